@@ -1,0 +1,147 @@
+//! The index's operations: find the table, act on it, and split it when it is full.
+
+use std::sync::Arc;
+
+use crate::directory::Directory;
+use crate::memory::{self, Slots};
+use crate::sync::Mutex;
+use crate::table::{Locked, Table};
+use crate::{Candidates, Layout, Scanner};
+
+/// A concurrent multimap from fingerprints to payloads.
+///
+/// Fingerprints and payloads must fit their [`Layout`], and a payload is never zero: methods
+/// panic otherwise. Each method is atomic.
+pub struct Index {
+    layout: Layout,
+    scanner: Scanner,
+    directory: Directory,
+    spare: Mutex<Vec<Slots>>,
+}
+
+/// How far a walk over the index has come. The default is the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor(u64);
+
+impl Index {
+    /// An empty index that takes about `entries` entries before it grows.
+    pub fn new(layout: Layout, entries: u64) -> Self {
+        Self::with_scanner(layout, entries, Scanner::detect())
+    }
+
+    /// As [`Index::new`], with a chosen scan.
+    pub fn with_scanner(layout: Layout, entries: u64, scanner: Scanner) -> Self {
+        let wanted = (entries + entries / 4).div_ceil(layout.buckets() as u64).next_power_of_two();
+        let depth = wanted.ilog2().clamp(layout.initial_depth(), layout.max_depth());
+        let mut tables = Vec::new();
+        let mut spare = Vec::new();
+        for prefix in 0..1 << depth {
+            if spare.is_empty() {
+                spare = memory::allocate(layout.slots(), memory::batch(layout.slots(), 1 << depth));
+            }
+            let slots = spare.pop().expect("just refilled");
+            tables.push(Arc::new(Table::new(slots, prefix * layout.span(depth), depth)));
+        }
+        Self { layout, scanner, directory: Directory::new(tables), spare: Mutex::new(spare) }
+    }
+
+    /// Every payload filed under `fingerprint`. Takes no lock unless it meets a writer.
+    #[inline]
+    pub fn get(&self, fingerprint: u64) -> Candidates {
+        let table = self.directory.table(self.layout, fingerprint);
+        table
+            .try_get(self.layout, self.scanner, fingerprint)
+            .unwrap_or_else(|| self.get_locked(fingerprint))
+    }
+
+    #[cold]
+    fn get_locked(&self, fingerprint: u64) -> Candidates {
+        self.lock(fingerprint).get(fingerprint)
+    }
+
+    /// Adds an entry, beside any others with the same fingerprint. At worst it splits one table.
+    #[inline]
+    pub fn insert(&self, fingerprint: u64, payload: u64) {
+        self.check(payload);
+        let mut table = self.lock(fingerprint);
+        if table.insert(fingerprint, payload) {
+            return;
+        }
+        if table.is_worth_splitting() {
+            table.split(self.take_spare(), |upper| self.directory.publish(self.layout, upper));
+            drop(table);
+            table = self.lock(fingerprint);
+        }
+        table.insert_or_stash(fingerprint, payload);
+    }
+
+    /// Changes an entry's payload from `old` to `new`. Returns whether there was such an entry.
+    pub fn replace(&self, fingerprint: u64, old: u64, new: u64) -> bool {
+        self.check(new);
+        self.lock(fingerprint).update(fingerprint, old, Some(new))
+    }
+
+    /// Removes an entry. Returns whether it was there.
+    pub fn remove(&self, fingerprint: u64, payload: u64) -> bool {
+        self.lock(fingerprint).update(fingerprint, payload, None)
+    }
+
+    /// Shows `visit` the fingerprint and payload of each entry in the table at `cursor`, under
+    /// that table's lock, and returns the cursor of the next table, if any.
+    ///
+    /// An entry that stays in the index for a whole walk is seen exactly once, whatever is
+    /// displaced or split meanwhile.
+    pub fn visit(&self, cursor: Cursor, visit: impl FnMut(u64, u64)) -> Option<Cursor> {
+        let table = self.lock(cursor.0);
+        table.for_each(visit);
+        let next = cursor.0 + self.layout.span(table.depth());
+        (next < self.layout.span(0)).then_some(Cursor(next))
+    }
+
+    /// Allocates and touches the memory for the next splits. Call it from a background thread,
+    /// or an insert has to do so.
+    pub fn prepare_growth(&self) {
+        let tables = self.directory.table_count();
+        let batch = memory::batch(self.layout.slots(), tables);
+        // Tables fill at the same pace, so splits come in waves that are wider in a larger index.
+        while self.spare.lock().len() < batch.div_ceil(2).max(tables / 32) {
+            let fresh = memory::allocate(self.layout.slots(), batch);
+            self.spare.lock().extend(fresh);
+        }
+    }
+
+    /// How many tables there are. It rises by one with each split.
+    pub fn table_count(&self) -> usize {
+        self.directory.table_count()
+    }
+
+    /// The memory held by tables, spare ones included.
+    pub fn memory_bytes(&self) -> u64 {
+        let tables = self.directory.table_count() + self.spare.lock().len();
+        (tables * (self.layout.slots() * 8 + size_of::<Table>())) as u64
+    }
+
+    #[inline]
+    fn lock(&self, fingerprint: u64) -> Locked<'_> {
+        loop {
+            let table = self.directory.table(self.layout, fingerprint);
+            if let Some(locked) = table.lock(self.layout, self.scanner, fingerprint) {
+                return locked;
+            }
+        }
+    }
+
+    fn take_spare(&self) -> Slots {
+        let mut spare = self.spare.lock();
+        if spare.is_empty() {
+            let batch = memory::batch(self.layout.slots(), self.directory.table_count());
+            *spare = memory::allocate(self.layout.slots(), batch);
+        }
+        spare.pop().expect("just refilled")
+    }
+
+    #[inline]
+    fn check(&self, payload: u64) {
+        assert!((1..self.layout.step()).contains(&payload), "payload {payload} does not fit");
+    }
+}
