@@ -1,0 +1,172 @@
+//! Aligned buffers, and the pool that recycles them.
+//!
+//! The pool is only a cache of idle buffers. When it is empty the allocator serves, so a buffer
+//! that a user keeps costs its own memory and starves nobody.
+
+use std::alloc::{self, Layout};
+use std::cell::RefCell;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
+
+use crossbeam_queue::ArrayQueue;
+
+const SMALLEST_BYTES: usize = 512;
+pub(crate) const MAX_ALIGNMENT: usize = 4096;
+/// Capacities are powers of two. Those up to 4 MiB are pooled.
+const POOLED_CLASSES: usize = 14;
+/// Those up to 16 KiB are also kept per thread, where taking one costs no atomic operation.
+const LOCAL_CLASSES: usize = 6;
+const LOCAL_BUFFERS: usize = 256;
+/// The most idle memory that the shared pool keeps in one class.
+const SHARED_BYTES: usize = 4 << 20;
+
+static SHARED: LazyLock<[ArrayQueue<Block>; POOLED_CLASSES]> = LazyLock::new(|| {
+    std::array::from_fn(|class| ArrayQueue::new((SHARED_BYTES / capacity(class)).min(1024)))
+});
+
+thread_local! {
+    static LOCAL: RefCell<[Vec<Block>; LOCAL_CLASSES]> = RefCell::default();
+}
+
+fn capacity(class: usize) -> usize {
+    SMALLEST_BYTES << class
+}
+
+struct Block {
+    start: NonNull<u8>,
+    class: u8,
+}
+
+// SAFETY: a block owns its bytes, as a `Box<[u8]>` does.
+unsafe impl Send for Block {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Block {}
+
+impl Block {
+    fn layout(class: usize) -> Layout {
+        Layout::from_size_align(capacity(class), capacity(class).min(MAX_ALIGNMENT))
+            .expect("a buffer is smaller than the address space")
+    }
+
+    fn allocate(class: usize) -> Self {
+        let layout = Self::layout(class);
+        // SAFETY: the layout's size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+        Self {
+            start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)),
+            class: class as u8,
+        }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `allocate` got this pointer with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.class.into())) }
+    }
+}
+
+/// Bytes that are aligned for direct I/O on any device whose sector size divides their length.
+pub struct Buffer {
+    /// `None` only while the buffer is being dropped.
+    block: Option<Block>,
+    len: usize,
+}
+
+impl Buffer {
+    /// A buffer of `len` bytes. It may hold what an earlier buffer held.
+    #[inline]
+    pub fn new(len: usize) -> Self {
+        let class = len.div_ceil(SMALLEST_BYTES).next_power_of_two().ilog2() as usize;
+        let block = LOCAL
+            .try_with(|local| local.borrow_mut().get_mut(class)?.pop())
+            .unwrap_or(None)
+            .or_else(|| SHARED.get(class)?.pop())
+            .unwrap_or_else(|| Block::allocate(class));
+        Self { block: Some(block), len }
+    }
+
+    /// A buffer of `len` zero bytes.
+    pub fn zeroed(len: usize) -> Self {
+        let mut buffer = Self::new(len);
+        buffer.fill(0);
+        buffer
+    }
+
+    /// Shortens the buffer, if it is longer than `len`.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.block.as_ref().expect("present until drop").start.as_ptr()
+    }
+
+    #[inline]
+    pub(crate) fn byte_count(&self) -> usize {
+        self.len
+    }
+}
+
+impl std::ops::Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the block has at least `len` bytes, which were zeroed when it was allocated.
+        unsafe { std::slice::from_raw_parts(self.start(), self.len) }
+    }
+}
+
+impl std::ops::DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and `&mut self` makes the access exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
+    }
+}
+
+impl std::fmt::Debug for Buffer {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Buffer({} bytes)", self.len)
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        let class = self.block.as_ref().map_or(0, |block| block.class.into());
+        // This fails only while the thread exits, and the shared pool then takes the block.
+        let _ = LOCAL.try_with(|local| match local.borrow_mut().get_mut(class) {
+            Some(idle) if idle.len() < LOCAL_BUFFERS => idle.extend(self.block.take()),
+            _ => {}
+        });
+        if let Some(block) = self.block.take()
+            && let Some(idle) = SHARED.get(class)
+        {
+            drop(idle.push(block));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_aligned_for_their_length() {
+        for (len, alignment) in [(512, 512), (1536, 512), (4096, 4096), (9 << 20, 4096)] {
+            let buffer = Buffer::zeroed(len);
+            assert_eq!((buffer.len(), buffer.as_ptr().addr() % alignment), (len, 0));
+        }
+    }
+
+    #[test]
+    fn a_dropped_buffer_is_reused_and_a_kept_one_is_not() {
+        let address = Buffer::new(2000).as_ptr();
+        let kept: Vec<_> = (0..5000).map(|_| Buffer::new(2000)).collect();
+        assert_eq!(kept[0].as_ptr(), address);
+        assert!(kept[1..].iter().all(|buffer| buffer.as_ptr() != address));
+    }
+}

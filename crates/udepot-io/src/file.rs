@@ -1,0 +1,195 @@
+//! Files and block devices: opening, locking, direct I/O and the choice of back end.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::fs::{self, Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
+use rustix::io::Errno;
+
+use crate::buffer::MAX_ALIGNMENT;
+use crate::device::Medium;
+use crate::queue::{self, Queue};
+use crate::{Backend, Doorbell};
+
+/// A killed process keeps its lock until the kernel has finished its I/O.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const SECTOR_BYTES: usize = 512;
+
+pub(crate) struct FileMedium {
+    file: Arc<File>,
+    path: PathBuf,
+    created: bool,
+    raw: bool,
+    /// A block device's exclusive claim, which also keeps it from being mounted.
+    claim: Mutex<Option<File>>,
+    /// `None` where the filesystem refuses direct I/O.
+    direct_alignment: Option<usize>,
+    backend: Mutex<Backend>,
+    may_fall_back: bool,
+}
+
+impl FileMedium {
+    pub(crate) fn open(path: &Path, create: bool, backend: Option<Backend>) -> io::Result<Self> {
+        let created = create && !path.try_exists()?;
+        let mut options = OpenOptions::new();
+        let file = options.read(true).write(true).create(create).mode(0o600).open(path)?;
+        let kind = file.metadata()?.file_type();
+        let raw = kind.is_block_device();
+        if !raw && !kind.is_file() {
+            let cause = "it is neither a regular file nor a block device";
+            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+        }
+        patiently(|| match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(ErrorKind::ResourceBusy.into()),
+            other => Ok(other?),
+        })?;
+        let claim = || options.create(false).custom_flags(libc::O_EXCL).open(path);
+        let medium = Self {
+            claim: Mutex::new(raw.then(|| patiently(claim)).transpose()?),
+            direct_alignment: go_direct(&file, raw)?,
+            file: Arc::new(file),
+            path: path.canonicalize()?,
+            created,
+            raw,
+            backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
+            may_fall_back: backend.is_none(),
+        };
+        if medium.direct_alignment.is_none() {
+            tracing::warn!(?path, "the filesystem refuses direct I/O: using the page cache");
+            // After a failed write-back the cache can hold clean pages that the disk never got.
+            fs::fadvise(&medium.file, 0, None, Advice::DontNeed)?;
+            fs::fadvise(&medium.file, 0, None, Advice::Random)?;
+        }
+        Ok(medium)
+    }
+}
+
+fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(busy)
+                if busy.kind() == ErrorKind::ResourceBusy && start.elapsed() < LOCK_PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Turns direct I/O on if the filesystem has it, and returns the alignment that it needs.
+fn go_direct(file: &File, raw: bool) -> io::Result<Option<usize>> {
+    let alignment = match fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+        Ok(status) if status.stx_mask & StatxFlags::DIOALIGN.bits() != 0 => {
+            status.stx_dio_offset_align.max(status.stx_dio_mem_align) as usize
+        }
+        _ if raw => fs::ioctl_blksszget(file)? as usize,
+        // Kernels before 6.1 and some filesystems do not say.
+        _ => MAX_ALIGNMENT,
+    };
+    if alignment == 0 || alignment > MAX_ALIGNMENT {
+        return Ok(None);
+    }
+    match fs::fcntl_setfl(file, fs::fcntl_getfl(file)? | OFlags::DIRECT) {
+        Ok(()) => Ok(Some(alignment.max(SECTOR_BYTES))),
+        Err(Errno::INVAL | Errno::OPNOTSUPP) => Ok(None),
+        Err(other) => Err(other.into()),
+    }
+}
+
+impl Medium for FileMedium {
+    fn size(&self) -> io::Result<u64> {
+        (&*self.file).seek(SeekFrom::End(0))
+    }
+
+    fn alignment(&self) -> usize {
+        self.direct_alignment.unwrap_or(SECTOR_BYTES)
+    }
+
+    fn backend(&self) -> Backend {
+        *self.backend.lock()
+    }
+
+    fn is_direct(&self) -> bool {
+        self.direct_alignment.is_some()
+    }
+
+    fn is_raw(&self) -> bool {
+        self.raw
+    }
+
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        if self.raw {
+            return Ok(());
+        }
+        // A failing `fallocate` first takes all the space that there is, from everyone else too.
+        let space = fs::fstatvfs(&self.file)?;
+        let free = space.f_bavail.saturating_mul(space.f_frsize);
+        if space.f_blocks != 0 && free < bytes.saturating_sub(self.size()?) {
+            let cause = format!("the filesystem has {free} bytes free, and {bytes} are needed");
+            return Err(io::Error::new(ErrorKind::StorageFull, cause));
+        }
+        match fs::fallocate(&self.file, FallocateFlags::empty(), 0, bytes) {
+            Err(Errno::OPNOTSUPP) => {
+                tracing::warn!(path = ?self.path, "the filesystem cannot reserve space: the file is sparse");
+                self.file.set_len(bytes)?;
+            }
+            other => other?,
+        }
+        self.file.sync_all()?;
+        File::open(self.path.parent().expect("a file's absolute path has a parent"))?.sync_all()
+    }
+
+    fn abandon(&self) {
+        // The caller is already reporting the failure that led here.
+        let _ = self.file.set_len(0);
+        if self.created {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+
+    fn read_blocking(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(into, offset)
+    }
+
+    fn release(&self) {
+        self.claim.lock().take();
+        // If this fails, closing the file still unlocks it.
+        let _ = self.file.unlock();
+    }
+
+    fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>> {
+        let mut backend = self.backend.lock();
+        loop {
+            let error = match queue::open(*backend, self.file.clone(), doorbell) {
+                Ok(queue) => return Ok(queue),
+                Err(error) => error,
+            };
+            let next = match *backend {
+                Backend::Uring if self.may_fall_back => Backend::Aio,
+                Backend::Aio if self.may_fall_back => Backend::Blocking,
+                _ => {
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("{backend} is unavailable: {error}"),
+                    ));
+                }
+            };
+            tracing::warn!("{backend} is unavailable ({error}): falling back to {next}");
+            *backend = next;
+        }
+    }
+}
+
+impl Drop for FileMedium {
+    /// A child that was forked meanwhile shares the lock until it execs, unless it is released.
+    fn drop(&mut self) {
+        self.release();
+    }
+}

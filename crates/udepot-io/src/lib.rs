@@ -1,0 +1,42 @@
+//! uDepot's I/O layer. It knows bytes and offsets, and nothing of keys.
+//!
+//! A [`Device`] is where the bytes are. Each thread that does I/O makes its own [`Driver`] for
+//! it, which needs only a `Waker` and so runs under any executor, or under none.
+//!
+//! ```
+//! use udepot_io::{Buffer, Device, Driver};
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().join("device");
+//!
+//! let device = Device::open(&path, true, None)?;
+//! device.allocate(1 << 20)?;
+//! let driver = Driver::new(&device)?;
+//! let mut block = Buffer::new(4096);
+//! block.fill(7);
+//! driver.block_on(driver.write(0, block.into()))?;
+//! assert_eq!(driver.block_on(driver.read(0, 4096))?[4095], 7);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+#![allow(unsafe_code)]
+
+mod buffer;
+mod cores;
+mod device;
+mod doorbell;
+mod driver;
+mod file;
+mod park;
+mod queue;
+mod remote;
+#[cfg(feature = "simulation")]
+pub mod simulated;
+mod watcher;
+
+pub use buffer::Buffer;
+pub use cores::{allowed_cores, pin_to_core};
+pub use device::{Backend, Device};
+pub use doorbell::Doorbell;
+pub use driver::Driver;
+pub use park::TICK;
+pub use remote::Remote;
+pub use watcher::Watcher;

@@ -1,0 +1,96 @@
+//! The io_uring back end.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::task::Waker;
+
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{EnterFlags, IoUring, Probe, opcode};
+
+use super::{Completion, DEPTH, Kind, Operation, Queue, kernel_result};
+use crate::Doorbell;
+
+pub(super) struct UringQueue {
+    ring: IoUring,
+    file: Arc<File>,
+    warned: bool,
+}
+
+impl UringQueue {
+    pub(super) fn new(file: Arc<File>, doorbell: &Doorbell) -> io::Result<Self> {
+        // Completions then wait for our next turn and interrupt nothing. Linux 6.1 added this.
+        let ring = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .build(DEPTH as u32)
+            .or_else(|_| IoUring::new(DEPTH as u32))?;
+        let mut probe = Probe::new();
+        ring.submitter().register_probe(&mut probe)?;
+        if !probe.is_supported(opcode::Read::CODE) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        ring.submitter().register_eventfd(doorbell.as_raw_fd())?;
+        let mut queue = Self { ring, file, warned: false };
+        // A seccomp filter may allow the set-up and still refuse this.
+        queue.enter()?;
+        Ok(queue)
+    }
+
+    fn enter(&mut self) -> io::Result<usize> {
+        let queued = self.ring.submission().len() as u32;
+        let flags = EnterFlags::GETEVENTS.bits();
+        // SAFETY: no argument is passed, and `push` vouches for the queued entries.
+        unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, 0, flags, None) }
+    }
+
+    /// One call runs only some of the deferred completions, and the rest ring no doorbell, so
+    /// the flag must be seen down before the thread sleeps.
+    fn needs_enter(&mut self) -> bool {
+        let submission = self.ring.submission();
+        !submission.is_empty() || submission.taskrun()
+    }
+}
+
+impl Queue for UringQueue {
+    unsafe fn push(&mut self, operation: Operation) {
+        let Operation { token, kind, offset, start, len } = operation;
+        let file = Fd(self.file.as_raw_fd());
+        let entry = match kind {
+            Kind::Read => opcode::Read::new(file, start, len as u32).offset(offset).build(),
+            Kind::Write => opcode::Write::new(file, start, len as u32).offset(offset).build(),
+            Kind::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+        };
+        // SAFETY: the caller keeps the memory valid until the completion, and we keep the file.
+        unsafe { self.ring.submission().push(&entry.user_data(token as u64)) }
+            .expect("the ring has room for every outstanding operation");
+    }
+
+    fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
+        while self.needs_enter() {
+            match self.enter() {
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // The kernel is short of memory. The entries stay queued for the next tick.
+                Err(error) => {
+                    if !std::mem::replace(&mut self.warned, true) {
+                        tracing::warn!(
+                            "io_uring refused a submission, which will be retried: {error}"
+                        );
+                    }
+                    break;
+                }
+            }
+        }
+        let reaped = self.ring.completion();
+        completions.extend(
+            reaped.map(|done| (done.user_data() as usize, kernel_result(done.result().into()))),
+        );
+    }
+
+    fn may_have_completions(&mut self) -> bool {
+        self.needs_enter() || !self.ring.completion().is_empty()
+    }
+}

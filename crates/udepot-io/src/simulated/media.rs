@@ -1,0 +1,80 @@
+//! The bytes of a simulated disk, and what a power cut may leave of them.
+
+use std::collections::BTreeMap;
+
+/// A sector's content before one unflushed write.
+struct Overwritten {
+    write: u64,
+    bytes: Box<[u8]>,
+}
+
+pub(super) struct Media {
+    /// What reads see.
+    bytes: Vec<u8>,
+    sector_bytes: usize,
+    /// For the offset of each unflushed sector, its earlier contents. The first is durable.
+    unflushed: BTreeMap<usize, Vec<Overwritten>>,
+    writes: u64,
+}
+
+impl Media {
+    pub(super) fn new(bytes: Vec<u8>, sector_bytes: usize) -> Self {
+        Self { bytes, sector_bytes, unflushed: BTreeMap::new(), writes: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(super) fn sector_bytes(&self) -> usize {
+        self.sector_bytes
+    }
+
+    pub(super) fn writes(&self) -> u64 {
+        self.writes
+    }
+
+    pub(super) fn is_dirty(&self) -> bool {
+        !self.unflushed.is_empty()
+    }
+
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self.writes += 1;
+        let sector = &mut self.bytes[offset..][..self.sector_bytes];
+        let earlier = Overwritten { write: self.writes, bytes: (&*sector).into() };
+        self.unflushed.entry(offset).or_default().push(earlier);
+        sector.copy_from_slice(bytes);
+    }
+
+    pub(super) fn flip(&mut self, offset: usize, mask: u8) {
+        self.bytes[offset] ^= mask;
+    }
+
+    /// Makes the writes up to `through` durable.
+    pub(super) fn flush(&mut self, through: u64) {
+        self.unflushed.retain(|_, history| {
+            history.retain(|earlier| earlier.write > through);
+            !history.is_empty()
+        });
+    }
+
+    pub(super) fn cut_power(&mut self, random: &mut fastrand::Rng) -> usize {
+        // With one rate for every cut, a write of many sectors would hardly ever survive whole.
+        let harm_percent = [0, 3, 10, 30, 60, 100][random.usize(..6)];
+        let mut harmed = 0;
+        for (offset, history) in std::mem::take(&mut self.unflushed) {
+            if random.u32(..100) >= harm_percent {
+                continue;
+            }
+            harmed += 1;
+            let sector = &mut self.bytes[offset..][..self.sector_bytes];
+            if random.u32(..4) == 0 {
+                let from = random.usize(..sector.len());
+                random.fill(&mut sector[from..]);
+            } else {
+                sector.copy_from_slice(&history[random.usize(..history.len())].bytes);
+            }
+        }
+        harmed
+    }
+}
