@@ -155,7 +155,7 @@ impl State {
         let (sector, size) = (self.media.sector_bytes(), self.media.bytes().len());
         let (mut offset, mut len) = (operation.offset as usize, operation.len);
         assert!(offset % sector == 0 && len % sector == 0, "unaligned I/O at {offset}, of {len}");
-        assert!(operation.start.addr() % sector == 0, "unaligned buffer");
+        assert!(operation.start.addr().is_multiple_of(sector), "unaligned buffer");
         match outcome {
             Outcome::Short if len > 0 => len = self.random.usize(..len / sector) * sector,
             Outcome::Misdirected(to) if operation.kind == Kind::Write => {

@@ -1,0 +1,174 @@
+//! A checkpoint: a chain of blocks that hold a row for each segment, and then the index's entries.
+//!
+//! Nothing in it depends on how the index lays its entries out in memory.
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::checksum::{Domain, Salt};
+use crate::{Address, Geometry, Location, SegmentId, SegmentUse, Sequence};
+
+/// The size of an [`Entry`].
+pub const ENTRY_BYTES: usize = 12;
+const MAGIC: [u8; 4] = *b"uDck";
+
+/// What the superblock says of the current checkpoint. The default is that of an empty store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// A number drawn for this checkpoint, to which its checksums are bound.
+    pub id: Sequence,
+    /// It holds the effect of every commit up to this number, and replay applies the rest.
+    pub cut: Sequence,
+    /// Where its first block is.
+    pub first_segment: SegmentId,
+    /// How many blocks it has.
+    pub blocks: u32,
+    /// How many keys there were at the cut.
+    pub keys: u64,
+    /// Where each stream's next commit was due, by [`Stream`](crate::Stream).
+    pub cursors: [Option<Location>; 2],
+}
+
+/// An entry of the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The leading bits of the key's hash: at most 48.
+    pub fingerprint: u64,
+    /// The key's record.
+    pub address: Address,
+}
+
+impl Entry {
+    #[inline]
+    pub(super) fn encode(self) -> [u8; ENTRY_BYTES] {
+        let packed = u128::from(self.address.0) << 48 | u128::from(self.fingerprint);
+        *packed.to_le_bytes().first_chunk().expect("12 of 16 bytes")
+    }
+
+    #[inline]
+    pub(super) fn decode(bytes: &[u8; ENTRY_BYTES]) -> Self {
+        let mut packed = [0; 16];
+        packed[..ENTRY_BYTES].copy_from_slice(bytes);
+        let packed = u128::from_le_bytes(packed);
+        Self {
+            fingerprint: packed as u64 & ((1 << 48) - 1),
+            address: Address((packed >> 48) as u64),
+        }
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct RawBlock {
+    checksum: U32,
+    magic: [u8; 4],
+    next_segment: U32,
+    rows: U32,
+    entries: U32,
+    /// The length of a section that a feature bit announces, such as the table of pools.
+    extension_bytes: U32,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct RawRow {
+    generation: U64,
+    last_commit: U64,
+    ordinal: U64,
+    earliest_expiry_ms: U64,
+    latest_expiry_ms: U64,
+    charge: U32,
+    records: U32,
+}
+
+pub(crate) fn blocks_needed(geometry: &Geometry, keys: u64) -> u64 {
+    let bytes =
+        u64::from(geometry.segment_count) * size_of::<RawRow>() as u64 + keys * ENTRY_BYTES as u64;
+    bytes.div_ceil(
+        u64::from(geometry.block_bytes) - (size_of::<RawBlock>() + size_of::<RawRow>()) as u64,
+    )
+}
+
+/// Fills `block` with as many of `rows`, and then of `entries`, as fit, and advances both slices.
+/// `next_segment` is where the chain goes on after this segment. Returns the bytes used.
+pub fn encode_block(
+    (salt, id, at): (Salt, Sequence, Location),
+    next_segment: SegmentId,
+    rows: &mut &[SegmentUse],
+    entries: &mut &[Entry],
+    block: &mut [u8],
+) -> usize {
+    let (header, body) =
+        RawBlock::mut_from_prefix(block).expect("a block is longer than its header");
+    let row_count = rows.len().min(body.len() / size_of::<RawRow>());
+    let (raw_rows, body) =
+        <[RawRow]>::mut_from_prefix_with_elems(body, row_count).expect("counted");
+    for (raw, row) in raw_rows.iter_mut().zip(rows.split_off(..row_count).expect("counted")) {
+        *raw = RawRow {
+            generation: row.generation.0.into(),
+            last_commit: row.last_commit.0.into(),
+            ordinal: row.ordinal.into(),
+            earliest_expiry_ms: row.earliest_expiry_ms.into(),
+            latest_expiry_ms: row.latest_expiry_ms.into(),
+            charge: row.charge.into(),
+            records: row.records.into(),
+        };
+    }
+    let entry_count = if rows.is_empty() { entries.len().min(body.len() / ENTRY_BYTES) } else { 0 };
+    for (raw, entry) in
+        body.as_chunks_mut().0.iter_mut().zip(entries.split_off(..entry_count).expect("counted"))
+    {
+        *raw = entry.encode();
+    }
+    *header = RawBlock {
+        checksum: U32::ZERO,
+        magic: MAGIC,
+        next_segment: next_segment.0.into(),
+        rows: (row_count as u32).into(),
+        entries: (entry_count as u32).into(),
+        extension_bytes: U32::ZERO,
+    };
+    let used = size_of::<RawBlock>() + row_count * size_of::<RawRow>() + entry_count * ENTRY_BYTES;
+    salt.bind(Domain::Checkpoint, id, at).stamp(&mut block[..used]);
+    block[used..].fill(0);
+    used
+}
+
+/// A verified block.
+pub struct Block<'a> {
+    /// Where the chain goes on after this block's segment.
+    pub next_segment: SegmentId,
+    rows: &'a [RawRow],
+    entries: &'a [[u8; ENTRY_BYTES]],
+}
+
+impl<'a> Block<'a> {
+    /// Reads the block at the start of `bytes`.
+    pub fn decode(bytes: &'a [u8], (salt, id, at): (Salt, Sequence, Location)) -> Option<Self> {
+        let (header, body) = RawBlock::ref_from_prefix(bytes).ok()?;
+        let (rows, body) =
+            <[RawRow]>::ref_from_prefix_with_elems(body, header.rows.get() as usize).ok()?;
+        let entries = body.as_chunks().0.get(..header.entries.get() as usize)?;
+        let used = size_of::<RawBlock>() + size_of_val(rows) + size_of_val(entries);
+        (header.magic == MAGIC && salt.bind(Domain::Checkpoint, id, at).verify(&bytes[..used]))
+            .then_some(Self { next_segment: SegmentId(header.next_segment.get()), rows, entries })
+    }
+
+    /// The rows of the next segments.
+    pub fn rows(&self) -> impl Iterator<Item = SegmentUse> {
+        self.rows.iter().map(|raw| SegmentUse {
+            generation: Sequence(raw.generation.get()),
+            last_commit: Sequence(raw.last_commit.get()),
+            ordinal: raw.ordinal.get(),
+            earliest_expiry_ms: raw.earliest_expiry_ms.get(),
+            latest_expiry_ms: raw.latest_expiry_ms.get(),
+            charge: raw.charge.get(),
+            records: raw.records.get(),
+        })
+    }
+
+    /// The entries, in no promised order.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.entries.iter().map(Entry::decode)
+    }
+}

@@ -1,0 +1,144 @@
+//! The headers of commits and of segments.
+//!
+//! Each commit names the one before it, whatever its stream or segment, so the log is one chain.
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::checksum::{Domain, Salt};
+use crate::{Geometry, Location, SegmentId, Sequence, Stream};
+
+pub(crate) const HEADER_BYTES: usize = size_of::<RawCommit>();
+/// The longest commit. It bounds what recovery holds in memory, and a future atomic batch.
+pub const MAX_COMMIT_BYTES: usize = 8 << 20;
+const COMMIT_MAGIC: [u8; 3] = *b"uDc";
+const SEGMENT_MAGIC: [u8; 4] = *b"uDsg";
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct RawCommit {
+    checksum: U32,
+    magic: [u8; 3],
+    stream: u8,
+    bytes: U32,
+    opening: U32,
+    generation: U64,
+    sequence: U64,
+    last: U64,
+    previous: U64,
+    durable: U64,
+    time_ms: U64,
+}
+
+/// The header of a commit: records that are written together, and count together or not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Commit {
+    /// Where it starts.
+    pub at: Location,
+    /// Whose open segment that was.
+    pub stream: Stream,
+    /// Its length with this header, before padding to the write unit.
+    pub bytes: u32,
+    /// How many times the store had been opened.
+    pub opening: u32,
+    /// The segment's generation.
+    pub generation: Sequence,
+    /// The commit's own number. Its records have the ones that follow.
+    pub sequence: Sequence,
+    /// The number of its last record.
+    pub last: Sequence,
+    /// The `last` of the commit before it.
+    pub previous: Sequence,
+    /// How far the log was durable. A fault at or before that is damage, not a torn write.
+    pub durable: Sequence,
+    /// The store's time, in milliseconds since 1970.
+    pub time_ms: u64,
+}
+
+impl Commit {
+    /// Whether this is its segment's first commit.
+    pub fn opens_segment(&self) -> bool {
+        self.generation == self.sequence
+    }
+
+    /// Where the stream's next commit starts, if it fits.
+    pub fn end(&self, geometry: &Geometry) -> Location {
+        self.at.plus(geometry.to_units(self.bytes as usize))
+    }
+
+    /// Writes the header at the start of `into`.
+    pub fn encode(&self, salt: Salt, into: &mut [u8]) {
+        let raw = RawCommit {
+            checksum: U32::ZERO,
+            magic: COMMIT_MAGIC,
+            stream: self.stream as u8,
+            bytes: self.bytes.into(),
+            opening: self.opening.into(),
+            generation: self.generation.0.into(),
+            sequence: self.sequence.0.into(),
+            last: self.last.0.into(),
+            previous: self.previous.0.into(),
+            durable: self.durable.0.into(),
+            time_ms: self.time_ms.into(),
+        };
+        into[..HEADER_BYTES].copy_from_slice(raw.as_bytes());
+        salt.bind(Domain::Commit, Sequence(0), self.at).stamp(&mut into[..HEADER_BYTES]);
+    }
+
+    /// Reads the header at the start of `bytes`, of whichever generation.
+    pub fn decode(bytes: &[u8], salt: Salt, geometry: &Geometry, at: Location) -> Option<Self> {
+        let (raw, _) = RawCommit::ref_from_prefix(bytes).ok()?;
+        if raw.magic != COMMIT_MAGIC
+            || !salt.bind(Domain::Commit, Sequence(0), at).verify(raw.as_bytes())
+        {
+            return None;
+        }
+        let commit = Self {
+            at,
+            stream: *[Stream::Hot, Stream::Cold].get(usize::from(raw.stream))?,
+            bytes: raw.bytes.get(),
+            opening: raw.opening.get(),
+            generation: Sequence(raw.generation.get()),
+            sequence: Sequence(raw.sequence.get()),
+            last: Sequence(raw.last.get()),
+            previous: Sequence(raw.previous.get()),
+            durable: Sequence(raw.durable.get()),
+            time_ms: raw.time_ms.get(),
+        };
+        let room = ((geometry.segment_bytes - at.offset) as usize).min(MAX_COMMIT_BYTES);
+        let fits = (geometry.commit_header_bytes()..=room).contains(&(commit.bytes as usize));
+        (fits && commit.previous < commit.sequence && commit.sequence <= commit.last)
+            .then_some(commit)
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct RawSegment {
+    checksum: U32,
+    magic: [u8; 4],
+    generation: U64,
+}
+
+/// Writes a segment's header at the start of `into`. It repeats the first commit's generation, in
+/// a write of its own, so that no single fault hides a segment from recovery.
+pub fn encode_segment_header(
+    salt: Salt,
+    segment: SegmentId,
+    generation: Sequence,
+    into: &mut [u8],
+) {
+    let raw =
+        RawSegment { checksum: U32::ZERO, magic: SEGMENT_MAGIC, generation: generation.0.into() };
+    let into = &mut into[..size_of::<RawSegment>()];
+    into.copy_from_slice(raw.as_bytes());
+    salt.bind(Domain::Segment, Sequence(0), Location { segment, offset: 0 }).stamp(into);
+}
+
+/// The generation in the segment header at the start of `bytes`.
+pub fn decode_segment_header(bytes: &[u8], salt: Salt, segment: SegmentId) -> Option<Sequence> {
+    let (raw, _) = RawSegment::ref_from_prefix(bytes).ok()?;
+    let binding = salt.bind(Domain::Segment, Sequence(0), Location { segment, offset: 0 });
+    (raw.magic == SEGMENT_MAGIC && binding.verify(raw.as_bytes()))
+        .then(|| Sequence(raw.generation.get()))
+}

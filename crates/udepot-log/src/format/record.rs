@@ -1,0 +1,298 @@
+//! A record: a fixed header, the optional fields that are set, the key and the value.
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::checkpoint::{ENTRY_BYTES, Entry};
+use super::checksum::{Domain, Salt, checksum};
+use crate::{Address, Geometry, Location, Sequence};
+
+/// The longest key.
+pub const MAX_KEY_BYTES: usize = 64 << 10;
+/// The longest value that one record holds.
+pub const MAX_VALUE_BYTES: usize = 1 << 20;
+/// A header with every optional field.
+pub const MAX_HEADER_BYTES: usize = size_of::<Fixed>() + 4 + 8 + 4 + MOVED_BYTES;
+/// The fields that relocation adds: a version, and what the record replaces.
+const MOVED_BYTES: usize = 8 + 12;
+
+const KEY_LENGTH_BITS: u32 = 17;
+const KIND_BITS: u32 = 4;
+const HAS_POOL: u32 = 1 << 21;
+const HAS_EXPIRY: u32 = 1 << 22;
+const HAS_FLAGS: u32 = 1 << 23;
+const HAS_VERSION: u32 = 1 << 24;
+const HAS_REPLACES: u32 = 1 << 25;
+/// Six marks, or further fields. A feature bit of the superblock announces their use.
+const RESERVED: u32 = !0 << 26;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Fixed {
+    header_checksum: U32,
+    value_checksum: U32,
+    sequence: U64,
+    value_bytes: U32,
+    shape: U32,
+}
+
+/// What a record means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A key's value.
+    Value = 1,
+    /// A key's deletion. It matters only until the next checkpoint.
+    Tombstone = 2,
+    /// The removal of expired entries from the index. Its value lists [`Forgotten`] ones.
+    Forget = 3,
+    /// Stands in for a record whose key could not be read. Its key is that key's fingerprint.
+    Lost = 4,
+}
+
+/// The record that another makes dead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Replaced {
+    /// Where it is.
+    pub address: Address,
+    /// Its [`Record::footprint`], or zero if that could not be read.
+    pub footprint: u32,
+}
+
+/// All of a record but its key and value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// What the record means.
+    pub kind: Kind,
+    /// The key space. Zero is the default one.
+    pub pool: u32,
+    /// Its place in the order of writes.
+    pub sequence: Sequence,
+    /// The version, where it is not the sequence number.
+    pub version: Option<u64>,
+    /// When the value expires, in milliseconds since 1970. Zero is never.
+    pub expiry_ms: u64,
+    /// The user's flags.
+    pub flags: u32,
+    /// The key's previous record.
+    pub replaces: Option<Replaced>,
+    /// The CRC32C of the value. It is copied, not recomputed, when a record moves, so that damage
+    /// stays visible.
+    pub value_checksum: u32,
+    /// The value's length.
+    pub value_bytes: u32,
+}
+
+impl Header {
+    /// A header with no optional field and no number yet.
+    pub fn new(kind: Kind, value: &[u8]) -> Self {
+        Self {
+            kind,
+            pool: 0,
+            sequence: Sequence(0),
+            version: None,
+            expiry_ms: 0,
+            flags: 0,
+            replaces: None,
+            value_checksum: checksum(value),
+            value_bytes: value.len() as u32,
+        }
+    }
+
+    /// The value's version.
+    pub fn version(&self) -> u64 {
+        self.version.unwrap_or(self.sequence.0)
+    }
+
+    #[inline]
+    fn lasting_bytes(&self) -> usize {
+        size_of::<Fixed>()
+            + 4 * usize::from(self.pool != 0)
+            + 8 * usize::from(self.expiry_ms != 0)
+            + 4 * usize::from(self.flags != 0)
+    }
+
+    #[inline]
+    fn bytes(&self) -> usize {
+        self.lasting_bytes()
+            + 8 * usize::from(self.version.is_some())
+            + 12 * usize::from(self.replaces.is_some())
+    }
+}
+
+/// A record's header and key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// Its header.
+    pub header: Header,
+    /// Its key.
+    pub key: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Where the value lies, from the record's start.
+    #[inline]
+    pub fn value_range(&self) -> std::ops::Range<usize> {
+        let start = self.header.bytes() + self.key.len();
+        start..start + self.header.value_bytes as usize
+    }
+
+    /// The record's length, without padding.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.value_range().end
+    }
+
+    /// The space that the record takes once it has been moved, which is never less than now.
+    pub fn footprint(&self, geometry: &Geometry) -> u32 {
+        let bytes = self.header.lasting_bytes() + MOVED_BYTES + self.key.len();
+        geometry.to_grains(bytes + self.header.value_bytes as usize) as u32
+    }
+
+    /// The value, if `bytes`, which start at the record, hold it undamaged.
+    #[inline]
+    pub fn verified_value(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        bytes.get(self.value_range()).filter(|value| checksum(value) == self.header.value_checksum)
+    }
+
+    /// Writes the record at the start of `into`, and zeroes the rest of that.
+    pub fn encode(
+        &self,
+        value: &[u8],
+        salt: Salt,
+        generation: Sequence,
+        at: Location,
+        into: &mut [u8],
+    ) {
+        let header = &self.header;
+        let mut shape = self.key.len() as u32 | (header.kind as u32) << KEY_LENGTH_BITS;
+        let mut end = size_of::<Fixed>();
+        let mut append = |bit: u32, bytes: &[u8]| {
+            shape |= bit;
+            into[end..][..bytes.len()].copy_from_slice(bytes);
+            end += bytes.len();
+        };
+        if header.pool != 0 {
+            append(HAS_POOL, &header.pool.to_le_bytes());
+        }
+        if header.expiry_ms != 0 {
+            append(HAS_EXPIRY, &header.expiry_ms.to_le_bytes());
+        }
+        if header.flags != 0 {
+            append(HAS_FLAGS, &header.flags.to_le_bytes());
+        }
+        if let Some(version) = header.version {
+            append(HAS_VERSION, &version.to_le_bytes());
+        }
+        if let Some(replaced) = header.replaces {
+            append(HAS_REPLACES, &replaced.address.0.to_le_bytes());
+            append(HAS_REPLACES, &replaced.footprint.to_le_bytes());
+        }
+        append(0, self.key);
+        let fixed = Fixed {
+            header_checksum: U32::ZERO,
+            value_checksum: header.value_checksum.into(),
+            sequence: header.sequence.0.into(),
+            value_bytes: header.value_bytes.into(),
+            shape: shape.into(),
+        };
+        into[..size_of::<Fixed>()].copy_from_slice(fixed.as_bytes());
+        salt.bind(Domain::Record, generation, at).stamp(&mut into[..end]);
+        into[self.value_range()].copy_from_slice(value);
+        into[self.bytes()..].fill(0);
+    }
+
+    /// Reads and verifies the header and key at the start of `bytes`. The value need not be there.
+    #[inline]
+    pub fn decode(bytes: &'a [u8], salt: Salt, generation: Sequence, at: Location) -> Option<Self> {
+        let (fixed, mut rest) = Fixed::ref_from_prefix(bytes).ok()?;
+        let shape = fixed.shape.get();
+        let kind = match shape >> KEY_LENGTH_BITS & ((1 << KIND_BITS) - 1) {
+            1 => Kind::Value,
+            2 => Kind::Tombstone,
+            3 => Kind::Forget,
+            4 => Kind::Lost,
+            _ => return None,
+        };
+        let key_bytes = shape as usize & ((1 << KEY_LENGTH_BITS) - 1);
+        if shape & RESERVED != 0
+            || key_bytes > MAX_KEY_BYTES
+            || fixed.value_bytes.get() as usize > MAX_VALUE_BYTES
+        {
+            return None;
+        }
+        let mut header = Header {
+            kind,
+            pool: 0,
+            sequence: Sequence(fixed.sequence.get()),
+            version: None,
+            expiry_ms: 0,
+            flags: 0,
+            replaces: None,
+            value_checksum: fixed.value_checksum.get(),
+            value_bytes: fixed.value_bytes.get(),
+        };
+        if shape & HAS_POOL != 0 {
+            header.pool = u32::from_le_bytes(take(&mut rest)?);
+        }
+        if shape & HAS_EXPIRY != 0 {
+            header.expiry_ms = u64::from_le_bytes(take(&mut rest)?);
+        }
+        if shape & HAS_FLAGS != 0 {
+            header.flags = u32::from_le_bytes(take(&mut rest)?);
+        }
+        if shape & HAS_VERSION != 0 {
+            header.version = Some(u64::from_le_bytes(take(&mut rest)?));
+        }
+        if shape & HAS_REPLACES != 0 {
+            let address = Address(u64::from_le_bytes(take(&mut rest)?));
+            header.replaces =
+                Some(Replaced { address, footprint: u32::from_le_bytes(take(&mut rest)?) });
+        }
+        let record = Self { header, key: rest.get(..key_bytes)? };
+        let covered = &bytes[..record.value_range().start];
+        salt.bind(Domain::Record, generation, at).verify(covered).then_some(record)
+    }
+
+    /// How many bytes [`decode`](Self::decode) needs, by the unverified word of the header.
+    pub fn claimed_head_bytes(bytes: &[u8]) -> usize {
+        let shape = Fixed::ref_from_prefix(bytes).map_or(0, |(fixed, _)| fixed.shape.get());
+        MAX_HEADER_BYTES + (shape as usize & ((1 << KEY_LENGTH_BITS) - 1))
+    }
+}
+
+#[inline]
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}
+
+/// One item of a [`Kind::Forget`] record's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Forgotten {
+    /// The entry's fingerprint.
+    pub fingerprint: u64,
+    /// The record that it led to.
+    pub record: Replaced,
+}
+
+impl Forgotten {
+    /// The size of an item.
+    pub const BYTES: usize = ENTRY_BYTES + 4;
+
+    /// Adds the item to a record's value.
+    pub fn encode(&self, value: &mut Vec<u8>) {
+        value
+            .extend(Entry { fingerprint: self.fingerprint, address: self.record.address }.encode());
+        value.extend(self.record.footprint.to_le_bytes());
+    }
+
+    /// The items of a record's value.
+    pub fn decode_all(mut value: &[u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let Entry { fingerprint, address } = Entry::decode(&take(&mut value)?);
+            let footprint = u32::from_le_bytes(take(&mut value)?);
+            Some(Self { fingerprint, record: Replaced { address, footprint } })
+        })
+    }
+}

@@ -1,0 +1,304 @@
+//! A store's dimensions, and the arithmetic that follows from them.
+
+use std::ops::Range;
+
+use crate::format::{checkpoint, commit, record};
+use crate::{Address, Location, SegmentId};
+
+/// Holds two of the largest records, where 2 MiB would hold one.
+const SMALLEST_SEGMENT_BYTES: u64 = 9 << 18;
+const LARGEST_SEGMENT_BYTES: u64 = SMALLEST_SEGMENT_BYTES << 9;
+const SECTOR_BYTES: u32 = 512;
+const SIZE_CLASS_BITS: u32 = 6;
+/// A checkpoint's entry has 48 bits for each of its two halves.
+const MAX_FIELD_BITS: u32 = 48;
+const MAX_SEGMENTS: u32 = 1 << 24;
+
+/// A store's dimensions, fixed when it is formatted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// The size of a segment.
+    pub segment_bytes: u32,
+    /// How many segments there are.
+    pub segment_count: u32,
+    /// How many there can be after growth. It sets the width of an address.
+    pub max_segments: u32,
+    /// Commits start and end on multiples of this, so no write shares a sector with another.
+    pub write_unit_bytes: u32,
+    /// Records start on multiples of this.
+    pub grain_bytes: u32,
+    /// The size of a checkpoint's block, and the least that the cleaner gathers for a commit.
+    pub block_bytes: u32,
+    /// The most keys that the store takes.
+    pub max_keys: u64,
+}
+
+/// Dimensions that no store can have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct GeometryError(String);
+
+impl Geometry {
+    /// Where the first segment starts. The superblocks and seals come before it.
+    pub const DATA_OFFSET: u64 = 256 << 10;
+    /// The smallest store.
+    pub const MIN_CAPACITY: u64 = 32 << 20;
+    /// The largest store.
+    pub const MAX_CAPACITY: u64 = 1 << 50;
+    /// Segments that users' data may not fill: two open ones, two for the rounding of two
+    /// checkpoints, and four that keep deletes and the cleaner going.
+    pub const RESERVED_SEGMENTS: u32 = 8;
+
+    /// The dimensions for a device of `capacity` bytes.
+    pub fn plan(
+        capacity: u64,
+        max_capacity: Option<u64>,
+        max_keys: Option<u64>,
+    ) -> Result<Self, GeometryError> {
+        let max_capacity = max_capacity.unwrap_or_else(|| {
+            let roomy = capacity.saturating_mul(64).min(256 << 30);
+            roomy.max(capacity.saturating_mul(2)).min(Self::MAX_CAPACITY)
+        });
+        if !(Self::MIN_CAPACITY..=Self::MAX_CAPACITY).contains(&capacity) {
+            return Err(GeometryError(format!(
+                "the capacity is {capacity} bytes, and must be from 32 MiB to 1 PiB"
+            )));
+        }
+        if !(capacity..=Self::MAX_CAPACITY).contains(&max_capacity) {
+            return Err(GeometryError(format!(
+                "max_capacity is {max_capacity} bytes, and must be from the capacity to 1 PiB"
+            )));
+        }
+        // At least 256 segments keep the reserve small. At most 16,384 keep a restart's survey short.
+        let doublings = |bytes: u64| (bytes / SMALLEST_SEGMENT_BYTES).max(1).ilog2();
+        let doublings = doublings(capacity / 256).min(5).max(doublings(capacity / 8192));
+        let segment_bytes = (SMALLEST_SEGMENT_BYTES << doublings).min(LARGEST_SEGMENT_BYTES);
+        let max_keys = max_keys.unwrap_or((capacity / 128).max(max_capacity / 512).min(1 << 41));
+        // A coarser grain frees address bits for the index's tags, at half a grain for each record.
+        let coarsest = (capacity / max_keys.max(1) / 2).clamp(8, 4096);
+        let finest = max_capacity.next_power_of_two() >> 41;
+        let grain = (max_capacity >> 36).min(coarsest).max(finest).max(8);
+        let geometry = Self {
+            segment_bytes: segment_bytes as u32,
+            segment_count: ((capacity - Self::DATA_OFFSET) / segment_bytes) as u32,
+            max_segments: (max_capacity / segment_bytes) as u32,
+            write_unit_bytes: 4096,
+            grain_bytes: 1 << grain.ilog2(),
+            block_bytes: 256 << 10,
+            max_keys,
+        };
+        geometry.validate().map(|()| geometry)
+    }
+
+    /// Checks all that the other methods rely on.
+    pub fn validate(&self) -> Result<(), GeometryError> {
+        let Self {
+            segment_bytes,
+            write_unit_bytes: unit,
+            grain_bytes: grain,
+            block_bytes: block,
+            ..
+        } = *self;
+        let require =
+            |holds: bool, rule: &str| holds.then_some(()).ok_or_else(|| GeometryError(rule.into()));
+        require((1..=1 << 41).contains(&self.max_keys), "max_keys must be from 1 to 2^41")?;
+        require(self.max_segments <= MAX_SEGMENTS, "max_capacity is too far above the capacity")?;
+        require(
+            unit.is_power_of_two()
+                && grain.is_power_of_two()
+                && (SECTOR_BYTES..=64 << 10).contains(&unit)
+                && (8..=unit).contains(&grain)
+                && (4 * unit..=4 << 20).contains(&block)
+                && block % unit == 0
+                && segment_bytes % block == 0
+                && (16 * u64::from(unit)..=LARGEST_SEGMENT_BYTES).contains(&segment_bytes.into())
+                && self.worst_padding_bytes() < self.payload_bytes() / 2,
+            "the sizes of segment, block, write unit and grain do not fit together",
+        )?;
+        require(
+            (Self::RESERVED_SEGMENTS + 1..=self.max_segments).contains(&self.segment_count),
+            "the number of segments is out of range",
+        )?;
+        require(self.address_bits() <= MAX_FIELD_BITS, "an address needs more than 48 bits")
+    }
+
+    /// The bytes of the device that the store uses.
+    pub fn device_bytes(&self) -> u64 {
+        self.device_offset(Location { segment: SegmentId(self.segment_count), offset: 0 })
+    }
+
+    /// Where a location is on the device.
+    #[inline]
+    pub fn device_offset(&self, location: Location) -> u64 {
+        Self::DATA_OFFSET
+            + u64::from(location.segment.0) * u64::from(self.segment_bytes)
+            + u64::from(location.offset)
+    }
+
+    /// Every segment.
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = SegmentId> + use<> {
+        (0..self.segment_count).map(SegmentId)
+    }
+
+    /// Where a segment's first commit starts: after its header.
+    pub fn first_commit(&self, segment: SegmentId) -> Location {
+        Location { segment, offset: self.write_unit_bytes }
+    }
+
+    /// `bytes`, rounded up to whole grains.
+    #[inline]
+    pub fn to_grains(&self, bytes: usize) -> usize {
+        (bytes + self.grain_bytes as usize - 1) & !(self.grain_bytes as usize - 1)
+    }
+
+    /// `bytes`, rounded up to whole write units.
+    pub fn to_units(&self, bytes: usize) -> usize {
+        bytes.next_multiple_of(self.write_unit_bytes as usize)
+    }
+
+    /// Where a commit's first record starts.
+    pub fn commit_header_bytes(&self) -> usize {
+        self.to_grains(commit::HEADER_BYTES)
+    }
+
+    /// The width of an [`Address`].
+    pub fn address_bits(&self) -> u32 {
+        self.max_segments.next_power_of_two().ilog2() + self.offset_bits() + SIZE_CLASS_BITS
+    }
+
+    #[inline]
+    fn offset_bits(&self) -> u32 {
+        (self.segment_bytes - 1).ilog2() + 1 - self.grain_bytes.ilog2()
+    }
+
+    /// The address of a record of `bytes` at `location`.
+    #[inline]
+    pub fn address(&self, location: Location, bytes: usize) -> Address {
+        let sectors = (location.offset % SECTOR_BYTES + bytes as u32).div_ceil(SECTOR_BYTES);
+        let grains = u64::from(location.offset >> self.grain_bytes.ilog2());
+        let place = u64::from(location.segment.0) << self.offset_bits() | grains;
+        Address(place << SIZE_CLASS_BITS | u64::from(size_class(sectors)))
+    }
+
+    /// Where an addressed record starts.
+    #[inline]
+    pub fn location(&self, address: Address) -> Location {
+        let place = address.0 >> SIZE_CLASS_BITS;
+        let grains = place as u32 & ((1 << self.offset_bits()) - 1);
+        Location {
+            segment: SegmentId((place >> self.offset_bits()) as u32),
+            offset: grains << self.grain_bytes.ilog2(),
+        }
+    }
+
+    /// Whether an address that was read from the device lies in the store.
+    pub fn contains(&self, address: Address) -> bool {
+        let Location { segment, offset } = self.location(address);
+        address.0 >> self.address_bits() == 0
+            && segment.0 < self.segment_count
+            && (self.write_unit_bytes..self.segment_bytes).contains(&offset)
+    }
+
+    /// The bytes of its segment to read for an addressed record, or for its first `at_most`
+    /// bytes. `alignment` is a power of two.
+    #[inline]
+    pub fn span(&self, address: Address, at_most: usize, alignment: usize) -> Range<u32> {
+        let (start, mask) = (self.location(address).offset, alignment as u32 - 1);
+        let sectors = class_sectors(address.0 as u32 & ((1 << SIZE_CLASS_BITS) - 1));
+        let end = (start / SECTOR_BYTES + sectors) * SECTOR_BYTES;
+        let end = (end as usize).min((start as usize).saturating_add(at_most)) as u32;
+        start & !mask..((end + mask) & !mask).min(self.segment_bytes)
+    }
+
+    fn payload_bytes(&self) -> u32 {
+        self.segment_bytes - self.write_unit_bytes
+    }
+
+    /// The most that the cleaner adds to one segment's records when it moves them.
+    fn worst_padding_bytes(&self) -> u32 {
+        let per_commit = self.commit_header_bytes() + self.to_grains(record::MAX_HEADER_BYTES);
+        (self.payload_bytes() / self.block_bytes + 2) * (self.write_unit_bytes + per_commit as u32)
+    }
+
+    /// How much charge a segment counts for. The slack below its size is why cleaning a segment
+    /// that holds less always fits a fresh one, and gains space.
+    pub fn segment_charge(&self) -> u32 {
+        self.payload_bytes() - (self.payload_bytes() / 16).max(self.worst_padding_bytes())
+    }
+
+    /// What a record with this footprint counts against the capacity: its share of a segment that
+    /// is filled with its like, so that the gaps that large records leave are paid for.
+    pub fn charge(&self, footprint: u32) -> u64 {
+        let whole = self.segment_charge();
+        whole.div_ceil((whole / footprint.max(1)).max(1)).into()
+    }
+
+    /// The charge that the store can hold.
+    pub fn charge_limit(&self) -> u64 {
+        u64::from(self.segment_count - Self::RESERVED_SEGMENTS) * u64::from(self.segment_charge())
+    }
+
+    /// How many segments a checkpoint of `keys` keys needs.
+    pub fn checkpoint_segments(&self, keys: u64) -> u32 {
+        let blocks = checkpoint::blocks_needed(self, keys);
+        blocks.div_ceil((self.segment_bytes / self.block_bytes).into()) as u32
+    }
+}
+
+/// Exact up to 32 sectors, and then four classes to each doubling, up to 4 MiB.
+#[inline]
+fn size_class(sectors: u32) -> u32 {
+    if sectors <= 32 {
+        return sectors - 1;
+    }
+    let shift = (sectors - 1).ilog2() - 2;
+    32 + (shift - 3) * 4 + ((sectors - 1) >> shift) - 4
+}
+
+#[inline]
+fn class_sectors(class: u32) -> u32 {
+    if class < 32 { class + 1 } else { (5 + class % 4) << (class / 4 - 5) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_class_is_the_smallest_that_covers_the_record() {
+        for sectors in 2..=8192 {
+            let class = size_class(sectors);
+            assert!(
+                class < 64 && class_sectors(class) >= sectors && class_sectors(class - 1) < sectors
+            );
+        }
+    }
+
+    #[test]
+    fn every_capacity_has_a_plan_with_room_for_the_largest_record() {
+        for capacity in (25..=50).flat_map(|bits| [1 << bits, (1u64 << bits) / 4 * 5]) {
+            let Ok(geometry) = Geometry::plan(capacity, None, None) else {
+                assert!(capacity > Geometry::MAX_CAPACITY, "{capacity}");
+                continue;
+            };
+            assert!(geometry.device_bytes() <= capacity);
+            assert!(geometry.segment_charge() as usize > 2 * (record::MAX_VALUE_BYTES + 4096));
+            assert!(geometry.max_keys >= (capacity / 128).min(1 << 41));
+            let last = SegmentId(geometry.max_segments - 1);
+            let location =
+                Location { segment: last, offset: geometry.segment_bytes - geometry.grain_bytes };
+            let address = geometry.address(location, 8);
+            assert_eq!(geometry.location(address), location);
+            assert_eq!(address.0 >> geometry.address_bits(), 0);
+        }
+    }
+
+    #[test]
+    fn absurd_plans_are_refused() {
+        assert!(Geometry::plan((32 << 20) - 1, None, None).is_err());
+        assert!(Geometry::plan(u64::MAX, None, None).is_err());
+        assert!(Geometry::plan(1 << 30, Some(1 << 29), None).is_err());
+        assert!(Geometry::plan(1 << 30, Some(1 << 50), None).is_err());
+        assert!(Geometry::plan(1 << 30, None, Some(0)).is_err());
+    }
+}

@@ -1,0 +1,20 @@
+//! uDepot's log: the on-device format, and which segments hold what.
+//!
+//! Everything here is pure. It does no I/O, reads no clock and knows no index. `docs/format.md`
+//! gives the byte layouts.
+#![forbid(unsafe_code)]
+
+mod format;
+mod geometry;
+mod ledger;
+mod names;
+mod space;
+mod victim;
+
+pub use format::checksum::{Salt, checksum};
+pub use format::{checkpoint, commit, record, seal, superblock};
+pub use geometry::{Geometry, GeometryError};
+pub use ledger::{Ledger, SegmentUse, Usage};
+pub use names::{Address, Location, SegmentId, Sequence, Stream};
+pub use space::{Claimant, Space};
+pub use victim::{Victim, choose_victim};
