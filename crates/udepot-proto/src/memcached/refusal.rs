@@ -1,0 +1,66 @@
+//! Input that is not a request, and what the client is told about it.
+
+use super::Reply;
+
+/// Input that the decoder skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// What was wrong.
+    pub reason: Reason,
+    /// Whether the command said `noreply`, which hides failures too.
+    pub noreply: bool,
+}
+
+/// Why input was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// No command has this name and this number of arguments.
+    UnknownCommand,
+    /// A key is too long, or a number is not one.
+    BadFormat,
+    /// `delete` has an argument other than `0` and `noreply`.
+    BadDelete,
+    /// A data block does not end where its line said it would.
+    BadDataChunk,
+    /// A value is over the decoder's limit.
+    TooLarge,
+    /// A data block is too long even to skip. Nothing is decoded after it.
+    Unskippable,
+    /// A line is over [`MAX_LINE_BYTES`](super::MAX_LINE_BYTES). Nothing is decoded after it.
+    LineTooLong,
+    /// The client speaks HTTP or memcached's binary protocol. Nothing is decoded after it.
+    OtherProtocol,
+}
+
+impl Refusal {
+    /// What to tell the client, if anything.
+    pub fn reply(&self) -> Option<Reply<'static>> {
+        let reply = match self.reason {
+            Reason::UnknownCommand => Reply::Error,
+            Reason::BadFormat | Reason::Unskippable => {
+                Reply::ClientError("bad command line format")
+            }
+            Reason::BadDelete => {
+                Reply::ClientError("bad command line format.  Usage: delete <key> [noreply]")
+            }
+            Reason::BadDataChunk => Reply::ClientError("bad data chunk"),
+            Reason::TooLarge => Reply::TOO_LARGE,
+            Reason::LineTooLong => Reply::ClientError("line too long"),
+            Reason::OtherProtocol => return None,
+        };
+        (!self.noreply).then_some(reply)
+    }
+
+    /// Whether there is no telling where the next command starts.
+    pub(super) fn is_fatal(&self) -> bool {
+        matches!(self.reason, Reason::Unskippable | Reason::LineTooLong | Reason::OtherProtocol)
+    }
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, noreply: false }
+    }
+}
