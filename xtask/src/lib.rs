@@ -1,0 +1,10 @@
+//! End-to-end checks that drive the real server. `cargo xtask` runs them at full size, and the
+//! server's own tests use the same launcher, client and kill test.
+#![forbid(unsafe_code)]
+
+pub mod client;
+pub mod clients;
+pub mod install;
+pub mod kills;
+pub mod server;
+pub mod workspace;

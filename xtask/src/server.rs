@@ -1,0 +1,126 @@
+//! A server process on a loopback port of the system's choosing.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, kill_process};
+
+pub use rustix::process::Signal;
+
+/// How long anything may take before it counts as hung.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+const LISTENING: &str = "listening for memcached clients on ";
+/// Log lines beyond this many unread ones are dropped, so that logging never blocks the server.
+const MAX_UNREAD_LINES: usize = 10_000;
+
+/// A running server. Dropping it kills it.
+pub struct Server {
+    child: Child,
+    lines: Receiver<String>,
+    log: String,
+    address: Option<SocketAddr>,
+}
+
+/// How a server ended.
+pub struct Exit {
+    /// Its exit status.
+    pub status: ExitStatus,
+    /// What it wrote to stderr.
+    pub log: String,
+}
+
+impl Server {
+    /// Starts a server on the store at `data`, and waits until it listens.
+    pub fn start(binary: &Path, data: &Path, flags: &[&str]) -> Result<Self> {
+        let mut server = Self::spawn(binary, data, flags)?;
+        while let Some(line) = server.next_line()? {
+            if let Some((_, address)) = line.split_once(LISTENING) {
+                server.address = Some(address.parse()?);
+                return Ok(server);
+            }
+        }
+        let Exit { status, log } = server.wait()?;
+        bail!("the server ended with {status} before it listened:\n{log}")
+    }
+
+    /// Starts a server and does not wait for it.
+    pub fn spawn(binary: &Path, data: &Path, flags: &[&str]) -> Result<Self> {
+        let mut command = Command::new(binary);
+        command.arg("--data").arg(data).args(flags);
+        if !flags.contains(&"--memcache") {
+            command.args(["--memcache", "127.0.0.1:0"]);
+        }
+        let child = command.env_remove("RUST_LOG").stderr(Stdio::piped()).spawn();
+        let mut child = child.with_context(|| format!("cannot run {}", binary.display()))?;
+        let stderr = BufReader::new(child.stderr.take().expect("it is piped"));
+        let (sender, lines) = sync_channel(MAX_UNREAD_LINES);
+        thread::spawn(move || {
+            stderr.lines().map_while(Result::ok).for_each(|line| drop(sender.try_send(line)));
+        });
+        Ok(Self { child, lines, log: String::new(), address: None })
+    }
+
+    /// Where a server from [`start`](Self::start) listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address.expect("the server was waited for")
+    }
+
+    /// The process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends a signal, and waits for the server to end.
+    pub fn stop(self, signal: Signal) -> Result<Exit> {
+        kill_process(Pid::from_child(&self.child), signal)?;
+        self.wait()
+    }
+
+    /// Waits for the server to end.
+    pub fn wait(mut self) -> Result<Exit> {
+        while self.next_line()?.is_some() {}
+        Ok(Exit { status: self.child.wait()?, log: std::mem::take(&mut self.log) })
+    }
+
+    fn next_line(&mut self) -> Result<Option<String>> {
+        match self.lines.recv_timeout(PATIENCE) {
+            Ok(line) => {
+                self.log.extend([&line, "\n"]);
+                Ok(Some(line))
+            }
+            Err(RecvTimeoutError::Disconnected) => Ok(None),
+            Err(RecvTimeoutError::Timeout) => bail!("the server hangs, after:\n{}", self.log),
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if thread::panicking() {
+            self.log.extend(self.lines.iter().map(|line| line + "\n"));
+            eprintln!("the server's log:\n{}", self.log);
+        }
+    }
+}
+
+impl Exit {
+    /// Fails unless the status is 0.
+    pub fn check(&self) -> Result<()> {
+        anyhow::ensure!(
+            self.status.success(),
+            "the server ended with {}:\n{}",
+            self.status,
+            self.log
+        );
+        Ok(())
+    }
+}
