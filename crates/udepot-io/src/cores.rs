@@ -12,7 +12,12 @@ pub fn allowed_cores() -> io::Result<Vec<usize>> {
 
 /// Keeps the calling thread, and threads that it starts later, on one of [`allowed_cores`].
 pub fn pin_to_core(core: usize) -> io::Result<()> {
+    confine_to_cores(&[core])
+}
+
+/// As [`pin_to_core`], with several cores to choose from.
+pub fn confine_to_cores(cores: &[usize]) -> io::Result<()> {
     let mut only = CpuSet::new();
-    only.set(core);
+    cores.iter().for_each(|&core| only.set(core));
     Ok(sched_setaffinity(None, &only)?)
 }

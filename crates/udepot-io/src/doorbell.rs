@@ -17,6 +17,14 @@ impl Doorbell {
         Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
     }
 
+    /// Hands the bell to the current Tokio runtime's reactor. Panics outside one.
+    #[cfg(feature = "tokio")]
+    pub fn register_with_tokio(self) -> io::Result<tokio::io::unix::AsyncFd<Self>> {
+        use tokio::io::{Interest, unix::AsyncFd};
+        // SAFETY: a doorbell keeps its one descriptor open for as long as it lives.
+        Ok(unsafe { AsyncFd::register_with_interest(self, Interest::READABLE) }?)
+    }
+
     pub(crate) fn ring(&self) {
         // A write fails only if the counter is full, and then the bell is ringing already.
         let _ = rustix::io::write(self, &1u64.to_ne_bytes());

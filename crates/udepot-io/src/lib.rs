@@ -33,7 +33,7 @@ pub mod simulated;
 mod watcher;
 
 pub use buffer::Buffer;
-pub use cores::{allowed_cores, pin_to_core};
+pub use cores::{allowed_cores, confine_to_cores, pin_to_core};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::Driver;

@@ -148,9 +148,8 @@ impl Ledger {
         self.usage.charge += charge;
     }
 
-    /// Notes that a record is dead. Returns the charge that this frees beyond the record's own:
-    /// that of records of unknown size, which goes when the segment's last record does.
-    pub fn remove(&mut self, record: Replaced) -> u64 {
+    /// Notes that a record is dead. The charge of one of unknown size goes with the segment's last.
+    pub fn remove(&mut self, record: Replaced) {
         let own = self.geometry.charge(record.footprint);
         let row = &mut self.segments[self.geometry.location(record.address).segment.row()];
         row.records -= 1;
@@ -158,7 +157,6 @@ impl Ledger {
         row.charge -= charge;
         self.usage.keys -= 1;
         self.usage.charge -= u64::from(charge);
-        u64::from(charge).saturating_sub(own)
     }
 
     /// Records what a sweep of the whole segment found to expire next.

@@ -45,12 +45,12 @@ impl Helper {
 
     fn perform(&self, Operation { kind, offset, start, len, .. }: Operation) -> io::Result<usize> {
         match kind {
-            // SAFETY: the memory is this operation's alone until it completes.
             Kind::Read => {
+                // SAFETY: the memory is this operation's alone until it completes.
                 self.file.read_at(unsafe { std::slice::from_raw_parts_mut(start, len) }, offset)
             }
-            // SAFETY: nothing writes the memory until this operation completes.
             Kind::Write => {
+                // SAFETY: nothing writes the memory until this operation completes.
                 self.file.write_at(unsafe { std::slice::from_raw_parts(start, len) }, offset)
             }
             Kind::Flush => self.file.sync_data().map(|()| 0),

@@ -252,12 +252,6 @@ impl<'a> Record<'a> {
         let covered = &bytes[..record.value_range().start];
         salt.bind(Domain::Record, generation, at).verify(covered).then_some(record)
     }
-
-    /// How many bytes [`decode`](Self::decode) needs, by the unverified word of the header.
-    pub fn claimed_head_bytes(bytes: &[u8]) -> usize {
-        let shape = Fixed::ref_from_prefix(bytes).map_or(0, |(fixed, _)| fixed.shape.get());
-        MAX_HEADER_BYTES + (shape as usize & ((1 << KEY_LENGTH_BITS) - 1))
-    }
 }
 
 #[inline]

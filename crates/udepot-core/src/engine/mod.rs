@@ -1,0 +1,158 @@
+//! An open store, without threads: the log under its lock, and the operations on it.
+
+mod pump;
+mod read;
+mod update;
+mod write;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
+
+use parking_lot::Mutex;
+
+use crate::log::{Answer, Log, Outcome};
+use crate::volume::{Count, Key, Reader, Volume};
+use crate::{Durability, Error, MAX_KEY_BYTES, Result, Stats};
+pub(crate) use pump::{Bell, Pump};
+
+/// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.
+pub(crate) trait Port: Reader {
+    fn bell(&self) -> &Bell;
+}
+
+pub(crate) struct Engine {
+    pub(crate) volume: Arc<Volume>,
+    /// The bell of the maintenance task's pump.
+    pub(crate) bell: Arc<Bell>,
+    durability: Durability,
+    closing: AtomicBool,
+    log: Mutex<Log>,
+}
+
+/// Fails the log when a bug unwinds past it, so that nothing is written from a broken state and
+/// nobody waits for ever.
+pub(crate) struct Tripwire<'a>(pub(crate) &'a Engine);
+
+impl Drop for Tripwire<'_> {
+    fn drop(&mut self) {
+        let cause = std::io::Error::other("uDepot panicked, which is a bug");
+        self.0.with_log(|log| log.fail(Error::io(&self.0.volume.path, "write", cause)));
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(volume: Arc<Volume>, log: Log) -> Self {
+        let (durability, closing) = (log.durability, AtomicBool::new(false));
+        Self { volume, bell: Arc::default(), durability, closing, log: Mutex::new(log) }
+    }
+
+    /// Acts on the log, and rings `bell` if that leaves I/O to start.
+    #[inline]
+    pub(crate) fn with_log_at<T>(&self, bell: &Bell, act: impl FnOnce(&mut Log) -> T) -> T {
+        let tripwire = Tripwire(self);
+        let mut log = self.log.lock();
+        let result = act(&mut log);
+        std::mem::forget(tripwire);
+        let (outbox, has_jobs) = (log.take_outbox(), log.has_jobs());
+        drop(log);
+        outbox.deliver();
+        if has_jobs {
+            bell.ring();
+        }
+        result
+    }
+
+    /// Acts on the log, and leaves any I/O to the maintenance task.
+    pub(crate) fn with_log<T>(&self, act: impl FnOnce(&mut Log) -> T) -> T {
+        self.with_log_at(&self.bell, act)
+    }
+
+    /// Asks `check` at each of the log's events, until it has an answer.
+    pub(crate) async fn until<T>(&self, mut check: impl FnMut(&mut Log) -> Option<T>) -> T {
+        let mut seen = None;
+        poll_fn(|context| {
+            self.with_log(|log| {
+                if seen.replace(log.events()) != Some(log.events())
+                    && let Some(answer) = check(log)
+                {
+                    return Poll::Ready(answer);
+                }
+                log.watch(context.waker());
+                Poll::Pending
+            })
+        })
+        .await
+    }
+
+    /// Waits until all that was decided is durable. With `device`, so are writes outside the log.
+    pub(crate) async fn barrier(&self, device: bool) -> Result<()> {
+        outcome(self.with_log(|log| log.barrier(device))?).await.map(drop)
+    }
+
+    pub(crate) fn tick(&self) {
+        self.with_log(Log::tick);
+    }
+
+    pub(crate) fn begin_closing(&self) {
+        self.closing.store(true, Relaxed);
+        self.with_log(Log::begin_closing);
+    }
+
+    /// Checks what every operation must, and hashes the key.
+    #[inline]
+    fn key<'a>(&self, key: &'a [u8]) -> Result<Key<'a>> {
+        if self.closing.load(Relaxed) {
+            return Err(Error::Closed);
+        }
+        check_length("key", key, MAX_KEY_BYTES)?;
+        Ok(self.volume.key(key))
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let Volume { geometry, device, counters, index, capacity_bytes, .. } = &*self.volume;
+        let (usage, free, writable) =
+            self.with_log(|log| (log.usage(), log.space.free(), log.check_writable().is_ok()));
+        let hits = counters.total(Count::Hits);
+        Stats {
+            keys: usage.keys,
+            max_keys: geometry.max_keys,
+            capacity_bytes: *capacity_bytes,
+            usable_bytes: geometry.charge_limit(),
+            used_bytes: usage.bytes(),
+            index_bytes: index.memory_bytes(),
+            segments: geometry.segment_count.into(),
+            free_segments: free.into(),
+            gets: hits + counters.total(Count::Misses),
+            hits,
+            puts: counters.total(Count::Puts),
+            deletes: counters.total(Count::Deletes),
+            expired: counters.total(Count::Expired),
+            commits: counters.total(Count::Commits),
+            device_reads: counters.total(Count::Reads),
+            device_read_bytes: counters.total(Count::ReadBytes),
+            device_writes: counters.total(Count::Writes),
+            device_write_bytes: counters.total(Count::WriteBytes),
+            flushes: counters.total(Count::Flushes),
+            relocated_bytes: counters.total(Count::RelocatedBytes),
+            checkpoints: counters.total(Count::Checkpoints),
+            backend: device.backend(),
+            direct_io: device.is_direct(),
+            durability: self.durability,
+            writable,
+        }
+    }
+}
+
+#[inline]
+fn check_length(what: &'static str, bytes: &[u8], limit: usize) -> Result<()> {
+    if bytes.len() > limit {
+        return Err(Error::TooLarge { what, bytes: bytes.len() as u64, limit: limit as u64 });
+    }
+    Ok(())
+}
+
+pub(crate) async fn outcome(answer: Answer) -> Result<Outcome> {
+    answer.await.unwrap_or(Err(Error::Closed))
+}

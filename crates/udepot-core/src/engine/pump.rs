@@ -1,0 +1,126 @@
+//! Runs the log's jobs on one thread's driver, so a write's I/O stays on the thread that caused it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Waker};
+
+use futures_util::future::{self, OptionFuture};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::task::AtomicWaker;
+use udepot_io::Driver;
+use udepot_log::Location;
+use udepot_log::commit::encode_segment_header;
+
+use super::Engine;
+use crate::Result;
+use crate::log::{Completion, Job};
+use crate::volume::{Extent, Key, Volume};
+
+/// Tells a pump that the log has jobs.
+#[derive(Default)]
+pub(crate) struct Bell {
+    rung: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Bell {
+    #[inline]
+    pub(crate) fn ring(&self) {
+        if !self.rung.swap(true, SeqCst) {
+            self.waker.wake();
+        }
+    }
+}
+
+type Running = Pin<Box<dyn Future<Output = Result<Completion>>>>;
+
+/// A job that it has taken must be finished, or the log stops. So dropping it blocks until then.
+pub(crate) struct Pump {
+    engine: Arc<Engine>,
+    driver: Driver,
+    bell: Arc<Bell>,
+    running: FuturesUnordered<Running>,
+    jobs: Vec<Job>,
+    completions: Vec<Result<Completion>>,
+}
+
+impl Pump {
+    pub(crate) fn new(engine: Arc<Engine>, driver: Driver, bell: Arc<Bell>) -> Self {
+        let running = FuturesUnordered::new();
+        Self { engine, driver, bell, running, jobs: Vec::new(), completions: Vec::new() }
+    }
+
+    /// Reports the jobs that have finished, and starts those that are due.
+    pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
+        self.bell.waker.register(context.waker());
+        loop {
+            self.collect(context);
+            let rung = self.bell.rung.load(SeqCst) && self.bell.rung.swap(false, SeqCst);
+            if !rung && self.completions.is_empty() {
+                return;
+            }
+            self.engine.with_log_at(&self.bell, |log| {
+                self.completions.drain(..).for_each(|completion| log.finish(completion));
+                log.take_jobs(&mut self.jobs);
+            });
+            for job in self.jobs.drain(..) {
+                let (volume, driver) = (self.engine.volume.clone(), self.driver.clone());
+                self.running.push(Box::pin(async move { perform(&volume, &driver, job).await }));
+            }
+        }
+    }
+
+    fn collect(&mut self, context: &mut Context<'_>) {
+        while !self.running.is_empty()
+            && let Poll::Ready(Some(completion)) = self.running.poll_next_unpin(context)
+        {
+            self.completions.push(completion);
+        }
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        loop {
+            self.collect(&mut Context::from_waker(Waker::noop()));
+            self.engine.with_log(|log| {
+                self.completions.drain(..).for_each(|completion| log.finish(completion));
+            });
+            if self.running.is_empty() && !self.driver.is_busy() {
+                return;
+            }
+            if !self.driver.turn(Waker::noop()) && self.driver.is_busy() {
+                self.driver.wait();
+            }
+        }
+    }
+}
+
+async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completion> {
+    match job {
+        Job::Probe { flight, key, hash } => {
+            let found = volume.find(driver, Key { bytes: &key, hash }, Extent::Head).await;
+            Ok(Completion::Probed(flight, found.map(|found| found.map(|found| found.stored))))
+        }
+        Job::Commit { commit, buffer } => {
+            let offset = |at: Location| volume.geometry.device_offset(at);
+            let header = commit.opens_segment().then(|| {
+                let segment = commit.at.segment;
+                let unit = volume.unit(|into| {
+                    encode_segment_header(volume.salt, segment, commit.generation, into)
+                });
+                volume.write(driver, offset(Location { segment, offset: 0 }), unit)
+            });
+            // Both are awaited: the device is not released under a write.
+            let records = volume.write(driver, offset(commit.at), buffer);
+            let (header, records) = future::join(OptionFuture::from(header), records).await;
+            header.transpose().and(records).map(|()| Completion::Committed(commit.last))
+        }
+        Job::Seal { offset, seal } => {
+            let unit = volume.unit(|into| seal.encode(volume.salt, into));
+            volume.write(driver, offset, unit).await.map(|()| Completion::Sealed(seal))
+        }
+        Job::Flush => volume.flush(driver).await.map(|()| Completion::Flushed),
+    }
+}

@@ -1,0 +1,82 @@
+//! GET.
+
+use udepot_log::checksum;
+use udepot_log::record::Header;
+
+use super::{Engine, Port};
+use crate::volume::{Count, Extent, Found, Key};
+use crate::{Durability, Result, Value, Version};
+
+/// A key's state at one moment.
+pub(super) struct Snapshot {
+    /// `None` if it is absent or has expired.
+    pub(super) live: Option<(Value, Header)>,
+    /// Whether that rests on a write that has not landed.
+    pub(super) is_pending: bool,
+}
+
+impl Engine {
+    #[inline]
+    pub(crate) async fn get(&self, port: &impl Port, key: &[u8]) -> Result<Option<Value>> {
+        // Only under `buffer` is a write acknowledged before the index has it.
+        let snapshot =
+            self.snapshot(port, self.key(key)?, self.durability == Durability::Buffer).await?;
+        let count = if snapshot.live.is_some() { Count::Hits } else { Count::Misses };
+        self.volume.counters.add(count, 1);
+        Ok(snapshot.live.map(|(value, _)| value))
+    }
+
+    /// The key after the writes that have landed or, with `decided`, after all that were decided.
+    #[inline]
+    pub(super) async fn snapshot(
+        &self,
+        port: &impl Port,
+        key: Key<'_>,
+        decided: bool,
+    ) -> Result<Snapshot> {
+        loop {
+            let pending = if decided { self.log.lock().pending(key) } else { None };
+            let is_pending = pending.is_some();
+            let found = match pending {
+                Some(found) => found,
+                None => self.volume.find(port, key, Extent::Whole).await?,
+            };
+            let Some(found) = found else { return Ok(Snapshot { live: None, is_pending }) };
+            let stored = found.stored;
+            if !self.volume.clock.has_passed(stored.header.expiry_ms) {
+                return Ok(Snapshot {
+                    live: Some((self.verify(found)?, stored.header)),
+                    is_pending,
+                });
+            }
+            // If it was replaced before it expired, the key was never absent.
+            let latest = if decided { self.log.lock().pending_address(key) } else { None };
+            let is_latest = latest.map_or_else(
+                || self.volume.is_indexed(self.volume.fingerprint(key.hash), stored.place.address),
+                |address| address == Some(stored.place.address),
+            );
+            if is_latest {
+                return Ok(Snapshot { live: None, is_pending: latest.is_some() });
+            }
+        }
+    }
+
+    #[inline]
+    fn verify(&self, Found { stored, buffer, value }: Found) -> Result<Value> {
+        let header = stored.header;
+        if buffer.get(value.clone()).map(checksum) != Some(header.value_checksum) {
+            let at = self.volume.geometry.location(stored.place.address);
+            return Err(self
+                .volume
+                .damaged(at, "the key's value is unreadable; put or delete the key"));
+        }
+        let lead_ms = if header.expiry_ms == 0 { 0 } else { self.volume.clock.now().lead_ms };
+        Ok(Value {
+            buffer,
+            range: value.start as u32..value.end as u32,
+            version: Version(header.version()),
+            expiry_ms: header.expiry_ms.saturating_sub(lead_ms),
+            flags: header.flags,
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! The one error type.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::Version;
+
+/// The result of an operation on a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. A write that fails changes nothing, except after [`Error::Io`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The write's [`Condition`](crate::Condition) does not hold.
+    #[error("the condition does not hold: the key {}", match current {
+        Some(version) => format!("has version {version}"),
+        None => "is absent".to_owned(),
+    })]
+    #[non_exhaustive]
+    ConditionFailed {
+        /// The key's version, if it is present.
+        current: Option<Version>,
+    },
+    /// There is no room for the write. Reads and deletes still work.
+    #[error("the store is full ({cause}): delete some keys")]
+    #[non_exhaustive]
+    Full {
+        /// Which limit was reached.
+        cause: &'static str,
+    },
+    /// A key or value is too long.
+    #[error("the {what} has {bytes} bytes, and the limit is {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// `"key"` or `"value"`.
+        what: &'static str,
+        /// Its length.
+        bytes: u64,
+        /// The longest that is allowed.
+        limit: u64,
+    },
+    /// Stored bytes fail their checksum.
+    #[error("{path:?} is damaged at byte {offset}: {what}")]
+    #[non_exhaustive]
+    Damaged {
+        /// The store.
+        path: Arc<Path>,
+        /// Where the damaged structure starts.
+        offset: u64,
+        /// What is damaged, and what that costs.
+        what: &'static str,
+    },
+    /// The operating system reported a failure. A write may or may not have happened.
+    #[error("cannot {action} {path:?}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// The store.
+        path: Arc<Path>,
+        /// What was tried.
+        action: &'static str,
+        /// What the operating system said.
+        cause: Arc<io::Error>,
+    },
+    /// A device write or flush failed earlier. Reads still work.
+    #[error("the store refuses writes until it is reopened, after this failure: {cause}")]
+    #[non_exhaustive]
+    ReadOnly {
+        /// That failure.
+        cause: Arc<Error>,
+    },
+    /// The store was closed, perhaps through another handle.
+    #[error("the store is closed")]
+    Closed,
+    /// A local handle was used after its [`LocalDriver`](crate::LocalDriver) was dropped.
+    #[error("the local handle's driver was dropped: spawn it on the handle's thread")]
+    DriverStopped,
+    /// The store is open already, in this process or another.
+    #[error("{path:?} is in use: it is already open, in this process or another")]
+    #[non_exhaustive]
+    Locked {
+        /// The store.
+        path: Arc<Path>,
+    },
+    /// There is nothing to open.
+    #[error("{path:?} does not exist")]
+    #[non_exhaustive]
+    NotFound {
+        /// Where the store was looked for.
+        path: Arc<Path>,
+    },
+    /// A store cannot be created, since the file is not empty.
+    #[error("{path:?} already exists: open it, or choose another path")]
+    #[non_exhaustive]
+    AlreadyExists {
+        /// The file.
+        path: Arc<Path>,
+    },
+    /// The file holds something else.
+    #[error("{path:?} is not a uDepot store, and was left as it is: choose another path")]
+    #[non_exhaustive]
+    NotAStore {
+        /// The file.
+        path: Arc<Path>,
+    },
+    /// Creating a store would erase a block device.
+    #[error(
+        "{path:?} is a block device, which is formatted only on an explicit order \
+         (--format-device, or Builder::format_device), since that erases it"
+    )]
+    #[non_exhaustive]
+    NotFormatted {
+        /// The device.
+        path: Arc<Path>,
+    },
+    /// The file is shorter than the store that it holds.
+    #[error("{path:?} is truncated: it has {bytes} of {expected} bytes; restore it from a copy")]
+    #[non_exhaustive]
+    Truncated {
+        /// The store.
+        path: Arc<Path>,
+        /// Its size.
+        bytes: u64,
+        /// The size that it needs.
+        expected: u64,
+    },
+    /// A later release wrote the store.
+    #[error(
+        "{path:?} has a newer format (version {version}, features {features:#x}): upgrade uDepot"
+    )]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The store.
+        path: Arc<Path>,
+        /// Its format version.
+        version: u32,
+        /// The feature bits that a reader must know.
+        features: u64,
+    },
+    /// An option of the [`Builder`](crate::Builder) is out of range.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    InvalidOption {
+        /// Which, and its range.
+        cause: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn io(path: &Arc<Path>, action: &'static str, cause: io::Error) -> Self {
+        Self::Io { path: path.clone(), action, cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn invalid(cause: impl ToString) -> Self {
+        Self::InvalidOption { cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,73 @@
+//! The handle for plain threads.
+
+use std::io;
+use std::sync::Arc;
+
+use udepot_io::{Buffer, Device};
+
+use super::owner::Owner;
+use crate::Result;
+use crate::engine::{Bell, Engine, Port};
+use crate::volume::Reader;
+
+/// A handle whose methods block. A get reads the device on the caller's own thread.
+/// [`Store::blocking`](crate::Store::blocking) makes one.
+///
+/// Do not write through it on a thread that runs a [`LocalDriver`](crate::LocalDriver): the write
+/// may wait for that driver.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("app.udepot");
+/// let store = udepot_core::Store::builder(path).capacity(64 << 20).open_or_create()?.blocking();
+/// store.put("k", "v")?;
+/// assert_eq!(store.get("k")?.as_deref(), Some(&b"v"[..]));
+/// store.close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct BlockingStore {
+    owner: Arc<Owner>,
+}
+
+pub(super) struct Caller<'a> {
+    device: &'a Device,
+    bell: &'a Bell,
+}
+
+impl BlockingStore {
+    pub(super) fn new(owner: Arc<Owner>) -> Self {
+        Self { owner }
+    }
+
+    /// As [`Store::close`](crate::Store::close).
+    pub fn close(&self) -> Result<()> {
+        futures_lite::future::block_on(self.owner.close())
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        &self.owner.engine
+    }
+
+    pub(super) fn port(&self) -> Result<Caller<'_>> {
+        Ok(Caller { device: &self.engine().volume.device, bell: self.owner.worker()?.bell() })
+    }
+}
+
+impl Reader for Caller<'_> {
+    async fn read(&self, offset: u64, len: usize) -> io::Result<Buffer> {
+        self.device.read_blocking(offset, len)
+    }
+}
+
+impl Port for Caller<'_> {
+    fn bell(&self) -> &Bell {
+        self.bell
+    }
+}
+
+impl std::fmt::Debug for BlockingStore {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("BlockingStore").field(&self.engine().volume.path).finish()
+    }
+}

@@ -1,0 +1,118 @@
+//! The options with which a store is created or opened.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use udepot_io::Backend;
+use udepot_log::superblock::KeyHash;
+
+use super::open::{Mode, Options};
+use super::owner::Owner;
+use super::workers::Staffing;
+use crate::{Durability, Result, Store};
+
+/// Opens or creates a [`Store`]. [`Store::builder`] makes one.
+///
+/// Opening blocks the calling thread for as long as recovery takes.
+///
+/// ```
+/// use udepot_core::{Durability, Store};
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("app.udepot");
+///
+/// let store = Store::builder(&path).capacity(64 << 20).durability(Durability::Write).create()?;
+/// drop(store);
+/// let store = Store::builder(&path).open()?;
+/// assert_eq!(store.stats().capacity_bytes, 64 << 20);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    options: Options,
+    staffing: Staffing,
+}
+
+impl Builder {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { options: Options::new(Arc::from(path)), staffing: Staffing::default() }
+    }
+
+    /// The file's whole size in bytes, from 32 MiB to 1 PiB. The default is 1 GiB, or all of a
+    /// block device. It counts only when the store is created.
+    pub fn capacity(mut self, bytes: u64) -> Self {
+        self.options.capacity = Some(bytes);
+        self
+    }
+
+    /// The size that the format leaves room to grow to. The default is 64 times the capacity, up
+    /// to 256 GiB, and at least twice the capacity. It counts only when the store is created.
+    pub fn max_capacity(mut self, bytes: u64) -> Self {
+        self.options.max_capacity = Some(bytes);
+        self
+    }
+
+    /// The most keys that the store takes. The default is at least one for each 128 bytes of
+    /// capacity. It counts only when the store is created.
+    pub fn max_keys(mut self, keys: u64) -> Self {
+        self.options.max_keys = Some(keys);
+        self
+    }
+
+    /// The hash of keys. It counts only when the store is created.
+    pub fn hash(mut self, hash: KeyHash) -> Self {
+        self.options.hash = hash;
+        self
+    }
+
+    /// Allows a store to be created on a block device, which erases what that holds.
+    pub fn format_device(mut self, allowed: bool) -> Self {
+        self.options.format_device = allowed;
+        self
+    }
+
+    /// What an acknowledged write survives. The default is power loss.
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.options.durability = durability;
+        self
+    }
+
+    /// Insists on one kernel interface. The default is the first that works of io_uring, AIO and
+    /// blocking threads.
+    pub fn io(mut self, backend: Backend) -> Self {
+        self.options.backend = Some(backend);
+        self
+    }
+
+    /// How many workers do the I/O of [`Store`] handles, from 1 to 1024. The default is one for
+    /// each core, up to four. They start when first needed, which is never for local handles.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.staffing.threads = Some(count);
+        self
+    }
+
+    /// Pins each worker to a core of its own, among those that the opening thread may use.
+    pub fn pin_workers(mut self, pinned: bool) -> Self {
+        self.staffing.pinned = pinned;
+        self
+    }
+
+    /// Opens an existing store.
+    pub fn open(self) -> Result<Store> {
+        self.start(Mode::Open)
+    }
+
+    /// Creates a store. The file must be missing or empty.
+    pub fn create(self) -> Result<Store> {
+        self.start(Mode::Create)
+    }
+
+    /// Opens the store, or creates it if the file is missing or empty.
+    pub fn open_or_create(self) -> Result<Store> {
+        self.start(Mode::OpenOrCreate)
+    }
+
+    fn start(self, mode: Mode) -> Result<Store> {
+        Owner::start(self.options, self.staffing, mode).map(Store::new)
+    }
+}

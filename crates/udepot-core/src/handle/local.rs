@@ -1,0 +1,174 @@
+//! The handle that does its I/O on the application's own thread, and the task that drives it.
+
+use std::cell::RefCell;
+use std::io;
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use futures_util::future::{self, Either};
+use udepot_io::{Buffer, Doorbell, Driver, Watcher};
+
+use super::owner::{Guest, Owner};
+use crate::engine::{Bell, Engine, Port, Pump};
+use crate::volume::Reader;
+use crate::{Error, Result};
+
+/// A handle that stays on one thread and does its I/O there, with no hop. It is cheap to clone.
+/// [`Store::local`](crate::Store::local) makes one.
+///
+/// Its thread may be writing a commit that other threads' writes share or follow. So while that
+/// thread blocks, they can wait.
+#[derive(Clone)]
+pub struct LocalStore(Rc<Attachment>);
+
+/// The task that submits and completes the I/O of a [`LocalStore`]. It ends when the handle's last
+/// clone is dropped. Dropping it sooner waits for the I/O in flight, and the handle then fails.
+#[must_use = "a local handle does nothing until its driver is spawned"]
+pub struct LocalDriver {
+    attachment: Weak<Attachment>,
+    reactor: Reactor,
+}
+
+/// The pump goes before the owner, whose closing waits for the pump's jobs.
+pub(super) struct Attachment {
+    pump: RefCell<Option<Pump>>,
+    engine: Arc<Engine>,
+    driver: Driver,
+    bell: Arc<Bell>,
+    guest: Arc<Guest>,
+    _owner: Option<Arc<Owner>>,
+}
+
+/// What wakes the task when the kernel has completions.
+pub(crate) enum Reactor {
+    Watcher(Watcher),
+    #[cfg(feature = "tokio")]
+    Tokio(tokio::io::unix::AsyncFd<Doorbell>),
+    /// A simulated device calls the waker itself.
+    #[cfg(feature = "simulation")]
+    None,
+}
+
+impl Reactor {
+    pub(super) fn watcher(doorbell: Doorbell) -> io::Result<Self> {
+        Watcher::new(doorbell).map(Self::Watcher)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn tokio(doorbell: Doorbell) -> io::Result<Self> {
+        doorbell.register_with_tokio().map(Self::Tokio)
+    }
+
+    /// Has the task woken by any ring from now on.
+    fn arm(&self, context: &mut Context<'_>) {
+        match self {
+            Self::Watcher(watcher) => watcher.register(context.waker()),
+            #[cfg(feature = "tokio")]
+            Self::Tokio(doorbell) => {
+                while let Poll::Ready(Ok(mut rung)) = doorbell.poll_read_ready(context) {
+                    rung.clear_ready();
+                }
+            }
+            #[cfg(feature = "simulation")]
+            Self::None => {}
+        }
+    }
+}
+
+pub(crate) fn attach(
+    engine: &Arc<Engine>,
+    owner: Option<Arc<Owner>>,
+    reactor: impl FnOnce(Doorbell) -> io::Result<Reactor>,
+) -> Result<(LocalStore, LocalDriver)> {
+    let failed = |cause| Error::io(&engine.volume.path, "start I/O on", cause);
+    let driver = Driver::new(&engine.volume.device).map_err(failed)?;
+    let reactor = reactor(driver.doorbell()).map_err(failed)?;
+    let guest = Arc::new(Guest { remote: driver.remote(), is_busy: AtomicBool::new(false) });
+    owner.iter().for_each(|owner| owner.welcome(&guest));
+    let bell = Arc::<Bell>::default();
+    let pump = RefCell::new(Some(Pump::new(engine.clone(), driver.clone(), bell.clone())));
+    let attachment =
+        Rc::new(Attachment { pump, engine: engine.clone(), driver, bell, guest, _owner: owner });
+    let driver = LocalDriver { attachment: Rc::downgrade(&attachment), reactor };
+    Ok((LocalStore(attachment), driver))
+}
+
+impl LocalStore {
+    pub(super) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    #[inline]
+    pub(super) fn port(&self) -> Result<&Attachment> {
+        if self.0.has_driver() { Ok(&self.0) } else { Err(Error::DriverStopped) }
+    }
+}
+
+impl Attachment {
+    #[inline]
+    fn has_driver(&self) -> bool {
+        !self.pump.try_borrow().is_ok_and(|pump| pump.is_none())
+    }
+}
+
+impl Reader for Attachment {
+    #[inline]
+    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+        if self.has_driver() {
+            Either::Left(self.driver.read(offset, len))
+        } else {
+            Either::Right(future::lazy(|_| Err(io::Error::other(Error::DriverStopped))))
+        }
+    }
+}
+
+impl Port for Attachment {
+    #[inline]
+    fn bell(&self) -> &Bell {
+        &self.bell
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // The driver's task ends at its next poll.
+        self.guest.remote.wake();
+    }
+}
+
+impl Future for LocalDriver {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let Some(attachment) = self.attachment.upgrade() else { return Poll::Ready(()) };
+        self.reactor.arm(context);
+        // What completes wakes this task again, so that the others run first and share a submission.
+        if let Some(pump) = attachment.pump.borrow_mut().as_mut() {
+            pump.poll(context);
+        }
+        attachment.driver.turn(context.waker());
+        attachment.guest.is_busy.store(attachment.driver.is_busy(), Relaxed);
+        Poll::Pending
+    }
+}
+
+impl Drop for LocalDriver {
+    fn drop(&mut self) {
+        drop(self.attachment.upgrade().and_then(|attachment| attachment.pump.take()));
+    }
+}
+
+impl std::fmt::Debug for LocalStore {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("LocalStore").field(&self.engine().volume.path).finish()
+    }
+}
+
+impl std::fmt::Debug for LocalDriver {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("LocalDriver").finish_non_exhaustive()
+    }
+}

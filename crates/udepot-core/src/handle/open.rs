@@ -1,0 +1,158 @@
+//! From a path to an engine: refusing what is not ours, and creating what is missing.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use udepot_index::Layout;
+use udepot_io::{Backend, Device, Driver};
+use udepot_log::Geometry;
+use udepot_log::superblock::KeyHash;
+
+use crate::engine::Engine;
+use crate::recover::{Anchor, Settings, recover};
+use crate::volume::system_time;
+use crate::{Durability, Error, Result};
+
+const DEFAULT_CAPACITY: u64 = 1 << 30;
+const BACKLOG_BYTES: u64 = 32 << 20;
+/// With this many bits beyond those that tell `max_keys` apart, under 1% of lookups meet a stranger.
+const SPARE_FINGERPRINT_BITS: u32 = 7;
+const MAX_FINGERPRINT_BITS: u32 = 48;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Open,
+    Create,
+    OpenOrCreate,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub(super) path: Arc<Path>,
+    pub(super) capacity: Option<u64>,
+    pub(super) max_capacity: Option<u64>,
+    pub(super) max_keys: Option<u64>,
+    pub(super) hash: KeyHash,
+    pub(super) format_device: bool,
+    pub(super) durability: Durability,
+    pub(super) backend: Option<Backend>,
+}
+
+impl Options {
+    pub(super) fn new(path: Arc<Path>) -> Self {
+        Self {
+            path,
+            capacity: None,
+            max_capacity: None,
+            max_keys: None,
+            hash: KeyHash::default(),
+            format_device: false,
+            durability: Durability::default(),
+            backend: None,
+        }
+    }
+
+    /// Opens the store on the calling thread. The driver is that thread's.
+    pub(super) fn open(&self, mode: Mode) -> Result<(Engine, Driver, Anchor)> {
+        let path = self.path.clone();
+        let device = Device::open(&path, mode != Mode::Open, self.backend).map_err(|cause| {
+            match cause.kind() {
+                ErrorKind::ResourceBusy => Error::Locked { path },
+                ErrorKind::NotFound if mode == Mode::Open => Error::NotFound { path },
+                _ => self.failed("open")(cause),
+            }
+        })?;
+        let is_new = mode != Mode::Open
+            && !device.is_raw()
+            && device.size().map_err(self.failed("open"))? == 0;
+        let result = Driver::new(&device).map_err(self.failed("start I/O on")).and_then(|driver| {
+            let (engine, anchor) = driver.block_on(self.start(&device, &driver, mode, is_new))?;
+            Ok((engine, driver, anchor))
+        });
+        if result.is_err() && is_new {
+            device.abandon();
+        }
+        result
+    }
+
+    async fn start(
+        &self,
+        device: &Device,
+        driver: &Driver,
+        mode: Mode,
+        is_new: bool,
+    ) -> Result<(Engine, Anchor)> {
+        let path = self.path.clone();
+        let size = device.size().map_err(self.failed("open"))?;
+        let existing = match mode {
+            _ if is_new => None,
+            Mode::Create if device.is_raw() => None,
+            Mode::Create => return Err(Error::AlreadyExists { path }),
+            _ => match Anchor::read(&path, driver, size).await {
+                Err(Error::NotAStore { .. }) if device.is_raw() && mode != Mode::Open => None,
+                other => Some(other?),
+            },
+        };
+        let mut anchor = match existing {
+            Some(anchor) => anchor,
+            None if device.is_raw() && !self.format_device => {
+                return Err(Error::NotFormatted { path });
+            }
+            None => {
+                let anchor = self.plan(device.is_raw().then_some(size))?;
+                anchor.format(&path, driver).await?;
+                anchor
+            }
+        };
+        let superblock = anchor.superblock;
+        if superblock.opening == 0 && !device.is_raw() {
+            device.allocate(superblock.capacity_bytes).map_err(self.failed("reserve space for"))?;
+        } else if size < superblock.capacity_bytes {
+            return Err(Error::Truncated {
+                path,
+                bytes: size,
+                expected: superblock.capacity_bytes,
+            });
+        }
+        let layout = Layout::new(superblock.fingerprint_bits, superblock.geometry.address_bits())
+            .map_err(Error::invalid)?;
+        let settings = Settings {
+            durability: self.durability,
+            backlog_bytes: BACKLOG_BYTES,
+            layout,
+            time: system_time(),
+        };
+        let engine = recover((path, device.clone(), driver), &mut anchor, settings).await?;
+        Ok((engine, anchor))
+    }
+
+    /// The superblock of a new store, in a file or on a block device of `fixed_size`.
+    fn plan(&self, fixed_size: Option<u64>) -> Result<Anchor> {
+        let capacity = self.capacity.or(fixed_size).unwrap_or(DEFAULT_CAPACITY);
+        if let Some(size) = fixed_size.filter(|&size| size < capacity) {
+            let path = &self.path;
+            return Err(Error::invalid(format!(
+                "the capacity is {capacity} bytes, and {path:?} has {size}"
+            )));
+        }
+        let geometry =
+            Geometry::plan(capacity, self.max_capacity, self.max_keys).map_err(Error::invalid)?;
+        let fingerprint_bits = (geometry.max_keys.next_power_of_two().ilog2()
+            + SPARE_FINGERPRINT_BITS)
+            .max(Layout::free_fingerprint_bits(geometry.address_bits()))
+            .min(MAX_FINGERPRINT_BITS);
+        Layout::new(fingerprint_bits, geometry.address_bits())
+            .map_err(|_| Error::invalid("max_keys is too high for a store of this max_capacity"))?;
+        let mut random = [0; 4];
+        for word in &mut random {
+            *word =
+                getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"))?;
+        }
+        Ok(Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random))
+    }
+
+    pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::io(&self.path, action, cause)
+    }
+}

@@ -1,0 +1,116 @@
+//! What the handles of one store share, and the maintenance thread that lives as long as they do.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use futures_util::future::{FutureExt, Shared};
+use parking_lot::Mutex;
+use udepot_io::Remote;
+
+use super::open::{Mode, Options};
+use super::workers::{Crew, IS_OURS, Staffing, Worker};
+use crate::engine::{Engine, Tripwire};
+use crate::maintain::maintain;
+use crate::{Error, Result};
+
+/// A driver on an application's thread. The ticker wakes it while it has I/O in flight, so that a
+/// lost wake-up delays a request and cannot hang it.
+pub(super) struct Guest {
+    pub(super) remote: Remote,
+    pub(super) is_busy: AtomicBool,
+}
+
+type Guests = Mutex<Vec<Weak<Guest>>>;
+
+pub(crate) struct Owner {
+    pub(super) engine: Arc<Engine>,
+    crew: Crew,
+    guests: Arc<Guests>,
+    maintenance: Option<JoinHandle<()>>,
+    closed: Shared<oneshot::Receiver<Result<()>>>,
+}
+
+impl Owner {
+    pub(super) fn start(options: Options, staffing: Staffing, mode: Mode) -> Result<Arc<Self>> {
+        let crew = staffing.plan(&options.path)?;
+        let guests = Arc::<Guests>::default();
+        let ((report_open, opened), (report_closed, closed)) =
+            (mpsc::channel(), oneshot::channel());
+        let body = {
+            let (options, guests) = (options.clone(), guests.clone());
+            move || {
+                IS_OURS.set(true);
+                let (engine, driver, anchor) = match options.open(mode) {
+                    Ok((engine, driver, anchor)) => (Arc::new(engine), driver, anchor),
+                    Err(error) => return drop(report_open.send(Err(error))),
+                };
+                drop(report_open.send(Ok(engine.clone())));
+                let tripwire = Tripwire(&engine);
+                let life = maintain(engine.clone(), driver.clone(), anchor);
+                let result = driver.run(life, Duration::ZERO, Some(&|| tick(&engine, &guests)));
+                std::mem::forget(tripwire);
+                drop(report_closed.send(result));
+            }
+        };
+        let thread = std::thread::Builder::new().name("udepot-maintain".into()).spawn(body);
+        let thread = thread.map_err(options.failed("start a thread for"))?;
+        match opened.recv() {
+            Ok(Ok(engine)) => Ok(Arc::new(Self {
+                engine,
+                crew,
+                guests,
+                maintenance: Some(thread),
+                closed: closed.shared(),
+            })),
+            failure => match (thread.join(), failure) {
+                (Err(panic), _) => std::panic::resume_unwind(panic),
+                (Ok(()), failure) => {
+                    Err(failure.ok().and_then(Result::err).unwrap_or(Error::Closed))
+                }
+            },
+        }
+    }
+
+    /// The calling thread's worker.
+    #[inline]
+    pub(super) fn worker(&self) -> Result<&Worker> {
+        self.crew.worker(&self.engine)
+    }
+
+    pub(super) fn welcome(&self, guest: &Arc<Guest>) {
+        self.guests.lock().push(Arc::downgrade(guest));
+    }
+
+    pub(super) async fn close(&self) -> Result<()> {
+        self.engine.begin_closing();
+        let result = self.closed.clone().await;
+        result.unwrap_or_else(|_| self.engine.with_log(|log| log.check_health()))
+    }
+}
+
+fn tick(engine: &Engine, guests: &Guests) {
+    engine.tick();
+    engine.volume.index.prepare_growth();
+    let mut busy = Vec::new();
+    guests.lock().retain(|guest| {
+        let Some(guest) = guest.upgrade() else { return false };
+        busy.extend(guest.is_busy.load(Relaxed).then_some(guest));
+        true
+    });
+    busy.iter().for_each(|guest| guest.remote.wake());
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.engine.begin_closing();
+        self.crew.dismiss();
+        // A waker that one of our threads calls can drop a task, and the last handle with it.
+        if let Some(thread) = self.maintenance.take().filter(|_| !IS_OURS.get()) {
+            // A failure was logged when it happened, and so was a panic.
+            drop(thread.join());
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The handle that goes anywhere.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::local::{Reactor, attach};
+use super::owner::Owner;
+use super::workers::Worker;
+use crate::engine::Engine;
+use crate::{BlockingStore, Builder, LocalDriver, LocalStore, Result};
+
+/// An open store. It is cheap to clone, and it and its futures may move between threads and run
+/// on any executor. Keys and values are anything that gives a `&[u8]`.
+///
+/// Operations on one key are linearizable. Puts and deletes take effect in the order in which
+/// their futures are first polled.
+///
+/// Dropping the last handle of any kind closes the store, and blocks until the file is released.
+/// [`close`](Self::close) does the same without blocking, and reports any failure.
+#[derive(Clone)]
+pub struct Store {
+    pub(super) owner: Arc<Owner>,
+}
+
+impl Store {
+    /// The options for the store at `path`: a file or a block device.
+    pub fn builder(path: impl AsRef<Path>) -> Builder {
+        Builder::new(path.as_ref())
+    }
+
+    pub(super) fn new(owner: Arc<Owner>) -> Self {
+        Self { owner }
+    }
+
+    /// A handle whose methods block.
+    pub fn blocking(&self) -> BlockingStore {
+        BlockingStore::new(self.owner.clone())
+    }
+
+    /// A handle that does its I/O on the calling thread, under any executor. Spawn the driver on
+    /// this thread. A helper thread turns the kernel's completions into wake-ups.
+    ///
+    /// ```
+    /// # let directory = tempfile::tempdir()?;
+    /// # let store = udepot_core::Store::builder(directory.path().join("s")).capacity(32 << 20).create()?;
+    /// use futures_lite::future::{block_on, zip};
+    ///
+    /// let (local, driver) = store.local()?;
+    /// let work = async move { local.put("k", "v").await };
+    /// block_on(zip(work, driver)).0?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn local(&self) -> Result<(LocalStore, LocalDriver)> {
+        attach(self.engine(), Some(self.owner.clone()), Reactor::watcher)
+    }
+
+    /// As [`local`](Self::local), but Tokio's reactor watches for completions, with no helper
+    /// thread. This is the fastest handle. It works under tokio-uring too.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime with I/O enabled.
+    ///
+    /// ```
+    /// # let directory = tempfile::tempdir()?;
+    /// # let store = udepot_core::Store::builder(directory.path().join("s")).capacity(32 << 20).create()?;
+    /// let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    /// tokio::task::LocalSet::new().block_on(&runtime, async {
+    ///     let (local, driver) = store.local_on_tokio()?;
+    ///     tokio::task::spawn_local(driver);
+    ///     local.put("k", "v").await
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[cfg(feature = "tokio")]
+    pub fn local_on_tokio(&self) -> Result<(LocalStore, LocalDriver)> {
+        attach(self.engine(), Some(self.owner.clone()), Reactor::tokio)
+    }
+
+    /// Makes every acknowledged write durable, writes a checkpoint and releases the file. Other
+    /// handles then give [`Error::Closed`](crate::Error::Closed). Closing again gives the same result.
+    ///
+    /// If the future is dropped after its first poll, the store still closes.
+    pub async fn close(&self) -> Result<()> {
+        self.owner.close().await
+    }
+
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.owner.engine
+    }
+
+    #[inline]
+    pub(super) fn port(&self) -> Result<&Worker> {
+        self.owner.worker()
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Store").field(&self.engine().volume.path).finish()
+    }
+}

@@ -1,0 +1,141 @@
+//! The threads that do the I/O of `Send` handles. Each has a driver and a pump, and no other state.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use udepot_io::{Buffer, Driver, Remote, allowed_cores, confine_to_cores};
+
+use crate::engine::{Bell, Engine, Port, Pump, Tripwire};
+use crate::volume::{Reader, thread_number};
+use crate::{Error, Result};
+
+const MAX_THREADS: usize = 1024;
+const DEFAULT_THREADS: usize = 4;
+/// About one read: a caller with one request at a time then never has to wake the worker.
+const SPIN: Duration = Duration::from_micros(100);
+
+thread_local! {
+    /// Whether this thread is one that closing waits for.
+    pub(super) static IS_OURS: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Staffing {
+    pub(super) threads: Option<usize>,
+    pub(super) pinned: bool,
+}
+
+impl Staffing {
+    pub(super) fn plan(self, path: &Arc<Path>) -> Result<Crew> {
+        let cores =
+            allowed_cores().map_err(|cause| Error::io(path, "find the cores for", cause))?;
+        let threads = self.threads.unwrap_or(cores.len().min(DEFAULT_THREADS));
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::invalid(format!(
+                "threads is {threads}, and must be from 1 to {MAX_THREADS}"
+            )));
+        }
+        let places = (0..threads)
+            .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.clone() });
+        Ok(Crew { places: places.collect(), starting: Mutex::new(()), workers: OnceLock::new() })
+    }
+}
+
+pub(super) struct Crew {
+    /// Each worker's cores. It would otherwise inherit those of whichever thread needs it first.
+    places: Vec<Vec<usize>>,
+    starting: Mutex<()>,
+    workers: OnceLock<Vec<Worker>>,
+}
+
+impl Crew {
+    /// The calling thread's worker.
+    #[inline]
+    pub(super) fn worker(&self, engine: &Arc<Engine>) -> Result<&Worker> {
+        let workers = self.workers.get().map_or_else(|| self.start(engine), Ok)?;
+        Ok(&workers[thread_number() % workers.len()])
+    }
+
+    #[cold]
+    fn start(&self, engine: &Arc<Engine>) -> Result<&Vec<Worker>> {
+        let _alone = self.starting.lock();
+        if let Some(workers) = self.workers.get() {
+            return Ok(workers);
+        }
+        let workers = self.places.iter().map(|cores| Worker::start(engine.clone(), cores.clone()));
+        let workers = workers
+            .collect::<io::Result<_>>()
+            .map_err(|cause| Error::io(&engine.volume.path, "start a worker for", cause))?;
+        Ok(self.workers.get_or_init(|| workers))
+    }
+
+    pub(super) fn dismiss(&mut self) {
+        self.workers.take();
+    }
+}
+
+pub(super) struct Worker {
+    remote: Remote,
+    bell: Arc<Bell>,
+    /// Dropping the sender stops the thread.
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Worker {
+    fn start(engine: Arc<Engine>, cores: Vec<usize>) -> io::Result<Self> {
+        let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
+        let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
+            IS_OURS.set(true);
+            if let Err(error) = confine_to_cores(&cores) {
+                tracing::warn!("a worker cannot be kept on cores {cores:?}: {error}");
+            }
+            let driver = match Driver::new(&engine.volume.device) {
+                Ok(driver) => driver,
+                Err(error) => return drop(report.send(Err(error))),
+            };
+            let bell = Arc::<Bell>::default();
+            drop(report.send(Ok((driver.remote(), bell.clone()))));
+            let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
+            let tripwire = Tripwire(&engine);
+            let work = poll_fn(|context| {
+                pump.poll(context);
+                stopped.poll_unpin(context).map(drop)
+            });
+            driver.run(work, SPIN, None);
+            std::mem::forget(tripwire);
+        })?;
+        let (remote, bell) = started.recv().map_err(io::Error::other)??;
+        Ok(Self { remote, bell, thread: Some((stop, thread)) })
+    }
+}
+
+impl Reader for Worker {
+    #[inline]
+    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+        self.remote.read(offset, len)
+    }
+}
+
+impl Port for Worker {
+    fn bell(&self) -> &Bell {
+        &self.bell
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let Some((stop, thread)) = self.thread.take() else { return };
+        drop(stop);
+        if !IS_OURS.get() {
+            drop(thread.join());
+        }
+    }
+}

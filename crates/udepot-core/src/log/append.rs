@@ -1,0 +1,209 @@
+//! Packing decided records into commits, and commits into segments.
+
+use std::sync::Arc;
+
+use udepot_io::Buffer;
+use udepot_log::commit::Commit;
+use udepot_log::record::{Header, Record, Replaced};
+use udepot_log::{Address, Location, Sequence, Stream, Usage};
+
+use super::flights::{FlightId, Knowledge};
+use super::{Job, Log, Mark};
+use crate::volume::{Count, Effect, Found, Key, Stored};
+
+/// How many blocks a commit holds, unless its one record is larger.
+const COMMIT_BLOCKS: usize = 2;
+
+pub(super) type Effects = Vec<(Effect, Option<FlightId>)>;
+
+/// The commit that records are being added to.
+pub(super) struct Draft {
+    pub(super) commit: Commit,
+    buffer: Buffer,
+    effects: Effects,
+}
+
+/// A commit that is complete, and has not landed.
+pub(super) struct Submitted {
+    pub(super) commit: Commit,
+    buffer: Arc<Buffer>,
+    pub(super) effects: Effects,
+    pub(super) end: Mark,
+    pub(super) is_written: bool,
+}
+
+impl Log {
+    /// Whether a record of `bytes` takes a new segment.
+    pub(super) fn opens_segment(&self, stream: Stream, bytes: usize) -> bool {
+        !self.fits_draft(stream, bytes) && self.next_commit(stream, bytes).is_none()
+    }
+
+    fn fits_draft(&self, stream: Stream, bytes: usize) -> bool {
+        self.draft.as_ref().is_some_and(|Draft { commit, buffer, .. }| {
+            commit.stream == stream && commit.bytes as usize + bytes <= buffer.len()
+        })
+    }
+
+    /// Where a further commit with a record of `bytes` goes, if the open segment has room.
+    fn next_commit(&self, stream: Stream, bytes: usize) -> Option<Location> {
+        let geometry = &self.volume.geometry;
+        let at = match &self.draft {
+            Some(draft) if draft.commit.stream == stream => draft.commit.end(geometry),
+            _ => self.cursors[stream as usize]?,
+        };
+        let room = (geometry.segment_bytes - at.offset) as usize;
+        (geometry.commit_header_bytes() + bytes <= room).then_some(at)
+    }
+
+    pub(super) fn usage_after(&self, removes: Option<Replaced>, adds: Option<u32>) -> Usage {
+        let charge = |footprint: Option<u32>| {
+            footprint.map_or(0, |bytes| self.volume.geometry.charge(bytes))
+        };
+        let Usage { keys, charge: before } = self.usage;
+        Usage {
+            keys: keys + u64::from(adds.is_some()) - u64::from(removes.is_some()),
+            charge: (before + charge(adds))
+                .saturating_sub(charge(removes.map(|old| old.footprint))),
+        }
+    }
+
+    /// Logs a key's next record. Returns its header, with its number.
+    pub(super) fn append_for_key(
+        &mut self,
+        stream: Stream,
+        flight: FlightId,
+        mut record: Record<'_>,
+        value: &[u8],
+    ) -> Header {
+        let at = self.append(stream, &mut record, value);
+        let effect =
+            self.volume.effect(self.volume.fingerprint(self.flights[flight].hash), &record, at);
+        let stored = effect.adds.map(|place| Stored { header: record.header, place });
+        self.attach_for_key(flight, effect, stored);
+        record.header
+    }
+
+    /// Numbers a record and encodes it. The caller has made sure of the space.
+    pub(super) fn append(
+        &mut self,
+        stream: Stream,
+        record: &mut Record<'_>,
+        value: &[u8],
+    ) -> Location {
+        if !self.fits_draft(stream, record.bytes()) {
+            self.begin_draft(stream, record.bytes());
+        }
+        self.last = self.draw();
+        record.header.sequence = self.last;
+        let Draft { commit, buffer, .. } = self.draft.as_mut().expect("just begun");
+        let (start, bytes) =
+            (commit.bytes as usize, self.volume.geometry.to_grains(record.bytes()));
+        let at = commit.at.plus(start);
+        record.encode(
+            value,
+            self.volume.salt,
+            commit.generation,
+            at,
+            &mut buffer[start..][..bytes],
+        );
+        commit.bytes += bytes as u32;
+        commit.last = self.last;
+        at
+    }
+
+    /// Notes an effect of the record that was appended last.
+    pub(super) fn attach(&mut self, effect: Effect, flight: Option<FlightId>) {
+        self.usage = self.usage_after(effect.removes, effect.adds.map(|new| new.footprint));
+        self.draft.as_mut().expect("a record was appended").effects.push((effect, flight));
+    }
+
+    /// As [`attach`](Self::attach), and the key's flight lasts until the effect has landed.
+    pub(super) fn attach_for_key(
+        &mut self,
+        flight: FlightId,
+        effect: Effect,
+        stored: Option<Stored>,
+    ) {
+        self.attach(effect, Some(flight));
+        self.flights.hold(flight);
+        self.flights[flight].knowledge = Knowledge::Known(stored);
+        self.flights[flight].last = self.last;
+    }
+
+    fn begin_draft(&mut self, stream: Stream, record_bytes: usize) {
+        self.submit_draft();
+        let (geometry, sequence) = (self.volume.geometry, self.draw());
+        let at = self.next_commit(stream, record_bytes).unwrap_or_else(|| {
+            let segment = self.space.open(sequence);
+            self.volume.set_generation(segment, sequence);
+            self.notify();
+            geometry.first_commit(segment)
+        });
+        let bytes = geometry.to_units(geometry.commit_header_bytes() + record_bytes);
+        let bytes = bytes.max(COMMIT_BLOCKS * geometry.block_bytes as usize);
+        let mut buffer = Buffer::new(bytes.min((geometry.segment_bytes - at.offset) as usize));
+        buffer[..geometry.commit_header_bytes()].fill(0);
+        let commit = Commit {
+            at,
+            stream,
+            bytes: geometry.commit_header_bytes() as u32,
+            opening: self.opening,
+            generation: self.volume.generation(at.segment),
+            sequence,
+            last: sequence,
+            previous: self.last,
+            durable: Sequence(0),
+            time_ms: 0,
+        };
+        self.draft = Some(Draft { commit, buffer, effects: Effects::new() });
+    }
+
+    /// Completes the draft, if there is one, and schedules its write.
+    pub(super) fn submit_draft(&mut self) {
+        let Some(Draft { mut commit, mut buffer, effects }) = self.draft.take() else { return };
+        let seal = self.seal();
+        (commit.durable, commit.time_ms) = (seal.durable, seal.time_ms);
+        buffer.truncate(self.volume.geometry.to_units(commit.bytes as usize));
+        buffer[commit.bytes as usize..].fill(0);
+        commit.encode(self.volume.salt, &mut buffer);
+        self.cursors[commit.stream as usize] = Some(commit.end(&self.volume.geometry));
+        let bytes = self.closed_commits.bytes + buffer.len() as u64;
+        let end = Mark { sequence: commit.last, time_ms: commit.time_ms, bytes };
+        self.closed_commits = end;
+        let buffer = Arc::new(buffer);
+        self.volume.counters.add(Count::Commits, 1);
+        self.jobs.push(Job::Commit { commit, buffer: buffer.clone() });
+        self.submitted.push_back(Submitted { commit, buffer, effects, end, is_written: false });
+    }
+
+    /// What was decided for `key`, if the index does not have that yet.
+    fn pending_record(&self, key: Key<'_>) -> Option<Option<Stored>> {
+        let flight = &self.flights[self.flights.find(key)?];
+        let Knowledge::Known(stored) = flight.knowledge else { return None };
+        (flight.last > self.ledger.last()).then_some(stored)
+    }
+
+    pub(crate) fn pending_address(&self, key: Key<'_>) -> Option<Option<Address>> {
+        Some(self.pending_record(key)?.map(|stored| stored.place.address))
+    }
+
+    /// The pending record, with a copy of its value.
+    pub(crate) fn pending(&self, key: Key<'_>) -> Option<Option<Found>> {
+        Some(self.pending_record(key)?.map(|stored| self.copy(key, stored)))
+    }
+
+    fn copy(&self, key: Key<'_>, stored: Stored) -> Found {
+        let position =
+            self.submitted.partition_point(|other| other.commit.last < stored.header.sequence);
+        let (commit, bytes) = match (self.submitted.get(position), &self.draft) {
+            (Some(Submitted { commit, buffer, .. }), _) => (commit, &**buffer),
+            (None, Some(Draft { commit, buffer, .. })) => (commit, buffer),
+            (None, None) => unreachable!("a record that has not landed is in a commit"),
+        };
+        let start = self.volume.geometry.location(stored.place.address).offset - commit.at.offset;
+        let value = Record { header: stored.header, key: key.bytes }.value_range();
+        let mut buffer = Buffer::new(value.len());
+        buffer.copy_from_slice(&bytes[start as usize..][value]);
+        Found { stored, value: 0..buffer.len(), buffer }
+    }
+}

@@ -1,0 +1,92 @@
+//! What follows when I/O completes: commits land in order, and replies and barriers are released.
+
+use futures_channel::oneshot;
+use udepot_log::{Sequence, Stream};
+
+use super::{Answer, Log, Mark, Outcome, Reply};
+use crate::trace::reached;
+use crate::{Durability, Result};
+
+pub(super) struct Barrier {
+    sequence: Sequence,
+    time_ms: u64,
+    flushes: u64,
+    pub(super) reply: Reply,
+}
+
+impl Log {
+    /// Answers once every write that was decided, and every expiry that was witnessed, is durable.
+    /// With `device`, so is every write to the device that has completed outside the log.
+    pub(crate) fn barrier(&mut self, device: bool) -> Result<Answer> {
+        self.check_health()?;
+        let (reply, answer) = oneshot::channel();
+        let flushes = if device { self.jobs.flushes_started + 1 } else { 0 };
+        self.jobs.flushes_wanted = self.jobs.flushes_wanted.max(flushes);
+        self.jobs.urged = self.last;
+        let time_ms = self.owe_time();
+        self.barriers.push(Barrier { sequence: self.last, time_ms, flushes, reply });
+        self.land();
+        Ok(answer)
+    }
+
+    /// Answers once every write that was decided has landed.
+    pub(crate) fn landing(&mut self) -> Result<Answer> {
+        self.check_health()?;
+        let (reply, answer) = oneshot::channel();
+        if self.durability == Durability::Buffer {
+            self.submit_draft();
+        }
+        self.awaiting.push_back((self.last, reply, Ok(Outcome::Passed)));
+        self.land();
+        Ok(answer)
+    }
+
+    pub(super) fn committed(&mut self, last: Sequence) {
+        let position = self.submitted.partition_point(|other| other.commit.last < last);
+        self.submitted[position].is_written = true;
+        reached("a commit is written before an earlier one", || {
+            self.submitted[position].commit.previous != self.written.sequence
+        });
+        for submitted in self.submitted.range(position..) {
+            if !submitted.is_written || submitted.commit.previous != self.written.sequence {
+                break;
+            }
+            let time_ms = self.written.time_ms.max(submitted.end.time_ms);
+            self.written = Mark { time_ms, ..submitted.end };
+        }
+    }
+
+    pub(super) fn land(&mut self) {
+        let stage = if self.durability == Durability::Sync { self.durable } else { self.written };
+        while self.submitted.front().is_some_and(|first| first.commit.last <= stage.sequence) {
+            let submitted = self.submitted.pop_front().expect("just seen");
+            self.ledger.begin(&submitted.commit);
+            for (effect, flight) in &submitted.effects {
+                assert!(self.volume.apply(&mut self.ledger, effect), "a write replaced no entry");
+                match flight {
+                    Some(flight) => self.flights.release(*flight),
+                    None => drop(self.condemned.remove(0)),
+                }
+            }
+            if submitted.commit.opens_segment() && submitted.commit.stream == Stream::Hot {
+                self.notify();
+            }
+        }
+        if self.is_settled() {
+            // The two differ only by records whose size was lost to damage.
+            self.usage = self.ledger.usage();
+        }
+        while self.awaiting.front().is_some_and(|&(sequence, ..)| sequence <= self.ledger.last()) {
+            self.outbox
+                .replies
+                .extend(self.awaiting.pop_front().map(|(_, reply, result)| (reply, result)));
+        }
+        let (durable, flushes) = (self.durable, self.jobs.flushes_finished);
+        let passed = self.barriers.extract_if(.., |barrier| {
+            barrier.sequence <= durable.sequence
+                && barrier.time_ms <= durable.time_ms
+                && barrier.flushes <= flushes
+        });
+        self.outbox.replies.extend(passed.map(|barrier| (barrier.reply, Ok(Outcome::Passed))));
+    }
+}

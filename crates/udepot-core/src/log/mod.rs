@@ -1,0 +1,274 @@
+//! The write path, as a state machine that does no I/O and waits for nothing.
+//!
+//! A write is *admitted* to a queue, *decided* (its condition, space and number), *written* with
+//! its commit, and *durable* after a flush. It *lands*, which makes it visible in the index, when
+//! it is durable under `sync`, and when it is written otherwise.
+//!
+//! Every stage keeps the order of the one before. So the index, the ledger and what a crash leaves
+//! are each a prefix of one history.
+
+mod admit;
+mod append;
+mod decide;
+mod flights;
+mod jobs;
+mod land;
+mod relocate;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+
+use futures_channel::oneshot;
+use udepot_log::seal::Seal;
+use udepot_log::{Ledger, Location, Sequence, Space, Usage};
+
+use crate::volume::Volume;
+use crate::{Durability, Error, Result, Version};
+use admit::{Gate, Queued};
+pub(crate) use admit::{Guard, Intent, Ticket};
+use append::{Draft, Submitted};
+pub(crate) use decide::Need;
+use flights::Flights;
+pub(crate) use jobs::{Completion, Job};
+use land::Barrier;
+pub(crate) use relocate::{Batch, Move};
+
+/// What became of a write.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outcome {
+    Stored(Version),
+    Deleted {
+        existed: bool,
+    },
+    /// The key changed after the caller read it.
+    Conflict,
+    /// What a barrier waited for has happened.
+    Passed,
+}
+
+type Reply = oneshot::Sender<Result<Outcome>>;
+pub(crate) type Answer = oneshot::Receiver<Result<Outcome>>;
+
+/// Replies and wake-ups run other people's code, so they are delivered outside the lock.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    replies: Vec<(Reply, Result<Outcome>)>,
+    wakers: Vec<Waker>,
+}
+
+impl Outbox {
+    #[inline]
+    pub(crate) fn deliver(self) {
+        // The caller may have dropped its future.
+        self.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
+        self.wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// How far a stage has come.
+#[derive(Clone, Copy, Debug)]
+struct Mark {
+    sequence: Sequence,
+    /// The latest of the store's times that was logged.
+    time_ms: u64,
+    /// The bytes of all commits up to here, from the cut of the checkpoint that was loaded.
+    bytes: u64,
+}
+
+/// What recovery hands over. All of it is durable.
+pub(crate) struct Start {
+    pub(crate) ledger: Ledger,
+    pub(crate) space: Space,
+    pub(crate) opening: u32,
+    pub(crate) floor: Sequence,
+    pub(crate) time_ms: u64,
+    pub(crate) tail_bytes: u64,
+}
+
+pub(crate) struct Log {
+    volume: Arc<Volume>,
+    pub(crate) durability: Durability,
+    /// The most that may be admitted and not yet durable.
+    backlog_bytes: u64,
+    opening: u32,
+    /// The segments, as of the last commit that landed.
+    pub(crate) ledger: Ledger,
+    pub(crate) space: Space,
+
+    gate: Gate,
+    queue: VecDeque<Queued>,
+    queued_bytes: u64,
+    /// What the head of the queue waits for from the cleaner.
+    need: Option<Need>,
+    flights: Flights,
+    /// Fingerprints with a [`Lost`](udepot_log::record::Kind::Lost) record that has not landed.
+    condemned: Vec<(u64, Location)>,
+
+    /// As of the last write that was decided, like the next three.
+    usage: Usage,
+    cursors: [Option<Location>; 2],
+    last: Sequence,
+    drawn: Sequence,
+    /// The last write of a user.
+    last_of_users: Sequence,
+    draft: Option<Draft>,
+    submitted: VecDeque<Submitted>,
+
+    closed_commits: Mark,
+    written: Mark,
+    durable: Mark,
+    jobs: jobs::Schedule,
+    /// Replies that wait for their number to land, in order.
+    awaiting: VecDeque<(Sequence, Reply, Result<Outcome>)>,
+    barriers: Vec<Barrier>,
+
+    failure: Option<Arc<Error>>,
+    closing: bool,
+    /// Rises whenever maintenance may have something to do.
+    events: u64,
+    watchers: Vec<Waker>,
+    outbox: Outbox,
+}
+
+impl Log {
+    pub(crate) fn new(
+        volume: Arc<Volume>,
+        durability: Durability,
+        backlog_bytes: u64,
+        start: Start,
+    ) -> Self {
+        let Start { ledger, space, opening, floor, time_ms, tail_bytes } = start;
+        let mark = Mark { sequence: ledger.last(), time_ms, bytes: tail_bytes };
+        Self {
+            volume,
+            durability,
+            backlog_bytes,
+            opening,
+            gate: Gate::default(),
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            need: None,
+            flights: Flights::default(),
+            condemned: Vec::new(),
+            usage: ledger.usage(),
+            cursors: ledger.cursors(),
+            last: ledger.last(),
+            drawn: floor,
+            last_of_users: ledger.last(),
+            draft: None,
+            submitted: VecDeque::new(),
+            closed_commits: mark,
+            written: mark,
+            durable: mark,
+            jobs: jobs::Schedule::new(mark.sequence),
+            awaiting: VecDeque::new(),
+            barriers: Vec::new(),
+            failure: None,
+            closing: false,
+            events: 0,
+            watchers: Vec::new(),
+            outbox: Outbox::default(),
+            ledger,
+            space,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_outbox(&mut self) -> Outbox {
+        std::mem::take(&mut self.outbox)
+    }
+
+    /// A number that nothing else has or will have.
+    pub(crate) fn draw(&mut self) -> Sequence {
+        self.drawn.0 += 1;
+        self.drawn
+    }
+
+    /// Whether every write that was decided has landed.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.ledger.last() == self.last
+    }
+
+    /// Changes whenever a user's write is decided and logged.
+    pub(crate) fn last_of_users(&self) -> Sequence {
+        self.last_of_users
+    }
+
+    /// The bytes of log that have been written, counted from no particular start.
+    pub(crate) fn written_bytes(&self) -> u64 {
+        self.written.bytes
+    }
+
+    /// What may be said on the device: how far the log is durable, and the time.
+    pub(crate) fn seal(&self) -> Seal {
+        Seal { durable: self.durable.sequence, time_ms: self.volume.clock.now().store_ms }
+    }
+
+    /// How much is taken, by all that was decided.
+    pub(crate) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// The keys that the next checkpoint may have to hold.
+    pub(crate) fn most_keys(&self) -> u64 {
+        self.usage.keys.max(self.ledger.usage().keys)
+    }
+
+    pub(crate) fn check_health(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), |cause| Err(Error::ReadOnly { cause }))
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.closing { Err(Error::Closed) } else { self.check_health() }
+    }
+
+    /// Admits no more writes. Those in the queue are still carried out.
+    pub(crate) fn begin_closing(&mut self) {
+        self.closing = true;
+        self.open_gate();
+        self.notify();
+    }
+
+    /// Whether the store is closing, and no write is left to decide.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.closing && self.queue.is_empty()
+    }
+
+    /// Stops all writing for good. What was decided stays, for readers under `buffer`.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Error) {
+        if self.failure.is_some() {
+            return;
+        }
+        tracing::error!("{error}: the store refuses writes until it is reopened");
+        let cause = Arc::new(error.clone());
+        self.failure = Some(cause.clone());
+        let refusal = Error::ReadOnly { cause };
+        let undecided = self.queue.drain(..).map(|queued| (queued.reply, Err(refusal.clone())));
+        let waiting = self.awaiting.drain(..).map(|(_, reply, _)| reply);
+        let waiting = waiting.chain(self.barriers.drain(..).map(|barrier| barrier.reply));
+        self.outbox
+            .replies
+            .extend(undecided.chain(waiting.map(|reply| (reply, Err(error.clone())))));
+        self.need = None;
+        self.open_gate();
+        self.notify();
+    }
+
+    pub(crate) fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// Has `waker` woken at the next event.
+    pub(crate) fn watch(&mut self, waker: &Waker) {
+        if !self.watchers.iter().any(|watcher| watcher.will_wake(waker)) {
+            self.watchers.push(waker.clone());
+        }
+    }
+
+    pub(crate) fn notify(&mut self) {
+        self.events += 1;
+        self.outbox.wakers.append(&mut self.watchers);
+    }
+}

@@ -1,0 +1,248 @@
+//! One pass over a segment: moving its live records out, and dropping the expired ones.
+//!
+//! The pass reads the segment in order, and takes only records that are whole. Whatever the index
+//! still has there afterwards is read a second time, and then moved as it is.
+
+use std::ops::Range;
+
+use udepot_index::Cursor;
+use udepot_io::Driver;
+use udepot_log::record::{Forgotten, Kind, Record, Replaced};
+use udepot_log::{Address, Claimant, Location, SegmentId, SegmentUse};
+
+use crate::engine::{Engine, outcome};
+use crate::log::{Answer, Batch, Move};
+use crate::trace::reached;
+use crate::volume::{Stored, Volume, Window};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Empty the segment.
+    Clean,
+    /// Only drop what has expired.
+    Sweep,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Done,
+    /// The store is closing, or a sweep ran out of room.
+    Interrupted,
+    /// Another try now would end the same way.
+    Stuck,
+}
+
+/// Why a pass ends early.
+enum Halt {
+    Ended(Ending),
+    Unreadable(Error),
+    Failed(Error),
+}
+
+struct Pass<'a> {
+    engine: &'a Engine,
+    volume: &'a Volume,
+    driver: &'a Driver,
+    segment: SegmentId,
+    purpose: Purpose,
+    batch: Batch,
+    /// The landing of the batch before, so that two at most are in flight.
+    previous: Option<Answer>,
+    /// The first expiry among the records that stay. Zero if none.
+    next_expiry_ms: u64,
+}
+
+/// Fails only if the log has.
+pub(super) async fn evacuate(
+    engine: &Engine,
+    driver: &Driver,
+    segment: SegmentId,
+    purpose: Purpose,
+) -> Result<Ending> {
+    let (volume, batch) = (&*engine.volume, Batch::default());
+    let mut pass =
+        Pass { engine, volume, driver, segment, purpose, batch, previous: None, next_expiry_ms: 0 };
+    match pass.run().await {
+        Ok(ending) | Err(Halt::Ended(ending)) => Ok(ending),
+        Err(Halt::Failed(error)) => Err(error),
+        // The fault may pass, so nothing is given up for lost.
+        Err(Halt::Unreadable(error)) => {
+            tracing::warn!("{error}: segment {} cannot be cleaned for now", segment.0);
+            Ok(Ending::Stuck)
+        }
+    }
+}
+
+impl Pass<'_> {
+    async fn run(&mut self) -> Result<Ending, Halt> {
+        let before = self.row();
+        self.scan(&before).await?;
+        self.finish().await?;
+        if self.purpose == Purpose::Sweep {
+            self.engine.with_log(|log| {
+                if log.ledger.segment(self.segment).last_commit == before.last_commit {
+                    log.ledger.set_earliest_expiry(self.segment, self.next_expiry_ms);
+                }
+            });
+            return Ok(Ending::Done);
+        }
+        if self.row().records > 0 {
+            self.salvage(&before).await?;
+            self.finish().await?;
+        }
+        Ok(if self.row().records == 0 { Ending::Done } else { Ending::Stuck })
+    }
+
+    fn row(&self) -> SegmentUse {
+        self.engine.with_log(|log| *log.ledger.segment(self.segment))
+    }
+
+    async fn scan(&mut self, row: &SegmentUse) -> Result<(), Halt> {
+        let geometry = &self.volume.geometry;
+        let mut window = Window::new(self.volume, self.driver);
+        let mut at = geometry.first_commit(self.segment);
+        let end = self.engine.with_log(|log| log.ledger.written_bytes(self.segment));
+        while at.offset < end {
+            let Some(commit) = window.commit(at, row.generation).await.map_err(Halt::Unreadable)?
+            else {
+                at = at.plus(geometry.write_unit_bytes as usize);
+                continue;
+            };
+            for (record, at, bytes) in
+                window.records(commit).await.map_err(Halt::Unreadable)?.flatten()
+            {
+                if self.gather(&record, at, bytes, false) {
+                    self.submit().await?;
+                }
+            }
+            if commit.last >= row.last_commit {
+                break;
+            }
+            at = commit.end(geometry);
+        }
+        Ok(())
+    }
+
+    async fn salvage(&mut self, row: &SegmentUse) -> Result<(), Halt> {
+        let Volume { geometry, index, salt, .. } = self.volume;
+        let (mut entries, mut cursor) = (Vec::new(), Some(Cursor::default()));
+        while let Some(table) = cursor {
+            cursor = index.visit(table, |fingerprint, address| {
+                if geometry.location(Address(address)).segment == self.segment {
+                    entries.push((fingerprint, Address(address)));
+                }
+            });
+            futures_lite::future::yield_now().await;
+        }
+        for (fingerprint, address) in entries {
+            let read = self.volume.read_record(self.driver, address, usize::MAX).await;
+            let ((buffer, start), at) =
+                (read.map_err(Halt::Unreadable)?, geometry.location(address));
+            let bytes = &buffer[start..];
+            let is_full = match Record::decode(bytes, *salt, row.generation, at) {
+                Some(record) if record.bytes() <= bytes.len() => {
+                    self.gather(&record, at, bytes, true)
+                }
+                _ => {
+                    tracing::error!(
+                        "{}",
+                        self.volume.damaged(at, "a record is lost, and its key will give errors")
+                    );
+                    let place = Replaced { address, footprint: 0 };
+                    self.push(Move::Condemn { fingerprint, place }, geometry.to_grains(64))
+                }
+            };
+            if is_full {
+                self.submit().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a record to the batch, if it is live and has to go. Returns whether the batch is full.
+    fn gather(
+        &mut self,
+        record: &Record<'_>,
+        at: Location,
+        bytes: &[u8],
+        even_damaged: bool,
+    ) -> bool {
+        let header = record.header;
+        let stays_anyway = self.purpose == Purpose::Sweep && header.expiry_ms == 0;
+        if stays_anyway || !matches!(header.kind, Kind::Value | Kind::Lost) {
+            return false;
+        }
+        let (hash, place) = (self.volume.key(record.key).hash, self.volume.place(record, at));
+        let fingerprint = match header.kind {
+            Kind::Value => self.volume.fingerprint(hash),
+            _ => self.volume.fingerprint_of(record),
+        };
+        if !self.volume.is_fingerprint(fingerprint)
+            || !self.volume.is_indexed(fingerprint, place.address)
+        {
+            return false;
+        }
+        let stored = Stored { header, place };
+        if header.kind == Kind::Lost {
+            self.push(Move::Condemn { fingerprint, place }, place.footprint as usize)
+        } else if self.volume.clock.has_passed(header.expiry_ms) {
+            let key = self.keep(record.key);
+            // Keys count too, to bound the batch's memory.
+            self.push(Move::Forget { stored, hash, key }, Forgotten::BYTES + record.key.len())
+        } else if self.purpose == Purpose::Sweep {
+            if self.next_expiry_ms == 0 || header.expiry_ms < self.next_expiry_ms {
+                self.next_expiry_ms = header.expiry_ms;
+            }
+            false
+        } else if even_damaged || record.verified_value(bytes).is_some() {
+            reached("a damaged value is cleaned", || record.verified_value(bytes).is_none());
+            let (key, value) = (self.keep(record.key), self.keep(&bytes[record.value_range()]));
+            self.push(Move::Copy { stored, hash, key, value }, place.footprint as usize)
+        } else {
+            false
+        }
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.batch.bytes.extend_from_slice(bytes);
+        self.batch.bytes.len() - bytes.len()..self.batch.bytes.len()
+    }
+
+    fn push(&mut self, step: Move, weight: usize) -> bool {
+        self.batch.moves.push(step);
+        self.batch.weight += weight;
+        self.batch.weight >= self.volume.geometry.block_bytes as usize
+    }
+
+    async fn submit(&mut self) -> Result<(), Halt> {
+        let (claimant, without_room) = match self.purpose {
+            Purpose::Clean => (Claimant::Cleaner, Ending::Stuck),
+            Purpose::Sweep => (Claimant::Put, Ending::Interrupted),
+        };
+        let landing = self.engine.with_log(|log| {
+            log.check_health().map_err(Halt::Failed)?;
+            if log.is_drained() {
+                return Err(Halt::Ended(Ending::Interrupted));
+            }
+            if !log.relocate(&self.batch, claimant) {
+                return Err(Halt::Ended(without_room));
+            }
+            log.landing().map_err(Halt::Failed)
+        })?;
+        self.batch.moves.clear();
+        self.batch.bytes.clear();
+        self.batch.weight = 0;
+        land(self.previous.replace(landing)).await
+    }
+
+    async fn finish(&mut self) -> Result<(), Halt> {
+        self.submit().await?;
+        land(self.previous.take()).await
+    }
+}
+
+async fn land(landing: Option<Answer>) -> Result<(), Halt> {
+    let Some(landing) = landing else { return Ok(()) };
+    outcome(landing).await.map(drop).map_err(Halt::Failed)
+}

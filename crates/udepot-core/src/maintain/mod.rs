@@ -1,0 +1,89 @@
+//! The background of an open store: cleaning, checkpoints, and closing.
+
+mod checkpoint;
+mod evacuate;
+mod plan;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::future::join;
+use udepot_io::Driver;
+
+use crate::Result;
+use crate::engine::{Engine, Pump};
+use crate::recover::Anchor;
+use checkpoint::Checkpointer;
+use evacuate::{Purpose, evacuate};
+use plan::{Planner, Step};
+
+/// What the cleaner tells the checkpointer. Each change is followed by an event of the log.
+#[derive(Default)]
+struct Signals {
+    wants_checkpoint: Cell<bool>,
+    has_stopped: Cell<bool>,
+}
+
+/// Maintains the store until it is told to close, closes it, and releases the device.
+pub(crate) async fn maintain(engine: Arc<Engine>, driver: Driver, anchor: Anchor) -> Result<()> {
+    let mut pump = Pump::new(engine.clone(), driver.clone(), engine.bell.clone());
+    let mut life = pin!(live(&engine, &driver, anchor));
+    poll_fn(|context| {
+        let result = life.as_mut().poll(context);
+        pump.poll(context);
+        result
+    })
+    .await
+}
+
+async fn live(engine: &Engine, driver: &Driver, anchor: Anchor) -> Result<()> {
+    let signals = Signals::default();
+    let mut checkpointer = Checkpointer::new(engine, driver, anchor);
+    let report = |result: Result<()>| {
+        engine.with_log(|log| result.unwrap_or_else(|error| log.fail(error)));
+    };
+    let cleaner = async {
+        report(clean(engine, driver, &signals).await);
+        signals.has_stopped.set(true);
+        engine.with_log(|log| log.notify());
+    };
+    join(cleaner, async { report(checkpointer.run(&signals).await) }).await;
+    engine.until(|log| log.is_drained().then_some(())).await;
+    report(checkpointer.close().await);
+    let is_quiet = |log: &mut crate::log::Log| !log.has_running_jobs() && !log.has_jobs();
+    let result = engine.until(|log| is_quiet(log).then(|| log.check_health())).await;
+    engine.volume.device.release();
+    result
+}
+
+async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()> {
+    let mut planner = Planner::default();
+    loop {
+        match engine.until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
+            Step::Stop => return Ok(()),
+            Step::Settle => engine.barrier(false).await?,
+            Step::Release(segments) => {
+                // The writes that emptied them may have landed without being durable.
+                engine.barrier(false).await?;
+                engine.with_log(|log| {
+                    segments.into_iter().for_each(|segment| log.space.release(segment));
+                    log.decide_queued();
+                    log.notify();
+                });
+            }
+            Step::Checkpoint => {
+                signals.wants_checkpoint.set(true);
+                engine.with_log(|log| log.notify());
+            }
+            Step::Clean(segment) => {
+                planner.note(segment, evacuate(engine, driver, segment, Purpose::Clean).await?);
+            }
+            Step::Sweep(segment) => {
+                planner.note(segment, evacuate(engine, driver, segment, Purpose::Sweep).await?);
+            }
+            Step::Refused => {}
+        }
+    }
+}

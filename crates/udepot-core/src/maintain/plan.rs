@@ -1,0 +1,174 @@
+//! What the cleaner does next, and when it gives up on a write.
+
+use std::collections::BTreeMap;
+
+use udepot_log::{Claimant, SegmentId, SegmentUse, Sequence, Victim, choose_victim};
+
+use super::evacuate::Ending;
+use crate::log::{Log, Need};
+
+/// Cleaning a segment gains at least a twenty-third of one, so this many must free a whole one.
+const PATIENCE: u32 = 64;
+/// A segment that could not be read is left alone for this many events: some seconds, when idle.
+const SHUNNED_EVENTS: u64 = 200;
+
+pub(super) enum Step {
+    Stop,
+    /// Wait for the writes in flight, since they may change the picture.
+    Settle,
+    /// Free these dead segments.
+    Release(Vec<SegmentId>),
+    Checkpoint,
+    Clean(SegmentId),
+    /// Drop the segment's expired records from the index.
+    Sweep(SegmentId),
+    /// The write that was waiting has been refused.
+    Refused,
+}
+
+/// The steps taken since the last sign of progress, which `since` names.
+#[derive(Default)]
+struct Effort<T> {
+    since: T,
+    steps: u32,
+}
+
+impl<T: PartialEq> Effort<T> {
+    fn steps_since(&mut self, mark: T) -> &mut u32 {
+        if self.since != mark {
+            *self = Self { since: mark, steps: 0 };
+        }
+        &mut self.steps
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Planner {
+    /// Since a user's write was last logged.
+    urgent: Effort<Sequence>,
+    /// Since users last took a segment.
+    background: Effort<Sequence>,
+    /// Segments, each with the event until which it is left alone.
+    shunned: BTreeMap<SegmentId, u64>,
+    events: u64,
+}
+
+impl Planner {
+    /// `None` if there is nothing to do before the log's next event.
+    pub(super) fn next(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
+        if log.is_drained() || log.check_health().is_err() {
+            return Some(Step::Stop);
+        }
+        self.events = log.events();
+        self.shunned.retain(|_, until| *until > self.events);
+        let dead = log.space.dead(&log.ledger);
+        if !dead.is_empty() {
+            return Some(Step::Release(dead));
+        }
+        // The number of keys, and so the spare segments, can change while a write waits.
+        log.decide_queued();
+        let Some(need) = log.need() else {
+            return if awaits_checkpoint { None } else { self.in_background(log) };
+        };
+        if !log.is_settled() {
+            return Some(Step::Settle);
+        }
+        let now_ms = log.seal().time_ms;
+        let step = match (need, self.expiring(log, |row| row.earliest_expiry_ms <= now_ms)) {
+            (Need::Capacity | Need::Key, None) => None,
+            (Need::Capacity | Need::Key, Some(segment)) if has_room_to_sweep(log) => {
+                Some(Step::Sweep(segment))
+            }
+            _ if awaits_checkpoint => return None,
+            _ => self.make_room(log),
+        };
+        step.or_else(|| {
+            log.refuse_for_space();
+            Some(Step::Refused)
+        })
+    }
+
+    pub(super) fn note(&mut self, segment: SegmentId, ending: Ending) {
+        if ending == Ending::Stuck {
+            self.shunned.insert(segment, self.events + SHUNNED_EVENTS);
+        }
+    }
+
+    fn make_room(&mut self, log: &Log) -> Option<Step> {
+        let victim = choose_victim(&log.ledger, &log.space, true, |segment| {
+            !self.shunned.contains_key(&segment)
+        });
+        let steps = self.urgent.steps_since(log.last_of_users());
+        *steps = steps.saturating_add(1);
+        // The last resort is a checkpoint, which frees the segments that deletes have filled.
+        let (step, spent) = match victim {
+            _ if *steps > PATIENCE => return None,
+            Victim::Segment(segment) if *steps < PATIENCE => (Step::Clean(segment), *steps),
+            Victim::Checkpoint => (Step::Checkpoint, *steps),
+            _ if log.ledger.last() > log.space.cut() => (Step::Checkpoint, *steps),
+            // Perhaps they can be read by now.
+            _ if !self.shunned.is_empty() => {
+                self.shunned.clear();
+                (Step::Settle, *steps + PATIENCE / 8)
+            }
+            _ => return None,
+        };
+        *steps = spent;
+        Some(step)
+    }
+
+    fn in_background(&mut self, log: &Log) -> Option<Step> {
+        let geometry = log.ledger.geometry();
+        let spare = log.space.spare(log.most_keys()) - Claimant::Put as i64;
+        let hot = log.ledger.cursors()[0].map(|at| log.ledger.segment(at.segment).generation);
+        let steps = self.background.steps_since(hot.unwrap_or_default());
+        if spare <= i64::from(geometry.segment_count / 128).clamp(2, 16) && *steps < PATIENCE {
+            // A segment that gives back little is worth its cost only to a write that waits.
+            let worthwhile = geometry.segment_charge() - geometry.segment_charge() / 16;
+            let eligible = |segment: SegmentId| {
+                log.ledger.segment(segment).charge <= worthwhile
+                    && !self.shunned.contains_key(&segment)
+            };
+            let step = match choose_victim(&log.ledger, &log.space, spare < 0, eligible) {
+                Victim::Segment(segment) => Some(Step::Clean(segment)),
+                Victim::Checkpoint => Some(Step::Checkpoint),
+                Victim::None => None,
+            };
+            if step.is_some() {
+                *steps += 1;
+                return step;
+            }
+        }
+        // One pass takes all of a segment's expiring records. An open one could need a pass a tick.
+        let now_ms = log.seal().time_ms;
+        let is_ripe = |row: &SegmentUse| {
+            let is_open = log
+                .ledger
+                .cursors()
+                .iter()
+                .flatten()
+                .any(|at| log.ledger.segment(at.segment).generation == row.generation);
+            row.latest_expiry_ms.saturating_add(if is_open { 1000 } else { 0 }) <= now_ms
+        };
+        self.expiring(log, is_ripe).filter(|_| has_room_to_sweep(log)).map(Step::Sweep)
+    }
+
+    /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold
+    /// no others.
+    fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUse) -> bool) -> Option<SegmentId> {
+        let rows = log.ledger.geometry().segments().zip(log.ledger.segments());
+        rows.filter(|(segment, row)| {
+            row.records > 0
+                && row.earliest_expiry_ms != 0
+                && is_due(row)
+                && !self.shunned.contains_key(segment)
+        })
+        .min_by_key(|(_, row)| row.latest_expiry_ms)
+        .map(|(segment, _)| segment)
+    }
+}
+
+/// A sweep frees no segment by itself, so it may take only what a put may.
+fn has_room_to_sweep(log: &Log) -> bool {
+    log.space.admits(Claimant::Put, true, log.most_keys())
+}

@@ -1,0 +1,133 @@
+//! What a caller can ask of a write.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use crate::Version;
+
+/// What a write has survived by the time it is acknowledged.
+///
+/// Under the weaker two, a flush starts within 100 ms, and `flush` waits for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Durability {
+    /// It survives power loss.
+    #[default]
+    Sync,
+    /// It survives the death of the process.
+    Write,
+    /// It is only in memory.
+    Buffer,
+}
+
+impl std::fmt::Display for Durability {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Sync => "sync",
+            Self::Write => "write",
+            Self::Buffer => "buffer",
+        })
+    }
+}
+
+/// What must hold for a write to happen. An expired key is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Condition {
+    /// Nothing.
+    #[default]
+    Always,
+    /// The key is absent.
+    Absent,
+    /// The key is present.
+    Present,
+    /// The key is present with this version.
+    Version(Version),
+}
+
+/// When a value disappears, to the millisecond. One that is past makes the key absent at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Expiry {
+    /// It stays.
+    #[default]
+    Never,
+    /// After this long.
+    After(Duration),
+    /// At this time.
+    At(SystemTime),
+}
+
+/// The options of a put. The default has no condition, no expiry and no flags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct PutOptions {
+    pub(crate) condition: Condition,
+    pub(crate) expiry: Expiry,
+    pub(crate) flags: u32,
+}
+
+impl PutOptions {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets what must hold.
+    pub fn condition(self, condition: Condition) -> Self {
+        Self { condition, ..self }
+    }
+
+    /// Sets when the value disappears.
+    pub fn expiry(self, expiry: Expiry) -> Self {
+        Self { expiry, ..self }
+    }
+
+    /// Sets 32 bits that are kept with the value, and mean nothing to the store.
+    pub fn flags(self, flags: u32) -> Self {
+        Self { flags, ..self }
+    }
+}
+
+/// What [`Store::update`](crate::Store::update) is to do with a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// Leave it as it is.
+    Keep,
+    /// Delete it.
+    Delete,
+    /// Give it a new value. See [`Change::put`] and [`Change::put_with`].
+    #[non_exhaustive]
+    Put {
+        /// The new value.
+        value: Bytes,
+        /// Its options, or `None` to keep the key's flags and expiry.
+        options: Option<PutOptions>,
+    },
+}
+
+impl Change {
+    /// A new value, with the flags and expiry that the key has.
+    pub fn put(value: impl Into<Bytes>) -> Self {
+        Self::Put { value: value.into(), options: None }
+    }
+
+    /// A new value, with new flags and expiry.
+    pub fn put_with(value: impl Into<Bytes>, options: PutOptions) -> Self {
+        Self::Put { value: value.into(), options: Some(options) }
+    }
+}
+
+impl Condition {
+    pub(crate) fn holds(self, current: Option<Version>) -> bool {
+        match self {
+            Self::Always => true,
+            Self::Absent => current.is_none(),
+            Self::Present => current.is_some(),
+            Self::Version(version) => current == Some(version),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Reading and writing the two copies of the superblock.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use udepot_io::{Buffer, Driver};
+use udepot_log::checkpoint::Summary;
+use udepot_log::seal::Seal;
+use udepot_log::superblock::{BYTES, KeyHash, OFFSETS, Superblock, Unusable};
+use udepot_log::{Geometry, Sequence};
+
+use crate::volume::Volume;
+use crate::{Error, Result};
+
+pub(crate) struct Anchor {
+    pub(crate) superblock: Superblock,
+    /// The copy to write first: the other is known to be whole.
+    first: usize,
+}
+
+impl Anchor {
+    /// The superblock of an empty store. `random` gives its ids and its hash's key.
+    pub(crate) fn blank(
+        geometry: Geometry,
+        capacity_bytes: u64,
+        hash: KeyHash,
+        fingerprint_bits: u32,
+        random: [u64; 4],
+    ) -> Self {
+        let superblock = Superblock {
+            store_id: random[0],
+            device_id: random[1],
+            revision: 0,
+            capacity_bytes,
+            geometry,
+            hash,
+            hash_key: [random[2], random[3]],
+            fingerprint_bits,
+            opening: 0,
+            closed: true,
+            recovered: Sequence(0),
+            floor: Sequence(0),
+            seal: Seal::default(),
+            checkpoint: Summary::default(),
+        };
+        Self { superblock, first: 1 }
+    }
+
+    /// Makes the device this store, by one write. All else that it holds then fails its checksums.
+    pub(crate) async fn format(&self, path: &Arc<Path>, driver: &Driver) -> Result<()> {
+        let failed = |cause| Error::io(path, "format", cause);
+        driver.write(OFFSETS[0], self.encode()).await.map_err(failed)?;
+        driver.flush().await.map_err(failed)
+    }
+
+    /// Reads the superblock of a device of `size` bytes.
+    pub(crate) async fn read(path: &Arc<Path>, driver: &Driver, size: u64) -> Result<Self> {
+        let (mut copies, mut failure) = ([Buffer::new(0), Buffer::new(0)], None);
+        for (copy, offset) in copies.iter_mut().zip(OFFSETS) {
+            if offset + BYTES as u64 <= size {
+                match driver.read(offset, BYTES).await {
+                    Ok(bytes) => *copy = bytes,
+                    Err(cause) => failure = Some(Error::io(path, "read the superblock of", cause)),
+                }
+            }
+        }
+        let path = path.clone();
+        match Superblock::choose([&copies[0], &copies[1]]) {
+            Ok((superblock, first)) => Ok(Self { superblock, first }),
+            Err(Unusable::Newer { version, features, .. }) => {
+                Err(Error::NewerFormat { path, version, features })
+            }
+            Err(Unusable::NotAStore) => Err(failure.unwrap_or(Error::NotAStore { path })),
+            Err(Unusable::Damaged) => Err(failure.unwrap_or(Error::Damaged {
+                path,
+                offset: 0,
+                what: "neither copy of the superblock is readable",
+            })),
+        }
+    }
+
+    /// Makes the superblock's changes durable. A crash leaves the old one or the new.
+    pub(crate) async fn write(
+        &mut self,
+        volume: &Volume,
+        driver: &Driver,
+        flush: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        self.superblock.revision += 1;
+        for copy in [self.first, 1 - self.first] {
+            volume.write(driver, OFFSETS[copy], self.encode()).await?;
+            flush().await?;
+        }
+        Ok(())
+    }
+
+    fn encode(&self) -> Arc<Buffer> {
+        let mut buffer = Buffer::new(BYTES);
+        self.superblock.encode(&mut buffer);
+        Arc::new(buffer)
+    }
+}

@@ -1,0 +1,68 @@
+//! Loading a checkpoint into the index.
+
+use std::time::{Duration, Instant};
+
+use udepot_io::Driver;
+use udepot_log::checkpoint::{Block, Summary};
+use udepot_log::{Ledger, Location, SegmentId};
+
+use crate::Result;
+use crate::volume::{Volume, Window};
+
+/// Logs how far a long step has come, once a second.
+pub(super) struct Progress(Instant);
+
+impl Progress {
+    pub(super) fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(super) fn report(&mut self, step: &str, done: u64, total: u64) {
+        if self.0.elapsed() >= Duration::from_secs(1) {
+            self.0 = Instant::now();
+            tracing::info!("{step}: {}%", (100 * done / total.max(1)).min(100));
+        }
+    }
+}
+
+/// Returns the ledger at the cut, and the checkpoint's own segments.
+pub(super) async fn load(
+    volume: &Volume,
+    driver: &Driver,
+    summary: &Summary,
+) -> Result<(Ledger, Vec<SegmentId>)> {
+    let geometry = &volume.geometry;
+    let (mut rows, mut segments, mut keys) = (Vec::new(), Vec::new(), 0);
+    let (mut window, mut progress) = (Window::new(volume, driver), Progress::start());
+    let mut at = Location { segment: summary.first_segment, offset: 0 };
+    let damaged =
+        |at| volume.damaged(at, "the checkpoint is unreadable; restore the store from a copy");
+    for done in 0..summary.blocks {
+        if at.segment.0 >= geometry.segment_count
+            || at.offset == 0 && segments.contains(&at.segment)
+        {
+            return Err(damaged(at));
+        }
+        segments.extend((at.offset == 0).then_some(at.segment));
+        let bytes = window.bytes(at, geometry.block_bytes as usize).await?;
+        let block =
+            Block::decode(bytes, (volume.salt, summary.id, at)).ok_or_else(|| damaged(at))?;
+        rows.extend(block.rows());
+        for entry in block.entries() {
+            keys += 1;
+            if keys > summary.keys
+                || !volume.is_fingerprint(entry.fingerprint)
+                || !geometry.contains(entry.address)
+            {
+                return Err(damaged(at));
+            }
+            volume.index.insert(entry.fingerprint, entry.address.0);
+        }
+        at = at.plus(geometry.block_bytes as usize);
+        if at.offset == geometry.segment_bytes {
+            at = Location { segment: block.next_segment, offset: 0 };
+        }
+        progress.report("loading the checkpoint", done.into(), summary.blocks.into());
+    }
+    Ok((Ledger::new(*geometry, summary, rows), segments))
+}

@@ -1,0 +1,86 @@
+//! From a device to a running engine: load the checkpoint, replay the tail, begin a new opening.
+//!
+//! Nothing is written until all has been read, so a store that is refused keeps its bytes.
+
+mod anchor;
+mod load;
+mod replay;
+mod survey;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use udepot_index::Layout;
+use udepot_io::{Buffer, Device, Driver};
+use udepot_log::seal::Seal;
+use udepot_log::{Ledger, Sequence, Space};
+
+use crate::engine::Engine;
+use crate::log::{Log, Start};
+use crate::volume::{TimeSource, Volume};
+use crate::{Durability, Result};
+pub(crate) use anchor::Anchor;
+
+/// More numbers than one opening can have drawn for writes that a crash then took.
+const SEQUENCE_GAP: u64 = 1 << 32;
+
+/// How an engine runs. None of it is on the device.
+pub(crate) struct Settings {
+    pub(crate) durability: Durability,
+    /// The most that may be admitted and not yet durable.
+    pub(crate) backlog_bytes: u64,
+    pub(crate) layout: Layout,
+    pub(crate) time: TimeSource,
+}
+
+pub(crate) async fn recover(
+    (path, device, driver): (Arc<Path>, Device, &Driver),
+    anchor: &mut Anchor,
+    settings: Settings,
+) -> Result<Engine> {
+    let superblock = anchor.superblock;
+    let volume = Arc::new(Volume::new(path, device, &superblock, settings.layout, settings.time));
+    let (mut ledger, checkpoint) = load::load(&volume, driver, &superblock.checkpoint).await?;
+    let mut tail = replay::Tail { seal: superblock.seal, bytes: 0 };
+    if !superblock.closed {
+        tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
+        tail = replay::replay(&volume, driver, &superblock, &mut ledger).await?;
+        wipe(&volume, driver, &ledger, 2 * settings.backlog_bytes).await?;
+        // The process may have died with commits in the device's cache, which are now to be served.
+        volume.flush(driver).await?;
+    }
+    for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
+        volume.set_generation(segment, row.generation);
+    }
+    volume.clock.advance_to(tail.seal.time_ms);
+    let time_ms = volume.clock.now().store_ms;
+    let floor = Sequence(superblock.floor.max(ledger.last()).0 + SEQUENCE_GAP);
+    let opening = superblock.opening.saturating_add(1);
+    let next = &mut anchor.superblock;
+    (next.opening, next.closed, next.recovered, next.floor) =
+        (opening, false, ledger.last(), floor);
+    next.seal = Seal { durable: ledger.last(), time_ms };
+    anchor.write(&volume, driver, async || volume.flush(driver).await).await?;
+    tracing::info!(path = ?volume.path, keys = ledger.usage().keys, replayed_bytes = tail.bytes, "the store is open");
+    let space = Space::new(&ledger, superblock.checkpoint.cut, checkpoint);
+    let start = Start { ledger, space, opening, floor, time_ms, tail_bytes: tail.bytes };
+    let log = Log::new(volume.clone(), settings.durability, settings.backlog_bytes, start);
+    Ok(Engine::new(volume, log))
+}
+
+/// Zeroes what a crash may have left beyond the open segments' ends. Those records pass their
+/// checksums, and would be served if the device ever lost a write that goes over them.
+async fn wipe(volume: &Volume, driver: &Driver, ledger: &Ledger, reach: u64) -> Result<()> {
+    let geometry = &volume.geometry;
+    for start in ledger.cursors().into_iter().flatten() {
+        let bytes = u64::from(geometry.segment_bytes - start.offset).min(reach) as usize;
+        let step = 4 * geometry.block_bytes as usize;
+        for done in (0..bytes).step_by(step) {
+            let zeroes = Buffer::zeroed(geometry.to_units(step.min(bytes - done)));
+            volume
+                .write(driver, geometry.device_offset(start.plus(done)), Arc::new(zeroes))
+                .await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Following the chain of commits from the checkpoint's cut to its end.
+//!
+//! The chain ends at the first commit that is missing or imperfect, unless something on the device
+//! says that the log was durable beyond it. Then it is damage: a value costs its key, and anything
+//! else fails the opening.
+
+use udepot_io::Driver;
+use udepot_log::commit::Commit;
+use udepot_log::record::{Forgotten, Kind};
+use udepot_log::seal::Seal;
+use udepot_log::superblock::Superblock;
+use udepot_log::{Ledger, Location, Sequence};
+
+use super::load::Progress;
+use super::survey::{Survey, read_seals};
+use crate::Result;
+use crate::trace::reached;
+use crate::volume::{Effect, Volume, Window};
+
+pub(super) struct Tail {
+    pub(super) seal: Seal,
+    pub(super) bytes: u64,
+}
+
+/// The worst that is wrong with a commit.
+enum Flaw {
+    /// Its effects are known all the same.
+    Harmless(Location),
+    Fatal(Location),
+}
+
+struct Replay<'a> {
+    volume: &'a Volume,
+    driver: &'a Driver,
+    superblock: &'a Superblock,
+    ledger: &'a mut Ledger,
+    survey: Survey,
+    /// One for each stream.
+    windows: [Window<'a>; 2],
+    effects: Vec<Effect>,
+    seal: Seal,
+    has_searched: bool,
+}
+
+pub(super) async fn replay(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+    ledger: &mut Ledger,
+) -> Result<Tail> {
+    let mut replay = Replay {
+        volume,
+        driver,
+        superblock,
+        survey: Survey::take(volume, driver, ledger.last()).await?,
+        ledger,
+        windows: [(); 2].map(|()| Window::new(volume, driver)),
+        effects: Vec::new(),
+        seal: superblock.seal.merge(read_seals(volume, driver).await?),
+        has_searched: false,
+    };
+    let most_bytes =
+        (replay.survey.segments.len() as u64 + 1) * u64::from(volume.geometry.segment_bytes);
+    let (mut bytes, mut progress) = (0, Progress::start());
+    while let Some((commit, has_header)) = replay.next().await? {
+        let start = Location { offset: 0, ..commit.at };
+        let flaw = replay.inspect(commit).await?.or((!has_header).then_some(Flaw::Harmless(start)));
+        match flaw {
+            Some(_) if replay.proven().await? < commit.last => {
+                reached("recovery meets a torn commit", || true);
+                break;
+            }
+            Some(Flaw::Fatal(at)) => {
+                return Err(volume.damaged(
+                    at,
+                    "a record in the log is unreadable; restore the store from a copy",
+                ));
+            }
+            Some(Flaw::Harmless(at)) => {
+                reached("recovery meets a damaged value", || true);
+                tracing::error!(
+                    "{}",
+                    volume.damaged(at, "a checksum fails; at most one key is affected")
+                );
+            }
+            None => {}
+        }
+        replay.apply(&commit)?;
+        bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
+        progress.report("replaying the log", bytes, most_bytes);
+    }
+    if replay.proven().await? > replay.ledger.last() {
+        let what = "the log breaks off here or at another open segment's end, and was durable \
+                    beyond; restore the store from a copy";
+        return Err(volume.damaged(replay.expected(), what));
+    }
+    Ok(Tail { seal: replay.seal, bytes })
+}
+
+impl Replay<'_> {
+    /// The commit that follows the last, and whether its segment's header is in place.
+    async fn next(&mut self) -> Result<Option<(Commit, bool)>> {
+        let last = self.ledger.last();
+        let mut best = self.survey.openers.get(&last).copied();
+        for (stream, cursor) in self.ledger.cursors().into_iter().enumerate() {
+            let Some(at) = cursor else { continue };
+            let generation = self.ledger.segment(at.segment).generation;
+            if let Some(commit) = self.windows[stream].commit(at, generation).await?
+                && commit.previous == last
+                && best.is_none_or(|(other, _)| other.sequence < commit.sequence)
+            {
+                best = Some((commit, true));
+            }
+        }
+        // An earlier recovery ended before these, and its users have seen them gone.
+        let is_void = |commit: &Commit| {
+            self.superblock.recovered < commit.sequence && commit.sequence <= self.superblock.floor
+        };
+        reached("recovery meets a commit that an earlier one gave up", || {
+            best.is_some_and(|(commit, _)| is_void(&commit))
+        });
+        Ok(best.filter(|(commit, _)| !is_void(commit)))
+    }
+
+    /// Checks every record, and gathers their effects.
+    async fn inspect(&mut self, commit: Commit) -> Result<Option<Flaw>> {
+        let mut flaw = None;
+        self.effects.clear();
+        for item in self.windows[commit.stream as usize].records(commit).await? {
+            let (record, at, bytes) = match item {
+                Ok(item) => item,
+                Err(at) => return Ok(Some(Flaw::Fatal(at))),
+            };
+            match (record.header.kind, record.verified_value(bytes)) {
+                (Kind::Forget, None) => return Ok(Some(Flaw::Fatal(at))),
+                (Kind::Forget, Some(value)) => {
+                    self.effects.extend(Forgotten::decode_all(value).map(Effect::from))
+                }
+                (_, value) => {
+                    flaw = flaw.or(value.is_none().then_some(Flaw::Harmless(at)));
+                    self.effects.push(self.volume.effect(
+                        self.volume.fingerprint_of(&record),
+                        &record,
+                        at,
+                    ));
+                }
+            }
+        }
+        Ok(flaw)
+    }
+
+    fn apply(&mut self, commit: &Commit) -> Result<()> {
+        let Volume { geometry, .. } = self.volume;
+        let nonsense = || self.volume.damaged(commit.at, "a commit contradicts the log before it");
+        if commit.opens_segment() && self.ledger.segment(commit.at.segment).records > 0 {
+            return Err(nonsense());
+        }
+        self.ledger.begin(commit);
+        for effect in &self.effects {
+            let is_live = |old: udepot_log::record::Replaced| {
+                geometry.contains(old.address)
+                    && self.ledger.segment(geometry.location(old.address).segment).records > 0
+            };
+            if !self.volume.is_fingerprint(effect.fingerprint)
+                || !effect.removes.is_none_or(is_live)
+            {
+                return Err(nonsense());
+            }
+            let found = self.volume.apply(self.ledger, effect);
+            reached("replay removes an entry that the checkpoint lacks", || !found);
+        }
+        self.seal = self.seal.merge(Seal { durable: commit.durable, time_ms: commit.time_ms });
+        Ok(())
+    }
+
+    /// How far the log is known to have been durable.
+    async fn proven(&mut self) -> Result<Sequence> {
+        if !std::mem::replace(&mut self.has_searched, true) {
+            let claim = self.survey.furthest_claim(self.volume, self.driver, self.ledger).await?;
+            self.seal.durable = self.seal.durable.max(claim);
+        }
+        Ok(self.seal.durable)
+    }
+
+    /// The likeliest place of a missing commit.
+    fn expected(&self) -> Location {
+        let geometry = &self.volume.geometry;
+        let headless = self.survey.segments.iter().find(|&(_, &generation)| {
+            generation > self.ledger.last()
+                && self.survey.openers.values().all(|(first, _)| first.generation != generation)
+        });
+        let headless = headless.map(|(&segment, _)| geometry.first_commit(segment));
+        headless.or(self.ledger.cursors().into_iter().flatten().next()).unwrap_or_default()
+    }
+}

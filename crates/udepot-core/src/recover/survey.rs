@@ -1,0 +1,100 @@
+//! Finding the segments of the tail, and the evidence of how far the log was durable.
+
+use std::collections::BTreeMap;
+
+use futures_util::stream::{self, StreamExt};
+use udepot_io::Driver;
+use udepot_log::commit::{Commit, decode_segment_header};
+use udepot_log::seal::{self, Seal};
+use udepot_log::{Ledger, Location, SegmentId, Sequence};
+
+use crate::Result;
+use crate::volume::{Volume, Window};
+
+const READS_IN_FLIGHT: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// The generations of the segments that were opened after the cut.
+    pub(super) segments: BTreeMap<SegmentId, Sequence>,
+    /// Their first commits, by the number that each follows, and whether the segment's header is
+    /// there too. Of two that follow one number, the earlier is left from a crash.
+    pub(super) openers: BTreeMap<Sequence, (Commit, bool)>,
+}
+
+impl Survey {
+    /// Reads the start of every segment.
+    pub(super) async fn take(volume: &Volume, driver: &Driver, cut: Sequence) -> Result<Self> {
+        let Volume { geometry, salt, .. } = volume;
+        let unit = geometry.write_unit_bytes as usize;
+        let read = async |segment| {
+            (segment, volume.read(driver, Location { segment, offset: 0 }, 2 * unit).await)
+        };
+        let mut starts = stream::iter(geometry.segments()).map(read).buffered(READS_IN_FLIGHT);
+        let mut survey = Self::default();
+        while let Some((segment, start)) = starts.next().await {
+            let start = start?;
+            let header = decode_segment_header(&start, *salt, segment);
+            let first =
+                Commit::decode(&start[unit..], *salt, geometry, geometry.first_commit(segment));
+            let first = first.filter(|commit| commit.opens_segment() && commit.generation > cut);
+            let generation = header.max(first.map(|commit| commit.generation));
+            survey.segments.extend(
+                generation
+                    .filter(|&generation| generation > cut)
+                    .map(|generation| (segment, generation)),
+            );
+            if let Some(commit) = first
+                && survey
+                    .openers
+                    .get(&commit.previous)
+                    .is_none_or(|(other, _)| other.sequence < commit.sequence)
+            {
+                survey.openers.insert(commit.previous, (commit, header == Some(commit.generation)));
+            }
+        }
+        Ok(survey)
+    }
+
+    /// The furthest that any commit beyond the ledger's end says that the log was durable.
+    pub(super) async fn furthest_claim(
+        &self,
+        volume: &Volume,
+        driver: &Driver,
+        ledger: &Ledger,
+    ) -> Result<Sequence> {
+        let geometry = &volume.geometry;
+        let resumed = ledger
+            .cursors()
+            .into_iter()
+            .flatten()
+            .map(|at| (at, ledger.segment(at.segment).generation));
+        let unreached = self.segments.iter().filter(|&(&segment, &generation)| {
+            generation > ledger.last().max(ledger.segment(segment).generation)
+        });
+        let unreached =
+            unreached.map(|(&segment, &generation)| (geometry.first_commit(segment), generation));
+        let (mut window, mut furthest) = (Window::new(volume, driver), Sequence(0));
+        for (mut at, generation) in resumed.chain(unreached) {
+            while at.offset < geometry.segment_bytes {
+                if let Some(commit) = window.commit(at, generation).await? {
+                    furthest = furthest.max(commit.durable);
+                }
+                at = at.plus(geometry.write_unit_bytes as usize);
+            }
+        }
+        Ok(furthest)
+    }
+}
+
+/// All that the two seals say. One that is torn says nothing.
+pub(super) async fn read_seals(volume: &Volume, driver: &Driver) -> Result<Seal> {
+    let mut merged = Seal::default();
+    for offset in seal::OFFSETS {
+        let bytes = driver.read(offset, volume.geometry.write_unit_bytes as usize).await;
+        let bytes =
+            bytes.map_err(|cause| crate::Error::io(&volume.path, "read a seal of", cause))?;
+        merged = merged.merge(Seal::decode(&bytes, volume.salt).unwrap_or_default());
+    }
+    Ok(merged)
+}

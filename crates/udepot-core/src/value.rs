@@ -1,0 +1,95 @@
+//! What a read returns.
+
+use std::ops::{Deref, Range};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use udepot_io::Buffer;
+
+/// Names one write of one key, as a token for compare-and-swap. It is never zero, survives a
+/// touch and a restart, and is never given to another write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version(pub(crate) u64);
+
+impl From<u64> for Version {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Version> for u64 {
+    fn from(version: Version) -> Self {
+        version.0
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A value, in the buffer that the device read it into. It derefs to `[u8]`.
+///
+/// It may be kept for any time, past the store's closing too, and costs only its buffer: the
+/// record's sectors, rounded up to a power of two. [`Bytes::from`] shares it without a copy.
+pub struct Value {
+    pub(crate) buffer: Buffer,
+    pub(crate) range: Range<u32>,
+    pub(crate) version: Version,
+    /// By the system's clock. Zero is never.
+    pub(crate) expiry_ms: u64,
+    pub(crate) flags: u32,
+}
+
+impl Value {
+    /// The version of the write that stored it.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The flags that it was stored with.
+    pub fn flags(&self) -> u32 {
+        self.flags
+    }
+
+    /// When it expires, if ever.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        (self.expiry_ms != 0)
+            .then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(self.expiry_ms))
+    }
+}
+
+impl Deref for Value {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.buffer[self.range.start as usize..self.range.end as usize]
+    }
+}
+
+impl AsRef<[u8]> for Value {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Value> for Bytes {
+    fn from(value: Value) -> Self {
+        Self::from_owner(value)
+    }
+}
+
+impl std::fmt::Debug for Value {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Value")
+            .field("bytes", &self.len())
+            .field("version", &self.version)
+            .field("flags", &self.flags)
+            .field("expiry", &self.expiry())
+            .finish()
+    }
+}

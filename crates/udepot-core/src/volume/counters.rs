@@ -1,0 +1,46 @@
+//! Counts that every thread adds to without sharing a cache line.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+
+const SHARDS: usize = 32;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    Hits,
+    Misses,
+    Puts,
+    Deletes,
+    Expired,
+    Commits,
+    Reads,
+    ReadBytes,
+    Writes,
+    WriteBytes,
+    Flushes,
+    RelocatedBytes,
+    Checkpoints,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters([CachePadded<[AtomicU64; Count::Checkpoints as usize + 1]>; SHARDS]);
+
+impl Counters {
+    #[inline]
+    pub(crate) fn add(&self, count: Count, amount: usize) {
+        self.0[thread_number() % SHARDS][count as usize].fetch_add(amount as u64, Relaxed);
+    }
+
+    pub(crate) fn total(&self, count: Count) -> u64 {
+        self.0.iter().map(|shard| shard[count as usize].load(Relaxed)).sum()
+    }
+}
+
+/// Threads are numbered in the order in which they first ask.
+#[inline]
+pub(crate) fn thread_number() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
+    NUMBER.with(|number| *number)
+}

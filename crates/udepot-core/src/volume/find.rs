@@ -1,0 +1,107 @@
+//! From a key to its record, without a lock.
+//!
+//! Nothing pins a segment. A reader checks afterwards that the segment was not handed out again
+//! since the lookup, and otherwise starts over.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+
+use udepot_io::Buffer;
+use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, Replaced};
+use udepot_log::{Address, Location};
+
+use super::{Key, Reader, Volume};
+use crate::Result;
+use crate::trace::reached;
+
+/// How much of a record to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    Head,
+    Whole,
+}
+
+/// A key's record, without the key and the value.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored {
+    pub(crate) header: Header,
+    pub(crate) place: Replaced,
+}
+
+pub(crate) struct Found {
+    pub(crate) stored: Stored,
+    pub(crate) buffer: Buffer,
+    /// Where the value is in the buffer, if the whole record was read. It is not yet verified.
+    pub(crate) value: Range<usize>,
+}
+
+impl Volume {
+    /// The record that the index had for `key` at some moment of the call, expired or not.
+    #[inline]
+    pub(crate) async fn find(
+        &self,
+        reader: &impl Reader,
+        key: Key<'_>,
+        mut extent: Extent,
+    ) -> Result<Option<Found>> {
+        'lookup: loop {
+            let newest = self.newest_generation.load(SeqCst);
+            // An unreadable candidate may be this key's, unless another turns out to be.
+            let mut doubt = None;
+            for address in self.index.get(self.fingerprint(key.hash)) {
+                let at = self.geometry.location(Address(address));
+                let at_most = match extent {
+                    Extent::Head => MAX_HEADER_BYTES + key.bytes.len(),
+                    Extent::Whole => usize::MAX,
+                };
+                let read = self.read_record(reader, Address(address), at_most).await;
+                let generation = self.generation(at.segment);
+                if generation.0 > newest {
+                    reached("a segment is reused under a read", || true);
+                    continue 'lookup;
+                }
+                let (buffer, start) = match read {
+                    Ok(read) => read,
+                    Err(error) => {
+                        doubt = Some(error);
+                        continue;
+                    }
+                };
+                match Record::decode(&buffer[start..], self.salt, generation, at) {
+                    Some(record) if record.header.kind != Kind::Value => {
+                        doubt = Some(self.damaged(at, "the key's record was lost to damage"));
+                    }
+                    Some(record) if record.key == key.bytes => {
+                        let stored =
+                            Stored { header: record.header, place: self.place(&record, at) };
+                        let value = record.value_range();
+                        let value = start + value.start..start + value.end;
+                        return Ok(Some(Found { stored, buffer, value }));
+                    }
+                    Some(_) => reached("a read meets another key with its fingerprint", || true),
+                    // It may be another key's, and longer.
+                    None if extent == Extent::Head => {
+                        extent = Extent::Whole;
+                        continue 'lookup;
+                    }
+                    None => doubt = Some(self.damaged(at, "the key's record is unreadable")),
+                }
+            }
+            return doubt.map_or(Ok(None), Err);
+        }
+    }
+
+    /// Reads up to `at_most` bytes of a record. Also returns where it starts in the buffer.
+    #[inline]
+    pub(crate) async fn read_record(
+        &self,
+        reader: &impl Reader,
+        address: Address,
+        at_most: usize,
+    ) -> Result<(Buffer, usize)> {
+        let at = self.geometry.location(address);
+        let span = self.geometry.span(address, at_most, self.alignment);
+        let buffer = self.read(reader, Location { offset: span.start, ..at }, span.len()).await?;
+        Ok((buffer, (at.offset - span.start) as usize))
+    }
+}

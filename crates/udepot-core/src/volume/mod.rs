@@ -1,0 +1,164 @@
+//! What every part of an open store shares without a lock: the device, the index and the time.
+
+mod clock;
+mod counters;
+mod effect;
+mod find;
+mod window;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use siphasher::sip::SipHasher13;
+use udepot_index::{Index, Layout};
+use udepot_io::{Buffer, Device, Driver};
+use udepot_log::superblock::{KeyHash, Superblock};
+use udepot_log::{Address, Geometry, Location, Salt, SegmentId, Sequence};
+
+use crate::{Error, Result};
+pub(crate) use clock::{Clock, TimeSource, system_time};
+pub(crate) use counters::{Count, Counters, thread_number};
+pub(crate) use effect::Effect;
+pub(crate) use find::{Extent, Found, Stored};
+pub(crate) use window::Window;
+
+/// A thread's way to read the device.
+pub(crate) trait Reader {
+    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>>;
+}
+
+impl Reader for Driver {
+    #[inline]
+    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+        Driver::read(self, offset, len)
+    }
+}
+
+/// A key, with its hash.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) hash: u64,
+}
+
+pub(crate) struct Volume {
+    pub(crate) path: Arc<Path>,
+    pub(crate) device: Device,
+    pub(crate) geometry: Geometry,
+    pub(crate) capacity_bytes: u64,
+    pub(crate) salt: Salt,
+    pub(crate) index: Index,
+    pub(crate) clock: Clock,
+    pub(crate) counters: Counters,
+    alignment: usize,
+    hash: KeyHash,
+    hash_key: [u64; 2],
+    fingerprint_shift: u32,
+    /// Each is set before its segment is written again, so a reader can tell that it lost a race.
+    generations: Box<[AtomicU64]>,
+    newest_generation: AtomicU64,
+}
+
+impl Volume {
+    pub(crate) fn new(
+        path: Arc<Path>,
+        device: Device,
+        superblock: &Superblock,
+        layout: Layout,
+        time: TimeSource,
+    ) -> Self {
+        Self {
+            path,
+            alignment: device.alignment(),
+            device,
+            geometry: superblock.geometry,
+            capacity_bytes: superblock.capacity_bytes,
+            salt: superblock.salt(),
+            index: Index::new(layout, superblock.checkpoint.keys),
+            clock: Clock::new(time),
+            counters: Counters::default(),
+            hash: superblock.hash,
+            hash_key: superblock.hash_key,
+            fingerprint_shift: 64 - superblock.fingerprint_bits,
+            generations: superblock.geometry.segments().map(|_| AtomicU64::new(0)).collect(),
+            newest_generation: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
+        let [first, second] = self.hash_key;
+        let hash = match self.hash {
+            KeyHash::City => cityhasher::hash_with_seed(bytes, first),
+            _ => SipHasher13::new_with_keys(first, second).hash(bytes),
+        };
+        Key { bytes, hash }
+    }
+
+    #[inline]
+    pub(crate) fn fingerprint(&self, hash: u64) -> u64 {
+        hash >> self.fingerprint_shift
+    }
+
+    /// Whether a fingerprint that was read from the device is one that the index takes.
+    pub(crate) fn is_fingerprint(&self, fingerprint: u64) -> bool {
+        fingerprint.leading_zeros() >= self.fingerprint_shift
+    }
+
+    pub(crate) fn is_indexed(&self, fingerprint: u64, address: Address) -> bool {
+        self.index.get(fingerprint).contains(&address.0)
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self, segment: SegmentId) -> Sequence {
+        Sequence(self.generations[segment.row()].load(SeqCst))
+    }
+
+    pub(crate) fn set_generation(&self, segment: SegmentId, generation: Sequence) {
+        self.generations[segment.row()].store(generation.0, SeqCst);
+        self.newest_generation.fetch_max(generation.0, SeqCst);
+    }
+
+    #[inline]
+    pub(crate) async fn read(
+        &self,
+        reader: &impl Reader,
+        at: Location,
+        len: usize,
+    ) -> Result<Buffer> {
+        self.counters.add(Count::Reads, 1);
+        self.counters.add(Count::ReadBytes, len);
+        let result = reader.read(self.geometry.device_offset(at), len).await;
+        result.map_err(|cause| Error::io(&self.path, "read", cause))
+    }
+
+    pub(crate) async fn write(
+        &self,
+        driver: &Driver,
+        offset: u64,
+        buffer: Arc<Buffer>,
+    ) -> Result<()> {
+        self.counters.add(Count::Writes, 1);
+        self.counters.add(Count::WriteBytes, buffer.len());
+        driver.write(offset, buffer).await.map_err(|cause| Error::io(&self.path, "write", cause))
+    }
+
+    pub(crate) async fn flush(&self, driver: &Driver) -> Result<()> {
+        self.counters.add(Count::Flushes, 1);
+        driver.flush().await.map_err(|cause| Error::io(&self.path, "flush", cause))
+    }
+
+    /// One write unit, filled by `encode`.
+    pub(crate) fn unit(&self, encode: impl FnOnce(&mut [u8])) -> Arc<Buffer> {
+        let mut buffer = Buffer::zeroed(self.geometry.write_unit_bytes as usize);
+        encode(&mut buffer);
+        Arc::new(buffer)
+    }
+
+    #[cold]
+    pub(crate) fn damaged(&self, at: Location, what: &'static str) -> Error {
+        Error::Damaged { path: self.path.clone(), offset: self.geometry.device_offset(at), what }
+    }
+}

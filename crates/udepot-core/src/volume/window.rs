@@ -1,0 +1,79 @@
+//! Reading a segment from front to back, in few large reads.
+
+use udepot_io::{Buffer, Driver};
+use udepot_log::commit::Commit;
+use udepot_log::record::Record;
+use udepot_log::{Location, Sequence};
+
+use super::Volume;
+use crate::Result;
+
+/// How many blocks a read takes in.
+const READ_AHEAD_BLOCKS: usize = 4;
+
+/// The part of a segment that was read last.
+pub(crate) struct Window<'a> {
+    volume: &'a Volume,
+    driver: &'a Driver,
+    at: Location,
+    buffer: Buffer,
+}
+
+impl<'a> Window<'a> {
+    pub(crate) fn new(volume: &'a Volume, driver: &'a Driver) -> Self {
+        Self { volume, driver, at: Location::default(), buffer: Buffer::new(0) }
+    }
+
+    /// The `len` bytes at `at`, which is on a write unit. They lie within the segment.
+    pub(crate) async fn bytes(&mut self, at: Location, len: usize) -> Result<&[u8]> {
+        let geometry = &self.volume.geometry;
+        let held = at.segment == self.at.segment
+            && at.offset >= self.at.offset
+            && (at.offset - self.at.offset) as usize + len <= self.buffer.len();
+        if !held {
+            let wanted =
+                geometry.to_units(len).max(READ_AHEAD_BLOCKS * geometry.block_bytes as usize);
+            let wanted = wanted.min((geometry.segment_bytes - at.offset) as usize);
+            self.buffer = self.volume.read(self.driver, at, wanted).await?;
+            self.at = at;
+        }
+        Ok(&self.buffer[(at.offset - self.at.offset) as usize..][..len])
+    }
+
+    /// The header of the commit that starts at `at`, if one of `generation` does.
+    pub(crate) async fn commit(
+        &mut self,
+        at: Location,
+        generation: Sequence,
+    ) -> Result<Option<Commit>> {
+        let Volume { geometry, salt, .. } = self.volume;
+        if at.offset >= geometry.segment_bytes {
+            return Ok(None);
+        }
+        let bytes = self.bytes(at, geometry.commit_header_bytes()).await?;
+        Ok(Commit::decode(bytes, *salt, geometry, at)
+            .filter(|commit| commit.generation == generation))
+    }
+
+    /// A commit's records, each with its place and the bytes from there on. The place of one that
+    /// is unreadable is the last item.
+    pub(crate) async fn records(
+        &mut self,
+        commit: Commit,
+    ) -> Result<impl Iterator<Item = Result<(Record<'_>, Location, &[u8]), Location>>> {
+        let Volume { geometry, salt, .. } = self.volume;
+        let bytes = self.bytes(commit.at, commit.bytes as usize).await?;
+        let mut start = geometry.commit_header_bytes();
+        Ok(std::iter::from_fn(move || {
+            let rest = bytes.get(start..).filter(|rest| !rest.is_empty())?;
+            let at = commit.at.plus(start);
+            // A torn commit can lie over one from before a crash, whose records pass their checks.
+            let record = Record::decode(rest, *salt, commit.generation, at).filter(|record| {
+                (commit.sequence..=commit.last).contains(&record.header.sequence)
+                    && record.bytes() <= rest.len()
+            });
+            start += record.map_or(rest.len(), |record| geometry.to_grains(record.bytes()));
+            Some(record.map(|record| (record, at, rest)).ok_or(at))
+        }))
+    }
+}

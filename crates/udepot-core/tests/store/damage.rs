@@ -1,0 +1,100 @@
+use std::fs;
+
+use udepot_core::{BlockingStore, Durability, Error};
+
+use crate::{Site, bytes, read};
+
+const KEY: &[u8] = b"the key that gets hurt";
+
+fn fill(store: &BlockingStore) {
+    store.put(KEY, "older").unwrap();
+    store.put(KEY, bytes(99, 2000)).unwrap();
+    (0..20).for_each(|i| assert!(store.put([i], bytes(i.into(), 2000)).is_ok()));
+}
+
+/// Flips a bit in the last copy of `needle`, and returns where.
+fn flip(site: &Site, needle: &[u8]) -> u64 {
+    let mut image = fs::read(&site.path).unwrap();
+    let at = memchr::memmem::rfind(&image, needle).unwrap() + 3;
+    image[at] ^= 1;
+    fs::write(&site.path, image).unwrap();
+    at as u64
+}
+
+fn assert_only_the_key_is_damaged(store: &BlockingStore) -> u64 {
+    (0..20).for_each(|i| assert_eq!(read(store, [i]), Some(bytes(i.into(), 2000))));
+    match store.get(KEY) {
+        Err(Error::Damaged { offset, .. }) => offset,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Keeps other data in every segment, so that the cleaner has to move what is damaged.
+fn churn(store: &BlockingStore) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..5000 {
+        store.put(random.u16(1000..1550).to_le_bytes(), [7; 20_000]).unwrap();
+    }
+}
+
+#[test]
+fn a_damaged_value_costs_only_its_key_on_either_side_of_the_checkpoint() {
+    let closed = Site::new();
+    let store = closed.open();
+    fill(&store);
+    let crashed = closed.copy();
+    drop(store);
+    for site in [closed, crashed] {
+        let at = flip(&site, &bytes(99, 2000));
+        let store = site.open_with(Durability::Write);
+        let offset = assert_only_the_key_is_damaged(&store);
+        assert!((at - 100..at).contains(&offset));
+        churn(&store);
+        assert_ne!(assert_only_the_key_is_damaged(&store), offset);
+        store.put(KEY, "healed").unwrap();
+        assert_eq!(read(&store, KEY).unwrap(), b"healed");
+    }
+}
+
+#[test]
+fn a_damaged_key_stays_an_error_through_cleaning_and_reopening() {
+    let site = Site::new();
+    fill(&site.open());
+    flip(&site, KEY);
+    let store = site.open_with(Durability::Write);
+    let offset = assert_only_the_key_is_damaged(&store);
+    churn(&store);
+    drop(store);
+    assert_ne!(assert_only_the_key_is_damaged(&site.open()), offset);
+}
+
+#[test]
+fn a_damaged_key_in_the_tail_or_a_damaged_checkpoint_fails_the_opening() {
+    let closed = Site::new();
+    let store = closed.open();
+    fill(&store);
+    let crashed = closed.copy();
+    drop(store);
+    for (site, needle) in [(crashed, KEY), (closed, b"uDck")] {
+        let at = flip(&site, needle);
+        let before = fs::read(&site.path).unwrap();
+        let error = site.builder().open().unwrap_err();
+        assert!(
+            matches!(error, Error::Damaged { offset, .. } if (at - 100..at).contains(&offset)),
+            "{error}"
+        );
+        assert!(fs::read(&site.path).unwrap() == before);
+    }
+}
+
+#[test]
+fn one_damaged_superblock_is_mended_from_the_other() {
+    let site = Site::new();
+    site.open().put("k", "v").unwrap();
+    for offset in [0, 128 << 10, 0] {
+        let mut image = fs::read(&site.path).unwrap();
+        image[offset..][..4096].fill(0);
+        fs::write(&site.path, image).unwrap();
+        assert_eq!(read(&site.open(), "k").unwrap(), b"v");
+    }
+}

@@ -1,0 +1,55 @@
+//! The public API, on real files.
+
+mod damage;
+mod handles;
+mod opening;
+mod operations;
+mod space;
+
+use std::path::PathBuf;
+
+use udepot_core::{BlockingStore, Builder, Durability, Store};
+
+const LEVELS: [Durability; 3] = [Durability::Sync, Durability::Write, Durability::Buffer];
+
+/// A place for one store, which is removed afterwards.
+struct Site {
+    path: PathBuf,
+    _directory: tempfile::TempDir,
+}
+
+impl Site {
+    fn new() -> Self {
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self { path: directory.path().join("store.udepot"), _directory: directory }
+    }
+
+    fn builder(&self) -> Builder {
+        Store::builder(&self.path).capacity(32 << 20)
+    }
+
+    fn open(&self) -> BlockingStore {
+        self.builder().open_or_create().unwrap().blocking()
+    }
+
+    fn open_with(&self, durability: Durability) -> BlockingStore {
+        self.builder().durability(durability).open_or_create().unwrap().blocking()
+    }
+
+    /// What a kill would leave, if the store is quiet.
+    fn copy(&self) -> Self {
+        let copy = Self::new();
+        std::fs::write(&copy.path, std::fs::read(&self.path).unwrap()).unwrap();
+        copy
+    }
+}
+
+fn bytes(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+fn read(store: &BlockingStore, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {
+    store.get(key).unwrap().map(|value| value.to_vec())
+}
