@@ -1,0 +1,44 @@
+//! What to serve, where, and how.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use udepot_core::{Backend, Durability};
+
+/// The most clients at a time. One more is told so and disconnected.
+pub(crate) const MAX_CONNECTIONS: usize = 4096;
+
+/// The settings of a server. Start from [`Config::default`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The store's file or block device.
+    pub data: PathBuf,
+    /// The whole size of the file. It counts only when the store is created.
+    pub size_bytes: u64,
+    /// Whether a raw block device that holds no store may be formatted.
+    pub format_device: bool,
+    /// Where to listen for memcached clients. With port 0 the system chooses, and it is logged.
+    pub memcache: SocketAddr,
+    /// The number of workers, or `None` for one on each core that the process may use.
+    pub threads: Option<NonZeroUsize>,
+    /// What an acknowledged write survives.
+    pub durability: Durability,
+    /// The I/O back end, or `None` for the best that the kernel allows.
+    pub io: Option<Backend>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data: "udepot.data".into(),
+            size_bytes: 1 << 30,
+            format_device: false,
+            memcache: (Ipv4Addr::LOCALHOST, 11211).into(),
+            threads: None,
+            durability: Durability::Sync,
+            io: None,
+        }
+    }
+}

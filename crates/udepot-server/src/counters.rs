@@ -1,0 +1,75 @@
+//! What the server counts, beside what the store does.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    OpenConnections,
+    TotalConnections,
+    RejectedConnections,
+    BytesRead,
+    BytesWritten,
+    Gets,
+    GetHits,
+    GetMisses,
+    Puts,
+    DeleteHits,
+    DeleteMisses,
+    CasHits,
+    CasMisses,
+    CasConflicts,
+    TooLarge,
+    Full,
+    /// Stays last: it sizes a tally.
+    Failures,
+}
+
+/// One worker's counts.
+#[derive(Default)]
+pub(crate) struct Tally([AtomicU64; Counter::Failures as usize + 1]);
+
+impl Tally {
+    pub(crate) fn add(&self, counter: Counter, amount: u64) {
+        self.0[counter as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn subtract(&self, counter: Counter, amount: u64) {
+        self.0[counter as usize].fetch_sub(amount, Relaxed);
+    }
+
+    pub(crate) fn get(&self, counter: Counter) -> u64 {
+        self.0[counter as usize].load(Relaxed)
+    }
+}
+
+/// A tally for each worker, on cache lines of its own.
+pub(crate) struct Counters {
+    started: Instant,
+    tallies: Box<[CachePadded<Tally>]>,
+}
+
+impl Counters {
+    pub(crate) fn new(workers: usize) -> Self {
+        let tallies = (0..workers).map(|_| CachePadded::default()).collect();
+        Self { started: Instant::now(), tallies }
+    }
+
+    pub(crate) fn of(&self, worker: usize) -> &Tally {
+        &self.tallies[worker]
+    }
+
+    pub(crate) fn total(&self, counter: Counter) -> u64 {
+        self.tallies.iter().map(|tally| tally.get(counter)).sum()
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.tallies.len()
+    }
+
+    pub(crate) fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+}

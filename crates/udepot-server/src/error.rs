@@ -1,0 +1,28 @@
+//! Why a server did not start, or did not stop cleanly.
+
+use std::io;
+use std::net::SocketAddr;
+
+/// A failure of the server as a whole. A failed request is reported to its client instead.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store could not be opened, attached to or closed.
+    #[error(transparent)]
+    Store(#[from] udepot_core::Error),
+    /// The address could not be listened on.
+    #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The system refused a worker its thread or its runtime.
+    #[error("cannot start a worker: {0}")]
+    Spawn(io::Error),
+    /// A worker panicked, which is a bug in uDepot.
+    #[error("a worker stopped unexpectedly; restart the server to recover the store")]
+    WorkerLost,
+}

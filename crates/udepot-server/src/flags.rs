@@ -1,0 +1,121 @@
+//! The command line.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Parser, ValueEnum};
+use udepot_core::{Backend, Durability};
+use udepot_server::Config;
+
+const MAX_THREADS: u64 = 1024;
+
+/// Serves a uDepot key-value store over memcached's text protocol.
+#[derive(Parser)]
+#[command(version)]
+pub(crate) struct Flags {
+    /// The store's file or block device. A missing file is created
+    #[arg(long, value_name = "PATH", default_value = "udepot.data")]
+    data: PathBuf,
+
+    /// The whole size of a new store, such as 128M or 4G. Units are powers of 1024
+    #[arg(long, default_value = "1G", value_parser = size)]
+    size: u64,
+
+    /// Format the block device at --data if it holds no store, destroying what is on it
+    #[arg(long)]
+    format_device: bool,
+
+    /// Where to listen for memcached clients. With port 0 a free port is chosen and logged
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address)]
+    memcache: SocketAddr,
+
+    /// The number of worker threads [default: one for each allowed core]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
+    threads: Option<usize>,
+
+    /// What an acknowledged write survives
+    #[arg(long, value_name = "LEVEL", default_value = "sync")]
+    durability: Level,
+
+    /// How to reach the device
+    #[arg(long, value_name = "BACKEND", default_value = "auto")]
+    io: Io,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    /// Power loss
+    Sync,
+    /// The death of the process
+    Write,
+    /// Only a clean stop, until it is flushed in the background
+    Buffer,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Io {
+    /// The first of the others that the kernel allows
+    Auto,
+    /// io_uring
+    Uring,
+    /// Linux AIO
+    Aio,
+    /// Blocking calls on a pool of threads
+    Blocking,
+}
+
+fn size(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text)
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let mut found = text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
+    found.next().ok_or_else(|| "the host has no address".to_owned())
+}
+
+impl From<Flags> for Config {
+    fn from(flags: Flags) -> Self {
+        let mut config = Self::default();
+        config.data = flags.data;
+        config.size_bytes = flags.size;
+        config.format_device = flags.format_device;
+        config.memcache = flags.memcache;
+        config.threads = flags.threads.and_then(NonZeroUsize::new);
+        config.durability = match flags.durability {
+            Level::Sync => Durability::Sync,
+            Level::Write => Durability::Write,
+            Level::Buffer => Durability::Buffer,
+        };
+        config.io = match flags.io {
+            Io::Auto => None,
+            Io::Uring => Some(Backend::Uring),
+            Io::Aio => Some(Backend::Aio),
+            Io::Blocking => Some(Backend::Blocking),
+        };
+        config
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(arguments: &str) -> Config {
+        Flags::parse_from(["udepot-server"].into_iter().chain(arguments.split_whitespace())).into()
+    }
+
+    #[test]
+    fn the_defaults_are_the_librarys() {
+        assert_eq!(format!("{:?}", parse("")), format!("{:?}", Config::default()));
+    }
+
+    #[test]
+    fn sizes_are_binary() {
+        for (text, bytes) in [("4G", 4 << 30), ("128m", 128 << 20), ("1.5GiB", 3 << 29), ("9", 9)] {
+            assert_eq!(parse(&format!("--size {text}")).size_bytes, bytes);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Overlaps the commands of one connection, with the results of running them one by one.
+//!
+//! The store orders writes among themselves by when they start, but not a read against a write in
+//! flight. So writes start in order, and a command waits for any earlier one of the other kind on
+//! its key. Others go past it. The oldest command never waits, so there is no deadlock.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::ops::Deref;
+use std::task::{Context, Poll};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use crate::command::{Command, Outcome};
+
+/// The most steps between a connection's input and its output. Each key of a `get` is one.
+const MAX_STEPS: usize = 128;
+/// No step is admitted once requests and expected values come to this much. Nor is a value kept
+/// waiting for its turn once this much in values is.
+const MAX_BYTES: usize = 4 << 20;
+/// What a connection's values are taken to weigh until some have been read.
+const FIRST_EXPECTED_BYTES: usize = 128 << 10;
+
+/// One unit of a protocol's work.
+pub(crate) struct Step<T> {
+    /// What the protocol needs to answer it.
+    pub(crate) tag: T,
+    /// `None` if it needs only its place among the replies.
+    pub(crate) command: Option<Command>,
+    /// The input that it was decoded from, all of which its keys and values may keep alive.
+    pub(crate) input_bytes: usize,
+}
+
+/// Steps are numbered as they arrive. `start` gives a future that runs a command and hands its
+/// number back.
+pub(crate) struct Pipeline<T, V, S, F> {
+    start: S,
+    /// Polls new futures in the order in which they were pushed, which keeps writes in order.
+    running: FuturesUnordered<F>,
+    slots: VecDeque<Slot<T, V>>,
+    /// The number of the first slot.
+    oldest: u64,
+    hasher: RandomState,
+    reads: Count,
+    writes: Count,
+    /// Whether a waiting command may have become free to start.
+    moved: bool,
+    charged_bytes: usize,
+    value_bytes: usize,
+    expected_bytes: usize,
+}
+
+#[derive(Default)]
+struct Count {
+    present: usize,
+    waiting: usize,
+}
+
+struct Slot<T, V> {
+    tag: T,
+    access: Option<Access>,
+    charged_bytes: usize,
+    state: State<V>,
+}
+
+/// Keys with the same hash are taken for the same key, which only costs a wait.
+#[derive(Clone, Copy, PartialEq)]
+struct Access {
+    key_hash: u64,
+    is_write: bool,
+}
+
+enum State<V> {
+    /// The command may start once every step numbered below `until` has left.
+    Waiting {
+        command: Command,
+        until: u64,
+    },
+    Running,
+    Finished(Outcome<V>),
+}
+
+impl<T, V, S, F> Pipeline<T, V, S, F>
+where
+    V: Deref<Target = [u8]>,
+    S: FnMut(u64, Command) -> F,
+    F: Future<Output = (u64, Outcome<V>)>,
+{
+    pub(crate) fn new(start: S) -> Self {
+        Self {
+            start,
+            running: FuturesUnordered::new(),
+            slots: VecDeque::new(),
+            oldest: 0,
+            hasher: RandomState::new(),
+            reads: Count::default(),
+            writes: Count::default(),
+            moved: false,
+            charged_bytes: 0,
+            value_bytes: 0,
+            expected_bytes: FIRST_EXPECTED_BYTES,
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.slots.len() < MAX_STEPS && self.charged_bytes < MAX_BYTES
+    }
+
+    pub(crate) fn push(&mut self, Step { tag, command, input_bytes }: Step<T>) {
+        let state = State::Finished(Outcome::Done);
+        let mut slot = Slot { tag, access: None, charged_bytes: input_bytes, state };
+        if let Some(command) = command {
+            let is_write = command.is_write();
+            let access = Access { key_hash: self.hasher.hash_one(command.key()), is_write };
+            let until = self.last_conflict(access).map_or(0, |number| number + 1);
+            slot.access = Some(access);
+            slot.charged_bytes += if is_write { 0 } else { self.expected_bytes };
+            self.count(is_write).present += 1;
+            slot.state = if until > 0 || (is_write && self.writes.waiting > 0) {
+                self.count(is_write).waiting += 1;
+                State::Waiting { command, until }
+            } else {
+                self.running.push((self.start)(self.oldest + self.slots.len() as u64, command));
+                State::Running
+            };
+        }
+        self.charged_bytes += slot.charged_bytes;
+        self.slots.push_back(slot);
+    }
+
+    /// Starts what may start, and collects what has finished. Call it again after a `pop`.
+    pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
+        if mem::take(&mut self.moved) && self.reads.waiting + self.writes.waiting > 0 {
+            self.start_waiting();
+        }
+        while let Poll::Ready(Some((number, outcome))) = self.running.poll_next_unpin(context) {
+            self.finish(number, outcome);
+        }
+    }
+
+    /// Takes the oldest step, if it has finished.
+    pub(crate) fn pop(&mut self) -> Option<(T, Outcome<V>)> {
+        let State::Finished(outcome) = &mut self.slots.front_mut()?.state else { return None };
+        let outcome = mem::replace(outcome, Outcome::Done);
+        let slot = self.slots.pop_front()?;
+        self.oldest += 1;
+        self.moved = true;
+        self.charged_bytes -= slot.charged_bytes;
+        if let Some(access) = slot.access {
+            self.count(access.is_write).present -= 1;
+        }
+        if let Outcome::Found { value, .. } = &outcome {
+            self.value_bytes -= value.len();
+        }
+        Some((slot.tag, outcome))
+    }
+
+    fn count(&mut self, is_write: bool) -> &mut Count {
+        if is_write { &mut self.writes } else { &mut self.reads }
+    }
+
+    /// The latest step of the other kind on the same key.
+    fn last_conflict(&mut self, access: Access) -> Option<u64> {
+        let other = Access { is_write: !access.is_write, ..access };
+        if self.count(other.is_write).present == 0 {
+            return None;
+        }
+        let place = self.slots.iter().rposition(|slot| slot.access == Some(other))?;
+        Some(self.oldest + place as u64)
+    }
+
+    fn start_waiting(&mut self) {
+        let mut write_held = false;
+        for place in 0..self.slots.len() {
+            let state = &mut self.slots[place].state;
+            let State::Waiting { command, until } = state else { continue };
+            let is_write = command.is_write();
+            if *until > self.oldest || (is_write && write_held) {
+                write_held |= is_write;
+            } else if let State::Waiting { command, .. } = mem::replace(state, State::Running) {
+                self.count(is_write).waiting -= 1;
+                self.running.push((self.start)(self.oldest + place as u64, command));
+            }
+        }
+    }
+
+    fn finish(&mut self, number: u64, outcome: Outcome<V>) {
+        let slot = &mut self.slots[(number - self.oldest) as usize];
+        let bytes = if let Outcome::Found { value, .. } = &outcome { value.len() } else { 0 };
+        if slot.access.is_some_and(|access| !access.is_write) {
+            self.expected_bytes = bytes.max(self.expected_bytes - self.expected_bytes / 8);
+        }
+        slot.state = match outcome {
+            // A value's size is not known until it is read. One that there is no room for is read
+            // again in its turn, which is safe because later writes to its key still wait for it.
+            Outcome::Found { key, .. } if number > self.oldest && self.value_bytes >= MAX_BYTES => {
+                self.reads.waiting += 1;
+                State::Waiting { command: Command::Get { key }, until: number }
+            }
+            outcome => {
+                self.value_bytes += bytes;
+                State::Finished(outcome)
+            }
+        };
+    }
+}

@@ -1,0 +1,109 @@
+//! A server's life: open the store, start the workers, open the port, and the same in reverse.
+
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::select_all;
+use tokio::task::spawn_blocking;
+use udepot_core::Store;
+
+use crate::counters::Counters;
+use crate::listener::{Reserved, raise_descriptor_limit};
+use crate::worker::Worker;
+use crate::{Config, Error};
+
+/// Serves a store until `stop` finishes, then closes it. Needs a Tokio runtime with I/O and
+/// timers, on which it only accepts connections. It raises the process's limit on open files.
+///
+/// A `stop` during recovery takes effect when recovery ends. If this future is dropped, the
+/// workers stop and release the store in the background.
+pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    raise_descriptor_limit();
+    let address = config.memcache;
+    let port = Reserved::new(address).map_err(|cause| Error::Listen { address, cause })?;
+    let store = open(config.clone()).await?;
+
+    let mut workers = Vec::new();
+    let served = run(&config, &store, port, &mut workers, stop).await;
+    let stopped = stop_workers(workers).await;
+    let closed = store.close().await;
+    // A worker's own error says more than the loss of it.
+    stopped.and(served).and(closed.map_err(Error::from))?;
+    tracing::info!("closed the store");
+    Ok(())
+}
+
+async fn open(config: Config) -> Result<Store, Error> {
+    let opening = spawn_blocking(move || {
+        let mut builder = Store::builder(&config.data)
+            .capacity(config.size_bytes)
+            .durability(config.durability)
+            .format_device(config.format_device);
+        if let Some(backend) = config.io {
+            builder = builder.io(backend);
+        }
+        builder.open_or_create()
+    });
+    Ok(opening.await.map_err(|_| Error::WorkerLost)??)
+}
+
+/// Leaves the workers that it started in `workers`, also when it fails.
+async fn run(
+    config: &Config,
+    store: &Store,
+    port: Reserved,
+    workers: &mut Vec<Worker>,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let cores = udepot_io::allowed_cores().map_err(Error::Spawn)?;
+    let threads = config.threads.map_or(cores.len(), NonZeroUsize::get);
+    let counters = Arc::new(Counters::new(threads));
+    for (number, &core) in cores.iter().cycle().take(threads).enumerate() {
+        let (worker, ready) = Worker::spawn(number, core, store.clone(), Arc::clone(&counters))?;
+        workers.push(worker);
+        ready.await.map_err(|_| Error::WorkerLost)?;
+    }
+    let stats = store.stats();
+    tracing::info!(
+        data = ?config.data,
+        backend = %stats.backend,
+        direct_io = stats.direct_io,
+        durability = %stats.durability,
+        capacity_bytes = stats.capacity_bytes,
+        keys = stats.keys,
+        threads,
+        "the store is ready",
+    );
+
+    let mut stop = pin!(stop);
+    if stop.as_mut().now_or_never().is_some() {
+        return Ok(());
+    }
+    let listener =
+        port.open().map_err(|cause| Error::Listen { address: config.memcache, cause })?;
+    if !listener.address().ip().is_loopback() {
+        tracing::warn!("anyone who can reach this address can read and write the store");
+    }
+    tracing::info!("listening for memcached clients on {}", listener.address());
+    tokio::select! {
+        never = listener.deal(workers, &counters) => match never {},
+        _ = select_all(workers.iter().map(|worker| Box::pin(worker.lost()))) => {
+            return Err(Error::WorkerLost);
+        }
+        () = stop => tracing::info!("stopping"),
+    }
+    listener.close(workers, &counters);
+    Ok(())
+}
+
+async fn stop_workers(workers: Vec<Worker>) -> Result<(), Error> {
+    let threads: Vec<_> = workers.into_iter().map(Worker::stop).collect();
+    let joining = spawn_blocking(|| {
+        let ends = threads.into_iter().map(|thread| thread.join());
+        let ends: Vec<_> = ends.map(|end| end.unwrap_or(Err(Error::WorkerLost))).collect();
+        ends.into_iter().collect()
+    });
+    joining.await.map_err(|_| Error::WorkerLost)?
+}

@@ -1,0 +1,140 @@
+//! A pinned thread with its own runtime, its own handle on the store, and its connections.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::{JoinSet, LocalSet};
+use udepot_core::Store;
+
+use crate::command::Executor;
+use crate::config::MAX_CONNECTIONS;
+use crate::counters::{Counter, Counters};
+use crate::{Error, connection, memcached};
+
+/// How long connections get to finish once the server is stopping.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// A connection's place in its worker's count, which is given up on drop.
+struct Seat {
+    counters: Arc<Counters>,
+    worker: usize,
+}
+
+impl Seat {
+    fn take(counters: &Arc<Counters>, worker: usize) -> Self {
+        counters.of(worker).add(Counter::OpenConnections, 1);
+        counters.of(worker).add(Counter::TotalConnections, 1);
+        Self { counters: Arc::clone(counters), worker }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.counters.of(self.worker).subtract(Counter::OpenConnections, 1);
+    }
+}
+
+type Client = (std::net::TcpStream, Seat);
+
+/// The accepting thread's handle on a worker.
+pub(crate) struct Worker {
+    number: usize,
+    counters: Arc<Counters>,
+    clients: mpsc::Sender<Client>,
+    thread: JoinHandle<Result<(), Error>>,
+}
+
+impl Worker {
+    /// Also gives a channel that yields once the worker can serve, and closes if it cannot.
+    pub(crate) fn spawn(
+        number: usize,
+        core: usize,
+        store: Store,
+        counters: Arc<Counters>,
+    ) -> Result<(Self, oneshot::Receiver<()>), Error> {
+        let (clients, arrivals) = mpsc::channel(MAX_CONNECTIONS);
+        let (ready, readiness) = oneshot::channel();
+        let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let work = work(core, store, arrivals, ready);
+            LocalSet::new().block_on(&runtime.map_err(Error::Spawn)?, work)
+        });
+        Ok((Self { number, counters, clients, thread: thread.map_err(Error::Spawn)? }, readiness))
+    }
+
+    pub(crate) fn connections(&self) -> u64 {
+        self.counters.of(self.number).get(Counter::OpenConnections)
+    }
+
+    /// The queue has room for every connection there can be, so this fails only if the worker is
+    /// [`lost`](Self::lost), and the client is then disconnected.
+    pub(crate) fn adopt(&self, socket: std::net::TcpStream) {
+        _ = self.clients.try_send((socket, Seat::take(&self.counters, self.number)));
+    }
+
+    /// Finishes if the worker stops without being asked to.
+    pub(crate) async fn lost(&self) {
+        self.clients.closed().await;
+    }
+
+    /// Asks the worker to stop. It has let go of the store once its thread ends.
+    pub(crate) fn stop(self) -> JoinHandle<Result<(), Error>> {
+        self.thread
+    }
+}
+
+async fn work(
+    core: usize,
+    store: Store,
+    mut arrivals: mpsc::Receiver<Client>,
+    ready: oneshot::Sender<()>,
+) -> Result<(), Error> {
+    // Attaching comes first, so that threads which the back end starts are not pinned as well.
+    let (local, driver) = store.local_on_tokio()?;
+    if let Err(error) = udepot_io::pin_to_core(core) {
+        tracing::warn!(core, %error, "cannot pin a worker; it runs on any core");
+    }
+    let mut driver = tokio::task::spawn_local(driver);
+    let executor = Rc::new(Executor::new(local));
+    let (stop, stopping) = watch::channel(());
+    let mut connections = JoinSet::new();
+    _ = ready.send(());
+
+    loop {
+        tokio::select! {
+            client = arrivals.recv() => {
+                let Some(client) = client else { break };
+                connections.spawn_local(serve(client, Rc::clone(&executor), stopping.clone()));
+            }
+            Some(_) = connections.join_next() => {}
+            _ = &mut driver => return Err(Error::WorkerLost),
+        }
+    }
+
+    drop(stop);
+    let finish = async { while connections.join_next().await.is_some() {} };
+    if tokio::time::timeout(GRACE, finish).await.is_err() {
+        tracing::warn!(
+            connections = connections.len(),
+            "disconnecting clients that did not finish"
+        );
+    }
+    connections.shutdown().await;
+    drop(executor);
+    driver.await.map_err(|_| Error::WorkerLost)
+}
+
+async fn serve((socket, seat): Client, executor: Rc<Executor>, stopping: watch::Receiver<()>) {
+    match socket.set_nodelay(true).and_then(|()| TcpStream::from_std(socket)) {
+        Ok(socket) => {
+            let session = memcached::Session::new(&executor, &seat.counters, seat.worker);
+            let tally = seat.counters.of(seat.worker);
+            connection::serve(socket, session, &executor, tally, stopping).await;
+        }
+        Err(error) => tracing::warn!(%error, "cannot set up a connection"),
+    }
+}

@@ -1,0 +1,130 @@
+//! Starting, failing to start, and stopping.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::Command;
+
+use anyhow::Result;
+use udepot_core::Store;
+use xtask::client::Client;
+use xtask::server::{Server, Signal};
+
+use crate::fixture::{Fixture, MIB, binary, noise, stat};
+
+#[test]
+fn version() -> Result<()> {
+    let output = Command::new(binary()).arg("--version").output()?;
+    assert_eq!(output.stdout, format!("udepot-server {}\n", env!("CARGO_PKG_VERSION")).as_bytes());
+    Ok(())
+}
+
+#[test]
+fn the_size_is_the_whole_file_and_counts_only_at_first() -> Result<()> {
+    let fixture = Fixture::new()?;
+    for size in ["128M", "64M"] {
+        Server::start(binary(), &fixture.data(), &["--size", size])?.stop(Signal::TERM)?.check()?;
+        assert_eq!(fs::metadata(fixture.data())?.len(), 128 << 20);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_log_names_the_back_end_before_the_address() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut client) = fixture.start(&["--io", "blocking"])?;
+    assert_eq!(client.stats()?["udepot_backend"], "blocking");
+    let address = server.address().to_string();
+    let log = server.stop(Signal::TERM)?.log;
+    let (before, _) = log.split_once(&address).unwrap();
+    assert!(before.contains("backend=blocking") && !log.contains('\x1b'), "{log}");
+    Ok(())
+}
+
+#[test]
+fn each_allowed_core_gets_a_pinned_worker() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut client) = fixture.start(&[])?;
+    let mut pinned = Vec::new();
+    for task in fs::read_dir(format!("/proc/{}/task", server.id()))? {
+        // A thread that has just ended has no status.
+        let status = fs::read_to_string(task?.path().join("status")).unwrap_or_default();
+        if status.starts_with("Name:\tudepot-net-") {
+            let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+            pinned.push(cores.unwrap().trim().parse::<usize>()?);
+        }
+    }
+    pinned.sort();
+    assert_eq!(pinned, udepot_io::allowed_cores()?);
+    assert_eq!(stat(&mut client, "threads")?, pinned.len() as u64);
+    Ok(())
+}
+
+#[test]
+fn a_signal_saves_all_that_was_received() -> Result<()> {
+    for signal in [Signal::TERM, Signal::INT] {
+        let fixture = Fixture::new()?;
+        let (server, _idle) = fixture.start(&["--durability", "buffer"])?;
+        let mut client = Client::connect(server.address())?;
+        client.send((0..500).map(|n| format!("set k{n} 0 0 1\r\nx\r\n")).collect::<String>())?;
+        let exit = server.stop(signal)?;
+        exit.check()?;
+        assert!(!exit.log.contains("did not finish"), "{}", exit.log);
+        assert_eq!(client.rest()?, "STORED\r\n".repeat(500).as_bytes());
+        assert_eq!(stat(&mut fixture.start(&[])?.1, "curr_items")?, 500);
+    }
+    Ok(())
+}
+
+#[test]
+fn stuck_clients_do_not_hold_up_a_stop() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut not_reading) = fixture.start(&[])?;
+    not_reading.set("big", noise(0, MIB))?;
+    not_reading.send("get big\r\n".repeat(500))?;
+    let mut not_writing = Client::connect(server.address())?;
+    not_writing.send("set k 0 0 100\r\nhalf")?;
+    let exit = server.stop(Signal::TERM)?;
+    assert!(exit.log.contains("did not finish"), "{}", exit.log);
+    exit.check()
+}
+
+/// The log of a server that must end with `code` before it listens.
+fn refusal(fixture: &Fixture, flags: &[&str], code: i32) -> Result<String> {
+    let exit = Server::spawn(binary(), &fixture.data(), flags)?.wait()?;
+    assert_eq!(exit.status.code(), Some(code), "{}", exit.log);
+    assert!(!exit.log.contains("listening"), "{}", exit.log);
+    Ok(exit.log)
+}
+
+#[test]
+fn a_file_that_is_no_store_is_refused_in_the_engines_words() -> Result<()> {
+    let fixture = Fixture::new()?;
+    fs::write(fixture.data(), noise(0, MIB))?;
+    let message = Store::builder(fixture.data()).open_or_create().err().unwrap().to_string();
+    let log = refusal(&fixture, &[], 1)?;
+    assert!(log.contains(&message), "{log}");
+    assert!(fs::read(fixture.data())? == noise(0, MIB));
+    Ok(())
+}
+
+#[test]
+fn a_store_has_one_server() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (_server, mut client) = fixture.start(&[])?;
+    assert!(refusal(&fixture, &[], 1)?.contains("test.udepot"));
+    client.set("k", "v")
+}
+
+#[test]
+fn a_taken_port_or_a_bad_flag_creates_no_store() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let taken = TcpListener::bind("127.0.0.1:0")?;
+    let address = taken.local_addr()?.to_string();
+    let log = refusal(&fixture, &["--memcache", &address], 1)?;
+    assert!(log.contains(&format!("cannot listen on {address}")), "{log}");
+    for flags in [["--size", "lots"], ["--threads", "0"], ["--io", "x"], ["--memcache", "11211"]] {
+        assert!(refusal(&fixture, &flags, 2)?.contains(flags[0]));
+    }
+    assert!(!fixture.data().exists());
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! Tests of the real binary, over loopback. They are one executable so that it is linked once.
+
+mod commands;
+mod failures;
+mod fixture;
+mod lifecycle;
+mod limits;
+mod pipelining;
