@@ -47,7 +47,7 @@ impl UringQueue {
     }
 
     /// One call runs only some of the deferred completions, and the rest ring no doorbell, so
-    /// the flag must be seen down before the thread sleeps.
+    /// calls go on while the flag is up and they yield any.
     fn needs_enter(&mut self) -> bool {
         let submission = self.ring.submission();
         !submission.is_empty() || submission.taskrun()
@@ -70,7 +70,10 @@ impl Queue for UringQueue {
 
     fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
         while self.needs_enter() {
+            let completed = self.ring.completion().len();
             match self.enter() {
+                // The flag can stay up with nothing behind it, until the next completion.
+                Ok(0) if self.ring.completion().len() == completed => break,
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 // The kernel is short of memory. The entries stay queued for the next tick.
