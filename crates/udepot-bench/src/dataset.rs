@@ -1,0 +1,66 @@
+//! Keys and values, both made from a key's number.
+
+pub(crate) const KEY_BYTES: usize = 16;
+const STAMP_BYTES: usize = 8;
+
+#[inline]
+pub(crate) fn key(number: u64) -> [u8; KEY_BYTES] {
+    u128::from(number).to_be_bytes()
+}
+
+/// Random bytes, which no device can compress, ready for [`stamp`].
+pub(crate) fn blank_value(bytes: usize) -> Vec<u8> {
+    let mut value = vec![0; bytes];
+    fastrand::fill(&mut value);
+    value
+}
+
+/// Marks both ends of `value` as this key's.
+#[inline]
+pub(crate) fn stamp(number: u64, value: &mut [u8]) {
+    let (mark, bytes) = (mark(number), value.len());
+    let (head, tail) = stamp_lengths(bytes);
+    value[..head].copy_from_slice(&mark[..head]);
+    value[bytes - tail..].copy_from_slice(&mark[..tail]);
+}
+
+/// Reads only the ends: the store verifies a checksum of the whole value.
+#[inline]
+pub(crate) fn is_stamped(number: u64, value: &[u8]) -> bool {
+    let (mark, (head, tail)) = (mark(number), stamp_lengths(value.len()));
+    value.starts_with(&mark[..head]) && value.ends_with(&mark[..tail])
+}
+
+/// Inverted, so that zeroed space does not pass for the first key's value.
+#[inline]
+fn mark(number: u64) -> [u8; STAMP_BYTES] {
+    (!number).to_le_bytes()
+}
+
+/// The two stamps never overlap.
+#[inline]
+fn stamp_lengths(value_bytes: usize) -> (usize, usize) {
+    let head = value_bytes.min(STAMP_BYTES);
+    (head, (value_bytes - head).min(STAMP_BYTES))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_passes_only_for_its_own_key_and_with_both_ends_whole() {
+        for bytes in (1..=20).chain([4096]) {
+            let mut value = blank_value(bytes);
+            stamp(0, &mut value);
+            assert!(is_stamped(0, &value), "{bytes}");
+            assert!(!is_stamped(1, &value), "{bytes}");
+            assert!(!is_stamped(0, &vec![0; bytes]), "{bytes}");
+            for end in [0, bytes - 1] {
+                let mut damaged = value.clone();
+                damaged[end] ^= 1;
+                assert!(!is_stamped(0, &damaged), "{bytes}");
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The programs that uDepot is measured against.
+
+pub(crate) mod fio;
+mod fio_output;
