@@ -15,8 +15,8 @@ pub(crate) const MAX_CONNECTIONS: usize = 4096;
 pub struct Config {
     /// The store's file or block device.
     pub data: PathBuf,
-    /// The whole size of the file. It counts only when the store is created.
-    pub size_bytes: u64,
+    /// The whole size of a new store, or `None` for a 1 GiB file or all of a block device.
+    pub size_bytes: Option<u64>,
     /// Whether a raw block device that holds no store may be formatted.
     pub format_device: bool,
     /// Where to listen for memcached clients. With port 0 the system chooses, and it is logged.
@@ -33,7 +33,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             data: "udepot.data".into(),
-            size_bytes: 1 << 30,
+            size_bytes: None,
             format_device: false,
             memcache: (Ipv4Addr::LOCALHOST, 11211).into(),
             threads: None,

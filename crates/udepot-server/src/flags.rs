@@ -20,8 +20,9 @@ pub(crate) struct Flags {
     data: PathBuf,
 
     /// The whole size of a new store, such as 128M or 4G. Units are powers of 1024
-    #[arg(long, default_value = "1G", value_parser = size)]
-    size: u64,
+    /// [default: 1G, or all of a block device]
+    #[arg(long, value_parser = size)]
+    size: Option<u64>,
 
     /// Format the block device at --data if it holds no store, destroying what is on it
     #[arg(long)]
@@ -115,7 +116,7 @@ mod tests {
     #[test]
     fn sizes_are_binary() {
         for (text, bytes) in [("4G", 4 << 30), ("128m", 128 << 20), ("1.5GiB", 3 << 29), ("9", 9)] {
-            assert_eq!(parse(&format!("--size {text}")).size_bytes, bytes);
+            assert_eq!(parse(&format!("--size {text}")).size_bytes, Some(bytes));
         }
     }
 }

@@ -38,9 +38,11 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> Result<(),
 async fn open(config: Config) -> Result<Store, Error> {
     let opening = spawn_blocking(move || {
         let mut builder = Store::builder(&config.data)
-            .capacity(config.size_bytes)
             .durability(config.durability)
             .format_device(config.format_device);
+        if let Some(bytes) = config.size_bytes {
+            builder = builder.capacity(bytes);
+        }
         if let Some(backend) = config.io {
             builder = builder.io(backend);
         }
@@ -67,14 +69,12 @@ async fn run(
     }
     let stats = store.stats();
     tracing::info!(
-        data = ?config.data,
         backend = %stats.backend,
         direct_io = stats.direct_io,
         durability = %stats.durability,
         capacity_bytes = stats.capacity_bytes,
-        keys = stats.keys,
         threads,
-        "the store is ready",
+        "the workers are ready",
     );
 
     let mut stop = pin!(stop);

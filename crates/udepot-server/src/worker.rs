@@ -93,7 +93,7 @@ async fn work(
     mut arrivals: mpsc::Receiver<Client>,
     ready: oneshot::Sender<()>,
 ) -> Result<(), Error> {
-    // Attaching comes first, so that threads which the back end starts are not pinned as well.
+    // Threads that the back end starts while attaching are not confined to this core.
     let (local, driver) = store.local_on_tokio()?;
     if let Err(error) = udepot_io::pin_to_core(core) {
         tracing::warn!(core, %error, "cannot pin a worker; it runs on any core");

@@ -29,6 +29,14 @@ fn the_size_is_the_whole_file_and_counts_only_at_first() -> Result<()> {
 }
 
 #[test]
+fn the_default_size_is_one_gibibyte() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let _server = Server::start(binary(), &fixture.data(), &[])?;
+    assert_eq!(fs::metadata(fixture.data())?.len(), 1 << 30);
+    Ok(())
+}
+
+#[test]
 fn the_log_names_the_back_end_before_the_address() -> Result<()> {
     let fixture = Fixture::new()?;
     let (server, mut client) = fixture.start(&["--io", "blocking"])?;
