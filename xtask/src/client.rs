@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::server::PATIENCE;
 
-/// One connection. A failure of the socket is an [`io::Error`]; a wrong reply is not.
+/// One connection. Its being cut is an [`io::Error`]; a wrong reply or a hang is not.
 pub struct Client(BufReader<TcpStream>);
 
 /// One `VALUE` of a reply.
@@ -53,7 +53,12 @@ impl Client {
     /// Reads one line, without its ending.
     pub fn line(&mut self) -> Result<String> {
         let mut line = String::new();
-        self.0.read_line(&mut line)?;
+        match self.0.read_line(&mut line) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                bail!("the server hangs: no reply in {PATIENCE:?}")
+            }
+            read => read?,
+        };
         ensure!(line.ends_with('\n'), io::Error::from(io::ErrorKind::UnexpectedEof));
         Ok(line.strip_suffix("\r\n").context("a reply ends in a bare line feed")?.to_owned())
     }
