@@ -3,7 +3,7 @@
 use udepot_log::checksum;
 use udepot_log::record::Header;
 
-use super::{Engine, Port};
+use super::{Engine, Port, outcome};
 use crate::volume::{Count, Extent, Found, Key};
 use crate::{Durability, Result, Value, Version};
 
@@ -34,6 +34,8 @@ impl Engine {
         key: Key<'_>,
         decided: bool,
     ) -> Result<Snapshot> {
+        // The next lookup sees every write that was decided before this time.
+        let mut settled_ms = 0;
         loop {
             let pending = if decided { self.log.lock().pending(key) } else { None };
             let is_pending = pending.is_some();
@@ -49,16 +51,25 @@ impl Engine {
                     is_pending,
                 });
             }
-            // If it was replaced before it expired, the key was never absent.
-            let latest = if decided { self.log.lock().pending_address(key) } else { None };
-            let is_latest = latest.map_or_else(
-                || self.volume.is_indexed(self.volume.fingerprint(key.hash), stored.place.address),
-                |address| address == Some(stored.place.address),
-            );
-            if is_latest {
-                return Ok(Snapshot { live: None, is_pending: latest.is_some() });
+            if stored.header.expiry_ms <= settled_ms {
+                return Ok(Snapshot { live: None, is_pending });
+            }
+            // A write that was decided before it expired, such as a touch, means that it never did.
+            settled_ms = self.volume.clock.now().store_ms;
+            let address = stored.place.address;
+            let is_pending = self.log.lock().is_pending(key);
+            if !is_pending && self.volume.is_indexed(self.volume.fingerprint(key.hash), address) {
+                return Ok(Snapshot { live: None, is_pending });
+            }
+            if is_pending && !decided {
+                self.landing(port).await?;
             }
         }
+    }
+
+    /// Waits until every write that was decided has landed.
+    pub(super) async fn landing(&self, port: &impl Port) -> Result<()> {
+        outcome(self.with_log_at(port.bell(), |log| log.landing())?).await.map(drop)
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 use udepot_log::record::{Header, Kind};
 
 use super::read::Snapshot;
-use super::{Engine, Port, outcome};
+use super::{Engine, Port};
 use crate::log::{Guard, Intent, Outcome};
 use crate::{Change, Durability, Error, Expiry, Result, Value, Version};
 
@@ -73,7 +73,7 @@ impl Engine {
     /// Waits until a reply may reveal `snapshot`.
     async fn settle(&self, port: &impl Port, snapshot: &Snapshot) -> Result<()> {
         if snapshot.is_pending && self.durability != Durability::Buffer {
-            outcome(self.with_log_at(port.bell(), |log| log.landing())?).await?;
+            self.landing(port).await?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use udepot_io::Buffer;
 use udepot_log::commit::Commit;
 use udepot_log::record::{Header, Record, Replaced};
-use udepot_log::{Address, Location, Sequence, Stream, Usage};
+use udepot_log::{Location, Sequence, Stream, Usage};
 
 use super::flights::{FlightId, Knowledge};
 use super::{Job, Log, Mark};
@@ -183,8 +183,8 @@ impl Log {
         (flight.last > self.ledger.last()).then_some(stored)
     }
 
-    pub(crate) fn pending_address(&self, key: Key<'_>) -> Option<Option<Address>> {
-        Some(self.pending_record(key)?.map(|stored| stored.place.address))
+    pub(crate) fn is_pending(&self, key: Key<'_>) -> bool {
+        self.pending_record(key).is_some()
     }
 
     /// The pending record, with a copy of its value.
