@@ -12,7 +12,7 @@ use std::sync::Arc;
 use udepot_index::{Cursor, Layout};
 use udepot_io::{Device, Driver};
 use udepot_log::superblock::KeyHash;
-use udepot_log::{Address, Geometry};
+use udepot_log::{Address, Geometry, SegmentId, Stream};
 
 use crate::engine::Engine;
 use crate::handle::{Reactor, attach};
@@ -113,6 +113,11 @@ impl Simulated {
     /// The store's time, in milliseconds.
     pub fn time_ms(&self) -> u64 {
         self.0.volume.clock.now().store_ms
+    }
+
+    /// The segment that users' writes last landed in.
+    pub fn open_segment(&self) -> Option<SegmentId> {
+        self.0.with_log(|log| log.ledger.cursors()[Stream::Hot as usize].map(|at| at.segment))
     }
 
     /// How many tables the index has.

@@ -67,6 +67,10 @@ impl Directory {
         self.current.store(Arc::as_ptr(&level).cast_mut(), Release);
     }
 
+    pub(crate) fn tables(&self) -> Vec<Arc<Table>> {
+        self.owned.lock().tables.clone()
+    }
+
     pub(crate) fn table_count(&self) -> usize {
         self.owned.lock().tables.len()
     }

@@ -115,6 +115,11 @@ impl Index {
         self.directory.table_count()
     }
 
+    /// How many times an insert has moved another entry aside. It locks each table in turn.
+    pub fn displacements(&self) -> u64 {
+        self.directory.tables().iter().map(|table| table.displacements()).sum()
+    }
+
     /// The memory held by tables, spare ones included.
     pub fn memory_bytes(&self) -> u64 {
         let tables = self.directory.table_count() + self.spare.lock().len();

@@ -29,6 +29,7 @@ pub(crate) struct Table {
 #[derive(Default)]
 struct State {
     entries: usize,
+    displacements: u64,
     /// Fingerprints and payloads whose neighbourhood was full.
     stash: Vec<(u64, u64)>,
 }
@@ -90,6 +91,10 @@ impl Table {
         }
         fence(Acquire);
         (usable && version & 1 == 0 && self.version.load(Relaxed) == version).then_some(found)
+    }
+
+    pub(crate) fn displacements(&self) -> u64 {
+        self.state.lock().displacements
     }
 
     /// Locks the table, unless a split has taken `fingerprint` elsewhere.
@@ -186,6 +191,7 @@ impl Locked<'_> {
             slots[free].store(entry + (free - from) as u64 * layout.step(), Relaxed);
             slots[from].store(EMPTY, Relaxed);
             free = from;
+            self.state.displacements += 1;
         }
         Some(free - bucket)
     }

@@ -62,6 +62,15 @@ impl Log {
             let submitted = self.submitted.pop_front().expect("just seen");
             self.ledger.begin(&submitted.commit);
             for (effect, flight) in &submitted.effects {
+                let is_shared = || {
+                    self.volume.index.get(effect.fingerprint).len() > 1 && effect.removes.is_some()
+                };
+                reached("a key that shares its fingerprint is overwritten", || {
+                    is_shared() && effect.adds.is_some()
+                });
+                reached("a key that shares its fingerprint is deleted", || {
+                    is_shared() && effect.adds.is_none()
+                });
                 assert!(self.volume.apply(&mut self.ledger, effect), "a write replaced no entry");
                 match flight {
                     Some(flight) => self.flights.release(*flight),

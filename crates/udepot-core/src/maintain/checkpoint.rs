@@ -152,6 +152,7 @@ impl Chain<'_> {
         };
         let (mut rows, mut entries) = (ledger.segments(), Vec::new());
         let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
+        let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
         while let Some(table) = cursor {
             cursor = index.visit(table, |fingerprint, address| {
                 entries.extend(
@@ -167,6 +168,9 @@ impl Chain<'_> {
             entries.drain(..entries.len() - rest.len());
             futures_lite::future::yield_now().await;
         }
+        reached("an entry is displaced during a checkpoint's scan", || {
+            index.displacements() > displacements
+        });
         reached("the index grows during a checkpoint's scan", || index.table_count() > tables);
         Ok(())
     }

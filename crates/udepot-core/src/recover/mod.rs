@@ -41,10 +41,12 @@ pub(crate) async fn recover(
     let superblock = anchor.superblock;
     let volume = Arc::new(Volume::new(path, device, &superblock, settings.layout, settings.time));
     let (mut ledger, checkpoint) = load::load(&volume, driver, &superblock.checkpoint).await?;
-    let mut tail = replay::Tail { seal: superblock.seal, bytes: 0 };
-    if !superblock.closed {
+    let seal = superblock.seal.merge(survey::read_seals(&volume, driver).await?);
+    let mut tail = replay::Tail { seal, bytes: 0 };
+    // A seal beyond the cut shows that the device lost a later superblock.
+    if !superblock.closed || seal.durable > ledger.last() {
         tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
-        tail = replay::replay(&volume, driver, &superblock, &mut ledger).await?;
+        tail = replay::replay(&volume, driver, &superblock, seal, &mut ledger).await?;
         wipe(&volume, driver, &ledger, 2 * settings.backlog_bytes).await?;
         // The process may have died with commits in the device's cache, which are now to be served.
         volume.flush(driver).await?;

@@ -12,7 +12,7 @@ use udepot_log::superblock::Superblock;
 use udepot_log::{Ledger, Location, Sequence};
 
 use super::load::Progress;
-use super::survey::{Survey, read_seals};
+use super::survey::Survey;
 use crate::Result;
 use crate::trace::reached;
 use crate::volume::{Effect, Volume, Window};
@@ -46,6 +46,7 @@ pub(super) async fn replay(
     volume: &Volume,
     driver: &Driver,
     superblock: &Superblock,
+    seal: Seal,
     ledger: &mut Ledger,
 ) -> Result<Tail> {
     let mut replay = Replay {
@@ -56,7 +57,7 @@ pub(super) async fn replay(
         ledger,
         windows: [(); 2].map(|()| Window::new(volume, driver)),
         effects: Vec::new(),
-        seal: superblock.seal.merge(read_seals(volume, driver).await?),
+        seal,
         has_searched: false,
     };
     let most_bytes =
@@ -166,6 +167,9 @@ impl Replay<'_> {
             {
                 return Err(nonsense());
             }
+            reached("a key that shares its fingerprint is replayed", || {
+                self.volume.index.get(effect.fingerprint).len() > 1
+            });
             let found = self.volume.apply(self.ledger, effect);
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }

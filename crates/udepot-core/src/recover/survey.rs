@@ -9,6 +9,7 @@ use udepot_log::seal::{self, Seal};
 use udepot_log::{Ledger, Location, SegmentId, Sequence};
 
 use crate::Result;
+use crate::trace::reached;
 use crate::volume::{Volume, Window};
 
 const READS_IN_FLIGHT: usize = 64;
@@ -79,6 +80,10 @@ impl Survey {
             while at.offset < geometry.segment_bytes {
                 if let Some(commit) = window.commit(at, generation).await? {
                     furthest = furthest.max(commit.durable);
+                    reached("recovery finds a commit beyond a missing one", || {
+                        commit.previous > ledger.last()
+                            && ledger.cursors()[0].is_some_and(|hot| hot.segment == at.segment)
+                    });
                 }
                 at = at.plus(geometry.write_unit_bytes as usize);
             }

@@ -1,0 +1,182 @@
+//! The disk's side of a run: which I/O completes, how, and what decays.
+
+use std::collections::BTreeSet;
+
+use udepot_io::simulated::{InFlight, Outcome};
+use udepot_log::{Geometry, seal};
+
+use crate::profile::Straggler;
+use crate::world::World;
+
+/// What a sweep does to its chosen I/O.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// It fails with EIO.
+    Error,
+    /// The process dies instead.
+    Kill,
+    /// Power is lost instead.
+    PowerCut,
+}
+
+/// Which keys may give errors for damage.
+#[derive(Clone, Debug)]
+pub(crate) enum Damage {
+    /// Only these, and the store must open.
+    Values(BTreeSet<usize>),
+    /// Any, and the store may be refused.
+    Anywhere,
+}
+
+impl Damage {
+    pub(crate) fn excuses(&self, key: usize) -> bool {
+        match self {
+            Self::Values(keys) => keys.contains(&key),
+            Self::Anywhere => true,
+        }
+    }
+}
+
+/// The faults of the present life.
+#[derive(Default)]
+pub(crate) struct Weather {
+    pub(crate) error_odds: usize,
+    pub(crate) ambush_odds: usize,
+    pub(crate) drop_odds: usize,
+    pub(crate) misdirects_next: bool,
+    pub(crate) has_failed_read: bool,
+    pub(crate) has_failed_write: bool,
+    /// A crash that is due before anything else happens.
+    pub(crate) crash: Option<Mishap>,
+}
+
+impl World {
+    /// Completes one I/O. Returns false if it holds the only one back, which needs `may_stall`.
+    pub(crate) fn complete_io(&mut self, may_stall: bool) -> bool {
+        let in_flight = self.disk.in_flight();
+        let mut position = self.dice.below(in_flight);
+        if self.is_straggler(position) && !self.dice.one_in(self.profile.straggler_odds) {
+            if in_flight == 1 && may_stall {
+                return false;
+            }
+            position = (position + 1) % in_flight;
+        }
+        let operation = self.disk.describe(position);
+        self.completions += 1;
+        let outcome = match self.scripted.take_if(|(at, _)| *at == self.completions) {
+            None => self.draw_outcome(&operation),
+            Some((_, Mishap::Error)) => Outcome::Error(libc::EIO),
+            Some((_, crash)) => {
+                self.weather.crash = Some(crash);
+                return true;
+            }
+        };
+        self.disk.complete(position, outcome);
+        self.record(operation, outcome);
+        true
+    }
+
+    fn is_straggler(&self, position: usize) -> bool {
+        let block_bytes = u64::from(self.profile.geometry.block_bytes);
+        match (self.profile.straggler, self.disk.describe(position)) {
+            (Straggler::Oldest, _) | (Straggler::OldestRead, InFlight::Read(_)) => position == 0,
+            (Straggler::Block, InFlight::Write(range)) => {
+                range.start % block_bytes == 0 && range.end - range.start == block_bytes
+            }
+            _ => false,
+        }
+    }
+
+    fn draw_outcome(&mut self, operation: &InFlight) -> Outcome {
+        let is_write = matches!(operation, InFlight::Write(_));
+        // Without its seal, damage to the last commit would rightly pass for a torn write.
+        if self.weather.misdirects_next
+            && matches!(operation, InFlight::Write(range) if !seal::OFFSETS.contains(&range.start))
+        {
+            self.weather.misdirects_next = false;
+            self.damage = Damage::Anywhere;
+            return Outcome::Misdirected(self.draw_offset());
+        }
+        if !self.dice.one_in(self.weather.error_odds) {
+            return Outcome::Success;
+        }
+        match self.dice.below(4) {
+            0 | 1 if *operation != InFlight::Flush => Outcome::Short,
+            2 if is_write => Outcome::Error(libc::ENOSPC),
+            _ => Outcome::Error(libc::EIO),
+        }
+    }
+
+    fn record(&mut self, operation: InFlight, outcome: Outcome) {
+        let is_read = matches!(operation, InFlight::Read(_));
+        if matches!(outcome, Outcome::Short | Outcome::Error(_)) {
+            self.weather.has_failed_read |= is_read;
+            self.weather.has_failed_write |= !is_read;
+        }
+        let event = match (operation, outcome) {
+            (InFlight::Read(_), Outcome::Success) => return,
+            (InFlight::Write(range), Outcome::Success) => {
+                let now_ms = self.clock.system_ms();
+                return self.witness.saw_write(&self.disk, range, now_ms, &mut self.tally);
+            }
+            (InFlight::Flush, Outcome::Success) => {
+                self.since_flush.clear();
+                return self.witness.saw_flush();
+            }
+            (_, Outcome::Short) => "a transfer is short",
+            (_, Outcome::Misdirected(_)) => "a write is misdirected",
+            (InFlight::Read(_), _) => "a read fails",
+            (InFlight::Flush, _) => "a flush fails",
+            (_, Outcome::Error(libc::ENOSPC)) => "a write fails with ENOSPC",
+            _ => "a write fails with EIO",
+        };
+        self.tally.add(event, 1);
+    }
+
+    /// Somewhere that matters: in a segment, or in one of the four blocks before them.
+    fn draw_offset(&mut self) -> u64 {
+        if self.dice.one_in(10) {
+            return (self.dice.below(4) * (64 << 10) + self.dice.below(200)) as u64;
+        }
+        let bytes = self.profile.geometry.device_bytes() - Geometry::DATA_OFFSET;
+        // Headers are at the starts of sectors.
+        let within = self.dice.pick(&[100, 512]);
+        Geometry::DATA_OFFSET
+            + (self.dice.below(bytes as usize / 512) * 512 + self.dice.below(within)) as u64
+    }
+
+    /// Harms the disk once.
+    pub(crate) fn decay(&mut self) {
+        let mask = 1 << self.dice.below(8);
+        match self.dice.below(4) {
+            0 => self.weather.misdirects_next = true,
+            1 => {
+                let offset = self.draw_offset();
+                self.disk.flip(offset, mask);
+                self.damage = Damage::Anywhere;
+                self.tally.add("a bit flips anywhere", 1);
+            }
+            _ => {
+                let (image, skipped) = (self.disk.image(), self.dice.below(20));
+                let Some((key, value)) = self.catalog.borrow().recent().nth(skipped) else {
+                    return;
+                };
+                let data = &image[Geometry::DATA_OFFSET as usize..];
+                let Some(start) = data
+                    .windows(value.len())
+                    .rposition(|bytes| bytes[0] == value[0] && bytes == value)
+                else {
+                    return;
+                };
+                self.disk.flip(
+                    Geometry::DATA_OFFSET + (start + self.dice.below(value.len())) as u64,
+                    mask,
+                );
+                if let Damage::Values(keys) = &mut self.damage {
+                    keys.insert(key);
+                }
+                self.tally.add("a bit flips in a value", 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Deterministic simulation of the shipping engine.
+//!
+//! A *run* is one disk and a series of *lives*: the store is opened, serves clients, and ends in a
+//! crash or a close. One seed decides everything: the geometry, the requests, the order of polls and
+//! completions, the faults and what a power cut leaves. A broken promise is a panic.
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod checker;
+mod client;
+mod dice;
+mod faults;
+mod history;
+mod life;
+mod profile;
+mod run;
+mod tally;
+mod tasks;
+mod witness;
+mod world;
+
+pub use faults::Mishap;
+pub use run::{Report, run, run_tape, sweep};
+pub use tally::Tally;

@@ -1,0 +1,344 @@
+//! One opening of the store: the scheduler that interleaves clients, workers, ticks and the disk.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::task::Poll;
+
+use udepot_core::simulation::{self, Simulated};
+use udepot_core::{Durability, Error, LocalStore, Version};
+use udepot_io::simulated::InFlight;
+
+use crate::client::{Client, Verb};
+use crate::faults::Mishap;
+use crate::history::{Effect, Moment, Request, Step};
+use crate::tasks::Task;
+use crate::world::World;
+
+/// Far more steps than the slowest request takes, with all the cleaning that it may wait for.
+const PATIENCE: usize = 2_000_000;
+
+struct Pending {
+    task: Task<Result<(Step, Option<Version>), Error>>,
+    verb: Verb,
+    key: usize,
+    start: Moment,
+    attempt: Rc<Cell<Step>>,
+}
+
+pub(crate) struct Life<'a> {
+    pub(crate) world: &'a mut World,
+    pub(crate) store: Simulated,
+    pub(crate) durability: Durability,
+    pub(crate) history: Vec<Request>,
+    /// All that was answered before this point was promised to be durable.
+    pub(crate) flushed: u64,
+    pub(crate) full_refusals: usize,
+    pub(crate) is_closed: bool,
+    now: Moment,
+    last_tick: u64,
+    idle_steps: usize,
+    is_closing: bool,
+    pending: Vec<Pending>,
+    handles: Vec<LocalStore>,
+    /// The maintenance task, and then the workers' drivers.
+    servants: Vec<Task<Result<(), Error>>>,
+}
+
+impl<'a> Life<'a> {
+    /// `None` if a crash is due first. Otherwise the disk's faults are all that can fail it.
+    pub(crate) fn open(
+        world: &'a mut World,
+        durability: Durability,
+        format: bool,
+    ) -> Option<Result<Self, Error>> {
+        let mut task =
+            Task::new(simulation::open(world.disk.device(), world.setup(durability), format));
+        let crash_odds = if world.weather.ambush_odds == 0 { 0 } else { 150 };
+        let opened = loop {
+            if !task.is_woken() {
+                assert!(world.disk.in_flight() > 0, "recovery waits for nothing");
+                world.complete_io(false);
+            } else if let Poll::Ready(opened) = task.poll() {
+                break opened;
+            }
+            if world.dice.one_in(crash_odds) {
+                world.weather.crash = Some(world.dice.pick(&[Mishap::Kill, Mishap::PowerCut]));
+            }
+            if world.weather.crash.is_some() {
+                world.disk.kill();
+                return None;
+            }
+        };
+        world.gather_events();
+        Some(opened.map(|(store, maintenance)| {
+            let (mut servants, mut handles) = (vec![Task::new(maintenance)], Vec::new());
+            for _ in 0..=world.dice.below(3) {
+                let (handle, driver) = store.attach().expect("a simulated driver starts");
+                handles.push(handle);
+                servants.push(Task::new(async {
+                    driver.await;
+                    Ok(())
+                }));
+            }
+            Self {
+                world,
+                store,
+                durability,
+                history: Vec::new(),
+                flushed: 0,
+                full_refusals: 0,
+                is_closed: false,
+                now: Moment::default(),
+                last_tick: 0,
+                idle_steps: 0,
+                is_closing: false,
+                pending: Vec::new(),
+                handles,
+                servants,
+            }
+        }))
+    }
+
+    pub(crate) fn moment(&mut self) -> Moment {
+        let time_ms = self.store.time_ms();
+        assert!(time_ms >= self.now.time_ms, "the store's time went back");
+        self.now = Moment { order: self.now.order + 1, time_ms };
+        self.now
+    }
+
+    fn is_over(&self) -> bool {
+        self.world.weather.crash.is_some()
+    }
+
+    /// Makes a request, once there is room for it.
+    pub(crate) fn request(&mut self, key: usize, verb: Verb, depth: usize) {
+        while !self.is_over() && (self.pending.len() >= depth || self.world.dice.one_in(2)) {
+            self.step(self.pending.len() < depth);
+        }
+        if self.is_over() {
+            return;
+        }
+        let (start, attempt) = (self.moment(), Rc::new(Cell::new(Step::NOTHING)));
+        let client = Client {
+            store: self.handles[self.world.dice.below(self.handles.len())].clone(),
+            catalog: self.world.catalog.clone(),
+            key,
+            now_ms: start.time_ms,
+            attempt: attempt.clone(),
+        };
+        self.pending.push(Pending {
+            task: Task::new(client.perform(verb)),
+            verb,
+            key,
+            start,
+            attempt,
+        });
+        self.poll_request(self.pending.len() - 1);
+    }
+
+    /// Runs until every request is answered.
+    pub(crate) fn drain(&mut self) {
+        while !self.is_over() && !self.pending.is_empty() {
+            self.step(false);
+        }
+    }
+
+    /// Runs until the store has flushed and sealed all that it holds, of its own accord.
+    pub(crate) fn rest(&mut self) {
+        self.drain();
+        let mut quiet_ticks = 0;
+        while !self.is_over() && quiet_ticks < 3 {
+            let before = self.world.completions;
+            self.tick();
+            while !self.is_over() && self.step(false) {}
+            quiet_ticks = if self.world.completions == before { quiet_ticks + 1 } else { 0 };
+        }
+    }
+
+    pub(crate) fn close(&mut self) {
+        let start = self.moment().order;
+        self.is_closing = true;
+        self.store.begin_closing();
+        while !self.is_over() && !self.is_closed {
+            self.step(false);
+        }
+        self.world.tally.note("a crash during closing", !self.is_closed);
+        if self.is_closed {
+            let disk = &self.world.disk;
+            let is_quiet = (0..disk.in_flight())
+                .all(|position| matches!(disk.describe(position), InFlight::Read(_)));
+            assert!(is_quiet, "the device was released under a write");
+            if !self.world.weather.has_failed_write {
+                self.flushed = start;
+            }
+            self.drain();
+        }
+    }
+
+    fn tick(&mut self) {
+        self.world.clock.advance(50);
+        if !self.is_closing {
+            self.last_tick = self.moment().order;
+        }
+        self.store.tick();
+    }
+
+    /// Does one thing. Returns false if nothing was left to do.
+    fn step(&mut self, may_stall: bool) -> bool {
+        self.idle_steps += 1;
+        assert!(self.idle_steps < PATIENCE, "P6: the store is busy, and answers nobody");
+        let woken = self
+            .servants
+            .iter()
+            .map(Task::is_woken)
+            .chain(self.pending.iter().map(|pending| pending.task.is_woken()));
+        let woken: Vec<usize> =
+            woken.enumerate().filter_map(|(task, is_woken)| is_woken.then_some(task)).collect();
+        let has_io = self.world.disk.in_flight() > 0;
+        if woken.is_empty() && !has_io {
+            let is_waiting = !self.pending.is_empty() || self.is_closing && !self.is_closed;
+            assert!(
+                !is_waiting,
+                "P6: the store is idle, and someone waits: {:?}",
+                self.pending.first().map(|pending| pending.verb)
+            );
+            // P1: a tick starts a flush of all that was acknowledged.
+            if !self.world.weather.has_failed_write {
+                self.flushed = self.flushed.max(self.last_tick);
+            }
+            return false;
+        }
+        let tables = self.store.index_tables();
+        let did_io = has_io
+            && (woken.is_empty() || self.world.dice.one_in(3))
+            && self.world.complete_io(may_stall || !woken.is_empty());
+        if !did_io && !woken.is_empty() {
+            match self.world.dice.pick(&woken) {
+                task if task < self.servants.len() => self.poll_servant(task),
+                task => self.poll_request(task - self.servants.len()),
+            }
+        }
+        if !self.pending.is_empty() && self.world.dice.one_in(100) {
+            self.tick();
+        }
+        let has_grown = self.store.index_tables() > tables;
+        let is_shared =
+            self.world.since_opening.contains("a read meets another key with its fingerprint");
+        self.world
+            .tally
+            .note("the index grows while keys share a fingerprint", has_grown && is_shared);
+        let is_rare = self.world.gather_events() || has_grown;
+        let odds = self.world.weather.ambush_odds;
+        if self.world.dice.one_in(if is_rare { odds } else { odds * 500 }) {
+            self.world.weather.crash =
+                Some(self.world.dice.pick(&[Mishap::Kill, Mishap::PowerCut, Mishap::PowerCut]));
+            self.world.tally.note("a crash as the index grows", has_grown);
+        }
+        true
+    }
+
+    fn poll_servant(&mut self, task: usize) {
+        let Poll::Ready(result) = self.servants[task].poll() else { return };
+        assert!(task == 0 && self.is_closing, "a task of the store ended early: {result:?}");
+        assert!(
+            result.is_ok() || self.world.weather.has_failed_write,
+            "closing failed: {result:?}"
+        );
+        self.servants.remove(task);
+        self.is_closed = true;
+    }
+
+    fn poll_request(&mut self, position: usize) {
+        let answer = match self.pending[position].task.poll() {
+            Poll::Ready(answer) => Some(answer),
+            Poll::Pending if self.world.dice.one_in(self.world.weather.drop_odds) => None,
+            Poll::Pending => return,
+        };
+        let (pending, end) = (self.pending.remove(position), self.moment());
+        self.idle_steps = 0;
+        match answer {
+            Some(Ok(_)) if matches!(pending.verb, Verb::Flush) => {
+                self.flushed = self.flushed.max(pending.start.order)
+            }
+            Some(Ok((step, version))) => {
+                self.world.versions[pending.key] = version;
+                let is_refusal = pending.verb.is_ordered() && step.1 == Effect::None;
+                self.world
+                    .since_flush
+                    .extend(is_refusal.then_some("a conditional write is refused"));
+                let has_failed =
+                    self.world.weather.has_failed_write && matches!(pending.verb, Verb::Get);
+                self.world.tally.note("a read succeeds after a failed write", has_failed);
+                self.remember(&pending, step, end, true);
+            }
+            Some(Err(error)) => {
+                self.excuse(&pending, &error);
+                if matches!(error, Error::Io { .. }) {
+                    self.remember(&pending, pending.attempt.get(), end, false);
+                }
+            }
+            None => {
+                let events = [
+                    "a future is dropped at its first poll",
+                    "a future is dropped at its second poll",
+                    "a future is dropped at a later poll",
+                ];
+                self.world.tally.add(events[pending.task.polls.min(3) - 1], 1);
+                self.remember(&pending, pending.attempt.get(), end, false);
+            }
+        }
+    }
+
+    /// Panics unless something that was done to the store accounts for `error`.
+    fn excuse(&mut self, pending: &Pending, error: &Error) {
+        let World { weather, damage, profile, .. } = &*self.world;
+        // Whether an expired key is absent can hang on a write whose outcome is unknown.
+        let may_wait = !matches!(pending.verb, Verb::Get) || profile.expiry_odds != 0;
+        let is_excused = match error {
+            Error::Io { .. } => weather.has_failed_read || weather.has_failed_write && may_wait,
+            Error::ReadOnly { .. } => weather.has_failed_write && may_wait,
+            Error::Damaged { .. } => damage.excuses(pending.key),
+            Error::Closed => self.is_closing,
+            Error::Full { cause, .. } => {
+                self.full_refusals += 1;
+                let is_put = matches!(pending.attempt.get().1, Effect::Put(..) | Effect::Touch(_));
+                let is_hindered = weather.has_failed_read || damage.excuses(usize::MAX);
+                is_put && (is_hindered || profile.can_fill() && !cause.contains("cleaning"))
+            }
+            _ => false,
+        };
+        assert!(
+            is_excused,
+            "P5 to P7: {:?} of key {} failed without cause: {error}",
+            pending.verb, pending.key
+        );
+    }
+
+    fn remember(&mut self, pending: &Pending, step: Step, end: Moment, is_certain: bool) {
+        if is_certain || step.1 != Effect::None {
+            let Pending { key, start, verb, .. } = *pending;
+            self.history.push(Request {
+                key,
+                step,
+                start,
+                end,
+                is_certain,
+                is_ordered: verb.is_ordered(),
+            });
+        }
+    }
+
+    /// The process is gone. Requests without an answer may or may not have happened.
+    pub(crate) fn cut_off(&mut self) -> Moment {
+        self.world.disk.kill();
+        let end = self.moment();
+        for pending in std::mem::take(&mut self.pending) {
+            self.remember(&pending, pending.attempt.get(), end, false);
+        }
+        self.moment()
+    }
+
+    pub(crate) fn stats(&self) -> udepot_core::Stats {
+        self.handles[0].stats()
+    }
+}

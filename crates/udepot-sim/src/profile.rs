@@ -1,0 +1,148 @@
+//! The character of one run. Runs differ widely, since some faults hide unless others are absent.
+
+use udepot_log::Geometry;
+
+use crate::dice::Dice;
+
+/// The I/O that a slow disk holds back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Straggler {
+    Oldest,
+    OldestRead,
+    /// A write that looks like a full block of a checkpoint.
+    Block,
+}
+
+/// Each `_odds` is a chance of one in so many, and zero is never.
+#[derive(Clone, Debug)]
+pub(crate) struct Profile {
+    pub(crate) geometry: Geometry,
+    pub(crate) sector_bytes: usize,
+    pub(crate) fingerprint_bits: u32,
+    pub(crate) bucket_bits: u32,
+    pub(crate) lives: usize,
+    /// The most requests in a life, and in flight.
+    pub(crate) requests: usize,
+    pub(crate) depth: usize,
+    pub(crate) keys: usize,
+    pub(crate) hot_key_odds: usize,
+    pub(crate) value_bytes: usize,
+    pub(crate) delete_odds: usize,
+    pub(crate) expiry_odds: usize,
+    pub(crate) drop_odds: usize,
+    pub(crate) straggler: Straggler,
+    /// That the straggler gets its turn, while anything else can happen.
+    pub(crate) straggler_odds: usize,
+    /// That a crash comes right after a rare event.
+    pub(crate) ambush_odds: usize,
+    /// For each I/O.
+    pub(crate) error_odds: usize,
+    /// For each life.
+    pub(crate) damage_odds: usize,
+    pub(crate) clock_step_odds: usize,
+}
+
+impl Profile {
+    pub(crate) fn draw(dice: &mut Dice) -> Self {
+        let (unit, block, segment) = dice.pick(&[
+            (512, 4096, 8192),
+            (512, 4096, 8192),
+            (512, 2048, 16384),
+            (1024, 8192, 16384),
+        ]);
+        let segment_count = dice.pick(&[10, 11, 12, 14, 20]);
+        let geometry = Geometry {
+            segment_bytes: segment,
+            segment_count,
+            max_segments: 64,
+            write_unit_bytes: unit,
+            grain_bytes: dice.pick(&[8, 8, 32]),
+            block_bytes: block,
+            max_keys: dice.pick(&[1 << 20, 1 << 20, 1 << 20, 40]),
+        };
+        geometry.validate().expect("a possible geometry");
+        let value_bytes =
+            dice.pick(&[8, 60, 300, 1000, geometry.segment_charge() as usize / 2 - 200]);
+        let fitting = geometry.charge_limit() as usize / (100 + value_bytes / 2);
+        let drawn = Self {
+            geometry,
+            sector_bytes: dice.pick(&[512, unit as usize]),
+            fingerprint_bits: dice.pick(&[5, 8, 10, 12, 20]),
+            bucket_bits: dice.pick(&[2, 4, 6]),
+            lives: dice.pick(&[8, 20, 40]),
+            requests: dice.pick(&[12, 60, 200, 400]),
+            depth: dice.pick(&[1, 4, 8, 24]),
+            keys: (fitting * dice.pick(&[10, 50, 90, 120, 300]) / 100).clamp(2, 1200),
+            hot_key_odds: dice.pick(&[0, 8, 2]),
+            value_bytes,
+            delete_odds: dice.pick(&[3, 8, 40]),
+            expiry_odds: dice.pick(&[0, 10, 2]),
+            drop_odds: dice.pick(&[0, 30, 5]),
+            straggler: dice.pick(&[Straggler::Oldest, Straggler::OldestRead, Straggler::Block]),
+            straggler_odds: dice.pick(&[1, 1, 30, 600]),
+            ambush_odds: dice.pick(&[0, 20, 3]),
+            error_odds: dice.pick(&[0, 0, 0, 300, 40]),
+            damage_odds: dice.pick(&[0, 0, 0, 4]),
+            clock_step_odds: dice.pick(&[0, 3]),
+        };
+        match dice.below(12) {
+            10 => drawn.crowded(dice),
+            11 => drawn.contested(),
+            _ => drawn,
+        }
+    }
+
+    /// So many keys that a checkpoint has many blocks, and is slow enough for much to happen.
+    fn crowded(self, dice: &mut Dice) -> Self {
+        let (segment_bytes, block_bytes, write_unit_bytes) =
+            (dice.pick(&[12288, 16384]), 2048, 512);
+        let geometry = Geometry {
+            segment_bytes,
+            block_bytes,
+            write_unit_bytes,
+            segment_count: 20,
+            max_keys: 1 << 20,
+            ..self.geometry
+        };
+        Self {
+            geometry,
+            sector_bytes: 512,
+            fingerprint_bits: dice.pick(&[10, 14]),
+            lives: 5,
+            requests: 1500,
+            keys: dice.pick(&[300, 1100]),
+            value_bytes: 8,
+            straggler: Straggler::Block,
+            straggler_odds: 2000,
+            ..self.calm()
+        }
+    }
+
+    /// Few keys in a nearly full store, so that clients keep meeting the cleaner.
+    fn contested(self) -> Self {
+        let geometry = Geometry { segment_count: 10, ..self.geometry };
+        let keys = geometry.charge_limit() as usize / 500;
+        Self {
+            geometry,
+            keys,
+            value_bytes: 1000,
+            requests: 400,
+            depth: 24,
+            delete_odds: 3,
+            hot_key_odds: 0,
+            ..self
+        }
+    }
+
+    /// The same, without the faults that come at random.
+    pub(crate) fn calm(self) -> Self {
+        Self { ambush_odds: 0, error_odds: 0, damage_odds: 0, ..self }
+    }
+
+    /// Whether the keys could fill the store.
+    pub(crate) fn can_fill(&self) -> bool {
+        let largest = self.geometry.charge(self.value_bytes as u32 + 200) + 24;
+        self.keys as u64 * largest > self.geometry.charge_limit()
+            || self.keys as u64 > self.geometry.max_keys
+    }
+}

@@ -1,0 +1,296 @@
+//! A run: a series of lives on one disk, each checked against the model when it ends.
+
+use udepot_core::{Condition, Durability, Error};
+use udepot_log::SegmentId;
+
+use crate::checker::{Register, Terms};
+use crate::client::Verb;
+use crate::dice::Dice;
+use crate::faults::{Damage, Mishap, Weather};
+use crate::life::Life;
+use crate::profile::Profile;
+use crate::tally::Tally;
+use crate::world::World;
+
+const LEVELS: [(Durability, &str); 3] = [
+    (Durability::Sync, "a life under sync"),
+    (Durability::Write, "a life under write"),
+    (Durability::Buffer, "a life under buffer"),
+];
+
+/// What a run did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// What it reached.
+    pub tally: Tally,
+    /// How many I/Os it completed.
+    pub completions: u64,
+    /// The checksum of the disk at the end.
+    pub digest: u32,
+}
+
+/// The run of a seed.
+pub fn run(seed: u64) -> Report {
+    let mut dice = Dice::new(seed, Vec::new());
+    let profile = Profile::draw(&mut dice);
+    Run::new(World::new(dice, profile)).finish()
+}
+
+/// A short run whose first choices are the bytes of `tape`.
+pub fn run_tape(tape: &[u8]) -> Report {
+    let mut dice = Dice::new(0, tape.to_vec());
+    let profile = Profile { lives: 3, ..Profile::draw(&mut dice) };
+    Run::new(World::new(dice, profile)).finish()
+}
+
+/// A short run whose only fault, beside the crashes that end its lives, befalls the numbered I/O.
+pub fn sweep(seed: u64, mishap: Option<(u64, Mishap)>) -> Report {
+    let mut dice = Dice::new(seed, Vec::new());
+    let drawn = Profile::draw(&mut dice).calm();
+    let geometry = udepot_log::Geometry { segment_count: 12, max_keys: 1 << 20, ..drawn.geometry };
+    let keys = geometry.charge_limit() as usize / 800;
+    let profile = Profile {
+        geometry,
+        keys,
+        lives: 2,
+        requests: 200,
+        depth: 4,
+        value_bytes: 1000,
+        delete_odds: 8,
+        ..drawn
+    };
+    let mut world = World::new(dice, profile);
+    world.scripted = mishap;
+    Run::new(world).finish()
+}
+
+struct Run {
+    world: World,
+    needs_format: bool,
+    /// How many lives in a row have crashed with the store full, at most and lately.
+    full_streaks: (usize, usize),
+    /// The open segment, if the last recovery found a commit in it beyond a missing one.
+    gap: Option<SegmentId>,
+    was_killed_dirty: bool,
+}
+
+impl Run {
+    fn new(world: World) -> Self {
+        Self { world, needs_format: true, full_streaks: (0, 0), gap: None, was_killed_dirty: false }
+    }
+
+    fn finish(mut self) -> Report {
+        for _ in 0..self.world.profile.lives {
+            self.live(serve);
+            if self.world.profile.ambush_odds != 0 && self.world.dice.one_in(60) {
+                self.needs_format = true;
+            }
+        }
+        // The faults stop, but for one that a sweep may still hold.
+        self.world.profile = Profile { drop_odds: 0, ..self.world.profile.clone().calm() };
+        while !self.live(recuperate) {}
+        let World { mut tally, completions, disk, .. } = self.world;
+        tally.note(
+            "a full store crashes five times in a row, then deletes and writes again",
+            self.full_streaks.0 >= 5,
+        );
+        Report { tally, completions, digest: udepot_log::checksum(&disk.image()) }
+    }
+
+    /// One life. Returns whether it ran to its end with no fault.
+    fn live(&mut self, script: fn(&mut Life<'_>)) -> bool {
+        let world = &mut self.world;
+        let (durability, event) = world.dice.pick(&LEVELS);
+        let Profile { error_odds, ambush_odds, drop_odds, .. } = world.profile;
+        world.weather = Weather { error_odds, ambush_odds, drop_odds, ..Weather::default() };
+        world.since_opening.clear();
+        world.maybe_step_clock();
+        let format = self.needs_format;
+        if format {
+            world.tally.note("a device is formatted over an old store", world.completions > 0);
+            world.start_afresh();
+            self.full_streaks = (0, 0);
+        }
+        let mut life = match Life::open(world, durability, format) {
+            Some(Ok(life)) => life,
+            other => {
+                let error = other.and_then(Result::err);
+                self.fail_to_open(error);
+                return false;
+            }
+        };
+        self.needs_format = false;
+        life.store.audit();
+        life.world.tally.add(event, 1);
+        life.world.registers.iter_mut().for_each(Register::reopen);
+        let has_gap =
+            life.world.since_opening.contains("recovery finds a commit beyond a missing one");
+        let gap = life.store.open_segment().filter(|_| has_gap);
+        life.world.tally.note(
+            "a later commit survives and an earlier does not, twice in a row in one segment",
+            gap.is_some() && gap == self.gap,
+        );
+        self.gap = gap;
+
+        script(&mut life);
+        let weather = &life.world.weather;
+        let is_faultless =
+            weather.crash.is_none() && !weather.has_failed_read && !weather.has_failed_write;
+        life.store.audit();
+        let (stats, is_closed) = (life.stats(), life.is_closed);
+        life.world.tally.add("checkpoints", stats.checkpoints);
+        life.world.tally.add("bytes relocated", stats.relocated_bytes);
+        life.world.tally.add("requests", life.history.len() as u64);
+        let lately = if life.full_refusals > 0 && !is_closed { self.full_streaks.1 + 1 } else { 0 };
+        self.full_streaks = (self.full_streaks.0.max(lately), lately);
+        check(life);
+
+        let crash = self.crash(is_closed);
+        if crash == Mishap::Kill && durability == Durability::Buffer {
+            self.world.registers.iter_mut().for_each(Register::lose_power);
+        }
+        let is_cut = crash == Mishap::PowerCut;
+        self.world.tally.note(
+            "power is lost after recovery served data that a kill had left unflushed",
+            is_cut && self.was_killed_dirty,
+        );
+        self.was_killed_dirty = self.world.disk.has_unflushed_writes();
+        is_faultless
+    }
+
+    fn fail_to_open(&mut self, error: Option<Error>) {
+        let world = &mut self.world;
+        match error {
+            None => world.tally.add("a crash during recovery", 1),
+            Some(Error::Io { .. })
+                if world.weather.has_failed_read || world.weather.has_failed_write => {}
+            Some(Error::Damaged { .. } | Error::NotAStore { .. } | Error::NewerFormat { .. })
+                if matches!(world.damage, Damage::Anywhere) || world.weather.has_failed_read =>
+            {
+                world.tally.add("a damaged store is refused", 1);
+                self.needs_format = matches!(world.damage, Damage::Anywhere);
+            }
+            Some(error) => panic!("P5, P6: the store does not open: {error}"),
+        }
+        self.world.disk.kill();
+        self.crash(false);
+    }
+
+    /// Ends the process, which may have closed the store, and perhaps cuts the power too.
+    fn crash(&mut self, is_closed: bool) -> Mishap {
+        let world = &mut self.world;
+        let crash = world.weather.crash.unwrap_or_else(|| {
+            world.dice.pick(&[Mishap::Kill, Mishap::PowerCut, Mishap::PowerCut])
+        });
+        if crash == Mishap::PowerCut {
+            world.disk.cut_power();
+            world.registers.iter_mut().for_each(Register::lose_power);
+        } else {
+            world.registers.iter_mut().for_each(Register::lose_process);
+        }
+        world.gather_events();
+        let events = std::mem::take(&mut world.since_flush);
+        if is_closed {
+            world.tally.add("closes", 1);
+            return crash;
+        }
+        world.tally.add(if crash == Mishap::Kill { "kills" } else { "power cuts" }, 1);
+        world.tally.note(
+            "a crash follows a refused conditional write",
+            events.contains("a conditional write is refused"),
+        );
+        world.tally.note(
+            "power is lost after the cleaner passed a record whose overwrite was not durable",
+            crash == Mishap::PowerCut
+                && events.contains("the cleaner passes a record whose overwrite is not durable"),
+        );
+        world.witness.saw_crash(&mut world.tally);
+        crash
+    }
+}
+
+fn check(mut life: Life<'_>) {
+    let end = life.cut_off();
+    life.history.sort_by_key(|request| (request.key, request.start.order));
+    let catalog = life.world.catalog.borrow();
+    let terms =
+        Terms { catalog: &catalog, durability: life.durability, flushed: life.flushed, end };
+    for requests in life.history.chunk_by(|first, second| first.key == second.key) {
+        life.world.registers[requests[0].key].check(requests, &terms);
+    }
+}
+
+fn read_all(life: &mut Life<'_>) {
+    (0..life.world.profile.keys).for_each(|key| life.request(key, Verb::Get, 16));
+    life.drain();
+}
+
+/// Random requests, and then a crash or a close.
+fn serve(life: &mut Life<'_>) {
+    let profile = life.world.profile.clone();
+    if life.world.dice.below(profile.keys) < profile.requests / 2 {
+        read_all(life);
+    }
+    let requests = profile.requests / 4 + life.world.dice.below(profile.requests);
+    let decays_at =
+        life.world.dice.one_in(profile.damage_odds).then(|| life.world.dice.below(requests));
+    for turn in 0..requests {
+        let world = &mut *life.world;
+        // Damage is told from a torn write only once the log is sealed, so nothing may prevent that.
+        if decays_at == Some(turn)
+            && !world.weather.has_failed_write
+            && world.weather.crash.is_none()
+        {
+            (world.weather.error_odds, world.weather.ambush_odds) = (0, 0);
+            world.decay();
+        }
+        if world.dice.one_in(50) {
+            world.maybe_step_clock();
+        }
+        let key = if world.dice.one_in(profile.hot_key_odds) {
+            world.dice.below(2)
+        } else {
+            world.dice.below(profile.keys)
+        };
+        let verb = Verb::draw(&mut world.dice, &profile, world.versions[key]);
+        life.request(key, verb, profile.depth);
+    }
+    if decays_at.is_some() || life.world.dice.one_in(10) {
+        life.world.weather.misdirects_next = false;
+        life.rest();
+    }
+    if life.world.dice.one_in(8) {
+        life.close();
+    }
+}
+
+/// With the faults over, the store must read, delete everything, and take writes again.
+fn recuperate(life: &mut Life<'_>) {
+    let Profile { keys, value_bytes, geometry, .. } = life.world.profile;
+    read_all(life);
+    (0..keys).for_each(|key| life.request(key, Verb::Delete(Condition::Always), 8));
+    life.drain();
+    let is_sound = |life: &Life<'_>| {
+        let World { weather, damage, .. } = &*life.world;
+        weather.crash.is_none()
+            && !weather.has_failed_read
+            && !weather.has_failed_write
+            && !matches!(damage, Damage::Anywhere)
+    };
+    if is_sound(life) {
+        assert_eq!(
+            (life.stats().keys, life.stats().used_bytes),
+            (0, 0),
+            "P6: deleted keys still take space"
+        );
+    }
+    life.full_refusals = 0;
+    let fitting = geometry.charge_limit() / (geometry.charge(value_bytes as u32 + 200) + 24);
+    let put =
+        Verb::Put { len: value_bytes, flags: 0, lifetime_ms: None, condition: Condition::Always };
+    (0..keys.min(fitting.min(geometry.max_keys) as usize))
+        .for_each(|key| life.request(key, put, 8));
+    life.drain();
+    assert!(life.full_refusals == 0 || !is_sound(life), "P6: an emptied store is full");
+    life.close();
+}

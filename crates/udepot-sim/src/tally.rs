@@ -1,0 +1,101 @@
+//! What the runs have reached. A scenario that they never reach is one that they do not test.
+
+use std::collections::BTreeMap;
+
+/// Every scenario that a long enough series of runs must reach.
+const REQUIRED: &[&str] = &[
+    "a crash follows the reuse of a tombstone's segment, while the old value's survives",
+    "a crash follows the reuse of an expired overwrite's segment, while the old value's survives",
+    "a checkpoint's cut falls between a relocation and an overwrite that raced it",
+    "a checkpoint's cut falls between a relocation and a delete that raced it",
+    "a relocation loses to a user's write",
+    "a relocation overtakes a user's write",
+    "power is lost after the cleaner passed a record whose overwrite was not durable",
+    "a later commit survives and an earlier does not, twice in a row in one segment",
+    "recovery meets a commit that an earlier one gave up",
+    "recovery meets a torn commit",
+    "a crash follows a refused conditional write",
+    "a refusal waits for the write that it reveals",
+    "a segment is reused under a read",
+    "a read meets another key with its fingerprint",
+    "a key that shares its fingerprint is overwritten",
+    "a key that shares its fingerprint is deleted",
+    "a key that shares its fingerprint is replayed",
+    "the index grows while keys share a fingerprint",
+    "an entry is displaced during a checkpoint's scan",
+    "the index grows during a checkpoint's scan",
+    "writes land during a checkpoint's scan",
+    "a segment is reused during a checkpoint's scan",
+    "replay removes an entry that the checkpoint lacks",
+    "a crash as the index grows",
+    "a crash during a checkpoint",
+    "a crash during a superblock's write",
+    "a crash during recovery",
+    "a crash during closing",
+    "a full store crashes five times in a row, then deletes and writes again",
+    "power is lost after recovery served data that a kill had left unflushed",
+    "the clock steps back",
+    "a device is formatted over an old store",
+    "a write waits for the backlog",
+    "a future is dropped at its first poll",
+    "a future is dropped at its second poll",
+    "a future is dropped at a later poll",
+    "a read fails",
+    "a write fails with EIO",
+    "a write fails with ENOSPC",
+    "a flush fails",
+    "a transfer is short",
+    "a read succeeds after a failed write",
+    "a write is misdirected",
+    "a bit flips in a value",
+    "a bit flips anywhere",
+    "recovery meets a damaged value",
+    "a damaged value is cleaned",
+    "an unreadable record is cleaned",
+    "a damaged store is refused",
+    "a life under sync",
+    "a life under write",
+    "a life under buffer",
+];
+
+/// How often each thing has happened.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    pub(crate) fn add(&mut self, event: &'static str, count: u64) {
+        *self.0.entry(event).or_default() += count;
+    }
+
+    pub(crate) fn note(&mut self, event: &'static str, happened: bool) {
+        if happened {
+            self.add(event, 1);
+        }
+    }
+
+    /// How often `event` has happened.
+    pub fn count(&self, event: &str) -> u64 {
+        self.0.get(event).copied().unwrap_or(0)
+    }
+
+    /// Kills and power cuts.
+    pub fn crashes(&self) -> u64 {
+        self.count("kills") + self.count("power cuts")
+    }
+
+    /// Adds another's counts.
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(event, &count)| self.add(event, count));
+    }
+
+    /// The required scenarios that were never reached.
+    pub fn unreached(&self) -> Vec<&'static str> {
+        REQUIRED.iter().copied().filter(|event| self.count(event) == 0).collect()
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.iter().try_for_each(|(event, count)| writeln!(formatter, "{count:>12}  {event}"))
+    }
+}

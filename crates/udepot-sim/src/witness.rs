@@ -1,0 +1,137 @@
+//! Reads the commits and superblocks that reach the disk, to recognise scenarios that span many.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use udepot_io::simulated::Disk;
+use udepot_log::commit::Commit;
+use udepot_log::record::{Kind, Record};
+use udepot_log::superblock::{self, Superblock};
+use udepot_log::{Geometry, Location, Salt, SegmentId, Sequence, Stream};
+
+use crate::tally::Tally;
+
+/// A record that hides an older value in another segment.
+struct Shadow {
+    old: SegmentId,
+    /// Zero for a tombstone.
+    expiry_ms: u64,
+}
+
+pub(crate) struct Witness {
+    geometry: Geometry,
+    salt: Salt,
+    shadows: BTreeMap<SegmentId, Vec<Shadow>>,
+    /// Old values whose shadow's segment has been reused.
+    exposed: Vec<Shadow>,
+    relocations: BTreeMap<Location, Sequence>,
+    /// A relocation, and a user's write of its key that was decided before it was durable.
+    races: Vec<(Range<Sequence>, Kind)>,
+    is_in_checkpoint: bool,
+    is_in_superblock: bool,
+}
+
+impl Witness {
+    pub(crate) fn new(geometry: Geometry, salt: Salt) -> Self {
+        Self {
+            geometry,
+            salt,
+            shadows: BTreeMap::new(),
+            exposed: Vec::new(),
+            relocations: BTreeMap::new(),
+            races: Vec::new(),
+            is_in_checkpoint: false,
+            is_in_superblock: false,
+        }
+    }
+
+    pub(crate) fn saw_write(
+        &mut self,
+        disk: &Disk,
+        range: Range<u64>,
+        now_ms: u64,
+        tally: &mut Tally,
+    ) {
+        let bytes = disk
+            .device()
+            .read_blocking(range.start, (range.end - range.start) as usize)
+            .expect("in range");
+        if superblock::OFFSETS.contains(&range.start) {
+            (self.is_in_superblock, self.is_in_checkpoint) = (true, false);
+            let cut = Superblock::choose([&bytes, &[]])
+                .map_or(Sequence(0), |(chosen, _)| chosen.checkpoint.cut);
+            for (race, kind) in self.races.extract_if(.., |(race, _)| race.start <= cut) {
+                tally.note(
+                    "a checkpoint's cut falls between a relocation and an overwrite that raced it",
+                    race.contains(&cut) && kind == Kind::Value,
+                );
+                tally.note(
+                    "a checkpoint's cut falls between a relocation and a delete that raced it",
+                    race.contains(&cut) && kind == Kind::Tombstone,
+                );
+            }
+        }
+        let Some(offset) = range.start.checked_sub(Geometry::DATA_OFFSET) else { return };
+        let size = u64::from(self.geometry.segment_bytes);
+        let at =
+            Location { segment: SegmentId((offset / size) as u32), offset: (offset % size) as u32 };
+        self.is_in_checkpoint |= &bytes[4..8] == b"uDck";
+        if at.offset == 0 {
+            self.saw_reuse(at.segment, now_ms);
+        } else if let Some(commit) = Commit::decode(&bytes, self.salt, &self.geometry, at) {
+            self.saw_commit(&commit, &bytes);
+        }
+    }
+
+    fn saw_reuse(&mut self, segment: SegmentId, now_ms: u64) {
+        let shadows = self.shadows.remove(&segment).unwrap_or_default();
+        self.exposed.extend(shadows.into_iter().filter(|shadow| shadow.expiry_ms <= now_ms));
+        for list in self.shadows.values_mut().chain([&mut self.exposed]) {
+            list.retain(|shadow| shadow.old != segment);
+        }
+        self.relocations.retain(|at, _| at.segment != segment);
+    }
+
+    fn saw_commit(&mut self, commit: &Commit, bytes: &[u8]) {
+        let mut start = self.geometry.commit_header_bytes();
+        while let Some(record) = bytes.get(start..).and_then(|rest| {
+            Record::decode(rest, self.salt, commit.generation, commit.at.plus(start))
+        }) {
+            let header = record.header;
+            if commit.stream == Stream::Cold {
+                self.relocations.insert(commit.at.plus(start), header.sequence);
+            } else if let Some(old) = header.replaces.map(|old| self.geometry.location(old.address))
+            {
+                let raced = self.relocations.remove(&old).filter(|&moved| moved > commit.durable);
+                self.races.extend(raced.map(|moved| (moved..header.sequence, header.kind)));
+                if header.kind == Kind::Tombstone || header.expiry_ms != 0 {
+                    let shadow = Shadow { old: old.segment, expiry_ms: header.expiry_ms };
+                    self.shadows.entry(commit.at.segment).or_default().push(shadow);
+                }
+            }
+            start += self.geometry.to_grains(record.bytes());
+        }
+    }
+
+    pub(crate) fn saw_flush(&mut self) {
+        self.is_in_superblock = false;
+    }
+
+    pub(crate) fn saw_crash(&mut self, tally: &mut Tally) {
+        let exposed = std::mem::take(&mut self.exposed);
+        tally.note(
+            "a crash follows the reuse of a tombstone's segment, while the old value's survives",
+            exposed.iter().any(|shadow| shadow.expiry_ms == 0),
+        );
+        tally.note(
+            "a crash follows the reuse of an expired overwrite's segment, while the old value's survives",
+            exposed.iter().any(|shadow| shadow.expiry_ms != 0),
+        );
+        tally.note("a crash during a checkpoint", std::mem::take(&mut self.is_in_checkpoint));
+        tally.note(
+            "a crash during a superblock's write",
+            std::mem::take(&mut self.is_in_superblock),
+        );
+        self.races.clear();
+    }
+}

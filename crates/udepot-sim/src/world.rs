@@ -1,0 +1,136 @@
+//! All that outlasts a life: the disk, the clock, and the model.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use udepot_core::simulation::{Setup, take_reached};
+use udepot_core::{Durability, Version};
+use udepot_io::simulated::Disk;
+use udepot_log::Salt;
+
+use crate::catalog::Catalog;
+use crate::checker::Register;
+use crate::dice::Dice;
+use crate::faults::{Damage, Mishap, Weather};
+use crate::profile::Profile;
+use crate::tally::Tally;
+use crate::witness::Witness;
+
+#[derive(Default)]
+pub(crate) struct Clock {
+    monotonic_ms: AtomicU64,
+    system_ms: AtomicU64,
+}
+
+impl Clock {
+    pub(crate) fn system_ms(&self) -> u64 {
+        self.system_ms.load(Relaxed)
+    }
+
+    pub(crate) fn advance(&self, ms: u64) {
+        self.monotonic_ms.fetch_add(ms, Relaxed);
+        self.system_ms.fetch_add(ms, Relaxed);
+    }
+}
+
+pub(crate) struct World {
+    pub(crate) dice: Dice,
+    pub(crate) profile: Profile,
+    pub(crate) disk: Disk,
+    pub(crate) clock: Arc<Clock>,
+    random: [u64; 4],
+
+    pub(crate) catalog: Rc<RefCell<Catalog>>,
+    pub(crate) registers: Vec<Register>,
+    /// The version that clients last saw of each key.
+    pub(crate) versions: Vec<Option<Version>>,
+
+    pub(crate) damage: Damage,
+    pub(crate) weather: Weather,
+    /// How many I/Os have had their turn, and the one that a sweep has chosen.
+    pub(crate) completions: u64,
+    pub(crate) scripted: Option<(u64, Mishap)>,
+
+    pub(crate) tally: Tally,
+    pub(crate) witness: Witness,
+    /// The engine's rare events.
+    pub(crate) since_flush: BTreeSet<&'static str>,
+    pub(crate) since_opening: BTreeSet<&'static str>,
+}
+
+impl World {
+    pub(crate) fn new(mut dice: Dice, profile: Profile) -> Self {
+        let image = vec![0; profile.geometry.device_bytes() as usize];
+        let clock = Clock { system_ms: AtomicU64::new(1 << 40), ..Clock::default() };
+        take_reached();
+        Self {
+            disk: Disk::new(image, profile.sector_bytes, dice.word()),
+            clock: Arc::new(clock),
+            random: [0; 4],
+            catalog: Rc::default(),
+            registers: Vec::new(),
+            versions: Vec::new(),
+            damage: Damage::Values(BTreeSet::new()),
+            weather: Weather::default(),
+            completions: 0,
+            scripted: None,
+            tally: Tally::default(),
+            witness: Witness::new(profile.geometry, Salt(0)),
+            since_flush: BTreeSet::new(),
+            since_opening: BTreeSet::new(),
+            dice,
+            profile,
+        }
+    }
+
+    /// Forgets the store on the disk, which is about to be formatted.
+    pub(crate) fn start_afresh(&mut self) {
+        self.random = [(); 4].map(|()| self.dice.word());
+        self.witness = Witness::new(self.profile.geometry, Salt(self.random[0]));
+        self.catalog = Rc::default();
+        self.registers = vec![Register::default(); self.profile.keys];
+        self.versions = vec![None; self.profile.keys];
+        self.damage = Damage::Values(BTreeSet::new());
+    }
+
+    pub(crate) fn setup(&mut self, durability: Durability) -> Setup {
+        let Profile { geometry, fingerprint_bits, bucket_bits, .. } = self.profile;
+        let clock = self.clock.clone();
+        Setup {
+            geometry,
+            fingerprint_bits,
+            random: self.random,
+            bucket_bits,
+            durability,
+            // Recovery wipes twice this, which must cover whatever an earlier life's backlog was.
+            backlog_bytes: u64::from(geometry.segment_bytes) * self.dice.pick(&[1, 8]) / 2,
+            time: Arc::new(move || (clock.monotonic_ms.load(Relaxed), clock.system_ms())),
+        }
+    }
+
+    pub(crate) fn maybe_step_clock(&mut self) {
+        if self.dice.one_in(self.profile.clock_step_odds) {
+            let step_ms = self.dice.pick(&[100, 3000, 1 << 30]);
+            if self.dice.one_in(3) {
+                self.clock.system_ms.fetch_add(step_ms, Relaxed);
+            } else {
+                self.clock.system_ms.fetch_sub(step_ms, Relaxed);
+                self.tally.add("the clock steps back", 1);
+            }
+        }
+    }
+
+    /// Takes in the engine's rare events. Returns whether one is the first of its kind in this life.
+    pub(crate) fn gather_events(&mut self) -> bool {
+        let mut is_new = false;
+        for (event, count) in take_reached() {
+            self.tally.add(event, count);
+            self.since_flush.insert(event);
+            is_new |= self.since_opening.insert(event);
+        }
+        is_new
+    }
+}
