@@ -34,6 +34,7 @@ mod recover;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod stats;
+mod sync;
 mod trace;
 mod value;
 mod volume;

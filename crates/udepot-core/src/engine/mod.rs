@@ -10,9 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
-use parking_lot::Mutex;
-
 use crate::log::{Answer, Log, Outcome};
+use crate::sync::Mutex;
 use crate::volume::{Count, Key, Reader, Volume};
 use crate::{Durability, Error, MAX_KEY_BYTES, Result, Stats};
 pub(crate) use pump::{Bell, Pump};

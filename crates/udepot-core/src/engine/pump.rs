@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 
 use futures_util::future::{self, OptionFuture};
@@ -15,6 +14,7 @@ use udepot_log::commit::encode_segment_header;
 use super::Engine;
 use crate::Result;
 use crate::log::{Completion, Job};
+use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::volume::{Extent, Key, Volume};
 
 /// Tells a pump that the log has jobs.

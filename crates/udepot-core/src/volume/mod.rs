@@ -9,7 +9,6 @@ mod window;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use siphasher::sip::SipHasher13;
 use udepot_index::{Index, Layout};
@@ -17,6 +16,7 @@ use udepot_io::{Buffer, Device, Driver};
 use udepot_log::superblock::{KeyHash, Superblock};
 use udepot_log::{Address, Geometry, Location, Salt, SegmentId, Sequence};
 
+use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
 pub(crate) use clock::{Clock, TimeSource, system_time};
 pub(crate) use counters::{Count, Counters, thread_number};
