@@ -5,6 +5,10 @@
 pub mod client;
 pub mod clients;
 pub mod install;
+pub mod interleavings;
 pub mod kills;
+pub mod mutants;
+pub mod sandbox;
 pub mod server;
+pub mod soak;
 pub mod workspace;

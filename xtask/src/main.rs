@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use xtask::{clients, install, kills, workspace};
+use xtask::{clients, install, kills, sandbox, soak, workspace};
 
 /// End-to-end checks of the release build.
 #[derive(Parser)]
@@ -24,19 +24,45 @@ enum Task {
         /// Fixes the requests and settings, though not the timing [default: random]
         #[arg(long)]
         seed: Option<u64>,
+        #[command(flatten)]
+        site: sandbox::Site,
+    },
+    /// Keep a server under mixed load, and check its answers, memory and descriptors
+    Soak {
+        /// How long it runs
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(3..))]
+        minutes: u32,
+        /// Fixes the requests, though not the timing [default: random]
+        #[arg(long)]
+        seed: Option<u64>,
+        #[command(flatten)]
+        site: sandbox::Site,
     },
     /// Use the crate and install the server from outside the checkout, by git URL
     Install,
+    /// Run the index and the write path under shuttle
+    Interleavings,
+    /// Take out one safeguard at a time, and see that a test fails
+    Mutants {
+        /// Only those whose names contain this
+        #[arg(default_value = "")]
+        filter: String,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Clients { tree } => clients::run(&workspace::release_server()?, tree),
-        Task::Kills { kills, seed } => {
+        Task::Kills { kills, seed, site } => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..));
             let plan = kills::Plan { seed, kills, capacity_bytes: 128 << 20, turnovers: 10 };
-            kills::run(&workspace::release_server()?, &workspace::target()?, &plan)
+            site.run(|sandbox| kills::run(sandbox, &sandbox.path("kills.udepot"), &plan))
+        }
+        Task::Soak { minutes, seed, site } => {
+            site.run(|sandbox| soak::run(sandbox, minutes, seed.unwrap_or_else(|| fastrand::u64(..))))
         }
         Task::Install => install::run(),
+        Task::Interleavings => xtask::interleavings::run(),
+        Task::Mutants { filter } => xtask::mutants::run(&filter),
     }
 }

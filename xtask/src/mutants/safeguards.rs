@@ -1,0 +1,234 @@
+//! The safeguards, each with the edit that takes it out.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+/// The test that must notice.
+#[derive(Clone, Copy)]
+pub(super) enum Judge {
+    Simulation,
+    Interleavings,
+}
+
+pub(super) struct Safeguard {
+    pub(super) name: &'static str,
+    /// After `crates/udepot-`.
+    file: &'static str,
+    code: &'static str,
+    without: &'static str,
+    pub(super) judge: Judge,
+}
+
+impl Safeguard {
+    pub(super) fn path(&self) -> String {
+        format!("crates/udepot-{}", self.file)
+    }
+
+    /// The text of its file in `tree`, without it.
+    pub(super) fn remove_from(&self, tree: &Path) -> Result<String> {
+        let text = std::fs::read_to_string(tree.join(self.path()))?;
+        let count = text.matches(self.code).count();
+        ensure!(count == 1, "the code of {} is in {} {count} times", self.name, self.path());
+        Ok(text.replace(self.code, self.without))
+    }
+}
+
+pub(super) const SAFEGUARDS: &[Safeguard] = &[
+    Safeguard {
+        name: "the flush before a sync reply",
+        file: "core/src/log/land.rs",
+        code: "if self.durability == Durability::Sync { self.durable } else { self.written }",
+        without: "self.written",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the flush on each tick",
+        file: "core/src/log/jobs.rs",
+        code: "self.jobs.urged = self.last;",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the flush of what recovery found",
+        file: "core/src/recover/mod.rs",
+        code: "volume.flush(driver).await?;",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the flush between the superblock's copies",
+        file: "core/src/recover/anchor.rs",
+        code: "            flush().await?;",
+        without: "if copy != self.first { flush().await?; }",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the barrier before a segment is freed",
+        file: "core/src/maintain/mod.rs",
+        code: "engine.barrier(false).await?;\n                engine.with_log",
+        without: "engine.with_log",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the barrier before a checkpoint counts",
+        file: "core/src/maintain/checkpoint.rs",
+        code: "self.engine.barrier(true).await?;",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the wait of a refusal for what it reveals",
+        file: "core/src/log/decide.rs",
+        code: "self.flights[flight].last > self.ledger.last()",
+        without: "false",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the wait of an expired read for a pending write",
+        file: "core/src/engine/read.rs",
+        code: "self.log.lock().is_pending(key)",
+        without: "false",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the checksum of a value that is read",
+        file: "core/src/engine/read.rs",
+        code: "buffer.get(value.clone()).map(checksum) != Some(header.value_checksum)",
+        without: "false",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the checksum of a value that is replayed",
+        file: "core/src/recover/replay.rs",
+        code: "value.is_none().then_some(Flaw::Harmless(at))",
+        without: "None",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the checksums of headers",
+        file: "log/src/format/checksum.rs",
+        code: "bytes[..4] == (checksum(&bytes[4..]) ^ self.0).to_le_bytes()",
+        without: "true",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the binding of checksums to a store",
+        file: "log/src/format/checksum.rs",
+        code: "fold(self.0,",
+        without: "fold(1,",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the comparison of keys",
+        file: "core/src/volume/find.rs",
+        code: "record.key == key.bytes",
+        without: "record.key.len() == key.bytes.len()",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the check for a segment's reuse under a read",
+        file: "core/src/volume/find.rs",
+        code: "generation.0 > newest",
+        without: "false",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the condition of a relocation",
+        file: "core/src/log/relocate.rs",
+        code: "known.is_some_and(|known| known.place.address == address)",
+        without: "self.volume.is_indexed(self.volume.fingerprint(key.hash), address)",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the pin on the tail's segments",
+        file: "log/src/space.rs",
+        code: "ledger.segment(segment).last_commit > self.cut",
+        without: "false",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the reserve for deletes and cleaning",
+        file: "log/src/space.rs",
+        code: "claimant as i64",
+        without: "0",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the checkpoint's omission of later entries",
+        file: "core/src/maintain/checkpoint.rs",
+        code: "!is_reused && at.offset < ledger.written_bytes(at.segment)",
+        without: "true",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the chain of commits",
+        file: "core/src/recover/replay.rs",
+        code: "commit.previous == last",
+        without: "commit.sequence > last",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the voiding of commits that recovery gave up",
+        file: "core/src/recover/replay.rs",
+        code: "best.filter(|(commit, _)| !is_void(commit))",
+        without: "best",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the telling of damage from a torn write",
+        file: "core/src/recover/replay.rs",
+        code: "Ok(self.seal.durable)",
+        without: "Ok(Sequence(0))",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the gap in numbers after a restart",
+        file: "core/src/recover/mod.rs",
+        code: "SEQUENCE_GAP: u64 = 1 << 32",
+        without: "SEQUENCE_GAP: u64 = 0",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the restoring of the store's time",
+        file: "core/src/recover/mod.rs",
+        code: "volume.clock.advance_to(tail.seal.time_ms);",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the stop after a failed flush",
+        file: "core/src/engine/pump.rs",
+        code: "volume.flush(driver).await.map(|()| Completion::Flushed)",
+        without: "volume.flush(driver).await.or(Ok(())).map(|()| Completion::Flushed)",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the version check of a lookup without a lock",
+        file: "index/src/table.rs",
+        code: "version & 1 == 0 && self.version.load(Relaxed) == version",
+        without: "true",
+        judge: Judge::Interleavings,
+    },
+    Safeguard {
+        name: "the check that a locked table was not split",
+        file: "index/src/table.rs",
+        code: "self.covers(layout, fingerprint).then_some(Locked",
+        without: "true.then_some(Locked",
+        judge: Judge::Interleavings,
+    },
+    Safeguard {
+        name: "the wake-up of an idle pump",
+        file: "core/src/engine/pump.rs",
+        code: "self.bell.waker.register(context.waker());",
+        without: "",
+        judge: Judge::Interleavings,
+    },
+];
+
+#[test]
+fn every_safeguard_is_where_the_list_says() {
+    for safeguard in SAFEGUARDS {
+        safeguard.remove_from(crate::workspace::root()).unwrap();
+    }
+}
