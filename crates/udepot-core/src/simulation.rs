@@ -9,7 +9,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 
-use udepot_index::{Cursor, Layout};
+use udepot_index::Cursor;
 use udepot_io::{Device, Driver};
 use udepot_log::superblock::KeyHash;
 use udepot_log::{Address, Geometry, SegmentId, Stream};
@@ -69,14 +69,9 @@ pub async fn open(
         } else {
             anchor = Anchor::read(&path, &driver, size).await?;
         }
-        let superblock = &anchor.superblock;
-        let layout = Layout::with_bucket_bits(
-            superblock.fingerprint_bits,
-            superblock.geometry.address_bits(),
-            bucket_bits,
-        );
+        anchor.check_size(&path, size)?;
         let settings =
-            Settings { durability, backlog_bytes, layout: layout.map_err(Error::invalid)?, time };
+            Settings { durability, backlog_bytes, layout: anchor.layout(bucket_bits)?, time };
         let engine = recover((path.clone(), device, &driver), &mut anchor, settings).await?;
         Ok::<_, Error>((Arc::new(engine), anchor))
     };

@@ -11,8 +11,6 @@
 /// An entry lies fewer than this many slots past its bucket.
 pub(crate) const NEIGHBOURHOOD: usize = 32;
 const DISTANCE_BITS: u32 = NEIGHBOURHOOD.ilog2();
-/// 64 KiB tables: one splits in tens of microseconds, and small tables fill further.
-const BUCKET_BITS: u32 = 13;
 const MAX_PAYLOAD_BITS: u32 = 52;
 const MAX_INITIAL_DEPTH: u32 = 24;
 
@@ -34,9 +32,12 @@ pub struct LayoutError {
 }
 
 impl Layout {
+    /// The usual tables are 64 KiB: one splits in tens of microseconds, and small ones fill further.
+    pub const BUCKET_BITS: u32 = 13;
+
     /// A layout with tables of the usual size.
     pub fn new(fingerprint_bits: u32, payload_bits: u32) -> Result<Self, LayoutError> {
-        Self::with_bucket_bits(fingerprint_bits, payload_bits, BUCKET_BITS)
+        Self::with_bucket_bits(fingerprint_bits, payload_bits, Self::BUCKET_BITS)
     }
 
     /// A layout whose tables have at most `2^bucket_bits` buckets. Tiny tables let a test reach
@@ -50,7 +51,7 @@ impl Layout {
         if !(1..64).contains(&fingerprint_bits) || !(1..=MAX_PAYLOAD_BITS).contains(&payload_bits) {
             return Err(error);
         }
-        let bucket_bits = bucket_bits.min(BUCKET_BITS).min(fingerprint_bits);
+        let bucket_bits = bucket_bits.min(Self::BUCKET_BITS).min(fingerprint_bits);
         let tag_bits = (64 - DISTANCE_BITS - payload_bits).min(fingerprint_bits - bucket_bits);
         let layout = Self { fingerprint_bits, payload_bits, bucket_bits, tag_bits };
         if layout.initial_depth() > MAX_INITIAL_DEPTH {
@@ -62,7 +63,12 @@ impl Layout {
     /// The longest fingerprint that an index of one table holds beside such a payload. Each
     /// further bit doubles the size of the empty index.
     pub fn free_fingerprint_bits(payload_bits: u32) -> u32 {
-        (64 - DISTANCE_BITS).saturating_sub(payload_bits) + BUCKET_BITS
+        (64 - DISTANCE_BITS).saturating_sub(payload_bits) + Self::BUCKET_BITS
+    }
+
+    /// The memory that an empty index takes.
+    pub fn empty_bytes(self) -> u64 {
+        (self.slots() as u64 * 8) << self.initial_depth()
     }
 
     pub(crate) fn buckets(self) -> usize {

@@ -108,15 +108,10 @@ impl Options {
         let superblock = anchor.superblock;
         if superblock.opening == 0 && !device.is_raw() {
             device.allocate(superblock.capacity_bytes).map_err(self.failed("reserve space for"))?;
-        } else if size < superblock.capacity_bytes {
-            return Err(Error::Truncated {
-                path,
-                bytes: size,
-                expected: superblock.capacity_bytes,
-            });
+        } else {
+            anchor.check_size(&path, size)?;
         }
-        let layout = Layout::new(superblock.fingerprint_bits, superblock.geometry.address_bits())
-            .map_err(Error::invalid)?;
+        let layout = anchor.layout(Layout::BUCKET_BITS)?;
         let settings = Settings {
             durability: self.durability,
             backlog_bytes: BACKLOG_BYTES,
@@ -142,14 +137,13 @@ impl Options {
             + SPARE_FINGERPRINT_BITS)
             .max(Layout::free_fingerprint_bits(geometry.address_bits()))
             .min(MAX_FINGERPRINT_BITS);
-        Layout::new(fingerprint_bits, geometry.address_bits())
-            .map_err(|_| Error::invalid("max_keys is too high for a store of this max_capacity"))?;
         let mut random = [0; 4];
         for word in &mut random {
             *word =
                 getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"))?;
         }
-        Ok(Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random))
+        let anchor = Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random);
+        anchor.layout(Layout::BUCKET_BITS).map(|_| anchor)
     }
 
     pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use udepot_index::Layout;
 use udepot_io::{Buffer, Driver};
 use udepot_log::checkpoint::Summary;
 use udepot_log::seal::Seal;
@@ -77,6 +78,29 @@ impl Anchor {
                 what: "neither copy of the superblock is readable",
             })),
         }
+    }
+
+    /// Refuses a device of `size` bytes that is too short for the store.
+    pub(crate) fn check_size(&self, path: &Arc<Path>, size: u64) -> Result<()> {
+        let expected = self.superblock.capacity_bytes;
+        if size < expected {
+            return Err(Error::Truncated { path: path.clone(), bytes: size, expected });
+        }
+        Ok(())
+    }
+
+    /// The layout of the store's index, unless that would be out of all proportion even when empty.
+    pub(crate) fn layout(&self, bucket_bits: u32) -> Result<Layout> {
+        let Superblock { fingerprint_bits, geometry, capacity_bytes, .. } = self.superblock;
+        let limit = (capacity_bytes / 32).max(64 << 20);
+        let layout =
+            Layout::with_bucket_bits(fingerprint_bits, geometry.address_bits(), bucket_bits);
+        layout.ok().filter(|layout| layout.empty_bytes() <= limit).ok_or_else(|| {
+            Error::invalid(format!(
+                "max_keys and max_capacity are too high for a store of {capacity_bytes} bytes: \
+                 its empty index would take more than {limit} bytes of memory"
+            ))
+        })
     }
 
     /// Makes the superblock's changes durable. A crash leaves the old one or the new.

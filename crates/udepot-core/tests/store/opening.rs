@@ -28,8 +28,12 @@ fn the_capacity_is_the_file_size_and_counts_only_at_creation() {
 #[test]
 fn a_creation_that_fails_leaves_no_file() {
     let site = Site::new();
-    let builders =
-        [site.builder().capacity(1000), site.builder().threads(0), site.builder().max_keys(0)];
+    let builders = [
+        site.builder().capacity(1000),
+        site.builder().threads(0),
+        site.builder().max_keys(0),
+        site.builder().max_keys(1 << 41),
+    ];
     for builder in builders {
         assert!(matches!(builder.open_or_create(), Err(Error::InvalidOption { .. })));
         assert!(!site.path.exists());

@@ -263,7 +263,12 @@ impl Superblock {
                 && at.offset <= geometry.segment_bytes
                 && at.offset.is_multiple_of(geometry.write_unit_bytes)
         };
+        let numbers =
+            [self.recovered, self.floor, self.seal.durable, checkpoint.id, checkpoint.cut];
         geometry.validate().is_ok()
+            && numbers.iter().all(|number| number.0 < 1 << 63)
+            && self.revision < 1 << 63
+            && self.recovered <= self.floor
             && geometry.device_bytes() <= self.capacity_bytes
             && (1..=48).contains(&self.fingerprint_bits)
             && checkpoint.keys <= geometry.max_keys.min(self.capacity_bytes / 32)
