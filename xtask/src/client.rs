@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -27,7 +28,13 @@ pub struct Item {
 
 /// The bytes of a `set`.
 pub fn set_request(key: &str, flags: u32, value: &[u8]) -> Vec<u8> {
-    [format!("set {key} {flags} 0 {}\r\n", value.len()).as_bytes(), value, b"\r\n"].concat()
+    storage_request("set", key, flags, 0, value)
+}
+
+/// The bytes of a `set`, `add` or `replace`. A value with 0 `seconds` never expires.
+pub fn storage_request(verb: &str, key: &str, flags: u32, seconds: u64, value: &[u8]) -> Vec<u8> {
+    let line = format!("{verb} {key} {flags} {seconds} {}\r\n", value.len());
+    [line.as_bytes(), value, b"\r\n"].concat()
 }
 
 impl Client {
@@ -48,6 +55,21 @@ impl Client {
     /// Sends bytes as they are.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         Ok(self.socket().write_all(bytes.as_ref())?)
+    }
+
+    /// Sends requests while `read` takes their replies, so there may be any amount of either.
+    pub fn exchange<T>(
+        &mut self,
+        requests: &[u8],
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut socket = self.socket().try_clone()?;
+        thread::scope(|scope| {
+            let writer = scope.spawn(move || socket.write_all(requests));
+            let replies = read(self).inspect_err(|_| _ = self.socket().shutdown(Shutdown::Both))?;
+            writer.join().expect("the writer does not panic")?;
+            Ok(replies)
+        })
     }
 
     /// Reads one line, without its ending.
@@ -105,6 +127,11 @@ impl Client {
     pub fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
         self.send(format!("get {key}\r\n"))?;
         Ok(self.items()?.pop().map(|item| item.value))
+    }
+
+    /// Fetches one statistic that is a number.
+    pub fn stat(&mut self, name: &str) -> Result<u64> {
+        Ok(self.stats()?.get(name).with_context(|| format!("there is no {name}"))?.parse()?)
     }
 
     /// Fetches the statistics.

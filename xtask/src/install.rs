@@ -54,7 +54,8 @@ fn install_the_server(url: &str, directory: &Path) -> Result<()> {
     let binary = directory.join("bin/udepot-server");
     let version = output(Command::new(&binary).arg("--version"))?;
 
-    let server = Server::start(&binary, &directory.join("udepot.data"), &["--size", "128M"])?;
+    let server =
+        Server::start(binary.as_path(), &directory.join("udepot.data"), &["--size", "128M"])?;
     let mut client = Client::connect(server.address())?;
     client.set("k", "v")?;
     ensure!(client.get("k")? == Some(b"v".to_vec()), "the installed server lost a value");

@@ -58,9 +58,8 @@ fn main() -> anyhow::Result<()> {
             let plan = kills::Plan { seed, kills, capacity_bytes: 128 << 20, turnovers: 10 };
             site.run(|sandbox| kills::run(sandbox, &sandbox.path("kills.udepot"), &plan))
         }
-        Task::Soak { minutes, seed, site } => {
-            site.run(|sandbox| soak::run(sandbox, minutes, seed.unwrap_or_else(|| fastrand::u64(..))))
-        }
+        Task::Soak { minutes, seed, site } => site
+            .run(|sandbox| soak::run(sandbox, minutes, seed.unwrap_or_else(|| fastrand::u64(..)))),
         Task::Install => install::run(),
         Task::Interleavings => xtask::interleavings::run(),
         Task::Mutants { filter } => xtask::mutants::run(&filter),

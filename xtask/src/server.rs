@@ -1,7 +1,9 @@
 //! A server process on a loopback port of the system's choosing.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
@@ -19,6 +21,18 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 const LISTENING: &str = "listening for memcached clients on ";
 /// Log lines beyond this many unread ones are dropped, so that logging never blocks the server.
 const MAX_UNREAD_LINES: usize = 10_000;
+
+/// A way to run the server, whose process must be the command's own.
+pub trait Program {
+    /// The command, without the server's flags.
+    fn command(&self) -> Command;
+}
+
+impl Program for Path {
+    fn command(&self) -> Command {
+        Command::new(self)
+    }
+}
 
 /// A running server. Dropping it kills it.
 pub struct Server {
@@ -38,8 +52,8 @@ pub struct Exit {
 
 impl Server {
     /// Starts a server on the store at `data`, and waits until it listens.
-    pub fn start(binary: &Path, data: &Path, flags: &[&str]) -> Result<Self> {
-        let mut server = Self::spawn(binary, data, flags)?;
+    pub fn start(program: &(impl Program + ?Sized), data: &Path, flags: &[&str]) -> Result<Self> {
+        let mut server = Self::spawn(program, data, flags)?;
         while let Some(line) = server.next_line()? {
             if let Some((_, address)) = line.split_once(LISTENING) {
                 server.address = Some(address.parse()?);
@@ -51,14 +65,14 @@ impl Server {
     }
 
     /// Starts a server and does not wait for it.
-    pub fn spawn(binary: &Path, data: &Path, flags: &[&str]) -> Result<Self> {
-        let mut command = Command::new(binary);
+    pub fn spawn(program: &(impl Program + ?Sized), data: &Path, flags: &[&str]) -> Result<Self> {
+        let mut command = program.command();
         command.arg("--data").arg(data).args(flags);
         if !flags.contains(&"--memcache") {
             command.args(["--memcache", "127.0.0.1:0"]);
         }
         let child = command.env_remove("RUST_LOG").stderr(Stdio::piped()).spawn();
-        let mut child = child.with_context(|| format!("cannot run {}", binary.display()))?;
+        let mut child = child.with_context(|| format!("cannot run {command:?}"))?;
         let stderr = BufReader::new(child.stderr.take().expect("it is piped"));
         let (sender, lines) = sync_channel(MAX_UNREAD_LINES);
         thread::spawn(move || {
@@ -75,6 +89,39 @@ impl Server {
     /// The process id.
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// A line of the kernel's account of the process, such as `Uid`.
+    pub fn status(&self, name: &str) -> Result<String> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        Ok(value.with_context(|| format!("the process has no {name}"))?.trim().to_owned())
+    }
+
+    /// The memory that the process has in RAM.
+    pub fn resident_bytes(&self) -> Result<u64> {
+        Ok(self.status("VmRSS")?.trim_end_matches(" kB").parse::<u64>()? << 10)
+    }
+
+    /// How many files and sockets the process has open.
+    pub fn descriptors(&self) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.id()))?.count())
+    }
+
+    /// Sends SIGKILL, and gives the log. Fails if the server had already ended.
+    pub fn kill(self) -> Result<String> {
+        let exit = self.stop(Signal::KILL)?;
+        if exit.status.signal() != Some(Signal::KILL.as_raw()) {
+            bail!("the server had ended by itself, with {}:\n{}", exit.status, exit.log);
+        }
+        Ok(exit.log)
+    }
+
+    /// Sends SIGTERM, and gives the log. Fails unless the server stops cleanly.
+    pub fn close(self) -> Result<String> {
+        let exit = self.stop(Signal::TERM)?;
+        exit.check()?;
+        Ok(exit.log)
     }
 
     /// Sends a signal, and waits for the server to end.

@@ -2,22 +2,21 @@
 //! at random. After each restart every key is read and compared with a model.
 
 mod load;
-mod model;
+pub(crate) mod model;
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::sync_channel;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
 use self::model::Model;
 use crate::client::Client;
-use crate::server::{Server, Signal};
+use crate::server::{Program, Server};
 
 const CONNECTIONS: usize = 4;
 
@@ -41,24 +40,21 @@ struct Totals {
     bytes: AtomicU64,
 }
 
-/// Runs the plan on a store under `scratch`, which is kept only if the run fails.
-pub fn run(binary: &Path, scratch: &Path, plan: &Plan) -> Result<()> {
+/// Runs the plan on a new store at `data`.
+pub fn run(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result<()> {
     println!("seed {}", plan.seed);
-    let directory = tempfile::tempdir_in(scratch)?;
-    run_on(binary, &directory.path().join("kills.udepot"), plan).with_context(|| {
-        format!("seed {} failed; the store is in {}", plan.seed, directory.keep().display())
-    })
+    run_on(program, data, plan).with_context(|| format!("seed {} failed", plan.seed))
 }
 
-fn run_on(binary: &Path, data: &Path, plan: &Plan) -> Result<()> {
+fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result<()> {
     let mut rng = Rng::with_seed(plan.seed);
-    let server = Server::start(binary, data, &["--size", &plan.capacity_bytes.to_string()])?;
+    let server = Server::start(program, data, &["--size", &plan.capacity_bytes.to_string()])?;
     let share = plan.capacity_bytes as usize / 2 / CONNECTIONS;
     let mut models = (0..CONNECTIONS)
         .map(|connection| load::fill(server.address(), connection, share, &mut rng))
         .collect::<Result<Vec<_>>>()?;
-    server.stop(Signal::KILL)?;
-    let backends = backends(binary, data)?;
+    server.kill()?;
+    let backends = backends(program, data)?;
 
     let totals = Totals::default();
     let goal = plan.capacity_bytes * plan.turnovers;
@@ -70,11 +66,11 @@ fn run_on(binary: &Path, data: &Path, plan: &Plan) -> Result<()> {
         let (early, delay) = (rng.u8(..4) == 0, Duration::from_micros(rng.u64(..30_000)));
         if early {
             // The delay only picks a moment, which is likely to be during recovery.
-            let server = Server::spawn(binary, data, &flags)?;
+            let server = Server::spawn(program, data, &flags)?;
             thread::sleep(delay);
-            kill_now(server)?;
+            server.kill()?;
         }
-        let server = Server::start(binary, data, &flags)?;
+        let server = Server::start(program, data, &flags)?;
         let live_bytes = verify(&server, &mut models)?;
 
         let done = totals.bytes.load(SeqCst);
@@ -93,9 +89,9 @@ fn run_on(binary: &Path, data: &Path, plan: &Plan) -> Result<()> {
 
     // The second pass reads what a clean stop left.
     for _ in 0..2 {
-        let server = Server::start(binary, data, &[])?;
+        let server = Server::start(program, data, &[])?;
         verify(&server, &mut models)?;
-        server.stop(Signal::TERM)?.check()?;
+        server.close()?;
     }
     println!(
         "{} kills, {} sets and {} deletes, {:.1} times the capacity: nothing acknowledged was \
@@ -109,9 +105,9 @@ fn run_on(binary: &Path, data: &Path, plan: &Plan) -> Result<()> {
 }
 
 /// The back ends from the one that `--io auto` settles on downward.
-fn backends(binary: &Path, data: &Path) -> Result<&'static [&'static str]> {
+fn backends(program: &(impl Program + ?Sized), data: &Path) -> Result<&'static [&'static str]> {
     const ALL: &[&str] = &["uring", "aio", "blocking"];
-    let server = Server::start(binary, data, &[])?;
+    let server = Server::start(program, data, &[])?;
     let best = Client::connect(server.address())?.stats()?["udepot_backend"].clone();
     let place = ALL.iter().position(|name| best.ends_with(name));
     let (refused, allowed) = ALL.split_at(place.context("the back end is unknown")?);
@@ -166,17 +162,8 @@ fn load_and_kill(
         let connections: Vec<_> = connections.collect();
         due.recv()?;
         killing.store(true, SeqCst);
-        let log = kill_now(server)?;
+        let log = server.kill()?;
         let mut ends = connections.into_iter().map(|end| end.join().expect("it does not panic"));
         ends.try_for_each(|end| end).with_context(|| format!("under load, with this log:\n{log}"))
     })
-}
-
-/// Gives the server's log.
-fn kill_now(server: Server) -> Result<String> {
-    let exit = server.stop(Signal::KILL)?;
-    if exit.status.signal() != Some(Signal::KILL.as_raw()) {
-        bail!("the server had ended by itself, with {}:\n{}", exit.status, exit.log);
-    }
-    Ok(exit.log)
 }

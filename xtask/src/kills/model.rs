@@ -9,13 +9,13 @@ const KEYS_PER_GET: usize = 200;
 
 /// A value, as the recipe for its bytes. Its stamp is stored as its flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Value {
-    pub(super) stamp: u32,
-    pub(super) bytes: usize,
+pub(crate) struct Value {
+    pub(crate) stamp: u32,
+    pub(crate) bytes: usize,
 }
 
 impl Value {
-    pub(super) fn contents(self) -> Vec<u8> {
+    pub(crate) fn contents(self) -> Vec<u8> {
         let mut contents = vec![0; self.bytes];
         Rng::with_seed(self.stamp.into()).fill(&mut contents);
         contents
@@ -23,9 +23,9 @@ impl Value {
 }
 
 /// What a key holds, if anything.
-pub(super) type State = Option<Value>;
+pub(crate) type State = Option<Value>;
 
-pub(super) fn agrees(state: State, item: Option<&Item>) -> bool {
+pub(crate) fn agrees(state: State, item: Option<&Item>) -> bool {
     match (state, item) {
         (Some(value), Some(item)) => value.stamp == item.flags && value.contents() == item.value,
         (None, None) => true,
@@ -33,7 +33,7 @@ pub(super) fn agrees(state: State, item: Option<&Item>) -> bool {
     }
 }
 
-pub(super) fn describe(item: Option<&Item>) -> State {
+pub(crate) fn describe(item: Option<&Item>) -> State {
     item.map(|item| Value { stamp: item.flags, bytes: item.value.len() })
 }
 

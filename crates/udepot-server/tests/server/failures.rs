@@ -8,7 +8,7 @@ use xtask::client::set_request;
 use xtask::kills::{self, Plan};
 use xtask::server::Signal;
 
-use crate::fixture::{Fixture, MIB, binary, noise, scratch, stat};
+use crate::fixture::{Fixture, MIB, binary, noise, stat};
 
 #[test]
 fn a_full_store_refuses_sets_until_something_is_deleted() -> Result<()> {
@@ -63,7 +63,7 @@ fn a_damaged_value_is_an_error_that_ends_its_get() -> Result<()> {
 fn nothing_acknowledged_is_lost_across_kills() -> Result<()> {
     kills::run(
         binary(),
-        scratch(),
+        &Fixture::new()?.data(),
         &Plan { seed: 1, kills: 6, capacity_bytes: 64 << 20, turnovers: 2 },
     )
 }
