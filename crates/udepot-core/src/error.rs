@@ -27,18 +27,25 @@ pub enum Error {
     #[error("the store is full ({cause}): delete some keys")]
     #[non_exhaustive]
     Full {
-        /// Which limit was reached.
-        cause: &'static str,
+        /// What ran out.
+        cause: Shortage,
     },
     /// A key or value is too long.
-    #[error("the {what} has {bytes} bytes, and the limit is {limit}")]
+    #[error("the {part} has {bytes} bytes, and the limit is {limit}")]
     #[non_exhaustive]
     TooLarge {
-        /// `"key"` or `"value"`.
-        what: &'static str,
+        /// Which.
+        part: Part,
         /// Its length.
         bytes: u64,
         /// The longest that is allowed.
+        limit: u64,
+    },
+    /// More writes are waiting than the store will hold.
+    #[error("{limit} bytes of writes are waiting already: keep fewer in flight")]
+    #[non_exhaustive]
+    Overloaded {
+        /// How many bytes may wait.
         limit: u64,
     },
     /// Stored bytes fail their checksum.
@@ -145,6 +152,33 @@ pub enum Error {
         /// Which, and its range.
         cause: String,
     },
+}
+
+/// What a full store lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Shortage {
+    /// Live data fills it.
+    #[error("its data has reached the capacity")]
+    Capacity,
+    /// It has `max_keys` keys.
+    #[error("it has as many keys as its max_keys allows")]
+    Keys,
+    /// There is garbage, but no free segment.
+    #[error("cleaning frees no more space")]
+    Segments,
+}
+
+/// A part of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Part {
+    /// The key.
+    #[error("key")]
+    Key,
+    /// The value.
+    #[error("value")]
+    Value,
 }
 
 impl Error {

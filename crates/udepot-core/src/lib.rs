@@ -39,7 +39,7 @@ mod trace;
 mod value;
 mod volume;
 
-pub use error::{Error, Result};
+pub use error::{Error, Part, Result, Shortage};
 pub use handle::{BlockingStore, Builder, LocalDriver, LocalStore, Store};
 pub use options::{Change, Condition, Durability, Expiry, PutOptions};
 pub use stats::Stats;

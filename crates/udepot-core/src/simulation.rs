@@ -33,7 +33,7 @@ pub struct Setup {
     pub bucket_bits: u32,
     /// What an acknowledged write survives.
     pub durability: Durability,
-    /// The most that may be admitted and not yet durable.
+    /// Writes are not decided while this much is not yet durable.
     pub backlog_bytes: u64,
     /// Gives the milliseconds of a monotonic clock, and of the system's.
     pub time: Arc<dyn Fn() -> (u64, u64) + Send + Sync>,

@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -38,7 +38,8 @@ impl FileMedium {
         let created = create && !path.try_exists()?;
         let mut options = OpenOptions::new();
         let file = options.read(true).write(true).create(create).mode(0o600).open(path)?;
-        let kind = file.metadata()?.file_type();
+        let metadata = file.metadata()?;
+        let kind = metadata.file_type();
         let raw = kind.is_block_device();
         if !raw && !kind.is_file() {
             let cause = "it is neither a regular file nor a block device";
@@ -59,6 +60,12 @@ impl FileMedium {
             backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
             may_fall_back: backend.is_none(),
         };
+        if metadata.blocks() * 512 < metadata.len() / 8 * 7 {
+            tracing::warn!(
+                ?path,
+                "the file is sparse: if its filesystem fills, writes and restarts fail"
+            );
+        }
         if medium.direct_alignment.is_none() {
             tracing::warn!(?path, "the filesystem refuses direct I/O: using the page cache");
             // After a failed write-back the cache can hold clean pages that the disk never got.

@@ -71,8 +71,13 @@ impl Space {
     pub fn spare(&self, keys: u64) -> i64 {
         let needed = i64::from(self.geometry.checkpoint_segments(keys));
         let (current, next) = (self.checkpoint.len() as i64, self.next_checkpoint.len() as i64);
-        let for_the_next = if next == 0 { needed } else { 0 };
-        i64::from(self.free()) - for_the_next.max(2 * needed - current - next)
+        // One that is being written will free the current one, and then be current itself.
+        let held = if next == 0 {
+            needed.max(2 * needed - current)
+        } else {
+            needed.max(2 * needed - next) - current
+        };
+        i64::from(self.free()) - held.max(0)
     }
 
     /// Whether `claimant` may write, in a new segment if `opens`, and leave `keys` keys.
@@ -139,4 +144,20 @@ impl Space {
         unused.into_iter().chain(outdated).for_each(|segment| self.release(segment));
         self.cut = cut;
     }
+}
+
+#[test]
+fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
+    let geometry = Geometry::plan(1 << 30, None, None).unwrap();
+    let mut space = Space::new(
+        &Ledger::new(geometry, &Default::default(), Vec::new()),
+        Sequence(0),
+        Vec::new(),
+    );
+    let segments = space.begin_checkpoint(4_000_000).unwrap();
+    while space.admits(Claimant::Cleaner, true, 3_400_000) {
+        space.open(Sequence(1));
+    }
+    space.finish_checkpoint(Sequence(1), segments.len());
+    assert!(space.begin_checkpoint(3_400_000).is_some());
 }

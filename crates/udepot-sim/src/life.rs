@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use udepot_core::simulation::{self, Simulated};
-use udepot_core::{Durability, Error, LocalStore, Version};
+use udepot_core::{Durability, Error, LocalStore, Shortage, Version};
 use udepot_io::simulated::InFlight;
 
 use crate::client::{Client, Verb};
@@ -21,6 +21,7 @@ struct Pending {
     task: Task<Result<(Step, Option<Version>), Error>>,
     verb: Verb,
     key: usize,
+    worker: usize,
     start: Moment,
     attempt: Rc<Cell<Step>>,
 }
@@ -119,8 +120,9 @@ impl<'a> Life<'a> {
             return;
         }
         let (start, attempt) = (self.moment(), Rc::new(Cell::new(Step::NOTHING)));
+        let worker = self.world.dice.below(self.handles.len());
         let client = Client {
-            store: self.handles[self.world.dice.below(self.handles.len())].clone(),
+            store: self.handles[worker].clone(),
             catalog: self.world.catalog.clone(),
             key,
             now_ms: start.time_ms,
@@ -130,6 +132,7 @@ impl<'a> Life<'a> {
             task: Task::new(client.perform(verb)),
             verb,
             key,
+            worker,
             start,
             attempt,
         });
@@ -153,6 +156,13 @@ impl<'a> Life<'a> {
             while !self.is_over() && self.step(false) {}
             quiet_ticks = if self.world.completions == before { quiet_ticks + 1 } else { 0 };
         }
+    }
+
+    /// Lets some seconds go by.
+    pub(crate) fn pass_time(&mut self) {
+        self.rest();
+        self.world.clock.advance(3000);
+        self.rest();
     }
 
     pub(crate) fn close(&mut self) {
@@ -187,11 +197,15 @@ impl<'a> Life<'a> {
     fn step(&mut self, may_stall: bool) -> bool {
         self.idle_steps += 1;
         assert!(self.idle_steps < PATIENCE, "P6: the store is busy, and answers nobody");
-        let woken = self
-            .servants
-            .iter()
-            .map(Task::is_woken)
-            .chain(self.pending.iter().map(|pending| pending.task.is_woken()));
+        // Unless futures are dropped, a worker with no request in flight owes the store nothing.
+        let is_driven = |task: usize| {
+            task == 0
+                || self.world.profile.drop_odds != 0
+                || self.pending.iter().any(|pending| pending.worker + 1 == task)
+        };
+        let servants =
+            self.servants.iter().enumerate().map(|(i, task)| task.is_woken() && is_driven(i));
+        let woken = servants.chain(self.pending.iter().map(|pending| pending.task.is_woken()));
         let woken: Vec<usize> =
             woken.enumerate().filter_map(|(task, is_woken)| is_woken.then_some(task)).collect();
         let has_io = self.world.disk.in_flight() > 0;
@@ -244,7 +258,7 @@ impl<'a> Life<'a> {
             result.is_ok() || self.world.weather.has_failed_write,
             "closing failed: {result:?}"
         );
-        self.servants.remove(task);
+        self.servants[task] = Task::new(std::future::pending());
         self.is_closed = true;
     }
 
@@ -302,8 +316,8 @@ impl<'a> Life<'a> {
             Error::Full { cause, .. } => {
                 self.full_refusals += 1;
                 let is_put = matches!(pending.attempt.get().1, Effect::Put(..) | Effect::Touch(_));
-                let is_hindered = weather.has_failed_read || damage.excuses(usize::MAX);
-                is_put && (is_hindered || profile.can_fill() && !cause.contains("cleaning"))
+                let is_hindered = damage.excuses(usize::MAX);
+                is_put && (is_hindered || profile.can_fill() && *cause != Shortage::Segments)
             }
             _ => false,
         };

@@ -255,6 +255,13 @@ fn serve(life: &mut Life<'_>) {
         let verb = Verb::draw(&mut world.dice, &profile, world.versions[key]);
         life.request(key, verb, profile.depth);
     }
+    if life.world.weather.has_failed_read && decays_at.is_none() && life.world.dice.one_in(4) {
+        // Reads that failed earlier excuse nothing once they have stopped.
+        life.world.weather.error_odds = 0;
+        life.pass_time();
+        life.world.weather.has_failed_read = false;
+        (0..30).for_each(|key| life.request(key % profile.keys, plain_put(&profile, None), 4));
+    }
     if decays_at.is_some() || life.world.dice.one_in(10) {
         life.world.weather.misdirects_next = false;
         life.rest();
@@ -262,6 +269,10 @@ fn serve(life: &mut Life<'_>) {
     if life.world.dice.one_in(8) {
         life.close();
     }
+}
+
+fn plain_put(profile: &Profile, lifetime_ms: Option<u64>) -> Verb {
+    Verb::Put { len: profile.value_bytes, flags: 0, lifetime_ms, condition: Condition::Always }
 }
 
 /// With the faults over, the store must read, delete everything, and take writes again.
@@ -284,13 +295,17 @@ fn recuperate(life: &mut Life<'_>) {
             "P6: deleted keys still take space"
         );
     }
+    // Nor may keys that have expired stand in the way.
+    let brief = plain_put(&life.world.profile, Some(2000));
+    (0..keys).rev().for_each(|key| life.request(key, brief, 8));
+    life.drain();
+    life.world.clock.advance(2000);
     life.full_refusals = 0;
     let fitting = geometry.charge_limit() / (geometry.charge(value_bytes as u32 + 200) + 24);
-    let put =
-        Verb::Put { len: value_bytes, flags: 0, lifetime_ms: None, condition: Condition::Always };
+    let put = plain_put(&life.world.profile, None);
     (0..keys.min(fitting.min(geometry.max_keys) as usize))
         .for_each(|key| life.request(key, put, 8));
     life.drain();
-    assert!(life.full_refusals == 0 || !is_sound(life), "P6: an emptied store is full");
+    assert!(life.full_refusals == 0 || !is_sound(life), "P6: a store with no live key is full");
     life.close();
 }

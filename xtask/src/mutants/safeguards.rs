@@ -219,8 +219,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     },
     Safeguard {
         name: "the wake-up of an idle pump",
-        file: "core/src/engine/pump.rs",
-        code: "self.bell.waker.register(context.waker());",
+        file: "core/src/log/bell.rs", code: "self.waker.register(waker);",
         without: "",
         judge: Judge::Interleavings,
     },

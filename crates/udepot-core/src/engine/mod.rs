@@ -10,21 +10,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
-use crate::log::{Answer, Log, Outcome};
+use crate::log::{Answer, Bell, Log, Outcome};
 use crate::sync::Mutex;
 use crate::volume::{Count, Key, Reader, Volume};
-use crate::{Durability, Error, MAX_KEY_BYTES, Result, Stats};
-pub(crate) use pump::{Bell, Pump};
+use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result, Stats};
+pub(crate) use pump::Pump;
 
 /// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.
 pub(crate) trait Port: Reader {
-    fn bell(&self) -> &Bell;
+    fn bell(&self) -> &Arc<Bell>;
 }
 
 pub(crate) struct Engine {
     pub(crate) volume: Arc<Volume>,
-    /// The bell of the maintenance task's pump.
-    pub(crate) bell: Arc<Bell>,
+
     durability: Durability,
     closing: AtomicBool,
     log: Mutex<Log>,
@@ -44,28 +43,20 @@ impl Drop for Tripwire<'_> {
 impl Engine {
     pub(crate) fn new(volume: Arc<Volume>, log: Log) -> Self {
         let (durability, closing) = (log.durability, AtomicBool::new(false));
-        Self { volume, bell: Arc::default(), durability, closing, log: Mutex::new(log) }
+        Self { volume, durability, closing, log: Mutex::new(log) }
     }
 
-    /// Acts on the log, and rings `bell` if that leaves I/O to start.
+    /// Acts on the log, and then delivers the replies and wake-ups that follow.
     #[inline]
-    pub(crate) fn with_log_at<T>(&self, bell: &Bell, act: impl FnOnce(&mut Log) -> T) -> T {
+    pub(crate) fn with_log<T>(&self, act: impl FnOnce(&mut Log) -> T) -> T {
         let tripwire = Tripwire(self);
         let mut log = self.log.lock();
         let result = act(&mut log);
         std::mem::forget(tripwire);
-        let (outbox, has_jobs) = (log.take_outbox(), log.has_jobs());
+        let outbox = log.take_outbox();
         drop(log);
         outbox.deliver();
-        if has_jobs {
-            bell.ring();
-        }
         result
-    }
-
-    /// Acts on the log, and leaves any I/O to the maintenance task.
-    pub(crate) fn with_log<T>(&self, act: impl FnOnce(&mut Log) -> T) -> T {
-        self.with_log_at(&self.bell, act)
     }
 
     /// Asks `check` at each of the log's events, until it has an answer.
@@ -105,7 +96,7 @@ impl Engine {
         if self.closing.load(Relaxed) {
             return Err(Error::Closed);
         }
-        check_length("key", key, MAX_KEY_BYTES)?;
+        check_length(Part::Key, key, MAX_KEY_BYTES)?;
         Ok(self.volume.key(key))
     }
 
@@ -145,9 +136,9 @@ impl Engine {
 }
 
 #[inline]
-fn check_length(what: &'static str, bytes: &[u8], limit: usize) -> Result<()> {
+fn check_length(part: Part, bytes: &[u8], limit: usize) -> Result<()> {
     if bytes.len() > limit {
-        return Err(Error::TooLarge { what, bytes: bytes.len() as u64, limit: limit as u64 });
+        return Err(Error::TooLarge { part, bytes: bytes.len() as u64, limit: limit as u64 });
     }
     Ok(())
 }

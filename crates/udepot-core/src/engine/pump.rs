@@ -6,32 +6,16 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::future::{self, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use futures_util::task::AtomicWaker;
+
 use udepot_io::Driver;
 use udepot_log::Location;
 use udepot_log::commit::encode_segment_header;
 
 use super::Engine;
 use crate::Result;
-use crate::log::{Completion, Job};
-use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use crate::log::{Bell, Completion, Job};
+
 use crate::volume::{Extent, Key, Volume};
-
-/// Tells a pump that the log has jobs.
-#[derive(Default)]
-pub(crate) struct Bell {
-    rung: AtomicBool,
-    waker: AtomicWaker,
-}
-
-impl Bell {
-    #[inline]
-    pub(crate) fn ring(&self) {
-        if !self.rung.swap(true, SeqCst) {
-            self.waker.wake();
-        }
-    }
-}
 
 type Running = Pin<Box<dyn Future<Output = Result<Completion>>>>;
 
@@ -53,16 +37,14 @@ impl Pump {
 
     /// Reports the jobs that have finished, and starts those that are due.
     pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
-        self.bell.waker.register(context.waker());
         loop {
             self.collect(context);
-            let rung = self.bell.rung.load(SeqCst) && self.bell.rung.swap(false, SeqCst);
-            if !rung && self.completions.is_empty() {
+            if !self.bell.listen(context.waker()) && self.completions.is_empty() {
                 return;
             }
-            self.engine.with_log_at(&self.bell, |log| {
+            self.engine.with_log(|log| {
                 self.completions.drain(..).for_each(|completion| log.finish(completion));
-                log.take_jobs(&mut self.jobs);
+                log.take_jobs(&self.bell, &mut self.jobs);
             });
             for job in self.jobs.drain(..) {
                 let (volume, driver) = (self.engine.volume.clone(), self.driver.clone());
@@ -82,6 +64,7 @@ impl Pump {
 
 impl Drop for Pump {
     fn drop(&mut self) {
+        self.engine.with_log(|log| log.retire(&self.bell));
         loop {
             self.collect(&mut Context::from_waker(Waker::noop()));
             self.engine.with_log(|log| {

@@ -62,14 +62,14 @@ impl Engine {
                 return Ok(Snapshot { live: None, is_pending });
             }
             if is_pending && !decided {
-                self.landing(port).await?;
+                self.landing().await?;
             }
         }
     }
 
     /// Waits until every write that was decided has landed.
-    pub(super) async fn landing(&self, port: &impl Port) -> Result<()> {
-        outcome(self.with_log_at(port.bell(), |log| log.landing())?).await.map(drop)
+    pub(super) async fn landing(&self) -> Result<()> {
+        outcome(self.with_log(|log| log.landing())?).await.map(drop)
     }
 
     #[inline]

@@ -31,10 +31,10 @@ impl Engine {
                 snapshot.live.as_ref().map(|(value, header)| (value, header)).unzip();
             let current = value.map(Value::version);
             let (header, value) = match change(value) {
-                Change::Keep => return self.settle(port, &snapshot).await.map(|()| current),
+                Change::Keep => return self.settle(&snapshot).await.map(|()| current),
                 Change::Delete => (Header::new(Kind::Tombstone, &[]), bytes::Bytes::new()),
                 Change::Put { options: Some(options), .. } if !options.condition.holds(current) => {
-                    self.settle(port, &snapshot).await?;
+                    self.settle(&snapshot).await?;
                     return Err(Error::ConditionFailed { current });
                 }
                 Change::Put { value, options } => {
@@ -60,7 +60,7 @@ impl Engine {
             self.log.lock().check_writable()?;
             let snapshot = self.snapshot(port, key, true).await?;
             let Some((value, old)) = &snapshot.live else {
-                return self.settle(port, &snapshot).await.map(|()| false);
+                return self.settle(&snapshot).await.map(|()| false);
             };
             let header = Header { expiry_ms, version: Some(old.version()), ..*old };
             let intent = Intent { header, guard: snapshot.guard() };
@@ -71,9 +71,9 @@ impl Engine {
     }
 
     /// Waits until a reply may reveal `snapshot`.
-    async fn settle(&self, port: &impl Port, snapshot: &Snapshot) -> Result<()> {
+    async fn settle(&self, snapshot: &Snapshot) -> Result<()> {
         if snapshot.is_pending && self.durability != Durability::Buffer {
-            self.landing(port).await?;
+            self.landing().await?;
         }
         Ok(())
     }

@@ -1,27 +1,11 @@
 //! PUT, DELETE and flush.
 
-use std::future::poll_fn;
-
 use udepot_log::record::{Header, Kind};
 
 use super::{Engine, Port, check_length, outcome};
-use crate::log::{Guard, Intent, Outcome, Ticket};
+use crate::log::{Guard, Intent, Outcome};
 use crate::volume::Key;
-use crate::{Condition, MAX_VALUE_BYTES, PutOptions, Result, Version};
-
-/// Gives up a place at the gate when its future is dropped.
-struct InLine<'a> {
-    engine: &'a Engine,
-    ticket: Option<Ticket>,
-}
-
-impl Drop for InLine<'_> {
-    fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            self.engine.with_log(|log| log.leave_gate(ticket));
-        }
-    }
-}
+use crate::{Condition, MAX_VALUE_BYTES, Part, PutOptions, Result, Version};
 
 impl Engine {
     pub(crate) async fn put(
@@ -58,14 +42,13 @@ impl Engine {
         }
     }
 
-    pub(crate) async fn flush(&self, port: &impl Port) -> Result<()> {
-        let answer = self
-            .with_log_at(port.bell(), |log| log.check_writable().and_then(|()| log.barrier(false)));
+    pub(crate) async fn flush(&self, _: &impl Port) -> Result<()> {
+        let answer = self.with_log(|log| log.check_writable().and_then(|()| log.barrier(false)));
         outcome(answer?).await.map(drop)
     }
 
     pub(super) fn header(&self, value: &[u8], options: PutOptions) -> Result<Header> {
-        check_length("value", value, MAX_VALUE_BYTES)?;
+        check_length(Part::Value, value, MAX_VALUE_BYTES)?;
         let expiry_ms = self.volume.clock.deadline(options.expiry);
         Ok(Header { expiry_ms, flags: options.flags, ..Header::new(Kind::Value, value) })
     }
@@ -77,15 +60,6 @@ impl Engine {
         value: &[u8],
         intent: &Intent,
     ) -> Result<Outcome> {
-        let answer = {
-            let mut line = InLine { engine: self, ticket: None };
-            poll_fn(|context| {
-                self.with_log_at(port.bell(), |log| {
-                    log.admit(&mut line.ticket, context.waker(), (key, value, intent))
-                })
-            })
-            .await?
-        };
-        outcome(answer).await
+        outcome(self.with_log(|log| log.admit(port.bell(), key, value, intent))?).await
     }
 }

@@ -7,7 +7,8 @@ use udepot_io::{Buffer, Device};
 
 use super::owner::Owner;
 use crate::Result;
-use crate::engine::{Bell, Engine, Port};
+use crate::engine::{Engine, Port};
+use crate::log::Bell;
 use crate::volume::Reader;
 
 /// A handle whose methods block. A get reads the device on the caller's own thread.
@@ -32,7 +33,7 @@ pub struct BlockingStore {
 
 pub(super) struct Caller<'a> {
     device: &'a Device,
-    bell: &'a Bell,
+    bell: &'a Arc<Bell>,
 }
 
 impl BlockingStore {
@@ -61,7 +62,7 @@ impl Reader for Caller<'_> {
 }
 
 impl Port for Caller<'_> {
-    fn bell(&self) -> &Bell {
+    fn bell(&self) -> &Arc<Bell> {
         self.bell
     }
 }

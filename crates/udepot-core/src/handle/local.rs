@@ -12,15 +12,17 @@ use futures_util::future::{self, Either};
 use udepot_io::{Buffer, Doorbell, Driver, Watcher};
 
 use super::owner::{Guest, Owner};
-use crate::engine::{Bell, Engine, Port, Pump};
+use crate::engine::{Engine, Port, Pump};
+use crate::log::Bell;
 use crate::volume::Reader;
 use crate::{Error, Result};
 
 /// A handle that stays on one thread and does its I/O there, with no hop. It is cheap to clone.
 /// [`Store::local`](crate::Store::local) makes one.
 ///
-/// Its thread may be writing a commit that other threads' writes share or follow. So while that
-/// thread blocks, they can wait.
+/// While one of its writes is unanswered, its thread may be writing a commit that others follow.
+/// If that thread then blocks, or stops polling the driver, other writes and closing wait. This
+/// includes a write whose future was dropped. Dropping the handle or the driver ends the wait.
 #[derive(Clone)]
 pub struct LocalStore(Rc<Attachment>);
 
@@ -127,7 +129,7 @@ impl Reader for Attachment {
 
 impl Port for Attachment {
     #[inline]
-    fn bell(&self) -> &Bell {
+    fn bell(&self) -> &Arc<Bell> {
         &self.bell
     }
 }

@@ -13,7 +13,8 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use udepot_io::{Buffer, Driver, Remote, allowed_cores, confine_to_cores};
 
-use crate::engine::{Bell, Engine, Port, Pump, Tripwire};
+use crate::engine::{Engine, Port, Pump, Tripwire};
+use crate::log::Bell;
 use crate::volume::{Reader, thread_number};
 use crate::{Error, Result};
 
@@ -125,7 +126,7 @@ impl Reader for Worker {
 }
 
 impl Port for Worker {
-    fn bell(&self) -> &Bell {
+    fn bell(&self) -> &Arc<Bell> {
         &self.bell
     }
 }

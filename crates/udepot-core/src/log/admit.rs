@@ -1,20 +1,20 @@
-//! How a write enters the log: through a gate that bounds the backlog, in order of arrival.
-//!
-//! Once admitted, a write belongs to the log, whatever becomes of the caller's future.
+//! How a write enters the log. From then on it belongs to the log, and goes ahead in its turn
+//! whether its future is polled, parked or dropped.
 
-use std::collections::BTreeMap;
-use std::task::{Poll, Waker};
+use std::sync::Arc;
 
 use futures_channel::oneshot;
 use udepot_log::record::Header;
 
+use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes, Knowledge};
-use super::{Answer, Job, Log, Reply};
-use crate::trace::reached;
+use super::{Answer, Bell, Job, Log, Reply};
 use crate::volume::{Key, Stored};
-use crate::{Condition, Result};
+use crate::{Condition, Error, Result};
 
-/// What a queued write takes beside its key and value, roughly.
+/// The most that undecided writes may hold.
+const QUEUE_BYTES: u64 = 1 << 30;
+/// What each takes beside its key and value, roughly.
 const QUEUED_OVERHEAD_BYTES: u64 = 512;
 
 #[derive(Clone, Copy)]
@@ -38,6 +38,7 @@ pub(super) struct Queued {
     /// The key, and then the value.
     pub(super) bytes: Vec<u8>,
     pub(super) reply: Reply,
+    pub(super) bell: Arc<Bell>,
 }
 
 impl Queued {
@@ -46,71 +47,36 @@ impl Queued {
     }
 }
 
-/// A place in line at the gate.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
-
-#[derive(Default)]
-pub(super) struct Gate {
-    waiting: BTreeMap<Ticket, Waker>,
-    issued: u64,
-}
-
 impl Log {
-    /// Admits a write, or keeps its place in line under `ticket`.
+    /// Takes a write from a caller whose pump has `bell`.
     #[inline]
     pub(crate) fn admit(
         &mut self,
-        ticket: &mut Option<Ticket>,
-        waker: &Waker,
-        (key, value, intent): (Key<'_>, &[u8], &Intent),
-    ) -> Poll<Result<Answer>> {
+        bell: &Arc<Bell>,
+        key: Key<'_>,
+        value: &[u8],
+        intent: &Intent,
+    ) -> Result<Answer> {
         self.check_writable()?;
-        if self.gate.waiting.keys().next() != ticket.as_ref() || !self.has_backlog_room() {
-            reached("a write waits for the backlog", || true);
-            self.gate.issued += 1;
-            self.gate
-                .waiting
-                .insert(*ticket.get_or_insert(Ticket(self.gate.issued)), waker.clone());
-            return Poll::Pending;
+        if self.queued_bytes >= QUEUE_BYTES {
+            return Err(Error::Overloaded { limit: QUEUE_BYTES });
         }
-        let flight = self.join_flight(key);
+        let flight = self.join_flight(bell, key);
         let (reply, answer) = oneshot::channel();
         // With nothing ahead of it, a write goes from the caller's bytes straight to the commit.
         let verdict = self.queue.is_empty().then(|| self.decide(flight, intent, key.bytes, value));
         if let Some(Some(verdict)) = verdict {
-            self.conclude(flight, reply, verdict);
+            self.conclude(flight, (reply, bell), verdict);
         } else {
-            let queued =
-                Queued { flight, intent: *intent, bytes: [key.bytes, value].concat(), reply };
+            let bytes = [key.bytes, value].concat();
+            let queued = Queued { flight, intent: *intent, bytes, reply, bell: bell.clone() };
             self.queued_bytes += queued.cost();
             self.queue.push_back(queued);
         }
-        if let Some(ticket) = ticket.take() {
-            self.leave_gate(ticket);
-        }
-        Poll::Ready(Ok(answer))
+        Ok(answer)
     }
 
-    pub(crate) fn leave_gate(&mut self, ticket: Ticket) {
-        self.outbox.wakers.extend(self.gate.waiting.remove(&ticket));
-        self.open_gate();
-    }
-
-    /// Wakes the first in line, if it can go on. It wakes the next when it leaves.
-    pub(super) fn open_gate(&mut self) {
-        if let Some(first) = self.gate.waiting.values().next()
-            && (self.has_backlog_room() || self.check_writable().is_err())
-        {
-            self.outbox.wakers.push(first.clone());
-        }
-    }
-
-    fn has_backlog_room(&self) -> bool {
-        self.queued_bytes + self.closed_commits.bytes - self.durable.bytes < self.backlog_bytes
-    }
-
-    fn join_flight(&mut self, key: Key<'_>) -> FlightId {
+    fn join_flight(&mut self, bell: &Arc<Bell>, key: Key<'_>) -> FlightId {
         let flight = match self.flights.find(key) {
             Some(flight) => {
                 self.flights.hold(flight);
@@ -130,11 +96,8 @@ impl Log {
             Knowledge::Known(None)
         } else {
             self.flights.hold(flight);
-            self.jobs.push(Job::Probe {
-                flight,
-                key: KeyBytes::from_slice(key.bytes),
-                hash: key.hash,
-            });
+            let probe = Job::Probe { flight, key: KeyBytes::from_slice(key.bytes), hash: key.hash };
+            self.offer(probe, Takers::only(bell));
             Knowledge::Probing
         };
         flight

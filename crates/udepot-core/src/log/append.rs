@@ -7,6 +7,7 @@ use udepot_log::commit::Commit;
 use udepot_log::record::{Header, Record, Replaced};
 use udepot_log::{Location, Sequence, Stream, Usage};
 
+use super::bell::Takers;
 use super::flights::{FlightId, Knowledge};
 use super::{Job, Log, Mark};
 use crate::volume::{Count, Effect, Found, Key, Stored};
@@ -21,6 +22,7 @@ pub(super) struct Draft {
     pub(super) commit: Commit,
     buffer: Buffer,
     effects: Effects,
+    pub(super) takers: Takers,
 }
 
 /// A commit that is complete, and has not landed.
@@ -30,6 +32,7 @@ pub(super) struct Submitted {
     pub(super) effects: Effects,
     pub(super) end: Mark,
     pub(super) is_written: bool,
+    pub(super) takers: Takers,
 }
 
 impl Log {
@@ -155,12 +158,15 @@ impl Log {
             durable: Sequence(0),
             time_ms: 0,
         };
-        self.draft = Some(Draft { commit, buffer, effects: Effects::new() });
+        self.draft =
+            Some(Draft { commit, buffer, effects: Effects::new(), takers: Takers::default() });
     }
 
     /// Completes the draft, if there is one, and schedules its write.
     pub(super) fn submit_draft(&mut self) {
-        let Some(Draft { mut commit, mut buffer, effects }) = self.draft.take() else { return };
+        let Some(Draft { mut commit, mut buffer, effects, takers }) = self.draft.take() else {
+            return;
+        };
         let seal = self.seal();
         (commit.durable, commit.time_ms) = (seal.durable, seal.time_ms);
         buffer.truncate(self.volume.geometry.to_units(commit.bytes as usize));
@@ -172,8 +178,15 @@ impl Log {
         self.closed_commits = end;
         let buffer = Arc::new(buffer);
         self.volume.counters.add(Count::Commits, 1);
-        self.jobs.push(Job::Commit { commit, buffer: buffer.clone() });
-        self.submitted.push_back(Submitted { commit, buffer, effects, end, is_written: false });
+        self.offer(Job::Commit { commit, buffer: buffer.clone() }, takers.clone());
+        self.submitted.push_back(Submitted {
+            commit,
+            buffer,
+            effects,
+            end,
+            is_written: false,
+            takers,
+        });
     }
 
     /// What was decided for `key`, if the index does not have that yet.

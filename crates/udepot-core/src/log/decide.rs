@@ -1,24 +1,15 @@
 //! Deciding users' writes, in the order of their admission: the condition, the space, the number.
 
+use std::sync::Arc;
+
 use udepot_log::record::{Kind, Record};
 use udepot_log::{Claimant, Stream};
 
 use super::flights::{FlightId, Knowledge};
-use super::{Guard, Intent, Log, Outcome, Reply};
+use super::{Bell, Guard, Intent, Log, Outcome, Reply};
 use crate::trace::reached;
 use crate::volume::Count;
-use crate::{Durability, Error, Result, Version};
-
-/// What the write at the head of the queue lacks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
-    /// Live data fills the store, unless some has expired.
-    Capacity,
-    /// The store has `max_keys` keys, unless some have expired.
-    Key,
-    /// There is garbage, but too few free segments.
-    Segment,
-}
+use crate::{Durability, Error, Result, Shortage, Version};
 
 pub(super) struct Verdict {
     result: Result<Outcome>,
@@ -27,7 +18,7 @@ pub(super) struct Verdict {
 }
 
 impl Log {
-    pub(crate) fn need(&self) -> Option<Need> {
+    pub(crate) fn need(&self) -> Option<Shortage> {
         self.need
     }
 
@@ -36,45 +27,36 @@ impl Log {
         self.decide_or_refuse(None);
     }
 
-    /// The cleaner has found no way to meet the [`need`](Self::need).
-    pub(crate) fn refuse_for_space(&mut self) {
-        self.decide_or_refuse(self.need);
+    /// The cleaner has found no way to meet the [`need`](Self::need), perhaps because of `fault`.
+    pub(crate) fn refuse_for_space(&mut self, fault: Option<Error>) {
+        self.decide_or_refuse(
+            self.need.map(|cause| (cause, fault.unwrap_or(Error::Full { cause }))),
+        );
     }
 
-    fn decide_or_refuse(&mut self, mut hopeless: Option<Need>) {
+    fn decide_or_refuse(&mut self, mut hopeless: Option<(Shortage, Error)>) {
         while let Some(queued) = self.queue.pop_front() {
             let value_bytes = queued.intent.header.value_bytes as usize;
             let (key, value) = queued.bytes.split_at(queued.bytes.len() - value_bytes);
             let before = self.last;
-            let verdict = match self.decide(queued.flight, &queued.intent, key, value) {
-                Some(verdict) => verdict,
-                None if hopeless.is_some() && self.need == hopeless => self.full(),
-                None => {
-                    self.queue.push_front(queued);
-                    break;
-                }
-            };
+            let verdict = self.decide(queued.flight, &queued.intent, key, value).or_else(|| {
+                let (_, error) =
+                    hopeless.as_ref().filter(|(cause, _)| self.need == Some(*cause))?;
+                self.need = None;
+                Some(Verdict { result: Err(error.clone()), reveals: true })
+            });
+            let Some(verdict) = verdict else { return self.queue.push_front(queued) };
             // The cleaner judged the store as it was before this write.
             hopeless = hopeless.filter(|_| self.last == before);
             self.queued_bytes -= queued.cost();
-            self.conclude(queued.flight, queued.reply, verdict);
+            self.conclude(queued.flight, (queued.reply, &queued.bell), verdict);
             if self.is_drained() {
                 self.notify();
             }
         }
-        self.open_gate();
     }
 
-    fn full(&mut self) -> Verdict {
-        let cause = match self.need.take() {
-            Some(Need::Key) => "it has as many keys as its max_keys allows",
-            Some(Need::Segment) => "cleaning frees no more space",
-            _ => "its data has reached the capacity",
-        };
-        Verdict { result: Err(Error::Full { cause }), reveals: true }
-    }
-
-    /// `None` if the write has to wait, for its probe or for the cleaner.
+    /// `None` if the write has to wait, for its probe, the backlog or the cleaner.
     pub(super) fn decide(
         &mut self,
         flight: FlightId,
@@ -83,6 +65,10 @@ impl Log {
         value: &[u8],
     ) -> Option<Verdict> {
         let needed = self.need.take();
+        if self.closed_commits.bytes - self.durable.bytes >= self.backlog_bytes {
+            reached("a write waits for the backlog", || true);
+            return None;
+        }
         let reveals = self.flights[flight].last > self.ledger.last();
         let stored = match &self.flights[flight].knowledge {
             Knowledge::Probing => return None,
@@ -125,28 +111,34 @@ impl Log {
         Some(Verdict { result, reveals: true })
     }
 
-    fn shortage(&self, record: &Record<'_>) -> Option<Need> {
+    fn shortage(&self, record: &Record<'_>) -> Option<Shortage> {
         let geometry = &self.volume.geometry;
         let is_put = record.header.kind == Kind::Value;
         let adds = is_put.then(|| record.footprint(geometry));
         let after = self.usage_after(record.header.replaces, adds);
         if after.keys > geometry.max_keys {
-            return Some(Need::Key);
+            return Some(Shortage::Keys);
         }
         if after.bytes() > geometry.charge_limit().max(self.usage.bytes()) {
-            return Some(Need::Capacity);
+            return Some(Shortage::Capacity);
         }
         let claimant = if is_put { Claimant::Put } else { Claimant::Delete };
         let opens = self.opens_segment(Stream::Hot, record.bytes());
         let admitted = self.space.admits(claimant, opens, after.keys.max(self.most_keys()));
-        (!admitted).then_some(Need::Segment)
+        (!admitted).then_some(Shortage::Segments)
     }
 
     /// Replies to a write, now or once all that the reply reveals has landed.
-    pub(super) fn conclude(&mut self, flight: FlightId, reply: Reply, verdict: Verdict) {
+    pub(super) fn conclude(
+        &mut self,
+        flight: FlightId,
+        (reply, bell): (Reply, &Arc<Bell>),
+        verdict: Verdict,
+    ) {
         self.flights.release(flight);
         if verdict.reveals && self.durability != Durability::Buffer && !self.is_settled() {
             self.awaiting.push_back((self.last, reply, verdict.result));
+            self.draft.iter_mut().for_each(|draft| draft.takers.add(bell));
         } else {
             self.outbox.replies.push((reply, verdict.result));
         }

@@ -1,4 +1,8 @@
-//! The I/O that the log asks for, and when. Whichever thread asks first gets it.
+//! The I/O that the log asks for: when, and from whom.
+//!
+//! A job goes to a thread with a caller who waits for it, and otherwise to maintenance. So an
+//! application's thread holds no job once its calls have returned, and may stop driving its I/O.
+//! What a thread has not come for by the next tick, maintenance takes too.
 //!
 //! A draft is submitted only when a thread comes for work, so all writes that were ready by then
 //! share it. Only one flush runs at a time: the kernel reports a write-back error to one caller.
@@ -10,8 +14,9 @@ use udepot_log::Sequence;
 use udepot_log::commit::Commit;
 use udepot_log::seal::{self, Seal};
 
+use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes};
-use super::{Log, Mark};
+use super::{Bell, Log, Mark};
 use crate::volume::Stored;
 use crate::{Durability, Result};
 
@@ -42,8 +47,12 @@ pub(crate) enum Completion {
 }
 
 pub(super) struct Schedule {
-    ready: Vec<Job>,
+    ready: Vec<(Job, Takers)>,
+    /// Writes and flushes.
     running: usize,
+    maintenance: Arc<Bell>,
+    /// Whether maintenance is to take everything.
+    is_overdue: bool,
     /// What the flush that is running covers.
     flushing: Option<Mark>,
     pub(super) flushes_started: u64,
@@ -65,6 +74,8 @@ impl Schedule {
         Self {
             ready: Vec::new(),
             running: 0,
+            maintenance: Arc::default(),
+            is_overdue: false,
             flushing: None,
             flushes_started: 0,
             flushes_finished: 0,
@@ -78,46 +89,107 @@ impl Schedule {
         }
     }
 
-    pub(super) fn push(&mut self, job: Job) {
-        self.ready.push(job);
+    /// Whether the pump with `bell` may take a job.
+    fn allows(&self, bell: &Arc<Bell>, takers: Option<&Takers>) -> bool {
+        let is_unclaimed = self.is_overdue || takers.and_then(Takers::latest).is_none();
+        takers.is_some_and(|takers| takers.contains(bell))
+            || is_unclaimed && Arc::ptr_eq(bell, &self.maintenance)
+    }
+
+    /// The bell to ring for a job, unless it is ringing.
+    fn summons(&self, takers: Option<&Takers>) -> Option<Arc<Bell>> {
+        let bell = takers
+            .and_then(Takers::latest)
+            .filter(|_| !self.is_overdue)
+            .unwrap_or(&self.maintenance);
+        (!bell.is_rung()).then(|| bell.clone())
     }
 }
 
 impl Log {
+    pub(crate) fn maintenance_bell(&self) -> Arc<Bell> {
+        self.jobs.maintenance.clone()
+    }
+
+    /// Gives to others what the pump with `bell` would have been called for.
+    pub(crate) fn retire(&mut self, bell: &Bell) {
+        bell.retire();
+        self.jobs.is_overdue = true;
+    }
+
+    pub(super) fn offer(&mut self, job: Job, takers: Takers) {
+        self.outbox.bells.extend(self.jobs.summons(Some(&takers)));
+        self.jobs.ready.push((job, takers));
+    }
+
+    /// Rings for the jobs that have fallen due, and are made only when a pump comes for them.
     #[inline]
-    pub(crate) fn has_jobs(&self) -> bool {
-        self.failure.is_none()
-            && (!self.jobs.ready.is_empty()
-                || self.is_draft_due()
-                || self.is_flush_due()
-                || self.is_seal_due())
-    }
-
-    pub(crate) fn has_running_jobs(&self) -> bool {
-        self.jobs.running > 0
-    }
-
-    /// Hands out all that is due. Each job must be [finished](Self::finish).
-    pub(crate) fn take_jobs(&mut self, into: &mut Vec<Job>) {
+    pub(super) fn call_takers(&mut self) {
         if self.failure.is_some() {
             return;
         }
         if self.is_flush_due() {
-            self.jobs.flushing = Some(self.written);
-            self.jobs.flushes_started += 1;
-            self.jobs.push(Job::Flush);
+            self.outbox.bells.extend(self.jobs.summons(self.flush_takers()));
         }
         if self.is_draft_due() {
-            self.submit_draft();
+            self.outbox.bells.extend(self.jobs.summons(self.draft_takers()));
         }
-        if self.is_seal_due() {
+        if self.is_seal_due() || self.jobs.is_overdue {
+            self.outbox.bells.extend(self.jobs.summons(None));
+        }
+    }
+
+    /// Whether nothing is being written or flushed, and nothing is due to be.
+    pub(crate) fn is_quiet(&self) -> bool {
+        let is_due = self.is_draft_due()
+            || self.is_flush_due()
+            || self.is_seal_due()
+            || !self.submitted.is_empty();
+        self.jobs.running == 0 && (self.failure.is_some() || !is_due)
+    }
+
+    /// Hands out all that is due to the pump with `bell`. Each job must be [finished](Self::finish).
+    pub(crate) fn take_jobs(&mut self, bell: &Arc<Bell>, into: &mut Vec<Job>) {
+        if self.failure.is_some() {
+            return;
+        }
+        if self.is_flush_due() && self.jobs.allows(bell, self.flush_takers()) {
+            self.jobs.flushing = Some(self.written);
+            self.jobs.flushes_started += 1;
+            into.push(Job::Flush);
+        }
+        let bells = self.outbox.bells.len();
+        if self.is_draft_due() && self.jobs.allows(bell, self.draft_takers()) {
+            self.submit_draft();
+            self.outbox.bells.truncate(bells);
+        }
+        if self.is_seal_due() && self.jobs.allows(bell, None) {
             self.jobs.seals += 1;
             self.jobs.seal_flush = u64::MAX;
-            self.jobs
-                .push(Job::Seal { offset: seal::OFFSETS[self.jobs.seals % 2], seal: self.seal() });
+            into.push(Job::Seal { offset: seal::OFFSETS[self.jobs.seals % 2], seal: self.seal() });
         }
-        self.jobs.running += self.jobs.ready.len();
-        into.append(&mut self.jobs.ready);
+        let mut ready = std::mem::take(&mut self.jobs.ready);
+        into.extend(
+            ready
+                .extract_if(.., |(_, takers)| self.jobs.allows(bell, Some(takers)))
+                .map(|(job, _)| job),
+        );
+        self.jobs.ready = ready;
+        self.jobs.running += into.iter().filter(|job| !matches!(job, Job::Probe { .. })).count();
+        self.jobs.is_overdue &= !Arc::ptr_eq(bell, &self.jobs.maintenance);
+    }
+
+    fn draft_takers(&self) -> Option<&Takers> {
+        self.draft.as_ref().map(|draft| &draft.takers)
+    }
+
+    /// Only under `sync` is a commit still here when it has been written.
+    fn flush_takers(&self) -> Option<&Takers> {
+        let written = self
+            .submitted
+            .iter()
+            .take_while(|submitted| submitted.commit.last <= self.written.sequence);
+        written.map(|submitted| &submitted.takers).filter(|takers| takers.latest().is_some()).last()
     }
 
     fn is_draft_due(&self) -> bool {
@@ -151,7 +223,7 @@ impl Log {
     }
 
     pub(crate) fn finish(&mut self, completion: Result<Completion>) {
-        self.jobs.running -= 1;
+        self.jobs.running -= usize::from(!matches!(completion, Ok(Completion::Probed(..))));
         if self.closing {
             self.notify();
         }
@@ -178,6 +250,7 @@ impl Log {
     /// Starts on the backlog, and seals a log that has gone quiet. Called every 50 ms.
     pub(crate) fn tick(&mut self) {
         self.jobs.urged = self.last;
+        self.jobs.is_overdue = true;
         if !self.closing {
             self.owe_time();
             // While commits follow, they vouch for those before them.

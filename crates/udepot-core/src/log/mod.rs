@@ -9,6 +9,7 @@
 
 mod admit;
 mod append;
+mod bell;
 mod decide;
 mod flights;
 mod jobs;
@@ -24,11 +25,12 @@ use udepot_log::seal::Seal;
 use udepot_log::{Ledger, Location, Sequence, Space, Usage};
 
 use crate::volume::Volume;
-use crate::{Durability, Error, Result, Version};
-use admit::{Gate, Queued};
-pub(crate) use admit::{Guard, Intent, Ticket};
+use crate::{Durability, Error, Result, Shortage, Version};
+use admit::Queued;
+pub(crate) use admit::{Guard, Intent};
 use append::{Draft, Submitted};
-pub(crate) use decide::Need;
+pub(crate) use bell::Bell;
+
 use flights::Flights;
 pub(crate) use jobs::{Completion, Job};
 use land::Barrier;
@@ -55,6 +57,7 @@ pub(crate) type Answer = oneshot::Receiver<Result<Outcome>>;
 pub(crate) struct Outbox {
     replies: Vec<(Reply, Result<Outcome>)>,
     wakers: Vec<Waker>,
+    bells: smallvec::SmallVec<[Arc<Bell>; 2]>,
 }
 
 impl Outbox {
@@ -63,6 +66,7 @@ impl Outbox {
         // The caller may have dropped its future.
         self.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
         self.wakers.into_iter().for_each(Waker::wake);
+        self.bells.iter().for_each(|bell| bell.ring());
     }
 }
 
@@ -89,18 +93,17 @@ pub(crate) struct Start {
 pub(crate) struct Log {
     volume: Arc<Volume>,
     pub(crate) durability: Durability,
-    /// The most that may be admitted and not yet durable.
+    /// Writes are not decided while this much is not yet durable.
     backlog_bytes: u64,
     opening: u32,
     /// The segments, as of the last commit that landed.
     pub(crate) ledger: Ledger,
     pub(crate) space: Space,
 
-    gate: Gate,
     queue: VecDeque<Queued>,
     queued_bytes: u64,
     /// What the head of the queue waits for from the cleaner.
-    need: Option<Need>,
+    need: Option<Shortage>,
     flights: Flights,
     /// Fingerprints with a [`Lost`](udepot_log::record::Kind::Lost) record that has not landed.
     condemned: Vec<(u64, Location)>,
@@ -145,7 +148,7 @@ impl Log {
             durability,
             backlog_bytes,
             opening,
-            gate: Gate::default(),
+
             queue: VecDeque::new(),
             queued_bytes: 0,
             need: None,
@@ -176,6 +179,7 @@ impl Log {
 
     #[inline]
     pub(crate) fn take_outbox(&mut self) -> Outbox {
+        self.call_takers();
         std::mem::take(&mut self.outbox)
     }
 
@@ -226,7 +230,7 @@ impl Log {
     /// Admits no more writes. Those in the queue are still carried out.
     pub(crate) fn begin_closing(&mut self) {
         self.closing = true;
-        self.open_gate();
+
         self.notify();
     }
 
@@ -252,7 +256,7 @@ impl Log {
             .replies
             .extend(undecided.chain(waiting.map(|reply| (reply, Err(error.clone())))));
         self.need = None;
-        self.open_gate();
+
         self.notify();
     }
 

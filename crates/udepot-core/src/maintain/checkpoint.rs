@@ -17,7 +17,7 @@ use crate::log::Log;
 use crate::recover::Anchor;
 use crate::trace::reached;
 use crate::volume::{Count, Volume};
-use crate::{Error, Result};
+use crate::{Error, Result, Shortage};
 
 /// The tail grows to this before a checkpoint, or to `TAIL_RATIO` times the checkpoint's size.
 const TAIL_BYTES: u64 = 256 << 20;
@@ -79,7 +79,7 @@ impl<'a> Checkpointer<'a> {
                 log.check_health()?;
                 let Some(segments) = log.space.begin_checkpoint(log.ledger.usage().keys) else {
                     // The room that is held back counts on deletes that may not have landed.
-                    let full = Error::Full { cause: "no segment is free for a checkpoint" };
+                    let full = Error::Full { cause: Shortage::Segments };
                     return if log.is_settled() { Err(full) } else { Ok(None) };
                 };
                 let id = log.draw();

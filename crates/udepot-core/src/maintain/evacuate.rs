@@ -24,13 +24,14 @@ pub(super) enum Purpose {
     Sweep,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
     Done,
     /// The store is closing, or a sweep ran out of room.
     Interrupted,
     /// Another try now would end the same way.
     Stuck,
+    /// The device failed a read. The fault may pass, so nothing was given up for lost.
+    Unreadable(Error),
 }
 
 /// Why a pass ends early.
@@ -66,10 +67,10 @@ pub(super) async fn evacuate(
     match pass.run().await {
         Ok(ending) | Err(Halt::Ended(ending)) => Ok(ending),
         Err(Halt::Failed(error)) => Err(error),
-        // The fault may pass, so nothing is given up for lost.
+
         Err(Halt::Unreadable(error)) => {
             tracing::warn!("{error}: segment {} cannot be cleaned for now", segment.0);
-            Ok(Ending::Stuck)
+            Ok(Ending::Unreadable(error))
         }
     }
 }

@@ -28,7 +28,8 @@ struct Signals {
 
 /// Maintains the store until it is told to close, closes it, and releases the device.
 pub(crate) async fn maintain(engine: Arc<Engine>, driver: Driver, anchor: Anchor) -> Result<()> {
-    let mut pump = Pump::new(engine.clone(), driver.clone(), engine.bell.clone());
+    let bell = engine.with_log(|log| log.maintenance_bell());
+    let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
     let mut life = pin!(live(&engine, &driver, anchor));
     poll_fn(|context| {
         let result = life.as_mut().poll(context);
@@ -52,8 +53,7 @@ async fn live(engine: &Engine, driver: &Driver, anchor: Anchor) -> Result<()> {
     join(cleaner, async { report(checkpointer.run(&signals).await) }).await;
     engine.until(|log| log.is_drained().then_some(())).await;
     report(checkpointer.close().await);
-    let is_quiet = |log: &mut crate::log::Log| !log.has_running_jobs() && !log.has_jobs();
-    let result = engine.until(|log| is_quiet(log).then(|| log.check_health())).await;
+    let result = engine.until(|log| log.is_quiet().then(|| log.check_health())).await;
     engine.volume.device.release();
     result
 }

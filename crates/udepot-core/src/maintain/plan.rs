@@ -1,16 +1,17 @@
 //! What the cleaner does next, and when it gives up on a write.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use udepot_log::{Claimant, SegmentId, SegmentUse, Sequence, Victim, choose_victim};
 
 use super::evacuate::Ending;
-use crate::log::{Log, Need};
+use crate::log::Log;
+use crate::{Error, Shortage};
 
 /// Cleaning a segment gains at least a twenty-third of one, so this many must free a whole one.
 const PATIENCE: u32 = 64;
-/// A segment that could not be read is left alone for this many events: some seconds, when idle.
-const SHUNNED_EVENTS: u64 = 200;
+/// How long after a setback the cleaner starts afresh.
+const SETBACK_MS: u64 = 2000;
 
 pub(super) enum Step {
     Stop,
@@ -48,9 +49,12 @@ pub(super) struct Planner {
     urgent: Effort<Sequence>,
     /// Since users last took a segment.
     background: Effort<Sequence>,
-    /// Segments, each with the event until which it is left alone.
-    shunned: BTreeMap<SegmentId, u64>,
-    events: u64,
+    /// Segments whose last pass got stuck, and the device's error if there was one.
+    shunned: BTreeSet<SegmentId>,
+    fault: Option<Error>,
+    /// When all of the above is forgotten.
+    amnesty_ms: Option<u64>,
+    now_ms: u64,
 }
 
 impl Planner {
@@ -59,8 +63,11 @@ impl Planner {
         if log.is_drained() || log.check_health().is_err() {
             return Some(Step::Stop);
         }
-        self.events = log.events();
-        self.shunned.retain(|_, until| *until > self.events);
+        let now_ms = log.seal().time_ms;
+        if self.amnesty_ms.is_some_and(|amnesty_ms| amnesty_ms <= now_ms) {
+            *self = Self::default();
+        }
+        self.now_ms = now_ms;
         let dead = log.space.dead(&log.ledger);
         if !dead.is_empty() {
             return Some(Step::Release(dead));
@@ -73,30 +80,38 @@ impl Planner {
         if !log.is_settled() {
             return Some(Step::Settle);
         }
-        let now_ms = log.seal().time_ms;
         let step = match (need, self.expiring(log, |row| row.earliest_expiry_ms <= now_ms)) {
-            (Need::Capacity | Need::Key, None) => None,
-            (Need::Capacity | Need::Key, Some(segment)) if has_room_to_sweep(log) => {
+            (Shortage::Capacity | Shortage::Keys, None) => None,
+            (Shortage::Capacity | Shortage::Keys, Some(segment)) if has_room_to_sweep(log) => {
                 Some(Step::Sweep(segment))
             }
             _ if awaits_checkpoint => return None,
             _ => self.make_room(log),
         };
         step.or_else(|| {
-            log.refuse_for_space();
+            self.amnesty_ms.get_or_insert(now_ms + SETBACK_MS);
+            log.refuse_for_space(
+                self.fault
+                    .clone()
+                    .filter(|_| need == Shortage::Segments || !self.shunned.is_empty()),
+            );
             Some(Step::Refused)
         })
     }
 
     pub(super) fn note(&mut self, segment: SegmentId, ending: Ending) {
-        if ending == Ending::Stuck {
-            self.shunned.insert(segment, self.events + SHUNNED_EVENTS);
+        match ending {
+            Ending::Done | Ending::Interrupted => return,
+            Ending::Stuck => {}
+            Ending::Unreadable(error) => self.fault = Some(error),
         }
+        self.shunned.insert(segment);
+        self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
     }
 
     fn make_room(&mut self, log: &Log) -> Option<Step> {
         let victim = choose_victim(&log.ledger, &log.space, true, |segment| {
-            !self.shunned.contains_key(&segment)
+            !self.shunned.contains(&segment)
         });
         let steps = self.urgent.steps_since(log.last_of_users());
         *steps = steps.saturating_add(1);
@@ -126,8 +141,7 @@ impl Planner {
             // A segment that gives back little is worth its cost only to a write that waits.
             let worthwhile = geometry.segment_charge() - geometry.segment_charge() / 16;
             let eligible = |segment: SegmentId| {
-                log.ledger.segment(segment).charge <= worthwhile
-                    && !self.shunned.contains_key(&segment)
+                log.ledger.segment(segment).charge <= worthwhile && !self.shunned.contains(&segment)
             };
             let step = match choose_victim(&log.ledger, &log.space, spare < 0, eligible) {
                 Victim::Segment(segment) => Some(Step::Clean(segment)),
@@ -139,16 +153,11 @@ impl Planner {
                 return step;
             }
         }
-        // One pass takes all of a segment's expiring records. An open one could need a pass a tick.
-        let now_ms = log.seal().time_ms;
+        // One pass takes all of a segment's expiring records, unless it is open and gets more.
+        let open =
+            log.ledger.cursors().map(|at| at.map(|at| log.ledger.segment(at.segment).generation));
         let is_ripe = |row: &SegmentUse| {
-            let is_open = log
-                .ledger
-                .cursors()
-                .iter()
-                .flatten()
-                .any(|at| log.ledger.segment(at.segment).generation == row.generation);
-            row.latest_expiry_ms.saturating_add(if is_open { 1000 } else { 0 }) <= now_ms
+            row.latest_expiry_ms <= self.now_ms && !open.contains(&Some(row.generation))
         };
         self.expiring(log, is_ripe).filter(|_| has_room_to_sweep(log)).map(Step::Sweep)
     }
@@ -161,7 +170,7 @@ impl Planner {
             row.records > 0
                 && row.earliest_expiry_ms != 0
                 && is_due(row)
-                && !self.shunned.contains_key(segment)
+                && !self.shunned.contains(segment)
         })
         .min_by_key(|(_, row)| row.latest_expiry_ms)
         .map(|(segment, _)| segment)

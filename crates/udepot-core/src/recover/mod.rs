@@ -27,7 +27,7 @@ const SEQUENCE_GAP: u64 = 1 << 32;
 /// How an engine runs. None of it is on the device.
 pub(crate) struct Settings {
     pub(crate) durability: Durability,
-    /// The most that may be admitted and not yet durable.
+    /// Writes are not decided while this much is not yet durable.
     pub(crate) backlog_bytes: u64,
     pub(crate) layout: Layout,
     pub(crate) time: TimeSource,

@@ -111,3 +111,43 @@ fn a_local_handle_without_its_driver_fails_and_holds_nobody_up() {
     assert!(matches!(block_on(local.get("k")), Err(Error::DriverStopped)));
     assert_eq!(read(&store.blocking(), "k").unwrap(), b"v");
 }
+
+#[test]
+fn writes_that_are_parked_hold_nobody_up() {
+    let site = Site::new();
+    let store = site.builder().create().unwrap();
+    let value = vec![1; 1 << 20];
+    let mut parked: Vec<_> = (0..64).map(|_| Box::pin(store.put("k", &value))).collect();
+    parked.iter_mut().for_each(|put| drop(block_on(poll_once(put))));
+    store.blocking().put("k", "last").unwrap();
+    assert_eq!(read(&store.blocking(), "k").unwrap(), b"last");
+}
+
+#[test]
+fn writes_beyond_the_queue_are_refused() {
+    let site = Site::new();
+    let store = site.builder().create().unwrap();
+    // Unless this driver is polled, the queue moves only when maintenance steps in at a tick.
+    let (local, _driver) = store.local().unwrap();
+    let value = vec![1; 1 << 20];
+    let refusal = (0..20_000).find_map(|_| block_on(poll_once(local.put("k", &value)))?.err());
+    assert!(matches!(refusal, Some(Error::Overloaded { .. })));
+}
+
+#[test]
+fn a_local_handle_whose_calls_have_returned_need_not_be_driven() {
+    for level in LEVELS {
+        for count in 1..12u8 {
+            let site = Site::new();
+            let store = site.builder().durability(level).create().unwrap();
+            let (local, mut driver) = store.local().unwrap();
+            let work = async {
+                for key in 0..count {
+                    local.put([key % 3], vec![key; 1 << 20]).await.unwrap();
+                }
+            };
+            block_on(futures_lite::future::or(work, &mut driver));
+            block_on(store.close()).unwrap();
+        }
+    }
+}

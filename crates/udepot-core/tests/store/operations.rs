@@ -41,8 +41,11 @@ fn an_oversized_key_or_value_is_refused_by_name_and_changes_nothing() {
     let error = store.put("k", vec![0; MAX_VALUE_BYTES + 1]).unwrap_err();
     assert_eq!(error.to_string(), "the value has 1048577 bytes, and the limit is 1048576");
     let long = vec![0; MAX_KEY_BYTES + 1];
-    assert!(matches!(store.put(&long, "v"), Err(Error::TooLarge { what: "key", .. })));
-    assert!(matches!(store.get(&long), Err(Error::TooLarge { what: "key", .. })));
+    assert!(matches!(
+        store.put(&long, "v"),
+        Err(Error::TooLarge { part: udepot_core::Part::Key, .. })
+    ));
+    assert!(matches!(store.get(&long), Err(Error::TooLarge { part: udepot_core::Part::Key, .. })));
     assert_eq!(read(&store, "k").unwrap(), b"v");
 }
 
