@@ -15,10 +15,10 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use udepot_core::Value;
 
-use crate::command::{Command, Executor, Outcome};
+use crate::command::{Executor, Outcome};
 use crate::counters::{Counter, Tally};
 use crate::output::Output;
-use crate::pipeline::{Pipeline, Step};
+use crate::pipeline::{Pipeline, Step, Ticket};
 
 const INPUT_BYTES: usize = 64 << 10;
 /// A read is offered at least this much room.
@@ -55,7 +55,7 @@ pub(crate) async fn serve(
     tally: &Tally,
     mut stopping: watch::Receiver<()>,
 ) {
-    let start = |number, command| async move { (number, executor.execute(command).await) };
+    let start = |ticket: Ticket| ticket.run(|_, command| executor.execute(command));
     let mut connection = Connection {
         socket,
         protocol,
@@ -93,7 +93,7 @@ struct Connection<'a, P: Protocol, S, F> {
 impl<P, S, F> Connection<'_, P, S, F>
 where
     P: Protocol,
-    S: FnMut(u64, Command) -> F,
+    S: FnMut(Ticket) -> F,
     F: Future<Output = (u64, Outcome)>,
 {
     /// May be cancelled and called again.

@@ -6,6 +6,7 @@
 
 #[cfg(test)]
 mod tests;
+mod tickets;
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -16,6 +17,7 @@ use std::task::{Context, Poll};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+pub(crate) use self::tickets::Ticket;
 use crate::command::{Command, Outcome};
 
 /// The most steps between a connection's input and its output. Each key of a `get` is one.
@@ -36,11 +38,10 @@ pub(crate) struct Step<T> {
     pub(crate) input_bytes: usize,
 }
 
-/// Steps are numbered as they arrive. `start` gives a future that runs a command and hands its
-/// number back.
+/// Steps are numbered as they arrive. `start` gives a future that runs a ticket.
 pub(crate) struct Pipeline<T, V, S, F> {
     start: S,
-    /// Polls new futures in the order in which they were pushed, which keeps writes in order.
+    ready: tickets::Queue,
     running: FuturesUnordered<F>,
     slots: VecDeque<Slot<T, V>>,
     /// The number of the first slot.
@@ -88,12 +89,13 @@ enum State<V> {
 impl<T, V, S, F> Pipeline<T, V, S, F>
 where
     V: Deref<Target = [u8]>,
-    S: FnMut(u64, Command) -> F,
+    S: FnMut(Ticket) -> F,
     F: Future<Output = (u64, Outcome<V>)>,
 {
     pub(crate) fn new(start: S) -> Self {
         Self {
             start,
+            ready: tickets::Queue::default(),
             running: FuturesUnordered::new(),
             slots: VecDeque::new(),
             oldest: 0,
@@ -129,7 +131,7 @@ where
                 self.count(is_write).waiting += 1;
                 State::Waiting { command, until }
             } else {
-                self.running.push((self.start)(self.oldest + self.slots.len() as u64, command));
+                self.launch(self.slots.len(), command);
                 State::Running
             };
         }
@@ -164,6 +166,11 @@ where
         Some((slot.tag, outcome))
     }
 
+    fn launch(&mut self, place: usize, command: Command) {
+        let ticket = self.ready.push(self.oldest + place as u64, command);
+        self.running.push((self.start)(ticket));
+    }
+
     fn count(&mut self, is_write: bool) -> &mut Count {
         if is_write { &mut self.writes } else { &mut self.reads }
     }
@@ -188,7 +195,7 @@ where
                 write_held |= is_write;
             } else if let State::Waiting { command, .. } = mem::replace(state, State::Running) {
                 self.count(is_write).waiting -= 1;
-                self.running.push((self.start)(self.oldest + place as u64, command));
+                self.launch(place, command);
             }
         }
     }

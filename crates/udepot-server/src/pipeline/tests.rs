@@ -15,17 +15,16 @@ use super::*;
 /// The commands that have been polled and have not finished, in the order of their first poll.
 type Started = RefCell<Vec<(u64, Command, oneshot::Sender<Outcome<Bytes>>)>>;
 type Running<'a> = LocalBoxFuture<'a, (u64, Outcome<Bytes>)>;
-type Tested<'a> =
-    Pipeline<(), Bytes, Box<dyn FnMut(u64, Command) -> Running<'a> + 'a>, Running<'a>>;
+type Tested<'a> = Pipeline<(), Bytes, Box<dyn FnMut(Ticket) -> Running<'a> + 'a>, Running<'a>>;
 
 fn pipeline(started: &Started) -> Tested<'_> {
-    Pipeline::new(Box::new(move |number, command| {
-        async move {
+    Pipeline::new(Box::new(move |ticket: Ticket| {
+        let running = ticket.run(move |number, command| async move {
             let (sender, receiver) = oneshot::channel();
             started.borrow_mut().push((number, command, sender));
-            (number, receiver.await.unwrap())
-        }
-        .boxed_local()
+            receiver.await.unwrap()
+        });
+        running.boxed_local()
     }))
 }
 
@@ -56,6 +55,18 @@ fn find_all(started: &Started, value: &Bytes) {
     for (_, command, sender) in started.take() {
         let key = Bytes::copy_from_slice(command.key());
         assert!(sender.send(Outcome::Found { key, value: value.clone() }).is_ok());
+    }
+}
+
+#[test]
+fn commands_start_in_order_when_their_futures_are_polled_backwards() {
+    let queue = tickets::Queue::default();
+    let futures: Vec<_> = (0..5)
+        .map(|number| queue.push(number, Command::Delete { key: number.to_string().into() }))
+        .map(|ticket| ticket.run(|_, command| async move { command.key().to_vec() }))
+        .collect();
+    for (number, future) in (0..).zip(futures.into_iter().rev()) {
+        assert_eq!(future.now_or_never(), Some((number, number.to_string().into_bytes())));
     }
 }
 
