@@ -11,4 +11,5 @@ pub mod mutants;
 pub mod sandbox;
 pub mod server;
 pub mod soak;
+pub mod surroundings;
 pub mod workspace;

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use xtask::{clients, install, kills, sandbox, soak, workspace};
+use xtask::{clients, install, kills, sandbox, soak, surroundings, workspace};
 
 /// End-to-end checks of the release build.
 #[derive(Parser)]
@@ -38,6 +38,10 @@ enum Task {
         #[command(flatten)]
         site: sandbox::Site,
     },
+    /// Run the server unprivileged on odd filesystems and devices, confined, full and damaged
+    Surroundings(surroundings::Options),
+    #[command(hide = true)]
+    Confine(surroundings::Confine),
     /// Use the crate and install the server from outside the checkout, by git URL
     Install,
     /// Run the index and the write path under shuttle
@@ -60,6 +64,8 @@ fn main() -> anyhow::Result<()> {
         }
         Task::Soak { minutes, seed, site } => site
             .run(|sandbox| soak::run(sandbox, minutes, seed.unwrap_or_else(|| fastrand::u64(..)))),
+        Task::Surroundings(options) => options.run(),
+        Task::Confine(confine) => confine.exec(),
         Task::Install => install::run(),
         Task::Interleavings => xtask::interleavings::run(),
         Task::Mutants { filter } => xtask::mutants::run(&filter),

@@ -54,6 +54,24 @@ impl Sandbox {
     pub fn path(&self, name: &str) -> PathBuf {
         self.home.join(name)
     }
+
+    /// Runs a check in a directory of its own, which is removed if it passes.
+    pub(crate) fn within<T>(
+        &self,
+        name: &str,
+        check: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let inner = Self { binary: self.binary.clone(), home: self.path(name) };
+        fs::create_dir(&inner.home)?;
+        hand_over(&inner.home)?;
+        let passed = check(&inner)?;
+        fs::remove_dir_all(&inner.home)?;
+        Ok(passed)
+    }
+
+    pub(crate) fn binary(&self) -> &Path {
+        &self.binary
+    }
 }
 
 impl Program for Sandbox {

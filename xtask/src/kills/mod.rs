@@ -3,22 +3,19 @@
 
 mod load;
 pub(crate) mod model;
+pub(crate) mod workload;
 
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::mpsc::sync_channel;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fastrand::Rng;
 
-use self::model::Model;
+use self::workload::Workload;
 use crate::client::Client;
 use crate::server::{Program, Server};
-
-const CONNECTIONS: usize = 4;
 
 /// The size of a run.
 pub struct Plan {
@@ -32,14 +29,6 @@ pub struct Plan {
     pub turnovers: u64,
 }
 
-/// The writes that were acknowledged.
-#[derive(Default)]
-struct Totals {
-    sets: AtomicU64,
-    deletes: AtomicU64,
-    bytes: AtomicU64,
-}
-
 /// Runs the plan on a new store at `data`.
 pub fn run(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result<()> {
     println!("seed {}", plan.seed);
@@ -49,14 +38,10 @@ pub fn run(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Resul
 fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result<()> {
     let mut rng = Rng::with_seed(plan.seed);
     let server = Server::start(program, data, &["--size", &plan.capacity_bytes.to_string()])?;
-    let share = plan.capacity_bytes as usize / 2 / CONNECTIONS;
-    let mut models = (0..CONNECTIONS)
-        .map(|connection| load::fill(server.address(), connection, share, &mut rng))
-        .collect::<Result<Vec<_>>>()?;
+    let mut workload = Workload::fill(&server, plan.capacity_bytes / 2, rng.fork())?;
     server.kill()?;
     let backends = backends(program, data)?;
 
-    let totals = Totals::default();
     let goal = plan.capacity_bytes * plan.turnovers;
     for kill in 1..=plan.kills {
         let threads = rng.choice(["1", "2", "3", "4"]).expect("not empty");
@@ -71,18 +56,18 @@ fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result
             server.kill()?;
         }
         let server = Server::start(program, data, &flags)?;
-        let live_bytes = verify(&server, &mut models)?;
+        let live_bytes = workload.verify(&server)?;
 
-        let done = totals.bytes.load(SeqCst);
+        let done = workload.totals().bytes;
         let even_share = goal.saturating_sub(done) / u64::from(plan.kills - kill + 1);
         let percent = if kill == plan.kills { 100 } else { rng.u64(5..195) };
-        load_and_kill(server, &mut models, &mut rng, &totals, done + even_share * percent / 100)?;
+        workload.load_and_kill(server, even_share * percent / 100)?;
         println!(
             "kill {kill:>3}: {threads} threads, {io:<8} {durability:<5} {:>3}% full, {:>5} MiB \
              acknowledged, {:>3} writes in doubt{}",
             100 * live_bytes / plan.capacity_bytes,
-            totals.bytes.load(SeqCst) >> 20,
-            models.iter().flat_map(|model| &model.in_doubt).flatten().count(),
+            workload.totals().bytes >> 20,
+            workload.writes_in_doubt(),
             if early { ", after a kill while starting" } else { "" },
         );
     }
@@ -90,16 +75,16 @@ fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result
     // The second pass reads what a clean stop left.
     for _ in 0..2 {
         let server = Server::start(program, data, &[])?;
-        verify(&server, &mut models)?;
+        workload.verify(&server)?;
         server.close()?;
     }
     println!(
         "{} kills, {} sets and {} deletes, {:.1} times the capacity: nothing acknowledged was \
          lost, and nothing deleted came back",
         plan.kills,
-        totals.sets.load(SeqCst),
-        totals.deletes.load(SeqCst),
-        totals.bytes.load(SeqCst) as f64 / plan.capacity_bytes as f64,
+        workload.totals().sets,
+        workload.totals().deletes,
+        workload.totals().bytes as f64 / plan.capacity_bytes as f64,
     );
     Ok(())
 }
@@ -117,53 +102,4 @@ fn backends(program: &(impl Program + ?Sized), data: &Path) -> Result<&'static [
         io::Write::write_all(&mut io::stderr(), notice.as_bytes())?;
     }
     Ok(allowed)
-}
-
-/// Checks every key, and that there are no others. Gives the size of the live values.
-fn verify(server: &Server, models: &mut [Model]) -> Result<u64> {
-    let mut client = Client::connect(server.address())?;
-    for model in models.iter_mut() {
-        model.verify(&mut client).context("after a restart")?;
-    }
-    let live = || models.iter().flat_map(Model::live);
-    let (counted, expected) = (client.stats()?["curr_items"].parse::<usize>()?, live().count());
-    ensure!(counted == expected, "the store counts {counted} keys, but {expected} can be read");
-    Ok(live().map(|value| value.bytes as u64).sum())
-}
-
-/// Loads the server until `until_bytes` have been acknowledged in all, and kills it in full flow.
-fn load_and_kill(
-    server: Server,
-    models: &mut [Model],
-    rng: &mut Rng,
-    totals: &Totals,
-    until_bytes: u64,
-) -> Result<()> {
-    let (address, killing) = (server.address(), &AtomicBool::new(false));
-    let (alarm, due) = sync_channel(1);
-    let alarm = &alarm;
-    let acknowledge = move |state: model::State| {
-        if state.is_some() { &totals.sets } else { &totals.deletes }.fetch_add(1, SeqCst);
-        let bytes = state.map_or(0, |value| value.bytes as u64);
-        if totals.bytes.fetch_add(bytes, SeqCst) + bytes >= until_bytes {
-            _ = alarm.try_send(());
-        }
-    };
-    thread::scope(|scope| {
-        let connections = models.iter_mut().map(|model| {
-            let rng = rng.fork();
-            scope.spawn(move || {
-                let failure = load::run(address, model, rng, acknowledge);
-                let expected = killing.load(SeqCst) && failure.is::<io::Error>();
-                _ = alarm.try_send(());
-                if expected { Ok(()) } else { Err(failure) }
-            })
-        });
-        let connections: Vec<_> = connections.collect();
-        due.recv()?;
-        killing.store(true, SeqCst);
-        let log = server.kill()?;
-        let mut ends = connections.into_iter().map(|end| end.join().expect("it does not panic"));
-        ends.try_for_each(|end| end).with_context(|| format!("under load, with this log:\n{log}"))
-    })
 }

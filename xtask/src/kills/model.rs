@@ -37,32 +37,42 @@ pub(crate) fn describe(item: Option<&Item>) -> State {
     item.map(|item| Value { stamp: item.flags, bytes: item.value.len() })
 }
 
-pub(super) fn key_name(connection: usize, key: usize) -> String {
-    format!("c{connection}:{key}")
+/// Names are of one length, so that any key fits in the room that another has left.
+pub(crate) fn key_name(connection: usize, key: usize) -> String {
+    format!("c{connection}:{key:07}")
 }
 
-pub(super) struct Model {
-    pub(super) connection: usize,
+#[derive(Clone)]
+pub(crate) struct Model {
+    pub(crate) connection: usize,
     /// For each key, the last state that was acknowledged or seen after a restart.
-    pub(super) known: Vec<State>,
+    pub(crate) known: Vec<State>,
     /// For each key, the states of later writes that a kill left unanswered.
-    pub(super) in_doubt: Vec<Vec<State>>,
+    pub(crate) in_doubt: Vec<Vec<State>>,
 }
 
 impl Model {
-    pub(super) fn new(connection: usize, known: Vec<State>) -> Self {
+    pub(crate) fn new(connection: usize, known: Vec<State>) -> Self {
         Self { connection, in_doubt: vec![Vec::new(); known.len()], known }
     }
 
-    pub(super) fn live(&self) -> impl Iterator<Item = Value> {
+    pub(crate) fn live(&self) -> impl Iterator<Item = Value> {
         self.known.iter().flatten().copied()
     }
 
     /// Reads every key, and fails on any that holds what it must not. What a key in doubt turns
     /// out to hold is binding from then on.
-    pub(super) fn verify(&mut self, client: &mut Client) -> Result<()> {
-        let keys: Vec<_> =
-            (0..self.known.len()).map(|key| (key, key_name(self.connection, key))).collect();
+    pub(crate) fn verify(&mut self, client: &mut Client) -> Result<()> {
+        self.verify_keys(client, 0..self.known.len())
+    }
+
+    /// As [`verify`](Self::verify), for some of the keys.
+    pub(crate) fn verify_keys(
+        &mut self,
+        client: &mut Client,
+        keys: impl Iterator<Item = usize>,
+    ) -> Result<()> {
+        let keys: Vec<_> = keys.map(|key| (key, key_name(self.connection, key))).collect();
         for batch in keys.chunks(KEYS_PER_GET) {
             let names: Vec<_> = batch.iter().map(|(_, name)| name.as_str()).collect();
             client.send(format!("get {}\r\n", names.join(" ")))?;
