@@ -4,11 +4,13 @@
 
 pub mod client;
 pub mod clients;
+pub mod fuzz;
 pub mod install;
 pub mod interleavings;
 pub mod kills;
 pub mod mutants;
 pub mod sandbox;
+pub mod sanitize;
 pub mod server;
 pub mod soak;
 pub mod surroundings;

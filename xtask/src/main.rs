@@ -44,6 +44,16 @@ enum Task {
     Confine(surroundings::Confine),
     /// Use the crate and install the server from outside the checkout, by git URL
     Install,
+    /// Run the fuzz targets, one after another
+    Fuzz {
+        /// How long each runs
+        #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+        /// [default: all]
+        targets: Vec<String>,
+    },
+    /// Run the tests of the crates with unsafe code under AddressSanitizer
+    Sanitize,
     /// Run the index and the write path under shuttle
     Interleavings,
     /// Take out one safeguard at a time, and see that a test fails
@@ -67,6 +77,8 @@ fn main() -> anyhow::Result<()> {
         Task::Surroundings(options) => options.run(),
         Task::Confine(confine) => confine.exec(),
         Task::Install => install::run(),
+        Task::Fuzz { seconds, targets } => xtask::fuzz::run(seconds, &targets),
+        Task::Sanitize => xtask::sanitize::run(),
         Task::Interleavings => xtask::interleavings::run(),
         Task::Mutants { filter } => xtask::mutants::run(&filter),
     }
