@@ -17,6 +17,8 @@ pub struct Config {
     pub data: PathBuf,
     /// The whole size of a new store, or `None` for a 1 GiB file or all of a block device.
     pub size_bytes: Option<u64>,
+    /// The most keys that a new store takes, or `None` for the default of its size.
+    pub max_keys: Option<u64>,
     /// Whether a raw block device that holds no store may be formatted.
     pub format_device: bool,
     /// Where to listen for memcached clients. With port 0 the system chooses, and it is logged.
@@ -34,6 +36,7 @@ impl Default for Config {
         Self {
             data: "udepot.data".into(),
             size_bytes: None,
+            max_keys: None,
             format_device: false,
             memcache: (Ipv4Addr::LOCALHOST, 11211).into(),
             threads: None,

@@ -24,6 +24,11 @@ pub(crate) struct Flags {
     #[arg(long, value_parser = size)]
     size: Option<u64>,
 
+    /// The most keys that a new store takes. On a device of terabytes, a lower number saves memory
+    /// [default: at least one for each 128 bytes]
+    #[arg(long, value_name = "N")]
+    max_keys: Option<u64>,
+
     /// Format the block device at --data if it holds no store, destroying what is on it
     #[arg(long)]
     format_device: bool,
@@ -82,6 +87,7 @@ impl From<Flags> for Config {
         let mut config = Self::default();
         config.data = flags.data;
         config.size_bytes = flags.size;
+        config.max_keys = flags.max_keys;
         config.format_device = flags.format_device;
         config.memcache = flags.memcache;
         config.threads = flags.threads.and_then(NonZeroUsize::new);

@@ -43,6 +43,9 @@ async fn open(config: Config) -> Result<Store, Error> {
         if let Some(bytes) = config.size_bytes {
             builder = builder.capacity(bytes);
         }
+        if let Some(keys) = config.max_keys {
+            builder = builder.max_keys(keys);
+        }
         if let Some(backend) = config.io {
             builder = builder.io(backend);
         }

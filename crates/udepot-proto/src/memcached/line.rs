@@ -109,10 +109,15 @@ fn header(
 }
 
 /// The word of a bad storage line that gives the length of its data. The usual cause of extra
-/// words is a key with spaces in it, which moves the length to the right.
+/// words is a key with spaces in it, which moves the length to the right. An empty
+/// key moves it to the left.
 fn length_field(arguments: &[u8], required: usize) -> Option<&[u8]> {
     let noreply = split(arguments).next_back() == Some(b"noreply");
-    let extra = split(arguments).count().saturating_sub(required + usize::from(noreply));
+    let (count, expected) = (split(arguments).count(), required + usize::from(noreply));
+    if arguments.starts_with(b"  ") && count + 1 == expected {
+        return split(arguments).nth(2);
+    }
+    let extra = count.saturating_sub(expected);
     let moved = split(arguments).nth(3 + extra).filter(|word| number::<u64>(word).is_some());
     moved.or_else(|| split(arguments).nth(3))
 }
