@@ -21,8 +21,6 @@ const OPTIONS: [&str; 4] =
 
 /// Fuzzes each of `targets`, or each that there is, for `seconds`.
 pub fn run(seconds: u32, targets: &[String]) -> Result<()> {
-    // libFuzzer takes zero for no limit.
-    ensure!(seconds > 0, "a target needs at least one second");
     let names = TARGETS.map(|(name, _)| name);
     for target in targets {
         ensure!(names.contains(&&**target), "{target:?} is none of {}", names.join(", "));
