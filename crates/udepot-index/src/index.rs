@@ -115,6 +115,11 @@ impl Index {
         self.directory.table_count()
     }
 
+    /// How many entries there are. It locks each table in turn.
+    pub fn entry_count(&self) -> u64 {
+        self.directory.tables().iter().map(|table| table.entry_count()).sum()
+    }
+
     /// How many times an insert has moved another entry aside. It locks each table in turn.
     pub fn displacements(&self) -> u64 {
         self.directory.tables().iter().map(|table| table.displacements()).sum()

@@ -93,6 +93,10 @@ impl Table {
         (usable && version & 1 == 0 && self.version.load(Relaxed) == version).then_some(found)
     }
 
+    pub(crate) fn entry_count(&self) -> u64 {
+        self.state.lock().entries as u64
+    }
+
     pub(crate) fn displacements(&self) -> u64 {
         self.state.lock().displacements
     }

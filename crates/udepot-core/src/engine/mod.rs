@@ -36,7 +36,7 @@ pub(crate) struct Tripwire<'a>(pub(crate) &'a Engine);
 impl Drop for Tripwire<'_> {
     fn drop(&mut self) {
         let cause = std::io::Error::other("uDepot panicked, which is a bug");
-        self.0.with_log(|log| log.fail(Error::io(&self.0.volume.path, "write", cause)));
+        self.0.with_log(|log| log.abandon(Error::io(&self.0.volume.path, "write", cause)));
     }
 }
 

@@ -49,7 +49,7 @@ pub(crate) enum Completion {
 pub(super) struct Schedule {
     ready: Vec<(Job, Takers)>,
     /// Writes and flushes.
-    running: usize,
+    pub(super) running: usize,
     maintenance: Arc<Bell>,
     /// Whether maintenance is to take everything.
     is_overdue: bool,
@@ -66,7 +66,6 @@ pub(super) struct Schedule {
     seals: usize,
     /// The flush that makes the last seal durable. Until then the other slot is left alone.
     seal_flush: u64,
-    durable_at_last_tick: Sequence,
 }
 
 impl Schedule {
@@ -85,7 +84,6 @@ impl Schedule {
             sealed: durable,
             seals: 0,
             seal_flush: 0,
-            durable_at_last_tick: durable,
         }
     }
 
@@ -223,13 +221,14 @@ impl Log {
     }
 
     pub(crate) fn finish(&mut self, completion: Result<Completion>) {
-        self.jobs.running -= usize::from(!matches!(completion, Ok(Completion::Probed(..))));
+        let was_counted = !matches!(completion, Ok(Completion::Probed(..)));
+        self.jobs.running = self.jobs.running.saturating_sub(was_counted.into());
         if self.closing {
             self.notify();
         }
         match completion {
             Err(error) => return self.fail(error),
-            Ok(_) if self.failure.is_some() => return,
+            Ok(_) if self.failure.is_some() => return self.fail_waiters(),
             Ok(Completion::Probed(flight, result)) => self.probed(flight, result),
             Ok(Completion::Committed(last)) => self.committed(last),
             Ok(Completion::Sealed(seal)) => {
@@ -247,17 +246,14 @@ impl Log {
         self.decide_queued();
     }
 
-    /// Starts on the backlog, and seals a log that has gone quiet. Called every 50 ms.
+    /// Starts on the backlog, and seals what has become durable. Called every 50 ms.
     pub(crate) fn tick(&mut self) {
         self.jobs.urged = self.last;
         self.jobs.is_overdue = true;
         if !self.closing {
             self.owe_time();
-            // While commits follow, they vouch for those before them.
-            if self.jobs.durable_at_last_tick == self.durable.sequence {
-                self.jobs.seal_wanted.durable = self.durable.sequence;
-            }
-            self.jobs.durable_at_last_tick = self.durable.sequence;
+            // Later commits vouch for earlier ones, but one fault can hide a segment of them.
+            self.jobs.seal_wanted.durable = self.durable.sequence;
         }
         self.notify();
     }
@@ -267,7 +263,7 @@ impl Log {
     pub(super) fn owe_time(&mut self) -> u64 {
         let time_ms = self.volume.clock.witnessed_ms();
         self.jobs.seal_wanted.time_ms = time_ms;
-        if (self.durable.time_ms + 1..=self.written.time_ms).contains(&time_ms) {
+        if self.durable.time_ms < time_ms && time_ms <= self.written.time_ms {
             self.jobs.flushes_wanted = self.jobs.flushes_started + 1;
         }
         time_ms

@@ -242,22 +242,33 @@ impl Log {
     /// Stops all writing for good. What was decided stays, for readers under `buffer`.
     #[cold]
     pub(crate) fn fail(&mut self, error: Error) {
-        if self.failure.is_some() {
-            return;
-        }
-        tracing::error!("{error}: the store refuses writes until it is reopened");
-        let cause = Arc::new(error.clone());
-        self.failure = Some(cause.clone());
-        let refusal = Error::ReadOnly { cause };
-        let undecided = self.queue.drain(..).map(|queued| (queued.reply, Err(refusal.clone())));
-        let waiting = self.awaiting.drain(..).map(|(_, reply, _)| reply);
-        let waiting = waiting.chain(self.barriers.drain(..).map(|barrier| barrier.reply));
+        let cause = self.failure.get_or_insert_with(|| {
+            tracing::error!("{error}: the store refuses writes until it is reopened");
+            Arc::new(error)
+        });
+        let refusal = Error::ReadOnly { cause: cause.clone() };
         self.outbox
             .replies
-            .extend(undecided.chain(waiting.map(|reply| (reply, Err(error.clone())))));
+            .extend(self.queue.drain(..).map(|queued| (queued.reply, Err(refusal.clone()))));
         self.need = None;
-
+        self.fail_waiters();
         self.notify();
+    }
+
+    /// As [`fail`](Self::fail), when the jobs that are running may never be finished.
+    pub(crate) fn abandon(&mut self, error: Error) {
+        self.jobs.running = 0;
+        self.fail(error);
+    }
+
+    /// A caller is answered only once no job is running, since its thread may be driving one.
+    fn fail_waiters(&mut self) {
+        let Some(error) = self.failure.as_deref().filter(|_| self.jobs.running == 0) else {
+            return;
+        };
+        let waiting = self.awaiting.drain(..).map(|(_, reply, _)| reply);
+        let waiting = waiting.chain(self.barriers.drain(..).map(|barrier| barrier.reply));
+        self.outbox.replies.extend(waiting.map(|reply| (reply, Err(error.clone()))));
     }
 
     pub(crate) fn events(&self) -> u64 {

@@ -18,7 +18,7 @@ use udepot_log::{Ledger, Sequence, Space};
 use crate::engine::Engine;
 use crate::log::{Log, Start};
 use crate::volume::{TimeSource, Volume};
-use crate::{Durability, Result};
+use crate::{Durability, Error, Result};
 pub(crate) use anchor::Anchor;
 
 /// More numbers than one opening can have drawn for writes that a crash then took.
@@ -44,9 +44,16 @@ pub(crate) async fn recover(
     let seal = superblock.seal.merge(survey::read_seals(&volume, driver).await?);
     let mut tail = replay::Tail { seal, bytes: 0 };
     // A seal beyond the cut shows that the device lost a later superblock.
-    if !superblock.closed || seal.durable > ledger.last() {
+    let is_unclean = !superblock.closed || seal.durable > ledger.last();
+    if is_unclean {
         tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
         tail = replay::replay(&volume, driver, &superblock, seal, &mut ledger).await?;
+    }
+    if volume.index.entry_count() != ledger.usage().keys {
+        let what = "the checkpoint and the log disagree; restore the store from a copy";
+        return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
+    }
+    if is_unclean {
         wipe(&volume, driver, &ledger, 2 * settings.backlog_bytes).await?;
         // The process may have died with commits in the device's cache, which are now to be served.
         volume.flush(driver).await?;

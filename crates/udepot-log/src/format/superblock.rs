@@ -267,7 +267,7 @@ impl Superblock {
             [self.recovered, self.floor, self.seal.durable, checkpoint.id, checkpoint.cut];
         geometry.validate().is_ok()
             && numbers.iter().all(|number| number.0 < 1 << 63)
-            && self.revision < 1 << 63
+            && self.revision.max(self.seal.time_ms) < 1 << 63
             && self.recovered <= self.floor
             && geometry.device_bytes() <= self.capacity_bytes
             && (1..=48).contains(&self.fingerprint_bits)
