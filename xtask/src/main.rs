@@ -32,6 +32,9 @@ enum Task {
         /// How long it runs
         #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(3..))]
         minutes: u32,
+        /// The most requests in a second
+        #[arg(long, default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1000..))]
+        rate: u32,
         /// Fixes the requests, though not the timing [default: random]
         #[arg(long)]
         seed: Option<u64>,
@@ -72,8 +75,9 @@ fn main() -> anyhow::Result<()> {
             let plan = kills::Plan { seed, kills, capacity_bytes: 128 << 20, turnovers: 10 };
             site.run(|sandbox| kills::run(sandbox, &sandbox.path("kills.udepot"), &plan))
         }
-        Task::Soak { minutes, seed, site } => site
-            .run(|sandbox| soak::run(sandbox, minutes, seed.unwrap_or_else(|| fastrand::u64(..)))),
+        Task::Soak { minutes, rate, seed, site } => site.run(|sandbox| {
+            soak::run(sandbox, minutes, rate, seed.unwrap_or_else(|| fastrand::u64(..)))
+        }),
         Task::Surroundings(options) => options.run(),
         Task::Confine(confine) => confine.exec(),
         Task::Install => install::run(),

@@ -15,7 +15,6 @@ const KEYS: usize = 10_000;
 /// A fifth of the requests go to this many keys, so that requests in flight share keys.
 const HOT_KEYS: usize = 8;
 const MAX_DEPTH: usize = 96;
-const TIME_PER_REQUEST: Duration = Duration::from_millis(1);
 
 enum Action {
     Get,
@@ -27,14 +26,23 @@ pub(super) struct Load {
     name: usize,
     keys: Vec<Key>,
     rng: Rng,
+    /// The least time for each request.
+    pace: Duration,
     pub(super) requests: u64,
     /// The longest that a pipeline has taken.
     pub(super) slowest: Duration,
 }
 
 impl Load {
-    pub(super) fn new(name: usize, rng: Rng) -> Self {
-        Self { name, keys: vec![Key::default(); KEYS], rng, requests: 0, slowest: Duration::ZERO }
+    pub(super) fn new(name: usize, rng: Rng, pace: Duration) -> Self {
+        Self {
+            name,
+            keys: vec![Key::default(); KEYS],
+            rng,
+            pace,
+            requests: 0,
+            slowest: Duration::ZERO,
+        }
     }
 
     /// Loads the server through a new connection.
@@ -42,7 +50,7 @@ impl Load {
         let mut client = Client::connect(address)?;
         while Instant::now() < until {
             let depth = self.rng.usize(1..=MAX_DEPTH);
-            let due = Instant::now() + TIME_PER_REQUEST * depth as u32;
+            let due = Instant::now() + self.pace * depth as u32;
             let pipeline: Vec<_> = (0..depth).map(|_| self.draw()).collect();
             self.perform(&mut client, &pipeline)?;
             thread::sleep(due.saturating_duration_since(Instant::now()));

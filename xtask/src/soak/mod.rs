@@ -30,10 +30,11 @@ struct Sample {
 }
 
 /// Runs the soak. Its first third is the warm-up, and the last is compared with the second.
-pub fn run(sandbox: &Sandbox, minutes: u32, seed: u64) -> Result<()> {
+pub fn run(sandbox: &Sandbox, minutes: u32, requests_per_second: u32, seed: u64) -> Result<()> {
     println!("seed {seed}");
     let mut rng = Rng::with_seed(seed);
-    let mut loads: Vec<_> = (0..CLIENTS).map(|name| Load::new(name, rng.fork())).collect();
+    let pace = Duration::from_secs(CLIENTS as u64) / requests_per_second;
+    let mut loads: Vec<_> = (0..CLIENTS).map(|name| Load::new(name, rng.fork(), pace)).collect();
     let data = sandbox.path("soak.udepot");
     let server = Server::start(sandbox, &data, FLAGS)?;
     let samples = match soak(&server, &mut loads, &mut rng, minutes) {

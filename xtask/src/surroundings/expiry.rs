@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Case;
 use super::steps::{SMALL, SMALL_BYTES, start};
+use super::{Case, MIB};
 use crate::client::{Client, storage_request};
 use crate::sandbox::Sandbox;
 use crate::server::{PATIENCE, Server};
@@ -18,6 +18,7 @@ const TURNOVERS: u64 = 20;
 const VALUE_BYTES: u64 = 1000;
 /// What a key counts against `limit_maxbytes`, with its name and its expiry.
 const CHARGE_BYTES: u64 = VALUE_BYTES + 88;
+const SEGMENT_BYTES: u64 = 9 * MIB / 4;
 const BATCH: u64 = 1000;
 const LIFE_SECONDS: u64 = 1;
 /// Keys that may not have expired yet are kept under this share of `limit_maxbytes`.
@@ -53,14 +54,13 @@ fn unread(sandbox: &Sandbox) -> Result<String> {
         ensure!(late <= early + early / 4, "the peak of {name} grew from {early} to {late}");
         peaks.push(format!("{name} {early} and {late}"));
     }
-    let emptied_in = wait_until_empty(&mut client)?;
-    let (keys, expired) = (batches * BATCH, client.stat("udepot_expired")?);
-    ensure!(expired == keys, "{keys} keys were stored, and {expired} expired");
+    let keys = batches * BATCH;
+    let left = drain(&mut client, keys)?;
     ensure!(data.metadata()?.len() == SMALL_BYTES, "the file changed its size");
     server.close()?;
     Ok(format!(
-        "{keys} keys, {TURNOVERS} times the capacity, none refused; peaks in each half: {}; empty \
-         {emptied_in:.1?} after the last",
+        "{keys} keys, {TURNOVERS} times the capacity, none refused; peaks in each half: {}; {left} \
+         left in the end",
         peaks.join(", ")
     ))
 }
@@ -71,11 +71,22 @@ fn sample(server: &Server, client: &mut Client) -> Result<[u64; GAUGES.len()]> {
     Ok([stat(0)?, stat(1)?, stat(2)?, server.resident_bytes()?])
 }
 
-fn wait_until_empty(client: &mut Client) -> Result<Duration> {
+/// An open segment is not swept. Filler closes the users' one, so all must go but what the cleaner
+/// has moved to its own. Gives the number of keys that are left.
+fn drain(client: &mut Client, keys: u64) -> Result<u64> {
+    (0..3).try_for_each(|_| client.set("filler", vec![0; MIB as usize]))?;
+    client.send("delete filler\r\n")?;
+    client.expect("DELETED")?;
     let start = Instant::now();
-    while let left @ ((1.., _) | (_, 1..)) = (client.stat("curr_items")?, client.stat("bytes")?) {
-        ensure!(start.elapsed() < PATIENCE, "{} keys and {} bytes are never swept", left.0, left.1);
+    loop {
+        let moved = client.stat("udepot_relocated_bytes")?.min(SEGMENT_BYTES) / VALUE_BYTES;
+        let (left, expired) = (client.stat("curr_items")?, client.stat("udepot_expired")?);
+        let bytes = client.stat("bytes")?;
+        if left <= moved && left + expired == keys && bytes <= left * 2 * CHARGE_BYTES {
+            return Ok(left);
+        }
+        let is_patient = start.elapsed() < PATIENCE;
+        ensure!(is_patient, "of {keys} keys {expired} expired, and {left} stay in {bytes} bytes");
         thread::sleep(Duration::from_millis(50));
     }
-    Ok(start.elapsed())
 }
