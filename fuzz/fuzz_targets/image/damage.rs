@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use arbitrary::Arbitrary;
+use udepot_log::commit::Commit;
 use udepot_log::seal::{self, Seal};
 use udepot_log::{Geometry, checksum, superblock};
 
@@ -10,6 +11,8 @@ use crate::host::SECTOR_BYTES;
 use crate::specimen::Specimen;
 
 const SEAL_BYTES: usize = 24;
+const SEGMENT_HEADER_BYTES: usize = 16;
+const COMMIT_HEADER_BYTES: usize = 64;
 
 /// A sector. The few that decide the most have choices of their own.
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -129,7 +132,8 @@ pub fn is_harmless(specimen: &Specimen, image: &[u8]) -> bool {
 }
 
 /// The number from which writes may be dropped: that of the first damaged commit which no whole
-/// commit header, seal or superblock says was durable.
+/// commit header, seal or superblock says was durable. Commits say nothing in a segment that has
+/// lost both its header and its first commit's.
 pub fn droppable(specimen: &Specimen, image: &[u8]) -> u64 {
     let Specimen { superblock, tail, .. } = specimen;
     let is_whole = |range: Range<usize>| image[range.clone()] == specimen.image[range];
@@ -138,10 +142,20 @@ pub fn droppable(specimen: &Specimen, image: &[u8]) -> u64 {
         .map(|offset| offset as usize)
         .filter(|&start| is_whole(start..start + SEAL_BYTES))
         .filter_map(|start| Seal::decode(&image[start..], superblock.salt()));
-    let commits = tail.iter().filter(|commit| {
+    let has_header = |commit: &Commit| {
         let start = superblock.geometry.device_offset(commit.at) as usize;
-        is_whole(start..start + superblock.geometry.commit_header_bytes())
-    });
+        is_whole(start..start + COMMIT_HEADER_BYTES)
+    };
+    let hides_segment = |first: &Commit| {
+        let start = specimen.extent(first).start;
+        first.opens_segment()
+            && !has_header(first)
+            && !is_whole(start..start + SEGMENT_HEADER_BYTES)
+    };
+    let hidden: Vec<_> =
+        tail.iter().filter(|first| hides_segment(first)).map(|first| first.generation).collect();
+    let commits =
+        tail.iter().filter(|commit| has_header(commit) && !hidden.contains(&commit.generation));
     let claims = seals.map(|seal| seal.durable).chain(commits.map(|commit| commit.durable));
     let proven = claims.fold(superblock.seal.durable, Ord::max);
     let torn =
