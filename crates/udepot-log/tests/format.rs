@@ -37,9 +37,13 @@ proptest! {
         expiry: Option<u64>,
         flags: Option<u32>,
         replaces: Option<(u64, u32)>,
+        pool: Option<u32>,
+        is_damaged: bool,
     ) {
         let header = Header {
             sequence: Sequence(77),
+            pool: pool.unwrap_or(0),
+            is_damaged,
             version,
             expiry_ms: expiry.unwrap_or(0),
             flags: flags.unwrap_or(0),

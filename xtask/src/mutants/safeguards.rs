@@ -106,6 +106,13 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         judge: Judge::Simulation,
     },
     Safeguard {
+        name: "the mark on a damaged value that was moved",
+        file: "core/src/maintain/evacuate.rs",
+        code: "stored.header.is_damaged = true;",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
         name: "the checksums of headers",
         file: "log/src/format/checksum.rs",
         code: "bytes[..4] == (checksum(&bytes[4..]) ^ self.0).to_le_bytes()",
@@ -169,13 +176,6 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         judge: Judge::Simulation,
     },
     Safeguard {
-        name: "the voiding of commits that recovery gave up",
-        file: "core/src/recover/replay.rs",
-        code: "best.filter(|(commit, _)| !is_void(commit))",
-        without: "best",
-        judge: Judge::Simulation,
-    },
-    Safeguard {
         name: "the telling of damage from a torn write",
         file: "core/src/recover/replay.rs",
         code: "Ok(self.seal.durable)",
@@ -219,7 +219,8 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     },
     Safeguard {
         name: "the wake-up of an idle pump",
-        file: "core/src/log/bell.rs", code: "self.waker.register(waker);",
+        file: "core/src/log/bell.rs",
+        code: "self.waker.register(waker);",
         without: "",
         judge: Judge::Interleavings,
     },

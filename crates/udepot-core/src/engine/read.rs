@@ -75,7 +75,9 @@ impl Engine {
     #[inline]
     fn verify(&self, Found { stored, buffer, value }: Found) -> Result<Value> {
         let header = stored.header;
-        if buffer.get(value.clone()).map(checksum) != Some(header.value_checksum) {
+        if header.is_damaged
+            || buffer.get(value.clone()).map(checksum) != Some(header.value_checksum)
+        {
             let at = self.volume.geometry.location(stored.place.address);
             return Err(self
                 .volume

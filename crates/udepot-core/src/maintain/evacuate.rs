@@ -1,14 +1,14 @@
 //! One pass over a segment: moving its live records out, and dropping the expired ones.
 //!
 //! The pass reads the segment in order, and takes only records that are whole. Whatever the index
-//! still has there afterwards is read a second time, and then moved as it is.
+//! still has there afterwards is read a second time, and then moved, marked if damaged.
 
 use std::ops::Range;
 
 use udepot_index::Cursor;
 use udepot_io::Driver;
 use udepot_log::record::{Forgotten, Kind, Record, Replaced};
-use udepot_log::{Address, Claimant, Location, SegmentId, SegmentUse};
+use udepot_log::{Address, Claimant, Location, SegmentId, SegmentUse, checksum};
 
 use crate::engine::{Engine, outcome};
 use crate::log::{Answer, Batch, Move};
@@ -184,7 +184,7 @@ impl Pass<'_> {
         {
             return false;
         }
-        let stored = Stored { header, place };
+        let mut stored = Stored { header, place };
         if header.kind == Kind::Lost {
             self.push(Move::Condemn { fingerprint, place }, place.footprint as usize)
         } else if self.volume.clock.has_passed(header.expiry_ms) {
@@ -197,7 +197,11 @@ impl Pass<'_> {
             }
             false
         } else if even_damaged || record.verified_value(bytes).is_some() {
-            reached("a damaged value is cleaned", || record.verified_value(bytes).is_none());
+            if even_damaged && record.verified_value(bytes).is_none() {
+                reached("a damaged value is cleaned", || true);
+                stored.header.is_damaged = true;
+                stored.header.value_checksum = checksum(&bytes[record.value_range()]);
+            }
             let (key, value) = (self.keep(record.key), self.keep(&bytes[record.value_range()]));
             self.push(Move::Copy { stored, hash, key, value }, place.footprint as usize)
         } else {

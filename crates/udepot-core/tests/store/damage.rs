@@ -98,3 +98,19 @@ fn one_damaged_superblock_is_mended_from_the_other() {
         assert_eq!(read(&site.open(), "k").unwrap(), b"v");
     }
 }
+
+#[test]
+fn a_damaged_value_that_was_moved_does_not_look_like_a_torn_write() {
+    let site = Site::new();
+    fill(&site.open());
+    flip(&site, &bytes(99, 2000));
+    let store = site.open_with(Durability::Write);
+    churn(&store);
+    let start = assert_only_the_key_is_damaged(&store) as usize;
+    let image = fs::read(&site.path).unwrap();
+    let value = start + memchr::memmem::find(&image[start..], KEY).unwrap() + KEY.len();
+    assert_eq!(
+        image[start + 4..][..4],
+        udepot_log::checksum(&image[value..][..2000]).to_le_bytes()
+    );
+}

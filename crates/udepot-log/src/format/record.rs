@@ -23,8 +23,9 @@ const HAS_EXPIRY: u32 = 1 << 22;
 const HAS_FLAGS: u32 = 1 << 23;
 const HAS_VERSION: u32 = 1 << 24;
 const HAS_REPLACES: u32 = 1 << 25;
-/// Six marks, or further fields. A feature bit of the superblock announces their use.
-const RESERVED: u32 = !0 << 26;
+const IS_DAMAGED: u32 = 1 << 26;
+/// Five more marks, or further fields. A feature bit of the superblock announces their use.
+const RESERVED: u32 = !0 << 27;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -75,8 +76,10 @@ pub struct Header {
     pub flags: u32,
     /// The key's previous record.
     pub replaces: Option<Replaced>,
-    /// The CRC32C of the value. It is copied, not recomputed, when a record moves, so that damage
-    /// stays visible.
+    /// The value failed its checksum before the record was moved, and must not be served. It has a
+    /// fresh checksum, or its new commit would pass for a torn one.
+    pub is_damaged: bool,
+    /// The CRC32C of the value.
     pub value_checksum: u32,
     /// The value's length.
     pub value_bytes: u32,
@@ -93,6 +96,7 @@ impl Header {
             expiry_ms: 0,
             flags: 0,
             replaces: None,
+            is_damaged: false,
             value_checksum: checksum(value),
             value_bytes: value.len() as u32,
         }
@@ -165,6 +169,7 @@ impl<'a> Record<'a> {
     ) {
         let header = &self.header;
         let mut shape = self.key.len() as u32 | (header.kind as u32) << KEY_LENGTH_BITS;
+        shape |= if header.is_damaged { IS_DAMAGED } else { 0 };
         let mut end = size_of::<Fixed>();
         let mut append = |bit: u32, bytes: &[u8]| {
             shape |= bit;
@@ -228,6 +233,7 @@ impl<'a> Record<'a> {
             expiry_ms: 0,
             flags: 0,
             replaces: None,
+            is_damaged: shape & IS_DAMAGED != 0,
             value_checksum: fixed.value_checksum.get(),
             value_bytes: fixed.value_bytes.get(),
         };
