@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use std::sync::LazyLock;
 
 use crossbeam_queue::ArrayQueue;
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 const SMALLEST_BYTES: usize = 512;
 pub(crate) const MAX_ALIGNMENT: usize = 4096;
@@ -19,6 +20,9 @@ const LOCAL_CLASSES: usize = 6;
 const LOCAL_BUFFERS: usize = 256;
 /// The most idle memory that the shared pool keeps in one class.
 const SHARED_BYTES: usize = 4 << 20;
+
+/// Blocks of this size and more are mapped on their own: an allocator might keep their memory.
+const MAPPED_BYTES: usize = 64 << 10;
 
 static SHARED: LazyLock<[ArrayQueue<Block>; POOLED_CLASSES]> = LazyLock::new(|| {
     std::array::from_fn(|class| ArrayQueue::new((SHARED_BYTES / capacity(class)).min(1024)))
@@ -50,8 +54,17 @@ impl Block {
 
     fn allocate(class: usize) -> Self {
         let layout = Self::layout(class);
-        // SAFETY: the layout's size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+        let start = if layout.size() < MAPPED_BYTES {
+            // SAFETY: the layout's size is not zero.
+            NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
+        } else {
+            let access = ProtFlags::READ | ProtFlags::WRITE;
+            // SAFETY: a fresh anonymous mapping aliases nothing. It is zeroed and page-aligned.
+            let mapped = unsafe {
+                mm::mmap_anonymous(std::ptr::null_mut(), layout.size(), access, MapFlags::PRIVATE)
+            };
+            mapped.ok().and_then(|start| NonNull::new(start.cast()))
+        };
         Self {
             start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)),
             class: class as u8,
@@ -61,8 +74,14 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: `allocate` got this pointer with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), Self::layout(self.class.into())) }
+        let layout = Self::layout(self.class.into());
+        if layout.size() < MAPPED_BYTES {
+            // SAFETY: `allocate` got this pointer with this layout.
+            unsafe { alloc::dealloc(self.start.as_ptr(), layout) }
+        } else {
+            // SAFETY: `allocate` mapped this much here. A failure only leaks the block.
+            let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), layout.size()) };
+        }
     }
 }
 
@@ -91,6 +110,14 @@ impl Buffer {
         let mut buffer = Self::new(len);
         buffer.fill(0);
         buffer
+    }
+
+    /// Frees a quarter of the idle buffers that threads share. Called every second or so, it gives
+    /// back what a burst took.
+    pub fn trim_pool() {
+        for idle in SHARED.iter() {
+            (0..idle.len().div_ceil(4)).for_each(|_| drop(idle.pop()));
+        }
     }
 
     /// Shortens the buffer, if it is longer than `len`.
@@ -160,6 +187,14 @@ mod tests {
             let buffer = Buffer::zeroed(len);
             assert_eq!((buffer.len(), buffer.as_ptr().addr() % alignment), (len, 0));
         }
+    }
+
+    #[test]
+    fn trimming_gives_back_what_a_burst_took() {
+        drop([(); 4].map(|()| Buffer::new(capacity(11))));
+        assert_eq!(SHARED[11].len(), 4);
+        (0..4).for_each(|_| Buffer::trim_pool());
+        assert!(SHARED[11].is_empty());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What the handles of one store share, and the maintenance thread that lives as long as they do.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
@@ -8,13 +9,15 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use futures_util::future::{FutureExt, Shared};
 use parking_lot::Mutex;
-use udepot_io::Remote;
+use udepot_io::{Buffer, Remote};
 
 use super::open::{Mode, Options};
 use super::workers::{Crew, IS_OURS, Staffing, Worker};
 use crate::engine::{Engine, Tripwire};
 use crate::maintain::maintain;
 use crate::{Error, Result};
+
+const TICKS_PER_TRIM: u32 = 20;
 
 /// A driver on an application's thread. The ticker wakes it while it has I/O in flight, so that a
 /// lost wake-up delays a request and cannot hang it.
@@ -50,7 +53,9 @@ impl Owner {
                 drop(report_open.send(Ok(engine.clone())));
                 let tripwire = Tripwire(&engine);
                 let life = maintain(engine.clone(), driver.clone(), anchor);
-                let result = driver.run(life, Duration::ZERO, Some(&|| tick(&engine, &guests)));
+                let ticks = Cell::new(0);
+                let result =
+                    driver.run(life, Duration::ZERO, Some(&|| tick(&engine, &guests, &ticks)));
                 std::mem::forget(tripwire);
                 drop(report_closed.send(result));
             }
@@ -91,8 +96,12 @@ impl Owner {
     }
 }
 
-fn tick(engine: &Engine, guests: &Guests) {
+fn tick(engine: &Engine, guests: &Guests, ticks: &Cell<u32>) {
     engine.tick();
+    ticks.set((ticks.get() + 1) % TICKS_PER_TRIM);
+    if ticks.get() == 0 {
+        Buffer::trim_pool();
+    }
     engine.volume.index.prepare_growth();
     let mut busy = Vec::new();
     guests.lock().retain(|guest| {
