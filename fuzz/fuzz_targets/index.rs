@@ -14,6 +14,8 @@ const MAX_DEPTH: u32 = 12;
 const MAX_ENTRIES: usize = 1500;
 /// A neighbourhood's slots. Further entries with one fingerprint can only be in the stash.
 const NEIGHBOURHOOD: usize = 32;
+/// A series of inserts ends at this many with one fingerprint, since each is checked against all.
+const MAX_COLLIDING: usize = NEIGHBOURHOOD + 8;
 
 type Entry = (u64, u64);
 
@@ -87,7 +89,9 @@ impl Pair {
             Step::Insert { near, spread, count } => {
                 for _ in 0..usize::from(count).min(MAX_ENTRIES - self.model.len()) {
                     let fingerprint = near ^ (self.random.u32(..) & spread);
-                    self.insert(self.fingerprint(fingerprint));
+                    if self.insert(self.fingerprint(fingerprint)) >= MAX_COLLIDING {
+                        break;
+                    }
                 }
             }
             Step::Remove { near, count } => {
@@ -126,8 +130,9 @@ impl Pair {
         (!self.model.contains(&(fingerprint, payload))).then_some(payload)
     }
 
-    fn insert(&mut self, fingerprint: u64) {
-        let Some(payload) = self.fresh_payload(fingerprint) else { return };
+    /// Returns how many entries then have the fingerprint.
+    fn insert(&mut self, fingerprint: u64) -> usize {
+        let Some(payload) = self.fresh_payload(fingerprint) else { return self.check(fingerprint) };
         let tables = self.index.table_count();
         self.index.insert(fingerprint, payload);
         self.model.insert((fingerprint, payload));
@@ -135,6 +140,7 @@ impl Pair {
         reached("a table splits", has_split);
         reached("an entry is stashed", candidates > NEIGHBOURHOOD);
         reached("a table with a stash splits", has_split && candidates > NEIGHBOURHOOD + 1);
+        candidates
     }
 
     /// Replaces or removes an entry, which may be absent.
