@@ -55,9 +55,10 @@ pub(crate) async fn recover(
     }
     if is_unclean {
         wipe(&volume, driver, &ledger, 2 * settings.backlog_bytes).await?;
-        // The process may have died with commits in the device's cache, which are now to be served.
-        volume.flush(driver).await?;
     }
+    // A process that died, even while closing, may have left commits or a copy of the superblock
+    // in the device's cache. What follows relies on both.
+    volume.flush(driver).await?;
     for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
         volume.set_generation(segment, row.generation);
     }
