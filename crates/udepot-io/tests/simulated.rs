@@ -47,7 +47,7 @@ fn a_short_read_is_resumed_or_fails() {
         let read = driver.read(0, 4096);
         for outcome in [Outcome::Short, Outcome::Success] {
             driver.turn(Waker::noop());
-            (0..disk.in_flight()).for_each(|_| disk.complete(0, outcome));
+            (0..disk.in_flight()).for_each(|_| _ = disk.complete(0, outcome));
         }
         driver.turn(Waker::noop());
         let result = read.now_or_never().unwrap();

@@ -41,6 +41,10 @@ impl Catalog {
         (id, content(id, len), flags)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
     /// Which write a value is. It must be whole, and this key's.
     pub(crate) fn identify(&mut self, key: usize, value: &Value) -> WriteId {
         let id =

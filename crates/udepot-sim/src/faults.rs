@@ -71,7 +71,11 @@ impl World {
                 return true;
             }
         };
-        self.disk.complete(position, outcome);
+        if self.disk.complete(position, outcome) {
+            let is_read = matches!(operation, InFlight::Read(_));
+            self.weather.has_failed_read |= is_read;
+            self.weather.has_failed_write |= !is_read;
+        }
         self.record(operation, outcome);
         true
     }
@@ -108,11 +112,6 @@ impl World {
     }
 
     fn record(&mut self, operation: InFlight, outcome: Outcome) {
-        let is_read = matches!(operation, InFlight::Read(_));
-        if matches!(outcome, Outcome::Short | Outcome::Error(_)) {
-            self.weather.has_failed_read |= is_read;
-            self.weather.has_failed_write |= !is_read;
-        }
         let event = match (operation, outcome) {
             (InFlight::Read(_), Outcome::Success) => return,
             (InFlight::Write(range), Outcome::Success) => {

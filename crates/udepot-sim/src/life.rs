@@ -39,6 +39,9 @@ pub(crate) struct Life<'a> {
     last_tick: u64,
     idle_steps: usize,
     is_closing: bool,
+    close_start: u64,
+    /// When a write was first refused because of an earlier failure.
+    read_only_since: u64,
     pending: Vec<Pending>,
     handles: Vec<LocalStore>,
     /// The maintenance task, and then the workers' drivers.
@@ -93,6 +96,8 @@ impl<'a> Life<'a> {
                 last_tick: 0,
                 idle_steps: 0,
                 is_closing: false,
+                close_start: 0,
+                read_only_since: u64::MAX,
                 pending: Vec::new(),
                 handles,
                 servants,
@@ -166,7 +171,7 @@ impl<'a> Life<'a> {
     }
 
     pub(crate) fn close(&mut self) {
-        let start = self.moment().order;
+        self.close_start = self.moment().order;
         self.is_closing = true;
         self.store.begin_closing();
         while !self.is_over() && !self.is_closed {
@@ -178,9 +183,7 @@ impl<'a> Life<'a> {
             let is_quiet = (0..disk.in_flight())
                 .all(|position| matches!(disk.describe(position), InFlight::Read(_)));
             assert!(is_quiet, "the device was released under a write");
-            if !self.world.weather.has_failed_write {
-                self.flushed = start;
-            }
+
             self.drain();
         }
     }
@@ -260,6 +263,9 @@ impl<'a> Life<'a> {
         );
         self.servants[task] = Task::new(std::future::pending());
         self.is_closed = true;
+        if result.is_ok() {
+            self.flushed = self.close_start;
+        }
     }
 
     fn poll_request(&mut self, position: usize) {
@@ -270,6 +276,12 @@ impl<'a> Life<'a> {
         };
         let (pending, end) = (self.pending.remove(position), self.moment());
         self.idle_steps = 0;
+        if let Some(Err(Error::ReadOnly { .. })) = answer {
+            self.read_only_since = self.read_only_since.min(end.order);
+        }
+        let must_fail =
+            pending.start.order > self.read_only_since && !matches!(pending.verb, Verb::Get);
+        assert!(!must_fail || matches!(answer, Some(Err(_))), "P7: a failed store took a write");
         match answer {
             Some(Ok(_)) if matches!(pending.verb, Verb::Flush) => {
                 self.flushed = self.flushed.max(pending.start.order)
@@ -307,7 +319,15 @@ impl<'a> Life<'a> {
     fn excuse(&mut self, pending: &Pending, error: &Error) {
         let World { weather, damage, profile, .. } = &*self.world;
         // Whether an expired key is absent can hang on a write whose outcome is unknown.
-        let may_wait = !matches!(pending.verb, Verb::Get) || profile.expiry_odds != 0;
+        let is_in_doubt = || {
+            self.history.iter().any(|other| other.key == pending.key && !other.is_certain)
+                || self
+                    .pending
+                    .iter()
+                    .any(|other| other.key == pending.key && other.attempt.get().1 != Effect::None)
+        };
+        let may_wait =
+            !matches!(pending.verb, Verb::Get) || profile.expiry_odds != 0 && is_in_doubt();
         let is_excused = match error {
             Error::Io { .. } => weather.has_failed_read || weather.has_failed_write && may_wait,
             Error::ReadOnly { .. } => weather.has_failed_write && may_wait,

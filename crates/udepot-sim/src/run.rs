@@ -7,6 +7,7 @@ use crate::checker::{Register, Terms};
 use crate::client::Verb;
 use crate::dice::Dice;
 use crate::faults::{Damage, Mishap, Weather};
+use crate::history::{Effect, Request, Sight};
 use crate::life::Life;
 use crate::profile::Profile;
 use crate::tally::Tally;
@@ -89,10 +90,10 @@ impl Run {
         // The faults stop, but for one that a sweep may still hold.
         self.world.profile = Profile { drop_odds: 0, ..self.world.profile.clone().calm() };
         while !self.live(recuperate) {}
-        let World { mut tally, completions, disk, .. } = self.world;
+        let World { mut tally, completions, disk, damage, .. } = self.world;
         tally.note(
             "a full store crashes five times in a row, then deletes and writes again",
-            self.full_streaks.0 >= 5,
+            self.full_streaks.0 >= 5 && !matches!(damage, Damage::Anywhere),
         );
         Report { tally, completions, digest: udepot_log::checksum(&disk.image()) }
     }
@@ -107,9 +108,12 @@ impl Run {
         world.maybe_step_clock();
         let format = self.needs_format;
         if format {
-            world.tally.note("a device is formatted over an old store", world.completions > 0);
+            world.tally.note(
+                "a device is formatted over an old store",
+                !world.catalog.borrow().is_empty(),
+            );
             world.start_afresh();
-            self.full_streaks = (0, 0);
+            (self.full_streaks, self.was_killed_dirty) = ((0, 0), false);
         }
         let mut life = match Life::open(world, durability, format) {
             Some(Ok(life)) => life,
@@ -143,6 +147,12 @@ impl Run {
         life.world.tally.add("requests", life.history.len() as u64);
         let lately = if life.full_refusals > 0 && !is_closed { self.full_streaks.1 + 1 } else { 0 };
         self.full_streaks = (self.full_streaks.0.max(lately), lately);
+        let has_served =
+            life.history.iter().any(|request| matches!(request.step.0, Sight::Write(_)));
+        let is_unflushed =
+            |request: &Request| request.step.1 != Effect::None && request.end.order > life.flushed;
+        let has_unflushed =
+            durability == Durability::Write && life.history.last().is_some_and(is_unflushed);
         check(life);
 
         let crash = self.crash(is_closed);
@@ -152,9 +162,9 @@ impl Run {
         let is_cut = crash == Mishap::PowerCut;
         self.world.tally.note(
             "power is lost after recovery served data that a kill had left unflushed",
-            is_cut && self.was_killed_dirty,
+            is_cut && has_served && self.was_killed_dirty,
         );
-        self.was_killed_dirty = self.world.disk.has_unflushed_writes();
+        self.was_killed_dirty = has_unflushed && self.world.disk.has_unflushed_writes();
         is_faultless
     }
 
@@ -165,15 +175,15 @@ impl Run {
             Some(Error::Io { .. })
                 if world.weather.has_failed_read || world.weather.has_failed_write => {}
             Some(Error::Damaged { .. } | Error::NotAStore { .. } | Error::NewerFormat { .. })
-                if matches!(world.damage, Damage::Anywhere) || world.weather.has_failed_read =>
+                if matches!(world.damage, Damage::Anywhere) =>
             {
                 world.tally.add("a damaged store is refused", 1);
-                self.needs_format = matches!(world.damage, Damage::Anywhere);
+                self.needs_format = true;
             }
             Some(error) => panic!("P5, P6: the store does not open: {error}"),
         }
         self.world.disk.kill();
-        self.crash(false);
+        self.was_killed_dirty &= self.crash(false) == Mishap::Kill;
     }
 
     /// Ends the process, which may have closed the store, and perhaps cuts the power too.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use udepot_io::simulated::Disk;
-use udepot_log::commit::Commit;
+use udepot_log::commit::{Commit, decode_segment_header};
 use udepot_log::record::{Kind, Record};
 use udepot_log::superblock::{self, Superblock};
 use udepot_log::{Geometry, Location, Salt, SegmentId, Sequence, Stream};
@@ -14,6 +14,8 @@ use crate::tally::Tally;
 /// A record that hides an older value in another segment.
 struct Shadow {
     old: SegmentId,
+    /// That of its own segment.
+    generation: Sequence,
     /// Zero for a tombstone.
     expiry_ms: u64,
 }
@@ -77,15 +79,21 @@ impl Witness {
             Location { segment: SegmentId((offset / size) as u32), offset: (offset % size) as u32 };
         self.is_in_checkpoint |= &bytes[4..8] == b"uDck";
         if at.offset == 0 {
-            self.saw_reuse(at.segment, now_ms);
+            self.saw_reuse(
+                at.segment,
+                decode_segment_header(&bytes, self.salt, at.segment),
+                now_ms,
+            );
         } else if let Some(commit) = Commit::decode(&bytes, self.salt, &self.geometry, at) {
             self.saw_commit(&commit, &bytes);
         }
     }
 
-    fn saw_reuse(&mut self, segment: SegmentId, now_ms: u64) {
-        let shadows = self.shadows.remove(&segment).unwrap_or_default();
-        self.exposed.extend(shadows.into_iter().filter(|shadow| shadow.expiry_ms <= now_ms));
+    /// A segment's first commit may be written before its header. A checkpoint has no `generation`.
+    fn saw_reuse(&mut self, segment: SegmentId, generation: Option<Sequence>, now_ms: u64) {
+        let shadows = self.shadows.entry(segment).or_default();
+        let gone = shadows.extract_if(.., |shadow| Some(shadow.generation) != generation);
+        self.exposed.extend(gone.filter(|shadow| shadow.expiry_ms <= now_ms));
         for list in self.shadows.values_mut().chain([&mut self.exposed]) {
             list.retain(|shadow| shadow.old != segment);
         }
@@ -105,7 +113,11 @@ impl Witness {
                 let raced = self.relocations.remove(&old).filter(|&moved| moved > commit.durable);
                 self.races.extend(raced.map(|moved| (moved..header.sequence, header.kind)));
                 if header.kind == Kind::Tombstone || header.expiry_ms != 0 {
-                    let shadow = Shadow { old: old.segment, expiry_ms: header.expiry_ms };
+                    let shadow = Shadow {
+                        old: old.segment,
+                        generation: commit.generation,
+                        expiry_ms: header.expiry_ms,
+                    };
                     self.shadows.entry(commit.at.segment).or_default().push(shadow);
                 }
             }

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::{interleavings, workspace};
-use safeguards::{Judge, SAFEGUARDS, Safeguard};
+use safeguards::{Judge, SAFEGUARDS};
 
 /// How long the simulation may search for each.
 const CRASHES: &str = "200000";
@@ -21,12 +21,19 @@ pub fn run(filter: &str) -> Result<()> {
     let chosen: Vec<_> = SAFEGUARDS.iter().filter(|guard| guard.name.contains(filter)).collect();
     ensure!(!chosen.is_empty(), "no safeguard's name contains {filter:?}");
     copy_source(&tree)?;
+    // A fault that is there already would pass for the catch of every mutant that reaches it.
+    for test in [Judge::Simulation, Judge::Interleavings] {
+        if chosen.iter().any(|safeguard| safeguard.judge == test) {
+            let failure = judge(test, &tree, &work)?;
+            ensure!(failure.is_none(), "a test fails with every safeguard in place: {failure:?}");
+        }
+    }
     let mut missed = Vec::new();
     for safeguard in &chosen {
         let (path, mutated) = (tree.join(safeguard.path()), safeguard.remove_from(&tree)?);
         let original = fs::read(&path)?;
         fs::write(&path, mutated)?;
-        let verdict = judge(safeguard, &tree, &work);
+        let verdict = judge(safeguard.judge, &tree, &work).context(safeguard.name);
         fs::write(&path, original)?;
         match verdict? {
             Some(how) => println!("caught  {}: {how}", safeguard.name),
@@ -63,9 +70,9 @@ fn copy_source(tree: &Path) -> Result<()> {
     Ok(())
 }
 
-/// How the mutated tree fails its test, if it does. One that does not build proves nothing.
-fn judge(safeguard: &Safeguard, tree: &Path, work: &Path) -> Result<Option<String>> {
-    let mut test = match safeguard.judge {
+/// How the tree fails its test, if it does. One that does not build proves nothing.
+fn judge(judge: Judge, tree: &Path, work: &Path) -> Result<Option<String>> {
+    let mut test = match judge {
         Judge::Interleavings => interleavings::command(tree, &work.join("shuttle")),
         Judge::Simulation => {
             let mut command = workspace::cargo(tree);
@@ -83,7 +90,7 @@ fn judge(safeguard: &Safeguard, tree: &Path, work: &Path) -> Result<Option<Strin
     };
     let output = test.env("RUST_BACKTRACE", "0").output().context("cannot run cargo")?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
-    ensure!(!text.contains("could not compile"), "{} does not build:\n{text}", safeguard.name);
+    ensure!(!text.contains("could not compile"), "the tree does not build:\n{text}");
     let mut lines = text.lines().skip_while(|line| !line.contains("panicked at"));
     let cause = lines.nth(1).map(|line| line.chars().take(70).collect::<String>());
     let seed = lines

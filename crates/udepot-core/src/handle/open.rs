@@ -133,10 +133,7 @@ impl Options {
         }
         let geometry =
             Geometry::plan(capacity, self.max_capacity, self.max_keys).map_err(Error::invalid)?;
-        let fingerprint_bits = (geometry.max_keys.next_power_of_two().ilog2()
-            + SPARE_FINGERPRINT_BITS)
-            .max(Layout::free_fingerprint_bits(geometry.address_bits()))
-            .min(MAX_FINGERPRINT_BITS);
+        let fingerprint_bits = fingerprint_bits(&geometry);
         let mut random = [0; 4];
         for word in &mut random {
             *word =
@@ -148,5 +145,19 @@ impl Options {
 
     pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {
         move |cause| Error::io(&self.path, action, cause)
+    }
+}
+
+fn fingerprint_bits(geometry: &Geometry) -> u32 {
+    (geometry.max_keys.next_power_of_two().ilog2() + SPARE_FINGERPRINT_BITS)
+        .max(Layout::free_fingerprint_bits(geometry.address_bits()))
+        .min(MAX_FINGERPRINT_BITS)
+}
+
+#[test]
+fn under_one_lookup_in_a_hundred_meets_a_stranger_even_at_max_keys() {
+    for capacity in (25..=50).map(|bits| 1 << bits) {
+        let geometry = Geometry::plan(capacity, None, None).unwrap();
+        assert!(100 * geometry.max_keys < 1 << fingerprint_bits(&geometry), "{capacity}");
     }
 }

@@ -196,8 +196,11 @@ impl Log {
         (flight.last > self.ledger.last()).then_some(stored)
     }
 
+    /// Whether a user's write of `key` was decided and has not landed.
     pub(crate) fn is_pending(&self, key: Key<'_>) -> bool {
-        self.pending_record(key).is_some()
+        self.flights
+            .find(key)
+            .is_some_and(|flight| self.flights[flight].last_of_users > self.ledger.last())
     }
 
     /// The pending record, with a copy of its value.

@@ -106,6 +106,7 @@ impl Log {
         }
         let header = self.append_for_key(Stream::Hot, flight, record, value);
         self.last_of_users = header.sequence;
+        self.flights[flight].last_of_users = header.sequence;
         self.volume.counters.add(if is_put { Count::Puts } else { Count::Deletes }, 1);
         let result = if is_put { Ok(Outcome::Stored(Version(header.version()))) } else { deleted };
         Some(Verdict { result, reveals: true })

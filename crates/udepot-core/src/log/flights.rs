@@ -31,6 +31,8 @@ pub(super) struct Flight {
     pub(super) knowledge: Knowledge,
     /// The last write that was decided.
     pub(super) last: Sequence,
+    /// The last of a user. The cleaner's change nothing that a reader can see.
+    pub(super) last_of_users: Sequence,
     /// Writes that are queued or have not landed, and the probe.
     holders: u32,
 }
@@ -52,8 +54,14 @@ impl Flights {
     pub(super) fn start(&mut self, key: Key<'_>, knowledge: Knowledge) -> FlightId {
         let Key { bytes, hash } = key;
         let key = KeyBytes::from_slice(bytes);
-        let id =
-            self.flights.insert(Flight { key, hash, knowledge, last: Sequence(0), holders: 1 });
+        let id = self.flights.insert(Flight {
+            key,
+            hash,
+            knowledge,
+            last: Sequence(0),
+            last_of_users: Sequence(0),
+            holders: 1,
+        });
         self.by_key.insert_unique(hash, id, |&id| self.flights[id].hash);
         FlightId(id)
     }

@@ -209,8 +209,11 @@ impl Log {
         let is_pressing = self.durability == Durability::Sync
             || self.jobs.urged > self.durable.sequence
             || unflushed >= self.backlog_bytes / 4;
+        let owed_ms = self.jobs.seal_wanted.time_ms;
+        let owes_time = self.durable.time_ms < owed_ms && owed_ms <= self.written.time_ms;
         self.jobs.flushing.is_none()
             && (unflushed > 0 && is_pressing
+                || owes_time
                 || self.jobs.flushes_wanted > self.jobs.flushes_started)
     }
 
@@ -261,11 +264,7 @@ impl Log {
     /// Sees to it that no expiry that was witnessed is undone by a restart with an earlier clock.
     /// Returns the time that has to be durable for that.
     pub(super) fn owe_time(&mut self) -> u64 {
-        let time_ms = self.volume.clock.witnessed_ms();
-        self.jobs.seal_wanted.time_ms = time_ms;
-        if self.durable.time_ms < time_ms && time_ms <= self.written.time_ms {
-            self.jobs.flushes_wanted = self.jobs.flushes_started + 1;
-        }
-        time_ms
+        self.jobs.seal_wanted.time_ms = self.volume.clock.witnessed_ms();
+        self.jobs.seal_wanted.time_ms
     }
 }

@@ -63,7 +63,9 @@ impl Log {
             self.ledger.begin(&submitted.commit);
             for (effect, flight) in &submitted.effects {
                 let is_shared = || {
-                    self.volume.index.get(effect.fingerprint).len() > 1 && effect.removes.is_some()
+                    submitted.commit.stream == Stream::Hot
+                        && self.volume.index.get(effect.fingerprint).len() > 1
+                        && effect.removes.is_some()
                 };
                 reached("a key that shares its fingerprint is overwritten", || {
                     is_shared() && effect.adds.is_some()

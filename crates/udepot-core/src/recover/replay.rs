@@ -78,7 +78,7 @@ pub(super) async fn replay(
                 ));
             }
             Some(Flaw::Harmless(at)) => {
-                reached("recovery meets a damaged value", || true);
+                reached("recovery meets a damaged value", || at != start);
                 tracing::error!(
                     "{}",
                     volume.damaged(at, "a checksum fails; at most one key is affected")

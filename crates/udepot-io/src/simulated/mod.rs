@@ -93,10 +93,12 @@ impl Disk {
         }
     }
 
-    /// Carries out the operation at `position`, and wakes its driver.
-    pub fn complete(&self, position: usize, outcome: Outcome) {
-        let waker = self.0.lock().complete(position, outcome);
+    /// Carries out the operation at `position`, and wakes its driver. Returns whether the driver
+    /// has to report a failure: a short transfer that moved anything is continued.
+    pub fn complete(&self, position: usize, outcome: Outcome) -> bool {
+        let (waker, has_failed) = self.0.lock().complete(position, outcome);
         waker.wake();
+        has_failed
     }
 
     /// The process dies. The cache survives, with any part of the writes in flight.
@@ -138,12 +140,13 @@ impl Disk {
 }
 
 impl State {
-    fn complete(&mut self, position: usize, outcome: Outcome) -> Waker {
+    fn complete(&mut self, position: usize, outcome: Outcome) -> (Waker, bool) {
         let Submitted { queue, operation, covers } = self.in_flight.remove(position);
         let result = self.perform(operation, covers, outcome);
         let (completions, waker) = self.queues.get_mut(&queue).expect("a queue outlives its I/O");
+        let has_failed = !result.as_ref().is_ok_and(|&bytes| bytes > 0 || operation.len == 0);
         completions.push((operation.token, result));
-        waker.clone()
+        (waker.clone(), has_failed)
     }
 
     fn perform(
