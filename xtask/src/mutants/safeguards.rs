@@ -87,8 +87,8 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the wait of an expired read for a pending write",
         file: "core/src/engine/read.rs",
-        code: "self.log.lock().is_pending(key)",
-        without: "false",
+        code: "let is_pending = self.log.lock().is_pending(key);",
+        without: "let is_pending = false;",
         judge: Judge::Simulation,
     },
     Safeguard {

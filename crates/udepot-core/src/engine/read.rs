@@ -61,8 +61,13 @@ impl Engine {
             if !is_pending && self.volume.is_indexed(self.volume.fingerprint(key.hash), address) {
                 return Ok(Snapshot { live: None, is_pending });
             }
-            if is_pending && !decided {
-                self.landing().await?;
+            // The write that failed may be a later one, of another key.
+            if is_pending
+                && !decided
+                && let Err(error) = self.landing().await
+                && self.log.lock().is_pending(key)
+            {
+                return Err(error);
             }
         }
     }
