@@ -69,7 +69,7 @@ impl Anchor {
         match Superblock::choose([&copies[0], &copies[1]]) {
             Ok((superblock, first)) => Ok(Self { superblock, first }),
             Err(Unusable::Newer { version, features, .. }) => {
-                Err(Error::NewerFormat { path, version, features })
+                Err(failure.unwrap_or(Error::NewerFormat { path, version, features }))
             }
             Err(Unusable::NotAStore) => Err(failure.unwrap_or(Error::NotAStore { path })),
             Err(Unusable::Damaged) => Err(failure.unwrap_or(Error::Damaged {
