@@ -1,0 +1,6 @@
+//! Orders of events that the random simulation reaches only once in a very long while.
+#![cfg(not(shuttle))]
+
+mod recovery;
+mod rig;
+mod waiting;

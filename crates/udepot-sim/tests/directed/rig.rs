@@ -1,0 +1,123 @@
+//! A tiny store whose every poll and completion the test orders. It never ticks by itself.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+
+use udepot_core::simulation::{self, Setup, Simulated};
+use udepot_core::{Durability, Error, LocalDriver, LocalStore};
+use udepot_io::simulated::{Disk, Outcome};
+use udepot_log::Geometry;
+
+pub(crate) const UNIT_BYTES: usize = 512;
+pub(crate) const GEOMETRY: Geometry = Geometry {
+    segment_bytes: 16384,
+    segment_count: 20,
+    max_segments: 64,
+    write_unit_bytes: UNIT_BYTES as u32,
+    grain_bytes: 8,
+    block_bytes: 2048,
+    max_keys: 1000,
+};
+pub(crate) const EIO: Outcome = Outcome::Error(5);
+
+fn setup(durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
+    Setup {
+        geometry: GEOMETRY,
+        fingerprint_bits: 20,
+        random: [1, 2, 3, 4],
+        bucket_bits: 4,
+        durability,
+        backlog_bytes: 16384,
+        time: Arc::new(move || (time_ms.load(Relaxed), (1 << 40) + time_ms.load(Relaxed))),
+    }
+}
+
+pub(crate) fn poll<T>(future: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Poll<T> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Completes `future`, with a `step` after each poll.
+pub(crate) fn run<T>(future: impl Future<Output = T>, mut step: impl FnMut()) -> T {
+    let mut future = pin!(future);
+    for _ in 0..1000 {
+        if let Poll::Ready(result) = poll(future.as_mut()) {
+            return result;
+        }
+        step();
+    }
+    panic!("the store hangs");
+}
+
+pub(crate) fn complete_oldest(disk: &Disk) {
+    if disk.in_flight() > 0 {
+        disk.complete(0, Outcome::Success);
+    }
+}
+
+pub(crate) async fn opening(disk: &Disk) -> Result<(), Error> {
+    simulation::open(disk.device(), setup(Durability::Sync, Arc::default()), false).await.map(drop)
+}
+
+pub(crate) fn reopen(image: &[u8]) -> Result<(), Error> {
+    let disk = Disk::new(image.to_vec(), UNIT_BYTES, 0);
+    run(opening(&disk), || complete_oldest(&disk))
+}
+
+pub(crate) struct Rig {
+    pub(crate) disk: Disk,
+    pub(crate) engine: Simulated,
+    pub(crate) store: LocalStore,
+    pub(crate) time_ms: Arc<AtomicU64>,
+    /// How closing went, once it has ended.
+    pub(crate) closed: Option<Result<(), Error>>,
+    driver: LocalDriver,
+    maintenance: Pin<Box<dyn Future<Output = Result<(), Error>>>>,
+}
+
+impl Rig {
+    pub(crate) fn new(durability: Durability, seed: u64) -> Self {
+        let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, seed);
+        let time_ms = Arc::<AtomicU64>::default();
+        let opening = simulation::open(disk.device(), setup(durability, time_ms.clone()), true);
+        let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
+        let (store, driver) = engine.attach().unwrap();
+        let maintenance = Box::pin(maintenance);
+        Self { disk, engine, store, time_ms, closed: None, driver, maintenance }
+    }
+
+    pub(crate) fn poll_driver(&mut self) {
+        for _ in 0..3 {
+            assert!(poll(Pin::new(&mut self.driver)).is_pending());
+        }
+    }
+
+    pub(crate) fn poll_maintenance(&mut self) {
+        for _ in 0..3 {
+            if self.closed.is_none()
+                && let Poll::Ready(result) = poll(self.maintenance.as_mut())
+            {
+                self.closed = Some(result);
+            }
+        }
+    }
+
+    /// Completes the oldest I/O, and lets everything follow from that.
+    pub(crate) fn step(&mut self) {
+        complete_oldest(&self.disk);
+        self.poll_driver();
+        self.poll_maintenance();
+    }
+
+    pub(crate) fn run<T>(&mut self, future: impl Future<Output = T>) -> T {
+        run(future, || self.step())
+    }
+}
+
+impl Drop for Rig {
+    /// A driver that is dropped waits for its I/O.
+    fn drop(&mut self) {
+        self.disk.kill();
+    }
+}

@@ -1,0 +1,82 @@
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use udepot_core::{Durability, Expiry, PutOptions};
+use udepot_io::simulated::{InFlight, Outcome};
+
+use crate::rig::{EIO, Rig, complete_oldest, poll, run};
+
+fn expiring() -> PutOptions {
+    PutOptions::new().expiry(Expiry::After(Duration::from_millis(10)))
+}
+
+#[test]
+fn closing_ends_when_the_last_job_outlasts_a_failed_write() {
+    let mut rig = Rig::new(Durability::Buffer, 0);
+    let store = rig.store.clone();
+    rig.run(store.put("first", "value")).unwrap();
+    rig.run(store.flush()).unwrap();
+    // Each fills a commit, which the next one submits.
+    for key in 0..3u8 {
+        rig.run(store.put([key], [0; 3000])).unwrap();
+    }
+    rig.poll_maintenance();
+    assert_eq!(rig.disk.in_flight(), 2);
+    rig.disk.complete(0, EIO);
+    rig.engine.begin_closing();
+    rig.poll_maintenance();
+    assert!(rig.closed.is_none(), "the device is released under a write");
+    (0..10).for_each(|_| rig.step());
+    assert!(matches!(rig.closed, Some(Err(_))), "{:?}", rig.closed);
+}
+
+#[test]
+fn a_flush_needs_no_tick_when_a_commit_carries_the_time_in_place_of_a_seal() {
+    let mut rig = Rig::new(Durability::Write, 0);
+    let (store, disk) = (rig.store.clone(), rig.disk.clone());
+    rig.run(store.put_with("brief", "value", expiring())).unwrap();
+    rig.run(store.flush()).unwrap();
+    rig.time_ms.store(20, Relaxed);
+    assert!(rig.run(store.get("brief")).unwrap().is_none());
+
+    let mut flush = pin!(store.flush());
+    assert!(poll(flush.as_mut()).is_pending());
+    let before_maintenance_comes = || {
+        complete_oldest(&disk);
+        rig.poll_driver();
+    };
+    run(store.put("other", "value"), before_maintenance_comes).unwrap();
+    rig.run(flush).unwrap();
+    assert!(!disk.has_unflushed_writes());
+}
+
+#[test]
+fn a_get_that_waits_for_a_touch_outlives_the_failed_write_of_another_key() {
+    let mut rig = Rig::new(Durability::Write, 0);
+    let (store, disk) = (rig.store.clone(), rig.disk.clone());
+    rig.run(store.put_with("brief", "value", expiring())).unwrap();
+    let mut touch = pin!(store.touch("brief", Expiry::Never));
+    while disk.in_flight() == 0 || matches!(disk.describe(0), InFlight::Read(_)) {
+        complete_oldest(&disk);
+        rig.poll_driver();
+        assert!(poll(touch.as_mut()).is_pending());
+    }
+    let mut other = pin!(store.put("other", "value"));
+    assert!(poll(other.as_mut()).is_pending());
+
+    rig.time_ms.store(20, Relaxed);
+    let mut get = pin!(store.get("brief"));
+    assert!(poll(get.as_mut()).is_pending());
+    rig.poll_driver();
+    disk.complete(1, Outcome::Success);
+    rig.poll_driver();
+    assert!(poll(get.as_mut()).is_pending(), "the touch has not landed");
+
+    rig.step();
+    assert!(matches!(disk.describe(0), InFlight::Write(_)));
+    disk.complete(0, EIO);
+    assert!(rig.run(other).is_err());
+    assert!(rig.run(touch).unwrap());
+    assert_eq!(rig.run(get).unwrap().as_deref(), Some(&b"value"[..]));
+}
