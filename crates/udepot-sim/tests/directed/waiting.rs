@@ -24,6 +24,7 @@ fn closing_ends_when_the_last_job_outlasts_a_failed_write() {
     rig.poll_maintenance();
     assert_eq!(rig.disk.in_flight(), 2);
     rig.disk.complete(0, EIO);
+    rig.poll_maintenance();
     rig.engine.begin_closing();
     rig.poll_maintenance();
     assert!(rig.closed.is_none(), "the device is released under a write");
