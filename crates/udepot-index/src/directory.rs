@@ -6,14 +6,38 @@
 use std::sync::Arc;
 
 use crate::layout::Layout;
+use crate::memory::prefetch;
+use crate::slots::GLANCE;
 use crate::sync::Mutex;
-use crate::sync::atomic::AtomicPtr;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicPtr, AtomicU64};
 use crate::table::Table;
 
 struct Level {
     depth: u32,
-    tables: Box<[AtomicPtr<Table>]>,
+    links: Box<[Link]>,
+}
+
+struct Link {
+    table: AtomicPtr<Table>,
+    /// Only for prefetching, which then need not wait for the table's own cache line.
+    words: AtomicPtr<AtomicU64>,
+}
+
+impl Link {
+    fn to(table: &Table) -> Self {
+        Self {
+            table: AtomicPtr::new(std::ptr::from_ref(table).cast_mut()),
+            words: AtomicPtr::new(table.first_word().cast_mut()),
+        }
+    }
+
+    fn copy(&self) -> Self {
+        Self {
+            table: AtomicPtr::new(self.table.load(Relaxed)),
+            words: AtomicPtr::new(self.words.load(Relaxed)),
+        }
+    }
 }
 
 pub(crate) struct Directory {
@@ -29,23 +53,40 @@ struct Owned {
 impl Directory {
     /// `tables` are a power of two in number, and in fingerprint order.
     pub(crate) fn new(tables: Vec<Arc<Table>>) -> Self {
-        let pointers = tables.iter().map(|table| AtomicPtr::new(Arc::as_ptr(table).cast_mut()));
-        let level = Arc::new(Level { depth: tables.len().ilog2(), tables: pointers.collect() });
+        let links = tables.iter().map(|table| Link::to(table)).collect();
+        let level = Arc::new(Level { depth: tables.len().ilog2(), links });
         Self {
             current: AtomicPtr::new(Arc::as_ptr(&level).cast_mut()),
             owned: Mutex::new(Owned { levels: vec![level], tables }),
         }
     }
 
+    #[inline]
+    fn link(&self, layout: Layout, fingerprint: u64) -> &Link {
+        // SAFETY: the pointer comes from an `Arc` in `owned`, which releases none until the
+        // directory is dropped.
+        let level = unsafe { &*self.current.load(Acquire) };
+        &level.links[layout.prefix(fingerprint, level.depth) as usize]
+    }
+
     /// The table that covered `fingerprint` a moment ago.
     #[inline]
     pub(crate) fn table(&self, layout: Layout, fingerprint: u64) -> &Table {
-        // SAFETY: every pointer stored in `current` or in a level comes from an `Arc` in `owned`,
-        // which releases none until the directory is dropped.
-        unsafe {
-            let level = &*self.current.load(Acquire);
-            &*level.tables[layout.prefix(fingerprint, level.depth) as usize].load(Acquire)
+        // SAFETY: as in `link`.
+        unsafe { &*self.link(layout, fingerprint).table.load(Acquire) }
+    }
+
+    /// Starts to load what an operation on `fingerprint` will most likely touch.
+    #[inline]
+    pub(crate) fn prefetch<const WRITES: bool>(&self, layout: Layout, fingerprint: u64) {
+        let link = self.link(layout, fingerprint);
+        let bucket = link.words.load(Relaxed).wrapping_add(layout.bucket(fingerprint));
+        prefetch::<WRITES>(bucket.cast());
+        prefetch::<WRITES>(bucket.wrapping_add(GLANCE - usize::from(!WRITES)).cast());
+        if WRITES {
+            prefetch::<WRITES>(bucket.wrapping_add(2 * GLANCE).cast());
         }
+        prefetch::<WRITES>(link.table.load(Relaxed).cast());
     }
 
     /// Points the new half of a split table's fingerprints at it.
@@ -55,13 +96,14 @@ impl Directory {
         let mut owned = self.owned.lock();
         let mut level = owned.levels.last().expect("a directory has a level").clone();
         if depth > level.depth {
-            let doubled = level.tables.iter().flat_map(|table| [table.load(Relaxed); 2]);
-            level = Arc::new(Level { depth, tables: doubled.map(AtomicPtr::new).collect() });
+            let doubled = level.links.iter().flat_map(|link| [link.copy(), link.copy()]);
+            level = Arc::new(Level { depth, links: doubled.collect() });
             owned.levels.push(level.clone());
         }
         let start = layout.prefix(first, level.depth) as usize;
-        for pointer in &level.tables[start..][..1 << (level.depth - depth)] {
-            pointer.store(Arc::as_ptr(&table).cast_mut(), Release);
+        for link in &level.links[start..][..1 << (level.depth - depth)] {
+            link.words.store(table.first_word().cast_mut(), Relaxed);
+            link.table.store(Arc::as_ptr(&table).cast_mut(), Release);
         }
         owned.tables.push(table);
         self.current.store(Arc::as_ptr(&level).cast_mut(), Release);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::directory::Directory;
-use crate::memory::{self, Slots};
+use crate::memory::{self, Words};
 use crate::sync::Mutex;
 use crate::table::{Locked, Table};
-use crate::{Candidates, Layout, Scanner};
+use crate::{Candidates, Layout};
 
 /// A concurrent multimap from fingerprints to payloads.
 ///
@@ -14,9 +14,8 @@ use crate::{Candidates, Layout, Scanner};
 /// panic otherwise. Each method is atomic.
 pub struct Index {
     layout: Layout,
-    scanner: Scanner,
     directory: Directory,
-    spare: Mutex<Vec<Slots>>,
+    spare: Mutex<Vec<Words>>,
 }
 
 /// How far a walk over the index has come. The default is the start.
@@ -26,11 +25,6 @@ pub struct Cursor(u64);
 impl Index {
     /// An empty index that takes about `entries` entries before it grows.
     pub fn new(layout: Layout, entries: u64) -> Self {
-        Self::with_scanner(layout, entries, Scanner::detect())
-    }
-
-    /// As [`Index::new`], with a chosen scan.
-    pub fn with_scanner(layout: Layout, entries: u64, scanner: Scanner) -> Self {
         let wanted = (entries + entries / 4).div_ceil(layout.buckets() as u64).next_power_of_two();
         let depth = wanted.ilog2().clamp(layout.initial_depth(), layout.max_depth());
         let mut tables = Vec::new();
@@ -42,31 +36,56 @@ impl Index {
             let slots = spare.pop().expect("just refilled");
             tables.push(Arc::new(Table::new(slots, prefix * layout.span(depth), depth)));
         }
-        Self { layout, scanner, directory: Directory::new(tables), spare: Mutex::new(spare) }
+        Self { layout, directory: Directory::new(tables), spare: Mutex::new(spare) }
     }
 
     /// Every payload filed under `fingerprint`. Takes no lock unless it meets a writer.
     #[inline]
     pub fn get(&self, fingerprint: u64) -> Candidates {
         let table = self.directory.table(self.layout, fingerprint);
-        table
-            .try_get(self.layout, self.scanner, fingerprint)
-            .unwrap_or_else(|| self.get_locked(fingerprint))
+        match table.try_read(self.layout, fingerprint, |slots| slots.glance(fingerprint)) {
+            Some(Some(payload)) => {
+                Candidates::from_buf_and_len([payload, 0], (payload != 0).into())
+            }
+            _ => self.search(table, fingerprint),
+        }
     }
 
     #[cold]
-    fn get_locked(&self, fingerprint: u64) -> Candidates {
-        self.lock(fingerprint).get(fingerprint)
+    fn search(&self, table: &Table, fingerprint: u64) -> Candidates {
+        let found = table.try_read(self.layout, fingerprint, |slots| {
+            slots.matching(fingerprint).map(|(_, payload)| payload).collect()
+        });
+        found.unwrap_or_else(|| self.lock(fingerprint).get(fingerprint))
+    }
+
+    /// Starts to load what a lookup will read. Called for a batch before its lookups, it lets
+    /// their cache misses overlap.
+    #[inline]
+    pub fn prefetch(&self, fingerprint: u64) {
+        self.directory.prefetch::<false>(self.layout, fingerprint);
+    }
+
+    /// As [`prefetch`](Self::prefetch), before an insert, a replacement or a removal.
+    #[inline]
+    pub fn prefetch_for_change(&self, fingerprint: u64) {
+        self.directory.prefetch::<true>(self.layout, fingerprint);
     }
 
     /// Adds an entry, beside any others with the same fingerprint. At worst it splits one table.
     #[inline]
     pub fn insert(&self, fingerprint: u64, payload: u64) {
         self.check(payload);
+        // Ordinary loads would wait behind the lock.
+        self.prefetch_for_change(fingerprint);
         let mut table = self.lock(fingerprint);
-        if table.insert(fingerprint, payload) {
-            return;
+        if !table.insert(fingerprint, payload) {
+            self.grow(table, fingerprint, payload);
         }
+    }
+
+    #[cold]
+    fn grow<'a>(&'a self, mut table: Locked<'a>, fingerprint: u64, payload: u64) {
         if table.is_worth_splitting() {
             table.split(self.take_spare(), |upper| self.directory.publish(self.layout, upper));
             drop(table);
@@ -120,7 +139,7 @@ impl Index {
         self.directory.tables().iter().map(|table| table.entry_count()).sum()
     }
 
-    /// How many times an insert has moved another entry aside. It locks each table in turn.
+    /// How many inserts have moved other entries aside. It locks each table in turn.
     pub fn displacements(&self) -> u64 {
         self.directory.tables().iter().map(|table| table.displacements()).sum()
     }
@@ -135,13 +154,13 @@ impl Index {
     fn lock(&self, fingerprint: u64) -> Locked<'_> {
         loop {
             let table = self.directory.table(self.layout, fingerprint);
-            if let Some(locked) = table.lock(self.layout, self.scanner, fingerprint) {
+            if let Some(locked) = table.lock(self.layout, fingerprint) {
                 return locked;
             }
         }
     }
 
-    fn take_spare(&self) -> Slots {
+    fn take_spare(&self) -> Words {
         let mut spare = self.spare.lock();
         if spare.is_empty() {
             let batch = memory::batch(self.layout.slots(), self.directory.table_count());

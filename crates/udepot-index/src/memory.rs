@@ -4,7 +4,7 @@ use crate::sync::atomic::AtomicU64;
 
 /// The slots of one table, all empty at first.
 #[cfg(not(shuttle))]
-pub(crate) struct Slots {
+pub(crate) struct Words {
     first: *const AtomicU64,
     count: usize,
     _block: std::sync::Arc<memmap2::MmapRaw>,
@@ -12,13 +12,13 @@ pub(crate) struct Slots {
 
 // SAFETY: the pointer leads only to atomics, in a mapping that `_block` keeps alive.
 #[cfg(not(shuttle))]
-unsafe impl Send for Slots {}
+unsafe impl Send for Words {}
 // SAFETY: as for `Send`.
 #[cfg(not(shuttle))]
-unsafe impl Sync for Slots {}
+unsafe impl Sync for Words {}
 
 #[cfg(not(shuttle))]
-impl std::ops::Deref for Slots {
+impl std::ops::Deref for Words {
     type Target = [AtomicU64];
 
     #[inline]
@@ -29,7 +29,7 @@ impl std::ops::Deref for Slots {
 }
 
 #[cfg(shuttle)]
-pub(crate) type Slots = Box<[AtomicU64]>;
+pub(crate) type Words = Box<[AtomicU64]>;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -40,7 +40,7 @@ pub(crate) fn batch(slots: usize, existing: usize) -> usize {
 
 /// Maps `tables` tables and touches their pages, so that no insert takes the page faults.
 #[cfg(not(shuttle))]
-pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Slots> {
+pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Words> {
     use std::alloc::{Layout, handle_alloc_error};
     use std::sync::atomic::Ordering::Relaxed;
 
@@ -55,7 +55,7 @@ pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Slots> {
     let block = std::sync::Arc::new(memmap2::MmapRaw::from(block));
     let cut = |table: usize| {
         let first = block.as_mut_ptr().cast::<AtomicU64>().wrapping_add(table * slots);
-        let table = Slots { first, count: slots, _block: block.clone() };
+        let table = Words { first, count: slots, _block: block.clone() };
         table.iter().step_by(512).for_each(|slot| slot.store(0, Relaxed));
         table
     };
@@ -63,6 +63,22 @@ pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Slots> {
 }
 
 #[cfg(shuttle)]
-pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Slots> {
+pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Words> {
     (0..tables).map(|_| (0..slots).map(|_| AtomicU64::new(0)).collect()).collect()
+}
+
+/// Hints that the cache line at `address`, which need not be valid, is about to be used.
+#[inline(always)]
+pub(crate) fn prefetch<const WRITES: bool>(address: *const u8) {
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        if WRITES {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        } else {
+            std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

@@ -1,48 +1,47 @@
-//! One hopscotch table, which is also one lock stripe.
+//! One table, which is also one lock stripe.
 //!
 //! Writers hold the lock, and keep `version` odd while they change anything. Readers take no
 //! lock: they scan, and believe the result only if `version` was even and has not moved.
 
 use crate::Candidates;
-use crate::layout::{Layout, NEIGHBOURHOOD};
-use crate::memory::Slots;
-use crate::scan::{Neighbourhood, Scanner, positions};
+use crate::layout::Layout;
+use crate::memory::Words;
+use crate::slots::{Placed, Slots};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use crate::sync::{Mutex, MutexGuard};
 
-/// How far an insert looks for a free slot to hop back to its neighbourhood.
-const PROBE_SLOTS: usize = 512;
-const EMPTY: u64 = 0;
-
+/// All but the stash is on one cache line.
 #[repr(C, align(64))]
 pub(crate) struct Table {
     version: AtomicU64,
     /// The table covers the fingerprints that share their leading `depth` bits with `first`.
     first: u64,
+    words: Words,
     depth: AtomicU32,
+    counts: Mutex<Counts>,
     has_stash: AtomicBool,
-    slots: Slots,
-    state: Mutex<State>,
+    /// Fingerprints and payloads whose neighbourhood was full. Locked only under `counts`.
+    stash: Mutex<Vec<(u64, u64)>>,
 }
 
 #[derive(Default)]
-struct State {
-    entries: usize,
-    displacements: u64,
-    /// Fingerprints and payloads whose neighbourhood was full.
-    stash: Vec<(u64, u64)>,
+struct Counts {
+    /// Not those of the stash.
+    entries: u32,
+    displacements: u32,
 }
 
 impl Table {
-    pub(crate) fn new(slots: Slots, first: u64, depth: u32) -> Self {
+    pub(crate) fn new(words: Words, first: u64, depth: u32) -> Self {
         Self {
             version: AtomicU64::new(0),
             first,
+            words,
             depth: AtomicU32::new(depth),
+            counts: Mutex::default(),
             has_stash: AtomicBool::new(false),
-            slots,
-            state: Mutex::default(),
+            stash: Mutex::default(),
         }
     }
 
@@ -51,88 +50,72 @@ impl Table {
         (self.first, self.depth.load(Relaxed))
     }
 
+    pub(crate) fn first_word(&self) -> *const AtomicU64 {
+        self.words.as_ptr()
+    }
+
     #[inline]
     fn covers(&self, layout: Layout, fingerprint: u64) -> bool {
         layout.prefix(fingerprint ^ self.first, self.depth.load(Relaxed)) == 0
     }
 
     #[inline]
-    fn neighbourhood(&self, bucket: usize) -> &Neighbourhood {
-        self.slots[bucket..].first_chunk().expect("slots extend past the last bucket")
+    fn slots(&self, layout: Layout) -> Slots<'_> {
+        Slots { words: &self.words, layout }
     }
 
-    /// The slots that hold `fingerprint`, with their entries.
+    /// Runs `read` without the lock. `None` means that the caller must take it.
     #[inline]
-    fn matching(
+    pub(crate) fn try_read<T>(
         &self,
         layout: Layout,
-        scanner: Scanner,
         fingerprint: u64,
-    ) -> impl Iterator<Item = (&AtomicU64, u64)> {
-        let (slots, step) = (self.neighbourhood(layout.bucket(fingerprint)), layout.step());
-        positions(scanner.matches(slots, !(step - 1), layout.entry(fingerprint, 0), step))
-            .map(|i| (&slots[i], slots[i].load(Relaxed)))
-            .filter(|&(_, entry)| entry != EMPTY)
-    }
-
-    /// Looks up without the lock. `None` means that the caller must take it.
-    #[inline]
-    pub(crate) fn try_get(
-        &self,
-        layout: Layout,
-        scanner: Scanner,
-        fingerprint: u64,
-    ) -> Option<Candidates> {
+        read: impl FnOnce(Slots<'_>) -> T,
+    ) -> Option<T> {
         let version = self.version.load(Acquire);
         let usable = self.covers(layout, fingerprint) && !self.has_stash.load(Relaxed);
-        let mut found = Candidates::new();
-        for (_, entry) in self.matching(layout, scanner, fingerprint) {
-            found.push(layout.payload(entry));
-        }
+        let found = read(self.slots(layout));
         fence(Acquire);
         (usable && version & 1 == 0 && self.version.load(Relaxed) == version).then_some(found)
     }
 
     pub(crate) fn entry_count(&self) -> u64 {
-        self.state.lock().entries as u64
+        let counts = self.counts.lock();
+        u64::from(counts.entries) + self.stash.lock().len() as u64
     }
 
     pub(crate) fn displacements(&self) -> u64 {
-        self.state.lock().displacements
+        self.counts.lock().displacements.into()
     }
 
     /// Locks the table, unless a split has taken `fingerprint` elsewhere.
     #[inline]
-    pub(crate) fn lock(
-        &self,
-        layout: Layout,
-        scanner: Scanner,
-        fingerprint: u64,
-    ) -> Option<Locked<'_>> {
-        let state = self.state.lock();
-        self.covers(layout, fingerprint).then_some(Locked { table: self, state, layout, scanner })
+    pub(crate) fn lock(&self, layout: Layout, fingerprint: u64) -> Option<Locked<'_>> {
+        let counts = self.counts.lock();
+        self.covers(layout, fingerprint).then_some(Locked { table: self, counts, layout })
     }
 }
 
 pub(crate) struct Locked<'a> {
     table: &'a Table,
-    state: MutexGuard<'a, State>,
+    counts: MutexGuard<'a, Counts>,
     layout: Layout,
-    scanner: Scanner,
 }
 
-impl Locked<'_> {
+impl<'a> Locked<'a> {
     pub(crate) fn depth(&self) -> u32 {
         self.table.depth.load(Relaxed)
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.state.entries
-    }
-
     /// A sparse table with a full neighbourhood holds colliding keys, which no split would part.
     pub(crate) fn is_worth_splitting(&self) -> bool {
-        self.len() >= self.layout.buckets() / 2 && self.depth() < self.layout.max_depth()
+        self.counts.entries as usize >= self.layout.buckets() / 2
+            && self.depth() < self.layout.max_depth()
+    }
+
+    #[inline]
+    fn slots(&self) -> Slots<'a> {
+        self.table.slots(self.layout)
     }
 
     /// Runs `change` while readers without the lock are turned away.
@@ -142,18 +125,24 @@ impl Locked<'_> {
         self.table.version.store(version + 1, Relaxed);
         fence(Release);
         let result = change(self);
-        self.table.has_stash.store(!self.state.stash.is_empty(), Relaxed);
         self.table.version.store(version + 2, Release);
         result
     }
 
-    pub(crate) fn get(&self, fingerprint: u64) -> Candidates {
-        let placed = self.table.matching(self.layout, self.scanner, fingerprint);
-        let stashed = self.state.stash.iter().filter(|stashed| stashed.0 == fingerprint);
-        placed.map(|(_, entry)| self.layout.payload(entry)).chain(stashed.map(|s| s.1)).collect()
+    fn change_stash<T>(&self, change: impl FnOnce(&mut Vec<(u64, u64)>) -> T) -> T {
+        let mut stash = self.table.stash.lock();
+        let result = change(&mut stash);
+        self.table.has_stash.store(!stash.is_empty(), Relaxed);
+        result
     }
 
-    /// Returns false if the neighbourhood is full and nothing can be displaced.
+    pub(crate) fn get(&self, fingerprint: u64) -> Candidates {
+        let stash = self.table.stash.lock();
+        let stashed = stash.iter().filter(|stashed| stashed.0 == fingerprint).map(|s| s.1);
+        self.slots().matching(fingerprint).map(|(_, payload)| payload).chain(stashed).collect()
+    }
+
+    /// Returns false if the neighbourhood is full.
     #[inline]
     pub(crate) fn insert(&mut self, fingerprint: u64, payload: u64) -> bool {
         self.change(|table| table.place(fingerprint, payload))
@@ -165,113 +154,69 @@ impl Locked<'_> {
 
     fn place_or_stash(&mut self, fingerprint: u64, payload: u64) {
         if !self.place(fingerprint, payload) {
-            self.state.stash.push((fingerprint, payload));
-            self.state.entries += 1;
+            self.change_stash(|stash| stash.push((fingerprint, payload)));
         }
     }
 
     #[inline]
     fn place(&mut self, fingerprint: u64, payload: u64) -> bool {
-        let bucket = self.layout.bucket(fingerprint);
-        let free = self.scanner.matches(self.table.neighbourhood(bucket), !0, EMPTY, 0);
-        let Some(distance) = positions(free).next().or_else(|| self.displace(bucket)) else {
-            return false;
+        let displaced = match self.slots().insert(fingerprint, payload) {
+            Placed::Alone => 0,
+            Placed::Displacing => 1,
+            Placed::Not => return false,
         };
-        let entry = self.layout.entry(fingerprint, payload) + distance as u64 * self.layout.step();
-        self.table.slots[bucket + distance].store(entry, Relaxed);
-        self.state.entries += 1;
+        self.counts.entries += 1;
+        self.counts.displacements = self.counts.displacements.wrapping_add(displaced);
         true
-    }
-
-    /// Hops the nearest free slot back into the neighbourhood, and returns its distance.
-    fn displace(&mut self, bucket: usize) -> Option<usize> {
-        let (slots, layout) = (&self.table.slots, self.layout);
-        let mut beyond = bucket + NEIGHBOURHOOD..slots.len().min(bucket + PROBE_SLOTS);
-        let mut free = beyond.find(|&slot| slots[slot].load(Relaxed) == EMPTY)?;
-        while free - bucket >= NEIGHBOURHOOD {
-            let (from, entry) = (free + 1 - NEIGHBOURHOOD..free)
-                .map(|slot| (slot, slots[slot].load(Relaxed)))
-                .find(|&(slot, entry)| layout.distance(entry) + free - slot < NEIGHBOURHOOD)?;
-            slots[free].store(entry + (free - from) as u64 * layout.step(), Relaxed);
-            slots[from].store(EMPTY, Relaxed);
-            free = from;
-            self.state.displacements += 1;
-        }
-        Some(free - bucket)
     }
 
     /// Gives the entry a new payload, or removes it. Returns whether it was there.
     pub(crate) fn update(&mut self, fingerprint: u64, old: u64, new: Option<u64>) -> bool {
-        let (table, layout) = (self.table, self.layout);
-        let mut placed = table.matching(layout, self.scanner, fingerprint);
-        if let Some((slot, entry)) = placed.find(|&(_, entry)| layout.payload(entry) == old) {
-            self.change(|_| slot.store(new.map_or(EMPTY, |new| entry - old + new), Relaxed));
-        } else if let Some(at) = self.state.stash.iter().position(|&s| s == (fingerprint, old)) {
-            self.change(|table| match new {
-                Some(new) => table.state.stash[at].1 = new,
-                None => drop(table.state.stash.swap_remove(at)),
-            });
-        } else {
-            return false;
-        }
-        self.state.entries -= usize::from(new.is_none());
-        true
+        let slots = self.slots();
+        let placed = slots.matching(fingerprint).find(|&(_, payload)| payload == old);
+        self.change(|table| match (placed, new) {
+            (Some((slot, _)), Some(new)) => {
+                slots.set_payload(slot, new);
+                true
+            }
+            (Some((slot, _)), None) => {
+                slots.remove(slot);
+                table.counts.entries -= 1;
+                true
+            }
+            (None, _) => table.change_stash(|stash| {
+                let at = stash.iter().position(|&stashed| stashed == (fingerprint, old));
+                let found = at.map(|at| stash.swap_remove(at));
+                stash.extend(found.and(new).map(|new| (fingerprint, new)));
+                found.is_some()
+            }),
+        })
     }
 
     pub(crate) fn for_each(&self, mut visit: impl FnMut(u64, u64)) {
-        for (slot, entry) in self.table.slots.iter().map(|slot| slot.load(Relaxed)).enumerate() {
-            if entry != EMPTY {
-                let fingerprint = self.layout.fingerprint(self.table.first, slot, entry);
-                visit(fingerprint, self.layout.payload(entry));
-            }
-        }
-        self.state.stash.iter().for_each(|&(fingerprint, payload)| visit(fingerprint, payload));
+        self.slots().for_each(self.table.first, &mut visit);
+        let stash = self.table.stash.lock();
+        stash.iter().for_each(|&(fingerprint, payload)| visit(fingerprint, payload));
     }
 
-    /// Moves the upper half of the fingerprints into a new table on `slots`. That goes to
+    /// Moves the upper half of the fingerprints into a new table on `words`. That goes to
     /// `publish` before this table is unlocked, so whoever is turned away here finds it.
-    pub(crate) fn split(&mut self, slots: Slots, publish: impl FnOnce(Table)) {
-        let (layout, scanner, depth) = (self.layout, self.scanner, self.depth() + 1);
-        let upper = Table::new(slots, self.table.first + layout.span(depth), depth);
+    pub(crate) fn split(&mut self, words: Words, publish: impl FnOnce(Table)) {
+        let (layout, first, depth) = (self.layout, self.table.first, self.depth() + 1);
+        let upper = Table::new(words, first + layout.span(depth), depth);
         self.change(|lower| {
             lower.table.depth.store(depth, Relaxed);
-            let mut other = upper.lock(layout, scanner, upper.first).expect("covers its first");
-            [lower.state.entries, other.state.entries] = lower.deal(&upper);
-            for (fingerprint, payload) in std::mem::take(&mut lower.state.stash) {
+            let mut other = upper.lock(layout, upper.first).expect("covers its first");
+            [lower.counts.entries, other.counts.entries] =
+                lower.slots().deal(first, upper.first, other.slots());
+            for (fingerprint, payload) in lower.change_stash(std::mem::take) {
                 if fingerprint < upper.first {
                     lower.place_or_stash(fingerprint, payload);
                 } else {
                     other.place_or_stash(fingerprint, payload);
                 }
             }
-            upper.has_stash.store(!other.state.stash.is_empty(), Relaxed);
         });
         publish(upper);
-    }
-
-    /// Deals each entry to its half, as near its bucket as it now can be: entries left far out
-    /// could not be displaced, and the tables would fill less with each split. Returns the counts.
-    fn deal(&self, upper: &Table) -> [usize; 2] {
-        let layout = self.layout;
-        let halves = [&self.table.slots, &upper.slots];
-        let mut counts = [0; 2];
-        // Bit 31 of a half's word is the current slot; lower bits are the slots before it.
-        let mut taken = [0u32; 2];
-        for (slot, source) in self.table.slots.iter().enumerate() {
-            taken = taken.map(|bits| bits >> 1);
-            let entry = source.load(Relaxed);
-            if entry == EMPTY {
-                continue;
-            }
-            source.store(EMPTY, Relaxed);
-            let half =
-                usize::from(layout.fingerprint(self.table.first, slot, entry) >= upper.first);
-            let distance = layout.distance(entry);
-            let closer = distance - (taken[half] >> (31 - distance)).trailing_ones() as usize;
-            halves[half][slot - closer].store(entry - closer as u64 * layout.step(), Relaxed);
-            taken[half] |= 1 << (31 - closer);
-            counts[half] += 1;
-        }
-        counts
     }
 }
