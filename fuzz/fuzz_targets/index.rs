@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use arbitrary::{Arbitrary, Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
 use udepot_fuzz::reached;
-use udepot_index::{Cursor, Index, Layout};
+use udepot_index::{Cursor, Index, Layout, Scanner};
 
 /// Fingerprints that the input chooses can double the directory once for each bit above the
 /// bucket's. A keyed hash denies users that choice, and this limit denies it to the fuzzer.
@@ -70,9 +70,12 @@ impl Pair {
         let fingerprint_bits = input.int_in_range(1..=bucket_bits + MAX_DEPTH)?;
         let payload_bits = input.int_in_range(1..=52)?;
         let layout = Layout::with_bucket_bits(fingerprint_bits, payload_bits, bucket_bits);
+        let scanner = if input.arbitrary()? { Scanner::portable() } else { Scanner::detect() };
+        reached("the portable scan", scanner == Scanner::portable());
+        reached("the vector scan", scanner != Scanner::portable());
         let expected_entries = input.arbitrary::<u8>()?.into();
         Ok(Self {
-            index: Index::new(layout.expect("it fits"), expected_entries),
+            index: Index::with_scanner(layout.expect("it fits"), expected_entries, scanner),
             model: BTreeSet::new(),
             walk: None,
             fingerprint_mask: (1 << fingerprint_bits) - 1,

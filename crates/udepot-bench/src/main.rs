@@ -1,19 +1,20 @@
-//! Measures uDepot beside fio on the same file.
+//! Measures uDepot beside fio and other stores.
 //!
 //! An experiment runs its contenders in turn, round after round, and each run gives a sample. A
 //! contender in this process is a client of the load generator; any other is a peer that reports
 //! its own sample. The report knows contenders and experiments only by name.
 #![forbid(unsafe_code)]
 
-mod dataset;
+mod bench;
+mod child;
 mod disk;
 mod experiment;
-mod interrupt;
-mod load;
+mod fixture;
+mod machine;
 mod options;
 mod peer;
+mod process;
 mod report;
-mod sample;
 mod scratch;
 mod statistics;
 mod subject;
@@ -21,10 +22,10 @@ mod subject;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
 
-use crate::experiment::Bench;
+use crate::bench::Bench;
 use crate::options::Options;
 
 fn main() -> ExitCode {
@@ -38,18 +39,24 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    interrupt::install()?;
-    let core = pin(options.core)?;
-    let report = Bench::new(options, core)?.run()?;
-    let text = if options.json { serde_json::to_string_pretty(&report)? } else { report.table() };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
-}
-
-/// The store's threads and fio start later, and so inherit this core.
-fn pin(wanted: Option<usize>) -> Result<usize> {
-    let allowed = udepot_io::allowed_cores()?;
-    let core = wanted.unwrap_or(allowed[0]);
-    ensure!(allowed.contains(&core), "--core is {core}, and must be one of {allowed:?}");
-    udepot_io::pin_to_core(core).with_context(|| format!("cannot pin to core {core}"))?;
-    Ok(core)
+    if let Some(role) = &options.role {
+        return child::play(role);
+    }
+    udepot_load::interrupt::install()?;
+    if let Some(out) = &options.out {
+        std::fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+    }
+    let experiments = options.experiments();
+    let versions: Vec<_> = experiments.iter().map(|one| one.prepare()).collect::<Result<_>>()?;
+    let bench = Bench::new(options)?;
+    versions.into_iter().flatten().for_each(|version| bench.report().note_version(version));
+    // What was measured before a failure is reported all the same.
+    let result = experiments
+        .iter()
+        .try_for_each(|experiment| bench.step(&experiment.name(), || experiment.run(&bench)));
+    let report = bench.into_report();
+    let text = if options.json { report.json()? } else { report.markdown() };
+    let saved = options.out.as_deref().map_or(Ok(()), |out| report.save(out));
+    writeln!(std::io::stdout(), "{text}")?;
+    result.and(saved)
 }

@@ -3,73 +3,94 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum, value_parser};
 use serde::Serialize;
 use udepot_core::{Backend, MAX_VALUE_BYTES};
 
 use crate::experiment::Experiment;
 
-/// Measures uDepot beside fio: on the same file and the same core, in alternating rounds.
+pub(crate) const USUAL_KEYS: u64 = 1_000_000;
+
+/// Measures uDepot beside fio and other stores: on the same disk and cores, in alternating rounds.
 #[derive(Debug, Parser, Serialize)]
 #[command(version)]
 pub(crate) struct Options {
-    /// What to measure
-    #[arg(value_enum, default_values_t = [Experiment::Put, Experiment::Get])]
-    pub(crate) experiments: Vec<Experiment>,
+    /// What to measure [default: everything]
+    #[arg(value_enum)]
+    experiments: Vec<Experiment>,
 
-    /// A directory on the disk to measure. The store is made, and removed, in a new one inside it
+    /// A directory on the disk to measure. All files are made, and removed, in a new one inside it
     #[arg(long, default_value = ".")]
     #[serde(skip)]
     pub(crate) dir: PathBuf,
 
-    /// Operations in flight
-    #[arg(long, default_value_t = 128, value_parser = value_parser!(u32).range(1..=4096))]
-    pub(crate) depth: u32,
+    /// A directory for report.md, report.json and the SVG plots
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip)]
+    pub(crate) out: Option<PathBuf>,
 
-    /// The size of a value, such as 100 or 4KiB
-    #[arg(long = "value-size", value_name = "SIZE", default_value = "4KiB", value_parser = size)]
-    pub(crate) value_bytes: usize,
+    /// Print JSON, with every round's figures, in place of the tables
+    #[arg(long)]
+    #[serde(skip)]
+    pub(crate) json: bool,
 
-    /// The keys that GETs choose from, and the most that a round of PUTs inserts
-    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..=1 << 40))]
+    /// The keys in a store. Some experiments take a multiple of it
+    #[arg(long, default_value_t = USUAL_KEYS, value_parser = value_parser!(u64).range(1000..=1 << 30))]
     pub(crate) keys: u64,
 
-    /// When a PUT is acknowledged
+    /// How long each contender runs in a round
+    #[arg(long, default_value_t = 2.0, value_parser = seconds)]
+    pub(crate) seconds: f64,
+
+    /// How many times each contender runs. Slow experiments take at most three rounds
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=1000))]
+    pub(crate) rounds: u32,
+
+    /// Operations in flight, for `get` and `put` [default: 128 and 64]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=4096))]
+    pub(crate) depth: Option<u32>,
+
+    /// The size of a value, such as 100 or 4K, where an experiment names none [default: 4K]
+    #[arg(long = "value-size", value_name = "SIZE", value_parser = size)]
+    value_bytes: Option<usize>,
+
+    /// When a PUT is acknowledged, for `put`
     #[arg(long, value_enum, default_value_t = Durability::Sync)]
     pub(crate) durability: Durability,
 
-    /// The I/O back end, for the store and for fio
+    /// The I/O back end, for the embedded store and for fio
     #[arg(long, value_enum, default_value_t = Io::Auto)]
     pub(crate) io: Io,
 
-    /// Which of the store's handles to use
-    #[arg(long, value_enum, default_value_t = Handle::Local)]
-    pub(crate) handle: Handle,
-
-    /// How long each contender runs in a round
-    #[arg(long, default_value_t = 3.0, value_parser = seconds)]
-    pub(crate) seconds: f64,
-
-    /// How many times each contender runs
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    pub(crate) rounds: u32,
-
-    /// The core that everything runs on [default: the first that is allowed]
+    /// The core to measure on. Clients and second threads take another [default: the first allowed]
     #[arg(long)]
     #[serde(skip)]
     pub(crate) core: Option<usize>,
 
-    /// Print JSON, with every round's figures, in place of the table
-    #[arg(long)]
+    /// How the benchmark starts itself as a child
+    #[arg(long, hide = true)]
     #[serde(skip)]
-    pub(crate) json: bool,
+    pub(crate) role: Option<String>,
 }
 
 impl Options {
+    pub(crate) fn experiments(&self) -> &[Experiment] {
+        if self.experiments.is_empty() { Experiment::value_variants() } else { &self.experiments }
+    }
+
     pub(crate) fn duration(&self) -> Duration {
         Duration::from_secs_f64(self.seconds)
+    }
+
+    pub(crate) fn value_bytes(&self) -> usize {
+        self.value_bytes.unwrap_or(4096)
+    }
+
+    /// Whether these are the settings that the targets are stated for.
+    pub(crate) fn is_usual(&self) -> bool {
+        (self.keys, self.depth, self.value_bytes) == (USUAL_KEYS, None, None)
+            && self.durability == Durability::Sync
     }
 }
 
@@ -114,20 +135,10 @@ impl Io {
     }
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Handle {
-    /// Does the I/O on the calling thread
-    Local,
-    /// Queues to one worker thread, on the same core
-    Send,
-}
-
 fn size(text: &str) -> Result<usize> {
-    let size: ByteSize = text.parse().map_err(|_| anyhow!("give a size such as 100 or 4KiB"))?;
-    let largest = ByteSize(MAX_VALUE_BYTES as u64);
-    ensure!(size <= largest, "a value is at most {largest}");
-    Ok(size.as_u64() as usize)
+    let bytes = parse_size::Config::new().with_binary().parse_size(text)?;
+    ensure!(bytes <= MAX_VALUE_BYTES as u64, "a value has at most {MAX_VALUE_BYTES} bytes");
+    Ok(bytes as usize)
 }
 
 fn seconds(text: &str) -> Result<f64> {

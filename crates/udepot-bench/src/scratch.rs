@@ -1,8 +1,8 @@
-//! The one file that the benchmark writes. It is in a directory of its own, so that it can be
-//! nobody else's, and dropping this removes both.
+//! The benchmark's files. They are in directories of its own making, so that they can be nobody
+//! else's, and each goes when it is dropped.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ use udepot_log::Geometry;
 
 pub(crate) const FILE_NAME: &str = "bench.udepot";
 
+/// A directory for one contender.
 pub(crate) struct Scratch {
     directory: TempDir,
 }
@@ -25,25 +26,19 @@ impl Scratch {
             tempfile::Builder::new().prefix("udepot-bench-").tempdir_in(parent).with_context(
                 || format!("cannot write in {}: choose another --dir", parent.display()),
             )?;
-        Ok(Self { directory })
+        let scratch = Self { directory };
+        // Freeing the extents of earlier files is work that would fall into the next measurement.
+        rustix::fs::syncfs(File::open(scratch.directory())?)?;
+        Ok(scratch)
     }
 
     pub(crate) fn directory(&self) -> &Path {
         self.directory.path()
     }
 
+    /// Where its store goes, if it has one.
     pub(crate) fn file(&self) -> PathBuf {
         self.directory().join(FILE_NAME)
-    }
-
-    /// Removes the file, if there is one.
-    pub(crate) fn clear(&self) -> Result<()> {
-        match std::fs::remove_file(self.file()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            other => other?,
-        }
-        // Freeing the extents is work that would otherwise fall into the next measurement.
-        Ok(File::open(self.directory())?.sync_all()?)
     }
 
     /// What the store's reads are aligned to. The store must be closed.

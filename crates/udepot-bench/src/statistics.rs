@@ -18,6 +18,15 @@ impl Spread {
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
         Some(Self { median, min, max })
     }
+
+    /// A figure that was measured once.
+    pub(crate) fn once(value: f64) -> Self {
+        Self { median: value, min: value, max: value }
+    }
+
+    pub(crate) fn scaled(self, factor: f64) -> Self {
+        Self { median: self.median * factor, min: self.min * factor, max: self.max * factor }
+    }
 }
 
 #[cfg(test)]

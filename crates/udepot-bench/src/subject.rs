@@ -1,105 +1,117 @@
 //! uDepot as a contender.
 
+use std::path::Path;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use tokio::task::LocalSet;
-use udepot_core::{LocalStore, Stats, Store, Value};
+use udepot_core::{Backend, BlockingStore, Builder, Durability, LocalStore, Store, Value};
+use udepot_load::dataset::KEY_BYTES;
+use udepot_load::{Client, Latencies, Load, Sample, on_threads};
 use udepot_log::Geometry;
 use udepot_log::record::MAX_HEADER_BYTES;
-
-use crate::dataset::KEY_BYTES;
-use crate::load::{Client, Load};
-use crate::options::{Handle, Options};
-use crate::sample::Sample;
-use crate::scratch::Scratch;
-
-pub(crate) const NAME: &str = "udepot";
 
 /// A commit is padded to a multiple of this.
 pub(crate) const WRITE_UNIT_BYTES: u64 = 4096;
 
-/// An open store.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Handle {
+    #[default]
+    Local,
+    /// It queues to one worker, on the same core.
+    Send,
+    Blocking,
+}
+
+/// How the store is opened and used.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Subject {
-    store: Store,
-    handle: Handle,
+    pub(crate) handle: Handle,
+    pub(crate) durability: Durability,
+    pub(crate) backend: Option<Backend>,
+    pub(crate) spin: Option<Duration>,
 }
 
 impl Subject {
-    /// Replaces the file with an empty store that has room for `inserts`.
-    pub(crate) fn create(scratch: &Scratch, options: &Options, inserts: &Load) -> Result<Self> {
-        scratch.clear()?;
-        Self::open_or_create(scratch, options, Some(capacity(inserts)))
-            .context("cannot create the store, whose size follows from --keys and --value-size")
+    pub(crate) fn builder(&self, path: &Path) -> Builder {
+        let builder = Store::builder(path).durability(self.durability).threads(1);
+        let builder = self.backend.into_iter().fold(builder, Builder::io);
+        self.spin.into_iter().fold(builder, Builder::spin)
     }
 
-    pub(crate) fn open(scratch: &Scratch, options: &Options) -> Result<Self> {
-        Self::open_or_create(scratch, options, None).context("cannot open the store again")
+    pub(crate) fn create(&self, path: &Path, capacity: u64) -> Result<Store> {
+        let store = self.builder(path).capacity(capacity.max(Geometry::MIN_CAPACITY)).create();
+        store.context("cannot create the store, whose size follows from --keys")
     }
 
-    fn open_or_create(scratch: &Scratch, options: &Options, capacity: Option<u64>) -> Result<Self> {
-        let mut builder =
-            Store::builder(scratch.file()).durability(options.durability.into()).threads(1);
-        if let Some(backend) = options.io.backend() {
-            builder = builder.io(backend);
-        }
-        let store = match capacity {
-            Some(capacity) => builder.capacity(capacity).create()?,
-            None => builder.open()?,
+    pub(crate) fn open(&self, path: &Path) -> Result<Store> {
+        self.builder(path).open().context("cannot open the store again")
+    }
+
+    /// The time includes making its writes durable.
+    pub(crate) fn run(&self, store: &Store, load: &Load) -> Result<Sample> {
+        let before = store.stats();
+        let sample = on_threads(1, async |_| {
+            let latencies = self.drive(store, load).await?;
+            store.flush().await?;
+            Ok(latencies)
+        })?;
+        let after = store.stats();
+        let (bytes, count) = match after.commits - before.commits {
+            0 => (
+                after.device_read_bytes - before.device_read_bytes,
+                after.device_reads - before.device_reads,
+            ),
+            commits => (after.device_write_bytes - before.device_write_bytes, commits),
         };
-        Ok(Self { store, handle: options.handle })
+        Ok(Sample { io_bytes: (count > 0).then(|| bytes as f64 / count as f64), ..sample })
     }
 
-    pub(crate) fn run(&self, load: Load) -> Result<Sample> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        LocalSet::new().block_on(&runtime, async {
-            match self.handle {
-                Handle::Send => load.run(self.store.clone()).await,
-                Handle::Local => {
-                    let (local, driver) = self.store.local_on_tokio()?;
-                    let driver = tokio::task::spawn_local(driver);
-                    let sample = load.run(local).await;
-                    driver.await?;
-                    sample
-                }
+    /// Runs on the current `LocalSet`.
+    pub(crate) async fn drive(&self, store: &Store, load: &Load) -> Result<Latencies> {
+        match self.handle {
+            Handle::Send => load.run(Ours(store.clone())).await,
+            Handle::Blocking => load.run(Ours(store.blocking())).await,
+            Handle::Local => {
+                let (local, driver) = store.local_on_tokio()?;
+                let driver = tokio::task::spawn_local(driver);
+                let latencies = load.run(Ours(local)).await;
+                driver.await?;
+                latencies
             }
-        })
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
-        self.store.stats()
-    }
-
-    pub(crate) fn close(self) -> Result<()> {
-        Ok(self.store.blocking().close()?)
+        }
     }
 }
 
 /// Roomy enough that the cleaner stays idle, even where only two records fit a segment.
-fn capacity(inserts: &Load) -> u64 {
+pub(crate) fn roomy_capacity(inserts: &Load) -> u64 {
     let record = (MAX_HEADER_BYTES + KEY_BYTES + inserts.value_bytes) as u64;
-    let padding = WRITE_UNIT_BYTES / u64::from(inserts.depth);
-    (inserts.keys * (record + padding)) / 4 * 7 + 2 * Geometry::MIN_CAPACITY
+    let padding = 2 * WRITE_UNIT_BYTES / u64::from(inserts.depth);
+    (inserts.calls * (record + padding)) / 4 * 7 + 2 * Geometry::MIN_CAPACITY
 }
 
+struct Ours<H>(H);
+
 macro_rules! client {
-    ($handle:ty) => {
-        impl Client for $handle {
+    ($handle:ty $(, $await:ident)?) => {
+        impl Client for Ours<$handle> {
             type Value = Value;
 
             async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-                Ok(<$handle>::get(self, key).await?)
+                Ok(self.0.get(key)$(.$await)??)
             }
 
             async fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
-                <$handle>::put(self, key, value).await?;
+                self.0.put(key, value)$(.$await)??;
                 Ok(())
             }
 
-            async fn flush(&self) -> Result<()> {
-                Ok(<$handle>::flush(self).await?)
+            async fn get_many(&self, keys: &[[u8; KEY_BYTES]]) -> Result<Vec<Option<Value>>> {
+                Ok(self.0.get_many(keys)$(.$await)??.into_iter().collect::<Result<_, _>>()?)
             }
         }
     };
 }
 
-client!(Store);
-client!(LocalStore);
+client!(Store, await);
+client!(LocalStore, await);
+client!(BlockingStore);

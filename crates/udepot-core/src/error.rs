@@ -41,6 +41,15 @@ pub enum Error {
         /// The longest that is allowed.
         limit: u64,
     },
+    /// One call names too many keys.
+    #[error("the call has {keys} keys, and the limit is {limit}: split it")]
+    #[non_exhaustive]
+    TooMany {
+        /// How many it names.
+        keys: u64,
+        /// The most that are allowed.
+        limit: u64,
+    },
     /// More writes are waiting than the store will hold.
     #[error("{limit} bytes of writes are waiting already: keep fewer in flight")]
     #[non_exhaustive]

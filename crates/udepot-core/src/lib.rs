@@ -51,3 +51,5 @@ pub use value::{Value, Version};
 pub const MAX_KEY_BYTES: usize = udepot_log::record::MAX_KEY_BYTES;
 /// The longest value: 1 MiB.
 pub const MAX_VALUE_BYTES: usize = udepot_log::record::MAX_VALUE_BYTES;
+/// The most keys that one call takes: 65,536.
+pub const MAX_KEYS_PER_CALL: usize = 1 << 16;

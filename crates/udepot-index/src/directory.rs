@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::layout::Layout;
 use crate::memory::prefetch;
-use crate::slots::GLANCE;
+use crate::scan::GLANCE;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicPtr, AtomicU64};

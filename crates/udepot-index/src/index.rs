@@ -6,7 +6,7 @@ use crate::directory::Directory;
 use crate::memory::{self, Words};
 use crate::sync::Mutex;
 use crate::table::{Locked, Table};
-use crate::{Candidates, Layout};
+use crate::{Candidates, Layout, Scanner};
 
 /// A concurrent multimap from fingerprints to payloads.
 ///
@@ -14,6 +14,7 @@ use crate::{Candidates, Layout};
 /// panic otherwise. Each method is atomic.
 pub struct Index {
     layout: Layout,
+    scanner: Scanner,
     directory: Directory,
     spare: Mutex<Vec<Words>>,
 }
@@ -25,6 +26,11 @@ pub struct Cursor(u64);
 impl Index {
     /// An empty index that takes about `entries` entries before it grows.
     pub fn new(layout: Layout, entries: u64) -> Self {
+        Self::with_scanner(layout, entries, Scanner::detect())
+    }
+
+    /// As [`Index::new`], with a chosen scan.
+    pub fn with_scanner(layout: Layout, entries: u64, scanner: Scanner) -> Self {
         let wanted = (entries + entries / 4).div_ceil(layout.buckets() as u64).next_power_of_two();
         let depth = wanted.ilog2().clamp(layout.initial_depth(), layout.max_depth());
         let mut tables = Vec::new();
@@ -36,14 +42,16 @@ impl Index {
             let slots = spare.pop().expect("just refilled");
             tables.push(Arc::new(Table::new(slots, prefix * layout.span(depth), depth)));
         }
-        Self { layout, directory: Directory::new(tables), spare: Mutex::new(spare) }
+        Self { layout, scanner, directory: Directory::new(tables), spare: Mutex::new(spare) }
     }
 
     /// Every payload filed under `fingerprint`. Takes no lock unless it meets a writer.
     #[inline]
     pub fn get(&self, fingerprint: u64) -> Candidates {
         let table = self.directory.table(self.layout, fingerprint);
-        match table.try_read(self.layout, fingerprint, |slots| slots.glance(fingerprint)) {
+        match table
+            .try_read(self.layout, fingerprint, |slots| slots.glance(self.scanner, fingerprint))
+        {
             Some(Some(payload)) => {
                 Candidates::from_buf_and_len([payload, 0], (payload != 0).into())
             }

@@ -19,12 +19,14 @@ mod directory;
 mod index;
 mod layout;
 mod memory;
+mod scan;
 mod slots;
 mod sync;
 mod table;
 
 pub use index::{Cursor, Index};
 pub use layout::{Layout, LayoutError};
+pub use scan::Scanner;
 
 /// The payloads filed under one fingerprint. There is rarely more than one.
 pub type Candidates = smallvec::SmallVec<[u64; 2]>;

@@ -6,11 +6,10 @@
 use std::hint::select_unpredictable;
 
 use crate::layout::{Layout, NEIGHBOURHOOD};
+use crate::scan::{GLANCE, Scanner};
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const EMPTY: u64 = 0;
-/// How many slots [`Slots::glance`] reads.
-pub(crate) const GLANCE: usize = 8;
 
 /// A reader may run beside a writer. It then gets a wrong answer, and never a panic.
 #[derive(Clone, Copy)]
@@ -33,19 +32,14 @@ impl Slots<'_> {
     /// No branch that is hard to predict waits for the slots, so the next lookup's cache miss
     /// can overlap this one's.
     #[inline]
-    pub(crate) fn glance(self, fingerprint: u64) -> Option<u64> {
+    pub(crate) fn glance(self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
         let (layout, step) = (self.layout, self.layout.step());
-        let words: &[_; GLANCE] = self.words[layout.bucket(fingerprint)..].first_chunk()?;
-        let (mut wanted, mut last) = (layout.entry(fingerprint, 1), EMPTY);
-        let (mut count, mut found) = (0, 0);
-        for word in words {
-            last = word.load(Relaxed);
-            let excess = last.wrapping_sub(wanted);
-            count += u64::from(excess < step - 1);
-            found = select_unpredictable(excess < step - 1, excess, found);
-            wanted += step;
-        }
-        (count <= 1 && layout.distance(last) < GLANCE - 1).then_some(found + count)
+        let words = self.words[layout.bucket(fingerprint)..].first_chunk()?;
+        let matches = scanner.matches(words, !(step - 1), layout.entry(fingerprint, 0), step);
+        let entry = words[matches.trailing_zeros() as usize % GLANCE].load(Relaxed);
+        let goes_on = layout.distance(words[GLANCE - 1].load(Relaxed)) >= GLANCE - 1;
+        let payload = select_unpredictable(matches == 0, 0, layout.payload(entry));
+        (matches & matches.wrapping_sub(1) == 0 && !goes_on).then_some(payload)
     }
 
     /// The slots that hold `fingerprint`, with their payloads.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use udepot_index::{Cursor, Index, Layout};
+use udepot_index::{Cursor, Index, Layout, Scanner};
 
 fn entries(index: &Index) -> Vec<(u64, u64)> {
     let (mut all, mut cursor) = (Vec::new(), Some(Cursor::default()));
@@ -24,11 +24,12 @@ proptest! {
         fingerprint_bits in 1u32..18,
         payload_bits in 16u32..=52,
         bucket_bits in 2u32..9,
-
+        portable: bool,
         steps in prop::collection::vec((0u8..8, any::<u64>()), 0..3000),
     ) {
         let layout = Layout::with_bucket_bits(fingerprint_bits, payload_bits, bucket_bits).unwrap();
-        let index = Index::new(layout, 0);
+        let scanner = if portable { Scanner::portable() } else { Scanner::detect() };
+        let index = Index::with_scanner(layout, 0, scanner);
         let mut model = BTreeSet::<(u64, u64)>::new();
         for (step, (action, random)) in steps.into_iter().enumerate() {
             let fingerprint = random >> (64 - fingerprint_bits);

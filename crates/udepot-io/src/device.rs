@@ -104,3 +104,9 @@ impl Device {
         self.0.release();
     }
 }
+
+impl std::fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Device").finish_non_exhaustive()
+    }
+}

@@ -12,10 +12,12 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use slab::Slab;
 
+use crate::patience::Patience;
 use crate::queue::{Completion, DEPTH, Kind, Operation, Queue};
 use crate::remote::Reply;
 use crate::{Buffer, Device, Doorbell, Remote};
@@ -37,6 +39,8 @@ struct State {
     requests: Slab<Request>,
     waiting: VecDeque<usize>,
     in_flight: usize,
+    reads_in_flight: usize,
+    patience: Patience,
     completions: Vec<Completion>,
     wake_ups: Vec<WakeUp>,
 }
@@ -79,6 +83,8 @@ impl Driver {
             requests: Slab::new(),
             waiting: VecDeque::new(),
             in_flight: 0,
+            reads_in_flight: 0,
+            patience: Patience::default(),
             completions: Vec::new(),
             wake_ups: Vec::new(),
         }))))
@@ -140,6 +146,15 @@ impl Driver {
         }
         self.0.borrow_mut().wake_ups = wake_ups;
         progress
+    }
+
+    /// Whether to turn again without waiting for the doorbell, because a read is likely to
+    /// complete within `limit` of its start.
+    pub fn is_worth_polling(&self, limit: Duration) -> bool {
+        let state = &mut *self.0.borrow_mut();
+        // Writes and flushes need kernel threads, which polling would keep from the core.
+        state.reads_in_flight == state.in_flight
+            && state.patience.polls(state.in_flight, limit, Instant::now)
     }
 
     /// Sleeps until a turn is worth taking. It may return early.
@@ -225,12 +240,16 @@ impl State {
             // a shared buffer is only read; and the loop's condition bounds the depth.
             unsafe { self.queue.push(Operation { token, kind, offset, start, len }) };
             self.in_flight += 1;
+            self.reads_in_flight += usize::from(kind == Kind::Read);
         }
     }
 
     fn complete(&mut self, token: usize, result: io::Result<usize>) {
         let request = &mut self.requests[token];
-        let remaining = request.memory.parts().2 - request.transferred;
+        let (kind, _, len) = request.memory.parts();
+        let remaining = len - request.transferred;
+        self.reads_in_flight -= usize::from(kind == Kind::Read);
+        self.patience.completed();
         let result = match result {
             Ok(bytes) if bytes == remaining => Ok(()),
             // The rest of a short transfer either goes through or gives the real error.

@@ -26,7 +26,10 @@ mod doorbell;
 mod driver;
 mod file;
 mod park;
+mod patience;
 mod queue;
+#[cfg(feature = "ram")]
+mod ram;
 mod remote;
 #[cfg(feature = "simulation")]
 pub mod simulated;
@@ -38,5 +41,7 @@ pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::Driver;
 pub use park::TICK;
+#[cfg(feature = "ram")]
+pub use ram::Ram;
 pub use remote::Remote;
 pub use watcher::Watcher;

@@ -6,6 +6,7 @@
 
 mod format;
 mod geometry;
+mod hasher;
 mod ledger;
 mod names;
 mod space;
@@ -14,6 +15,7 @@ mod victim;
 pub use format::checksum::{Salt, checksum};
 pub use format::{checkpoint, commit, record, seal, superblock};
 pub use geometry::{Geometry, GeometryError};
+pub use hasher::Hasher;
 pub use ledger::{Ledger, SegmentUse, Usage};
 pub use names::{Address, Location, SegmentId, Sequence, Stream};
 pub use space::{Claimant, Space};

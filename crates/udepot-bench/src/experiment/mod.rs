@@ -1,95 +1,105 @@
-//! The experiments, a file each, and what they share.
+//! The experiments, a file each.
 
+mod cleaning;
+mod depths;
+mod engine;
 mod get;
+mod index;
+mod memcached;
+pub(crate) mod memory;
+mod peers;
 mod put;
+pub(crate) mod restart;
+mod scale;
+mod tcp;
+mod threads;
+mod ycsb;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use udepot_core::Stats;
 
-use crate::disk::Disk;
-use crate::load::{Load, Work};
-use crate::options::Options;
-use crate::peer::fio;
-use crate::report::Report;
-use crate::sample::Sample;
-use crate::scratch::Scratch;
+use crate::bench::Bench;
+use crate::peer::{self, crates, cuckoo, fio, memcaslap, rocksdb};
 
-/// fio times a run, and its CPU, to a few milliseconds.
-const SHORTEST_RUN_SECONDS: f64 = 0.2;
+/// Our usual contender: the local handle.
+const OURS: &str = "uDepot";
+const DEPTH: u32 = 128;
+const KIB: usize = 1024;
 
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Experiment {
-    /// PUTs of new keys into an empty store
-    Put,
-    /// GETs of random keys, and the disk's reads for each hit and each miss
+    /// GETs through each handle, at depths 128 and 1, beside fio
     Get,
+    /// GETs beside RocksDB, fjall and foyer
+    Peers,
+    /// PUTs of new keys and of one key, beside fio and RocksDB
+    Put,
+    /// GETs and PUTs on each back end, at depths from 1 to 128
+    Depths,
+    /// Two threads against one
+    Threads,
+    /// The processor time of a GET of 100 bytes, on a device in memory
+    Engine,
+    /// Pipelined GETs of 1 KiB from the server, beside fio
+    Tcp,
+    /// memcaslap against the server, memcached and extstore
+    Memcached,
+    /// Ten times the keys, at 1 KiB: the cost of a GET and of a PUT
+    Scale,
+    /// YCSB's mixes A, B, C, D and F, at 1 KiB
+    Ycsb,
+    /// Opening a store of ten times the keys, closed and killed
+    Restart,
+    /// Peak memory while ten times the keys are loaded
+    Memory,
+    /// Write amplification, and the latency of GETs while the cleaner runs
+    Cleaning,
+    /// The index alone with 50 times the keys, beside libcuckoo
+    Index,
+    /// The latency of inserts while the index grows to 500 times the keys
+    Growth,
 }
 
-pub(crate) struct Bench<'a> {
-    options: &'a Options,
-    scratch: Scratch,
-    disk: Option<Disk>,
-    progress: ProgressBar,
-    report: Report<'a>,
-}
-
-impl<'a> Bench<'a> {
-    pub(crate) fn new(options: &'a Options, core: usize) -> Result<Self> {
-        let fio_version = fio::version()?;
-        let scratch = Scratch::new(&options.dir)?;
-        let disk = Disk::under(scratch.directory())?;
-        let mut report = Report::new(options, core, fio_version, disk.as_ref().map(Disk::name));
-        if disk.is_none() {
-            report.warn(
-                "The kernel has no counters for a block device under --dir, so the disk's reads \
-                 are not measured.",
-            );
-        }
-        let rounds = options.experiments.len() as u64 * u64::from(options.rounds);
-        let progress = ProgressBar::new(rounds)
-            .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} rounds  {msg}")?)
-            .with_finish(ProgressFinish::AndClear);
-        Ok(Self { options, scratch, disk, progress, report })
+impl Experiment {
+    pub(crate) fn name(self) -> String {
+        self.to_possible_value().expect("none is hidden").get_name().to_owned()
     }
 
-    pub(crate) fn run(mut self) -> Result<Report<'a>> {
-        for experiment in &self.options.experiments {
-            match experiment {
-                Experiment::Put => put::run(&mut self)?,
-                Experiment::Get => get::run(&mut self)?,
+    /// Finds or builds its peers, and gives their versions. All that is done before any measuring.
+    pub(crate) fn prepare(self) -> Result<Vec<String>> {
+        Ok(match self {
+            Self::Get | Self::Depths | Self::Tcp | Self::Ycsb => vec![fio::version()?],
+            Self::Put => vec![fio::version()?, rocksdb::version()?],
+            Self::Peers => {
+                let found = [fio::version()?, rocksdb::version()?];
+                crates::build()?;
+                found.into_iter().chain([crates::versions()?]).collect()
             }
-        }
-        Ok(self.report)
+            Self::Memcached => vec![peer::memcached::version()?, memcaslap::version()?],
+            Self::Index => cuckoo::build().map(|()| Vec::new())?,
+            _ => Vec::new(),
+        })
     }
 
-    /// The load that the command line asks for.
-    fn load(&self, work: Work) -> Load {
-        let Options { depth, keys, value_bytes, .. } = *self.options;
-        Load { work, depth, keys, value_bytes, duration: self.options.duration() }
-    }
-
-    /// Runs one contender between two readings of the disk's counters.
-    fn measure(&mut self, what: &str, run: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
-        self.progress.set_message(what.to_owned());
-        let reads = || self.disk.as_ref().map(Disk::reads).transpose();
-        let (before, sample, after) = (reads()?, run()?, reads()?);
-        let disk_reads = after.zip(before).and_then(|(after, before)| after.checked_sub(before));
-        if sample.seconds < SHORTEST_RUN_SECONDS {
-            self.report.warn("A run was too short to time well: raise --keys or --seconds.");
-        }
-        Ok(Sample { disk_reads, ..sample })
-    }
-
-    /// Records how the store reached its file, which may not be the way that it tried first.
-    fn observe(&mut self, stats: &Stats) {
-        self.report.backend = stats.backend.to_string();
-        self.report.direct_io = stats.direct_io;
-        if !stats.direct_io {
-            self.report.warn("The filesystem refuses direct I/O: this measures the page cache.");
+    pub(crate) fn run(self, bench: &Bench) -> Result<()> {
+        match self {
+            Self::Get => get::run(bench),
+            Self::Peers => peers::run(bench),
+            Self::Put => put::run(bench),
+            Self::Depths => depths::run(bench),
+            Self::Threads => threads::run(bench),
+            Self::Engine => engine::run(bench),
+            Self::Tcp => tcp::run(bench),
+            Self::Memcached => memcached::run(bench),
+            Self::Scale => scale::run(bench),
+            Self::Ycsb => ycsb::run(bench),
+            Self::Restart => restart::run(bench),
+            Self::Memory => memory::run(bench),
+            Self::Cleaning => cleaning::run(bench),
+            Self::Index => index::rates(bench),
+            Self::Growth => index::growth(bench),
         }
     }
 }

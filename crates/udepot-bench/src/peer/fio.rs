@@ -1,23 +1,23 @@
 //! fio, doing the store's I/O with no store: the most that the device gives one core.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use udepot_core::{Backend, Stats};
 
+use udepot_load::{PERCENTILES, Sample};
+
 use super::fio_output;
-use crate::interrupt;
-use crate::sample::{PERCENTILES, Sample};
+use crate::process::{execute, require};
 use crate::scratch::{FILE_NAME, Scratch};
 
 pub(crate) const NAME: &str = "fio";
 
 /// The version of the fio on the `PATH`.
 pub(crate) fn version() -> Result<String> {
-    Ok(execute(Command::new(NAME).arg("--version"))?.trim().to_owned())
+    require(NAME, "--version", "fio")
 }
 
 /// Random reads.
@@ -72,6 +72,9 @@ impl Job {
             "--lat_percentiles=1",
             &format!("--percentile_list={percentiles}"),
         ]);
+        if stats.backend == Backend::Uring {
+            command.args(["--registerfiles", "--fixedbufs"]);
+        }
         let is_async = stats.backend != Backend::Blocking;
         Ok(Self { command, span_bytes: span.end - span.start, is_async })
     }
@@ -125,19 +128,6 @@ impl Job {
         fio_output::parse(&execute(&mut self.command)?)
             .with_context(|| format!("cannot use the output of {:?}", self.command))
     }
-}
-
-fn execute(command: &mut Command) -> Result<String> {
-    let output = match command.output() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!("fio is not on the PATH: install it, on Debian with `apt-get install fio`")
-        }
-        other => other.context("cannot start fio")?,
-    };
-    interrupt::check()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed ({}): {complaint}", output.status);
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// The two aligned sizes around `mean_bytes`, each with the percentage that gives that mean.

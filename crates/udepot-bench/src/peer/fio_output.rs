@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::sample::{PERCENTILES, Sample};
+use udepot_load::{PERCENTILES, Sample};
 
 #[derive(Deserialize)]
 struct Output {
@@ -59,7 +59,7 @@ pub(super) fn parse(text: &str) -> Result<Sample> {
         operations: done.total_ios as f64,
         seconds: done.runtime_ms as f64 / 1e3,
         cpu_seconds: (job.usr_cpu + job.sys_cpu) / 100.0 * job.thread_ms / 1e3,
-        latency_us,
+        latency_us: Some(latency_us),
         io_bytes: Some(done.io_bytes as f64 / done.total_ios as f64),
         disk_reads: None,
     })
@@ -71,7 +71,8 @@ mod tests {
 
     const IDLE: &str = r#"{"io_bytes": 0, "total_ios": 0, "runtime": 0, "lat_ns": {"N": 0}}"#;
     const BUSY: &str = r#"{"io_bytes": 4608000, "total_ios": 1000, "runtime": 2000, "lat_ns":
-        {"percentile": {"50.000000": 60000, "99.000000": 90000, "99.900000": 250000}}}"#;
+        {"percentile": {"50.000000": 60000, "99.000000": 90000, "99.900000": 250000,
+        "99.990000": 400000}}}"#;
 
     fn output(error: i32, read: &str, write: &str) -> String {
         format!(
@@ -87,7 +88,7 @@ mod tests {
             operations: 1000.0,
             seconds: 2.0,
             cpu_seconds: 2.0,
-            latency_us: [60.0, 90.0, 250.0],
+            latency_us: Some([60.0, 90.0, 250.0, 400.0]),
             io_bytes: Some(4608.0),
             disk_reads: None,
         };

@@ -1,94 +1,114 @@
 //! One kind of work, done by several contenders, summed up over the rounds.
 
 use serde::Serialize;
+use udepot_load::{PERCENTILES, Sample};
 
-use crate::sample::{PERCENTILES, Sample};
 use crate::statistics::Spread;
 
-/// Each contender's samples, one for each round, in order.
-#[derive(Default)]
-pub(crate) struct Rounds(Vec<(&'static str, Vec<Sample>)>);
-
-impl Rounds {
-    pub(crate) fn record(&mut self, contender: &'static str, sample: Sample) {
-        match self.0.iter_mut().find(|(name, _)| *name == contender) {
-            Some((_, samples)) => samples.push(sample),
-            None => self.0.push((contender, vec![sample])),
-        }
-    }
+/// Each contender's samples, one for each round. The last contender is the baseline.
+pub(crate) struct Comparison {
+    work: String,
+    contenders: Vec<(String, Vec<Sample>)>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Comparison {
-    pub(super) work: &'static str,
-    pub(super) baseline: &'static str,
+pub(super) struct Summary {
+    pub(super) work: String,
+    pub(super) baseline: String,
     pub(super) contenders: Vec<Contender>,
 }
 
 #[derive(Serialize)]
 pub(super) struct Contender {
-    pub(super) name: &'static str,
+    pub(super) name: String,
     pub(super) operations_per_second: Spread,
-    /// Taken within each round, so that a drift in the machine's speed cancels.
     pub(super) ratio_to_baseline: Spread,
     pub(super) cpu_us_per_operation: Spread,
-    pub(super) latency_us: [Spread; PERCENTILES.len()],
+    pub(super) latency_us: [Option<Spread>; PERCENTILES.len()],
     pub(super) io_bytes: Option<Spread>,
+    pub(super) disk_reads_per_operation: Option<Spread>,
     rounds: Vec<Sample>,
 }
 
 impl Comparison {
-    pub(crate) fn new(work: &'static str, rounds: Rounds, baseline: &'static str) -> Self {
-        let (_, base) =
-            rounds.0.iter().find(|(name, _)| *name == baseline).expect("the baseline ran");
-        let contenders =
-            rounds.0.iter().map(|(name, samples)| Contender::new(name, samples, base)).collect();
-        Self { work, baseline, contenders }
+    pub(crate) fn new(work: &str) -> Self {
+        Self { work: work.to_owned(), contenders: Vec::new() }
     }
-}
 
-impl Contender {
-    fn new(name: &'static str, samples: &[Sample], baseline: &[Sample]) -> Self {
-        assert_eq!(samples.len(), baseline.len(), "every contender runs in every round");
-        let spread = |figure: &dyn Fn(usize) -> f64| {
-            Spread::of((0..samples.len()).map(figure)).expect("a contender has a sample")
-        };
-        Self {
-            name,
-            operations_per_second: spread(&|round| samples[round].rate()),
-            ratio_to_baseline: spread(&|round| samples[round].rate() / baseline[round].rate()),
-            cpu_us_per_operation: spread(&|round| samples[round].cpu_us_per_operation()),
+    pub(crate) fn record(&mut self, contender: &str, sample: Sample) {
+        match self.contenders.iter_mut().find(|(name, _)| name == contender) {
+            Some((_, samples)) => samples.push(sample),
+            None => self.contenders.push((contender.to_owned(), vec![sample])),
+        }
+    }
+
+    fn samples(&self, contender: &str) -> &[Sample] {
+        &self.contenders.iter().find(|(name, _)| name == contender).expect("the contender ran").1
+    }
+
+    pub(crate) fn spread(&self, contender: &str, figure: impl Fn(&Sample) -> f64) -> Spread {
+        Spread::of(self.samples(contender).iter().map(figure)).expect("a contender has a sample")
+    }
+
+    /// Taken within each round, so that a drift in the machine's speed cancels.
+    pub(crate) fn ratio_of(
+        &self,
+        [ours, theirs]: [&str; 2],
+        figure: impl Fn(&Sample) -> f64,
+    ) -> Spread {
+        let (ours, theirs) = (self.samples(ours), self.samples(theirs));
+        assert_eq!(ours.len(), theirs.len(), "every contender runs in every round");
+        let ratios = ours.iter().zip(theirs).map(|(ours, theirs)| figure(ours) / figure(theirs));
+        Spread::of(ratios).expect("a contender has a sample")
+    }
+
+    /// Of the rates.
+    pub(crate) fn ratio(&self, ours: &str, theirs: &str) -> Spread {
+        self.ratio_of([ours, theirs], Sample::rate)
+    }
+
+    /// The ratio to the fastest contender whose name starts with `family`.
+    pub(crate) fn ratio_to_best(&self, ours: &str, family: &str) -> Spread {
+        let names = self.contenders.iter().map(|(name, _)| name);
+        let ratios =
+            names.filter(|name| name.starts_with(family)).map(|name| self.ratio(ours, name));
+        ratios.min_by(|one, other| one.median.total_cmp(&other.median)).expect("the family ran")
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        let baseline = self.contenders.last().expect("there is a contender").0.clone();
+        let contender = |(name, samples): &(String, Vec<Sample>)| Contender {
+            name: name.clone(),
+            operations_per_second: self.spread(name, Sample::rate),
+            ratio_to_baseline: self.ratio(name, &baseline),
+            cpu_us_per_operation: self.spread(name, Sample::cpu_us),
             latency_us: std::array::from_fn(|rank| {
-                spread(&|round| samples[round].latency_us[rank])
+                Spread::of(samples.iter().filter_map(|sample| Some(sample.latency_us?[rank])))
             }),
             io_bytes: Spread::of(samples.iter().filter_map(|sample| sample.io_bytes)),
-            rounds: samples.to_vec(),
-        }
+            disk_reads_per_operation: Spread::of(
+                samples.iter().filter_map(Sample::disk_reads_each),
+            ),
+            rounds: samples.clone(),
+        };
+        let contenders = self.contenders.iter().map(contender).collect();
+        Summary { work: self.work.clone(), baseline, contenders }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ratio_pairs_the_samples_of_one_round() {
-        let sample = |operations| Sample {
-            operations,
-            seconds: 2.0,
-            cpu_seconds: 1.0,
-            latency_us: [1.0, 2.0, 3.0],
-            io_bytes: None,
-            disk_reads: None,
-        };
-        let mut rounds = Rounds::default();
-        for (ours, theirs) in [(100.0, 400.0), (200.0, 100.0), (400.0, 1000.0)] {
-            rounds.record("ours", sample(ours));
-            rounds.record("theirs", sample(theirs));
-        }
-        let ours = &Comparison::new("GET", rounds, "theirs").contenders[0];
-        assert_eq!(ours.operations_per_second, Spread { median: 100.0, min: 50.0, max: 200.0 });
-        assert_eq!(ours.ratio_to_baseline, Spread { median: 0.4, min: 0.25, max: 2.0 });
-        assert_eq!(ours.cpu_us_per_operation.median, 5000.0);
+#[test]
+fn a_ratio_pairs_the_samples_of_one_round() {
+    let sample =
+        |operations| Sample { operations, seconds: 2.0, cpu_seconds: 1.0, ..Sample::default() };
+    let mut comparison = Comparison::new("GET");
+    for (ours, theirs) in [(100.0, 400.0), (200.0, 100.0), (400.0, 1000.0)] {
+        comparison.record("ours", sample(ours));
+        comparison.record("theirs, slowly", sample(theirs / 2.0));
+        comparison.record("theirs", sample(theirs));
     }
+    let ours = &comparison.summary().contenders[0];
+    assert_eq!(ours.operations_per_second, Spread { median: 100.0, min: 50.0, max: 200.0 });
+    assert_eq!(ours.ratio_to_baseline, Spread { median: 0.4, min: 0.25, max: 2.0 });
+    assert_eq!(ours.cpu_us_per_operation.median, 5000.0);
+    assert_eq!(comparison.ratio_to_best("ours", "theirs"), ours.ratio_to_baseline);
 }

@@ -1,46 +1,67 @@
 //! The results. Serialized, they are the output of `--json`.
 
 mod comparison;
+mod plot;
 mod table;
 
-use serde::Serialize;
+use std::path::Path;
 
-pub(crate) use self::comparison::{Comparison, Rounds};
+use anyhow::{Context, Result};
+use serde::Serialize;
+use udepot_load::PERCENTILES;
+
+pub(crate) use self::comparison::Comparison;
+use self::comparison::Summary;
 use crate::options::Options;
-use crate::sample::{PERCENTILES, Sample};
+use crate::statistics::Spread;
 
 #[derive(Serialize)]
 pub(crate) struct Report<'a> {
     options: &'a Options,
-    core: usize,
-    fio_version: String,
-    disk: Option<String>,
-    pub(crate) backend: String,
-    pub(crate) direct_io: bool,
+    machine: String,
+    versions: Vec<String>,
     /// What the entries of each `latency_us` stand for.
     latency_percentiles: [f64; PERCENTILES.len()],
-    pub(crate) comparisons: Vec<Comparison>,
-    pub(crate) read_counts: Vec<ReadCount>,
+    figures: Vec<Figure>,
+    comparisons: Vec<Summary>,
+    sweeps: Vec<Sweep>,
     warnings: Vec<&'static str>,
 }
 
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+/// A result that is one number.
+#[derive(Serialize)]
+struct Figure {
+    name: String,
+    measured: Spread,
+    target: Option<Target>,
+    /// By the median.
+    is_met: Option<bool>,
+}
+
+/// One kind of work at several depths.
+#[derive(Serialize)]
+struct Sweep {
+    work: String,
+    points: Vec<(u32, Summary)>,
+}
+
 impl<'a> Report<'a> {
-    pub(crate) fn new(
-        options: &'a Options,
-        core: usize,
-        fio_version: String,
-        disk: Option<String>,
-    ) -> Self {
+    pub(crate) fn new(options: &'a Options, machine: String) -> Self {
         let mut report = Self {
             options,
-            core,
-            fio_version,
-            disk,
-            backend: String::new(),
-            direct_io: false,
+            machine,
+            versions: Vec::new(),
             latency_percentiles: PERCENTILES,
+            figures: Vec::new(),
             comparisons: Vec::new(),
-            read_counts: Vec::new(),
+            sweeps: Vec::new(),
             warnings: Vec::new(),
         };
         if cfg!(debug_assertions) {
@@ -49,34 +70,60 @@ impl<'a> Report<'a> {
         report
     }
 
+    pub(crate) fn add(&mut self, comparison: &Comparison) {
+        self.comparisons.push(comparison.summary());
+    }
+
+    pub(crate) fn add_sweep(&mut self, work: &str, points: &[(u32, Comparison)]) {
+        let points = points.iter().map(|(depth, point)| (*depth, point.summary())).collect();
+        self.sweeps.push(Sweep { work: work.to_owned(), points });
+    }
+
+    /// A target counts only at the settings that it is stated for.
+    pub(crate) fn figure(
+        &mut self,
+        name: &str,
+        measured: Spread,
+        target: impl Into<Option<Target>>,
+    ) {
+        let target = target.into().filter(|_| self.options.is_usual());
+        let is_met = target.map(|target| match target {
+            Target::AtLeast(bound) => measured.median >= bound,
+            Target::AtMost(bound) => measured.median <= bound,
+        });
+        self.figures.push(Figure { name: name.to_owned(), measured, target, is_met });
+    }
+
+    pub(crate) fn note_version(&mut self, version: String) {
+        if !self.versions.contains(&version) {
+            self.versions.push(version);
+        }
+    }
+
     /// Adds, once, a reason to doubt the figures.
     pub(crate) fn warn(&mut self, warning: &'static str) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }
-}
 
-/// The reads behind GETs that all had one outcome, by the disk's count and by the store's.
-#[derive(Serialize)]
-pub(crate) struct ReadCount {
-    outcome: &'static str,
-    gets: u64,
-    disk_reads: Option<u64>,
-    disk_reads_per_get: Option<f64>,
-    store_reads: u64,
-    store_reads_per_get: f64,
-}
+    pub(crate) fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)?)
+    }
 
-impl ReadCount {
-    pub(crate) fn new(outcome: &'static str, sample: &Sample, store_reads: u64) -> Self {
-        Self {
-            outcome,
-            gets: sample.operations as u64,
-            disk_reads: sample.disk_reads,
-            disk_reads_per_get: sample.disk_reads_per_operation(),
-            store_reads,
-            store_reads_per_get: store_reads as f64 / sample.operations,
+    pub(crate) fn save(&self, directory: &Path) -> Result<()> {
+        let mut files =
+            vec![("report.md".into(), self.markdown()), ("report.json".into(), self.json()?)];
+        for comparison in &self.comparisons {
+            files.push((plot::file_name(&comparison.work), plot::bars(comparison)?));
         }
+        for sweep in &self.sweeps {
+            files.push((plot::file_name(&sweep.work), plot::lines(sweep)?));
+        }
+        files.into_iter().try_for_each(|(name, text): (String, String)| {
+            let path = directory.join(name);
+            std::fs::write(&path, text + "\n")
+                .with_context(|| format!("cannot write {}", path.display()))
+        })
     }
 }

@@ -1,96 +1,96 @@
-//! The results as text, with tables in Markdown.
+//! The results as Markdown.
 
-use clap::ValueEnum;
+use comfy_table::Table;
 use comfy_table::presets::ASCII_MARKDOWN;
-use comfy_table::{CellAlignment, Table};
+use udepot_load::PERCENTILES;
 
-use super::{Comparison, Report};
-use crate::sample::PERCENTILES;
+use super::{Figure, Report, Summary, Sweep, Target};
 use crate::statistics::Spread;
 
-const UNKNOWN: &str = "n/a";
-
 impl Report<'_> {
-    pub(crate) fn table(&self) -> String {
-        let mut sections = vec![self.heading()];
-        sections.extend(self.comparisons.iter().map(comparison));
-        if !self.read_counts.is_empty() {
-            sections.push(self.reads());
+    pub(crate) fn markdown(&self) -> String {
+        let mut sections = vec![format!(
+            "{}.\n{}.\n{} keys, and up to {} rounds of {} s. Each figure is a median (least to most).",
+            self.machine,
+            self.versions.join("; "),
+            self.options.keys,
+            self.options.rounds,
+            self.options.seconds,
+        )];
+        if !self.figures.is_empty() {
+            sections.push(figures(&self.figures));
         }
+        sections.extend(self.comparisons.iter().map(comparison));
+        sections.extend(self.sweeps.iter().map(sweep));
         sections.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
         sections.join("\n\n")
     }
-
-    fn heading(&self) -> String {
-        let options = self.options;
-        format!(
-            "{} keys, {}-byte values, depth {}, {} handle, durability {}\n\
-             {}, {} I/O, core {}, {}\n\
-             Rounds: {}, of up to {} s. Figures: median (least to most)",
-            options.keys,
-            options.value_bytes,
-            options.depth,
-            spelling(&options.handle),
-            spelling(&options.durability),
-            self.backend,
-            if self.direct_io { "direct" } else { "buffered" },
-            self.core,
-            self.fio_version,
-            options.rounds,
-            options.seconds,
-        )
-    }
-
-    fn reads(&self) -> String {
-        let disk = self.disk.as_deref().unwrap_or("disk");
-        let header = ["GET", "count", &format!("reads each, by {disk}"), "reads each, by stats()"];
-        let rows = self.read_counts.iter().map(|count| {
-            vec![
-                count.outcome.to_owned(),
-                count.gets.to_string(),
-                count.disk_reads_per_get.map_or(UNKNOWN.into(), |reads| format!("{reads:.4}")),
-                format!("{:.4}", count.store_reads_per_get),
-            ]
-        });
-        render(header.map(String::from).into(), rows)
-    }
 }
 
-fn comparison(comparison: &Comparison) -> String {
-    let ratio = format!("ratio to {}", comparison.baseline);
+fn figures(figures: &[Figure]) -> String {
+    let rows = figures.iter().map(|Figure { name, measured, target, is_met }| {
+        let target = target.map(|target| match target {
+            Target::AtLeast(bound) => format!("at least {bound}"),
+            Target::AtMost(bound) => format!("at most {bound}"),
+        });
+        let verdict = is_met.map_or("", |is_met| if is_met { "met" } else { "MISSED" });
+        vec![name.clone(), spread(*measured), target.unwrap_or_default(), verdict.into()]
+    });
+    render(["Figure", "Measured", "Target", ""].map(String::from).into(), rows)
+}
+
+fn comparison(Summary { work, baseline, contenders }: &Summary) -> String {
     let mut header: Vec<_> =
-        [comparison.work, "op/s", &ratio, "CPU µs/op"].map(String::from).into();
+        [work, "Thousands a second", "Ratio", "CPU µs"].map(String::from).into();
     header.extend(PERCENTILES.map(|rank| format!("p{rank} µs")));
-    header.push("bytes/IO".into());
-    let rows = comparison.contenders.iter().map(|contender| {
-        let is_baseline = contender.name == comparison.baseline;
+    header.extend(["Bytes an I/O", "Disk reads each"].map(String::from));
+    let median =
+        |spread: Option<Spread>| spread.map_or(String::new(), |spread| number(spread.median));
+    let rows = contenders.iter().map(|contender| {
         let mut row = vec![
-            contender.name.to_owned(),
-            spread(contender.operations_per_second, 0),
-            if is_baseline { String::new() } else { spread(contender.ratio_to_baseline, 2) },
-            spread(contender.cpu_us_per_operation, 2),
+            contender.name.clone(),
+            spread(contender.operations_per_second.scaled(1e-3)),
+            if contender.name == *baseline {
+                "1".into()
+            } else {
+                spread(contender.ratio_to_baseline)
+            },
+            number(contender.cpu_us_per_operation.median),
         ];
-        row.extend(contender.latency_us.map(|latency| format!("{:.1}", latency.median)));
-        row.push(contender.io_bytes.map_or(UNKNOWN.into(), |bytes| format!("{:.0}", bytes.median)));
+        row.extend(contender.latency_us.map(median));
+        row.extend([contender.io_bytes, contender.disk_reads_per_operation].map(median));
         row
     });
     render(header, rows)
 }
 
+fn sweep(Sweep { work, points }: &Sweep) -> String {
+    let mut header = vec![format!("{work}: thousands a second, and median µs")];
+    header.extend(points[0].1.contenders.iter().map(|contender| contender.name.clone()));
+    let rows = points.iter().map(|(depth, point)| {
+        let cells = point.contenders.iter().map(|contender| {
+            let latency = contender.latency_us[0].map_or(f64::NAN, |latency| latency.median);
+            format!("{}, {}", spread(contender.operations_per_second.scaled(1e-3)), number(latency))
+        });
+        [depth.to_string()].into_iter().chain(cells).collect()
+    });
+    render(header, rows)
+}
+
 fn render(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_preset(ASCII_MARKDOWN).set_header(header).add_rows(rows);
-    for figures in table.column_iter_mut().skip(1) {
-        figures.set_cell_alignment(CellAlignment::Right);
+    Table::new().load_preset(ASCII_MARKDOWN).set_header(header).add_rows(rows).to_string()
+}
+
+/// About three digits.
+pub(super) fn number(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|&&step| value.abs() < step).count();
+    format!("{value:.decimals$}")
+}
+
+fn spread(Spread { median, min, max }: Spread) -> String {
+    if min == max {
+        number(median)
+    } else {
+        format!("{} ({} to {})", number(median), number(min), number(max))
     }
-    table.to_string()
-}
-
-fn spread(Spread { median, min, max }: Spread, decimals: usize) -> String {
-    format!("{median:.decimals$} ({min:.decimals$} to {max:.decimals$})")
-}
-
-/// How the command line spells a choice.
-fn spelling(choice: &impl ValueEnum) -> String {
-    choice.to_possible_value().expect("no choice is hidden").get_name().to_owned()
 }

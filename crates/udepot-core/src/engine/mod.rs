@@ -1,5 +1,6 @@
 //! An open store, without threads: the log under its lock, and the operations on it.
 
+mod many;
 mod pump;
 mod read;
 mod update;
@@ -18,7 +19,12 @@ pub(crate) use pump::Pump;
 
 /// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.
 pub(crate) trait Port: Reader {
+    type Overlapping: Port;
+
     fn bell(&self) -> &Arc<Bell>;
+
+    /// The way in for a call that has many reads in flight.
+    fn overlapping(&self) -> &Self::Overlapping;
 }
 
 pub(crate) struct Engine {
@@ -90,12 +96,15 @@ impl Engine {
         self.with_log(Log::begin_closing);
     }
 
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        if self.closing.load(Relaxed) { Err(Error::Closed) } else { Ok(()) }
+    }
+
     /// Checks what every operation must, and hashes the key.
     #[inline]
     fn key<'a>(&self, key: &'a [u8]) -> Result<Key<'a>> {
-        if self.closing.load(Relaxed) {
-            return Err(Error::Closed);
-        }
+        self.check_open()?;
         check_length(Part::Key, key, MAX_KEY_BYTES)?;
         Ok(self.volume.key(key))
     }

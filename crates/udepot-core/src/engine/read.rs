@@ -18,9 +18,13 @@ pub(super) struct Snapshot {
 impl Engine {
     #[inline]
     pub(crate) async fn get(&self, port: &impl Port, key: &[u8]) -> Result<Option<Value>> {
+        self.get_hashed(port, self.key(key)?).await
+    }
+
+    #[inline]
+    pub(super) async fn get_hashed(&self, port: &impl Port, key: Key<'_>) -> Result<Option<Value>> {
         // Only under `buffer` is a write acknowledged before the index has it.
-        let snapshot =
-            self.snapshot(port, self.key(key)?, self.durability == Durability::Buffer).await?;
+        let snapshot = self.snapshot(port, key, self.durability == Durability::Buffer).await?;
         let count = if snapshot.live.is_some() { Count::Hits } else { Count::Misses };
         self.volume.counters.add(count, 1);
         Ok(snapshot.live.map(|(value, _)| value))

@@ -42,7 +42,7 @@ impl Engine {
         }
     }
 
-    pub(crate) async fn flush(&self, _: &impl Port) -> Result<()> {
+    pub(crate) async fn flush(&self) -> Result<()> {
         let answer = self.with_log(|log| log.check_writable().and_then(|()| log.barrier(false)));
         outcome(answer?).await.map(drop)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use udepot_io::{Buffer, Device};
 
 use super::owner::Owner;
+use super::workers::Worker;
 use crate::Result;
 use crate::engine::{Engine, Port};
 use crate::log::Bell;
@@ -33,7 +34,7 @@ pub struct BlockingStore {
 
 pub(super) struct Caller<'a> {
     device: &'a Device,
-    bell: &'a Arc<Bell>,
+    worker: &'a Worker,
 }
 
 impl BlockingStore {
@@ -51,7 +52,7 @@ impl BlockingStore {
     }
 
     pub(super) fn port(&self) -> Result<Caller<'_>> {
-        Ok(Caller { device: &self.engine().volume.device, bell: self.owner.worker()?.bell() })
+        Ok(Caller { device: &self.engine().volume.device, worker: self.owner.worker()? })
     }
 }
 
@@ -62,8 +63,14 @@ impl Reader for Caller<'_> {
 }
 
 impl Port for Caller<'_> {
+    type Overlapping = Worker;
+
+    fn overlapping(&self) -> &Worker {
+        self.worker
+    }
+
     fn bell(&self) -> &Arc<Bell> {
-        self.bell
+        self.worker.bell()
     }
 }
 

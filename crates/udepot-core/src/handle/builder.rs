@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use udepot_io::Backend;
 use udepot_log::superblock::KeyHash;
@@ -95,6 +96,21 @@ impl Builder {
     pub fn pin_workers(mut self, pinned: bool) -> Self {
         self.staffing.pinned = pinned;
         self
+    }
+
+    /// How long a thread may poll before it sleeps, up to 10 ms: a worker for its next request, and
+    /// a local handle for a lone read. This spends processor time to save the wake-up. The default
+    /// is 100 µs, and zero turns it off. Reads that take longer are seldom polled for.
+    pub fn spin(mut self, limit: Duration) -> Self {
+        self.staffing.spin = Some(limit);
+        self
+    }
+
+    /// Creates a store that fills `ram`, and keeps nothing. The path only names it in errors.
+    #[cfg(feature = "ram")]
+    pub fn create_in(mut self, ram: &udepot_io::Ram) -> Result<Store> {
+        self.options.device = Some(ram.device());
+        self.format_device(true).create()
     }
 
     /// Opens an existing store.

@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::{self, Either};
 use udepot_io::{Buffer, Doorbell, Driver, Watcher};
@@ -32,6 +33,7 @@ pub struct LocalStore(Rc<Attachment>);
 pub struct LocalDriver {
     attachment: Weak<Attachment>,
     reactor: Reactor,
+    spin: Duration,
 }
 
 /// The pump goes before the owner, whose closing waits for the pump's jobs.
@@ -64,6 +66,18 @@ impl Reactor {
         doorbell.register_with_tokio().map(Self::Tokio)
     }
 
+    /// Has the task polled again after the executor's other work.
+    fn poll_again(&self, context: &mut Context<'_>) {
+        // Tokio would run a task that wakes itself many times before it looks at its sockets.
+        #[cfg(feature = "tokio")]
+        if matches!(self, Self::Tokio(_))
+            && std::pin::pin!(tokio::task::yield_now()).poll(context).is_pending()
+        {
+            return;
+        }
+        context.waker().wake_by_ref();
+    }
+
     /// Has the task woken by any ring from now on.
     fn arm(&self, context: &mut Context<'_>) {
         match self {
@@ -90,11 +104,12 @@ pub(crate) fn attach(
     let reactor = reactor(driver.doorbell()).map_err(failed)?;
     let guest = Arc::new(Guest { remote: driver.remote(), is_busy: AtomicBool::new(false) });
     owner.iter().for_each(|owner| owner.welcome(&guest));
+    let spin = owner.as_deref().map_or(Duration::ZERO, Owner::spin);
     let bell = Arc::<Bell>::default();
     let pump = RefCell::new(Some(Pump::new(engine.clone(), driver.clone(), bell.clone())));
     let attachment =
         Rc::new(Attachment { pump, engine: engine.clone(), driver, bell, guest, _owner: owner });
-    let driver = LocalDriver { attachment: Rc::downgrade(&attachment), reactor };
+    let driver = LocalDriver { attachment: Rc::downgrade(&attachment), reactor, spin };
     Ok((LocalStore(attachment), driver))
 }
 
@@ -128,6 +143,12 @@ impl Reader for Attachment {
 }
 
 impl Port for Attachment {
+    type Overlapping = Self;
+
+    fn overlapping(&self) -> &Self {
+        self
+    }
+
     #[inline]
     fn bell(&self) -> &Arc<Bell> {
         &self.bell
@@ -153,6 +174,9 @@ impl Future for LocalDriver {
         }
         attachment.driver.turn(context.waker());
         attachment.guest.is_busy.store(attachment.driver.is_busy(), Relaxed);
+        if attachment.driver.is_worth_polling(self.spin) {
+            self.reactor.poll_again(context);
+        }
         Poll::Pending
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Options {
     pub(super) format_device: bool,
     pub(super) durability: Durability,
     pub(super) backend: Option<Backend>,
+    /// Stands in for the one at the path.
+    pub(super) device: Option<Device>,
 }
 
 impl Options {
@@ -50,19 +52,20 @@ impl Options {
             format_device: false,
             durability: Durability::default(),
             backend: None,
+            device: None,
         }
     }
 
     /// Opens the store on the calling thread. The driver is that thread's.
     pub(super) fn open(&self, mode: Mode) -> Result<(Engine, Driver, Anchor)> {
         let path = self.path.clone();
-        let device = Device::open(&path, mode != Mode::Open, self.backend).map_err(|cause| {
-            match cause.kind() {
+        let open = || Device::open(&path, mode != Mode::Open, self.backend);
+        let device =
+            self.device.clone().map_or_else(open, Ok).map_err(|cause| match cause.kind() {
                 ErrorKind::ResourceBusy => Error::Locked { path },
                 ErrorKind::NotFound if mode == Mode::Open => Error::NotFound { path },
                 _ => self.failed("open")(cause),
-            }
-        })?;
+            })?;
         let is_new = mode != Mode::Open
             && !device.is_raw()
             && device.size().map_err(self.failed("open"))? == 0;

@@ -61,6 +61,19 @@ operations! {
     )]
     fn get(key: impl AsRef<[u8]>) -> Option<Value> = get(key.as_ref());
 
+    /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. Each key
+    /// is read at a moment of its own, and fails on its own. It takes up to
+    /// [`MAX_KEYS_PER_CALL`](crate::MAX_KEYS_PER_CALL) keys.
+    ///
+    /// The future may be dropped at any point.
+    ///
+    #[doc = example!(
+        r#"store.put("a", "1").await?;"#
+        r#"let values: Result<Vec<_>> = store.get_many(&["a", "b"]).await?.into_iter().collect();"#
+        r#"assert!(matches!(&values?[..], [Some(_), None]));"#
+    )]
+    fn get_many(keys: &[impl AsRef<[u8]>]) -> Vec<Result<Option<Value>>> = get_many(keys);
+
     /// Stores a value, with no flags and no expiry, and returns its version.
     ///
     /// If the future is dropped, the write may still happen, but never after a later one.
@@ -133,7 +146,9 @@ operations! {
     )]
     fn update(key: impl AsRef<[u8]>, change: impl FnMut(Option<&Value>) -> Change) -> Option<Version>
         = update(key.as_ref(), change);
+}
 
+impl Store {
     /// Waits until every write that has been acknowledged, through any handle, survives power loss.
     ///
     /// The future may be dropped at any point.
@@ -142,10 +157,10 @@ operations! {
         r#"store.put("k", "v").await?;"#
         r#"store.flush().await?;"#
     )]
-    fn flush() -> () = flush();
-}
+    pub async fn flush(&self) -> Result<()> {
+        self.engine().flush().await
+    }
 
-impl Store {
     /// The store's state and counters. It does no I/O.
     ///
     #[doc = example!(
@@ -158,6 +173,12 @@ impl Store {
 }
 
 impl LocalStore {
+    /// As [`Store::flush`].
+    pub async fn flush(&self) -> Result<()> {
+        self.port()?;
+        self.engine().flush().await
+    }
+
     /// As [`Store::stats`].
     pub fn stats(&self) -> Stats {
         self.engine().stats()
@@ -165,6 +186,11 @@ impl LocalStore {
 }
 
 impl BlockingStore {
+    /// As [`Store::flush`].
+    pub fn flush(&self) -> Result<()> {
+        futures_lite::future::block_on(self.engine().flush())
+    }
+
     /// As [`Store::stats`].
     pub fn stats(&self) -> Stats {
         self.engine().stats()

@@ -85,6 +85,10 @@ impl Owner {
         self.crew.worker(&self.engine)
     }
 
+    pub(super) fn spin(&self) -> Duration {
+        self.crew.spin
+    }
+
     pub(super) fn welcome(&self, guest: &Arc<Guest>) {
         self.guests.lock().push(Arc::downgrade(guest));
     }

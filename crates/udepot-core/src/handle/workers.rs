@@ -21,7 +21,8 @@ use crate::{Error, Result};
 const MAX_THREADS: usize = 1024;
 const DEFAULT_THREADS: usize = 4;
 /// About one read: a caller with one request at a time then never has to wake the worker.
-const SPIN: Duration = Duration::from_micros(100);
+const DEFAULT_SPIN: Duration = Duration::from_micros(100);
+const MAX_SPIN: Duration = Duration::from_millis(10);
 
 thread_local! {
     /// Whether this thread is one that closing waits for.
@@ -32,6 +33,7 @@ thread_local! {
 pub(super) struct Staffing {
     pub(super) threads: Option<usize>,
     pub(super) pinned: bool,
+    pub(super) spin: Option<Duration>,
 }
 
 impl Staffing {
@@ -44,13 +46,25 @@ impl Staffing {
                 "threads is {threads}, and must be from 1 to {MAX_THREADS}"
             )));
         }
+        let spin = self.spin.unwrap_or(DEFAULT_SPIN);
+        if spin > MAX_SPIN {
+            return Err(Error::invalid(format!(
+                "spin is {spin:?}, and must be at most {MAX_SPIN:?}"
+            )));
+        }
         let places = (0..threads)
             .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.clone() });
-        Ok(Crew { places: places.collect(), starting: Mutex::new(()), workers: OnceLock::new() })
+        Ok(Crew {
+            spin,
+            places: places.collect(),
+            starting: Mutex::new(()),
+            workers: OnceLock::new(),
+        })
     }
 }
 
 pub(super) struct Crew {
+    pub(super) spin: Duration,
     /// Each worker's cores. It would otherwise inherit those of whichever thread needs it first.
     places: Vec<Vec<usize>>,
     starting: Mutex<()>,
@@ -71,7 +85,8 @@ impl Crew {
         if let Some(workers) = self.workers.get() {
             return Ok(workers);
         }
-        let workers = self.places.iter().map(|cores| Worker::start(engine.clone(), cores.clone()));
+        let workers =
+            self.places.iter().map(|cores| Worker::start(engine.clone(), cores.clone(), self.spin));
         let workers = workers
             .collect::<io::Result<_>>()
             .map_err(|cause| Error::io(&engine.volume.path, "start a worker for", cause))?;
@@ -91,7 +106,7 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn start(engine: Arc<Engine>, cores: Vec<usize>) -> io::Result<Self> {
+    fn start(engine: Arc<Engine>, cores: Vec<usize>, spin: Duration) -> io::Result<Self> {
         let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
             IS_OURS.set(true);
@@ -110,7 +125,7 @@ impl Worker {
                 pump.poll(context);
                 stopped.poll_unpin(context).map(drop)
             });
-            driver.run(work, SPIN, None);
+            driver.run(work, spin, None);
             std::mem::forget(tripwire);
         })?;
         let (remote, bell) = started.recv().map_err(io::Error::other)??;
@@ -126,6 +141,12 @@ impl Reader for Worker {
 }
 
 impl Port for Worker {
+    type Overlapping = Self;
+
+    fn overlapping(&self) -> &Self {
+        self
+    }
+
     fn bell(&self) -> &Arc<Bell> {
         &self.bell
     }

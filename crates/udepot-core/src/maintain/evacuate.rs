@@ -175,10 +175,7 @@ impl Pass<'_> {
             return false;
         }
         let (hash, place) = (self.volume.key(record.key).hash, self.volume.place(record, at));
-        let fingerprint = match header.kind {
-            Kind::Value => self.volume.fingerprint(hash),
-            _ => self.volume.fingerprint_of(record),
-        };
+        let fingerprint = record.lost_fingerprint().unwrap_or(self.volume.fingerprint(hash));
         if !self.volume.is_fingerprint(fingerprint)
             || !self.volume.is_indexed(fingerprint, place.address)
         {

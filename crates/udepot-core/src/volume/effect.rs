@@ -29,10 +29,7 @@ impl Volume {
 
     /// The fingerprint that a record is filed under.
     pub(crate) fn fingerprint_of(&self, record: &Record<'_>) -> u64 {
-        match (record.header.kind, record.key.first_chunk()) {
-            (Kind::Lost, Some(&bytes)) => u64::from_le_bytes(bytes),
-            _ => self.fingerprint(self.key(record.key).hash),
-        }
+        record.lost_fingerprint().unwrap_or_else(|| self.fingerprint(self.key(record.key).hash))
     }
 
     /// The effect of any record but a [`Kind::Forget`].

@@ -10,11 +10,10 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use siphasher::sip::SipHasher13;
 use udepot_index::{Index, Layout};
 use udepot_io::{Buffer, Device, Driver};
-use udepot_log::superblock::{KeyHash, Superblock};
-use udepot_log::{Address, Geometry, Location, Salt, SegmentId, Sequence};
+use udepot_log::superblock::Superblock;
+use udepot_log::{Address, Geometry, Hasher, Location, Salt, SegmentId, Sequence};
 
 use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
@@ -53,8 +52,7 @@ pub(crate) struct Volume {
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
     alignment: usize,
-    hash: KeyHash,
-    hash_key: [u64; 2],
+    hasher: Hasher,
     fingerprint_shift: u32,
     /// Each is set before its segment is written again, so a reader can tell that it lost a race.
     generations: Box<[AtomicU64]>,
@@ -79,8 +77,7 @@ impl Volume {
             index: Index::new(layout, superblock.checkpoint.keys),
             clock: Clock::new(time),
             counters: Counters::default(),
-            hash: superblock.hash,
-            hash_key: superblock.hash_key,
+            hasher: Hasher { function: superblock.hash, key: superblock.hash_key },
             fingerprint_shift: 64 - superblock.fingerprint_bits,
             generations: superblock.geometry.segments().map(|_| AtomicU64::new(0)).collect(),
             newest_generation: AtomicU64::new(0),
@@ -89,12 +86,7 @@ impl Volume {
 
     #[inline]
     pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
-        let [first, second] = self.hash_key;
-        let hash = match self.hash {
-            KeyHash::City => cityhasher::hash_with_seed(bytes, first),
-            _ => SipHasher13::new_with_keys(first, second).hash(bytes),
-        };
-        Key { bytes, hash }
+        Key { bytes, hash: self.hasher.hash(bytes) }
     }
 
     #[inline]

@@ -160,3 +160,27 @@ fn values_that_are_kept_starve_nobody_and_outlive_the_store() {
     let expected = bytes(3, 5000);
     assert!(kept.iter().all(|value| *value == expected));
 }
+
+#[test]
+fn many_keys_are_answered_in_their_order_and_each_on_its_own() {
+    let site = Site::new();
+    let store = site.open_with(udepot_core::Durability::Buffer);
+    let key = |i: u64| i.to_string().into_bytes();
+    for i in (0..1000).step_by(2) {
+        store.put(key(i), bytes(i, 700)).unwrap();
+        if i == 900 {
+            store.flush().unwrap();
+        }
+    }
+    let mut keys: Vec<_> = (0..3000).map(|i| key(i % 1000)).collect();
+    keys.push(vec![0; udepot_core::MAX_KEY_BYTES + 1]);
+    let mut values = store.get_many(&keys).unwrap();
+    assert!(matches!(values.pop(), Some(Err(Error::TooLarge { .. }))));
+    let values = values.into_iter().map(|value| value.unwrap().map(|value| value.to_vec()));
+    assert!(values.eq((0..3000).map(|i| (i % 2 == 0).then(|| bytes(i % 1000, 700)))));
+
+    let keys = vec!["absent"; udepot_core::MAX_KEYS_PER_CALL + 1];
+    assert!(store.get_many(&keys[..0]).unwrap().is_empty());
+    assert_eq!(store.get_many(&keys[1..]).unwrap().len(), keys.len() - 1);
+    assert!(matches!(store.get_many(&keys), Err(Error::TooMany { .. })));
+}

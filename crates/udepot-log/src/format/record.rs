@@ -152,6 +152,13 @@ impl<'a> Record<'a> {
         geometry.to_grains(bytes + self.header.value_bytes as usize) as u32
     }
 
+    /// The fingerprint that a [`Kind::Lost`] record stands in for.
+    #[inline]
+    pub fn lost_fingerprint(&self) -> Option<u64> {
+        let bytes = self.key.first_chunk().filter(|_| self.header.kind == Kind::Lost)?;
+        Some(u64::from_le_bytes(*bytes))
+    }
+
     /// The value, if `bytes`, which start at the record, hold it undamaged.
     #[inline]
     pub fn verified_value(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {

@@ -6,13 +6,15 @@ use anyhow::{Context, Result, ensure};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn install() -> Result<()> {
+/// Catches SIGINT and SIGTERM from now on.
+pub fn install() -> Result<()> {
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))
         .context("cannot handle signals")
 }
 
+/// Fails once a signal has come.
 #[inline]
-pub(crate) fn check() -> Result<()> {
+pub fn check() -> Result<()> {
     ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
     Ok(())
 }

@@ -1,23 +1,28 @@
 //! Keys and values, both made from a key's number.
 
-pub(crate) const KEY_BYTES: usize = 16;
+use rand::rngs::SmallRng;
+use rand::{RngCore, SeedableRng};
+
+/// The length of every key.
+pub const KEY_BYTES: usize = 16;
 const STAMP_BYTES: usize = 8;
 
+/// A letter for each four bits: memcached's text protocol takes it, and it sorts as the number does.
 #[inline]
-pub(crate) fn key(number: u64) -> [u8; KEY_BYTES] {
-    u128::from(number).to_be_bytes()
+pub fn key(number: u64) -> [u8; KEY_BYTES] {
+    std::array::from_fn(|place| b'a' + (number >> (60 - 4 * place) & 15) as u8)
 }
 
 /// Random bytes, which no device can compress, ready for [`stamp`].
-pub(crate) fn blank_value(bytes: usize) -> Vec<u8> {
+pub fn blank_value(bytes: usize) -> Vec<u8> {
     let mut value = vec![0; bytes];
-    fastrand::fill(&mut value);
+    SmallRng::from_os_rng().fill_bytes(&mut value);
     value
 }
 
 /// Marks both ends of `value` as this key's.
 #[inline]
-pub(crate) fn stamp(number: u64, value: &mut [u8]) {
+pub fn stamp(number: u64, value: &mut [u8]) {
     let (mark, bytes) = (mark(number), value.len());
     let (head, tail) = stamp_lengths(bytes);
     value[..head].copy_from_slice(&mark[..head]);
@@ -26,7 +31,7 @@ pub(crate) fn stamp(number: u64, value: &mut [u8]) {
 
 /// Reads only the ends: the store verifies a checksum of the whole value.
 #[inline]
-pub(crate) fn is_stamped(number: u64, value: &[u8]) -> bool {
+pub fn is_stamped(number: u64, value: &[u8]) -> bool {
     let (mark, (head, tail)) = (mark(number), stamp_lengths(value.len()));
     value.starts_with(&mark[..head]) && value.ends_with(&mark[..tail])
 }

@@ -1,0 +1,55 @@
+//! The parts that need a process of their own: to be killed, weighed, or timed apart.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use udepot_core::Durability;
+
+use crate::experiment::{memory, restart};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// The server, with one worker and `write` durability.
+    Serve {
+        path: PathBuf,
+        size_bytes: Option<u64>,
+        address: SocketAddr,
+    },
+    Weigh {
+        path: PathBuf,
+        keys: u64,
+    },
+    Churn {
+        path: PathBuf,
+        value_bytes: usize,
+        tail_bytes: u64,
+    },
+}
+
+impl Role {
+    pub(crate) fn command(&self) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("--role").arg(serde_json::to_string(self)?);
+        Ok(command)
+    }
+}
+
+pub(crate) fn play(role: &str) -> Result<()> {
+    match serde_json::from_str(role)? {
+        Role::Serve { path, size_bytes, address } => {
+            let mut config = udepot_server::Config::default();
+            (config.data, config.size_bytes, config.memcache) = (path, size_bytes, address);
+            (config.threads, config.durability) = (NonZeroUsize::new(1), Durability::Write);
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
+        }
+        Role::Weigh { path, keys } => memory::weigh(&path, keys),
+        Role::Churn { path, value_bytes, tail_bytes } => {
+            restart::churn(&path, value_bytes, tail_bytes)
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A store whose keys and values are three quarters of its file, under overwrites.
+
+use anyhow::Result;
+use futures_util::future::try_join;
+use udepot_core::Store;
+use udepot_load::dataset::KEY_BYTES;
+use udepot_load::{Choice, Load, Sample, Work, on_threads};
+
+use super::DEPTH;
+use crate::bench::Bench;
+use crate::report::Target::AtMost;
+use crate::statistics::Spread;
+
+const BUSY: &str = "uDepot, while cleaning";
+const QUIET: &str = "uDepot, quiet";
+/// The overwrites in flight that keep the cleaner going under the GETs.
+const WRITERS: u32 = 16;
+
+pub(super) fn run(bench: &Bench) -> Result<()> {
+    let (keys, value_bytes, subject) =
+        (bench.options.keys, bench.options.value_bytes(), bench.subject());
+    let (scratch, entry_bytes) = (bench.scratch()?, (KEY_BYTES + value_bytes) as u64);
+    // In a smaller store than this, the reserve leaves less than three quarters.
+    let store = subject.create(&scratch.file(), (keys * entry_bytes / 3 * 4).max(256 << 20))?;
+    bench.say("loading");
+    subject.run(&store, &Bench::chore(Work::INSERT, 0..0, value_bytes, keys))?;
+    bench.observe(&store.stats());
+
+    let mut target = 2.9;
+    for (name, choice) in [("uniform", Choice::Uniform), ("Zipf", Choice::Zipf)] {
+        let overwrite = |calls: u64| -> Result<f64> {
+            let before = store.stats().device_write_bytes;
+            subject
+                .run(&store, &Bench::chore(Work::overwrite(choice), 0..keys, value_bytes, calls))?;
+            Ok((store.stats().device_write_bytes - before) as f64 / (calls * entry_bytes) as f64)
+        };
+        bench.say(format!("{name} overwrites, until the store is steady"));
+        overwrite(keys / 2 * 3)?;
+        let rounds: Result<Vec<_>> =
+            (0..bench.slow_rounds()).map(|_| overwrite(keys / 4)).collect();
+        let written = Spread::of(rounds?).expect("it ran");
+        let name = format!("Bytes written for each stored, {name} overwrites, 75% full");
+        bench.report().figure(&name, written, AtMost(target));
+        target = (written.median * 100.0).floor() / 100.0;
+        if choice == Choice::Uniform {
+            [DEPTH, 1].into_iter().try_for_each(|depth| disturb(bench, &store, depth))?;
+        }
+    }
+    Ok(store.blocking().close()?)
+}
+
+fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
+    let (subject, options) = (bench.subject(), bench.options);
+    let gets = bench.load(Work::GET, depth, 0..options.keys, options.value_bytes());
+    let gets = Load { duration: 2 * gets.duration, ..gets };
+    let puts = Load { work: Work::overwrite(Choice::Uniform), depth: WRITERS, ..gets.clone() };
+    let busy = || {
+        let before = store.stats();
+        let sample = on_threads(1, async |_| {
+            Ok(try_join(subject.drive(store, &gets), subject.drive(store, &puts)).await?.0)
+        })?;
+        let after = store.stats();
+        if after.relocated_bytes == before.relocated_bytes
+            || after.checkpoints == before.checkpoints
+        {
+            bench
+                .report()
+                .warn("A run was too short for the cleaner and a checkpoint: raise --seconds.");
+        }
+        settle(store);
+        Ok(sample)
+    };
+    let work = format!("GET beside {WRITERS} overwrites in flight, depth {depth}");
+    let comparison =
+        bench.compare(&work, &[(BUSY, &busy), (QUIET, &|| subject.run(store, &gets))])?;
+    let ratio = comparison.ratio_of([BUSY, QUIET], |sample: &Sample| sample.latency_at(99.0));
+    let name =
+        format!("GET p99 at depth {depth} while cleaning and checkpointing: times the quiet p99");
+    bench.report().figure(&name, ratio, AtMost(3.0));
+    Ok(())
+}
+
+/// Waits until the cleaner has caught up.
+fn settle(store: &Store) {
+    let mut writes = 0;
+    while std::mem::replace(&mut writes, store.stats().device_writes) != writes {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    }
+}

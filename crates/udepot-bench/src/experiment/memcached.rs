@@ -1,0 +1,80 @@
+//! memcaslap on another core, against a fresh server for each run.
+
+use std::cell::RefCell;
+
+use anyhow::{Result, ensure};
+use udepot_load::Sample;
+
+use super::OURS;
+use crate::bench::Bench;
+use crate::child::Role;
+use crate::options::USUAL_KEYS;
+use crate::peer::memcaslap::{self, Length, Outcome, VALUE_BYTES};
+use crate::peer::{memcached, page_cache};
+use crate::process::Server;
+use crate::report::Target::AtLeast;
+use crate::statistics::Spread;
+
+const EXTSTORE: &str = "memcached with extstore";
+const USUAL_KEY_BYTES: u64 = 64;
+/// extstore keeps each key in memory. Only with memcaslap's shortest can it hold ten times that.
+const SHORTEST_KEY_BYTES: u64 = 16;
+/// More than any one core takes in a second.
+const MIB_PER_SECOND: u64 = 64;
+
+pub(super) fn run(bench: &Bench) -> Result<()> {
+    let duration = bench.options.duration() * 2;
+    let (length, room_mib) = (Length::Time(duration), (duration.as_secs() + 2) * MIB_PER_SECOND);
+    let in_memory = bench.compare(
+        "memcaslap, 1024 bytes, 128 connections",
+        &[
+            (OURS, &|| ours(bench, room_mib, USUAL_KEY_BYTES, &length)),
+            (memcached::NAME, &|| {
+                complete(slap(bench, &memcached::start(room_mib, None)?, USUAL_KEY_BYTES, &length)?)
+            }),
+        ],
+    )?;
+    let ratio = in_memory.ratio(OURS, memcached::NAME);
+    bench.report().figure("memcaslap: of memcached in DRAM", ratio, AtLeast(0.9));
+
+    let data_bytes = (10 * memcached::LEAST_MEMORY_MIB << 20) * bench.options.keys / USUAL_KEYS;
+    let memory_mib = (data_bytes / 10 >> 20).max(memcached::LEAST_MEMORY_MIB);
+    let length = Length::AfterSets(data_bytes / (SHORTEST_KEY_BYTES + VALUE_BYTES));
+    let (room_mib, misses) = (40 * memory_mib, RefCell::new(Vec::new()));
+    let extstore = || {
+        let scratch = bench.scratch()?;
+        let server = memcached::start(memory_mib, Some((scratch.directory(), room_mib)))?;
+        let run = || slap(bench, &server, SHORTEST_KEY_BYTES, &length);
+        let outcome = page_cache::without(scratch.directory(), bench.cores, run)?;
+        misses.borrow_mut().push(outcome.misses);
+        Ok(outcome.sample)
+    };
+    let on_disk = bench.race(
+        "memcaslap, with data ten times extstore's RAM",
+        bench.slow_rounds(),
+        &[(OURS, &|| ours(bench, room_mib, SHORTEST_KEY_BYTES, &length)), (EXTSTORE, &extstore)],
+    )?;
+    let mut report = bench.report();
+    report.add(&on_disk);
+    report.figure("memcaslap: times extstore", on_disk.ratio(OURS, EXTSTORE), AtLeast(2.0));
+    let misses = Spread::of(misses.take()).expect("it ran");
+    report.figure("The share of GETs that extstore missed, which count in its rate", misses, None);
+    Ok(())
+}
+
+fn ours(bench: &Bench, mib: u64, key_bytes: u64, length: &Length) -> Result<Sample> {
+    let scratch = bench.scratch()?;
+    let (path, size_bytes) = (scratch.file(), Some(mib << 20));
+    let server = Server::start(|address| Role::Serve { path, size_bytes, address }.command())?;
+    complete(slap(bench, &server, key_bytes, length)?)
+}
+
+fn slap(bench: &Bench, server: &Server, key_bytes: u64, length: &Length) -> Result<Outcome> {
+    let scratch = bench.scratch()?;
+    bench.cores.on_second(|| memcaslap::run(server, scratch.directory(), key_bytes, length))
+}
+
+fn complete(Outcome { sample, misses }: Outcome) -> Result<Sample> {
+    ensure!(misses == 0.0, "{:.3}% of the GETs missed", 100.0 * misses);
+    Ok(sample)
+}

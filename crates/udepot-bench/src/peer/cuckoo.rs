@@ -1,0 +1,39 @@
+//! libcuckoo, the hash table that the paper's index is measured against.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use udepot_load::Sample;
+
+use crate::process::{execute, require};
+
+pub(crate) const NAME: &str = "libcuckoo";
+
+pub(crate) fn build() -> Result<()> {
+    require("g++", "--version", "g++")?;
+    let mut compile = Command::new("g++");
+    compile.args(["-std=c++17", "-O3", "-march=native", "-DNDEBUG", "-pthread", "-Wall", "-o"]);
+    compile.arg(super::built()?.join("cuckoo")).arg(super::source().join("cuckoo.cpp"));
+    execute(&mut compile).context("on Debian, libcuckoo is `apt-get install libcuckoo-dev`")?;
+    Ok(())
+}
+
+/// The inserts and the lookups, with a thread on each of `cores`.
+pub(crate) fn run(keys: u64, lookups: u64, cores: &[usize]) -> Result<[Sample; 2]> {
+    let mut command = Command::new(super::built()?.join("cuckoo"));
+    command.args([keys, lookups].map(|count| count.to_string()));
+    command.args(cores.iter().map(usize::to_string));
+    // It gets huge pages, as our index does.
+    let output = execute(command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"))?;
+    let times: Vec<f64> = output.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+    let [inserting, inserting_cpu, looking, looking_cpu] = times[..] else {
+        bail!("libcuckoo's program printed {output:?}");
+    };
+    let sample = |count: u64, seconds, cpu_seconds| Sample {
+        operations: count as f64,
+        seconds,
+        cpu_seconds,
+        ..Sample::default()
+    };
+    Ok([sample(keys, inserting, inserting_cpu), sample(lookups, looking, looking_cpu)])
+}

@@ -1,0 +1,85 @@
+//! Other programs: running one to its end, or keeping one as a server.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use procfs::process::Process;
+use udepot_load::interrupt;
+
+const START_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The first line that `program` gives for `flag`, or an error that names its Debian package.
+pub(crate) fn require(program: &str, flag: &str, package: &str) -> Result<String> {
+    match Command::new(program).arg(flag).output() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("{program} is not on the PATH: on Debian, `apt-get install {package}`")
+        }
+        output => {
+            let output = output.with_context(|| format!("cannot start {program}"))?;
+            Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or(program).to_owned())
+        }
+    }
+}
+
+/// Runs `command`, and gives its output.
+pub(crate) fn execute(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    interrupt::check()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed ({}): {complaint}", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The processor time of all children that have ended.
+pub(crate) fn children_cpu_seconds() -> Result<f64> {
+    let stat = Process::myself()?.stat()?;
+    Ok((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64)
+}
+
+/// A child that is killed when this is dropped.
+pub(crate) struct Running(pub(crate) Child);
+
+impl Running {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        let child = command.stdin(Stdio::null()).spawn();
+        Ok(Self(child.with_context(|| format!("cannot start {command:?}"))?))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// A child that listens on loopback.
+pub(crate) struct Server {
+    process: Running,
+    pub(crate) address: SocketAddr,
+}
+
+impl Server {
+    /// Starts the command that `command` makes for a free address, and waits until it listens.
+    pub(crate) fn start(command: impl FnOnce(SocketAddr) -> Result<Command>) -> Result<Self> {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let (mut command, start) = (command(address)?, Instant::now());
+        let mut process = Running::start(&mut command)?;
+        while TcpStream::connect(address).is_err() {
+            interrupt::check()?;
+            if let Some(status) = process.0.try_wait()? {
+                bail!("{command:?} ended before it listened ({status})");
+            }
+            ensure!(start.elapsed() < START_PATIENCE, "{command:?} does not listen");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(Self { process, address })
+    }
+
+    pub(crate) fn cpu_seconds(&self) -> Result<f64> {
+        let stat = Process::new(self.process.0.id() as i32)?.stat()?;
+        Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+    }
+}

@@ -1,0 +1,44 @@
+//! Many GETs in one call.
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use super::{Engine, Port};
+use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
+
+/// How many reads one call has in flight.
+const DEPTH: usize = 128;
+
+impl Engine {
+    pub(crate) async fn get_many(
+        &self,
+        port: &impl Port,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Result<Option<Value>>>> {
+        if keys.len() > MAX_KEYS_PER_CALL {
+            return Err(Error::TooMany {
+                keys: keys.len() as u64,
+                limit: MAX_KEYS_PER_CALL as u64,
+            });
+        }
+        self.check_open()?;
+        let port = port.overlapping();
+        let mut results: Vec<_> = keys.iter().map(|_| Ok(None)).collect();
+        let (mut running, mut started) = (FuturesUnordered::new(), 0);
+        loop {
+            // None of these is polled until all are pushed, so their cache misses overlap.
+            while running.len() < DEPTH && started < keys.len() {
+                let (place, key) = (started, self.key(keys[started].as_ref()));
+                started += 1;
+                match key {
+                    Ok(key) => {
+                        self.volume.index.prefetch(self.volume.fingerprint(key.hash));
+                        running.push(async move { (place, self.get_hashed(port, key).await) });
+                    }
+                    Err(error) => results[place] = Err(error),
+                }
+            }
+            let Some((place, result)) = running.next().await else { return Ok(results) };
+            results[place] = result;
+        }
+    }
+}
