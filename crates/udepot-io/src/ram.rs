@@ -101,8 +101,8 @@ impl Queue for RamQueue {
         let (mut state, began) = (self.ram.0.lock(), Instant::now());
         for Operation { token, kind, offset, start, len } in self.queued.drain(..) {
             let result = state.span(offset, len).map(|span| {
-                // SAFETY: `push` demands `len` bytes at `start` that are this operation's alone.
                 match kind {
+                    // SAFETY: `push` demands `len` bytes at `start` that are this operation's alone.
                     Kind::Read => unsafe { start.copy_from_nonoverlapping(span.as_ptr(), len) },
                     // SAFETY: as above.
                     Kind::Write => unsafe { start.copy_to_nonoverlapping(span.as_mut_ptr(), len) },

@@ -59,7 +59,7 @@ impl Keyed {
     /// Inserts the keys with these numbers, or with `LOOKS`, looks up as many random ones.
     fn work<const LOOKS: bool>(&self, steps: Range<u64>, is_batched: bool) -> Result<()> {
         let prepare = |step: u64| {
-            let drawn = (u128::from(scramble(!step)) * u128::from(self.keys) >> 64) as u64;
+            let drawn = ((u128::from(scramble(!step)) * u128::from(self.keys)) >> 64) as u64;
             let number = if LOOKS { drawn } else { step };
             (self.fingerprint(number), number + 1)
         };

@@ -37,8 +37,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let ratio = in_memory.ratio(OURS, memcached::NAME);
     bench.report().figure("memcaslap: of memcached in DRAM", ratio, AtLeast(0.9));
 
-    let data_bytes = (10 * memcached::LEAST_MEMORY_MIB << 20) * bench.options.keys / USUAL_KEYS;
-    let memory_mib = (data_bytes / 10 >> 20).max(memcached::LEAST_MEMORY_MIB);
+    let data_bytes = 10 * (memcached::LEAST_MEMORY_MIB << 20) * bench.options.keys / USUAL_KEYS;
+    let memory_mib = ((data_bytes / 10) >> 20).max(memcached::LEAST_MEMORY_MIB);
     let length = Length::AfterSets(data_bytes / (SHORTEST_KEY_BYTES + VALUE_BYTES));
     let (room_mib, misses) = (40 * memory_mib, RefCell::new(Vec::new()));
     let extstore = || {

@@ -49,9 +49,9 @@ impl Engine {
             };
             let Some(found) = found else { return Ok(Snapshot { live: None, is_pending }) };
             let stored = found.stored;
-            if !self.volume.clock.has_passed(stored.header.expiry_ms) {
+            if let Some(expiry_ms) = self.volume.clock.system_expiry_ms(stored.header.expiry_ms) {
                 return Ok(Snapshot {
-                    live: Some((self.verify(found)?, stored.header)),
+                    live: Some((self.verify(found, expiry_ms)?, stored.header)),
                     is_pending,
                 });
             }
@@ -82,7 +82,7 @@ impl Engine {
     }
 
     #[inline]
-    fn verify(&self, Found { stored, buffer, value }: Found) -> Result<Value> {
+    fn verify(&self, Found { stored, buffer, value }: Found, expiry_ms: u64) -> Result<Value> {
         let header = stored.header;
         if header.is_damaged
             || buffer.get(value.clone()).map(checksum) != Some(header.value_checksum)
@@ -92,12 +92,11 @@ impl Engine {
                 .volume
                 .damaged(at, "the key's value is unreadable; put or delete the key"));
         }
-        let lead_ms = if header.expiry_ms == 0 { 0 } else { self.volume.clock.now().lead_ms };
         Ok(Value {
             buffer,
             range: value.start as u32..value.end as u32,
             version: Version(header.version()),
-            expiry_ms: header.expiry_ms.saturating_sub(lead_ms),
+            expiry_ms,
             flags: header.flags,
         })
     }

@@ -139,11 +139,11 @@ impl Replay<'_> {
                 }
                 (_, value) => {
                     flaw = flaw.or(value.is_none().then_some(Flaw::Harmless(at)));
-                    self.effects.push(self.volume.effect(
-                        self.volume.fingerprint_of(&record),
-                        &record,
-                        at,
-                    ));
+                    let fingerprint = self.volume.fingerprint_of(&record);
+                    if self.volume.is_fingerprint(fingerprint) {
+                        self.volume.index.prefetch_for_change(fingerprint);
+                    }
+                    self.effects.push(self.volume.effect(fingerprint, &record, at));
                 }
             }
         }

@@ -77,11 +77,21 @@ impl Clock {
     /// Whether a deadline has passed. If so, the log owes the device a time at least as late.
     #[inline]
     pub(crate) fn has_passed(&self, deadline_ms: u64) -> bool {
-        let passed = deadline_ms != 0 && deadline_ms <= self.now().store_ms;
-        if passed {
-            raise(&self.witnessed_ms, deadline_ms);
+        self.system_expiry_ms(deadline_ms).is_none()
+    }
+
+    /// A deadline by the system's clock, unless it [has passed](Self::has_passed). Zero is never.
+    #[inline]
+    pub(crate) fn system_expiry_ms(&self, deadline_ms: u64) -> Option<u64> {
+        if deadline_ms == 0 {
+            return Some(0);
         }
-        passed
+        let now = self.now();
+        if deadline_ms <= now.store_ms {
+            raise(&self.witnessed_ms, deadline_ms);
+            return None;
+        }
+        Some(deadline_ms.saturating_sub(now.lead_ms))
     }
 
     pub(crate) fn witnessed_ms(&self) -> u64 {

@@ -24,8 +24,8 @@ fn flip(site: &Site, needle: &[u8]) -> u64 {
 fn assert_only_the_key_is_damaged(store: &BlockingStore) -> u64 {
     (0..20).for_each(|i| assert_eq!(read(store, [i]), Some(bytes(i.into(), 2000))));
     let beside = store.get_many(&[&[0], KEY, &[1]]).unwrap();
-assert!(matches!(beside[..], [Ok(Some(_)), Err(Error::Damaged { .. }), Ok(Some(_))]));
-match store.get(KEY) {
+    assert!(matches!(beside[..], [Ok(Some(_)), Err(Error::Damaged { .. }), Ok(Some(_))]));
+    match store.get(KEY) {
         Err(Error::Damaged { offset, .. }) => offset,
         other => panic!("{other:?}"),
     }

@@ -20,14 +20,15 @@ async fn the_send_handle_takes_any_bytes_from_any_task() {
             store.flush().await?;
             assert_eq!(store.get(&key).await?.as_deref(), Some(&[i; 3][..]));
             assert_eq!(store.get_many(&[&key]).await?.remove(0)?.as_deref(), Some(&[i; 3][..]));
-store.delete(key).await })
+            store.delete(key).await
+        })
     });
     assert!(join_all(tasks).await.into_iter().all(|deleted| deleted.unwrap().unwrap()));
     let other = store.clone();
     tokio::spawn(async move { store.close().await }).await.unwrap().unwrap();
     assert!(matches!(other.get("k").await, Err(Error::Closed)));
     assert!(matches!(other.get_many(&["k"]).await, Err(Error::Closed)));
-assert!(matches!(other.put("k", "v").await, Err(Error::Closed)));
+    assert!(matches!(other.put("k", "v").await, Err(Error::Closed)));
     other.close().await.unwrap();
     // Closing released the file, although a handle is left.
     assert_eq!(site.open().stats().keys, 0);
