@@ -71,8 +71,13 @@ impl<'a> Bench<'a> {
         self.report.into_inner()
     }
 
+    /// A new directory, once the removal of earlier ones has left the disk.
     pub(crate) fn scratch(&self) -> Result<Scratch> {
-        Scratch::new(&self.options.dir)
+        let scratch = Scratch::new(&self.options.dir)?;
+        if self.disk.as_ref().map(Disk::settle).transpose()? == Some(false) {
+            self.report().warn("Something else is using the disk.");
+        }
+        Ok(scratch)
     }
 
     /// The store as the command line has it.

@@ -2,9 +2,13 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{major, minor};
+
+const PAUSE: Duration = Duration::from_millis(100);
+const MOST_PAUSES: u32 = 50;
 
 pub(crate) struct Disk {
     directory: PathBuf,
@@ -32,10 +36,25 @@ impl Disk {
 
     /// The reads since boot.
     pub(crate) fn reads(&self) -> Result<u64> {
+        parse_reads(&self.counters()?).context("cannot make sense of the disk's counters")
+    }
+
+    /// Waits for a moment in which the disk does nothing, such as discarding a removed file.
+    /// Returns whether one came.
+    pub(crate) fn settle(&self) -> Result<bool> {
+        for _ in 0..MOST_PAUSES {
+            let before = self.counters()?;
+            std::thread::sleep(PAUSE);
+            if self.counters()? == before {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn counters(&self) -> Result<String> {
         let path = self.directory.join("stat");
-        let stat = std::fs::read_to_string(&path)
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        parse_reads(&stat).with_context(|| format!("cannot make sense of {}", path.display()))
+        std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 }
 

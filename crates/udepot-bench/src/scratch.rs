@@ -58,7 +58,9 @@ impl Scratch {
         while let Some(hole) = first_hole(&file, &span)? {
             span.start = hole.end;
             file.seek(io::SeekFrom::Start(hole.start))?;
-            io::copy(&mut io::repeat(0).take(hole.end - hole.start), &mut file)?;
+            let mut zeros =
+                io::BufReader::with_capacity(1 << 20, io::repeat(0).take(hole.end - hole.start));
+            io::copy(&mut zeros, &mut file)?;
         }
         file.sync_all()?;
         Ok(fadvise(&file, 0, None, Advice::DontNeed)?)

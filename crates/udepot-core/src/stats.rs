@@ -44,7 +44,7 @@ pub struct Stats {
     pub device_writes: u64,
     /// Their bytes.
     pub device_write_bytes: u64,
-    /// Flushes of the device.
+    /// Flushes of the device, and writes that were their own flush.
     pub flushes: u64,
     /// Bytes of live records that the cleaner moved.
     pub relocated_bytes: u64,

@@ -1,7 +1,7 @@
 //! Aligned buffers, and the pool that recycles them.
 //!
-//! The pool is only a cache of idle buffers. When it is empty the allocator serves, so a buffer
-//! that a user keeps costs its own memory and starves nobody.
+//! The pool is only a cache of idle buffers. When it is empty the arena serves, and when that is
+//! full the allocator, so a buffer that a user keeps costs its own memory and starves nobody.
 
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
@@ -11,11 +11,13 @@ use std::sync::LazyLock;
 use crossbeam_queue::ArrayQueue;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use crate::arena::ARENA;
+
 const SMALLEST_BYTES: usize = 512;
 pub(crate) const MAX_ALIGNMENT: usize = 4096;
 /// Capacities are powers of two. Those up to 4 MiB are pooled.
 const POOLED_CLASSES: usize = 14;
-/// Those up to 16 KiB are also kept per thread, where taking one costs no atomic operation.
+/// The arena's blocks up to 16 KiB are kept per thread, where taking one costs no atomic operation.
 const LOCAL_CLASSES: usize = 6;
 const LOCAL_BUFFERS: usize = 256;
 /// The most idle memory that the shared pool keeps in one class.
@@ -39,6 +41,7 @@ fn capacity(class: usize) -> usize {
 struct Block {
     start: NonNull<u8>,
     class: u8,
+    is_in_arena: bool,
 }
 
 // SAFETY: a block owns its bytes, as a `Box<[u8]>` does.
@@ -54,6 +57,9 @@ impl Block {
 
     fn allocate(class: usize) -> Self {
         let layout = Self::layout(class);
+        if let Some(start) = ARENA.as_ref().and_then(|arena| arena.take(layout.size())) {
+            return Self { start, class: class as u8, is_in_arena: true };
+        }
         let start = if layout.size() < MAPPED_BYTES {
             // SAFETY: the layout's size is not zero.
             NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
@@ -68,6 +74,7 @@ impl Block {
         Self {
             start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)),
             class: class as u8,
+            is_in_arena: false,
         }
     }
 }
@@ -75,7 +82,9 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let layout = Self::layout(self.class.into());
-        if layout.size() < MAPPED_BYTES {
+        if let Some(arena) = ARENA.as_ref().filter(|_| self.is_in_arena) {
+            arena.give_back(self.start, layout.size());
+        } else if layout.size() < MAPPED_BYTES {
             // SAFETY: `allocate` got this pointer with this layout.
             unsafe { alloc::dealloc(self.start.as_ptr(), layout) }
         } else {
@@ -141,7 +150,7 @@ impl std::ops::Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the block has at least `len` bytes, which were zeroed when it was allocated.
+        // SAFETY: the block has at least `len` bytes, which were zeroed when they were first mapped.
         unsafe { std::slice::from_raw_parts(self.start(), self.len) }
     }
 }
@@ -163,14 +172,18 @@ impl std::fmt::Debug for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        let class = self.block.as_ref().map_or(0, |block| block.class.into());
-        // This fails only while the thread exits, and the shared pool then takes the block.
-        let _ = LOCAL.try_with(|local| match local.borrow_mut().get_mut(class) {
-            Some(idle) if idle.len() < LOCAL_BUFFERS => idle.extend(self.block.take()),
-            _ => {}
-        });
+        let Some(&Block { class, is_in_arena, .. }) = self.block.as_ref() else { return };
+        let class = usize::from(class);
+        if is_in_arena {
+            // This fails only while the thread exits, and the shared pool then takes the block.
+            let _ = LOCAL.try_with(|local| match local.borrow_mut().get_mut(class) {
+                Some(idle) if idle.len() < LOCAL_BUFFERS => idle.extend(self.block.take()),
+                _ => {}
+            });
+        }
+        // A large block goes back to the arena, for whichever size is needed next.
         if let Some(block) = self.block.take()
-            && let Some(idle) = SHARED.get(class)
+            && let Some(idle) = SHARED.get(class).filter(|_| !is_in_arena || class < LOCAL_CLASSES)
         {
             drop(idle.push(block));
         }
@@ -191,10 +204,10 @@ mod tests {
 
     #[test]
     fn trimming_gives_back_what_a_burst_took() {
-        drop([(); 4].map(|()| Buffer::new(capacity(11))));
-        assert_eq!(SHARED[11].len(), 4);
-        (0..4).for_each(|_| Buffer::trim_pool());
-        assert!(SHARED[11].is_empty());
+        drop([(); 2].map(|()| Buffer::new(capacity(12))));
+        assert_eq!(SHARED[12].len(), 2);
+        (0..2).for_each(|_| Buffer::trim_pool());
+        assert!(SHARED[12].is_empty());
     }
 
     #[test]

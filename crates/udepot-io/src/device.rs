@@ -37,6 +37,7 @@ pub(crate) trait Medium: Send + Sync {
     fn backend(&self) -> Backend;
     fn is_direct(&self) -> bool;
     fn is_raw(&self) -> bool;
+    fn has_durable_writes(&self) -> bool;
     fn allocate(&self, bytes: u64) -> io::Result<()>;
     fn abandon(&self);
     fn read_blocking(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
@@ -80,6 +81,11 @@ impl Device {
     /// Whether this is a block device, whose size is fixed.
     pub fn is_raw(&self) -> bool {
         self.0.is_raw()
+    }
+
+    /// Whether [`Driver::write_durably`](crate::Driver::write_durably) may be used.
+    pub fn has_durable_writes(&self) -> bool {
+        self.0.has_durable_writes()
     }
 
     /// Reserves `bytes` for a file, and makes its size and its name durable.

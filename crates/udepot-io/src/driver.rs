@@ -55,6 +55,7 @@ struct Request {
 enum Memory {
     Into(Buffer),
     From(Arc<Buffer>),
+    DurablyFrom(Arc<Buffer>),
     None,
 }
 
@@ -108,6 +109,16 @@ impl Driver {
         buffer: Arc<Buffer>,
     ) -> impl Future<Output = io::Result<()>> + use<> {
         self.request(offset, Memory::From(buffer)).map(|result| result.map(drop))
+    }
+
+    /// Writes the whole buffer and makes it durable, in one request. It says nothing of other
+    /// writes. The device must [have such writes](Device::has_durable_writes).
+    pub fn write_durably(
+        &self,
+        offset: u64,
+        buffer: Arc<Buffer>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        self.request(offset, Memory::DurablyFrom(buffer)).map(|result| result.map(drop))
     }
 
     /// Makes every write durable that has completed by now, on any driver of the device.
@@ -189,6 +200,7 @@ impl Memory {
         match self {
             Self::Into(buffer) => (Kind::Read, buffer.start(), buffer.byte_count()),
             Self::From(buffer) => (Kind::Write, buffer.start(), buffer.byte_count()),
+            Self::DurablyFrom(buffer) => (Kind::DurableWrite, buffer.start(), buffer.byte_count()),
             Self::None => (Kind::Flush, std::ptr::null_mut(), 0),
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::fs::{self, Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
+use rustix::fs::{self, Advice, AtFlags, FallocateFlags, FsWord, OFlags, StatxFlags};
 use rustix::io::Errno;
 
 use crate::buffer::MAX_ALIGNMENT;
@@ -19,6 +19,8 @@ use crate::{Backend, Doorbell};
 /// A killed process keeps its lock until the kernel has finished its I/O.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const SECTOR_BYTES: usize = 512;
+/// ext4 and XFS. Others, such as FUSE's, may take `RWF_DSYNC` on a direct write and ignore it.
+const HONOURS_DSYNC: [FsWord; 2] = [0xef53, 0x5846_5342];
 
 pub(crate) struct FileMedium {
     file: Arc<File>,
@@ -29,6 +31,7 @@ pub(crate) struct FileMedium {
     claim: Mutex<Option<File>>,
     /// `None` where the filesystem refuses direct I/O.
     direct_alignment: Option<usize>,
+    honours_dsync: bool,
     backend: Mutex<Backend>,
     may_fall_back: bool,
 }
@@ -53,6 +56,7 @@ impl FileMedium {
         let medium = Self {
             claim: Mutex::new(raw.then(|| patiently(claim)).transpose()?),
             direct_alignment: go_direct(&file, raw)?,
+            honours_dsync: raw || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type),
             file: Arc::new(file),
             path: path.canonicalize()?,
             created,
@@ -129,6 +133,11 @@ impl Medium for FileMedium {
 
     fn is_raw(&self) -> bool {
         self.raw
+    }
+
+    /// Through the page cache, a failed write-back is reported to only one of the callers who wait.
+    fn has_durable_writes(&self) -> bool {
+        self.honours_dsync && self.is_direct()
     }
 
     fn allocate(&self, bytes: u64) -> io::Result<()> {

@@ -19,6 +19,7 @@
 //! ```
 #![allow(unsafe_code)]
 
+mod arena;
 mod buffer;
 mod cores;
 mod device;

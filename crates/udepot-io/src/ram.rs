@@ -66,6 +66,10 @@ impl Medium for Ram {
         true
     }
 
+    fn has_durable_writes(&self) -> bool {
+        true
+    }
+
     fn allocate(&self, _: u64) -> io::Result<()> {
         Ok(())
     }
@@ -105,7 +109,9 @@ impl Queue for RamQueue {
                     // SAFETY: `push` demands `len` bytes at `start` that are this operation's alone.
                     Kind::Read => unsafe { start.copy_from_nonoverlapping(span.as_ptr(), len) },
                     // SAFETY: as above.
-                    Kind::Write => unsafe { start.copy_to_nonoverlapping(span.as_mut_ptr(), len) },
+                    Kind::Write | Kind::DurableWrite => unsafe {
+                        start.copy_to_nonoverlapping(span.as_mut_ptr(), len)
+                    },
                     Kind::Flush => {}
                 }
                 len

@@ -101,3 +101,11 @@ fn a_device_is_held_until_it_is_released() {
     device.release();
     Device::open(&link, false, None).unwrap();
 }
+
+#[test]
+fn a_durable_write_is_read_back() {
+    on_each_backend(|_, driver| {
+        driver.block_on(driver.write_durably(4096, block(7).into())).unwrap();
+        assert_eq!(*driver.block_on(driver.read(4096, 4096)).unwrap(), *block(7));
+    });
+}

@@ -55,6 +55,11 @@ impl<'a> Life<'a> {
         durability: Durability,
         format: bool,
     ) -> Option<Result<Self, Error>> {
+        let has_durable_writes = world.dice.one_in(2);
+        world.disk.offer_durable_writes(has_durable_writes);
+        if has_durable_writes && durability == Durability::Sync {
+            world.tally.add("a life in which commits are durable writes", 1);
+        }
         let mut task =
             Task::new(simulation::open(world.disk.device(), world.setup(durability), format));
         let crash_odds = if world.weather.ambush_odds == 0 { 0 } else { 150 };

@@ -54,6 +54,7 @@ const REQUIRED: &[&str] = &[
     "an unreadable record is cleaned",
     "a damaged store is refused",
     "a life under sync",
+    "a life in which commits are durable writes",
     "a life under write",
     "a life under buffer",
 ];

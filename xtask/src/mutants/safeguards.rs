@@ -43,6 +43,20 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         judge: Judge::Simulation,
     },
     Safeguard {
+        name: "the durability of a commit's own write",
+        file: "core/src/engine/pump.rs",
+        code: "buffer, is_durable);",
+        without: "buffer, false);",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the durability of a segment header's own write",
+        file: "core/src/engine/pump.rs",
+        code: "unit, is_durable)",
+        without: "unit, false)",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
         name: "the flush on each tick",
         file: "core/src/log/jobs.rs",
         code: "self.jobs.urged = self.last;",

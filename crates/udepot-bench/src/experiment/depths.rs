@@ -4,7 +4,7 @@ use anyhow::Result;
 use udepot_core::Backend;
 use udepot_load::{Load, Work};
 
-use super::put::into_fresh_store;
+use super::put::Trial;
 use crate::bench::{Bench, Entrant};
 use crate::peer::fio;
 use crate::subject::Subject;
@@ -23,8 +23,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
                 if work == Work::GET {
                     return fixture.run(subject, &load);
                 }
-                let load = Load { keys: 0..0, calls: fixture.keys / 4, ..load.clone() };
-                Ok(into_fresh_store(bench, subject, &load)?.0)
+                let load = Load { keys: 0..0, calls: fixture.keys / 8, ..load.clone() };
+                Ok(Trial { bench, subject, is_used: false }.put(&load)?.0)
             };
             let entrants: [Entrant; 4] = [
                 ("uDepot, io_uring", &|| on(Backend::Uring)),

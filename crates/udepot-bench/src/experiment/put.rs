@@ -1,4 +1,7 @@
-//! PUTs into a fresh store, beside fio writing as many commits, of the same size, as many at a time.
+//! PUTs into an empty store, beside fio writing as many commits, of the same size, as many at a time.
+//!
+//! A filesystem journals the first write to each part of a file. So a store's first pass over its
+//! file is slower than the later ones, and both are measured.
 
 use std::cell::Cell;
 
@@ -11,6 +14,7 @@ use crate::bench::Bench;
 use crate::peer::fio::{self, Job, Writes};
 use crate::peer::rocksdb;
 use crate::report::Target::AtLeast;
+use crate::scratch::Scratch;
 use crate::subject::{Subject, WRITE_UNIT_BYTES, roomy_capacity};
 
 const DEPTH: u32 = 64;
@@ -23,71 +27,87 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let subject = Subject { durability: options.durability.into(), ..bench.subject() };
     let depth = options.depth.unwrap_or(DEPTH);
     let load = Load {
-        calls: options.keys,
+        calls: options.keys / 3,
         ..bench.load(Work::INSERT, depth, 0..0, options.value_bytes())
     };
     let hot = Load { work: Work::overwrite(Choice::Uniform), keys: 0..1, ..load.clone() };
     let is_sync = subject.durability == Durability::Sync;
-    let last = Cell::new(None);
-    let ours = || {
-        let (sample, stats) = into_fresh_store(bench, subject, &load)?;
-        last.set(Some((sample, stats)));
-        Ok(sample)
-    };
-    let comparison = bench.compare(
-        &format!("{} PUT, {} bytes, depth {depth}", subject.durability, load.value_bytes),
-        &[
-            (OURS, &ours),
-            (HOT, &|| Ok(into_fresh_store(bench, subject, &hot)?.0)),
-            (rocksdb::NAME, &|| rocksdb::write(bench.scratch()?.directory(), &load, is_sync)),
-            (fio::NAME, &|| imitate(bench, subject, &load, last.take().expect("ours ran first"))),
-        ],
-    )?;
-    let mut report = bench.report();
-    report.figure("PUT: times RocksDB", comparison.ratio(OURS, rocksdb::NAME), AtLeast(5.0));
-    report.figure("PUT: of fio", comparison.ratio(OURS, fio::NAME), AtLeast(0.8));
-    report.figure("PUT to one key: of distinct keys", comparison.ratio(HOT, OURS), AtLeast(0.5));
+    for (file, is_used) in [("a new file", false), ("a used file", true)] {
+        let (trial, last) = (Trial { bench, subject, is_used }, Cell::new(None));
+        let ours = || {
+            let (sample, stats) = trial.put(&load)?;
+            last.set(Some((sample, stats)));
+            Ok(sample)
+        };
+        let comparison = bench.compare(
+            &format!(
+                "{} PUT, {} bytes, depth {depth}, {file}",
+                subject.durability, load.value_bytes
+            ),
+            &[
+                (OURS, &ours),
+                (HOT, &|| Ok(trial.put(&hot)?.0)),
+                (rocksdb::NAME, &|| rocksdb::write(bench.scratch()?.directory(), &load, is_sync)),
+                (fio::NAME, &|| trial.imitate(&load, last.take().expect("ours ran first"))),
+            ],
+        )?;
+        for (name, ratio, target) in [
+            ("times RocksDB", comparison.ratio(OURS, rocksdb::NAME), 5.0),
+            ("of fio", comparison.ratio(OURS, fio::NAME), 0.8),
+            ("one key, of distinct keys", comparison.ratio(HOT, OURS), 0.5),
+        ] {
+            bench.report().figure(&format!("PUT into {file}: {name}"), ratio, AtLeast(target));
+        }
+    }
     Ok(())
 }
 
-pub(super) fn into_fresh_store(
-    bench: &Bench,
-    subject: Subject,
-    load: &Load,
-) -> Result<(Sample, Stats)> {
-    let scratch = bench.scratch()?;
-    let store = subject.create(&scratch.file(), roomy_capacity(load))?;
-    let sample = subject.run(&store, load)?;
-    let stats = store.stats();
-    if stats.relocated_bytes > 0 {
-        bench.report().warn("The cleaner ran during PUTs, and its writes count as commits.");
-    }
-    store.blocking().close()?;
-    Ok((sample, stats))
+pub(super) struct Trial<'a, 'b> {
+    pub(super) bench: &'a Bench<'b>,
+    pub(super) subject: Subject,
+    /// Whether the file has been written before.
+    pub(super) is_used: bool,
 }
 
-fn imitate(
-    bench: &Bench,
-    subject: Subject,
-    load: &Load,
-    (ours, stats): (Sample, Stats),
-) -> Result<Sample> {
-    bench.observe(&stats);
-    // A first write to an extent costs more than a later one, so fio gets a fresh file too.
-    let scratch = bench.scratch()?;
-    subject.create(&scratch.file(), roomy_capacity(load))?.blocking().close()?;
-    let puts_per_commit = ours.operations / stats.commits as f64;
-    let writes = Writes {
-        mean_bytes: ours.io_bytes.context("the store counted no commit")?,
-        alignment: WRITE_UNIT_BYTES,
-        count: stats.commits,
-        depth: match subject.durability {
-            Durability::Buffer => BUFFERED_COMMITS_IN_FLIGHT,
-            _ => (f64::from(load.depth) / puts_per_commit).round().max(1.0) as u32,
-        },
-        flush_each: subject.durability == Durability::Sync,
-    };
-    let theirs = Job::new(&scratch, scratch.segments()?, &stats)?.write(&writes)?;
-    // Each of fio's writes stands for the PUTs of one commit.
-    Ok(Sample { operations: theirs.operations * puts_per_commit, ..theirs })
+impl Trial<'_, '_> {
+    fn empty_store(&self, load: &Load) -> Result<Scratch> {
+        let scratch = self.bench.scratch()?;
+        self.subject.create(&scratch.file(), roomy_capacity(load))?.blocking().close()?;
+        if self.is_used {
+            scratch.fill_holes(scratch.segments()?)?;
+        }
+        Ok(scratch)
+    }
+
+    pub(super) fn put(&self, load: &Load) -> Result<(Sample, Stats)> {
+        let scratch = self.empty_store(load)?;
+        let store = self.subject.open(&scratch.file())?;
+        let (sample, stats) = (self.subject.run(&store, load)?, store.stats());
+        self.bench.observe(&stats);
+        if stats.relocated_bytes > 0 {
+            self.bench
+                .report()
+                .warn("The cleaner ran during PUTs, and its writes count as commits.");
+        }
+        store.blocking().close()?;
+        Ok((sample, stats))
+    }
+
+    fn imitate(&self, load: &Load, (ours, stats): (Sample, Stats)) -> Result<Sample> {
+        let (scratch, puts_per_commit) =
+            (self.empty_store(load)?, ours.operations / stats.commits as f64);
+        let writes = Writes {
+            mean_bytes: ours.io_bytes.context("the store counted no commit")?,
+            alignment: WRITE_UNIT_BYTES,
+            count: stats.commits,
+            depth: match self.subject.durability {
+                Durability::Buffer => BUFFERED_COMMITS_IN_FLIGHT,
+                _ => (f64::from(load.depth) / puts_per_commit).round().max(1.0) as u32,
+            },
+            flush_each: self.subject.durability == Durability::Sync,
+        };
+        let theirs = Job::new(&scratch, scratch.segments()?, &stats)?.write(&writes)?;
+        // Each of fio's writes stands for the PUTs of one commit.
+        Ok(Sample { operations: theirs.operations * puts_per_commit, ..theirs })
+    }
 }

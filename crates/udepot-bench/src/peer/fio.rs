@@ -15,6 +15,10 @@ use crate::scratch::{FILE_NAME, Scratch};
 
 pub(crate) const NAME: &str = "fio";
 
+/// Has glibc put fio's buffers in huge pages, as ours are.
+const HUGE_PAGES: &str =
+    "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:glibc.malloc.mmap_threshold=33554432";
+
 /// The version of the fio on the `PATH`.
 pub(crate) fn version() -> Result<String> {
     require(NAME, "--version", "fio")
@@ -72,6 +76,7 @@ impl Job {
             "--lat_percentiles=1",
             &format!("--percentile_list={percentiles}"),
         ]);
+        command.env("GLIBC_TUNABLES", HUGE_PAGES);
         if stats.backend == Backend::Uring {
             command.args(["--registerfiles", "--fixedbufs"]);
         }

@@ -35,21 +35,24 @@ impl Pump {
         Self { engine, driver, bell, running, jobs: Vec::new(), completions: Vec::new() }
     }
 
-    /// Reports the jobs that have finished, and starts those that are due.
+    /// Reports the jobs that have finished, and starts those that are due. What falls due meanwhile
+    /// wakes the task again, behind the callers that were answered.
     pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
-        loop {
-            self.collect(context);
-            if !self.bell.listen(context.waker()) && self.completions.is_empty() {
-                return;
-            }
-            self.engine.with_log(|log| {
-                self.completions.drain(..).for_each(|completion| log.finish(completion));
-                log.take_jobs(&self.bell, &mut self.jobs);
-            });
-            for job in self.jobs.drain(..) {
-                let (volume, driver) = (self.engine.volume.clone(), self.driver.clone());
-                self.running.push(Box::pin(async move { perform(&volume, &driver, job).await }));
-            }
+        self.collect(context);
+        if !self.bell.listen(context.waker()) && self.completions.is_empty() {
+            return;
+        }
+        self.engine.with_log(|log| {
+            self.completions.drain(..).for_each(|completion| log.finish(completion));
+            log.take_jobs(&self.bell, &mut self.jobs);
+        });
+        for job in self.jobs.drain(..) {
+            let (volume, driver) = (self.engine.volume.clone(), self.driver.clone());
+            self.running.push(Box::pin(async move { perform(&volume, &driver, job).await }));
+        }
+        self.collect(context);
+        if !self.completions.is_empty() {
+            context.waker().wake_by_ref();
         }
     }
 
@@ -86,17 +89,17 @@ async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completio
             let found = volume.find(driver, Key { bytes: &key, hash }, Extent::Head).await;
             Ok(Completion::Probed(flight, found.map(|found| found.map(|found| found.stored))))
         }
-        Job::Commit { commit, buffer } => {
+        Job::Commit { commit, buffer, is_durable } => {
             let offset = |at: Location| volume.geometry.device_offset(at);
             let header = commit.opens_segment().then(|| {
                 let segment = commit.at.segment;
                 let unit = volume.unit(|into| {
                     encode_segment_header(volume.salt, segment, commit.generation, into)
                 });
-                volume.write(driver, offset(Location { segment, offset: 0 }), unit)
+                volume.write_as(driver, offset(Location { segment, offset: 0 }), unit, is_durable)
             });
             // Both are awaited: the device is not released under a write.
-            let records = volume.write(driver, offset(commit.at), buffer);
+            let records = volume.write_as(driver, offset(commit.at), buffer, is_durable);
             let (header, records) = future::join(OptionFuture::from(header), records).await;
             header.transpose().and(records).map(|()| Completion::Committed(commit.last))
         }

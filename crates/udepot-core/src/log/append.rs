@@ -178,7 +178,10 @@ impl Log {
         self.closed_commits = end;
         let buffer = Arc::new(buffer);
         self.volume.counters.add(Count::Commits, 1);
-        self.offer(Job::Commit { commit, buffer: buffer.clone() }, takers.clone());
+        self.offer(
+            Job::Commit { commit, buffer: buffer.clone(), is_durable: self.writes_durably },
+            takers.clone(),
+        );
         self.submitted.push_back(Submitted {
             commit,
             buffer,

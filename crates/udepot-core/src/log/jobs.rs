@@ -20,6 +20,9 @@ use super::{Bell, Log, Mark};
 use crate::volume::Stored;
 use crate::{Durability, Result};
 
+/// With two in flight, the callers of one prepare their next writes while the device has the other.
+const DURABLE_WRITES: usize = 2;
+
 pub(crate) enum Job {
     /// Read the header of a key's record.
     Probe {
@@ -30,6 +33,7 @@ pub(crate) enum Job {
     Commit {
         commit: Commit,
         buffer: Arc<Buffer>,
+        is_durable: bool,
     },
     Seal {
         offset: u64,
@@ -157,7 +161,9 @@ impl Log {
             into.push(Job::Flush);
         }
         let bells = self.outbox.bells.len();
-        if self.is_draft_due() && self.jobs.allows(bell, self.draft_takers()) {
+        // Callers who are about to be answered may write again at once, so the draft waits a turn.
+        let is_early = !self.outbox.replies.is_empty();
+        if !is_early && self.is_draft_due() && self.jobs.allows(bell, self.draft_takers()) {
             self.submit_draft();
             self.outbox.bells.truncate(bells);
         }
@@ -174,7 +180,7 @@ impl Log {
         );
         self.jobs.ready = ready;
         self.jobs.running += into.iter().filter(|job| !matches!(job, Job::Probe { .. })).count();
-        self.jobs.is_overdue &= !Arc::ptr_eq(bell, &self.jobs.maintenance);
+        self.jobs.is_overdue &= is_early || !Arc::ptr_eq(bell, &self.jobs.maintenance);
     }
 
     fn draft_takers(&self) -> Option<&Takers> {
@@ -195,6 +201,7 @@ impl Log {
         let submitted = self.closed_commits.sequence;
         draft.commit.sequence <= self.jobs.urged
             || match self.durability {
+                Durability::Sync if self.writes_durably => self.submitted.len() < DURABLE_WRITES,
                 // One commit is written while the one before it is flushed.
                 Durability::Sync => {
                     self.jobs.flushing.unwrap_or(self.durable).sequence == submitted
@@ -241,7 +248,7 @@ impl Log {
                 self.jobs.seal_flush = self.jobs.flushes_wanted;
             }
             Ok(Completion::Flushed) => {
-                self.durable = self.jobs.flushing.take().expect("a flush was running");
+                self.durable.advance_to(self.jobs.flushing.take().expect("a flush was running"));
                 self.jobs.flushes_finished += 1;
             }
         }

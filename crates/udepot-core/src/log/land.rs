@@ -3,7 +3,7 @@
 use futures_channel::oneshot;
 use udepot_log::{Sequence, Stream};
 
-use super::{Answer, Log, Mark, Outcome, Reply};
+use super::{Answer, Log, Outcome, Reply};
 use crate::trace::reached;
 use crate::{Durability, Result};
 
@@ -51,8 +51,10 @@ impl Log {
             if !submitted.is_written || submitted.commit.previous != self.written.sequence {
                 break;
             }
-            let time_ms = self.written.time_ms.max(submitted.end.time_ms);
-            self.written = Mark { time_ms, ..submitted.end };
+            self.written.advance_to(submitted.end);
+            if self.writes_durably {
+                self.durable.advance_to(submitted.end);
+            }
         }
     }
 

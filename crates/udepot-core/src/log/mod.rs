@@ -80,6 +80,14 @@ struct Mark {
     bytes: u64,
 }
 
+impl Mark {
+    fn advance_to(&mut self, other: Self) {
+        self.sequence = self.sequence.max(other.sequence);
+        self.time_ms = self.time_ms.max(other.time_ms);
+        self.bytes = self.bytes.max(other.bytes);
+    }
+}
+
 /// What recovery hands over. All of it is durable.
 pub(crate) struct Start {
     pub(crate) ledger: Ledger,
@@ -93,6 +101,8 @@ pub(crate) struct Start {
 pub(crate) struct Log {
     volume: Arc<Volume>,
     pub(crate) durability: Durability,
+    /// Whether each commit is its own flush. Flushes then serve only what is outside the log.
+    writes_durably: bool,
     /// Writes are not decided while this much is not yet durable.
     backlog_bytes: u64,
     opening: u32,
@@ -144,6 +154,7 @@ impl Log {
         let Start { ledger, space, opening, floor, time_ms, tail_bytes } = start;
         let mark = Mark { sequence: ledger.last(), time_ms, bytes: tail_bytes };
         Self {
+            writes_durably: durability == Durability::Sync && volume.device.has_durable_writes(),
             volume,
             durability,
             backlog_bytes,

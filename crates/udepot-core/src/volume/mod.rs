@@ -132,9 +132,26 @@ impl Volume {
         offset: u64,
         buffer: Arc<Buffer>,
     ) -> Result<()> {
+        self.write_as(driver, offset, buffer, false).await
+    }
+
+    /// A write that `is_durable` is its own flush, and counts as one.
+    pub(crate) async fn write_as(
+        &self,
+        driver: &Driver,
+        offset: u64,
+        buffer: Arc<Buffer>,
+        is_durable: bool,
+    ) -> Result<()> {
         self.counters.add(Count::Writes, 1);
         self.counters.add(Count::WriteBytes, buffer.len());
-        driver.write(offset, buffer).await.map_err(|cause| Error::io(&self.path, "write", cause))
+        self.counters.add(Count::Flushes, is_durable.into());
+        let result = if is_durable {
+            driver.write_durably(offset, buffer).await
+        } else {
+            driver.write(offset, buffer).await
+        };
+        result.map_err(|cause| Error::io(&self.path, "write", cause))
     }
 
     pub(crate) async fn flush(&self, driver: &Driver) -> Result<()> {

@@ -103,8 +103,14 @@ impl Queue for AioQueue {
             token: operation.token as u64,
             command: match operation.kind {
                 Kind::Read => COMMAND_READ,
-                Kind::Write => COMMAND_WRITE,
+                Kind::Write | Kind::DurableWrite => COMMAND_WRITE,
                 Kind::Flush => COMMAND_SYNC_DATA,
+            },
+            // The flags are the upper half, in either byte order.
+            key_and_transfer_flags: if operation.kind == Kind::DurableWrite {
+                (libc::RWF_DSYNC as u64) << 32
+            } else {
+                0
             },
             file: self.file.as_raw_fd() as u32,
             start: operation.start.expose_provenance() as u64,

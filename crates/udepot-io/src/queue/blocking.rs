@@ -1,13 +1,14 @@
 //! The back end of last resort: ordinary system calls, on threads that start as they are needed.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+use rustix::io::{ReadWriteFlags, pwritev2};
 
 use super::{Completion, DEPTH, Kind, Operation, Queue};
 use crate::Doorbell;
@@ -49,9 +50,13 @@ impl Helper {
                 // SAFETY: the memory is this operation's alone until it completes.
                 self.file.read_at(unsafe { std::slice::from_raw_parts_mut(start, len) }, offset)
             }
-            Kind::Write => {
+            Kind::Write | Kind::DurableWrite => {
                 // SAFETY: nothing writes the memory until this operation completes.
-                self.file.write_at(unsafe { std::slice::from_raw_parts(start, len) }, offset)
+                let bytes = unsafe { std::slice::from_raw_parts(start, len) };
+                if kind == Kind::Write {
+                    return self.file.write_at(bytes, offset);
+                }
+                Ok(pwritev2(&self.file, &[IoSlice::new(bytes)], offset, ReadWriteFlags::DSYNC)?)
             }
             Kind::Flush => self.file.sync_data().map(|()| 0),
         }

@@ -18,6 +18,8 @@ pub(crate) const DEPTH: usize = 256;
 pub(crate) enum Kind {
     Read,
     Write,
+    /// A write that is durable when it completes. It says nothing of others.
+    DurableWrite,
     /// Makes every write durable that had completed when it was submitted.
     Flush,
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::task::Waker;
@@ -11,10 +12,13 @@ use io_uring::{EnterFlags, IoUring, Probe, opcode};
 
 use super::{Completion, DEPTH, Kind, Operation, Queue, kernel_result};
 use crate::Doorbell;
+use crate::arena::{ARENA, Arena};
 
 pub(super) struct UringQueue {
     ring: IoUring,
     file: Arc<File>,
+    /// The addresses of the registered buffer, whose pages the kernel need not look up each time.
+    registered: Range<usize>,
     warned: bool,
 }
 
@@ -33,7 +37,13 @@ impl UringQueue {
             return Err(io::ErrorKind::Unsupported.into());
         }
         ring.submitter().register_eventfd(doorbell.as_raw_fd())?;
-        let mut queue = Self { ring, file, warned: false };
+        let registered = ARENA.as_ref().and_then(Arena::lockable).filter(|&arena| {
+            // SAFETY: the arena is never unmapped.
+            unsafe { ring.submitter().register_buffers(&[arena]) }.is_ok()
+        });
+        let registered = registered
+            .map_or(0..0, |arena| arena.iov_base.addr()..arena.iov_base.addr() + arena.iov_len);
+        let mut queue = Self { ring, file, registered, warned: false };
         // A seccomp filter may allow the set-up and still refuse this.
         queue.enter()?;
         Ok(queue)
@@ -58,9 +68,22 @@ impl Queue for UringQueue {
     unsafe fn push(&mut self, operation: Operation) {
         let Operation { token, kind, offset, start, len } = operation;
         let file = Fd(self.file.as_raw_fd());
+        let is_registered = self.registered.contains(&start.addr());
+        let flags = if kind == Kind::DurableWrite { libc::RWF_DSYNC } else { 0 };
         let entry = match kind {
+            Kind::Read if is_registered => {
+                opcode::ReadFixed::new(file, start, len as u32, 0).offset(offset).build()
+            }
             Kind::Read => opcode::Read::new(file, start, len as u32).offset(offset).build(),
-            Kind::Write => opcode::Write::new(file, start, len as u32).offset(offset).build(),
+            Kind::Write | Kind::DurableWrite if is_registered => {
+                opcode::WriteFixed::new(file, start, len as u32, 0)
+                    .offset(offset)
+                    .rw_flags(flags)
+                    .build()
+            }
+            Kind::Write | Kind::DurableWrite => {
+                opcode::Write::new(file, start, len as u32).offset(offset).rw_flags(flags).build()
+            }
             Kind::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
         };
         // SAFETY: the caller keeps the memory valid until the completion, and we keep the file.

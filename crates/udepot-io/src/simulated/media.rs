@@ -50,6 +50,11 @@ impl Media {
         self.bytes[offset] ^= mask;
     }
 
+    /// Makes one sector durable.
+    pub(super) fn settle(&mut self, offset: usize) {
+        self.unflushed.remove(&offset);
+    }
+
     /// Makes the writes up to `through` durable.
     pub(super) fn flush(&mut self, through: u64) {
         self.unflushed.retain(|_, history| {

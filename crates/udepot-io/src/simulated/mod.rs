@@ -51,6 +51,7 @@ struct State {
     in_flight: Vec<Submitted>,
     queues: BTreeMap<u64, (Vec<Completion>, Waker)>,
     next_queue: u64,
+    has_durable_writes: bool,
 }
 
 struct Submitted {
@@ -70,12 +71,18 @@ impl Disk {
             in_flight: Vec::new(),
             queues: BTreeMap::new(),
             next_queue: 0,
+            has_durable_writes: false,
         })))
     }
 
     /// The disk as a device, which works until the next [`kill`](Self::kill) or power cut.
     pub fn device(&self) -> Device {
         Device(Arc::new(Attachment { disk: self.clone(), life: self.0.lock().life }))
+    }
+
+    /// Sets whether its devices offer durable writes. At first they do not.
+    pub fn offer_durable_writes(&self, offered: bool) {
+        self.0.lock().has_durable_writes = offered;
     }
 
     /// How many operations are in flight.
@@ -88,7 +95,7 @@ impl Disk {
         let Operation { kind, offset, len, .. } = self.0.lock().in_flight[position].operation;
         match kind {
             Kind::Read => InFlight::Read(offset..offset + len as u64),
-            Kind::Write => InFlight::Write(offset..offset + len as u64),
+            Kind::Write | Kind::DurableWrite => InFlight::Write(offset..offset + len as u64),
             Kind::Flush => InFlight::Flush,
         }
     }
@@ -107,7 +114,10 @@ impl Disk {
         state.life += 1;
         while !state.in_flight.is_empty() {
             let whole = state.random.bool();
-            let is_write = state.in_flight[0].operation.kind == Kind::Write;
+            // What a dying process has written may be whole and still only in the cache.
+            let operation = &mut state.in_flight[0].operation;
+            let is_write = matches!(operation.kind, Kind::Write | Kind::DurableWrite);
+            operation.kind = if is_write { Kind::Write } else { operation.kind };
             state.complete(
                 0,
                 if whole && is_write { Outcome::Success } else { Outcome::Error(libc::EIO) },
@@ -161,7 +171,9 @@ impl State {
         assert!(operation.start.addr().is_multiple_of(sector), "unaligned buffer");
         match outcome {
             Outcome::Short if len > 0 => len = self.random.usize(..len / sector) * sector,
-            Outcome::Misdirected(to) if operation.kind == Kind::Write => {
+            Outcome::Misdirected(to)
+                if matches!(operation.kind, Kind::Write | Kind::DurableWrite) =>
+            {
                 offset = (to as usize / sector * sector).min(size - len);
             }
             _ => {}
@@ -175,12 +187,15 @@ impl State {
                 let into = unsafe { std::slice::from_raw_parts_mut(operation.start, len) };
                 into.copy_from_slice(&self.media.bytes()[offset..][..len]);
             }
-            Kind::Write => {
+            Kind::Write | Kind::DurableWrite => {
                 // SAFETY: nothing writes the memory until the completion is reaped.
                 let from = unsafe { std::slice::from_raw_parts(operation.start, len) };
                 for (i, bytes) in from.chunks(sector).enumerate() {
                     if failure.is_none() || self.random.bool() {
                         self.media.write(offset + i * sector, bytes);
+                    }
+                    if failure.is_none() && operation.kind == Kind::DurableWrite {
+                        self.media.settle(offset + i * sector);
                     }
                 }
             }
@@ -216,6 +231,10 @@ impl Medium for Attachment {
 
     fn is_raw(&self) -> bool {
         true
+    }
+
+    fn has_durable_writes(&self) -> bool {
+        self.disk.0.lock().has_durable_writes
     }
 
     fn allocate(&self, _: u64) -> io::Result<()> {

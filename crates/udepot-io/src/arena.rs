@@ -1,0 +1,80 @@
+//! The huge pages that buffers are cut from while there is room.
+//!
+//! A buffer in a huge page is contiguous for the device too, so a transfer is one segment and not
+//! one for each 4 KiB. There is one arena in a process. It takes memory as it is used, up to its
+//! size, and gives none back.
+
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
+
+use buddy_system_allocator::FrameAllocator;
+use memmap2::{Advice, MmapMut, MmapRaw};
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// For commits and the cleaner. Each core adds one, which holds a full queue of 4 KiB values.
+const SHARED_PAGES: usize = 3;
+const MAX_PAGES: usize = 16;
+const LARGEST_BLOCK_BYTES: usize = 1 << 20;
+
+/// `None` if it could not be mapped.
+pub(crate) static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    Arena::new((SHARED_PAGES + cores).min(MAX_PAGES) * HUGE_PAGE_BYTES)
+});
+
+pub(crate) struct Arena {
+    memory: MmapRaw,
+    /// By offset.
+    free: Mutex<FrameAllocator>,
+}
+
+impl Arena {
+    fn new(bytes: usize) -> Option<Self> {
+        let memory = MmapMut::map_anon(bytes).ok()?;
+        // Only advice: a kernel without huge pages refuses it, and small pages serve.
+        let _ = memory.advise(Advice::HugePage);
+        let mut free = FrameAllocator::new();
+        free.insert(0..bytes);
+        Some(Self { memory: memory.into(), free: Mutex::new(free) })
+    }
+
+    /// Initialised bytes that nobody else has, aligned to their length or to a page. `bytes` is a
+    /// power of two.
+    pub(crate) fn take(&self, bytes: usize) -> Option<NonNull<u8>> {
+        let offset = (bytes <= LARGEST_BLOCK_BYTES).then(|| self.free.lock().alloc(bytes))??;
+        NonNull::new(self.memory.as_mut_ptr().wrapping_add(offset))
+    }
+
+    /// Takes back what [`take`](Self::take) gave.
+    pub(crate) fn give_back(&self, start: NonNull<u8>, bytes: usize) {
+        self.free.lock().dealloc(start.addr().get() - self.memory.as_ptr().addr(), bytes);
+    }
+
+    /// All of it, if locking it in memory costs nobody else. A limit on locked memory is shared by
+    /// all of a user's processes, and rings cannot be made once it is reached.
+    pub(crate) fn lockable(&self) -> Option<libc::iovec> {
+        let is_exempt =
+            capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+        (is_exempt || getrlimit(Resource::Memlock).current.is_none()).then(|| libc::iovec {
+            iov_base: self.memory.as_mut_ptr().cast(),
+            iov_len: self.memory.len(),
+        })
+    }
+}
+
+#[test]
+fn small_blocks_that_come_back_make_a_large_one_again() {
+    let arena = Arena::new(HUGE_PAGE_BYTES).unwrap();
+    let mut blocks: Vec<_> = std::iter::from_fn(|| arena.take(8192)).collect();
+    blocks.sort();
+    assert_eq!(blocks.len(), 256);
+    assert!(blocks.windows(2).all(|pair| pair[1].addr().get() - pair[0].addr().get() == 8192));
+    assert_eq!(arena.take(512), None);
+    blocks.into_iter().for_each(|block| arena.give_back(block, 8192));
+    assert_eq!(arena.take(2 * LARGEST_BLOCK_BYTES), None);
+    assert!(arena.take(LARGEST_BLOCK_BYTES).is_some());
+}
