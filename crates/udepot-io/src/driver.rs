@@ -280,6 +280,10 @@ impl State {
         };
         match std::mem::replace(&mut request.waiter, Waiter::Gone) {
             Waiter::Task(waker) => {
+                // What a device wrote is in no cache, and here the misses of a batch overlap.
+                if let Memory::Into(buffer) = &request.memory {
+                    buffer.prefetch();
+                }
                 request.waiter = Waiter::Finished(result);
                 self.wake_ups.push(WakeUp::Task(waker));
             }

@@ -47,13 +47,13 @@ pub(crate) trait Protocol {
     fn answer(&mut self, tag: Self::Tag, outcome: Outcome, output: &mut Output);
 }
 
-/// Serves a client until it is done, or until `stopping` changes and its input runs out.
+/// Serves a client until it is done, or until `stopping` closes and its input runs out.
 pub(crate) async fn serve(
     socket: TcpStream,
     protocol: impl Protocol,
     executor: &Executor,
     tally: &Tally,
-    mut stopping: watch::Receiver<()>,
+    stopping: watch::Receiver<()>,
 ) {
     let start = |ticket: Ticket| ticket.run(|_, command| executor.execute(command));
     let mut connection = Connection {
@@ -70,12 +70,28 @@ pub(crate) async fn serve(
     tokio::select! {
         biased;
         () = connection.run() => return,
-        _ = stopping.changed() => {}
+        () = closed(stopping) => {}
     }
     // Reads now give what has already arrived, and then the end of the input. It fails only if
     // the connection is gone, when they do the same.
     _ = rustix::net::shutdown(&connection.socket, rustix::net::Shutdown::Read);
     connection.run().await;
+}
+
+/// Waits for the sender to go. Only its first poll and its last take the channel's lock, so it must
+/// stay in one task.
+async fn closed(channel: watch::Receiver<()>) {
+    let mut waiter = channel.clone();
+    let (mut closing, mut is_registered) = (pin!(waiter.changed()), false);
+    poll_fn(|context| {
+        if is_registered && channel.has_changed().is_ok() {
+            return Poll::Pending;
+        }
+        is_registered = true;
+        // Tokio may otherwise return early for fairness, with no waker registered.
+        pin!(tokio::task::unconstrained(&mut closing)).poll(context).map(drop)
+    })
+    .await;
 }
 
 struct Connection<'a, P: Protocol, S, F> {

@@ -115,6 +115,9 @@ impl World {
         let event = match (operation, outcome) {
             (InFlight::Read(_), Outcome::Success) => return,
             (InFlight::Write(range), Outcome::Success) => {
+                if self.writes_durably {
+                    self.since_flush.clear();
+                }
                 let now_ms = self.clock.system_ms();
                 return self.witness.saw_write(&self.disk, range, now_ms, &mut self.tally);
             }

@@ -57,9 +57,8 @@ impl<'a> Life<'a> {
     ) -> Option<Result<Self, Error>> {
         let has_durable_writes = world.dice.one_in(2);
         world.disk.offer_durable_writes(has_durable_writes);
-        if has_durable_writes && durability == Durability::Sync {
-            world.tally.add("a life in which commits are durable writes", 1);
-        }
+        world.writes_durably = has_durable_writes && durability == Durability::Sync;
+        world.tally.note("a life in which commits are durable writes", world.writes_durably);
         let mut task =
             Task::new(simulation::open(world.disk.device(), world.setup(durability), format));
         let crash_odds = if world.weather.ambush_odds == 0 { 0 } else { 150 };

@@ -56,6 +56,8 @@ pub(crate) struct World {
 
     pub(crate) tally: Tally,
     pub(crate) witness: Witness,
+    /// Whether each commit of this life is its own flush.
+    pub(crate) writes_durably: bool,
     /// The engine's rare events.
     pub(crate) since_flush: BTreeSet<&'static str>,
     pub(crate) since_opening: BTreeSet<&'static str>,
@@ -79,6 +81,7 @@ impl World {
             scripted: None,
             tally: Tally::default(),
             witness: Witness::new(profile.geometry, Salt(0)),
+            writes_durably: false,
             since_flush: BTreeSet::new(),
             since_opening: BTreeSet::new(),
             dice,

@@ -67,7 +67,7 @@ pub(crate) fn open(
     doorbell: &Doorbell,
 ) -> io::Result<Box<dyn Queue>> {
     Ok(match backend {
-        Backend::Uring => Box::new(uring::UringQueue::new(file, doorbell)?),
+        Backend::Uring => Box::new(uring::UringQueue::new(&file, doorbell)?),
         Backend::Aio => Box::new(aio::AioQueue::new(file, doorbell.clone())?),
         Backend::Blocking => Box::new(blocking::BlockingQueue::new(file, doorbell.clone())?),
     })

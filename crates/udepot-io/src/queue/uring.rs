@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+
 use std::task::Waker;
 
-use io_uring::types::{Fd, FsyncFlags};
+use io_uring::types::{Fixed, FsyncFlags};
 use io_uring::{EnterFlags, IoUring, Probe, opcode};
 
 use super::{Completion, DEPTH, Kind, Operation, Queue, kernel_result};
@@ -16,14 +16,13 @@ use crate::arena::{ARENA, Arena};
 
 pub(super) struct UringQueue {
     ring: IoUring,
-    file: Arc<File>,
     /// The addresses of the registered buffer, whose pages the kernel need not look up each time.
     registered: Range<usize>,
     warned: bool,
 }
 
 impl UringQueue {
-    pub(super) fn new(file: Arc<File>, doorbell: &Doorbell) -> io::Result<Self> {
+    pub(super) fn new(file: &File, doorbell: &Doorbell) -> io::Result<Self> {
         // Completions then wait for our next turn and interrupt nothing. Linux 6.1 added this.
         let ring = IoUring::builder()
             .setup_single_issuer()
@@ -37,13 +36,14 @@ impl UringQueue {
             return Err(io::ErrorKind::Unsupported.into());
         }
         ring.submitter().register_eventfd(doorbell.as_raw_fd())?;
+        ring.submitter().register_files(&[file.as_raw_fd()])?;
         let registered = ARENA.as_ref().and_then(Arena::lockable).filter(|&arena| {
             // SAFETY: the arena is never unmapped.
             unsafe { ring.submitter().register_buffers(&[arena]) }.is_ok()
         });
         let registered = registered
             .map_or(0..0, |arena| arena.iov_base.addr()..arena.iov_base.addr() + arena.iov_len);
-        let mut queue = Self { ring, file, registered, warned: false };
+        let mut queue = Self { ring, registered, warned: false };
         // A seccomp filter may allow the set-up and still refuse this.
         queue.enter()?;
         Ok(queue)
@@ -67,7 +67,7 @@ impl UringQueue {
 impl Queue for UringQueue {
     unsafe fn push(&mut self, operation: Operation) {
         let Operation { token, kind, offset, start, len } = operation;
-        let file = Fd(self.file.as_raw_fd());
+        let file = Fixed(0);
         let is_registered = self.registered.contains(&start.addr());
         let flags = if kind == Kind::DurableWrite { libc::RWF_DSYNC } else { 0 };
         let entry = match kind {
@@ -86,7 +86,7 @@ impl Queue for UringQueue {
             }
             Kind::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
         };
-        // SAFETY: the caller keeps the memory valid until the completion, and we keep the file.
+        // SAFETY: the caller keeps the memory valid until the completion, and the ring keeps the file.
         unsafe { self.ring.submission().push(&entry.user_data(token as u64)) }
             .expect("the ring has room for every outstanding operation");
     }
