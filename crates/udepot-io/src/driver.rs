@@ -1,7 +1,7 @@
 //! The per-thread driver: futures on one side, a back end's queue on the other.
 //!
 //! A request only joins a list and wakes the task that turns the driver. That task runs after the
-//! others that were ready, so one system call submits all that they asked for.
+//! others that were ready, so one system call submits up to [`BATCH`] that they asked for.
 //!
 //! The driver owns each buffer until the kernel is done with it, whatever becomes of the future.
 
@@ -21,6 +21,9 @@ use crate::patience::Patience;
 use crate::queue::{Completion, DEPTH, Kind, Operation, Queue};
 use crate::remote::Reply;
 use crate::{Buffer, Device, Doorbell, Remote};
+
+/// This many waiting requests are submitted at once, so that the device works while more are made.
+const BATCH: usize = 64;
 
 /// One thread's access to a device. Clones share it.
 ///
@@ -184,6 +187,10 @@ impl Driver {
         let mut state = self.0.borrow_mut();
         let first = state.waiting.is_empty().then(|| state.remote.clone());
         let token = state.enqueue(offset, memory, Waiter::Task(Waker::noop().clone()));
+        if state.waiting.len() == BATCH {
+            state.submit_waiting();
+            state.queue.submit();
+        }
         drop(state);
         first.inspect(Remote::wake);
         Pending { driver: self.clone(), token: Some(token) }

@@ -47,6 +47,9 @@ pub(crate) trait Queue {
     /// may write it, or read it if the operation does. At most [`DEPTH`] may be outstanding.
     unsafe fn push(&mut self, operation: Operation);
 
+    /// Starts on what was pushed, where that needs a call. A turn must still follow.
+    fn submit(&mut self) {}
+
     /// Submits and reaps, without blocking. A later completion rings the doorbell or wakes `waker`.
     fn turn(&mut self, waker: &Waker, completions: &mut Vec<Completion>);
 

@@ -91,6 +91,11 @@ impl Queue for UringQueue {
             .expect("the ring has room for every outstanding operation");
     }
 
+    fn submit(&mut self) {
+        // After a failure the entries stay queued, and the turn deals with it.
+        let _ = self.ring.submit();
+    }
+
     fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
         while self.needs_enter() {
             let completed = self.ring.completion().len();
