@@ -8,10 +8,13 @@ use crate::sync::Mutex;
 use crate::table::{Locked, Table};
 use crate::{Candidates, Layout, Scanner};
 
+/// How far a batch prefetches ahead of the entry in hand.
+const AHEAD: usize = 12;
+
 /// A concurrent multimap from fingerprints to payloads.
 ///
 /// Fingerprints and payloads must fit their [`Layout`], and a payload is never zero: methods
-/// panic otherwise. Each method is atomic.
+/// panic otherwise. Each method is atomic, and a batch for each of its entries.
 pub struct Index {
     layout: Layout,
     scanner: Scanner,
@@ -48,19 +51,47 @@ impl Index {
     /// Every payload filed under `fingerprint`. Takes no lock unless it meets a writer.
     #[inline]
     pub fn get(&self, fingerprint: u64) -> Candidates {
-        let table = self.directory.table(self.layout, fingerprint);
-        match table
-            .try_read(self.layout, fingerprint, |slots| slots.glance(self.scanner, fingerprint))
-        {
-            Some(Some(payload)) => {
-                Candidates::from_buf_and_len([payload, 0], (payload != 0).into())
-            }
-            _ => self.search(table, fingerprint),
+        match self.scanner.run(
+            #[inline(always)]
+            move |scanner| self.glance(scanner, fingerprint),
+        ) {
+            Some(payload) => Candidates::from_buf_and_len([payload, 0], (payload != 0).into()),
+            None => self.search(fingerprint),
         }
     }
 
+    /// Shows `each` the payloads of each fingerprint, with its place. The cache misses overlap.
+    pub fn get_many(&self, fingerprints: &[u64], mut each: impl FnMut(usize, &[u64])) {
+        self.scanner.run(
+            #[inline(always)]
+            |scanner| {
+                fingerprints.iter().take(AHEAD).for_each(|&early| self.prefetch(early));
+                for (place, &fingerprint) in fingerprints.iter().enumerate() {
+                    fingerprints.get(place + AHEAD).inspect(|&&later| self.prefetch(later));
+                    match self.glance(scanner, fingerprint) {
+                        Some(0) => each(place, &[]),
+                        Some(payload) => each(place, &[payload]),
+                        None => each(place, &self.search(fingerprint)),
+                    }
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn glance(&self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
+        let table = self.directory.table(self.layout, fingerprint);
+        table.try_read(
+            self.layout,
+            fingerprint,
+            #[inline(always)]
+            |slots| slots.glance(scanner, fingerprint),
+        )?
+    }
+
     #[cold]
-    fn search(&self, table: &Table, fingerprint: u64) -> Candidates {
+    fn search(&self, fingerprint: u64) -> Candidates {
+        let table = self.directory.table(self.layout, fingerprint);
         let found = table.try_read(self.layout, fingerprint, |slots| {
             slots.matching(fingerprint).map(|(_, payload)| payload).collect()
         });
@@ -83,9 +114,28 @@ impl Index {
     /// Adds an entry, beside any others with the same fingerprint. At worst it splits one table.
     #[inline]
     pub fn insert(&self, fingerprint: u64, payload: u64) {
-        self.check(payload);
         // Ordinary loads would wait behind the lock.
         self.prefetch_for_change(fingerprint);
+        self.place(fingerprint, payload);
+    }
+
+    /// Inserts each fingerprint with its payload. The cache misses overlap.
+    pub fn insert_many(&self, entries: &[(u64, u64)]) {
+        self.scanner.run(
+            #[inline(always)]
+            |_| {
+                entries.iter().take(AHEAD).for_each(|early| self.prefetch_for_change(early.0));
+                for (place, &(fingerprint, payload)) in entries.iter().enumerate() {
+                    entries.get(place + AHEAD).inspect(|later| self.prefetch_for_change(later.0));
+                    self.place(fingerprint, payload);
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn place(&self, fingerprint: u64, payload: u64) {
+        self.check(payload);
         let mut table = self.lock(fingerprint);
         if !table.insert(fingerprint, payload) {
             self.grow(table, fingerprint, payload);
@@ -158,7 +208,7 @@ impl Index {
         (tables * (self.layout.slots() * 8 + size_of::<Table>())) as u64
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self, fingerprint: u64) -> Locked<'_> {
         loop {
             let table = self.directory.table(self.layout, fingerprint);

@@ -17,19 +17,41 @@ impl Scanner {
     /// The fastest scan that this processor has.
     pub fn detect() -> Self {
         #[cfg(all(target_arch = "x86_64", not(shuttle)))]
-        let avx2 = is_x86_feature_detected!("avx2");
+        let avx2 = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2");
         #[cfg(not(all(target_arch = "x86_64", not(shuttle))))]
         let avx2 = false;
         Self { avx2 }
     }
 
     /// The scan that runs on any processor.
+    #[inline]
     pub fn portable() -> Self {
         Self { avx2: false }
     }
 
+    /// Runs `body`, which is to be inlined, compiled for the instructions that go with this scan.
+    #[inline(always)]
+    pub(crate) fn run<T>(self, body: impl FnOnce(Self) -> T) -> T {
+        #[cfg(all(target_arch = "x86_64", not(shuttle)))]
+        if self.avx2 {
+            #[target_feature(enable = "avx2,bmi1,bmi2")]
+            fn wide<T>(body: impl FnOnce(Scanner) -> T) -> T {
+                body(Scanner { avx2: true })
+            }
+            // SAFETY: only `detect` sets the flag, and only where the processor has all three.
+            return unsafe { wide(body) };
+        }
+        #[inline(never)]
+        fn plain<T>(body: impl FnOnce(Scanner) -> T) -> T {
+            body(Scanner::portable())
+        }
+        plain(body)
+    }
+
     /// Sets bit `i` where `slots[i] & mask == first + i * step`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn matches(self, slots: &Glance, mask: u64, first: u64, step: u64) -> u32 {
         #[cfg(all(target_arch = "x86_64", not(shuttle)))]
         if self.avx2 {
@@ -44,6 +66,7 @@ impl Scanner {
 
 #[cfg(all(target_arch = "x86_64", not(shuttle)))]
 #[target_feature(enable = "avx2")]
+#[inline]
 fn avx2(slots: &Glance, mask: u64, first: u64, step: u64) -> u32 {
     use std::arch::x86_64::*;
 

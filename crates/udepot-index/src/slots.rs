@@ -31,7 +31,7 @@ impl Slots<'_> {
     ///
     /// No branch that is hard to predict waits for the slots, so the next lookup's cache miss
     /// can overlap this one's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn glance(self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
         let (layout, step) = (self.layout, self.layout.step());
         let words = self.words[layout.bucket(fingerprint)..].first_chunk()?;
@@ -58,7 +58,7 @@ impl Slots<'_> {
     }
 
     /// Adds an entry after those of its bucket, and moves the ones that follow up by a slot.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(self, fingerprint: u64, payload: u64) -> Placed {
         let (layout, step) = (self.layout, self.layout.step());
         let words = &self.words[layout.bucket(fingerprint)..];

@@ -54,18 +54,18 @@ impl Table {
         self.words.as_ptr()
     }
 
-    #[inline]
+    #[inline(always)]
     fn covers(&self, layout: Layout, fingerprint: u64) -> bool {
         layout.prefix(fingerprint ^ self.first, self.depth.load(Relaxed)) == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn slots(&self, layout: Layout) -> Slots<'_> {
         Slots { words: &self.words, layout }
     }
 
     /// Runs `read` without the lock. `None` means that the caller must take it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_read<T>(
         &self,
         layout: Layout,
@@ -89,7 +89,7 @@ impl Table {
     }
 
     /// Locks the table, unless a split has taken `fingerprint` elsewhere.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self, layout: Layout, fingerprint: u64) -> Option<Locked<'_>> {
         let counts = self.counts.lock();
         self.covers(layout, fingerprint).then_some(Locked { table: self, counts, layout })
@@ -113,13 +113,13 @@ impl<'a> Locked<'a> {
             && self.depth() < self.layout.max_depth()
     }
 
-    #[inline]
+    #[inline(always)]
     fn slots(&self) -> Slots<'a> {
         self.table.slots(self.layout)
     }
 
     /// Runs `change` while readers without the lock are turned away.
-    #[inline]
+    #[inline(always)]
     fn change<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         let version = self.table.version.load(Relaxed);
         self.table.version.store(version + 1, Relaxed);
@@ -143,9 +143,12 @@ impl<'a> Locked<'a> {
     }
 
     /// Returns false if the neighbourhood is full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, fingerprint: u64, payload: u64) -> bool {
-        self.change(|table| table.place(fingerprint, payload))
+        self.change(
+            #[inline(always)]
+            |table| table.place(fingerprint, payload),
+        )
     }
 
     pub(crate) fn insert_or_stash(&mut self, fingerprint: u64, payload: u64) {
@@ -158,7 +161,7 @@ impl<'a> Locked<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, fingerprint: u64, payload: u64) -> bool {
         let displaced = match self.slots().insert(fingerprint, payload) {
             Placed::Alone => 0,

@@ -61,7 +61,20 @@ proptest! {
         for &(fingerprint, payload) in &model {
             prop_assert!(index.get(fingerprint).contains(&payload));
         }
-        prop_assert_eq!(entries(&index), model.into_iter().collect::<Vec<_>>());
+        let model: Vec<_> = model.into_iter().collect();
+        prop_assert_eq!(&entries(&index), &model);
+
+        let batched = Index::with_scanner(layout, 0, scanner);
+        batched.insert_many(&model);
+        let mut asked: Vec<_> = model.iter().flat_map(|entry| [entry.0, entry.0 ^ 1]).collect();
+        asked.sort_unstable();
+        asked.dedup();
+        let mut found = Vec::new();
+        batched.get_many(&asked, |place, payloads| {
+            found.extend(payloads.iter().map(|&payload| (asked[place], payload)));
+        });
+        found.sort_unstable();
+        prop_assert_eq!(found, model);
     }
 }
 

@@ -54,5 +54,6 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     bench.report().figure("GET at depth 1: median latency, of fio", latency(OURS), AtMost(1.05));
     bench.report().figure("The same with no polling", latency(SLEEPING), None);
 
-    bench.compare("GET of absent keys", &[(OURS, &|| get(local, Work::Miss, 1))]).map(drop)
+    let miss = || Ok(Sample { io_bytes: None, ..get(local, Work::Miss, 1)? });
+    bench.compare("GET of absent keys", &[(OURS, &miss)]).map(drop)
 }

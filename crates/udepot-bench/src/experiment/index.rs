@@ -19,7 +19,7 @@ use crate::statistics::Spread;
 /// Those of a store of about 256 GiB.
 const FINGERPRINT_BITS: u32 = 36;
 const PAYLOAD_BITS: u32 = 41;
-const BATCH: usize = 32;
+const BATCH: usize = 256;
 const VARIANTS: [(&str, KeyHash, bool); 4] = [
     ("uDepot, SipHash, single", KeyHash::Sip13, false),
     ("uDepot, SipHash, batched", KeyHash::Sip13, true),
@@ -56,37 +56,45 @@ impl Keyed {
         self.hasher.hash(&scramble(number).to_le_bytes()) >> (64 - FINGERPRINT_BITS)
     }
 
-    /// Inserts the keys with these numbers, or with `LOOKS`, looks up as many random ones.
-    fn work<const LOOKS: bool>(&self, steps: Range<u64>, is_batched: bool) -> Result<()> {
-        let prepare = |step: u64| {
-            let drawn = ((u128::from(scramble(!step)) * u128::from(self.keys)) >> 64) as u64;
-            let number = if LOOKS { drawn } else { step };
-            (self.fingerprint(number), number + 1)
-        };
-        let act = |(fingerprint, payload): (u64, u64)| {
-            if LOOKS {
-                ensure!(self.index.get(fingerprint).contains(&payload), "the index lost a key");
-            } else {
-                self.index.insert(fingerprint, payload);
-            }
-            Ok(())
-        };
+    fn insert(&self, numbers: Range<u64>, is_batched: bool) -> Result<()> {
+        let entry = |number| (self.fingerprint(number), number + 1);
         if !is_batched {
-            return steps.map(prepare).try_for_each(act);
+            numbers
+                .map(entry)
+                .for_each(|(fingerprint, payload)| self.index.insert(fingerprint, payload));
+            return Ok(());
         }
-        let mut batch = Vec::with_capacity(BATCH);
-        for first in steps.clone().step_by(BATCH) {
-            batch.extend((first..steps.end).take(BATCH).map(prepare).inspect(
-                |&(fingerprint, _)| {
-                    if LOOKS {
-                        self.index.prefetch(fingerprint);
-                    } else {
-                        self.index.prefetch_for_change(fingerprint);
-                    }
-                },
-            ));
-            batch.drain(..).try_for_each(act)?;
+        let mut entries = Vec::with_capacity(BATCH);
+        for first in numbers.clone().step_by(BATCH) {
+            entries.clear();
+            entries.extend((first..numbers.end).take(BATCH).map(entry));
+            self.index.insert_many(&entries);
         }
+        Ok(())
+    }
+
+    /// Looks up a random key for each of `draws`.
+    fn look_up(&self, draws: Range<u64>, is_batched: bool) -> Result<()> {
+        let number =
+            |draw: u64| ((u128::from(scramble(!draw)) * u128::from(self.keys)) >> 64) as u64;
+        let mut lost = 0;
+        let mut check =
+            |draw, payloads: &[u64]| lost += u64::from(!payloads.contains(&(number(draw) + 1)));
+        if is_batched {
+            let mut fingerprints = Vec::with_capacity(BATCH);
+            for first in draws.clone().step_by(BATCH) {
+                fingerprints.clear();
+                fingerprints.extend(
+                    (first..draws.end).take(BATCH).map(|draw| self.fingerprint(number(draw))),
+                );
+                self.index.get_many(&fingerprints, |place, payloads| {
+                    check(first + place as u64, payloads)
+                });
+            }
+        } else {
+            draws.for_each(|draw| check(draw, &self.index.get(self.fingerprint(number(draw)))));
+        }
+        ensure!(lost == 0, "the index has lost {lost} keys");
         Ok(())
     }
 }
@@ -126,23 +134,25 @@ pub(super) fn rates(bench: &Bench) -> Result<()> {
             bench.say(format!("{threads}, round {round}"));
             for (name, hash, is_batched) in VARIANTS {
                 let keyed = Keyed::new(hash, keys, keys)?;
-                let inserts = timed(cores, keys, |steps| keyed.work::<false>(steps, is_batched))?;
+                let inserts = timed(cores, keys, |steps| keyed.insert(steps, is_batched))?;
                 record(
                     name,
-                    [
-                        inserts,
-                        timed(cores, lookups, |steps| keyed.work::<true>(steps, is_batched))?,
-                    ],
+                    [inserts, timed(cores, lookups, |steps| keyed.look_up(steps, is_batched))?],
                 );
             }
-            record(cuckoo::NAME, cuckoo::run(keys, lookups, cores)?);
+            record("libcuckoo, small pages", cuckoo::run(keys, lookups, cores, false)?);
+            record(cuckoo::NAME, cuckoo::run(keys, lookups, cores, true)?);
         }
         for (name, comparison) in names.iter().zip(&comparisons) {
             bench.report().add(comparison);
-            for (variant, ..) in VARIANTS {
-                let name =
-                    format!("{name}{}: times libcuckoo", variant.trim_start_matches("uDepot"));
-                bench.report().figure(&name, comparison.ratio(variant, cuckoo::NAME), AtLeast(4.0));
+            // With the default hash. The comparison has the other.
+            for (calls, (variant, ..)) in ["single", "batched"].iter().zip(VARIANTS) {
+                let ratio = comparison.ratio(variant, cuckoo::NAME);
+                bench.report().figure(
+                    &format!("{name}, {calls}: times libcuckoo"),
+                    ratio,
+                    AtLeast(4.0),
+                );
             }
         }
     }
@@ -175,7 +185,7 @@ pub(super) fn growth(bench: &Bench) -> Result<()> {
         })
     })?;
     let sample = stopwatch.sample(&latencies);
-    keyed.work::<true>(0..bench.options.keys, true)?;
+    keyed.look_up(0..bench.options.keys, true)?;
     let mut comparison = Comparison::new(&format!("Index inserts while growing to {keys} keys"));
     comparison.record(VARIANTS[0].0, sample);
     let mut report = bench.report();

@@ -18,13 +18,18 @@ pub(crate) fn build() -> Result<()> {
     Ok(())
 }
 
-/// The inserts and the lookups, with a thread on each of `cores`.
-pub(crate) fn run(keys: u64, lookups: u64, cores: &[usize]) -> Result<[Sample; 2]> {
+/// The inserts and the lookups, with a thread on each of `cores`. Our index has `huge_pages`.
+pub(crate) fn run(
+    keys: u64,
+    lookups: u64,
+    cores: &[usize],
+    huge_pages: bool,
+) -> Result<[Sample; 2]> {
     let mut command = Command::new(super::built()?.join("cuckoo"));
     command.args([keys, lookups].map(|count| count.to_string()));
     command.args(cores.iter().map(usize::to_string));
-    // It gets huge pages, as our index does.
-    let output = execute(command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"))?;
+    command.env("GLIBC_TUNABLES", format!("glibc.malloc.hugetlb={}", u8::from(huge_pages)));
+    let output = execute(&mut command)?;
     let times: Vec<f64> = output.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
     let [inserting, inserting_cpu, looking, looking_cpu] = times[..] else {
         bail!("libcuckoo's program printed {output:?}");

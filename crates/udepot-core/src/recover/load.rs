@@ -34,6 +34,7 @@ pub(super) async fn load(
     let geometry = &volume.geometry;
     let (mut rows, mut segments, mut keys) = (Vec::new(), Vec::new(), 0);
     let (mut window, mut progress) = (Window::new(volume, driver), Progress::start());
+    let mut entries = Vec::new();
     let mut at = Location { segment: summary.first_segment, offset: 0 };
     let damaged =
         |at| volume.damaged(at, "the checkpoint is unreadable; restore the store from a copy");
@@ -48,6 +49,7 @@ pub(super) async fn load(
         let block =
             Block::decode(bytes, (volume.salt, summary.id, at)).ok_or_else(|| damaged(at))?;
         rows.extend(block.rows());
+        entries.clear();
         for entry in block.entries() {
             keys += 1;
             if keys > summary.keys
@@ -56,8 +58,9 @@ pub(super) async fn load(
             {
                 return Err(damaged(at));
             }
-            volume.index.insert(entry.fingerprint, entry.address.0);
+            entries.push((entry.fingerprint, entry.address.0));
         }
+        volume.index.insert_many(&entries);
         at = at.plus(geometry.block_bytes as usize);
         if at.offset == geometry.segment_bytes {
             at = Location { segment: block.next_segment, offset: 0 };
