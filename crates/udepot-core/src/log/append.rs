@@ -23,6 +23,8 @@ pub(super) struct Draft {
     buffer: Buffer,
     effects: Effects,
     pub(super) takers: Takers,
+    /// Whether it was passed over once, for callers who might write again.
+    pub(super) has_waited: bool,
 }
 
 /// A commit that is complete, and has not landed.
@@ -158,13 +160,13 @@ impl Log {
             durable: Sequence(0),
             time_ms: 0,
         };
-        self.draft =
-            Some(Draft { commit, buffer, effects: Effects::new(), takers: Takers::default() });
+        let (effects, takers) = Default::default();
+        self.draft = Some(Draft { commit, buffer, effects, takers, has_waited: false });
     }
 
     /// Completes the draft, if there is one, and schedules its write.
     pub(super) fn submit_draft(&mut self) {
-        let Some(Draft { mut commit, mut buffer, effects, takers }) = self.draft.take() else {
+        let Some(Draft { mut commit, mut buffer, effects, takers, .. }) = self.draft.take() else {
             return;
         };
         let seal = self.seal();

@@ -7,6 +7,7 @@
 //! A draft is submitted only when a thread comes for work, so all writes that were ready by then
 //! share it. Only one flush runs at a time: the kernel reports a write-back error to one caller.
 
+use std::mem::replace;
 use std::sync::Arc;
 
 use udepot_io::Buffer;
@@ -162,8 +163,11 @@ impl Log {
         }
         let bells = self.outbox.bells.len();
         // Callers who are about to be answered may write again at once, so the draft waits a turn.
-        let is_early = !self.outbox.replies.is_empty();
-        if !is_early && self.is_draft_due() && self.jobs.allows(bell, self.draft_takers()) {
+        let is_due = self.is_draft_due() && self.jobs.allows(bell, self.draft_takers());
+        let is_early = is_due
+            && !self.outbox.replies.is_empty()
+            && self.draft.as_mut().is_some_and(|draft| !replace(&mut draft.has_waited, true));
+        if is_due && !is_early {
             self.submit_draft();
             self.outbox.bells.truncate(bells);
         }

@@ -88,9 +88,11 @@ impl Rig {
     }
 
     pub(crate) fn poll_driver(&mut self) {
-        for _ in 0..3 {
-            assert!(poll(Pin::new(&mut self.driver)).is_pending());
-        }
+        (0..3).for_each(|_| self.turn_driver());
+    }
+
+    pub(crate) fn turn_driver(&mut self) {
+        assert!(poll(Pin::new(&mut self.driver)).is_pending());
     }
 
     pub(crate) fn poll_maintenance(&mut self) {

@@ -2,7 +2,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use udepot_core::{Durability, Expiry, PutOptions};
+use udepot_core::{Condition, Durability, Expiry, PutOptions};
 use udepot_io::simulated::{InFlight, Outcome};
 
 use crate::rig::{EIO, Rig, complete_oldest, poll, run};
@@ -80,4 +80,26 @@ fn a_get_that_waits_for_a_touch_outlives_the_failed_write_of_another_key() {
     assert!(rig.run(other).is_err());
     assert!(rig.run(touch).unwrap());
     assert_eq!(rig.run(get).unwrap().as_deref(), Some(&b"value"[..]));
+}
+
+#[test]
+fn a_commit_does_not_wait_for_a_stream_of_refusals_to_end() {
+    let mut rig = Rig::new(Durability::Write, 0);
+    let (store, disk) = (rig.store.clone(), rig.disk.clone());
+    (0..9u8).for_each(|key| assert!(rig.run(store.put([key], "value")).is_ok()));
+    // Each write but the second is refused once its key has been read, and one read ends each turn.
+    let options = |key| {
+        PutOptions::new().condition(if key == 1 { Condition::Always } else { Condition::Absent })
+    };
+    let put = |key: u8| Box::pin(store.put_with([key], "other", options(key)));
+    let mut puts: Vec<_> = (0..9).map(put).collect();
+    puts.iter_mut().for_each(|put| assert!(poll(put.as_mut()).is_pending()));
+    rig.poll_driver();
+    assert_eq!(disk.in_flight(), 9);
+    disk.complete(1, Outcome::Success);
+    for _ in 0..5 {
+        complete_oldest(&disk);
+        rig.turn_driver();
+    }
+    assert!(matches!(disk.describe(disk.in_flight() - 1), InFlight::Write(_)));
 }
