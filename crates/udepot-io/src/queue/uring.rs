@@ -24,12 +24,14 @@ pub(super) struct UringQueue {
 impl UringQueue {
     pub(super) fn new(file: &File, doorbell: &Doorbell) -> io::Result<Self> {
         // Completions then wait for our next turn and interrupt nothing. Linux 6.1 added this.
-        let ring = IoUring::builder()
+        let recent = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
             .setup_taskrun_flag()
-            .build(DEPTH as u32)
-            .or_else(|_| IoUring::new(DEPTH as u32))?;
+            .build(DEPTH as u32);
+        // After a `fork`, an old kernel can move a registered page from under the ring.
+        let arena = ARENA.as_ref().filter(|_| recent.is_ok());
+        let ring = recent.or_else(|_| IoUring::new(DEPTH as u32))?;
         let mut probe = Probe::new();
         ring.submitter().register_probe(&mut probe)?;
         if !probe.is_supported(opcode::Read::CODE) {
@@ -37,7 +39,7 @@ impl UringQueue {
         }
         ring.submitter().register_eventfd(doorbell.as_raw_fd())?;
         ring.submitter().register_files(&[file.as_raw_fd()])?;
-        let registered = ARENA.as_ref().and_then(Arena::lockable).filter(|&arena| {
+        let registered = arena.and_then(Arena::lockable).filter(|&arena| {
             // SAFETY: the arena is never unmapped.
             unsafe { ring.submitter().register_buffers(&[arena]) }.is_ok()
         });
