@@ -15,7 +15,7 @@ use crate::disk::Disk;
 use crate::fixture::Fixture;
 use crate::machine::{self, Cores};
 use crate::options::Options;
-use crate::report::{Comparison, Report};
+use crate::report::{Comparison, NO_DIRECT_IO, Report};
 use crate::scratch::Scratch;
 use crate::subject::Subject;
 
@@ -123,7 +123,7 @@ impl<'a> Bench<'a> {
     pub(crate) fn observe(&self, stats: &Stats) {
         self.report().note_version(format!("uDepot on {}", stats.backend));
         if !stats.direct_io {
-            self.report().warn("The filesystem refuses direct I/O: this measures the page cache.");
+            self.report().warn(NO_DIRECT_IO);
         }
     }
 

@@ -59,8 +59,15 @@ impl Fixture {
 
     /// fio, reading as many sectors at a time as a GET does.
     pub(crate) fn fio(&self, depth: u32, duration: Duration) -> Result<Sample> {
+        self.read(self.job()?, depth, duration)
+    }
+
+    pub(crate) fn job(&self) -> Result<Job> {
+        Job::new(&self.scratch, self.data.clone(), &self.stats)
+    }
+
+    pub(crate) fn read(&self, job: Job, depth: u32, duration: Duration) -> Result<Sample> {
         let Self { alignment, mean_read_bytes: mean_bytes, .. } = *self;
-        let job = Job::new(&self.scratch, self.data.clone(), &self.stats)?;
         job.read(&Reads { mean_bytes, alignment, depth, duration })
     }
 }

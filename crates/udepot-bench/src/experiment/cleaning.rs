@@ -1,5 +1,7 @@
 //! A store whose keys and values are three quarters of its file, under overwrites.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use futures_util::future::try_join;
 use udepot_core::Store;
@@ -54,6 +56,7 @@ fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
     let gets = bench.load(Work::GET, depth, 0..options.keys, options.value_bytes());
     let gets = Load { duration: 2 * gets.duration, ..gets };
     let puts = Load { work: Work::overwrite(Choice::Uniform), depth: WRITERS, ..gets.clone() };
+    let was_busy = Cell::new(true);
     let busy = || {
         let before = store.stats();
         let sample = on_threads(1, async |_| {
@@ -63,6 +66,7 @@ fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
         if after.relocated_bytes == before.relocated_bytes
             || after.checkpoints == before.checkpoints
         {
+            was_busy.set(false);
             bench
                 .report()
                 .warn("A run was too short for the cleaner and a checkpoint: raise --seconds.");
@@ -76,7 +80,7 @@ fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
     let ratio = comparison.ratio_of([BUSY, QUIET], |sample: &Sample| sample.latency_at(99.0));
     let name =
         format!("GET p99 at depth {depth} while cleaning and checkpointing: times the quiet p99");
-    bench.report().figure(&name, ratio, AtMost(3.0));
+    bench.report().figure(&name, ratio, was_busy.get().then_some(AtMost(3.0)));
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use crate::subject::{Handle, Subject};
 
 const SEND: &str = "uDepot, Send handle";
 const SLEEPING: &str = "uDepot, no polling";
+const POLLING_FIO: &str = "fio, polling";
 const BATCH: u32 = 32;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
@@ -46,13 +47,19 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             (SLEEPING, &|| get(Subject { spin: Some(Duration::ZERO), ..local }, Work::GET, 1)),
             (SEND, &|| get(send, Work::GET, 1)),
             ("uDepot, blocking handle", &|| get(blocking, Work::GET, 1)),
+            (POLLING_FIO, &|| fixture.read(fixture.job()?.polling(), 1, duration)),
             (fio::NAME, &|| fixture.fio(1, duration)),
         ],
     )?;
-    let latency =
-        |ours| lone.ratio_of([ours, fio::NAME], |sample: &Sample| sample.latency_at(50.0));
-    bench.report().figure("GET at depth 1: median latency, of fio", latency(OURS), AtMost(1.05));
-    bench.report().figure("The same with no polling", latency(SLEEPING), None);
+    let latency = |pair| lone.ratio_of(pair, |sample: &Sample| sample.latency_at(50.0));
+    let [one, other] = [POLLING_FIO, fio::NAME].map(|theirs| latency([OURS, theirs]));
+    let worse = if one.median > other.median { one } else { other };
+    bench.report().figure(
+        "GET at depth 1: median latency, of fio at its best",
+        worse,
+        AtMost(1.05),
+    );
+    bench.report().figure("The same with neither polling", latency([SLEEPING, fio::NAME]), None);
 
     let miss = || Ok(Sample { io_bytes: None, ..get(local, Work::Miss, 1)? });
     bench.compare("GET of absent keys", &[(OURS, &miss)]).map(drop)

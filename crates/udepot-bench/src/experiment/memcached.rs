@@ -1,9 +1,10 @@
 //! memcaslap on another core, against a fresh server for each run.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use udepot_load::Sample;
+use udepot_load::{Sample, Stopwatch};
 
 use super::OURS;
 use crate::bench::Bench;
@@ -11,7 +12,7 @@ use crate::child::Role;
 use crate::options::USUAL_KEYS;
 use crate::peer::memcaslap::{self, Length, Outcome, VALUE_BYTES};
 use crate::peer::{memcached, page_cache};
-use crate::process::Server;
+use crate::process::{Server, children_cpu_seconds};
 use crate::report::Target::AtLeast;
 use crate::statistics::Spread;
 
@@ -41,11 +42,15 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let memory_mib = ((data_bytes / 10) >> 20).max(memcached::LEAST_MEMORY_MIB);
     let length = Length::AfterSets(data_bytes / (SHORTEST_KEY_BYTES + VALUE_BYTES));
     let (room_mib, misses) = (40 * memory_mib, RefCell::new(Vec::new()));
+    let evictor = RefCell::new(Vec::new());
     let extstore = || {
         let scratch = bench.scratch()?;
         let server = memcached::start(memory_mib, Some((scratch.directory(), room_mib)))?;
         let run = || slap(bench, &server, SHORTEST_KEY_BYTES, &length);
+        let stopwatch = Stopwatch::start();
         let outcome = page_cache::without(scratch.directory(), bench.cores, run)?;
+        let own = stopwatch.count(0);
+        evictor.borrow_mut().push(own.cpu_seconds / own.seconds);
         misses.borrow_mut().push(outcome.misses);
         Ok(outcome.sample)
     };
@@ -59,6 +64,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     report.figure("memcaslap: times extstore", on_disk.ratio(OURS, EXTSTORE), AtLeast(2.0));
     let misses = Spread::of(misses.take()).expect("it ran");
     report.figure("The share of GETs that extstore missed, which count in its rate", misses, None);
+    let evictor = Spread::of(evictor.take()).expect("it ran");
+    report.figure("The share of its client's core that went to evicting its file", evictor, None);
     Ok(())
 }
 
@@ -71,7 +78,15 @@ fn ours(bench: &Bench, mib: u64, key_bytes: u64, length: &Length) -> Result<Samp
 
 fn slap(bench: &Bench, server: &Server, key_bytes: u64, length: &Length) -> Result<Outcome> {
     let scratch = bench.scratch()?;
-    bench.cores.on_second(|| memcaslap::run(server, scratch.directory(), key_bytes, length))
+    let (before, start) = (children_cpu_seconds()?, Instant::now());
+    let outcome =
+        bench.cores.on_second(|| memcaslap::run(server, scratch.directory(), key_bytes, length))?;
+    if children_cpu_seconds()? - before > 0.9 * start.elapsed().as_secs_f64() {
+        bench
+            .report()
+            .warn("In some runs memcaslap filled its own core, and held the server back.");
+    }
+    Ok(outcome)
 }
 
 fn complete(Outcome { sample, misses }: Outcome) -> Result<Sample> {

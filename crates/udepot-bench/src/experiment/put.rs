@@ -52,11 +52,12 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             ],
         )?;
         for (name, ratio, target) in [
-            ("times RocksDB", comparison.ratio(OURS, rocksdb::NAME), 5.0),
-            ("of fio", comparison.ratio(OURS, fio::NAME), 0.8),
-            ("one key, of distinct keys", comparison.ratio(HOT, OURS), 0.5),
+            // RocksDB's log is a new file either way.
+            ("times RocksDB", comparison.ratio(OURS, rocksdb::NAME), (!is_used).then_some(5.0)),
+            ("of fio", comparison.ratio(OURS, fio::NAME), Some(0.8)),
+            ("one key, of distinct keys", comparison.ratio(HOT, OURS), Some(0.5)),
         ] {
-            bench.report().figure(&format!("PUT into {file}: {name}"), ratio, AtLeast(target));
+            bench.report().figure(&format!("PUT into {file}: {name}"), ratio, target.map(AtLeast));
         }
     }
     Ok(())

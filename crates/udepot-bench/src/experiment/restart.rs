@@ -33,7 +33,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 
     bench.say("finding how long the tail grows");
     let store = subject.open(&path)?;
-    let tail_bytes = rewrite(&store, VALUE_BYTES, |stats| stats.checkpoints > 0)? / 10 * 8;
+    let tail_bytes = rewrite(&store, VALUE_BYTES, |stats| stats.checkpoints > 0)? / 100 * 93;
     store.blocking().close()?;
 
     let open = || -> Result<f64> {

@@ -1,7 +1,7 @@
 //! Whether an operation costs more in a store with ten times the keys.
 
 use anyhow::Result;
-use udepot_load::{Choice, Sample, Work};
+use udepot_load::{Choice, Load, Sample, Work};
 
 use super::{DEPTH, KIB};
 use crate::bench::Bench;
@@ -12,9 +12,12 @@ const USUAL: &str = "uDepot, the usual keys";
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let (usual, large) = (bench.fixture(KIB)?, bench.new_fixture(10 * bench.options.keys, KIB)?);
-    for (name, work) in [("GET", Work::GET), ("sync overwrite", Work::overwrite(Choice::Uniform))] {
+    // So few that neither store cleans or takes a checkpoint, which would fall on the smaller alone.
+    let overwrites = ("sync overwrite", Work::overwrite(Choice::Uniform), bench.options.keys / 8);
+    for (name, work, calls) in [("GET", Work::GET, u64::MAX), overwrites] {
         let run = |fixture: &Fixture| {
-            fixture.run(bench.subject(), &fixture.load(work, DEPTH, bench.options.duration()))
+            let load = fixture.load(work, DEPTH, bench.options.duration());
+            fixture.run(bench.subject(), &Load { calls, ..load })
         };
         let comparison = bench.compare(
             &format!("{name}, 1024 bytes, depth {DEPTH}"),

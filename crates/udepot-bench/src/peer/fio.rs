@@ -46,6 +46,7 @@ pub(crate) struct Job {
     command: Command,
     span_bytes: u64,
     is_async: bool,
+    polls: bool,
 }
 
 impl Job {
@@ -81,7 +82,12 @@ impl Job {
             command.args(["--registerfiles", "--fixedbufs"]);
         }
         let is_async = stats.backend != Backend::Blocking;
-        Ok(Self { command, span_bytes: span.end - span.start, is_async })
+        Ok(Self { command, span_bytes: span.end - span.start, is_async, polls: false })
+    }
+
+    /// Has it look for completions in a loop, and never sleep.
+    pub(crate) fn polling(self) -> Self {
+        Self { polls: true, ..self }
     }
 
     pub(crate) fn read(mut self, reads: &Reads) -> Result<Sample> {
@@ -124,7 +130,7 @@ impl Job {
             self.command.args([
                 &format!("--iodepth={depth}"),
                 &format!("--iodepth_batch_submit={depth}"),
-                "--iodepth_batch_complete_min=1",
+                &format!("--iodepth_batch_complete_min={}", u8::from(!self.polls)),
                 &format!("--iodepth_batch_complete_max={depth}"),
             ]);
         } else {

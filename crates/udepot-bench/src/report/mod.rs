@@ -15,6 +15,9 @@ use self::comparison::Summary;
 use crate::options::Options;
 use crate::statistics::Spread;
 
+pub(crate) const NO_DIRECT_IO: &str =
+    "The filesystem refuses direct I/O: this measures the page cache.";
+
 #[derive(Serialize)]
 pub(crate) struct Report<'a> {
     options: &'a Options,
@@ -86,7 +89,8 @@ impl<'a> Report<'a> {
         measured: Spread,
         target: impl Into<Option<Target>>,
     ) {
-        let target = target.into().filter(|_| self.options.is_usual());
+        let counts = self.options.is_usual() && !self.warnings.contains(&NO_DIRECT_IO);
+        let target = target.into().filter(|_| counts);
         let is_met = target.map(|target| match target {
             Target::AtLeast(bound) => measured.median >= bound,
             Target::AtMost(bound) => measured.median <= bound,
@@ -95,6 +99,9 @@ impl<'a> Report<'a> {
     }
 
     pub(crate) fn note_version(&mut self, version: String) {
+        if version.contains("with assertions") {
+            self.warn("A peer was built with assertions, which slow it.");
+        }
         if !self.versions.contains(&version) {
             self.versions.push(version);
         }

@@ -81,7 +81,8 @@ pub(super) fn lines(Sweep { work, points }: &Sweep) -> Result<String> {
             .build_cartesian_2d(0..right, 0.0..most * 1.1)?;
         chart
             .configure_mesh()
-            .max_light_lines(0)
+            // Asking for no light lines sends plotters into an endless loop on an axis of integers.
+            .light_line_style(TRANSPARENT)
             .label_style(FONT)
             .x_label_formatter(&|power| (1u32 << power).to_string())
             .y_label_formatter(&|rate| format!("{rate:.0}"))
