@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum, value_parser};
 use serde::Serialize;
-use udepot_core::{Backend, MAX_VALUE_BYTES};
+use udepot_core::{Backend, MAX_RECORD_VALUE_BYTES};
 
 use crate::experiment::Experiment;
 
@@ -137,7 +137,10 @@ impl Io {
 
 fn size(text: &str) -> Result<usize> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text)?;
-    ensure!(bytes <= MAX_VALUE_BYTES as u64, "a value has at most {MAX_VALUE_BYTES} bytes");
+    ensure!(
+        bytes <= MAX_RECORD_VALUE_BYTES as u64,
+        "a value has at most {MAX_RECORD_VALUE_BYTES} bytes"
+    );
     Ok(bytes as usize)
 }
 

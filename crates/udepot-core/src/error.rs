@@ -22,15 +22,20 @@ pub enum Error {
     ConditionFailed {
         /// The key's version, if it is present.
         current: Option<Version>,
+        /// In a batch, how many operations come before the one that failed. Otherwise zero.
+        position: usize,
     },
     /// There is no room for the write. Reads and deletes still work.
-    #[error("the store is full ({cause}): delete some keys")]
+    #[error("the store is full ({cause}): delete some {}", match cause {
+        Shortage::Pools => "pools",
+        _ => "keys",
+    })]
     #[non_exhaustive]
     Full {
         /// What ran out.
         cause: Shortage,
     },
-    /// A key or value is too long.
+    /// A key, a value or a batch is too long.
     #[error("the {part} has {bytes} bytes, and the limit is {limit}")]
     #[non_exhaustive]
     TooLarge {
@@ -49,6 +54,43 @@ pub enum Error {
         keys: u64,
         /// The most that are allowed.
         limit: u64,
+    },
+    /// Too many scans and backups are open at once.
+    #[error("{limit} scans are open already: finish or drop one")]
+    #[non_exhaustive]
+    TooManyScans {
+        /// The most that are allowed.
+        limit: u64,
+    },
+    /// A range does not lie within its value.
+    #[error("the range ends at byte {end}, and the value has {bytes}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// Where the range ends.
+        end: u64,
+        /// The value's length.
+        bytes: u64,
+    },
+    /// No pool has this name, or the handle's pool was dropped.
+    #[error("there is no pool called {name:?}")]
+    #[non_exhaustive]
+    NoSuchPool {
+        /// The name.
+        name: Arc<str>,
+    },
+    /// A pool cannot be created, since one has its name.
+    #[error("there is a pool called {name:?} already")]
+    #[non_exhaustive]
+    PoolExists {
+        /// The name.
+        name: Arc<str>,
+    },
+    /// A long read, write or scan cannot go on. Another try may succeed.
+    #[error("{cause}: start again")]
+    #[non_exhaustive]
+    Interrupted {
+        /// What stopped it.
+        cause: Interruption,
     },
     /// More writes are waiting than the store will hold.
     #[error("{limit} bytes of writes are waiting already: keep fewer in flight")]
@@ -79,13 +121,16 @@ pub enum Error {
         /// What the operating system said.
         cause: Arc<io::Error>,
     },
-    /// A device write or flush failed earlier. Reads still work.
-    #[error("the store refuses writes until it is reopened, after this failure: {cause}")]
+    /// A device write or flush failed earlier, or the store was opened read-only. Reads still work.
+    #[error("the store refuses writes until it is reopened, because of this: {cause}")]
     #[non_exhaustive]
     ReadOnly {
-        /// That failure.
+        /// That failure, or [`Error::OpenedReadOnly`].
         cause: Arc<Error>,
     },
+    /// The cause of an [`Error::ReadOnly`] where nothing has failed.
+    #[error("it was opened read-only")]
+    OpenedReadOnly,
     /// The store was closed, perhaps through another handle.
     #[error("the store is closed")]
     Closed,
@@ -131,7 +176,7 @@ pub enum Error {
         path: Arc<Path>,
     },
     /// The file is shorter than the store that it holds.
-    #[error("{path:?} is truncated: it has {bytes} of {expected} bytes; restore it from a copy")]
+    #[error("{path:?} is truncated: it has {bytes} of {expected} bytes; run `udepot repair`")]
     #[non_exhaustive]
     Truncated {
         /// The store.
@@ -154,7 +199,34 @@ pub enum Error {
         /// The feature bits that a reader must know.
         features: u64,
     },
-    /// An option of the [`Builder`](crate::Builder) is out of range.
+    /// The memory limit does not hold the store's index and buffers.
+    #[error("{path:?} needs a memory limit of at least {needed} bytes, and has {limit}")]
+    #[non_exhaustive]
+    MemoryLimit {
+        /// The store.
+        path: Arc<Path>,
+        /// The limit.
+        limit: u64,
+        /// What it would have to be for the keys that were found so far.
+        needed: u64,
+    },
+    /// A restore or a repair was filling this store, and did not finish.
+    #[error("{path:?} is left from a restore or repair that did not finish: run that again")]
+    #[non_exhaustive]
+    Unfinished {
+        /// The store.
+        path: Arc<Path>,
+    },
+    /// What was given to restore is not a whole backup. Nothing was restored.
+    #[error("the backup is refused at byte {offset}: {what}")]
+    #[non_exhaustive]
+    BadBackup {
+        /// Where in the stream.
+        offset: u64,
+        /// What is wrong.
+        what: &'static str,
+    },
+    /// An option or an argument is out of range.
     #[error("{cause}")]
     #[non_exhaustive]
     InvalidOption {
@@ -176,6 +248,30 @@ pub enum Shortage {
     /// There is garbage, but no free segment.
     #[error("cleaning frees no more space")]
     Segments,
+    /// The pool has reached its quota.
+    #[error("the pool has reached its quota")]
+    Quota,
+    /// The index has reached what the memory limit leaves for it.
+    #[error("it has as many keys as its memory limit holds")]
+    Memory,
+    /// It has [`MAX_POOLS`](crate::MAX_POOLS) pools, or has created and cleared four billion.
+    #[error("it takes no more pools")]
+    Pools,
+}
+
+/// What stopped a long read, write or scan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Interruption {
+    /// Part of the value was overwritten, or all of it was and a write needed its space.
+    #[error("the value changed while it was being read")]
+    Changed,
+    /// An earlier call of this writer failed or was cancelled.
+    #[error("part of the value was not written")]
+    Write,
+    /// Too much was written ahead of the scan.
+    #[error("the scan fell too far behind the writes")]
+    Overtaken,
 }
 
 /// A part of a request.
@@ -188,6 +284,21 @@ pub enum Part {
     /// The value.
     #[error("value")]
     Value,
+    /// The whole of a batch.
+    #[error("batch")]
+    Batch,
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Io { cause, .. } => cause.kind(),
+            Error::Full { .. } => io::ErrorKind::StorageFull,
+            Error::Damaged { .. } => io::ErrorKind::InvalidData,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
 }
 
 impl Error {

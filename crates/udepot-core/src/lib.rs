@@ -24,9 +24,15 @@
 //! | [`BlockingStore`] | plain threads | the caller's thread |
 #![forbid(unsafe_code)]
 
+mod backup;
+mod batch;
+mod budget;
 mod engine;
 mod error;
+mod fill;
+mod generate;
 mod handle;
+mod inspect;
 mod log;
 mod maintain;
 mod options;
@@ -39,17 +45,32 @@ mod trace;
 mod value;
 mod volume;
 
-pub use error::{Error, Part, Result, Shortage};
-pub use handle::{BlockingStore, Builder, LocalDriver, LocalStore, Store};
-pub use options::{Change, Condition, Durability, Expiry, PutOptions};
-pub use stats::Stats;
+pub use batch::Batch;
+pub use error::{Error, Interruption, Part, Result, Shortage};
+pub use handle::{
+    BlockingItems, BlockingStore, Builder, Items, LocalDriver, LocalItems, LocalStore, Reader,
+    Store, Writer,
+};
+pub use inspect::{Event, Finding, Harm, Summary};
+pub use options::{Change, Condition, Durability, Expiry, PoolOptions, PutOptions};
+pub use stats::{PoolInfo, Segment, Stats};
 pub use udepot_io::Backend;
 pub use udepot_log::superblock::KeyHash;
-pub use value::{Value, Version};
+pub use value::{Entry, Value, Version};
 
 /// The longest key: 64 KiB.
 pub const MAX_KEY_BYTES: usize = udepot_log::record::MAX_KEY_BYTES;
-/// The longest value: 1 MiB.
-pub const MAX_VALUE_BYTES: usize = udepot_log::record::MAX_VALUE_BYTES;
+/// The longest value: 4 GiB.
+pub const MAX_VALUE_BYTES: u64 = udepot_log::large::MAX_LARGE_BYTES;
+/// The longest value that is one record: 1 MiB. A longer one is *large*, and is cut into chunks.
+pub const MAX_RECORD_VALUE_BYTES: usize = udepot_log::record::MAX_VALUE_BYTES;
 /// The most keys that one call takes: 65,536.
 pub const MAX_KEYS_PER_CALL: usize = 1 << 16;
+/// The largest batch, by [`Batch::bytes`]: 2 MiB.
+pub const MAX_BATCH_BYTES: usize = 2 << 20;
+/// The most pools beside the default one: 65,536.
+pub const MAX_POOLS: usize = 1 << 16;
+/// The longest name of a pool: 255 bytes.
+pub const MAX_POOL_NAME_BYTES: usize = u8::MAX as usize;
+/// The most scans and backups that are open at once: 256.
+pub const MAX_SCANS: usize = 256;

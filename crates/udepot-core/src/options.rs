@@ -91,6 +91,26 @@ impl PutOptions {
     }
 }
 
+/// The options of a pool. The default has no quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct PoolOptions {
+    pub(crate) quota_bytes: Option<u64>,
+}
+
+impl PoolOptions {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the most that [`PoolInfo::bytes`](crate::PoolInfo::bytes) may reach.
+    pub fn quota(self, bytes: u64) -> Self {
+        Self { quota_bytes: Some(bytes) }
+    }
+}
+
 /// What [`Store::update`](crate::Store::update) is to do with a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -14,11 +14,15 @@ use udepot_io::{Device, Driver};
 use udepot_log::superblock::KeyHash;
 use udepot_log::{Address, Geometry, SegmentId, Stream};
 
+use crate::backup::Backup;
+use crate::budget::{Allowance, Budget};
 use crate::engine::Engine;
+pub use crate::fill::{Fill, Name};
 use crate::handle::{Reactor, attach};
+use crate::inspect::{check, salvage};
 use crate::maintain::maintain;
 use crate::recover::{Anchor, Settings, recover};
-use crate::{Durability, Error, LocalDriver, LocalStore, Result};
+use crate::{Durability, Error, Event, LocalDriver, LocalStore, Result, Summary};
 
 /// All that a real store derives or fixes.
 #[derive(Clone)]
@@ -35,13 +39,37 @@ pub struct Setup {
     pub durability: Durability,
     /// Writes are not decided while this much is not yet durable.
     pub backlog_bytes: u64,
+    /// A longer value is cut into chunks, and the length of those. `None` is as in a real store.
+    pub chunking: Option<(usize, u32)>,
+    /// The size of the read cache.
+    pub cache_bytes: u64,
     /// Gives the milliseconds of a monotonic clock, and of the system's.
     pub time: Arc<dyn Fn() -> (u64, u64) + Send + Sync>,
+}
+
+impl Setup {
+    fn settings(&self, anchor: &Anchor) -> Result<Settings> {
+        let (geometry, layout) = (anchor.superblock.geometry, anchor.layout(self.bucket_bits)?);
+        let allowance = Allowance { cache_bytes: self.cache_bytes, ..Allowance::default() };
+        let mut budget = Budget::new(allowance, geometry, layout);
+        budget.backlog_bytes = self.backlog_bytes;
+        self.chunking.inspect(|&sizes| (budget.record_bytes, budget.chunk_bytes) = sizes);
+        let (durability, reach_bytes, time) =
+            (self.durability, geometry.segment_bytes.into(), self.time.clone());
+        Ok(Settings { durability, is_read_only: false, budget, reach_bytes, layout, time })
+    }
 }
 
 /// An open store.
 #[derive(Clone)]
 pub struct Simulated(Arc<Engine>);
+
+fn attach_to(device: &Device) -> Result<(Arc<Path>, Driver, u64)> {
+    let path: Arc<Path> = Arc::from(Path::new("simulated"));
+    let failed = |cause| Error::io(&path, "open", cause);
+    let (driver, size) = (Driver::new(device).map_err(failed)?, device.size().map_err(failed)?);
+    Ok((path, driver, size))
+}
 
 /// Opens the store on `device`, after formatting it if asked. Also returns the maintenance task,
 /// which ends when the store has closed.
@@ -50,33 +78,48 @@ pub async fn open(
     setup: Setup,
     format: bool,
 ) -> Result<(Simulated, impl Future<Output = Result<()>>)> {
-    let path: Arc<Path> = Arc::from(Path::new("simulated"));
-    let failed = |cause| Error::io(&path, "open", cause);
-    let (driver, size) = (Driver::new(&device).map_err(failed)?, device.size().map_err(failed)?);
+    let (path, driver, size) = attach_to(&device)?;
     let opening = async {
-        let Setup {
-            geometry,
-            fingerprint_bits,
-            random,
-            bucket_bits,
-            durability,
-            backlog_bytes,
-            time,
-        } = setup;
-        let mut anchor = Anchor::blank(geometry, size, KeyHash::Sip13, fingerprint_bits, random);
+        let Setup { geometry, fingerprint_bits, random, .. } = setup;
+        let capacity = geometry.device_bytes();
+        let mut anchor =
+            Anchor::blank(geometry, capacity, KeyHash::Sip13, fingerprint_bits, random);
         if format {
             anchor.format(&path, &driver).await?;
         } else {
             anchor = Anchor::read(&path, &driver, size).await?;
         }
         anchor.check_size(&path, size)?;
-        let settings =
-            Settings { durability, backlog_bytes, layout: anchor.layout(bucket_bits)?, time };
+        let settings = setup.settings(&anchor)?;
         let engine = recover((path.clone(), device, &driver), &mut anchor, settings).await?;
         Ok::<_, Error>((Arc::new(engine), anchor))
     };
     let (engine, anchor) = drive(driver.clone(), opening).await?;
     Ok((Simulated(engine.clone()), drive(driver.clone(), maintain(engine, driver, anchor))))
+}
+
+/// Checks the store on `device` or, given a `sink`, salvages it.
+pub async fn inspect(
+    device: Device,
+    setup: Setup,
+    listener: &mut dyn FnMut(Event),
+    sink: Option<&mut dyn FnMut(Fill<'_>) -> Result<()>>,
+) -> Result<Summary> {
+    let (path, driver, size) = attach_to(&device)?;
+    drive(driver.clone(), async {
+        let anchor = Anchor::read(&path, &driver, size).await?;
+        let volume = setup.settings(&anchor)?.volume(path, device, &anchor.superblock)?;
+        match sink {
+            Some(sink) => salvage(&volume, &driver, &anchor.superblock, listener, sink).await,
+            None => check(&volume, &driver, &anchor.superblock, listener).await,
+        }
+    })
+    .await
+}
+
+/// Gives `sink` the content of a backup.
+pub fn read_backup(bytes: &[u8], sink: &mut dyn FnMut(Fill<'_>) -> Result<()>) -> Result<()> {
+    Backup::open(bytes)?.read(sink)
 }
 
 async fn drive<T>(driver: Driver, future: impl Future<Output = T>) -> T {
@@ -92,7 +135,7 @@ async fn drive<T>(driver: Driver, future: impl Future<Output = T>) -> T {
 impl Simulated {
     /// A further worker: a handle with a driver of its own.
     pub fn attach(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(&self.0, None, |_| Ok(Reactor::None))
+        attach(&self.0, None, self.0.default_pool(), |_| Ok(Reactor::None))
     }
 
     /// What a real store does every 50 ms.
@@ -115,6 +158,16 @@ impl Simulated {
         self.0.with_log(|log| log.ledger.cursors()[Stream::Hot as usize].map(|at| at.segment))
     }
 
+    /// The store's time at which the pool is to be cleared, even if that has passed. Zero is never.
+    pub fn deadline_ms(&self, pool: &str) -> u64 {
+        self.0.with_log(|log| log.catalog.named(pool).map_or(0, |pool| pool.terms.clear_at_ms))
+    }
+
+    /// How many entries the index has, by all that was decided.
+    pub fn index_entries(&self) -> u64 {
+        self.0.with_log(|log| log.usage().keys)
+    }
+
     /// How many tables the index has.
     pub fn index_tables(&self) -> usize {
         self.0.volume.index.table_count()
@@ -123,7 +176,7 @@ impl Simulated {
     /// Panics unless the index and the ledger agree on how many records each segment has.
     pub fn audit(&self) {
         let volume = &self.0.volume;
-        let mut records = vec![0; volume.geometry.segment_count as usize];
+        let mut records = vec![0; self.0.with_log(|log| log.ledger.segments().len())];
         let mut cursor = Some(Cursor::default());
         while let Some(table) = cursor {
             cursor = volume.index.visit(table, |_, address| {

@@ -1,5 +1,7 @@
 //! What a store says of itself.
 
+use std::time::SystemTime;
+
 use udepot_io::Backend;
 
 use crate::Durability;
@@ -8,18 +10,24 @@ use crate::Durability;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Keys in the store. An expired one counts until it is swept.
+    /// Keys in all pools. An expired one counts until it is swept.
     pub keys: u64,
-    /// The most keys that it takes.
+    /// The most keys that it takes, by its format and its memory limit. Each chunk of a large value
+    /// counts as one.
     pub max_keys: u64,
-    /// The size that it was created with.
+    /// Its size.
     pub capacity_bytes: u64,
+    /// The size that it can grow to.
+    pub max_capacity_bytes: u64,
     /// How high `used_bytes` can go.
     pub usable_bytes: u64,
-    /// What the keys and values take, with their headers and their share of checkpoints.
+    /// What the keys and values take, with their headers and their share of checkpoints. What
+    /// was cleared, and the chunks of large values that are gone, count until they are swept.
     pub used_bytes: u64,
     /// The memory that the index holds.
     pub index_bytes: u64,
+    /// The memory that the read cache holds.
+    pub cache_bytes: u64,
     /// How many segments the device is cut into.
     pub segments: u64,
     /// How many of them are free.
@@ -28,6 +36,8 @@ pub struct Stats {
     pub gets: u64,
     /// Gets that found a value.
     pub hits: u64,
+    /// Reads that the cache served in place of the device.
+    pub cache_hits: u64,
     /// Values stored, by puts, touches and updates.
     pub puts: u64,
     /// Keys deleted.
@@ -56,6 +66,40 @@ pub struct Stats {
     pub direct_io: bool,
     /// What an acknowledged write survives.
     pub durability: Durability,
-    /// False once the store is closed, or a device write or flush has failed.
+    /// False if the store is read-only or closed, or a device write or flush has failed.
     pub writable: bool,
+}
+
+/// A pool's state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolInfo {
+    /// Its name. The default pool's is empty.
+    pub name: String,
+    /// Its keys. An expired one counts until it is swept.
+    pub keys: u64,
+    /// The lengths of its keys and values, and 44 to 83 bytes more for each.
+    pub bytes: u64,
+    /// The most that `bytes` may reach.
+    pub quota_bytes: Option<u64>,
+    /// When it is to be cleared.
+    pub clear_at: Option<SystemTime>,
+}
+
+/// What a segment of the device is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Segment {
+    /// Nothing.
+    Free,
+    /// A copy of the index.
+    Checkpoint,
+    /// Records.
+    #[non_exhaustive]
+    Log {
+        /// How much of it the live ones take, from 0 to 100.
+        live_percent: u8,
+        /// Whether more are being added.
+        is_open: bool,
+    },
 }

@@ -1,10 +1,12 @@
 //! What a read returns.
 
 use std::ops::{Deref, Range};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use udepot_io::Buffer;
+
+use crate::volume::time_of;
 
 /// Names one write of one key, as a token for compare-and-swap. It is never zero, survives a
 /// touch and a restart, and is never given to another write.
@@ -35,7 +37,7 @@ impl std::fmt::Display for Version {
 /// record's sectors, rounded up to a power of two. [`Bytes::from`] shares it without a copy.
 pub struct Value {
     pub(crate) buffer: Buffer,
-    pub(crate) range: Range<u32>,
+    pub(crate) range: Range<usize>,
     pub(crate) version: Version,
     /// By the system's clock. Zero is never.
     pub(crate) expiry_ms: u64,
@@ -55,9 +57,22 @@ impl Value {
 
     /// When it expires, if ever.
     pub fn expiry(&self) -> Option<SystemTime> {
-        (self.expiry_ms != 0)
-            .then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(self.expiry_ms))
+        time_of(self.expiry_ms)
     }
+}
+
+/// A key and its value, as a scan finds them.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The key.
+    pub key: Vec<u8>,
+    /// The value, or `None` if it is longer than
+    /// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), so that a scan's memory is
+    /// bounded. [`Store::reader`](crate::Store::reader) reads such a one.
+    pub value: Option<Value>,
+    /// The value's length.
+    pub value_bytes: u64,
 }
 
 impl Deref for Value {
@@ -65,7 +80,7 @@ impl Deref for Value {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.buffer[self.range.start as usize..self.range.end as usize]
+        &self.buffer[self.range.clone()]
     }
 }
 

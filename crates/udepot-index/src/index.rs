@@ -20,6 +20,7 @@ pub struct Index {
     scanner: Scanner,
     directory: Directory,
     spare: Mutex<Vec<Words>>,
+    max_tables: usize,
 }
 
 /// How far a walk over the index has come. The default is the start.
@@ -45,7 +46,22 @@ impl Index {
             let slots = spare.pop().expect("just refilled");
             tables.push(Arc::new(Table::new(slots, prefix * layout.span(depth), depth)));
         }
-        Self { layout, scanner, directory: Directory::new(tables), spare: Mutex::new(spare) }
+        let (directory, spare) = (Directory::new(tables), Mutex::new(spare));
+        Self { layout, scanner, directory, spare, max_tables: usize::MAX }
+    }
+
+    /// How many entries an index holds well in `bytes` of memory.
+    pub fn capacity_within(layout: Layout, bytes: u64) -> u64 {
+        // Tables fill at the same pace, so they come in powers of two.
+        let depth = memory::tables_within(layout.slots(), bytes).checked_ilog2();
+        let depth = depth.filter(|&depth| depth >= layout.initial_depth());
+        depth.map_or(0, |depth| ((layout.buckets() as u64) << depth) / 5 * 4)
+    }
+
+    /// Keeps the tables within `bytes`. What finds no place in them goes to the slow stash, which
+    /// is next to nothing up to [`capacity_within`](Self::capacity_within).
+    pub fn limited_to(self, bytes: u64) -> Self {
+        Self { max_tables: memory::tables_within(self.layout.slots(), bytes), ..self }
     }
 
     /// Every payload filed under `fingerprint`. Takes no lock unless it meets a writer.
@@ -144,7 +160,7 @@ impl Index {
 
     #[cold]
     fn grow<'a>(&'a self, mut table: Locked<'a>, fingerprint: u64, payload: u64) {
-        if table.is_worth_splitting() {
+        if table.is_worth_splitting() && self.table_count() < self.max_tables {
             table.split(self.take_spare(), |upper| self.directory.publish(self.layout, upper));
             drop(table);
             table = self.lock(fingerprint);
@@ -181,7 +197,8 @@ impl Index {
         let tables = self.directory.table_count();
         let batch = memory::batch(self.layout.slots(), tables);
         // Tables fill at the same pace, so splits come in waves that are wider in a larger index.
-        while self.spare.lock().len() < batch.div_ceil(2).max(tables / 32) {
+        let wanted = batch.div_ceil(2).max(tables / 32).min(self.max_tables.saturating_sub(tables));
+        while self.spare.lock().len() < wanted {
             let fresh = memory::allocate(self.layout.slots(), batch);
             self.spare.lock().extend(fresh);
         }

@@ -38,6 +38,13 @@ pub(crate) fn batch(slots: usize, existing: usize) -> usize {
     existing.clamp(1, HUGE_PAGE_BYTES / (slots * 8))
 }
 
+/// How many tables fit in `bytes`, with their upkeep and the spare ones of the last batch.
+pub(crate) fn tables_within(slots: usize, bytes: u64) -> usize {
+    const UPKEEP_BYTES: usize = 512;
+    let each = HUGE_PAGE_BYTES / batch(slots, usize::MAX) + UPKEEP_BYTES;
+    bytes.saturating_sub(HUGE_PAGE_BYTES as u64) as usize / each
+}
+
 /// Maps `tables` tables and touches their pages, so that no insert takes the page faults.
 #[cfg(not(shuttle))]
 pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Words> {

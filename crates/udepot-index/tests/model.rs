@@ -105,3 +105,22 @@ fn impossible_layouts_are_refused() {
         assert!(Layout::new(fingerprint_bits, payload_bits).is_err());
     }
 }
+
+#[test]
+fn a_limited_index_stays_within_its_memory_and_loses_nothing() {
+    let (layout, limit) = (Layout::new(36, 40).unwrap(), 4 << 20);
+    let (index, capacity) =
+        (Index::new(layout, 0).limited_to(limit), Index::capacity_within(layout, limit));
+    assert!(capacity * 40 > limit);
+    // Twice the capacity is more than the tables have room for.
+    let fingerprint = |i: u64| i.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 28;
+    for i in 1..=capacity * 2 {
+        index.insert(fingerprint(i), i);
+        if i % 1000 == 0 {
+            index.prepare_growth();
+            assert!(index.memory_bytes() <= limit);
+        }
+    }
+    assert!(index.table_count() < 32);
+    assert!((1..=capacity * 2).all(|i| index.get(fingerprint(i)).contains(&i)));
+}

@@ -21,10 +21,13 @@ const MAX_PAGES: usize = 16;
 const LARGEST_BLOCK_BYTES: usize = 1 << 20;
 
 /// `None` if it could not be mapped.
-pub(crate) static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| {
+pub(crate) static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| Arena::new(arena_bytes()));
+
+/// The most that this process keeps in huge pages for buffers.
+pub fn arena_bytes() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    Arena::new((SHARED_PAGES + cores).min(MAX_PAGES) * HUGE_PAGE_BYTES)
-});
+    (SHARED_PAGES + cores).min(MAX_PAGES) * HUGE_PAGE_BYTES
+}
 
 pub(crate) struct Arena {
     memory: MmapRaw,

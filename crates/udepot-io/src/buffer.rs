@@ -124,6 +124,14 @@ impl Buffer {
         buffer
     }
 
+    /// A buffer with a copy of `bytes`.
+    #[inline]
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        let mut buffer = Self::new(bytes.len());
+        buffer.copy_from_slice(bytes);
+        buffer
+    }
+
     /// Frees a quarter of the idle buffers that threads share. Called every second or so, it gives
     /// back what a burst took.
     pub fn trim_pool() {
@@ -174,6 +182,13 @@ impl std::ops::DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`, and `&mut self` makes the access exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

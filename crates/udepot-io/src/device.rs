@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::file::FileMedium;
+use crate::file::{Access, FileMedium};
 use crate::queue::Queue;
 use crate::{Buffer, Doorbell};
 
@@ -45,7 +45,7 @@ pub(crate) trait Medium: Send + Sync {
     fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>>;
 }
 
-/// A file or block device, held exclusively. Clones share it.
+/// A file or block device, held under a lock. Clones share it.
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<dyn Medium>);
 
@@ -55,7 +55,13 @@ impl Device {
     ///
     /// A device that another user holds gives [`io::ErrorKind::ResourceBusy`].
     pub fn open(path: &Path, create: bool, backend: Option<Backend>) -> io::Result<Self> {
-        Ok(Self(Arc::new(FileMedium::open(path, create, backend)?)))
+        let access = if create { Access::Create } else { Access::Write };
+        Ok(Self(Arc::new(FileMedium::open(path, access, backend)?)))
+    }
+
+    /// As [`open`](Self::open), but no write succeeds, and others may read meanwhile.
+    pub fn open_read_only(path: &Path, backend: Option<Backend>) -> io::Result<Self> {
+        Ok(Self(Arc::new(FileMedium::open(path, Access::Read, backend)?)))
     }
 
     /// The size in bytes.

@@ -22,6 +22,13 @@ const SECTOR_BYTES: usize = 512;
 /// ext4 and XFS. Others, such as FUSE's, may take `RWF_DSYNC` on a direct write and ignore it.
 const HONOURS_DSYNC: [FsWord; 2] = [0xef53, 0x5846_5342];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    Create,
+}
+
 pub(crate) struct FileMedium {
     file: Arc<File>,
     path: PathBuf,
@@ -37,10 +44,14 @@ pub(crate) struct FileMedium {
 }
 
 impl FileMedium {
-    pub(crate) fn open(path: &Path, create: bool, backend: Option<Backend>) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, access: Access, backend: Option<Backend>) -> io::Result<Self> {
+        let (create, writes) = (access == Access::Create, access != Access::Read);
         let created = create && !path.try_exists()?;
         let mut options = OpenOptions::new();
-        let file = options.read(true).write(true).create(create).mode(0o600).open(path)?;
+        // Opening a pipe for reading would wait for a writer.
+        options.custom_flags(if writes { 0 } else { libc::O_NONBLOCK });
+        let file = options.read(true).write(writes).create(create).mode(0o600).open(path)?;
+        fs::fcntl_setfl(&file, fs::fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
         let metadata = file.metadata()?;
         let kind = metadata.file_type();
         let raw = kind.is_block_device();
@@ -48,13 +59,13 @@ impl FileMedium {
             let cause = "it is neither a regular file nor a block device";
             return Err(io::Error::new(ErrorKind::InvalidInput, cause));
         }
-        patiently(|| match file.try_lock() {
+        patiently(|| match if writes { file.try_lock() } else { file.try_lock_shared() } {
             Err(TryLockError::WouldBlock) => Err(ErrorKind::ResourceBusy.into()),
             other => Ok(other?),
         })?;
         let claim = || options.create(false).custom_flags(libc::O_EXCL).open(path);
         let medium = Self {
-            claim: Mutex::new(raw.then(|| patiently(claim)).transpose()?),
+            claim: Mutex::new((raw && writes).then(|| patiently(claim)).transpose()?),
             direct_alignment: go_direct(&file, raw)?,
             honours_dsync: raw || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type),
             file: Arc::new(file),
@@ -64,7 +75,7 @@ impl FileMedium {
             backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
             may_fall_back: backend.is_none(),
         };
-        if metadata.blocks() * 512 < metadata.len() / 8 * 7 {
+        if writes && metadata.blocks() * 512 < metadata.len() / 8 * 7 {
             tracing::warn!(
                 ?path,
                 "the file is sparse: if its filesystem fills, writes and restarts fail"

@@ -36,6 +36,7 @@ mod remote;
 pub mod simulated;
 mod watcher;
 
+pub use arena::arena_bytes;
 pub use buffer::Buffer;
 pub use cores::{allowed_cores, confine_to_cores, pin_to_core};
 pub use device::{Backend, Device};

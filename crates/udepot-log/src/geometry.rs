@@ -14,7 +14,7 @@ const SIZE_CLASS_BITS: u32 = 6;
 const MAX_FIELD_BITS: u32 = 48;
 const MAX_SEGMENTS: u32 = 1 << 24;
 
-/// A store's dimensions, fixed when it is formatted.
+/// A store's dimensions. All but the number of segments are fixed when it is formatted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     /// The size of a segment.
@@ -161,6 +161,11 @@ impl Geometry {
         self.to_grains(commit::HEADER_BYTES)
     }
 
+    /// The most that the records of one commit may take.
+    pub fn largest_commit_records(&self) -> usize {
+        (self.payload_bytes() as usize).min(commit::MAX_COMMIT_BYTES) - self.commit_header_bytes()
+    }
+
     /// The width of an [`Address`].
     pub fn address_bits(&self) -> u32 {
         self.max_segments.next_power_of_two().ilog2() + self.offset_bits() + SIZE_CLASS_BITS
@@ -233,14 +238,40 @@ impl Geometry {
         whole.div_ceil((whole / footprint.max(1)).max(1)).into()
     }
 
+    /// The length of a large value's chunks: two share a commit, and they fill a segment evenly.
+    pub fn chunk_bytes(&self) -> u32 {
+        let longest =
+            (self.block_bytes - self.write_unit_bytes).min(record::MAX_VALUE_BYTES as u32);
+        let footprint = self.segment_charge() / self.segment_charge().div_ceil(longest);
+        footprint / self.grain_bytes * self.grain_bytes - record::MAX_HEADER_BYTES as u32
+    }
+
+    /// The most that the store can grow to.
+    pub fn max_capacity(&self) -> u64 {
+        self.device_offset(Location { segment: SegmentId(self.max_segments + 1), offset: 0 }) - 1
+    }
+
+    /// The dimensions once the device has `capacity` bytes, which is no less than it has now.
+    pub fn grown(&self, capacity: u64) -> Result<Self, GeometryError> {
+        if capacity > self.max_capacity() {
+            return Err(GeometryError(format!(
+                "the capacity is {capacity} bytes, and this store was formatted to grow to at most \
+                 {}: restore a backup into a larger one",
+                self.max_capacity()
+            )));
+        }
+        let segments = (capacity - Self::DATA_OFFSET) / u64::from(self.segment_bytes);
+        Ok(Self { segment_count: segments as u32, ..*self })
+    }
+
     /// The charge that the store can hold.
     pub fn charge_limit(&self) -> u64 {
         u64::from(self.segment_count - Self::RESERVED_SEGMENTS) * u64::from(self.segment_charge())
     }
 
-    /// How many segments a checkpoint of `keys` keys needs.
-    pub fn checkpoint_segments(&self, keys: u64) -> u32 {
-        let blocks = checkpoint::blocks_needed(self, keys);
+    /// How many segments a checkpoint of `entries` entries needs.
+    pub fn checkpoint_segments(&self, entries: u64) -> u32 {
+        let blocks = checkpoint::blocks_needed(self, entries);
         blocks.div_ceil((self.segment_bytes / self.block_bytes).into()) as u32
     }
 }

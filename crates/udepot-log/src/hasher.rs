@@ -14,12 +14,13 @@ pub struct Hasher {
 }
 
 impl Hasher {
-    /// The hash of a key.
+    /// The hash of a key in the pool with this id.
     #[inline]
-    pub fn hash(&self, bytes: &[u8]) -> u64 {
+    pub fn hash(&self, pool: u32, bytes: &[u8]) -> u64 {
+        let first = self.key[0] ^ u64::from(pool);
         match self.function {
-            KeyHash::City => cityhasher::hash_with_seed(bytes, self.key[0]),
-            KeyHash::Sip13 => SipHasher13::new_with_keys(self.key[0], self.key[1]).hash(bytes),
+            KeyHash::City => cityhasher::hash_with_seed(bytes, first),
+            KeyHash::Sip13 => SipHasher13::new_with_keys(first, self.key[1]).hash(bytes),
         }
     }
 }

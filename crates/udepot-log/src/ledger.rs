@@ -6,7 +6,7 @@
 use crate::checkpoint::{ENTRY_BYTES, Summary};
 use crate::commit::Commit;
 use crate::record::Replaced;
-use crate::{Geometry, Location, SegmentId, Sequence};
+use crate::{Catalog, Effect, Geometry, Location, SegmentId, Sequence, pool_bits};
 
 /// One segment's row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,10 @@ pub struct SegmentUse {
     pub earliest_expiry_ms: u64,
     /// No live record that expires does so after this.
     pub latest_expiry_ms: u64,
+    /// The [`pool_bits`] of all its records.
+    pub pools: u64,
+    /// The last clear that may have left records in it, if it was not swept since. Otherwise zero.
+    pub cleared: Sequence,
     /// What its live records count against the capacity.
     pub charge: u32,
     /// How many live records it has.
@@ -35,12 +39,19 @@ pub struct Usage {
     pub keys: u64,
     /// The charge of their records.
     pub charge: u64,
+    /// The [`Catalog::entries`].
+    pub catalog: u64,
 }
 
 impl Usage {
-    /// The charge, with each key's share of two checkpoints.
+    /// The size of a checkpoint, in entries.
+    pub fn entries(self) -> u64 {
+        self.keys + self.catalog
+    }
+
+    /// The charge, and two checkpoints.
     pub fn bytes(self) -> u64 {
-        self.charge + self.keys * 2 * ENTRY_BYTES as u64
+        self.charge + self.entries() * 2 * ENTRY_BYTES as u64
     }
 }
 
@@ -53,15 +64,22 @@ pub struct Ledger {
     last: Sequence,
     opened: u64,
     usage: Usage,
+    catalog: Catalog,
 }
 
 impl Ledger {
     /// The ledger at a checkpoint's cut. Segments without a row are empty.
-    pub fn new(geometry: Geometry, checkpoint: &Summary, mut segments: Vec<SegmentUse>) -> Self {
+    pub fn new(
+        geometry: Geometry,
+        checkpoint: &Summary,
+        mut segments: Vec<SegmentUse>,
+        catalog: Catalog,
+    ) -> Self {
         segments.resize(geometry.segment_count as usize, SegmentUse::default());
         let usage = Usage {
             keys: segments.iter().map(|row| u64::from(row.records)).sum(),
             charge: segments.iter().map(|row| u64::from(row.charge)).sum(),
+            catalog: catalog.entries(),
         };
         let opened = segments.iter().map(|row| row.ordinal).max().unwrap_or(0);
         Self {
@@ -71,7 +89,19 @@ impl Ledger {
             last: checkpoint.cut,
             opened,
             usage,
+            catalog,
         }
+    }
+
+    /// Adds empty segments, up to `segment_count`.
+    pub fn grow(&mut self, segment_count: u32) {
+        self.geometry.segment_count = segment_count;
+        self.segments.resize(segment_count as usize, SegmentUse::default());
+    }
+
+    /// The pools and the loose chunks.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     /// The store's dimensions.
@@ -115,7 +145,7 @@ impl Ledger {
         open.map_or(self.geometry.segment_bytes, |cursor| cursor.offset)
     }
 
-    /// Notes the next commit of the chain. Its records follow through `add` and `remove`.
+    /// Notes the next commit of the chain. Its records follow through `apply`.
     pub fn begin(&mut self, commit: &Commit) {
         let row = &mut self.segments[commit.at.segment.row()];
         if commit.opens_segment() {
@@ -132,10 +162,22 @@ impl Ledger {
         self.last = commit.last;
     }
 
-    /// Notes a live record.
-    pub fn add(&mut self, segment: SegmentId, footprint: u32, expiry_ms: u64) {
-        let charge = self.geometry.charge(footprint);
-        let row = &mut self.segments[segment.row()];
+    /// Notes an effect of the commit that was begun last.
+    #[inline]
+    pub fn apply(&mut self, effect: &Effect) {
+        effect.adds.inspect(|&new| self.add(new, effect));
+        effect.removes.inspect(|&old| self.remove(old));
+        if let Some(cleared) = self.catalog.apply(effect) {
+            let rows = self.segments.iter_mut().filter(|row| row.pools & pool_bits(cleared) != 0);
+            rows.for_each(|row| row.cleared = self.last);
+        }
+        self.usage.catalog = self.catalog.entries();
+    }
+
+    fn add(&mut self, record: Replaced, &Effect { pool, expiry_ms, .. }: &Effect) {
+        let charge = self.geometry.charge(record.footprint);
+        let row = &mut self.segments[self.geometry.location(record.address).segment.row()];
+        row.pools |= pool_bits(pool);
         row.records += 1;
         row.charge += charge as u32;
         if expiry_ms != 0 {
@@ -148,8 +190,8 @@ impl Ledger {
         self.usage.charge += charge;
     }
 
-    /// Notes that a record is dead. The charge of one of unknown size goes with the segment's last.
-    pub fn remove(&mut self, record: Replaced) {
+    /// The charge of a record of unknown size goes with the segment's last.
+    fn remove(&mut self, record: Replaced) {
         let own = self.geometry.charge(record.footprint);
         let row = &mut self.segments[self.geometry.location(record.address).segment.row()];
         row.records -= 1;
@@ -159,8 +201,15 @@ impl Ledger {
         self.usage.charge -= u64::from(charge);
     }
 
-    /// Records what a sweep of the whole segment found to expire next.
-    pub fn set_earliest_expiry(&mut self, segment: SegmentId, expiry_ms: u64) {
-        self.segments[segment.row()].earliest_expiry_ms = expiry_ms;
+    /// Records a sweep of all that the segment held when its row was `before`, and what that found
+    /// to expire next.
+    pub fn note_sweep(&mut self, segment: SegmentId, before: &SegmentUse, next_expiry_ms: u64) {
+        let row = &mut self.segments[segment.row()];
+        if row.last_commit == before.last_commit {
+            row.earliest_expiry_ms = next_expiry_ms;
+        }
+        if row.cleared == before.cleared {
+            row.cleared = Sequence(0);
+        }
     }
 }

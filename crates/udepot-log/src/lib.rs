@@ -4,6 +4,8 @@
 //! gives the byte layouts.
 #![forbid(unsafe_code)]
 
+mod catalog;
+mod effect;
 mod format;
 mod geometry;
 mod hasher;
@@ -12,8 +14,10 @@ mod names;
 mod space;
 mod victim;
 
+pub use catalog::{CHUNK_POOL, Catalog, Pool, UNKNOWN_POOL, pool_bits};
+pub use effect::{Effect, More};
 pub use format::checksum::{Salt, checksum};
-pub use format::{checkpoint, commit, record, seal, superblock};
+pub use format::{checkpoint, commit, large, note, record, seal, superblock};
 pub use geometry::{Geometry, GeometryError};
 pub use hasher::Hasher;
 pub use ledger::{Ledger, SegmentUse, Usage};

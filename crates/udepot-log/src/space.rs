@@ -57,6 +57,19 @@ impl Space {
         space
     }
 
+    /// Adds free segments, up to `segment_count`. They are the last to be taken.
+    pub fn grow(&mut self, segment_count: u32) {
+        let added = (self.geometry.segment_count..segment_count).rev().map(SegmentId);
+        self.free.splice(..0, added);
+        self.roles.resize(segment_count as usize, Role::Free);
+        self.geometry.segment_count = segment_count;
+    }
+
+    /// Whether the segment holds a checkpoint, or is about to.
+    pub fn is_checkpoint(&self, segment: SegmentId) -> bool {
+        self.roles[segment.row()] == Role::Checkpoint
+    }
+
     /// The current checkpoint's cut.
     pub fn cut(&self) -> Sequence {
         self.cut
@@ -67,9 +80,9 @@ impl Space {
         self.free.len() as u32
     }
 
-    /// The free segments beyond those that checkpoints of `keys` keys will need.
-    pub fn spare(&self, keys: u64) -> i64 {
-        let needed = i64::from(self.geometry.checkpoint_segments(keys));
+    /// The free segments beyond those that checkpoints of `entries` entries will need.
+    pub fn spare(&self, entries: u64) -> i64 {
+        let needed = i64::from(self.geometry.checkpoint_segments(entries));
         let (current, next) = (self.checkpoint.len() as i64, self.next_checkpoint.len() as i64);
         // One that is being written will free the current one, and then be current itself.
         let held = if next == 0 {
@@ -80,10 +93,10 @@ impl Space {
         i64::from(self.free()) - held.max(0)
     }
 
-    /// Whether `claimant` may write, in a new segment if `opens`, and leave `keys` keys.
-    pub fn admits(&self, claimant: Claimant, opens: bool, keys: u64) -> bool {
+    /// Whether `claimant` may write, in a new segment if `opens`, and leave `entries` entries.
+    pub fn admits(&self, claimant: Claimant, opens: bool, entries: u64) -> bool {
         (!opens && claimant != Claimant::Put)
-            || self.spare(keys) - i64::from(opens) >= claimant as i64
+            || self.spare(entries) - i64::from(opens) >= claimant as i64
     }
 
     /// Takes a segment for the log. The caller has asked [`admits`](Self::admits).
@@ -126,9 +139,10 @@ impl Space {
         self.free.push(segment);
     }
 
-    /// Takes the segments for a checkpoint of `keys` keys, if there are enough.
-    pub fn begin_checkpoint(&mut self, keys: u64) -> Option<Vec<SegmentId>> {
-        let kept = self.free.len().checked_sub(self.geometry.checkpoint_segments(keys) as usize)?;
+    /// Takes the segments for a checkpoint of `entries` entries, if there are enough.
+    pub fn begin_checkpoint(&mut self, entries: u64) -> Option<Vec<SegmentId>> {
+        let kept =
+            self.free.len().checked_sub(self.geometry.checkpoint_segments(entries) as usize)?;
         self.next_checkpoint = self.free.split_off(kept);
         self.next_checkpoint
             .iter()
@@ -150,7 +164,7 @@ impl Space {
 fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
     let geometry = Geometry::plan(1 << 30, None, None).unwrap();
     let mut space = Space::new(
-        &Ledger::new(geometry, &Default::default(), Vec::new()),
+        &Ledger::new(geometry, &Default::default(), Vec::new(), Default::default()),
         Sequence(0),
         Vec::new(),
     );

@@ -37,7 +37,7 @@ pub fn choose_victim(
         }
     }
     // A checkpoint costs little beside cleaning nearly full segments, unless the index is large.
-    let checkpoint_cost = ledger.geometry().checkpoint_segments(ledger.usage().keys);
+    let checkpoint_cost = ledger.geometry().checkpoint_segments(ledger.usage().entries());
     let tail_is_far_better =
         u64::from(gains[1]) > u64::from(gains[0]) * u64::from(1 + checkpoint_cost);
     match best {

@@ -2,8 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use udepot_log::checkpoint::{Block, Entry, Summary, encode_block};
+use udepot_log::checkpoint::{Block, Content, Entry, Summary, encode_block};
 use udepot_log::commit::Commit;
+use udepot_log::large::Large;
+use udepot_log::note::{Note, Terms};
 use udepot_log::record::{Header, Kind, Record, Replaced};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::{KeyHash, Superblock, Unusable};
@@ -39,11 +41,17 @@ proptest! {
         replaces: Option<(u64, u32)>,
         pool: Option<u32>,
         is_damaged: bool,
+        larges in prop::array::uniform2(prop::option::of((1u64.., any::<u32>(), 1u32..))),
     ) {
+        let [large, releases] = larges.map(|one| {
+            one.map(|(id, last_byte, chunk_bytes)| Large { id: id.try_into().unwrap(), last_byte, chunk_bytes })
+        });
         let header = Header {
             sequence: Sequence(77),
             pool: pool.unwrap_or(0),
             is_damaged,
+            large,
+            releases,
             version,
             expiry_ms: expiry.unwrap_or(0),
             flags: flags.unwrap_or(0),
@@ -63,7 +71,9 @@ proptest! {
         prop_assert_eq!(read(&bytes, SALT, 5, AT.plus(8)), None);
         prop_assert!(each_flip(&bytes).all(|damaged| read(&damaged, SALT, 5, AT).is_none()));
         prop_assert!((0..bytes.len()).all(|len| read(&bytes[..len], SALT, 5, AT).is_none()));
-        prop_assert!(record.footprint(&geometry()) as usize >= bytes.len());
+        let moved = Header { version: Some(1), replaces: Some(record.place(&geometry(), AT)), releases: None, ..header };
+        prop_assert_eq!(record.footprint(&geometry()) as usize, Record { header: moved, ..record }.bytes().next_multiple_of(8));
+        prop_assert!(Record::head_bytes(&bytes) >= record.value_range().start);
     }
 }
 
@@ -103,22 +113,43 @@ fn commits() {
 
 #[test]
 fn checkpoint_blocks() {
-    let rows: Vec<_> =
-        (0..15).map(|n| SegmentUse { records: n, ordinal: 9, ..SegmentUse::default() }).collect();
+    let rows: Vec<_> = (0..15)
+        .map(|n| SegmentUse {
+            records: n,
+            ordinal: 9,
+            pools: 5,
+            cleared: Sequence(6),
+            ..SegmentUse::default()
+        })
+        .collect();
     let entries: Vec<_> =
         (1..99).map(|n| Entry { fingerprint: (1 << 48) - n, address: Address(n << 40) }).collect();
-    let (mut rows_left, mut entries_left) = (&rows[..], &entries[..]);
-    let (mut rows_read, mut entries_read) = (Vec::new(), Vec::new());
-    while !entries_left.is_empty() {
+    let catalog = vec![7; 700];
+    let mut left = Content { catalog: &catalog, rows: &rows, entries: &entries };
+    let (mut catalog_read, mut rows_read, mut entries_read) = (Vec::new(), Vec::new(), Vec::new());
+    while left.bytes() > 0 {
         let (mut bytes, place) = ([0; 512], (SALT, Sequence(4), AT));
-        let used = encode_block(place, SegmentId(8), &mut rows_left, &mut entries_left, &mut bytes);
+        let used = encode_block(place, SegmentId(8), &mut left, &mut bytes);
         let block = Block::decode(&bytes, place).unwrap();
+        catalog_read.extend_from_slice(block.catalog);
         rows_read.extend(block.rows());
         entries_read.extend(block.entries());
         assert!(Block::decode(&bytes, (SALT, Sequence(5), AT)).is_none());
         assert!(each_flip(&bytes[..used]).all(|damaged| Block::decode(&damaged, place).is_none()));
     }
-    assert_eq!((rows_read, entries_read), (rows, entries));
+    assert_eq!((catalog_read, rows_read, entries_read), (catalog, rows, entries));
+}
+
+#[test]
+fn notes() {
+    let large = Large { id: 9.try_into().unwrap(), last_byte: u32::MAX, chunk_bytes: 1000 };
+    assert_eq!((large.bytes(), large.chunks()), (1 << 32, 4_294_968));
+    assert_eq!(large.span(4_294_967), 4_294_967_000..1 << 32);
+    assert_eq!(large.covering(&(999..2001)), 0..3);
+    let terms = Terms { name: "größe".into(), id: 3, quota_bytes: 4, clear_at_ms: 5 };
+    for note in [Note::Pool(terms), Note::Dropped("old".into()), Note::Trimmed(large.chunk(2))] {
+        assert_eq!(Note::decode(&note.encode()), Some(note));
+    }
 }
 
 #[test]
@@ -134,6 +165,7 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         fingerprint_bits: 36,
         opening: 5,
         closed: true,
+        partial: true,
         recovered: Sequence(6),
         floor: Sequence(7),
         seal: Seal { durable: Sequence(8), time_ms: 9 },

@@ -19,6 +19,10 @@ pub struct Config {
     pub size_bytes: Option<u64>,
     /// The most keys that a new store takes, or `None` for the default of its size.
     pub max_keys: Option<u64>,
+    /// The most memory for the store's index, buffers and read cache.
+    pub memory_bytes: Option<u64>,
+    /// The size of the read cache.
+    pub read_cache_bytes: u64,
     /// Whether a raw block device that holds no store may be formatted.
     pub format_device: bool,
     /// Where to listen for memcached clients. With port 0 the system chooses, and it is logged.
@@ -37,6 +41,8 @@ impl Default for Config {
             data: "udepot.data".into(),
             size_bytes: None,
             max_keys: None,
+            memory_bytes: None,
+            read_cache_bytes: 0,
             format_device: false,
             memcache: (Ipv4Addr::LOCALHOST, 11211).into(),
             threads: None,

@@ -33,6 +33,15 @@ pub(crate) struct Flags {
     #[arg(long)]
     format_device: bool,
 
+    /// The most memory for the store's index, buffers and read cache. Connections take more
+    /// [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
+
+    /// Keep this much of what was read in memory
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
+    read_cache: u64,
+
     /// Where to listen for memcached clients. With port 0 a free port is chosen and logged
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address)]
     memcache: SocketAddr,
@@ -88,6 +97,8 @@ impl From<Flags> for Config {
         config.data = flags.data;
         config.size_bytes = flags.size;
         config.max_keys = flags.max_keys;
+        config.memory_bytes = flags.memory;
+        config.read_cache_bytes = flags.read_cache;
         config.format_device = flags.format_device;
         config.memcache = flags.memcache;
         config.threads = flags.threads.and_then(NonZeroUsize::new);

@@ -39,9 +39,15 @@ async fn open(config: Config) -> Result<Store, Error> {
     let opening = spawn_blocking(move || {
         let mut builder = Store::builder(&config.data)
             .durability(config.durability)
-            .format_device(config.format_device);
+            .read_cache(config.read_cache_bytes)
+            .format_device(config.format_device)
+            // A reply is held in memory, and the crate can store values of gigabytes.
+            .max_get_bytes(udepot_core::MAX_RECORD_VALUE_BYTES as u64);
         if let Some(bytes) = config.size_bytes {
             builder = builder.capacity(bytes);
+        }
+        if let Some(bytes) = config.memory_bytes {
+            builder = builder.memory_limit(bytes);
         }
         if let Some(keys) = config.max_keys {
             builder = builder.max_keys(keys);

@@ -110,6 +110,8 @@ impl World {
             durability,
             // Recovery wipes twice this, which must cover whatever an earlier life's backlog was.
             backlog_bytes: u64::from(geometry.segment_bytes) * self.dice.pick(&[1, 8]) / 2,
+            chunking: None,
+            cache_bytes: 0,
             time: Arc::new(move || (clock.monotonic_ms.load(Relaxed), clock.system_ms())),
         }
     }

@@ -106,6 +106,8 @@ fn writes_in_flight_from_two_threads_and_the_cleaner_lose_nothing_and_never_hang
             bucket_bits: 2,
             durability: levels[thread_rng().gen_range(0..3)],
             backlog_bytes: 4096,
+            chunking: None,
+            cache_bytes: 0,
             time: Arc::new(|| (0, 1)),
         };
         let disk = Disk::new(vec![0; geometry.device_bytes() as usize], 512, 0);

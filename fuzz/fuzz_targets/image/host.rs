@@ -45,7 +45,9 @@ impl Host {
             bucket_bits: shape.bucket_bits,
             durability: Durability::Sync,
             backlog_bytes: shape.geometry.segment_bytes.into(),
-            time: Arc::new(move || (clock.load(Relaxed), start_ms + clock.load(Relaxed))),
+            chunking: None,
+ cache_bytes: 0,
+ time: Arc::new(move || (clock.load(Relaxed), start_ms + clock.load(Relaxed))),
         };
         let mut opening = pin!(simulation::open(disk.device(), setup, format));
         let (engine, maintenance) = drive(disk, |_| poll(opening.as_mut()))?;

@@ -53,7 +53,7 @@ impl Keyed {
 
     #[inline]
     fn fingerprint(&self, number: u64) -> u64 {
-        self.hasher.hash(&scramble(number).to_le_bytes()) >> (64 - FINGERPRINT_BITS)
+        self.hasher.hash(0, &scramble(number).to_le_bytes()) >> (64 - FINGERPRINT_BITS)
     }
 
     fn insert(&self, numbers: Range<u64>, is_batched: bool) -> Result<()> {

@@ -1,8 +1,11 @@
 //! Many GETs in one call.
 
+use std::sync::Arc;
+
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::{Engine, Port};
+use crate::volume::PoolCell;
 use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
 
 /// How many reads one call has in flight.
@@ -10,8 +13,9 @@ const DEPTH: usize = 128;
 
 impl Engine {
     pub(crate) async fn get_many(
-        &self,
+        self: &Arc<Self>,
         port: &impl Port,
+        pool: &Arc<PoolCell>,
         keys: &[impl AsRef<[u8]>],
     ) -> Result<Vec<Result<Option<Value>>>> {
         if keys.len() > MAX_KEYS_PER_CALL {
@@ -27,12 +31,16 @@ impl Engine {
         loop {
             // None of these is polled until all are pushed, so their cache misses overlap.
             while running.len() < DEPTH && started < keys.len() {
-                let (place, key) = (started, self.key(keys[started].as_ref()));
+                let (place, key) = (started, keys[started].as_ref());
                 started += 1;
-                match key {
-                    Ok(key) => {
-                        self.volume.index.prefetch(self.volume.fingerprint(key.hash));
-                        running.push(async move { (place, self.get_hashed(port, key).await) });
+                match self.check_key(key).and_then(|()| self.hash(pool, self.stage(), key)) {
+                    Ok(hashed) => {
+                        hashed.inspect(|key| {
+                            self.volume.index.prefetch(self.volume.fingerprint(key.hash))
+                        });
+                        running.push(async move {
+                            (place, self.get_hashed(port, pool, key, hashed).await)
+                        });
                     }
                     Err(error) => results[place] = Err(error),
                 }

@@ -1,9 +1,15 @@
 //! An open store, without threads: the log under its lock, and the operations on it.
 
+mod batch;
+mod large;
 mod many;
+mod pools;
 mod pump;
 mod read;
+mod scan;
+mod stats;
 mod update;
+mod upload;
 mod write;
 
 use std::future::poll_fn;
@@ -13,9 +19,12 @@ use std::task::Poll;
 
 use crate::log::{Answer, Bell, Log, Outcome};
 use crate::sync::Mutex;
-use crate::volume::{Count, Key, Reader, Volume};
-use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result, Stats};
+use crate::volume::{Reader, Stage, Volume};
+use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
+pub(crate) use large::Opened;
 pub(crate) use pump::Pump;
+pub(crate) use scan::{Item, Scope};
+pub(crate) use upload::Upload;
 
 /// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.
 pub(crate) trait Port: Reader {
@@ -27,9 +36,24 @@ pub(crate) trait Port: Reader {
     fn overlapping(&self) -> &Self::Overlapping;
 }
 
+impl<T: Port> Port for &T {
+    type Overlapping = T::Overlapping;
+
+    #[inline]
+    fn bell(&self) -> &Arc<Bell> {
+        T::bell(self)
+    }
+
+    fn overlapping(&self) -> &T::Overlapping {
+        T::overlapping(self)
+    }
+}
+
 pub(crate) struct Engine {
     pub(crate) volume: Arc<Volume>,
-
+    pub(crate) is_read_only: bool,
+    /// Whether the restore or repair that made the store has put everything in.
+    is_filled: AtomicBool,
     durability: Durability,
     closing: AtomicBool,
     log: Mutex<Log>,
@@ -47,9 +71,10 @@ impl Drop for Tripwire<'_> {
 }
 
 impl Engine {
-    pub(crate) fn new(volume: Arc<Volume>, log: Log) -> Self {
+    pub(crate) fn new(volume: Arc<Volume>, log: Log, is_read_only: bool) -> Self {
         let (durability, closing) = (log.durability, AtomicBool::new(false));
-        Self { volume, durability, closing, log: Mutex::new(log) }
+        let is_filled = AtomicBool::new(false);
+        Self { volume, is_read_only, is_filled, durability, closing, log: Mutex::new(log) }
     }
 
     /// Acts on the log, and then delivers the replies and wake-ups that follow.
@@ -101,55 +126,36 @@ impl Engine {
         if self.closing.load(Relaxed) { Err(Error::Closed) } else { Ok(()) }
     }
 
-    /// Checks what every operation must, and hashes the key.
+    /// Checks what every operation on a key must.
     #[inline]
-    fn key<'a>(&self, key: &'a [u8]) -> Result<Key<'a>> {
+    fn check_key(&self, key: &[u8]) -> Result<()> {
         self.check_open()?;
-        check_length(Part::Key, key, MAX_KEY_BYTES)?;
-        Ok(self.volume.key(key))
+        check_length(Part::Key, key.len() as u64, MAX_KEY_BYTES as u64)
     }
 
-    pub(crate) fn stats(&self) -> Stats {
-        let Volume { geometry, device, counters, index, capacity_bytes, .. } = &*self.volume;
-        let (usage, free, writable) =
-            self.with_log(|log| (log.usage(), log.space.free(), log.check_writable().is_ok()));
-        let hits = counters.total(Count::Hits);
-        Stats {
-            keys: usage.keys,
-            max_keys: geometry.max_keys,
-            capacity_bytes: *capacity_bytes,
-            usable_bytes: geometry.charge_limit(),
-            used_bytes: usage.bytes(),
-            index_bytes: index.memory_bytes(),
-            segments: geometry.segment_count.into(),
-            free_segments: free.into(),
-            gets: hits + counters.total(Count::Misses),
-            hits,
-            puts: counters.total(Count::Puts),
-            deletes: counters.total(Count::Deletes),
-            expired: counters.total(Count::Expired),
-            commits: counters.total(Count::Commits),
-            device_reads: counters.total(Count::Reads),
-            device_read_bytes: counters.total(Count::ReadBytes),
-            device_writes: counters.total(Count::Writes),
-            device_write_bytes: counters.total(Count::WriteBytes),
-            flushes: counters.total(Count::Flushes),
-            relocated_bytes: counters.total(Count::RelocatedBytes),
-            checkpoints: counters.total(Count::Checkpoints),
-            backend: device.backend(),
-            direct_io: device.is_direct(),
-            durability: self.durability,
-            writable,
-        }
+    /// What readers see. Only under `buffer` is a write acknowledged before it has landed.
+    #[inline]
+    pub(crate) fn stage(&self) -> Stage {
+        if self.durability == Durability::Buffer { Stage::Decided } else { Stage::Landed }
+    }
+
+    pub(crate) async fn grow(&self, capacity_bytes: u64) -> Result<()> {
+        outcome(self.with_log(|log| log.ask_growth(capacity_bytes))?).await.map(drop)
+    }
+
+    /// Has closing mark the store as whole.
+    pub(crate) fn mark_filled(&self) {
+        self.is_filled.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_filled(&self) -> bool {
+        self.is_filled.load(Relaxed)
     }
 }
 
 #[inline]
-fn check_length(part: Part, bytes: &[u8], limit: usize) -> Result<()> {
-    if bytes.len() > limit {
-        return Err(Error::TooLarge { part, bytes: bytes.len() as u64, limit: limit as u64 });
-    }
-    Ok(())
+fn check_length(part: Part, bytes: u64, limit: u64) -> Result<()> {
+    if bytes > limit { Err(Error::TooLarge { part, bytes, limit }) } else { Ok(()) }
 }
 
 pub(crate) async fn outcome(answer: Answer) -> Result<Outcome> {

@@ -14,7 +14,6 @@ use udepot_log::commit::encode_segment_header;
 use super::Engine;
 use crate::Result;
 use crate::log::{Bell, Completion, Job};
-
 use crate::volume::{Extent, Key, Volume};
 
 type Running = Pin<Box<dyn Future<Output = Result<Completion>>>>;
@@ -85,8 +84,8 @@ impl Drop for Pump {
 
 async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completion> {
     match job {
-        Job::Probe { flight, key, hash } => {
-            let found = volume.find(driver, Key { bytes: &key, hash }, Extent::Head).await;
+        Job::Probe { flight, pool, key, hash } => {
+            let found = volume.find(driver, Key { pool, bytes: &key, hash }, Extent::Head).await;
             Ok(Completion::Probed(flight, found.map(|found| found.map(|found| found.stored))))
         }
         Job::Commit { commit, buffer, is_durable } => {

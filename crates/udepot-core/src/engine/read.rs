@@ -1,43 +1,68 @@
 //! GET.
 
+use std::sync::Arc;
+
 use udepot_log::checksum;
-use udepot_log::record::Header;
 
 use super::{Engine, Port, outcome};
-use crate::volume::{Count, Extent, Found, Key};
-use crate::{Durability, Result, Value, Version};
+use crate::sync::atomic::Ordering::SeqCst;
+use crate::volume::{Count, Extent, Found, Key, PoolCell, Stage, Stored};
+use crate::{Result, Value, Version};
+
+pub(super) const UNREADABLE_VALUE: &str = "the key's value is unreadable; put or delete the key";
 
 /// A key's state at one moment.
 pub(super) struct Snapshot {
-    /// `None` if it is absent or has expired.
-    pub(super) live: Option<(Value, Header)>,
+    /// `None` if it is absent or has expired. The value of a large one is empty.
+    pub(super) live: Option<(Value, Stored)>,
     /// Whether that rests on a write that has not landed.
     pub(super) is_pending: bool,
 }
 
 impl Engine {
     #[inline]
-    pub(crate) async fn get(&self, port: &impl Port, key: &[u8]) -> Result<Option<Value>> {
-        self.get_hashed(port, self.key(key)?).await
+    pub(crate) async fn get(
+        self: &Arc<Self>,
+        port: &impl Port,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+    ) -> Result<Option<Value>> {
+        self.check_key(key)?;
+        self.get_hashed(port, pool, key, self.hash(pool, self.stage(), key)?).await
     }
 
+    /// `hashed` is what [`hash`](Self::hash) gave.
     #[inline]
-    pub(super) async fn get_hashed(&self, port: &impl Port, key: Key<'_>) -> Result<Option<Value>> {
-        // Only under `buffer` is a write acknowledged before the index has it.
-        let snapshot = self.snapshot(port, key, self.durability == Durability::Buffer).await?;
-        let count = if snapshot.live.is_some() { Count::Hits } else { Count::Misses };
-        self.volume.counters.add(count, 1);
-        Ok(snapshot.live.map(|(value, _)| value))
+    pub(super) async fn get_hashed(
+        self: &Arc<Self>,
+        port: &impl Port,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+        hashed: Option<Key<'_>>,
+    ) -> Result<Option<Value>> {
+        let value = 'found: {
+            if let Some(key) = hashed {
+                match self.snapshot(port, key, self.stage()).await?.live {
+                    Some((_, stored)) if stored.header.large.is_some() => {}
+                    live => break 'found live.map(|(value, _)| value),
+                }
+            }
+            // In a box, it adds nothing to the size of the usual get's future.
+            Box::pin(self.get_whole(port, pool, key)).await?
+        };
+        self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
+        Ok(value)
     }
 
-    /// The key after the writes that have landed or, with `decided`, after all that were decided.
+    /// The key after the writes that have reached `stage`.
     #[inline]
     pub(super) async fn snapshot(
         &self,
         port: &impl Port,
         key: Key<'_>,
-        decided: bool,
+        stage: Stage,
     ) -> Result<Snapshot> {
+        let decided = stage == Stage::Decided;
         // The next lookup sees every write that was decided before this time.
         let mut settled_ms = 0;
         loop {
@@ -47,11 +72,15 @@ impl Engine {
                 Some(found) => found,
                 None => self.volume.find(port, key, Extent::Whole).await?,
             };
+            // Whoever has seen part of a batch returns only once the index has the rest.
+            if self.volume.is_landing_batch.load(SeqCst) {
+                drop(self.log.lock());
+            }
             let Some(found) = found else { return Ok(Snapshot { live: None, is_pending }) };
             let stored = found.stored;
             if let Some(expiry_ms) = self.volume.clock.system_expiry_ms(stored.header.expiry_ms) {
                 return Ok(Snapshot {
-                    live: Some((self.verify(found, expiry_ms)?, stored.header)),
+                    live: Some((self.verify(found, expiry_ms)?, stored)),
                     is_pending,
                 });
             }
@@ -77,7 +106,7 @@ impl Engine {
     }
 
     /// Waits until every write that was decided has landed.
-    pub(super) async fn landing(&self) -> Result<()> {
+    pub(crate) async fn landing(&self) -> Result<()> {
         outcome(self.with_log(|log| log.landing())?).await.map(drop)
     }
 
@@ -88,13 +117,11 @@ impl Engine {
             || buffer.get(value.clone()).map(checksum) != Some(header.value_checksum)
         {
             let at = self.volume.geometry.location(stored.place.address);
-            return Err(self
-                .volume
-                .damaged(at, "the key's value is unreadable; put or delete the key"));
+            return Err(self.volume.damaged(at, UNREADABLE_VALUE));
         }
         Ok(Value {
             buffer,
-            range: value.start as u32..value.end as u32,
+            range: value,
             version: Version(header.version()),
             expiry_ms,
             flags: header.flags,

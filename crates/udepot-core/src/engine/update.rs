@@ -1,78 +1,205 @@
-//! Read-modify-write, and touch: read the key, then write on condition that it is unchanged.
+//! Updates, touches and writes of a range: read the key, then write on condition that it is unchanged.
 //!
 //! The read sees writes that are decided and not yet durable, so a hot key takes many updates for
 //! each flush. The reply still waits until all that it rests on has landed.
 
-use udepot_log::record::{Header, Kind};
+use std::sync::Arc;
 
-use super::read::Snapshot;
-use super::{Engine, Port};
-use crate::log::{Guard, Intent, Outcome};
-use crate::{Change, Durability, Error, Expiry, Result, Value, Version};
+use udepot_log::CHUNK_POOL;
+use udepot_log::large::Large;
+use udepot_log::record::Header;
 
-impl Snapshot {
-    fn guard(&self) -> Guard {
-        Guard::Unchanged(self.live.as_ref().map(|(_, header)| (header.version(), header.expiry_ms)))
-    }
+use super::write::{Label, deletion};
+use super::{Engine, Opened, Port, check_length};
+use crate::log::{Guard, Intent, Member, Outcome};
+use crate::volume::{Key, PoolCell, Stage, Stored};
+use crate::{
+    Change, Condition, Error, Expiry, MAX_RECORD_VALUE_BYTES, Part, Result, Value, Version,
+};
+
+/// A key after all that was decided.
+struct Latest<'a> {
+    key: Key<'a>,
+    live: Option<(Value, Stored)>,
+    /// Whether a reply that reveals it has to wait.
+    is_pending: bool,
+    /// That it is still so.
+    guard: Guard,
+}
+
+/// A put that keeps the key's flags and expiry.
+fn keeping(old: Option<&Header>, guard: Guard) -> Label {
+    let (expiry_ms, flags) = old.map_or((0, 0), |old| (old.expiry_ms, old.flags));
+    Label { expiry_ms, flags, guard }
 }
 
 impl Engine {
     pub(crate) async fn update(
-        &self,
+        self: &Arc<Self>,
         port: &impl Port,
+        pool: &Arc<PoolCell>,
         key: &[u8],
         mut change: impl FnMut(Option<&Value>) -> Change,
     ) -> Result<Option<Version>> {
-        let key = self.key(key)?;
         loop {
-            self.log.lock().check_writable()?;
-            let snapshot = self.snapshot(port, key, true).await?;
-            let (value, old) =
-                snapshot.live.as_ref().map(|(value, header)| (value, header)).unzip();
-            let current = value.map(Value::version);
-            let (header, value) = match change(value) {
-                Change::Keep => return self.settle(&snapshot).await.map(|()| current),
-                Change::Delete => (Header::new(Kind::Tombstone, &[]), bytes::Bytes::new()),
+            let Latest { key: hashed, live, is_pending, guard } =
+                self.latest(port, pool, key).await?;
+            let (value, old) = match live {
+                Some(live @ (_, Stored { header, .. })) if header.large.is_some() => {
+                    let Some(opened) = self.pin(hashed, live, Stage::Decided) else { continue };
+                    let Some(value) = Box::pin(opened.whole(port)).await? else { continue };
+                    (Some(value), Some(header))
+                }
+                live => live.map(|(value, stored)| (value, stored.header)).unzip(),
+            };
+            let current = value.as_ref().map(Value::version);
+            let outcome = match change(value.as_ref()) {
+                Change::Keep => return self.settle(is_pending).await.map(|()| current),
+                Change::Delete => self.write(port, pool, key, &[], &deletion(guard)).await?,
                 Change::Put { options: Some(options), .. } if !options.condition.holds(current) => {
-                    self.settle(&snapshot).await?;
-                    return Err(Error::ConditionFailed { current });
+                    self.settle(is_pending).await?;
+                    return Err(Error::ConditionFailed { current, position: 0 });
                 }
                 Change::Put { value, options } => {
-                    let mut header = self.header(&value, options.unwrap_or_default())?;
-                    if let (None, Some(old)) = (options, old) {
-                        (header.flags, header.expiry_ms) = (old.flags, old.expiry_ms);
-                    }
-                    (header, value)
+                    let label = options.map_or(keeping(old.as_ref(), guard), |new| self.label(new));
+                    self.store(port, pool, key, &value, Label { guard, ..label }).await?
                 }
             };
-            match self.write(port, key, &value, &Intent { header, guard: snapshot.guard() }).await?
-            {
+            match outcome {
                 Outcome::Conflict => {}
                 Outcome::Stored(version) => return Ok(Some(version)),
-                Outcome::Deleted { .. } | Outcome::Passed => return Ok(None),
+                _ => return Ok(None),
             }
         }
     }
 
-    pub(crate) async fn touch(&self, port: &impl Port, key: &[u8], expiry: Expiry) -> Result<bool> {
-        let (key, expiry_ms) = (self.key(key)?, self.volume.clock.deadline(expiry));
+    pub(crate) async fn touch(
+        &self,
+        port: &impl Port,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+        expiry: Expiry,
+    ) -> Result<bool> {
+        let expiry_ms = self.volume.clock.deadline(expiry);
         loop {
-            self.log.lock().check_writable()?;
-            let snapshot = self.snapshot(port, key, true).await?;
-            let Some((value, old)) = &snapshot.live else {
-                return self.settle(&snapshot).await.map(|()| false);
+            let Latest { live, is_pending, guard, .. } = self.latest(port, pool, key).await?;
+            let Some((value, Stored { header: old, .. })) = live else {
+                return self.settle(is_pending).await.map(|()| false);
             };
-            let header = Header { expiry_ms, version: Some(old.version()), ..*old };
-            let intent = Intent { header, guard: snapshot.guard() };
-            if !matches!(self.write(port, key, value, &intent).await?, Outcome::Conflict) {
+            let intent =
+                Intent { header: Header { expiry_ms, version: Some(old.version()), ..old }, guard };
+            if !matches!(self.write(port, pool, key, &value, &intent).await?, Outcome::Conflict) {
                 return Ok(true);
             }
         }
     }
 
-    /// Waits until a reply may reveal `snapshot`.
-    async fn settle(&self, snapshot: &Snapshot) -> Result<()> {
-        if snapshot.is_pending && self.durability != Durability::Buffer {
+    pub(crate) async fn put_range(
+        self: &Arc<Self>,
+        port: &impl Port,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+        (offset, bytes): (u64, &[u8]),
+        condition: Condition,
+    ) -> Result<Version> {
+        check_length(Part::Value, bytes.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
+        let end = offset.saturating_add(bytes.len() as u64);
+        loop {
+            let Latest { key: hashed, live, is_pending, guard } =
+                self.latest(port, pool, key).await?;
+            let current = live.as_ref().map(|(value, _)| value.version());
+            let checked = match live.filter(|_| condition.holds(current)) {
+                Some((_, old)) if end > old.header.whole_bytes() => {
+                    Err(Error::OutOfRange { end, bytes: old.header.whole_bytes() })
+                }
+                live => live.ok_or(Error::ConditionFailed { current, position: 0 }),
+            };
+            let (value, old) = match checked {
+                Ok(live) => live,
+                Err(error) => return self.settle(is_pending).await.and(Err(error)),
+            };
+            let label = keeping(Some(&old.header), guard);
+            let outcome = if let Some(large) = old.header.large {
+                let Some(opened) = self.pin(hashed, (value, old), Stage::Decided) else { continue };
+                let chunks = match self.patched(port, &opened, large, offset, bytes).await {
+                    Err(Error::Interrupted { .. }) => continue,
+                    chunks => chunks?,
+                };
+                let mut intent = label.intent(&[]);
+                intent.header.large = Some(large);
+                // The head is judged first, and numbered last.
+                let [first, last] =
+                    [false, true].map(|writes| Member::new(hashed, &[], intent, writes));
+                let members = [first].into_iter().chain(chunks).chain([last]).collect();
+                self.write_together(port, pool, members).await?
+            } else {
+                let mut new = value.to_vec();
+                new[offset as usize..end as usize].copy_from_slice(bytes);
+                self.write(port, pool, key, &new, &label.intent(&new)).await?
+            };
+            match outcome {
+                Outcome::Conflict => {}
+                Outcome::Batched(versions) => return Ok(versions[0].expect("the head was written")),
+                stored => return Ok(stored.version()),
+            }
+        }
+    }
+
+    /// The writes of the chunks that `bytes` at `offset` fall in.
+    async fn patched(
+        &self,
+        port: &impl Port,
+        opened: &Opened,
+        large: Large,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<Vec<Member>> {
+        let (range, mut members) = (offset..offset + bytes.len() as u64, Vec::new());
+        for number in large.covering(&range) {
+            let span = large.span(number);
+            let part = span.start.max(range.start)..span.end.min(range.end);
+            let part_bytes = &bytes[(part.start - offset) as usize..(part.end - offset) as usize];
+            let mut new = if part == span {
+                part_bytes.to_vec()
+            } else {
+                opened.chunk(port, large, number).await?.to_vec()
+            };
+            new[(part.start - span.start) as usize..][..part_bytes.len()]
+                .copy_from_slice(part_bytes);
+            let (key, intent) = (
+                large.chunk(number).key(),
+                keeping(None, Guard::Condition(Condition::Present)).intent(&new),
+            );
+            members.push(Member::new(self.volume.key(CHUNK_POOL, &key), &new, intent, true));
+        }
+        Ok(members)
+    }
+
+    async fn latest<'a>(
+        &self,
+        port: &impl Port,
+        pool: &PoolCell,
+        key: &'a [u8],
+    ) -> Result<Latest<'a>> {
+        loop {
+            self.log.lock().check_writable()?;
+            let Some(key) = self.resolve(port, pool, Stage::Decided, key).await? else { continue };
+            let snapshot = self.snapshot(port, key, Stage::Decided).await?;
+            let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
+            let seen =
+                snapshot.live.as_ref().map(|(_, old)| (old.header.version(), old.header.expiry_ms));
+            return Ok(Latest {
+                key,
+                live: snapshot.live,
+                is_pending,
+                guard: Guard::Unchanged(seen),
+            });
+        }
+    }
+
+    /// Waits until a reply may reveal what was read.
+    async fn settle(&self, is_pending: bool) -> Result<()> {
+        if is_pending && self.stage() == Stage::Landed {
             self.landing().await?;
         }
         Ok(())

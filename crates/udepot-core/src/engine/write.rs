@@ -1,42 +1,63 @@
 //! PUT, DELETE and flush.
 
+use std::sync::Arc;
+
 use udepot_log::record::{Header, Kind};
 
-use super::{Engine, Port, check_length, outcome};
-use crate::log::{Guard, Intent, Outcome};
-use crate::volume::Key;
-use crate::{Condition, MAX_VALUE_BYTES, Part, PutOptions, Result, Version};
+use super::{Engine, Port, Upload, outcome};
+use crate::log::{Caller, Guard, Intent, Outcome};
+use crate::volume::PoolCell;
+use crate::{Condition, PutOptions, Result, Version};
+
+/// All of a put but its key and value.
+#[derive(Clone, Copy)]
+pub(crate) struct Label {
+    pub(super) expiry_ms: u64,
+    pub(super) flags: u32,
+    pub(super) guard: Guard,
+}
+
+impl Label {
+    /// The write of a record that holds `value`.
+    #[inline]
+    pub(super) fn intent(self, value: &[u8]) -> Intent {
+        let Self { expiry_ms, flags, guard } = self;
+        Intent { header: Header { expiry_ms, flags, ..Header::new(Kind::Value, value) }, guard }
+    }
+}
+
+impl Outcome {
+    #[inline]
+    pub(crate) fn version(self) -> Version {
+        let Self::Stored(version) = self else { unreachable!("a put ended in {self:?}") };
+        version
+    }
+}
+
+pub(super) fn deletion(guard: Guard) -> Intent {
+    Intent { header: Header::new(Kind::Tombstone, &[]), guard }
+}
 
 impl Engine {
     pub(crate) async fn put(
-        &self,
+        self: &Arc<Self>,
         port: &impl Port,
+        pool: &Arc<PoolCell>,
         key: &[u8],
         value: &[u8],
         options: PutOptions,
     ) -> Result<Version> {
-        let key = self.key(key)?;
-        let intent = Intent {
-            header: self.header(value, options)?,
-            guard: Guard::Condition(options.condition),
-        };
-        match self.write(port, key, value, &intent).await? {
-            Outcome::Stored(version) => Ok(version),
-            other => unreachable!("a put ended in {other:?}"),
-        }
+        self.store(port, pool, key, value, self.label(options)).await.map(Outcome::version)
     }
 
     pub(crate) async fn delete(
         &self,
         port: &impl Port,
+        pool: &Arc<PoolCell>,
         key: &[u8],
         condition: Condition,
     ) -> Result<bool> {
-        let intent = Intent {
-            header: Header::new(Kind::Tombstone, &[]),
-            guard: Guard::Condition(condition),
-        };
-        match self.write(port, self.key(key)?, &[], &intent).await? {
+        match self.write(port, pool, key, &[], &deletion(Guard::Condition(condition))).await? {
             Outcome::Deleted { existed } => Ok(existed),
             other => unreachable!("a delete ended in {other:?}"),
         }
@@ -47,19 +68,52 @@ impl Engine {
         outcome(answer?).await.map(drop)
     }
 
-    pub(super) fn header(&self, value: &[u8], options: PutOptions) -> Result<Header> {
-        check_length(Part::Value, value, MAX_VALUE_BYTES)?;
-        let expiry_ms = self.volume.clock.deadline(options.expiry);
-        Ok(Header { expiry_ms, flags: options.flags, ..Header::new(Kind::Value, value) })
+    #[inline]
+    pub(crate) fn label(&self, PutOptions { condition, expiry, flags }: PutOptions) -> Label {
+        Label {
+            expiry_ms: self.volume.clock.deadline(expiry),
+            flags,
+            guard: Guard::Condition(condition),
+        }
     }
 
-    pub(super) async fn write(
-        &self,
+    /// Puts a value of any length.
+    #[inline]
+    pub(super) async fn store(
+        self: &Arc<Self>,
         port: &impl Port,
-        key: Key<'_>,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+        value: &[u8],
+        label: Label,
+    ) -> Result<Outcome> {
+        if value.len() <= self.volume.budget.record_bytes {
+            let answer = self.write(port, pool, key, value, &label.intent(value));
+            return answer.await;
+        }
+        Box::pin(async {
+            let mut upload = Upload::new(self, pool, key)?;
+            upload.write(port, value).await?;
+            upload.finish(port, label).await
+        })
+        .await
+    }
+
+    /// Admits the write of one record.
+    #[inline]
+    pub(super) fn write<P: Port>(
+        &self,
+        port: &P,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
         value: &[u8],
         intent: &Intent,
-    ) -> Result<Outcome> {
-        outcome(self.with_log(|log| log.admit(port.bell(), key, value, intent))?).await
+    ) -> impl Future<Output = Result<Outcome>> + use<P> {
+        let answer = self.check_key(key).and_then(|()| {
+            let (caller, key) =
+                (Caller { pool, bell: port.bell() }, self.hash_for_write(pool, key));
+            self.with_log(|log| log.admit(caller, key, value, intent))
+        });
+        async { outcome(answer?).await }
     }
 }

@@ -10,7 +10,7 @@ use super::workers::Worker;
 use crate::Result;
 use crate::engine::{Engine, Port};
 use crate::log::Bell;
-use crate::volume::Reader;
+use crate::volume::{PoolCell, Reader};
 
 /// A handle whose methods block. A get reads the device on the caller's own thread.
 /// [`Store::blocking`](crate::Store::blocking) makes one.
@@ -29,7 +29,8 @@ use crate::volume::Reader;
 /// ```
 #[derive(Clone)]
 pub struct BlockingStore {
-    owner: Arc<Owner>,
+    pub(super) owner: Arc<Owner>,
+    pub(super) pool: Arc<PoolCell>,
 }
 
 pub(super) struct Caller<'a> {
@@ -38,8 +39,8 @@ pub(super) struct Caller<'a> {
 }
 
 impl BlockingStore {
-    pub(super) fn new(owner: Arc<Owner>) -> Self {
-        Self { owner }
+    pub(super) fn new(owner: Arc<Owner>, pool: Arc<PoolCell>) -> Self {
+        Self { owner, pool }
     }
 
     /// As [`Store::close`](crate::Store::close).
@@ -47,7 +48,7 @@ impl BlockingStore {
         futures_lite::future::block_on(self.owner.close())
     }
 
-    pub(super) fn engine(&self) -> &Engine {
+    pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.owner.engine
     }
 

@@ -30,7 +30,7 @@ use crate::{Durability, Result, Store};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    options: Options,
+    pub(super) options: Options,
     staffing: Staffing,
 }
 
@@ -40,7 +40,7 @@ impl Builder {
     }
 
     /// The file's whole size in bytes, from 32 MiB to 1 PiB. The default is 1 GiB, or all of a
-    /// block device. It counts only when the store is created.
+    /// block device. It counts only when the store is created: see [`Store::grow`].
     pub fn capacity(mut self, bytes: u64) -> Self {
         self.options.capacity = Some(bytes);
         self
@@ -75,6 +75,37 @@ impl Builder {
     /// What an acknowledged write survives. The default is power loss.
     pub fn durability(mut self, durability: Durability) -> Self {
         self.options.durability = durability;
+        self
+    }
+
+    /// Opens the store without changing a byte of it, even after a crash. Writes give
+    /// [`Error::ReadOnly`](crate::Error::ReadOnly). Several processes may read at once, and none writes meanwhile.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.options.is_read_only = read_only;
+        self
+    }
+
+    /// The most memory for the index, the store's buffers and the read cache, from the start of
+    /// recovery on. There is no limit by default.
+    ///
+    /// At the limit the store refuses new keys, and one with too many does not open. Values that
+    /// callers hold or are reading are theirs, and do not count.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.options.allowance.limit_bytes = Some(bytes);
+        self
+    }
+
+    /// Keeps up to this much of what gets have read, in memory. The default is none. Scans and large
+    /// values pass it by.
+    pub fn read_cache(mut self, bytes: u64) -> Self {
+        self.options.allowance.cache_bytes = bytes;
+        self
+    }
+
+    /// The longest large value that a get or an update reads into memory. A longer one gives
+    /// [`Error::TooLarge`](crate::Error::TooLarge), and needs a [`Store::reader`]. The default is any.
+    pub fn max_get_bytes(mut self, bytes: u64) -> Self {
+        self.options.allowance.get_bytes = bytes;
         self
     }
 

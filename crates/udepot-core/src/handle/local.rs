@@ -15,7 +15,7 @@ use udepot_io::{Buffer, Doorbell, Driver, Watcher};
 use super::owner::{Guest, Owner};
 use crate::engine::{Engine, Port, Pump};
 use crate::log::Bell;
-use crate::volume::Reader;
+use crate::volume::{PoolCell, Reader};
 use crate::{Error, Result};
 
 /// A handle that stays on one thread and does its I/O there, with no hop. It is cheap to clone.
@@ -25,7 +25,10 @@ use crate::{Error, Result};
 /// If that thread then blocks, or stops polling the driver, other writes and closing wait. This
 /// includes a write whose future was dropped. Dropping the handle or the driver ends the wait.
 #[derive(Clone)]
-pub struct LocalStore(Rc<Attachment>);
+pub struct LocalStore {
+    pub(super) attachment: Rc<Attachment>,
+    pub(super) pool: Arc<PoolCell>,
+}
 
 /// The task that submits and completes the I/O of a [`LocalStore`]. It ends when the handle's last
 /// clone is dropped. Dropping it sooner waits for the I/O in flight, and the handle then fails.
@@ -97,6 +100,7 @@ impl Reactor {
 pub(crate) fn attach(
     engine: &Arc<Engine>,
     owner: Option<Arc<Owner>>,
+    pool: Arc<PoolCell>,
     reactor: impl FnOnce(Doorbell) -> io::Result<Reactor>,
 ) -> Result<(LocalStore, LocalDriver)> {
     let failed = |cause| Error::io(&engine.volume.path, "start I/O on", cause);
@@ -110,17 +114,17 @@ pub(crate) fn attach(
     let attachment =
         Rc::new(Attachment { pump, engine: engine.clone(), driver, bell, guest, _owner: owner });
     let driver = LocalDriver { attachment: Rc::downgrade(&attachment), reactor, spin };
-    Ok((LocalStore(attachment), driver))
+    Ok((LocalStore { attachment, pool }, driver))
 }
 
 impl LocalStore {
-    pub(super) fn engine(&self) -> &Engine {
-        &self.0.engine
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.attachment.engine
     }
 
     #[inline]
     pub(super) fn port(&self) -> Result<&Attachment> {
-        if self.0.has_driver() { Ok(&self.0) } else { Err(Error::DriverStopped) }
+        if self.attachment.has_driver() { Ok(&self.attachment) } else { Err(Error::DriverStopped) }
     }
 }
 

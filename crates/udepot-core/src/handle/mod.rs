@@ -1,17 +1,29 @@
 //! The public handles, and the threads behind them.
 
+#[macro_use]
+mod macros;
+
 mod blocking;
 mod builder;
+mod filler;
 mod local;
+mod offline;
 mod open;
 mod operations;
 mod owner;
+mod pools;
+mod reader;
+mod scans;
 mod store;
 mod workers;
+mod writer;
 
 pub use blocking::BlockingStore;
 pub use builder::Builder;
 pub use local::{LocalDriver, LocalStore};
 #[cfg(feature = "simulation")]
 pub(crate) use local::{Reactor, attach};
+pub use macros::{BlockingItems, Items, LocalItems};
+pub use reader::Reader;
 pub use store::Store;
+pub use writer::Writer;

@@ -1,7 +1,7 @@
 //! From a path to an engine: refusing what is not ours, and creating what is missing.
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use udepot_index::Layout;
@@ -9,13 +9,13 @@ use udepot_io::{Backend, Device, Driver};
 use udepot_log::Geometry;
 use udepot_log::superblock::KeyHash;
 
+use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
 use crate::engine::Engine;
 use crate::recover::{Anchor, Settings, recover};
 use crate::volume::system_time;
 use crate::{Durability, Error, Result};
 
 const DEFAULT_CAPACITY: u64 = 1 << 30;
-const BACKLOG_BYTES: u64 = 32 << 20;
 /// With this many bits beyond those that tell `max_keys` apart, under 1% of lookups meet a stranger.
 const SPARE_FINGERPRINT_BITS: u32 = 7;
 const MAX_FINGERPRINT_BITS: u32 = 48;
@@ -37,6 +37,13 @@ pub(super) struct Options {
     pub(super) format_device: bool,
     pub(super) durability: Durability,
     pub(super) backend: Option<Backend>,
+    pub(super) is_read_only: bool,
+    pub(super) allowance: Allowance,
+    /// Whether a restore or a repair may take the place of a store.
+    pub(super) replaces: bool,
+    /// Whether one of them is making this store, and the file that it has until it is whole.
+    pub(super) is_partial: bool,
+    pub(super) file: Option<PathBuf>,
     /// Stands in for the one at the path.
     pub(super) device: Option<Device>,
 }
@@ -52,20 +59,55 @@ impl Options {
             format_device: false,
             durability: Durability::default(),
             backend: None,
+            is_read_only: false,
+            allowance: Allowance::default(),
+            replaces: false,
+            is_partial: false,
+            file: None,
             device: None,
         }
     }
 
+    fn device(&self, mode: Mode) -> Result<Device> {
+        let (path, file) = (self.path.clone(), self.file.as_deref().unwrap_or(&self.path));
+        let open = || match self.is_read_only {
+            true => Device::open_read_only(file, self.backend),
+            false => Device::open(file, mode != Mode::Open, self.backend),
+        };
+        self.device.clone().map_or_else(open, Ok).map_err(|cause| match cause.kind() {
+            ErrorKind::ResourceBusy => Error::Locked { path },
+            ErrorKind::NotFound if mode == Mode::Open => Error::NotFound { path },
+            _ => self.failed("open")(cause),
+        })
+    }
+
+    /// Locks what is at the path, and reads its superblock.
+    pub(super) fn peek(&self) -> Result<(Device, Driver, Result<Anchor>)> {
+        let device = self.device(Mode::Open)?;
+        let driver = Driver::new(&device).map_err(self.failed("start I/O on"))?;
+        let size = device.size().map_err(self.failed("open"))?;
+        let anchor = driver.block_on(Anchor::read(&self.path, &driver, size));
+        Ok((device, driver, anchor))
+    }
+
+    pub(super) fn settings(&self, anchor: &Anchor) -> Result<Settings> {
+        let layout = anchor.layout(Layout::BUCKET_BITS)?;
+        Ok(Settings {
+            durability: self.durability,
+            is_read_only: self.is_read_only,
+            budget: Budget::new(self.allowance, anchor.superblock.geometry, layout),
+            reach_bytes: 2 * MAX_BACKLOG_BYTES,
+            layout,
+            time: system_time(),
+        })
+    }
+
     /// Opens the store on the calling thread. The driver is that thread's.
     pub(super) fn open(&self, mode: Mode) -> Result<(Engine, Driver, Anchor)> {
-        let path = self.path.clone();
-        let open = || Device::open(&path, mode != Mode::Open, self.backend);
-        let device =
-            self.device.clone().map_or_else(open, Ok).map_err(|cause| match cause.kind() {
-                ErrorKind::ResourceBusy => Error::Locked { path },
-                ErrorKind::NotFound if mode == Mode::Open => Error::NotFound { path },
-                _ => self.failed("open")(cause),
-            })?;
+        if self.is_read_only && mode != Mode::Open {
+            return Err(Error::invalid("a store cannot be created read-only"));
+        }
+        let device = self.device(mode)?;
         let is_new = mode != Mode::Open
             && !device.is_raw()
             && device.size().map_err(self.failed("open"))? == 0;
@@ -98,6 +140,7 @@ impl Options {
             },
         };
         let mut anchor = match existing {
+            Some(anchor) if anchor.superblock.partial => return Err(Error::Unfinished { path }),
             Some(anchor) => anchor,
             None if device.is_raw() && !self.format_device => {
                 return Err(Error::NotFormatted { path });
@@ -109,18 +152,12 @@ impl Options {
             }
         };
         let superblock = anchor.superblock;
-        if superblock.opening == 0 && !device.is_raw() {
+        if superblock.opening == 0 && !device.is_raw() && !self.is_read_only {
             device.allocate(superblock.capacity_bytes).map_err(self.failed("reserve space for"))?;
         } else {
             anchor.check_size(&path, size)?;
         }
-        let layout = anchor.layout(Layout::BUCKET_BITS)?;
-        let settings = Settings {
-            durability: self.durability,
-            backlog_bytes: BACKLOG_BYTES,
-            layout,
-            time: system_time(),
-        };
+        let settings = self.settings(&anchor)?;
         let engine = recover((path, device.clone(), driver), &mut anchor, settings).await?;
         Ok((engine, anchor))
     }
@@ -142,8 +179,9 @@ impl Options {
             *word =
                 getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"))?;
         }
-        let anchor = Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random);
-        anchor.layout(Layout::BUCKET_BITS).map(|_| anchor)
+        let mut anchor = Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random);
+        anchor.superblock.partial = self.is_partial;
+        self.settings(&anchor)?.budget.check(&self.path, 0).map(|()| anchor)
     }
 
     pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {

@@ -1,56 +1,10 @@
-//! The operations, written once for the three handles.
+//! The operations on keys, and on the store as a whole.
 
-use crate::{
-    BlockingStore, Change, Condition, Expiry, LocalStore, PutOptions, Result, Stats, Store, Value,
-    Version,
-};
+use crate::{Batch, Change, Condition, Expiry, PutOptions, Segment, Stats, Value, Version};
 
-/// Wraps a doc example in code that makes a `store` and runs it.
-macro_rules! example {
-    ($($line:literal)*) => {
-        concat!(
-            "```\n",
-            "# use udepot_core::*;\n",
-            "# let directory = tempfile::tempdir().unwrap();\n",
-            "# futures_lite::future::block_on(async {\n",
-            "# let store = Store::builder(directory.path().join(\"s\")).capacity(32 << 20).create()?;\n",
-            $($line, "\n",)*
-            "# Ok::<(), Error>(()) }).unwrap();\n",
-            "```",
-        )
-    };
-}
-
-macro_rules! operations {
-    ($(
-        $(#[$docs:meta])*
-        fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty = $method:ident($($passed:expr),*);
-    )*) => {
-        impl Store {$(
-            $(#[$docs])*
-            pub async fn $name(&self $(, $argument: $type)*) -> Result<$output> {
-                self.engine().$method(self.port()? $(, $passed)*).await
-            }
-        )*}
-
-        impl LocalStore {$(
-            #[doc = concat!("As [`Store::", stringify!($name), "`].")]
-            pub async fn $name(&self $(, $argument: $type)*) -> Result<$output> {
-                self.engine().$method(self.port()? $(, $passed)*).await
-            }
-        )*}
-
-        impl BlockingStore {$(
-            #[doc = concat!("As [`Store::", stringify!($name), "`].")]
-            pub fn $name(&self $(, $argument: $type)*) -> Result<$output> {
-                futures_lite::future::block_on(self.engine().$method(&self.port()? $(, $passed)*))
-            }
-        )*}
-    };
-}
-
-operations! {
+methods! {
     /// The key's value, if it is present. A hit takes one read of the device, and a miss none.
+    /// A large value is read whole into memory: [`reader`](Self::reader) streams it.
     ///
     /// The future may be dropped at any point.
     ///
@@ -59,7 +13,9 @@ operations! {
         r#"assert_eq!(store.get("k").await?.as_deref(), Some(&b"v"[..]));"#
         r#"assert!(store.get("other").await?.is_none());"#
     )]
-    fn get(key: impl AsRef<[u8]>) -> Option<Value> = get(key.as_ref());
+    async fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
+        self.engine().get(&self.port()?, &self.pool, key.as_ref()).await
+    }
 
     /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. Each key
     /// is read at a moment of its own, and fails on its own. It takes up to
@@ -72,7 +28,9 @@ operations! {
         r#"let values: Result<Vec<_>> = store.get_many(&["a", "b"]).await?.into_iter().collect();"#
         r#"assert!(matches!(&values?[..], [Some(_), None]));"#
     )]
-    fn get_many(keys: &[impl AsRef<[u8]>]) -> Vec<Result<Option<Value>>> = get_many(keys);
+    async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Vec<crate::Result<Option<Value>>> {
+        self.engine().get_many(&self.port()?, &self.pool, keys).await
+    }
 
     /// Stores a value, with no flags and no expiry, and returns its version.
     ///
@@ -82,8 +40,10 @@ operations! {
         r#"let version = store.put("k", vec![1, 2, 3]).await?;"#
         r#"assert_eq!(store.get("k").await?.unwrap().version(), version);"#
     )]
-    fn put(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Version
-        = put(key.as_ref(), value.as_ref(), PutOptions::new());
+    async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Version {
+        let (key, value) = (key.as_ref(), value.as_ref());
+        self.engine().put(&self.port()?, &self.pool, key, value, PutOptions::new()).await
+    }
 
     /// As [`put`](Self::put), with a condition, an expiry or flags.
     ///
@@ -95,8 +55,36 @@ operations! {
         r#"let second = store.put_with("k", "second", once).await;"#
         r#"assert!(matches!(second, Err(Error::ConditionFailed { .. })));"#
     )]
-    fn put_with(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, options: PutOptions) -> Version
-        = put(key.as_ref(), value.as_ref(), options);
+    async fn put_with(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        options: PutOptions,
+    ) -> Version {
+        self.engine().put(&self.port()?, &self.pool, key.as_ref(), value.as_ref(), options).await
+    }
+
+    /// Overwrites part of a value atomically, and returns its new version. The length, the flags and
+    /// the expiry stay. It takes up to [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), and
+    /// rewrites only the chunks that those fall in. An absent key fails the condition.
+    ///
+    /// If the future is dropped, the write may still happen, but never after a later one.
+    ///
+    #[doc = example!(
+        r#"store.put("k", "abcdef").await?;"#
+        r#"store.put_range("k", 2, "XY", Condition::Always).await?;"#
+        r#"assert_eq!(&*store.get("k").await?.unwrap(), b"abXYef");"#
+    )]
+    async fn put_range(
+        &self,
+        key: impl AsRef<[u8]>,
+        offset: u64,
+        bytes: impl AsRef<[u8]>,
+        condition: Condition,
+    ) -> Version {
+        let (key, part) = (key.as_ref(), (offset, bytes.as_ref()));
+        self.engine().put_range(&self.port()?, &self.pool, key, part, condition).await
+    }
 
     /// Deletes a key, and returns whether it was present. It works in a full store too.
     ///
@@ -107,7 +95,9 @@ operations! {
         r#"assert!(store.delete("k").await?);"#
         r#"assert!(!store.delete("k").await?);"#
     )]
-    fn delete(key: impl AsRef<[u8]>) -> bool = delete(key.as_ref(), Condition::Always);
+    async fn delete(&self, key: impl AsRef<[u8]>) -> bool {
+        self.engine().delete(&self.port()?, &self.pool, key.as_ref(), Condition::Always).await
+    }
 
     /// As [`delete`](Self::delete), with a condition.
     ///
@@ -117,10 +107,12 @@ operations! {
         r#"let mine = store.put("lock", "me").await?;"#
         r#"assert!(store.delete_if("lock", Condition::Version(mine)).await?);"#
     )]
-    fn delete_if(key: impl AsRef<[u8]>, condition: Condition) -> bool = delete(key.as_ref(), condition);
+    async fn delete_if(&self, key: impl AsRef<[u8]>, condition: Condition) -> bool {
+        self.engine().delete(&self.port()?, &self.pool, key.as_ref(), condition).await
+    }
 
     /// Gives a key a new expiry, and returns whether it was present. The value, the flags and the
-    /// version stay. It costs a get and a put.
+    /// version stay. It costs a get and a put, and no more for a large value.
     ///
     /// If the future is dropped, the write may still happen, but never after a later one.
     ///
@@ -129,7 +121,9 @@ operations! {
         r#"let hour = Expiry::After(std::time::Duration::from_secs(3600));"#
         r#"assert!(store.touch("session", hour).await?);"#
     )]
-    fn touch(key: impl AsRef<[u8]>, expiry: Expiry) -> bool = touch(key.as_ref(), expiry);
+    async fn touch(&self, key: impl AsRef<[u8]>, expiry: Expiry) -> bool {
+        self.engine().touch(&self.port()?, &self.pool, key.as_ref(), expiry).await
+    }
 
     /// Changes a key atomically, by a function of its value. Returns the key's version afterwards.
     ///
@@ -144,11 +138,33 @@ operations! {
         r#"store.update("count", increment).await?;"#
         r#"assert_eq!(store.get("count").await?.unwrap()[0], 2);"#
     )]
-    fn update(key: impl AsRef<[u8]>, change: impl FnMut(Option<&Value>) -> Change) -> Option<Version>
-        = update(key.as_ref(), change);
-}
+    async fn update(
+        &self,
+        key: impl AsRef<[u8]>,
+        change: impl FnMut(Option<&Value>) -> Change,
+    ) -> Option<Version> {
+        self.engine().update(&self.port()?, &self.pool, key.as_ref(), change).await
+    }
 
-impl Store {
+    /// Carries out all of a batch or none of it, both to readers and across a crash. Returns, for
+    /// each operation, the version that its key has afterwards.
+    ///
+    /// It takes up to [`MAX_BATCH_BYTES`](crate::MAX_BATCH_BYTES), and values of up to
+    /// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES). If the future is dropped, the batch
+    /// may still happen, but never after a later write.
+    ///
+    #[doc = example!(
+        r#"let seen = store.put("from", "10").await?;"#
+        r#"let mut batch = Batch::new();"#
+        r#"batch.delete_if("from", Condition::Version(seen)).put("to", "10");"#
+        r#"store.apply(&batch).await?;"#
+        r#"let again = store.apply(&batch).await;"#
+        r#"assert!(matches!(again, Err(Error::ConditionFailed { position: 0, .. })));"#
+    )]
+    async fn apply(&self, batch: &Batch) -> Vec<Option<Version>> {
+        self.engine().apply(&self.port()?, &self.pool, batch).await
+    }
+
     /// Waits until every write that has been acknowledged, through any handle, survives power loss.
     ///
     /// The future may be dropped at any point.
@@ -157,42 +173,39 @@ impl Store {
         r#"store.put("k", "v").await?;"#
         r#"store.flush().await?;"#
     )]
-    pub async fn flush(&self) -> Result<()> {
+    async fn flush(&self) -> () {
         self.engine().flush().await
     }
 
-    /// The store's state and counters. It does no I/O.
+    /// Makes the store this large, up to [`Stats::max_capacity_bytes`], while it goes on serving. A
+    /// file is extended, and a block device must be large enough already.
+    ///
+    /// If the future is dropped, the store may still grow.
+    ///
+    #[doc = example!(
+        r#"store.grow(64 << 20).await?;"#
+        r#"assert_eq!(store.stats().capacity_bytes, 64 << 20);"#
+    )]
+    async fn grow(&self, capacity_bytes: u64) -> () {
+        self.engine().grow(capacity_bytes).await
+    }
+
+    /// The state and counters of the whole store. It does no I/O.
     ///
     #[doc = example!(
         r#"store.put("k", "v").await?;"#
         r#"assert_eq!(store.stats().keys, 1);"#
     )]
-    pub fn stats(&self) -> Stats {
+    plain fn stats(&self) -> Stats {
         self.engine().stats()
     }
-}
 
-impl LocalStore {
-    /// As [`Store::flush`].
-    pub async fn flush(&self) -> Result<()> {
-        self.port()?;
-        self.engine().flush().await
-    }
-
-    /// As [`Store::stats`].
-    pub fn stats(&self) -> Stats {
-        self.engine().stats()
-    }
-}
-
-impl BlockingStore {
-    /// As [`Store::flush`].
-    pub fn flush(&self) -> Result<()> {
-        futures_lite::future::block_on(self.engine().flush())
-    }
-
-    /// As [`Store::stats`].
-    pub fn stats(&self) -> Stats {
-        self.engine().stats()
+    /// What each segment of the device is used for, in order. It does no I/O.
+    ///
+    #[doc = example!(
+        r#"assert!(store.segments().contains(&Segment::Free));"#
+    )]
+    plain fn segments(&self) -> Vec<Segment> {
+        self.engine().segments()
     }
 }

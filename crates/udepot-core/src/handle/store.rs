@@ -7,19 +7,24 @@ use super::local::{Reactor, attach};
 use super::owner::Owner;
 use super::workers::Worker;
 use crate::engine::Engine;
+use crate::volume::PoolCell;
 use crate::{BlockingStore, Builder, LocalDriver, LocalStore, Result};
 
 /// An open store. It is cheap to clone, and it and its futures may move between threads and run
 /// on any executor. Keys and values are anything that gives a `&[u8]`.
 ///
-/// Operations on one key are linearizable. Puts and deletes take effect in the order in which
-/// their futures are first polled.
+/// A handle works on one pool: at first the default one, and otherwise as [`pool`](Self::pool) says.
+///
+/// Operations on one key are linearizable. Puts, deletes, batches and changes to pools take effect
+/// in the order in which their futures are first polled, except puts of more than
+/// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), which later ones can pass.
 ///
 /// Dropping the last handle of any kind closes the store, and blocks until the file is released.
 /// [`close`](Self::close) does the same without blocking, and reports any failure.
 #[derive(Clone)]
 pub struct Store {
     pub(super) owner: Arc<Owner>,
+    pub(super) pool: Arc<PoolCell>,
 }
 
 impl Store {
@@ -29,12 +34,12 @@ impl Store {
     }
 
     pub(super) fn new(owner: Arc<Owner>) -> Self {
-        Self { owner }
+        Self { pool: owner.engine.default_pool(), owner }
     }
 
     /// A handle whose methods block.
     pub fn blocking(&self) -> BlockingStore {
-        BlockingStore::new(self.owner.clone())
+        BlockingStore::new(self.owner.clone(), self.pool.clone())
     }
 
     /// A handle that does its I/O on the calling thread, under any executor. Spawn the driver on
@@ -51,7 +56,7 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn local(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(self.engine(), Some(self.owner.clone()), Reactor::watcher)
+        attach(self.engine(), Some(self.owner.clone()), self.pool.clone(), Reactor::watcher)
     }
 
     /// As [`local`](Self::local), but Tokio's reactor watches for completions, with no helper
@@ -74,11 +79,11 @@ impl Store {
     /// ```
     #[cfg(feature = "tokio")]
     pub fn local_on_tokio(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(self.engine(), Some(self.owner.clone()), Reactor::tokio)
+        attach(self.engine(), Some(self.owner.clone()), self.pool.clone(), Reactor::tokio)
     }
 
     /// Makes every acknowledged write durable, writes a checkpoint and releases the file. Other
-    /// handles then give [`Error::Closed`](crate::Error::Closed). Closing again gives the same result.
+    /// handles, of any pool, then give [`Error::Closed`](crate::Error::Closed). Closing again gives the same result.
     ///
     /// If the future is dropped after its first poll, the store still closes.
     pub async fn close(&self) -> Result<()> {

@@ -4,24 +4,25 @@
 use std::sync::Arc;
 
 use futures_channel::oneshot;
+use udepot_log::large::Chunk;
 use udepot_log::record::Header;
 
 use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes, Knowledge};
-use super::{Answer, Bell, Job, Log, Reply};
-use crate::volume::{Key, Stored};
+use super::{Answer, Bell, Job, Log, Member, Order, Reply};
+use crate::volume::{Key, PoolCell, Stored};
 use crate::{Condition, Error, Result};
 
-/// The most that undecided writes may hold.
-const QUEUE_BYTES: u64 = 1 << 30;
-/// What each takes beside its key and value, roughly.
-const QUEUED_OVERHEAD_BYTES: u64 = 512;
+/// What a queued write takes beside its key and value, roughly.
+pub(super) const QUEUED_OVERHEAD_BYTES: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Guard {
     Condition(Condition),
     /// The key still has this version and expiry, or is still absent.
     Unchanged(Option<(u64, u64)>),
+    /// This is the next chunk of a value that is being written.
+    Chunk(Chunk),
 }
 
 /// A write, without its key and value.
@@ -32,51 +33,79 @@ pub(crate) struct Intent {
     pub(crate) guard: Guard,
 }
 
-pub(super) struct Queued {
-    pub(super) flight: FlightId,
-    pub(super) intent: Intent,
-    /// The key, and then the value.
-    pub(super) bytes: Vec<u8>,
-    pub(super) reply: Reply,
-    pub(super) bell: Arc<Bell>,
+/// Who asks: the pool of the handle, and the bell of its pump.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    pub(crate) pool: &'a Arc<PoolCell>,
+    pub(crate) bell: &'a Arc<Bell>,
 }
 
-impl Queued {
-    pub(super) fn cost(&self) -> u64 {
-        self.bytes.len() as u64 + QUEUED_OVERHEAD_BYTES
-    }
+pub(super) enum Request {
+    /// The bytes are the key, and then the value.
+    Write {
+        flight: FlightId,
+        intent: Intent,
+        bytes: Vec<u8>,
+    },
+    /// The first `probed` members are known not to wait for a read.
+    Batch {
+        members: Vec<(FlightId, Member)>,
+        probed: usize,
+    },
+    Pool(Order),
+}
+
+pub(super) struct Queued {
+    pub(super) request: Request,
+    pub(super) cost: u64,
+    pub(super) pool: Arc<PoolCell>,
+    pub(super) bell: Arc<Bell>,
+    pub(super) reply: Reply,
 }
 
 impl Log {
-    /// Takes a write from a caller whose pump has `bell`.
+    /// Takes a write.
     #[inline]
     pub(crate) fn admit(
         &mut self,
-        bell: &Arc<Bell>,
+        caller: Caller<'_>,
         key: Key<'_>,
         value: &[u8],
         intent: &Intent,
     ) -> Result<Answer> {
-        self.check_writable()?;
-        if self.queued_bytes >= QUEUE_BYTES {
-            return Err(Error::Overloaded { limit: QUEUE_BYTES });
-        }
-        let flight = self.join_flight(bell, key);
-        let (reply, answer) = oneshot::channel();
+        self.check_admissible()?;
+        let mut flight = self.join_flight(caller.bell, key);
         // With nothing ahead of it, a write goes from the caller's bytes straight to the commit.
-        let verdict = self.queue.is_empty().then(|| self.decide(flight, intent, key.bytes, value));
-        if let Some(Some(verdict)) = verdict {
-            self.conclude(flight, (reply, bell), verdict);
-        } else {
-            let bytes = [key.bytes, value].concat();
-            let queued = Queued { flight, intent: *intent, bytes, reply, bell: bell.clone() };
-            self.queued_bytes += queued.cost();
-            self.queue.push_back(queued);
+        if self.queue.is_empty()
+            && let Some(verdict) =
+                self.attempt(|log| log.decide(caller, &mut flight, intent, key.bytes, value))
+        {
+            let (reply, answer) = oneshot::channel();
+            self.flights.release(flight);
+            self.conclude(reply, caller.bell, verdict);
+            return Ok(answer);
         }
-        Ok(answer)
+        let bytes = [key.bytes, value].concat();
+        let cost = bytes.len() as u64 + QUEUED_OVERHEAD_BYTES;
+        Ok(self.enqueue(caller, Request::Write { flight, intent: *intent, bytes }, cost))
     }
 
-    fn join_flight(&mut self, bell: &Arc<Bell>, key: Key<'_>) -> FlightId {
+    #[inline]
+    pub(super) fn check_admissible(&self) -> Result<()> {
+        self.check_writable()?;
+        let limit = self.volume.budget.queue_bytes;
+        if self.queued_bytes >= limit { Err(Error::Overloaded { limit }) } else { Ok(()) }
+    }
+
+    pub(super) fn enqueue(&mut self, caller: Caller<'_>, request: Request, cost: u64) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        let (pool, bell) = (caller.pool.clone(), caller.bell.clone());
+        self.queued_bytes += cost;
+        self.queue.push_back(Queued { request, cost, pool, bell, reply });
+        answer
+    }
+
+    pub(super) fn join_flight(&mut self, bell: &Arc<Bell>, key: Key<'_>) -> FlightId {
         let flight = match self.flights.find(key) {
             Some(flight) => {
                 self.flights.hold(flight);
@@ -96,7 +125,8 @@ impl Log {
             Knowledge::Known(None)
         } else {
             self.flights.hold(flight);
-            let probe = Job::Probe { flight, key: KeyBytes::from_slice(key.bytes), hash: key.hash };
+            let Key { pool, bytes, hash } = key;
+            let probe = Job::Probe { flight, pool, key: KeyBytes::from_slice(bytes), hash };
             self.offer(probe, Takers::only(bell));
             Knowledge::Probing
         };

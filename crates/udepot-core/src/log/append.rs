@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use udepot_io::Buffer;
 use udepot_log::commit::Commit;
-use udepot_log::record::{Header, Record, Replaced};
-use udepot_log::{Location, Sequence, Stream, Usage};
+use udepot_log::note::Note;
+use udepot_log::record::{Header, Kind, Record, Replaced};
+use udepot_log::{Effect, Location, Sequence, Stream, Usage};
 
 use super::bell::Takers;
 use super::flights::{FlightId, Knowledge};
 use super::{Job, Log, Mark};
-use crate::volume::{Count, Effect, Found, Key, Stored};
+use crate::volume::{Count, Found, Key, Stored};
 
 /// How many blocks a commit holds, unless its one record is larger.
 const COMMIT_BLOCKS: usize = 2;
@@ -25,6 +26,7 @@ pub(super) struct Draft {
     pub(super) takers: Takers,
     /// Whether it was passed over once, for callers who might write again.
     pub(super) has_waited: bool,
+    pub(super) has_batch: bool,
 }
 
 /// A commit that is complete, and has not landed.
@@ -34,6 +36,7 @@ pub(super) struct Submitted {
     pub(super) effects: Effects,
     pub(super) end: Mark,
     pub(super) is_written: bool,
+    pub(super) has_batch: bool,
     pub(super) takers: Takers,
 }
 
@@ -60,12 +63,19 @@ impl Log {
         (geometry.commit_header_bytes() + bytes <= room).then_some(at)
     }
 
-    pub(super) fn usage_after(&self, removes: Option<Replaced>, adds: Option<u32>) -> Usage {
+    #[inline]
+    pub(super) fn usage_after(
+        &self,
+        usage: Usage,
+        removes: Option<Replaced>,
+        adds: Option<u32>,
+    ) -> Usage {
         let charge = |footprint: Option<u32>| {
             footprint.map_or(0, |bytes| self.volume.geometry.charge(bytes))
         };
-        let Usage { keys, charge: before } = self.usage;
+        let Usage { keys, charge: before, catalog } = usage;
         Usage {
+            catalog,
             keys: keys + u64::from(adds.is_some()) - u64::from(removes.is_some()),
             charge: (before + charge(adds))
                 .saturating_sub(charge(removes.map(|old| old.footprint))),
@@ -81,11 +91,33 @@ impl Log {
         value: &[u8],
     ) -> Header {
         let at = self.append(stream, &mut record, value);
-        let effect =
-            self.volume.effect(self.volume.fingerprint(self.flights[flight].hash), &record, at);
+        let fingerprint = self.volume.fingerprint(self.flights[flight].hash);
+        let effect = Effect::of(&record, fingerprint, &self.volume.geometry, at);
         let stored = effect.adds.map(|place| Stored { header: record.header, place });
         self.attach_for_key(flight, effect, stored);
         record.header
+    }
+
+    pub(super) fn note_bytes(&self, note: &Note) -> usize {
+        let header = Header::new(Kind::Note, &note.encode());
+        self.volume.geometry.to_grains(Record { header, key: &[] }.bytes())
+    }
+
+    /// Logs a note. The caller has made sure of the space.
+    pub(super) fn append_note(&mut self, stream: Stream, note: Note) {
+        let value = note.encode();
+        let mut record = Record { header: Header::new(Kind::Note, &value), key: &[] };
+        self.append(stream, &mut record, &value);
+        self.attach(note.into(), None);
+    }
+
+    /// The draft, once it has room for records of `bytes`.
+    #[inline]
+    pub(super) fn make_draft_for(&mut self, stream: Stream, bytes: usize) -> &mut Draft {
+        if !self.fits_draft(stream, bytes) {
+            self.begin_draft(stream, bytes);
+        }
+        self.draft.as_mut().expect("just begun")
     }
 
     /// Numbers a record and encodes it. The caller has made sure of the space.
@@ -95,9 +127,7 @@ impl Log {
         record: &mut Record<'_>,
         value: &[u8],
     ) -> Location {
-        if !self.fits_draft(stream, record.bytes()) {
-            self.begin_draft(stream, record.bytes());
-        }
+        self.make_draft_for(stream, record.bytes());
         self.last = self.draw();
         record.header.sequence = self.last;
         let Draft { commit, buffer, .. } = self.draft.as_mut().expect("just begun");
@@ -118,7 +148,11 @@ impl Log {
 
     /// Notes an effect of the record that was appended last.
     pub(super) fn attach(&mut self, effect: Effect, flight: Option<FlightId>) {
-        self.usage = self.usage_after(effect.removes, effect.adds.map(|new| new.footprint));
+        let adds = effect.adds.map(|new| new.footprint);
+        self.catalog.apply(&effect);
+        self.usage = self.usage_after(self.usage, effect.removes, adds);
+        self.usage.catalog = self.catalog.entries();
+        self.unlanded += 1;
         self.draft.as_mut().expect("a record was appended").effects.push((effect, flight));
     }
 
@@ -161,12 +195,15 @@ impl Log {
             time_ms: 0,
         };
         let (effects, takers) = Default::default();
-        self.draft = Some(Draft { commit, buffer, effects, takers, has_waited: false });
+        self.draft =
+            Some(Draft { commit, buffer, effects, takers, has_waited: false, has_batch: false });
     }
 
     /// Completes the draft, if there is one, and schedules its write.
     pub(super) fn submit_draft(&mut self) {
-        let Some(Draft { mut commit, mut buffer, effects, takers, .. }) = self.draft.take() else {
+        let Some(Draft { mut commit, mut buffer, effects, takers, has_batch, .. }) =
+            self.draft.take()
+        else {
             return;
         };
         let seal = self.seal();
@@ -190,6 +227,7 @@ impl Log {
             effects,
             end,
             is_written: false,
+            has_batch,
             takers,
         });
     }
@@ -223,8 +261,7 @@ impl Log {
         };
         let start = self.volume.geometry.location(stored.place.address).offset - commit.at.offset;
         let value = Record { header: stored.header, key: key.bytes }.value_range();
-        let mut buffer = Buffer::new(value.len());
-        buffer.copy_from_slice(&bytes[start as usize..][value]);
+        let buffer = Buffer::copy_of(&bytes[start as usize..][value]);
         Found { stored, value: 0..buffer.len(), buffer }
     }
 }

@@ -2,19 +2,50 @@
 
 use std::sync::Arc;
 
-use udepot_log::record::{Kind, Record};
-use udepot_log::{Claimant, Stream};
+use udepot_log::large::Large;
+use udepot_log::record::{Header, Kind, Record};
+use udepot_log::{CHUNK_POOL, Claimant, Stream, Usage};
 
+use super::admit::{Queued, Request};
 use super::flights::{FlightId, Knowledge};
-use super::{Bell, Guard, Intent, Log, Outcome, Reply};
+use super::{Bell, Caller, Guard, Intent, Log, Outcome, Reply};
 use crate::trace::reached;
-use crate::volume::Count;
+use crate::volume::{Count, Stage};
 use crate::{Durability, Error, Result, Shortage, Version};
 
+/// What is kept of a record until it lands, roughly.
+const UNLANDED_BYTES: u64 = 256;
+
 pub(super) struct Verdict {
-    result: Result<Outcome>,
+    pub(super) result: Result<Outcome>,
     /// Whether the reply reveals a write that has not landed.
-    reveals: bool,
+    pub(super) reveals: bool,
+}
+
+/// A write whose guard holds.
+pub(super) struct Ruling {
+    /// All but its number.
+    pub(super) header: Header,
+    /// Whether the key is present.
+    pub(super) exists: bool,
+    pub(super) reveals: bool,
+}
+
+/// What records that are logged together take.
+pub(super) struct Demand {
+    pub(super) bytes: usize,
+    /// That of the whole store, afterwards.
+    usage: Usage,
+    /// By how much their pool grows.
+    growth: i64,
+    claimant: Claimant,
+}
+
+impl Ruling {
+    /// A delete of a key that has no record needs none itself.
+    pub(super) fn is_idle(&self) -> bool {
+        self.header.kind != Kind::Value && self.header.replaces.is_none()
+    }
 }
 
 impl Log {
@@ -35,111 +66,258 @@ impl Log {
     }
 
     fn decide_or_refuse(&mut self, mut hopeless: Option<(Shortage, Error)>) {
-        while let Some(queued) = self.queue.pop_front() {
-            let value_bytes = queued.intent.header.value_bytes as usize;
-            let (key, value) = queued.bytes.split_at(queued.bytes.len() - value_bytes);
+        while let Some(mut queued) = self.queue.pop_front() {
             let before = self.last;
-            let verdict = self.decide(queued.flight, &queued.intent, key, value).or_else(|| {
+            let verdict = self.attempt(|log| log.decide_request(&mut queued));
+            // The cleaner judged the store as it was before any further record.
+            hopeless = hopeless.filter(|_| self.last == before);
+            let verdict = verdict.or_else(|| {
                 let (_, error) =
                     hopeless.as_ref().filter(|(cause, _)| self.need == Some(*cause))?;
                 self.need = None;
                 Some(Verdict { result: Err(error.clone()), reveals: true })
             });
             let Some(verdict) = verdict else { return self.queue.push_front(queued) };
-            // The cleaner judged the store as it was before this write.
-            hopeless = hopeless.filter(|_| self.last == before);
-            self.queued_bytes -= queued.cost();
-            self.conclude(queued.flight, (queued.reply, &queued.bell), verdict);
+            // Another pool's quota is another matter.
+            hopeless = hopeless.filter(|(cause, _)| *cause != Shortage::Quota);
+            self.queued_bytes -= queued.cost;
+            match queued.request {
+                Request::Write { flight, .. } => self.flights.release(flight),
+                Request::Batch { members, .. } => {
+                    members.into_iter().for_each(|(flight, _)| self.flights.release(flight));
+                }
+                Request::Pool(_) => {}
+            }
+            self.conclude(queued.reply, &queued.bell, verdict);
             if self.is_drained() {
                 self.notify();
             }
         }
     }
 
-    /// `None` if the write has to wait, for its probe, the backlog or the cleaner.
+    fn decide_request(
+        &mut self,
+        Queued { request, pool, bell, .. }: &mut Queued,
+    ) -> Option<Verdict> {
+        let caller = Caller { pool, bell };
+        match request {
+            Request::Write { flight, intent, bytes } => {
+                let (key, value) = bytes.split_at(bytes.len() - intent.header.value_bytes as usize);
+                self.decide(caller, flight, intent, key, value)
+            }
+            Request::Batch { members, probed } => self.decide_batch(caller, members, probed),
+            Request::Pool(order) => self.decide_order(pool, order),
+        }
+    }
+
+    /// Runs `decide` after what comes before any decision. `None` if the request has to wait, for
+    /// a probe, the backlog or the cleaner.
+    #[inline]
+    pub(super) fn attempt(
+        &mut self,
+        decide: impl FnOnce(&mut Self) -> Option<Verdict>,
+    ) -> Option<Verdict> {
+        let (needed, limit) = (self.need.take(), self.volume.budget.backlog_bytes);
+        if self.unlanded * UNLANDED_BYTES >= limit {
+            self.submit_draft();
+            return None;
+        }
+        if self.closed_commits.bytes - self.durable.bytes >= limit {
+            reached("a write waits for the backlog", || true);
+            return None;
+        }
+        let verdict = self.clear_due().and_then(|()| decide(self));
+        if self.need.is_some() && self.need != needed {
+            self.notify();
+        }
+        verdict
+    }
+
+    #[inline]
     pub(super) fn decide(
         &mut self,
-        flight: FlightId,
+        caller: Caller<'_>,
+        flight: &mut FlightId,
         intent: &Intent,
         key: &[u8],
         value: &[u8],
     ) -> Option<Verdict> {
-        let needed = self.need.take();
-        if self.closed_commits.bytes - self.durable.bytes >= self.backlog_bytes {
-            reached("a write waits for the backlog", || true);
-            return None;
+        self.follow_clears(caller, flight, key);
+        let ruling = match self.judge(caller, *flight, intent)? {
+            Ok(ruling) => ruling,
+            Err(verdict) => return Some(verdict),
+        };
+        let deleted = Ok(Outcome::Deleted { existed: ruling.exists });
+        if ruling.is_idle() {
+            return Some(Verdict { result: deleted, reveals: ruling.reveals });
         }
-        let reveals = self.flights[flight].last > self.ledger.last();
+        let (record, mut demand) = (Record { header: ruling.header, key }, self.no_demand());
+        self.add_demand(&mut demand, &record, *flight);
+        if let Err(verdict) = self.grant(record.header.pool, &demand)? {
+            return Some(verdict);
+        }
+        let header = self.append_for_user(*flight, record, value);
+        let result = match intent.guard {
+            Guard::Chunk(_) => Ok(Outcome::Passed),
+            _ if header.kind == Kind::Value => Ok(Outcome::Stored(Version(header.version()))),
+            _ => deleted,
+        };
+        Some(Verdict { result, reveals: true })
+    }
+
+    /// Moves a write to another flight, if its pool was cleared after it was hashed.
+    #[inline]
+    pub(super) fn follow_clears(&mut self, caller: Caller<'_>, flight: &mut FlightId, key: &[u8]) {
+        let old = self.flights[*flight].pool;
+        if let Ok(pool) = caller.pool.id(Stage::Decided)
+            && pool != old
+            && old != CHUNK_POOL
+        {
+            reached("a write is queued across a clear of its pool", || true);
+            let new = self.join_flight(caller.bell, self.volume.key(pool, key));
+            self.flights.release(std::mem::replace(flight, new));
+        }
+    }
+
+    /// Checks a write's guard. `None` if its key's record is still being read.
+    #[inline]
+    pub(super) fn judge(
+        &self,
+        caller: Caller<'_>,
+        flight: FlightId,
+        intent: &Intent,
+    ) -> Option<Result<Ruling, Verdict>> {
+        let reveals = self.flights[flight].last.max(self.last_of_pools) > self.ledger.last();
+        let refuse = |error| Some(Err(Verdict { result: Err(error), reveals }));
+        let Ok(pool) = caller.pool.id(Stage::Decided) else { return refuse(caller.pool.gone()) };
         let stored = match &self.flights[flight].knowledge {
             Knowledge::Probing => return None,
-            Knowledge::Failed(error) => {
-                return Some(Verdict { result: Err(error.clone()), reveals });
-            }
-            Knowledge::Known(stored) => *stored,
+            Knowledge::Failed(error) => return refuse(error.clone()),
+            Knowledge::Known(stored) => stored.as_ref(),
         };
-        let live = stored.map(|stored| stored.header);
+        let live = stored.map(|stored| &stored.header);
         let live = live.filter(|header| !self.volume.clock.has_passed(header.expiry_ms));
         let current = live.map(|header| Version(header.version()));
         match intent.guard {
             Guard::Condition(condition) if !condition.holds(current) => {
                 reached("a refusal waits for the write that it reveals", || reveals);
-                return Some(Verdict { result: Err(Error::ConditionFailed { current }), reveals });
+                return refuse(Error::ConditionFailed { current, position: 0 });
             }
             Guard::Unchanged(seen) if seen != live.map(|live| (live.version(), live.expiry_ms)) => {
-                return Some(Verdict { result: Ok(Outcome::Conflict), reveals: false });
+                return Some(Err(Verdict { result: Ok(Outcome::Conflict), reveals: false }));
+            }
+            Guard::Chunk(chunk) => {
+                if let Err(error) = self.check_chunk(pool, chunk, intent.header.value_bytes) {
+                    return refuse(error);
+                }
             }
             _ => {}
         }
-        let is_put = intent.header.kind == Kind::Value;
-        let deleted = Ok(Outcome::Deleted { existed: live.is_some() });
-        if !is_put && stored.is_none() {
-            return Some(Verdict { result: deleted, reveals });
+        let (old, new) = (stored.and_then(|stored| stored.header.large), intent.header.large);
+        if let Some(Err(error)) =
+            new.filter(|_| new != old).map(|new| self.check_upload(new.chunk(new.chunks())))
+        {
+            return refuse(error);
         }
-        let mut record = Record { header: intent.header, key };
-        record.header.replaces = stored.map(|stored| stored.place);
-        self.need = self.shortage(&record);
-        if self.need.is_some() {
-            if self.need != needed {
-                self.notify();
-            }
-            return None;
-        }
-        let header = self.append_for_key(Stream::Hot, flight, record, value);
-        self.last_of_users = header.sequence;
-        self.flights[flight].last_of_users = header.sequence;
-        self.volume.counters.add(if is_put { Count::Puts } else { Count::Deletes }, 1);
-        let result = if is_put { Ok(Outcome::Stored(Version(header.version()))) } else { deleted };
-        Some(Verdict { result, reveals: true })
+        let header = Header {
+            pool: self.flights[flight].pool,
+            replaces: stored.map(|stored| stored.place),
+            releases: old.filter(|_| new != old),
+            ..intent.header
+        };
+        Some(Ok(Ruling { header, exists: live.is_some(), reveals }))
     }
 
-    fn shortage(&self, record: &Record<'_>) -> Option<Shortage> {
-        let geometry = &self.volume.geometry;
-        let is_put = record.header.kind == Kind::Value;
-        let adds = is_put.then(|| record.footprint(geometry));
-        let after = self.usage_after(record.header.replaces, adds);
-        if after.keys > geometry.max_keys {
+    #[inline]
+    pub(super) fn no_demand(&self) -> Demand {
+        Demand { bytes: 0, usage: self.usage, growth: 0, claimant: Claimant::Delete }
+    }
+
+    #[inline]
+    pub(super) fn add_demand(&self, demand: &mut Demand, record: &Record<'_>, flight: FlightId) {
+        let (geometry, header) = (&self.volume.geometry, &record.header);
+        let adds = (header.kind == Kind::Value).then(|| record.footprint(geometry));
+        let length = |large: Option<Large>| large.map_or(0, Large::bytes) as i64;
+        demand.bytes += geometry.to_grains(record.bytes());
+        demand.usage = self.usage_after(demand.usage, header.replaces, adds);
+        demand.growth += i64::from(adds.unwrap_or(0)) + length(header.large);
+        if let Knowledge::Known(Some(old)) = &self.flights[flight].knowledge {
+            demand.growth -= i64::from(old.place.footprint) + length(old.header.large);
+        }
+        if adds.is_some() {
+            demand.claimant = Claimant::Put;
+        }
+    }
+
+    /// What a note of `bytes` takes, if it adds `entries` to the catalog.
+    pub(super) fn demand_of_note(&self, bytes: usize, entries: u64) -> Demand {
+        let usage = Usage { catalog: self.usage.catalog + entries, ..self.usage };
+        let claimant = if entries > 0 { Claimant::Put } else { Claimant::Delete };
+        Demand { bytes, usage, growth: 0, claimant }
+    }
+
+    /// Whether there is room. `None` if that is for the cleaner to say.
+    #[inline]
+    pub(super) fn grant(&mut self, pool: u32, demand: &Demand) -> Option<Result<(), Verdict>> {
+        let pool = self.catalog.pool(pool).filter(|pool| {
+            demand.growth > 0 && pool.bytes + demand.growth as u64 > pool.terms.quota_bytes
+        });
+        self.need = match pool {
+            // With nothing to sweep, other pools' writes need not wait behind this one.
+            Some(pool) if !pool.has_expiring => {
+                let result = Err(Error::Full { cause: Shortage::Quota });
+                return Some(Err(Verdict { result, reveals: true }));
+            }
+            Some(_) => Some(Shortage::Quota),
+            None => self.shortage(demand),
+        };
+        self.need.is_none().then_some(Ok(()))
+    }
+
+    #[inline]
+    fn shortage(&self, &Demand { bytes, usage, claimant, .. }: &Demand) -> Option<Shortage> {
+        let geometry = self.ledger.geometry();
+        if usage.keys > geometry.max_keys {
             return Some(Shortage::Keys);
         }
-        if after.bytes() > geometry.charge_limit().max(self.usage.bytes()) {
+        if usage.keys > self.volume.budget.max_keys {
+            return Some(Shortage::Memory);
+        }
+        if usage.bytes() > geometry.charge_limit().max(self.usage.bytes()) {
             return Some(Shortage::Capacity);
         }
-        let claimant = if is_put { Claimant::Put } else { Claimant::Delete };
-        let opens = self.opens_segment(Stream::Hot, record.bytes());
-        let admitted = self.space.admits(claimant, opens, after.keys.max(self.most_keys()));
+        let opens = self.opens_segment(Stream::Hot, bytes);
+        let admitted = self.space.admits(claimant, opens, usage.entries().max(self.most_entries()));
         (!admitted).then_some(Shortage::Segments)
     }
 
-    /// Replies to a write, now or once all that the reply reveals has landed.
-    pub(super) fn conclude(
+    #[inline]
+    pub(super) fn append_for_user(
         &mut self,
         flight: FlightId,
-        (reply, bell): (Reply, &Arc<Bell>),
-        verdict: Verdict,
-    ) {
-        self.flights.release(flight);
-        if verdict.reveals && self.durability != Durability::Buffer && !self.is_settled() {
+        record: Record<'_>,
+        value: &[u8],
+    ) -> Header {
+        let header = self.append_for_key(Stream::Hot, flight, record, value);
+        self.last_of_users = header.sequence;
+        self.flights[flight].last_of_users = header.sequence;
+        let count = if header.kind == Kind::Value { Count::Puts } else { Count::Deletes };
+        self.volume.counters.add(count, usize::from(header.pool != CHUNK_POOL));
+        header
+    }
+
+    /// Replies to a write, now or once all that the reply reveals has landed.
+    #[inline]
+    pub(super) fn conclude(&mut self, reply: Reply, bell: &Arc<Bell>, verdict: Verdict) {
+        let is_buffered = self.durability == Durability::Buffer;
+        // A chunk's reply always waits, which bounds what a large value holds in memory.
+        let must_land = matches!(verdict.result, Ok(Outcome::Passed));
+        if verdict.reveals && (must_land || !is_buffered) && !self.is_settled() {
             self.awaiting.push_back((self.last, reply, verdict.result));
             self.draft.iter_mut().for_each(|draft| draft.takers.add(bell));
+            if is_buffered {
+                self.submit_draft();
+            }
         } else {
             self.outbox.replies.push((reply, verdict.result));
         }

@@ -26,7 +26,8 @@ pub(super) enum Knowledge {
 }
 
 pub(super) struct Flight {
-    key: KeyBytes,
+    pub(super) pool: u32,
+    pub(super) key: KeyBytes,
     pub(super) hash: u64,
     pub(super) knowledge: Knowledge,
     /// The last write that was decided.
@@ -46,15 +47,17 @@ pub(super) struct Flights {
 impl Flights {
     #[inline]
     pub(super) fn find(&self, key: Key<'_>) -> Option<FlightId> {
-        self.by_key.find(key.hash, |&id| *self.flights[id].key == *key.bytes).copied().map(FlightId)
+        let is_it = |flight: &Flight| flight.pool == key.pool && *flight.key == *key.bytes;
+        self.by_key.find(key.hash, |&id| is_it(&self.flights[id])).copied().map(FlightId)
     }
 
     /// Starts a flight, which the caller then holds.
     #[inline]
     pub(super) fn start(&mut self, key: Key<'_>, knowledge: Knowledge) -> FlightId {
-        let Key { bytes, hash } = key;
+        let Key { pool, bytes, hash } = key;
         let key = KeyBytes::from_slice(bytes);
         let id = self.flights.insert(Flight {
+            pool,
             key,
             hash,
             knowledge,

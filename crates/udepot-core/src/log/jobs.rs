@@ -28,6 +28,7 @@ pub(crate) enum Job {
     /// Read the header of a key's record.
     Probe {
         flight: FlightId,
+        pool: u32,
         key: KeyBytes,
         hash: u64,
     },
@@ -219,7 +220,7 @@ impl Log {
         let unflushed = self.written.bytes - self.durable.bytes;
         let is_pressing = self.durability == Durability::Sync
             || self.jobs.urged > self.durable.sequence
-            || unflushed >= self.backlog_bytes / 4;
+            || unflushed >= self.volume.budget.backlog_bytes / 4;
         let owed_ms = self.jobs.seal_wanted.time_ms;
         let owes_time = self.durable.time_ms < owed_ms && owed_ms <= self.written.time_ms;
         self.jobs.flushing.is_none()
@@ -262,6 +263,7 @@ impl Log {
 
     /// Starts on the backlog, and seals what has become durable. Called every 50 ms.
     pub(crate) fn tick(&mut self) {
+        self.clear_in_time();
         self.jobs.urged = self.last;
         self.jobs.is_overdue = true;
         if !self.closing {

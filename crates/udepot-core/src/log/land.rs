@@ -1,9 +1,12 @@
 //! What follows when I/O completes: commits land in order, and replies and barriers are released.
 
 use futures_channel::oneshot;
-use udepot_log::{Sequence, Stream};
+use udepot_log::note::Note;
+use udepot_log::{More, Sequence, Stream};
 
+use super::append::Submitted;
 use super::{Answer, Log, Outcome, Reply};
+use crate::sync::atomic::Ordering::SeqCst;
 use crate::trace::reached;
 use crate::{Durability, Result};
 
@@ -62,28 +65,7 @@ impl Log {
         let stage = if self.durability == Durability::Sync { self.durable } else { self.written };
         while self.submitted.front().is_some_and(|first| first.commit.last <= stage.sequence) {
             let submitted = self.submitted.pop_front().expect("just seen");
-            self.ledger.begin(&submitted.commit);
-            for (effect, flight) in &submitted.effects {
-                let is_shared = || {
-                    submitted.commit.stream == Stream::Hot
-                        && self.volume.index.get(effect.fingerprint).len() > 1
-                        && effect.removes.is_some()
-                };
-                reached("a key that shares its fingerprint is overwritten", || {
-                    is_shared() && effect.adds.is_some()
-                });
-                reached("a key that shares its fingerprint is deleted", || {
-                    is_shared() && effect.adds.is_none()
-                });
-                assert!(self.volume.apply(&mut self.ledger, effect), "a write replaced no entry");
-                match flight {
-                    Some(flight) => self.flights.release(*flight),
-                    None => drop(self.condemned.remove(0)),
-                }
-            }
-            if submitted.commit.opens_segment() && submitted.commit.stream == Stream::Hot {
-                self.notify();
-            }
+            self.land_commit(&submitted);
         }
         if self.is_settled() {
             // The two differ only by records whose size was lost to damage.
@@ -101,5 +83,54 @@ impl Log {
                 && barrier.flushes <= flushes
         });
         self.outbox.replies.extend(passed.map(|barrier| (barrier.reply, Ok(Outcome::Passed))));
+    }
+
+    fn land_commit(&mut self, Submitted { commit, effects, has_batch, .. }: &Submitted) {
+        self.ledger.begin(commit);
+        self.unlanded -= effects.len() as u64;
+        if *has_batch {
+            self.volume.is_landing_batch.store(true, SeqCst);
+        }
+        for (effect, flight) in effects {
+            let is_shared = || {
+                commit.stream == Stream::Hot
+                    && self.volume.index.get(effect.fingerprint).len() > 1
+                    && effect.removes.is_some()
+            };
+            reached("a key that shares its fingerprint is overwritten", || {
+                is_shared() && effect.adds.is_some()
+            });
+            reached("a key that shares its fingerprint is deleted", || {
+                is_shared() && effect.adds.is_none()
+            });
+            if !self.scans.is_empty() {
+                self.follow(effect, *flight, commit.stream);
+            }
+            assert!(self.volume.apply(&mut self.ledger, effect), "a write replaced no entry");
+            effect.more.as_deref().inspect(|more| self.land_more(more));
+            match flight {
+                Some(flight) => self.flights.release(*flight),
+                None if effect.adds.is_some() => drop(self.condemned.remove(0)),
+                None => {}
+            }
+        }
+        if *has_batch {
+            self.volume.is_landing_batch.store(false, SeqCst);
+        }
+        if commit.opens_segment() && commit.stream == Stream::Hot {
+            self.notify();
+        }
+    }
+
+    #[cold]
+    fn land_more(&mut self, more: &More) {
+        match more {
+            More::Note(Note::Pool(terms)) => self.cells.land(Some(terms)),
+            More::Note(Note::Dropped(_)) => self.cells.land(None),
+            More::Grows(chunk) => return self.call_reaper(chunk.id),
+            More::Holds { releases: None, .. } => return,
+            More::Holds { .. } | More::Note(Note::Trimmed(_)) => {}
+        }
+        self.notify();
     }
 }

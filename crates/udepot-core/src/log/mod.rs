@@ -9,11 +9,16 @@
 
 mod admit;
 mod append;
+mod batch;
 mod bell;
 mod decide;
 mod flights;
+mod grow;
+mod itinerary;
 mod jobs;
 mod land;
+mod large;
+mod pools;
 mod relocate;
 
 use std::collections::VecDeque;
@@ -21,35 +26,42 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use futures_channel::oneshot;
+use slab::Slab;
 use udepot_log::seal::Seal;
-use udepot_log::{Ledger, Location, Sequence, Space, Usage};
+use udepot_log::{Catalog, Ledger, Location, Sequence, Space, Usage};
 
-use crate::volume::Volume;
+use crate::volume::{PoolCell, Volume};
 use crate::{Durability, Error, Result, Shortage, Version};
 use admit::Queued;
-pub(crate) use admit::{Guard, Intent};
+pub(crate) use admit::{Caller, Guard, Intent};
 use append::{Draft, Submitted};
+pub(crate) use batch::Member;
 pub(crate) use bell::Bell;
-
 use flights::Flights;
+use itinerary::Itinerary;
+pub(crate) use itinerary::{ScanId, Sighting};
 pub(crate) use jobs::{Completion, Job};
 use land::Barrier;
-pub(crate) use relocate::{Batch, Move};
+pub(crate) use pools::Order;
+pub(crate) use relocate::{Cargo, Move};
 
 /// What became of a write.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) enum Outcome {
     Stored(Version),
     Deleted {
         existed: bool,
     },
+    /// Each member's version afterwards.
+    Batched(Vec<Option<Version>>),
+    Pool(Arc<PoolCell>),
     /// The key changed after the caller read it.
     Conflict,
     /// What a barrier waited for has happened.
     Passed,
 }
 
-type Reply = oneshot::Sender<Result<Outcome>>;
+pub(crate) type Reply = oneshot::Sender<Result<Outcome>>;
 pub(crate) type Answer = oneshot::Receiver<Result<Outcome>>;
 
 /// Replies and wake-ups run other people's code, so they are delivered outside the lock.
@@ -96,6 +108,9 @@ pub(crate) struct Start {
     pub(crate) floor: Sequence,
     pub(crate) time_ms: u64,
     pub(crate) tail_bytes: u64,
+    pub(crate) capacity_bytes: u64,
+    /// Why nothing may be written.
+    pub(crate) refusal: Option<Error>,
 }
 
 pub(crate) struct Log {
@@ -103,9 +118,8 @@ pub(crate) struct Log {
     pub(crate) durability: Durability,
     /// Whether each commit is its own flush. Flushes then serve only what is outside the log.
     writes_durably: bool,
-    /// Writes are not decided while this much is not yet durable.
-    backlog_bytes: u64,
     opening: u32,
+    pub(crate) capacity_bytes: u64,
     /// The segments, as of the last commit that landed.
     pub(crate) ledger: Ledger,
     pub(crate) space: Space,
@@ -117,14 +131,26 @@ pub(crate) struct Log {
     flights: Flights,
     /// Fingerprints with a [`Lost`](udepot_log::record::Kind::Lost) record that has not landed.
     condemned: Vec<(u64, Location)>,
+    cells: pools::Cells,
+    holds: large::Holds,
+    scans: Slab<Itinerary>,
+    /// The capacities that were asked for.
+    growths: VecDeque<(u64, Reply)>,
 
-    /// As of the last write that was decided, like the next three.
+    /// As of the last write that was decided, like the next four.
     usage: Usage,
+    pub(crate) catalog: Catalog,
     cursors: [Option<Location>; 2],
     last: Sequence,
     drawn: Sequence,
     /// The last write of a user.
     last_of_users: Sequence,
+    /// The last change to a pool.
+    last_of_pools: Sequence,
+    /// The last that set or cancelled a deadline.
+    last_of_deadlines: Sequence,
+    /// The effects in the draft and in the submitted commits.
+    unlanded: u64,
     draft: Option<Draft>,
     submitted: VecDeque<Submitted>,
 
@@ -145,31 +171,34 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn new(
-        volume: Arc<Volume>,
-        durability: Durability,
-        backlog_bytes: u64,
-        start: Start,
-    ) -> Self {
-        let Start { ledger, space, opening, floor, time_ms, tail_bytes } = start;
+    pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
+        let Start { ledger, space, opening, floor, time_ms, tail_bytes, capacity_bytes, refusal } =
+            start;
         let mark = Mark { sequence: ledger.last(), time_ms, bytes: tail_bytes };
         Self {
             writes_durably: durability == Durability::Sync && volume.device.has_durable_writes(),
             volume,
             durability,
-            backlog_bytes,
             opening,
-
+            capacity_bytes,
             queue: VecDeque::new(),
             queued_bytes: 0,
             need: None,
             flights: Flights::default(),
             condemned: Vec::new(),
+            cells: pools::Cells::new(ledger.catalog()),
+            holds: large::Holds::default(),
+            scans: Slab::new(),
+            growths: VecDeque::new(),
             usage: ledger.usage(),
+            catalog: ledger.catalog().clone(),
             cursors: ledger.cursors(),
             last: ledger.last(),
             drawn: floor,
             last_of_users: ledger.last(),
+            last_of_pools: ledger.last(),
+            last_of_deadlines: ledger.last(),
+            unlanded: 0,
             draft: None,
             submitted: VecDeque::new(),
             closed_commits: mark,
@@ -178,7 +207,7 @@ impl Log {
             jobs: jobs::Schedule::new(mark.sequence),
             awaiting: VecDeque::new(),
             barriers: Vec::new(),
-            failure: None,
+            failure: refusal.map(Arc::new),
             closing: false,
             events: 0,
             watchers: Vec::new(),
@@ -225,9 +254,9 @@ impl Log {
         self.usage
     }
 
-    /// The keys that the next checkpoint may have to hold.
-    pub(crate) fn most_keys(&self) -> u64 {
-        self.usage.keys.max(self.ledger.usage().keys)
+    /// The entries that the next checkpoint may have to hold.
+    pub(crate) fn most_entries(&self) -> u64 {
+        self.usage.entries().max(self.ledger.usage().entries())
     }
 
     pub(crate) fn check_health(&self) -> Result<()> {
@@ -241,13 +270,12 @@ impl Log {
     /// Admits no more writes. Those in the queue are still carried out.
     pub(crate) fn begin_closing(&mut self) {
         self.closing = true;
-
         self.notify();
     }
 
     /// Whether the store is closing, and no write is left to decide.
     pub(crate) fn is_drained(&self) -> bool {
-        self.closing && self.queue.is_empty()
+        self.closing && self.queue.is_empty() && self.growths.is_empty()
     }
 
     /// Stops all writing for good. What was decided stays, for readers under `buffer`.
@@ -258,9 +286,9 @@ impl Log {
             Arc::new(error)
         });
         let refusal = Error::ReadOnly { cause: cause.clone() };
-        self.outbox
-            .replies
-            .extend(self.queue.drain(..).map(|queued| (queued.reply, Err(refusal.clone()))));
+        let queued = self.queue.drain(..).map(|queued| queued.reply);
+        let waiting = queued.chain(self.growths.drain(..).map(|(_, reply)| reply));
+        self.outbox.replies.extend(waiting.map(|reply| (reply, Err(refusal.clone()))));
         self.need = None;
         self.fail_waiters();
         self.notify();

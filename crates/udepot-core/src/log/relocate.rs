@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use udepot_log::large::Chunk;
+use udepot_log::note::Note;
 use udepot_log::record::{Forgotten, Header, Kind, Record, Replaced};
-use udepot_log::{Claimant, Stream};
+use udepot_log::{CHUNK_POOL, Claimant, Effect, Stream};
 
 use super::Log;
 use super::flights::{FlightId, Knowledge};
@@ -12,62 +14,98 @@ use crate::volume::{Count, Key, Stored};
 
 /// What to do with one entry of the index.
 pub(crate) enum Move {
-    /// Write the record again. Its key and value are in the batch's bytes.
+    /// Write the record again. Its key and value are in the cargo's bytes.
     Copy { stored: Stored, hash: u64, key: Range<usize>, value: Range<usize> },
-    /// Drop it, since it has expired.
+    /// Drop it, since it has expired, was cleared, or is a chunk that nothing holds.
     Forget { stored: Stored, hash: u64, key: Range<usize> },
     /// Its record is unreadable. Keep it, so that its key is an error and not a miss.
     Condemn { fingerprint: u64, place: Replaced },
 }
 
+/// Moves that are decided together.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(crate) struct Cargo {
     pub(crate) moves: Vec<Move>,
     pub(crate) bytes: Vec<u8>,
+    /// The values that the moves leave without this chunk and those after it.
+    pub(crate) trims: Vec<Chunk>,
     /// How much log it will take.
     pub(crate) weight: usize,
 }
 
+impl Cargo {
+    pub(crate) fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+}
+
 impl Log {
-    /// Logs a batch in the cold stream. Returns false if some of it found no space.
-    pub(crate) fn relocate(&mut self, batch: &Batch, claimant: Claimant) -> bool {
-        let mut expired = Vec::new();
+    /// Whether a record with this pool id was cleared or dropped, by what has been decided.
+    pub(crate) fn is_cleared(&self, pool: u32) -> bool {
+        pool != CHUNK_POOL && self.catalog.pool(pool).is_none()
+    }
+
+    /// Logs moves in the cold stream. Returns false if some found no space.
+    pub(crate) fn relocate(&mut self, cargo: &Cargo, claimant: Claimant) -> bool {
+        let mut forgotten = Vec::new();
         let mut complete = true;
-        for step in &batch.moves {
-            match step {
-                Move::Copy { stored, hash, key, value } => {
-                    let key = Key { bytes: &batch.bytes[key.clone()], hash: *hash };
-                    let Some(flight) = self.claim(key, stored) else { continue };
-                    let version = Some(stored.header.version());
-                    let header = Header { version, replaces: Some(stored.place), ..stored.header };
-                    let record = Record { header, key: key.bytes };
-                    complete = complete && self.has_room(claimant, &record);
-                    if complete {
-                        self.append_for_key(
-                            Stream::Cold,
-                            flight,
-                            record,
-                            &batch.bytes[value.clone()],
-                        );
-                        self.volume.counters.add(Count::RelocatedBytes, record.bytes());
-                    }
-                    self.flights.release(flight);
-                }
-                Move::Forget { stored, hash, key } => {
-                    let key = Key { bytes: &batch.bytes[key.clone()], hash: *hash };
-                    let item = Forgotten {
-                        fingerprint: self.volume.fingerprint(*hash),
-                        record: stored.place,
-                    };
-                    expired.extend(self.claim(key, stored).map(|flight| (flight, item)));
-                }
+        for step in &cargo.moves {
+            let (stored, hash, key, value) = match step {
+                Move::Copy { stored, hash, key, value } => (stored, *hash, key, Some(value)),
+                Move::Forget { stored, hash, key } => (stored, *hash, key, None),
                 Move::Condemn { fingerprint, place } => {
                     complete = complete && self.condemn(claimant, *fingerprint, *place);
+                    continue;
+                }
+            };
+            let (old, replaces) = (stored.header, Some(stored.place));
+            let key = Key { pool: old.pool, bytes: &cargo.bytes[key.clone()], hash };
+            let Some(flight) = self.claim(key, stored) else { continue };
+            let is_cleared = self.is_cleared(old.pool);
+            reached("a relocation loses to a clear", || is_cleared && value.is_some());
+            let (header, value) = match value.filter(|_| !is_cleared) {
+                Some(value) => {
+                    let version = Some(old.version());
+                    (
+                        Header { version, replaces, releases: None, ..old },
+                        &cargo.bytes[value.clone()],
+                    )
+                }
+                // Only a record of its own can let go of the chunks.
+                None if old.large.is_some() => {
+                    let tombstone = Header::new(Kind::Tombstone, &[]);
+                    (Header { pool: old.pool, replaces, releases: old.large, ..tombstone }, &[][..])
+                }
+                None => {
+                    let fingerprint = self.volume.fingerprint(hash);
+                    forgotten.push((
+                        flight,
+                        Forgotten { fingerprint, record: stored.place, pool: old.pool },
+                    ));
+                    continue;
+                }
+            };
+            let record = Record { header, key: key.bytes };
+            complete = complete && self.has_room(claimant, record.bytes());
+            if complete {
+                self.append_for_key(Stream::Cold, flight, record, value);
+                match header.kind {
+                    Kind::Value => self.volume.counters.add(Count::RelocatedBytes, record.bytes()),
+                    _ => self.count_forgotten(old.pool),
                 }
             }
+            self.flights.release(flight);
         }
-        complete &= expired.is_empty() || self.forget(claimant, &expired);
-        expired.into_iter().for_each(|(flight, _)| self.flights.release(flight));
+        complete &= forgotten.is_empty() || self.forget(claimant, &forgotten);
+        forgotten.into_iter().for_each(|(flight, _)| self.flights.release(flight));
+        for &chunk in &cargo.trims {
+            let note = Note::Trimmed(chunk);
+            complete = complete && self.has_room(claimant, self.note_bytes(&note));
+            if complete {
+                self.append_note(Stream::Cold, note);
+            }
+        }
         if self.draft.as_ref().is_some_and(|draft| draft.commit.stream == Stream::Cold) {
             self.submit_draft();
         }
@@ -75,9 +113,13 @@ impl Log {
         complete
     }
 
-    fn has_room(&self, claimant: Claimant, record: &Record<'_>) -> bool {
-        let opens = self.opens_segment(Stream::Cold, record.bytes());
-        self.space.admits(claimant, opens, self.most_keys())
+    fn count_forgotten(&self, pool: u32) {
+        reached("a cleared record is swept", || self.is_cleared(pool));
+        self.volume.counters.add(Count::Expired, self.catalog.pool(pool).is_some().into());
+    }
+
+    fn has_room(&self, claimant: Claimant, bytes: usize) -> bool {
+        self.space.admits(claimant, self.opens_segment(Stream::Cold, bytes), self.most_entries())
     }
 
     /// Holds the key's flight, if `stored` is the key's latest record.
@@ -105,16 +147,18 @@ impl Log {
         Some(flight)
     }
 
-    fn forget(&mut self, claimant: Claimant, expired: &[(FlightId, Forgotten)]) -> bool {
-        let mut value = Vec::with_capacity(expired.len() * Forgotten::BYTES);
-        expired.iter().for_each(|(_, item)| item.encode(&mut value));
+    fn forget(&mut self, claimant: Claimant, items: &[(FlightId, Forgotten)]) -> bool {
+        let mut value = Vec::with_capacity(items.len() * Forgotten::BYTES);
+        items.iter().for_each(|(_, item)| item.encode(&mut value));
         let mut record = Record { header: Header::new(Kind::Forget, &value), key: &[] };
-        if !self.has_room(claimant, &record) {
+        if !self.has_room(claimant, record.bytes()) {
             return false;
         }
         self.append(Stream::Cold, &mut record, &value);
-        expired.iter().for_each(|&(flight, item)| self.attach_for_key(flight, item.into(), None));
-        self.volume.counters.add(Count::Expired, expired.len());
+        for &(flight, item) in items {
+            self.attach_for_key(flight, item.into(), None);
+            self.count_forgotten(item.pool);
+        }
         true
     }
 
@@ -127,12 +171,12 @@ impl Log {
         }
         let header = Header { replaces: Some(place), ..Header::new(Kind::Lost, &[]) };
         let mut record = Record { header, key: &fingerprint.to_le_bytes() };
-        if !self.has_room(claimant, &record) {
+        if !self.has_room(claimant, record.bytes()) {
             return false;
         }
         reached("an unreadable record is cleaned", || true);
         let at = self.append(Stream::Cold, &mut record, &[]);
-        self.attach(self.volume.effect(fingerprint, &record, at), None);
+        self.attach(Effect::of(&record, fingerprint, &self.volume.geometry, at), None);
         self.condemned.push((fingerprint, self.volume.geometry.location(place.address)));
         true
     }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use udepot_index::Cursor;
 use udepot_io::{Buffer, Driver};
-use udepot_log::checkpoint::{ENTRY_BYTES, Entry, Summary, encode_block};
-use udepot_log::{Address, Ledger, Location, SegmentId, SegmentUse, Sequence};
+use udepot_log::checkpoint::{Content, ENTRY_BYTES, Entry, Summary, encode_block};
+use udepot_log::{Address, Ledger, Location, SegmentId, Sequence};
 
 use super::Signals;
 use crate::engine::Engine;
@@ -36,15 +36,20 @@ impl<'a> Checkpointer<'a> {
         Self { engine, driver, anchor, bytes_at_cut: 0 }
     }
 
-    /// Takes checkpoints as they fall due, until the cleaner stops.
+    /// Takes checkpoints as they fall due, and grows the store when asked, until the cleaner stops.
     pub(super) async fn run(&mut self, signals: &Signals) -> Result<()> {
         loop {
             let go_on = self.engine.until(|log| {
                 let stop = signals.has_stopped.get();
-                (stop || signals.wants_checkpoint.get() || self.is_due(log)).then_some(!stop)
+                let has_work = log.growth().is_some() || signals.wants_checkpoint.get();
+                (stop || has_work || self.is_due(log)).then_some(!stop)
             });
             if !go_on.await {
                 return Ok(());
+            }
+            if let Some(capacity_bytes) = self.engine.with_log(|log| log.growth()) {
+                self.grow(capacity_bytes).await?;
+                continue;
             }
             let was_wanted = signals.wants_checkpoint.get();
             self.checkpoint(false).await?;
@@ -53,6 +58,17 @@ impl<'a> Checkpointer<'a> {
             }
             self.engine.with_log(Log::notify);
         }
+    }
+
+    /// The new segments are used only once both copies of the superblock have them.
+    async fn grow(&mut self, capacity_bytes: u64) -> Result<()> {
+        let Volume { path, device, .. } = &*self.engine.volume;
+        let planned = self.anchor.grow(path, device, capacity_bytes);
+        if planned.is_ok() {
+            self.publish(self.anchor.superblock.checkpoint, false).await?;
+        }
+        self.engine.with_log(|log| log.finish_growth(planned));
+        Ok(())
     }
 
     fn is_due(&self, log: &Log) -> bool {
@@ -77,7 +93,8 @@ impl<'a> Checkpointer<'a> {
         let (id, segments, ledger, bytes) = loop {
             let begun = self.engine.with_log(|log| {
                 log.check_health()?;
-                let Some(segments) = log.space.begin_checkpoint(log.ledger.usage().keys) else {
+                let Some(segments) = log.space.begin_checkpoint(log.ledger.usage().entries())
+                else {
                     // The room that is held back counts on deletes that may not have landed.
                     let full = Error::Full { cause: Shortage::Segments };
                     return if log.is_settled() { Err(full) } else { Ok(None) };
@@ -119,6 +136,7 @@ impl<'a> Checkpointer<'a> {
     async fn publish(&mut self, checkpoint: Summary, closed: bool) -> Result<()> {
         let superblock = &mut self.anchor.superblock;
         (superblock.checkpoint, superblock.closed) = (checkpoint, closed);
+        superblock.partial &= !(closed && self.engine.is_filled());
         superblock.seal = self.engine.with_log(|log| log.seal());
         self.anchor
             .write(&self.engine.volume, self.driver, async || self.engine.barrier(true).await)
@@ -150,7 +168,8 @@ impl Chain<'_> {
             });
             !is_reused && at.offset < ledger.written_bytes(at.segment)
         };
-        let (mut rows, mut entries) = (ledger.segments(), Vec::new());
+        let (catalog, mut entries) = (ledger.catalog().encode(), Vec::new());
+        let (mut catalog, mut rows) = (&catalog[..], ledger.segments());
         let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
         let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
         while let Some(table) = cursor {
@@ -159,13 +178,14 @@ impl Chain<'_> {
                     Some(Entry { fingerprint, address: Address(address) }).filter(precedes_cut),
                 );
             });
-            let mut rest = &entries[..];
-            while rest.len() * ENTRY_BYTES >= geometry.block_bytes as usize
-                || cursor.is_none() && rest.len() + rows.len() > 0
-            {
-                self.write_block(&mut rows, &mut rest).await?;
+            let mut rest = Content { catalog, rows, entries: &entries };
+            while rest.bytes() >= cursor.map_or(1, |_| geometry.block_bytes as usize) {
+                self.write_block(&mut rest).await?;
             }
-            entries.drain(..entries.len() - rest.len());
+            let left = rest.entries.len();
+            catalog = &catalog[catalog.len() - rest.catalog.len()..];
+            rows = &rows[rows.len() - rest.rows.len()..];
+            entries.drain(..entries.len() - left);
             futures_lite::future::yield_now().await;
         }
         reached("an entry is displaced during a checkpoint's scan", || {
@@ -175,18 +195,14 @@ impl Chain<'_> {
         Ok(())
     }
 
-    async fn write_block(
-        &mut self,
-        rows: &mut &[SegmentUse],
-        entries: &mut &[Entry],
-    ) -> Result<()> {
+    async fn write_block(&mut self, content: &mut Content<'_>) -> Result<()> {
         let Volume { geometry, salt, .. } = self.volume;
         let position = (self.blocks / self.blocks_per_segment()) as usize;
         let offset = self.blocks % self.blocks_per_segment() * geometry.block_bytes;
         let at = Location { segment: self.segments[position], offset };
         let next = self.segments.get(position + 1).copied().unwrap_or_default();
         let mut block = Buffer::new(geometry.block_bytes as usize);
-        let used = encode_block((*salt, self.id, at), next, rows, entries, &mut block);
+        let used = encode_block((*salt, self.id, at), next, content, &mut block);
         block.truncate(geometry.to_units(used));
         self.blocks += 1;
         self.volume.write(self.driver, geometry.device_offset(at), Arc::new(block)).await

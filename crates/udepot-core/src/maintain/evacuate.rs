@@ -1,9 +1,10 @@
-//! One pass over a segment: moving its live records out, and dropping the expired ones.
+//! One pass over a segment: moving its live records out, and dropping those that have expired
+//! or were cleared.
 //!
 //! The pass reads the segment in order, and takes only records that are whole. Whatever the index
 //! still has there afterwards is read a second time, and then moved, marked if damaged.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 use udepot_index::Cursor;
 use udepot_io::Driver;
@@ -11,7 +12,7 @@ use udepot_log::record::{Forgotten, Kind, Record, Replaced};
 use udepot_log::{Address, Claimant, Location, SegmentId, SegmentUse, checksum};
 
 use crate::engine::{Engine, outcome};
-use crate::log::{Answer, Batch, Move};
+use crate::log::{Answer, Cargo, Move};
 use crate::trace::reached;
 use crate::volume::{Stored, Volume, Window};
 use crate::{Error, Result};
@@ -20,7 +21,7 @@ use crate::{Error, Result};
 pub(super) enum Purpose {
     /// Empty the segment.
     Clean,
-    /// Only drop what has expired.
+    /// Only drop what has expired or was cleared.
     Sweep,
 }
 
@@ -47,8 +48,10 @@ struct Pass<'a> {
     driver: &'a Driver,
     segment: SegmentId,
     purpose: Purpose,
-    batch: Batch,
-    /// The landing of the batch before, so that two at most are in flight.
+    cargo: Cargo,
+    /// Whether each pool id that was met had been cleared by then.
+    cleared: BTreeMap<u32, bool>,
+    /// The landing of the cargo before, so that two at most are in flight.
     previous: Option<Answer>,
     /// The first expiry among the records that stay. Zero if none.
     next_expiry_ms: u64,
@@ -61,13 +64,21 @@ pub(super) async fn evacuate(
     segment: SegmentId,
     purpose: Purpose,
 ) -> Result<Ending> {
-    let (volume, batch) = (&*engine.volume, Batch::default());
-    let mut pass =
-        Pass { engine, volume, driver, segment, purpose, batch, previous: None, next_expiry_ms: 0 };
+    let (volume, cargo, cleared) = (&*engine.volume, Cargo::default(), BTreeMap::new());
+    let mut pass = Pass {
+        engine,
+        volume,
+        driver,
+        segment,
+        purpose,
+        cargo,
+        cleared,
+        previous: None,
+        next_expiry_ms: 0,
+    };
     match pass.run().await {
         Ok(ending) | Err(Halt::Ended(ending)) => Ok(ending),
         Err(Halt::Failed(error)) => Err(error),
-
         Err(Halt::Unreadable(error)) => {
             tracing::warn!("{error}: segment {} cannot be cleaned for now", segment.0);
             Ok(Ending::Unreadable(error))
@@ -81,11 +92,8 @@ impl Pass<'_> {
         self.scan(&before).await?;
         self.finish().await?;
         if self.purpose == Purpose::Sweep {
-            self.engine.with_log(|log| {
-                if log.ledger.segment(self.segment).last_commit == before.last_commit {
-                    log.ledger.set_earliest_expiry(self.segment, self.next_expiry_ms);
-                }
-            });
+            self.engine
+                .with_log(|log| log.ledger.note_sweep(self.segment, &before, self.next_expiry_ms));
             return Ok(Ending::Done);
         }
         if self.row().records > 0 {
@@ -161,7 +169,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Adds a record to the batch, if it is live and has to go. Returns whether the batch is full.
+    /// Adds a record to the cargo, if it is live and has to go. Returns whether the cargo is full.
     fn gather(
         &mut self,
         record: &Record<'_>,
@@ -170,11 +178,13 @@ impl Pass<'_> {
         even_damaged: bool,
     ) -> bool {
         let header = record.header;
-        let stays_anyway = self.purpose == Purpose::Sweep && header.expiry_ms == 0;
+        let is_cleared = header.kind == Kind::Value && self.is_cleared(header.pool);
+        let stays_anyway = self.purpose == Purpose::Sweep && header.expiry_ms == 0 && !is_cleared;
         if stays_anyway || !matches!(header.kind, Kind::Value | Kind::Lost) {
             return false;
         }
-        let (hash, place) = (self.volume.key(record.key).hash, self.volume.place(record, at));
+        let hash = self.volume.key(header.pool, record.key).hash;
+        let place = record.place(&self.volume.geometry, at);
         let fingerprint = record.lost_fingerprint().unwrap_or(self.volume.fingerprint(hash));
         if !self.volume.is_fingerprint(fingerprint)
             || !self.volume.is_indexed(fingerprint, place.address)
@@ -184,10 +194,13 @@ impl Pass<'_> {
         let mut stored = Stored { header, place };
         if header.kind == Kind::Lost {
             self.push(Move::Condemn { fingerprint, place }, place.footprint as usize)
-        } else if self.volume.clock.has_passed(header.expiry_ms) {
-            let key = self.keep(record.key);
-            // Keys count too, to bound the batch's memory.
-            self.push(Move::Forget { stored, hash, key }, Forgotten::BYTES + record.key.len())
+        } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
+            let key = self.cargo.keep(record.key);
+            // Keys count too, to bound the cargo's memory.
+            let weight = header
+                .large
+                .map_or(Forgotten::BYTES + record.key.len(), |_| place.footprint as usize);
+            self.push(Move::Forget { stored, hash, key }, weight)
         } else if self.purpose == Purpose::Sweep {
             if self.next_expiry_ms == 0 || header.expiry_ms < self.next_expiry_ms {
                 self.next_expiry_ms = header.expiry_ms;
@@ -199,22 +212,25 @@ impl Pass<'_> {
                 stored.header.is_damaged = true;
                 stored.header.value_checksum = checksum(&bytes[record.value_range()]);
             }
-            let (key, value) = (self.keep(record.key), self.keep(&bytes[record.value_range()]));
+            let (key, value) =
+                (self.cargo.keep(record.key), self.cargo.keep(&bytes[record.value_range()]));
             self.push(Move::Copy { stored, hash, key, value }, place.footprint as usize)
         } else {
             false
         }
     }
 
-    fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
-        self.batch.bytes.extend_from_slice(bytes);
-        self.batch.bytes.len() - bytes.len()..self.batch.bytes.len()
+    fn is_cleared(&mut self, pool: u32) -> bool {
+        *self
+            .cleared
+            .entry(pool)
+            .or_insert_with(|| self.engine.with_log(|log| log.is_cleared(pool)))
     }
 
     fn push(&mut self, step: Move, weight: usize) -> bool {
-        self.batch.moves.push(step);
-        self.batch.weight += weight;
-        self.batch.weight >= self.volume.geometry.block_bytes as usize
+        self.cargo.moves.push(step);
+        self.cargo.weight += weight;
+        self.cargo.weight >= self.volume.geometry.block_bytes as usize
     }
 
     async fn submit(&mut self) -> Result<(), Halt> {
@@ -227,14 +243,14 @@ impl Pass<'_> {
             if log.is_drained() {
                 return Err(Halt::Ended(Ending::Interrupted));
             }
-            if !log.relocate(&self.batch, claimant) {
+            if !log.relocate(&self.cargo, claimant) {
                 return Err(Halt::Ended(without_room));
             }
             log.landing().map_err(Halt::Failed)
         })?;
-        self.batch.moves.clear();
-        self.batch.bytes.clear();
-        self.batch.weight = 0;
+        self.cargo.moves.clear();
+        self.cargo.bytes.clear();
+        self.cargo.weight = 0;
         land(self.previous.replace(landing)).await
     }
 

@@ -1,8 +1,9 @@
-//! The background of an open store: cleaning, checkpoints, and closing.
+//! The background of an open store: cleaning, checkpoints, growth, and closing.
 
 mod checkpoint;
 mod evacuate;
 mod plan;
+mod reap;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -17,7 +18,7 @@ use crate::engine::{Engine, Pump};
 use crate::recover::Anchor;
 use checkpoint::Checkpointer;
 use evacuate::{Purpose, evacuate};
-use plan::{Planner, Step};
+use plan::{Chore, Planner, Step};
 
 /// What the cleaner tells the checkpointer. Each change is followed by an event of the log.
 #[derive(Default)]
@@ -40,6 +41,11 @@ pub(crate) async fn maintain(engine: Arc<Engine>, driver: Driver, anchor: Anchor
 }
 
 async fn live(engine: &Engine, driver: &Driver, anchor: Anchor) -> Result<()> {
+    if engine.is_read_only {
+        engine.until(|log| log.is_drained().then_some(())).await;
+        engine.volume.device.release();
+        return Ok(());
+    }
     let signals = Signals::default();
     let mut checkpointer = Checkpointer::new(engine, driver, anchor);
     let report = |result: Result<()>| {
@@ -78,10 +84,15 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
                 engine.with_log(|log| log.notify());
             }
             Step::Clean(segment) => {
-                planner.note(segment, evacuate(engine, driver, segment, Purpose::Clean).await?);
+                let ending = evacuate(engine, driver, segment, Purpose::Clean).await?;
+                planner.note(Chore::Segment(segment), ending);
             }
             Step::Sweep(segment) => {
-                planner.note(segment, evacuate(engine, driver, segment, Purpose::Sweep).await?);
+                let ending = evacuate(engine, driver, segment, Purpose::Sweep).await?;
+                planner.note(Chore::Segment(segment), ending);
+            }
+            Step::Reap { despite_readers } => {
+                planner.note(Chore::Reaping, reap::reap(engine, driver, despite_readers).await?);
             }
             Step::Refused => {}
         }

@@ -21,10 +21,21 @@ pub(super) enum Step {
     Release(Vec<SegmentId>),
     Checkpoint,
     Clean(SegmentId),
-    /// Drop the segment's expired records from the index.
+    /// Drop the segment's expired and cleared records from the index.
     Sweep(SegmentId),
+    /// Drop chunks that no head holds.
+    Reap {
+        despite_readers: bool,
+    },
     /// The write that was waiting has been refused.
     Refused,
+}
+
+/// What can get stuck.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Chore {
+    Segment(SegmentId),
+    Reaping,
 }
 
 /// The steps taken since the last sign of progress, which `since` names.
@@ -49,8 +60,8 @@ pub(super) struct Planner {
     urgent: Effort<Sequence>,
     /// Since users last took a segment.
     background: Effort<Sequence>,
-    /// Segments whose last pass got stuck, and the device's error if there was one.
-    shunned: BTreeSet<SegmentId>,
+    /// What got stuck when it was last tried, and the device's error if there was one.
+    shunned: BTreeSet<Chore>,
     fault: Option<Error>,
     /// When all of the above is forgotten.
     amnesty_ms: Option<u64>,
@@ -80,11 +91,16 @@ impl Planner {
         if !log.is_settled() {
             return Some(Step::Settle);
         }
-        let step = match (need, self.expiring(log, |row| row.earliest_expiry_ms <= now_ms)) {
-            (Shortage::Capacity | Shortage::Keys, None) => None,
-            (Shortage::Capacity | Shortage::Keys, Some(segment)) if has_room_to_sweep(log) => {
-                Some(Step::Sweep(segment))
-            }
+        let expired =
+            || self.expiring(log, |row| row.earliest_expiry_ms <= now_ms).map(Step::Sweep);
+        let relief = match need {
+            Shortage::Segments => None,
+            Shortage::Quota => expired(),
+            _ => self.discarded(log).or_else(expired).or_else(|| self.reaping(log, true)),
+        };
+        let step = match relief {
+            None if need != Shortage::Segments => None,
+            Some(step) if has_room_to_sweep(log) => Some(step),
             _ if awaits_checkpoint => return None,
             _ => self.make_room(log),
         };
@@ -99,20 +115,40 @@ impl Planner {
         })
     }
 
-    pub(super) fn note(&mut self, segment: SegmentId, ending: Ending) {
+    pub(super) fn note(&mut self, chore: Chore, ending: Ending) {
         match ending {
             Ending::Done | Ending::Interrupted => return,
             Ending::Stuck => {}
             Ending::Unreadable(error) => self.fault = Some(error),
         }
-        self.shunned.insert(segment);
+        self.shunned.insert(chore);
         self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
     }
 
+    fn shuns(&self, segment: SegmentId) -> bool {
+        self.shunned.contains(&Chore::Segment(segment))
+    }
+
+    /// The next step against what users have let go of, and still counts as live.
+    fn discarded(&self, log: &Log) -> Option<Step> {
+        self.reaping(log, false).or_else(|| {
+            let rows = log.ledger.geometry().segments().zip(log.ledger.segments());
+            let mut cleared = rows.filter(|(_, row)| row.records > 0 && row.cleared.0 != 0);
+            cleared
+                .find(|&(segment, _)| !self.shuns(segment))
+                .map(|(segment, _)| Step::Sweep(segment))
+        })
+    }
+
+    fn reaping(&self, log: &Log, despite_readers: bool) -> Option<Step> {
+        let first = log.reapable(despite_readers).next();
+        first
+            .filter(|_| !self.shunned.contains(&Chore::Reaping))
+            .map(|_| Step::Reap { despite_readers })
+    }
+
     fn make_room(&mut self, log: &Log) -> Option<Step> {
-        let victim = choose_victim(&log.ledger, &log.space, true, |segment| {
-            !self.shunned.contains(&segment)
-        });
+        let victim = choose_victim(&log.ledger, &log.space, true, |segment| !self.shuns(segment));
         let steps = self.urgent.steps_since(log.last_of_users());
         *steps = steps.saturating_add(1);
         // The last resort is a checkpoint, which frees the segments that deletes have filled.
@@ -133,15 +169,20 @@ impl Planner {
     }
 
     fn in_background(&mut self, log: &Log) -> Option<Step> {
+        if let Some(step) = self.discarded(log).filter(|_| has_room_to_sweep(log)) {
+            return Some(step);
+        }
         let geometry = log.ledger.geometry();
-        let spare = log.space.spare(log.most_keys()) - Claimant::Put as i64;
+        let spare = log.space.spare(log.most_entries()) - Claimant::Put as i64;
         let hot = log.ledger.cursors()[0].map(|at| log.ledger.segment(at.segment).generation);
+        let shunned = &self.shunned;
         let steps = self.background.steps_since(hot.unwrap_or_default());
         if spare <= i64::from(geometry.segment_count / 128).clamp(2, 16) && *steps < PATIENCE {
             // A segment that gives back little is worth its cost only to a write that waits.
             let worthwhile = geometry.segment_charge() - geometry.segment_charge() / 16;
             let eligible = |segment: SegmentId| {
-                log.ledger.segment(segment).charge <= worthwhile && !self.shunned.contains(&segment)
+                log.ledger.segment(segment).charge <= worthwhile
+                    && !shunned.contains(&Chore::Segment(segment))
             };
             let step = match choose_victim(&log.ledger, &log.space, spare < 0, eligible) {
                 Victim::Segment(segment) => Some(Step::Clean(segment)),
@@ -167,10 +208,7 @@ impl Planner {
     fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUse) -> bool) -> Option<SegmentId> {
         let rows = log.ledger.geometry().segments().zip(log.ledger.segments());
         rows.filter(|(segment, row)| {
-            row.records > 0
-                && row.earliest_expiry_ms != 0
-                && is_due(row)
-                && !self.shunned.contains(segment)
+            row.records > 0 && row.earliest_expiry_ms != 0 && is_due(row) && !self.shuns(*segment)
         })
         .min_by_key(|(_, row)| row.latest_expiry_ms)
         .map(|(segment, _)| segment)
@@ -179,5 +217,5 @@ impl Planner {
 
 /// A sweep frees no segment by itself, so it may take only what a put may.
 fn has_room_to_sweep(log: &Log) -> bool {
-    log.space.admits(Claimant::Put, true, log.most_keys())
+    log.space.admits(Claimant::Put, true, log.most_entries())
 }

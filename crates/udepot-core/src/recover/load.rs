@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use udepot_io::Driver;
 use udepot_log::checkpoint::{Block, Summary};
-use udepot_log::{Ledger, Location, SegmentId};
+use udepot_log::{Catalog, Ledger, Location, SegmentId, SegmentUse};
 
 use crate::Result;
 use crate::volume::{Volume, Window};
@@ -25,47 +25,66 @@ impl Progress {
     }
 }
 
-/// Returns the ledger at the cut, and the checkpoint's own segments.
-pub(super) async fn load(
-    volume: &Volume,
-    driver: &Driver,
-    summary: &Summary,
-) -> Result<(Ledger, Vec<SegmentId>)> {
-    let geometry = &volume.geometry;
-    let (mut rows, mut segments, mut keys) = (Vec::new(), Vec::new(), 0);
-    let (mut window, mut progress) = (Window::new(volume, driver), Progress::start());
-    let mut entries = Vec::new();
-    let mut at = Location { segment: summary.first_segment, offset: 0 };
-    let damaged =
-        |at| volume.damaged(at, "the checkpoint is unreadable; restore the store from a copy");
-    for done in 0..summary.blocks {
-        if at.segment.0 >= geometry.segment_count
-            || at.offset == 0 && segments.contains(&at.segment)
-        {
-            return Err(damaged(at));
-        }
-        segments.extend((at.offset == 0).then_some(at.segment));
-        let bytes = window.bytes(at, geometry.block_bytes as usize).await?;
-        let block =
-            Block::decode(bytes, (volume.salt, summary.id, at)).ok_or_else(|| damaged(at))?;
-        rows.extend(block.rows());
-        entries.clear();
-        for entry in block.entries() {
-            keys += 1;
-            if keys > summary.keys
-                || !volume.is_fingerprint(entry.fingerprint)
-                || !geometry.contains(entry.address)
+/// What a checkpoint holds beside its entries, as far as it could be read.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub(crate) catalog: Vec<u8>,
+    rows: Vec<SegmentUse>,
+    /// Its own.
+    pub(crate) segments: Vec<SegmentId>,
+}
+
+impl Loaded {
+    /// Puts the entries into the index, and returns the ledger at the cut.
+    pub(crate) async fn load(
+        &mut self,
+        volume: &Volume,
+        driver: &Driver,
+        summary: &Summary,
+    ) -> Result<Ledger> {
+        let (geometry, Self { catalog, rows, segments }) = (&volume.geometry, self);
+        let (mut window, mut progress) = (Window::new(volume, driver), Progress::start());
+        let (mut entries, mut keys) = (Vec::new(), 0);
+        let first = Location { segment: summary.first_segment, offset: 0 };
+        let damaged = |at| volume.damaged(at, "the checkpoint is unreadable; run `udepot repair`");
+        let mut at = first;
+        for done in 0..summary.blocks {
+            if at.segment.0 >= geometry.segment_count
+                || at.offset == 0 && segments.contains(&at.segment)
             {
                 return Err(damaged(at));
             }
-            entries.push((entry.fingerprint, entry.address.0));
+            segments.extend((at.offset == 0).then_some(at.segment));
+            let bytes = window.bytes(at, geometry.block_bytes as usize).await?;
+            let block =
+                Block::decode(bytes, (volume.salt, summary.id, at)).ok_or_else(|| damaged(at))?;
+            catalog.extend(block.catalog);
+            rows.extend(block.rows());
+            entries.clear();
+            for entry in block.entries() {
+                keys += 1;
+                if keys > summary.keys
+                    || !volume.is_fingerprint(entry.fingerprint)
+                    || !geometry.contains(entry.address)
+                {
+                    return Err(damaged(at));
+                }
+                entries.push((entry.fingerprint, entry.address.0));
+            }
+            volume.index.insert_many(&entries);
+            at = at.plus(geometry.block_bytes as usize);
+            if at.offset == geometry.segment_bytes {
+                at = Location { segment: block.next_segment, offset: 0 };
+            }
+            progress.report("loading the checkpoint", done.into(), summary.blocks.into());
         }
-        volume.index.insert_many(&entries);
-        at = at.plus(geometry.block_bytes as usize);
-        if at.offset == geometry.segment_bytes {
-            at = Location { segment: block.next_segment, offset: 0 };
-        }
-        progress.report("loading the checkpoint", done.into(), summary.blocks.into());
+        let catalog =
+            if summary.blocks == 0 { Some(Catalog::default()) } else { Catalog::decode(catalog) };
+        Ok(Ledger::new(
+            *geometry,
+            summary,
+            std::mem::take(rows),
+            catalog.ok_or_else(|| damaged(first))?,
+        ))
     }
-    Ok((Ledger::new(*geometry, summary, rows), segments))
 }

@@ -13,24 +13,78 @@ use std::sync::Arc;
 use udepot_index::Layout;
 use udepot_io::{Buffer, Device, Driver};
 use udepot_log::seal::Seal;
-use udepot_log::{Ledger, Sequence, Space};
+use udepot_log::superblock::Superblock;
+use udepot_log::{Ledger, SegmentId, Sequence, Space};
 
+use crate::budget::Budget;
 use crate::engine::Engine;
 use crate::log::{Log, Start};
 use crate::volume::{TimeSource, Volume};
 use crate::{Durability, Error, Result};
 pub(crate) use anchor::Anchor;
+pub(crate) use load::Loaded;
+pub(crate) use survey::read_seals;
 
 /// More numbers than one opening can have drawn for writes that a crash then took.
-const SEQUENCE_GAP: u64 = 1 << 32;
+pub(crate) const SEQUENCE_GAP: u64 = 1 << 32;
 
 /// How an engine runs. None of it is on the device.
 pub(crate) struct Settings {
     pub(crate) durability: Durability,
-    /// Writes are not decided while this much is not yet durable.
-    pub(crate) backlog_bytes: u64,
+    pub(crate) is_read_only: bool,
+    pub(crate) budget: Budget,
+    /// How far beyond the log's end any earlier opening can have written.
+    pub(crate) reach_bytes: u64,
     pub(crate) layout: Layout,
     pub(crate) time: TimeSource,
+}
+
+impl Settings {
+    /// The store with an empty index, unless the memory limit cannot hold its checkpoint.
+    pub(crate) fn volume(
+        &self,
+        path: Arc<Path>,
+        device: Device,
+        superblock: &Superblock,
+    ) -> Result<Volume> {
+        self.budget.check(&path, superblock.checkpoint.keys)?;
+        Ok(Volume::new(path, device, superblock, (self.layout, self.budget), self.time.clone()))
+    }
+}
+
+/// What reading a store has found. The index is in its volume.
+pub(crate) struct Examined {
+    pub(crate) ledger: Ledger,
+    pub(crate) is_unclean: bool,
+    checkpoint: Vec<SegmentId>,
+    tail_bytes: u64,
+}
+
+/// The part of recovery that only reads.
+pub(crate) async fn examine(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+) -> Result<Examined> {
+    let mut loaded = Loaded::default();
+    let mut ledger = loaded.load(volume, driver, &superblock.checkpoint).await?;
+    let seal = superblock.seal.merge(read_seals(volume, driver).await?);
+    let mut tail = replay::Tail { seal, bytes: 0 };
+    // A seal beyond the cut shows that the device lost a later superblock.
+    let is_unclean = !superblock.closed || seal.durable > ledger.last();
+    if is_unclean {
+        tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
+        tail = replay::replay(volume, driver, superblock, seal, &mut ledger).await?;
+    }
+    if volume.index.entry_count() != ledger.usage().keys {
+        let what = "the checkpoint and the log disagree; run `udepot repair`";
+        return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
+    }
+    for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
+        volume.set_generation(segment, row.generation);
+    }
+    volume.clock.advance_to(tail.seal.time_ms);
+    Ok(Examined { ledger, is_unclean, checkpoint: loaded.segments, tail_bytes: tail.bytes })
 }
 
 pub(crate) async fn recover(
@@ -39,43 +93,33 @@ pub(crate) async fn recover(
     settings: Settings,
 ) -> Result<Engine> {
     let superblock = anchor.superblock;
-    let volume = Arc::new(Volume::new(path, device, &superblock, settings.layout, settings.time));
-    let (mut ledger, checkpoint) = load::load(&volume, driver, &superblock.checkpoint).await?;
-    let seal = superblock.seal.merge(survey::read_seals(&volume, driver).await?);
-    let mut tail = replay::Tail { seal, bytes: 0 };
-    // A seal beyond the cut shows that the device lost a later superblock.
-    let is_unclean = !superblock.closed || seal.durable > ledger.last();
-    if is_unclean {
-        tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
-        tail = replay::replay(&volume, driver, &superblock, seal, &mut ledger).await?;
-    }
-    if volume.index.entry_count() != ledger.usage().keys {
-        let what = "the checkpoint and the log disagree; restore the store from a copy";
-        return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
-    }
-    if is_unclean {
-        wipe(&volume, driver, &ledger, 2 * settings.backlog_bytes).await?;
-    }
-    // A process that died, even while closing, may have left commits or a copy of the superblock
-    // in the device's cache. What follows relies on both.
-    volume.flush(driver).await?;
-    for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
-        volume.set_generation(segment, row.generation);
-    }
-    volume.clock.advance_to(tail.seal.time_ms);
+    let volume = Arc::new(settings.volume(path, device, &superblock)?);
+    let Examined { ledger, is_unclean, checkpoint, tail_bytes } =
+        examine(&volume, driver, &superblock).await?;
     let time_ms = volume.clock.now().store_ms;
     let floor = Sequence(superblock.floor.max(ledger.last()).0 + SEQUENCE_GAP);
     let opening = superblock.opening.saturating_add(1);
-    let next = &mut anchor.superblock;
-    (next.opening, next.closed, next.recovered, next.floor) =
-        (opening, false, ledger.last(), floor);
-    next.seal = Seal { durable: ledger.last(), time_ms };
-    anchor.write(&volume, driver, async || volume.flush(driver).await).await?;
-    tracing::info!(path = ?volume.path, keys = ledger.usage().keys, replayed_bytes = tail.bytes, "the store is open");
+    if !settings.is_read_only {
+        if is_unclean {
+            wipe(&volume, driver, &ledger, settings.reach_bytes).await?;
+        }
+        // A process that died, even while closing, may have left commits or a copy of the
+        // superblock in the device's cache. What follows relies on both.
+        volume.flush(driver).await?;
+        let next = &mut anchor.superblock;
+        (next.opening, next.closed, next.recovered, next.floor) =
+            (opening, false, ledger.last(), floor);
+        next.seal = Seal { durable: ledger.last(), time_ms };
+        anchor.write(&volume, driver, async || volume.flush(driver).await).await?;
+    }
+    tracing::info!(path = ?volume.path, keys = ledger.usage().keys, replayed_bytes = tail_bytes, "the store is open");
     let space = Space::new(&ledger, superblock.checkpoint.cut, checkpoint);
-    let start = Start { ledger, space, opening, floor, time_ms, tail_bytes: tail.bytes };
-    let log = Log::new(volume.clone(), settings.durability, settings.backlog_bytes, start);
-    Ok(Engine::new(volume, log))
+    let (capacity_bytes, refusal) =
+        (superblock.capacity_bytes, settings.is_read_only.then_some(Error::OpenedReadOnly));
+    let start =
+        Start { ledger, space, opening, floor, time_ms, tail_bytes, capacity_bytes, refusal };
+    let log = Log::new(volume.clone(), settings.durability, start);
+    Ok(Engine::new(volume, log, settings.is_read_only))
 }
 
 /// Zeroes what a crash may have left beyond the open segments' ends. Those records pass their

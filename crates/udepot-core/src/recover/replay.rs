@@ -6,16 +6,17 @@
 
 use udepot_io::Driver;
 use udepot_log::commit::Commit;
+use udepot_log::note::Note;
 use udepot_log::record::{Forgotten, Kind};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
-use udepot_log::{Ledger, Location, Sequence};
+use udepot_log::{Effect, Ledger, Location, Sequence};
 
 use super::load::Progress;
 use super::survey::Survey;
 use crate::Result;
 use crate::trace::reached;
-use crate::volume::{Effect, Volume, Window};
+use crate::volume::{Volume, Window};
 
 pub(super) struct Tail {
     pub(super) seal: Seal,
@@ -72,10 +73,9 @@ pub(super) async fn replay(
                 break;
             }
             Some(Flaw::Fatal(at)) => {
-                return Err(volume.damaged(
-                    at,
-                    "a record in the log is unreadable; restore the store from a copy",
-                ));
+                return Err(
+                    volume.damaged(at, "a record in the log is unreadable; run `udepot repair`")
+                );
             }
             Some(Flaw::Harmless(at)) => {
                 reached("recovery meets a damaged value", || at != start);
@@ -87,12 +87,13 @@ pub(super) async fn replay(
             None => {}
         }
         replay.apply(&commit)?;
+        volume.budget.check(&volume.path, replay.ledger.usage().keys)?;
         bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
         progress.report("replaying the log", bytes, most_bytes);
     }
     if replay.proven().await? > replay.ledger.last() {
         let what = "the log breaks off here or at another open segment's end, and was durable \
-                    beyond; restore the store from a copy";
+                    beyond; run `udepot repair`";
         return Err(volume.damaged(replay.expected(), what));
     }
     Ok(Tail { seal: replay.seal, bytes })
@@ -134,6 +135,10 @@ impl Replay<'_> {
             };
             match (record.header.kind, record.verified_value(bytes)) {
                 (Kind::Forget, None) => return Ok(Some(Flaw::Fatal(at))),
+                (Kind::Note, value) => match value.and_then(Note::decode) {
+                    Some(note) => self.effects.push(note.into()),
+                    None => return Ok(Some(Flaw::Fatal(at))),
+                },
                 (Kind::Forget, Some(value)) => {
                     self.effects.extend(Forgotten::decode_all(value).map(Effect::from))
                 }
@@ -143,7 +148,7 @@ impl Replay<'_> {
                     if self.volume.is_fingerprint(fingerprint) {
                         self.volume.index.prefetch_for_change(fingerprint);
                     }
-                    self.effects.push(self.volume.effect(fingerprint, &record, at));
+                    self.effects.push(Effect::of(&record, fingerprint, &self.volume.geometry, at));
                 }
             }
         }
@@ -170,6 +175,7 @@ impl Replay<'_> {
             reached("a key that shares its fingerprint is replayed", || {
                 self.volume.index.get(effect.fingerprint).len() > 1
             });
+            reached("a note is replayed", || effect.note().is_some());
             let found = self.volume.apply(self.ledger, effect);
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }

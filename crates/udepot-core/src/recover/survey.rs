@@ -93,7 +93,7 @@ impl Survey {
 }
 
 /// All that the two seals say. One that is torn says nothing.
-pub(super) async fn read_seals(volume: &Volume, driver: &Driver) -> Result<Seal> {
+pub(crate) async fn read_seals(volume: &Volume, driver: &Driver) -> Result<Seal> {
     let mut merged = Seal::default();
     for offset in seal::OFFSETS {
         let bytes = driver.read(offset, volume.geometry.write_unit_bytes as usize).await;

@@ -28,7 +28,12 @@ fn milliseconds(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn since_1970(time: SystemTime) -> u64 {
+/// Zero is never.
+pub(crate) fn time_of(ms: u64) -> Option<SystemTime> {
+    (ms != 0).then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(ms))
+}
+
+pub(crate) fn since_1970(time: SystemTime) -> u64 {
     milliseconds(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
@@ -92,6 +97,11 @@ impl Clock {
             return None;
         }
         Some(deadline_ms.saturating_sub(now.lead_ms))
+    }
+
+    /// A deadline as users see it, unless it has passed. `Some(None)` is never.
+    pub(crate) fn system_expiry(&self, deadline_ms: u64) -> Option<Option<SystemTime>> {
+        self.system_expiry_ms(deadline_ms).map(time_of)
     }
 
     pub(crate) fn witnessed_ms(&self) -> u64 {

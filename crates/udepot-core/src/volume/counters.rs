@@ -10,6 +10,7 @@ const SHARDS: usize = 32;
 pub(crate) enum Count {
     Hits,
     Misses,
+    CacheHits,
     Puts,
     Deletes,
     Expired,

@@ -1,60 +1,34 @@
-//! What a record does to the index and the ledger: the same when it lands and when it is replayed.
+//! Bringing the index and the ledger up to date: the same when a record lands and in replay.
 
-use udepot_log::record::{Forgotten, Kind, Record, Replaced};
-use udepot_log::{Ledger, Location};
+use udepot_log::record::Record;
+use udepot_log::{Effect, Ledger};
 
 use super::Volume;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Effect {
-    pub(crate) fingerprint: u64,
-    pub(crate) removes: Option<Replaced>,
-    pub(crate) adds: Option<Replaced>,
-    pub(crate) expiry_ms: u64,
-}
-
-impl From<Forgotten> for Effect {
-    fn from(Forgotten { fingerprint, record }: Forgotten) -> Self {
-        Self { fingerprint, removes: Some(record), adds: None, expiry_ms: 0 }
-    }
-}
-
 impl Volume {
-    /// How the index and the ledger know a record.
-    #[inline]
-    pub(crate) fn place(&self, record: &Record<'_>, at: Location) -> Replaced {
-        let address = self.geometry.address(at, record.bytes());
-        Replaced { address, footprint: record.footprint(&self.geometry) }
-    }
-
     /// The fingerprint that a record is filed under.
-    pub(crate) fn fingerprint_of(&self, record: &Record<'_>) -> u64 {
-        record.lost_fingerprint().unwrap_or_else(|| self.fingerprint(self.key(record.key).hash))
-    }
-
-    /// The effect of any record but a [`Kind::Forget`].
     #[inline]
-    pub(crate) fn effect(&self, fingerprint: u64, record: &Record<'_>, at: Location) -> Effect {
-        let header = &record.header;
-        let adds = (header.kind != Kind::Tombstone).then(|| self.place(record, at));
-        Effect { fingerprint, removes: header.replaces, adds, expiry_ms: header.expiry_ms }
+    pub(crate) fn fingerprint_of(&self, record: &Record<'_>) -> u64 {
+        let hashed = || self.fingerprint(self.key(record.header.pool, record.key).hash);
+        record.lost_fingerprint().unwrap_or_else(hashed)
     }
 
     /// Returns whether the entry to remove, if any, was there. A checkpoint lacks those that were
     /// removed while it was being written.
     pub(crate) fn apply(&self, ledger: &mut Ledger, effect: &Effect) -> bool {
-        let Effect { fingerprint, removes, adds, expiry_ms } = *effect;
+        let Effect { fingerprint, removes, adds, .. } = *effect;
         let found = match (removes, adds) {
             (Some(old), Some(new)) => self.index.replace(fingerprint, old.address.0, new.address.0),
             (Some(old), None) => self.index.remove(fingerprint, old.address.0),
             (None, _) => false,
         };
-        if let Some(new) = adds {
-            if !found {
-                self.index.insert(fingerprint, new.address.0);
-            }
-            ledger.add(self.geometry.location(new.address).segment, new.footprint, expiry_ms);
+        if let Some(new) = adds.filter(|_| !found) {
+            self.index.insert(fingerprint, new.address.0);
         }
-        removes.inspect(|&old| ledger.remove(old)).is_none() || found
+        if let (Some(cache), Some(old)) = (&self.cache, removes) {
+            cache.remove(self.generation(self.geometry.location(old.address).segment), old.address);
+        }
+        ledger.apply(effect);
+        removes.is_none() || found
     }
 }

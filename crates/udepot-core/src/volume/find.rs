@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use udepot_io::Buffer;
 use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, Replaced};
-use udepot_log::{Address, Location};
+use udepot_log::{Address, CHUNK_POOL, Location};
 
-use super::{Key, Reader, Volume};
+use super::{Count, Key, Reader, Volume};
 use crate::Result;
 use crate::trace::reached;
 
@@ -54,7 +54,12 @@ impl Volume {
                     Extent::Head => MAX_HEADER_BYTES + key.bytes.len(),
                     Extent::Whole => usize::MAX,
                 };
-                let read = self.read_record(reader, Address(address), at_most).await;
+                let cached = self.cached(Address(address));
+                let is_cached = cached.is_some();
+                let read = match cached {
+                    Some(buffer) => Ok((buffer, 0)),
+                    None => self.read_record(reader, Address(address), at_most).await,
+                };
                 let generation = self.generation(at.segment);
                 if generation.0 > newest {
                     reached("a segment is reused under a read", || true);
@@ -71,9 +76,22 @@ impl Volume {
                     Some(record) if record.header.kind != Kind::Value => {
                         doubt = Some(self.damaged(at, "the key's record was lost to damage"));
                     }
-                    Some(record) if record.key == key.bytes => {
-                        let stored =
-                            Stored { header: record.header, place: self.place(&record, at) };
+                    Some(record) if record.key == key.bytes && record.header.pool == key.pool => {
+                        let place = record.place(&self.geometry, at);
+                        // A large value that streams past would push out everything else.
+                        if let Some(cache) = &self.cache
+                            && !is_cached
+                            && extent == Extent::Whole
+                            && key.pool != CHUNK_POOL
+                            && record.verified_value(&buffer[start..]).is_some()
+                        {
+                            cache.insert(
+                                generation,
+                                place.address,
+                                &buffer[start..][..record.bytes()],
+                            );
+                        }
+                        let stored = Stored { header: record.header, place };
                         let value = record.value_range();
                         let value = start + value.start..start + value.end;
                         return Ok(Some(Found { stored, buffer, value }));
@@ -89,6 +107,14 @@ impl Volume {
             }
             return doubt.map_or(Ok(None), Err);
         }
+    }
+
+    #[inline]
+    fn cached(&self, address: Address) -> Option<Buffer> {
+        let cache = self.cache.as_ref()?;
+        let found = cache.get(self.generation(self.geometry.location(address).segment), address)?;
+        self.counters.add(Count::CacheHits, 1);
+        Some(found)
     }
 
     /// Reads up to `at_most` bytes of a record. Also returns where it starts in the buffer.

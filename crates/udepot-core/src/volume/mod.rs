@@ -1,9 +1,12 @@
 //! What every part of an open store shares without a lock: the device, the index and the time.
 
+mod cache;
 mod clock;
 mod counters;
 mod effect;
 mod find;
+mod pool;
+mod stretch;
 mod window;
 
 use std::io;
@@ -15,12 +18,15 @@ use udepot_io::{Buffer, Device, Driver};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Address, Geometry, Hasher, Location, Salt, SegmentId, Sequence};
 
-use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use crate::budget::Budget;
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
-pub(crate) use clock::{Clock, TimeSource, system_time};
+use cache::Cache;
+pub(crate) use clock::{Clock, TimeSource, since_1970, system_time, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
-pub(crate) use effect::Effect;
 pub(crate) use find::{Extent, Found, Stored};
+pub(crate) use pool::{PoolCell, Stage};
+pub(crate) use stretch::{Part, Stretch};
 pub(crate) use window::Window;
 
 /// A thread's way to read the device.
@@ -35,9 +41,17 @@ impl Reader for Driver {
     }
 }
 
-/// A key, with its hash.
+impl<T: Reader> Reader for &T {
+    #[inline]
+    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+        T::read(self, offset, len)
+    }
+}
+
+/// A key, with its hash and the id of its pool.
 #[derive(Clone, Copy)]
 pub(crate) struct Key<'a> {
+    pub(crate) pool: u32,
     pub(crate) bytes: &'a [u8],
     pub(crate) hash: u64,
 }
@@ -45,12 +59,16 @@ pub(crate) struct Key<'a> {
 pub(crate) struct Volume {
     pub(crate) path: Arc<Path>,
     pub(crate) device: Device,
+    /// With the segments that it had at its opening. The ledger's follows growth.
     pub(crate) geometry: Geometry,
-    pub(crate) capacity_bytes: u64,
+    pub(crate) budget: Budget,
     pub(crate) salt: Salt,
     pub(crate) index: Index,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
+    pub(crate) cache: Option<Cache>,
+    /// Set, under the log's lock, while the index has only part of a batch.
+    pub(crate) is_landing_batch: AtomicBool,
     alignment: usize,
     hasher: Hasher,
     fingerprint_shift: u32,
@@ -64,7 +82,7 @@ impl Volume {
         path: Arc<Path>,
         device: Device,
         superblock: &Superblock,
-        layout: Layout,
+        (layout, budget): (Layout, Budget),
         time: TimeSource,
     ) -> Self {
         Self {
@@ -72,21 +90,23 @@ impl Volume {
             alignment: device.alignment(),
             device,
             geometry: superblock.geometry,
-            capacity_bytes: superblock.capacity_bytes,
+            budget,
             salt: superblock.salt(),
-            index: Index::new(layout, superblock.checkpoint.keys),
+            index: Index::new(layout, superblock.checkpoint.keys).limited_to(budget.index_bytes),
             clock: Clock::new(time),
             counters: Counters::default(),
+            cache: (budget.cache_bytes > 0).then(|| Cache::new(budget.cache_bytes)),
+            is_landing_batch: AtomicBool::new(false),
             hasher: Hasher { function: superblock.hash, key: superblock.hash_key },
             fingerprint_shift: 64 - superblock.fingerprint_bits,
-            generations: superblock.geometry.segments().map(|_| AtomicU64::new(0)).collect(),
+            generations: (0..superblock.geometry.max_segments).map(|_| AtomicU64::new(0)).collect(),
             newest_generation: AtomicU64::new(0),
         }
     }
 
     #[inline]
-    pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
-        Key { bytes, hash: self.hasher.hash(bytes) }
+    pub(crate) fn key<'a>(&self, pool: u32, bytes: &'a [u8]) -> Key<'a> {
+        Key { pool, bytes, hash: self.hasher.hash(pool, bytes) }
     }
 
     #[inline]

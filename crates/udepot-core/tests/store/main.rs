@@ -1,9 +1,14 @@
 //! The public API, on real files.
 
+mod batches;
 mod damage;
 mod handles;
+mod large;
+mod memory;
 mod opening;
 mod operations;
+mod pools;
+mod scans;
 mod space;
 
 use std::path::PathBuf;
@@ -52,4 +57,16 @@ fn bytes(seed: u64, len: usize) -> Vec<u8> {
 
 fn read(store: &BlockingStore, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {
     store.get(key).unwrap().map(|value| value.to_vec())
+}
+
+/// Waits for the background to bring something about.
+#[track_caller]
+fn eventually(holds: impl Fn() -> bool) {
+    for _ in 0..6000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    panic!("it never came about");
 }

@@ -101,3 +101,19 @@ fn a_store_that_was_never_closed_has_all_that_was_acknowledged() {
     assert_eq!(store.get("kept").unwrap().unwrap().version(), version);
     assert_eq!(read(&store, "deleted"), None);
 }
+
+#[test]
+fn readers_share_a_killed_store_and_change_nothing() {
+    let (site, store) = (Site::new(), Site::new());
+    let writer = store.open();
+    writer.put("k", "v").unwrap();
+    let image = std::fs::read(&store.path).unwrap();
+    std::fs::write(&site.path, &image).unwrap();
+    let readers = [(); 2].map(|()| site.builder().read_only(true).open().unwrap().blocking());
+    for reader in readers {
+        assert_eq!(crate::read(&reader, "k").unwrap(), b"v");
+        assert!(reader.delete("k").unwrap_err().to_string().ends_with("it was opened read-only"));
+        reader.close().unwrap();
+    }
+    assert!(std::fs::read(&site.path).unwrap() == image);
+}

@@ -1,7 +1,8 @@
 use std::time::{Duration, SystemTime};
 
 use udepot_core::{
-    Change, Condition, Error, Expiry, KeyHash, MAX_KEY_BYTES, MAX_VALUE_BYTES, PutOptions, Value,
+    Change, Condition, Error, Expiry, KeyHash, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES,
+    MAX_VALUE_BYTES, PutOptions, Value,
 };
 
 use crate::{LEVELS, Site, bytes, read};
@@ -9,8 +10,17 @@ use crate::{LEVELS, Site, bytes, read};
 #[test]
 fn keys_and_values_of_every_size_come_back_before_and_after_reopening() {
     let sizes = [0, 1, 7, 8, 487, 488, 489, 4096, MAX_KEY_BYTES];
-    let pairs =
-        sizes.iter().zip([MAX_VALUE_BYTES, 0, 1, 511, 4008, 4096, 16385, 600_000, MAX_VALUE_BYTES]);
+    let pairs = sizes.iter().zip([
+        MAX_RECORD_VALUE_BYTES,
+        0,
+        1,
+        511,
+        4008,
+        4096,
+        16385,
+        600_000,
+        MAX_RECORD_VALUE_BYTES,
+    ]);
     let pairs: Vec<_> =
         pairs.map(|(&key, value)| (bytes(1, key), bytes(key as u64, value))).collect();
     for (level, hash) in LEVELS.into_iter().zip([KeyHash::Sip13, KeyHash::City, KeyHash::Sip13]) {
@@ -38,8 +48,8 @@ fn an_oversized_key_or_value_is_refused_by_name_and_changes_nothing() {
     let site = Site::new();
     let store = site.open();
     store.put("k", "v").unwrap();
-    let error = store.put("k", vec![0; MAX_VALUE_BYTES + 1]).unwrap_err();
-    assert_eq!(error.to_string(), "the value has 1048577 bytes, and the limit is 1048576");
+    let error = store.put("k", vec![0; MAX_VALUE_BYTES as usize + 1]).unwrap_err();
+    assert_eq!(error.to_string(), "the value has 4294967297 bytes, and the limit is 4294967296");
     let long = vec![0; MAX_KEY_BYTES + 1];
     assert!(matches!(
         store.put(&long, "v"),

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use udepot_core::{BlockingStore, Durability, Error, Expiry, MAX_VALUE_BYTES, PutOptions};
+use udepot_core::{BlockingStore, Durability, Error, Expiry, MAX_RECORD_VALUE_BYTES, PutOptions};
 
 use crate::{LEVELS, Site, bytes, read};
 
@@ -41,7 +41,7 @@ fn overwrites_and_deletes_of_many_times_the_capacity_match_a_map() {
 
 #[test]
 fn a_full_store_reads_overwrites_reopens_deletes_and_fills_again() {
-    for len in [100, 4000, 700_000, MAX_VALUE_BYTES] {
+    for len in [100, 4000, 700_000, MAX_RECORD_VALUE_BYTES] {
         let (site, value) = (Site::new(), bytes(0, len));
         let count = fill(&site.open_with(Durability::Buffer), &value);
         let store = site.open_with(Durability::Buffer);
@@ -90,4 +90,28 @@ fn expired_keys_that_nobody_reads_make_room() {
     }
     assert!(store.stats().expired > 45_000);
     assert!((0..50_000u32).step_by(100).all(|key| read(&store, key.to_le_bytes()).is_some()));
+}
+
+#[test]
+fn a_full_store_grows_while_it_is_open_and_keeps_its_data() {
+    let site = Site::new();
+    let store = site.open_with(Durability::Write);
+    let value = |key: u32| crate::bytes(key.into(), 50_000);
+    let fill = |from: u32| {
+        (from..).find(|&key| store.put(key.to_le_bytes(), value(key)).is_err()).unwrap()
+    };
+    let before = fill(0);
+    for refused in [(32 << 20) - 1, store.stats().max_capacity_bytes + 1] {
+        assert!(matches!(store.grow(refused), Err(Error::InvalidOption { .. })));
+    }
+    store.grow(64 << 20).unwrap();
+    let after = fill(before);
+    assert!(after > 3 * before);
+    store.flush().unwrap();
+    let killed = site.copy();
+    drop(store);
+    for store in [site.open(), killed.open()] {
+        assert_eq!(store.stats().capacity_bytes, 64 << 20);
+        assert!((0..after).all(|key| crate::read(&store, key.to_le_bytes()) == Some(value(key))));
+    }
 }

@@ -1,4 +1,4 @@
-//! A checkpoint: a chain of blocks that hold a row for each segment, and then the index's entries.
+//! A checkpoint: a chain of blocks that hold the catalog, a row for each segment, and the index.
 //!
 //! Nothing in it depends on how the index lays its entries out in memory.
 
@@ -65,8 +65,7 @@ struct RawBlock {
     next_segment: U32,
     rows: U32,
     entries: U32,
-    /// The length of a section that a feature bit announces, such as the table of pools.
-    extension_bytes: U32,
+    catalog_bytes: U32,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -77,29 +76,54 @@ struct RawRow {
     ordinal: U64,
     earliest_expiry_ms: U64,
     latest_expiry_ms: U64,
+    pools: U64,
+    cleared: U64,
     charge: U32,
     records: U32,
 }
 
-pub(crate) fn blocks_needed(geometry: &Geometry, keys: u64) -> u64 {
-    let bytes =
-        u64::from(geometry.segment_count) * size_of::<RawRow>() as u64 + keys * ENTRY_BYTES as u64;
+pub(crate) fn blocks_needed(geometry: &Geometry, entries: u64) -> u64 {
+    // The empty catalog takes less than a row.
+    let rows = u64::from(geometry.segment_count) + 1;
+    let bytes = rows * size_of::<RawRow>() as u64 + entries * ENTRY_BYTES as u64;
     bytes.div_ceil(
         u64::from(geometry.block_bytes) - (size_of::<RawBlock>() + size_of::<RawRow>()) as u64,
     )
 }
 
-/// Fills `block` with as many of `rows`, and then of `entries`, as fit, and advances both slices.
+/// What is still to be written, in this order.
+#[derive(Clone, Copy, Debug)]
+pub struct Content<'a> {
+    /// The encoded catalog.
+    pub catalog: &'a [u8],
+    /// The segments.
+    pub rows: &'a [SegmentUse],
+    /// The index.
+    pub entries: &'a [Entry],
+}
+
+impl Content<'_> {
+    /// How long it is.
+    pub fn bytes(&self) -> usize {
+        self.catalog.len()
+            + self.rows.len() * size_of::<RawRow>()
+            + self.entries.len() * ENTRY_BYTES
+    }
+}
+
+/// Fills `block` with as much of the content as fits, and advances that.
 /// `next_segment` is where the chain goes on after this segment. Returns the bytes used.
 pub fn encode_block(
     (salt, id, at): (Salt, Sequence, Location),
     next_segment: SegmentId,
-    rows: &mut &[SegmentUse],
-    entries: &mut &[Entry],
+    Content { catalog, rows, entries }: &mut Content<'_>,
     block: &mut [u8],
 ) -> usize {
     let (header, body) =
         RawBlock::mut_from_prefix(block).expect("a block is longer than its header");
+    let catalog_bytes = catalog.len().min(body.len());
+    let (raw_catalog, body) = body.split_at_mut(catalog_bytes);
+    raw_catalog.copy_from_slice(catalog.split_off(..catalog_bytes).expect("counted"));
     let row_count = rows.len().min(body.len() / size_of::<RawRow>());
     let (raw_rows, body) =
         <[RawRow]>::mut_from_prefix_with_elems(body, row_count).expect("counted");
@@ -110,6 +134,8 @@ pub fn encode_block(
             ordinal: row.ordinal.into(),
             earliest_expiry_ms: row.earliest_expiry_ms.into(),
             latest_expiry_ms: row.latest_expiry_ms.into(),
+            pools: row.pools.into(),
+            cleared: row.cleared.0.into(),
             charge: row.charge.into(),
             records: row.records.into(),
         };
@@ -126,9 +152,12 @@ pub fn encode_block(
         next_segment: next_segment.0.into(),
         rows: (row_count as u32).into(),
         entries: (entry_count as u32).into(),
-        extension_bytes: U32::ZERO,
+        catalog_bytes: (catalog_bytes as u32).into(),
     };
-    let used = size_of::<RawBlock>() + row_count * size_of::<RawRow>() + entry_count * ENTRY_BYTES;
+    let used = size_of::<RawBlock>()
+        + catalog_bytes
+        + row_count * size_of::<RawRow>()
+        + entry_count * ENTRY_BYTES;
     salt.bind(Domain::Checkpoint, id, at).stamp(&mut block[..used]);
     block[used..].fill(0);
     used
@@ -138,6 +167,8 @@ pub fn encode_block(
 pub struct Block<'a> {
     /// Where the chain goes on after this block's segment.
     pub next_segment: SegmentId,
+    /// The next bytes of the catalog.
+    pub catalog: &'a [u8],
     rows: &'a [RawRow],
     entries: &'a [[u8; ENTRY_BYTES]],
 }
@@ -146,12 +177,19 @@ impl<'a> Block<'a> {
     /// Reads the block at the start of `bytes`.
     pub fn decode(bytes: &'a [u8], (salt, id, at): (Salt, Sequence, Location)) -> Option<Self> {
         let (header, body) = RawBlock::ref_from_prefix(bytes).ok()?;
+        let (catalog, body) = body.split_at_checked(header.catalog_bytes.get() as usize)?;
         let (rows, body) =
             <[RawRow]>::ref_from_prefix_with_elems(body, header.rows.get() as usize).ok()?;
         let entries = body.as_chunks().0.get(..header.entries.get() as usize)?;
-        let used = size_of::<RawBlock>() + size_of_val(rows) + size_of_val(entries);
+        let used = size_of::<RawBlock>() + catalog.len() + size_of_val(rows) + size_of_val(entries);
+        let next_segment = SegmentId(header.next_segment.get());
         (header.magic == MAGIC && salt.bind(Domain::Checkpoint, id, at).verify(&bytes[..used]))
-            .then_some(Self { next_segment: SegmentId(header.next_segment.get()), rows, entries })
+            .then_some(Self { next_segment, catalog, rows, entries })
+    }
+
+    /// Whether `bytes` look like a block of any checkpoint.
+    pub fn is_marked(bytes: &[u8]) -> bool {
+        RawBlock::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.magic == MAGIC)
     }
 
     /// The rows of the next segments.
@@ -162,6 +200,8 @@ impl<'a> Block<'a> {
             ordinal: raw.ordinal.get(),
             earliest_expiry_ms: raw.earliest_expiry_ms.get(),
             latest_expiry_ms: raw.latest_expiry_ms.get(),
+            pools: raw.pools.get(),
+            cleared: Sequence(raw.cleared.get()),
             charge: raw.charge.get(),
             records: raw.records.get(),
         })

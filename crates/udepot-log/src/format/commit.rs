@@ -9,7 +9,7 @@ use super::checksum::{Domain, Salt};
 use crate::{Geometry, Location, SegmentId, Sequence, Stream};
 
 pub(crate) const HEADER_BYTES: usize = size_of::<RawCommit>();
-/// The longest commit. It bounds what recovery holds in memory, and a future atomic batch.
+/// The longest commit. It bounds what recovery holds in memory.
 pub const MAX_COMMIT_BYTES: usize = 8 << 20;
 const COMMIT_MAGIC: [u8; 3] = *b"uDc";
 const SEGMENT_MAGIC: [u8; 4] = *b"uDsg";

@@ -4,6 +4,16 @@
 pub mod checkpoint;
 pub(crate) mod checksum;
 pub mod commit;
+pub mod large;
+pub mod note;
 pub mod record;
 pub mod seal;
 pub mod superblock;
+
+/// The first `N` of `bytes`, which it advances.
+#[inline]
+pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}

@@ -5,6 +5,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::checkpoint::{ENTRY_BYTES, Entry};
 use super::checksum::{Domain, Salt, checksum};
+use super::large::Large;
+use super::take;
 use crate::{Address, Geometry, Location, Sequence};
 
 /// The longest key.
@@ -12,7 +14,7 @@ pub const MAX_KEY_BYTES: usize = 64 << 10;
 /// The longest value that one record holds.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 /// A header with every optional field.
-pub const MAX_HEADER_BYTES: usize = size_of::<Fixed>() + 4 + 8 + 4 + MOVED_BYTES;
+pub const MAX_HEADER_BYTES: usize = size_of::<Fixed>() + 4 + 8 + 4 + MOVED_BYTES + 2 * Large::BYTES;
 /// The fields that relocation adds: a version, and what the record replaces.
 const MOVED_BYTES: usize = 8 + 12;
 
@@ -24,8 +26,10 @@ const HAS_FLAGS: u32 = 1 << 23;
 const HAS_VERSION: u32 = 1 << 24;
 const HAS_REPLACES: u32 = 1 << 25;
 const IS_DAMAGED: u32 = 1 << 26;
-/// Five more marks, or further fields. A feature bit of the superblock announces their use.
-const RESERVED: u32 = !0 << 27;
+const HAS_LARGE: u32 = 1 << 27;
+const HAS_RELEASES: u32 = 1 << 28;
+/// Three more marks, or further fields. A feature bit of the superblock announces their use.
+const RESERVED: u32 = !0 << 29;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -44,10 +48,12 @@ pub enum Kind {
     Value = 1,
     /// A key's deletion. It matters only until the next checkpoint.
     Tombstone = 2,
-    /// The removal of expired entries from the index. Its value lists [`Forgotten`] ones.
+    /// The removal of expired, cleared or abandoned entries from the index. Its value lists [`Forgotten`] ones.
     Forget = 3,
     /// Stands in for a record whose key could not be read. Its key is that key's fingerprint.
     Lost = 4,
+    /// A change to the catalog. Its value is a [`Note`](super::note::Note).
+    Note = 5,
 }
 
 /// The record that another makes dead.
@@ -64,7 +70,7 @@ pub struct Replaced {
 pub struct Header {
     /// What the record means.
     pub kind: Kind,
-    /// The key space. Zero is the default one.
+    /// The id of the key space.
     pub pool: u32,
     /// Its place in the order of writes.
     pub sequence: Sequence,
@@ -76,6 +82,10 @@ pub struct Header {
     pub flags: u32,
     /// The key's previous record.
     pub replaces: Option<Replaced>,
+    /// The chunks that hold the value, if this record does not.
+    pub large: Option<Large>,
+    /// The chunks that the previous record had, and this one lets go.
+    pub releases: Option<Large>,
     /// The value failed its checksum before the record was moved, and must not be served. It has a
     /// fresh checksum, or its new commit would pass for a torn one.
     pub is_damaged: bool,
@@ -96,6 +106,8 @@ impl Header {
             expiry_ms: 0,
             flags: 0,
             replaces: None,
+            large: None,
+            releases: None,
             is_damaged: false,
             value_checksum: checksum(value),
             value_bytes: value.len() as u32,
@@ -107,12 +119,18 @@ impl Header {
         self.version.unwrap_or(self.sequence.0)
     }
 
+    /// The value's length, wherever it is held.
+    pub fn whole_bytes(&self) -> u64 {
+        self.large.map_or(self.value_bytes.into(), Large::bytes)
+    }
+
     #[inline]
     fn lasting_bytes(&self) -> usize {
         size_of::<Fixed>()
             + 4 * usize::from(self.pool != 0)
             + 8 * usize::from(self.expiry_ms != 0)
             + 4 * usize::from(self.flags != 0)
+            + Large::BYTES * usize::from(self.large.is_some())
     }
 
     #[inline]
@@ -120,6 +138,7 @@ impl Header {
         self.lasting_bytes()
             + 8 * usize::from(self.version.is_some())
             + 12 * usize::from(self.replaces.is_some())
+            + Large::BYTES * usize::from(self.releases.is_some())
     }
 }
 
@@ -146,10 +165,19 @@ impl<'a> Record<'a> {
         self.value_range().end
     }
 
-    /// The space that the record takes once it has been moved, which is never less than now.
+    /// The space that the record takes once it has been moved.
     pub fn footprint(&self, geometry: &Geometry) -> u32 {
         let bytes = self.header.lasting_bytes() + MOVED_BYTES + self.key.len();
         geometry.to_grains(bytes + self.header.value_bytes as usize) as u32
+    }
+
+    /// How the index and the ledger know it.
+    #[inline]
+    pub fn place(&self, geometry: &Geometry, at: Location) -> Replaced {
+        Replaced {
+            address: geometry.address(at, self.bytes()),
+            footprint: self.footprint(geometry),
+        }
     }
 
     /// The fingerprint that a [`Kind::Lost`] record stands in for.
@@ -199,6 +227,12 @@ impl<'a> Record<'a> {
             append(HAS_REPLACES, &replaced.address.0.to_le_bytes());
             append(HAS_REPLACES, &replaced.footprint.to_le_bytes());
         }
+        if let Some(large) = header.large {
+            append(HAS_LARGE, &large.encode());
+        }
+        if let Some(large) = header.releases {
+            append(HAS_RELEASES, &large.encode());
+        }
         append(0, self.key);
         let fixed = Fixed {
             header_checksum: U32::ZERO,
@@ -213,6 +247,12 @@ impl<'a> Record<'a> {
         into[self.bytes()..].fill(0);
     }
 
+    /// How many bytes [`decode`](Self::decode) may need, if a record starts at `bytes`.
+    pub fn head_bytes(bytes: &[u8]) -> usize {
+        let shape = Fixed::ref_from_prefix(bytes).map_or(0, |(fixed, _)| fixed.shape.get());
+        MAX_HEADER_BYTES + (shape as usize & ((1 << KEY_LENGTH_BITS) - 1))
+    }
+
     /// Reads and verifies the header and key at the start of `bytes`. The value need not be there.
     #[inline]
     pub fn decode(bytes: &'a [u8], salt: Salt, generation: Sequence, at: Location) -> Option<Self> {
@@ -223,6 +263,7 @@ impl<'a> Record<'a> {
             2 => Kind::Tombstone,
             3 => Kind::Forget,
             4 => Kind::Lost,
+            5 => Kind::Note,
             _ => return None,
         };
         let key_bytes = shape as usize & ((1 << KEY_LENGTH_BITS) - 1);
@@ -240,6 +281,8 @@ impl<'a> Record<'a> {
             expiry_ms: 0,
             flags: 0,
             replaces: None,
+            large: None,
+            releases: None,
             is_damaged: shape & IS_DAMAGED != 0,
             value_checksum: fixed.value_checksum.get(),
             value_bytes: fixed.value_bytes.get(),
@@ -261,17 +304,16 @@ impl<'a> Record<'a> {
             header.replaces =
                 Some(Replaced { address, footprint: u32::from_le_bytes(take(&mut rest)?) });
         }
+        if shape & HAS_LARGE != 0 {
+            header.large = Some(Large::decode(&mut rest)?);
+        }
+        if shape & HAS_RELEASES != 0 {
+            header.releases = Some(Large::decode(&mut rest)?);
+        }
         let record = Self { header, key: rest.get(..key_bytes)? };
         let covered = &bytes[..record.value_range().start];
         salt.bind(Domain::Record, generation, at).verify(covered).then_some(record)
     }
-}
-
-#[inline]
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*first)
 }
 
 /// One item of a [`Kind::Forget`] record's value.
@@ -281,17 +323,20 @@ pub struct Forgotten {
     pub fingerprint: u64,
     /// The record that it led to.
     pub record: Replaced,
+    /// That record's pool.
+    pub pool: u32,
 }
 
 impl Forgotten {
     /// The size of an item.
-    pub const BYTES: usize = ENTRY_BYTES + 4;
+    pub const BYTES: usize = ENTRY_BYTES + 8;
 
     /// Adds the item to a record's value.
     pub fn encode(&self, value: &mut Vec<u8>) {
         value
             .extend(Entry { fingerprint: self.fingerprint, address: self.record.address }.encode());
         value.extend(self.record.footprint.to_le_bytes());
+        value.extend(self.pool.to_le_bytes());
     }
 
     /// The items of a record's value.
@@ -299,7 +344,8 @@ impl Forgotten {
         std::iter::from_fn(move || {
             let Entry { fingerprint, address } = Entry::decode(&take(&mut value)?);
             let footprint = u32::from_le_bytes(take(&mut value)?);
-            Some(Self { fingerprint, record: Replaced { address, footprint } })
+            let pool = u32::from_le_bytes(take(&mut value)?);
+            Some(Self { fingerprint, record: Replaced { address, footprint }, pool })
         })
     }
 }

@@ -42,7 +42,8 @@ struct Raw {
     extent_count: u8,
     hash_key: [U64; 2],
     opening: U32,
-    reserved: U32,
+    partial: u8,
+    reserved: [u8; 3],
     recovered: U64,
     floor: U64,
     durable: U64,
@@ -90,7 +91,7 @@ pub struct Superblock {
     pub device_id: u64,
     /// Rises with each change. Of two valid copies, the higher counts.
     pub revision: u64,
-    /// The size that the store was formatted with.
+    /// The size that the store was formatted with, or has grown to.
     pub capacity_bytes: u64,
     /// The store's dimensions.
     pub geometry: Geometry,
@@ -104,6 +105,8 @@ pub struct Superblock {
     pub opening: u32,
     /// Whether the store was closed, so that nothing follows the checkpoint.
     pub closed: bool,
+    /// Whether a restore or a repair has yet to finish filling the store.
+    pub partial: bool,
     /// Where the log ended when the store was last opened.
     pub recovered: Sequence,
     /// That opening's numbers lie above this. Commits between `recovered` and here never count.
@@ -174,6 +177,7 @@ impl Superblock {
             hash: self.hash as u8,
             fingerprint_bits: self.fingerprint_bits as u8,
             closed: self.closed.into(),
+            partial: self.partial.into(),
             extent_count: 1,
             hash_key: self.hash_key.map(U64::new),
             opening: self.opening.into(),
@@ -239,6 +243,7 @@ impl Superblock {
             fingerprint_bits: raw.fingerprint_bits.into(),
             opening: raw.opening.get(),
             closed: raw.closed != 0,
+            partial: raw.partial != 0,
             recovered: Sequence(raw.recovered.get()),
             floor: Sequence(raw.floor.get()),
             seal: Seal { durable: Sequence(raw.durable.get()), time_ms: raw.time_ms.get() },

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::{Duration, SystemTime};
 
 use bytes::BytesMut;
-use udepot_core::{Condition, Expiry, MAX_VALUE_BYTES, PutOptions, Version};
+use udepot_core::{Condition, Expiry, MAX_RECORD_VALUE_BYTES, PutOptions, Version};
 use udepot_proto::memcached::{Decoder, Exptime, Item, Keys, Reply, Request, StoreMode};
 
 use super::{Tag, VERSION};
@@ -22,7 +22,7 @@ pub(super) struct Translator {
 
 impl Translator {
     pub(super) fn new() -> Self {
-        Self { decoder: Decoder::new(MAX_VALUE_BYTES), get: None, input_bytes: 0 }
+        Self { decoder: Decoder::new(MAX_RECORD_VALUE_BYTES), get: None, input_bytes: 0 }
     }
 
     pub(super) fn decoder(&self) -> &Decoder {

@@ -30,6 +30,8 @@ fn setup(durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
         bucket_bits: 4,
         durability,
         backlog_bytes: 16384,
+        chunking: None,
+        cache_bytes: 0,
         time: Arc::new(move || (time_ms.load(Relaxed), (1 << 40) + time_ms.load(Relaxed))),
     }
 }

@@ -1,0 +1,341 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+
+const AFTER: &str = "\
+Examples:
+  udepot format app.udepot --size 4G
+  udepot put app.udepot greeting hello
+  udepot get app.udepot greeting
+  udepot backup app.udepot - | zstd > app.backup.zst
+
+Sizes are in powers of 1024. No other process may have the store open for writing.
+
+Exit status:
+  0  done
+  1  the key or the pool is absent
+  2  the arguments are wrong, or a path is not what they say
+  3  the condition does not hold, or the thing to create exists
+  4  the store or the backup is damaged
+  5  the store, the pool or the memory limit is full
+  6  the store is in use
+  7  the operating system reported a failure
+  8  done in part: repair lost or doubts something, or import skipped lines";
+
+/// Formats, inspects, checks, repairs and backs up uDepot stores.
+#[derive(Parser)]
+#[command(name = "udepot", version, after_help = AFTER)]
+pub(crate) struct Arguments {
+    /// Print results and errors as JSON, an object to a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create a store
+    #[command(after_help = "Examples:
+  udepot format app.udepot --size 512M
+  udepot format /dev/nvme1n1 --format-device --max-keys 2000000000")]
+    Format {
+        /// A file that is missing or empty, or a block device
+        path: PathBuf,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// Show a store's size, its pools and how its segments are used
+    #[command(after_help = "Examples:
+  udepot info app.udepot
+  udepot info app.udepot --json | jq .used_bytes")]
+    Info {
+        #[command(flatten)]
+        store: StoreAt,
+    },
+    /// Print a key's value, byte for byte
+    #[command(after_help = "Examples:
+  udepot get app.udepot greeting
+  udepot get app.udepot film --offset 1G --length 16M > scene")]
+    Get(Get),
+    /// Store a value, of up to 4 GiB
+    #[command(after_help = "Examples:
+  udepot put app.udepot session:7 alive --ttl 30m
+  udepot put app.udepot film --file film.mkv
+  date | udepot put app.udepot first-run --if-absent")]
+    Put(Put),
+    /// Delete a key
+    #[command(after_help = "Example:\n  udepot delete app.udepot greeting")]
+    Delete {
+        #[command(flatten)]
+        key: KeyIn,
+        /// Only if the key has this version
+        #[arg(long, value_name = "N")]
+        if_version: Option<u64>,
+    },
+    /// Print a pool's keys, in no order. Those that are not plain text are escaped
+    #[command(after_help = "Examples:
+  udepot list app.udepot --prefix session:
+  udepot list app.udepot --pool users --json")]
+    List {
+        #[command(flatten)]
+        pool: PoolIn,
+        /// Only keys that start with this
+        #[arg(long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+        prefix: OsString,
+    },
+    /// Create, list, clear and drop pools, which are key spaces with names
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  udepot pool create app.udepot users --quota 100M
+  udepot pool clear app.udepot users --after 1h")]
+    Pool(PoolCommand),
+    /// Make a store larger, and keep its data
+    #[command(after_help = "Example:\n  udepot grow app.udepot --size 8G")]
+    Grow {
+        #[command(flatten)]
+        store: StoreAt,
+        /// The whole size afterwards
+        #[arg(long, value_parser = size)]
+        size: u64,
+    },
+    /// Verify every checksum, and the index against the log. Nothing is written
+    #[command(
+        after_help = "Example:\n  udepot check app.udepot || udepot repair app.udepot new.udepot"
+    )]
+    Check {
+        #[command(flatten)]
+        store: StoreAt,
+    },
+    /// Rebuild a damaged store into a new one, and say what was lost and what may have come back
+    #[command(after_help = "Example:\n  udepot repair app.udepot new.udepot --json > report.jsonl")]
+    Repair {
+        /// The damaged store, which is not changed
+        #[arg(value_name = "DAMAGED")]
+        path: PathBuf,
+        #[command(flatten)]
+        new: NewStore,
+    },
+    /// Write every pool, key, flag and expiry to a checksummed stream
+    #[command(after_help = "Examples:
+  udepot backup app.udepot app.backup
+  udepot backup app.udepot - | udepot restore - smaller.udepot --size 512M")]
+    Backup {
+        #[command(flatten)]
+        store: StoreAt,
+        /// Where to write it, or - for standard output
+        file: PathBuf,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
+    },
+    /// Create a store from a backup. It appears whole or not at all
+    #[command(after_help = "Examples:
+  udepot restore app.backup app.udepot --size 512M
+  zstd -dc app.backup.zst | udepot restore - app.udepot --force")]
+    Restore {
+        /// The backup, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        new: NewStore,
+    },
+    /// Store the entries of a JSON Lines file. Bad lines are reported and skipped
+    #[command(
+        after_help = r#"Each line is an object such as these. Pools that are missing are created.
+  {"key": "greeting", "value": "hello"}
+  {"pool": "icons", "key_base64": "/wA=", "value_base64": "iVBORw==", "flags": 7, "expires_ms": 1893456000000}
+
+Example:
+  udepot import app.udepot entries.jsonl"#
+    )]
+    Import {
+        #[command(flatten)]
+        pool: PoolIn,
+        /// The file, or - for standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+    /// Write entries as JSON Lines, with binary data in base64
+    #[command(after_help = "Examples:
+  udepot export app.udepot entries.jsonl
+  udepot export app.udepot --pool users --prefix user: | jq -r .value")]
+    Export(Export),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(udepot completions bash)")]
+    Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PoolCommand {
+    /// Create a pool
+    Create {
+        #[command(flatten)]
+        store: StoreAt,
+        name: String,
+        /// The most that it may hold
+        #[arg(long, value_name = "SIZE", value_parser = size)]
+        quota: Option<u64>,
+    },
+    /// Show each pool's keys, bytes, quota and deadline
+    List {
+        #[command(flatten)]
+        store: StoreAt,
+    },
+    /// Remove all keys of a pool, at once or later
+    Clear {
+        #[command(flatten)]
+        store: StoreAt,
+        /// '' is the default pool
+        name: String,
+        /// Clear it after this long, such as 90s or 2h, of all that it holds by then
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        after: Option<Duration>,
+        /// Only cancel an earlier --after
+        #[arg(long, conflicts_with = "after")]
+        cancel: bool,
+    },
+    /// Set or lift a pool's quota
+    Quota {
+        #[command(flatten)]
+        store: StoreAt,
+        /// '' is the default pool
+        name: String,
+        /// The most that it may hold [default: no limit]
+        #[arg(value_parser = size)]
+        size: Option<u64>,
+    },
+    /// Remove a pool and its keys
+    Drop {
+        #[command(flatten)]
+        store: StoreAt,
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct StoreAt {
+    /// The store's file or block device
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub(crate) path: PathBuf,
+    /// The most memory for the index and buffers [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(crate) memory: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct PoolIn {
+    #[command(flatten)]
+    pub(crate) store: StoreAt,
+    /// The pool [default: the default pool]
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub(crate) pool: String,
+}
+
+#[derive(Args)]
+pub(crate) struct KeyIn {
+    #[command(flatten)]
+    pub(crate) pool: PoolIn,
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) key: OsString,
+    /// KEY is in base64
+    #[arg(long)]
+    pub(crate) base64: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Get {
+    #[command(flatten)]
+    pub(crate) key: KeyIn,
+    /// Start at this byte
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
+    pub(crate) offset: u64,
+    /// Print at most this many bytes
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(crate) length: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct Put {
+    #[command(flatten)]
+    pub(crate) key: KeyIn,
+    /// [default: standard input]
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) value: Option<OsString>,
+    /// Take the value from a file
+    #[arg(long, conflicts_with = "value", default_value = "-", hide_default_value = true)]
+    pub(crate) file: PathBuf,
+    /// Let it expire after this long, such as 90s or 2h
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// 32 bits that are kept with it
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(crate) flags: u32,
+    /// Only if the key is absent
+    #[arg(long)]
+    pub(crate) if_absent: bool,
+    /// Only if the key has this version
+    #[arg(long, value_name = "N", conflicts_with = "if_absent")]
+    pub(crate) if_version: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct Export {
+    #[command(flatten)]
+    pub(crate) store: StoreAt,
+    /// Where to write them, or - for standard output
+    #[arg(default_value = "-")]
+    pub(crate) file: PathBuf,
+    /// Only this pool, and without its name. '' is the default pool [default: every pool]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) pool: Option<String>,
+    /// Only keys that start with this
+    #[arg(long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    pub(crate) prefix: OsString,
+    /// Replace the file if it exists
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+/// What is fixed when a store is created.
+#[derive(Args)]
+pub(crate) struct Shape {
+    /// Its whole size, from 32M [default: all of a block device, or that of the original, or 1G]
+    #[arg(long, value_parser = size)]
+    pub(crate) size: Option<u64>,
+    /// The size that it can grow to [default: 64 times its size, up to 256G, and at least twice]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(crate) max_size: Option<u64>,
+    /// The most keys that it takes [default: at least one for each 128 bytes]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_keys: Option<u64>,
+    /// Allow a block device to be formatted, which erases it
+    #[arg(long)]
+    pub(crate) format_device: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct NewStore {
+    /// The new store: a file that is missing or empty, or a block device
+    #[arg(value_name = "PATH")]
+    pub(crate) target: PathBuf,
+    #[command(flatten)]
+    pub(crate) shape: Shape,
+    /// Replace the store at PATH, once the new one is whole. A block device is erased first
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+fn size(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text)
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    <Arguments as clap::CommandFactory>::command().debug_assert();
+}

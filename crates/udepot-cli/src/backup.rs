@@ -1,0 +1,50 @@
+//! `backup` and `restore`.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::arguments::{NewStore, StoreAt};
+use crate::console::{BYTES, Console, count, progress};
+use crate::exit::{Failure, Status};
+use crate::files::{Output, input};
+
+pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) -> Result<Status> {
+    let store = at.read()?;
+    let mut output = Output::create(file, force, at, console)?;
+    if output.file().is_terminal() {
+        return Err(Failure(
+            Status::Usage,
+            "a backup is binary: send it to a file or a pipe".into(),
+        )
+        .into());
+    }
+    let bar =
+        progress("Backing up", Some(store.pools().iter().map(|pool| pool.bytes).sum()), BYTES);
+    for frame in store.backup() {
+        let frame = frame.context("the backup is not whole")?;
+        output.write_all(&frame).with_context(|| format!("cannot write {file:?}"))?;
+        bar.inc(frame.len() as u64);
+    }
+    output.finish().with_context(|| format!("cannot write {file:?}"))?;
+    let bytes = bar.position();
+    drop(bar);
+    console.say(
+        json!({ "backup_bytes": bytes }),
+        format_args!("Wrote a backup of {}.", HumanBytes(bytes)),
+    )?;
+    Ok(Status::Done)
+}
+
+pub(crate) fn restore(file: &Path, new: &NewStore, console: &Console) -> Result<Status> {
+    let (source, bar) = input(file, "Restoring")?;
+    let summary = new.create(|builder| builder.restore(source))?;
+    drop(bar);
+    let (keys, bytes) = (count(summary.keys, "key"), HumanBytes(summary.bytes));
+    let object = json!({ "keys": summary.keys, "bytes": summary.bytes });
+    console.say(object, format_args!("Restored {keys} ({bytes}) into {:?}.", new.target))?;
+    Ok(Status::Done)
+}

@@ -1,0 +1,65 @@
+//! How the command ends.
+
+use std::io::{self, ErrorKind};
+
+use udepot_core::Error;
+
+/// `udepot --help` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Done = 0,
+    Absent = 1,
+    Usage = 2,
+    Conflict = 3,
+    Damaged = 4,
+    Full = 5,
+    InUse = 6,
+    System = 7,
+    Partial = 8,
+    /// As a shell reports SIGPIPE.
+    ReaderGone = 141,
+}
+
+/// A failure that is the command's own, and not the store's.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+pub(crate) struct Failure(pub(crate) Status, pub(crate) String);
+
+impl Status {
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
+        if let Some(Failure(status, _)) = error.downcast_ref() {
+            return *status;
+        }
+        let system = error.downcast_ref::<io::Error>();
+        match error.downcast_ref().or_else(|| system?.get_ref()?.downcast_ref()) {
+            Some(error) => Self::of_store(error),
+            None if system.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {
+                Self::ReaderGone
+            }
+            None if system.is_some_and(|error| error.kind() == ErrorKind::NotFound) => Self::Usage,
+            None => Self::System,
+        }
+    }
+
+    fn of_store(error: &Error) -> Self {
+        match error {
+            Error::NoSuchPool { .. } => Self::Absent,
+            Error::InvalidOption { .. }
+            | Error::TooLarge { .. }
+            | Error::NotFound { .. }
+            | Error::NotAStore { .. }
+            | Error::NotFormatted { .. }
+            | Error::NewerFormat { .. } => Self::Usage,
+            Error::ConditionFailed { .. }
+            | Error::PoolExists { .. }
+            | Error::AlreadyExists { .. } => Self::Conflict,
+            Error::Damaged { .. }
+            | Error::Truncated { .. }
+            | Error::Unfinished { .. }
+            | Error::BadBackup { .. } => Self::Damaged,
+            Error::Full { .. } | Error::MemoryLimit { .. } => Self::Full,
+            Error::Locked { .. } => Self::InUse,
+            _ => Self::System,
+        }
+    }
+}

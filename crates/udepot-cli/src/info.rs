@@ -1,0 +1,111 @@
+//! `format`, `grow` and `info`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+use udepot_core::{Segment, Stats};
+
+use crate::arguments::{Shape, StoreAt};
+use crate::console::Console;
+use crate::exit::Status;
+use crate::pools;
+
+const COLUMNS: usize = 64;
+const MAX_ROWS: usize = 16;
+const LEVELS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub(crate) fn format(path: &Path, shape: &Shape, console: &Console) -> Result<Status> {
+    let store = shape.builder(path).create()?.blocking();
+    store.close()?;
+    report_size("Formatted", path, &store.stats(), console)
+}
+
+pub(crate) fn grow(at: &StoreAt, bytes: u64, console: &Console) -> Result<Status> {
+    let stats = at.change(|store| Ok(store.grow(bytes).map(|()| store.stats())?))?;
+    report_size("Grew", &at.path, &stats, console)
+}
+
+fn report_size(did: &str, path: &Path, stats: &Stats, console: &Console) -> Result<Status> {
+    let [capacity, usable] = [stats.capacity_bytes, stats.usable_bytes].map(HumanBytes);
+    console.say(
+        figures(stats),
+        format_args!("{did} {path:?} to {capacity}, of which {usable} hold data."),
+    )?;
+    Ok(Status::Done)
+}
+
+fn figures(stats: &Stats) -> Value {
+    json!({
+        "capacity_bytes": stats.capacity_bytes,
+        "max_capacity_bytes": stats.max_capacity_bytes,
+        "usable_bytes": stats.usable_bytes,
+        "used_bytes": stats.used_bytes,
+        "keys": stats.keys,
+        "max_keys": stats.max_keys,
+        "index_bytes": stats.index_bytes,
+        "segments": stats.segments,
+        "free_segments": stats.free_segments,
+        "backend": stats.backend.to_string(),
+        "direct_io": stats.direct_io,
+    })
+}
+
+pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
+    let store = at.read()?;
+    let (stats, pools, segments) = (store.stats(), store.pools(), store.segments());
+    let mut object = figures(&stats);
+    object["pools"] = pools.iter().map(pools::object).collect();
+    let describe = |segment: &Segment| match segment {
+        Segment::Log { live_percent, .. } => json!(live_percent),
+        Segment::Checkpoint => json!("checkpoint"),
+        _ => json!("free"),
+    };
+    object["segment_use"] = segments.iter().map(describe).collect();
+
+    let Stats { keys, max_keys, free_segments, backend, .. } = stats;
+    let [capacity, most, usable, used, index] = [
+        stats.capacity_bytes,
+        stats.max_capacity_bytes,
+        stats.usable_bytes,
+        stats.used_bytes,
+        stats.index_bytes,
+    ]
+    .map(HumanBytes);
+    let text = [
+        format!("Size      {capacity}, and can grow to {most}"),
+        format!("Used      {used} of {usable} ({}%)", 100 * stats.used_bytes / stats.usable_bytes),
+        format!("Keys      {keys}, of at most {max_keys}"),
+        format!("Index     {index} of memory"),
+        format!(
+            "I/O       {backend}, {}",
+            if stats.direct_io { "direct" } else { "through the page cache" }
+        ),
+        format!("Segments  {}, of which {free_segments} are free", segments.len()),
+        format!("\n{}\n\n{}", picture(&segments), pools::table(&pools)),
+    ];
+    console.say(object, text.join("\n"))?;
+    Ok(Status::Done)
+}
+
+fn picture(segments: &[Segment]) -> String {
+    let each = segments.len().div_ceil(COLUMNS * MAX_ROWS);
+    let cells: Vec<char> = segments.chunks(each).map(cell).collect();
+    let rows: String =
+        cells.chunks(COLUMNS).map(|row| format!("  {}\n", String::from_iter(row))).collect();
+    let scale = if each > 1 { format!("; {each} segments to a mark") } else { String::new() };
+    format!("{rows}  · free, C checkpoint, _ only garbage, ▁ to █ live data{scale}")
+}
+
+fn cell(segments: &[Segment]) -> char {
+    let live = |segment: &Segment| match *segment {
+        Segment::Log { live_percent, .. } => Some(usize::from(live_percent)),
+        _ => None,
+    };
+    match segments.iter().filter_map(live).reduce(|sum, one| sum + one) {
+        Some(sum) => LEVELS[(8 * sum).div_ceil(100 * segments.len())],
+        None if segments.contains(&Segment::Checkpoint) => 'C',
+        None => '·',
+    }
+}

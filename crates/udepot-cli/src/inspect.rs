@@ -1,0 +1,112 @@
+//! `check` and `repair`.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::Result;
+use indicatif::{HumanBytes, ProgressBar};
+use serde_json::{Value, json};
+use udepot_core::{Event, Finding, Harm, Summary};
+
+use crate::arguments::{NewStore, StoreAt};
+use crate::console::{Console, count, printable, progress};
+use crate::exit::{Failure, Status};
+use crate::lines::Line;
+
+/// Prints each finding as it comes.
+struct Listener<'a> {
+    console: &'a Console,
+    bar: ProgressBar,
+    failure: io::Result<()>,
+}
+
+impl<'a> Listener<'a> {
+    fn new(doing: &'static str, console: &'a Console) -> Self {
+        Self { console, bar: progress(doing, Some(1), "{percent}%"), failure: Ok(()) }
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Progress { done, total, .. } => {
+                self.bar.set_length(total);
+                self.bar.set_position(done);
+            }
+            Event::Found(finding) if self.failure.is_ok() => {
+                self.failure = self.bar.suspend(|| self.print(&finding));
+            }
+            _ => {}
+        }
+    }
+
+    fn print(&self, Finding { harm, offset, what, pool, key, .. }: &Finding) -> io::Result<()> {
+        let (name, label) = match harm {
+            Harm::None => ("harmless", "Harmless"),
+            Harm::Lost => ("lost", "Lost"),
+            Harm::Doubtful => ("doubtful", "May have come back"),
+            _ => ("damaged", "Damaged"),
+        };
+        let mut object = key.as_ref().map_or(json!({}), |key| json!(Line::of_key("", key)));
+        let mut text = format!("{label}, at byte {offset}");
+        if let Some(pool) = pool {
+            object["pool"] = json!(pool);
+            text.extend(
+                (!pool.is_empty()).then(|| format!(", pool \"{}\"", printable(pool.as_bytes()))),
+            );
+        }
+        text.extend(key.as_ref().map(|key| format!(", key \"{}\"", printable(key))));
+        (object["finding"], object["offset"], object["what"]) =
+            (json!(name), json!(offset), json!(what));
+        self.console.say(object, format_args!("{text}: {what}"))
+    }
+
+    fn conclude(self, summary: &Summary, text: &str) -> io::Result<()> {
+        drop(self.bar);
+        let Summary { keys, bytes, damaged, lost, doubtful, .. } = *summary;
+        let object: Value = json!({
+            "ok": damaged + lost + doubtful == 0,
+            "keys": keys,
+            "bytes": bytes,
+            "damaged": damaged,
+            "lost": lost,
+            "doubtful": doubtful,
+        });
+        self.failure.and_then(|()| self.console.say(object, text))
+    }
+}
+
+pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
+    let mut listener = Listener::new("Checking", console);
+    let summary = at.builder().check(|event| listener.hear(event))?;
+    let whole = format!("{} ({})", count(summary.keys, "key"), HumanBytes(summary.bytes));
+    let (status, text) = match summary.damaged + summary.lost {
+        0 => (Status::Done, format!("{:?} is sound: {whole}.", at.path)),
+        all => {
+            let (all, lost) = (count(all, "finding"), count(summary.lost, "key"));
+            let text = format!(
+                "{:?} is damaged: {all}, {lost} known to be lost, {whole} verified.",
+                at.path
+            );
+            (Status::Damaged, text + " `udepot repair` saves what can be read.")
+        }
+    };
+    listener.conclude(&summary, &text)?;
+    Ok(status)
+}
+
+pub(crate) fn repair(damaged: &Path, new: &NewStore, console: &Console) -> Result<Status> {
+    if damaged
+        .canonicalize()
+        .is_ok_and(|one| new.target.canonicalize().is_ok_and(|other| one == other))
+    {
+        let text = "repair leaves the damaged store as it is: give the new one another path";
+        return Err(Failure(Status::Usage, text.into()).into());
+    }
+    let mut listener = Listener::new("Repairing", console);
+    let summary = new.create(|builder| builder.repair(damaged, |event| listener.hear(event)))?;
+    let Summary { keys, bytes, lost, doubtful, .. } = summary;
+    let saved =
+        format!("Saved {} ({}) into {:?}.", count(keys, "key"), HumanBytes(bytes), new.target);
+    listener
+        .conclude(&summary, &format!("{saved} Lost: {lost}. May have come back: {doubtful}."))?;
+    Ok(if lost + doubtful == 0 { Status::Done } else { Status::Partial })
+}

@@ -1,0 +1,79 @@
+//! `export`.
+
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use serde_json::json;
+use udepot_core::{BlockingStore, Entry};
+
+use super::Line;
+use crate::arguments::Export;
+use crate::console::{Console, count, progress};
+use crate::exit::Status;
+use crate::files::Output;
+
+/// Reports damage, after which a scan goes on, and notes it in `status`.
+pub(crate) fn pass_damage<T>(
+    item: Result<T>,
+    status: &mut Status,
+    console: &Console,
+) -> Result<Option<T>> {
+    match item {
+        Err(error) if Status::of(&error) == Status::Damaged => {
+            *status = Status::Damaged;
+            console.fail(&error, *status);
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
+    let store = export.store.read()?;
+    let pools = match &export.pool {
+        Some(name) => vec![store.pool(name)?.pool_info()?],
+        None => store.pools(),
+    };
+    let mut output = Output::create(&export.file, export.force, &export.store, console)?;
+    let bar = match output.file().is_terminal() {
+        true => ProgressBar::hidden(),
+        false => progress(
+            "Exporting",
+            Some(pools.iter().map(|pool| pool.keys).sum()),
+            "{human_pos} keys",
+        ),
+    };
+    let mut status = Status::Done;
+    for info in pools.iter().filter(|pool| pool.keys > 0) {
+        let (pool, name) =
+            (store.pool(&info.name)?, if export.pool.is_some() { "" } else { &info.name });
+        for entry in pool.entries(export.prefix.as_bytes()) {
+            let written =
+                entry.map_err(Into::into).and_then(|entry| write(&pool, name, entry, &mut output));
+            bar.inc(pass_damage(written, &mut status, console)?.unwrap_or(0));
+        }
+    }
+    output.finish()?;
+    let keys = bar.position();
+    drop(bar);
+    console.say(json!({ "keys": keys }), format_args!("Exported {}.", count(keys, "key")))?;
+    Ok(status)
+}
+
+/// Returns how many keys that was: none if it has just expired.
+fn write(
+    pool: &BlockingStore,
+    name: &str,
+    Entry { key, value, .. }: Entry,
+    output: &mut Output,
+) -> Result<u64> {
+    let line = Line::of_key(name, &key);
+    if let Some(value) = value {
+        line.with_value(&value, value.flags(), value.expiry()).write(output)?;
+        return Ok(1);
+    }
+    let Some(reader) = pool.reader(key)? else { return Ok(0) };
+    line.write_value(&reader, 0..reader.len(), output).map(|()| 1)
+}

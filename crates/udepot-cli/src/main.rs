@@ -1,0 +1,66 @@
+//! The `udepot` command.
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod backup;
+mod console;
+mod exit;
+mod files;
+mod info;
+mod inspect;
+mod keys;
+mod lines;
+mod pools;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use tracing_subscriber::EnvFilter;
+
+use arguments::{Arguments, Command};
+use console::Console;
+use exit::Status;
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::from_default_env())
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .log_internal_errors(false)
+        .init();
+    let console = Console::new(json);
+    let status = run(command, &console).unwrap_or_else(|error| {
+        let status = Status::of(&error);
+        console.fail(&error, status);
+        status
+    });
+    ExitCode::from(status as u8)
+}
+
+fn run(command: Command, console: &Console) -> Result<Status> {
+    match command {
+        Command::Format { path, shape } => info::format(&path, &shape, console),
+        Command::Info { store } => info::show(&store, console),
+        Command::Grow { store, size } => info::grow(&store, size, console),
+        Command::Get(get) => keys::get(&get, console),
+        Command::Put(put) => keys::put(&put, console),
+        Command::Delete { key, if_version } => keys::delete(&key, if_version, console),
+        Command::List { pool, prefix } => keys::list(&pool, &prefix, console),
+        Command::Pool(command) => pools::run(&command, console),
+        Command::Check { store } => inspect::check(&store, console),
+        Command::Repair { path, new } => inspect::repair(&path, &new, console),
+        Command::Backup { store, file, force } => backup::take(&store, &file, force, console),
+        Command::Restore { file, new } => backup::restore(&file, &new, console),
+        Command::Import { pool, file } => lines::import(&pool, &file, console),
+        Command::Export(export) => lines::export(&export, console),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "udepot", &mut script);
+            io::stdout().write_all(&script)?;
+            Ok(Status::Done)
+        }
+    }
+}

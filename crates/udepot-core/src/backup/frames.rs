@@ -1,0 +1,153 @@
+//! A stream of bytes, cut into frames. Each frame's checksum takes in that of the one before, so
+//! one that is missing, repeated, out of order or from another backup fails too.
+
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use udepot_io::Buffer;
+use udepot_log::checksum;
+
+use crate::{Error, Result};
+
+const MAGIC: &[u8; 8] = b"uDepotBK";
+const VERSION: u32 = 1;
+/// The payload's length, and the checksum.
+const HEADER_BYTES: usize = 8;
+const FRAME_BYTES: usize = 256 << 10;
+
+fn chain(previous: u32, payload: &[u8]) -> u32 {
+    checksum(
+        [previous, payload.len() as u32, checksum(payload)].map(u32::to_le_bytes).as_flattened(),
+    )
+}
+
+pub(super) struct Framer {
+    frame: Buffer,
+    filled: usize,
+    checksum: u32,
+    /// What is ready to be sent.
+    pub(super) ready: Vec<Bytes>,
+}
+
+impl Framer {
+    pub(super) fn new() -> Self {
+        let ready = vec![[&MAGIC[..], &VERSION.to_le_bytes()].concat().into()];
+        Self { frame: Buffer::new(FRAME_BYTES), filled: HEADER_BYTES, checksum: 0, ready }
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            if self.filled == FRAME_BYTES {
+                self.end_frame();
+            }
+            let part =
+                bytes.split_off(..bytes.len().min(FRAME_BYTES - self.filled)).expect("measured");
+            self.frame[self.filled..][..part.len()].copy_from_slice(part);
+            self.filled += part.len();
+        }
+    }
+
+    pub(super) fn end_frame(&mut self) {
+        let mut frame = std::mem::replace(&mut self.frame, Buffer::new(FRAME_BYTES));
+        frame.truncate(std::mem::replace(&mut self.filled, HEADER_BYTES));
+        let (header, payload) = frame.split_at_mut(HEADER_BYTES);
+        self.checksum = chain(self.checksum, payload);
+        header.copy_from_slice(
+            [payload.len() as u32, self.checksum].map(u32::to_le_bytes).as_flattened(),
+        );
+        self.ready.push(Bytes::from_owner(frame));
+    }
+}
+
+/// Gives only bytes whose frame has passed its checksum.
+pub(super) struct Deframer<R> {
+    source: R,
+    payload: Vec<u8>,
+    taken: usize,
+    checksum: u32,
+    /// Where the frame in hand starts and ends in the stream.
+    start: u64,
+    end: u64,
+}
+
+impl<R: Read> Deframer<R> {
+    pub(super) fn new(source: R) -> Result<Self> {
+        let mut this =
+            Self { source, payload: Vec::new(), taken: 0, checksum: 0, start: 0, end: 0 };
+        if this.read(MAGIC.len())? != MAGIC {
+            return Err(this.refuse("it is not a uDepot backup"));
+        }
+        if this.read_all(4)? != VERSION.to_le_bytes() {
+            return Err(this.refuse("it has a newer format: upgrade uDepot"));
+        }
+        this.payload.clear();
+        Ok(this)
+    }
+
+    pub(super) fn refuse(&self, what: &'static str) -> Error {
+        Error::BadBackup { offset: self.start, what }
+    }
+
+    /// Fewer than `count` only at the end.
+    fn read(&mut self, count: usize) -> Result<&[u8]> {
+        self.payload.clear();
+        self.payload.reserve(count);
+        let result = (&mut self.source).take(count as u64).read_to_end(&mut self.payload);
+        self.end += self.payload.len() as u64;
+        match result {
+            Err(cause) if cause.kind() != ErrorKind::UnexpectedEof => {
+                Err(Error::io(&Arc::from(Path::new("the backup")), "read", cause))
+            }
+            _ => Ok(&self.payload),
+        }
+    }
+
+    fn read_all(&mut self, count: usize) -> Result<&[u8]> {
+        if self.read(count)?.len() < count {
+            return Err(Error::BadBackup { offset: self.end, what: "it is cut off" });
+        }
+        Ok(&self.payload)
+    }
+
+    /// The next bytes: at least one, and at most `limit`.
+    pub(super) fn some(&mut self, limit: u64) -> Result<&[u8]> {
+        if self.taken == self.payload.len() {
+            (self.start, self.taken) = (self.end, 0);
+            let (words, _) = self.read_all(HEADER_BYTES)?.as_chunks();
+            let [bytes, expected] = [words[0], words[1]].map(u32::from_le_bytes);
+            let previous = std::mem::replace(&mut self.checksum, expected);
+            if !(1..=FRAME_BYTES - HEADER_BYTES).contains(&(bytes as usize))
+                || chain(previous, self.read_all(bytes as usize)?) != expected
+            {
+                return Err(self.refuse("it is damaged"));
+            }
+        }
+        let count = limit.min((self.payload.len() - self.taken) as u64) as usize;
+        self.taken += count;
+        Ok(&self.payload[self.taken - count..self.taken])
+    }
+
+    pub(super) fn fill(&mut self, mut into: &mut [u8]) -> Result<()> {
+        while !into.is_empty() {
+            let some = self.some(into.len() as u64)?;
+            into.split_off_mut(..some.len()).expect("limited").copy_from_slice(some);
+        }
+        Ok(())
+    }
+
+    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    pub(super) fn finish(&mut self) -> Result<()> {
+        let offset = self.end;
+        if self.taken < self.payload.len() || !self.read(1)?.is_empty() {
+            return Err(Error::BadBackup { offset, what: "something follows its end" });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Taking a backup of an open store.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+
+use super::frames::Framer;
+use super::{END, ENTRY, POOL};
+use crate::Result;
+use crate::engine::{Engine, Item, Port, Scope};
+use crate::generate::{Outlet, generate};
+use crate::volume::since_1970;
+
+struct Encoder {
+    framer: Framer,
+    outlet: Outlet<Bytes>,
+    entries: u64,
+}
+
+impl Encoder {
+    /// All of an entry that comes before its value.
+    fn begin(&mut self, pool: u32, key: &[u8], flags: u32, expiry_ms: u64, value_bytes: u64) {
+        self.framer.put(&[ENTRY]);
+        self.framer.put([pool, flags, key.len() as u32].map(u32::to_le_bytes).as_flattened());
+        self.framer.put([expiry_ms, value_bytes].map(u64::to_le_bytes).as_flattened());
+        self.framer.put(key);
+        self.entries += 1;
+    }
+
+    async fn send(&mut self) {
+        for frame in self.framer.ready.drain(..) {
+            self.outlet.send(frame).await;
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) async fn back_up(
+        self: &Arc<Self>,
+        port: &impl Port,
+        outlet: Outlet<Bytes>,
+    ) -> Result<()> {
+        let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0 };
+        let (capacity_bytes, pools): (u64, Vec<_>) = self.with_log(|log| {
+            let pools = log.catalog_at(self.stage()).pools();
+            (log.capacity_bytes, pools.map(|pool| (pool.terms.id, self.describe(pool))).collect())
+        });
+        encoder.framer.put(&capacity_bytes.to_le_bytes());
+        for (id, pool) in &pools {
+            let terms = [pool.quota_bytes.unwrap_or(u64::MAX), pool.clear_at.map_or(0, since_1970)];
+            let terms = terms.map(u64::to_le_bytes);
+            let parts = [
+                &[POOL][..],
+                &id.to_le_bytes(),
+                terms.as_flattened(),
+                &[pool.name.len() as u8],
+                pool.name.as_bytes(),
+            ];
+            encoder.framer.put(&parts.concat());
+        }
+        // Any other id is of a pool that was created or cleared after the start.
+        let pools: BTreeSet<u32> = pools.into_iter().map(|(id, _)| id).collect();
+
+        let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: true };
+        let mut found = generate(|outlet| self.scan(port, scope, outlet));
+        while let Some(items) = found.next().await {
+            for item in items? {
+                let Item { key, value, header, expiry_ms } = item?;
+                if !pools.contains(&header.pool) {
+                    continue;
+                }
+                if header.large.is_none() {
+                    encoder.begin(header.pool, &key, header.flags, expiry_ms, value.len() as u64);
+                    encoder.framer.put(&value);
+                } else if let Some(opened) =
+                    self.open_hashed(port, self.volume.key(header.pool, &key)).await?
+                {
+                    encoder.begin(
+                        header.pool,
+                        &key,
+                        opened.head.flags,
+                        opened.head.expiry_ms,
+                        opened.bytes(),
+                    );
+                    let mut parts = std::pin::pin!(opened.parts(port, 0..opened.bytes()));
+                    while let Some(part) = parts.next().await {
+                        encoder.framer.put(&part?);
+                        encoder.send().await;
+                    }
+                }
+                encoder.send().await;
+            }
+        }
+        encoder.framer.put(&[&[END][..], &encoder.entries.to_le_bytes()].concat());
+        encoder.framer.end_frame();
+        encoder.send().await;
+        Ok(())
+    }
+}

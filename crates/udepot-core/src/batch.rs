@@ -1,0 +1,91 @@
+//! Writes that happen together or not at all.
+
+use crate::{Condition, PutOptions};
+
+/// What each operation counts towards [`MAX_BATCH_BYTES`](crate::MAX_BATCH_BYTES) beside its key
+/// and value. No record's header and padding are longer, at the usual grain.
+const OVERHEAD_BYTES: usize = 80;
+
+/// Puts and deletes for [`Store::apply`](crate::Store::apply).
+///
+/// Every condition is judged on the pool as it is before the batch. Of several writes of one key,
+/// the last counts.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(crate) operations: Vec<Operation>,
+    bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Operation {
+    pub(crate) key: Vec<u8>,
+    pub(crate) action: Action,
+    pub(crate) options: PutOptions,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Put(Vec<u8>),
+    Delete,
+    Require,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a put.
+    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> &mut Self {
+        self.put_with(key, value, PutOptions::new())
+    }
+
+    /// Adds a put with a condition, an expiry or flags.
+    pub fn put_with(
+        &mut self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        options: PutOptions,
+    ) -> &mut Self {
+        self.bytes += value.as_ref().len();
+        self.push(key.as_ref(), Action::Put(value.as_ref().to_vec()), options)
+    }
+
+    /// Adds a delete.
+    pub fn delete(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
+        self.delete_if(key, Condition::Always)
+    }
+
+    /// Adds a delete with a condition.
+    pub fn delete_if(&mut self, key: impl AsRef<[u8]>, condition: Condition) -> &mut Self {
+        self.push(key.as_ref(), Action::Delete, PutOptions::new().condition(condition))
+    }
+
+    /// Adds a condition on a key that stays as it is, such as one that the writes were computed from.
+    pub fn require(&mut self, key: impl AsRef<[u8]>, condition: Condition) -> &mut Self {
+        self.push(key.as_ref(), Action::Require, PutOptions::new().condition(condition))
+    }
+
+    /// How many operations it has.
+    pub fn len(&self) -> usize {
+        self.operations.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty()
+    }
+
+    /// Its size: the keys, the values, and 80 bytes for each operation. A store takes up to
+    /// [`MAX_BATCH_BYTES`](crate::MAX_BATCH_BYTES).
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn push(&mut self, key: &[u8], action: Action, options: PutOptions) -> &mut Self {
+        self.bytes += key.len() + OVERHEAD_BYTES;
+        self.operations.push(Operation { key: key.to_vec(), action, options });
+        self
+    }
+}

@@ -1,0 +1,94 @@
+//! How much each part of an open store may hold, and how a memory limit is shared among them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use udepot_index::{Index, Layout};
+use udepot_log::Geometry;
+
+use crate::{Error, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Result};
+
+/// The most that any opening leaves unflushed.
+pub(crate) const MAX_BACKLOG_BYTES: u64 = 32 << 20;
+const MIN_BACKLOG_BYTES: u64 = 2 << 20;
+const MAX_QUEUE_BYTES: u64 = 1 << 30;
+const MIN_QUEUE_BYTES: u64 = 4 << 20;
+/// The buffers of the cleaner and a checkpoint, or of recovery.
+const MAINTENANCE_BYTES: u64 = 6 << 20;
+/// A segment's row, its copy for a checkpoint, and its place in the allocator and in a survey.
+const SEGMENT_BYTES: u64 = 256;
+
+/// What the user asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    pub(crate) limit_bytes: Option<u64>,
+    pub(crate) cache_bytes: u64,
+    pub(crate) get_bytes: u64,
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self { limit_bytes: None, cache_bytes: 0, get_bytes: MAX_VALUE_BYTES }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub(crate) allowance: Allowance,
+    /// Writes are not decided while this much is not yet durable.
+    pub(crate) backlog_bytes: u64,
+    /// The most that undecided writes may hold.
+    pub(crate) queue_bytes: u64,
+    pub(crate) cache_bytes: u64,
+    pub(crate) index_bytes: u64,
+    /// The entries that the index holds in that.
+    pub(crate) max_keys: u64,
+    /// A longer value is cut into chunks, of `chunk_bytes`.
+    pub(crate) record_bytes: usize,
+    pub(crate) chunk_bytes: u32,
+    geometry: Geometry,
+    layout: Layout,
+}
+
+impl Budget {
+    pub(crate) fn new(allowance: Allowance, geometry: Geometry, layout: Layout) -> Self {
+        let limit = allowance.limit_bytes.unwrap_or(u64::MAX);
+        let backlog_bytes = (limit / 32).clamp(MIN_BACKLOG_BYTES, MAX_BACKLOG_BYTES);
+        let queue_bytes = (limit / 16).clamp(MIN_QUEUE_BYTES, MAX_QUEUE_BYTES);
+        let segments = SEGMENT_BYTES * u64::from(geometry.segment_count)
+            + 8 * u64::from(geometry.max_segments);
+        // The backlog counts twice: for its commits, and for what is kept of each record.
+        let buffers = udepot_io::arena_bytes() as u64 + MAINTENANCE_BYTES + 2 * backlog_bytes;
+        let index_bytes = limit
+            .saturating_sub(segments + buffers + queue_bytes)
+            .saturating_sub(allowance.cache_bytes);
+        Self {
+            allowance,
+            backlog_bytes,
+            queue_bytes,
+            cache_bytes: allowance.cache_bytes,
+            index_bytes,
+            max_keys: Index::capacity_within(layout, index_bytes),
+            record_bytes: MAX_RECORD_VALUE_BYTES,
+            chunk_bytes: geometry.chunk_bytes(),
+            geometry,
+            layout,
+        }
+    }
+
+    /// Refuses a store that has this many entries in its index, if the limit does not hold them.
+    pub(crate) fn check(&self, path: &Arc<Path>, keys: u64) -> Result<()> {
+        let (Some(limit), keys) = (self.allowance.limit_bytes, keys.max(1)) else { return Ok(()) };
+        if keys <= self.max_keys {
+            return Ok(());
+        }
+        let suffices = |&bytes: &u64| {
+            let allowance = Allowance { limit_bytes: Some(bytes), ..self.allowance };
+            Self::new(allowance, self.geometry, self.layout).max_keys >= keys
+        };
+        let higher =
+            |&bytes: &u64| bytes.checked_add(bytes / 64 + 1)?.checked_next_multiple_of(1 << 20);
+        let needed = std::iter::successors(Some(limit), higher).find(suffices).unwrap_or(u64::MAX);
+        Err(Error::MemoryLimit { path: path.clone(), limit, needed })
+    }
+}

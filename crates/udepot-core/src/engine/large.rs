@@ -1,0 +1,168 @@
+//! Reading a value that may be in chunks.
+//!
+//! A reader pins the chunks, so it finishes even if the key is overwritten, unless a write needs
+//! their space. A chunk with a later version than the head was changed in place meanwhile.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, Stream, StreamExt};
+use udepot_io::Buffer;
+use udepot_log::CHUNK_POOL;
+use udepot_log::large::Large;
+
+use super::{Engine, Port, check_length};
+use crate::trace::reached;
+use crate::volume::{Key, PoolCell, Stage, Stored};
+use crate::{Error, Interruption, Part, Result, Value};
+
+/// How many chunks a reader has in flight.
+const READ_AHEAD: usize = 16;
+
+/// One version of a key's value.
+pub(crate) struct Opened {
+    /// Empty, if the value is in chunks.
+    pub(crate) head: Value,
+    pub(super) stored: Stored,
+    stage: Stage,
+    engine: Arc<Engine>,
+}
+
+impl Engine {
+    pub(crate) async fn open(
+        self: &Arc<Self>,
+        port: &impl Port,
+        pool: &PoolCell,
+        key: &[u8],
+    ) -> Result<Option<Opened>> {
+        let Some(key) = self.resolve(port, pool, self.stage(), key).await? else { return Ok(None) };
+        self.open_hashed(port, key).await
+    }
+
+    pub(crate) async fn open_hashed(
+        self: &Arc<Self>,
+        port: &impl Port,
+        key: Key<'_>,
+    ) -> Result<Option<Opened>> {
+        loop {
+            let Some(live) = self.snapshot(port, key, self.stage()).await?.live else {
+                return Ok(None);
+            };
+            if let Some(opened) = self.pin(key, live, self.stage()) {
+                return Ok(Some(opened));
+            }
+        }
+    }
+
+    /// `None` if the record was replaced since it was read.
+    pub(super) fn pin(
+        self: &Arc<Self>,
+        key: Key<'_>,
+        (head, stored): (Value, Stored),
+        stage: Stage,
+    ) -> Option<Opened> {
+        let large = stored.header.large;
+        let is_pinned = large.is_none_or(|large| self.log.lock().pin(key, &stored, large.id));
+        is_pinned.then(|| Opened { head, stored, stage, engine: self.clone() })
+    }
+
+    /// A get, whatever the value's length and the pool's deadline.
+    pub(super) async fn get_whole(
+        self: &Arc<Self>,
+        port: &impl Port,
+        pool: &PoolCell,
+        key: &[u8],
+    ) -> Result<Option<Value>> {
+        loop {
+            let Some(opened) = self.open(port, pool, key).await? else { return Ok(None) };
+            if let Some(value) = opened.whole(port).await? {
+                return Ok(Some(value));
+            }
+        }
+    }
+}
+
+impl Opened {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.stored.header.whole_bytes()
+    }
+
+    /// All of it in memory. `None` if it has changed.
+    pub(super) async fn whole(&self, port: &impl Port) -> Result<Option<Value>> {
+        if self.stored.header.large.is_some() {
+            check_length(Part::Value, self.bytes(), self.engine.volume.budget.allowance.get_bytes)?;
+        }
+        match self.gather(port, 0..self.bytes()).await {
+            Ok(buffer) => Ok(Some(Value { range: 0..buffer.len(), buffer, ..self.head })),
+            Err(Error::Interrupted { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The bytes of a range that lies within the value, in one buffer.
+    pub(crate) async fn gather(&self, port: &impl Port, range: Range<u64>) -> Result<Buffer> {
+        let (mut buffer, mut filled) = (Buffer::new((range.end - range.start) as usize), 0);
+        let mut parts = std::pin::pin!(self.parts(port, range));
+        while let Some(part) = parts.next().await.transpose()? {
+            buffer[filled..][..part.len()].copy_from_slice(&part);
+            filled += part.len();
+        }
+        Ok(buffer)
+    }
+
+    /// The same, in order, a chunk at a time.
+    pub(crate) fn parts(
+        &self,
+        port: &impl Port,
+        range: Range<u64>,
+    ) -> impl Stream<Item = Result<Bytes>> {
+        let numbers = match self.stored.header.large {
+            Some(large) => large.covering(&range),
+            None => 0..u32::from(!range.is_empty()),
+        };
+        let port = port.overlapping();
+        stream::iter(numbers)
+            .map(move |number| self.part(port, range.clone(), number))
+            .buffered(READ_AHEAD)
+    }
+
+    async fn part(&self, port: &impl Port, range: Range<u64>, number: u32) -> Result<Bytes> {
+        let Some(large) = self.stored.header.large else {
+            return Ok(Bytes::copy_from_slice(
+                &self.head[range.start as usize..range.end as usize],
+            ));
+        };
+        let span = large.span(number);
+        let [start, end] =
+            [range.start, range.end].map(|at| at.clamp(span.start, span.end) - span.start);
+        Ok(Bytes::from(self.chunk(port, large, number).await?).slice(start as usize..end as usize))
+    }
+
+    pub(super) async fn chunk(&self, port: &impl Port, large: Large, number: u32) -> Result<Value> {
+        let (engine, key, span) = (&*self.engine, large.chunk(number).key(), large.span(number));
+        engine.check_open()?;
+        let key = engine.volume.key(CHUNK_POOL, &key);
+        let changed = Err(Error::Interrupted { cause: Interruption::Changed });
+        match engine.snapshot(port, key, self.stage).await?.live {
+            Some((value, _)) if value.version.0 > self.head.version.0 => {
+                reached("a chunk is changed under a reader", || true);
+                changed
+            }
+            Some((value, _)) if value.len() as u64 == span.end - span.start => Ok(value),
+            None if engine.log.lock().has_given_way(large.id) => changed,
+            _ => {
+                let at = engine.volume.geometry.location(self.stored.place.address);
+                Err(engine
+                    .volume
+                    .damaged(at, "part of the key's value is missing; put or delete the key"))
+            }
+        }
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        self.stored.header.large.inspect(|large| self.engine.with_log(|log| log.unpin(large.id)));
+    }
+}

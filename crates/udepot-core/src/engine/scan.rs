@@ -1,0 +1,249 @@
+//! Scans: reading the segments in large pieces, and reporting the records that are live.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use udepot_io::Buffer;
+use udepot_log::record::{Header, Kind};
+use udepot_log::{Location, checksum};
+
+use super::read::UNREADABLE_VALUE;
+use super::{Engine, Port};
+use crate::generate::Outlet;
+use crate::log::{Log, ScanId, Sighting};
+use crate::volume::{Part, PoolCell, Stage, Stretch};
+use crate::{Entry, Result, Value, Version};
+
+/// Each is of another segment.
+const READS_IN_FLIGHT: usize = 4;
+const LOOKUPS_IN_FLIGHT: usize = 16;
+/// How many records are checked against the index in one hold of the log's lock.
+const RECORDS_PER_LOCK: usize = 512;
+const UNREADABLE: &str =
+    "records are unreadable, and the scan has missed them; run `udepot repair`";
+
+pub(crate) struct Scope {
+    /// `None` is every pool.
+    pub(crate) pool: Option<Arc<PoolCell>>,
+    pub(crate) prefix: Vec<u8>,
+    pub(crate) checks_values: bool,
+}
+
+/// A live record. Its bytes share the buffer of their read.
+pub(crate) struct Item {
+    pub(crate) key: Bytes,
+    /// Empty, if it is in chunks.
+    pub(crate) value: Bytes,
+    pub(crate) header: Header,
+    /// By the system's clock.
+    pub(crate) expiry_ms: u64,
+}
+
+impl From<Item> for Entry {
+    fn from(Item { key, value, header, expiry_ms }: Item) -> Self {
+        let value = header.large.is_none().then(|| Value {
+            buffer: Buffer::copy_of(&value),
+            range: 0..value.len(),
+            version: Version(header.version()),
+            expiry_ms,
+            flags: header.flags,
+        });
+        Self { key: key.to_vec(), value, value_bytes: header.whole_bytes() }
+    }
+}
+
+struct Scan<'a> {
+    engine: &'a Engine,
+    id: ScanId,
+    pool: Option<u32>,
+    scope: &'a Scope,
+}
+
+/// A record that was read, and may be live.
+struct Candidate {
+    sighting: Sighting,
+    header: Header,
+    at: Location,
+    key: Range<usize>,
+}
+
+/// A pool's id, and a key.
+type Lookup = (u32, Vec<u8>);
+
+impl Engine {
+    /// Sends what each read finds. Damage is an item, and any other error the end.
+    pub(crate) async fn scan(
+        &self,
+        port: &impl Port,
+        scope: &Scope,
+        outlet: Outlet<Vec<Result<Item>>>,
+    ) -> Result<()> {
+        self.check_open()?;
+        let (port, volume) = (port.overlapping(), &*self.volume);
+        if self.stage() == Stage::Decided && !self.log.lock().is_settled() {
+            self.landing().await?;
+        }
+        let (id, pool) = self.with_log(|log| {
+            let pool = scope.pool.as_ref().map(|pool| pool.id(Stage::Landed)).transpose()?;
+            log.begin_scan(pool).map(|id| (id, pool))
+        })?;
+        let scan = Scan { engine: self, id, pool, scope };
+        let (mut reads, mut busy, mut lookups) = (FuturesUnordered::new(), Vec::new(), Vec::new());
+        loop {
+            self.check_open()?;
+            self.with_log(|log| {
+                let wanted = LOOKUPS_IN_FLIGHT.saturating_sub(lookups.len());
+                lookups.extend(std::iter::from_fn(|| log.next_detour(id)).take(wanted));
+                while let Some(stretch) =
+                    log.next_stretch(id, &busy)?.filter(|_| busy.len() < READS_IN_FLIGHT)
+                {
+                    busy.push(stretch.generation);
+                    reads.push(async move { (stretch, stretch.read(volume, port).await) });
+                }
+                Ok::<_, crate::Error>(())
+            })?;
+            let items = if lookups.is_empty() {
+                let Some((stretch, buffer)) = reads.next().await else { return Ok(()) };
+                busy.retain(|&generation| generation != stretch.generation);
+                let is_due = self.log.lock().due(Stage::Landed).is_some();
+                let is_overdue = is_due && !self.meet_deadlines(port).await?;
+                scan.sift(stretch, Bytes::from_owner(buffer?), is_overdue, &mut lookups)
+            } else {
+                let some = lookups.split_off(lookups.len().saturating_sub(LOOKUPS_IN_FLIGHT));
+                let found =
+                    join_all(some.into_iter().map(|lookup| scan.look_up(port, lookup))).await;
+                found.into_iter().filter_map(Result::transpose).collect()
+            };
+            outlet.send(items).await;
+        }
+    }
+}
+
+impl Scan<'_> {
+    async fn look_up(&self, port: &impl Port, (pool, key): Lookup) -> Result<Option<Item>> {
+        if !key.starts_with(&self.scope.prefix) {
+            return Ok(None);
+        }
+        let engine = self.engine;
+        let snapshot = engine.snapshot(port, engine.volume.key(pool, &key), engine.stage()).await?;
+        Ok(snapshot.live.map(|(value, stored)| Item {
+            key: key.into(),
+            expiry_ms: value.expiry_ms,
+            value: value.into(),
+            header: stored.header,
+        }))
+    }
+
+    /// The items in one read. With `is_overdue`, deadlines count that the log has not met.
+    fn sift(
+        &self,
+        mut stretch: Stretch,
+        bytes: Bytes,
+        is_overdue: bool,
+        lookups: &mut Vec<Lookup>,
+    ) -> Vec<Result<Item>> {
+        let volume = &*self.engine.volume;
+        let (candidates, junk) = self.parse(&mut stretch, &bytes);
+        let (mut rest, mut live, mut missing) = (&candidates[..], Vec::new(), None);
+        loop {
+            let some = rest.split_off(..rest.len().min(RECORDS_PER_LOCK)).expect("counted");
+            let from = rest.first().map_or(stretch.from, |next| next.at);
+            self.engine.with_log(|log| {
+                for candidate in some {
+                    if log.sight(self.id, stretch.generation, &candidate.sighting) {
+                        let key = &bytes[candidate.key.clone()];
+                        let expiry_ms =
+                            self.judge(log, &candidate.header, key, is_overdue, lookups);
+                        live.extend(expiry_ms.map(|expiry_ms| (candidate, expiry_ms)));
+                    }
+                }
+                missing = missing.or(log.pass(self.id, Stretch { from, ..stretch }, junk));
+            });
+            if rest.is_empty() {
+                break;
+            }
+        }
+        let item = |(&Candidate { header, at, ref key, .. }, expiry_ms): (&Candidate, u64)| {
+            let value = bytes.slice(key.end..key.end + header.value_bytes as usize);
+            if header.kind == Kind::Lost {
+                return Err(volume.damaged(at, UNREADABLE));
+            }
+            if self.scope.checks_values
+                && (header.is_damaged || checksum(&value) != header.value_checksum)
+            {
+                return Err(volume.damaged(at, UNREADABLE_VALUE));
+            }
+            Ok(Item { key: bytes.slice(key.clone()), value, header, expiry_ms })
+        };
+        live.into_iter()
+            .map(item)
+            .chain(missing.map(|at| Err(volume.damaged(at, UNREADABLE))))
+            .collect()
+    }
+
+    /// Also returns the first place that was unreadable.
+    fn parse(&self, stretch: &mut Stretch, bytes: &[u8]) -> (Vec<Candidate>, Option<Location>) {
+        let volume = &*self.engine.volume;
+        let (start, geometry) = (stretch.start(volume).offset, &volume.geometry);
+        let (mut candidates, mut junk, mut end) = (Vec::new(), None, stretch.until as usize);
+        stretch.parse(volume, bytes, |part| match part {
+            Part::Record(record, at, _)
+                if matches!(record.header.kind, Kind::Value | Kind::Lost) =>
+            {
+                let fingerprint = volume.fingerprint_of(&record);
+                let sighting = Sighting { fingerprint, place: record.place(geometry, at) };
+                let value = (at.offset - start) as usize + record.value_range().start;
+                let key = value - record.key.len()..value;
+                end = end.max(at.offset as usize + record.bytes());
+                if volume.is_fingerprint(fingerprint) {
+                    volume.index.prefetch(fingerprint);
+                    candidates.push(Candidate { sighting, header: record.header, at, key });
+                }
+            }
+            Part::Junk(at) => junk = junk.or(Some(at)),
+            Part::Record(..) | Part::Commit(_) => {}
+        });
+        if stretch.is_empty() {
+            // What lies beyond may have been written after the read.
+            stretch.from.offset = geometry.to_grains(end) as u32;
+        }
+        (candidates, junk)
+    }
+
+    /// The expiry of a live record, if it is to be reported.
+    fn judge(
+        &self,
+        log: &Log,
+        header: &Header,
+        key: &[u8],
+        is_overdue: bool,
+        lookups: &mut Vec<Lookup>,
+    ) -> Option<u64> {
+        let volume = &*self.engine.volume;
+        if header.kind == Kind::Lost {
+            return Some(0);
+        }
+        let pool = log.ledger.catalog().pool(header.pool)?;
+        if self.pool.is_some_and(|wanted| wanted != header.pool)
+            || !key.starts_with(&self.scope.prefix)
+            || is_overdue && volume.clock.has_passed(pool.terms.clear_at_ms)
+        {
+            return None;
+        }
+        let expiry_ms = volume.clock.system_expiry_ms(header.expiry_ms);
+        // A touch that was decided in time means that it never expired.
+        if expiry_ms.is_none() && log.is_pending(volume.key(header.pool, key)) {
+            lookups.push((header.pool, key.to_vec()));
+        }
+        expiry_ms
+    }
+}
+
+impl Drop for Scan<'_> {
+    fn drop(&mut self) {
+        self.engine.with_log(|log| log.end_scan(self.id));
+    }
+}

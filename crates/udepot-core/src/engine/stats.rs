@@ -1,0 +1,73 @@
+//! The store's account of itself.
+
+use super::Engine;
+use crate::volume::{Count, Volume};
+use crate::{Segment, Stats};
+
+impl Engine {
+    pub(crate) fn stats(&self) -> Stats {
+        let Volume { device, counters, index, budget, cache, .. } = &*self.volume;
+        let (hits, index_bytes) = (counters.total(Count::Hits), index.memory_bytes());
+        let cache_bytes = cache.as_ref().map_or(0, |cache| cache.bytes());
+        let (geometry, capacity_bytes, keys, usage, free, writable) = self.with_log(|log| {
+            let keys = log.catalog.pools().map(|pool| pool.keys).sum();
+            let writable = log.check_writable().is_ok();
+            (
+                *log.ledger.geometry(),
+                log.capacity_bytes,
+                keys,
+                log.usage(),
+                log.space.free(),
+                writable,
+            )
+        });
+        Stats {
+            keys,
+            max_keys: geometry.max_keys.min(budget.max_keys),
+            capacity_bytes,
+            max_capacity_bytes: geometry.max_capacity(),
+            usable_bytes: geometry.charge_limit(),
+            used_bytes: usage.bytes(),
+            index_bytes,
+            cache_bytes,
+            segments: geometry.segment_count.into(),
+            free_segments: free.into(),
+            gets: hits + counters.total(Count::Misses),
+            hits,
+            cache_hits: counters.total(Count::CacheHits),
+            puts: counters.total(Count::Puts),
+            deletes: counters.total(Count::Deletes),
+            expired: counters.total(Count::Expired),
+            commits: counters.total(Count::Commits),
+            device_reads: counters.total(Count::Reads),
+            device_read_bytes: counters.total(Count::ReadBytes),
+            device_writes: counters.total(Count::Writes),
+            device_write_bytes: counters.total(Count::WriteBytes),
+            flushes: counters.total(Count::Flushes),
+            relocated_bytes: counters.total(Count::RelocatedBytes),
+            checkpoints: counters.total(Count::Checkpoints),
+            backend: device.backend(),
+            direct_io: device.is_direct(),
+            durability: self.durability,
+            writable,
+        }
+    }
+
+    pub(crate) fn segments(&self) -> Vec<Segment> {
+        self.with_log(|log| {
+            let (ledger, whole) = (&log.ledger, u64::from(log.ledger.geometry().segment_charge()));
+            let describe = |segment| {
+                if log.space.is_checkpoint(segment) {
+                    return Segment::Checkpoint;
+                }
+                if !log.space.is_logged(ledger, segment) {
+                    return Segment::Free;
+                }
+                let percent = (100 * u64::from(ledger.segment(segment).charge)).div_ceil(whole);
+                let is_open = ledger.cursors().iter().flatten().any(|at| at.segment == segment);
+                Segment::Log { live_percent: percent.min(100) as u8, is_open }
+            };
+            ledger.geometry().segments().map(describe).collect()
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! Writing a value piece by piece. Its chunks go into the log as they fill, and the head that makes
+//! them the key's value goes last.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use udepot_log::CHUNK_POOL;
+use udepot_log::large::{Chunk, Large};
+use udepot_log::record::{Header, Kind};
+
+use super::write::Label;
+use super::{Engine, Port, check_length, outcome};
+use crate::log::{Answer, Caller, Guard, Intent, Outcome};
+use crate::volume::PoolCell;
+use crate::{Error, Interruption, MAX_VALUE_BYTES, Part, Result};
+
+/// The most chunks that are on their way to the device.
+const WINDOW: u64 = 16;
+
+pub(crate) struct Upload {
+    engine: Arc<Engine>,
+    pool: Arc<PoolCell>,
+    key: Vec<u8>,
+    /// What is in no chunk yet: everything, while the value may still fit one record.
+    held: Vec<u8>,
+    bytes: u64,
+    id: Option<NonZeroU64>,
+    chunks: u32,
+    answers: VecDeque<Answer>,
+    failure: Option<Error>,
+}
+
+impl Upload {
+    pub(crate) fn new(engine: &Arc<Engine>, pool: &Arc<PoolCell>, key: &[u8]) -> Result<Self> {
+        engine.check_key(key)?;
+        let (engine, pool, key) = (engine.clone(), pool.clone(), key.to_vec());
+        let (held, answers) = Default::default();
+        Ok(Self { engine, pool, key, held, bytes: 0, id: None, chunks: 0, answers, failure: None })
+    }
+
+    pub(crate) async fn write(&mut self, port: &impl Port, bytes: &[u8]) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        // It stays if this future is dropped, since the caller cannot know how much was taken.
+        self.failure = Some(Error::Interrupted { cause: Interruption::Write });
+        let result = self.take(port, bytes).await;
+        self.failure = result.clone().err();
+        result
+    }
+
+    async fn take(&mut self, port: &impl Port, mut bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        check_length(Part::Value, self.bytes, MAX_VALUE_BYTES)?;
+        let budget = &self.engine.volume.budget;
+        if self.bytes <= budget.record_bytes as u64 {
+            self.held.extend(bytes);
+            return Ok(());
+        }
+        let (each, mut held) = (budget.chunk_bytes as usize, std::mem::take(&mut self.held));
+        let missing = held.len().next_multiple_of(each) - held.len();
+        held.extend(bytes.split_off(..missing.min(bytes.len())).expect("measured"));
+        for chunk in held.chunks_exact(each).chain(bytes.chunks_exact(each)) {
+            self.send(port, chunk).await?;
+        }
+        held.drain(..held.len() / each * each);
+        held.extend(&bytes[bytes.len() / each * each..]);
+        self.held = held;
+        Ok(())
+    }
+
+    async fn send(&mut self, port: &impl Port, bytes: &[u8]) -> Result<()> {
+        let budget = &self.engine.volume.budget;
+        let window = (budget.queue_bytes / 2 / u64::from(budget.chunk_bytes)).clamp(1, WINDOW);
+        self.wait_until(window as usize - 1).await?;
+        let engine = &self.engine;
+        let id = *self.id.get_or_insert_with(|| engine.with_log(|log| log.begin_upload()));
+        let chunk = Chunk { id, number: self.chunks };
+        let intent = Intent { header: Header::new(Kind::Value, bytes), guard: Guard::Chunk(chunk) };
+        let (key, caller) = (chunk.key(), Caller { pool: &self.pool, bell: port.bell() });
+        let key = engine.volume.key(CHUNK_POOL, &key);
+        self.answers.push_back(engine.with_log(|log| log.admit(caller, key, bytes, &intent))?);
+        self.chunks += 1;
+        Ok(())
+    }
+
+    async fn wait_until(&mut self, unanswered: usize) -> Result<()> {
+        while self.answers.len() > unanswered {
+            outcome(self.answers.pop_front().expect("counted")).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn finish(mut self, port: &impl Port, label: Label) -> Result<Outcome> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let held = std::mem::take(&mut self.held);
+        if self.bytes <= self.engine.volume.budget.record_bytes as u64 {
+            return self
+                .engine
+                .write(port, &self.pool, &self.key, &held, &label.intent(&held))
+                .await;
+        }
+        if !held.is_empty() {
+            self.send(port, &held).await?;
+        }
+        self.wait_until(0).await?;
+        let (last_byte, chunk_bytes) =
+            ((self.bytes - 1) as u32, self.engine.volume.budget.chunk_bytes);
+        let mut intent = label.intent(&[]);
+        intent.header.large = self.id.map(|id| Large { id, last_byte, chunk_bytes });
+        self.engine.write(port, &self.pool, &self.key, &[], &intent).await
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.id.inspect(|&id| self.engine.with_log(|log| log.end_upload(id)));
+    }
+}

@@ -1,0 +1,36 @@
+//! A stream that is written as an async function, so that it can own what its reads borrow.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::stream::{self, Stream};
+use parking_lot::Mutex;
+
+use crate::Result;
+
+pub(crate) struct Outlet<T>(Arc<Mutex<Option<T>>>);
+
+impl<T> Outlet<T> {
+    /// Returns when the stream is asked for the item after this.
+    pub(crate) async fn send(&self, item: T) {
+        *self.0.lock() = Some(item);
+        poll_fn(|_| if self.0.lock().is_some() { Poll::Pending } else { Poll::Ready(()) }).await;
+    }
+}
+
+/// What `body` sends, and then its error, if it fails.
+pub(crate) fn generate<T, F: Future<Output = Result<()>>>(
+    body: impl FnOnce(Outlet<T>) -> F,
+) -> impl Stream<Item = Result<T>> + Unpin {
+    let slot = Arc::new(Mutex::new(None));
+    let mut running = Some(Box::pin(body(Outlet(slot.clone()))));
+    stream::poll_fn(move |context| {
+        let Some(body) = &mut running else { return Poll::Ready(None) };
+        let Poll::Ready(result) = body.as_mut().poll(context) else {
+            return slot.lock().take().map_or(Poll::Pending, |item| Poll::Ready(Some(Ok(item))));
+        };
+        running = None;
+        Poll::Ready(result.err().map(Err))
+    })
+}

@@ -1,0 +1,286 @@
+//! Verifying every checksum that is in use, and the index and the counts against the log.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use futures_util::stream::{self, StreamExt};
+use udepot_io::Driver;
+use udepot_log::commit::decode_segment_header;
+use udepot_log::large::Chunk;
+use udepot_log::record::{Kind, Record};
+use udepot_log::seal::{self, Seal};
+use udepot_log::superblock::{self, Superblock};
+use udepot_log::{CHUNK_POOL, Ledger, Location};
+
+use super::walk::{Step, read_despite_faults, walk};
+use super::{Event, Harm, Reporter, Summary};
+use crate::recover::examine;
+use crate::volume::{Stretch, Volume};
+use crate::{Error, Result};
+
+const HEADERS_IN_FLIGHT: usize = 64;
+
+/// What the live records add up to.
+struct Audit<'a> {
+    volume: &'a Volume,
+    ledger: &'a Ledger,
+    reporter: Reporter<'a>,
+    /// By segment.
+    records: Vec<u32>,
+    /// The keys and bytes of each pool id.
+    pools: BTreeMap<u32, (u64, u64)>,
+    larges: BTreeMap<NonZeroU64, Pieces>,
+}
+
+#[derive(Default)]
+struct Pieces {
+    head: Option<Head>,
+    chunks: u32,
+    /// Of the first damaged chunk.
+    damage: Option<u64>,
+}
+
+struct Head {
+    offset: u64,
+    pool: u32,
+    key: Vec<u8>,
+    chunks: u32,
+    bytes: u64,
+    is_visible: bool,
+}
+
+pub(crate) async fn check(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+    listener: &mut dyn FnMut(Event),
+) -> Result<Summary> {
+    let mut reporter = Reporter::new(listener);
+    check_anchors(volume, driver, superblock, &mut reporter).await;
+    let ledger = match examine(volume, driver, superblock).await {
+        Ok(examined) => examined.ledger,
+        Err(Error::Damaged { offset, what, .. }) => {
+            reporter.report(Harm::Damaged, offset, what);
+            return Ok(reporter.summary);
+        }
+        Err(error) => return Err(error),
+    };
+    let geometry = &volume.geometry;
+    // Any other may have been handed out again.
+    let in_use = geometry.segments().zip(ledger.segments());
+    let stretches: Vec<_> = in_use
+        .filter(|(_, row)| row.records > 0 || row.last_commit > superblock.checkpoint.cut)
+        .map(|(segment, row)| {
+            let (from, end) = (geometry.first_commit(segment), ledger.written_bytes(segment));
+            Stretch::new(row.generation, from, end, row.last_commit)
+        })
+        .collect();
+    reporter.total = stretches.iter().map(|one| u64::from(one.end - one.from.offset)).sum();
+
+    let header = async |stretch: &Stretch| {
+        let at = Location { offset: 0, ..stretch.from };
+        let bytes =
+            read_despite_faults(volume, driver, at, geometry.write_unit_bytes as usize).await;
+        (decode_segment_header(&bytes, volume.salt, at.segment) != Some(stretch.generation))
+            .then_some(at)
+    };
+    let mut headers = stream::iter(&stretches).map(header).buffered(HEADERS_IN_FLIGHT);
+    while let Some(damaged) = headers.next().await {
+        damaged.inspect(|&at| {
+            reporter.report(
+                Harm::Damaged,
+                geometry.device_offset(at),
+                "a segment's header is unreadable",
+            );
+        });
+    }
+
+    let (records, (pools, larges)) = (vec![0; ledger.segments().len()], Default::default());
+    let mut audit = Audit { volume, ledger: &ledger, reporter, records, pools, larges };
+    walk(volume, driver, &stretches, |step| match step {
+        Step::Record { record, at, value } => audit.take(&record, at, value.is_some()),
+        Step::Gap(at, _) => {
+            audit.reporter.report(
+                Harm::Damaged,
+                geometry.device_offset(at),
+                "a header or a key is unreadable",
+            );
+        }
+        Step::Advanced(bytes) => audit.reporter.advance(bytes),
+        Step::Commit { .. } => {}
+    })
+    .await;
+    Ok(audit.finish())
+}
+
+async fn check_anchors(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+    reporter: &mut Reporter<'_>,
+) {
+    for offset in superblock::OFFSETS {
+        let copy = driver.read(offset, superblock::BYTES).await.ok();
+        if copy.is_none_or(|copy| Superblock::choose([&copy, &[]]).is_err()) {
+            let harm = if superblock.closed && superblock.opening > 0 {
+                Harm::Damaged
+            } else {
+                Harm::None
+            };
+            reporter.report(
+                harm,
+                offset,
+                "one copy of the superblock is unreadable; opening the store mends it",
+            );
+        }
+    }
+    for offset in seal::OFFSETS {
+        let slot = driver.read(offset, volume.geometry.write_unit_bytes as usize).await.ok();
+        if slot.is_none_or(|slot| {
+            Seal::decode(&slot, volume.salt).is_none() && slot.iter().any(|&byte| byte != 0)
+        }) {
+            reporter.report(
+                Harm::None,
+                offset,
+                "a seal is unreadable; a later one will replace it",
+            );
+        }
+    }
+}
+
+impl Audit<'_> {
+    fn take(&mut self, record: &Record<'_>, at: Location, is_sound: bool) {
+        let (volume, header) = (self.volume, &record.header);
+        let (geometry, offset) = (&volume.geometry, volume.geometry.device_offset(at));
+        let fingerprint = volume.fingerprint_of(record);
+        let is_indexed =
+            |address| volume.is_fingerprint(fingerprint) && volume.is_indexed(fingerprint, address);
+        if let Some(old) = header.replaces
+            && is_indexed(old.address)
+            && volume.generation(geometry.location(old.address).segment) <= header.sequence
+        {
+            self.reporter.report(
+                Harm::Damaged,
+                offset,
+                "the index still has the record that this one replaced",
+            );
+        }
+        let place = record.place(geometry, at);
+        if !matches!(header.kind, Kind::Value | Kind::Lost) || !is_indexed(place.address) {
+            if !is_sound {
+                self.reporter.report(
+                    Harm::Damaged,
+                    offset,
+                    "a value that is no longer in use is unreadable",
+                );
+            }
+            return;
+        }
+        self.records[at.segment.row()] += 1;
+        let is_sound = is_sound && !header.is_damaged;
+        if header.kind == Kind::Lost {
+            return self.reporter.report(
+                Harm::Lost,
+                offset,
+                "a record was lost to earlier damage, with its key",
+            );
+        }
+        if let Some(chunk) =
+            Chunk::decode(&mut { record.key }).filter(|_| header.pool == CHUNK_POOL)
+        {
+            let pieces = self.larges.entry(chunk.id).or_default();
+            pieces.chunks += 1;
+            pieces.damage = pieces.damage.or((!is_sound).then_some(offset));
+            return;
+        }
+        let (keys, bytes) = self.pools.entry(header.pool).or_default();
+        *keys += 1;
+        *bytes += u64::from(place.footprint) + header.large.map_or(0, |large| large.bytes());
+        let is_live = |deadline_ms| !volume.clock.has_passed(deadline_ms);
+        let pool = self.ledger.catalog().pool(header.pool);
+        let is_visible =
+            is_live(header.expiry_ms) && pool.is_some_and(|pool| is_live(pool.terms.clear_at_ms));
+        if let Some(large) = header.large {
+            let (pool, key) = (header.pool, record.key.to_vec());
+            let head = Head {
+                offset,
+                pool,
+                key,
+                chunks: large.chunks(),
+                bytes: large.bytes(),
+                is_visible,
+            };
+            self.larges.entry(large.id).or_default().head = Some(head);
+        } else {
+            let damage = (!is_sound).then_some(offset);
+            self.conclude(header.pool, record.key, header.value_bytes.into(), is_visible, damage);
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        pool: u32,
+        key: &[u8],
+        value_bytes: u64,
+        is_visible: bool,
+        damage: Option<u64>,
+    ) {
+        if let Some(offset) = damage {
+            let pool = self.ledger.catalog().pool(pool).map(|pool| &*pool.terms.name);
+            let harm = if is_visible { Harm::Lost } else { Harm::Damaged };
+            self.reporter.report_of(harm, offset, "the key's value is unreadable", pool, Some(key));
+        } else if is_visible {
+            self.reporter.summary.keys += 1;
+            self.reporter.summary.bytes += key.len() as u64 + value_bytes;
+        }
+    }
+
+    fn finish(mut self) -> Summary {
+        let (geometry, catalog) = (&self.volume.geometry, self.ledger.catalog());
+        for (segment, row) in geometry.segments().zip(self.ledger.segments()) {
+            let offset = geometry.device_offset(Location { segment, offset: 0 });
+            for _ in self.records[segment.row()]..row.records {
+                self.reporter.report(
+                    Harm::Lost,
+                    offset,
+                    "a live record in the segment that starts here is unreadable, with its key",
+                );
+            }
+        }
+        let mut has_strays = false;
+        for (id, Pieces { head, chunks, damage }) in std::mem::take(&mut self.larges) {
+            if let Some(head) = head {
+                let damage = damage.or((chunks != head.chunks).then_some(head.offset));
+                self.conclude(head.pool, &head.key, head.bytes, head.is_visible, damage);
+            } else {
+                has_strays |= catalog.loose().get(&id).is_none_or(|&loose| loose < chunks);
+                damage.inspect(|&at| {
+                    self.reporter.report(
+                        Harm::Damaged,
+                        at,
+                        "a chunk that is no longer in use is unreadable",
+                    )
+                });
+            }
+        }
+        // What is lost puts the counts off, and has been reported.
+        if self.reporter.summary.lost == 0 {
+            if has_strays {
+                self.reporter.report(
+                    Harm::Damaged,
+                    0,
+                    "some chunks belong to no value, and will never be freed",
+                );
+            }
+            for pool in catalog.pools() {
+                if self.pools.get(&pool.terms.id).copied().unwrap_or_default()
+                    != (pool.keys, pool.bytes)
+                {
+                    let what = "the pool's counts disagree with its records";
+                    self.reporter.report_of(Harm::Damaged, 0, what, Some(&pool.terms.name), None);
+                }
+            }
+        }
+        self.reporter.summary
+    }
+}

@@ -1,0 +1,113 @@
+//! Going through a store that nobody has open, and writing nothing: checking it, and salvaging it.
+
+mod check;
+mod history;
+mod salvage;
+mod walk;
+
+pub(crate) use check::check;
+pub(crate) use salvage::salvage;
+
+/// What [`Builder::check`](crate::Builder::check) and [`Builder::repair`](crate::Builder::repair)
+/// say while they run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// How far the work has come.
+    #[non_exhaustive]
+    Progress {
+        /// In no particular unit.
+        done: u64,
+        /// The same.
+        total: u64,
+    },
+    /// Something is wrong.
+    Found(Finding),
+}
+
+/// One thing that is wrong with a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How bad it is.
+    pub harm: Harm,
+    /// Where it is in the store.
+    pub offset: u64,
+    /// What it is.
+    pub what: &'static str,
+    /// The pool, where that is known.
+    pub pool: Option<String>,
+    /// The key, where that is known.
+    pub key: Option<Vec<u8>>,
+}
+
+/// How bad a [`Finding`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Harm {
+    /// A power cut can leave this, and it costs nothing.
+    None,
+    /// Bytes are wrong, and no key is known to depend on them.
+    Damaged,
+    /// A key's value cannot be read.
+    Lost,
+    /// Repair kept this value, but a later write or delete of the key may be missing.
+    Doubtful,
+}
+
+/// What a check, a repair or a restore came to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The keys that were found whole, or were stored.
+    pub keys: u64,
+    /// The lengths of those keys and their values.
+    pub bytes: u64,
+    /// How many findings were [`Harm::Damaged`].
+    pub damaged: u64,
+    /// How many were [`Harm::Lost`].
+    pub lost: u64,
+    /// How many were [`Harm::Doubtful`].
+    pub doubtful: u64,
+}
+
+/// Counts the findings, and passes them on.
+struct Reporter<'a> {
+    listener: &'a mut dyn FnMut(Event),
+    summary: Summary,
+    done: u64,
+    total: u64,
+}
+
+impl<'a> Reporter<'a> {
+    fn new(listener: &'a mut dyn FnMut(Event)) -> Self {
+        Self { listener, summary: Summary::default(), done: 0, total: 0 }
+    }
+
+    fn advance(&mut self, by: u64) {
+        self.done = self.total.min(self.done + by);
+        (self.listener)(Event::Progress { done: self.done, total: self.total });
+    }
+
+    fn report(&mut self, harm: Harm, offset: u64, what: &'static str) {
+        self.report_of(harm, offset, what, None, None);
+    }
+
+    fn report_of(
+        &mut self,
+        harm: Harm,
+        offset: u64,
+        what: &'static str,
+        pool: Option<&str>,
+        key: Option<&[u8]>,
+    ) {
+        match harm {
+            Harm::None => {}
+            Harm::Damaged => self.summary.damaged += 1,
+            Harm::Lost => self.summary.lost += 1,
+            Harm::Doubtful => self.summary.doubtful += 1,
+        }
+        let (pool, key) = (pool.map(str::to_owned), key.map(<[u8]>::to_vec));
+        (self.listener)(Event::Found(Finding { harm, offset, what, pool, key }));
+    }
+}

@@ -1,0 +1,60 @@
+//! The read cache. It holds records by their place, where nothing ever changes, so it cannot be
+//! stale: the index alone says which record is a key's.
+
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use quick_cache::sync::DefaultLifecycle;
+use quick_cache::{OptionsBuilder, Weighter};
+use udepot_io::Buffer;
+use udepot_log::{Address, Sequence};
+
+/// What an entry takes beside its record: its slot, a ghost's, and the slack of their tables.
+const OVERHEAD_BYTES: u64 = 256;
+/// A shard has room for a few of the largest records.
+const SHARD_BYTES: u64 = 8 << 20;
+const MAX_SHARDS: u64 = 64;
+/// The cache remembers evicted keys in proportion to how many records of this size it would hold.
+const USUAL_RECORD_BYTES: u64 = 2048;
+
+type Place = (Sequence, Address);
+
+#[derive(Clone)]
+struct Size;
+
+impl Weighter<Place, Arc<[u8]>> for Size {
+    fn weight(&self, _: &Place, record: &Arc<[u8]>) -> u64 {
+        record.len() as u64 + OVERHEAD_BYTES
+    }
+}
+
+pub(crate) struct Cache(quick_cache::sync::Cache<Place, Arc<[u8]>, Size, FixedState>);
+
+impl Cache {
+    pub(crate) fn new(bytes: u64) -> Self {
+        let options = OptionsBuilder::new()
+            .shards(1 << (bytes / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2())
+            .estimated_items_capacity((bytes / USUAL_RECORD_BYTES).max(1) as usize)
+            .weight_capacity(bytes)
+            .build()
+            .expect("both capacities are set");
+        let (hasher, lifecycle) = (FixedState::default(), DefaultLifecycle::default());
+        Self(quick_cache::sync::Cache::with_options(options, Size, hasher, lifecycle))
+    }
+
+    pub(super) fn get(&self, generation: Sequence, address: Address) -> Option<Buffer> {
+        self.0.get(&(generation, address)).map(|record| Buffer::copy_of(&record))
+    }
+
+    pub(super) fn insert(&self, generation: Sequence, address: Address, record: &[u8]) {
+        self.0.insert((generation, address), record.into());
+    }
+
+    pub(super) fn remove(&self, generation: Sequence, address: Address) {
+        self.0.remove(&(generation, address));
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.weight()
+    }
+}

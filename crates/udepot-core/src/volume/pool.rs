@@ -1,0 +1,57 @@
+//! What the handles of one pool know of it without a lock.
+
+use std::sync::Arc;
+
+use udepot_log::note::Terms;
+
+use crate::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use crate::{Error, Result};
+
+const GONE: u32 = u32::MAX;
+
+/// How far along the write path a reader looks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Decided,
+    Landed,
+}
+
+/// A pool, from its creation until it is dropped. Another of the same name has another cell.
+#[derive(Debug)]
+pub(crate) struct PoolCell {
+    pub(crate) name: Arc<str>,
+    /// The id and the deadline, by [`Stage`]. Only the log changes them.
+    stages: [(AtomicU32, AtomicU64); 2],
+}
+
+impl PoolCell {
+    pub(crate) fn new(name: Arc<str>) -> Arc<Self> {
+        Arc::new(Self { name, stages: [(); 2].map(|()| (GONE.into(), 0.into())) })
+    }
+
+    /// `None` drops the pool.
+    pub(crate) fn set(&self, stage: Stage, terms: Option<&Terms>) {
+        let (id, clear_at_ms) = &self.stages[stage as usize];
+        // Whoever finds that a deadline is gone then finds the id that its clear gave.
+        id.store(terms.map_or(GONE, |terms| terms.id), SeqCst);
+        clear_at_ms.store(terms.map_or(0, |terms| terms.clear_at_ms), SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn id(&self, stage: Stage) -> Result<u32> {
+        match self.stages[stage as usize].0.load(SeqCst) {
+            GONE => Err(self.gone()),
+            id => Ok(id),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn clear_at_ms(&self, stage: Stage) -> u64 {
+        self.stages[stage as usize].1.load(SeqCst)
+    }
+
+    #[cold]
+    pub(crate) fn gone(&self) -> Error {
+        Error::NoSuchPool { name: self.name.clone() }
+    }
+}

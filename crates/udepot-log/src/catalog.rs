@@ -1,0 +1,228 @@
+//! The pools, and the chunks that no head holds.
+//!
+//! A record whose pool id is not here was cleared. It stays in the index until it is swept, but no
+//! lookup hashes to it. So clearing takes the same time however much a pool holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use crate::checkpoint::ENTRY_BYTES;
+use crate::format::take;
+use crate::large::Chunk;
+use crate::note::{Note, Terms};
+use crate::{Effect, More};
+
+/// The pool id of the chunks of large values.
+pub const CHUNK_POOL: u32 = u32::MAX;
+/// Stands for the pool of a record that was unreadable. Real ids are below it.
+pub const UNKNOWN_POOL: u32 = u32::MAX - 1;
+/// A pool in a checkpoint, without its name.
+const ROW_BYTES: usize = 38;
+
+/// The bits that a record of `pool` sets in its segment's [`pools`](crate::SegmentUse::pools).
+#[inline]
+pub fn pool_bits(pool: u32) -> u64 {
+    match pool {
+        CHUNK_POOL => 0,
+        UNKNOWN_POOL => !0,
+        _ => 1 << (pool % 64),
+    }
+}
+
+/// A pool, and what it holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// What it is.
+    pub terms: Terms,
+    /// Its keys, expired ones included.
+    pub keys: u64,
+    /// The footprints of their records, and the lengths of their large values.
+    pub bytes: u64,
+    /// Whether a key was given an expiry since it was last empty.
+    pub has_expiring: bool,
+}
+
+/// All that a store knows beside its keys and its segments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Catalog {
+    pools: BTreeMap<u32, Pool>,
+    ids: BTreeMap<Arc<str>, u32>,
+    deadlines: BTreeSet<(u64, u32)>,
+    next_id: u32,
+    /// How many of a checkpoint's entries the named pools are worth.
+    pool_entries: u64,
+    /// How many chunks each value has that is being written, was abandoned, or was replaced.
+    loose: BTreeMap<NonZeroU64, u32>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let mut catalog = Self::blank(0);
+        catalog.note(&Note::Pool(Terms::new("".into(), 0)));
+        catalog
+    }
+}
+
+impl Catalog {
+    fn blank(next_id: u32) -> Self {
+        let (pools, ids, deadlines, loose) = Default::default();
+        Self { pools, ids, deadlines, next_id, pool_entries: 0, loose }
+    }
+
+    /// The pool with this id, unless it was cleared or dropped since.
+    #[inline]
+    pub fn pool(&self, id: u32) -> Option<&Pool> {
+        self.pools.get(&id)
+    }
+
+    /// The pool of this name.
+    pub fn named(&self, name: &str) -> Option<&Pool> {
+        self.pool(*self.ids.get(name)?)
+    }
+
+    /// Every pool, by name.
+    pub fn pools(&self) -> impl ExactSizeIterator<Item = &Pool> {
+        self.ids.values().map(|id| &self.pools[id])
+    }
+
+    /// An id that no pool has had.
+    pub fn next_id(&self) -> u32 {
+        self.next_id
+    }
+
+    /// The pool that is to be cleared first.
+    #[inline]
+    pub fn next_to_clear(&self) -> Option<&Terms> {
+        self.deadlines.first().map(|(_, id)| &self.pools[id].terms)
+    }
+
+    /// The values without a head, and how many chunks each has.
+    pub fn loose(&self) -> &BTreeMap<NonZeroU64, u32> {
+        &self.loose
+    }
+
+    /// How many entries would take as much of a checkpoint as this does, beyond an empty one.
+    #[inline]
+    pub fn entries(&self) -> u64 {
+        self.pool_entries + self.loose.len() as u64
+    }
+
+    /// What a pool of this name adds to [`entries`](Self::entries).
+    pub fn entries_for(name: &str) -> u64 {
+        if name.is_empty() { 0 } else { (ROW_BYTES + name.len()).div_ceil(ENTRY_BYTES) as u64 }
+    }
+
+    /// Takes in an effect. Returns the id of the pool whose keys that has cleared, if any.
+    #[inline]
+    pub fn apply(&mut self, effect: &Effect) -> Option<u32> {
+        let (mut gained, mut lost) = (0, 0);
+        match effect.more.as_deref() {
+            None => {}
+            Some(More::Note(note)) => return self.note(note),
+            Some(More::Grows(chunk)) => {
+                self.loose.insert(chunk.id, chunk.number.saturating_add(1));
+            }
+            Some(&More::Holds { large, releases }) => {
+                let adopted = large.filter(|large| self.loose.remove(&large.id).is_some());
+                self.loose.extend(releases.map(|old| (old.id, old.chunks())));
+                [gained, lost] = [adopted, releases].map(|one| one.map_or(0, |one| one.bytes()));
+            }
+        }
+        let pool = self.pools.get_mut(&effect.pool)?;
+        gained += effect.adds.map_or(0, |new| u64::from(new.footprint));
+        lost += effect.removes.map_or(0, |old| u64::from(old.footprint));
+        pool.bytes = (pool.bytes + gained).saturating_sub(lost);
+        pool.keys += u64::from(effect.adds.is_some());
+        pool.keys = pool.keys.saturating_sub(effect.removes.is_some().into());
+        pool.has_expiring = pool.keys > 0 && (pool.has_expiring || effect.expiry_ms != 0);
+        None
+    }
+
+    /// As [`apply`](Self::apply), for a note.
+    pub fn note(&mut self, note: &Note) -> Option<u32> {
+        let old = match note {
+            Note::Trimmed(Chunk { id, number: 0 }) => return self.loose.remove(id).and(None),
+            Note::Trimmed(chunk) => return self.loose.insert(chunk.id, chunk.number).and(None),
+            Note::Dropped(name) => self.remove(name),
+            Note::Pool(terms) => {
+                let mut old = self.remove(&terms.name);
+                let kept = old.take_if(|old| old.terms.id == terms.id);
+                let (keys, bytes, has_expiring) =
+                    kept.map(|old| (old.keys, old.bytes, old.has_expiring)).unwrap_or_default();
+                self.insert(Pool { terms: terms.clone(), keys, bytes, has_expiring });
+                old
+            }
+        };
+        old.filter(|old| old.keys > 0).map(|old| old.terms.id)
+    }
+
+    fn insert(&mut self, pool: Pool) {
+        let Terms { ref name, id, clear_at_ms, .. } = pool.terms;
+        // Only a forged log gives one id to two names.
+        if let Some(other) = self.pools.get(&id).map(|other| other.terms.name.clone()) {
+            self.remove(&other);
+        }
+        self.ids.insert(name.clone(), id);
+        self.deadlines.extend((clear_at_ms != 0).then_some((clear_at_ms, id)));
+        self.next_id = self.next_id.max(id + 1);
+        self.pool_entries += Self::entries_for(name);
+        self.pools.insert(id, pool);
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Pool> {
+        let pool = self.pools.remove(&self.ids.remove(name)?)?;
+        self.deadlines.remove(&(pool.terms.clear_at_ms, pool.terms.id));
+        self.pool_entries -= Self::entries_for(name);
+        Some(pool)
+    }
+
+    /// Its bytes in a checkpoint.
+    pub fn encode(&self) -> Vec<u8> {
+        let counts = [self.next_id, self.pools.len() as u32, self.loose.len() as u32];
+        let mut bytes = counts.map(u32::to_le_bytes).concat();
+        for pool in self.pools.values() {
+            pool.terms.encode(&mut bytes);
+            bytes.extend([pool.keys, pool.bytes].map(u64::to_le_bytes).concat());
+            bytes.push(pool.has_expiring.into());
+        }
+        bytes.extend(self.loose.iter().flat_map(|(&id, &number)| Chunk { id, number }.key()));
+        bytes
+    }
+
+    /// Reads it from a checkpoint.
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let bytes = &mut bytes;
+        let [next_id, pools, loose] =
+            [take(bytes)?, take(bytes)?, take(bytes)?].map(u32::from_le_bytes);
+        let mut catalog = Self::blank(next_id);
+        for _ in 0..pools {
+            let terms = Terms::decode(bytes)?;
+            let [keys, held] = [take(bytes)?, take(bytes)?].map(u64::from_le_bytes);
+            catalog.remove(&terms.name);
+            catalog.insert(Pool { terms, keys, bytes: held, has_expiring: take(bytes)? != [0] });
+        }
+        for _ in 0..loose {
+            catalog.note(&Note::Trimmed(Chunk::decode(bytes)?));
+        }
+        (bytes.is_empty() && catalog.named("").is_some()).then_some(catalog)
+    }
+}
+
+#[test]
+fn a_catalog_reads_back_and_fits_the_room_that_it_claims() {
+    let mut catalog = Catalog::default();
+    let empty = catalog.encode().len();
+    assert!(empty <= 64);
+    for id in 1..256 {
+        let name = "n".repeat(id as usize).into();
+        catalog.note(&Note::Pool(Terms { name, id, quota_bytes: 7, clear_at_ms: 999 - id as u64 }));
+        catalog.note(&Note::Trimmed(Chunk { id: NonZeroU64::new(id.into()).unwrap(), number: 3 }));
+    }
+    catalog.note(&Note::Dropped("n".repeat(255).into()));
+    let bytes = catalog.encode();
+    assert!(bytes.len() - empty <= catalog.entries() as usize * ENTRY_BYTES);
+    assert_eq!((catalog.next_id(), catalog.next_to_clear().unwrap().id), (256, 254));
+    assert_eq!(Catalog::decode(&bytes), Some(catalog));
+    assert_eq!(Catalog::decode(&bytes[..bytes.len() - 1]), None);
+}

@@ -1,0 +1,79 @@
+//! What a record does: the same when it is decided, when it lands and when it is replayed.
+
+use crate::large::{Chunk, Large};
+use crate::note::Note;
+use crate::record::{Forgotten, Kind, Record, Replaced};
+use crate::{CHUNK_POOL, Geometry, Location, UNKNOWN_POOL};
+
+/// One change to the index, the ledger and the catalog.
+#[derive(Clone, Debug, Default)]
+pub struct Effect {
+    /// What the entry is filed under.
+    pub fingerprint: u64,
+    /// The id of its pool.
+    pub pool: u32,
+    /// The record that it led to.
+    pub removes: Option<Replaced>,
+    /// The record that it leads to.
+    pub adds: Option<Replaced>,
+    /// When that expires. Zero is never.
+    pub expiry_ms: u64,
+    /// What else changes.
+    pub more: Option<Box<More>>,
+}
+
+/// What few records do.
+#[derive(Clone, Debug)]
+pub enum More {
+    /// A value that has no head yet gains this chunk.
+    Grows(Chunk),
+    /// The key has one set of chunks, and lets go of another.
+    Holds {
+        /// Those that it has.
+        large: Option<Large>,
+        /// Those that it had.
+        releases: Option<Large>,
+    },
+    /// The catalog changes.
+    Note(Note),
+}
+
+impl Effect {
+    /// The effect of a value, a tombstone, or the stand-in for a lost record.
+    #[inline]
+    pub fn of(record: &Record<'_>, fingerprint: u64, geometry: &Geometry, at: Location) -> Self {
+        let header = &record.header;
+        let more = if header.large.is_some() || header.releases.is_some() {
+            Some(More::Holds { large: header.large, releases: header.releases })
+        } else if header.pool == CHUNK_POOL && header.replaces.is_none() {
+            Chunk::decode(&mut { record.key }).map(More::Grows)
+        } else {
+            None
+        };
+        Self {
+            fingerprint,
+            pool: if header.kind == Kind::Lost { UNKNOWN_POOL } else { header.pool },
+            removes: header.replaces,
+            adds: (header.kind != Kind::Tombstone).then(|| record.place(geometry, at)),
+            expiry_ms: header.expiry_ms,
+            more: more.map(Box::new),
+        }
+    }
+
+    /// Its note, if it is one.
+    pub fn note(&self) -> Option<&Note> {
+        if let More::Note(note) = self.more.as_deref()? { Some(note) } else { None }
+    }
+}
+
+impl From<Forgotten> for Effect {
+    fn from(Forgotten { fingerprint, record, pool }: Forgotten) -> Self {
+        Self { fingerprint, pool, removes: Some(record), ..Self::default() }
+    }
+}
+
+impl From<Note> for Effect {
+    fn from(note: Note) -> Self {
+        Self { more: Some(Box::new(More::Note(note))), ..Self::default() }
+    }
+}

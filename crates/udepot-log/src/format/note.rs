@@ -1,0 +1,79 @@
+//! Notes: the values of records that change the catalog and no key.
+
+use std::sync::Arc;
+
+use super::large::Chunk;
+use super::take;
+
+/// What a pool is, apart from its content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// At most 255 bytes. The default pool's is empty.
+    pub name: Arc<str>,
+    /// What its records carry. Clearing the pool gives it a new one.
+    pub id: u32,
+    /// The most that it may hold. The highest number is no limit.
+    pub quota_bytes: u64,
+    /// When it is to be cleared, in the store's time. Zero is never.
+    pub clear_at_ms: u64,
+}
+
+impl Terms {
+    /// A pool with no quota and no deadline.
+    pub fn new(name: Arc<str>, id: u32) -> Self {
+        Self { name, id, quota_bytes: u64::MAX, clear_at_ms: 0 }
+    }
+
+    pub(crate) fn encode(&self, into: &mut Vec<u8>) {
+        into.extend(self.id.to_le_bytes());
+        into.extend(self.quota_bytes.to_le_bytes());
+        into.extend(self.clear_at_ms.to_le_bytes());
+        into.push(self.name.len().try_into().expect("a name was checked"));
+        into.extend(self.name.as_bytes());
+    }
+
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let id = u32::from_le_bytes(take(bytes)?);
+        let quota_bytes = u64::from_le_bytes(take(bytes)?);
+        let clear_at_ms = u64::from_le_bytes(take(bytes)?);
+        let [name_bytes] = take(bytes)?;
+        let name = str::from_utf8(bytes.split_off(..usize::from(name_bytes))?).ok()?.into();
+        (id < crate::UNKNOWN_POOL).then_some(Self { name, id, quota_bytes, clear_at_ms })
+    }
+}
+
+/// A change to the catalog. Each stands alone, so that repair can use those that it finds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// The pool of this name has these terms. If the id is new, the pool is empty.
+    Pool(Terms),
+    /// The pool of this name is gone.
+    Dropped(Arc<str>),
+    /// This chunk, and all that followed it, are gone.
+    Trimmed(Chunk),
+}
+
+impl Note {
+    /// The value of its record.
+    pub fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Pool(terms) => {
+                let mut bytes = vec![1];
+                terms.encode(&mut bytes);
+                bytes
+            }
+            Self::Dropped(name) => [&[2], name.as_bytes()].concat(),
+            Self::Trimmed(chunk) => [&[3], &chunk.key()[..]].concat(),
+        }
+    }
+
+    /// Reads the value of a record.
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        match take(&mut bytes)? {
+            [1] => Terms::decode(&mut bytes).map(Self::Pool),
+            [2] if !bytes.is_empty() => Some(Self::Dropped(str::from_utf8(bytes).ok()?.into())),
+            [3] => Chunk::decode(&mut bytes).map(Self::Trimmed),
+            _ => None,
+        }
+    }
+}
