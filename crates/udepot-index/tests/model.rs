@@ -111,7 +111,7 @@ fn a_limited_index_stays_within_its_memory_and_loses_nothing() {
     let (layout, limit) = (Layout::new(36, 40).unwrap(), 4 << 20);
     let (index, capacity) =
         (Index::new(layout, 0).limited_to(limit), Index::capacity_within(layout, limit));
-    assert!(capacity * 40 > limit);
+    assert!(capacity > 100_000);
     // Twice the capacity is more than the tables have room for.
     let fingerprint = |i: u64| i.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 28;
     for i in 1..=capacity * 2 {

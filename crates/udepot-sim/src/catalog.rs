@@ -1,6 +1,7 @@
 //! Every value that clients have made up. Each names its write, so a read shows which it saw.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use udepot_core::{Value, Version};
 
@@ -18,11 +19,8 @@ struct Write {
 pub(crate) struct Catalog {
     writes: Vec<Write>,
     by_version: HashMap<Version, WriteId>,
-}
-
-/// The first key is empty, and some are longer than others' headers.
-pub(crate) fn key_bytes(key: usize) -> Vec<u8> {
-    if key == 0 { Vec::new() } else { format!("{key:-<0$}", [1, 5, 9, 70][key % 4]).into_bytes() }
+    /// Values that were written in part, and so do not start with their name.
+    patched: HashMap<Vec<u8>, WriteId>,
 }
 
 fn content(id: WriteId, len: usize) -> Vec<u8> {
@@ -45,15 +43,30 @@ impl Catalog {
         self.writes.is_empty()
     }
 
+    /// A value that is `old` with fresh bytes in `range`, which is long enough to tell it apart.
+    pub(crate) fn patch(
+        &mut self,
+        key: usize,
+        old: &Value,
+        range: Range<usize>,
+    ) -> (WriteId, Vec<u8>) {
+        let (id, fresh, _) = self.mint(key, range.len(), old.flags());
+        let mut value = old.to_vec();
+        value[range].copy_from_slice(&fresh);
+        self.patched.insert(value, id);
+        (id, fresh)
+    }
+
     /// Which write a value is. It must be whole, and this key's.
-    pub(crate) fn identify(&mut self, key: usize, value: &Value) -> WriteId {
-        let id =
-            WriteId(value.first_chunk().map_or(value.flags(), |&bytes| u32::from_le_bytes(bytes)));
+    pub(crate) fn identify(&self, key: usize, value: &[u8], flags: u32) -> WriteId {
+        let patched = self.patched.get(value).copied();
+        let named = WriteId(value.first_chunk().map_or(flags, |&bytes| u32::from_le_bytes(bytes)));
+        let id = patched.unwrap_or(named);
         let is_genuine = self.writes.get(id.0 as usize).is_some_and(|write| {
-            write.key == key && write.flags == value.flags() && content(id, write.len) == **value
+            let is_whole = patched.is_some() || content(id, write.len) == value;
+            write.key == key && write.flags == flags && is_whole
         });
-        assert!(is_genuine, "P5: key {key} gave {value:?}, which nobody wrote to it");
-        self.bind(id, value.version());
+        assert!(is_genuine, "P5: key {key} gave {} bytes that nobody wrote to it", value.len());
         id
     }
 

@@ -184,7 +184,11 @@ impl<'a> Search<'a> {
         for (bit, request) in self.unsettled(from) {
             let Some((state, skipped)) = self.apply(from, request) else { continue };
             let settled = from.settled | bit | skipped;
-            if request.step.1 != Effect::None {
+            if let Effect::Lapse(deadline_ms) = request.step.1 {
+                if deadline_ms <= now.time_ms {
+                    change(state, settled, false);
+                }
+            } else if request.step.1 != Effect::None {
                 change(state, settled, self.terms.durability == Durability::Sync);
             } else if skipped == 0 {
                 // A read that fits now loses nothing by happening now.
@@ -230,6 +234,7 @@ impl<'a> Search<'a> {
         let state = match effect {
             Effect::None => from.state,
             Effect::Delete => None,
+            Effect::Lapse(_) => from.state.map(|entry| Entry { has_expired: true, ..entry }),
             Effect::Touch(expiry_ms) => live.map(|entry| Entry { expiry_ms, ..entry }),
             Effect::Put(write, expiry_ms) => {
                 let expiry_ms = expiry_ms.or(live.map(|entry| entry.expiry_ms)).unwrap_or(0);

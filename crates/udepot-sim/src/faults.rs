@@ -163,6 +163,8 @@ impl World {
                 let Some((key, value)) = self.catalog.borrow().recent().nth(skipped) else {
                     return;
                 };
+                // A part is enough to find it by, and may be all that one chunk has.
+                let value = &value[self.dice.below(value.len() - 11)..][..12];
                 let data = &image[Geometry::DATA_OFFSET as usize..];
                 let Some(start) = data
                     .windows(value.len())

@@ -21,15 +21,13 @@ pub(crate) enum Effect {
     Put(WriteId, Option<u64>),
     Touch(u64),
     Delete,
+    /// The pool is cleared by its deadline, no sooner than this. It lasts as an expiry does.
+    Lapse(u64),
 }
 
 /// One atomic step of the register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Step(pub(crate) Sight, pub(crate) Effect);
-
-impl Step {
-    pub(crate) const NOTHING: Self = Self(Sight::Anything, Effect::None);
-}
 
 /// A point in a life: its order among all others, and the store's time.
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,15 +5,22 @@
 //! completions, the faults and what a power cut leaves. A broken promise is a panic.
 #![forbid(unsafe_code)]
 
+mod answers;
+mod autopsy;
+mod call;
 mod catalog;
+mod census;
 mod checker;
 mod client;
+mod deadlines;
 mod dice;
 mod faults;
+mod features;
 mod history;
 mod life;
 mod profile;
 mod run;
+mod scripts;
 mod tally;
 mod tasks;
 mod witness;

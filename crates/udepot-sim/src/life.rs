@@ -1,30 +1,24 @@
 //! One opening of the store: the scheduler that interleaves clients, workers, ticks and the disk.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::task::Poll;
 
 use udepot_core::simulation::{self, Simulated};
-use udepot_core::{Durability, Error, LocalStore, Shortage, Version};
+use udepot_core::{Durability, Error, LocalStore};
 use udepot_io::simulated::InFlight;
 
-use crate::client::{Client, Verb};
+use crate::answers::Pending;
+use crate::call::{Call, Verb};
+use crate::client::Client;
+use crate::deadlines::Deadline;
 use crate::faults::Mishap;
-use crate::history::{Effect, Moment, Request, Step};
+use crate::features::POOL_NAMES;
+use crate::history::{Moment, Request};
 use crate::tasks::Task;
 use crate::world::World;
 
 /// Far more steps than the slowest request takes, with all the cleaning that it may wait for.
 const PATIENCE: usize = 2_000_000;
-
-struct Pending {
-    task: Task<Result<(Step, Option<Version>), Error>>,
-    verb: Verb,
-    key: usize,
-    worker: usize,
-    start: Moment,
-    attempt: Rc<Cell<Step>>,
-}
 
 pub(crate) struct Life<'a> {
     pub(crate) world: &'a mut World,
@@ -37,13 +31,14 @@ pub(crate) struct Life<'a> {
     pub(crate) is_closed: bool,
     now: Moment,
     last_tick: u64,
-    idle_steps: usize,
-    is_closing: bool,
+    pub(crate) idle_steps: usize,
+    pub(crate) is_closing: bool,
     close_start: u64,
     /// When a write was first refused because of an earlier failure.
-    read_only_since: u64,
-    pending: Vec<Pending>,
-    handles: Vec<LocalStore>,
+    pub(crate) read_only_since: u64,
+    pub(crate) pending: Vec<Pending>,
+    pub(crate) deadlines: [Option<Deadline>; POOL_NAMES.len()],
+    pub(crate) handles: Vec<LocalStore>,
     /// The maintenance task, and then the workers' drivers.
     servants: Vec<Task<Result<(), Error>>>,
 }
@@ -103,6 +98,7 @@ impl<'a> Life<'a> {
                 close_start: 0,
                 read_only_since: u64::MAX,
                 pending: Vec::new(),
+                deadlines: Default::default(),
                 handles,
                 servants,
             }
@@ -120,31 +116,34 @@ impl<'a> Life<'a> {
         self.world.weather.crash.is_some()
     }
 
-    /// Makes a request, once there is room for it.
     pub(crate) fn request(&mut self, key: usize, verb: Verb, depth: usize) {
+        self.call(Call::of(key, verb, &self.world.profile.features), depth);
+    }
+
+    /// Makes a request, once there is room for it.
+    pub(crate) fn call(&mut self, call: Call, depth: usize) {
         while !self.is_over() && (self.pending.len() >= depth || self.world.dice.one_in(2)) {
             self.step(self.pending.len() < depth);
         }
         if self.is_over() {
             return;
         }
-        let (start, attempt) = (self.moment(), Rc::new(Cell::new(Step::NOTHING)));
-        let worker = self.world.dice.below(self.handles.len());
+        self.meet_deadlines();
+        let (start, attempt) = (self.moment(), Rc::default());
+        if !self.begin_order(&call, start) {
+            return;
+        }
+        let (worker, profile) = (self.world.dice.below(self.handles.len()), &self.world.profile);
         let client = Client {
             store: self.handles[worker].clone(),
             catalog: self.world.catalog.clone(),
-            key,
+            features: profile.features,
+            keys: call.keys(&profile.features, profile.keys),
             now_ms: start.time_ms,
-            attempt: attempt.clone(),
+            attempt: Rc::clone(&attempt),
         };
-        self.pending.push(Pending {
-            task: Task::new(client.perform(verb)),
-            verb,
-            key,
-            worker,
-            start,
-            attempt,
-        });
+        let task = Task::new(client.perform(call.clone()));
+        self.pending.push(Pending { task, call, worker, start, attempt });
         self.poll_request(self.pending.len() - 1);
     }
 
@@ -221,7 +220,7 @@ impl<'a> Life<'a> {
             assert!(
                 !is_waiting,
                 "P6: the store is idle, and someone waits: {:?}",
-                self.pending.first().map(|pending| pending.verb)
+                self.pending.first().map(|pending| &pending.call)
             );
             // P1: a tick starts a flush of all that was acknowledged.
             if !self.world.weather.has_failed_write {
@@ -272,107 +271,14 @@ impl<'a> Life<'a> {
         }
     }
 
-    fn poll_request(&mut self, position: usize) {
-        let answer = match self.pending[position].task.poll() {
-            Poll::Ready(answer) => Some(answer),
-            Poll::Pending if self.world.dice.one_in(self.world.weather.drop_odds) => None,
-            Poll::Pending => return,
-        };
-        let (pending, end) = (self.pending.remove(position), self.moment());
-        self.idle_steps = 0;
-        if let Some(Err(Error::ReadOnly { .. })) = answer {
-            self.read_only_since = self.read_only_since.min(end.order);
-        }
-        let must_fail =
-            pending.start.order > self.read_only_since && !matches!(pending.verb, Verb::Get);
-        assert!(!must_fail || matches!(answer, Some(Err(_))), "P7: a failed store took a write");
-        match answer {
-            Some(Ok(_)) if matches!(pending.verb, Verb::Flush) => {
-                self.flushed = self.flushed.max(pending.start.order)
-            }
-            Some(Ok((step, version))) => {
-                self.world.versions[pending.key] = version;
-                let is_refusal = pending.verb.is_ordered() && step.1 == Effect::None;
-                self.world
-                    .since_flush
-                    .extend(is_refusal.then_some("a conditional write is refused"));
-                let has_failed =
-                    self.world.weather.has_failed_write && matches!(pending.verb, Verb::Get);
-                self.world.tally.note("a read succeeds after a failed write", has_failed);
-                self.remember(&pending, step, end, true);
-            }
-            Some(Err(error)) => {
-                self.excuse(&pending, &error);
-                if matches!(error, Error::Io { .. }) {
-                    self.remember(&pending, pending.attempt.get(), end, false);
-                }
-            }
-            None => {
-                let events = [
-                    "a future is dropped at its first poll",
-                    "a future is dropped at its second poll",
-                    "a future is dropped at a later poll",
-                ];
-                self.world.tally.add(events[pending.task.polls.min(3) - 1], 1);
-                self.remember(&pending, pending.attempt.get(), end, false);
-            }
-        }
-    }
-
-    /// Panics unless something that was done to the store accounts for `error`.
-    fn excuse(&mut self, pending: &Pending, error: &Error) {
-        let World { weather, damage, profile, .. } = &*self.world;
-        // Whether an expired key is absent can hang on a write whose outcome is unknown.
-        let is_in_doubt = || {
-            self.history.iter().any(|other| other.key == pending.key && !other.is_certain)
-                || self
-                    .pending
-                    .iter()
-                    .any(|other| other.key == pending.key && other.attempt.get().1 != Effect::None)
-        };
-        let may_wait =
-            !matches!(pending.verb, Verb::Get) || profile.expiry_odds != 0 && is_in_doubt();
-        let is_excused = match error {
-            Error::Io { .. } => weather.has_failed_read || weather.has_failed_write && may_wait,
-            Error::ReadOnly { .. } => weather.has_failed_write && may_wait,
-            Error::Damaged { .. } => damage.excuses(pending.key),
-            Error::Closed => self.is_closing,
-            Error::Full { cause, .. } => {
-                self.full_refusals += 1;
-                let is_put = matches!(pending.attempt.get().1, Effect::Put(..) | Effect::Touch(_));
-                let is_hindered = damage.excuses(usize::MAX);
-                is_put && (is_hindered || profile.can_fill() && *cause != Shortage::Segments)
-            }
-            _ => false,
-        };
-        assert!(
-            is_excused,
-            "P5 to P7: {:?} of key {} failed without cause: {error}",
-            pending.verb, pending.key
-        );
-    }
-
-    fn remember(&mut self, pending: &Pending, step: Step, end: Moment, is_certain: bool) {
-        if is_certain || step.1 != Effect::None {
-            let Pending { key, start, verb, .. } = *pending;
-            self.history.push(Request {
-                key,
-                step,
-                start,
-                end,
-                is_certain,
-                is_ordered: verb.is_ordered(),
-            });
-        }
-    }
-
     /// The process is gone. Requests without an answer may or may not have happened.
     pub(crate) fn cut_off(&mut self) -> Moment {
         self.world.disk.kill();
         let end = self.moment();
         for pending in std::mem::take(&mut self.pending) {
-            self.remember(&pending, pending.attempt.get(), end, false);
+            self.remember(&pending, &pending.attempt.take(), end, false);
         }
+        self.leave_deadlines(end);
         self.moment()
     }
 

@@ -3,6 +3,7 @@
 use udepot_log::Geometry;
 
 use crate::dice::Dice;
+use crate::features::Features;
 
 /// The I/O that a slow disk holds back.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +18,7 @@ pub(crate) enum Straggler {
 #[derive(Clone, Debug)]
 pub(crate) struct Profile {
     pub(crate) geometry: Geometry,
+    pub(crate) features: Features,
     pub(crate) sector_bytes: usize,
     pub(crate) fingerprint_bits: u32,
     pub(crate) bucket_bits: u32,
@@ -66,6 +68,7 @@ impl Profile {
         let fitting = geometry.charge_limit() as usize / (100 + value_bytes / 2);
         let drawn = Self {
             geometry,
+            features: Features::NONE,
             sector_bytes: dice.pick(&[512, unit as usize]),
             fingerprint_bits: dice.pick(&[5, 8, 10, 12, 20]),
             bucket_bits: dice.pick(&[2, 4, 6]),
@@ -85,11 +88,16 @@ impl Profile {
             damage_odds: dice.pick(&[0, 0, 0, 4]),
             clock_step_odds: dice.pick(&[0, 3]),
         };
-        match dice.below(12) {
+        let mut drawn = match dice.below(12) {
             10 => drawn.crowded(dice),
             11 => drawn.contested(),
             _ => drawn,
+        };
+        if dice.one_in(2) {
+            drawn.features = Features::draw(dice, &drawn.geometry, drawn.value_bytes);
+            drawn.keys = drawn.keys.max(drawn.features.pools);
         }
+        drawn
     }
 
     /// So many keys that a checkpoint has many blocks, and is slow enough for much to happen.
@@ -139,10 +147,21 @@ impl Profile {
         Self { ambush_odds: 0, error_odds: 0, damage_odds: 0, ..self }
     }
 
-    /// Whether the keys could fill the store.
-    pub(crate) fn can_fill(&self) -> bool {
+    /// How many of the model's keys fit the store for certain, with values of one record.
+    pub(crate) fn fitting_keys(&self) -> usize {
         let largest = self.geometry.charge(self.value_bytes as u32 + 200) + 24;
-        self.keys as u64 * largest > self.geometry.charge_limit()
-            || self.keys as u64 > self.geometry.max_keys
+        let room = self.geometry.charge_limit() - 100 * (self.features.pools as u64 - 1);
+        (room / largest).min(self.geometry.max_keys) as usize / self.features.sides(1)
+    }
+
+    /// Whether the keys could fill the store. Chunks take room before their key lets go of any.
+    pub(crate) fn can_fill(&self) -> bool {
+        self.keys > self.fitting_keys() || self.features.chunking.is_some()
+    }
+
+    /// The size of the disk.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        let spare = self.features.spare_segments * self.geometry.segment_bytes;
+        self.geometry.device_bytes() + u64::from(spare)
     }
 }

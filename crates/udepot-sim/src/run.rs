@@ -1,15 +1,16 @@
 //! A run: a series of lives on one disk, each checked against the model when it ends.
 
-use udepot_core::{Condition, Durability, Error};
+use udepot_core::{Durability, Error};
 use udepot_log::SegmentId;
 
 use crate::checker::{Register, Terms};
-use crate::client::Verb;
 use crate::dice::Dice;
 use crate::faults::{Damage, Mishap, Weather};
+use crate::features::Features;
 use crate::history::{Effect, Request, Sight};
 use crate::life::Life;
 use crate::profile::Profile;
+use crate::scripts::{recuperate, serve};
 use crate::tally::Tally;
 use crate::world::World;
 
@@ -51,6 +52,7 @@ pub fn sweep(seed: u64, mishap: Option<(u64, Mishap)>) -> Report {
     let geometry = udepot_log::Geometry { segment_count: 12, max_keys: 1 << 20, ..drawn.geometry };
     let keys = geometry.charge_limit() as usize / 800;
     let profile = Profile {
+        features: Features::draw(&mut dice, &geometry, 1000),
         geometry,
         keys,
         lives: 2,
@@ -115,6 +117,7 @@ impl Run {
             world.start_afresh();
             (self.full_streaks, self.was_killed_dirty) = ((0, 0), false);
         }
+        let repaired = if !format && world.dice.one_in(8) { world.autopsy() } else { Vec::new() };
         let mut life = match Life::open(world, durability, format) {
             Some(Ok(life)) => life,
             other => {
@@ -125,6 +128,14 @@ impl Run {
         };
         self.needs_format = false;
         life.store.audit();
+        life.world.has_lost_power = false;
+        life.find_deadlines();
+        let (start, end) = (life.moment(), life.moment());
+        let read =
+            |(key, step, _)| Request { key, step, start, end, is_certain: true, is_ordered: false };
+        life.history.extend(repaired.into_iter().map(read));
+        let has_shrunk = life.stats().capacity_bytes < life.world.capacity_bytes;
+        assert!(!has_shrunk || life.world.damage.excuses(usize::MAX), "P1: growth is undone");
         life.world.tally.add(event, 1);
         life.world.registers.iter_mut().for_each(Register::reopen);
         let has_gap =
@@ -142,6 +153,10 @@ impl Run {
             weather.crash.is_none() && !weather.has_failed_read && !weather.has_failed_write;
         life.store.audit();
         let (stats, is_closed) = (life.stats(), life.is_closed);
+        for pool in life.handles[0].pools() {
+            assert!(pool.quota_bytes.is_none_or(|quota| pool.bytes <= quota), "{pool:?}");
+        }
+        life.world.tally.add("reads from the cache", stats.cache_hits);
         life.world.tally.add("checkpoints", stats.checkpoints);
         life.world.tally.add("bytes relocated", stats.relocated_bytes);
         life.world.tally.add("requests", life.history.len() as u64);
@@ -194,6 +209,7 @@ impl Run {
         });
         if crash == Mishap::PowerCut {
             world.disk.cut_power();
+            world.has_lost_power = true;
             world.registers.iter_mut().for_each(Register::lose_power);
         } else {
             world.registers.iter_mut().for_each(Register::lose_process);
@@ -228,94 +244,4 @@ fn check(mut life: Life<'_>) {
     for requests in life.history.chunk_by(|first, second| first.key == second.key) {
         life.world.registers[requests[0].key].check(requests, &terms);
     }
-}
-
-fn read_all(life: &mut Life<'_>) {
-    (0..life.world.profile.keys).for_each(|key| life.request(key, Verb::Get, 16));
-    life.drain();
-}
-
-/// Random requests, and then a crash or a close.
-fn serve(life: &mut Life<'_>) {
-    let profile = life.world.profile.clone();
-    if life.world.dice.below(profile.keys) < profile.requests / 2 {
-        read_all(life);
-    }
-    let requests = profile.requests / 4 + life.world.dice.below(profile.requests);
-    let decays_at =
-        life.world.dice.one_in(profile.damage_odds).then(|| life.world.dice.below(requests));
-    for turn in 0..requests {
-        let world = &mut *life.world;
-        // Damage is told from a torn write only once the log is sealed, so nothing may prevent that.
-        if decays_at == Some(turn)
-            && !world.weather.has_failed_write
-            && world.weather.crash.is_none()
-        {
-            (world.weather.error_odds, world.weather.ambush_odds) = (0, 0);
-            world.decay();
-        }
-        if world.dice.one_in(50) {
-            world.maybe_step_clock();
-        }
-        let key = if world.dice.one_in(profile.hot_key_odds) {
-            world.dice.below(2)
-        } else {
-            world.dice.below(profile.keys)
-        };
-        let verb = Verb::draw(&mut world.dice, &profile, world.versions[key]);
-        life.request(key, verb, profile.depth);
-    }
-    if life.world.weather.has_failed_read && decays_at.is_none() && life.world.dice.one_in(4) {
-        // Reads that failed earlier excuse nothing once they have stopped.
-        life.world.weather.error_odds = 0;
-        life.pass_time();
-        life.world.weather.has_failed_read = false;
-        (0..30).for_each(|key| life.request(key % profile.keys, plain_put(&profile, None), 4));
-    }
-    if decays_at.is_some() || life.world.dice.one_in(10) {
-        life.world.weather.misdirects_next = false;
-        life.rest();
-    }
-    if life.world.dice.one_in(8) {
-        life.close();
-    }
-}
-
-fn plain_put(profile: &Profile, lifetime_ms: Option<u64>) -> Verb {
-    Verb::Put { len: profile.value_bytes, flags: 0, lifetime_ms, condition: Condition::Always }
-}
-
-/// With the faults over, the store must read, delete everything, and take writes again.
-fn recuperate(life: &mut Life<'_>) {
-    let Profile { keys, value_bytes, geometry, .. } = life.world.profile;
-    read_all(life);
-    (0..keys).for_each(|key| life.request(key, Verb::Delete(Condition::Always), 8));
-    life.drain();
-    let is_sound = |life: &Life<'_>| {
-        let World { weather, damage, .. } = &*life.world;
-        weather.crash.is_none()
-            && !weather.has_failed_read
-            && !weather.has_failed_write
-            && !matches!(damage, Damage::Anywhere)
-    };
-    if is_sound(life) {
-        assert_eq!(
-            (life.stats().keys, life.stats().used_bytes),
-            (0, 0),
-            "P6: deleted keys still take space"
-        );
-    }
-    // Nor may keys that have expired stand in the way.
-    let brief = plain_put(&life.world.profile, Some(2000));
-    (0..keys).rev().for_each(|key| life.request(key, brief, 8));
-    life.drain();
-    life.world.clock.advance(2000);
-    life.full_refusals = 0;
-    let fitting = geometry.charge_limit() / (geometry.charge(value_bytes as u32 + 200) + 24);
-    let put = plain_put(&life.world.profile, None);
-    (0..keys.min(fitting.min(geometry.max_keys) as usize))
-        .for_each(|key| life.request(key, put, 8));
-    life.drain();
-    assert!(life.full_refusals == 0 || !is_sound(life), "P6: a store with no live key is full");
-    life.close();
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use udepot_io::simulated::Disk;
 use udepot_log::commit::{Commit, decode_segment_header};
+use udepot_log::note::Note;
 use udepot_log::record::{Kind, Record};
 use udepot_log::superblock::{self, Superblock};
 use udepot_log::{Geometry, Location, Salt, SegmentId, Sequence, Stream};
@@ -27,6 +29,9 @@ pub(crate) struct Witness {
     /// Old values whose shadow's segment has been reused.
     exposed: Vec<Shadow>,
     relocations: BTreeMap<Location, Sequence>,
+    /// The id of each pool, and the last relocation with each id.
+    pools: BTreeMap<Arc<str>, u32>,
+    last_moves: BTreeMap<u32, Sequence>,
     /// A relocation, and a user's write of its key that was decided before it was durable.
     races: Vec<(Range<Sequence>, Kind)>,
     is_in_checkpoint: bool,
@@ -41,6 +46,8 @@ impl Witness {
             shadows: BTreeMap::new(),
             exposed: Vec::new(),
             relocations: BTreeMap::new(),
+            pools: BTreeMap::from([("".into(), 0)]),
+            last_moves: BTreeMap::new(),
             races: Vec::new(),
             is_in_checkpoint: false,
             is_in_superblock: false,
@@ -70,6 +77,10 @@ impl Witness {
                 tally.note(
                     "a checkpoint's cut falls between a relocation and a delete that raced it",
                     race.contains(&cut) && kind == Kind::Tombstone,
+                );
+                tally.note(
+                    "a checkpoint's cut falls between a relocation and a clear that raced it",
+                    race.contains(&cut) && kind == Kind::Note,
                 );
             }
         }
@@ -108,6 +119,13 @@ impl Witness {
             let header = record.header;
             if commit.stream == Stream::Cold {
                 self.relocations.insert(commit.at.plus(start), header.sequence);
+                self.last_moves.insert(header.pool, header.sequence);
+            } else if header.kind == Kind::Note {
+                let note = record.verified_value(&bytes[start..]).and_then(Note::decode);
+                let cleared = note.and_then(|note| self.cleared_by(note));
+                let moved = cleared.and_then(|pool| self.last_moves.remove(&pool));
+                let raced = moved.filter(|&moved| moved > commit.durable);
+                self.races.extend(raced.map(|moved| (moved..header.sequence, Kind::Note)));
             } else if let Some(old) = header.replaces.map(|old| self.geometry.location(old.address))
             {
                 let raced = self.relocations.remove(&old).filter(|&moved| moved > commit.durable);
@@ -122,6 +140,17 @@ impl Witness {
                 }
             }
             start += self.geometry.to_grains(record.bytes());
+        }
+    }
+
+    /// The pool id that a note ends.
+    fn cleared_by(&mut self, note: Note) -> Option<u32> {
+        match note {
+            Note::Pool(terms) => {
+                self.pools.insert(terms.name, terms.id).filter(|&old| old != terms.id)
+            }
+            Note::Dropped(name) => self.pools.remove(&name),
+            Note::Trimmed(_) => None,
         }
     }
 

@@ -15,6 +15,7 @@ use crate::catalog::Catalog;
 use crate::checker::Register;
 use crate::dice::Dice;
 use crate::faults::{Damage, Mishap, Weather};
+use crate::features::POOL_NAMES;
 use crate::profile::Profile;
 use crate::tally::Tally;
 use crate::witness::Witness;
@@ -48,6 +49,11 @@ pub(crate) struct World {
     /// The version that clients last saw of each key.
     pub(crate) versions: Vec<Option<Version>>,
 
+    /// Each pool's deadline and the capacity, as far as the next opening must find them.
+    pub(crate) deadlines: [Option<u64>; POOL_NAMES.len()],
+    pub(crate) capacity_bytes: u64,
+    /// Since the store last opened.
+    pub(crate) has_lost_power: bool,
     pub(crate) damage: Damage,
     pub(crate) weather: Weather,
     /// How many I/Os have had their turn, and the one that a sweep has chosen.
@@ -65,7 +71,7 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) fn new(mut dice: Dice, profile: Profile) -> Self {
-        let image = vec![0; profile.geometry.device_bytes() as usize];
+        let image = vec![0; profile.disk_bytes() as usize];
         let clock = Clock { system_ms: AtomicU64::new(1 << 40), ..Clock::default() };
         take_reached();
         Self {
@@ -76,6 +82,9 @@ impl World {
             registers: Vec::new(),
             versions: Vec::new(),
             damage: Damage::Values(BTreeSet::new()),
+            deadlines: Default::default(),
+            capacity_bytes: 0,
+            has_lost_power: false,
             weather: Weather::default(),
             completions: 0,
             scripted: None,
@@ -96,11 +105,12 @@ impl World {
         self.catalog = Rc::default();
         self.registers = vec![Register::default(); self.profile.keys];
         self.versions = vec![None; self.profile.keys];
+        (self.deadlines, self.capacity_bytes) = Default::default();
         self.damage = Damage::Values(BTreeSet::new());
     }
 
     pub(crate) fn setup(&mut self, durability: Durability) -> Setup {
-        let Profile { geometry, fingerprint_bits, bucket_bits, .. } = self.profile;
+        let Profile { geometry, features, fingerprint_bits, bucket_bits, .. } = self.profile;
         let clock = self.clock.clone();
         Setup {
             geometry,
@@ -110,8 +120,8 @@ impl World {
             durability,
             // Recovery wipes twice this, which must cover whatever an earlier life's backlog was.
             backlog_bytes: u64::from(geometry.segment_bytes) * self.dice.pick(&[1, 8]) / 2,
-            chunking: None,
-            cache_bytes: 0,
+            chunking: features.chunking,
+            cache_bytes: features.cache_bytes,
             time: Arc::new(move || (clock.monotonic_ms.load(Relaxed), clock.system_ms())),
         }
     }

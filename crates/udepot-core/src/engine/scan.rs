@@ -60,6 +60,8 @@ struct Scan<'a> {
     id: ScanId,
     pool: Option<u32>,
     scope: &'a Scope,
+    /// Whether deadlines count that the log has not met, since it cannot be written.
+    is_overdue: bool,
 }
 
 /// A record that was read, and may be live.
@@ -83,6 +85,8 @@ impl Engine {
     ) -> Result<()> {
         self.check_open()?;
         let (port, volume) = (port.overlapping(), &*self.volume);
+        let is_due = self.log.lock().due(self.stage()).is_some();
+        let is_overdue = is_due && !self.meet_deadlines(port).await?;
         if self.stage() == Stage::Decided && !self.log.lock().is_settled() {
             self.landing().await?;
         }
@@ -90,7 +94,7 @@ impl Engine {
             let pool = scope.pool.as_ref().map(|pool| pool.id(Stage::Landed)).transpose()?;
             log.begin_scan(pool).map(|id| (id, pool))
         })?;
-        let scan = Scan { engine: self, id, pool, scope };
+        let scan = Scan { engine: self, id, pool, scope, is_overdue };
         let (mut reads, mut busy, mut lookups) = (FuturesUnordered::new(), Vec::new(), Vec::new());
         loop {
             self.check_open()?;
@@ -108,9 +112,7 @@ impl Engine {
             let items = if lookups.is_empty() {
                 let Some((stretch, buffer)) = reads.next().await else { return Ok(()) };
                 busy.retain(|&generation| generation != stretch.generation);
-                let is_due = self.log.lock().due(Stage::Landed).is_some();
-                let is_overdue = is_due && !self.meet_deadlines(port).await?;
-                scan.sift(stretch, Bytes::from_owner(buffer?), is_overdue, &mut lookups)
+                scan.sift(stretch, Bytes::from_owner(buffer?), &mut lookups)
             } else {
                 let some = lookups.split_off(lookups.len().saturating_sub(LOOKUPS_IN_FLIGHT));
                 let found =
@@ -137,12 +139,11 @@ impl Scan<'_> {
         }))
     }
 
-    /// The items in one read. With `is_overdue`, deadlines count that the log has not met.
+    /// The items in one read.
     fn sift(
         &self,
         mut stretch: Stretch,
         bytes: Bytes,
-        is_overdue: bool,
         lookups: &mut Vec<Lookup>,
     ) -> Vec<Result<Item>> {
         let volume = &*self.engine.volume;
@@ -155,8 +156,7 @@ impl Scan<'_> {
                 for candidate in some {
                     if log.sight(self.id, stretch.generation, &candidate.sighting) {
                         let key = &bytes[candidate.key.clone()];
-                        let expiry_ms =
-                            self.judge(log, &candidate.header, key, is_overdue, lookups);
+                        let expiry_ms = self.judge(log, &candidate.header, key, lookups);
                         live.extend(expiry_ms.map(|expiry_ms| (candidate, expiry_ms)));
                     }
                 }
@@ -219,7 +219,6 @@ impl Scan<'_> {
         log: &Log,
         header: &Header,
         key: &[u8],
-        is_overdue: bool,
         lookups: &mut Vec<Lookup>,
     ) -> Option<u64> {
         let volume = &*self.engine.volume;
@@ -229,7 +228,7 @@ impl Scan<'_> {
         let pool = log.ledger.catalog().pool(header.pool)?;
         if self.pool.is_some_and(|wanted| wanted != header.pool)
             || !key.starts_with(&self.scope.prefix)
-            || is_overdue && volume.clock.has_passed(pool.terms.clear_at_ms)
+            || self.is_overdue && volume.clock.has_passed(pool.terms.clear_at_ms)
         {
             return None;
         }

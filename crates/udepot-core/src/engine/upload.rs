@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use udepot_log::CHUNK_POOL;
 use udepot_log::large::{Chunk, Large};
 use udepot_log::record::{Header, Kind};
@@ -44,6 +45,9 @@ impl Upload {
         // It stays if this future is dropped, since the caller cannot know how much was taken.
         self.failure = Some(Error::Interrupted { cause: Interruption::Write });
         let result = self.take(port, bytes).await;
+        if result.is_err() {
+            self.wait_for_all().await.ok();
+        }
         self.failure = result.clone().err();
         result
     }
@@ -71,7 +75,9 @@ impl Upload {
     async fn send(&mut self, port: &impl Port, bytes: &[u8]) -> Result<()> {
         let budget = &self.engine.volume.budget;
         let window = (budget.queue_bytes / 2 / u64::from(budget.chunk_bytes)).clamp(1, WINDOW);
-        self.wait_until(window as usize - 1).await?;
+        if self.answers.len() as u64 == window {
+            outcome(self.answers.pop_front().expect("counted")).await?;
+        }
         let engine = &self.engine;
         let id = *self.id.get_or_insert_with(|| engine.with_log(|log| log.begin_upload()));
         let chunk = Chunk { id, number: self.chunks };
@@ -83,11 +89,10 @@ impl Upload {
         Ok(())
     }
 
-    async fn wait_until(&mut self, unanswered: usize) -> Result<()> {
-        while self.answers.len() > unanswered {
-            outcome(self.answers.pop_front().expect("counted")).await?;
-        }
-        Ok(())
+    /// Even after a failure, since this thread may be writing the chunks that follow it.
+    async fn wait_for_all(&mut self) -> Result<()> {
+        let answers = join_all(self.answers.drain(..).map(outcome)).await;
+        answers.into_iter().try_for_each(|answer| answer.map(drop))
     }
 
     pub(crate) async fn finish(mut self, port: &impl Port, label: Label) -> Result<Outcome> {
@@ -99,10 +104,8 @@ impl Upload {
                 .write(port, &self.pool, &self.key, &held, &label.intent(&held))
                 .await;
         }
-        if !held.is_empty() {
-            self.send(port, &held).await?;
-        }
-        self.wait_until(0).await?;
+        let sent = if held.is_empty() { Ok(()) } else { self.send(port, &held).await };
+        sent.and(self.wait_for_all().await)?;
         let (last_byte, chunk_bytes) =
             ((self.bytes - 1) as u32, self.engine.volume.budget.chunk_bytes);
         let mut intent = label.intent(&[]);

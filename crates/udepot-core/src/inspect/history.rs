@@ -1,6 +1,8 @@
 //! What is left of the log, pieced together from the commits alone: where it ends, which numbers
 //! never counted, and up to where anything may be missing.
 
+use std::collections::BTreeSet;
+
 use futures_util::stream::{self, StreamExt};
 use rangemap::RangeSet;
 use udepot_io::Driver;
@@ -22,7 +24,7 @@ const SEGMENTS_IN_FLIGHT: usize = 8;
 pub(super) struct History {
     /// Numbers of writes that a crash took, and that recovery then gave up.
     void: RangeSet<u64>,
-    /// Where recovery would end the log, or later.
+    /// Where recovery would end the log, if it got that far.
     end: Sequence,
     /// Nothing is missing after this.
     pub(super) whole_after: Sequence,
@@ -31,24 +33,29 @@ pub(super) struct History {
     pub(super) gaps: Vec<(Location, Sequence)>,
 }
 
-/// Every segment that holds commits, in its latest generation.
-pub(super) async fn find_segments(volume: &Volume, driver: &Driver) -> Vec<Stretch> {
+/// Every segment that holds commits, in its latest generation, and those of them that lack a header.
+pub(super) async fn find_segments(
+    volume: &Volume,
+    driver: &Driver,
+) -> (Vec<Stretch>, BTreeSet<SegmentId>) {
     let geometry = &volume.geometry;
-    let find = async |segment| {
-        let generation = generation(volume, driver, segment).await?;
-        Some(Stretch::new(
-            generation,
-            geometry.first_commit(segment),
-            geometry.segment_bytes,
-            Sequence(u64::MAX),
-        ))
-    };
-    let found: Vec<_> =
-        stream::iter(geometry.segments()).map(find).buffered(SEGMENTS_IN_FLIGHT).collect().await;
-    found.into_iter().flatten().collect()
+    let find = async |segment| (segment, generations(volume, driver, segment).await);
+    let mut found = stream::iter(geometry.segments()).map(find).buffered(SEGMENTS_IN_FLIGHT);
+    let (mut stretches, mut headless) = (Vec::new(), BTreeSet::new());
+    while let Some((segment, [header, latest])) = found.next().await {
+        let (from, end) = (geometry.first_commit(segment), geometry.segment_bytes);
+        stretches.extend(latest.map(|latest| Stretch::new(latest, from, end, Sequence(u64::MAX))));
+        headless.extend((header != latest).then_some(segment));
+    }
+    (stretches, headless)
 }
 
-async fn generation(volume: &Volume, driver: &Driver, segment: SegmentId) -> Option<Sequence> {
+/// That in its header, and the latest of any.
+async fn generations(
+    volume: &Volume,
+    driver: &Driver,
+    segment: SegmentId,
+) -> [Option<Sequence>; 2] {
     let Volume { geometry, salt, .. } = volume;
     let (unit, start) = (geometry.write_unit_bytes as usize, Location { segment, offset: 0 });
     let latest = |bytes: &[u8], from: Location| {
@@ -58,7 +65,8 @@ async fn generation(volume: &Volume, driver: &Driver, segment: SegmentId) -> Opt
         commits.map(|commit| commit.generation).max()
     };
     let bytes = read_despite_faults(volume, driver, start, 2 * unit).await;
-    let mut found = decode_segment_header(&bytes, *salt, segment).max(latest(&bytes, start));
+    let header = decode_segment_header(&bytes, *salt, segment);
+    let mut found = header.max(latest(&bytes, start));
     if found.is_none() && !Block::is_marked(&bytes) {
         for offset in (0..geometry.segment_bytes).step_by(geometry.block_bytes as usize) {
             let at = Location { segment, offset };
@@ -68,7 +76,7 @@ async fn generation(volume: &Volume, driver: &Driver, segment: SegmentId) -> Opt
             ));
         }
     }
-    found
+    [header, found]
 }
 
 impl History {
@@ -76,7 +84,7 @@ impl History {
         (volume, driver): (&Volume, &Driver),
         superblock: &Superblock,
         seal: Seal,
-        segments: &[Stretch],
+        (segments, headless): (&[Stretch], &BTreeSet<SegmentId>),
         reporter: &mut Reporter<'_>,
     ) -> Self {
         let (mut covered, mut void) = (RangeSet::new(), RangeSet::new());
@@ -97,7 +105,8 @@ impl History {
                     void.insert(previous.0 + 1..sequence.0);
                 }
                 covered.extend(is_whole.then(|| previous.0 + 1..last.0.saturating_add(1)));
-                unsound.extend((!is_sound).then_some(commit));
+                let lacks_header = commit.opens_segment() && headless.contains(&commit.at.segment);
+                unsound.extend((!is_sound || lacks_header).then_some(commit));
             }
             Step::Record { record, at, value } if record.header.kind == Kind::Note => {
                 match value.and_then(Note::decode) {

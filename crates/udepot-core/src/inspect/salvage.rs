@@ -70,20 +70,18 @@ pub(crate) async fn salvage(
             Sequence(0)
         }
     };
-    let segments = find_segments(volume, driver).await;
+    let (segments, headless) = find_segments(volume, driver).await;
     segments.iter().for_each(|one| volume.set_generation(one.from.segment, one.generation));
     let pass: u64 = segments.iter().map(|one| u64::from(one.end - one.from.offset)).sum();
     reporter.total = 3 * pass;
     let seal = superblock.seal.merge(read_seals(volume, driver).await.unwrap_or_default());
-    let history = History::read((volume, driver), superblock, seal, &segments, &mut reporter).await;
-    for &(at, number) in &history.gaps {
-        // Before a checkpoint that is readable, its entries tell what was lost.
-        let harm = if number > vouched { Harm::Lost } else { Harm::Damaged };
-        reporter.report(
-            harm,
-            geometry.device_offset(at),
-            "records are unreadable, with their keys",
-        );
+    let history =
+        History::read((volume, driver), superblock, seal, (&segments, &headless), &mut reporter)
+            .await;
+    // Before a checkpoint that is readable, its entries tell what was lost.
+    for &(at, _) in history.gaps.iter().filter(|&&(_, number)| number > vouched) {
+        let offset = geometry.device_offset(at);
+        reporter.report(Harm::Lost, offset, "records are unreadable, with their keys");
     }
     if history.whole_after > cut && history.gaps.iter().all(|&(_, number)| number <= cut) {
         reporter.report(Harm::Lost, 0, "part of the log is missing, with its keys");

@@ -116,6 +116,7 @@ impl Log {
         }
         if *has_batch {
             self.volume.is_landing_batch.store(false, SeqCst);
+            self.last_batch = commit.last;
         }
         if commit.opens_segment() && commit.stream == Stream::Hot {
             self.notify();

@@ -149,6 +149,8 @@ pub(crate) struct Log {
     last_of_pools: Sequence,
     /// The last that set or cancelled a deadline.
     last_of_deadlines: Sequence,
+    /// The last batch that has landed.
+    pub(crate) last_batch: Sequence,
     /// The effects in the draft and in the submitted commits.
     unlanded: u64,
     draft: Option<Draft>,
@@ -198,6 +200,7 @@ impl Log {
             last_of_users: ledger.last(),
             last_of_pools: ledger.last(),
             last_of_deadlines: ledger.last(),
+            last_batch: ledger.last(),
             unlanded: 0,
             draft: None,
             submitted: VecDeque::new(),

@@ -113,6 +113,9 @@ impl<'a> Checkpointer<'a> {
         reached("writes land during a checkpoint's scan", || {
             self.engine.with_log(|log| log.ledger.last() > ledger.last())
         });
+        reached("a batch lands during a checkpoint's scan", || {
+            self.engine.with_log(|log| log.last_batch > ledger.last())
+        });
         self.engine.barrier(true).await?;
         let summary = Summary {
             id,

@@ -24,8 +24,8 @@ fn a_scan_gives_exactly_what_gets_do() {
         let expired = PutOptions::new().expiry(Expiry::After(Duration::ZERO));
         for turn in 0..1500 {
             let number = random.usize(..200);
-            let key =
-                format!("{number:-<0$}", if number == 7 { MAX_KEY_BYTES } else { 3 }).into_bytes();
+            let mut key = number.to_string().into_bytes();
+            key.resize(if number == 7 { MAX_KEY_BYTES } else { 3 }, b'-');
             let value = bytes(
                 turn,
                 [1 << 20, 3 << 19].get(number).copied().unwrap_or(random.usize(..60_000)),

@@ -1,0 +1,161 @@
+//! What becomes of a request: its answer goes into the history, and its error needs a cause.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::task::Poll;
+
+use udepot_core::{Error, Interruption, Shortage};
+
+use crate::call::{Call, Verb};
+use crate::client::Claim;
+use crate::history::{Effect, Moment, Request};
+use crate::life::Life;
+use crate::tasks::Task;
+use crate::world::World;
+
+pub(crate) struct Pending {
+    pub(crate) task: Task<Result<Vec<Claim>, Error>>,
+    pub(crate) call: Call,
+    pub(crate) worker: usize,
+    pub(crate) start: Moment,
+    pub(crate) attempt: Rc<RefCell<Vec<Claim>>>,
+}
+
+const DROPS: [&str; 3] = [
+    "a future is dropped at its first poll",
+    "a future is dropped at its second poll",
+    "a future is dropped at a later poll",
+];
+
+fn writes(claims: &[Claim]) -> bool {
+    claims.iter().any(|(_, step, _)| step.1 != Effect::None)
+}
+
+impl Life<'_> {
+    pub(crate) fn poll_request(&mut self, position: usize) {
+        let answer = match self.pending[position].task.poll() {
+            Poll::Ready(answer) => Some(answer),
+            Poll::Pending if self.world.dice.one_in(self.world.weather.drop_odds) => None,
+            Poll::Pending => return,
+        };
+        let (pending, end) = (self.pending.remove(position), self.moment());
+        self.idle_steps = 0;
+        if let Some(Err(Error::ReadOnly { .. })) = answer {
+            self.read_only_since = self.read_only_since.min(end.order);
+        }
+        let may_succeed = pending.start.order < self.read_only_since
+            || pending.call.is_read()
+            || matches!(pending.call, Call::One(_, Verb::Patch(_)))
+                && answer.as_ref().is_none_or(|answer| !answer.as_deref().is_ok_and(writes));
+        assert!(may_succeed || matches!(answer, Some(Err(_))), "P7: a failed store took a write");
+        // An order that found no pool says so of each key.
+        let has_happened =
+            matches!(&answer, Some(Ok(claims)) if claims.is_empty() || writes(claims));
+        self.end_order(&pending.call, [pending.start, end], has_happened);
+        match answer {
+            Some(Ok(claims)) => self.accept(&pending, &claims, end),
+            Some(Err(error)) => {
+                self.excuse(&pending, &error);
+                if matches!(error, Error::Io { .. }) {
+                    self.remember(&pending, &pending.attempt.take(), end, false);
+                }
+            }
+            None => {
+                self.world.tally.add(DROPS[pending.task.polls.min(3) - 1], 1);
+                self.remember(&pending, &pending.attempt.take(), end, false);
+            }
+        }
+    }
+
+    fn accept(&mut self, pending: &Pending, claims: &[Claim], end: Moment) {
+        let world = &mut *self.world;
+        match pending.call {
+            Call::Flush => self.flushed = self.flushed.max(pending.start.order),
+            Call::Grow(bytes) => {
+                world.capacity_bytes = world.capacity_bytes.max(bytes);
+                world.tally.add("the store grows", 1);
+            }
+            Call::Scan(_) => world.tally.add("scans", 1),
+            Call::Backup => world.tally.add("backups", 1),
+            Call::Pool(..) => world.tally.note("a pool is cleared or dropped", writes(claims)),
+            Call::One(..) | Call::Batch(_) => {
+                claims.iter().for_each(|&(key, _, version)| world.versions[key] = version);
+                let is_refusal =
+                    pending.call.is_ordered(&world.profile.features) && !writes(claims);
+                world.since_flush.extend(is_refusal.then_some("a conditional write is refused"));
+                let has_failed = world.weather.has_failed_write && pending.call.is_read();
+                world.tally.note("a read succeeds after a failed write", has_failed);
+                let is_patch = matches!(pending.call, Call::One(_, Verb::Patch(_)));
+                world.tally.note("part of a value is overwritten", is_patch && writes(claims));
+            }
+        }
+        self.remember(pending, claims, end, true);
+    }
+
+    /// Panics unless something that was done to the store accounts for `error`.
+    fn excuse(&mut self, pending: &Pending, error: &Error) {
+        let World { weather, damage, profile, tally, .. } = &mut *self.world;
+        let (features, keys) =
+            (&profile.features, pending.call.keys(&profile.features, profile.keys));
+        // Whether an expired key is absent can hang on a write whose outcome is unknown.
+        let is_in_doubt = |&key: &usize| {
+            let is_written = |&(other, step, _): &Claim| other == key && step.1 != Effect::None;
+            self.history.iter().any(|other| other.key == key && !other.is_certain)
+                || self.pending.iter().any(|other| other.attempt.borrow().iter().any(is_written))
+        };
+        // So can whether a deadline has passed. Under `buffer` a scan waits for what was decided.
+        let may_wait = !matches!(pending.call, Call::One(_, Verb::Get(_)))
+            || features.order_odds != 0
+            || profile.expiry_odds != 0 && keys.iter().any(is_in_doubt);
+        let is_excused = match error {
+            Error::Io { .. } => weather.has_failed_read || weather.has_failed_write && may_wait,
+            Error::ReadOnly { .. } => weather.has_failed_write && may_wait,
+            Error::Damaged { .. } => {
+                keys.iter().any(|&key| damage.excuses(key)) || damage.excuses(usize::MAX)
+            }
+            Error::Closed => self.is_closing,
+            Error::Interrupted { cause: Interruption::Changed, .. } => {
+                matches!(pending.call, Call::Backup) && features.chunking.is_some()
+            }
+            Error::Full { cause, .. } => {
+                self.full_refusals += 1;
+                tally.note("a quota refuses a write", *cause == Shortage::Quota);
+                let attempt = pending.attempt.borrow();
+                let adds =
+                    |(_, step, _): &Claim| matches!(step.1, Effect::Put(..) | Effect::Touch(_));
+                // With no attempt, it was creating its pool.
+                let is_put = attempt.iter().any(adds)
+                    || attempt.is_empty() && features.pools > 1 && !pending.call.is_read();
+                is_put
+                    && match cause {
+                        Shortage::Quota => features.quota_bytes.is_some(),
+                        _ => {
+                            damage.excuses(usize::MAX)
+                                || profile.can_fill() && *cause != Shortage::Segments
+                        }
+                    }
+            }
+            _ => false,
+        };
+        assert!(is_excused, "P5 to P7: {:?} failed without cause: {error}", pending.call);
+    }
+
+    pub(crate) fn remember(
+        &mut self,
+        pending: &Pending,
+        claims: &[Claim],
+        end: Moment,
+        is_certain: bool,
+    ) {
+        let (start, is_ordered) =
+            (pending.start, pending.call.is_ordered(&self.world.profile.features));
+        for &(key, step, _) in
+            claims.iter().filter(|(_, step, _)| is_certain || step.1 != Effect::None)
+        {
+            // One that found no pool did not wait its turn.
+            let is_ordered =
+                is_ordered && (step.1 != Effect::None || !pending.attempt.borrow().is_empty());
+            self.history.push(Request { key, step, start, end, is_certain, is_ordered });
+        }
+    }
+}

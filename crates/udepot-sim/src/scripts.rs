@@ -1,0 +1,109 @@
+//! What clients do in a life.
+
+use udepot_core::Condition;
+
+use crate::call::{Call, Order, Verb};
+use crate::faults::Damage;
+use crate::features::POOL_NAMES;
+use crate::life::Life;
+use crate::profile::Profile;
+use crate::world::World;
+
+fn read_all(life: &mut Life<'_>) {
+    let Profile { keys, features, .. } = life.world.profile;
+    for key in 0..keys {
+        (0..features.sides(key)).for_each(|side| life.request(key, Verb::Get(side), 16));
+    }
+    life.drain();
+}
+
+/// Random requests, and then a crash or a close.
+pub(crate) fn serve(life: &mut Life<'_>) {
+    let profile = life.world.profile.clone();
+    if life.world.dice.below(profile.keys) < profile.requests / 2 {
+        read_all(life);
+    }
+    let requests = profile.requests / 4 + life.world.dice.below(profile.requests);
+    let decays_at =
+        life.world.dice.one_in(profile.damage_odds).then(|| life.world.dice.below(requests));
+    for turn in 0..requests {
+        let world = &mut *life.world;
+        // Damage is told from a torn write only once the log is sealed, so nothing may prevent that.
+        if decays_at == Some(turn)
+            && !world.weather.has_failed_write
+            && world.weather.crash.is_none()
+        {
+            (world.weather.error_odds, world.weather.ambush_odds) = (0, 0);
+            world.decay();
+        }
+        if world.dice.one_in(50) {
+            world.maybe_step_clock();
+        }
+        let capacity_bytes = life.stats().capacity_bytes;
+        let call = Call::draw(life.world, capacity_bytes);
+        life.call(call, profile.depth);
+    }
+    if life.world.weather.has_failed_read && decays_at.is_none() && life.world.dice.one_in(4) {
+        // Reads that failed earlier excuse nothing once they have stopped.
+        life.world.weather.error_odds = 0;
+        life.pass_time();
+        life.world.weather.has_failed_read = false;
+        (0..30).for_each(|key| life.request(key % profile.keys, plain_put(&profile, None), 4));
+    }
+    if decays_at.is_some() || life.world.dice.one_in(10) {
+        life.world.weather.misdirects_next = false;
+        life.rest();
+    }
+    if life.world.dice.one_in(8) {
+        life.close();
+    }
+}
+
+fn plain_put(profile: &Profile, lifetime_ms: Option<u64>) -> Verb {
+    let len = profile.value_bytes.min(profile.features.record_bytes());
+    Verb::Put { len, flags: 0, lifetime_ms, condition: Condition::Always }
+}
+
+/// With the faults over, the store must read, delete everything, and take writes again.
+pub(crate) fn recuperate(life: &mut Life<'_>) {
+    let Profile { keys, features, .. } = life.world.profile;
+    read_all(life);
+    (0..keys).for_each(|key| life.request(key, Verb::Delete(Condition::Always), 8));
+    life.drain();
+    let keys_left = life.stats().keys;
+    for pool in 1..features.pools {
+        if life.handles[0].pool(POOL_NAMES[pool]).is_ok() {
+            life.call(Call::Pool(pool, Order::Drop), 1);
+        }
+    }
+    life.world.profile.features.quota_bytes = None;
+    // Chunks, and what was cleared, go in the background.
+    if features.chunking.is_some() || features.order_odds != 0 || features.pools > 1 {
+        life.pass_time();
+    }
+    let is_sound = |life: &Life<'_>| {
+        let World { weather, damage, .. } = &*life.world;
+        weather.crash.is_none()
+            && !weather.has_failed_read
+            && !weather.has_failed_write
+            && !matches!(damage, Damage::Anywhere)
+    };
+    if is_sound(life) {
+        assert_eq!(
+            (keys_left, life.store.index_entries(), life.stats().used_bytes),
+            (0, 0, 0),
+            "P6: deleted keys still take space"
+        );
+    }
+    // Nor may keys that have expired stand in the way.
+    let brief = plain_put(&life.world.profile, Some(2000));
+    (0..keys).rev().for_each(|key| life.request(key, brief, 8));
+    life.drain();
+    life.world.clock.advance(2000);
+    life.full_refusals = 0;
+    let put = plain_put(&life.world.profile, None);
+    (0..keys.min(life.world.profile.fitting_keys())).for_each(|key| life.request(key, put, 8));
+    life.drain();
+    assert!(life.full_refusals == 0 || !is_sound(life), "P6: a store with no live key is full");
+    life.close();
+}
