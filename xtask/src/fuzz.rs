@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace::{self, cargo, root};
 
 /// Each target, with its options for libFuzzer.
-const TARGETS: [(&str, &[&str]); 4] = [
+const TARGETS: [(&str, &[&str]); 5] = [
+    ("backup", &["-max_len=256"]),
     ("index", &["-max_len=512"]),
     ("store", &["-max_len=4096"]),
     ("image", &["-max_len=128"]),

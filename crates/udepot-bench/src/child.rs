@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use udepot_core::Durability;
 
-use crate::experiment::{memory, restart};
+use crate::experiment::{large, limit, memory, restart};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Role {
@@ -22,6 +22,14 @@ pub(crate) enum Role {
     Weigh {
         path: PathBuf,
         keys: u64,
+    },
+    Stream {
+        path: PathBuf,
+        pieces: u64,
+    },
+    Limited {
+        path: PathBuf,
+        most: u64,
     },
     Churn {
         path: PathBuf,
@@ -48,6 +56,8 @@ pub(crate) fn play(role: &str) -> Result<()> {
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }
         Role::Weigh { path, keys } => memory::weigh(&path, keys),
+        Role::Stream { path, pieces } => large::stream(&path, pieces),
+        Role::Limited { path, most } => limit::live(&path, most),
         Role::Churn { path, value_bytes, tail_bytes } => {
             restart::churn(&path, value_bytes, tail_bytes)
         }

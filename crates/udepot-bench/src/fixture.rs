@@ -62,6 +62,10 @@ impl Fixture {
         self.read(self.job()?, depth, duration)
     }
 
+    pub(crate) fn data_bytes(&self) -> u64 {
+        self.data.end - self.data.start
+    }
+
     pub(crate) fn job(&self) -> Result<Job> {
         Job::new(&self.scratch, self.data.clone(), &self.stats)
     }

@@ -11,7 +11,7 @@ use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread;
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Change, Durability, LocalStore, Value};
+use udepot_core::{Batch, Change, Durability, LocalStore, Value};
 use udepot_index::{Cursor, Index, Layout};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
@@ -86,59 +86,91 @@ fn on_this_thread<F: Future>(store: &Simulated, work: impl FnOnce(LocalStore) ->
     block_on(zip(work(local), driver)).0
 }
 
+/// Runs `application` on a thread, beside the disk's and maintenance, and then closes the store.
+fn with_store(application: fn(&Simulated)) {
+    let geometry = Geometry {
+        segment_bytes: 8192,
+        segment_count: 12,
+        max_segments: 12,
+        write_unit_bytes: 512,
+        grain_bytes: 8,
+        block_bytes: 4096,
+        max_keys: 1000,
+    };
+    let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
+    let setup = Setup {
+        geometry,
+        fingerprint_bits: 3,
+        random: [1, 2, 3, 4],
+        bucket_bits: 2,
+        durability: levels[thread_rng().gen_range(0..3)],
+        backlog_bytes: 4096,
+        chunking: None,
+        cache_bytes: 0,
+        time: Arc::new(|| (0, 1)),
+    };
+    let disk = Disk::new(vec![0; geometry.device_bytes() as usize], 512, 0);
+    let (device, is_done) = (disk.device(), Arc::new(AtomicBool::new(false)));
+    let stop = is_done.clone();
+    let hardware = thread::spawn(move || {
+        while !stop.load(SeqCst) {
+            if disk.in_flight() > 0 {
+                disk.complete(thread_rng().gen_range(0..disk.in_flight()), Outcome::Success);
+            }
+            thread::yield_now();
+        }
+    });
+    let (store, maintenance) = block_on(simulation::open(device, setup, true)).unwrap();
+    let application = thread::spawn(move || {
+        application(&store);
+        store.begin_closing();
+        store
+    });
+    block_on(maintenance).unwrap();
+    application.join().unwrap().audit();
+    is_done.store(true, SeqCst);
+    hardware.join().unwrap();
+}
+
 #[test]
 fn writes_in_flight_from_two_threads_and_the_cleaner_lose_nothing_and_never_hang() {
     explore(100, || {
-        let geometry = Geometry {
-            segment_bytes: 8192,
-            segment_count: 12,
-            max_segments: 12,
-            write_unit_bytes: 512,
-            grain_bytes: 8,
-            block_bytes: 4096,
-            max_keys: 1000,
-        };
-        let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
-        let setup = Setup {
-            geometry,
-            fingerprint_bits: 3,
-            random: [1, 2, 3, 4],
-            bucket_bits: 2,
-            durability: levels[thread_rng().gen_range(0..3)],
-            backlog_bytes: 4096,
-            chunking: None,
-            cache_bytes: 0,
-            time: Arc::new(|| (0, 1)),
-        };
-        let disk = Disk::new(vec![0; geometry.device_bytes() as usize], 512, 0);
-        let (device, is_done) = (disk.device(), Arc::new(AtomicBool::new(false)));
-        let stop = is_done.clone();
-        let hardware = thread::spawn(move || {
-            while !stop.load(SeqCst) {
-                if disk.in_flight() > 0 {
-                    disk.complete(thread_rng().gen_range(0..disk.in_flight()), Outcome::Success);
-                }
-                thread::yield_now();
-            }
-        });
-        let (store, maintenance) = block_on(simulation::open(device, setup, true)).unwrap();
-        let application = thread::spawn(move || {
+        with_store(|store| {
             let workers = [0, 1].map(|me| {
                 let store = store.clone();
                 thread::spawn(move || on_this_thread(&store, |local| work(local, me)))
             });
             workers.into_iter().for_each(|worker| worker.join().unwrap());
-            on_this_thread(&store, async |local| {
+            on_this_thread(store, async |local| {
                 assert_eq!(local.get("count").await.unwrap().unwrap()[0], 2 * ROUNDS);
                 assert_eq!(local.stats().keys, 3 + 2 * u64::from(ROUNDS));
                 assert!(local.stats().relocated_bytes > 0);
             });
-            store.begin_closing();
-            store
-        });
-        block_on(maintenance).unwrap();
-        application.join().unwrap().audit();
-        is_done.store(true, SeqCst);
-        hardware.join().unwrap();
+        })
+    });
+}
+
+#[test]
+fn a_reader_who_has_seen_part_of_a_batch_sees_the_rest() {
+    explore(100, || {
+        with_store(|store| {
+            let writer = store.clone();
+            let writer = thread::spawn(move || {
+                on_this_thread(&writer, async |local| {
+                    for round in 1..=4 {
+                        let mut batch = Batch::new();
+                        (0..30u8).for_each(|key| _ = batch.put([key], [round]));
+                        local.apply(&batch).await.unwrap();
+                    }
+                })
+            });
+            on_this_thread(store, async |local| {
+                let read = async |key| local.get([key]).await.unwrap().map_or(0, |value| value[0]);
+                for _ in 0..40 {
+                    assert!(read(0).await <= read(29).await, "part of a batch is missing");
+                }
+            });
+            writer.join().unwrap();
+        })
     });
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
-use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Durability, LocalDriver, LocalStore, Result};
+use udepot_core::simulation::{self, Fill, Setup, Simulated};
+use udepot_core::{Durability, Event, Finding, LocalDriver, LocalStore, Result};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
 
@@ -24,6 +24,43 @@ pub struct Shape {
     pub bucket_bits: u32,
 }
 
+impl Shape {
+    fn setup(self, start_ms: u64, clock: Arc<AtomicU64>) -> Setup {
+        Setup {
+            geometry: self.geometry,
+            fingerprint_bits: self.fingerprint_bits,
+            random: [0x5eed_0001, 2, 3, 4],
+            bucket_bits: self.bucket_bits,
+            durability: Durability::Sync,
+            backlog_bytes: self.geometry.segment_bytes.into(),
+            chunking: None,
+            cache_bytes: 0,
+            time: Arc::new(move || (clock.load(Relaxed), start_ms + clock.load(Relaxed))),
+        }
+    }
+
+    /// Checks the store in `image` or, given a `sink`, repairs it. Returns the findings.
+    pub fn inspect(
+        self,
+        image: &[u8],
+        now_ms: u64,
+        sink: Option<&mut dyn FnMut(Fill<'_>) -> Result<()>>,
+    ) -> Result<Vec<Finding>> {
+        let (disk, mut findings) = (Disk::new(image.to_vec(), SECTOR_BYTES, 0), Vec::new());
+        let mut listener = |event| {
+            if let Event::Found(finding) = event {
+                findings.push(finding);
+            }
+        };
+        let setup = self.setup(now_ms, Arc::default());
+        let mut work = Box::pin(simulation::inspect(disk.device(), setup, &mut listener, sink));
+        drive(&disk, |_| poll(work.as_mut()))?;
+        drop(work);
+        assert!(disk.image() == image, "checking or repairing changed the image");
+        Ok(findings)
+    }
+}
+
 pub struct Host {
     pub store: LocalStore,
     pub disk: Disk,
@@ -37,18 +74,7 @@ impl Host {
     /// Opens the store when the system's clock shows `start_ms`.
     pub fn open(disk: &Disk, shape: Shape, start_ms: u64, format: bool) -> Result<Self> {
         let elapsed_ms = Arc::new(AtomicU64::new(0));
-        let clock = elapsed_ms.clone();
-        let setup = Setup {
-            geometry: shape.geometry,
-            fingerprint_bits: shape.fingerprint_bits,
-            random: [0x5eed_0001, 2, 3, 4],
-            bucket_bits: shape.bucket_bits,
-            durability: Durability::Sync,
-            backlog_bytes: shape.geometry.segment_bytes.into(),
-            chunking: None,
- cache_bytes: 0,
- time: Arc::new(move || (clock.load(Relaxed), start_ms + clock.load(Relaxed))),
-        };
+        let setup = shape.setup(start_ms, elapsed_ms.clone());
         let mut opening = pin!(simulation::open(disk.device(), setup, format));
         let (engine, maintenance) = drive(disk, |_| poll(opening.as_mut()))?;
         let (store, driver) = engine.attach()?;

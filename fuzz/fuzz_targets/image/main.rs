@@ -1,8 +1,9 @@
-//! Opening a damaged image, and then using it. libFuzzer's limits bound the memory.
+//! Checking, repairing, opening and then using a damaged image. libFuzzer's limits bound the memory.
 #![no_main]
 
 mod damage;
 mod host;
+mod inspect;
 mod model;
 mod specimen;
 
@@ -71,6 +72,13 @@ fn open(shape: Shape, image: &[u8]) -> Result<Host> {
 /// Each key gives its right value or an error, also after more writes and another opening.
 fn use_damaged(specimen: &Specimen, image: &[u8], writes: u8) {
     let is_harmless = damage::is_harmless(specimen, image);
+    let model = || Model::new(specimen.keys, &specimen.writes, damage::droppable(specimen, image));
+    inspect::repair(specimen, image, model());
+    // What passes the check must open, and serve every key.
+    let passes = inspect::passes(specimen, image);
+    reached("a damaged store fails the check", !passes);
+    assert!(passes || image != specimen.image, "a sound store fails the check");
+    let is_harmless = is_harmless || passes;
     let mut host = match open(specimen.shape, image) {
         Ok(host) => host,
         Err(Error::Damaged { what, .. }) if !is_harmless => return reached(what, true),
@@ -81,7 +89,7 @@ fn use_damaged(specimen: &Specimen, image: &[u8], writes: u8) {
     };
     reached("a damaged tail is replayed", !is_harmless && !specimen.superblock.closed);
     reached("a damaged store that was closed opens", !is_harmless && specimen.superblock.closed);
-    reached("damage to a superblock or a seal is harmless", is_harmless && image != specimen.image);
+    reached("some damage is harmless", is_harmless && image != specimen.image);
     let excuse = |error| match error {
         Error::Damaged { what, .. } if !is_harmless => reached(what, true),
         error => panic!("a request fails without cause: {error}"),
@@ -97,7 +105,7 @@ fn use_damaged(specimen: &Specimen, image: &[u8], writes: u8) {
             }
         }
     };
-    let mut model = Model::new(specimen.keys, &specimen.writes, damage::droppable(specimen, image));
+    let mut model = model();
     check(&mut host, &mut model);
     write(specimen, &mut host, writes, |key, result| match result {
         Ok(stored) => model.set(key, stored),
@@ -114,6 +122,9 @@ fn use_damaged(specimen: &Specimen, image: &[u8], writes: u8) {
 fn use_forged(specimen: &Specimen, image: &[u8], writes: u8) {
     // With tables of the real size, the index takes the memory that it would in a real store.
     let shape = Shape { bucket_bits: u32::MAX, ..specimen.shape };
+    reached("a forged store is checked", shape.inspect(image, OPENED_AT_MS, None).is_ok());
+    let repaired = shape.inspect(image, OPENED_AT_MS, Some(&mut |_| Ok(())));
+    reached("a forged store is repaired", repaired.is_ok());
     let Ok(mut host) = open(shape, image) else {
         return reached("a forged superblock is refused", true);
     };

@@ -51,6 +51,12 @@ impl Model {
         self.0.iter_mut().for_each(|state| state[key] = stored);
     }
 
+    /// Keeps the states in which the key has these flags, or is absent. Returns whether any does.
+    pub fn allows(&mut self, key: usize, flags: Option<u32>) -> bool {
+        self.0.retain(|state| state[key].map(|stored| stored.flags) == flags);
+        !self.0.is_empty()
+    }
+
     /// Returns whether the answer rules out the state with the most writes.
     pub fn observe(&mut self, key: usize, value: Option<&Value>) -> bool {
         let seen = value.map(|value| {

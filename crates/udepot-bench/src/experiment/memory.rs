@@ -53,15 +53,17 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// The highest that this process's resident size has been.
+pub(super) fn peak_bytes() -> Result<u64> {
+    Ok(Process::myself()?.status()?.vmhwm.context("the kernel gives no peak size")? << 10)
+}
+
 /// The child: it loads a store, and prints the points. The first is of the idle store.
 pub(crate) fn weigh(path: &Path, keys: u64) -> Result<()> {
     let (inserts, subject) =
         (Bench::chore(Work::INSERT, 0..0, VALUE_BYTES, keys), Subject::default());
-    let (store, process) = (subject.create(path, roomy_capacity(&inserts))?, Process::myself()?);
-    let point = || -> Result<Point> {
-        let keys = store.stats().keys;
-        Ok((keys, process.status()?.vmhwm.context("the kernel gives no peak size")? << 10))
-    };
+    let store = subject.create(path, roomy_capacity(&inserts))?;
+    let point = || -> Result<Point> { Ok((store.stats().keys, peak_bytes()?)) };
     let mut points = vec![point()?];
     std::thread::scope(|scope| {
         let loader = scope.spawn(|| subject.run(&store, &inserts));

@@ -1,10 +1,13 @@
 //! The experiments, a file each.
 
+mod bulk;
 mod cleaning;
 mod depths;
 mod engine;
 mod get;
 mod index;
+pub(crate) mod large;
+pub(crate) mod limit;
 mod memcached;
 pub(crate) mod memory;
 mod peers;
@@ -54,6 +57,12 @@ pub(crate) enum Experiment {
     Restart,
     /// Peak memory while ten times the keys are loaded
     Memory,
+    /// Peak memory under a memory limit, at work and in recovery
+    Limit,
+    /// A backup, a check and scans of a whole store, beside fio
+    Bulk,
+    /// A value of 4 GiB, written and read as a stream, beside fio
+    Large,
     /// Write amplification, and the latency of GETs while the cleaner runs
     Cleaning,
     /// The index alone with 50 times the keys, beside libcuckoo
@@ -70,7 +79,9 @@ impl Experiment {
     /// Finds or builds its peers, and gives their versions. All that is done before any measuring.
     pub(crate) fn prepare(self) -> Result<Vec<String>> {
         Ok(match self {
-            Self::Get | Self::Depths | Self::Tcp | Self::Ycsb => vec![fio::version()?],
+            Self::Get | Self::Depths | Self::Tcp | Self::Ycsb | Self::Bulk | Self::Large => {
+                vec![fio::version()?]
+            }
             Self::Put => vec![fio::version()?, rocksdb::version()?],
             Self::Peers => {
                 let found = [fio::version()?, rocksdb::version()?];
@@ -97,6 +108,9 @@ impl Experiment {
             Self::Ycsb => ycsb::run(bench),
             Self::Restart => restart::run(bench),
             Self::Memory => memory::run(bench),
+            Self::Limit => limit::run(bench),
+            Self::Bulk => bulk::run(bench),
+            Self::Large => large::run(bench),
             Self::Cleaning => cleaning::run(bench),
             Self::Index => index::rates(bench),
             Self::Growth => index::growth(bench),

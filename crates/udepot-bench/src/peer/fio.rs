@@ -106,6 +106,19 @@ impl Job {
         self.finish(depth)
     }
 
+    /// Reads all of its part once, 1 MiB at a time. An operation is 1 KiB.
+    pub(crate) fn read_in_order(mut self) -> Result<Sample> {
+        self.command.args([
+            "--readonly",
+            "--rw=read",
+            "--bs=1M",
+            &format!("--size={}", self.span_bytes),
+        ]);
+        let depth = if self.is_async { 8 } else { 1 };
+        let sample = self.finish(depth)?;
+        Ok(Sample { operations: sample.operations * 1024.0, latency_us: None, ..sample })
+    }
+
     pub(crate) fn write(mut self, writes: &Writes) -> Result<Sample> {
         let Writes { mean_bytes, alignment, count, depth, flush_each } = *writes;
         // Each thread gets its own part of the file, so that no write falls on another's.

@@ -1,0 +1,54 @@
+//! Going through a whole store, beside fio reading the same part of the file in order.
+//!
+//! Each run opens the store, as the command does. An operation is 1 KiB of the log.
+
+use anyhow::{Result, ensure};
+use udepot_core::BlockingStore;
+use udepot_load::{Sample, Stopwatch};
+
+use super::KIB;
+use crate::bench::Bench;
+use crate::peer::fio;
+use crate::report::Target::AtLeast;
+
+pub(super) fn run(bench: &Bench) -> Result<()> {
+    for (value_bytes, target) in [(4 * KIB, Some(AtLeast(0.5))), (KIB, None)] {
+        // A shared one may have been written to since it was loaded.
+        let fixture = bench.new_fixture(bench.options.keys, value_bytes)?;
+        let builder = || bench.subject().builder(&fixture.scratch.file()).read_only(true);
+        let timed = |run: &dyn Fn() -> Result<u64>| -> Result<Sample> {
+            let stopwatch = Stopwatch::start();
+            ensure!(run()? >= fixture.keys, "some keys were missed");
+            Ok(stopwatch.count(fixture.data_bytes() / KIB as u64))
+        };
+        let scan = |run: fn(BlockingStore) -> udepot_core::Result<u64>| {
+            timed(&|| Ok(run(builder().open()?.blocking())?))
+        };
+        let backup = || {
+            timed(&|| {
+                let frames = builder().open()?.blocking().backup();
+                let bytes = frames.map(|frame| Ok(frame?.len())).sum::<Result<usize>>()?;
+                Ok((bytes / value_bytes) as u64)
+            })
+        };
+        let entrants: [(_, &dyn Fn() -> Result<Sample>); 5] = [
+            ("backup", &backup),
+            ("check", &|| timed(&|| Ok(builder().check(drop)?.keys))),
+            ("scan of entries", &|| {
+                scan(|store| store.entries("").map(|one| one.map(|_| 1)).sum())
+            }),
+            ("scan of keys", &|| scan(|store| store.keys("").map(|one| one.map(|_| 1)).sum())),
+            (fio::NAME, &|| fixture.job()?.read_in_order()),
+        ];
+        let comparison =
+            bench.compare(&format!("A whole store, {value_bytes} bytes, in KiB"), &entrants)?;
+        for (place, (name, _)) in entrants[..4].iter().enumerate() {
+            bench.report().figure(
+                &format!("A {name}, values of {value_bytes} bytes: of fio reading in order"),
+                comparison.ratio(name, fio::NAME),
+                target.filter(|_| place < 2),
+            );
+        }
+    }
+    Ok(())
+}
