@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
@@ -25,7 +26,8 @@ Exit status:
   5  the store, the pool or the memory limit is full
   6  the store is in use
   7  the operating system reported a failure
-  8  done in part: repair lost or doubts something, or import skipped lines";
+  8  done in part: repair lost or doubts something, or import skipped lines
+  130, 141  stopped by a signal, or by a pipe that was closed";
 
 /// Formats, inspects, checks, repairs and backs up uDepot stores.
 #[derive(Parser)]
@@ -47,6 +49,7 @@ pub(crate) enum Command {
   udepot format /dev/nvme1n1 --format-device --max-keys 2000000000")]
     Format {
         /// A file that is missing or empty, or a block device
+        #[arg(value_parser = store_path())]
         path: PathBuf,
         #[command(flatten)]
         shape: Shape,
@@ -147,7 +150,8 @@ pub(crate) enum Command {
     },
     /// Store the entries of a JSON Lines file. Bad lines are reported and skipped
     #[command(
-        after_help = r#"Each line is an object such as these. Pools that are missing are created.
+        after_help = r#"Each line is an object such as these. Pools that are missing are created, and lines
+that have expired are passed over. With --pool, a line may name no other.
   {"key": "greeting", "value": "hello"}
   {"pool": "icons", "key_base64": "/wA=", "value_base64": "iVBORw==", "flags": 7, "expires_ms": 1893456000000}
 
@@ -322,13 +326,22 @@ pub(crate) struct Shape {
 #[derive(Args)]
 pub(crate) struct NewStore {
     /// The new store: a file that is missing or empty, or a block device
-    #[arg(value_name = "PATH")]
+    #[arg(value_name = "PATH", value_parser = store_path())]
     pub(crate) target: PathBuf,
     #[command(flatten)]
     pub(crate) shape: Shape,
     /// Replace the store at PATH, once the new one is whole. A block device is erased first
     #[arg(long)]
     pub(crate) force: bool,
+}
+
+fn store_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.as_os_str().as_encoded_bytes() {
+        [b'-'] | [.., b'/'] => {
+            Err("a store is a file or a block device, not a pipe or a directory")
+        }
+        _ => Ok(path),
+    })
 }
 
 fn size(text: &str) -> Result<u64, parse_size::Error> {

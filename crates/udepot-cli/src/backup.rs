@@ -1,6 +1,7 @@
 //! `backup` and `restore`.
 
-use std::io::{IsTerminal, Write};
+use std::fs::Metadata;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -10,12 +11,13 @@ use serde_json::json;
 use crate::arguments::{NewStore, StoreAt};
 use crate::console::{BYTES, Console, count, progress};
 use crate::exit::{Failure, Status};
-use crate::files::{Output, input};
+use crate::files::input;
+use crate::output::Output;
 
 pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) -> Result<Status> {
     let store = at.read()?;
     let mut output = Output::create(file, force, at, console)?;
-    if output.file().is_terminal() {
+    if output.is_terminal() {
         return Err(Failure(
             Status::Usage,
             "a backup is binary: send it to a file or a pipe".into(),
@@ -25,11 +27,11 @@ pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) ->
     let bar =
         progress("Backing up", Some(store.pools().iter().map(|pool| pool.bytes).sum()), BYTES);
     for frame in store.backup() {
-        let frame = frame.context("the backup is not whole")?;
-        output.write_all(&frame).with_context(|| format!("cannot write {file:?}"))?;
+        let frame = frame.context("the backup is not whole (`udepot check` lists any damage)")?;
+        output.write_all(&frame)?;
         bar.inc(frame.len() as u64);
     }
-    output.finish().with_context(|| format!("cannot write {file:?}"))?;
+    output.finish()?;
     let bytes = bar.position();
     drop(bar);
     console.say(
@@ -44,7 +46,9 @@ pub(crate) fn restore(file: &Path, new: &NewStore, console: &Console) -> Result<
     let summary = new.create(|builder| builder.restore(source))?;
     drop(bar);
     let (keys, bytes) = (count(summary.keys, "key"), HumanBytes(summary.bytes));
-    let object = json!({ "keys": summary.keys, "bytes": summary.bytes });
-    console.say(object, format_args!("Restored {keys} ({bytes}) into {:?}.", new.target))?;
+    let size = new.target.metadata().ok().filter(Metadata::is_file).map(|file| file.len());
+    let object = json!({ "keys": summary.keys, "bytes": summary.bytes, "capacity_bytes": size });
+    let size = size.map_or(String::new(), |size| format!(", of {}", HumanBytes(size)));
+    console.say(object, format_args!("Restored {keys} ({bytes}) into {:?}{size}.", new.target))?;
     Ok(Status::Done)
 }

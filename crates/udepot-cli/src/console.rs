@@ -1,6 +1,5 @@
 //! What the command says: results as text or JSON, errors, and progress.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -64,10 +63,10 @@ pub(crate) fn progress(doing: &'static str, total: Option<u64>, unit: &str) -> P
 pub(crate) const BYTES: &str = "{binary_bytes} at {binary_bytes_per_sec}";
 
 /// Users' bytes as one line that does nothing to a terminal.
-pub(crate) fn printable(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn printable(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
-        Ok(text) if !text.contains(char::is_control) => text.into(),
-        _ => bytes.escape_ascii().to_string().into(),
+        Ok(text) if !text.contains(char::is_control) => text.replace('\\', r"\\"),
+        _ => bytes.escape_ascii().to_string(),
     }
 }
 

@@ -16,7 +16,8 @@ pub(crate) enum Status {
     InUse = 6,
     System = 7,
     Partial = 8,
-    /// As a shell reports SIGPIPE.
+    /// As a shell reports SIGINT and SIGPIPE.
+    Stopped = 130,
     ReaderGone = 141,
 }
 
@@ -33,11 +34,15 @@ impl Status {
         let system = error.downcast_ref::<io::Error>();
         match error.downcast_ref().or_else(|| system?.get_ref()?.downcast_ref()) {
             Some(error) => Self::of_store(error),
-            None if system.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {
-                Self::ReaderGone
-            }
-            None if system.is_some_and(|error| error.kind() == ErrorKind::NotFound) => Self::Usage,
-            None => Self::System,
+            None => system.map_or(Self::System, Self::of_system),
+        }
+    }
+
+    fn of_system(error: &io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::BrokenPipe => Self::ReaderGone,
+            ErrorKind::NotFound | ErrorKind::IsADirectory | ErrorKind::NotADirectory => Self::Usage,
+            _ => Self::System,
         }
     }
 
@@ -58,6 +63,7 @@ impl Status {
             | Error::Unfinished { .. }
             | Error::BadBackup { .. } => Self::Damaged,
             Error::Full { .. } | Error::MemoryLimit { .. } => Self::Full,
+            Error::Io { cause, .. } => Self::of_system(cause),
             Error::Locked { .. } => Self::InUse,
             _ => Self::System,
         }

@@ -1,26 +1,27 @@
 //! The stores and files that the arguments name.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use tempfile::TempPath;
 use udepot_core::{BlockingStore, Builder, Error, Store};
 
 use crate::arguments::{NewStore, Shape, StoreAt};
-use crate::console::{BYTES, Console, progress};
+use crate::console::{BYTES, progress};
 use crate::exit::{Failure, Status};
 
-const STANDARD: &str = "-";
+pub(crate) const STANDARD: &str = "-";
 pub(crate) const BUFFER_BYTES: usize = 128 << 10;
+pub(crate) const STORE: &str = "a uDepot store";
+pub(crate) const BACKUP: &str = "a uDepot backup";
 
 impl StoreAt {
     pub(crate) fn builder(&self) -> Builder {
-        let builder = Store::builder(&self.path).threads(1);
+        let builder = Store::builder(&self.path).threads(1).spin(Duration::ZERO);
         self.memory.into_iter().fold(builder, Builder::memory_limit)
     }
 
@@ -64,7 +65,7 @@ impl NewStore {
     }
 }
 
-fn exists(path: &Path) -> Failure {
+pub(crate) fn exists(path: &Path) -> Failure {
     Failure(
         Status::Conflict,
         format!("{path:?} already exists, and was left as it is: --force replaces it"),
@@ -86,87 +87,20 @@ pub(crate) fn input(path: &Path, doing: &'static str) -> Result<(impl Read + use
     Ok((bar.wrap_read(file), bar))
 }
 
-/// Where data goes. A regular file appears only when it is finished and durable.
-pub(crate) struct Output {
-    writer: BufWriter<File>,
-    /// The file, its name to be, and whether it may replace another.
-    renaming: Option<(TempPath, PathBuf, bool)>,
+/// What a file that starts with these bytes is, if it is known not to be text.
+pub(crate) fn kind_of(start: &[u8]) -> Option<&'static str> {
+    let kinds: [(&[u8], _); 4] = [
+        (b"uDepotKV", STORE),
+        (b"uDepotBK", BACKUP),
+        (b"\x1f\x8b", "compressed by gzip"),
+        (b"\x28\xb5\x2f\xfd", "compressed by zstd"),
+    ];
+    kinds.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, kind)| kind)
 }
 
-impl Output {
-    pub(crate) fn standard(console: &Console) -> Result<Self> {
-        console.give_up_output();
-        Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), None))
-    }
-
-    fn new(file: File, renaming: Option<(TempPath, PathBuf, bool)>) -> Self {
-        Self { writer: BufWriter::with_capacity(BUFFER_BYTES, file), renaming }
-    }
-
-    pub(crate) fn create(
-        path: &Path,
-        force: bool,
-        store: &StoreAt,
-        console: &Console,
-    ) -> Result<Self> {
-        if path == STANDARD || path == "/dev/stdout" {
-            return Self::standard(console);
-        }
-        let failed = || format!("cannot create {path:?}");
-        let (target, replaces) = match path.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                (std::path::absolute(path)?, false)
-            }
-            other => {
-                let (old, source) = (other.with_context(failed)?, store.path.metadata()?);
-                if (old.dev(), old.ino()) == (source.dev(), source.ino()) {
-                    return Err(
-                        Failure(Status::Usage, format!("{path:?} is the store itself")).into()
-                    );
-                }
-                if !force && (old.is_file() && old.len() > 0 || old.file_type().is_block_device()) {
-                    return Err(exists(path).into());
-                }
-                if !old.is_file() {
-                    return Ok(Self::new(
-                        OpenOptions::new().write(true).open(path).with_context(failed)?,
-                        None,
-                    ));
-                }
-                (path.canonicalize()?, true)
-            }
-        };
-        let file = tempfile::Builder::new()
-            .prefix("udepot-")
-            .suffix(".partial")
-            .tempfile_in(directory(&target));
-        let (file, name) = file.with_context(failed)?.into_parts();
-        Ok(Self::new(file, Some((name, target, replaces))))
-    }
-
-    pub(crate) fn file(&self) -> &File {
-        self.writer.get_ref()
-    }
-
-    pub(crate) fn finish(mut self) -> Result<()> {
-        self.writer.flush()?;
-        let Some((name, target, replaces)) = self.renaming else { return Ok(()) };
-        self.writer.get_ref().sync_all()?;
-        if replaces { name.persist(&target) } else { name.persist_noclobber(&target) }?;
-        Ok(File::open(directory(&target))?.sync_all()?)
-    }
-}
-
-impl Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
-    }
-}
-
-fn directory(file: &Path) -> &Path {
-    file.parent().unwrap_or(file)
+/// The same, of a file or a block device.
+pub(crate) fn kind_at(path: &Path) -> Option<&'static str> {
+    let mut start = [0; 8];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).ok()?;
+    kind_of(&start)
 }

@@ -23,8 +23,14 @@ pub(crate) fn format(path: &Path, shape: &Shape, console: &Console) -> Result<St
 }
 
 pub(crate) fn grow(at: &StoreAt, bytes: u64, console: &Console) -> Result<Status> {
-    let stats = at.change(|store| Ok(store.grow(bytes).map(|()| store.stats())?))?;
-    report_size("Grew", &at.path, &stats, console)
+    let (before, after) =
+        at.change(|store| Ok((store.stats(), store.grow(bytes).map(|()| store.stats())?)))?;
+    let did = if after.segments > before.segments {
+        "Grew"
+    } else {
+        "Gained no whole segment by setting"
+    };
+    report_size(did, &at.path, &after, console)
 }
 
 fn report_size(did: &str, path: &Path, stats: &Stats, console: &Console) -> Result<Status> {

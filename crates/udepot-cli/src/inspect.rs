@@ -18,11 +18,13 @@ struct Listener<'a> {
     console: &'a Console,
     bar: ProgressBar,
     failure: io::Result<()>,
+    /// The last finding, and how often it has come again.
+    last: Option<(Finding, u64)>,
 }
 
 impl<'a> Listener<'a> {
     fn new(doing: &'static str, console: &'a Console) -> Self {
-        Self { console, bar: progress(doing, Some(1), "{percent}%"), failure: Ok(()) }
+        Self { console, bar: progress(doing, Some(1), "{percent}%"), failure: Ok(()), last: None }
     }
 
     fn hear(&mut self, event: Event) {
@@ -31,10 +33,24 @@ impl<'a> Listener<'a> {
                 self.bar.set_length(total);
                 self.bar.set_position(done);
             }
-            Event::Found(finding) if self.failure.is_ok() => {
-                self.failure = self.bar.suspend(|| self.print(&finding));
-            }
+            Event::Found(finding) if self.failure.is_ok() => match &mut self.last {
+                Some((last, repeats)) if *last == finding && !self.console.json => *repeats += 1,
+                _ => {
+                    self.failure =
+                        self.bar.suspend(|| self.print_repeats().and(self.print(&finding)));
+                    self.last = Some((finding, 0));
+                }
+            },
             _ => {}
+        }
+    }
+
+    fn print_repeats(&self) -> io::Result<()> {
+        let repeats = self.last.as_ref().map_or(0, |&(_, repeats)| repeats);
+        if repeats == 0 {
+            Ok(())
+        } else {
+            self.console.say(Value::Null, format_args!("  and {repeats} more like it"))
         }
     }
 
@@ -42,6 +58,7 @@ impl<'a> Listener<'a> {
         let (name, label) = match harm {
             Harm::None => ("harmless", "Harmless"),
             Harm::Lost => ("lost", "Lost"),
+            Harm::Gap => ("gap", "Missing"),
             Harm::Doubtful => ("doubtful", "May have come back"),
             _ => ("damaged", "Damaged"),
         };
@@ -60,14 +77,16 @@ impl<'a> Listener<'a> {
     }
 
     fn conclude(self, summary: &Summary, text: &str) -> io::Result<()> {
-        drop(self.bar);
-        let Summary { keys, bytes, damaged, lost, doubtful, .. } = *summary;
+        self.bar.finish_and_clear();
+        self.print_repeats()?;
+        let Summary { keys, bytes, damaged, lost, gaps, doubtful, .. } = *summary;
         let object: Value = json!({
-            "ok": damaged + lost + doubtful == 0,
+            "ok": damaged + lost + gaps + doubtful == 0,
             "keys": keys,
             "bytes": bytes,
             "damaged": damaged,
             "lost": lost,
+            "gaps": gaps,
             "doubtful": doubtful,
         });
         self.failure.and_then(|()| self.console.say(object, text))
@@ -78,7 +97,7 @@ pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
     let mut listener = Listener::new("Checking", console);
     let summary = at.builder().check(|event| listener.hear(event))?;
     let whole = format!("{} ({})", count(summary.keys, "key"), HumanBytes(summary.bytes));
-    let (status, text) = match summary.damaged + summary.lost {
+    let (status, text) = match summary.damaged + summary.lost + summary.gaps {
         0 => (Status::Done, format!("{:?} is sound: {whole}.", at.path)),
         all => {
             let (all, lost) = (count(all, "finding"), count(summary.lost, "key"));
@@ -103,10 +122,14 @@ pub(crate) fn repair(damaged: &Path, new: &NewStore, console: &Console) -> Resul
     }
     let mut listener = Listener::new("Repairing", console);
     let summary = new.create(|builder| builder.repair(damaged, |event| listener.hear(event)))?;
-    let Summary { keys, bytes, lost, doubtful, .. } = summary;
+    let Summary { keys, bytes, lost, gaps, doubtful, .. } = summary;
     let saved =
         format!("Saved {} ({}) into {:?}.", count(keys, "key"), HumanBytes(bytes), new.target);
-    listener
-        .conclude(&summary, &format!("{saved} Lost: {lost}. May have come back: {doubtful}."))?;
-    Ok(if lost + doubtful == 0 { Status::Done } else { Status::Partial })
+    let mut losses = count(lost, "key");
+    losses.extend(
+        (gaps > 0).then(|| format!(", and an unknown number in {} of the log", count(gaps, "gap"))),
+    );
+    let text = format!("{saved} Lost: {losses}. May have come back: {doubtful}.");
+    listener.conclude(&summary, &text)?;
+    Ok(if lost + gaps + doubtful == 0 { Status::Done } else { Status::Partial })
 }

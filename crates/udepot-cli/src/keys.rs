@@ -12,8 +12,9 @@ use udepot_core::{Condition, Expiry, PutOptions};
 use crate::arguments::{Get, KeyIn, PoolIn, Put};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status};
-use crate::files::{BUFFER_BYTES, Output, input};
+use crate::files::{BUFFER_BYTES, input};
 use crate::lines::{Line, pass_damage};
+use crate::output::Output;
 
 impl KeyIn {
     fn bytes(&self) -> Result<Vec<u8>, Failure> {
@@ -40,7 +41,7 @@ pub(crate) fn get(get: &Get, console: &Console) -> Result<Status> {
         get.length.map_or(u64::MAX, |length| get.offset.saturating_add(length)).min(reader.len());
     let mut output = Output::standard(console)?;
     if console.json {
-        let line = Line { version: Some(reader.version().into()), ..Line::of_key(pool, &key) };
+        let line = Line::of_key(pool, &key).with_version(reader.version().into());
         line.write_value(&reader, get.offset.min(end)..end, &mut output)?;
     } else {
         reader.parts(get.offset..end).try_for_each(|part| anyhow::Ok(output.write_all(&part?)?))?;

@@ -10,21 +10,29 @@ mod info;
 mod inspect;
 mod keys;
 mod lines;
+mod output;
 mod pools;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 use arguments::{Arguments, Command};
 use console::Console;
-use exit::Status;
+use exit::{Failure, Status};
+use files::{BACKUP, kind_at};
 
 fn main() -> ExitCode {
-    let Arguments { json, command } = Arguments::parse();
+    let Arguments { json, command } = Arguments::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+            Console::new(true).fail(&anyhow!("{}", error.render()), Status::Usage);
+            std::process::exit(Status::Usage as i32);
+        }
+        error.exit()
+    });
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::from_default_env())
         .with_writer(io::stderr)
@@ -32,12 +40,23 @@ fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     let console = Console::new(json);
-    let status = run(command, &console).unwrap_or_else(|error| {
+    let status = run(command, &console).map_err(explain).unwrap_or_else(|error| {
         let status = Status::of(&error);
         console.fail(&error, status);
         status
     });
     ExitCode::from(status as u8)
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(udepot_core::Error::NotAStore { path, .. }) if kind_at(path) == Some(BACKUP) => {
+            let text =
+                format!("{path:?} is {BACKUP}, not a store: `udepot restore` makes a store of one");
+            Failure(Status::Usage, text).into()
+        }
+        _ => error,
+    }
 }
 
 fn run(command: Command, console: &Console) -> Result<Status> {

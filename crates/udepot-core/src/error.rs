@@ -26,9 +26,11 @@ pub enum Error {
         position: usize,
     },
     /// There is no room for the write. Reads and deletes still work.
-    #[error("the store is full ({cause}): delete some {}", match cause {
-        Shortage::Pools => "pools",
-        _ => "keys",
+    #[error("{}", match cause {
+        Shortage::Quota => format!("{cause}: delete some of its keys, or raise the quota"),
+        Shortage::Pools => format!("the store is full ({cause}): drop some pools"),
+        Shortage::Keys | Shortage::Memory => format!("the store is full ({cause}): delete some keys"),
+        _ => format!("the store is full ({cause}): delete some keys, or grow it"),
     })]
     #[non_exhaustive]
     Full {
@@ -159,7 +161,7 @@ pub enum Error {
         path: Arc<Path>,
     },
     /// The file holds something else.
-    #[error("{path:?} is not a uDepot store, and was left as it is: choose another path")]
+    #[error("{path:?} is not a uDepot store (it has no superblock), and was left as it is")]
     #[non_exhaustive]
     NotAStore {
         /// The file.

@@ -2,9 +2,29 @@
 
 #![cfg_attr(not(feature = "simulation"), allow(unreachable_pub))]
 
+use udepot_log::Geometry;
 use udepot_log::note::Terms;
 
 use crate::Result;
+
+/// What a store that takes another's place needs, to hold as much and grow as far.
+#[derive(Clone, Copy)]
+pub(crate) struct Dimensions {
+    pub(crate) capacity_bytes: u64,
+    pub(crate) max_capacity_bytes: u64,
+    pub(crate) max_keys: u64,
+}
+
+impl Dimensions {
+    pub(crate) fn of(geometry: &Geometry, capacity_bytes: u64) -> Self {
+        let segments = u64::from(geometry.max_segments) * u64::from(geometry.segment_bytes);
+        Self {
+            capacity_bytes,
+            max_capacity_bytes: segments.max(capacity_bytes),
+            max_keys: geometry.max_keys,
+        }
+    }
+}
 
 /// All of an entry but its value. Times here are by the system's clock.
 #[derive(Clone, Copy)]

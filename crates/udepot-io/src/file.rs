@@ -31,7 +31,8 @@ pub(crate) enum Access {
 
 pub(crate) struct FileMedium {
     file: Arc<File>,
-    path: PathBuf,
+    /// `None` if it is in no directory yet.
+    path: Option<PathBuf>,
     created: bool,
     raw: bool,
     /// A block device's exclusive claim, which also keeps it from being mounted.
@@ -69,7 +70,7 @@ impl FileMedium {
             direct_alignment: go_direct(&file, raw)?,
             honours_dsync: raw || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type),
             file: Arc::new(file),
-            path: path.canonicalize()?,
+            path: (metadata.nlink() > 0).then(|| path.canonicalize()).transpose()?,
             created,
             raw,
             backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
@@ -170,14 +171,15 @@ impl Medium for FileMedium {
             other => other?,
         }
         self.file.sync_all()?;
-        File::open(self.path.parent().expect("a file's absolute path has a parent"))?.sync_all()
+        let directory = self.path.as_deref().and_then(Path::parent);
+        directory.map_or(Ok(()), |directory| File::open(directory)?.sync_all())
     }
 
     fn abandon(&self) {
         // The caller is already reporting the failure that led here.
         let _ = self.file.set_len(0);
-        if self.created {
-            let _ = std::fs::remove_file(&self.path);
+        if let Some(path) = self.path.as_ref().filter(|_| self.created) {
+            let _ = std::fs::remove_file(path);
         }
     }
 

@@ -35,7 +35,7 @@ pub fn repair(specimen: &Specimen, image: &[u8], mut model: Model) {
     for (key, flags) in saved.into_iter().enumerate() {
         let is_reported = match flags {
             Some(_) => has(Harm::Doubtful, Some(key)),
-            None => has(Harm::Lost, None),
+            None => has(Harm::Lost, None) || has(Harm::Gap, None),
         };
         assert!(
             is_reported || model.allows(key, flags),

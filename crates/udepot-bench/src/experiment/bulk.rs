@@ -2,6 +2,8 @@
 //!
 //! Each run opens the store, as the command does. An operation is 1 KiB of the log.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use udepot_core::BlockingStore;
 use udepot_load::{Sample, Stopwatch};
@@ -15,7 +17,9 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     for (value_bytes, target) in [(4 * KIB, Some(AtLeast(0.5))), (KIB, None)] {
         // A shared one may have been written to since it was loaded.
         let fixture = bench.new_fixture(bench.options.keys, value_bytes)?;
-        let builder = || bench.subject().builder(&fixture.scratch.file()).read_only(true);
+        let builder = || {
+            bench.subject().builder(&fixture.scratch.file()).read_only(true).spin(Duration::ZERO)
+        };
         let timed = |run: &dyn Fn() -> Result<u64>| -> Result<Sample> {
             let stopwatch = Stopwatch::start();
             ensure!(run()? >= fixture.keys, "some keys were missed");

@@ -1,6 +1,5 @@
 //! `export`.
 
-use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
@@ -11,8 +10,8 @@ use udepot_core::{BlockingStore, Entry};
 use super::Line;
 use crate::arguments::Export;
 use crate::console::{Console, count, progress};
-use crate::exit::Status;
-use crate::files::Output;
+use crate::exit::{Failure, Status};
+use crate::output::Output;
 
 /// Reports damage, after which a scan goes on, and notes it in `status`.
 pub(crate) fn pass_damage<T>(
@@ -37,7 +36,7 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
         None => store.pools(),
     };
     let mut output = Output::create(&export.file, export.force, &export.store, console)?;
-    let bar = match output.file().is_terminal() {
+    let bar = match output.is_terminal() {
         true => ProgressBar::hidden(),
         false => progress(
             "Exporting",
@@ -55,10 +54,17 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
             bar.inc(pass_damage(written, &mut status, console)?.unwrap_or(0));
         }
     }
+    let is_whole = status == Status::Done;
+    if !is_whole && output.replaces {
+        let text = format!("{:?} was left as it is, since the export is not whole", export.file);
+        return Err(Failure(status, text).into());
+    }
     output.finish()?;
     let keys = bar.position();
     drop(bar);
-    console.say(json!({ "keys": keys }), format_args!("Exported {}.", count(keys, "key")))?;
+    let lack = if is_whole { "" } else { " Damaged keys are missing: `udepot check` lists them." };
+    let text = format!("Exported {}.{lack}", count(keys, "key"));
+    console.say(json!({ "keys": keys, "whole": is_whole }), text)?;
     Ok(status)
 }
 

@@ -2,6 +2,7 @@
 
 mod export;
 mod import;
+mod parse;
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -22,27 +23,41 @@ const PART_BYTES: u64 = 8 << 20;
 #[serde(deny_unknown_fields, expecting = "an object with a key and a value")]
 pub(crate) struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) pool: Option<String>,
+    pool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) key: Option<String>,
+    key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) key_base64: Option<String>,
+    key_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) value: Option<String>,
+    value: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) value_base64: Option<String>,
+    value_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) flags: Option<u32>,
+    flags: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) expires_ms: Option<u64>,
+    expires_ms: Option<Whole>,
     /// Only `get` gives it, and `import` passes it over.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) version: Option<u64>,
+    version: Option<u64>,
     /// Where in the value this part starts, and how long all parts are.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) offset: Option<u64>,
+    offset: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) total_bytes: Option<u64>,
+    total_bytes: Option<Whole>,
+}
+
+/// A number, which may be written as `7.0`: data frames do so in a column that has gaps.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "f64")]
+struct Whole(u64);
+
+impl TryFrom<f64> for Whole {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        let is_whole = number >= 0.0 && number.fract() == 0.0;
+        is_whole.then_some(Self(number as u64)).ok_or("it must be a whole number, from 0")
+    }
 }
 
 pub(crate) fn milliseconds(time: SystemTime) -> u64 {
@@ -69,9 +84,14 @@ impl Line {
         }
     }
 
+    pub(crate) fn with_version(self, version: u64) -> Self {
+        Self { version: Some(version), ..self }
+    }
+
     fn with_value(self, value: &[u8], flags: u32, expiry: Option<SystemTime>) -> Self {
-        let ((value, value_base64), flags) = (encode(value), (flags != 0).then_some(flags));
-        Self { value, value_base64, flags, expires_ms: expiry.map(milliseconds), ..self }
+        let ((value, value_base64), flags) =
+            (encode(value), (flags != 0).then_some(Whole(flags.into())));
+        Self { value, value_base64, flags, expires_ms: expiry.map(milliseconds).map(Whole), ..self }
     }
 
     pub(crate) fn write(&self, output: &mut impl Write) -> io::Result<()> {
@@ -89,7 +109,8 @@ impl Line {
         let is_whole = range == (0..reader.len()) && reader.len() <= PART_BYTES;
         for start in (range.start..range.end.max(range.start + 1)).step_by(PART_BYTES as usize) {
             let part = reader.read_range(start..range.end.min(start + PART_BYTES))?;
-            let (offset, total_bytes) = (!is_whole).then_some((start, reader.len())).unzip();
+            let (offset, total_bytes) =
+                (!is_whole).then_some((Whole(start), Whole(reader.len()))).unzip();
             let line = Self { offset, total_bytes, ..self.clone() };
             line.with_value(&part, reader.flags(), reader.expiry()).write(output)?;
         }

@@ -1,6 +1,6 @@
+use std::fs::Permissions;
 use std::io::Write;
-
-use udepot_core::{Error, Store};
+use std::os::unix::fs::PermissionsExt;
 
 use crate::{Site, furnish};
 
@@ -56,6 +56,11 @@ fn nothing_is_overwritten_unasked() {
     site.run("restore file notes --force").ends(2, "not a uDepot store");
     site.run("backup s notes").ends(3, "--force replaces it");
     site.run("export s ./s --force").ends(2, "the store itself");
+    site.ok("format other --size 32M");
+    site.run("backup other s --force").ends(2, "is another store");
+    site.run("check file").ends(2, "is a uDepot backup");
+    site.run("restore file -").ends(2, "not a pipe");
+    site.run("restore file nowhere/s").ends(2, "cannot create");
     let open = site.open("s");
     site.run("restore file s --force").ends(6, "in use");
     drop(open);
@@ -75,7 +80,7 @@ fn a_store_that_is_too_small_is_not_made() {
 }
 
 #[test]
-fn a_restore_that_is_killed_leaves_nothing_that_opens() {
+fn a_restore_that_is_killed_leaves_nothing() {
     let site = Site::new();
     furnish(&site);
     let backup = site.ok("backup s -").output;
@@ -83,7 +88,20 @@ fn a_restore_that_is_killed_leaves_nothing_that_opens() {
     // A pipe holds far less, so the store exists once this returns.
     child.stdin.as_mut().unwrap().write_all(&backup[..backup.len() - 1]).unwrap();
     child.kill().and_then(|()| child.wait()).unwrap();
-    let [store, left] = &site.files()[..] else { panic!("{:?}", site.files()) };
-    assert!(store == "s" && left.ends_with(".partial"));
-    assert!(matches!(Store::builder(site.path(left)).open(), Err(Error::Unfinished { .. })));
+    assert_eq!(site.files(), ["s"]);
+}
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_permissions_and_a_store_its_limits() {
+    let site = Site::new();
+    site.ok("format wide --size 32M --max-size 1T --max-keys 1000");
+    site.ok("backup wide file");
+    for (command, name) in [("restore file s --force", "s"), ("backup s file --force", "file")] {
+        std::fs::set_permissions(site.path(name), Permissions::from_mode(0o640)).unwrap();
+        site.ok(command);
+        assert_eq!(site.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    }
+    site.ok("repair s repaired");
+    let info = |name| site.ok(&format!("info {name} --json")).last();
+    assert_eq!([info("s"), info("repaired")], [info("wide"), info("wide")]);
 }

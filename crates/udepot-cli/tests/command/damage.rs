@@ -36,6 +36,8 @@ fn damaged_values_are_named_and_never_replaced_by_older_ones() {
     let site = Site::new();
     furnish(&site);
     site.ok("put s greeting the-second-greeting");
+    site.ok("export s whole");
+    let whole = site.read("whole");
     flip(&site, b"the-second-greeting");
     flip(&site, &bytes(1, 9 << 20)[5 << 20..][..32]);
     let lost = [json!("greeting"), json!("film")];
@@ -44,12 +46,14 @@ fn damaged_values_are_named_and_never_replaced_by_older_ones() {
     site.run("backup s file").ends(4, "not whole");
     assert_eq!(site.run("export s").ends(4, "damaged at byte").objects().len(), 3);
 
+    site.run("export s whole --force").ends(4, "was left as it is");
+    assert!(site.read("whole") == whole);
     let repair = site.run("repair s new --json").ends(8, "");
     assert!(lost.iter().all(|key| keys_of(&repair, "lost").contains(key)));
     assert_eq!(["keys", "lost", "doubtful"].map(|name| repair.last()[name].clone()), [3, 2, 0]);
     site.run("get new greeting").ends(1, "absent");
     site.ok("check new");
-    assert_eq!(site.files(), ["new", "s"]);
+    assert_eq!(site.files(), ["new", "s", "whole"]);
 }
 
 #[test]
@@ -126,4 +130,15 @@ fn a_truncated_store_is_repaired_from_what_is_left() {
     site.run("repair s s --force").ends(2, "another path");
     site.ok("repair s new");
     assert!(site.content("new") == content);
+}
+
+#[test]
+fn a_loss_of_unknown_size_is_not_given_as_a_count_of_keys() {
+    let site = Site::new();
+    let store = site.open("s");
+    (0..200u8).for_each(|key| _ = store.put([key], bytes(key.into(), 50_000)).unwrap());
+    drop(store);
+    std::fs::File::options().write(true).open(site.path("s")).unwrap().set_len(4 << 20).unwrap();
+    let repair = site.run("repair s new").ends(8, "");
+    assert!(repair.text().contains("Lost: 0 keys, and an unknown number in"), "{}", repair.text());
 }

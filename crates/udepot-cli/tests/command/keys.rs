@@ -31,6 +31,7 @@ fn each_failure_has_its_status_and_names_its_cause() {
     site.run("get s other").ends(1, "\"other\" is absent");
     site.run("delete s other --json").ends(1, r#""status":1"#);
     site.run("get s k --pool nowhere").ends(1, "no pool called");
+    site.run("get s --json").ends(2, r#""status":2"#);
     site.run("get missing k").ends(2, "does not exist");
     site.run("put s k --file missing").ends(2, "cannot open");
     site.run("grow s --size 32M").ends(2, "to shrink a store");

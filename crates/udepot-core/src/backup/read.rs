@@ -7,21 +7,23 @@ use udepot_log::note::Terms;
 
 use super::frames::Deframer;
 use super::{END, ENTRY, POOL};
-use crate::fill::{Fill, Name, Sink};
+use crate::fill::{Dimensions, Fill, Name, Sink};
 use crate::{MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Result};
 
 const NONSENSE: &str = "its content makes no sense";
 
 pub(crate) struct Backup<R> {
     input: Deframer<R>,
-    /// That of the store that it was taken from.
-    pub(crate) capacity_bytes: u64,
+    /// Those of the store that it was taken from.
+    pub(crate) dimensions: Dimensions,
 }
 
 impl<R: Read> Backup<R> {
     pub(crate) fn open(source: R) -> Result<Self> {
         let mut input = Deframer::new(source)?;
-        Ok(Self { capacity_bytes: u64::from_le_bytes(input.array()?), input })
+        let [capacity_bytes, max_capacity_bytes, max_keys] =
+            [input.array()?, input.array()?, input.array()?].map(u64::from_le_bytes);
+        Ok(Self { dimensions: Dimensions { capacity_bytes, max_capacity_bytes, max_keys }, input })
     }
 
     /// Gives `sink` all that it holds. It is whole only if this returns `Ok`.

@@ -10,6 +10,7 @@ use super::frames::Framer;
 use super::{END, ENTRY, POOL};
 use crate::Result;
 use crate::engine::{Engine, Item, Port, Scope};
+use crate::fill::Dimensions;
 use crate::generate::{Outlet, generate};
 use crate::volume::since_1970;
 
@@ -43,11 +44,17 @@ impl Engine {
         outlet: Outlet<Bytes>,
     ) -> Result<()> {
         let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0 };
-        let (capacity_bytes, pools): (u64, Vec<_>) = self.with_log(|log| {
+        let (dimensions, pools): (_, Vec<_>) = self.with_log(|log| {
             let pools = log.catalog_at(self.stage()).pools();
-            (log.capacity_bytes, pools.map(|pool| (pool.terms.id, self.describe(pool))).collect())
+            (
+                Dimensions::of(&self.volume.geometry, log.capacity_bytes),
+                pools.map(|pool| (pool.terms.id, self.describe(pool))).collect(),
+            )
         });
-        encoder.framer.put(&capacity_bytes.to_le_bytes());
+        let Dimensions { capacity_bytes, max_capacity_bytes, max_keys } = dimensions;
+        encoder.framer.put(
+            [capacity_bytes, max_capacity_bytes, max_keys].map(u64::to_le_bytes).as_flattened(),
+        );
         for (id, pool) in &pools {
             let terms = [pool.quota_bytes.unwrap_or(u64::MAX), pool.clear_at.map_or(0, since_1970)];
             let terms = terms.map(u64::to_le_bytes);

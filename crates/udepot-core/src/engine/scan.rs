@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use udepot_io::Buffer;
 use udepot_log::record::{Header, Kind};
 use udepot_log::{Location, checksum};
@@ -14,11 +13,11 @@ use super::read::UNREADABLE_VALUE;
 use super::{Engine, Port};
 use crate::generate::Outlet;
 use crate::log::{Log, ScanId, Sighting};
-use crate::volume::{Part, PoolCell, Stage, Stretch};
+use crate::volume::{Part, PoolCell, ReadAhead, Stage, Stretch};
 use crate::{Entry, Result, Value, Version};
 
 /// Each is of another segment.
-const READS_IN_FLIGHT: usize = 4;
+const READS_IN_FLIGHT: usize = 6;
 const LOOKUPS_IN_FLIGHT: usize = 16;
 /// How many records are checked against the index in one hold of the log's lock.
 const RECORDS_PER_LOCK: usize = 512;
@@ -30,6 +29,14 @@ pub(crate) struct Scope {
     pub(crate) pool: Option<Arc<PoolCell>>,
     pub(crate) prefix: Vec<u8>,
     pub(crate) checks_values: bool,
+}
+
+impl Scope {
+    #[inline]
+    fn takes(&self, key: &[u8]) -> bool {
+        // Comparing with an empty vector's dangling pointer is slow on some processors.
+        self.prefix.is_empty() || key.starts_with(&self.prefix)
+    }
 }
 
 /// A live record. Its bytes share the buffer of their read.
@@ -95,7 +102,7 @@ impl Engine {
             log.begin_scan(pool).map(|id| (id, pool))
         })?;
         let scan = Scan { engine: self, id, pool, scope, is_overdue };
-        let (mut reads, mut busy, mut lookups) = (FuturesUnordered::new(), Vec::new(), Vec::new());
+        let (mut reads, mut busy, mut lookups) = (ReadAhead::new(), Vec::new(), Vec::new());
         loop {
             self.check_open()?;
             self.with_log(|log| {
@@ -126,7 +133,7 @@ impl Engine {
 
 impl Scan<'_> {
     async fn look_up(&self, port: &impl Port, (pool, key): Lookup) -> Result<Option<Item>> {
-        if !key.starts_with(&self.scope.prefix) {
+        if !self.scope.takes(&key) {
             return Ok(None);
         }
         let engine = self.engine;
@@ -227,7 +234,7 @@ impl Scan<'_> {
         }
         let pool = log.ledger.catalog().pool(header.pool)?;
         if self.pool.is_some_and(|wanted| wanted != header.pool)
-            || !key.starts_with(&self.scope.prefix)
+            || !self.scope.takes(key)
             || self.is_overdue && volume.clock.has_passed(pool.terms.clear_at_ms)
         {
             return None;

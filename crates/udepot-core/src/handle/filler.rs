@@ -1,18 +1,17 @@
 //! Making a new store out of given content, so that it appears whole or not at all.
 //!
-//! A file is built under another name, and renamed. Until it is closed its superblock says that it
+//! A file is built without a name, and gets it last. Until it is closed its superblock says that it
 //! is unfinished, which is all that a block device can have.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 
-use tempfile::TempPath;
+use atomic_write_file::AtomicWriteFile;
 use udepot_io::Device;
 use udepot_log::note::Terms;
 
-use crate::fill::{Fill, Name};
+use crate::fill::{Dimensions, Fill, Name};
 use crate::volume::time_of;
 use crate::{
     BlockingStore, Builder, Durability, Error, Expiry, PoolOptions, PutOptions, Result, Summary,
@@ -24,8 +23,8 @@ pub(super) struct Filler {
     pools: BTreeMap<u32, (BlockingStore, Terms)>,
     store: BlockingStore,
     summary: Summary,
-    /// The file, and its name to be.
-    renaming: Option<(TempPath, PathBuf)>,
+    /// `None` for a block device.
+    file: Option<AtomicWriteFile>,
     /// The lock on the file that this one replaces.
     old: Option<Device>,
 }
@@ -35,8 +34,8 @@ fn expiry(ms: u64) -> Expiry {
 }
 
 impl Filler {
-    /// `capacity_bytes` is for a file whose builder names none.
-    pub(super) fn new(mut builder: Builder, capacity_bytes: u64) -> Result<Self> {
+    /// A file whose builder names no capacity gets the dimensions of the `original`.
+    pub(super) fn new(mut builder: Builder, original: Dimensions) -> Result<Self> {
         let options = &mut builder.options;
         let old = match options.peek() {
             Err(Error::NotFound { .. }) => None,
@@ -57,23 +56,23 @@ impl Filler {
             }
             Ok(_) => return Err(Error::AlreadyExists { path: options.path.clone() }),
         };
-        let mut renaming = None;
+        let mut file = None;
         if old.as_ref().is_some_and(Device::is_raw) {
             options.device.clone_from(&old);
         } else {
             // A link keeps pointing at the store.
             let path = &options.path;
             let target =
-                if old.is_some() { path.canonicalize() } else { std::path::absolute(path) };
-            let target = target.map_err(options.failed("create"))?;
-            let file = tempfile::Builder::new()
-                .prefix("udepot-")
-                .suffix(".partial")
-                .tempfile_in(directory(&target));
-            let file = file.map_err(options.failed("create"))?.into_temp_path();
-            options.file = Some(file.to_path_buf());
-            options.capacity.get_or_insert(capacity_bytes);
-            renaming = Some((file, target));
+                if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
+            let created =
+                target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
+            let created = file.insert(created.map_err(options.failed("create"))?);
+            options.file = Some(format!("/proc/self/fd/{}", created.as_raw_fd()).into());
+            if options.capacity.is_none() {
+                options.capacity = Some(original.capacity_bytes);
+                options.max_capacity.get_or_insert(original.max_capacity_bytes);
+                options.max_keys.get_or_insert(original.max_keys);
+            }
         }
         options.is_partial = true;
         let store = builder.durability(Durability::Buffer).create()?.blocking();
@@ -82,7 +81,7 @@ impl Filler {
             pools: BTreeMap::new(),
             store,
             summary: Summary::default(),
-            renaming,
+            file,
             old,
         })
     }
@@ -131,25 +130,13 @@ impl Filler {
         }
         self.store.engine().mark_filled();
         self.store.close()?;
-        if let Some((file, target)) = self.renaming {
-            let path = self.store.engine().volume.path.clone();
-            let renamed = if self.old.is_some() {
-                file.persist(&target)
-            } else {
-                file.persist_noclobber(&target)
-            };
-            let synced = renamed
-                .map_err(|failure| failure.error)
-                .and_then(|()| File::open(directory(&target))?.sync_all());
-            synced.map_err(|cause| match cause.kind() {
-                ErrorKind::AlreadyExists => Error::AlreadyExists { path },
-                _ => Error::io(&path, "create", cause),
-            })?;
+        if let Some(file) = self.file {
+            let path = &self.store.engine().volume.path;
+            if self.old.is_none() && path.exists() {
+                return Err(Error::AlreadyExists { path: path.clone() });
+            }
+            file.commit().map_err(|cause| Error::io(path, "create", cause))?;
         }
         Ok(self.summary)
     }
-}
-
-fn directory(file: &Path) -> &Path {
-    file.parent().unwrap_or(file)
 }

@@ -9,6 +9,7 @@ use udepot_log::superblock::Superblock;
 use super::filler::Filler;
 use super::open::Options;
 use crate::backup::Backup;
+use crate::fill::Dimensions;
 use crate::inspect::{check, salvage};
 use crate::volume::Volume;
 use crate::{Builder, Error, Event, Result, Summary};
@@ -72,7 +73,8 @@ impl Builder {
         let source =
             Options { backend: self.options.backend, ..Options::new(damaged.as_ref().into()) };
         let (volume, driver, superblock) = volume(&source, true)?;
-        let mut filler = Filler::new(self, superblock.capacity_bytes)?;
+        let mut filler =
+            Filler::new(self, Dimensions::of(&superblock.geometry, superblock.capacity_bytes))?;
         let summary = driver.block_on(salvage(
             &volume,
             &driver,
@@ -83,20 +85,21 @@ impl Builder {
         filler.finish().map(|_| summary)
     }
 
-    /// Creates this store from a [backup](crate::Store::backup), and closes it. It blocks. The
-    /// capacity is by default that of the backup's store. Every key gets a new version.
+    /// Creates this store from a [backup](crate::Store::backup), and closes it. It blocks. Unless a
+    /// capacity is set, a file gets the capacity and the limits of the backup's store. Every key gets
+    /// a new version.
     ///
     /// The store appears only once all of the backup has been verified and is durable. If that
     /// fails, a file at the path stays as it was; a block device has been erased.
     pub fn restore(self, backup: impl Read) -> Result<Summary> {
         let backup = Backup::open(backup)?;
-        let mut filler = Filler::new(self, backup.capacity_bytes)?;
+        let mut filler = Filler::new(self, backup.dimensions)?;
         backup.read(&mut |fill| filler.take(fill))?;
         filler.finish()
     }
 
     /// Allows [`restore`](Self::restore) and [`repair`](Self::repair) to take the place of a store
-    /// that nobody has open. They never overwrite a file that is not a store.
+    /// that nobody has open. Its owner and permissions stay. They never overwrite a file that is not a store.
     pub fn replace(mut self, allowed: bool) -> Self {
         self.options.replaces = allowed;
         self

@@ -51,6 +51,8 @@ pub enum Harm {
     Damaged,
     /// A key's value cannot be read.
     Lost,
+    /// Part of the log is unreadable or gone, with an unknown number of keys.
+    Gap,
     /// Repair kept this value, but a later write or delete of the key may be missing.
     Doubtful,
 }
@@ -67,6 +69,8 @@ pub struct Summary {
     pub damaged: u64,
     /// How many were [`Harm::Lost`].
     pub lost: u64,
+    /// How many were [`Harm::Gap`].
+    pub gaps: u64,
     /// How many were [`Harm::Doubtful`].
     pub doubtful: u64,
 }
@@ -105,6 +109,7 @@ impl<'a> Reporter<'a> {
             Harm::None => {}
             Harm::Damaged => self.summary.damaged += 1,
             Harm::Lost => self.summary.lost += 1,
+            Harm::Gap => self.summary.gaps += 1,
             Harm::Doubtful => self.summary.doubtful += 1,
         }
         let (pool, key) = (pool.map(str::to_owned), key.map(<[u8]>::to_vec));

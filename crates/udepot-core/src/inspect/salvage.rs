@@ -81,10 +81,10 @@ pub(crate) async fn salvage(
     // Before a checkpoint that is readable, its entries tell what was lost.
     for &(at, _) in history.gaps.iter().filter(|&&(_, number)| number > vouched) {
         let offset = geometry.device_offset(at);
-        reporter.report(Harm::Lost, offset, "records are unreadable, with their keys");
+        reporter.report(Harm::Gap, offset, "records are unreadable, with their keys");
     }
     if history.whole_after > cut && history.gaps.iter().all(|&(_, number)| number <= cut) {
-        reporter.report(Harm::Lost, 0, "part of the log is missing, with its keys");
+        reporter.report(Harm::Gap, 0, "part of the log is missing, with its keys");
     }
 
     let doubted = Some(history.whole_after).filter(|&hole| hole > vouched).unwrap_or_default();

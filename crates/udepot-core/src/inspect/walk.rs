@@ -1,13 +1,12 @@
 //! Going through whole segments: every commit, every record, and every gap between them.
 
 use futures_util::future::join_all;
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use udepot_io::{Buffer, Driver};
 use udepot_log::commit::Commit;
 use udepot_log::record::Record;
 use udepot_log::{Location, Sequence};
 
-use crate::volume::{Part, Stretch, Volume};
+use crate::volume::{Part, ReadAhead, Stretch, Volume};
 
 /// Each is of another segment.
 const READS_IN_FLIGHT: usize = 6;
@@ -44,7 +43,7 @@ pub(super) async fn walk(
     stretches: &[Stretch],
     mut visit: impl FnMut(Step<'_>),
 ) {
-    let (mut waiting, mut running) = (stretches.iter(), FuturesUnordered::new());
+    let (mut waiting, mut running) = (stretches.iter(), ReadAhead::new());
     let read = async |walker: Walker| {
         let (start, bytes) = (walker.stretch.start(volume), walker.stretch.read_bytes(volume));
         (read_despite_faults(volume, driver, start, bytes).await, walker)

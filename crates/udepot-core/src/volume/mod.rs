@@ -1,5 +1,6 @@
 //! What every part of an open store shares without a lock: the device, the index and the time.
 
+mod ahead;
 mod cache;
 mod clock;
 mod counters;
@@ -21,6 +22,7 @@ use udepot_log::{Address, Geometry, Hasher, Location, Salt, SegmentId, Sequence}
 use crate::budget::Budget;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
+pub(crate) use ahead::ReadAhead;
 use cache::Cache;
 pub(crate) use clock::{Clock, TimeSource, since_1970, system_time, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};

@@ -1,0 +1,81 @@
+//! From the text of a line to an entry, or to the reason why it is none.
+
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use udepot_core::{Expiry, MAX_KEY_BYTES, MAX_VALUE_BYTES, PutOptions};
+
+use super::{Line, Whole};
+
+/// 1973 in milliseconds, and the year 5138 in seconds.
+const EARLIEST_EXPIRY_MS: u64 = 100_000_000_000;
+
+pub(super) struct Entry {
+    pub(super) pool: Option<String>,
+    pub(super) key: Vec<u8>,
+    pub(super) value: Vec<u8>,
+    pub(super) options: PutOptions,
+    pub(super) offset: u64,
+    pub(super) total_bytes: u64,
+    pub(super) has_expired: bool,
+}
+
+fn decode(name: &str, text: Option<String>, base64: Option<String>) -> Result<Vec<u8>, String> {
+    match (text, base64) {
+        (Some(text), None) => Ok(text.into_bytes()),
+        (None, Some(text)) => BASE64_STANDARD
+            .decode(text)
+            .map_err(|error| format!("`{name}_base64` is not base64: {error}")),
+        (None, None) => Err(format!("it has neither `{name}` nor `{name}_base64`")),
+        (Some(_), Some(_)) => Err(format!("it has both `{name}` and `{name}_base64`")),
+    }
+}
+
+fn object(bytes: &[u8]) -> Result<Line, String> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or("it is not UTF-8: save the file as that")?;
+    if !text.starts_with('{') {
+        return Err("it is not a JSON object: each line must be one".into());
+    }
+    let mut parser = serde_json::Deserializer::from_str(text);
+    // The parser knows only this line, and would call it the first.
+    let cause = |error: &dyn ToString| error.to_string().replace(" at line 1 column", " at column");
+    let line = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        match error.inner().is_data() {
+            true => cause(&error),
+            false => cause(error.inner()),
+        }
+    })?;
+    parser.end().map(|()| line).map_err(|error| match text.contains('\r') {
+        true => "its objects are parted by CR alone: end each line with LF or CRLF".into(),
+        false => cause(&error),
+    })
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Entry, String> {
+    let line = object(bytes)?;
+    let key = decode("key", line.key, line.key_base64)?;
+    let value = decode("value", line.value, line.value_base64)?;
+    if key.len() > MAX_KEY_BYTES {
+        return Err(format!("the key has {} bytes, and the limit is {MAX_KEY_BYTES}", key.len()));
+    }
+    let [flags, expires_ms, offset, total_bytes] =
+        [line.flags, line.expires_ms, line.offset, line.total_bytes]
+            .map(|field| field.map(|Whole(number)| number));
+    let (offset, total_bytes) = (offset.unwrap_or(0), total_bytes.unwrap_or(value.len() as u64));
+    if total_bytes > MAX_VALUE_BYTES || offset.saturating_add(value.len() as u64) > total_bytes {
+        return Err(format!(
+            "the part must end within `total_bytes`, which is at most {MAX_VALUE_BYTES}"
+        ));
+    }
+    if expires_ms.is_some_and(|ms| ms < EARLIEST_EXPIRY_MS) {
+        return Err(
+            "`expires_ms` is too small for milliseconds since 1970: is it in seconds?".into()
+        );
+    }
+    let flags = flags.unwrap_or(0).try_into().map_err(|_| "`flags` has more than 32 bits")?;
+    let expiry = expires_ms.map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms));
+    let options = PutOptions::new().flags(flags).expiry(expiry.map_or(Expiry::Never, Expiry::At));
+    let has_expired = expiry.is_some_and(|expiry| expiry <= SystemTime::now());
+    Ok(Entry { pool: line.pool, key, value, options, offset, total_bytes, has_expired })
+}

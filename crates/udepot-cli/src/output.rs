@@ -1,0 +1,105 @@
+//! Where data goes. A regular file appears only when it is finished and durable.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use atomic_write_file::AtomicWriteFile;
+
+use crate::arguments::StoreAt;
+use crate::console::Console;
+use crate::exit::{Failure, Status};
+use crate::files::{BUFFER_BYTES, STANDARD, STORE, exists, kind_at};
+
+pub(crate) struct Output {
+    writer: BufWriter<File>,
+    path: PathBuf,
+    unnamed: Option<AtomicWriteFile>,
+    /// Whether a file with content is at the path.
+    pub(crate) replaces: bool,
+}
+
+impl Output {
+    pub(crate) fn standard(console: &Console) -> Result<Self> {
+        console.give_up_output();
+        Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), "/dev/stdout".as_ref()))
+    }
+
+    fn new(file: File, path: &Path) -> Self {
+        let writer = BufWriter::with_capacity(BUFFER_BYTES, file);
+        Self { writer, path: path.into(), unnamed: None, replaces: false }
+    }
+
+    pub(crate) fn create(
+        path: &Path,
+        force: bool,
+        store: &StoreAt,
+        console: &Console,
+    ) -> Result<Self> {
+        if path == STANDARD || path == "/dev/stdout" {
+            return Self::standard(console);
+        }
+        let failed = || format!("cannot create {path:?}");
+        let refusal = |text| Failure(Status::Usage, format!("{path:?} {text}"));
+        ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), refusal("names a directory"));
+        let (target, replaces) = match path.metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                (path.into(), false)
+            }
+            other => {
+                let (old, source) = (other.with_context(failed)?, store.path.metadata()?);
+                ensure!(
+                    (old.dev(), old.ino()) != (source.dev(), source.ino()),
+                    refusal("is the store itself")
+                );
+                let has_content =
+                    old.is_file() && old.len() > 0 || old.file_type().is_block_device();
+                let is_store = has_content && kind_at(path) == Some(STORE);
+                ensure!(!is_store, refusal("is another store, and was left as it is"));
+                ensure!(force || !has_content, exists(path));
+                if !old.is_file() {
+                    return Ok(Self::new(
+                        OpenOptions::new().write(true).open(path).with_context(failed)?,
+                        path,
+                    ));
+                }
+                (path.canonicalize()?, has_content)
+            }
+        };
+        let unnamed = AtomicWriteFile::options().mode(0o600).open(target).with_context(failed)?;
+        let output = Self::new(unnamed.as_file().try_clone()?, path);
+        Ok(Self { unnamed: Some(unnamed), replaces, ..output })
+    }
+
+    pub(crate) fn is_terminal(&self) -> bool {
+        self.writer.get_ref().is_terminal()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        let is_device = self.writer.get_ref().metadata()?.file_type().is_block_device();
+        let result = match self.unnamed.take() {
+            Some(unnamed) => unnamed.commit(),
+            None if is_device => self.writer.get_ref().sync_all(),
+            None => Ok(()),
+        };
+        Ok(result.map_err(|cause| self.name(cause))?)
+    }
+
+    fn name(&self, cause: io::Error) -> io::Error {
+        io::Error::new(cause.kind(), format!("cannot write {:?}: {cause}", self.path))
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes).map_err(|cause| self.name(cause))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush().map_err(|cause| self.name(cause))
+    }
+}

@@ -1,0 +1,37 @@
+//! Large reads that keep the device busy while their results are worked through.
+
+use std::collections::VecDeque;
+
+use futures_lite::future::{poll_once, yield_now};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+/// A plain `FuturesUnordered` starts a new read only once every finished one has been taken, so the
+/// device and the processor would take turns.
+pub(crate) struct ReadAhead<F: Future> {
+    running: FuturesUnordered<F>,
+    finished: VecDeque<F::Output>,
+}
+
+impl<F: Future> ReadAhead<F> {
+    pub(crate) fn new() -> Self {
+        Self { running: FuturesUnordered::new(), finished: VecDeque::new() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.running.len() + self.finished.len()
+    }
+
+    pub(crate) fn push(&mut self, read: F) {
+        self.running.push(read);
+    }
+
+    /// The result of any read, once all have been submitted.
+    pub(crate) async fn next(&mut self) -> Option<F::Output> {
+        while let Some(Some(result)) = poll_once(self.running.next()).await {
+            self.finished.push_back(result);
+        }
+        let Some(result) = self.finished.pop_front() else { return self.running.next().await };
+        yield_now().await;
+        Some(result)
+    }
+}
