@@ -63,7 +63,8 @@ impl<'a> Listener<'a> {
             _ => ("damaged", "Damaged"),
         };
         let mut object = key.as_ref().map_or(json!({}), |key| json!(Line::of_key("", key)));
-        let mut text = format!("{label}, at byte {offset}");
+        let mut text = label.to_owned();
+        text.extend(offset.map(|offset| format!(", at byte {offset}")));
         if let Some(pool) = pool {
             object["pool"] = json!(pool);
             text.extend(
@@ -105,7 +106,9 @@ pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
                 "{:?} is damaged: {all}, {lost} known to be lost, {whole} verified.",
                 at.path
             );
-            (Status::Damaged, text + " `udepot repair` saves what can be read.")
+            let stop =
+                if summary.gaps > 0 { " It does not open, so the check ended there." } else { "" };
+            (Status::Damaged, text + stop + " `udepot repair` saves what can be read.")
         }
     };
     listener.conclude(&summary, &text)?;

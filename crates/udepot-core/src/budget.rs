@@ -6,7 +6,7 @@ use std::sync::Arc;
 use udepot_index::{Index, Layout};
 use udepot_log::Geometry;
 
-use crate::{Error, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Result};
+use crate::{Error, MAX_POOLS, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Result};
 
 /// The most that any opening leaves unflushed.
 pub(crate) const MAX_BACKLOG_BYTES: u64 = 32 << 20;
@@ -17,6 +17,11 @@ const MIN_QUEUE_BYTES: u64 = 4 << 20;
 const MAINTENANCE_BYTES: u64 = 6 << 20;
 /// A segment's row, its copy for a checkpoint, and its place in the allocator and in a survey.
 const SEGMENT_BYTES: u64 = 256;
+
+/// What scans have yet to visit, all together.
+const MAX_SCAN_BYTES: u64 = 256 << 20;
+/// A pool in two catalogs, in a checkpoint's copy, and among the handles' cells.
+const POOL_BYTES: u64 = 1024;
 
 /// What the user asked for.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +45,9 @@ pub(crate) struct Budget {
     /// The most that undecided writes may hold.
     pub(crate) queue_bytes: u64,
     pub(crate) cache_bytes: u64,
+    pub(crate) scan_bytes: u64,
+    /// Beside the default one.
+    pub(crate) max_pools: usize,
     pub(crate) index_bytes: u64,
     /// The entries that the index holds in that.
     pub(crate) max_keys: u64,
@@ -55,18 +63,22 @@ impl Budget {
         let limit = allowance.limit_bytes.unwrap_or(u64::MAX);
         let backlog_bytes = (limit / 32).clamp(MIN_BACKLOG_BYTES, MAX_BACKLOG_BYTES);
         let queue_bytes = (limit / 16).clamp(MIN_QUEUE_BYTES, MAX_QUEUE_BYTES);
+        let scan_bytes = (limit / 32).min(MAX_SCAN_BYTES);
+        let max_pools = (limit / 64 / POOL_BYTES).min(MAX_POOLS as u64);
         let segments = SEGMENT_BYTES * u64::from(geometry.segment_count)
             + 8 * u64::from(geometry.max_segments);
         // The backlog counts twice: for its commits, and for what is kept of each record.
         let buffers = udepot_io::arena_bytes() as u64 + MAINTENANCE_BYTES + 2 * backlog_bytes;
         let index_bytes = limit
-            .saturating_sub(segments + buffers + queue_bytes)
+            .saturating_sub(segments + buffers + queue_bytes + scan_bytes + max_pools * POOL_BYTES)
             .saturating_sub(allowance.cache_bytes);
         Self {
             allowance,
             backlog_bytes,
             queue_bytes,
             cache_bytes: allowance.cache_bytes,
+            scan_bytes,
+            max_pools: max_pools as usize,
             index_bytes,
             max_keys: Index::capacity_within(layout, index_bytes),
             record_bytes: MAX_RECORD_VALUE_BYTES,
@@ -76,15 +88,24 @@ impl Budget {
         }
     }
 
-    /// Refuses a store that has this many entries in its index, if the limit does not hold them.
-    pub(crate) fn check(&self, path: &Arc<Path>, keys: u64) -> Result<()> {
-        let (Some(limit), keys) = (self.allowance.limit_bytes, keys.max(1)) else { return Ok(()) };
-        if keys <= self.max_keys {
+    /// Refuses to grow a store so far that the same limit would then hold fewer keys.
+    pub(crate) fn check_growth(&self, path: &Arc<Path>, grown: Geometry) -> Result<()> {
+        Self::new(self.allowance, grown, self.layout).check(
+            path,
+            self.max_keys.min(grown.max_keys),
+            0,
+        )
+    }
+
+    /// Refuses a store with this many entries in its index and named pools, unless the limit holds them.
+    pub(crate) fn check(&self, path: &Arc<Path>, keys: u64, pools: usize) -> Result<()> {
+        let holds = |budget: &Self| keys.max(1) <= budget.max_keys && pools <= budget.max_pools;
+        let Some(limit) = self.allowance.limit_bytes.filter(|_| !holds(self)) else {
             return Ok(());
-        }
+        };
         let suffices = |&bytes: &u64| {
             let allowance = Allowance { limit_bytes: Some(bytes), ..self.allowance };
-            Self::new(allowance, self.geometry, self.layout).max_keys >= keys
+            holds(&Self::new(allowance, self.geometry, self.layout))
         };
         let higher =
             |&bytes: &u64| bytes.checked_add(bytes / 64 + 1)?.checked_next_multiple_of(1 << 20);

@@ -123,15 +123,15 @@ pub enum Error {
         /// What the operating system said.
         cause: Arc<io::Error>,
     },
-    /// A device write or flush failed earlier, or the store was opened read-only. Reads still work.
+    /// A device write or flush failed earlier. Reads still work.
     #[error("the store refuses writes until it is reopened, because of this: {cause}")]
     #[non_exhaustive]
     ReadOnly {
-        /// That failure, or [`Error::OpenedReadOnly`].
+        /// That failure.
         cause: Arc<Error>,
     },
-    /// The cause of an [`Error::ReadOnly`] where nothing has failed.
-    #[error("it was opened read-only")]
+    /// The store was opened with [`Builder::read_only`](crate::Builder::read_only).
+    #[error("the store was opened read-only")]
     OpenedReadOnly,
     /// The store was closed, perhaps through another handle.
     #[error("the store is closed")]
@@ -256,7 +256,8 @@ pub enum Shortage {
     /// The index has reached what the memory limit leaves for it.
     #[error("it has as many keys as its memory limit holds")]
     Memory,
-    /// It has [`MAX_POOLS`](crate::MAX_POOLS) pools, or has created and cleared four billion.
+    /// It has [`MAX_POOLS`](crate::MAX_POOLS) pools, or as many as its memory limit holds, or has
+    /// created and cleared four billion.
     #[error("it takes no more pools")]
     Pools,
 }

@@ -53,4 +53,5 @@ pub enum Fill<'a> {
     End,
 }
 
-pub(crate) type Sink<'a> = dyn FnMut(Fill<'_>) -> Result<()> + 'a;
+/// Takes the pieces.
+pub type Sink<'a> = dyn FnMut(Fill<'_>) -> Result<()> + 'a;

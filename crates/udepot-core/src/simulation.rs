@@ -17,7 +17,7 @@ use udepot_log::{Address, Geometry, SegmentId, Stream};
 use crate::backup::Backup;
 use crate::budget::{Allowance, Budget};
 use crate::engine::Engine;
-pub use crate::fill::{Fill, Name};
+pub use crate::fill::{Fill, Name, Sink};
 use crate::handle::{Reactor, attach};
 use crate::inspect::{check, salvage};
 use crate::maintain::maintain;
@@ -95,7 +95,14 @@ pub async fn open(
         Ok::<_, Error>((Arc::new(engine), anchor))
     };
     let (engine, anchor) = drive(driver.clone(), opening).await?;
-    Ok((Simulated(engine.clone()), drive(driver.clone(), maintain(engine, driver, anchor))))
+    let in_place = |work: Box<dyn FnOnce() + Send>| {
+        work();
+        Ok(())
+    };
+    Ok((
+        Simulated(engine.clone()),
+        drive(driver.clone(), maintain(engine, driver, anchor, in_place)),
+    ))
 }
 
 /// Checks the store on `device` or, given a `sink`, salvages it.
@@ -103,7 +110,7 @@ pub async fn inspect(
     device: Device,
     setup: Setup,
     listener: &mut dyn FnMut(Event),
-    sink: Option<&mut dyn FnMut(Fill<'_>) -> Result<()>>,
+    sink: Option<&mut Sink<'_>>,
 ) -> Result<Summary> {
     let (path, driver, size) = attach_to(&device)?;
     drive(driver.clone(), async {
@@ -118,7 +125,7 @@ pub async fn inspect(
 }
 
 /// Gives `sink` the content of a backup.
-pub fn read_backup(bytes: &[u8], sink: &mut dyn FnMut(Fill<'_>) -> Result<()>) -> Result<()> {
+pub fn read_backup(bytes: &[u8], sink: &mut Sink<'_>) -> Result<()> {
     Backup::open(bytes)?.read(sink)
 }
 

@@ -18,17 +18,11 @@ pub const CHUNK_POOL: u32 = u32::MAX;
 /// Stands for the pool of a record that was unreadable. Real ids are below it.
 pub const UNKNOWN_POOL: u32 = u32::MAX - 1;
 /// A pool in a checkpoint, without its name.
-const ROW_BYTES: usize = 38;
+const ROW_BYTES: usize = 39;
 
-/// The bits that a record of `pool` sets in its segment's [`pools`](crate::SegmentUse::pools).
-#[inline]
-pub fn pool_bits(pool: u32) -> u64 {
-    match pool {
-        CHUNK_POOL => 0,
-        UNKNOWN_POOL => !0,
-        _ => 1 << (pool % 64),
-    }
-}
+/// A segment notes which pools it holds with one bit for each lane. Pools share a lane only when
+/// there are more of them than this, and the default pool never does.
+const LANES: usize = 64;
 
 /// A pool, and what it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +35,16 @@ pub struct Pool {
     pub bytes: u64,
     /// Whether a key was given an expiry since it was last empty.
     pub has_expiring: bool,
+    lane: u8,
+}
+
+/// Which segments may hold the keys that a note has cleared.
+#[derive(Clone, Copy, Debug)]
+pub struct Cleared {
+    /// Their bit in [`SegmentUse::pools`](crate::SegmentUse::pools).
+    pub bit: u64,
+    /// Whether that stands for no other pool.
+    pub is_alone: bool,
 }
 
 /// All that a store knows beside its keys and its segments.
@@ -50,6 +54,9 @@ pub struct Catalog {
     ids: BTreeMap<Arc<str>, u32>,
     deadlines: BTreeSet<(u64, u32)>,
     next_id: u32,
+    /// How many pools each lane has, and how many keys they all have.
+    lanes: [u32; LANES],
+    keys: u64,
     /// How many of a checkpoint's entries the named pools are worth.
     pool_entries: u64,
     /// How many chunks each value has that is being written, was abandoned, or was replaced.
@@ -67,13 +74,24 @@ impl Default for Catalog {
 impl Catalog {
     fn blank(next_id: u32) -> Self {
         let (pools, ids, deadlines, loose) = Default::default();
-        Self { pools, ids, deadlines, next_id, pool_entries: 0, loose }
+        Self { pools, ids, deadlines, next_id, lanes: [0; LANES], keys: 0, pool_entries: 0, loose }
     }
 
     /// The pool with this id, unless it was cleared or dropped since.
     #[inline]
     pub fn pool(&self, id: u32) -> Option<&Pool> {
         self.pools.get(&id)
+    }
+
+    /// The bits that a record with this id sets in its segment's [`pools`](crate::SegmentUse::pools).
+    #[inline]
+    pub fn bits(&self, id: u32) -> u64 {
+        if id == UNKNOWN_POOL { !0 } else { self.pool(id).map_or(0, |pool| 1 << pool.lane) }
+    }
+
+    /// The keys of all pools.
+    pub fn keys(&self) -> u64 {
+        self.keys
     }
 
     /// The pool of this name.
@@ -113,9 +131,9 @@ impl Catalog {
         if name.is_empty() { 0 } else { (ROW_BYTES + name.len()).div_ceil(ENTRY_BYTES) as u64 }
     }
 
-    /// Takes in an effect. Returns the id of the pool whose keys that has cleared, if any.
+    /// Takes in an effect. Says so if that has cleared any keys.
     #[inline]
-    pub fn apply(&mut self, effect: &Effect) -> Option<u32> {
+    pub fn apply(&mut self, effect: &Effect) -> Option<Cleared> {
         let (mut gained, mut lost) = (0, 0);
         match effect.more.as_deref() {
             None => {}
@@ -133,28 +151,38 @@ impl Catalog {
         gained += effect.adds.map_or(0, |new| u64::from(new.footprint));
         lost += effect.removes.map_or(0, |old| u64::from(old.footprint));
         pool.bytes = (pool.bytes + gained).saturating_sub(lost);
+        self.keys = self.keys.wrapping_sub(pool.keys);
         pool.keys += u64::from(effect.adds.is_some());
         pool.keys = pool.keys.saturating_sub(effect.removes.is_some().into());
+        self.keys = self.keys.wrapping_add(pool.keys);
         pool.has_expiring = pool.keys > 0 && (pool.has_expiring || effect.expiry_ms != 0);
         None
     }
 
     /// As [`apply`](Self::apply), for a note.
-    pub fn note(&mut self, note: &Note) -> Option<u32> {
+    pub fn note(&mut self, note: &Note) -> Option<Cleared> {
         let old = match note {
             Note::Trimmed(Chunk { id, number: 0 }) => return self.loose.remove(id).and(None),
             Note::Trimmed(chunk) => return self.loose.insert(chunk.id, chunk.number).and(None),
             Note::Dropped(name) => self.remove(name),
             Note::Pool(terms) => {
                 let mut old = self.remove(&terms.name);
+                let emptiest =
+                    || (1..LANES).min_by_key(|&lane| self.lanes[lane]).expect("there are some");
+                let lane = match &old {
+                    Some(old) => old.lane,
+                    None if terms.name.is_empty() => 0,
+                    None => emptiest() as u8,
+                };
                 let kept = old.take_if(|old| old.terms.id == terms.id);
                 let (keys, bytes, has_expiring) =
                     kept.map(|old| (old.keys, old.bytes, old.has_expiring)).unwrap_or_default();
-                self.insert(Pool { terms: terms.clone(), keys, bytes, has_expiring });
+                self.insert(Pool { terms: terms.clone(), keys, bytes, has_expiring, lane });
                 old
             }
         };
-        old.filter(|old| old.keys > 0).map(|old| old.terms.id)
+        let (lane, itself) = (old.filter(|old| old.keys > 0)?.lane, matches!(note, Note::Pool(_)));
+        Some(Cleared { bit: 1 << lane, is_alone: self.lanes[usize::from(lane)] == itself.into() })
     }
 
     fn insert(&mut self, pool: Pool) {
@@ -167,6 +195,8 @@ impl Catalog {
         self.deadlines.extend((clear_at_ms != 0).then_some((clear_at_ms, id)));
         self.next_id = self.next_id.max(id + 1);
         self.pool_entries += Self::entries_for(name);
+        self.lanes[usize::from(pool.lane)] += 1;
+        self.keys = self.keys.wrapping_add(pool.keys);
         self.pools.insert(id, pool);
     }
 
@@ -174,6 +204,8 @@ impl Catalog {
         let pool = self.pools.remove(&self.ids.remove(name)?)?;
         self.deadlines.remove(&(pool.terms.clear_at_ms, pool.terms.id));
         self.pool_entries -= Self::entries_for(name);
+        self.lanes[usize::from(pool.lane)] -= 1;
+        self.keys = self.keys.wrapping_sub(pool.keys);
         Some(pool)
     }
 
@@ -184,7 +216,7 @@ impl Catalog {
         for pool in self.pools.values() {
             pool.terms.encode(&mut bytes);
             bytes.extend([pool.keys, pool.bytes].map(u64::to_le_bytes).concat());
-            bytes.push(pool.has_expiring.into());
+            bytes.extend([pool.has_expiring.into(), pool.lane]);
         }
         bytes.extend(self.loose.iter().flat_map(|(&id, &number)| Chunk { id, number }.key()));
         bytes
@@ -200,7 +232,15 @@ impl Catalog {
             let terms = Terms::decode(bytes)?;
             let [keys, held] = [take(bytes)?, take(bytes)?].map(u64::from_le_bytes);
             catalog.remove(&terms.name);
-            catalog.insert(Pool { terms, keys, bytes: held, has_expiring: take(bytes)? != [0] });
+            let [has_expiring, lane] =
+                take(bytes).filter(|&[_, lane]| usize::from(lane) < LANES)?;
+            catalog.insert(Pool {
+                terms,
+                keys,
+                bytes: held,
+                has_expiring: has_expiring != 0,
+                lane,
+            });
         }
         for _ in 0..loose {
             catalog.note(&Note::Trimmed(Chunk::decode(bytes)?));

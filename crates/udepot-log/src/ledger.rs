@@ -6,7 +6,7 @@
 use crate::checkpoint::{ENTRY_BYTES, Summary};
 use crate::commit::Commit;
 use crate::record::Replaced;
-use crate::{Catalog, Effect, Geometry, Location, SegmentId, Sequence, pool_bits};
+use crate::{Catalog, Cleared, Effect, Geometry, Location, SegmentId, Sequence};
 
 /// One segment's row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct SegmentUse {
     pub earliest_expiry_ms: u64,
     /// No live record that expires does so after this.
     pub latest_expiry_ms: u64,
-    /// The [`pool_bits`] of all its records.
+    /// The [`Catalog::bits`] of its records, but for cleared ones.
     pub pools: u64,
     /// The last clear that may have left records in it, if it was not swept since. Otherwise zero.
     pub cleared: Sequence,
@@ -167,9 +167,11 @@ impl Ledger {
     pub fn apply(&mut self, effect: &Effect) {
         effect.adds.inspect(|&new| self.add(new, effect));
         effect.removes.inspect(|&old| self.remove(old));
-        if let Some(cleared) = self.catalog.apply(effect) {
-            let rows = self.segments.iter_mut().filter(|row| row.pools & pool_bits(cleared) != 0);
-            rows.for_each(|row| row.cleared = self.last);
+        if let Some(Cleared { bit, is_alone }) = self.catalog.apply(effect) {
+            for row in self.segments.iter_mut().filter(|row| row.pools & bit != 0) {
+                row.cleared = self.last;
+                row.pools &= if is_alone { !bit } else { !0 };
+            }
         }
         self.usage.catalog = self.catalog.entries();
     }
@@ -177,7 +179,7 @@ impl Ledger {
     fn add(&mut self, record: Replaced, &Effect { pool, expiry_ms, .. }: &Effect) {
         let charge = self.geometry.charge(record.footprint);
         let row = &mut self.segments[self.geometry.location(record.address).segment.row()];
-        row.pools |= pool_bits(pool);
+        row.pools |= self.catalog.bits(pool);
         row.records += 1;
         row.charge += charge as u32;
         if expiry_ms != 0 {

@@ -14,7 +14,7 @@ mod names;
 mod space;
 mod victim;
 
-pub use catalog::{CHUNK_POOL, Catalog, Pool, UNKNOWN_POOL, pool_bits};
+pub use catalog::{CHUNK_POOL, Catalog, Cleared, Pool, UNKNOWN_POOL};
 pub use effect::{Effect, More};
 pub use format::checksum::{Salt, checksum};
 pub use format::{checkpoint, commit, large, note, record, seal, superblock};

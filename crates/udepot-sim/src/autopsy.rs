@@ -75,7 +75,8 @@ impl World {
         let mut lost = BTreeSet::new();
         for finding in checked.iter().chain(repaired) {
             // A copy of the superblock that a power cut tore looks like a damaged one.
-            let is_torn = self.has_lost_power && superblock::OFFSETS.contains(&finding.offset);
+            let is_torn = self.has_lost_power
+                && finding.offset.is_some_and(|at| superblock::OFFSETS.contains(&at));
             let named = finding.key.as_ref().zip(finding.pool.as_ref()).map(|(key, pool)| {
                 let pool = POOL_NAMES.iter().position(|name| name == pool).expect("it was created");
                 features.key_of(pool, key).0

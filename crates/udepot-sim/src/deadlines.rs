@@ -75,14 +75,13 @@ impl Life<'_> {
 
     /// Ends the deadlines whose time has come.
     pub(crate) fn meet_deadlines(&mut self) {
-        for pool in 0..POOL_NAMES.len() {
+        for (pool, name) in POOL_NAMES.into_iter().enumerate() {
             if let Some(Deadline { at_ms, end: Some((_, is_set)), is_contested, .. }) =
                 self.deadlines[pool]
                 && at_ms <= self.store.time_ms()
             {
                 // Only what someone has seen to pass must stay so when the clock steps back.
-                let listed =
-                    self.handles[0].pools().into_iter().find(|info| info.name == POOL_NAMES[pool]);
+                let listed = self.handles[0].pools().into_iter().find(|info| info.name == name);
                 let is_certain = is_set && !is_contested;
                 assert!(!is_certain || listed.is_some_and(|info| info.clear_at.is_none()));
                 let end = self.moment();

@@ -71,8 +71,8 @@ pub(crate) fn recuperate(life: &mut Life<'_>) {
     (0..keys).for_each(|key| life.request(key, Verb::Delete(Condition::Always), 8));
     life.drain();
     let keys_left = life.stats().keys;
-    for pool in 1..features.pools {
-        if life.handles[0].pool(POOL_NAMES[pool]).is_ok() {
+    for (pool, name) in POOL_NAMES.into_iter().enumerate().skip(1) {
+        if life.handles[0].pool(name).is_ok() {
             life.call(Call::Pool(pool, Order::Drop), 1);
         }
     }

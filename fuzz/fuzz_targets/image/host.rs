@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
-use udepot_core::simulation::{self, Fill, Setup, Simulated};
+use udepot_core::simulation::{self, Setup, Simulated, Sink};
 use udepot_core::{Durability, Event, Finding, LocalDriver, LocalStore, Result};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
@@ -44,7 +44,7 @@ impl Shape {
         self,
         image: &[u8],
         now_ms: u64,
-        sink: Option<&mut dyn FnMut(Fill<'_>) -> Result<()>>,
+        sink: Option<&mut Sink<'_>>,
     ) -> Result<Vec<Finding>> {
         let (disk, mut findings) = (Disk::new(image.to_vec(), SECTOR_BYTES, 0), Vec::new());
         let mut listener = |event| {

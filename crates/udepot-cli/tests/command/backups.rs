@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -104,4 +105,20 @@ fn a_file_that_is_replaced_keeps_its_permissions_and_a_store_its_limits() {
     site.ok("repair s repaired");
     let info = |name| site.ok(&format!("info {name} --json")).last();
     assert_eq!([info("s"), info("repaired")], [info("wide"), info("wide")]);
+}
+
+#[test]
+fn a_restored_store_gives_out_no_version_of_the_one_that_it_replaces() {
+    let site = Site::new();
+    site.ok("backup s file");
+    let put = || site.ok("put s k v --json").last()["version"].as_u64().unwrap();
+    let mut versions = BTreeSet::from([put(), put(), put()]);
+    for _ in 0..2 {
+        site.ok("restore file s --force");
+        assert!(
+            [put(), put(), put()]
+                .into_iter()
+                .all(|version| version < 1 << 53 && versions.insert(version))
+        );
+    }
 }

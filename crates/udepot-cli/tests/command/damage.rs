@@ -140,5 +140,5 @@ fn a_loss_of_unknown_size_is_not_given_as_a_count_of_keys() {
     drop(store);
     std::fs::File::options().write(true).open(site.path("s")).unwrap().set_len(4 << 20).unwrap();
     let repair = site.run("repair s new").ends(8, "");
-    assert!(repair.text().contains("Lost: 0 keys, and an unknown number in"), "{}", repair.text());
+    assert!(repair.text().contains(", and an unknown number in"), "{}", repair.text());
 }

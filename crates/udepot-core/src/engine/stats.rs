@@ -10,7 +10,7 @@ impl Engine {
         let (hits, index_bytes) = (counters.total(Count::Hits), index.memory_bytes());
         let cache_bytes = cache.as_ref().map_or(0, |cache| cache.bytes());
         let (geometry, capacity_bytes, keys, usage, free, writable) = self.with_log(|log| {
-            let keys = log.catalog.pools().map(|pool| pool.keys).sum();
+            let keys = log.catalog.keys();
             let writable = log.check_writable().is_ok();
             (
                 *log.ledger.geometry(),

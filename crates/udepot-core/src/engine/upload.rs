@@ -17,7 +17,7 @@ use crate::volume::PoolCell;
 use crate::{Error, Interruption, MAX_VALUE_BYTES, Part, Result};
 
 /// The most chunks that are on their way to the device.
-const WINDOW: u64 = 16;
+const WINDOW: usize = 16;
 
 pub(crate) struct Upload {
     engine: Arc<Engine>,
@@ -73,9 +73,7 @@ impl Upload {
     }
 
     async fn send(&mut self, port: &impl Port, bytes: &[u8]) -> Result<()> {
-        let budget = &self.engine.volume.budget;
-        let window = (budget.queue_bytes / 2 / u64::from(budget.chunk_bytes)).clamp(1, WINDOW);
-        if self.answers.len() as u64 == window {
+        if self.answers.len() == WINDOW {
             outcome(self.answers.pop_front().expect("counted")).await?;
         }
         let engine = &self.engine;

@@ -79,7 +79,8 @@ impl Builder {
     }
 
     /// Opens the store without changing a byte of it, even after a crash. Writes give
-    /// [`Error::ReadOnly`](crate::Error::ReadOnly). Several processes may read at once, and none writes meanwhile.
+    /// [`Error::OpenedReadOnly`](crate::Error::OpenedReadOnly). Several processes may read at once,
+    /// and none writes meanwhile.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.options.is_read_only = read_only;
         self
@@ -88,8 +89,9 @@ impl Builder {
     /// The most memory for the index, the store's buffers and the read cache, from the start of
     /// recovery on. There is no limit by default.
     ///
-    /// At the limit the store refuses new keys, and one with too many does not open. Values that
-    /// callers hold or are reading are theirs, and do not count.
+    /// At the limit the store refuses new keys and pools, and one with too many does not open. What
+    /// callers hold is theirs, and does not count: values, and the few megabytes that each open
+    /// scan, reader or writer has in flight.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.options.allowance.limit_bytes = Some(bytes);
         self

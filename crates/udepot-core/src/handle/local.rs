@@ -23,7 +23,8 @@ use crate::{Error, Result};
 ///
 /// While one of its writes is unanswered, its thread may be writing a commit that others follow.
 /// If that thread then blocks, or stops polling the driver, other writes and closing wait. This
-/// includes a write whose future was dropped. Dropping the handle or the driver ends the wait.
+/// includes a write whose future was dropped, and an unfinished [`Writer`](crate::Writer).
+/// Dropping the handle or the driver ends the wait.
 #[derive(Clone)]
 pub struct LocalStore {
     pub(super) attachment: Rc<Attachment>,

@@ -2,19 +2,6 @@
 //!
 //! Each handle has `engine()`, `port()` and `pool`. A body is async code that uses only those.
 
-use std::pin::Pin;
-
-use futures_core::Stream;
-
-use crate::Result;
-
-/// A stream of results, from a [`Store`](crate::Store). It keeps the store open.
-pub type Items<T> = Pin<Box<dyn Stream<Item = Result<T>> + Send>>;
-/// The same from a [`LocalStore`](crate::LocalStore).
-pub type LocalItems<T> = Pin<Box<dyn Stream<Item = Result<T>>>>;
-/// The same from a [`BlockingStore`](crate::BlockingStore).
-pub type BlockingItems<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
-
 /// Wraps a doc example in code that makes a `store` and runs it.
 macro_rules! example {
     ($($line:literal)*) => {
@@ -66,11 +53,11 @@ macro_rules! methods {
     };
     (@method stream BlockingItems ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
         $($docs)* pub fn $name $parameters -> $crate::BlockingItems<$output> {
-            Box::new(futures_lite::stream::block_on($body))
+            super::items::BlockingItems(futures_lite::stream::block_on(Box::pin($body)))
         }
     };
     (@method stream $items:ident ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
-        $($docs)* pub fn $name $parameters -> $crate::$items<$output> { Box::pin($body) }
+        $($docs)* pub fn $name $parameters -> $crate::$items<$output> { super::items::$items(Box::pin($body)) }
     };
     (@method plain $items:ident ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
         $($docs)* pub fn $name $parameters -> $output $body

@@ -6,6 +6,7 @@ mod macros;
 mod blocking;
 mod builder;
 mod filler;
+mod items;
 mod local;
 mod offline;
 mod open;
@@ -20,10 +21,10 @@ mod writer;
 
 pub use blocking::BlockingStore;
 pub use builder::Builder;
+pub use items::{BlockingItems, Items, LocalItems};
 pub use local::{LocalDriver, LocalStore};
 #[cfg(feature = "simulation")]
 pub(crate) use local::{Reactor, attach};
-pub use macros::{BlockingItems, Items, LocalItems};
 pub use reader::Reader;
 pub use store::Store;
 pub use writer::Writer;

@@ -54,7 +54,7 @@ impl Builder {
     /// `listener` hears what was lost, and which values may have come back. Otherwise it is as
     /// [`restore`](Self::restore).
     ///
-    /// It takes up to 100 bytes of memory for each key, whatever the memory limit.
+    /// It takes up to 200 bytes of memory for each key, whatever the memory limit.
     ///
     /// ```
     /// # use udepot_core::Store;

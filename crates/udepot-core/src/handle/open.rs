@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use udepot_index::Layout;
 use udepot_io::{Backend, Device, Driver};
-use udepot_log::Geometry;
 use udepot_log::superblock::KeyHash;
+use udepot_log::{Geometry, Sequence};
 
 use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
 use crate::engine::Engine;
@@ -180,8 +180,12 @@ impl Options {
                 getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"))?;
         }
         let mut anchor = Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random);
-        anchor.superblock.partial = self.is_partial;
-        self.settings(&anchor)?.budget.check(&self.path, 0).map(|()| anchor)
+        if self.is_partial {
+            // No version of the store that it stands for may come up again. JSON holds 53 bits.
+            anchor.superblock.floor = Sequence(random[1] >> 13 | 1 << 51);
+            anchor.superblock.partial = true;
+        }
+        self.settings(&anchor)?.budget.check(&self.path, 0, 0).map(|()| anchor)
     }
 
     pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {

@@ -52,7 +52,10 @@ impl Owner {
                 };
                 drop(report_open.send(Ok(engine.clone())));
                 let tripwire = Tripwire(&engine);
-                let life = maintain(engine.clone(), driver.clone(), anchor);
+                let offload = |work| {
+                    std::thread::Builder::new().name("udepot-grow".into()).spawn(work).map(drop)
+                };
+                let life = maintain(engine.clone(), driver.clone(), anchor, offload);
                 let ticks = Cell::new(0);
                 let result =
                     driver.run(life, Duration::ZERO, Some(&|| tick(&engine, &guests, &ticks)));

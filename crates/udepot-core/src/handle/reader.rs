@@ -17,7 +17,8 @@ use crate::{BlockingItems, BlockingStore, Version};
 /// It outlasts an overwrite or a delete of its key, until a write needs the space. Then, or where
 /// [`put_range`](crate::Store::put_range) has changed the bytes, reads give
 /// [`Error::Interrupted`](crate::Error::Interrupted): never part of another version. On a
-/// [`BlockingStore`] it is an [`io::Read`] and an [`io::Seek`].
+/// [`BlockingStore`] it is an [`io::Read`] and an [`io::Seek`]; those read ahead, so scattered
+/// reads are cheaper by `read_range`.
 pub struct Reader<S> {
     opened: Arc<Opened>,
     /// For [`io::Read`]: the position, and what has been asked for from there on.

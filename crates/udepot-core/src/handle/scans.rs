@@ -63,7 +63,8 @@ methods! {
     /// store goes on serving.
     ///
     /// It is a scan, and no snapshot: each key has a value that it had at some moment meanwhile, and
-    /// a batch that is applied meanwhile may be there in part. Any error ends it, damage too.
+    /// a batch that is applied meanwhile may be there in part. Any error ends it: damage too,
+    /// and a [`put_range`](Self::put_range) into a large value while that is being copied.
     ///
     #[doc = example!(
         r#"store.put("k", "v").await?;"#

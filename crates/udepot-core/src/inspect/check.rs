@@ -60,7 +60,7 @@ pub(crate) async fn check(
     let ledger = match examine(volume, driver, superblock).await {
         Ok(examined) => examined.ledger,
         Err(Error::Damaged { offset, what, .. }) => {
-            reporter.report(Harm::Damaged, offset, what);
+            reporter.report(Harm::Gap, offset, what);
             return Ok(reporter.summary);
         }
         Err(error) => return Err(error),
@@ -268,7 +268,7 @@ impl Audit<'_> {
             if has_strays {
                 self.reporter.report(
                     Harm::Damaged,
-                    0,
+                    None,
                     "some chunks belong to no value, and will never be freed",
                 );
             }
@@ -277,7 +277,13 @@ impl Audit<'_> {
                     != (pool.keys, pool.bytes)
                 {
                     let what = "the pool's counts disagree with its records";
-                    self.reporter.report_of(Harm::Damaged, 0, what, Some(&pool.terms.name), None);
+                    self.reporter.report_of(
+                        Harm::Damaged,
+                        None,
+                        what,
+                        Some(&pool.terms.name),
+                        None,
+                    );
                 }
             }
         }

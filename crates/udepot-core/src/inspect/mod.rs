@@ -31,8 +31,8 @@ pub enum Event {
 pub struct Finding {
     /// How bad it is.
     pub harm: Harm,
-    /// Where it is in the store.
-    pub offset: u64,
+    /// Where it is in the store, if in any one place.
+    pub offset: Option<u64>,
     /// What it is.
     pub what: &'static str,
     /// The pool, where that is known.
@@ -93,14 +93,14 @@ impl<'a> Reporter<'a> {
         (self.listener)(Event::Progress { done: self.done, total: self.total });
     }
 
-    fn report(&mut self, harm: Harm, offset: u64, what: &'static str) {
+    fn report(&mut self, harm: Harm, offset: impl Into<Option<u64>>, what: &'static str) {
         self.report_of(harm, offset, what, None, None);
     }
 
     fn report_of(
         &mut self,
         harm: Harm,
-        offset: u64,
+        offset: impl Into<Option<u64>>,
         what: &'static str,
         pool: Option<&str>,
         key: Option<&[u8]>,
@@ -113,6 +113,6 @@ impl<'a> Reporter<'a> {
             Harm::Doubtful => self.summary.doubtful += 1,
         }
         let (pool, key) = (pool.map(str::to_owned), key.map(<[u8]>::to_vec));
-        (self.listener)(Event::Found(Finding { harm, offset, what, pool, key }));
+        (self.listener)(Event::Found(Finding { harm, offset: offset.into(), what, pool, key }));
     }
 }

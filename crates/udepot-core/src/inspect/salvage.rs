@@ -50,6 +50,9 @@ struct Salvage<'a> {
     known_ids: u32,
     /// Records up to here may have a successor that is gone.
     doubted: Sequence,
+    cut: Sequence,
+    /// The entries of the index, by the superblock's count and the records since its cut.
+    entries: u64,
 }
 
 pub(crate) async fn salvage(
@@ -65,7 +68,8 @@ pub(crate) async fn salvage(
     let vouched = match loaded.load(volume, driver, &superblock.checkpoint).await {
         Ok(_) => cut,
         Err(error) => {
-            let offset = if let Error::Damaged { offset, .. } = error { offset } else { 0 };
+            let offset =
+                if let Error::Damaged { offset, .. } = error { Some(offset) } else { None };
             reporter.report(Harm::Damaged, offset, "the checkpoint is unreadable");
             Sequence(0)
         }
@@ -84,12 +88,13 @@ pub(crate) async fn salvage(
         reporter.report(Harm::Gap, offset, "records are unreadable, with their keys");
     }
     if history.whole_after > cut && history.gaps.iter().all(|&(_, number)| number <= cut) {
-        reporter.report(Harm::Gap, 0, "part of the log is missing, with its keys");
+        reporter.report(Harm::Gap, None, "part of the log is missing, with its keys");
     }
 
     let doubted = Some(history.whole_after).filter(|&hole| hole > vouched).unwrap_or_default();
-    let (winners, pools) = Default::default();
-    let mut salvage = Salvage { volume, driver, reporter, winners, pools, known_ids: 0, doubted };
+    let ((winners, pools), entries) = (Default::default(), superblock.checkpoint.keys);
+    let mut salvage =
+        Salvage { volume, driver, reporter, winners, pools, known_ids: 0, doubted, cut, entries };
     let (catalog, since) =
         Catalog::decode(&loaded.catalog).map_or_else(Default::default, |catalog| (catalog, cut));
     salvage.hand_over_pools(
@@ -115,6 +120,17 @@ pub(crate) async fn salvage(
                 "a live record is unreadable, with its key",
             );
         });
+    }
+    if vouched.0 == 0 {
+        let found = salvage.winners.values().filter(|winner| winner.address.is_some()).count();
+        let size = volume.device.size().ok().filter(|&size| size < superblock.capacity_bytes);
+        if size.is_some() || (found as u64) < salvage.entries {
+            salvage.reporter.report(
+                Harm::Gap,
+                size,
+                "records are gone, and no checkpoint says which",
+            );
+        }
     }
     salvage.hand_over_entries(pass, sink).await?;
     Ok(salvage.reporter.summary)
@@ -159,6 +175,11 @@ impl Salvage<'_> {
         self.pools = seen.into_iter().map(|id| (id, None)).collect();
         for pool in catalog.pools() {
             let clear_at_ms = self.volume.clock.system_expiry_ms(pool.terms.clear_at_ms);
+            if clear_at_ms.is_none() && self.doubted.0 > 0 {
+                let what =
+                    "the pool's keys are left out for its deadline, which may have been put off";
+                self.reporter.report_of(Harm::Gap, None, what, Some(&pool.terms.name), None);
+            }
             self.pools.insert(pool.terms.id, clear_at_ms.map(|_| pool.terms.name.clone()));
             sink(Fill::Pool(Terms {
                 clear_at_ms: clear_at_ms.unwrap_or(0),
@@ -185,6 +206,13 @@ impl Salvage<'_> {
         };
         let (fingerprint, address) =
             (volume.fingerprint_of(record), record.place(&volume.geometry, at).address);
+        if header.sequence > self.cut {
+            let listed = value.filter(|_| header.kind == Kind::Forget).map_or(0, <[u8]>::len);
+            let removed = listed / Forgotten::BYTES + usize::from(header.replaces.is_some());
+            let added = matches!(header.kind, Kind::Value | Kind::Lost);
+            // Segments are met in no order, so the sum may pass below zero on its way.
+            self.entries = self.entries.wrapping_add(added.into()).wrapping_sub(removed as u64);
+        }
         if header.sequence <= vouched {
             if !strike(fingerprint, address) {
                 return;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use futures_channel::oneshot;
+use udepot_log::CHUNK_POOL;
 use udepot_log::large::Chunk;
 use udepot_log::record::Header;
 
@@ -73,7 +74,10 @@ impl Log {
         value: &[u8],
         intent: &Intent,
     ) -> Result<Answer> {
-        self.check_admissible()?;
+        // A large value's writer bounds what it has in flight, and could not try again.
+        let is_upload =
+            key.pool == CHUNK_POOL || intent.header.large.is_some_and(|new| self.is_upload(new.id));
+        if is_upload { self.check_writable() } else { self.check_admissible() }?;
         let mut flight = self.join_flight(caller.bell, key);
         // With nothing ahead of it, a write goes from the caller's bytes straight to the commit.
         if self.queue.is_empty()
@@ -86,7 +90,7 @@ impl Log {
             return Ok(answer);
         }
         let bytes = [key.bytes, value].concat();
-        let cost = bytes.len() as u64 + QUEUED_OVERHEAD_BYTES;
+        let cost = if is_upload { 0 } else { bytes.len() as u64 + QUEUED_OVERHEAD_BYTES };
         Ok(self.enqueue(caller, Request::Write { flight, intent: *intent, bytes }, cost))
     }
 

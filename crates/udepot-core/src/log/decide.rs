@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use udepot_log::large::Large;
 use udepot_log::record::{Header, Kind, Record};
-use udepot_log::{CHUNK_POOL, Claimant, Stream, Usage};
+use udepot_log::{CHUNK_POOL, Claimant, Pool, SegmentUse, Stream, Usage};
 
 use super::admit::{Queued, Request};
 use super::flights::{FlightId, Knowledge};
@@ -117,20 +117,26 @@ impl Log {
         &mut self,
         decide: impl FnOnce(&mut Self) -> Option<Verdict>,
     ) -> Option<Verdict> {
-        let (needed, limit) = (self.need.take(), self.volume.budget.backlog_bytes);
-        if self.unlanded * UNLANDED_BYTES >= limit {
-            self.submit_draft();
-            return None;
-        }
-        if self.closed_commits.bytes - self.durable.bytes >= limit {
-            reached("a write waits for the backlog", || true);
-            return None;
-        }
+        let needed = self.need.take();
+        self.heed_backlog()?;
         let verdict = self.clear_due().and_then(|()| decide(self));
         if self.need.is_some() && self.need != needed {
             self.notify();
         }
         verdict
+    }
+
+    /// `None` if nothing more may be decided until some of the backlog has landed or is durable.
+    #[inline]
+    pub(super) fn heed_backlog(&mut self) -> Option<()> {
+        let limit = self.volume.budget.backlog_bytes;
+        if self.unlanded * UNLANDED_BYTES >= limit {
+            self.submit_draft();
+            return None;
+        }
+        let is_within = self.closed_commits.bytes - self.durable.bytes < limit;
+        reached("a write waits for the backlog", || !is_within);
+        is_within.then_some(())
     }
 
     #[inline]
@@ -264,14 +270,30 @@ impl Log {
         });
         self.need = match pool {
             // With nothing to sweep, other pools' writes need not wait behind this one.
-            Some(pool) if !pool.has_expiring => {
+            Some(pool) if !self.may_have_expired(pool) => {
                 let result = Err(Error::Full { cause: Shortage::Quota });
                 return Some(Err(Verdict { result, reveals: true }));
             }
-            Some(_) => Some(Shortage::Quota),
+            Some(pool) => {
+                self.needy_pool = self.catalog.bits(pool.terms.id);
+                Some(Shortage::Quota)
+            }
             None => self.shortage(demand),
         };
         self.need.is_none().then_some(Ok(()))
+    }
+
+    /// Only under `buffer` can a key that was acknowledged be missing from the ledger.
+    #[cold]
+    fn may_have_expired(&self, pool: &Pool) -> bool {
+        let (bits, now_ms) = (self.catalog.bits(pool.terms.id), self.volume.clock.now().store_ms);
+        let is_due = |row: &SegmentUse| {
+            row.records > 0
+                && row.pools & bits != 0
+                && (1..=now_ms).contains(&row.earliest_expiry_ms)
+        };
+        let is_hidden = self.durability == Durability::Buffer && !self.is_settled();
+        pool.has_expiring && (is_hidden || self.ledger.segments().iter().any(is_due))
     }
 
     #[inline]

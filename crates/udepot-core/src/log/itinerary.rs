@@ -8,9 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use udepot_log::record::Replaced;
-use udepot_log::{
-    CHUNK_POOL, Effect, Location, SegmentId, Sequence, Stream, UNKNOWN_POOL, pool_bits,
-};
+use udepot_log::{CHUNK_POOL, Effect, Location, SegmentId, Sequence, Stream, UNKNOWN_POOL};
 
 use super::Log;
 use super::flights::FlightId;
@@ -18,7 +16,8 @@ use crate::trace::reached;
 use crate::volume::Stretch;
 use crate::{Error, Interruption, MAX_SCANS, Result};
 
-/// The most that a scan keeps of keys that were overwritten ahead of it, and of moved records.
+/// The most that one scan keeps of keys that were overwritten ahead of it, and of moved records.
+/// All of them also share a budget.
 const MAX_BYTES: usize = 32 << 20;
 /// A stretch, with the slack of its queue.
 const EXTENT_BYTES: usize = 16;
@@ -106,7 +105,8 @@ impl Log {
         if self.scans.len() >= MAX_SCANS {
             return Err(Error::TooManyScans { limit: MAX_SCANS as u64 });
         }
-        let (geometry, bits) = (self.ledger.geometry(), pool.map_or(!0, pool_bits));
+        let (geometry, bits) =
+            (self.ledger.geometry(), pool.map_or(!0, |pool| self.ledger.catalog().bits(pool)));
         let rows = geometry.segments().zip(self.ledger.segments());
         let stops: BTreeMap<_, _> = rows
             .filter(|(_, row)| row.records > 0 && row.pools & bits != 0)
@@ -136,6 +136,7 @@ impl Log {
         let Some(old) = effect.removes else { return };
         let (geometry, ledger) = (&self.volume.geometry, &self.ledger);
         let from = geometry.location(old.address);
+        let limit = MAX_BYTES.min(self.volume.budget.scan_bytes as usize / self.scans.len());
         for (_, scan) in &mut self.scans {
             let is_owed = scan.strike(ledger.segment(from.segment).generation, from.offset)
                 && scan.wants(effect.pool);
@@ -155,7 +156,7 @@ impl Log {
             if stream == Stream::Cold {
                 scan.is_following = is_owed;
             }
-            if scan.detours.len() + scan.extents * EXTENT_BYTES > MAX_BYTES {
+            if scan.detours.capacity() + scan.extents * EXTENT_BYTES > limit {
                 (scan.stops, scan.detours) = Default::default();
                 (scan.extents, scan.is_overtaken) = (0, true);
             }

@@ -34,6 +34,10 @@ impl Log {
         id
     }
 
+    pub(super) fn is_upload(&self, id: NonZeroU64) -> bool {
+        self.holds.uploads.contains(&id)
+    }
+
     pub(crate) fn end_upload(&mut self, id: NonZeroU64) {
         self.holds.uploads.remove(&id);
         reached("a large value is abandoned", || self.catalog.loose().contains_key(&id));

@@ -128,6 +128,8 @@ pub(crate) struct Log {
     queued_bytes: u64,
     /// What the head of the queue waits for from the cleaner.
     need: Option<Shortage>,
+    /// For a quota, the bits of the pool.
+    pub(crate) needy_pool: u64,
     flights: Flights,
     /// Fingerprints with a [`Lost`](udepot_log::record::Kind::Lost) record that has not landed.
     condemned: Vec<(u64, Location)>,
@@ -186,6 +188,7 @@ impl Log {
             queue: VecDeque::new(),
             queued_bytes: 0,
             need: None,
+            needy_pool: 0,
             flights: Flights::default(),
             condemned: Vec::new(),
             cells: pools::Cells::new(ledger.catalog()),
@@ -263,7 +266,11 @@ impl Log {
     }
 
     pub(crate) fn check_health(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), |cause| Err(Error::ReadOnly { cause }))
+        match &self.failure {
+            None => Ok(()),
+            Some(cause) if matches!(**cause, Error::OpenedReadOnly) => Err(Error::OpenedReadOnly),
+            Some(cause) => Err(Error::ReadOnly { cause: cause.clone() }),
+        }
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {

@@ -132,7 +132,7 @@ impl Log {
             Order::Create { ref name, .. } if catalog.named(name).is_some() => {
                 return Err(Error::PoolExists { name: name.clone() });
             }
-            Order::Create { .. } if catalog.pools().len() > MAX_POOLS => {
+            Order::Create { .. } if catalog.pools().len() > self.volume.budget.max_pools => {
                 return Err(Error::Full { cause: Shortage::Pools });
             }
             Order::Create { ref name, quota_bytes } => {
@@ -144,12 +144,13 @@ impl Log {
         })))
     }
 
-    /// Logs the clears that are due. `None` if one has to wait for the cleaner.
+    /// Logs the clears that are due. `None` if one has to wait.
     #[inline]
     pub(super) fn clear_due(&mut self) -> Option<()> {
         while let Some(terms) = self.due(Stage::Decided) {
-            reached("a pool is cleared at its deadline", || true);
             let terms = Terms { id: self.catalog.next_id(), clear_at_ms: 0, ..terms.clone() };
+            self.heed_backlog()?;
+            reached("a pool is cleared at its deadline", || true);
             self.log_pool_note(Note::Pool(terms))?;
         }
         Some(())

@@ -12,6 +12,7 @@ use udepot_log::checkpoint::{Content, ENTRY_BYTES, Entry, Summary, encode_block}
 use udepot_log::{Address, Ledger, Location, SegmentId, Sequence};
 
 use super::Signals;
+use super::grow::{Offload, extend};
 use crate::engine::Engine;
 use crate::log::Log;
 use crate::recover::Anchor;
@@ -27,13 +28,19 @@ pub(super) struct Checkpointer<'a> {
     engine: &'a Engine,
     driver: &'a Driver,
     anchor: Anchor,
+    offload: Offload,
     /// The log's count of bytes at the current checkpoint's cut.
     bytes_at_cut: u64,
 }
 
 impl<'a> Checkpointer<'a> {
-    pub(super) fn new(engine: &'a Engine, driver: &'a Driver, anchor: Anchor) -> Self {
-        Self { engine, driver, anchor, bytes_at_cut: 0 }
+    pub(super) fn new(
+        engine: &'a Engine,
+        driver: &'a Driver,
+        anchor: Anchor,
+        offload: Offload,
+    ) -> Self {
+        Self { engine, driver, anchor, offload, bytes_at_cut: 0 }
     }
 
     /// Takes checkpoints as they fall due, and grows the store when asked, until the cleaner stops.
@@ -62,12 +69,13 @@ impl<'a> Checkpointer<'a> {
 
     /// The new segments are used only once both copies of the superblock have them.
     async fn grow(&mut self, capacity_bytes: u64) -> Result<()> {
-        let Volume { path, device, .. } = &*self.engine.volume;
-        let planned = self.anchor.grow(path, device, capacity_bytes);
-        if planned.is_ok() {
+        let grown = extend(&self.engine.volume, &self.anchor, capacity_bytes, self.offload).await;
+        if let Ok(geometry) = grown {
+            let superblock = &mut self.anchor.superblock;
+            (superblock.capacity_bytes, superblock.geometry) = (capacity_bytes, geometry);
             self.publish(self.anchor.superblock.checkpoint, false).await?;
         }
-        self.engine.with_log(|log| log.finish_growth(planned));
+        self.engine.with_log(|log| log.finish_growth(grown.map(|grown| grown.segment_count)));
         Ok(())
     }
 

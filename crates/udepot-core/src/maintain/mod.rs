@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod evacuate;
+mod grow;
 mod plan;
 mod reap;
 
@@ -18,6 +19,7 @@ use crate::engine::{Engine, Pump};
 use crate::recover::Anchor;
 use checkpoint::Checkpointer;
 use evacuate::{Purpose, evacuate};
+use grow::Offload;
 use plan::{Chore, Planner, Step};
 
 /// What the cleaner tells the checkpointer. Each change is followed by an event of the log.
@@ -28,10 +30,15 @@ struct Signals {
 }
 
 /// Maintains the store until it is told to close, closes it, and releases the device.
-pub(crate) async fn maintain(engine: Arc<Engine>, driver: Driver, anchor: Anchor) -> Result<()> {
+pub(crate) async fn maintain(
+    engine: Arc<Engine>,
+    driver: Driver,
+    anchor: Anchor,
+    offload: Offload,
+) -> Result<()> {
     let bell = engine.with_log(|log| log.maintenance_bell());
     let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
-    let mut life = pin!(live(&engine, &driver, anchor));
+    let mut life = pin!(live(&engine, &driver, anchor, offload));
     poll_fn(|context| {
         let result = life.as_mut().poll(context);
         pump.poll(context);
@@ -40,14 +47,14 @@ pub(crate) async fn maintain(engine: Arc<Engine>, driver: Driver, anchor: Anchor
     .await
 }
 
-async fn live(engine: &Engine, driver: &Driver, anchor: Anchor) -> Result<()> {
+async fn live(engine: &Engine, driver: &Driver, anchor: Anchor, offload: Offload) -> Result<()> {
     if engine.is_read_only {
         engine.until(|log| log.is_drained().then_some(())).await;
         engine.volume.device.release();
         return Ok(());
     }
     let signals = Signals::default();
-    let mut checkpointer = Checkpointer::new(engine, driver, anchor);
+    let mut checkpointer = Checkpointer::new(engine, driver, anchor, offload);
     let report = |result: Result<()>| {
         engine.with_log(|log| result.unwrap_or_else(|error| log.fail(error)));
     };

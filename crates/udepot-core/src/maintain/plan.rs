@@ -66,6 +66,9 @@ pub(super) struct Planner {
     /// When all of the above is forgotten.
     amnesty_ms: Option<u64>,
     now_ms: u64,
+    /// Whether the last step in the background was against what users have let go of.
+    has_discarded: bool,
+    last_segment: SegmentId,
 }
 
 impl Planner {
@@ -91,12 +94,15 @@ impl Planner {
         if !log.is_settled() {
             return Some(Step::Settle);
         }
-        let expired =
-            || self.expiring(log, |row| row.earliest_expiry_ms <= now_ms).map(Step::Sweep);
+        let expired = |pools: u64| {
+            let is_due =
+                |row: &SegmentUse| row.earliest_expiry_ms <= now_ms && row.pools & pools != 0;
+            self.expiring(log, is_due).map(Step::Sweep)
+        };
         let relief = match need {
             Shortage::Segments => None,
-            Shortage::Quota => expired(),
-            _ => self.discarded(log).or_else(expired).or_else(|| self.reaping(log, true)),
+            Shortage::Quota => expired(log.needy_pool),
+            _ => self.discarded(log).or_else(|| expired(!0)).or_else(|| self.reaping(log, true)),
         };
         let step = match relief {
             None if need != Shortage::Segments => None,
@@ -116,6 +122,9 @@ impl Planner {
     }
 
     pub(super) fn note(&mut self, chore: Chore, ending: Ending) {
+        if let Chore::Segment(segment) = chore {
+            self.last_segment = segment;
+        }
         match ending {
             Ending::Done | Ending::Interrupted => return,
             Ending::Stuck => {}
@@ -133,10 +142,14 @@ impl Planner {
     fn discarded(&self, log: &Log) -> Option<Step> {
         self.reaping(log, false).or_else(|| {
             let rows = log.ledger.geometry().segments().zip(log.ledger.segments());
-            let mut cleared = rows.filter(|(_, row)| row.records > 0 && row.cleared.0 != 0);
-            cleared
-                .find(|&(segment, _)| !self.shuns(segment))
-                .map(|(segment, _)| Step::Sweep(segment))
+            let cleared = rows.filter(|&(segment, row)| {
+                row.records > 0 && row.cleared.0 != 0 && !self.shuns(segment)
+            });
+            // Going round, so that frequent clears starve no segment.
+            let next = cleared
+                .map(|(segment, _)| segment)
+                .min_by_key(|&segment| segment <= self.last_segment);
+            next.map(Step::Sweep)
         })
     }
 
@@ -169,8 +182,11 @@ impl Planner {
     }
 
     fn in_background(&mut self, log: &Log) -> Option<Step> {
-        if let Some(step) = self.discarded(log).filter(|_| has_room_to_sweep(log)) {
-            return Some(step);
+        // It takes turns with cleaning, which a large pool's sweep would otherwise hold up.
+        let discarded = self.discarded(log).filter(|_| has_room_to_sweep(log));
+        self.has_discarded = discarded.is_some() && !self.has_discarded;
+        if self.has_discarded {
+            return discarded;
         }
         let geometry = log.ledger.geometry();
         let spare = log.space.spare(log.most_entries()) - Claimant::Put as i64;
@@ -200,7 +216,9 @@ impl Planner {
         let is_ripe = |row: &SegmentUse| {
             row.latest_expiry_ms <= self.now_ms && !open.contains(&Some(row.generation))
         };
-        self.expiring(log, is_ripe).filter(|_| has_room_to_sweep(log)).map(Step::Sweep)
+        discarded.or_else(|| {
+            self.expiring(log, is_ripe).filter(|_| has_room_to_sweep(log)).map(Step::Sweep)
+        })
     }
 
     /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold

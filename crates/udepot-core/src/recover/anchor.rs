@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use udepot_index::Layout;
-use udepot_io::{Buffer, Device, Driver};
+use udepot_io::{Buffer, Driver};
 use udepot_log::checkpoint::Summary;
 use udepot_log::seal::Seal;
 use udepot_log::superblock::{BYTES, KeyHash, OFFSETS, Superblock, Unusable};
@@ -90,25 +90,16 @@ impl Anchor {
         Ok(())
     }
 
-    /// Makes the device, and the superblock in memory, this large. Returns how many segments that is.
-    pub(crate) fn grow(&mut self, path: &Arc<Path>, device: &Device, bytes: u64) -> Result<u32> {
-        let Superblock { capacity_bytes, geometry, .. } = &mut self.superblock;
-        if bytes < *capacity_bytes {
+    /// The store's dimensions once it is this large.
+    pub(crate) fn plan_growth(&self, path: &Arc<Path>, bytes: u64) -> Result<Geometry> {
+        let Superblock { capacity_bytes, geometry, .. } = self.superblock;
+        if bytes < capacity_bytes {
             return Err(Error::invalid(format!(
                 "the capacity is {bytes} bytes, and {path:?} has {capacity_bytes} already: \
                  to shrink a store, restore a backup into a smaller one"
             )));
         }
-        let grown = geometry.grown(bytes).map_err(Error::invalid)?;
-        let failed = |cause| Error::io(path, "reserve space for", cause);
-        let size = device.allocate(bytes).and_then(|()| device.size()).map_err(failed)?;
-        if size < bytes {
-            return Err(Error::invalid(format!(
-                "the capacity is {bytes} bytes, and {path:?} has {size}"
-            )));
-        }
-        (*capacity_bytes, *geometry) = (bytes, grown);
-        Ok(grown.segment_count)
+        geometry.grown(bytes).map_err(Error::invalid)
     }
 
     /// The layout of the store's index, unless that would be out of all proportion even when empty.

@@ -47,7 +47,7 @@ impl Settings {
         device: Device,
         superblock: &Superblock,
     ) -> Result<Volume> {
-        self.budget.check(&path, superblock.checkpoint.keys)?;
+        self.budget.check(&path, superblock.checkpoint.keys, 0)?;
         Ok(Volume::new(path, device, superblock, (self.layout, self.budget), self.time.clone()))
     }
 }
@@ -76,6 +76,7 @@ pub(crate) async fn examine(
         tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
         tail = replay::replay(volume, driver, superblock, seal, &mut ledger).await?;
     }
+    volume.budget.check(&volume.path, ledger.usage().keys, ledger.catalog().pools().len() - 1)?;
     if volume.index.entry_count() != ledger.usage().keys {
         let what = "the checkpoint and the log disagree; run `udepot repair`";
         return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
@@ -99,7 +100,12 @@ pub(crate) async fn recover(
     let time_ms = volume.clock.now().store_ms;
     let floor = Sequence(superblock.floor.max(ledger.last()).0 + SEQUENCE_GAP);
     let opening = superblock.opening.saturating_add(1);
-    if !settings.is_read_only {
+    if settings.is_read_only {
+        // So that a power cut does not undo what is read. A medium that takes no writes may refuse.
+        if is_unclean && let Err(error) = volume.flush(driver).await {
+            tracing::warn!("{error}");
+        }
+    } else {
         if is_unclean {
             wipe(&volume, driver, &ledger, settings.reach_bytes).await?;
         }

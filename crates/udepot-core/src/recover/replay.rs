@@ -87,7 +87,7 @@ pub(super) async fn replay(
             None => {}
         }
         replay.apply(&commit)?;
-        volume.budget.check(&volume.path, replay.ledger.usage().keys)?;
+        volume.budget.check(&volume.path, replay.ledger.usage().keys, 0)?;
         bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
         progress.report("replaying the log", bytes, most_bytes);
     }

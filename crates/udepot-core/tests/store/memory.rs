@@ -61,3 +61,21 @@ fn the_cache_is_off_by_default_and_bounded_and_never_stale() {
     }
     assert!(store.stats().cache_hits >= 5000 && store.stats().cache_bytes <= 1 << 20);
 }
+
+#[test]
+fn under_a_limit_writers_of_large_values_wait_and_pools_and_growth_are_bounded() {
+    let site = Site::new();
+    drop(site.builder().capacity(128 << 20).max_capacity(1 << 40).max_keys(1000).create().unwrap());
+    let store = site.builder().durability(Durability::Buffer).memory_limit(needed(&site)).open();
+    let store = &store.unwrap().blocking();
+    std::thread::scope(|scope| {
+        for key in 0..8 {
+            scope.spawn(move || store.put([key], vec![key; 10 << 20]).unwrap());
+        }
+    });
+    let refusal =
+        (0..).find_map(|i: u32| store.create_pool(&i.to_string(), Default::default()).err());
+    assert!(matches!(refusal, Some(Error::Full { cause: Shortage::Pools, .. })));
+    assert!((100..10_000).contains(&store.pools().len()));
+    assert!(matches!(store.grow(1 << 40), Err(Error::MemoryLimit { .. })));
+}

@@ -112,7 +112,7 @@ fn readers_share_a_killed_store_and_change_nothing() {
     let readers = [(); 2].map(|()| site.builder().read_only(true).open().unwrap().blocking());
     for reader in readers {
         assert_eq!(crate::read(&reader, "k").unwrap(), b"v");
-        assert!(reader.delete("k").unwrap_err().to_string().ends_with("it was opened read-only"));
+        assert!(reader.delete("k").unwrap_err().to_string().ends_with("was opened read-only"));
         reader.close().unwrap();
     }
     assert!(std::fs::read(&site.path).unwrap() == image);

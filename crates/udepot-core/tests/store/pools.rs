@@ -122,3 +122,24 @@ fn a_quota_refuses_only_growth_of_its_own_pool_and_counts_nothing_expired() {
     pool.put_with("a", [0; 4000], PutOptions::new().expiry(Expiry::After(Duration::ZERO))).unwrap();
     assert!(!is_refused("b", 4000) && is_refused("c", 4000));
 }
+
+#[test]
+fn clearing_a_small_pool_reads_none_of_a_large_one() {
+    let site = Site::new();
+    let store = site
+        .builder()
+        .capacity(128 << 20)
+        .durability(Durability::Write)
+        .create()
+        .unwrap()
+        .blocking();
+    (0..40u8).for_each(|key| _ = store.put([key], vec![0; 1 << 20]).unwrap());
+    let small = store.create_pool("small", PoolOptions::new()).unwrap();
+    for _ in 0..70 {
+        let before = store.stats();
+        small.put("k", "v").unwrap();
+        small.clear().unwrap();
+        eventually(|| store.stats().used_bytes == before.used_bytes);
+        assert!(store.stats().device_read_bytes - before.device_read_bytes < 8 << 20);
+    }
+}

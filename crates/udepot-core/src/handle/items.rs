@@ -1,0 +1,55 @@
+//! What scans, backups and readers give, on each kind of handle.
+
+use std::fmt::{self, Debug, Formatter};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_core::Stream;
+use futures_lite::stream::{BlockOn, Boxed, BoxedLocal};
+
+use crate::Result;
+
+/// A stream of results, from a [`Store`](crate::Store). It keeps the store open.
+#[must_use = "it does nothing until it is polled"]
+pub struct Items<T>(pub(super) Boxed<Result<T>>);
+
+/// The same from a [`LocalStore`](crate::LocalStore).
+#[must_use = "it does nothing until it is polled"]
+pub struct LocalItems<T>(pub(super) BoxedLocal<Result<T>>);
+
+/// The same from a [`BlockingStore`](crate::BlockingStore), as an iterator.
+#[must_use = "it does nothing until it is iterated"]
+pub struct BlockingItems<T>(pub(super) BlockOn<Boxed<Result<T>>>);
+
+macro_rules! stream {
+    ($($name:ident)*) => {$(
+        impl<T> Stream for $name<T> {
+            type Item = Result<T>;
+
+            fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
+                self.0.as_mut().poll_next(context)
+            }
+        }
+    )*};
+}
+
+macro_rules! debug {
+    ($($name:ident)*) => {$(
+        impl<T> Debug for $name<T> {
+            fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+                formatter.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+stream!(Items LocalItems);
+debug!(Items LocalItems BlockingItems);
+
+impl<T> Iterator for BlockingItems<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Result<T>> {
+        self.0.next()
+    }
+}

@@ -1,0 +1,36 @@
+//! Making room on the device for a store that grows.
+
+use std::io;
+
+use futures_channel::oneshot;
+use udepot_log::Geometry;
+
+use crate::recover::Anchor;
+use crate::volume::Volume;
+use crate::{Error, Result};
+
+/// Runs work that blocks, where it does not hold up the flushes that maintenance owes.
+pub(crate) type Offload = fn(Box<dyn FnOnce() + Send>) -> io::Result<()>;
+
+/// Makes the device this large, and returns the dimensions that the store may then take.
+pub(super) async fn extend(
+    volume: &Volume,
+    anchor: &Anchor,
+    bytes: u64,
+    offload: Offload,
+) -> Result<Geometry> {
+    let (path, device) = (&volume.path, volume.device.clone());
+    let grown = anchor.plan_growth(path, bytes)?;
+    volume.budget.check_growth(path, grown)?;
+    let (report, reported) = oneshot::channel();
+    let failed = |cause| Error::io(path, "reserve space for", cause);
+    let work = move || drop(report.send(device.allocate(bytes).and_then(|()| device.size())));
+    offload(Box::new(work)).map_err(failed)?;
+    let size = reported.await.map_err(io::Error::other).and_then(|size| size).map_err(failed)?;
+    if size < bytes {
+        return Err(Error::invalid(format!(
+            "the capacity is {bytes} bytes, and {path:?} has {size}"
+        )));
+    }
+    Ok(grown)
+}
