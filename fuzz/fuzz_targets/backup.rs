@@ -40,7 +40,9 @@ fn read(stream: &[u8]) -> Result<Vec<Vec<u8>>> {
 }
 
 fuzz_target!(|input: (u8, u16, u8, &[u8])| {
-    let (each, place, mask, content) = input;
+    let (each, place, mask, middle) = input;
+    // The dimensions, a pool with id 0, the input, and an end that counts one entry.
+    let content = &[&[0; 24][..], &[1], &[0; 21], middle, &[3], &1u64.to_le_bytes()].concat();
     let stream = frame(content, usize::from(each) + 1);
     let entries = read(&stream);
     assert_eq!(entries.as_ref().ok(), read(&frame(content, 1 << 16)).as_ref().ok());

@@ -108,8 +108,8 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the checksum of a value that is read",
         file: "core/src/engine/read.rs",
-        code: "buffer.get(value.clone()).map(checksum) != Some(header.value_checksum)",
-        without: "false",
+        code: "self.buffer.get(self.value.clone()).map(checksum) == Some(header.value_checksum)",
+        without: "true",
         judge: Judge::Simulation,
     },
     Safeguard {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use udepot_log::checksum;
+use udepot_log::{Address, checksum};
 
 use super::{Engine, Port, outcome};
 use crate::sync::atomic::Ordering::SeqCst;
@@ -17,6 +17,14 @@ pub(super) struct Snapshot {
     pub(super) live: Option<(Value, Stored)>,
     /// Whether that rests on a write that has not landed.
     pub(super) is_pending: bool,
+}
+
+/// What the usual get needs of a record.
+enum Glance {
+    Live(Value),
+    Expired(Address),
+    /// It is damaged, or its value is in chunks.
+    Unusual,
 }
 
 impl Engine {
@@ -41,10 +49,21 @@ impl Engine {
         hashed: Option<Key<'_>>,
     ) -> Result<Option<Value>> {
         let value = 'found: {
-            if let Some(key) = hashed {
-                match self.snapshot(port, key, self.stage()).await?.live {
-                    Some((_, stored)) if stored.header.large.is_some() => {}
-                    live => break 'found live.map(|(value, _)| value),
+            let is_pending =
+                |key| self.stage() == Stage::Decided && self.log.lock().is_pending(key);
+            if let Some(key) = hashed.filter(|&key| !is_pending(key)) {
+                let glance = self
+                    .volume
+                    .find_as(port, key, Extent::Whole, |found| self.glance(found))
+                    .await?;
+                self.pass_batch();
+                match glance {
+                    None => break 'found None,
+                    Some(Glance::Live(value)) => break 'found Some(value),
+                    Some(Glance::Expired(address)) if self.is_latest(key, address) => {
+                        break 'found None;
+                    }
+                    Some(_) => {}
                 }
             }
             // In a box, it adds nothing to the size of the usual get's future.
@@ -52,6 +71,32 @@ impl Engine {
         };
         self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
         Ok(value)
+    }
+
+    #[inline(always)]
+    fn glance(&self, found: Found) -> Glance {
+        let Stored { header, place } = &found.stored;
+        match self.volume.clock.system_expiry_ms(header.expiry_ms) {
+            None => Glance::Expired(place.address),
+            Some(expiry_ms) if header.large.is_none() && found.is_sound() => {
+                Glance::Live(found.into_value(expiry_ms))
+            }
+            Some(_) => Glance::Unusual,
+        }
+    }
+
+    /// Whoever has seen part of a batch returns only once the index has the rest.
+    #[inline]
+    fn pass_batch(&self) {
+        if self.volume.is_landing_batch.load(SeqCst) {
+            drop(self.log.lock());
+        }
+    }
+
+    /// Whether no write of the key has been decided since the record at `address`.
+    fn is_latest(&self, key: Key<'_>, address: Address) -> bool {
+        let is_pending = self.log.lock().is_pending(key);
+        !is_pending && self.volume.is_indexed(self.volume.fingerprint(key.hash), address)
     }
 
     /// The key after the writes that have reached `stage`.
@@ -72,15 +117,16 @@ impl Engine {
                 Some(found) => found,
                 None => self.volume.find(port, key, Extent::Whole).await?,
             };
-            // Whoever has seen part of a batch returns only once the index has the rest.
-            if self.volume.is_landing_batch.load(SeqCst) {
-                drop(self.log.lock());
-            }
+            self.pass_batch();
             let Some(found) = found else { return Ok(Snapshot { live: None, is_pending }) };
             let stored = found.stored;
             if let Some(expiry_ms) = self.volume.clock.system_expiry_ms(stored.header.expiry_ms) {
+                if !found.is_sound() {
+                    let at = self.volume.geometry.location(stored.place.address);
+                    return Err(self.volume.damaged(at, UNREADABLE_VALUE));
+                }
                 return Ok(Snapshot {
-                    live: Some((self.verify(found, expiry_ms)?, stored)),
+                    live: Some((found.into_value(expiry_ms), stored)),
                     is_pending,
                 });
             }
@@ -89,14 +135,12 @@ impl Engine {
             }
             // A write that was decided before it expired, such as a touch, means that it never did.
             settled_ms = self.volume.clock.now().store_ms;
-            let address = stored.place.address;
-            let is_pending = self.log.lock().is_pending(key);
-            if !is_pending && self.volume.is_indexed(self.volume.fingerprint(key.hash), address) {
-                return Ok(Snapshot { live: None, is_pending });
+            if self.is_latest(key, stored.place.address) {
+                return Ok(Snapshot { live: None, is_pending: false });
             }
             // The write that failed may be a later one, of another key.
-            if is_pending
-                && !decided
+            if !decided
+                && self.log.lock().is_pending(key)
                 && let Err(error) = self.landing().await
                 && self.log.lock().is_pending(key)
             {
@@ -109,22 +153,19 @@ impl Engine {
     pub(crate) async fn landing(&self) -> Result<()> {
         outcome(self.with_log(|log| log.landing())?).await.map(drop)
     }
+}
+
+impl Found {
+    #[inline]
+    fn is_sound(&self) -> bool {
+        let header = &self.stored.header;
+        !header.is_damaged
+            && self.buffer.get(self.value.clone()).map(checksum) == Some(header.value_checksum)
+    }
 
     #[inline]
-    fn verify(&self, Found { stored, buffer, value }: Found, expiry_ms: u64) -> Result<Value> {
-        let header = stored.header;
-        if header.is_damaged
-            || buffer.get(value.clone()).map(checksum) != Some(header.value_checksum)
-        {
-            let at = self.volume.geometry.location(stored.place.address);
-            return Err(self.volume.damaged(at, UNREADABLE_VALUE));
-        }
-        Ok(Value {
-            buffer,
-            range: value,
-            version: Version(header.version()),
-            expiry_ms,
-            flags: header.flags,
-        })
+    fn into_value(self, expiry_ms: u64) -> Value {
+        let Self { stored: Stored { header, .. }, buffer, value: range } = self;
+        Value { buffer, range, version: Version(header.version()), expiry_ms, flags: header.flags }
     }
 }

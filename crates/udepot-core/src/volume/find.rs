@@ -42,8 +42,20 @@ impl Volume {
         &self,
         reader: &impl Reader,
         key: Key<'_>,
-        mut extent: Extent,
+        extent: Extent,
     ) -> Result<Option<Found>> {
+        self.find_as(reader, key, extent, |found| found).await
+    }
+
+    /// The same, cut down by `keep` before it is passed up through the futures.
+    #[inline]
+    pub(crate) async fn find_as<T>(
+        &self,
+        reader: &impl Reader,
+        key: Key<'_>,
+        mut extent: Extent,
+        keep: impl FnOnce(Found) -> T,
+    ) -> Result<Option<T>> {
         'lookup: loop {
             let newest = self.newest_generation.load(SeqCst);
             // An unreadable candidate may be this key's, unless another turns out to be.
@@ -94,7 +106,7 @@ impl Volume {
                         let stored = Stored { header: record.header, place };
                         let value = record.value_range();
                         let value = start + value.start..start + value.end;
-                        return Ok(Some(Found { stored, buffer, value }));
+                        return Ok(Some(keep(Found { stored, buffer, value })));
                     }
                     Some(_) => reached("a read meets another key with its fingerprint", || true),
                     // It may be another key's, and longer.
