@@ -245,7 +245,7 @@ impl State {
         {
             let Request { offset, memory, transferred, waiter } = &self.requests[token];
             let unwanted = match waiter {
-                Waiter::Thread(reply) => reply.is_canceled(),
+                Waiter::Thread(reply) => reply.is_closed(),
                 other => matches!(other, Waiter::Gone),
             };
             if unwanted {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 
 use crossbeam_queue::SegQueue;
-use futures_channel::oneshot;
 use futures_util::task::AtomicWaker;
 
 use crate::Buffer;

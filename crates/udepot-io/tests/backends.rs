@@ -74,12 +74,12 @@ fn an_abandoned_read_keeps_its_buffer_until_it_completes() {
 fn other_threads_read_through_a_remote_until_the_driver_goes() {
     on_each_backend(|device, driver| {
         let (send, remote) = std::sync::mpsc::channel();
-        let (stop, stopped) = futures_channel::oneshot::channel::<()>();
+        let (stop, stopped) = oneshot::channel::<()>();
         let device = device.clone();
         let worker = std::thread::spawn(move || {
             let driver = Driver::new(&device).unwrap();
             send.send(driver.remote()).unwrap();
-            driver.run(stopped, Duration::from_micros(20), None).unwrap_err();
+            driver.run(stopped.into_future(), Duration::from_micros(20), None).unwrap_err();
         });
         let remote = remote.recv().unwrap();
         for number in 0..500 {

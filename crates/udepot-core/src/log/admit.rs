@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use futures_channel::oneshot;
 use udepot_log::CHUNK_POOL;
 use udepot_log::large::Chunk;
 use udepot_log::record::Header;

@@ -1,7 +1,5 @@
 //! Requests for more capacity, which wait here for whoever writes the superblock.
 
-use futures_channel::oneshot;
-
 use super::{Answer, Log, Outcome};
 use crate::Result;
 

@@ -1,6 +1,5 @@
 //! What follows when I/O completes: commits land in order, and replies and barriers are released.
 
-use futures_channel::oneshot;
 use udepot_log::note::Note;
 use udepot_log::{More, Sequence, Stream};
 

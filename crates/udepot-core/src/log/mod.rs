@@ -25,7 +25,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use futures_channel::oneshot;
 use slab::Slab;
 use udepot_log::seal::Seal;
 use udepot_log::{Catalog, Ledger, Location, Sequence, Space, Usage};
