@@ -7,6 +7,7 @@ use udepot_log::CHUNK_POOL;
 use udepot_log::large::Chunk;
 use udepot_log::record::Header;
 
+use super::batch::Progress;
 use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes, Knowledge};
 use super::{Answer, Bell, Job, Log, Member, Order, Reply};
@@ -47,10 +48,9 @@ pub(super) enum Request {
         intent: Intent,
         bytes: Vec<u8>,
     },
-    /// The first `probed` members are known not to wait for a read.
     Batch {
         members: Vec<(FlightId, Member)>,
-        probed: usize,
+        progress: Progress,
     },
     Pool(Order),
 }

@@ -8,7 +8,7 @@ use super::decide::Verdict;
 use super::flights::{FlightId, Knowledge};
 use super::{Answer, Caller, Intent, Log, Outcome};
 use crate::trace::reached;
-use crate::volume::Key;
+use crate::volume::{Key, Stage};
 use crate::{Error, Part, Result, Version};
 
 /// One operation of a batch.
@@ -20,6 +20,15 @@ pub(crate) struct Member {
     intent: Intent,
     /// If not, only its guard counts. A batch writes each key at most once.
     writes: bool,
+}
+
+/// How far a batch has come towards its decision.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The id that its keys are hashed with.
+    pool: Option<u32>,
+    /// So many of the first members are known not to wait for a read.
+    probed: usize,
 }
 
 impl Member {
@@ -44,8 +53,10 @@ impl Log {
             let key = Key { pool: member.pool, bytes: member.split().0, hash: member.hash };
             (self.join_flight(caller.bell, key), member)
         };
-        let request =
-            Request::Batch { members: members.into_iter().map(join).collect(), probed: 0 };
+        let request = Request::Batch {
+            members: members.into_iter().map(join).collect(),
+            progress: Progress::default(),
+        };
         let answer = self.enqueue(caller, request, cost);
         self.decide_queued();
         Ok(answer)
@@ -55,8 +66,16 @@ impl Log {
         &mut self,
         caller: Caller<'_>,
         members: &mut [(FlightId, Member)],
-        probed: &mut usize,
+        Progress { pool, probed }: &mut Progress,
     ) -> Option<Verdict> {
+        // No verdict comes while a probe is running, since the caller's thread may be driving it.
+        let current = caller.pool.id(Stage::Decided).ok();
+        if std::mem::replace(pool, current) != current {
+            for (flight, member) in members.iter_mut() {
+                self.follow_clears(caller, flight, member.split().0);
+            }
+            *probed = 0;
+        }
         // This runs after each probe, so it goes on from where it stopped.
         let is_known = |(flight, _): &&(FlightId, Member)| {
             !matches!(self.flights[*flight].knowledge, Knowledge::Probing)
@@ -65,11 +84,6 @@ impl Log {
         if *probed < members.len() {
             return None;
         }
-        *probed = 0;
-        for (flight, member) in members.iter_mut() {
-            self.follow_clears(caller, flight, member.split().0);
-        }
-
         let (mut records, mut demand, mut reveals) = (Vec::new(), self.no_demand(), false);
         for (place, (flight, member)) in members.iter().enumerate() {
             let ruling = match self.judge(caller, *flight, &member.intent)? {

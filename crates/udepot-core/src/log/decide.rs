@@ -105,7 +105,7 @@ impl Log {
                 let (key, value) = bytes.split_at(bytes.len() - intent.header.value_bytes as usize);
                 self.decide(caller, flight, intent, key, value)
             }
-            Request::Batch { members, probed } => self.decide_batch(caller, members, probed),
+            Request::Batch { members, progress } => self.decide_batch(caller, members, progress),
             Request::Pool(order) => self.decide_order(pool, order),
         }
     }
