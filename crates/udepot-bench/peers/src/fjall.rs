@@ -3,7 +3,7 @@
 use anyhow::Result;
 use fjall::config::{PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
-use udepot_load::{Client, Load, Sample, Work, on_threads};
+use udepot_load::{Client, Load, Sample, Stopwatch, Work, dataset, on_threads};
 
 use crate::Order;
 
@@ -34,12 +34,18 @@ pub(crate) fn run(order: &Order) -> Result<Sample> {
             .filter_block_pinning_policy(PinningPolicy::all(true))
     })?;
     let load = Load { depth: 1, ..order.load() };
-    let sample =
-        on_threads(order.depth as usize, async |_| load.run(Fjall(keyspace.clone())).await)?;
-    if load.work == Work::INSERT {
-        keyspace.rotate_memtable_and_wait()?;
-        keyspace.major_compact()?;
-        database.persist(PersistMode::SyncAll)?;
+    if load.work != Work::INSERT {
+        return on_threads(order.depth as usize, async |_| load.run(Fjall(keyspace.clone())).await);
     }
-    Ok(sample)
+    // On one core, plain inserts can fill the queue of fjall's only worker, which then waits on it.
+    let (stopwatch, mut value) = (Stopwatch::start(), dataset::blank_value(load.value_bytes));
+    let mut ingestion = keyspace.start_ingestion()?;
+    for number in 0..load.calls {
+        dataset::stamp(number, &mut value);
+        ingestion.write(&dataset::key(number)[..], &value[..])?;
+    }
+    ingestion.finish()?;
+    keyspace.major_compact()?;
+    database.persist(PersistMode::SyncAll)?;
+    Ok(stopwatch.count(load.calls))
 }
