@@ -12,7 +12,7 @@ const TARGETS: [(&str, &[&str]); 5] = [
     ("index", &["-max_len=512"]),
     ("store", &["-max_len=4096"]),
     ("image", &["-max_len=128"]),
-    ("memcached_text", &["-max_len=512", "-dict=fuzz/fuzz_targets/memcached_text.dict"]),
+    ("memcached", &["-max_len=512", "-dict=fuzz/fuzz_targets/memcached.dict"]),
 ];
 
 /// A hang or a hunger for memory is a failure. Inputs may be long from the start, since a slow

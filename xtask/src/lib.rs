@@ -8,6 +8,7 @@ pub mod fuzz;
 pub mod install;
 pub mod interleavings;
 pub mod kills;
+pub mod memcached;
 pub mod mutants;
 pub mod sandbox;
 pub mod sanitize;

@@ -16,6 +16,15 @@ enum Task {
         #[arg(long)]
         tree: Option<PathBuf>,
     },
+    /// Compare the replies to random requests with memcached's, and run memccapable
+    Memcached {
+        /// How many rounds of 24 pipelined requests
+        #[arg(long, default_value_t = 2000)]
+        rounds: u32,
+        /// Fixes the requests
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
     /// Overwrite a half-full store ten times over while killing the server at random
     Kills {
         /// How many times to kill it under load
@@ -70,6 +79,9 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Clients { tree } => clients::run(&workspace::release_server()?, tree),
+        Task::Memcached { rounds, seed } => {
+            xtask::memcached::run(&workspace::release_server()?, seed, rounds)
+        }
         Task::Kills { kills, seed, site } => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..));
             let plan = kills::Plan { seed, kills, capacity_bytes: 128 << 20, turnovers: 10 };

@@ -50,7 +50,8 @@ pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
         Role::Serve { path, size_bytes, address } => {
             let mut config = udepot_server::Config::default();
-            (config.data, config.size_bytes, config.memcache) = (path, size_bytes, address);
+            (config.data, config.size_bytes, config.memcache) =
+                (path, size_bytes, vec![udepot_server::Endpoint::Tcp(address)]);
             (config.threads, config.durability) = (NonZeroUsize::new(1), Durability::Write);
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)

@@ -35,6 +35,8 @@ pub struct Name<'a> {
     pub key: &'a [u8],
     /// The user's flags.
     pub flags: u32,
+    /// Whether the user marked it so.
+    pub is_stale: bool,
     /// Zero is never.
     pub expiry_ms: u64,
 }

@@ -1,8 +1,10 @@
 //! What a caller can ask of a write.
 
+use std::num::NonZeroU64;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use udepot_log::record::Marks;
 
 use crate::Version;
 
@@ -67,6 +69,8 @@ pub struct PutOptions {
     pub(crate) condition: Condition,
     pub(crate) expiry: Expiry,
     pub(crate) flags: u32,
+    pub(crate) marks: Marks,
+    pub(crate) version: Option<NonZeroU64>,
 }
 
 impl PutOptions {
@@ -88,6 +92,22 @@ impl PutOptions {
     /// Sets 32 bits that are kept with the value, and mean nothing to the store.
     pub fn flags(self, flags: u32) -> Self {
         Self { flags, ..self }
+    }
+
+    /// Marks the value as out of date, for a cache that serves it while a new one is made.
+    pub fn stale(self, is_stale: bool) -> Self {
+        Self { marks: Marks { is_stale, ..self.marks }, ..self }
+    }
+
+    /// Marks the value as one that someone has undertaken to replace. A backup leaves this out.
+    pub fn claimed(self, is_claimed: bool) -> Self {
+        Self { marks: Marks { is_claimed, ..self.marks }, ..self }
+    }
+
+    /// Gives the write this version in place of a new one, unless it is zero. It is then for the
+    /// caller to keep versions apart. A large value cannot be given one.
+    pub fn version(self, version: Version) -> Self {
+        Self { version: NonZeroU64::new(version.0), ..self }
     }
 }
 
@@ -124,18 +144,18 @@ pub enum Change {
     Put {
         /// The new value.
         value: Bytes,
-        /// Its options, or `None` to keep the key's flags and expiry.
+        /// Its options, or `None` to keep the key's flags, marks and expiry.
         options: Option<PutOptions>,
     },
 }
 
 impl Change {
-    /// A new value, with the flags and expiry that the key has.
+    /// A new value, with the flags, marks and expiry that the key has.
     pub fn put(value: impl Into<Bytes>) -> Self {
         Self::Put { value: value.into(), options: None }
     }
 
-    /// A new value, with new flags and expiry.
+    /// A new value, with new flags, marks and expiry.
     pub fn put_with(value: impl Into<Bytes>, options: PutOptions) -> Self {
         Self::Put { value: value.into(), options: Some(options) }
     }

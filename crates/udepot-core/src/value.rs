@@ -5,11 +5,13 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use udepot_io::Buffer;
+use udepot_log::record::Marks;
 
 use crate::volume::time_of;
 
 /// Names one write of one key, as a token for compare-and-swap. It is never zero, survives a
-/// touch and a restart, and is never given to another write.
+/// touch and a restart, and is never given to another write, unless a
+/// caller [chooses](crate::PutOptions::version) it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version(pub(crate) u64);
 
@@ -42,6 +44,7 @@ pub struct Value {
     /// By the system's clock. Zero is never.
     pub(crate) expiry_ms: u64,
     pub(crate) flags: u32,
+    pub(crate) marks: Marks,
 }
 
 impl Value {
@@ -53,6 +56,16 @@ impl Value {
     /// The flags that it was stored with.
     pub fn flags(&self) -> u32 {
         self.flags
+    }
+
+    /// Whether it was stored as [stale](crate::PutOptions::stale).
+    pub fn is_stale(&self) -> bool {
+        self.marks.is_stale
+    }
+
+    /// Whether it was stored as [claimed](crate::PutOptions::claimed).
+    pub fn is_claimed(&self) -> bool {
+        self.marks.is_claimed
     }
 
     /// When it expires, if ever.

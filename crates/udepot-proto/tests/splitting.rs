@@ -35,11 +35,32 @@ fn command(rng: &mut Rng) -> Vec<u8> {
         }
         24..28 => format!("cas {storage} {}{noreply}{end}{data}\r\n", rng.u64(..)),
         28..33 => format!("delete {key}{noreply}{end}"),
-        33..37 => format!("{}{end}", rng.choice(["version", "stats"]).unwrap()),
+        33 => format!(
+            "{}{end}",
+            rng.choice(["version", "stats", "flush_all 5", "gat 1 a b"]).unwrap()
+        ),
+        34 => format!("{} {key} 5{noreply}{end}", rng.choice(["incr", "touch"]).unwrap()),
+        35 => format!("{} {key} T5 q{end}", rng.choice(["mg", "md", "ma"]).unwrap()),
+        36 => format!("ms {key} {} T5{end}{data}\r\n", data.len()),
         37..39 => data,
         _ => format!("{}{end}", rng.choice(["quit", "GET / HTTP/1.1"]).unwrap()),
     }
     .into_bytes();
+    spoil(rng, &mut command);
+    command
+}
+
+/// A set, a get or something unknown, in the binary protocol.
+fn packet(rng: &mut Rng) -> Vec<u8> {
+    let shapes = [(1, 8, rng.u8(..32)), (0, 0, 0), (0x55, 0, 9)];
+    let (opcode, extras, value) = rng.choice(shapes).unwrap();
+    let mut packet = vec![0x80, opcode, 0, 3, extras, 0, 0, 0, 0, 0, 0, extras + 3 + value];
+    packet.extend((0..12 + extras + 3 + value).map(|_| rng.u8(..)));
+    spoil(rng, &mut packet);
+    packet
+}
+
+fn spoil(rng: &mut Rng, command: &mut Vec<u8>) {
     if !command.is_empty() && rng.u8(..4) == 0 {
         let place = rng.usize(..command.len());
         match rng.u8(..3) {
@@ -48,15 +69,16 @@ fn command(rng: &mut Rng) -> Vec<u8> {
             _ => drop(command.remove(place)),
         }
     }
-    command
 }
 
 #[test]
 fn any_split_decodes_the_same() {
     let (mut stored, mut reasons) = (0, Vec::new());
-    for seed in 0..500 {
+    for seed in 0..750 {
         let mut rng = Rng::with_seed(seed);
-        let stream: Vec<u8> = (0..10).flat_map(|_| command(&mut rng)).collect();
+        let stream: Vec<u8> = (0..10)
+            .flat_map(|_| if seed % 3 == 0 { packet(&mut rng) } else { command(&mut rng) })
+            .collect();
         let whole = decode([&stream[..]]);
         for place in 0..stream.len() {
             let (first, second) = stream.split_at(place);

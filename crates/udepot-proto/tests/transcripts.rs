@@ -27,6 +27,7 @@ fn describe(request: Request) -> String {
         Request::Delete { key, noreply, .. } => {
             format!("Delete {}{}", key.escape_ascii(), quiet(noreply))
         }
+        Request::Binary(packet) => format!("{:?}", packet.operation),
         other => format!("{other:?}"),
     }
 }
@@ -88,7 +89,10 @@ fn delete() {
 #[test]
 fn other_commands() {
     check("version\r\nversion 2\r\n", &["Version", "Version"]);
-    check("stats\r\nstats \r\nstats nonsense\r\n", &["Stats", "Stats", "ERROR"]);
+    check(
+        "stats\r\nstats \r\nstats nonsense\r\n",
+        &["Stats(General)", "Stats(General)", "Stats(Unknown)"],
+    );
     check("quit\r\nversion\r\n", &["Quit", "(close)"]);
     check("\r\n\nGET a\r\nbogus\r\nversion\r\n", &["ERROR", "ERROR", "ERROR", "ERROR", "Version"]);
 }
@@ -148,8 +152,9 @@ fn the_data_of_a_bad_line_is_not_run() {
         ("cas  0 0 10 5 noreply", "(silence)"),
         ("cas a 0 0 10", "ERROR"),
         ("cas a 0 0 10 x", BAD_FORMAT),
-        ("append a 0 0 10", "ERROR"),
-        ("ms a 10 T0", "ERROR"),
+        ("append a x 0 10", BAD_FORMAT),
+        ("ms a 10 Y", "CLIENT_ERROR invalid flag"),
+        ("ms ! 10 b", "CLIENT_ERROR error decoding key"),
     ] {
         check(format!("{line}\r\n\ndelete b\n\r\nversion\r\n"), &[reply, "Version"]);
     }
@@ -171,7 +176,25 @@ fn data_of_the_wrong_length() {
 #[test]
 fn other_protocols_end_the_conversation() {
     check("POST / HTTP/1.1\r\n\r\ndelete a\r\n", &["(silence)", "(close)"]);
-    check(b"\x80\x01\0\0\ndelete a\r\n", &["(silence)", "(close)"]);
+    let noop = [&[0x80, 0x0a][..], &[0; 22]].concat();
+    check(
+        [&noop[..], b"delete a\r\ndelete a\r\ndelete a\r\n"].concat(),
+        &["Noop", "(silence)", "(close)"],
+    );
+}
+
+#[test]
+fn a_packet_that_is_refused_is_skipped_or_ends_the_conversation() {
+    let packet = |opcode: u8, extras: u8, key: u8, body: u8| {
+        let header = [0x80, opcode, 0, key, extras, 0, 0, 0, 0, 0, 0, body];
+        [&header[..], &[0; 12], &vec![0x80; body.into()], &[0x80, 0x0a], &[0; 22]].concat()
+    };
+    check(packet(0x01, 8, 1, 26), &["Refused(TooLarge)", "Noop"]);
+    check(packet(0x55, 1, 1, 40), &["Refused(UnknownCommand)", "Noop"]);
+    check(packet(0x01, 0, 1, 2), &["Refused(Invalid)", "(close)"]);
+    check(packet(0x00, 0, 251, 251), &["Refused(Invalid)", "(close)"]);
+    check(packet(0x00, 0, 3, 1), &["Refused(UnknownCommand)", "(close)"]);
+    check(packet(0x17, 0, 0, 0), &["Quit", "(close)"]);
 }
 
 #[test]

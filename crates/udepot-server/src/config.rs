@@ -9,6 +9,30 @@ use udepot_core::{Backend, Durability};
 /// The most clients at a time. One more is told so and disconnected.
 pub(crate) const MAX_CONNECTIONS: usize = 4096;
 
+/// Somewhere to listen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Endpoint {
+    /// A TCP port. For port 0 the system chooses one, and it is logged.
+    Tcp(SocketAddr),
+    /// A Unix socket. One that a dead server left at the path is replaced.
+    Unix {
+        /// Its file, which is removed when the server stops.
+        path: PathBuf,
+        /// That file's permissions.
+        mode: u32,
+    },
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(formatter),
+            Self::Unix { path, .. } => path.display().fmt(formatter),
+        }
+    }
+}
+
 /// The settings of a server. Start from [`Config::default`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -25,8 +49,8 @@ pub struct Config {
     pub read_cache_bytes: u64,
     /// Whether a raw block device that holds no store may be formatted.
     pub format_device: bool,
-    /// Where to listen for memcached clients. With port 0 the system chooses, and it is logged.
-    pub memcache: SocketAddr,
+    /// Where to listen for memcached clients.
+    pub memcache: Vec<Endpoint>,
     /// The number of workers, or `None` for one on each core that the process may use.
     pub threads: Option<NonZeroUsize>,
     /// What an acknowledged write survives.
@@ -44,7 +68,7 @@ impl Default for Config {
             memory_bytes: None,
             read_cache_bytes: 0,
             format_device: false,
-            memcache: (Ipv4Addr::LOCALHOST, 11211).into(),
+            memcache: vec![Endpoint::Tcp((Ipv4Addr::LOCALHOST, 11211).into())],
             threads: None,
             durability: Durability::Sync,
             io: None,

@@ -5,17 +5,16 @@
 
 use std::future::poll_fn;
 use std::ops::ControlFlow;
+use std::os::fd::AsFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
-use udepot_core::Value;
 
-use crate::command::{Executor, Outcome};
+use crate::command::{Executor, Item, Outcome};
 use crate::counters::{Counter, Tally};
 use crate::output::Output;
 use crate::pipeline::{Pipeline, Step, Ticket};
@@ -49,7 +48,7 @@ pub(crate) trait Protocol {
 
 /// Serves a client until it is done, or until `stopping` closes and its input runs out.
 pub(crate) async fn serve(
-    socket: TcpStream,
+    socket: impl AsyncRead + AsyncWrite + AsFd + Unpin,
     protocol: impl Protocol,
     executor: &Executor,
     tally: &Tally,
@@ -94,10 +93,10 @@ async fn closed(channel: watch::Receiver<()>) {
     .await;
 }
 
-struct Connection<'a, P: Protocol, S, F> {
-    socket: TcpStream,
+struct Connection<'a, C, P: Protocol, S, F> {
+    socket: C,
     protocol: P,
-    pipeline: Pipeline<P::Tag, Value, S, F>,
+    pipeline: Pipeline<P::Tag, Item, S, F>,
     tally: &'a Tally,
     input: BytesMut,
     input_grew: bool,
@@ -106,8 +105,9 @@ struct Connection<'a, P: Protocol, S, F> {
     output_failed: bool,
 }
 
-impl<P, S, F> Connection<'_, P, S, F>
+impl<C, P, S, F> Connection<'_, C, P, S, F>
 where
+    C: AsyncRead + AsyncWrite + Unpin,
     P: Protocol,
     S: FnMut(Ticket) -> F,
     F: Future<Output = (u64, Outcome)>,

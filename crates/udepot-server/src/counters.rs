@@ -7,12 +7,12 @@ use crossbeam_utils::CachePadded;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
+    /// Stays first: a reset leaves it.
     OpenConnections,
     TotalConnections,
     RejectedConnections,
     BytesRead,
     BytesWritten,
-    Gets,
     GetHits,
     GetMisses,
     Puts,
@@ -21,6 +21,15 @@ pub(crate) enum Counter {
     CasHits,
     CasMisses,
     CasConflicts,
+    IncrHits,
+    IncrMisses,
+    DecrHits,
+    DecrMisses,
+    TouchHits,
+    TouchMisses,
+    Flushes,
+    Metas,
+    Stored,
     TooLarge,
     Full,
     /// Stays last: it sizes a tally.
@@ -63,6 +72,11 @@ impl Counters {
 
     pub(crate) fn total(&self, counter: Counter) -> u64 {
         self.tallies.iter().map(|tally| tally.get(counter)).sum()
+    }
+
+    pub(crate) fn reset(&self) {
+        let counts = self.tallies.iter().flat_map(|tally| &tally.0[1..]);
+        counts.for_each(|count| count.store(0, Relaxed));
     }
 
     pub(crate) fn workers(&self) -> usize {

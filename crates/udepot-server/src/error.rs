@@ -1,7 +1,8 @@
 //! Why a server did not start, or did not stop cleanly.
 
 use std::io;
-use std::net::SocketAddr;
+
+use crate::Endpoint;
 
 /// A failure of the server as a whole. A failed request is reported to its client instead.
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +16,7 @@ pub enum Error {
     #[non_exhaustive]
     Listen {
         /// The address that was asked for.
-        address: SocketAddr,
+        address: Endpoint,
         /// What the system said.
         cause: io::Error,
     },

@@ -1,17 +1,17 @@
 //! The command line.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::ToSocketAddrs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 use udepot_core::{Backend, Durability};
-use udepot_server::Config;
+use udepot_server::{Config, Endpoint};
 
 const MAX_THREADS: u64 = 1024;
 
-/// Serves a uDepot key-value store over memcached's text protocol.
+/// Serves a uDepot key-value store over memcached's protocols.
 #[derive(Parser)]
 #[command(version)]
 pub(crate) struct Flags {
@@ -42,9 +42,10 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
     read_cache: u64,
 
-    /// Where to listen for memcached clients. With port 0 a free port is chosen and logged
+    /// Where to listen for memcached clients: HOST:PORT, or the path of a Unix socket, which has a
+    /// slash. It may be repeated. With port 0 a free port is chosen and logged
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address)]
-    memcache: SocketAddr,
+    memcache: Vec<Endpoint>,
 
     /// The number of worker threads [default: one for each allowed core]
     #[arg(long, value_name = "N")]
@@ -86,9 +87,12 @@ fn size(text: &str) -> Result<u64, parse_size::Error> {
     parse_size::Config::new().with_binary().parse_size(text)
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
+fn address(text: &str) -> Result<Endpoint, String> {
+    if text.contains('/') {
+        return Ok(Endpoint::Unix { path: text.into(), mode: 0o700 });
+    }
     let mut found = text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
-    found.next().ok_or_else(|| "the host has no address".to_owned())
+    found.next().map(Endpoint::Tcp).ok_or_else(|| "the host has no address".to_owned())
 }
 
 impl From<Flags> for Config {

@@ -23,8 +23,9 @@ mod memcached;
 mod output;
 mod pipeline;
 mod server;
+mod socket;
 mod worker;
 
-pub use config::Config;
+pub use config::{Config, Endpoint};
 pub use error::Error;
 pub use server::serve;

@@ -5,14 +5,16 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
 use tokio::task::spawn_blocking;
 use udepot_core::Store;
 
 use crate::counters::Counters;
-use crate::listener::{Reserved, raise_descriptor_limit};
+use crate::listener::{self, raise_descriptor_limit};
+use crate::memcached::Shared;
+use crate::socket::{Port, Reserved};
 use crate::worker::Worker;
-use crate::{Config, Error};
+use crate::{Config, Endpoint, Error};
 
 /// Serves a store until `stop` finishes, then closes it. Needs a Tokio runtime with I/O and
 /// timers, on which it only accepts connections. It raises the process's limit on open files.
@@ -21,12 +23,11 @@ use crate::{Config, Error};
 /// workers stop and release the store in the background.
 pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
     raise_descriptor_limit();
-    let address = config.memcache;
-    let port = Reserved::new(address).map_err(|cause| Error::Listen { address, cause })?;
+    let ports = config.memcache.iter().map(Reserved::new).collect::<Result<_, _>>()?;
     let store = open(config.clone()).await?;
 
     let mut workers = Vec::new();
-    let served = run(&config, &store, port, &mut workers, stop).await;
+    let served = run(&config, &store, ports, &mut workers, stop).await;
     let stopped = stop_workers(workers).await;
     let closed = store.close().await;
     // A worker's own error says more than the loss of it.
@@ -64,15 +65,17 @@ async fn open(config: Config) -> Result<Store, Error> {
 async fn run(
     config: &Config,
     store: &Store,
-    port: Reserved,
+    ports: Vec<Reserved>,
     workers: &mut Vec<Worker>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let cores = udepot_io::allowed_cores().map_err(Error::Spawn)?;
     let threads = config.threads.map_or(cores.len(), NonZeroUsize::get);
     let counters = Arc::new(Counters::new(threads));
+    let shared = Arc::new(Shared::new(config.clone()));
     for (number, &core) in cores.iter().cycle().take(threads).enumerate() {
-        let (worker, ready) = Worker::spawn(number, core, store.clone(), Arc::clone(&counters))?;
+        let (worker, ready) =
+            Worker::spawn(number, core, store.clone(), Arc::clone(&counters), Arc::clone(&shared))?;
         workers.push(worker);
         ready.await.map_err(|_| Error::WorkerLost)?;
     }
@@ -90,20 +93,21 @@ async fn run(
     if stop.as_mut().now_or_never().is_some() {
         return Ok(());
     }
-    let listener =
-        port.open().map_err(|cause| Error::Listen { address: config.memcache, cause })?;
-    if !listener.address().ip().is_loopback() {
-        tracing::warn!("anyone who can reach this address can read and write the store");
+    let ports: Vec<Port> = ports.into_iter().map(Reserved::open).collect::<Result<_, _>>()?;
+    for endpoint in ports.iter().map(Port::endpoint) {
+        if matches!(endpoint, Endpoint::Tcp(address) if !address.ip().is_loopback()) {
+            tracing::warn!("anyone who can reach this address can read and write the store");
+        }
+        tracing::info!("listening for memcached clients on {endpoint}");
     }
-    tracing::info!("listening for memcached clients on {}", listener.address());
     tokio::select! {
-        never = listener.deal(workers, &counters) => match never {},
+        _ = join_all(ports.iter().map(|port| listener::deal(port, workers, &counters))), if !ports.is_empty() => {}
         _ = select_all(workers.iter().map(|worker| Box::pin(worker.lost()))) => {
             return Err(Error::WorkerLost);
         }
         () = stop => tracing::info!("stopping"),
     }
-    listener.close(workers, &counters);
+    ports.into_iter().for_each(|port| listener::close(port, workers, &counters));
     Ok(())
 }
 

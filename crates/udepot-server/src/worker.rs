@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
 use udepot_core::Store;
@@ -13,7 +13,9 @@ use udepot_core::Store;
 use crate::command::Executor;
 use crate::config::MAX_CONNECTIONS;
 use crate::counters::{Counter, Counters};
-use crate::{Error, connection, memcached};
+use crate::memcached::{Session, Shared};
+use crate::socket::Accepted;
+use crate::{Error, connection};
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
@@ -38,7 +40,7 @@ impl Drop for Seat {
     }
 }
 
-type Client = (std::net::TcpStream, Seat);
+type Client = (Accepted, Seat);
 
 /// The accepting thread's handle on a worker.
 pub(crate) struct Worker {
@@ -55,12 +57,13 @@ impl Worker {
         core: usize,
         store: Store,
         counters: Arc<Counters>,
+        shared: Arc<Shared>,
     ) -> Result<(Self, oneshot::Receiver<()>), Error> {
         let (clients, arrivals) = mpsc::channel(MAX_CONNECTIONS);
         let (ready, readiness) = oneshot::channel();
         let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let work = work(core, store, arrivals, ready);
+            let work = work(core, store, shared, arrivals, ready);
             LocalSet::new().block_on(&runtime.map_err(Error::Spawn)?, work)
         });
         Ok((Self { number, counters, clients, thread: thread.map_err(Error::Spawn)? }, readiness))
@@ -72,7 +75,7 @@ impl Worker {
 
     /// The queue has room for every connection there can be, so this fails only if the worker is
     /// [`lost`](Self::lost), and the client is then disconnected.
-    pub(crate) fn adopt(&self, socket: std::net::TcpStream) {
+    pub(crate) fn adopt(&self, socket: Accepted) {
         _ = self.clients.try_send((socket, Seat::take(&self.counters, self.number)));
     }
 
@@ -90,6 +93,7 @@ impl Worker {
 async fn work(
     core: usize,
     store: Store,
+    shared: Arc<Shared>,
     mut arrivals: mpsc::Receiver<Client>,
     ready: oneshot::Sender<()>,
 ) -> Result<(), Error> {
@@ -108,7 +112,8 @@ async fn work(
         tokio::select! {
             client = arrivals.recv() => {
                 let Some(client) = client else { break };
-                connections.spawn_local(serve(client, Rc::clone(&executor), stopping.clone()));
+                let (executor, shared) = (Rc::clone(&executor), Arc::clone(&shared));
+                connections.spawn_local(serve(client, executor, shared, stopping.clone()));
             }
             Some(_) = connections.join_next() => {}
             _ = &mut driver => return Err(Error::WorkerLost),
@@ -128,13 +133,38 @@ async fn work(
     driver.await.map_err(|_| Error::WorkerLost)
 }
 
-async fn serve((socket, seat): Client, executor: Rc<Executor>, stopping: watch::Receiver<()>) {
-    match socket.set_nodelay(true).and_then(|()| TcpStream::from_std(socket)) {
-        Ok(socket) => {
-            let session = memcached::Session::new(&executor, &seat.counters, seat.worker);
-            let tally = seat.counters.of(seat.worker);
-            connection::serve(socket, session, &executor, tally, stopping).await;
+async fn serve(
+    (client, seat): Client,
+    executor: Rc<Executor>,
+    shared: Arc<Shared>,
+    stopping: watch::Receiver<()>,
+) {
+    let session = Session::new(&executor, &seat.counters, &shared, seat.worker);
+    let (Accepted { socket, is_tcp }, tally) = (client, seat.counters.of(seat.worker));
+    let served = async {
+        if is_tcp {
+            socket.set_tcp_nodelay(true)?;
+            connection::serve(
+                TcpStream::from_std(socket.into())?,
+                session,
+                &executor,
+                tally,
+                stopping,
+            )
+            .await;
+        } else {
+            connection::serve(
+                UnixStream::from_std(socket.into())?,
+                session,
+                &executor,
+                tally,
+                stopping,
+            )
+            .await;
         }
-        Err(error) => tracing::warn!(%error, "cannot set up a connection"),
+        Ok::<_, std::io::Error>(())
+    };
+    if let Err(error) = served.await {
+        tracing::warn!(%error, "cannot set up a connection");
     }
 }

@@ -77,7 +77,9 @@ fn write(
 ) -> Result<u64> {
     let line = Line::of_key(name, &key);
     if let Some(value) = value {
-        line.with_value(&value, value.flags(), value.expiry()).write(output)?;
+        line.stale(value.is_stale())
+            .with_value(&value, value.flags(), value.expiry())
+            .write(output)?;
         return Ok(1);
     }
     let Some(reader) = pool.reader(key)? else { return Ok(0) };

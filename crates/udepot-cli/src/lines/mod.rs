@@ -36,6 +36,8 @@ pub(crate) struct Line {
     flags: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_ms: Option<Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stale: Option<bool>,
     /// Only `get` gives it, and `import` passes it over.
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u64>,
@@ -88,6 +90,10 @@ impl Line {
         Self { version: Some(version), ..self }
     }
 
+    fn stale(self, is_stale: bool) -> Self {
+        Self { stale: is_stale.then_some(true), ..self }
+    }
+
     fn with_value(self, value: &[u8], flags: u32, expiry: Option<SystemTime>) -> Self {
         let ((value, value_base64), flags) =
             (encode(value), (flags != 0).then_some(Whole(flags.into())));
@@ -111,7 +117,7 @@ impl Line {
             let part = reader.read_range(start..range.end.min(start + PART_BYTES))?;
             let (offset, total_bytes) =
                 (!is_whole).then_some((Whole(start), Whole(reader.len()))).unzip();
-            let line = Self { offset, total_bytes, ..self.clone() };
+            let line = Self { offset, total_bytes, ..self.clone() }.stale(reader.is_stale());
             line.with_value(&part, reader.flags(), reader.expiry()).write(output)?;
         }
         Ok(())

@@ -75,7 +75,10 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Entry, String> {
     }
     let flags = flags.unwrap_or(0).try_into().map_err(|_| "`flags` has more than 32 bits")?;
     let expiry = expires_ms.map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms));
-    let options = PutOptions::new().flags(flags).expiry(expiry.map_or(Expiry::Never, Expiry::At));
+    let options = PutOptions::new()
+        .flags(flags)
+        .stale(line.stale == Some(true))
+        .expiry(expiry.map_or(Expiry::Never, Expiry::At));
     let has_expired = expiry.is_some_and(|expiry| expiry <= SystemTime::now());
     Ok(Entry { pool: line.pool, key, value, options, offset, total_bytes, has_expired })
 }

@@ -10,3 +10,4 @@ pub(crate) use read::Backup;
 const POOL: u8 = 1;
 const ENTRY: u8 = 2;
 const END: u8 = 3;
+const STALE_ENTRY: u8 = 4;

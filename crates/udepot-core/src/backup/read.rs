@@ -6,7 +6,7 @@ use std::io::Read;
 use udepot_log::note::Terms;
 
 use super::frames::Deframer;
-use super::{END, ENTRY, POOL};
+use super::{END, ENTRY, POOL, STALE_ENTRY};
 use crate::fill::{Dimensions, Fill, Name, Sink};
 use crate::{MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Result};
 
@@ -43,7 +43,7 @@ impl<R: Read> Backup<R> {
                     let name = name.ok_or_else(|| input.refuse(NONSENSE))?.into();
                     sink(Fill::Pool(Terms { name, id, quota_bytes, clear_at_ms }))?;
                 }
-                [ENTRY] => {
+                [kind @ (ENTRY | STALE_ENTRY)] => {
                     let [pool, flags, key_bytes] =
                         [input.array()?, input.array()?, input.array()?].map(u32::from_le_bytes);
                     let [expiry_ms, mut left] =
@@ -56,7 +56,8 @@ impl<R: Read> Backup<R> {
                     }
                     key.resize(key_bytes as usize, 0);
                     input.fill(&mut key)?;
-                    let name = Name { pool, key: &key, flags, expiry_ms };
+                    let name =
+                        Name { pool, key: &key, flags, is_stale: kind == STALE_ENTRY, expiry_ms };
                     entries += 1;
                     if left <= MAX_RECORD_VALUE_BYTES as u64 {
                         value.resize(left as usize, 0);

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 
 use super::frames::Framer;
-use super::{END, ENTRY, POOL};
-use crate::Result;
+use super::{END, ENTRY, POOL, STALE_ENTRY};
 use crate::engine::{Engine, Item, Port, Scope};
-use crate::fill::Dimensions;
+use crate::fill::{Dimensions, Name};
 use crate::generate::{Outlet, generate};
 use crate::volume::since_1970;
+use crate::{Result, Value};
 
 struct Encoder {
     framer: Framer,
@@ -22,8 +22,9 @@ struct Encoder {
 
 impl Encoder {
     /// All of an entry that comes before its value.
-    fn begin(&mut self, pool: u32, key: &[u8], flags: u32, expiry_ms: u64, value_bytes: u64) {
-        self.framer.put(&[ENTRY]);
+    fn begin(&mut self, name: Name<'_>, value_bytes: u64) {
+        let Name { pool, key, flags, is_stale, expiry_ms } = name;
+        self.framer.put(&[if is_stale { STALE_ENTRY } else { ENTRY }]);
         self.framer.put([pool, flags, key.len() as u32].map(u32::to_le_bytes).as_flattened());
         self.framer.put([expiry_ms, value_bytes].map(u64::to_le_bytes).as_flattened());
         self.framer.put(key);
@@ -78,17 +79,17 @@ impl Engine {
                 if !pools.contains(&header.pool) {
                     continue;
                 }
+                let (flags, is_stale) = (header.flags, header.marks.is_stale);
+                let name = Name { pool: header.pool, key: &key, flags, is_stale, expiry_ms };
                 if header.large.is_none() {
-                    encoder.begin(header.pool, &key, header.flags, expiry_ms, value.len() as u64);
+                    encoder.begin(name, value.len() as u64);
                     encoder.framer.put(&value);
                 } else if let Some(opened) =
                     self.open_hashed(port, self.volume.key(header.pool, &key)).await?
                 {
+                    let Value { flags, marks, expiry_ms, .. } = opened.head;
                     encoder.begin(
-                        header.pool,
-                        &key,
-                        opened.head.flags,
-                        opened.head.expiry_ms,
+                        Name { flags, is_stale: marks.is_stale, expiry_ms, ..name },
                         opened.bytes(),
                     );
                     let mut parts = std::pin::pin!(opened.parts(port, 0..opened.bytes()));

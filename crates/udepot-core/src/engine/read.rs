@@ -166,6 +166,13 @@ impl Found {
     #[inline]
     fn into_value(self, expiry_ms: u64) -> Value {
         let Self { stored: Stored { header, .. }, buffer, value: range } = self;
-        Value { buffer, range, version: Version(header.version()), expiry_ms, flags: header.flags }
+        Value {
+            buffer,
+            range,
+            version: Version(header.version()),
+            expiry_ms,
+            flags: header.flags,
+            marks: header.marks,
+        }
     }
 }

@@ -57,6 +57,7 @@ impl From<Item> for Entry {
             version: Version(header.version()),
             expiry_ms,
             flags: header.flags,
+            marks: header.marks,
         });
         Self { key: key.to_vec(), value, value_bytes: header.whole_bytes() }
     }

@@ -11,7 +11,7 @@ use udepot_log::record::Header;
 
 use super::write::{Label, deletion};
 use super::{Engine, Opened, Port, check_length};
-use crate::log::{Guard, Intent, Member, Outcome};
+use crate::log::{Guard, Intent, Look, Member, Outcome};
 use crate::volume::{Key, PoolCell, Stage, Stored};
 use crate::{
     Change, Condition, Error, Expiry, MAX_RECORD_VALUE_BYTES, Part, Result, Value, Version,
@@ -27,10 +27,11 @@ struct Latest<'a> {
     guard: Guard,
 }
 
-/// A put that keeps the key's flags and expiry.
+/// A put that keeps the key's flags, marks and expiry.
 fn keeping(old: Option<&Header>, guard: Guard) -> Label {
-    let (expiry_ms, flags) = old.map_or((0, 0), |old| (old.expiry_ms, old.flags));
-    Label { expiry_ms, flags, guard }
+    let (expiry_ms, flags, marks) =
+        old.map(|old| (old.expiry_ms, old.flags, old.marks)).unwrap_or_default();
+    Label { expiry_ms, flags, marks, version: None, guard }
 }
 
 impl Engine {
@@ -186,8 +187,7 @@ impl Engine {
             let Some(key) = self.resolve(port, pool, Stage::Decided, key).await? else { continue };
             let snapshot = self.snapshot(port, key, Stage::Decided).await?;
             let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
-            let seen =
-                snapshot.live.as_ref().map(|(_, old)| (old.header.version(), old.header.expiry_ms));
+            let seen = snapshot.live.as_ref().map(|(_, old)| Look::of(&old.header));
             return Ok(Latest {
                 key,
                 live: snapshot.live,

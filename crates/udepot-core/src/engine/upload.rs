@@ -104,6 +104,10 @@ impl Upload {
         }
         let sent = if held.is_empty() { Ok(()) } else { self.send(port, &held).await };
         sent.and(self.wait_for_all().await)?;
+        // A reader knows a chunk that has changed by a version above the head's.
+        if label.version.is_some() {
+            return Err(Error::invalid("a large value cannot be given a version"));
+        }
         let (last_byte, chunk_bytes) =
             ((self.bytes - 1) as u32, self.engine.volume.budget.chunk_bytes);
         let mut intent = label.intent(&[]);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use udepot_log::record::{Header, Kind};
+use udepot_log::record::{Header, Kind, Marks};
 
 use super::{Engine, Port, Upload, outcome};
 use crate::log::{Caller, Guard, Intent, Outcome};
@@ -14,6 +14,8 @@ use crate::{Condition, PutOptions, Result, Version};
 pub(crate) struct Label {
     pub(super) expiry_ms: u64,
     pub(super) flags: u32,
+    pub(super) marks: Marks,
+    pub(super) version: Option<u64>,
     pub(super) guard: Guard,
 }
 
@@ -21,8 +23,11 @@ impl Label {
     /// The write of a record that holds `value`.
     #[inline]
     pub(super) fn intent(self, value: &[u8]) -> Intent {
-        let Self { expiry_ms, flags, guard } = self;
-        Intent { header: Header { expiry_ms, flags, ..Header::new(Kind::Value, value) }, guard }
+        let Self { expiry_ms, flags, marks, version, guard } = self;
+        Intent {
+            header: Header { expiry_ms, flags, marks, version, ..Header::new(Kind::Value, value) },
+            guard,
+        }
     }
 }
 
@@ -69,10 +74,13 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn label(&self, PutOptions { condition, expiry, flags }: PutOptions) -> Label {
+    pub(crate) fn label(&self, options: PutOptions) -> Label {
+        let PutOptions { condition, expiry, flags, marks, version } = options;
         Label {
             expiry_ms: self.volume.clock.deadline(expiry),
             flags,
+            marks,
+            version: version.map(Into::into),
             guard: Guard::Condition(condition),
         }
     }

@@ -87,8 +87,9 @@ impl Filler {
     }
 
     pub(super) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
-        let options =
-            |name: Name<'_>| PutOptions::new().flags(name.flags).expiry(expiry(name.expiry_ms));
+        let options = |name: Name<'_>| {
+            PutOptions::new().flags(name.flags).stale(name.is_stale).expiry(expiry(name.expiry_ms))
+        };
         let (keys, bytes) = match fill {
             Fill::Pool(terms) => {
                 let pool = match &*terms.name {

@@ -93,6 +93,11 @@ impl<S> Reader<S> {
         self.opened.head.flags()
     }
 
+    /// Whether it was stored as [stale](crate::PutOptions::stale).
+    pub fn is_stale(&self) -> bool {
+        self.opened.head.is_stale()
+    }
+
     /// When it expires, if ever.
     pub fn expiry(&self) -> Option<SystemTime> {
         self.opened.head.expiry()

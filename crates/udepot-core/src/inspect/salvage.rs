@@ -273,7 +273,13 @@ impl Salvage<'_> {
             return Ok(());
         };
         let Some(pool) = self.pool(header.pool, offset, sink)? else { return Ok(()) };
-        let name = Name { pool: header.pool, key, flags: header.flags, expiry_ms };
+        let name = Name {
+            pool: header.pool,
+            key,
+            flags: header.flags,
+            is_stale: header.marks.is_stale,
+            expiry_ms,
+        };
         // The oldest record that the value rests on.
         let oldest = match (header.large, value) {
             (Some(large), _) => self.hand_over_chunks(name, large, header.version(), sink).await?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use udepot_log::CHUNK_POOL;
 use udepot_log::large::Chunk;
-use udepot_log::record::Header;
+use udepot_log::record::{Header, Marks};
 
 use super::batch::Progress;
 use super::bell::Takers;
@@ -20,10 +20,25 @@ pub(super) const QUEUED_OVERHEAD_BYTES: u64 = 512;
 #[derive(Clone, Copy)]
 pub(crate) enum Guard {
     Condition(Condition),
-    /// The key still has this version and expiry, or is still absent.
-    Unchanged(Option<(u64, u64)>),
+    /// The key still looks like this, or is still absent.
+    Unchanged(Option<Look>),
     /// This is the next chunk of a value that is being written.
     Chunk(Chunk),
+}
+
+/// What tells a key's states apart. The version alone does not: a touch keeps it, and a caller may
+/// choose it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Look([u64; 2], [u32; 2], Marks);
+
+impl Look {
+    pub(crate) fn of(header: &Header) -> Self {
+        Self(
+            [header.version(), header.expiry_ms],
+            [header.flags, header.value_checksum],
+            header.marks,
+        )
+    }
 }
 
 /// A write, without its key and value.

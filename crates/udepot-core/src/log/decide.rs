@@ -8,7 +8,7 @@ use udepot_log::{CHUNK_POOL, Claimant, Pool, SegmentUse, Stream, Usage};
 
 use super::admit::{Queued, Request};
 use super::flights::{FlightId, Knowledge};
-use super::{Bell, Caller, Guard, Intent, Log, Outcome, Reply};
+use super::{Bell, Caller, Guard, Intent, Log, Look, Outcome, Reply};
 use crate::trace::reached;
 use crate::volume::{Count, Stage};
 use crate::{Durability, Error, Result, Shortage, Version};
@@ -209,7 +209,7 @@ impl Log {
                 reached("a refusal waits for the write that it reveals", || reveals);
                 return refuse(Error::ConditionFailed { current, position: 0 });
             }
-            Guard::Unchanged(seen) if seen != live.map(|live| (live.version(), live.expiry_ms)) => {
+            Guard::Unchanged(seen) if seen != live.map(Look::of) => {
                 return Some(Err(Verdict { result: Ok(Outcome::Conflict), reveals: false }));
             }
             Guard::Chunk(chunk) => {

@@ -32,7 +32,7 @@ use udepot_log::{Catalog, Ledger, Location, Sequence, Space, Usage};
 use crate::volume::{PoolCell, Volume};
 use crate::{Durability, Error, Result, Shortage, Version};
 use admit::Queued;
-pub(crate) use admit::{Caller, Guard, Intent};
+pub(crate) use admit::{Caller, Guard, Intent, Look};
 use append::{Draft, Submitted};
 pub(crate) use batch::Member;
 pub(crate) use bell::Bell;

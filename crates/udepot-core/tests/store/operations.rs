@@ -194,3 +194,29 @@ fn many_keys_are_answered_in_their_order_and_each_on_its_own() {
     assert_eq!(store.get_many(&keys[1..]).unwrap().len(), keys.len() - 1);
     assert!(matches!(store.get_many(&keys), Err(Error::TooMany { .. })));
 }
+
+#[test]
+fn marks_and_a_chosen_version_are_kept_and_an_update_sees_through_a_repeated_version() {
+    let site = Site::new();
+    let store = site.open();
+    let options = PutOptions::new().version(7.into()).stale(true).claimed(true);
+    assert_eq!(store.put_with("k", "a", options).unwrap(), 7.into());
+    store.touch("k", Expiry::Never).unwrap();
+    let killed = site.copy();
+    let value = killed.open().get("k").unwrap().unwrap();
+    assert_eq!((value.version(), value.is_stale(), value.is_claimed()), (7.into(), true, true));
+
+    let append = |old: Option<&udepot_core::Value>| {
+        if **old.unwrap() == *b"a" {
+            std::thread::scope(|scope| _ = scope.spawn(|| store.put_with("k", "b", options)));
+        }
+        Change::put([old.unwrap(), &b"!"[..]].concat())
+    };
+    store.update("k", append).unwrap();
+    let backup: Vec<u8> = store.backup().flat_map(Result::unwrap).collect();
+    killed.builder().replace(true).restore(&backup[..]).unwrap();
+    let value = killed.open().get("k").unwrap().unwrap();
+    assert_eq!((&*value, value.is_stale(), value.is_claimed()), (&b"b!"[..], true, false));
+    let large = store.put_with("k", vec![0; 2 << 20], options);
+    assert!(matches!(large, Err(Error::InvalidOption { .. })));
+}

@@ -28,8 +28,10 @@ const HAS_REPLACES: u32 = 1 << 25;
 const IS_DAMAGED: u32 = 1 << 26;
 const HAS_LARGE: u32 = 1 << 27;
 const HAS_RELEASES: u32 = 1 << 28;
-/// Three more marks, or further fields. A feature bit of the superblock announces their use.
-const RESERVED: u32 = !0 << 29;
+const IS_STALE: u32 = 1 << 29;
+const IS_CLAIMED: u32 = 1 << 30;
+/// One more mark, or further fields. A feature bit of the superblock announces its use.
+const RESERVED: u32 = 1 << 31;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -65,6 +67,15 @@ pub struct Replaced {
     pub footprint: u32,
 }
 
+/// What users have said of a value. It means nothing to the store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// It is out of date.
+    pub is_stale: bool,
+    /// Someone has undertaken to replace it.
+    pub is_claimed: bool,
+}
+
 /// All of a record but its key and value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -80,6 +91,8 @@ pub struct Header {
     pub expiry_ms: u64,
     /// The user's flags.
     pub flags: u32,
+    /// The user's marks.
+    pub marks: Marks,
     /// The key's previous record.
     pub replaces: Option<Replaced>,
     /// The chunks that hold the value, if this record does not.
@@ -108,6 +121,7 @@ impl Header {
             replaces: None,
             large: None,
             releases: None,
+            marks: Marks::default(),
             is_damaged: false,
             value_checksum: checksum(value),
             value_bytes: value.len() as u32,
@@ -205,6 +219,8 @@ impl<'a> Record<'a> {
         let header = &self.header;
         let mut shape = self.key.len() as u32 | (header.kind as u32) << KEY_LENGTH_BITS;
         shape |= if header.is_damaged { IS_DAMAGED } else { 0 };
+        shape |= if header.marks.is_stale { IS_STALE } else { 0 };
+        shape |= if header.marks.is_claimed { IS_CLAIMED } else { 0 };
         let mut end = size_of::<Fixed>();
         let mut append = |bit: u32, bytes: &[u8]| {
             shape |= bit;
@@ -283,6 +299,7 @@ impl<'a> Record<'a> {
             replaces: None,
             large: None,
             releases: None,
+            marks: Marks { is_stale: shape & IS_STALE != 0, is_claimed: shape & IS_CLAIMED != 0 },
             is_damaged: shape & IS_DAMAGED != 0,
             value_checksum: fixed.value_checksum.get(),
             value_bytes: fixed.value_bytes.get(),

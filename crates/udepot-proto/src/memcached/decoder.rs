@@ -1,4 +1,4 @@
-//! Cuts a byte stream into lines and data blocks.
+//! Cuts a byte stream into lines and data blocks, or into packets.
 //!
 //! What is decoded depends only on the bytes, never on how they were split on arrival, and the
 //! search for a line's end passes over each byte once.
@@ -7,10 +7,9 @@ use std::mem;
 
 use bytes::{Buf, BytesMut};
 
+use super::binary::{self, Frame};
 use super::line::{self, Line};
-use super::{Item, MAX_LINE_BYTES, Reason, Refusal, Request, TERMINATOR};
-
-const BINARY_REQUEST_MAGIC: u8 = 0x80;
+use super::{MAX_LINE_BYTES, Reason, Refusal, Request, TERMINATOR};
 
 /// Decodes the requests of one connection.
 #[derive(Debug)]
@@ -28,15 +27,21 @@ enum State {
         searched: usize,
     },
     Value {
-        item: Item,
+        request: Request,
+        bytes: usize,
+    },
+    /// Before a packet, which needs this many bytes as far as is known.
+    Packet {
         bytes: usize,
     },
     Skip {
         bytes: usize,
+        is_binary: bool,
     },
     Finished,
 }
 
+const NEXT_PACKET: State = State::Packet { bytes: 0 };
 const NEXT_LINE: State = State::Line { searched: 0 };
 
 impl Decoder {
@@ -50,8 +55,23 @@ impl Decoder {
     pub fn decode(&mut self, input: &mut BytesMut) -> Option<Result<Request, Refusal>> {
         loop {
             match &mut self.state {
-                State::Start if *input.first()? == BINARY_REQUEST_MAGIC => {
-                    return self.refuse(Reason::OtherProtocol.into(), None);
+                State::Start if *input.first()? == binary::REQUEST_MAGIC => {
+                    self.state = NEXT_PACKET
+                }
+                State::Packet { bytes } => {
+                    let (packet, next) = match binary::take(input, self.max_value_bytes) {
+                        Frame::Short(needed) => {
+                            *bytes = needed;
+                            return None;
+                        }
+                        Frame::Foreign => return self.refuse(Reason::OtherProtocol.into(), None),
+                        Frame::Whole(packet, bytes) => {
+                            (packet, State::Skip { bytes, is_binary: true })
+                        }
+                        Frame::Last(packet) => (packet, State::Finished),
+                    };
+                    self.state = next;
+                    return Some(Ok(Request::Binary(packet)));
                 }
                 State::Start => self.state = NEXT_LINE,
                 State::Line { searched } => {
@@ -72,7 +92,9 @@ impl Decoder {
                             self.state = if quit { State::Finished } else { NEXT_LINE };
                             return Some(Ok(request));
                         }
-                        Line::Header(item, bytes) => self.state = State::Value { item, bytes },
+                        Line::Header(request, bytes) => {
+                            self.state = State::Value { request, bytes }
+                        }
                         Line::Refused(refusal, data) => return self.refuse(refusal, data),
                     }
                 }
@@ -80,14 +102,14 @@ impl Decoder {
                     return None;
                 }
                 State::Value { .. } => return Some(self.take_value(input)),
-                State::Skip { bytes } if input.len() < *bytes => {
+                State::Skip { bytes, .. } if input.len() < *bytes => {
                     *bytes -= input.len();
                     input.clear();
                     return None;
                 }
-                State::Skip { bytes } => {
+                State::Skip { bytes, is_binary } => {
                     input.advance(*bytes);
-                    self.state = NEXT_LINE;
+                    self.state = if *is_binary { NEXT_PACKET } else { NEXT_LINE };
                 }
                 State::Finished => {
                     input.clear();
@@ -102,6 +124,7 @@ impl Decoder {
     pub fn awaited_bytes(&self) -> usize {
         match self.state {
             State::Value { bytes, .. } => bytes + TERMINATOR.len(),
+            State::Packet { bytes } => bytes,
             _ => 0,
         }
     }
@@ -112,15 +135,20 @@ impl Decoder {
     }
 
     fn take_value(&mut self, input: &mut BytesMut) -> Result<Request, Refusal> {
-        let State::Value { mut item, bytes } = mem::replace(&mut self.state, NEXT_LINE) else {
+        let State::Value { mut request, bytes } = mem::replace(&mut self.state, NEXT_LINE) else {
             unreachable!("called only while a value is awaited");
         };
-        item.value = input.split_to(bytes + TERMINATOR.len()).freeze();
-        if !item.value.ends_with(TERMINATOR) {
-            return Err(Refusal { reason: Reason::BadDataChunk, noreply: item.noreply });
+        let (value, noreply) = match &mut request {
+            Request::Store(item) => (&mut item.value, item.noreply),
+            Request::Meta(meta) => (&mut meta.value, false),
+            _ => unreachable!("no other request has a value"),
+        };
+        *value = input.split_to(bytes + TERMINATOR.len()).freeze();
+        if !value.ends_with(TERMINATOR) {
+            return Err(Refusal { reason: Reason::BadDataChunk, noreply });
         }
-        item.value.truncate(bytes);
-        Ok(Request::Store(item))
+        value.truncate(bytes);
+        Ok(request)
     }
 
     fn refuse(
@@ -130,7 +158,7 @@ impl Decoder {
     ) -> Option<Result<Request, Refusal>> {
         self.state = match data_bytes {
             _ if refusal.is_fatal() => State::Finished,
-            Some(bytes) => State::Skip { bytes: bytes + TERMINATOR.len() },
+            Some(bytes) => State::Skip { bytes: bytes + TERMINATOR.len(), is_binary: false },
             None => NEXT_LINE,
         };
         Some(Err(refusal))

@@ -1,10 +1,12 @@
 //! The grammar of one command line.
 
-use std::str::FromStr;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::{Exptime, Item, Keys, MAX_KEY_BYTES, Reason, Refusal, Request, StoreMode};
+use super::meta::{self, Verb};
+use super::words::{number, split};
+use super::{Exptime, Item, Keys, MAX_KEY_BYTES, Reason, Refusal, Request, StoreMode, Topic};
 
 /// The longest data block that memcached skips.
 const MAX_SKIPPED_BYTES: u64 = i32::MAX as u64 - 2;
@@ -12,8 +14,8 @@ const MAX_SKIPPED_BYTES: u64 = i32::MAX as u64 - 2;
 /// What a line means, and what follows it.
 pub(super) enum Line {
     Request(Request),
-    /// The item's value, of this length, follows.
-    Header(Item, usize),
+    /// The request's value, of this length, follows.
+    Header(Request, usize),
     /// A data block of this length follows, if there is one and its length can be told.
     Refused(Refusal, Option<usize>),
 }
@@ -23,22 +25,52 @@ pub(super) fn parse(line: Bytes, max_value_bytes: usize) -> Line {
     let start = line.iter().position(|&byte| byte != b' ').unwrap_or(line.len());
     let rest = &line[start..];
     let (name, arguments) = rest.split_at(memchr::memchr(b' ', rest).unwrap_or(rest.len()));
-    let mut words = split(arguments);
     let storage = |mode| storage(&line, arguments, mode, max_value_bytes);
     match name {
-        b"get" => get(line.slice_ref(arguments), false),
-        b"gets" => get(line.slice_ref(arguments), true),
+        b"get" => get(line.slice_ref(arguments), false, None),
+        b"gets" => get(line.slice_ref(arguments), true, None),
+        b"gat" | b"gats" => get_and_touch(&line, arguments, name == b"gats"),
         b"set" => storage(StoreMode::Set),
         b"add" => storage(StoreMode::Add),
         b"replace" => storage(StoreMode::Replace),
         b"cas" => storage(StoreMode::Cas(0)),
         b"delete" => delete(&line, arguments),
+        b"append" => storage(StoreMode::Append),
+        b"prepend" => storage(StoreMode::Prepend),
+        b"incr" | b"decr" => short(arguments, 2..=2, |[word, delta], noreply| {
+            let (key, delta) = (key(&line, word)?, number(delta).ok_or(Reason::BadDelta)?);
+            Ok(Request::Count { key, delta, is_down: name == b"decr", noreply })
+        }),
+        b"touch" => short(arguments, 2..=2, |[word, exptime], noreply| {
+            let key = key(&line, word)?;
+            Ok(Request::Touch {
+                key,
+                exptime: Exptime::parse(exptime).ok_or(Reason::BadExptime)?,
+                noreply,
+            })
+        }),
+        b"flush_all" => short(arguments, 0..=1, |[delay, more], noreply| {
+            let is_now = delay.is_empty() || noreply && more.is_empty();
+            let at = if is_now {
+                Exptime::Never
+            } else {
+                Exptime::parse(delay).ok_or(Reason::BadExptime)?
+            };
+            Ok(Request::Flush { at: at.or_now(), noreply })
+        }),
+        b"verbosity" => short(arguments, 1..=1, |[level, _], noreply| {
+            number::<u32>(level).map(|_| Request::Verbosity { noreply }).ok_or(Reason::BadFormat)
+        }),
+        b"mg" => meta(&line, Verb::Get, arguments),
+        b"ms" => meta_set(&line, arguments, max_value_bytes),
+        b"md" => meta(&line, Verb::Delete, arguments),
+        b"ma" => meta(&line, Verb::Arithmetic, arguments),
+        b"me" => meta(&line, Verb::Debug, arguments),
+        b"mn" => Line::Request(Request::Noop),
         b"version" => Line::Request(Request::Version),
-        b"stats" if words.next().is_none() => Line::Request(Request::Stats),
+        b"stats" => Line::Request(Request::Stats(Topic::parse(arguments))),
+        b"shutdown" => Line::Request(Request::Shutdown),
         b"quit" => Line::Request(Request::Quit),
-        // These are not served, but their data must not be taken for commands.
-        b"append" | b"prepend" => skip(Reason::UnknownCommand.into(), words.nth(3)),
-        b"ms" => skip(Reason::UnknownCommand.into(), words.nth(1)),
         // A web page can make a browser post commands to a loopback port.
         _ if split(arguments).next_back().is_some_and(|word| word.starts_with(b"HTTP/")) => {
             refuse(Reason::OtherProtocol, false)
@@ -47,11 +79,59 @@ pub(super) fn parse(line: Bytes, max_value_bytes: usize) -> Line {
     }
 }
 
-fn get(keys: Bytes, with_cas: bool) -> Line {
+fn get(keys: Bytes, with_cas: bool, touch: Option<Exptime>) -> Line {
     match split(&keys).map(<[u8]>::len).max() {
-        None => refuse(Reason::UnknownCommand, false),
+        None if touch.is_none() => refuse(Reason::UnknownCommand, false),
         Some(longest) if longest > MAX_KEY_BYTES => refuse(Reason::BadFormat, false),
-        Some(_) => Line::Request(Request::Get { keys: Keys(keys), with_cas }),
+        _ => Line::Request(Request::Get { keys: Keys(keys), with_cas, touch }),
+    }
+}
+
+fn get_and_touch(line: &Bytes, arguments: &[u8], with_cas: bool) -> Line {
+    let mut keys = Keys(line.slice_ref(arguments));
+    match keys.next().map(|word| Exptime::parse(&word)) {
+        None => refuse(Reason::UnknownCommand, false),
+        Some(None) => refuse(Reason::BadExptime, false),
+        Some(touch) => get(keys.0, with_cas, touch),
+    }
+}
+
+/// A command of `required` words, or one more. `parse` gets the first two, and whether the last is
+/// `noreply`.
+fn short(
+    arguments: &[u8],
+    required: RangeInclusive<usize>,
+    parse: impl FnOnce([&[u8]; 2], bool) -> Result<Request, Reason>,
+) -> Line {
+    let mut words = split(arguments);
+    if !(*required.start()..=required.end() + 1).contains(&words.clone().count()) {
+        return refuse(Reason::UnknownCommand, false);
+    }
+    let noreply = words.clone().next_back() == Some(b"noreply");
+    let result = parse([(); 2].map(|()| words.next().unwrap_or_default()), noreply);
+    result.map_or_else(|reason| refuse(reason, noreply), Line::Request)
+}
+
+fn key(line: &Bytes, word: &[u8]) -> Result<Bytes, Reason> {
+    (word.len() <= MAX_KEY_BYTES).then(|| line.slice_ref(word)).ok_or(Reason::BadFormat)
+}
+
+fn meta(line: &Bytes, verb: Verb, arguments: &[u8]) -> Line {
+    match meta::parse(line, verb, arguments) {
+        Ok(request) => Line::Request(Request::Meta(request)),
+        Err(reason) => refuse(reason, false),
+    }
+}
+
+/// `KEY BYTES FLAG...`
+fn meta_set(line: &Bytes, arguments: &[u8], max_value_bytes: usize) -> Line {
+    let length = split(arguments).nth(1);
+    match (meta::parse(line, Verb::Set, arguments), length.and_then(number)) {
+        (Err(Reason::UnknownCommand), _) => refuse(Reason::UnknownCommand, false),
+        (_, None) => refuse(Reason::BadFormat, false),
+        (Err(reason), _) => skip(reason.into(), length),
+        (Ok(_), Some(bytes)) if bytes > max_value_bytes => skip(Reason::TooLarge.into(), length),
+        (Ok(request), Some(bytes)) => Line::Header(Request::Meta(request), bytes),
     }
 }
 
@@ -86,7 +166,9 @@ fn storage(line: &Bytes, arguments: &[u8], mode: StoreMode, max_value_bytes: usi
     let noreply = fields[count - 1] == b"noreply";
     match header(line, fields, mode, noreply) {
         None => skip_data(Refusal { reason: Reason::BadFormat, noreply }),
-        Some((item, bytes)) if bytes <= max_value_bytes => Line::Header(item, bytes),
+        Some((item, bytes)) if bytes <= max_value_bytes => {
+            Line::Header(Request::Store(item), bytes)
+        }
         Some(_) => skip(Refusal { reason: Reason::TooLarge, noreply }, Some(fields[3])),
     }
 }
@@ -101,7 +183,7 @@ fn header(
         mode: if let StoreMode::Cas(_) = mode { StoreMode::Cas(number(cas)?) } else { mode },
         key: (key.len() <= MAX_KEY_BYTES).then(|| line.slice_ref(key))?,
         flags: number(flags)?,
-        exptime: Exptime::from_wire(number(exptime)?),
+        exptime: Exptime::parse(exptime)?,
         value: Bytes::new(),
         noreply,
     };
@@ -131,13 +213,4 @@ fn skip(refusal: Refusal, length: Option<&[u8]>) -> Line {
 
 fn refuse(reason: Reason, noreply: bool) -> Line {
     Line::Refused(Refusal { reason, noreply }, None)
-}
-
-/// Only spaces separate words: tabs and other control bytes may be part of a key.
-fn split(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    text.split(|&byte| byte == b' ').filter(|word| !word.is_empty())
-}
-
-fn number<T: FromStr>(word: &[u8]) -> Option<T> {
-    str::from_utf8(word).ok()?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! memcached's text protocol, as memcached 1.6.18 speaks it.
+//! memcached's text, meta and binary protocols, as memcached 1.6.18 speaks them.
 //!
 //! ```
 //! use bytes::BytesMut;
@@ -17,16 +17,20 @@
 //! assert_eq!(output, "STORED\r\n");
 //! ```
 
+pub mod binary;
 mod decoder;
 mod line;
+pub mod meta;
 mod refusal;
 mod reply;
 mod request;
+mod words;
 
 pub use decoder::Decoder;
 pub use refusal::{Reason, Refusal};
 pub use reply::Reply;
-pub use request::{Exptime, Item, Keys, Request, StoreMode};
+pub use request::{Exptime, Item, Keys, Request, StoreMode, Topic};
+pub use words::counter;
 
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 250;

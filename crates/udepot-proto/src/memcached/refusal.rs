@@ -22,6 +22,12 @@ pub enum Reason {
     BadFormat,
     /// `delete` has an argument other than `0` and `noreply`.
     BadDelete,
+    /// The amount of an `incr` or a `decr` is not a number.
+    BadDelta,
+    /// The time of a `touch`, a `gat` or a `flush_all` is not a number.
+    BadExptime,
+    /// A meta command's flags are wrong, in memcached's words.
+    BadFlags(&'static str),
     /// A data block does not end where its line said it would.
     BadDataChunk,
     /// A value is over the decoder's limit.
@@ -30,7 +36,7 @@ pub enum Reason {
     Unskippable,
     /// A line is over [`MAX_LINE_BYTES`](super::MAX_LINE_BYTES). Nothing is decoded after it.
     LineTooLong,
-    /// The client speaks HTTP or memcached's binary protocol. Nothing is decoded after it.
+    /// The client speaks HTTP, or a binary packet has the wrong magic number. Nothing is decoded after it.
     OtherProtocol,
 }
 
@@ -45,6 +51,9 @@ impl Refusal {
             Reason::BadDelete => {
                 Reply::ClientError("bad command line format.  Usage: delete <key> [noreply]")
             }
+            Reason::BadDelta => Reply::ClientError("invalid numeric delta argument"),
+            Reason::BadExptime => Reply::ClientError("invalid exptime argument"),
+            Reason::BadFlags(message) => Reply::ClientError(message),
             Reason::BadDataChunk => Reply::ClientError("bad data chunk"),
             Reason::TooLarge => Reply::TOO_LARGE,
             Reason::LineTooLong => Reply::ClientError("line too long"),

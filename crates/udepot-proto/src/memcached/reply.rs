@@ -32,6 +32,14 @@ pub enum Reply<'a> {
     NotFound,
     /// `DELETED`.
     Deleted,
+    /// `TOUCHED`.
+    Touched,
+    /// `OK`.
+    Ok,
+    /// A counter's new value.
+    Number(u64),
+    /// Any other line.
+    Line(&'a str),
     /// `VERSION`, with the version.
     Version(&'a str),
     /// `STAT`, with a name and a value.
@@ -53,6 +61,10 @@ impl Reply<'_> {
     /// memcached's words for a full store, which clients match on.
     pub const FULL: Self = Self::ServerError("out of memory storing object");
 
+    /// memcached's words for a value that is no counter.
+    pub const NOT_A_NUMBER: Self =
+        Self::ClientError("cannot increment or decrement non-numeric value");
+
     /// Appends the line to `output`. Control characters in a message become spaces, so that no
     /// message can pass for a second reply.
     pub fn encode(&self, output: &mut BytesMut) {
@@ -71,6 +83,10 @@ impl Reply<'_> {
             Self::Exists => output.extend_from_slice(b"EXISTS"),
             Self::NotFound => output.extend_from_slice(b"NOT_FOUND"),
             Self::Deleted => output.extend_from_slice(b"DELETED"),
+            Self::Touched => output.extend_from_slice(b"TOUCHED"),
+            Self::Ok => output.extend_from_slice(b"OK"),
+            Self::Number(number) => words(output, &[itoa::Buffer::new().format(number)]),
+            Self::Line(line) => words(output, &[line]),
             Self::Version(version) => words(output, &["VERSION ", version]),
             Self::Stat(name, value) => words(output, &["STAT ", name, " ", value]),
             Self::Error => output.extend_from_slice(b"ERROR"),

@@ -2,19 +2,25 @@
 
 use bytes::{Buf, Bytes};
 
+use super::binary::Packet;
+use super::meta::Meta;
+use super::words::{number, split};
+
 /// One well-formed command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Request {
-    /// `get` or `gets`.
+    /// `get`, `gets`, `gat` or `gats`.
     #[non_exhaustive]
     Get {
-        /// At least one key.
+        /// At least one key, unless they are to be touched.
         keys: Keys,
         /// Whether the reply carries CAS tokens, as for `gets`.
         with_cas: bool,
+        /// The expiry that each is to be given.
+        touch: Option<Exptime>,
     },
-    /// `set`, `add`, `replace` or `cas`.
+    /// `set`, `add`, `replace`, `append`, `prepend` or `cas`.
     Store(Item),
     /// `delete`.
     #[non_exhaustive]
@@ -26,10 +32,98 @@ pub enum Request {
     },
     /// `version`.
     Version,
-    /// `stats`, with no argument.
-    Stats,
+    /// `stats`.
+    Stats(Topic),
+    /// `incr` or `decr`.
+    #[non_exhaustive]
+    Count {
+        /// The counter's key.
+        key: Bytes,
+        /// By how much.
+        delta: u64,
+        /// Whether it is `decr`.
+        is_down: bool,
+        /// Whether the client expects no reply.
+        noreply: bool,
+    },
+    /// `touch`.
+    #[non_exhaustive]
+    Touch {
+        /// The key.
+        key: Bytes,
+        /// Its new expiry.
+        exptime: Exptime,
+        /// Whether the client expects no reply.
+        noreply: bool,
+    },
+    /// `flush_all`.
+    #[non_exhaustive]
+    Flush {
+        /// When, or `None` for at once.
+        at: Option<Exptime>,
+        /// Whether the client expects no reply.
+        noreply: bool,
+    },
+    /// `verbosity`.
+    #[non_exhaustive]
+    Verbosity {
+        /// Whether the client expects no reply.
+        noreply: bool,
+    },
+    /// `shutdown`.
+    Shutdown,
+    /// `mn`.
+    Noop,
+    /// Any other meta command.
+    Meta(Box<Meta>),
+    /// A packet of the binary protocol.
+    Binary(Packet),
     /// `quit`. Nothing is decoded after it.
     Quit,
+}
+
+/// What `stats` is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Topic {
+    /// No argument.
+    General,
+    /// `settings`.
+    Settings,
+    /// `items`.
+    Items,
+    /// `slabs`.
+    Slabs,
+    /// `sizes`.
+    Sizes,
+    /// `reset`.
+    Reset,
+    /// `detail on` or `detail off`.
+    Detail(bool),
+    /// `detail dump`.
+    DetailDump,
+    /// `detail` with anything else.
+    BadDetail,
+    /// Anything else.
+    Unknown,
+}
+
+impl Topic {
+    pub(super) fn parse(arguments: &[u8]) -> Self {
+        let mut words = split(arguments);
+        match (words.next(), words.next()) {
+            (None, _) => Self::General,
+            (Some(b"settings"), _) => Self::Settings,
+            (Some(b"items"), _) => Self::Items,
+            (Some(b"slabs"), _) => Self::Slabs,
+            (Some(b"sizes"), _) => Self::Sizes,
+            (Some(b"reset"), _) => Self::Reset,
+            (Some(b"detail"), Some(word @ (b"on" | b"off"))) => Self::Detail(word == b"on"),
+            (Some(b"detail"), Some(b"dump")) => Self::DetailDump,
+            (Some(b"detail"), _) => Self::BadDetail,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 /// An item to store.
@@ -60,6 +154,10 @@ pub enum StoreMode {
     Add,
     /// Store if the key is present.
     Replace,
+    /// Add to the end of the key's value.
+    Append,
+    /// Add to its start.
+    Prepend,
     /// Store if the key has this CAS token.
     Cas(u64),
 }
@@ -78,6 +176,15 @@ pub enum Exptime {
 
 impl Exptime {
     const LONGEST_RELATIVE_SECONDS: i64 = 30 * 24 * 60 * 60;
+
+    pub(super) fn parse(word: &[u8]) -> Option<Self> {
+        number(word).map(Self::from_wire)
+    }
+
+    /// As the time of a flush, for which zero is now.
+    pub(super) fn or_now(self) -> Option<Self> {
+        (!matches!(self, Self::Never | Self::At(0))).then_some(self)
+    }
 
     pub(super) fn from_wire(seconds: i64) -> Self {
         match seconds {

@@ -1,15 +1,27 @@
-//! memcached's text protocol over the command layer.
+//! memcached's three protocols over the command layer. Each has a file, which turns its requests
+//! into commands and their outcomes into replies.
 
-mod answer;
+mod accesses;
+mod binary;
+mod commands;
+mod meta;
+mod prefixes;
+mod record;
 mod stats;
-mod translate;
+mod text;
 
-use bytes::BytesMut;
-use udepot_proto::memcached::{Refusal, Reply, StoreMode};
+use std::iter::Peekable;
+use std::mem;
 
-use self::answer::Answerer;
-use self::translate::Translator;
-use crate::command::{Executor, Outcome};
+use bytes::{Bytes, BytesMut};
+use udepot_core::MAX_RECORD_VALUE_BYTES;
+use udepot_proto::memcached::binary::Packet;
+use udepot_proto::memcached::meta::Meta;
+use udepot_proto::memcached::{Decoder, Exptime, Keys, Reply, Request};
+
+pub(crate) use self::record::Shared;
+use self::record::{Recorder, Usage};
+use crate::command::{Command, Executor, Failure, Outcome};
 use crate::connection::Protocol;
 use crate::counters::Counters;
 use crate::output::Output;
@@ -19,33 +31,84 @@ use crate::pipeline::Step;
 const VERSION: &str = "1.6.18";
 
 /// What a step's answer depends on, beside its outcome.
-pub(crate) enum Tag {
-    /// One key of a `get`.
-    Key {
-        with_cas: bool,
-        is_last: bool,
-    },
-    Store {
-        mode: StoreMode,
-        noreply: bool,
-    },
-    Delete {
-        noreply: bool,
-    },
-    Stats,
-    Refused(Refusal),
-    Fixed(Reply<'static>),
+pub(crate) struct Tag {
+    form: Form,
+    usage: Usage,
+    key: Bytes,
 }
+
+enum Form {
+    Text(text::Tag),
+    Meta(Box<Meta>),
+    Binary(Box<Packet>),
+}
+
+/// A request's command, and what it counts as.
+type Work = (Option<Command>, Usage);
 
 /// One connection's conversation.
 pub(crate) struct Session<'a> {
-    translator: Translator,
-    answerer: Answerer<'a>,
+    decoder: Decoder,
+    /// The rest of a `get`, which becomes steps only as the pipeline has room for them.
+    get: Option<(Peekable<Keys>, bool, Option<Exptime>)>,
+    /// Input that has been decoded since the last step.
+    input_bytes: usize,
+    recorder: Recorder<'a>,
+    /// The failure of a key in the current `get`. Clients stop reading at an error, so it is held
+    /// back and sent in place of `END`.
+    get_failure: Option<Failure>,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(executor: &'a Executor, counters: &'a Counters, worker: usize) -> Self {
-        Self { translator: Translator::new(), answerer: Answerer::new(executor, counters, worker) }
+    pub(crate) fn new(
+        executor: &'a Executor,
+        counters: &'a Counters,
+        shared: &'a Shared,
+        worker: usize,
+    ) -> Self {
+        Self {
+            decoder: Decoder::new(MAX_RECORD_VALUE_BYTES),
+            get: None,
+            input_bytes: 0,
+            recorder: Recorder { executor, counters, shared, tally: counters.of(worker) },
+            get_failure: None,
+        }
+    }
+
+    fn next_key(&mut self) -> Option<(Form, Work)> {
+        let (keys, with_cas, touch) = self.get.as_mut()?;
+        let (key, is_last) = (keys.next(), keys.peek().is_none());
+        let tag = text::Tag::Key { with_cas: *with_cas, is_last };
+        let work = key.map_or((None, Usage::None), |key| commands::get(key, *touch));
+        if is_last {
+            self.get = None;
+        }
+        Some((Form::Text(tag), work))
+    }
+
+    fn next_request(&mut self, input: &mut BytesMut) -> Option<(Form, Work)> {
+        let before = input.len();
+        let decoded = self.decoder.decode(input);
+        self.input_bytes += before - input.len();
+        Some(match decoded? {
+            Ok(Request::Get { keys, with_cas, touch, .. }) => {
+                self.get = Some((keys.peekable(), with_cas, touch));
+                return self.next_key();
+            }
+            Ok(Request::Quit) => return None,
+            Ok(Request::Meta(mut request)) => {
+                let work = meta::translate(&mut request);
+                (Form::Meta(request), work)
+            }
+            Ok(Request::Binary(mut packet)) => {
+                let work = binary::translate(&mut packet);
+                (Form::Binary(packet.into()), work)
+            }
+            other => {
+                let (tag, work) = text::translate(other);
+                (Form::Text(tag), work)
+            }
+        })
     }
 }
 
@@ -53,19 +116,34 @@ impl Protocol for Session<'_> {
     type Tag = Tag;
 
     fn next_step(&mut self, input: &mut BytesMut) -> Option<Step<Tag>> {
-        self.translator.next_step(input)
+        let (form, (command, usage)) = self.next_key().or_else(|| self.next_request(input))?;
+        let key = command.as_ref().map(Command::key).cloned().unwrap_or_default();
+        Some(Step {
+            tag: Tag { form, usage, key },
+            command,
+            input_bytes: mem::take(&mut self.input_bytes),
+        })
     }
 
     fn awaited_bytes(&self) -> usize {
-        self.translator.decoder().awaited_bytes()
+        self.decoder.awaited_bytes()
     }
 
     fn is_finished(&self) -> bool {
-        self.translator.decoder().is_finished()
+        self.decoder.is_finished()
     }
 
-    fn answer(&mut self, tag: Tag, outcome: Outcome, output: &mut Output) {
-        self.answerer.answer(tag, outcome, output);
+    fn answer(&mut self, Tag { form, usage, key }: Tag, outcome: Outcome, output: &mut Output) {
+        let recorder = &self.recorder;
+        let last_access = matches!(form, Form::Meta(_)).then(|| recorder.last_access(&key));
+        recorder.end(usage, &key, &outcome);
+        match form {
+            Form::Text(tag) => text::answer(recorder, tag, outcome, &mut self.get_failure, output),
+            Form::Meta(request) => {
+                meta::answer(recorder, &request, outcome, last_access.unwrap_or_default(), output)
+            }
+            Form::Binary(packet) => binary::answer(recorder, &packet, outcome, output),
+        }
     }
 }
 

@@ -1,35 +1,106 @@
-//! The reply to `stats`: memcached's names where they apply, then ours.
+//! `stats`: memcached's names where they apply, then ours.
 
 use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use bytes::BytesMut;
-use udepot_core::Stats;
-use udepot_proto::memcached::Reply;
+use nix::sys::resource::{UsageWho, getrusage};
+use udepot_core::{MAX_RECORD_VALUE_BYTES, Stats};
+use udepot_proto::memcached::Topic;
 
 use super::VERSION;
+use super::record::{Recorder, Shared};
+use crate::Endpoint;
 use crate::config::MAX_CONNECTIONS;
 use crate::counters::{Counter, Counters};
 
-pub(super) fn encode(counters: &Counters, store: &Stats, output: &mut BytesMut) {
-    let mut stat = |name, value: &dyn Display| Reply::Stat(name, &value.to_string()).encode(output);
+type Sink<'a> = dyn FnMut(&str, &dyn Display) + 'a;
+
+/// Gives `send` each name and value. There are no slab classes to tell of.
+pub(super) fn carry_out(recorder: &Recorder<'_>, topic: Topic, send: &mut dyn FnMut(&str, &str)) {
+    let Recorder { executor, counters, shared, .. } = *recorder;
+    let stat: &mut Sink<'_> = &mut |name, value| send(name, &value.to_string());
+    match topic {
+        Topic::General => general(counters, &executor.stats(), stat),
+        Topic::Settings => settings(shared, counters, &executor.stats(), stat),
+        Topic::Slabs => {
+            ["active_slabs", "total_malloced"].into_iter().for_each(|name| stat(name, &0))
+        }
+        Topic::Sizes => stat("sizes_status", &"disabled"),
+        Topic::Reset => {
+            counters.reset();
+            shared.prefixes.reset();
+        }
+        Topic::Detail(is_on) => shared.prefixes.is_on.store(is_on, Relaxed),
+        Topic::DetailDump => stat("detailed", &shared.prefixes.dump()),
+        _ => {}
+    }
+}
+
+fn settings(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
+    let endpoints = || shared.config.memcache.iter();
+    let tcp = endpoints()
+        .find_map(|one| if let Endpoint::Tcp(address) = one { Some(address) } else { None });
+    let unix = endpoints().find(|one| matches!(one, Endpoint::Unix { .. }));
+    stat("maxbytes", &store.usable_bytes);
+    stat("maxconns", &MAX_CONNECTIONS);
+    stat("tcpport", &tcp.map_or(0, |address| address.port()));
+    stat("udpport", &0);
+    stat("inter", &tcp.map_or("NULL".into(), |address| address.ip().to_string()));
+    stat("evictions", &"off");
+    stat("domain_socket", &unix.map_or("NULL".into(), Endpoint::to_string));
+    stat("num_threads", &counters.workers());
+    stat("stat_key_prefix", &":");
+    stat("detail_enabled", &if shared.prefixes.is_on.load(Relaxed) { "yes" } else { "no" });
+    stat("binding_protocol", &"auto-negotiate");
+    stat("item_size_max", &MAX_RECORD_VALUE_BYTES);
+    stat("idle_timeout", &0);
+    for name in ["cas_enabled", "flush_enabled"] {
+        stat(name, &"yes");
+    }
+    for name in [
+        "shutdown_command",
+        "auth_enabled_sasl",
+        "auth_enabled_ascii",
+        "ssl_enabled",
+        "lru_crawler",
+    ] {
+        stat(name, &"no");
+    }
+}
+
+fn general(counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
     stat("pid", &std::process::id());
     stat("uptime", &counters.uptime().as_secs());
     stat("time", &SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
     stat("version", &VERSION);
     stat("pointer_size", &usize::BITS);
+    if let Ok(usage) = getrusage(UsageWho::RUSAGE_SELF) {
+        for (name, time) in
+            [("rusage_user", usage.user_time()), ("rusage_system", usage.system_time())]
+        {
+            stat(name, &format_args!("{}.{:06}", time.tv_sec(), time.tv_usec()));
+        }
+    }
     stat("threads", &counters.workers());
     stat("max_connections", &MAX_CONNECTIONS);
     for (name, counter) in [
         ("curr_connections", Counter::OpenConnections),
         ("total_connections", Counter::TotalConnections),
         ("rejected_connections", Counter::RejectedConnections),
-        ("cmd_get", Counter::Gets),
         ("cmd_set", Counter::Puts),
+        ("cmd_flush", Counter::Flushes),
+        ("cmd_meta", Counter::Metas),
         ("get_hits", Counter::GetHits),
         ("get_misses", Counter::GetMisses),
         ("delete_hits", Counter::DeleteHits),
         ("delete_misses", Counter::DeleteMisses),
+        ("incr_hits", Counter::IncrHits),
+        ("incr_misses", Counter::IncrMisses),
+        ("decr_hits", Counter::DecrHits),
+        ("decr_misses", Counter::DecrMisses),
+        ("touch_hits", Counter::TouchHits),
+        ("touch_misses", Counter::TouchMisses),
         ("cas_hits", Counter::CasHits),
         ("cas_misses", Counter::CasMisses),
         ("cas_badval", Counter::CasConflicts),
@@ -40,6 +111,14 @@ pub(super) fn encode(counters: &Counters, store: &Stats, output: &mut BytesMut) 
     ] {
         stat(name, &counters.total(counter));
     }
+    for (name, parts) in [
+        ("cmd_get", [Counter::GetHits, Counter::GetMisses]),
+        ("cmd_touch", [Counter::TouchHits, Counter::TouchMisses]),
+        ("total_items", [Counter::Stored, Counter::CasHits]),
+    ] {
+        stat(name, &parts.map(|part| counters.total(part)).iter().sum::<u64>());
+    }
+    stat("accepting_conns", &1);
     stat("limit_maxbytes", &store.usable_bytes);
     stat("bytes", &store.used_bytes);
     stat("curr_items", &store.keys);

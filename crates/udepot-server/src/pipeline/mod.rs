@@ -1,9 +1,11 @@
 //! Overlaps the commands of one connection, with the results of running them one by one.
 //!
 //! The store orders writes among themselves by when they start, but not a read against a write in
-//! flight. So writes start in order, and a command waits for any earlier one of the other kind on
-//! its key. Others go past it. The oldest command never waits, so there is no deadlock.
+//! flight. So writes start in order, and a command waits for any earlier one that it must
+//! [follow](Access::follows). Others go past it. The oldest command never waits, so there is no
+//! deadlock.
 
+mod access;
 #[cfg(test)]
 mod tests;
 mod tickets;
@@ -17,8 +19,9 @@ use std::task::{Context, Poll};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use self::access::Access;
 pub(crate) use self::tickets::Ticket;
-use crate::command::{Command, Outcome};
+use crate::command::{Command, Fetch, Kind, Outcome};
 
 /// The most steps between a connection's input and its output. Each key of a `get` is one.
 const MAX_STEPS: usize = 128;
@@ -47,8 +50,11 @@ pub(crate) struct Pipeline<T, V, S, F> {
     /// The number of the first slot.
     oldest: u64,
     hasher: RandomState,
-    reads: Count,
-    writes: Count,
+    /// How many commands of each kind there are.
+    present: [usize; Kind::Clear as usize + 1],
+    /// How many wait, and how many of those start in order.
+    waiting: usize,
+    waiting_in_order: usize,
     /// Whether a waiting command may have become free to start.
     moved: bool,
     charged_bytes: usize,
@@ -56,24 +62,13 @@ pub(crate) struct Pipeline<T, V, S, F> {
     expected_bytes: usize,
 }
 
-#[derive(Default)]
-struct Count {
-    present: usize,
-    waiting: usize,
-}
-
 struct Slot<T, V> {
     tag: T,
     access: Option<Access>,
+    /// What it takes, beside the key, to run it again.
+    fetch: Option<Box<Fetch>>,
     charged_bytes: usize,
     state: State<V>,
-}
-
-/// Keys with the same hash are taken for the same key, which only costs a wait.
-#[derive(Clone, Copy, PartialEq)]
-struct Access {
-    key_hash: u64,
-    is_write: bool,
 }
 
 enum State<V> {
@@ -100,8 +95,9 @@ where
             slots: VecDeque::new(),
             oldest: 0,
             hasher: RandomState::new(),
-            reads: Count::default(),
-            writes: Count::default(),
+            present: Default::default(),
+            waiting: 0,
+            waiting_in_order: 0,
             moved: false,
             charged_bytes: 0,
             value_bytes: 0,
@@ -119,16 +115,20 @@ where
 
     pub(crate) fn push(&mut self, Step { tag, command, input_bytes }: Step<T>) {
         let state = State::Finished(Outcome::Done);
-        let mut slot = Slot { tag, access: None, charged_bytes: input_bytes, state };
+        let mut slot = Slot { tag, access: None, fetch: None, charged_bytes: input_bytes, state };
         if let Some(command) = command {
-            let is_write = command.is_write();
-            let access = Access { key_hash: self.hasher.hash_one(command.key()), is_write };
-            let until = self.last_conflict(access).map_or(0, |number| number + 1);
+            let access =
+                Access { key_hash: self.hasher.hash_one(command.key()), kind: command.kind() };
+            let until = self.last_to_follow(access).map_or(0, |number| number + 1);
             slot.access = Some(access);
-            slot.charged_bytes += if is_write { 0 } else { self.expected_bytes };
-            self.count(is_write).present += 1;
-            slot.state = if until > 0 || (is_write && self.writes.waiting > 0) {
-                self.count(is_write).waiting += 1;
+            if let Command::Fetch { fetch, .. } = &command {
+                slot.fetch = Some(fetch.clone());
+            }
+            slot.charged_bytes += if access.reads() { self.expected_bytes } else { 0 };
+            self.present[access.kind as usize] += 1;
+            slot.state = if until > 0 || (access.starts_in_order() && self.waiting_in_order > 0) {
+                self.waiting += 1;
+                self.waiting_in_order += usize::from(access.starts_in_order());
                 State::Waiting { command, until }
             } else {
                 self.launch(self.slots.len(), command);
@@ -141,7 +141,7 @@ where
 
     /// Starts what may start, and collects what has finished. Call it again after a `pop`.
     pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
-        if mem::take(&mut self.moved) && self.reads.waiting + self.writes.waiting > 0 {
+        if mem::take(&mut self.moved) && self.waiting > 0 {
             self.start_waiting();
         }
         while let Poll::Ready(Some((number, outcome))) = self.running.poll_next_unpin(context) {
@@ -158,11 +158,9 @@ where
         self.moved = true;
         self.charged_bytes -= slot.charged_bytes;
         if let Some(access) = slot.access {
-            self.count(access.is_write).present -= 1;
+            self.present[access.kind as usize] -= 1;
         }
-        if let Outcome::Found { value, .. } = &outcome {
-            self.value_bytes -= value.len();
-        }
+        self.value_bytes -= value_bytes(&outcome);
         Some((slot.tag, outcome))
     }
 
@@ -171,30 +169,29 @@ where
         self.running.push((self.start)(ticket));
     }
 
-    fn count(&mut self, is_write: bool) -> &mut Count {
-        if is_write { &mut self.writes } else { &mut self.reads }
-    }
-
-    /// The latest step of the other kind on the same key.
-    fn last_conflict(&mut self, access: Access) -> Option<u64> {
-        let other = Access { is_write: !access.is_write, ..access };
-        if self.count(other.is_write).present == 0 {
+    /// The latest step that has to leave first.
+    fn last_to_follow(&self, access: Access) -> Option<u64> {
+        let is_alike = matches!(access.kind, Kind::Read | Kind::Write)
+            && self.present[access.kind as usize] == self.present.iter().sum();
+        if is_alike {
             return None;
         }
-        let place = self.slots.iter().rposition(|slot| slot.access == Some(other))?;
-        Some(self.oldest + place as u64)
+        let follows =
+            |slot: &Slot<T, V>| slot.access.is_some_and(|earlier| access.follows(earlier));
+        Some(self.oldest + self.slots.iter().rposition(follows)? as u64)
     }
 
     fn start_waiting(&mut self) {
-        let mut write_held = false;
+        let mut is_held = false;
         for place in 0..self.slots.len() {
-            let state = &mut self.slots[place].state;
-            let State::Waiting { command, until } = state else { continue };
-            let is_write = command.is_write();
-            if *until > self.oldest || (is_write && write_held) {
-                write_held |= is_write;
+            let Slot { state, access: Some(access), .. } = &mut self.slots[place] else { continue };
+            let State::Waiting { until, .. } = *state else { continue };
+            let in_order = access.starts_in_order();
+            if until > self.oldest || (in_order && is_held) {
+                is_held |= in_order;
             } else if let State::Waiting { command, .. } = mem::replace(state, State::Running) {
-                self.count(is_write).waiting -= 1;
+                self.waiting -= 1;
+                self.waiting_in_order -= usize::from(in_order);
                 self.launch(place, command);
             }
         }
@@ -202,16 +199,21 @@ where
 
     fn finish(&mut self, number: u64, outcome: Outcome<V>) {
         let slot = &mut self.slots[(number - self.oldest) as usize];
-        let bytes = if let Outcome::Found { value, .. } = &outcome { value.len() } else { 0 };
-        if slot.access.is_some_and(|access| !access.is_write) {
+        let (access, bytes) = (slot.access.expect("it has a command"), value_bytes(&outcome));
+        if access.reads() {
             self.expected_bytes = bytes.max(self.expected_bytes - self.expected_bytes / 8);
         }
         slot.state = match outcome {
             // A value's size is not known until it is read. One that there is no room for is read
             // again in its turn, which is safe because later writes to its key still wait for it.
             Outcome::Found { key, .. } if number > self.oldest && self.value_bytes >= MAX_BYTES => {
-                self.reads.waiting += 1;
-                State::Waiting { command: Command::Get { key }, until: number }
+                self.waiting += 1;
+                self.waiting_in_order += usize::from(access.starts_in_order());
+                let command = match slot.fetch.clone() {
+                    Some(fetch) => Command::Fetch { key, fetch },
+                    None => Command::Get { key },
+                };
+                State::Waiting { command, until: number }
             }
             outcome => {
                 self.value_bytes += bytes;
@@ -219,4 +221,8 @@ where
             }
         };
     }
+}
+
+fn value_bytes(outcome: &Outcome<impl Deref<Target = [u8]>>) -> usize {
+    if let Outcome::Found { value, .. } | Outcome::Won(value) = outcome { value.len() } else { 0 }
 }

@@ -62,7 +62,7 @@ fn find_all(started: &Started, value: &Bytes) {
 fn commands_start_in_order_when_their_futures_are_polled_backwards() {
     let queue = tickets::Queue::default();
     let futures: Vec<_> = (0..5)
-        .map(|number| queue.push(number, Command::Delete { key: number.to_string().into() }))
+        .map(|number| queue.push(number, Command::Get { key: number.to_string().into() }))
         .map(|ticket| ticket.run(|_, command| async move { command.key().to_vec() }))
         .collect();
     for (number, future) in (0..).zip(futures.into_iter().rev()) {
@@ -83,6 +83,26 @@ fn only_conflicts_wait() {
     }
     poll(&mut pipeline);
     assert_eq!(numbers(&started), [0, 1, 3, 4, 5, 8]);
+}
+
+#[test]
+fn edits_overlap_only_on_different_keys_and_a_clear_overlaps_nothing() {
+    let step = |command| Step { tag: (), command: Some(command), input_bytes: 0 };
+    let touch = |key: &'static str| {
+        let fetch = Fetch { touch: Some(Default::default()), ..Fetch::default() };
+        step(Command::Fetch { key: key.into(), fetch: fetch.into() })
+    };
+    for (steps, expected) in [
+        (vec![put("a", ""), touch("b"), touch("c"), touch("c"), get("d")], vec![0, 1, 2, 4]),
+        (vec![touch("a"), put("b", ""), get("a"), get("c")], vec![0, 3]),
+        (vec![get("a"), step(Command::Clear(None)), get("b"), put("c", "")], vec![0]),
+    ] {
+        let started = Started::default();
+        let mut pipeline = pipeline(&started);
+        steps.into_iter().for_each(|step| pipeline.push(step));
+        poll(&mut pipeline);
+        assert_eq!(numbers(&started), expected);
+    }
 }
 
 #[test]

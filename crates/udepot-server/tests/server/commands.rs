@@ -29,6 +29,25 @@ const TRANSCRIPT: &[(&str, &str)] = &[
     ("|bogus|get|stats nonsense|delete|set a 0 0|", "ERROR|ERROR|ERROR|ERROR|ERROR|ERROR|"),
     ("set a 0 0 -1|", "CLIENT_ERROR bad command line format|"),
     ("set z 0 0 1|xyz|get z|", "CLIENT_ERROR bad data chunk|ERROR|END|"),
+    ("set n 5 0 20|18446744073709551615|incr n 2|decr n 9|", "STORED|1|0|"),
+    (
+        "set n 0 0 4| 12 |incr n 1|incr a 1|",
+        "STORED|13|CLIENT_ERROR cannot increment or decrement non-numeric value|",
+    ),
+    (
+        "set j 3 0 1|b|append j 9 0 1|c|prepend j 9 0 1|a|gat 99 j|",
+        "STORED|STORED|STORED|VALUE j 3 3|abc|END|",
+    ),
+    ("mg m N30 v|mg m v|ms m 1|x|md m I|mg m k|mg m|", "VA 0 W||VA 0 Z||HD|HD|HD km X W|HD Z X|"),
+    (
+        "stats detail on|set p:1 0 0 0||get p:1 p:2|delete p:2|",
+        "OK|STORED|VALUE p:1 0 0||END|NOT_FOUND|",
+    ),
+    (
+        "stats detail dump|stats reset|stats detail dump|",
+        "PREFIX p get 2 hit 1 set 1 del 1|END|RESET|END|",
+    ),
+    ("flush_all|get j|set j 0 0 0||flush_all 999|get j|", "OK|END|STORED|OK|VALUE j 0 0||END|"),
     ("delete a 5|", "CLIENT_ERROR bad command line format.  Usage: delete <key> [noreply]|"),
 ];
 

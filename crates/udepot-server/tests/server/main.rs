@@ -5,4 +5,5 @@ mod failures;
 mod fixture;
 mod lifecycle;
 mod limits;
+mod meta;
 mod pipelining;

@@ -68,11 +68,15 @@ fn a_get_that_waits_for_a_touch_outlives_the_failed_write_of_another_key() {
 
     rig.time_ms.store(20, Relaxed);
     let mut get = pin!(store.get("brief"));
-    assert!(poll(get.as_mut()).is_pending());
-    rig.poll_driver();
-    disk.complete(1, Outcome::Success);
-    rig.poll_driver();
-    assert!(poll(get.as_mut()).is_pending(), "the touch has not landed");
+    loop {
+        assert!(poll(get.as_mut()).is_pending(), "the touch has not landed");
+        rig.poll_driver();
+        if disk.in_flight() == 1 {
+            break;
+        }
+        disk.complete(1, Outcome::Success);
+        rig.poll_driver();
+    }
 
     rig.step();
     assert!(matches!(disk.describe(0), InFlight::Write(_)));

@@ -1,4 +1,4 @@
-//! memcached's text protocol: the decoder holds little, and decodes the same however the bytes
+//! memcached's three protocols: the decoder holds little, and decodes the same however the bytes
 //! are split on arrival.
 #![no_main]
 
@@ -6,9 +6,13 @@ use arbitrary::Arbitrary;
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use udepot_fuzz::reached;
+use udepot_proto::memcached::meta::{Code, Facts};
 use udepot_proto::memcached::{
     Decoder, MAX_KEY_BYTES, MAX_LINE_BYTES, Reason, Refusal, Request, StoreMode, TERMINATOR,
 };
+
+/// The most that a packet has beside its value: a header, extras and a key.
+const PACKET_BYTES: usize = 24 + 20 + MAX_KEY_BYTES;
 
 type Decoded = Result<Request, Refusal>;
 
@@ -44,6 +48,7 @@ fn decode(
     mut piece_bytes: impl FnMut() -> usize,
 ) -> (Vec<Decoded>, BytesMut, bool) {
     let (mut decoder, mut held) = (Decoder::new(max_value_bytes), BytesMut::new());
+    let is_binary = stream.first() == Some(&0x80);
     let (mut decoded, stream_bytes) = (Vec::new(), stream.len());
     while !stream.is_empty() {
         let piece;
@@ -60,13 +65,21 @@ fn decode(
             _ if decoder.is_finished() => 1,
             0 => MAX_LINE_BYTES,
             awaited => {
-                assert!(awaited <= max_value_bytes + TERMINATOR.len(), "{awaited} are awaited");
+                assert!(
+                    awaited
+                        <= max_value_bytes
+                            + if is_binary { PACKET_BYTES } else { TERMINATOR.len() },
+                    "{awaited} are awaited"
+                );
                 awaited
             }
         };
         assert!(held.len() < limit, "{} bytes are held", held.len());
     }
-    assert!(decoder.awaited_bytes() > 0 || !held.contains(&b'\n'), "a whole line is held");
+    assert!(
+        is_binary || decoder.awaited_bytes() > 0 || !held.contains(&b'\n'),
+        "a whole line is held"
+    );
     (decoded, held, decoder.is_finished())
 }
 
@@ -79,8 +92,11 @@ fn check_key(key: &[u8]) {
 
 fn check(decoded: &Decoded, max_value_bytes: usize) {
     let scenario = match decoded {
-        Ok(Request::Get { keys, .. }) => {
-            assert!(keys.clone().inspect(|key| check_key(key)).count() > 0, "a get has no key");
+        Ok(Request::Get { keys, touch, .. }) => {
+            assert!(
+                keys.clone().inspect(|key| check_key(key)).count() > 0 || touch.is_some(),
+                "a get has no key"
+            );
             "get"
         }
         Ok(Request::Store(item)) => {
@@ -88,9 +104,22 @@ fn check(decoded: &Decoded, max_value_bytes: usize) {
             assert!(item.value.len() <= max_value_bytes, "a value is over the limit");
             if matches!(item.mode, StoreMode::Cas(_)) { "cas" } else { "set, add or replace" }
         }
-        Ok(Request::Delete { key, .. }) => {
+        Ok(
+            Request::Delete { key, .. } | Request::Count { key, .. } | Request::Touch { key, .. },
+        ) => {
             check_key(key);
-            "delete"
+            "delete, incr, decr or touch"
+        }
+        Ok(Request::Meta(meta)) => {
+            assert!(meta.key.len() <= MAX_KEY_BYTES && meta.value.len() <= max_value_bytes);
+            let mut reply = BytesMut::new();
+            meta.reply(Code::Done, &Facts::default(), &mut reply);
+            assert_eq!(reply.iter().position(|&byte| byte == b'\n'), Some(reply.len() - 1));
+            "a meta command"
+        }
+        Ok(Request::Binary(packet)) => {
+            assert!(packet.key.len() <= MAX_KEY_BYTES && packet.value.len() <= max_value_bytes);
+            if packet.value.is_empty() { "a packet" } else { "a packet with a value" }
         }
         Ok(_) => "a command without a key",
         Err(refusal) => match refusal.reason {

@@ -1,0 +1,121 @@
+//! What any protocol can ask of the store, and what comes of it.
+
+mod edit;
+mod executor;
+mod item;
+
+use bytes::Bytes;
+use udepot_core::{Condition, Expiry, PutOptions, Version};
+
+pub(crate) use edit::{Action, Count, Edit, Fetch};
+pub(crate) use executor::Executor;
+pub(crate) use item::Item;
+
+pub(crate) enum Command {
+    Get {
+        key: Bytes,
+    },
+    /// A get that may write too.
+    Fetch {
+        key: Bytes,
+        fetch: Box<Fetch>,
+    },
+    Put {
+        key: Bytes,
+        value: Bytes,
+        options: PutOptions,
+    },
+    Delete {
+        key: Bytes,
+        condition: Condition,
+    },
+    Edit {
+        key: Bytes,
+        edit: Box<Edit>,
+    },
+    /// Of every key, at once or at a deadline.
+    Clear(Option<Expiry>),
+}
+
+/// How a command takes its turn among others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    /// It may change only who has undertaken to replace the value.
+    Claim,
+    /// It takes effect in the order in which it starts.
+    Write,
+    /// It reads first, so a write that starts later can pass it.
+    Edit,
+    Clear,
+}
+
+impl Command {
+    pub(crate) fn key(&self) -> &Bytes {
+        static NONE: Bytes = Bytes::new();
+        match self {
+            Self::Get { key }
+            | Self::Fetch { key, .. }
+            | Self::Put { key, .. }
+            | Self::Delete { key, .. }
+            | Self::Edit { key, .. } => key,
+            Self::Clear(_) => &NONE,
+        }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        match self {
+            Self::Get { .. } => Kind::Read,
+            Self::Fetch { fetch, .. } if fetch.touch.is_none() && fetch.vivify.is_none() => {
+                Kind::Claim
+            }
+            Self::Put { .. } | Self::Delete { .. } => Kind::Write,
+            Self::Fetch { .. } | Self::Edit { .. } => Kind::Edit,
+            Self::Clear(_) => Kind::Clear,
+        }
+    }
+}
+
+/// The item is a parameter only so that the pipeline can be tested without a store.
+pub(crate) enum Outcome<V = Item> {
+    /// A delete or a clear took effect, or there was nothing to do.
+    Done,
+    Stored(Version),
+    Found {
+        key: Bytes,
+        value: V,
+    },
+    /// As `Found`, and the client has won the right to replace it. So it cannot be read again.
+    Won(V),
+    /// A counter's new value.
+    Counted(u64, V),
+    /// The key has no value, and the command needs one.
+    Absent,
+    /// The key has a value that the command's condition does not allow.
+    Conflict,
+    /// The key's value is no counter.
+    NotANumber,
+    Failed(Failure),
+}
+
+/// All that a client learns of a store error. Paths and offsets are for the log.
+#[derive(Clone, Copy)]
+pub(crate) enum Failure {
+    Full,
+    TooLarge,
+    Damaged,
+    Io,
+    ReadOnly,
+    Other,
+}
+
+impl Failure {
+    pub(crate) fn message(self) -> &'static str {
+        match self {
+            Self::Damaged => "stored data is damaged; see the server's log",
+            Self::Io => "device I/O failed; see the server's log",
+            Self::ReadOnly => "read-only after a device failure; see the server's log",
+            _ => "the store refused the request; see the server's log",
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! When each key was last used, and whether it has been fetched since it was stored.
+//!
+//! The table has a fixed size and is not kept across restarts. A key that another has pushed out
+//! counts as not fetched, and as idle since the server started.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const SLOTS: usize = 1 << 18;
+/// A slot has the hash's high bits, this bit, and the seconds of uptime below it.
+const WAS_FETCHED: u64 = 1 << 32;
+const TAG: u64 = !0 << 33;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Access {
+    pub(super) was_fetched: bool,
+    pub(super) idle_seconds: u64,
+}
+
+pub(super) struct Accesses(Box<[AtomicU64]>);
+
+impl Accesses {
+    pub(super) fn new() -> Self {
+        Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    #[inline]
+    pub(super) fn note(&self, key_hash: u64, was_fetched: bool, now_seconds: u32) {
+        let slot =
+            key_hash & TAG | if was_fetched { WAS_FETCHED } else { 0 } | u64::from(now_seconds);
+        self.0[key_hash as usize % SLOTS].store(slot, Relaxed);
+    }
+
+    pub(super) fn last(&self, key_hash: u64, now_seconds: u32) -> Access {
+        let slot = self.0[key_hash as usize % SLOTS].load(Relaxed);
+        let slot = if slot & TAG == key_hash & TAG { slot } else { 0 };
+        Access {
+            was_fetched: slot & WAS_FETCHED != 0,
+            idle_seconds: now_seconds.saturating_sub(slot as u32).into(),
+        }
+    }
+}
+
+#[test]
+fn a_key_that_is_pushed_out_is_not_taken_for_the_other() {
+    let (accesses, [one, other]) = (Accesses::new(), [5 | 1 << 40, 5 | 1 << 41]);
+    let last =
+        |hash| Some(accesses.last(hash, 100)).map(|last| (last.was_fetched, last.idle_seconds));
+    accesses.note(one, true, 70);
+    assert_eq!([last(one), last(other)], [Some((true, 30)), Some((false, 100))]);
+    accesses.note(other, false, 90);
+    assert_eq!([last(one), last(other)], [Some((false, 100)), Some((false, 10))]);
+}

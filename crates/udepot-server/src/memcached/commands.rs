@@ -1,0 +1,79 @@
+//! The commands that the three protocols have in common.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use udepot_core::{Condition, Expiry, PutOptions};
+use udepot_proto::memcached::{Exptime, StoreMode};
+
+use super::Work;
+use super::record::Usage;
+use crate::command::{Action, Command, Count, Edit, Fetch};
+
+pub(super) fn expiry(exptime: Exptime) -> Expiry {
+    match exptime {
+        Exptime::After(seconds) => Expiry::After(Duration::from_secs(seconds)),
+        Exptime::At(seconds) => SystemTime::UNIX_EPOCH
+            .checked_add(Duration::from_secs(seconds))
+            .map_or(Expiry::Never, Expiry::At),
+        _ => Expiry::Never,
+    }
+}
+
+#[inline]
+pub(super) fn get(key: Bytes, touch: Option<Exptime>) -> Work {
+    let Some(exptime) = touch else { return (Some(Command::Get { key }), Usage::Get) };
+    let fetch = Fetch { touch: Some(expiry(exptime)), ..Fetch::default() }.into();
+    (Some(Command::Fetch { key, fetch }), Usage::Touch)
+}
+
+/// The tokens that the key must have, and that it is to get.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tokens {
+    pub(super) expected: Option<u64>,
+    pub(super) new: Option<u64>,
+}
+
+pub(super) fn edit(
+    key: Bytes,
+    action: Action,
+    Tokens { expected, new }: Tokens,
+) -> Option<Command> {
+    let edit =
+        Edit { action, expected: expected.map(Into::into), version: new.map(Into::into) }.into();
+    Some(Command::Edit { key, edit })
+}
+
+pub(super) fn store(
+    [key, value]: [Bytes; 2],
+    mode: StoreMode,
+    flags: u32,
+    exptime: Exptime,
+    tokens: Tokens,
+) -> Work {
+    let condition = match (mode, tokens.expected) {
+        (StoreMode::Append, _) => return (edit(key, Action::Append(value), tokens), Usage::Set),
+        (StoreMode::Prepend, _) => return (edit(key, Action::Prepend(value), tokens), Usage::Set),
+        (StoreMode::Cas(token), _) | (_, Some(token)) => Condition::Version(token.into()),
+        (StoreMode::Add, _) => Condition::Absent,
+        (StoreMode::Replace, _) => Condition::Present,
+        _ => Condition::Always,
+    };
+    let options = PutOptions::new().flags(flags).expiry(expiry(exptime)).condition(condition);
+    let options = options.version(tokens.new.unwrap_or(0).into());
+    let usage = if matches!(condition, Condition::Version(_)) { Usage::Cas } else { Usage::Set };
+    (Some(Command::Put { key, value, options }), usage)
+}
+
+pub(super) fn delete(key: Bytes, cas: Option<u64>) -> Work {
+    let condition = cas.map_or(Condition::Always, |token| Condition::Version(token.into()));
+    (Some(Command::Delete { key, condition }), Usage::Delete)
+}
+
+pub(super) fn count(key: Bytes, count: Count, tokens: Tokens) -> Work {
+    (edit(key, Action::Count(count), tokens), if count.is_down { Usage::Decr } else { Usage::Incr })
+}
+
+pub(super) fn flush(at: Option<Exptime>) -> Work {
+    (Some(Command::Clear(at.map(expiry))), Usage::Flush)
+}

@@ -1,0 +1,125 @@
+//! Listening sockets, over TCP or in the filesystem.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
+
+use crate::config::MAX_CONNECTIONS;
+use crate::{Endpoint, Error};
+
+pub(crate) const BACKLOG: usize = MAX_CONNECTIONS;
+
+/// A client's socket, which does not block.
+pub(crate) struct Accepted {
+    pub(crate) socket: Socket,
+    pub(crate) is_tcp: bool,
+}
+
+/// An endpoint that is ours, but refuses connections until it is opened. One that is taken is so
+/// found out before a store is created or recovered.
+pub(crate) struct Reserved {
+    socket: Socket,
+    name: Name,
+}
+
+pub(crate) struct Port {
+    listener: Listener,
+    /// The listener's, to accept from without the runtime.
+    socket: Socket,
+    name: Name,
+}
+
+enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+/// It removes its file, if it has one.
+struct Name(Endpoint);
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        if let Endpoint::Unix { path, .. } = &self.0 {
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl Reserved {
+    pub(crate) fn new(endpoint: &Endpoint) -> Result<Self, Error> {
+        let (socket, bound) =
+            bind(endpoint).map_err(|cause| Error::Listen { address: endpoint.clone(), cause })?;
+        Ok(Self { socket, name: Name(bound) })
+    }
+
+    pub(crate) fn open(self) -> Result<Port, Error> {
+        let Self { socket, name } = self;
+        let listener = socket.listen(BACKLOG as i32).and_then(|()| {
+            let copy = socket.try_clone()?;
+            match name.0 {
+                Endpoint::Tcp(_) => TcpListener::from_std(copy.into()).map(Listener::Tcp),
+                Endpoint::Unix { .. } => UnixListener::from_std(copy.into()).map(Listener::Unix),
+            }
+        });
+        match listener {
+            Ok(listener) => Ok(Port { listener, socket, name }),
+            Err(cause) => Err(Error::Listen { address: name.0.clone(), cause }),
+        }
+    }
+}
+
+impl Port {
+    /// With the port that the system chose.
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.name.0
+    }
+
+    /// May be cancelled.
+    pub(crate) async fn accept(&self) -> io::Result<Accepted> {
+        let (socket, is_tcp) = match &self.listener {
+            Listener::Tcp(listener) => (listener.accept().await?.0.into_std()?.into(), true),
+            Listener::Unix(listener) => (listener.accept().await?.0.into_std()?.into(), false),
+        };
+        Ok(Accepted { socket, is_tcp })
+    }
+
+    pub(crate) fn accept_now(&self) -> io::Result<Accepted> {
+        let (socket, _) = self.socket.accept()?;
+        socket.set_nonblocking(true)?;
+        Ok(Accepted { socket, is_tcp: matches!(self.name.0, Endpoint::Tcp(_)) })
+    }
+}
+
+/// Whether the path is a socket that nobody listens on.
+fn is_abandoned(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+        && UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}
+
+fn bind(endpoint: &Endpoint) -> io::Result<(Socket, Endpoint)> {
+    let open = |domain| Socket::new(domain, Type::STREAM.nonblocking(), None);
+    match endpoint {
+        &Endpoint::Tcp(address) => {
+            let socket = open(Domain::for_address(address))?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&address.into())?;
+            let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+            Ok((socket, Endpoint::Tcp(bound)))
+        }
+        Endpoint::Unix { path, mode } => {
+            if is_abandoned(path) {
+                fs::remove_file(path)?;
+            }
+            let socket = open(Domain::UNIX)?;
+            socket.bind(&SockAddr::unix(path)?)?;
+            fs::set_permissions(path, Permissions::from_mode(*mode))?;
+            Ok((socket, endpoint.clone()))
+        }
+    }
+}
