@@ -49,8 +49,8 @@ fn registry_sources() -> Result<PathBuf> {
     Ok(home.context("cannot find Cargo's home; give --tree")?.join("registry/src"))
 }
 
-/// Makes an environment with the client in it, lints the script there, and gives its Python.
-fn virtualenv(target: &Path, assets: &Path) -> Result<PathBuf> {
+/// Makes an environment with the clients in it, lints the scripts there, and gives its Python.
+pub(crate) fn virtualenv(target: &Path, assets: &Path) -> Result<PathBuf> {
     let home = target.join("clients-venv");
     let python = home.join("bin/python");
     if !home.join("bin/pip").exists() {

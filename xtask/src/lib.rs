@@ -4,10 +4,12 @@
 
 pub mod client;
 pub mod clients;
+pub mod crowd;
 pub mod fuzz;
 pub mod install;
 pub mod interleavings;
 pub mod kills;
+pub mod libraries;
 pub mod memcached;
 pub mod mutants;
 pub mod sandbox;

@@ -16,7 +16,15 @@ enum Task {
         #[arg(long)]
         tree: Option<PathBuf>,
     },
-    /// Compare the replies to random requests with memcached's, and run memccapable
+    /// Run six client libraries, in four languages, against udepot-memcached
+    Libraries,
+    /// Weigh udepot-memcached -m 64 under clients that ask for much, or stall
+    Crowd {
+        /// How many values of 1 MiB each client asks for
+        #[arg(long, default_value_t = 1000)]
+        gets: usize,
+    },
+    /// Compare the replies to random requests with memcached's, import from it, and run memccapable
     Memcached {
         /// How many rounds of 24 pipelined requests
         #[arg(long, default_value_t = 2000)]
@@ -80,7 +88,17 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Clients { tree } => clients::run(&workspace::release_server()?, tree),
         Task::Memcached { rounds, seed } => {
-            xtask::memcached::run(&workspace::release_server()?, seed, rounds)
+            for mode in ["store", "cache"] {
+                xtask::memcached::run(&workspace::release_server()?, mode, seed, rounds)?;
+            }
+            xtask::memcached::import(
+                &workspace::release_binary("udepot")?,
+                &workspace::release_server()?,
+            )
+        }
+        Task::Libraries => xtask::libraries::run(&workspace::release_binary("udepot-memcached")?),
+        Task::Crowd { gets } => {
+            xtask::crowd::run(&workspace::release_binary("udepot-memcached")?, gets)
         }
         Task::Kills { kills, seed, site } => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..));

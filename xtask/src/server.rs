@@ -53,14 +53,33 @@ pub struct Exit {
 impl Server {
     /// Starts a server on the store at `data`, and waits until it listens.
     pub fn start(program: &(impl Program + ?Sized), data: &Path, flags: &[&str]) -> Result<Self> {
-        let mut server = Self::spawn(program, data, flags)?;
-        while let Some(line) = server.next_line()? {
+        Self::spawn(program, data, flags)?.listening()
+    }
+
+    /// The same for `udepot-memcached`, on a file of `size`.
+    pub fn start_memcached(
+        program: &(impl Program + ?Sized),
+        data: &Path,
+        size: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let mut command = program.command();
+        command
+            .args(["-p", "-1", "-o"])
+            .arg(format!("ext_path={}:{size}", data.display()))
+            .args(flags);
+        Self::launch(command)?.listening()
+    }
+
+    /// Waits until it listens.
+    pub fn listening(mut self) -> Result<Self> {
+        while let Some(line) = self.next_line()? {
             if let Some((_, address)) = line.split_once(LISTENING) {
-                server.address = Some(address.parse()?);
-                return Ok(server);
+                self.address = Some(address.parse()?);
+                return Ok(self);
             }
         }
-        let Exit { status, log } = server.wait()?;
+        let Exit { status, log } = self.wait()?;
         bail!("the server ended with {status} before it listened:\n{log}")
     }
 
@@ -71,6 +90,11 @@ impl Server {
         if !flags.contains(&"--memcache") {
             command.args(["--memcache", "127.0.0.1:0"]);
         }
+        Self::launch(command)
+    }
+
+    /// Runs a whole command line, and does not wait.
+    pub fn launch(mut command: Command) -> Result<Self> {
         let child = command.env_remove("RUST_LOG").stderr(Stdio::piped()).spawn();
         let mut child = child.with_context(|| format!("cannot run {command:?}"))?;
         let stderr = BufReader::new(child.stderr.take().expect("it is piped"));
@@ -100,7 +124,16 @@ impl Server {
 
     /// The memory that the process has in RAM.
     pub fn resident_bytes(&self) -> Result<u64> {
-        Ok(self.status("VmRSS")?.trim_end_matches(" kB").parse::<u64>()? << 10)
+        self.status_bytes("VmRSS")
+    }
+
+    /// The most that it has had.
+    pub fn peak_bytes(&self) -> Result<u64> {
+        self.status_bytes("VmHWM")
+    }
+
+    fn status_bytes(&self, name: &str) -> Result<u64> {
+        Ok(self.status(name)?.trim_end_matches(" kB").parse::<u64>()? << 10)
     }
 
     /// How many files and sockets the process has open.

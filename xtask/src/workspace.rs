@@ -20,8 +20,14 @@ pub fn target() -> Result<PathBuf> {
 
 /// Builds the server for release, and gives its path.
 pub fn release_server() -> Result<PathBuf> {
-    run(cargo(root()).args(["build", "--release", "--package", "udepot-server"]))?;
-    Ok(target()?.join("release/udepot-server"))
+    release_binary("udepot-server")
+}
+
+/// The same of `udepot-memcached` or `udepot`.
+pub fn release_binary(name: &str) -> Result<PathBuf> {
+    let package = if name == "udepot" { "udepot-cli" } else { "udepot-server" };
+    run(cargo(root()).args(["build", "--release", "--package", package]))?;
+    Ok(target()?.join("release").join(name))
 }
 
 pub(crate) fn cargo(directory: &Path) -> Command {

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use udepot_core::Durability;
+use udepot_core::{Durability, Mode};
 
 use crate::experiment::{large, limit, memory, restart};
 
@@ -18,6 +18,8 @@ pub(crate) enum Role {
         path: PathBuf,
         size_bytes: Option<u64>,
         address: SocketAddr,
+        /// With one, it is a cache.
+        read_cache_bytes: u64,
     },
     Weigh {
         path: PathBuf,
@@ -48,11 +50,13 @@ impl Role {
 
 pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
-        Role::Serve { path, size_bytes, address } => {
+        Role::Serve { path, size_bytes, address, read_cache_bytes } => {
             let mut config = udepot_server::Config::default();
             (config.data, config.size_bytes, config.memcache) =
                 (path, size_bytes, vec![udepot_server::Endpoint::Tcp(address)]);
-            (config.threads, config.durability) = (NonZeroUsize::new(1), Durability::Write);
+            (config.threads, config.durability) = (NonZeroUsize::new(1), Some(Durability::Write));
+            config.read_cache_bytes = read_cache_bytes;
+            config.mode = if read_cache_bytes > 0 { Mode::Cache } else { Mode::Store };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }

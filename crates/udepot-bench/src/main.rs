@@ -18,6 +18,7 @@ mod report;
 mod scratch;
 mod statistics;
 mod subject;
+mod trace;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -148,15 +148,16 @@ pub(crate) enum Command {
         #[command(flatten)]
         new: NewStore,
     },
-    /// Store the entries of a JSON Lines file. Bad lines are reported and skipped
+    /// Store the entries of a JSON Lines file, or of a live memcached. Bad lines are reported and skipped
     #[command(
         after_help = r#"Each line is an object such as these. Pools that are missing are created, and lines
 that have expired are passed over. With --pool, a line may name no other.
   {"key": "greeting", "value": "hello"}
   {"pool": "icons", "key_base64": "/wA=", "value_base64": "iVBORw==", "flags": 7, "expires_ms": 1893456000000}
 
-Example:
-  udepot import app.udepot entries.jsonl"#
+Examples:
+  udepot import app.udepot entries.jsonl
+  udepot import app.udepot --from-memcached 127.0.0.1:11211"#
     )]
     Import {
         #[command(flatten)]
@@ -164,6 +165,9 @@ Example:
         /// The file, or - for standard input
         #[arg(default_value = "-")]
         file: PathBuf,
+        /// Copy the items of memcached 1.6 at HOST:PORT or at a Unix socket, with flags and expiry
+        #[arg(long, value_name = "ADDR", conflicts_with = "file")]
+        from_memcached: Option<String>,
     },
     /// Write entries as JSON Lines, with binary data in base64
     #[command(after_help = "Examples:

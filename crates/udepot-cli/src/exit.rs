@@ -1,7 +1,10 @@
 //! How the command ends.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use signal_hook::consts::{SIGINT, SIGTERM};
 use udepot_core::Error;
 
 /// `udepot --help` explains each.
@@ -68,4 +71,14 @@ impl Status {
             _ => Self::System,
         }
     }
+}
+
+/// A flag that the first SIGINT or SIGTERM sets. A second ends the process, which may be waiting.
+pub(crate) fn stop_flag() -> io::Result<Arc<AtomicBool>> {
+    let is_stopped = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, is_stopped.clone())?;
+        signal_hook::flag::register(signal, is_stopped.clone())?;
+    }
+    Ok(is_stopped)
 }

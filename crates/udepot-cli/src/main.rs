@@ -10,6 +10,7 @@ mod info;
 mod inspect;
 mod keys;
 mod lines;
+mod memcached;
 mod output;
 mod pools;
 
@@ -73,7 +74,10 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Repair { path, new } => inspect::repair(&path, &new, console),
         Command::Backup { store, file, force } => backup::take(&store, &file, force, console),
         Command::Restore { file, new } => backup::restore(&file, &new, console),
-        Command::Import { pool, file } => lines::import(&pool, &file, console),
+        Command::Import { pool, from_memcached: Some(address), .. } => {
+            memcached::import(&pool, &address, console)
+        }
+        Command::Import { pool, file, .. } => lines::import(&pool, &file, console),
         Command::Export(export) => lines::export(&export, console),
         Command::Completions { shell } => {
             let mut script = Vec::new();

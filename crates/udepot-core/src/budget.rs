@@ -6,7 +6,7 @@ use std::sync::Arc;
 use udepot_index::{Index, Layout};
 use udepot_log::Geometry;
 
-use crate::{Error, MAX_POOLS, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Result};
+use crate::{Error, MAX_POOLS, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Mode, Result};
 
 /// The most that any opening leaves unflushed.
 pub(crate) const MAX_BACKLOG_BYTES: u64 = 32 << 20;
@@ -23,17 +23,35 @@ const MAX_SCAN_BYTES: u64 = 256 << 20;
 /// A pool in two catalogs, in a checkpoint's copy, and among the handles' cells.
 const POOL_BYTES: u64 = 1024;
 
+/// A cache's marks of what was read: four bits for each key that it may hold, up to this.
+const MAX_MARK_BYTES: u64 = 64 << 20;
+const MARKED_RECORD_BYTES: u64 = 128;
+
 /// What the user asked for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Allowance {
     pub(crate) limit_bytes: Option<u64>,
     pub(crate) cache_bytes: u64,
+    /// Whether the read cache also takes what the index does not use.
+    pub(crate) is_elastic: bool,
     pub(crate) get_bytes: u64,
+    pub(crate) queue_bytes: Option<u64>,
+    pub(crate) mode: Mode,
+    /// The share of a cache that is kept free, in place of what the write rate calls for.
+    pub(crate) reserve_percent: Option<u8>,
 }
 
 impl Default for Allowance {
     fn default() -> Self {
-        Self { limit_bytes: None, cache_bytes: 0, get_bytes: MAX_VALUE_BYTES }
+        Self {
+            limit_bytes: None,
+            cache_bytes: 0,
+            is_elastic: false,
+            get_bytes: MAX_VALUE_BYTES,
+            queue_bytes: None,
+            mode: Mode::Store,
+            reserve_percent: None,
+        }
     }
 }
 
@@ -46,6 +64,8 @@ pub(crate) struct Budget {
     pub(crate) queue_bytes: u64,
     pub(crate) cache_bytes: u64,
     pub(crate) scan_bytes: u64,
+    /// For a cache's marks of what was read.
+    pub(crate) mark_bytes: u64,
     /// Beside the default one.
     pub(crate) max_pools: usize,
     pub(crate) index_bytes: u64,
@@ -67,6 +87,14 @@ impl Budget {
         let max_pools = (limit / 64 / POOL_BYTES).min(MAX_POOLS as u64);
         let segments = SEGMENT_BYTES * u64::from(geometry.segment_count)
             + 8 * u64::from(geometry.max_segments);
+        let (mark_bytes, segments) = match allowance.mode {
+            Mode::Store => (0, segments),
+            Mode::Cache => {
+                let keys = (geometry.device_bytes() / MARKED_RECORD_BYTES).min(limit / 16);
+                let bytes = (keys / 2).clamp(8, MAX_MARK_BYTES);
+                (bytes, segments + bytes + 16 * u64::from(geometry.max_segments))
+            }
+        };
         // The backlog counts twice: for its commits, and for what is kept of each record.
         let buffers = udepot_io::arena_bytes() as u64 + MAINTENANCE_BYTES + 2 * backlog_bytes;
         let index_bytes = limit
@@ -75,7 +103,8 @@ impl Budget {
         Self {
             allowance,
             backlog_bytes,
-            queue_bytes,
+            queue_bytes: allowance.queue_bytes.unwrap_or(queue_bytes),
+            mark_bytes,
             cache_bytes: allowance.cache_bytes,
             scan_bytes,
             max_pools: max_pools as usize,
@@ -85,6 +114,28 @@ impl Budget {
             chunk_bytes: geometry.chunk_bytes(),
             geometry,
             layout,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_cache(&self) -> bool {
+        self.allowance.mode == Mode::Cache
+    }
+
+    /// The read cache's size, beside an index that holds `index_bytes`.
+    pub(crate) fn cache_bytes_beside(&self, index_bytes: u64) -> u64 {
+        let is_elastic = self.allowance.is_elastic && self.allowance.limit_bytes.is_some();
+        let unused = self.index_bytes.saturating_sub(index_bytes);
+        // An eighth is left for the gaps that evicted records leave in the heap.
+        self.cache_bytes + if is_elastic { unused - unused / 8 } else { 0 }
+    }
+
+    /// The longest value. One that filled a cache would evict everything, and still not fit.
+    pub(crate) fn max_value_bytes(&self, geometry: &Geometry) -> u64 {
+        if self.is_cache() {
+            MAX_VALUE_BYTES.min(geometry.charge_limit() / 2)
+        } else {
+            MAX_VALUE_BYTES
         }
     }
 

@@ -52,7 +52,7 @@ pub use handle::{
     Store, Writer,
 };
 pub use inspect::{Event, Finding, Harm, Summary};
-pub use options::{Change, Condition, Durability, Expiry, PoolOptions, PutOptions};
+pub use options::{Change, Condition, Durability, Expiry, Mode, PoolOptions, PutOptions};
 pub use stats::{PoolInfo, Segment, Stats};
 pub use udepot_io::Backend;
 pub use udepot_log::superblock::KeyHash;

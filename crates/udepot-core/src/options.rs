@@ -1,4 +1,4 @@
-//! What a caller can ask of a write.
+//! What a caller can ask of a store, and of a write.
 
 use std::num::NonZeroU64;
 use std::time::{Duration, SystemTime};
@@ -29,6 +29,28 @@ impl std::fmt::Display for Durability {
             Self::Sync => "sync",
             Self::Write => "write",
             Self::Buffer => "buffer",
+        })
+    }
+}
+
+/// What a store does when it is full. It is chosen at each opening, and is not part of the format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// It keeps every key, and refuses writes.
+    #[default]
+    Store,
+    /// It evicts keys that were not read lately, from any pool. A get gives the latest value or
+    /// none, through all that the [`Durability`] covers. If its checkpoint or its log is damaged,
+    /// it opens empty.
+    Cache,
+}
+
+impl std::fmt::Display for Mode {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Store => "store",
+            Self::Cache => "cache",
         })
     }
 }

@@ -22,7 +22,7 @@ use crate::handle::{Reactor, attach};
 use crate::inspect::{check, salvage};
 use crate::maintain::maintain;
 use crate::recover::{Anchor, Settings, recover};
-use crate::{Durability, Error, Event, LocalDriver, LocalStore, Result, Summary};
+use crate::{Durability, Error, Event, LocalDriver, LocalStore, Mode, Result, Summary};
 
 /// All that a real store derives or fixes.
 #[derive(Clone)]
@@ -37,6 +37,8 @@ pub struct Setup {
     pub bucket_bits: u32,
     /// What an acknowledged write survives.
     pub durability: Durability,
+    /// What it does when it is full.
+    pub mode: Mode,
     /// Writes are not decided while this much is not yet durable.
     pub backlog_bytes: u64,
     /// A longer value is cut into chunks, and the length of those. `None` is as in a real store.
@@ -50,7 +52,8 @@ pub struct Setup {
 impl Setup {
     fn settings(&self, anchor: &Anchor) -> Result<Settings> {
         let (geometry, layout) = (anchor.superblock.geometry, anchor.layout(self.bucket_bits)?);
-        let allowance = Allowance { cache_bytes: self.cache_bytes, ..Allowance::default() };
+        let allowance =
+            Allowance { cache_bytes: self.cache_bytes, mode: self.mode, ..Allowance::default() };
         let mut budget = Budget::new(allowance, geometry, layout);
         budget.backlog_bytes = self.backlog_bytes;
         self.chunking.inspect(|&sizes| (budget.record_bytes, budget.chunk_bytes) = sizes);
@@ -199,4 +202,9 @@ impl Simulated {
 /// How often this thread has taken each of the engine's rare paths since the last call.
 pub fn take_reached() -> BTreeMap<&'static str, u64> {
     crate::trace::REACHED.take()
+}
+
+/// The keys that this thread has set out to evict since the last call. `None` is an unreadable one.
+pub fn take_evicted() -> Vec<Option<Vec<u8>>> {
+    crate::trace::EVICTED.take()
 }

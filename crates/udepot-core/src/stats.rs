@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use udepot_io::Backend;
 
-use crate::Durability;
+use crate::{Durability, Mode};
 
 /// A store's state, and counts of what it has done since it was opened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct Stats {
     pub gets: u64,
     /// Gets that found a value.
     pub hits: u64,
-    /// Reads that the cache served in place of the device.
+    /// Reads that the read cache served in place of the device.
     pub cache_hits: u64,
     /// Values stored, by puts, touches and updates.
     pub puts: u64,
@@ -44,6 +44,8 @@ pub struct Stats {
     pub deletes: u64,
     /// Expired keys swept.
     pub expired: u64,
+    /// Keys that a cache gave up, for space or memory.
+    pub evicted: u64,
     /// Groups of records written.
     pub commits: u64,
     /// Reads of the device.
@@ -66,6 +68,8 @@ pub struct Stats {
     pub direct_io: bool,
     /// What an acknowledged write survives.
     pub durability: Durability,
+    /// What it does when it is full.
+    pub mode: Mode,
     /// False if the store is read-only or closed, or a device write or flush has failed.
     pub writable: bool,
 }

@@ -6,7 +6,7 @@
 
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use buddy_system_allocator::FrameAllocator;
 use memmap2::{Advice, MmapMut, MmapRaw};
@@ -23,10 +23,19 @@ const LARGEST_BLOCK_BYTES: usize = 1 << 20;
 /// `None` if it could not be mapped.
 pub(crate) static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| Arena::new(arena_bytes()));
 
+static ARENA_BYTES: OnceLock<usize> = OnceLock::new();
+
 /// The most that this process keeps in huge pages for buffers.
 pub fn arena_bytes() -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    (SHARED_PAGES + cores).min(MAX_PAGES) * HUGE_PAGE_BYTES
+    arena_bytes_within(usize::MAX)
+}
+
+/// The same. If this is the first use of the arena, it gets no more than `bytes`, or one page.
+pub fn arena_bytes_within(bytes: usize) -> usize {
+    *ARENA_BYTES.get_or_init(|| {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        (SHARED_PAGES + cores).min(MAX_PAGES).min(bytes / HUGE_PAGE_BYTES).max(1) * HUGE_PAGE_BYTES
+    })
 }
 
 pub(crate) struct Arena {

@@ -26,6 +26,7 @@ mod device;
 mod doorbell;
 mod driver;
 mod file;
+mod heap;
 mod park;
 mod patience;
 mod queue;
@@ -36,12 +37,13 @@ mod remote;
 pub mod simulated;
 mod watcher;
 
-pub use arena::arena_bytes;
+pub use arena::{arena_bytes, arena_bytes_within};
 pub use buffer::Buffer;
 pub use cores::{allowed_cores, confine_to_cores, pin_to_core};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::Driver;
+pub use heap::trim_heap;
 pub use park::TICK;
 #[cfg(feature = "ram")]
 pub use ram::Ram;

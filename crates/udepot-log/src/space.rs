@@ -4,6 +4,8 @@
 //! three and deletes leave one. So a delete can always move on to a new segment, which closes the
 //! one of tombstones behind it for a checkpoint to free; and the cleaner, which takes at most one
 //! segment for each that it frees, always has one.
+//!
+//! A cache can always evict, so its deletes need no place ahead of its puts, and both leave two.
 
 use crate::{Geometry, Ledger, SegmentId, Sequence};
 
@@ -12,6 +14,8 @@ use crate::{Geometry, Ledger, SegmentId, Sequence};
 pub enum Claimant {
     /// A put, or anything else that frees no segment.
     Put = 3,
+    /// Any write to a cache.
+    Cached = 2,
     /// A delete.
     Delete = 1,
     /// The cleaner, emptying a segment.
@@ -95,8 +99,12 @@ impl Space {
 
     /// Whether `claimant` may write, in a new segment if `opens`, and leave `entries` entries.
     pub fn admits(&self, claimant: Claimant, opens: bool, entries: u64) -> bool {
-        (!opens && claimant != Claimant::Put)
-            || self.spare(entries) - i64::from(opens) >= claimant as i64
+        match claimant {
+            Claimant::Delete | Claimant::Cleaner if !opens => true,
+            // It goes on while the cleaner has borrowed one.
+            Claimant::Cached if !opens => self.spare(entries) > 0,
+            _ => self.spare(entries) - i64::from(opens) >= claimant as i64,
+        }
     }
 
     /// Takes a segment for the log. The caller has asked [`admits`](Self::admits).

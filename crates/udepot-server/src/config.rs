@@ -3,11 +3,11 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use udepot_core::{Backend, Durability};
+use udepot_core::{Backend, Durability, MAX_RECORD_VALUE_BYTES, Mode};
 
-/// The most clients at a time. One more is told so and disconnected.
-pub(crate) const MAX_CONNECTIONS: usize = 4096;
+use crate::{Tls, Users};
 
 /// Somewhere to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,20 +41,36 @@ pub struct Config {
     pub data: PathBuf,
     /// The whole size of a new store, or `None` for a 1 GiB file or all of a block device.
     pub size_bytes: Option<u64>,
+    /// Whether a store that is smaller than `size_bytes` is grown to that.
+    pub grows: bool,
+    /// What the store does when it is full.
+    pub mode: Mode,
+    /// A cache that was not served for this long starts empty.
+    pub max_downtime: Option<Duration>,
     /// The most keys that a new store takes, or `None` for the default of its size.
     pub max_keys: Option<u64>,
     /// The most memory for the store's index, buffers and read cache.
     pub memory_bytes: Option<u64>,
     /// The size of the read cache.
     pub read_cache_bytes: u64,
+    /// Whether the read cache also takes what the index leaves of `memory_bytes`.
+    pub elastic_read_cache: bool,
     /// Whether a raw block device that holds no store may be formatted.
     pub format_device: bool,
     /// Where to listen for memcached clients.
     pub memcache: Vec<Endpoint>,
+    /// What those clients may do.
+    pub memcached: MemcachedRules,
+    /// TLS, for every TCP endpoint but those of `without_tls`.
+    pub tls: Option<Tls>,
+    /// Endpoints, among the others, that do not use TLS.
+    pub without_tls: Vec<Endpoint>,
+    /// What clients may take.
+    pub limits: Limits,
     /// The number of workers, or `None` for one on each core that the process may use.
     pub threads: Option<NonZeroUsize>,
-    /// What an acknowledged write survives.
-    pub durability: Durability,
+    /// What an acknowledged write survives, or `None` for the default of the mode.
+    pub durability: Option<Durability>,
     /// The I/O back end, or `None` for the best that the kernel allows.
     pub io: Option<Backend>,
 }
@@ -64,14 +80,90 @@ impl Default for Config {
         Self {
             data: "udepot.data".into(),
             size_bytes: None,
+            grows: false,
+            mode: Mode::Store,
+            max_downtime: None,
             max_keys: None,
             memory_bytes: None,
             read_cache_bytes: 0,
+            elastic_read_cache: false,
             format_device: false,
             memcache: vec![Endpoint::Tcp((Ipv4Addr::LOCALHOST, 11211).into())],
+            memcached: MemcachedRules::default(),
+            tls: None,
+            without_tls: Vec::new(),
+            limits: Limits::default(),
             threads: None,
-            durability: Durability::Sync,
+            durability: None,
             io: None,
         }
+    }
+}
+
+/// What clients may take. Start from [`Limits::default`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most clients at a time. One more is told so and disconnected.
+    pub connections: usize,
+    /// The most connections that wait to be accepted, on each endpoint.
+    pub backlog: u16,
+    /// The longest value that a client may store.
+    pub value_bytes: usize,
+    /// The memory that all connections share, for long requests and for values on their way out.
+    pub buffer_bytes: u64,
+    /// A client that neither sends nor receives for this long is disconnected.
+    pub idle: Option<Duration>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 4096,
+            backlog: 4096,
+            value_bytes: MAX_RECORD_VALUE_BYTES,
+            buffer_bytes: 256 << 20,
+            idle: None,
+        }
+    }
+}
+
+/// What memcached clients may do. Start from [`MemcachedRules::default`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MemcachedRules {
+    /// Whether the text and meta protocols are served.
+    pub text: bool,
+    /// Whether the binary protocol is.
+    pub binary: bool,
+    /// Who may authenticate in text, by a `set`. If either list is given, every client must.
+    pub text_users: Option<Users>,
+    /// Who may authenticate in the binary protocol, by SASL PLAIN.
+    pub sasl_users: Option<Users>,
+    /// Without this, every CAS token reads as zero, and none matches.
+    pub cas: bool,
+    /// Whether `flush_all` is allowed.
+    pub flush: bool,
+    /// Whether `shutdown` is.
+    pub shutdown: bool,
+}
+
+impl Default for MemcachedRules {
+    fn default() -> Self {
+        Self {
+            text: true,
+            binary: true,
+            text_users: None,
+            sasl_users: None,
+            cas: true,
+            flush: true,
+            shutdown: false,
+        }
+    }
+}
+
+impl MemcachedRules {
+    pub(crate) fn authenticates(&self) -> bool {
+        self.text_users.is_some() || self.sasl_users.is_some()
     }
 }

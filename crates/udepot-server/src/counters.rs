@@ -11,6 +11,11 @@ pub(crate) enum Counter {
     OpenConnections,
     TotalConnections,
     RejectedConnections,
+    IdleKicks,
+    /// Clients that were cut off for the memory that they held.
+    SlowKicks,
+    Logins,
+    FailedLogins,
     BytesRead,
     BytesWritten,
     GetHits,

@@ -1,6 +1,7 @@
 //! Why a server did not start, or did not stop cleanly.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 use crate::Endpoint;
 
@@ -20,10 +21,28 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+    /// A file of users, of certificates or of a key cannot be used.
+    #[error("cannot use {path:?}: {cause}")]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The settings contradict each other.
+    #[error("{0}")]
+    Settings(&'static str),
     /// The system refused a worker its thread or its runtime.
     #[error("cannot start a worker: {0}")]
     Spawn(io::Error),
     /// A worker panicked, which is a bug in uDepot.
     #[error("a worker stopped unexpectedly; restart the server to recover the store")]
     WorkerLost,
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
+        Self::File { path: path.into(), cause: cause.to_string() }
+    }
 }

@@ -1,4 +1,5 @@
-//! uDepot as a server. The `udepot-server` binary is flags, logging and signals around [`serve`].
+//! uDepot as a server. The binaries `udepot-server` and `udepot-memcached` are flags, logging and
+//! signals around [`serve`].
 //!
 //! One thread accepts connections and deals them to pinned workers. A request then stays on its
 //! worker's core: the protocol turns it into commands, the connection's pipeline overlaps them,
@@ -17,6 +18,7 @@ mod command;
 mod config;
 mod connection;
 mod counters;
+mod downtime;
 mod error;
 mod listener;
 mod memcached;
@@ -24,8 +26,12 @@ mod output;
 mod pipeline;
 mod server;
 mod socket;
+mod tls;
+mod users;
 mod worker;
 
-pub use config::{Config, Endpoint};
+pub use config::{Config, Endpoint, Limits, MemcachedRules};
 pub use error::Error;
-pub use server::serve;
+pub use server::{serve, serve_and_announce};
+pub use tls::{Tls, TlsOptions};
+pub use users::Users;

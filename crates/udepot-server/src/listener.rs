@@ -6,20 +6,24 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::config::MAX_CONNECTIONS;
 use crate::counters::{Counter, Counters};
 use crate::memcached;
-use crate::socket::{Accepted, BACKLOG, Port};
+use crate::socket::{Accepted, Port, Transport};
 use crate::worker::Worker;
 
 /// Accepting fails when descriptors or memory run out, which trying again at once does not cure.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// Gives each new connection to the worker that has the fewest. May be cancelled.
-pub(crate) async fn deal(port: &Port, workers: &[Worker], counters: &Counters) -> Infallible {
+pub(crate) async fn deal(
+    port: &Port,
+    workers: &[Worker],
+    counters: &Counters,
+    limit: usize,
+) -> Infallible {
     loop {
         match port.accept().await {
-            Ok(client) => deal_one(client, workers, counters),
+            Ok(client) => deal_one(client, workers, counters, limit),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -31,29 +35,31 @@ pub(crate) async fn deal(port: &Port, workers: &[Worker], counters: &Counters) -
 
 /// Deals the connections that the kernel has already accepted, since their clients may have sent
 /// requests, and closes the port.
-pub(crate) fn close(port: Port, workers: &[Worker], counters: &Counters) {
-    let waiting = std::iter::from_fn(|| port.accept_now().ok()).take(BACKLOG);
-    waiting.for_each(|client| deal_one(client, workers, counters));
+pub(crate) fn close(port: Port, workers: &[Worker], counters: &Counters, limit: usize) {
+    let waiting = std::iter::from_fn(|| port.accept_now().ok()).take(limit);
+    waiting.for_each(|client| deal_one(client, workers, counters, limit));
 }
 
-fn deal_one(mut client: Accepted, workers: &[Worker], counters: &Counters) {
-    let has_room = counters.total(Counter::OpenConnections) < MAX_CONNECTIONS as u64;
+fn deal_one(mut client: Accepted, workers: &[Worker], counters: &Counters, limit: usize) {
+    let has_room = counters.total(Counter::OpenConnections) < limit as u64;
     match workers.iter().min_by_key(|worker| worker.connections()) {
         Some(worker) if has_room => worker.adopt(client),
         _ => {
             counters.of(0).add(Counter::RejectedConnections, 1);
-            _ = client.socket.write_all(&memcached::rejection());
+            if client.transport != Transport::Tls {
+                _ = client.socket.write_all(&memcached::rejection());
+            }
         }
     }
 }
 
 /// The usual soft limit, 1024, is below the connection limit.
-pub(crate) fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit(connections: usize) {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     if let Some(limit) = getrlimit(Resource::Nofile).current
-        && limit <= MAX_CONNECTIONS as u64
+        && limit <= connections as u64
     {
-        tracing::warn!(limit, "too few open files for {MAX_CONNECTIONS} clients; see `ulimit -n`");
+        tracing::warn!(limit, "too few open files for {connections} clients; see `ulimit -n`");
     }
 }

@@ -1,23 +1,54 @@
-//! Listening sockets, over TCP or in the filesystem.
+//! Sockets, over TCP or in the filesystem.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio_rustls::server::TlsStream;
 
-use crate::config::MAX_CONNECTIONS;
 use crate::{Endpoint, Error};
 
-pub(crate) const BACKLOG: usize = MAX_CONNECTIONS;
+/// A connection, plain or encrypted.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
+    fn descriptor(&self) -> BorrowedFd<'_>;
+}
+
+impl Stream for TcpStream {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.as_fd()
+    }
+}
+
+impl Stream for tokio::net::UnixStream {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.as_fd()
+    }
+}
+
+impl Stream for TlsStream<TcpStream> {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.get_ref().0.as_fd()
+    }
+}
+
+/// How an endpoint's clients are reached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Tcp,
+    Tls,
+    Unix,
+}
 
 /// A client's socket, which does not block.
 pub(crate) struct Accepted {
     pub(crate) socket: Socket,
-    pub(crate) is_tcp: bool,
+    pub(crate) transport: Transport,
 }
 
 /// An endpoint that is ours, but refuses connections until it is opened. One that is taken is so
@@ -25,6 +56,7 @@ pub(crate) struct Accepted {
 pub(crate) struct Reserved {
     socket: Socket,
     name: Name,
+    transport: Transport,
 }
 
 pub(crate) struct Port {
@@ -32,6 +64,7 @@ pub(crate) struct Port {
     /// The listener's, to accept from without the runtime.
     socket: Socket,
     name: Name,
+    pub(crate) transport: Transport,
 }
 
 enum Listener {
@@ -51,15 +84,20 @@ impl Drop for Name {
 }
 
 impl Reserved {
-    pub(crate) fn new(endpoint: &Endpoint) -> Result<Self, Error> {
+    pub(crate) fn new(endpoint: &Endpoint, has_tls: bool) -> Result<Self, Error> {
         let (socket, bound) =
             bind(endpoint).map_err(|cause| Error::Listen { address: endpoint.clone(), cause })?;
-        Ok(Self { socket, name: Name(bound) })
+        let transport = match endpoint {
+            Endpoint::Tcp(_) if has_tls => Transport::Tls,
+            Endpoint::Tcp(_) => Transport::Tcp,
+            Endpoint::Unix { .. } => Transport::Unix,
+        };
+        Ok(Self { socket, name: Name(bound), transport })
     }
 
-    pub(crate) fn open(self) -> Result<Port, Error> {
-        let Self { socket, name } = self;
-        let listener = socket.listen(BACKLOG as i32).and_then(|()| {
+    pub(crate) fn open(self, backlog: u16) -> Result<Port, Error> {
+        let Self { socket, name, transport } = self;
+        let listener = socket.listen(backlog.into()).and_then(|()| {
             let copy = socket.try_clone()?;
             match name.0 {
                 Endpoint::Tcp(_) => TcpListener::from_std(copy.into()).map(Listener::Tcp),
@@ -67,7 +105,7 @@ impl Reserved {
             }
         });
         match listener {
-            Ok(listener) => Ok(Port { listener, socket, name }),
+            Ok(listener) => Ok(Port { listener, socket, name, transport }),
             Err(cause) => Err(Error::Listen { address: name.0.clone(), cause }),
         }
     }
@@ -81,17 +119,17 @@ impl Port {
 
     /// May be cancelled.
     pub(crate) async fn accept(&self) -> io::Result<Accepted> {
-        let (socket, is_tcp) = match &self.listener {
-            Listener::Tcp(listener) => (listener.accept().await?.0.into_std()?.into(), true),
-            Listener::Unix(listener) => (listener.accept().await?.0.into_std()?.into(), false),
+        let socket = match &self.listener {
+            Listener::Tcp(listener) => listener.accept().await?.0.into_std()?.into(),
+            Listener::Unix(listener) => listener.accept().await?.0.into_std()?.into(),
         };
-        Ok(Accepted { socket, is_tcp })
+        Ok(Accepted { socket, transport: self.transport })
     }
 
     pub(crate) fn accept_now(&self) -> io::Result<Accepted> {
         let (socket, _) = self.socket.accept()?;
         socket.set_nonblocking(true)?;
-        Ok(Accepted { socket, is_tcp: matches!(self.name.0, Endpoint::Tcp(_)) })
+        Ok(Accepted { socket, transport: self.transport })
     }
 }
 
@@ -108,6 +146,9 @@ fn bind(endpoint: &Endpoint) -> io::Result<(Socket, Endpoint)> {
         &Endpoint::Tcp(address) => {
             let socket = open(Domain::for_address(address))?;
             socket.set_reuse_address(true)?;
+            if address.is_ipv6() {
+                socket.set_only_v6(true)?;
+            }
             socket.bind(&address.into())?;
             let bound = socket.local_addr()?.as_socket().unwrap_or(address);
             Ok((socket, Endpoint::Tcp(bound)))

@@ -11,14 +11,21 @@ use tokio::task::{JoinSet, LocalSet};
 use udepot_core::Store;
 
 use crate::command::Executor;
-use crate::config::MAX_CONNECTIONS;
+use crate::connection::{Host, Memory};
 use crate::counters::{Counter, Counters};
 use crate::memcached::{Session, Shared};
-use crate::socket::Accepted;
-use crate::{Error, connection};
+use crate::socket::{Accepted, Transport};
+use crate::{Error, connection, downtime};
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What all workers share.
+pub(crate) struct Common {
+    pub(crate) memcached: Shared,
+    pub(crate) memory: Memory,
+}
 
 /// A connection's place in its worker's count, which is given up on drop.
 struct Seat {
@@ -57,13 +64,13 @@ impl Worker {
         core: usize,
         store: Store,
         counters: Arc<Counters>,
-        shared: Arc<Shared>,
+        common: Arc<Common>,
     ) -> Result<(Self, oneshot::Receiver<()>), Error> {
-        let (clients, arrivals) = mpsc::channel(MAX_CONNECTIONS);
+        let (clients, arrivals) = mpsc::channel(common.memcached.config.limits.connections.max(1));
         let (ready, readiness) = oneshot::channel();
         let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let work = work(core, store, shared, arrivals, ready);
+            let work = work([number, core], store, common, arrivals, ready);
             LocalSet::new().block_on(&runtime.map_err(Error::Spawn)?, work)
         });
         Ok((Self { number, counters, clients, thread: thread.map_err(Error::Spawn)? }, readiness))
@@ -91,9 +98,9 @@ impl Worker {
 }
 
 async fn work(
-    core: usize,
+    [number, core]: [usize; 2],
     store: Store,
-    shared: Arc<Shared>,
+    common: Arc<Common>,
     mut arrivals: mpsc::Receiver<Client>,
     ready: oneshot::Sender<()>,
 ) -> Result<(), Error> {
@@ -103,7 +110,11 @@ async fn work(
         tracing::warn!(core, %error, "cannot pin a worker; it runs on any core");
     }
     let mut driver = tokio::task::spawn_local(driver);
-    let executor = Rc::new(Executor::new(local));
+    let config = &common.memcached.config;
+    let heartbeat =
+        if number == 0 { downtime::check(&local, config.max_downtime).await? } else { None };
+    let heartbeat = heartbeat.map(tokio::task::spawn_local);
+    let executor = Rc::new(Executor::new(local, config.limits.value_bytes));
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();
     _ = ready.send(());
@@ -112,8 +123,8 @@ async fn work(
         tokio::select! {
             client = arrivals.recv() => {
                 let Some(client) = client else { break };
-                let (executor, shared) = (Rc::clone(&executor), Arc::clone(&shared));
-                connections.spawn_local(serve(client, executor, shared, stopping.clone()));
+                let (executor, common) = (Rc::clone(&executor), Arc::clone(&common));
+                connections.spawn_local(serve(client, executor, common, stopping.clone()));
             }
             Some(_) = connections.join_next() => {}
             _ = &mut driver => return Err(Error::WorkerLost),
@@ -121,6 +132,7 @@ async fn work(
     }
 
     drop(stop);
+    heartbeat.inspect(|task| task.abort());
     let finish = async { while connections.join_next().await.is_some() {} };
     if tokio::time::timeout(GRACE, finish).await.is_err() {
         tracing::warn!(
@@ -136,31 +148,36 @@ async fn work(
 async fn serve(
     (client, seat): Client,
     executor: Rc<Executor>,
-    shared: Arc<Shared>,
+    common: Arc<Common>,
     stopping: watch::Receiver<()>,
 ) {
-    let session = Session::new(&executor, &seat.counters, &shared, seat.worker);
-    let (Accepted { socket, is_tcp }, tally) = (client, seat.counters.of(seat.worker));
+    let config = &common.memcached.config;
+    let session = Session::new(&executor, &seat.counters, &common.memcached, seat.worker);
+    let (Accepted { socket, transport }, tally) = (client, seat.counters.of(seat.worker));
+    let host =
+        Host { executor: &executor, tally, memory: &common.memory, idle: config.limits.idle };
     let served = async {
-        if is_tcp {
-            socket.set_tcp_nodelay(true)?;
-            connection::serve(
-                TcpStream::from_std(socket.into())?,
-                session,
-                &executor,
-                tally,
-                stopping,
-            )
-            .await;
-        } else {
-            connection::serve(
-                UnixStream::from_std(socket.into())?,
-                session,
-                &executor,
-                tally,
-                stopping,
-            )
-            .await;
+        if transport == Transport::Unix {
+            connection::serve(UnixStream::from_std(socket.into())?, session, host, stopping).await;
+            return Ok(());
+        }
+        socket.set_tcp_nodelay(true)?;
+        let socket = TcpStream::from_std(socket.into())?;
+        match config.tls.as_ref().filter(|_| transport == Transport::Tls) {
+            None => connection::serve(socket, session, host, stopping).await,
+            // In a box, its state adds nothing to the size of a plain connection.
+            Some(tls) => {
+                Box::pin(async {
+                    match tokio::time::timeout(HANDSHAKE_PATIENCE, tls.acceptor().accept(socket))
+                        .await
+                    {
+                        Ok(Ok(socket)) => connection::serve(socket, session, host, stopping).await,
+                        Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
+                        Err(_) => tracing::debug!("a TLS handshake took too long"),
+                    }
+                })
+                .await
+            }
         }
         Ok::<_, std::io::Error>(())
     };

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::task::Poll;
 
-use udepot_core::{Error, Interruption, Shortage};
+use udepot_core::{Error, Interruption, Mode, Shortage};
 
 use crate::call::{Call, Verb};
 use crate::client::Claim;
@@ -129,6 +129,17 @@ impl Life<'_> {
                 is_put
                     && match cause {
                         Shortage::Quota => features.quota_bytes.is_some(),
+                        _ if features.mode == Mode::Cache => {
+                            tally.add("values that are being written fill a cache", 1);
+                            let in_flight = profile.depth * (profile.value_bytes + 400);
+                            let may_fill = match cause {
+                                Shortage::Keys => {
+                                    6 * profile.depth as u64 > profile.geometry.max_keys
+                                }
+                                _ => 2 * in_flight as u64 > profile.geometry.charge_limit(),
+                            };
+                            damage.excuses(usize::MAX) || profile.can_fill() && may_fill
+                        }
                         _ => {
                             damage.excuses(usize::MAX)
                                 || profile.can_fill() && *cause != Shortage::Segments

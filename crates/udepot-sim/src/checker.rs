@@ -33,6 +33,8 @@ pub(crate) struct Terms<'a> {
     /// All that was answered before this point was promised to be durable.
     pub(crate) flushed: u64,
     pub(crate) end: Moment,
+    /// Whether the store has set out to evict the key.
+    pub(crate) is_evicted: bool,
 }
 
 /// All that one key can be.
@@ -203,6 +205,9 @@ impl<'a> Search<'a> {
         {
             change(Some(Entry { has_expired: true, ..entry }), from.settled, false);
         }
+        if self.terms.is_evicted && from.state.is_some() {
+            change(None, from.settled, self.terms.durability == Durability::Sync);
+        }
         next
     }
 
@@ -267,7 +272,8 @@ mod tests {
                 is_certain: true,
                 is_ordered: false,
             };
-            let terms = Terms { catalog: &catalog, durability, flushed, end: at(99) };
+            let terms =
+                Terms { catalog: &catalog, durability, flushed, end: at(99), is_evicted: false };
             register.check(&life.iter().map(request).collect::<Vec<_>>(), &terms);
             register.lose_power();
         }

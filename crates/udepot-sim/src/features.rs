@@ -1,5 +1,6 @@
 //! Which of the store's wider features a run uses, and how the model's keys map to the store's.
 
+use udepot_core::Mode;
 use udepot_log::Geometry;
 
 use crate::dice::Dice;
@@ -20,6 +21,7 @@ pub(crate) struct Features {
     pub(crate) cache_bytes: u64,
     /// How many more segments the disk has room for.
     pub(crate) spare_segments: u32,
+    pub(crate) mode: Mode,
 }
 
 pub(crate) const MAX_MEMBERS: usize = 4;
@@ -35,6 +37,7 @@ impl Features {
         member_bytes: 0,
         cache_bytes: 0,
         spare_segments: 0,
+        mode: Mode::Store,
     };
 
     pub(crate) fn draw(dice: &mut Dice, geometry: &Geometry, value_bytes: usize) -> Self {
@@ -51,6 +54,7 @@ impl Features {
             member_bytes: share.min(chunking.map_or(value_bytes, |(longest, _)| longest)),
             cache_bytes: dice.pick(&[0, 0, 4096, 65536]),
             spare_segments: dice.pick(&[0, 0, 3]),
+            mode: Mode::Store,
         }
     }
 
@@ -64,8 +68,9 @@ impl Features {
 
     /// How many of the store's keys stand for this one. Twins are written only together, in a
     /// batch, and either may be read. So they are one linearizable key only if batches are atomic.
+    /// A cache has none, since it may evict one of the two.
     pub(crate) fn sides(&self, key: usize) -> usize {
-        1 + usize::from(self.batch_odds != 0 && key % 5 == 1)
+        1 + usize::from(self.batch_odds != 0 && key % 5 == 1 && self.mode == Mode::Store)
     }
 
     /// The first key is empty, and some are longer than others' headers.

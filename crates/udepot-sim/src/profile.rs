@@ -1,5 +1,6 @@
 //! The character of one run. Runs differ widely, since some faults hide unless others are absent.
 
+use udepot_core::Mode;
 use udepot_log::Geometry;
 
 use crate::dice::Dice;
@@ -97,6 +98,10 @@ impl Profile {
             drawn.features = Features::draw(dice, &drawn.geometry, drawn.value_bytes);
             drawn.keys = drawn.keys.max(drawn.features.pools);
         }
+        if dice.one_in(4) {
+            drawn.features.mode = Mode::Cache;
+            drawn.keys = (drawn.keys * dice.pick(&[1, 3, 8])).min(1200);
+        }
         drawn
     }
 
@@ -154,9 +159,11 @@ impl Profile {
         (room / largest).min(self.geometry.max_keys) as usize / self.features.sides(1)
     }
 
-    /// Whether the keys could fill the store. Chunks take room before their key lets go of any.
+    /// Whether the keys could fill the store. Chunks take room before their key lets go of any, and
+    /// not even a cache can evict those of a value that is being written.
     pub(crate) fn can_fill(&self) -> bool {
-        self.keys > self.fitting_keys() || self.features.chunking.is_some()
+        self.features.mode == Mode::Store && self.keys > self.fitting_keys()
+            || self.features.chunking.is_some()
     }
 
     /// The size of the disk.

@@ -1,5 +1,8 @@
 //! A run: a series of lives on one disk, each checked against the model when it ends.
 
+use std::collections::BTreeSet;
+
+use udepot_core::simulation::take_evicted;
 use udepot_core::{Durability, Error};
 use udepot_log::SegmentId;
 
@@ -157,6 +160,7 @@ impl Run {
             assert!(pool.quota_bytes.is_none_or(|quota| pool.bytes <= quota), "{pool:?}");
         }
         life.world.tally.add("reads from the cache", stats.cache_hits);
+        life.world.tally.add("keys evicted", stats.evicted);
         life.world.tally.add("checkpoints", stats.checkpoints);
         life.world.tally.add("bytes relocated", stats.relocated_bytes);
         life.world.tally.add("requests", life.history.len() as u64);
@@ -239,9 +243,22 @@ fn check(mut life: Life<'_>) {
     let end = life.cut_off();
     life.history.sort_by_key(|request| (request.key, request.start.order));
     let catalog = life.world.catalog.borrow();
-    let terms =
-        Terms { catalog: &catalog, durability: life.durability, flushed: life.flushed, end };
-    for requests in life.history.chunk_by(|first, second| first.key == second.key) {
-        life.world.registers[requests[0].key].check(requests, &terms);
+    let (evicted, features) = (take_evicted(), life.world.profile.features);
+    let is_any_evicted = evicted.contains(&None);
+    let evicted: BTreeSet<_> = evicted.into_iter().flatten().collect();
+    let mut history = &life.history[..];
+    for (key, register) in life.world.registers.iter_mut().enumerate() {
+        let requests;
+        (requests, history) =
+            history.split_at(history.partition_point(|request| request.key == key));
+        let is_evicted =
+            is_any_evicted || !evicted.is_empty() && evicted.contains(&features.key_bytes(key, 0));
+        if is_evicted || !requests.is_empty() {
+            let (durability, flushed) = (life.durability, life.flushed);
+            register.check(
+                requests,
+                &Terms { catalog: &catalog, durability, flushed, end, is_evicted },
+            );
+        }
     }
 }

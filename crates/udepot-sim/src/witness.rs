@@ -7,7 +7,7 @@ use std::sync::Arc;
 use udepot_io::simulated::Disk;
 use udepot_log::commit::{Commit, decode_segment_header};
 use udepot_log::note::Note;
-use udepot_log::record::{Kind, Record};
+use udepot_log::record::{Forgotten, Kind, Record};
 use udepot_log::superblock::{self, Superblock};
 use udepot_log::{Geometry, Location, Salt, SegmentId, Sequence, Stream};
 
@@ -18,16 +18,20 @@ struct Shadow {
     old: SegmentId,
     /// That of its own segment.
     generation: Sequence,
-    /// Zero for a tombstone.
+    /// Zero for a tombstone, and for an overwrite that was dropped from the index.
     expiry_ms: u64,
+    is_evicted: bool,
 }
 
 pub(crate) struct Witness {
     geometry: Geometry,
     salt: Salt,
+    is_cache: bool,
     shadows: BTreeMap<SegmentId, Vec<Shadow>>,
     /// Old values whose shadow's segment has been reused.
     exposed: Vec<Shadow>,
+    /// The places of overwrites that do not expire, each with its old value's segment.
+    overwrites: BTreeMap<Location, SegmentId>,
     relocations: BTreeMap<Location, Sequence>,
     /// The id of each pool, and the last relocation with each id.
     pools: BTreeMap<Arc<str>, u32>,
@@ -39,12 +43,14 @@ pub(crate) struct Witness {
 }
 
 impl Witness {
-    pub(crate) fn new(geometry: Geometry, salt: Salt) -> Self {
+    pub(crate) fn new(geometry: Geometry, salt: Salt, is_cache: bool) -> Self {
         Self {
             geometry,
             salt,
+            is_cache,
             shadows: BTreeMap::new(),
             exposed: Vec::new(),
+            overwrites: BTreeMap::new(),
             relocations: BTreeMap::new(),
             pools: BTreeMap::from([("".into(), 0)]),
             last_moves: BTreeMap::new(),
@@ -108,6 +114,7 @@ impl Witness {
         for list in self.shadows.values_mut().chain([&mut self.exposed]) {
             list.retain(|shadow| shadow.old != segment);
         }
+        self.overwrites.retain(|at, old| at.segment != segment && *old != segment);
         self.relocations.retain(|at, _| at.segment != segment);
     }
 
@@ -117,6 +124,9 @@ impl Witness {
             Record::decode(rest, self.salt, commit.generation, commit.at.plus(start))
         }) {
             let header = record.header;
+            if header.kind == Kind::Forget && self.is_cache {
+                self.saw_list(record.verified_value(&bytes[start..]).unwrap_or_default());
+            }
             if commit.stream == Stream::Cold {
                 self.relocations.insert(commit.at.plus(start), header.sequence);
                 self.last_moves.insert(header.pool, header.sequence);
@@ -135,11 +145,27 @@ impl Witness {
                         old: old.segment,
                         generation: commit.generation,
                         expiry_ms: header.expiry_ms,
+                        is_evicted: false,
                     };
                     self.shadows.entry(commit.at.segment).or_default().push(shadow);
+                } else {
+                    self.overwrites.insert(commit.at.plus(start), old.segment);
                 }
             }
             start += self.geometry.to_grains(record.bytes());
+        }
+    }
+
+    fn saw_list(&mut self, list: &[u8]) {
+        for at in
+            Forgotten::decode_all(list).map(|item| self.geometry.location(item.record.address))
+        {
+            let shadow =
+                |old| Shadow { old, generation: Sequence(0), expiry_ms: 0, is_evicted: true };
+            self.shadows
+                .entry(at.segment)
+                .or_default()
+                .extend(self.overwrites.remove(&at).map(shadow));
         }
     }
 
@@ -162,7 +188,11 @@ impl Witness {
         let exposed = std::mem::take(&mut self.exposed);
         tally.note(
             "a crash follows the reuse of a tombstone's segment, while the old value's survives",
-            exposed.iter().any(|shadow| shadow.expiry_ms == 0),
+            exposed.iter().any(|shadow| shadow.expiry_ms == 0 && !shadow.is_evicted),
+        );
+        tally.note(
+            "a crash follows the reuse of an evicted overwrite's segment, while the old value's survives",
+            exposed.iter().any(|shadow| shadow.is_evicted),
         );
         tally.note(
             "a crash follows the reuse of an expired overwrite's segment, while the old value's survives",

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use udepot_core::simulation::{Setup, take_reached};
-use udepot_core::{Durability, Version};
+use udepot_core::simulation::{Setup, take_evicted, take_reached};
+use udepot_core::{Durability, Mode, Version};
 use udepot_io::simulated::Disk;
 use udepot_log::Salt;
 
@@ -74,6 +74,7 @@ impl World {
         let image = vec![0; profile.disk_bytes() as usize];
         let clock = Clock { system_ms: AtomicU64::new(1 << 40), ..Clock::default() };
         take_reached();
+        take_evicted();
         Self {
             disk: Disk::new(image, profile.sector_bytes, dice.word()),
             clock: Arc::new(clock),
@@ -89,7 +90,7 @@ impl World {
             completions: 0,
             scripted: None,
             tally: Tally::default(),
-            witness: Witness::new(profile.geometry, Salt(0)),
+            witness: Witness::new(profile.geometry, Salt(0), false),
             writes_durably: false,
             since_flush: BTreeSet::new(),
             since_opening: BTreeSet::new(),
@@ -101,7 +102,11 @@ impl World {
     /// Forgets the store on the disk, which is about to be formatted.
     pub(crate) fn start_afresh(&mut self) {
         self.random = [(); 4].map(|()| self.dice.word());
-        self.witness = Witness::new(self.profile.geometry, Salt(self.random[0]));
+        self.witness = Witness::new(
+            self.profile.geometry,
+            Salt(self.random[0]),
+            self.profile.features.mode == Mode::Cache,
+        );
         self.catalog = Rc::default();
         self.registers = vec![Register::default(); self.profile.keys];
         self.versions = vec![None; self.profile.keys];
@@ -118,6 +123,7 @@ impl World {
             random: self.random,
             bucket_bits,
             durability,
+            mode: features.mode,
             // Recovery wipes twice this, which must cover whatever an earlier life's backlog was.
             backlog_bytes: u64::from(geometry.segment_bytes) * self.dice.pick(&[1, 8]) / 2,
             chunking: features.chunking,

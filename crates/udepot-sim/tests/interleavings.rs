@@ -104,6 +104,7 @@ fn with_store(application: fn(&Simulated)) {
         random: [1, 2, 3, 4],
         bucket_bits: 2,
         durability: levels[thread_rng().gen_range(0..3)],
+        mode: udepot_core::Mode::Store,
         backlog_bytes: 4096,
         chunking: None,
         cache_bytes: 0,

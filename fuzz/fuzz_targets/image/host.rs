@@ -32,6 +32,7 @@ impl Shape {
             random: [0x5eed_0001, 2, 3, 4],
             bucket_bits: self.bucket_bits,
             durability: Durability::Sync,
+            mode: udepot_core::Mode::Store,
             backlog_bytes: self.geometry.segment_bytes.into(),
             chunking: None,
             cache_bytes: 0,

@@ -1,6 +1,7 @@
 //! `cargo xtask memcached`: the server beside Debian's memcached, and under its conformance test.
 
 mod binary;
+mod import;
 mod text;
 
 use std::collections::HashMap;
@@ -15,12 +16,13 @@ use fastrand::Rng;
 
 use crate::server::{PATIENCE, Server, Signal};
 use crate::workspace;
+pub use import::import;
 
 const KEYS: [&str; 5] = ["a", "b", "c", "user:1", "user:2"];
 const REQUESTS_PER_ROUND: usize = 24;
 
 /// Sends the same pipelined rounds of random requests to both, and then runs `memccapable`.
-pub fn run(binary: &Path, seed: u64, rounds: u32) -> Result<()> {
+pub fn run(binary: &Path, mode: &str, seed: u64, rounds: u32) -> Result<()> {
     let directory = tempfile::tempdir()?;
     let [ours, theirs] = ["ours", "theirs"].map(|name| directory.path().join(name));
     let data = tempfile::tempdir_in(workspace::target()?)?;
@@ -28,6 +30,8 @@ pub fn run(binary: &Path, seed: u64, rounds: u32) -> Result<()> {
     let flags = [
         "--size",
         "64M",
+        "--mode",
+        mode,
         "--durability",
         "write",
         "--memcache",
@@ -36,9 +40,7 @@ pub fn run(binary: &Path, seed: u64, rounds: u32) -> Result<()> {
         socket,
     ];
     let server = Server::start(binary, &data.path().join("store"), &flags)?;
-    // `-u` counts only for root, who must give it.
-    let memcached = Command::new("memcached").args(["-u", "root", "-s"]).arg(&theirs).spawn();
-    let _memcached = Memcached(memcached.context("cannot run memcached, from Debian's package")?);
+    let _memcached = Memcached::start(&theirs)?;
 
     let mut peers = [Peer::connect(&ours)?, Peer::connect(&theirs)?];
     let mut replies = 0;
@@ -58,7 +60,7 @@ pub fn run(binary: &Path, seed: u64, rounds: u32) -> Result<()> {
         replies += ours.len();
     }
     println!(
-        "{} requests from seed {seed} got the same {replies} lines and packets",
+        "in {mode} mode, {} requests from seed {seed} got the same {replies} lines and packets",
         rounds as usize * REQUESTS_PER_ROUND
     );
 
@@ -79,6 +81,15 @@ pub fn run(binary: &Path, seed: u64, rounds: u32) -> Result<()> {
 }
 
 struct Memcached(Child);
+
+impl Memcached {
+    fn start(socket: &Path) -> Result<Self> {
+        // `-u` counts only for root, who must give it.
+        let child =
+            Command::new("memcached").args(["-u", "root", "-m", "256", "-s"]).arg(socket).spawn();
+        Ok(Self(child.context("cannot run memcached, from Debian's package")?))
+    }
+}
 
 impl Drop for Memcached {
     fn drop(&mut self) {

@@ -301,6 +301,13 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         without: "",
         judge: Judge::Interleavings,
     },
+    Safeguard {
+        name: "the lists of evicted records in a repair",
+        file: "core/src/inspect/salvage.rs",
+        code: "*list = header.sequence.max(*list);",
+        without: "*list = Sequence(0);",
+        judge: Judge::Simulation,
+    },
 ];
 
 #[test]

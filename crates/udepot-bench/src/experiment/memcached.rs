@@ -16,6 +16,7 @@ use crate::process::{Server, children_cpu_seconds};
 use crate::report::Target::AtLeast;
 use crate::statistics::Spread;
 
+const HOT: &str = "uDepot as a cache, with all in its read cache";
 const EXTSTORE: &str = "memcached with extstore";
 const USUAL_KEY_BYTES: u64 = 64;
 /// extstore keeps each key in memory. Only with memcaslap's shortest can it hold ten times that.
@@ -29,7 +30,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let in_memory = bench.compare(
         "memcaslap, 1024 bytes, 128 connections",
         &[
-            (OURS, &|| ours(bench, room_mib, USUAL_KEY_BYTES, &length)),
+            (OURS, &|| ours(bench, [room_mib, 0], USUAL_KEY_BYTES, &length)),
+            (HOT, &|| ours(bench, [room_mib; 2], USUAL_KEY_BYTES, &length)),
             (memcached::NAME, &|| {
                 complete(slap(bench, &memcached::start(room_mib, None)?, USUAL_KEY_BYTES, &length)?)
             }),
@@ -37,6 +39,12 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     )?;
     let ratio = in_memory.ratio(OURS, memcached::NAME);
     bench.report().figure("memcaslap: of memcached in DRAM", ratio, AtLeast(0.9));
+    let ratio = in_memory.ratio(HOT, memcached::NAME);
+    bench.report().figure(
+        "memcaslap, from the read cache: of memcached in DRAM",
+        ratio,
+        AtLeast(1.0),
+    );
 
     let data_bytes = 10 * (memcached::LEAST_MEMORY_MIB << 20) * bench.options.keys / USUAL_KEYS;
     let memory_mib = ((data_bytes / 10) >> 20).max(memcached::LEAST_MEMORY_MIB);
@@ -57,7 +65,10 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let on_disk = bench.race(
         "memcaslap, with data ten times extstore's RAM",
         bench.slow_rounds(),
-        &[(OURS, &|| ours(bench, room_mib, SHORTEST_KEY_BYTES, &length)), (EXTSTORE, &extstore)],
+        &[
+            (OURS, &|| ours(bench, [room_mib, 0], SHORTEST_KEY_BYTES, &length)),
+            (EXTSTORE, &extstore),
+        ],
     )?;
     let mut report = bench.report();
     report.add(&on_disk);
@@ -69,10 +80,17 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn ours(bench: &Bench, mib: u64, key_bytes: u64, length: &Length) -> Result<Sample> {
+fn ours(
+    bench: &Bench,
+    [mib, cache_mib]: [u64; 2],
+    key_bytes: u64,
+    length: &Length,
+) -> Result<Sample> {
     let scratch = bench.scratch()?;
     let (path, size_bytes) = (scratch.file(), Some(mib << 20));
-    let server = Server::start(|address| Role::Serve { path, size_bytes, address }.command())?;
+    let server = Server::start(|address| {
+        Role::Serve { path, size_bytes, address, read_cache_bytes: cache_mib << 20 }.command()
+    })?;
     complete(slap(bench, &server, key_bytes, length)?)
 }
 

@@ -1,10 +1,12 @@
 //! The experiments, a file each.
 
 mod bulk;
+mod churn;
 mod cleaning;
 mod depths;
 mod engine;
 mod get;
+mod hits;
 mod index;
 pub(crate) mod large;
 pub(crate) mod limit;
@@ -65,6 +67,10 @@ pub(crate) enum Experiment {
     Large,
     /// Write amplification, and the latency of GETs while the cleaner runs
     Cleaning,
+    /// A cache's hits on two traces, beside exact LRU and a fixed reserve
+    Hits,
+    /// A full cache under sustained sets: write amplification, and how steady it is
+    Churn,
     /// The index alone with 50 times the keys, beside libcuckoo
     Index,
     /// The latency of inserts while the index grows to 500 times the keys
@@ -112,6 +118,8 @@ impl Experiment {
             Self::Bulk => bulk::run(bench),
             Self::Large => large::run(bench),
             Self::Cleaning => cleaning::run(bench),
+            Self::Hits => hits::run(bench),
+            Self::Churn => churn::run(bench),
             Self::Index => index::rates(bench),
             Self::Growth => index::growth(bench),
         }

@@ -17,8 +17,9 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let fixture = bench.fixture(KIB)?;
     let load = fixture.load(Work::GET, DEPTH, bench.options.duration());
     let path = fixture.scratch.file();
-    let server =
-        Server::start(|address| Role::Serve { path, size_bytes: None, address }.command())?;
+    let server = Server::start(|address| {
+        Role::Serve { path, size_bytes: None, address, read_cache_bytes: 0 }.command()
+    })?;
     let comparison = bench.compare(
         "GET over TCP, 1024 bytes, 8 connections of depth 32",
         &[

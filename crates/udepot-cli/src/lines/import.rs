@@ -2,20 +2,18 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use udepot_core::{Batch, BlockingStore, Durability, Error, MAX_BATCH_BYTES, PoolOptions, Writer};
 
 use super::parse::{Entry, parse};
 use crate::arguments::PoolIn;
 use crate::console::{Console, count, printable};
-use crate::exit::{Failure, Status};
+use crate::exit::{Failure, Status, stop_flag};
 use crate::files::{BUFFER_BYTES, input, kind_of};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
@@ -74,12 +72,7 @@ pub(crate) fn import(
         console,
         bar,
     };
-    let is_stopped = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        // A second one ends the process, which may be waiting for input.
-        signal_hook::flag::register_conditional_default(signal, is_stopped.clone())?;
-        signal_hook::flag::register(signal, is_stopped.clone())?;
-    }
+    let is_stopped = stop_flag()?;
     let result = import.run(&mut BufReader::with_capacity(BUFFER_BYTES, source), &is_stopped);
     let stopped_at = result.is_err().then(|| import.first_unstored());
     let Import { stored, expired, skipped, bar, unfinished, .. } = import;

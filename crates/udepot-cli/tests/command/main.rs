@@ -4,6 +4,7 @@ mod backups;
 mod damage;
 mod keys;
 mod lines;
+mod memcached;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -73,9 +73,11 @@ impl Engine {
         port: &impl Port,
         pool: &PoolCell,
         key: &[u8],
+        limit: u64,
     ) -> Result<Option<Value>> {
         loop {
             let Some(opened) = self.open(port, pool, key).await? else { return Ok(None) };
+            check_length(Part::Value, opened.stored.header.large.map_or(0, Large::bytes), limit)?;
             if let Some(value) = opened.whole(port).await? {
                 return Ok(Some(value));
             }

@@ -8,8 +8,8 @@ use futures_util::future::{self, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use udepot_io::Driver;
-use udepot_log::Location;
 use udepot_log::commit::encode_segment_header;
+use udepot_log::{Location, Stream};
 
 use super::Engine;
 use crate::Result;
@@ -89,6 +89,9 @@ async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completio
             Ok(Completion::Probed(flight, found.map(|found| found.map(|found| found.stored))))
         }
         Job::Commit { commit, buffer, is_durable } => {
+            if commit.stream == Stream::Hot {
+                volume.cache_written(&commit, &buffer);
+            }
             let offset = |at: Location| volume.geometry.device_offset(at);
             let header = commit.opens_segment().then(|| {
                 let segment = commit.at.segment;

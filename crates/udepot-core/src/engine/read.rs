@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use udepot_log::{Address, checksum};
 
-use super::{Engine, Port, outcome};
+use super::{Engine, Port, check_length, outcome};
 use crate::sync::atomic::Ordering::SeqCst;
 use crate::volume::{Count, Extent, Found, Key, PoolCell, Stage, Stored};
-use crate::{Result, Value, Version};
+use crate::{Part, Result, Value, Version};
 
 pub(super) const UNREADABLE_VALUE: &str = "the key's value is unreadable; put or delete the key";
 
@@ -36,10 +36,28 @@ impl Engine {
         key: &[u8],
     ) -> Result<Option<Value>> {
         self.check_key(key)?;
-        self.get_hashed(port, pool, key, self.hash(pool, self.stage(), key)?).await
+        self.get_hashed(port, pool, key, self.hash(pool, self.stage(), key)?, u64::MAX).await
     }
 
-    /// `hashed` is what [`hash`](Self::hash) gave.
+    #[inline]
+    pub(crate) async fn get_within(
+        self: &Arc<Self>,
+        port: &impl Port,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+        limit: u64,
+    ) -> Result<Option<Value>> {
+        self.check_key(key)?;
+        let hashed = self.hash(pool, self.stage(), key)?;
+        check_length(
+            Part::Value,
+            hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64,
+            limit,
+        )?;
+        self.get_hashed(port, pool, key, hashed, limit).await
+    }
+
+    /// `hashed` is what [`hash`](Self::hash) gave. `limit` is on a large value.
     #[inline]
     pub(super) async fn get_hashed(
         self: &Arc<Self>,
@@ -47,6 +65,7 @@ impl Engine {
         pool: &Arc<PoolCell>,
         key: &[u8],
         hashed: Option<Key<'_>>,
+        limit: u64,
     ) -> Result<Option<Value>> {
         let value = 'found: {
             let is_pending =
@@ -67,7 +86,7 @@ impl Engine {
                 }
             }
             // In a box, it adds nothing to the size of the usual get's future.
-            Box::pin(self.get_whole(port, pool, key)).await?
+            Box::pin(self.get_whole(port, pool, key, limit)).await?
         };
         self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
         Ok(value)

@@ -21,12 +21,15 @@ impl Engine {
                 writable,
             )
         });
+        // A cache fills its segments further than a store, and may be opened as one afterwards.
+        let usable_bytes = if budget.is_cache() { capacity_bytes } else { geometry.charge_limit() };
+        let usable_bytes = usable_bytes.max(usage.bytes());
         Stats {
             keys,
             max_keys: geometry.max_keys.min(budget.max_keys),
             capacity_bytes,
             max_capacity_bytes: geometry.max_capacity(),
-            usable_bytes: geometry.charge_limit(),
+            usable_bytes,
             used_bytes: usage.bytes(),
             index_bytes,
             cache_bytes,
@@ -38,6 +41,7 @@ impl Engine {
             puts: counters.total(Count::Puts),
             deletes: counters.total(Count::Deletes),
             expired: counters.total(Count::Expired),
+            evicted: counters.total(Count::Evicted),
             commits: counters.total(Count::Commits),
             device_reads: counters.total(Count::Reads),
             device_read_bytes: counters.total(Count::ReadBytes),
@@ -49,6 +53,7 @@ impl Engine {
             backend: device.backend(),
             direct_io: device.is_direct(),
             durability: self.durability,
+            mode: budget.allowance.mode,
             writable,
         }
     }

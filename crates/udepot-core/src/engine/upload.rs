@@ -14,7 +14,7 @@ use super::write::Label;
 use super::{Engine, Port, check_length, outcome};
 use crate::log::{Answer, Caller, Guard, Intent, Outcome};
 use crate::volume::PoolCell;
-use crate::{Error, Interruption, MAX_VALUE_BYTES, Part, Result};
+use crate::{Error, Interruption, Part, Result};
 
 /// The most chunks that are on their way to the device.
 const WINDOW: usize = 16;
@@ -54,12 +54,13 @@ impl Upload {
 
     async fn take(&mut self, port: &impl Port, mut bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
-        check_length(Part::Value, self.bytes, MAX_VALUE_BYTES)?;
         let budget = &self.engine.volume.budget;
         if self.bytes <= budget.record_bytes as u64 {
             self.held.extend(bytes);
             return Ok(());
         }
+        let limit = self.engine.with_log(|log| budget.max_value_bytes(log.ledger.geometry()));
+        check_length(Part::Value, self.bytes, limit)?;
         let (each, mut held) = (budget.chunk_bytes as usize, std::mem::take(&mut self.held));
         let missing = held.len().next_multiple_of(each) - held.len();
         held.extend(bytes.split_off(..missing.min(bytes.len())).expect("measured"));

@@ -7,10 +7,10 @@ use std::time::Duration;
 use udepot_io::Backend;
 use udepot_log::superblock::KeyHash;
 
-use super::open::{Mode, Options};
+use super::open::{Opening, Options};
 use super::owner::Owner;
 use super::workers::Staffing;
-use crate::{Durability, Result, Store};
+use crate::{Durability, Mode, Result, Store};
 
 /// Opens or creates a [`Store`]. [`Store::builder`] makes one.
 ///
@@ -72,9 +72,36 @@ impl Builder {
         self
     }
 
-    /// What an acknowledged write survives. The default is power loss.
+    /// What the store does when it is full. The default is to refuse writes.
+    ///
+    /// ```
+    /// use udepot_core::{Mode, Store};
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    ///
+    /// let cache = Store::builder(&path).capacity(32 << 20).mode(Mode::Cache).create()?.blocking();
+    /// for key in 0..100u8 {
+    ///     cache.put([key], vec![key; 1 << 20])?;
+    /// }
+    /// assert!(cache.get([0])?.is_none() && cache.get([99])?.is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.options.allowance.mode = mode;
+        self
+    }
+
+    /// Has a cache keep this share of its segments free, whatever the write rate.
+    #[cfg(feature = "measurement")]
+    pub fn fixed_reserve(mut self, percent: u8) -> Self {
+        self.options.allowance.reserve_percent = Some(percent);
+        self
+    }
+
+    /// What an acknowledged write survives. The default is power loss, and for a cache the death
+    /// of the process.
     pub fn durability(mut self, durability: Durability) -> Self {
-        self.options.durability = durability;
+        self.options.durability = Some(durability);
         self
     }
 
@@ -89,7 +116,7 @@ impl Builder {
     /// The most memory for the index, the store's buffers and the read cache, from the start of
     /// recovery on. There is no limit by default.
     ///
-    /// At the limit the store refuses new keys and pools, and one with too many does not open. What
+    /// At the limit a store refuses new keys, a cache evicts, and one with too many does not open. What
     /// callers hold is theirs, and does not count: values, and the few megabytes that each open
     /// scan, reader or writer has in flight.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
@@ -98,9 +125,24 @@ impl Builder {
     }
 
     /// Keeps up to this much of what gets have read, in memory. The default is none. Scans and large
-    /// values pass it by.
+    /// values pass it by. In cache mode it keeps what is written too.
     pub fn read_cache(mut self, bytes: u64) -> Self {
         self.options.allowance.cache_bytes = bytes;
+        self
+    }
+
+    /// Lends the read cache what the index does not use of the [`memory_limit`](Self::memory_limit),
+    /// until the index grows into it.
+    pub fn elastic_read_cache(mut self, is_elastic: bool) -> Self {
+        self.options.allowance.is_elastic = is_elastic;
+        self
+    }
+
+    /// How many bytes of writes may wait for the device or the cleaner, before more get
+    /// [`Error::Overloaded`](crate::Error::Overloaded). The default is 1 GiB, or a sixteenth of the
+    /// memory limit and at least 4 MiB. What is allowed beyond that counts as the caller's memory.
+    pub fn max_waiting_bytes(mut self, bytes: u64) -> Self {
+        self.options.allowance.queue_bytes = Some(bytes);
         self
     }
 
@@ -140,7 +182,7 @@ impl Builder {
     }
 
     /// Creates a store that fills `ram`, and keeps nothing. The path only names it in errors.
-    #[cfg(feature = "ram")]
+    #[cfg(feature = "measurement")]
     pub fn create_in(mut self, ram: &udepot_io::Ram) -> Result<Store> {
         self.options.device = Some(ram.device());
         self.format_device(true).create()
@@ -148,20 +190,20 @@ impl Builder {
 
     /// Opens an existing store.
     pub fn open(self) -> Result<Store> {
-        self.start(Mode::Open)
+        self.start(Opening::Open)
     }
 
     /// Creates a store. The file must be missing or empty.
     pub fn create(self) -> Result<Store> {
-        self.start(Mode::Create)
+        self.start(Opening::Create)
     }
 
     /// Opens the store, or creates it if the file is missing or empty.
     pub fn open_or_create(self) -> Result<Store> {
-        self.start(Mode::OpenOrCreate)
+        self.start(Opening::OpenOrCreate)
     }
 
-    fn start(self, mode: Mode) -> Result<Store> {
-        Owner::start(self.options, self.staffing, mode).map(Store::new)
+    fn start(self, opening: Opening) -> Result<Store> {
+        Owner::start(self.options, self.staffing, opening).map(Store::new)
     }
 }

@@ -13,7 +13,7 @@ use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
 use crate::engine::Engine;
 use crate::recover::{Anchor, Settings, recover};
 use crate::volume::system_time;
-use crate::{Durability, Error, Result};
+use crate::{Durability, Error, Mode, Result};
 
 const DEFAULT_CAPACITY: u64 = 1 << 30;
 /// With this many bits beyond those that tell `max_keys` apart, under 1% of lookups meet a stranger.
@@ -21,7 +21,7 @@ const SPARE_FINGERPRINT_BITS: u32 = 7;
 const MAX_FINGERPRINT_BITS: u32 = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(super) enum Opening {
     Open,
     Create,
     OpenOrCreate,
@@ -35,7 +35,7 @@ pub(super) struct Options {
     pub(super) max_keys: Option<u64>,
     pub(super) hash: KeyHash,
     pub(super) format_device: bool,
-    pub(super) durability: Durability,
+    pub(super) durability: Option<Durability>,
     pub(super) backend: Option<Backend>,
     pub(super) is_read_only: bool,
     pub(super) allowance: Allowance,
@@ -57,7 +57,7 @@ impl Options {
             max_keys: None,
             hash: KeyHash::default(),
             format_device: false,
-            durability: Durability::default(),
+            durability: None,
             backend: None,
             is_read_only: false,
             allowance: Allowance::default(),
@@ -68,22 +68,22 @@ impl Options {
         }
     }
 
-    fn device(&self, mode: Mode) -> Result<Device> {
+    fn device(&self, opening: Opening) -> Result<Device> {
         let (path, file) = (self.path.clone(), self.file.as_deref().unwrap_or(&self.path));
         let open = || match self.is_read_only {
             true => Device::open_read_only(file, self.backend),
-            false => Device::open(file, mode != Mode::Open, self.backend),
+            false => Device::open(file, opening != Opening::Open, self.backend),
         };
         self.device.clone().map_or_else(open, Ok).map_err(|cause| match cause.kind() {
             ErrorKind::ResourceBusy => Error::Locked { path },
-            ErrorKind::NotFound if mode == Mode::Open => Error::NotFound { path },
+            ErrorKind::NotFound if opening == Opening::Open => Error::NotFound { path },
             _ => self.failed("open")(cause),
         })
     }
 
     /// Locks what is at the path, and reads its superblock.
     pub(super) fn peek(&self) -> Result<(Device, Driver, Result<Anchor>)> {
-        let device = self.device(Mode::Open)?;
+        let device = self.device(Opening::Open)?;
         let driver = Driver::new(&device).map_err(self.failed("start I/O on"))?;
         let size = device.size().map_err(self.failed("open"))?;
         let anchor = driver.block_on(Anchor::read(&self.path, &driver, size));
@@ -92,8 +92,10 @@ impl Options {
 
     pub(super) fn settings(&self, anchor: &Anchor) -> Result<Settings> {
         let layout = anchor.layout(Layout::BUCKET_BITS)?;
+        let usual =
+            if self.allowance.mode == Mode::Cache { Durability::Write } else { Durability::Sync };
         Ok(Settings {
-            durability: self.durability,
+            durability: self.durability.unwrap_or(usual),
             is_read_only: self.is_read_only,
             budget: Budget::new(self.allowance, anchor.superblock.geometry, layout),
             reach_bytes: 2 * MAX_BACKLOG_BYTES,
@@ -103,16 +105,17 @@ impl Options {
     }
 
     /// Opens the store on the calling thread. The driver is that thread's.
-    pub(super) fn open(&self, mode: Mode) -> Result<(Engine, Driver, Anchor)> {
-        if self.is_read_only && mode != Mode::Open {
+    pub(super) fn open(&self, opening: Opening) -> Result<(Engine, Driver, Anchor)> {
+        if self.is_read_only && opening != Opening::Open {
             return Err(Error::invalid("a store cannot be created read-only"));
         }
-        let device = self.device(mode)?;
-        let is_new = mode != Mode::Open
+        let device = self.device(opening)?;
+        let is_new = opening != Opening::Open
             && !device.is_raw()
             && device.size().map_err(self.failed("open"))? == 0;
         let result = Driver::new(&device).map_err(self.failed("start I/O on")).and_then(|driver| {
-            let (engine, anchor) = driver.block_on(self.start(&device, &driver, mode, is_new))?;
+            let (engine, anchor) =
+                driver.block_on(self.start(&device, &driver, opening, is_new))?;
             Ok((engine, driver, anchor))
         });
         if result.is_err() && is_new {
@@ -125,17 +128,17 @@ impl Options {
         &self,
         device: &Device,
         driver: &Driver,
-        mode: Mode,
+        opening: Opening,
         is_new: bool,
     ) -> Result<(Engine, Anchor)> {
         let path = self.path.clone();
         let size = device.size().map_err(self.failed("open"))?;
-        let existing = match mode {
+        let existing = match opening {
             _ if is_new => None,
-            Mode::Create if device.is_raw() => None,
-            Mode::Create => return Err(Error::AlreadyExists { path }),
+            Opening::Create if device.is_raw() => None,
+            Opening::Create => return Err(Error::AlreadyExists { path }),
             _ => match Anchor::read(&path, driver, size).await {
-                Err(Error::NotAStore { .. }) if device.is_raw() && mode != Mode::Open => None,
+                Err(Error::NotAStore { .. }) if device.is_raw() && opening != Opening::Open => None,
                 other => Some(other?),
             },
         };
@@ -157,9 +160,30 @@ impl Options {
         } else {
             anchor.check_size(&path, size)?;
         }
-        let settings = self.settings(&anchor)?;
-        let engine = recover((path, device.clone(), driver), &mut anchor, settings).await?;
+        let start = async |anchor: &mut Anchor| {
+            let settings = self.settings(anchor)?;
+            recover((path.clone(), device.clone(), driver), anchor, settings).await
+        };
+        let engine = match start(&mut anchor).await {
+            Err(error @ (Error::Damaged { .. } | Error::MemoryLimit { .. }))
+                if self.allowance.mode == Mode::Cache
+                    && !self.is_read_only
+                    && self.settings(&anchor)?.budget.check(&path, 0, 0).is_ok() =>
+            {
+                tracing::error!("the cache starts empty: {error}");
+                anchor = anchor.emptied(self.random()?);
+                anchor.format(&path, driver).await?;
+                start(&mut anchor).await?
+            }
+            other => other?,
+        };
         Ok((engine, anchor))
+    }
+
+    fn random(&self) -> Result<[u64; 4]> {
+        let word =
+            || getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"));
+        Ok([word()?, word()?, word()?, word()?])
     }
 
     /// The superblock of a new store, in a file or on a block device of `fixed_size`.
@@ -174,11 +198,7 @@ impl Options {
         let geometry =
             Geometry::plan(capacity, self.max_capacity, self.max_keys).map_err(Error::invalid)?;
         let fingerprint_bits = fingerprint_bits(&geometry);
-        let mut random = [0; 4];
-        for word in &mut random {
-            *word =
-                getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"))?;
-        }
+        let random = self.random()?;
         let mut anchor = Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random);
         if self.is_partial {
             // No version of the store that it stands for may come up again. JSON holds 53 bits.

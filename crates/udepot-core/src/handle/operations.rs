@@ -17,6 +17,22 @@ methods! {
         self.engine().get(&self.port()?, &self.pool, key.as_ref()).await
     }
 
+    /// As [`get`](Self::get), for a caller who budgets memory. If the read would take more than `bytes`,
+    /// it is not made, and [`Error::TooLarge`](crate::Error::TooLarge) says what it takes: the key and
+    /// the value, up to a quarter more, and up to two sectors. That says nothing of whether the key is
+    /// present, and a value that is being written meanwhile may pass the limit.
+    ///
+    /// The future may be dropped at any point.
+    ///
+    #[doc = example!(
+        r#"store.put("k", vec![0; 100_000]).await?;"#
+        r#"let Err(Error::TooLarge { bytes, .. }) = store.get_within("k", 4096).await else { panic!() };"#
+        r#"assert_eq!(store.get_within("k", bytes).await?.unwrap().len(), 100_000);"#
+    )]
+    async fn get_within(&self, key: impl AsRef<[u8]>, bytes: u64) -> Option<Value> {
+        self.engine().get_within(&self.port()?, &self.pool, key.as_ref(), bytes).await
+    }
+
     /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. Each key
     /// is read at a moment of its own, and fails on its own. It takes up to
     /// [`MAX_KEYS_PER_CALL`](crate::MAX_KEYS_PER_CALL) keys.

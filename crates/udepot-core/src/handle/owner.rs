@@ -11,7 +11,7 @@ use futures_util::future::{FutureExt, Shared};
 use parking_lot::Mutex;
 use udepot_io::{Buffer, Remote};
 
-use super::open::{Mode, Options};
+use super::open::{Opening, Options};
 use super::workers::{Crew, IS_OURS, Staffing, Worker};
 use crate::engine::{Engine, Tripwire};
 use crate::maintain::maintain;
@@ -37,7 +37,11 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    pub(super) fn start(options: Options, staffing: Staffing, mode: Mode) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        options: Options,
+        staffing: Staffing,
+        opening: Opening,
+    ) -> Result<Arc<Self>> {
         let crew = staffing.plan(&options.path)?;
         let guests = Arc::<Guests>::default();
         let ((report_open, opened), (report_closed, closed)) =
@@ -46,7 +50,7 @@ impl Owner {
             let (options, guests) = (options.clone(), guests.clone());
             move || {
                 IS_OURS.set(true);
-                let (engine, driver, anchor) = match options.open(mode) {
+                let (engine, driver, anchor) = match options.open(opening) {
                     Ok((engine, driver, anchor)) => (Arc::new(engine), driver, anchor),
                     Err(error) => return drop(report_open.send(Err(error))),
                 };
@@ -110,6 +114,7 @@ fn tick(engine: &Engine, guests: &Guests, ticks: &Cell<u32>) {
         Buffer::trim_pool();
     }
     engine.volume.index.prepare_growth();
+    engine.volume.fit_cache();
     let mut busy = Vec::new();
     guests.lock().retain(|guest| {
         let Some(guest) = guest.upgrade() else { return false };

@@ -44,6 +44,8 @@ struct Salvage<'a> {
     driver: &'a Driver,
     reporter: Reporter<'a>,
     winners: HashMap<Identity, Winner>,
+    /// The last list that dropped the record at each place. An evicted one bears no sign itself.
+    forgotten: HashMap<Address, Sequence>,
     /// The names of the pools that were handed over, by id. `None` for one that was cleared.
     pools: BTreeMap<u32, Option<Arc<str>>>,
     /// Any other id below this was cleared too.
@@ -92,9 +94,19 @@ pub(crate) async fn salvage(
     }
 
     let doubted = Some(history.whole_after).filter(|&hole| hole > vouched).unwrap_or_default();
-    let ((winners, pools), entries) = (Default::default(), superblock.checkpoint.keys);
-    let mut salvage =
-        Salvage { volume, driver, reporter, winners, pools, known_ids: 0, doubted, cut, entries };
+    let ((winners, forgotten, pools), entries) = (Default::default(), superblock.checkpoint.keys);
+    let mut salvage = Salvage {
+        volume,
+        driver,
+        reporter,
+        winners,
+        forgotten,
+        pools,
+        known_ids: 0,
+        doubted,
+        cut,
+        entries,
+    };
     let (catalog, since) =
         Catalog::decode(&loaded.catalog).map_or_else(Default::default, |catalog| (catalog, cut));
     salvage.hand_over_pools(
@@ -110,6 +122,9 @@ pub(crate) async fn salvage(
         _ => {}
     })
     .await;
+    for Winner { number, address, .. } in salvage.winners.values_mut() {
+        address.take_if(|address| salvage.forgotten.get(address).is_some_and(|list| list > number));
+    }
     let mut cursor = (vouched.0 > 0).then(Cursor::default);
     while let Some(table) = cursor {
         cursor = volume.index.visit(table, |_, address| {
@@ -218,8 +233,13 @@ impl Salvage<'_> {
                 return;
             }
         } else if header.kind == Kind::Forget {
-            Forgotten::decode_all(value.unwrap_or_default())
-                .for_each(|item| _ = strike(item.fingerprint, item.record.address));
+            for Forgotten { fingerprint, record, .. } in
+                Forgotten::decode_all(value.unwrap_or_default())
+            {
+                strike(fingerprint, record.address);
+                let list = self.forgotten.entry(record.address).or_default();
+                *list = header.sequence.max(*list);
+            }
         } else {
             header.replaces.inspect(|old| _ = strike(fingerprint, old.address));
         }

@@ -215,6 +215,10 @@ impl Log {
         let bytes = self.closed_commits.bytes + buffer.len() as u64;
         let end = Mark { sequence: commit.last, time_ms: commit.time_ms, bytes };
         self.closed_commits = end;
+        if commit.stream == Stream::Hot {
+            self.user_bytes += buffer.len() as u64;
+            self.padding_bytes += buffer.len() as u64 - u64::from(commit.bytes);
+        }
         let buffer = Arc::new(buffer);
         self.volume.counters.add(Count::Commits, 1);
         self.offer(

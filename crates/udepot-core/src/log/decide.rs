@@ -305,7 +305,9 @@ impl Log {
         if usage.keys > self.volume.budget.max_keys {
             return Some(Shortage::Memory);
         }
-        if usage.bytes() > geometry.charge_limit().max(self.usage.bytes()) {
+        let is_cache = self.volume.budget.is_cache();
+        let claimant = if is_cache { Claimant::Cached } else { claimant };
+        if !is_cache && usage.bytes() > geometry.charge_limit().max(self.usage.bytes()) {
             return Some(Shortage::Capacity);
         }
         let opens = self.opens_segment(Stream::Hot, bytes);

@@ -109,7 +109,7 @@ impl Log {
             effect.more.as_deref().inspect(|more| self.land_more(more));
             match flight {
                 Some(flight) => self.flights.release(*flight),
-                None if effect.adds.is_some() => drop(self.condemned.remove(0)),
+                None if effect.removes.is_some() => drop(self.condemned.remove(0)),
                 None => {}
             }
         }

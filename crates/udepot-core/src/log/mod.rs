@@ -113,7 +113,7 @@ pub(crate) struct Start {
 }
 
 pub(crate) struct Log {
-    volume: Arc<Volume>,
+    pub(crate) volume: Arc<Volume>,
     pub(crate) durability: Durability,
     /// Whether each commit is its own flush. Flushes then serve only what is outside the log.
     writes_durably: bool,
@@ -130,7 +130,7 @@ pub(crate) struct Log {
     /// For a quota, the bits of the pool.
     pub(crate) needy_pool: u64,
     flights: Flights,
-    /// Fingerprints with a [`Lost`](udepot_log::record::Kind::Lost) record that has not landed.
+    /// Fingerprints whose unreadable record is replaced or dropped by one that has not landed.
     condemned: Vec<(u64, Location)>,
     cells: pools::Cells,
     holds: large::Holds,
@@ -157,6 +157,9 @@ pub(crate) struct Log {
     draft: Option<Draft>,
     submitted: VecDeque<Submitted>,
 
+    /// The bytes of users' commits since the opening, and those of them that are padding.
+    pub(crate) user_bytes: u64,
+    pub(crate) padding_bytes: u64,
     closed_commits: Mark,
     written: Mark,
     durable: Mark,
@@ -206,6 +209,8 @@ impl Log {
             unlanded: 0,
             draft: None,
             submitted: VecDeque::new(),
+            user_bytes: 0,
+            padding_bytes: 0,
             closed_commits: mark,
             written: mark,
             durable: mark,

@@ -5,11 +5,11 @@ use std::ops::Range;
 use udepot_log::large::Chunk;
 use udepot_log::note::Note;
 use udepot_log::record::{Forgotten, Header, Kind, Record, Replaced};
-use udepot_log::{CHUNK_POOL, Claimant, Effect, Stream};
+use udepot_log::{CHUNK_POOL, Claimant, Effect, Stream, UNKNOWN_POOL};
 
 use super::Log;
 use super::flights::{FlightId, Knowledge};
-use crate::trace::reached;
+use crate::trace::{self, reached};
 use crate::volume::{Count, Key, Stored};
 
 /// What to do with one entry of the index.
@@ -18,7 +18,9 @@ pub(crate) enum Move {
     Copy { stored: Stored, hash: u64, key: Range<usize>, value: Range<usize> },
     /// Drop it, since it has expired, was cleared, or is a chunk that nothing holds.
     Forget { stored: Stored, hash: u64, key: Range<usize> },
-    /// Its record is unreadable. Keep it, so that its key is an error and not a miss.
+    /// Drop it although it is live, as a cache may.
+    Evict { stored: Stored, hash: u64, key: Range<usize> },
+    /// Its record is unreadable. A store keeps it, so that its key is an error and not a miss.
     Condemn { fingerprint: u64, place: Replaced },
 }
 
@@ -53,7 +55,9 @@ impl Log {
         for step in &cargo.moves {
             let (stored, hash, key, value) = match step {
                 Move::Copy { stored, hash, key, value } => (stored, *hash, key, Some(value)),
-                Move::Forget { stored, hash, key } => (stored, *hash, key, None),
+                Move::Forget { stored, hash, key } | Move::Evict { stored, hash, key } => {
+                    (stored, *hash, key, None)
+                }
                 Move::Condemn { fingerprint, place } => {
                     complete = complete && self.condemn(claimant, *fingerprint, *place);
                     continue;
@@ -63,6 +67,11 @@ impl Log {
             let key = Key { pool: old.pool, bytes: &cargo.bytes[key.clone()], hash };
             let Some(flight) = self.claim(key, stored) else { continue };
             let is_cleared = self.is_cleared(old.pool);
+            let is_evicted = matches!(step, Move::Evict { .. }) && !is_cleared;
+            if is_evicted {
+                trace::evicting(Some(key.bytes));
+                reached("a large value is evicted", || old.large.is_some());
+            }
             reached("a relocation loses to a clear", || is_cleared && value.is_some());
             let (header, value) = match value.filter(|_| !is_cleared) {
                 Some(value) => {
@@ -82,6 +91,7 @@ impl Log {
                     forgotten.push((
                         flight,
                         Forgotten { fingerprint, record: stored.place, pool: old.pool },
+                        is_evicted,
                     ));
                     continue;
                 }
@@ -92,13 +102,13 @@ impl Log {
                 self.append_for_key(Stream::Cold, flight, record, value);
                 match header.kind {
                     Kind::Value => self.volume.counters.add(Count::RelocatedBytes, record.bytes()),
-                    _ => self.count_forgotten(old.pool),
+                    _ => self.note_forgotten(flight, old.pool, is_evicted),
                 }
             }
             self.flights.release(flight);
         }
         complete &= forgotten.is_empty() || self.forget(claimant, &forgotten);
-        forgotten.into_iter().for_each(|(flight, _)| self.flights.release(flight));
+        forgotten.into_iter().for_each(|(flight, ..)| self.flights.release(flight));
         for &chunk in &cargo.trims {
             let note = Note::Trimmed(chunk);
             complete = complete && self.has_room(claimant, self.note_bytes(&note));
@@ -113,7 +123,23 @@ impl Log {
         complete
     }
 
-    fn count_forgotten(&self, pool: u32) {
+    /// What sweeps and the reaper may take. They free no segment by themselves, so that is what a
+    /// put may, unless the segments are fuller than a store lets them get.
+    pub(crate) fn sweeper(&self) -> Claimant {
+        let is_overfull = self.usage.bytes() > self.ledger.geometry().charge_limit();
+        if is_overfull || self.volume.budget.is_cache() { Claimant::Delete } else { Claimant::Put }
+    }
+
+    pub(crate) fn has_room_to_sweep(&self) -> bool {
+        self.space.admits(self.sweeper(), true, self.most_entries())
+    }
+
+    fn note_forgotten(&mut self, flight: FlightId, pool: u32, is_evicted: bool) {
+        if is_evicted {
+            // Readers can see it, as they can a delete.
+            self.flights[flight].last_of_users = self.last;
+            return self.volume.counters.add(Count::Evicted, 1);
+        }
         reached("a cleared record is swept", || self.is_cleared(pool));
         self.volume.counters.add(Count::Expired, self.catalog.pool(pool).is_some().into());
     }
@@ -147,19 +173,31 @@ impl Log {
         Some(flight)
     }
 
-    fn forget(&mut self, claimant: Claimant, items: &[(FlightId, Forgotten)]) -> bool {
-        let mut value = Vec::with_capacity(items.len() * Forgotten::BYTES);
-        items.iter().for_each(|(_, item)| item.encode(&mut value));
-        let mut record = Record { header: Header::new(Kind::Forget, &value), key: &[] };
-        if !self.has_room(claimant, record.bytes()) {
+    fn forget(&mut self, claimant: Claimant, items: &[(FlightId, Forgotten, bool)]) -> bool {
+        if !self.append_list(claimant, items.iter().map(|(_, item, _)| item)) {
             return false;
         }
-        self.append(Stream::Cold, &mut record, &value);
-        for &(flight, item) in items {
+        for &(flight, item, is_evicted) in items {
             self.attach_for_key(flight, item.into(), None);
-            self.count_forgotten(item.pool);
+            self.note_forgotten(flight, item.pool, is_evicted);
         }
         true
+    }
+
+    /// Returns whether there was room.
+    fn append_list<'a>(
+        &mut self,
+        claimant: Claimant,
+        items: impl ExactSizeIterator<Item = &'a Forgotten>,
+    ) -> bool {
+        let mut value = Vec::with_capacity(items.len() * Forgotten::BYTES);
+        items.for_each(|item| item.encode(&mut value));
+        let mut record = Record { header: Header::new(Kind::Forget, &value), key: &[] };
+        let has_room = self.has_room(claimant, record.bytes());
+        if has_room {
+            self.append(Stream::Cold, &mut record, &value);
+        }
+        has_room
     }
 
     fn condemn(&mut self, claimant: Claimant, fingerprint: u64, place: Replaced) -> bool {
@@ -169,14 +207,25 @@ impl Log {
         if is_contested || !self.volume.is_indexed(fingerprint, place.address) {
             return true;
         }
-        let header = Header { replaces: Some(place), ..Header::new(Kind::Lost, &[]) };
-        let mut record = Record { header, key: &fingerprint.to_le_bytes() };
-        if !self.has_room(claimant, record.bytes()) {
-            return false;
-        }
-        reached("an unreadable record is cleaned", || true);
-        let at = self.append(Stream::Cold, &mut record, &[]);
-        self.attach(Effect::of(&record, fingerprint, &self.volume.geometry, at), None);
+        let effect = if self.volume.budget.is_cache() {
+            let item = Forgotten { fingerprint, record: place, pool: UNKNOWN_POOL };
+            if !self.append_list(claimant, [item].iter()) {
+                return false;
+            }
+            reached("an unreadable record is evicted", || true);
+            trace::evicting(None);
+            item.into()
+        } else {
+            let header = Header { replaces: Some(place), ..Header::new(Kind::Lost, &[]) };
+            let mut record = Record { header, key: &fingerprint.to_le_bytes() };
+            if !self.has_room(claimant, record.bytes()) {
+                return false;
+            }
+            reached("an unreadable record is cleaned", || true);
+            let at = self.append(Stream::Cold, &mut record, &[]);
+            Effect::of(&record, fingerprint, &self.volume.geometry, at)
+        };
+        self.attach(effect, None);
         self.condemned.push((fingerprint, self.volume.geometry.location(place.address)));
         true
     }

@@ -1,5 +1,5 @@
 //! One pass over a segment: moving its live records out, and dropping those that have expired
-//! or were cleared.
+//! or were cleared, or that a cache gives up.
 //!
 //! The pass reads the segment in order, and takes only records that are whole. Whatever the index
 //! still has there afterwards is read a second time, and then moved, marked if damaged.
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use udepot_index::Cursor;
 use udepot_io::Driver;
 use udepot_log::record::{Forgotten, Kind, Record, Replaced};
-use udepot_log::{Address, Claimant, Location, SegmentId, SegmentUse, checksum};
+use udepot_log::{Address, CHUNK_POOL, Claimant, Location, SegmentId, SegmentUse, checksum};
 
 use crate::engine::{Engine, outcome};
 use crate::log::{Answer, Cargo, Move};
@@ -23,6 +23,18 @@ pub(super) enum Purpose {
     Clean,
     /// Only drop what has expired or was cleared.
     Sweep,
+    Evict(Eviction),
+}
+
+/// Drop a segment's live records, and so empty it. A chunk goes only with its head, so it stays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Eviction {
+    /// Records that were read are moved, as long as this lasts.
+    pub(super) rescue_bytes: usize,
+    /// The pass ends after the commit in which this many are dropped.
+    pub(super) keys: u64,
+    /// Whether chunks are moved after all.
+    pub(super) moves_chunks: bool,
 }
 
 pub(super) enum Ending {
@@ -55,6 +67,8 @@ struct Pass<'a> {
     previous: Option<Answer>,
     /// The first expiry among the records that stay. Zero if none.
     next_expiry_ms: u64,
+    /// The chunks that an eviction has left.
+    chunks_left: u32,
 }
 
 /// Fails only if the log has.
@@ -75,6 +89,7 @@ pub(super) async fn evacuate(
         cleared,
         previous: None,
         next_expiry_ms: 0,
+        chunks_left: 0,
     };
     match pass.run().await {
         Ok(ending) | Err(Halt::Ended(ending)) => Ok(ending),
@@ -96,11 +111,19 @@ impl Pass<'_> {
                 .with_log(|log| log.ledger.note_sweep(self.segment, &before, self.next_expiry_ms));
             return Ok(Ending::Done);
         }
-        if self.row().records > 0 {
+        if self.is_sated() || self.row().last_commit != before.last_commit {
+            return Ok(Ending::Done);
+        }
+        if self.row().records > self.chunks_left {
+            self.chunks_left = 0;
             self.salvage(&before).await?;
             self.finish().await?;
         }
-        Ok(if self.row().records == 0 { Ending::Done } else { Ending::Stuck })
+        Ok(if self.row().records <= self.chunks_left { Ending::Done } else { Ending::Stuck })
+    }
+
+    fn is_sated(&self) -> bool {
+        matches!(self.purpose, Purpose::Evict(Eviction { keys: 0, .. }))
     }
 
     fn row(&self) -> SegmentUse {
@@ -125,7 +148,7 @@ impl Pass<'_> {
                     self.submit().await?;
                 }
             }
-            if commit.last >= row.last_commit {
+            if commit.last >= row.last_commit || self.is_sated() {
                 break;
             }
             at = commit.end(geometry);
@@ -154,10 +177,7 @@ impl Pass<'_> {
                     self.gather(&record, at, bytes, true)
                 }
                 _ => {
-                    tracing::error!(
-                        "{}",
-                        self.volume.damaged(at, "a record is lost, and its key will give errors")
-                    );
+                    tracing::error!("{}", self.volume.damaged(at, "a record is lost"));
                     let place = Replaced { address, footprint: 0 };
                     self.push(Move::Condemn { fingerprint, place }, geometry.to_grains(64))
                 }
@@ -192,15 +212,22 @@ impl Pass<'_> {
             return false;
         }
         let mut stored = Stored { header, place };
+        // Keys count too, to bound the cargo's memory.
+        let weight_of_dropping =
+            header.large.map_or(Forgotten::BYTES + record.key.len(), |_| place.footprint as usize);
         if header.kind == Kind::Lost {
             self.push(Move::Condemn { fingerprint, place }, place.footprint as usize)
         } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
             let key = self.cargo.keep(record.key);
-            // Keys count too, to bound the cargo's memory.
-            let weight = header
-                .large
-                .map_or(Forgotten::BYTES + record.key.len(), |_| place.footprint as usize);
-            self.push(Move::Forget { stored, hash, key }, weight)
+            self.push(Move::Forget { stored, hash, key }, weight_of_dropping)
+        } else if header.pool == CHUNK_POOL
+            && matches!(self.purpose, Purpose::Evict(Eviction { moves_chunks: false, .. }))
+        {
+            self.chunks_left += 1;
+            false
+        } else if self.evicts(record, bytes, fingerprint) {
+            let key = self.cargo.keep(record.key);
+            self.push(Move::Evict { stored, hash, key }, weight_of_dropping)
         } else if self.purpose == Purpose::Sweep {
             if self.next_expiry_ms == 0 || header.expiry_ms < self.next_expiry_ms {
                 self.next_expiry_ms = header.expiry_ms;
@@ -220,6 +247,29 @@ impl Pass<'_> {
         }
     }
 
+    /// Whether a live record is given up. One that is spared has to be read again to be spared again.
+    fn evicts(&mut self, record: &Record<'_>, bytes: &[u8], fingerprint: u64) -> bool {
+        let (Purpose::Evict(eviction), Some(recency)) = (&mut self.purpose, &self.volume.recency)
+        else {
+            return false;
+        };
+        if record.header.pool == CHUNK_POOL {
+            return false;
+        }
+        let cost = self.volume.geometry.to_grains(record.bytes());
+        let is_spared = recency.unmark(fingerprint)
+            && cost <= eviction.rescue_bytes
+            && !record.header.is_damaged
+            && record.verified_value(bytes).is_some();
+        reached("a record that was read is spared", || is_spared);
+        if is_spared {
+            eviction.rescue_bytes -= cost;
+        } else {
+            eviction.keys = eviction.keys.saturating_sub(1);
+        }
+        !is_spared
+    }
+
     fn is_cleared(&mut self, pool: u32) -> bool {
         *self
             .cleared
@@ -234,11 +284,11 @@ impl Pass<'_> {
     }
 
     async fn submit(&mut self) -> Result<(), Halt> {
-        let (claimant, without_room) = match self.purpose {
-            Purpose::Clean => (Claimant::Cleaner, Ending::Stuck),
-            Purpose::Sweep => (Claimant::Put, Ending::Interrupted),
-        };
         let landing = self.engine.with_log(|log| {
+            let (claimant, without_room) = match self.purpose {
+                Purpose::Clean | Purpose::Evict(_) => (Claimant::Cleaner, Ending::Stuck),
+                Purpose::Sweep => (log.sweeper(), Ending::Interrupted),
+            };
             log.check_health().map_err(Halt::Failed)?;
             if log.is_drained() {
                 return Err(Halt::Ended(Ending::Interrupted));

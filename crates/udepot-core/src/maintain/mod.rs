@@ -1,4 +1,4 @@
-//! The background of an open store: cleaning, checkpoints, growth, and closing.
+//! The background of an open store: cleaning, eviction, checkpoints, growth, and closing.
 
 mod checkpoint;
 mod evacuate;
@@ -92,6 +92,10 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
             }
             Step::Clean(segment) => {
                 let ending = evacuate(engine, driver, segment, Purpose::Clean).await?;
+                planner.note(Chore::Segment(segment), ending);
+            }
+            Step::Evict(segment, eviction) => {
+                let ending = evacuate(engine, driver, segment, Purpose::Evict(eviction)).await?;
                 planner.note(Chore::Segment(segment), ending);
             }
             Step::Sweep(segment) => {

@@ -8,7 +8,7 @@ use udepot_log::{CHUNK_POOL, Claimant};
 
 use super::evacuate::Ending;
 use crate::engine::Engine;
-use crate::log::{Cargo, Move};
+use crate::log::{Cargo, Log, Move};
 use crate::trace::reached;
 use crate::volume::Extent;
 use crate::{Error, Result};
@@ -56,8 +56,13 @@ pub(super) async fn reap(
         cargo.trims.pop_if(|last| last.id == chunk.id);
         cargo.trims.push(*chunk);
     }
-    if !engine.with_log(|log| log.check_health().map(|()| log.relocate(&cargo, Claimant::Put)))? {
-        return Ok(Ending::Interrupted);
+    // For a cache that holds only large values, this is the one way to free a segment.
+    let is_cache = volume.budget.is_cache();
+    let relocate = |log: &mut Log| {
+        log.relocate(&cargo, if is_cache { Claimant::Cleaner } else { log.sweeper() })
+    };
+    if !engine.with_log(|log| log.check_health().map(|()| relocate(log)))? {
+        return Ok(if is_cache { Ending::Stuck } else { Ending::Interrupted });
     }
     engine.landing().await.map(|()| Ending::Done)
 }

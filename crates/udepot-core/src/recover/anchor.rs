@@ -48,6 +48,16 @@ impl Anchor {
         Self { superblock, first: 1 }
     }
 
+    /// An empty store of the same shape, whose versions lie above any that this one gave out.
+    pub(crate) fn emptied(&self, random: [u64; 4]) -> Self {
+        let Superblock { geometry, capacity_bytes, hash, fingerprint_bits, floor, seal, .. } =
+            self.superblock;
+        let mut blank = Self::blank(geometry, capacity_bytes, hash, fingerprint_bits, random);
+        // No tail has more records than the device has bytes.
+        blank.superblock.floor = Sequence(floor.max(seal.durable).0 + capacity_bytes);
+        blank
+    }
+
     /// Makes the device this store, by one write. All else that it holds then fails its checksums.
     pub(crate) async fn format(&self, path: &Arc<Path>, driver: &Driver) -> Result<()> {
         let failed = |cause| Error::io(path, "format", cause);

@@ -7,7 +7,11 @@ use foldhash::fast::FixedState;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 use udepot_io::Buffer;
-use udepot_log::{Address, Sequence};
+use udepot_log::commit::Commit;
+use udepot_log::record::{Kind, Record};
+use udepot_log::{Address, CHUNK_POOL, Sequence};
+
+use super::Volume;
 
 /// What an entry takes beside its record: its slot, a ghost's, and the slack of their tables.
 const OVERHEAD_BYTES: u64 = 256;
@@ -54,7 +58,35 @@ impl Cache {
         self.0.remove(&(generation, address));
     }
 
+    pub(super) fn shrink_to(&self, bytes: u64) {
+        if bytes < self.0.capacity() {
+            let held = self.bytes();
+            self.0.set_capacity(bytes);
+            if held > bytes {
+                udepot_io::trim_heap();
+            }
+        }
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.0.weight()
+    }
+}
+
+impl Volume {
+    /// In cache mode, keeps the values of a commit: what was missed once is soon asked for again.
+    pub(crate) fn cache_written(&self, commit: &Commit, bytes: &[u8]) {
+        let Some(cache) = self.cache.as_ref().filter(|_| self.budget.is_cache()) else { return };
+        let mut start = self.geometry.commit_header_bytes();
+        while start < commit.bytes as usize {
+            let (at, rest) = (commit.at.plus(start), &bytes[start..]);
+            let record =
+                Record::decode(rest, self.salt, commit.generation, at).expect("it is ours");
+            if record.header.kind == Kind::Value && record.header.pool != CHUNK_POOL {
+                let address = record.place(&self.geometry, at).address;
+                cache.insert(commit.generation, address, &rest[..record.bytes()]);
+            }
+            start += self.geometry.to_grains(record.bytes());
+        }
     }
 }

@@ -14,6 +14,7 @@ pub(crate) enum Count {
     Puts,
     Deletes,
     Expired,
+    Evicted,
     Commits,
     Reads,
     ReadBytes,

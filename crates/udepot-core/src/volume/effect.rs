@@ -28,6 +28,9 @@ impl Volume {
         if let (Some(cache), Some(old)) = (&self.cache, removes) {
             cache.remove(self.generation(self.geometry.location(old.address).segment), old.address);
         }
+        if let (Some(recency), Some(_), None) = (&self.recency, removes, adds) {
+            recency.unmark(fingerprint);
+        }
         ledger.apply(effect);
         removes.is_none() || found
     }

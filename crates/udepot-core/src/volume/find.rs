@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use udepot_io::Buffer;
 use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, Replaced};
-use udepot_log::{Address, CHUNK_POOL, Location};
+use udepot_log::{Address, CHUNK_POOL, Location, Sequence};
 
 use super::{Count, Key, Reader, Volume};
 use crate::Result;
@@ -90,6 +90,15 @@ impl Volume {
                     }
                     Some(record) if record.key == key.bytes && record.header.pool == key.pool => {
                         let place = record.place(&self.geometry, at);
+                        if let Some(recency) = &self.recency
+                            && extent == Extent::Whole
+                        {
+                            recency.note_read(
+                                self.fingerprint(key.hash),
+                                at.segment,
+                                Sequence(newest),
+                            );
+                        }
                         // A large value that streams past would push out everything else.
                         if let Some(cache) = &self.cache
                             && !is_cached
@@ -119,6 +128,14 @@ impl Volume {
             }
             return doubt.map_or(Ok(None), Err);
         }
+    }
+
+    /// The longest read that finding `key` would take now.
+    #[inline]
+    pub(crate) fn read_bytes(&self, key: Key<'_>) -> usize {
+        let bytes =
+            |address| self.geometry.span(Address(address), usize::MAX, self.alignment).len();
+        self.index.get(self.fingerprint(key.hash)).into_iter().map(bytes).max().unwrap_or(0)
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod counters;
 mod effect;
 mod find;
 mod pool;
+mod recency;
 mod stretch;
 mod window;
 
@@ -28,6 +29,7 @@ pub(crate) use clock::{Clock, TimeSource, since_1970, system_time, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use find::{Extent, Found, Stored};
 pub(crate) use pool::{PoolCell, Stage};
+pub(crate) use recency::Recency;
 pub(crate) use stretch::{Part, Stretch};
 pub(crate) use window::Window;
 
@@ -69,6 +71,8 @@ pub(crate) struct Volume {
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
     pub(crate) cache: Option<Cache>,
+    /// Only in cache mode.
+    pub(crate) recency: Option<Recency>,
     /// Set, under the log's lock, while the index has only part of a batch.
     pub(crate) is_landing_batch: AtomicBool,
     alignment: usize,
@@ -97,7 +101,10 @@ impl Volume {
             index: Index::new(layout, superblock.checkpoint.keys).limited_to(budget.index_bytes),
             clock: Clock::new(time),
             counters: Counters::default(),
-            cache: (budget.cache_bytes > 0).then(|| Cache::new(budget.cache_bytes)),
+            cache: Some(budget.cache_bytes_beside(0)).filter(|&bytes| bytes > 0).map(Cache::new),
+            recency: budget
+                .is_cache()
+                .then(|| Recency::new(budget.mark_bytes, superblock.geometry.max_segments)),
             is_landing_batch: AtomicBool::new(false),
             hasher: Hasher { function: superblock.hash, key: superblock.hash_key },
             fingerprint_shift: 64 - superblock.fingerprint_bits,
@@ -133,6 +140,14 @@ impl Volume {
     pub(crate) fn set_generation(&self, segment: SegmentId, generation: Sequence) {
         self.generations[segment.row()].store(generation.0, SeqCst);
         self.newest_generation.fetch_max(generation.0, SeqCst);
+        self.recency.iter().for_each(|recency| recency.reopen(segment));
+    }
+
+    /// Has the read cache give way to the index.
+    pub(crate) fn fit_cache(&self) {
+        if let Some(cache) = self.cache.as_ref().filter(|_| self.budget.allowance.is_elastic) {
+            cache.shrink_to(self.budget.cache_bytes_beside(self.index.memory_bytes()));
+        }
     }
 
     #[inline]

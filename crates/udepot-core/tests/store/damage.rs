@@ -13,7 +13,7 @@ fn fill(store: &BlockingStore) {
 }
 
 /// Flips a bit in the last copy of `needle`, and returns where.
-fn flip(site: &Site, needle: &[u8]) -> u64 {
+pub(crate) fn flip(site: &Site, needle: &[u8]) -> u64 {
     let mut image = fs::read(&site.path).unwrap();
     let at = memchr::memmem::rfind(&image, needle).unwrap() + 3;
     image[at] ^= 1;

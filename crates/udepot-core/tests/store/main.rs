@@ -1,6 +1,7 @@
 //! The public API, on real files.
 
 mod batches;
+mod cache;
 mod damage;
 mod handles;
 mod large;

@@ -3,7 +3,7 @@ use udepot_core::{Durability, Error, Shortage};
 use crate::{Site, bytes, read};
 
 /// The limit that the store asks for.
-fn needed(site: &Site) -> u64 {
+pub(crate) fn needed(site: &Site) -> u64 {
     match site.builder().memory_limit(1).open() {
         Err(Error::MemoryLimit { needed, .. }) => needed,
         other => panic!("{other:?}"),

@@ -50,6 +50,22 @@ impl Decoder {
         Self { max_value_bytes, state: State::Start }
     }
 
+    /// Takes only packets, or only text, whatever the first byte is. Call it before decoding.
+    #[must_use]
+    pub fn only(self, is_binary: bool) -> Self {
+        Self { state: if is_binary { NEXT_PACKET } else { NEXT_LINE }, ..self }
+    }
+
+    /// Changes the limit, from the next request on.
+    pub fn set_max_value_bytes(&mut self, bytes: usize) {
+        self.max_value_bytes = bytes;
+    }
+
+    /// Decodes nothing more.
+    pub fn finish(&mut self) {
+        self.state = State::Finished;
+    }
+
     /// Takes the next request off the front of `input`, or gives `None` until more has arrived.
     /// Between calls the caller may only append to `input`.
     pub fn decode(&mut self, input: &mut BytesMut) -> Option<Result<Request, Refusal>> {
@@ -145,7 +161,7 @@ impl Decoder {
         };
         *value = input.split_to(bytes + TERMINATOR.len()).freeze();
         if !value.ends_with(TERMINATOR) {
-            return Err(Refusal { reason: Reason::BadDataChunk, noreply });
+            return Err(Refusal::new(Reason::BadDataChunk, noreply));
         }
         value.truncate(bytes);
         Ok(request)

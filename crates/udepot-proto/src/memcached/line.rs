@@ -69,7 +69,10 @@ pub(super) fn parse(line: Bytes, max_value_bytes: usize) -> Line {
         b"mn" => Line::Request(Request::Noop),
         b"version" => Line::Request(Request::Version),
         b"stats" => Line::Request(Request::Stats(Topic::parse(arguments))),
-        b"shutdown" => Line::Request(Request::Shutdown),
+        b"shutdown" => Line::Request(Request::Shutdown {
+            is_valid: split(arguments).next().is_none_or(|mode| mode == b"graceful"),
+        }),
+        b"refresh_certs" => Line::Request(Request::RefreshCertificates),
         b"quit" => Line::Request(Request::Quit),
         // A web page can make a browser post commands to a loopback port.
         _ if split(arguments).next_back().is_some_and(|word| word.starts_with(b"HTTP/")) => {
@@ -130,7 +133,9 @@ fn meta_set(line: &Bytes, arguments: &[u8], max_value_bytes: usize) -> Line {
         (Err(Reason::UnknownCommand), _) => refuse(Reason::UnknownCommand, false),
         (_, None) => refuse(Reason::BadFormat, false),
         (Err(reason), _) => skip(reason.into(), length),
-        (Ok(_), Some(bytes)) if bytes > max_value_bytes => skip(Reason::TooLarge.into(), length),
+        (Ok(request), Some(bytes)) if bytes > max_value_bytes => {
+            skip(Refusal { outdated: Some(request.key), ..Reason::TooLarge.into() }, length)
+        }
         (Ok(request), Some(bytes)) => Line::Header(Request::Meta(request), bytes),
     }
 }
@@ -165,11 +170,14 @@ fn storage(line: &Bytes, arguments: &[u8], mode: StoreMode, max_value_bytes: usi
     }
     let noreply = fields[count - 1] == b"noreply";
     match header(line, fields, mode, noreply) {
-        None => skip_data(Refusal { reason: Reason::BadFormat, noreply }),
+        None => skip_data(Refusal::new(Reason::BadFormat, noreply)),
         Some((item, bytes)) if bytes <= max_value_bytes => {
             Line::Header(Request::Store(item), bytes)
         }
-        Some(_) => skip(Refusal { reason: Reason::TooLarge, noreply }, Some(fields[3])),
+        Some((item, _)) => {
+            let outdated = (mode == StoreMode::Set).then_some(item.key);
+            skip(Refusal { reason: Reason::TooLarge, noreply, outdated }, Some(fields[3]))
+        }
     }
 }
 
@@ -212,5 +220,5 @@ fn skip(refusal: Refusal, length: Option<&[u8]>) -> Line {
 }
 
 fn refuse(reason: Reason, noreply: bool) -> Line {
-    Line::Refused(Refusal { reason, noreply }, None)
+    Line::Refused(Refusal::new(reason, noreply), None)
 }

@@ -1,15 +1,19 @@
 //! Input that is not a request, and what the client is told about it.
 
+use bytes::Bytes;
+
 use super::Reply;
 
 /// Input that the decoder skipped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Refusal {
     /// What was wrong.
     pub reason: Reason,
     /// Whether the command said `noreply`, which hides failures too.
     pub noreply: bool,
+    /// The key, if this was a `set` or an `ms` with too long a value. A cache drops its old one.
+    pub outdated: Option<Bytes>,
 }
 
 /// Why input was refused.
@@ -41,6 +45,10 @@ pub enum Reason {
 }
 
 impl Refusal {
+    pub(super) fn new(reason: Reason, noreply: bool) -> Self {
+        Self { reason, noreply, outdated: None }
+    }
+
     /// What to tell the client, if anything.
     pub fn reply(&self) -> Option<Reply<'static>> {
         let reply = match self.reason {
@@ -70,6 +78,6 @@ impl Refusal {
 
 impl From<Reason> for Refusal {
     fn from(reason: Reason) -> Self {
-        Self { reason, noreply: false }
+        Self::new(reason, false)
     }
 }

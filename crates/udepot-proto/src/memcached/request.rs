@@ -71,7 +71,13 @@ pub enum Request {
         noreply: bool,
     },
     /// `shutdown`.
-    Shutdown,
+    #[non_exhaustive]
+    Shutdown {
+        /// Whether it has no argument, or `graceful`.
+        is_valid: bool,
+    },
+    /// `refresh_certs`.
+    RefreshCertificates,
     /// `mn`.
     Noop,
     /// Any other meta command.

@@ -22,6 +22,13 @@ pub(crate) struct Fetch {
     pub(crate) version: Option<Version>,
 }
 
+impl Fetch {
+    /// Whether a second run would find the item too.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        !matches!(self.touch, Some(Expiry::At(time)) if time <= SystemTime::now())
+    }
+}
+
 pub(crate) struct Edit {
     pub(crate) action: Action,
     /// The version that the key must have.
@@ -97,8 +104,9 @@ impl Fetch {
             return (Change::put_with("", options), Outcome::Won(Item::like(None, Bytes::new())));
         };
         let (data, wins) = (Bytes::copy_from_slice(old), self.wins(old));
-        let options =
-            keeping(old, self.touch, Some(old.version())).claimed(wins || old.is_claimed());
+        // A value in chunks cannot be given its version again.
+        let version = (old.len() <= MAX_RECORD_VALUE_BYTES).then(|| old.version());
+        let options = keeping(old, self.touch, version).claimed(wins || old.is_claimed());
         let value = Item::like(Some(old), data.clone());
         let outcome =
             if wins { Outcome::Won(value) } else { Outcome::Found { key: key.clone(), value } };
@@ -114,7 +122,7 @@ impl Fetch {
 }
 
 impl Edit {
-    pub(super) fn plan(&self, old: Option<&Value>) -> Plan {
+    pub(super) fn plan(&self, old: Option<&Value>, max_value_bytes: usize) -> Plan {
         let Some(old) = old else {
             let Action::Count(Count { initial: Some((number, expiry)), .. }) = self.action else {
                 return (Change::Keep, Outcome::Absent);
@@ -130,7 +138,7 @@ impl Edit {
         let fresh = keeping(None).stale(false).claimed(false);
         let (value, options): (Bytes, _) = match &self.action {
             Action::Append(more) | Action::Prepend(more)
-                if old.len() + more.len() > MAX_RECORD_VALUE_BYTES =>
+                if old.len() + more.len() > max_value_bytes =>
             {
                 return (Change::Keep, Outcome::Failed(Failure::TooLarge));
             }

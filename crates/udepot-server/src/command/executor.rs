@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use udepot_core::{Error, LocalStore, Result, Value};
+use udepot_core::{Condition, Error, LocalStore, MAX_RECORD_VALUE_BYTES, Mode, Result, Value};
 
 use super::edit::Plan;
-use super::{Command, Failure, Outcome};
+use super::{Command, Failure, Outcome, weight};
 
 /// A failing device fails every request, so a worker logs at most one failure in this time.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
@@ -14,58 +14,98 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 /// One worker's way to the store.
 pub(crate) struct Executor {
     store: LocalStore,
+    max_value_bytes: usize,
     last_logged: Cell<Option<Instant>>,
 }
 
 impl Executor {
-    pub(crate) fn new(store: LocalStore) -> Self {
-        Self { store, last_logged: Cell::new(None) }
+    pub(crate) fn new(store: LocalStore, max_value_bytes: usize) -> Self {
+        Self { store, max_value_bytes, last_logged: Cell::new(None) }
     }
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {
         self.store.stats()
     }
 
-    /// Writes take effect in the order in which these futures are first polled.
-    pub(crate) async fn execute(&self, command: Command) -> Outcome {
+    /// Writes take effect in the order in which these futures are first polled. A read may take
+    /// `bytes` of memory.
+    pub(crate) async fn execute(&self, command: Command, bytes: usize) -> Outcome {
         let outcome = match command {
-            Command::Get { key } => {
-                let found = self.store.get(&key).await;
-                found.map(|found| {
-                    found.map_or(Outcome::Absent, |value| Outcome::Found {
-                        key,
-                        value: value.into(),
-                    })
-                })
-            }
-            Command::Put { key, value, options } => {
-                self.store.put_with(key, value, options).await.map(Outcome::Stored)
+            Command::Get { key } => match self.store.get_within(&key, bytes as u64).await {
+                Ok(Some(value)) => Ok(Outcome::Found { key, value: value.into() }),
+                Ok(None) => Ok(Outcome::Absent),
+                Err(error) => self
+                    .shortfall(error, bytes)
+                    .map(|needs| Outcome::Needs(Command::Get { key }.into(), needs)),
+            },
+            Command::Put { key, value, options, condition } => {
+                match self.store.put_with(&key, value, options.condition(condition)).await {
+                    Err(error) if condition == Condition::Always => {
+                        Box::pin(self.drop_outdated(&key, error)).await
+                    }
+                    result => result.map(Outcome::Stored),
+                }
             }
             Command::Delete { key, condition } => {
                 let deleted = self.store.delete_if(key, condition).await;
                 deleted.map(|deleted| if deleted { Outcome::Done } else { Outcome::Absent })
             }
             // In a box, they add nothing to the size of every command's future.
-            other => Box::pin(self.execute_rarer(other)).await,
+            other => Box::pin(self.execute_rarer(other, bytes)).await,
         };
         outcome.unwrap_or_else(|error| self.explain(&error))
     }
 
-    async fn execute_rarer(&self, command: Command) -> Result<Outcome> {
-        match command {
-            Command::Fetch { key, fetch } => {
-                if fetch.touch.is_none() {
-                    match self.store.get(&key).await? {
-                        Some(old) if !fetch.wins(&old) => {
-                            return Ok(Outcome::Found { key, value: old.into() });
-                        }
-                        None if fetch.vivify.is_none() => return Ok(Outcome::Absent),
-                        _ => {}
-                    }
-                }
-                self.update(&key, |old| fetch.plan(&key, old)).await
+    /// A cache that refuses a value must not go on serving the one that it was to replace.
+    async fn drop_outdated(&self, key: &[u8], refusal: Error) -> Result<Outcome> {
+        if matches!(refusal, Error::TooLarge { .. } | Error::Full { .. })
+            && self.store.stats().mode == Mode::Cache
+        {
+            self.store.delete(key).await?;
+        }
+        Err(refusal)
+    }
+
+    /// What a read needs, if `error` says that `allowed` is too little.
+    fn shortfall(&self, error: Error, allowed: usize) -> Result<usize> {
+        let most = 2 * weight(self.max_value_bytes.max(MAX_RECORD_VALUE_BYTES));
+        match error {
+            Error::TooLarge { bytes, .. } if bytes as usize > allowed && bytes as usize <= most => {
+                Ok(bytes as usize)
             }
-            Command::Edit { key, edit } => self.update(&key, |old| edit.plan(old)).await,
+            error => Err(error),
+        }
+    }
+
+    async fn execute_rarer(&self, command: Command, bytes: usize) -> Result<Outcome> {
+        if let Command::Fetch { key, fetch } = &command
+            && fetch.touch.is_none()
+        {
+            match self.store.get_within(key, bytes as u64).await {
+                Ok(Some(old)) if !fetch.wins(&old) => {
+                    return Ok(Outcome::Found { key: key.clone(), value: old.into() });
+                }
+                Ok(None) if fetch.vivify.is_none() => return Ok(Outcome::Absent),
+                Ok(_) => {}
+                Err(error) => {
+                    return self
+                        .shortfall(error, bytes)
+                        .map(|needs| Outcome::Needs(command.into(), needs));
+                }
+            }
+        } else if !matches!(command, Command::Clear(_)) {
+            // An update holds the old value and the new. The index tells a record's size with no read.
+            let probe = if self.max_value_bytes > MAX_RECORD_VALUE_BYTES { bytes / 2 } else { 0 };
+            let refusal = self.store.get_within(command.key(), probe as u64).await.err();
+            if let Some(Ok(needs)) = refusal.map(|error| self.shortfall(error, bytes / 2)) {
+                return Ok(Outcome::Needs(command.into(), 2 * needs));
+            }
+        }
+        match command {
+            Command::Fetch { key, fetch } => self.update(&key, |old| fetch.plan(&key, old)).await,
+            Command::Edit { key, edit } => {
+                self.update(&key, |old| edit.plan(old, self.max_value_bytes)).await
+            }
             Command::Clear(None) => self.store.clear().await.map(|()| Outcome::Done),
             Command::Clear(Some(deadline)) => {
                 self.store.clear_at(deadline).await.map(|()| Outcome::Done)
@@ -85,7 +125,10 @@ impl Executor {
         };
         match (self.store.update(key, change).await?, &mut outcome) {
             (Some(new), Outcome::Stored(version)) => *version = new,
-            (Some(new), Outcome::Won(item) | Outcome::Counted(_, item)) => item.version = new,
+            (
+                Some(new),
+                Outcome::Found { value: item, .. } | Outcome::Won(item) | Outcome::Counted(_, item),
+            ) => item.version = new,
             _ => {}
         }
         Ok(outcome)

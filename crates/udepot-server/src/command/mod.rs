@@ -5,7 +5,7 @@ mod executor;
 mod item;
 
 use bytes::Bytes;
-use udepot_core::{Condition, Expiry, PutOptions, Version};
+use udepot_core::{Condition, Expiry, MAX_RECORD_VALUE_BYTES, PutOptions, Version};
 
 pub(crate) use edit::{Action, Count, Edit, Fetch};
 pub(crate) use executor::Executor;
@@ -24,6 +24,7 @@ pub(crate) enum Command {
         key: Bytes,
         value: Bytes,
         options: PutOptions,
+        condition: Condition,
     },
     Delete {
         key: Bytes,
@@ -45,7 +46,7 @@ pub(crate) enum Kind {
     Claim,
     /// It takes effect in the order in which it starts.
     Write,
-    /// It reads first, so a write that starts later can pass it.
+    /// It reads or writes chunks first, so a write that starts later can pass it.
     Edit,
     Clear,
 }
@@ -69,11 +70,28 @@ impl Command {
             Self::Fetch { fetch, .. } if fetch.touch.is_none() && fetch.vivify.is_none() => {
                 Kind::Claim
             }
+            Self::Put { value, .. } if value.len() > MAX_RECORD_VALUE_BYTES => Kind::Edit,
             Self::Put { .. } | Self::Delete { .. } => Kind::Write,
             Self::Fetch { .. } | Self::Edit { .. } => Kind::Edit,
             Self::Clear(_) => Kind::Clear,
         }
     }
+
+    /// Has any version that it expects fail to match. No key has version zero.
+    pub(crate) fn spoil_versions(&mut self) {
+        match self {
+            Self::Put { condition: Condition::Version(version), .. }
+            | Self::Delete { condition: Condition::Version(version), .. } => *version = 0.into(),
+            Self::Edit { edit, .. } if edit.expected.is_some() => edit.expected = Some(0.into()),
+            _ => {}
+        }
+    }
+}
+
+/// The memory of a value that was read: the store reads up to a quarter more, in whole sectors.
+#[inline]
+pub(crate) fn weight(value_bytes: usize) -> usize {
+    value_bytes + value_bytes / 4 + 2048
 }
 
 /// The item is a parameter only so that the pipeline can be tested without a store.
@@ -96,6 +114,20 @@ pub(crate) enum Outcome<V = Item> {
     /// The key's value is no counter.
     NotANumber,
     Failed(Failure),
+    /// Nothing was done, because the command needs this much memory.
+    Needs(Box<Command>, usize),
+}
+
+impl Outcome {
+    pub(crate) fn hide_version(&mut self) {
+        match self {
+            Self::Stored(version) => *version = 0.into(),
+            Self::Found { value: item, .. } | Self::Won(item) | Self::Counted(_, item) => {
+                item.version = 0.into()
+            }
+            _ => {}
+        }
+    }
 }
 
 /// All that a client learns of a store error. Paths and offsets are for the log.

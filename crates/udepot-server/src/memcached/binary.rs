@@ -12,7 +12,7 @@ use crate::command::{Count, Failure, Outcome};
 use crate::output::Output;
 
 /// Takes the packet's value.
-pub(super) fn translate(packet: &mut Packet) -> Work {
+pub(super) fn translate(packet: &mut Packet, is_cache: bool) -> Work {
     let (key, tokens) = (packet.key.clone(), Tokens { expected: packet.cas, new: None });
     match packet.operation {
         Operation::Get { touch, .. } => commands::get(key, touch),
@@ -25,7 +25,7 @@ pub(super) fn translate(packet: &mut Packet) -> Work {
             commands::count(key, Count { delta, is_down, touch: None, initial }, tokens)
         }
         Operation::Flush(at) => commands::flush(at),
-        Operation::Refused(Status::TooLarge) => (None, Usage::TooLarge),
+        Operation::Refused(Status::TooLarge) => commands::too_large(Some(key), is_cache),
         _ => (None, Usage::None),
     }
 }
@@ -65,7 +65,7 @@ pub(super) fn answer(
             return with_value
                 .then_some(value)
                 .into_iter()
-                .for_each(|value| output.push_value(value));
+                .for_each(|value| output.push_value(key, value));
         }
         (Operation::Get { .. }, _) if is_quiet => return,
         (Operation::Get { with_key: true, .. }, _) => {
@@ -91,6 +91,8 @@ pub(super) fn answer(
             stats::carry_out(recorder, topic, &mut send);
             return send("", "");
         }
+        (Operation::Mechanisms, _) => return succeed(0, b"PLAIN"),
+        (Operation::Authenticate, _) => return succeed(0, b"Authenticated"),
         (Operation::Version, _) => return succeed(0, VERSION.as_bytes()),
         (_, Outcome::Conflict) => Status::Exists,
         (_, Outcome::NotANumber) => Status::NotANumber,

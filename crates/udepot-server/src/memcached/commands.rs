@@ -59,10 +59,10 @@ pub(super) fn store(
         (StoreMode::Replace, _) => Condition::Present,
         _ => Condition::Always,
     };
-    let options = PutOptions::new().flags(flags).expiry(expiry(exptime)).condition(condition);
+    let options = PutOptions::new().flags(flags).expiry(expiry(exptime));
     let options = options.version(tokens.new.unwrap_or(0).into());
     let usage = if matches!(condition, Condition::Version(_)) { Usage::Cas } else { Usage::Set };
-    (Some(Command::Put { key, value, options }), usage)
+    (Some(Command::Put { key, value, options, condition }), usage)
 }
 
 pub(super) fn delete(key: Bytes, cas: Option<u64>) -> Work {
@@ -76,4 +76,10 @@ pub(super) fn count(key: Bytes, count: Count, tokens: Tokens) -> Work {
 
 pub(super) fn flush(at: Option<Exptime>) -> Work {
     (Some(Command::Clear(at.map(expiry))), Usage::Flush)
+}
+
+/// A value was too long. A cache drops the key's old one, which that was to replace.
+pub(super) fn too_large(outdated: Option<Bytes>, is_cache: bool) -> Work {
+    let key = outdated.filter(|key| is_cache && !key.is_empty());
+    (key.map(|key| Command::Delete { key, condition: Condition::Always }), Usage::TooLarge)
 }

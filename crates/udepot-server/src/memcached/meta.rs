@@ -125,6 +125,7 @@ pub(super) fn answer(
             facts = counter_facts(&item);
             (Code::Done, Some(item))
         }
+        Outcome::Needs(..) => unreachable!("the pipeline runs it again"),
         Outcome::Done | Outcome::Stored(_) => (Code::Done, None),
         Outcome::Absent if verb == Verb::Get => (Code::Miss, None),
         Outcome::Absent if verb == Verb::Set && !has_token => (Code::NotStored, None),
@@ -143,7 +144,7 @@ pub(super) fn answer(
     code = item.as_ref().map_or(code, |item| Code::Value(item.len()));
     request.reply(code, &facts, output.text());
     if let Some(item) = item {
-        output.push_value(item);
+        output.push_value(&request.key, item);
         output.text().extend_from_slice(TERMINATOR);
     }
 }

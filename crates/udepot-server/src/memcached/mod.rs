@@ -4,6 +4,7 @@
 mod accesses;
 mod binary;
 mod commands;
+mod gate;
 mod meta;
 mod prefixes;
 mod record;
@@ -14,11 +15,12 @@ use std::iter::Peekable;
 use std::mem;
 
 use bytes::{Bytes, BytesMut};
-use udepot_core::MAX_RECORD_VALUE_BYTES;
+use udepot_core::Mode;
 use udepot_proto::memcached::binary::Packet;
 use udepot_proto::memcached::meta::Meta;
-use udepot_proto::memcached::{Decoder, Exptime, Keys, Reply, Request};
+use udepot_proto::memcached::{Decoder, Exptime, Keys, MAX_LINE_BYTES, Reply, Request};
 
+use self::gate::Gate;
 pub(crate) use self::record::Shared;
 use self::record::{Recorder, Usage};
 use crate::command::{Command, Executor, Failure, Outcome};
@@ -49,9 +51,10 @@ type Work = (Option<Command>, Usage);
 /// One connection's conversation.
 pub(crate) struct Session<'a> {
     decoder: Decoder,
+    gate: Gate<'a>,
     /// The rest of a `get`, which becomes steps only as the pipeline has room for them.
     get: Option<(Peekable<Keys>, bool, Option<Exptime>)>,
-    /// Input that has been decoded since the last step.
+    /// The input of the request that is being turned into steps.
     input_bytes: usize,
     recorder: Recorder<'a>,
     /// The failure of a key in the current `get`. Clients stop reading at an error, so it is held
@@ -66,8 +69,10 @@ impl<'a> Session<'a> {
         shared: &'a Shared,
         worker: usize,
     ) -> Self {
+        let (gate, decoder) = Gate::new(shared, counters.of(worker));
         Self {
-            decoder: Decoder::new(MAX_RECORD_VALUE_BYTES),
+            decoder,
+            gate,
             get: None,
             input_bytes: 0,
             recorder: Recorder { executor, counters, shared, tally: counters.of(worker) },
@@ -88,9 +93,13 @@ impl<'a> Session<'a> {
 
     fn next_request(&mut self, input: &mut BytesMut) -> Option<(Form, Work)> {
         let before = input.len();
-        let decoded = self.decoder.decode(input);
-        self.input_bytes += before - input.len();
-        Some(match decoded? {
+        let mut decoded = self.decoder.decode(input)?;
+        self.input_bytes = before - input.len();
+        if let Some(reply) = self.gate.screen(&mut decoded, &mut self.decoder) {
+            return Some((Form::Text(text::Tag::Fixed(reply)), (None, Usage::None)));
+        }
+        let is_cache = self.recorder.shared.config.mode == Mode::Cache;
+        Some(match decoded {
             Ok(Request::Get { keys, with_cas, touch, .. }) => {
                 self.get = Some((keys.peekable(), with_cas, touch));
                 return self.next_key();
@@ -101,11 +110,11 @@ impl<'a> Session<'a> {
                 (Form::Meta(request), work)
             }
             Ok(Request::Binary(mut packet)) => {
-                let work = binary::translate(&mut packet);
+                let work = binary::translate(&mut packet, is_cache);
                 (Form::Binary(packet.into()), work)
             }
             other => {
-                let (tag, work) = text::translate(other);
+                let (tag, work) = text::translate(other, is_cache);
                 (Form::Text(tag), work)
             }
         })
@@ -115,26 +124,36 @@ impl<'a> Session<'a> {
 impl Protocol for Session<'_> {
     type Tag = Tag;
 
+    const LONGEST_LINE_BYTES: usize = MAX_LINE_BYTES;
+
     fn next_step(&mut self, input: &mut BytesMut) -> Option<Step<Tag>> {
-        let (form, (command, usage)) = self.next_key().or_else(|| self.next_request(input))?;
+        let (form, (mut command, usage)) = self.next_key().or_else(|| self.next_request(input))?;
         let key = command.as_ref().map(Command::key).cloned().unwrap_or_default();
-        Some(Step {
-            tag: Tag { form, usage, key },
-            command,
-            input_bytes: mem::take(&mut self.input_bytes),
-        })
+        if !self.recorder.shared.config.memcached.cas {
+            command.iter_mut().for_each(Command::spoil_versions);
+        }
+        // A get's line is kept until its last key is answered.
+        let input_bytes = if self.get.is_some() { 0 } else { mem::take(&mut self.input_bytes) };
+        Some(Step { tag: Tag { form, usage, key }, command, input_bytes })
     }
 
     fn awaited_bytes(&self) -> usize {
         self.decoder.awaited_bytes()
     }
 
+    fn held_bytes(&self) -> usize {
+        self.input_bytes
+    }
+
     fn is_finished(&self) -> bool {
         self.decoder.is_finished()
     }
 
-    fn answer(&mut self, Tag { form, usage, key }: Tag, outcome: Outcome, output: &mut Output) {
+    fn answer(&mut self, Tag { form, usage, key }: Tag, mut outcome: Outcome, output: &mut Output) {
         let recorder = &self.recorder;
+        if !recorder.shared.config.memcached.cas {
+            outcome.hide_version();
+        }
         let last_access = matches!(form, Form::Meta(_)).then(|| recorder.last_access(&key));
         recorder.end(usage, &key, &outcome);
         match form {

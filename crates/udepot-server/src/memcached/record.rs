@@ -1,6 +1,9 @@
 //! What is counted and remembered of requests, whichever protocol they came in.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::AtomicU64;
+
+use tokio::sync::Notify;
 
 use super::accesses::{Access, Accesses};
 use super::prefixes::{Event, Prefixes};
@@ -29,7 +32,11 @@ pub(super) enum Usage {
 
 /// What all memcached connections share.
 pub(crate) struct Shared {
-    pub(super) config: Config,
+    pub(crate) config: Config,
+    /// A client has asked the server to stop.
+    pub(crate) shutdown: Notify,
+    /// The store's count at the last `stats reset`.
+    pub(super) evictions_before: AtomicU64,
     pub(super) prefixes: Prefixes,
     accesses: Accesses,
     hasher: foldhash::quality::RandomState,
@@ -39,6 +46,8 @@ impl Shared {
     pub(crate) fn new(config: Config) -> Self {
         Self {
             config,
+            shutdown: Notify::new(),
+            evictions_before: AtomicU64::new(0),
             prefixes: Prefixes::default(),
             accesses: Accesses::new(),
             hasher: Default::default(),

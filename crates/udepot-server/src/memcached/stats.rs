@@ -5,13 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use nix::sys::resource::{UsageWho, getrusage};
-use udepot_core::{MAX_RECORD_VALUE_BYTES, Stats};
+use udepot_core::{Mode, Stats};
 use udepot_proto::memcached::Topic;
 
 use super::VERSION;
 use super::record::{Recorder, Shared};
 use crate::Endpoint;
-use crate::config::MAX_CONNECTIONS;
 use crate::counters::{Counter, Counters};
 
 type Sink<'a> = dyn FnMut(&str, &dyn Display) + 'a;
@@ -21,7 +20,7 @@ pub(super) fn carry_out(recorder: &Recorder<'_>, topic: Topic, send: &mut dyn Fn
     let Recorder { executor, counters, shared, .. } = *recorder;
     let stat: &mut Sink<'_> = &mut |name, value| send(name, &value.to_string());
     match topic {
-        Topic::General => general(counters, &executor.stats(), stat),
+        Topic::General => general(shared, counters, &executor.stats(), stat),
         Topic::Settings => settings(shared, counters, &executor.stats(), stat),
         Topic::Slabs => {
             ["active_slabs", "total_malloced"].into_iter().for_each(|name| stat(name, &0))
@@ -30,6 +29,7 @@ pub(super) fn carry_out(recorder: &Recorder<'_>, topic: Topic, send: &mut dyn Fn
         Topic::Reset => {
             counters.reset();
             shared.prefixes.reset();
+            shared.evictions_before.store(executor.stats().evicted, Relaxed);
         }
         Topic::Detail(is_on) => shared.prefixes.is_on.store(is_on, Relaxed),
         Topic::DetailDump => stat("detailed", &shared.prefixes.dump()),
@@ -43,33 +43,39 @@ fn settings(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink
         .find_map(|one| if let Endpoint::Tcp(address) = one { Some(address) } else { None });
     let unix = endpoints().find(|one| matches!(one, Endpoint::Unix { .. }));
     stat("maxbytes", &store.usable_bytes);
-    stat("maxconns", &MAX_CONNECTIONS);
+    let (limits, rules) = (&shared.config.limits, &shared.config.memcached);
+    stat("maxconns", &limits.connections);
+    stat("tcp_backlog", &limits.backlog);
     stat("tcpport", &tcp.map_or(0, |address| address.port()));
     stat("udpport", &0);
     stat("inter", &tcp.map_or("NULL".into(), |address| address.ip().to_string()));
-    stat("evictions", &"off");
+    stat("evictions", &if store.mode == Mode::Cache { "on" } else { "off" });
     stat("domain_socket", &unix.map_or("NULL".into(), Endpoint::to_string));
     stat("num_threads", &counters.workers());
     stat("stat_key_prefix", &":");
     stat("detail_enabled", &if shared.prefixes.is_on.load(Relaxed) { "yes" } else { "no" });
-    stat("binding_protocol", &"auto-negotiate");
-    stat("item_size_max", &MAX_RECORD_VALUE_BYTES);
-    stat("idle_timeout", &0);
-    for name in ["cas_enabled", "flush_enabled"] {
-        stat(name, &"yes");
-    }
-    for name in [
-        "shutdown_command",
-        "auth_enabled_sasl",
-        "auth_enabled_ascii",
-        "ssl_enabled",
-        "lru_crawler",
+    let protocol = match (rules.text, rules.binary) {
+        (true, false) => "ascii",
+        (false, true) => "binary",
+        _ => "auto-negotiate",
+    };
+    stat("binding_protocol", &protocol);
+    stat("item_size_max", &limits.value_bytes);
+    stat("idle_timeout", &limits.idle.unwrap_or_default().as_secs());
+    for (name, is_on) in [
+        ("cas_enabled", rules.cas),
+        ("flush_enabled", rules.flush),
+        ("shutdown_command", rules.shutdown),
+        ("auth_enabled_sasl", rules.sasl_users.is_some()),
+        ("auth_enabled_ascii", rules.text_users.is_some()),
+        ("ssl_enabled", shared.config.tls.is_some()),
+        ("lru_crawler", false),
     ] {
-        stat(name, &"no");
+        stat(name, &if is_on { "yes" } else { "no" });
     }
 }
 
-fn general(counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
+fn general(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
     stat("pid", &std::process::id());
     stat("uptime", &counters.uptime().as_secs());
     stat("time", &SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
@@ -83,11 +89,14 @@ fn general(counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
         }
     }
     stat("threads", &counters.workers());
-    stat("max_connections", &MAX_CONNECTIONS);
+    stat("max_connections", &shared.config.limits.connections);
     for (name, counter) in [
         ("curr_connections", Counter::OpenConnections),
         ("total_connections", Counter::TotalConnections),
         ("rejected_connections", Counter::RejectedConnections),
+        ("idle_kicks", Counter::IdleKicks),
+        ("auth_cmds", Counter::Logins),
+        ("auth_errors", Counter::FailedLogins),
         ("cmd_set", Counter::Puts),
         ("cmd_flush", Counter::Flushes),
         ("cmd_meta", Counter::Metas),
@@ -123,7 +132,7 @@ fn general(counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
     stat("bytes", &store.used_bytes);
     stat("curr_items", &store.keys);
     stat("hash_bytes", &store.index_bytes);
-    stat("evictions", &0);
+    stat("evictions", &store.evicted.saturating_sub(shared.evictions_before.load(Relaxed)));
 
     let spread = (0..counters.workers())
         .map(|worker| counters.of(worker).get(Counter::OpenConnections).to_string());
@@ -131,6 +140,10 @@ fn general(counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
     stat("udepot_backend", &store.backend);
     stat("udepot_direct_io", &u8::from(store.direct_io));
     stat("udepot_durability", &store.durability);
+    stat("udepot_mode", &store.mode);
+    stat("udepot_slow_kicks", &counters.total(Counter::SlowKicks));
+    stat("udepot_read_cache_bytes", &store.cache_bytes);
+    stat("udepot_read_cache_hits", &store.cache_hits);
     stat("udepot_writable", &u8::from(store.writable));
     stat("udepot_errors", &counters.total(Counter::Failures));
     stat("udepot_thread_connections", &spread.collect::<Vec<_>>().join(","));

@@ -29,7 +29,7 @@ const DELETE: [Reply; 3] = [Reply::Deleted, Reply::NotFound, Reply::Exists];
 const TOUCH: [Reply; 3] = [Reply::Touched, Reply::NotFound, Reply::Exists];
 const OTHER: [Reply; 3] = [Reply::Ok, Reply::NotFound, Reply::Exists];
 
-pub(super) fn translate(decoded: Result<Request, Refusal>) -> (Tag, Work) {
+pub(super) fn translate(decoded: Result<Request, Refusal>, is_cache: bool) -> (Tag, Work) {
     let fixed = |reply| (Tag::Fixed(Some(reply)), (None, Usage::None));
     let (replies, noreply, work) = match decoded {
         Ok(Request::Store(item)) => {
@@ -56,13 +56,11 @@ pub(super) fn translate(decoded: Result<Request, Refusal>) -> (Tag, Work) {
         Ok(Request::Stats(topic)) => return (Tag::Stats(topic), (None, Usage::None)),
         Ok(Request::Version) => return fixed(Reply::Version(VERSION)),
         Ok(Request::Noop) => return fixed(Reply::Line("MN")),
-        Ok(Request::Shutdown) => return fixed(Reply::Line("ERROR: shutdown not enabled")),
         Ok(_) => return fixed(Reply::Error),
-        Err(refusal) => {
-            let usage =
-                if refusal.reason == Reason::TooLarge { Usage::TooLarge } else { Usage::None };
-            return (Tag::Fixed(refusal.reply()), (None, usage));
+        Err(refusal) if refusal.reason == Reason::TooLarge => {
+            return (Tag::Fixed(refusal.reply()), commands::too_large(refusal.outdated, is_cache));
         }
+        Err(refusal) => return (Tag::Fixed(refusal.reply()), (None, Usage::None)),
     };
     (Tag::Line { replies, noreply }, work)
 }
@@ -81,7 +79,7 @@ pub(super) fn answer(
                     let cas = with_cas.then(|| value.version.into());
                     Reply::Value { key: &key, flags: value.flags, bytes: value.len(), cas }
                         .encode(output.text());
-                    output.push_value(value);
+                    output.push_value(&key, value);
                     output.text().extend_from_slice(TERMINATOR);
                 }
                 Outcome::Failed(failure) => *get_failure = Some(failure),

@@ -4,6 +4,9 @@
 //! flight. So writes start in order, and a command waits for any earlier one that it must
 //! [follow](Access::follows). Others go past it. The oldest command never waits, so there is no
 //! deadlock.
+//!
+//! A read starts only with memory for it, which is a guess from the values before. If that is too
+//! little the store says so without reading, and the command waits for more.
 
 mod access;
 #[cfg(test)]
@@ -21,15 +24,15 @@ use futures_util::stream::FuturesUnordered;
 
 use self::access::Access;
 pub(crate) use self::tickets::Ticket;
-use crate::command::{Command, Fetch, Kind, Outcome};
+use crate::command::{Command, Fetch, Kind, Outcome, weight};
 
 /// The most steps between a connection's input and its output. Each key of a `get` is one.
 const MAX_STEPS: usize = 128;
-/// No step is admitted once requests and expected values come to this much. Nor is a value kept
-/// waiting for its turn once this much in values is.
+/// No step is admitted once requests come to this much, and no read starts that would take values
+/// beyond it.
 const MAX_BYTES: usize = 4 << 20;
-/// What a connection's values are taken to weigh until some have been read.
-const FIRST_EXPECTED_BYTES: usize = 128 << 10;
+/// The least that a read is given. It holds a value of 4 KiB on any device.
+const LEAST_READ_BYTES: usize = 12 << 10;
 
 /// One unit of a protocol's work.
 pub(crate) struct Step<T> {
@@ -57,7 +60,9 @@ pub(crate) struct Pipeline<T, V, S, F> {
     waiting_in_order: usize,
     /// Whether a waiting command may have become free to start.
     moved: bool,
-    charged_bytes: usize,
+    /// Whether a read waits for memory, which later ones then do too.
+    is_starved: bool,
+    input_bytes: usize,
     value_bytes: usize,
     expected_bytes: usize,
 }
@@ -67,7 +72,9 @@ struct Slot<T, V> {
     access: Option<Access>,
     /// What it takes, beside the key, to run it again.
     fetch: Option<Box<Fetch>>,
-    charged_bytes: usize,
+    input_bytes: usize,
+    /// What it may read, or has.
+    value_bytes: usize,
     state: State<V>,
 }
 
@@ -76,6 +83,8 @@ enum State<V> {
     Waiting {
         command: Command,
         until: u64,
+        /// The memory that it was found to need.
+        needs: Option<usize>,
     },
     Running,
     Finished(Outcome<V>),
@@ -99,9 +108,10 @@ where
             waiting: 0,
             waiting_in_order: 0,
             moved: false,
-            charged_bytes: 0,
+            is_starved: false,
+            input_bytes: 0,
             value_bytes: 0,
-            expected_bytes: FIRST_EXPECTED_BYTES,
+            expected_bytes: LEAST_READ_BYTES,
         }
     }
 
@@ -110,12 +120,30 @@ where
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.slots.len() < MAX_STEPS && self.charged_bytes < MAX_BYTES
+        self.slots.len() < MAX_STEPS && self.input_bytes < MAX_BYTES
     }
 
-    pub(crate) fn push(&mut self, Step { tag, command, input_bytes }: Step<T>) {
+    /// Whether any step may change a value.
+    pub(crate) fn has_writes(&self) -> bool {
+        self.present[Kind::Write as usize..].iter().any(|&count| count > 0)
+    }
+
+    pub(crate) fn input_bytes(&self) -> usize {
+        self.input_bytes
+    }
+
+    pub(crate) fn value_bytes(&self) -> usize {
+        self.value_bytes
+    }
+
+    /// `affords` says whether its values may come to so many bytes.
+    pub(crate) fn push(
+        &mut self,
+        Step { tag, command, input_bytes }: Step<T>,
+        mut affords: impl FnMut(usize) -> bool,
+    ) {
         let state = State::Finished(Outcome::Done);
-        let mut slot = Slot { tag, access: None, fetch: None, charged_bytes: input_bytes, state };
+        let mut slot = Slot { tag, access: None, fetch: None, input_bytes, value_bytes: 0, state };
         if let Some(command) = command {
             let access =
                 Access { key_hash: self.hasher.hash_one(command.key()), kind: command.kind() };
@@ -124,29 +152,75 @@ where
             if let Command::Fetch { fetch, .. } = &command {
                 slot.fetch = Some(fetch.clone());
             }
-            slot.charged_bytes += if access.reads() { self.expected_bytes } else { 0 };
             self.present[access.kind as usize] += 1;
-            slot.state = if until > 0 || (access.starts_in_order() && self.waiting_in_order > 0) {
-                self.waiting += 1;
-                self.waiting_in_order += usize::from(access.starts_in_order());
-                State::Waiting { command, until }
-            } else {
-                self.launch(self.slots.len(), command);
-                State::Running
+            let is_free = until == 0 && !(access.starts_in_order() && self.waiting_in_order > 0);
+            slot.state = match is_free.then(|| self.reserve(access, None, &mut affords)).flatten() {
+                Some(bytes) => {
+                    slot.value_bytes = bytes;
+                    self.launch(self.slots.len(), command, bytes);
+                    State::Running
+                }
+                None => self.hold(access, command, until, None),
             };
         }
-        self.charged_bytes += slot.charged_bytes;
+        self.input_bytes += input_bytes;
         self.slots.push_back(slot);
     }
 
     /// Starts what may start, and collects what has finished. Call it again after a `pop`.
-    pub(crate) fn poll(&mut self, context: &mut Context<'_>) {
-        if mem::take(&mut self.moved) && self.waiting > 0 {
-            self.start_waiting();
+    pub(crate) fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        mut affords: impl FnMut(usize) -> bool,
+    ) {
+        loop {
+            if mem::take(&mut self.moved) && self.waiting > 0 {
+                self.start_waiting(&mut affords);
+            }
+            while let Poll::Ready(Some((number, outcome))) = self.running.poll_next_unpin(context) {
+                self.finish(number, outcome);
+            }
+            if !self.moved {
+                return;
+            }
         }
-        while let Poll::Ready(Some((number, outcome))) = self.running.poll_next_unpin(context) {
-            self.finish(number, outcome);
+    }
+
+    /// After a `poll`, the memory that the oldest step waits for.
+    pub(crate) fn wanted_bytes(&self) -> Option<usize> {
+        let State::Waiting { needs, .. } = self.slots.front()?.state else { return None };
+        Some(needs.unwrap_or(LEAST_READ_BYTES))
+    }
+
+    pub(crate) fn start_oldest(&mut self, bytes: usize) {
+        self.release(0, bytes);
+        self.is_starved &= self.waiting > 0;
+    }
+
+    /// Drops the values that wait for their turn. Each is read again, which is safe because later
+    /// writes to its key still wait for it. Gives the memory of those that cannot be.
+    pub(crate) fn shed(&mut self) -> usize {
+        let mut kept = 0;
+        for place in 0..self.slots.len() {
+            let slot = &mut self.slots[place];
+            let State::Finished(outcome) = &mut slot.state else { continue };
+            let is_repeatable = slot.fetch.as_deref().is_none_or(Fetch::is_repeatable);
+            let (Outcome::Found { key, .. }, Some(access), true) =
+                (outcome, slot.access, is_repeatable)
+            else {
+                kept += slot.value_bytes;
+                continue;
+            };
+            let (key, bytes) = (mem::take(key), mem::take(&mut slot.value_bytes));
+            let command = match slot.fetch.clone() {
+                Some(fetch) => Command::Fetch { key, fetch },
+                None => Command::Get { key },
+            };
+            self.value_bytes -= bytes;
+            self.slots[place].state =
+                self.hold(access, command, 0, Some(bytes.max(LEAST_READ_BYTES)));
         }
+        kept
     }
 
     /// Takes the oldest step, if it has finished.
@@ -156,16 +230,58 @@ where
         let slot = self.slots.pop_front()?;
         self.oldest += 1;
         self.moved = true;
-        self.charged_bytes -= slot.charged_bytes;
+        self.input_bytes -= slot.input_bytes;
         if let Some(access) = slot.access {
             self.present[access.kind as usize] -= 1;
         }
-        self.value_bytes -= value_bytes(&outcome);
+        self.value_bytes -= slot.value_bytes;
         Some((slot.tag, outcome))
     }
 
-    fn launch(&mut self, place: usize, command: Command) {
-        let ticket = self.ready.push(self.oldest + place as u64, command);
+    /// The memory that a command may start with, if there is any.
+    fn reserve(
+        &mut self,
+        access: Access,
+        needs: Option<usize>,
+        affords: &mut impl FnMut(usize) -> bool,
+    ) -> Option<usize> {
+        if !access.reads() {
+            return Some(0);
+        }
+        let bytes = needs.unwrap_or(self.expected_bytes);
+        let total = self.value_bytes + bytes;
+        self.is_starved = self.is_starved || total > MAX_BYTES || !affords(total);
+        (!self.is_starved).then_some(bytes)
+    }
+
+    fn hold(
+        &mut self,
+        access: Access,
+        command: Command,
+        until: u64,
+        needs: Option<usize>,
+    ) -> State<V> {
+        self.waiting += 1;
+        self.waiting_in_order += usize::from(access.starts_in_order());
+        State::Waiting { command, until, needs }
+    }
+
+    fn release(&mut self, place: usize, bytes: usize) {
+        let slot = &mut self.slots[place];
+        let (State::Waiting { command, .. }, Some(access)) =
+            (mem::replace(&mut slot.state, State::Running), slot.access)
+        else {
+            unreachable!("it was waiting");
+        };
+        slot.value_bytes = bytes;
+        self.waiting -= 1;
+        self.waiting_in_order -= usize::from(access.starts_in_order());
+        self.launch(place, command, bytes);
+    }
+
+    fn launch(&mut self, place: usize, command: Command, bytes: usize) {
+        self.value_bytes += bytes;
+        let ticket = self.ready.push(self.oldest + place as u64, command, bytes);
         self.running.push((self.start)(ticket));
     }
 
@@ -181,48 +297,44 @@ where
         Some(self.oldest + self.slots.iter().rposition(follows)? as u64)
     }
 
-    fn start_waiting(&mut self) {
+    fn start_waiting(&mut self, affords: &mut impl FnMut(usize) -> bool) {
         let mut is_held = false;
+        self.is_starved = false;
         for place in 0..self.slots.len() {
-            let Slot { state, access: Some(access), .. } = &mut self.slots[place] else { continue };
-            let State::Waiting { until, .. } = *state else { continue };
+            let Slot { state: State::Waiting { until, needs, .. }, access: Some(access), .. } =
+                self.slots[place]
+            else {
+                continue;
+            };
             let in_order = access.starts_in_order();
-            if until > self.oldest || (in_order && is_held) {
-                is_held |= in_order;
-            } else if let State::Waiting { command, .. } = mem::replace(state, State::Running) {
-                self.waiting -= 1;
-                self.waiting_in_order -= usize::from(in_order);
-                self.launch(place, command);
+            let is_free = until <= self.oldest && !(in_order && is_held);
+            match is_free.then(|| self.reserve(access, needs, affords)).flatten() {
+                Some(bytes) => self.release(place, bytes),
+                None => is_held |= in_order,
             }
         }
     }
 
     fn finish(&mut self, number: u64, outcome: Outcome<V>) {
-        let slot = &mut self.slots[(number - self.oldest) as usize];
-        let (access, bytes) = (slot.access.expect("it has a command"), value_bytes(&outcome));
-        if access.reads() {
-            self.expected_bytes = bytes.max(self.expected_bytes - self.expected_bytes / 8);
-        }
-        slot.state = match outcome {
-            // A value's size is not known until it is read. One that there is no room for is read
-            // again in its turn, which is safe because later writes to its key still wait for it.
-            Outcome::Found { key, .. } if number > self.oldest && self.value_bytes >= MAX_BYTES => {
-                self.waiting += 1;
-                self.waiting_in_order += usize::from(access.starts_in_order());
-                let command = match slot.fetch.clone() {
-                    Some(fetch) => Command::Fetch { key, fetch },
-                    None => Command::Get { key },
-                };
-                State::Waiting { command, until: number }
+        let place = (number - self.oldest) as usize;
+        let access = self.slots[place].access.expect("it has a command");
+        let (state, held, seen) = match outcome {
+            Outcome::Needs(command, bytes) => {
+                self.moved = true;
+                (self.hold(access, *command, 0, Some(bytes)), 0, bytes)
             }
-            outcome => {
-                self.value_bytes += bytes;
-                State::Finished(outcome)
+            Outcome::Found { ref value, .. } | Outcome::Won(ref value) => {
+                let bytes = weight(value.len());
+                (State::Finished(outcome), bytes, bytes)
             }
+            outcome => (State::Finished(outcome), 0, 0),
         };
+        if access.reads() {
+            self.expected_bytes =
+                (self.expected_bytes - self.expected_bytes / 8).max(seen).max(LEAST_READ_BYTES);
+        }
+        let slot = &mut self.slots[place];
+        self.value_bytes = self.value_bytes + held - mem::replace(&mut slot.value_bytes, held);
+        slot.state = state;
     }
-}
-
-fn value_bytes(outcome: &Outcome<impl Deref<Target = [u8]>>) -> usize {
-    if let Outcome::Found { value, .. } | Outcome::Won(value) = outcome { value.len() } else { 0 }
 }

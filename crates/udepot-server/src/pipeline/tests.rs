@@ -19,7 +19,7 @@ type Tested<'a> = Pipeline<(), Bytes, Box<dyn FnMut(Ticket) -> Running<'a> + 'a>
 
 fn pipeline(started: &Started) -> Tested<'_> {
     Pipeline::new(Box::new(move |ticket: Ticket| {
-        let running = ticket.run(move |number, command| async move {
+        let running = ticket.run(move |number, command, _| async move {
             let (sender, receiver) = oneshot::channel();
             started.borrow_mut().push((number, command, sender));
             receiver.await.unwrap()
@@ -37,13 +37,18 @@ fn put(key: impl ToString, value: impl Into<Bytes>) -> Step<()> {
     let input_bytes = value.len();
     Step {
         tag: (),
-        command: Some(Command::Put { key, value, options: PutOptions::new() }),
+        command: Some(Command::Put {
+            key,
+            value,
+            options: PutOptions::new(),
+            condition: Default::default(),
+        }),
         input_bytes,
     }
 }
 
 fn poll(pipeline: &mut Tested) {
-    pipeline.poll(&mut Context::from_waker(Waker::noop()));
+    pipeline.poll(&mut Context::from_waker(Waker::noop()), |_| true);
 }
 
 fn numbers(started: &Started) -> Vec<u64> {
@@ -62,8 +67,8 @@ fn find_all(started: &Started, value: &Bytes) {
 fn commands_start_in_order_when_their_futures_are_polled_backwards() {
     let queue = tickets::Queue::default();
     let futures: Vec<_> = (0..5)
-        .map(|number| queue.push(number, Command::Get { key: number.to_string().into() }))
-        .map(|ticket| ticket.run(|_, command| async move { command.key().to_vec() }))
+        .map(|number| queue.push(number, Command::Get { key: number.to_string().into() }, 0))
+        .map(|ticket| ticket.run(|_, command, _| async move { command.key().to_vec() }))
         .collect();
     for (number, future) in (0..).zip(futures.into_iter().rev()) {
         assert_eq!(future.now_or_never(), Some((number, number.to_string().into_bytes())));
@@ -75,11 +80,11 @@ fn only_conflicts_wait() {
     let started = Started::default();
     let mut pipeline = pipeline(&started);
     for step in [put("a", ""), put("a", ""), get("a"), get("b"), put("c", ""), get("b")] {
-        pipeline.push(step);
+        pipeline.push(step, |_| true);
     }
     // The write to "d" conflicts with nothing, but must not overtake the one to "b".
     for step in [put("b", ""), put("d", ""), get("e")] {
-        pipeline.push(step);
+        pipeline.push(step, |_| true);
     }
     poll(&mut pipeline);
     assert_eq!(numbers(&started), [0, 1, 3, 4, 5, 8]);
@@ -99,7 +104,7 @@ fn edits_overlap_only_on_different_keys_and_a_clear_overlaps_nothing() {
     ] {
         let started = Started::default();
         let mut pipeline = pipeline(&started);
-        steps.into_iter().for_each(|step| pipeline.push(step));
+        steps.into_iter().for_each(|step| pipeline.push(step, |_| true));
         poll(&mut pipeline);
         assert_eq!(numbers(&started), expected);
     }
@@ -112,7 +117,7 @@ fn steps_and_request_bytes_are_limited() {
         let mut pipeline = pipeline(&started);
         for key in 0..1000 {
             if pipeline.has_room() {
-                pipeline.push(put(key, vec![0; value_bytes]));
+                pipeline.push(put(key, vec![0; value_bytes]), |_| true);
             }
         }
         poll(&mut pipeline);
@@ -121,15 +126,23 @@ fn steps_and_request_bytes_are_limited() {
 }
 
 #[test]
-fn values_without_room_are_read_again_in_their_turn() {
+fn reads_wait_for_memory_and_what_is_shed_is_read_again() {
     let started = Started::default();
     let mut pipeline = pipeline(&started);
     let value = Bytes::from(vec![0; 1 << 20]);
-    (0..20).for_each(|key| pipeline.push(get(key)));
+    (0..20).for_each(|key| pipeline.push(get(key), |_| true));
     poll(&mut pipeline);
+    for (_, command, sender) in started.take() {
+        assert!(sender.send(Outcome::Needs(command.into(), weight(value.len()))).is_ok());
+    }
+    poll(&mut pipeline);
+    assert_eq!(numbers(&started), [0, 1, 2]);
     find_all(&started, &value);
     poll(&mut pipeline);
-    assert_eq!((pipeline.value_bytes, numbers(&started)), (MAX_BYTES, vec![]));
+    pipeline.shed();
+    pipeline.poll(&mut Context::from_waker(Waker::noop()), |_| false);
+    assert_eq!((pipeline.value_bytes(), numbers(&started)), (0, vec![]));
+    pipeline.start_oldest(pipeline.wanted_bytes().unwrap());
 
     let mut keys = Vec::new();
     for _ in 0..40 {
@@ -138,6 +151,7 @@ fn values_without_room_are_read_again_in_their_turn() {
         }
         find_all(&started, &value);
         poll(&mut pipeline);
+        assert!(pipeline.value_bytes() <= MAX_BYTES);
     }
     assert_eq!(keys, (0..20).map(|key| key.to_string()).collect::<Vec<_>>());
 }
@@ -156,12 +170,12 @@ fn any_order_of_completion_gives_the_serial_results() {
                 let key = rng.u8(..6);
                 if rng.bool() {
                     expected.push(serial.get(&key).cloned());
-                    pipeline.push(get(key));
+                    pipeline.push(get(key), |_| true);
                 } else {
                     let value = Bytes::from(expected.len().to_string());
                     serial.insert(key, value.clone());
                     expected.push(None);
-                    pipeline.push(put(key, value));
+                    pipeline.push(put(key, value), |_| true);
                 }
             }
             poll(&mut pipeline);

@@ -29,6 +29,7 @@ fn setup(durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
         random: [1, 2, 3, 4],
         bucket_bits: 4,
         durability,
+        mode: udepot_core::Mode::Store,
         backlog_bytes: 16384,
         chunking: None,
         cache_bytes: 0,

@@ -71,9 +71,13 @@ pub enum Operation {
     Version,
     /// Statistics.
     Stats(Topic),
+    /// The names of SASL's mechanisms.
+    Mechanisms,
+    /// A step of SASL. The key is the mechanism, and the value its message.
+    Authenticate,
     /// The end of the conversation.
     Quit,
-    /// Nothing that can be done.
+    /// Nothing that can be done. A set with too long a value has its key.
     Refused(Status),
 }
 
@@ -98,6 +102,7 @@ enum Family {
     Count { is_down: bool },
     Flush,
     Stats,
+    Authenticate,
     Plain(Operation),
 }
 
@@ -123,6 +128,8 @@ fn family(opcode: u8) -> Option<(Family, bool)> {
         0x07 | 0x17 => Family::Plain(Operation::Quit),
         0x0a => Family::Plain(Operation::Noop),
         0x0b => Family::Plain(Operation::Version),
+        0x20 => Family::Plain(Operation::Mechanisms),
+        0x21 | 0x22 => Family::Authenticate,
         _ => return None,
     };
     Some((family, matches!(opcode, 0x09 | 0x0d | 0x11..=0x1a | 0x1e | 0x24)))
@@ -134,7 +141,7 @@ impl Family {
             Self::Get { touches: false, .. } | Self::Delete => extras == 0 && key > 0 && value == 0,
             Self::Get { .. } | Self::Touch => extras == 4 && key > 0 && value == 0,
             Self::Store(_) => extras == 8 && key > 0,
-            Self::Join(_) => extras == 0 && key > 0,
+            Self::Join(_) | Self::Authenticate => extras == 0 && key > 0,
             Self::Count { .. } => extras == 20 && key > 0 && value == 0,
             Self::Flush => matches!(extras, 0 | 4) && key + value == 0,
             Self::Stats => extras + value == 0,
@@ -174,12 +181,13 @@ impl Family {
             }
             Self::Flush => Operation::Flush(exptime(extras.try_get_u32().unwrap_or(0)).or_now()),
             Self::Stats => Operation::Stats(Topic::parse(key)),
+            Self::Authenticate => Operation::Authenticate,
             Self::Plain(operation) => operation,
         }
     }
 }
 
-/// Takes a packet off the front of `input`. One that is refused is judged by its header alone.
+/// Takes a packet off the front of `input`. The value of one that is refused is not awaited.
 pub(in crate::memcached) fn take(input: &mut BytesMut, max_value_bytes: usize) -> Frame {
     let Some(mut raw) = input.get(..HEADER_BYTES) else { return Frame::Short(0) };
     let (magic, opcode) = (raw.get_u8(), raw.get_u8());
@@ -198,6 +206,18 @@ pub(in crate::memcached) fn take(input: &mut BytesMut, max_value_bytes: usize) -
         (_, None) => (Status::UnknownCommand, false),
         (Some(bytes), Some((family, _))) if !family.takes(extras_bytes, key_bytes, bytes) => {
             (Status::Invalid, true)
+        }
+        (Some(bytes), Some((Family::Store(StoreMode::Set), _))) if bytes > max_value_bytes => {
+            let end = HEADER_BYTES + extras_bytes + key_bytes;
+            if input.len() < end {
+                return Frame::Short(end);
+            }
+            let key = input.split_to(end).freeze().slice(end - key_bytes..);
+            let (operation, value) = (Operation::Refused(Status::TooLarge), Bytes::new());
+            return Frame::Whole(
+                Packet { header, operation, is_quiet: false, key, value, cas },
+                bytes,
+            );
         }
         (Some(bytes), _) if bytes > max_value_bytes => (Status::TooLarge, false),
         _ if input.len() < HEADER_BYTES + body_bytes => {

@@ -29,6 +29,8 @@ pub enum Status {
     NotStored = 0x05,
     /// The value is no counter.
     NotANumber = 0x06,
+    /// The client has not authenticated, or may not do this.
+    Forbidden = 0x20,
     /// No command has this opcode.
     UnknownCommand = 0x81,
     /// The store is full.
@@ -48,6 +50,7 @@ impl Status {
             Self::Invalid => "Invalid arguments",
             Self::NotStored => "Not stored.",
             Self::NotANumber => "Non-numeric server-side value for incr or decr",
+            Self::Forbidden => "Auth failure.",
             Self::UnknownCommand => "Unknown command",
             Self::Full => "Out of memory",
             Self::Internal => "Internal error",

@@ -1,12 +1,16 @@
 //! What the cleaner does next, and when it gives up on a write.
 
+mod cache;
+mod pressure;
+
 use std::collections::BTreeSet;
 
 use udepot_log::{Claimant, SegmentId, SegmentUse, Sequence, Victim, choose_victim};
 
-use super::evacuate::Ending;
+use super::evacuate::{Ending, Eviction};
 use crate::log::Log;
 use crate::{Error, Shortage};
+use cache::Evictor;
 
 /// Cleaning a segment gains at least a twenty-third of one, so this many must free a whole one.
 const PATIENCE: u32 = 64;
@@ -21,6 +25,7 @@ pub(super) enum Step {
     Release(Vec<SegmentId>),
     Checkpoint,
     Clean(SegmentId),
+    Evict(SegmentId, Eviction),
     /// Drop the segment's expired and cleared records from the index.
     Sweep(SegmentId),
     /// Drop chunks that no head holds.
@@ -69,6 +74,7 @@ pub(super) struct Planner {
     /// Whether the last step in the background was against what users have let go of.
     has_discarded: bool,
     last_segment: SegmentId,
+    evictor: Evictor,
 }
 
 impl Planner {
@@ -79,15 +85,27 @@ impl Planner {
         }
         let now_ms = log.seal().time_ms;
         if self.amnesty_ms.is_some_and(|amnesty_ms| amnesty_ms <= now_ms) {
-            *self = Self::default();
+            *self = Self { evictor: std::mem::take(&mut self.evictor), ..Self::default() };
+            self.evictor.forgive();
         }
         self.now_ms = now_ms;
-        let dead = log.space.dead(&log.ledger);
+        if !log.volume.budget.is_cache() {
+            return self.choose(log, awaits_checkpoint);
+        }
+        self.evictor.observe(log, now_ms);
+        self.choose(log, awaits_checkpoint).inspect(|step| self.evictor.begin(step))
+    }
+
+    fn choose(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
+        let (dead, now_ms) = (log.space.dead(&log.ledger), self.now_ms);
         if !dead.is_empty() {
             return Some(Step::Release(dead));
         }
         // The number of keys, and so the spare segments, can change while a write waits.
         log.decide_queued();
+        if log.volume.budget.is_cache() && log.need() != Some(Shortage::Quota) {
+            return self.in_cache(log, awaits_checkpoint);
+        }
         let Some(need) = log.need() else {
             return if awaits_checkpoint { None } else { self.in_background(log) };
         };
@@ -106,19 +124,20 @@ impl Planner {
         };
         let step = match relief {
             None if need != Shortage::Segments => None,
-            Some(step) if has_room_to_sweep(log) => Some(step),
+            Some(step) if log.has_room_to_sweep() => Some(step),
+            _ if log.volume.budget.is_cache() => return self.in_cache(log, awaits_checkpoint),
             _ if awaits_checkpoint => return None,
             _ => self.make_room(log),
         };
-        step.or_else(|| {
-            self.amnesty_ms.get_or_insert(now_ms + SETBACK_MS);
-            log.refuse_for_space(
-                self.fault
-                    .clone()
-                    .filter(|_| need == Shortage::Segments || !self.shunned.is_empty()),
-            );
-            Some(Step::Refused)
-        })
+        Some(step.unwrap_or_else(|| self.refuse(log, need)))
+    }
+
+    fn refuse(&mut self, log: &mut Log, need: Shortage) -> Step {
+        self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
+        log.refuse_for_space(
+            self.fault.clone().filter(|_| need == Shortage::Segments || !self.shunned.is_empty()),
+        );
+        Step::Refused
     }
 
     pub(super) fn note(&mut self, chore: Chore, ending: Ending) {
@@ -183,7 +202,7 @@ impl Planner {
 
     fn in_background(&mut self, log: &Log) -> Option<Step> {
         // It takes turns with cleaning, which a large pool's sweep would otherwise hold up.
-        let discarded = self.discarded(log).filter(|_| has_room_to_sweep(log));
+        let discarded = self.discarded(log).filter(|_| log.has_room_to_sweep());
         self.has_discarded = discarded.is_some() && !self.has_discarded;
         if self.has_discarded {
             return discarded;
@@ -210,15 +229,18 @@ impl Planner {
                 return step;
             }
         }
+        discarded.or_else(|| self.ripe(log).filter(|_| log.has_room_to_sweep()))
+    }
+
+    /// The sweep of a segment in which all that expires has done so.
+    fn ripe(&self, log: &Log) -> Option<Step> {
         // One pass takes all of a segment's expiring records, unless it is open and gets more.
         let open =
             log.ledger.cursors().map(|at| at.map(|at| log.ledger.segment(at.segment).generation));
         let is_ripe = |row: &SegmentUse| {
             row.latest_expiry_ms <= self.now_ms && !open.contains(&Some(row.generation))
         };
-        discarded.or_else(|| {
-            self.expiring(log, is_ripe).filter(|_| has_room_to_sweep(log)).map(Step::Sweep)
-        })
+        self.expiring(log, is_ripe).map(Step::Sweep)
     }
 
     /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold
@@ -231,9 +253,4 @@ impl Planner {
         .min_by_key(|(_, row)| row.latest_expiry_ms)
         .map(|(segment, _)| segment)
     }
-}
-
-/// A sweep frees no segment by itself, so it may take only what a put may.
-fn has_room_to_sweep(log: &Log) -> bool {
-    log.space.admits(Claimant::Put, true, log.most_entries())
 }

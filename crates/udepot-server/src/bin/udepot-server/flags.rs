@@ -3,17 +3,18 @@
 use std::net::ToSocketAddrs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
-use udepot_core::{Backend, Durability};
+use udepot_core::{Backend, Durability, Mode};
 use udepot_server::{Config, Endpoint};
 
-const MAX_THREADS: u64 = 1024;
+use crate::shared::{MAX_CONNECTIONS, MAX_THREADS, size, value_size};
 
 /// Serves a uDepot key-value store over memcached's protocols.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "udepot-server", version)]
 pub(crate) struct Flags {
     /// The store's file or block device. A missing file is created
     #[arg(long, value_name = "PATH", default_value = "udepot.data")]
@@ -23,6 +24,14 @@ pub(crate) struct Flags {
     /// [default: 1G, or all of a block device]
     #[arg(long, value_parser = size)]
     size: Option<u64>,
+
+    /// What happens when it is full
+    #[arg(long, default_value = "store", ignore_case = true)]
+    mode: Kind,
+
+    /// Start a cache empty if it was down for longer than this, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    max_downtime: Option<Duration>,
 
     /// The most keys that a new store takes. On a device of terabytes, a lower number saves memory
     /// [default: at least one for each 128 bytes]
@@ -47,18 +56,43 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address)]
     memcache: Vec<Endpoint>,
 
+    /// The most clients at a time
+    #[arg(long, value_name = "N", default_value = "4096")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_CONNECTIONS))]
+    max_connections: usize,
+
+    /// The longest value that a client may store
+    #[arg(long, value_name = "SIZE", default_value = "1M", value_parser = value_size)]
+    max_item_size: usize,
+
+    /// The memory that connections share, for long requests and for values on their way out
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
+    connection_memory: u64,
+
+    /// Disconnect a client that neither sends nor receives for this long, such as 5m [default: never]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    idle_timeout: Option<Duration>,
+
     /// The number of worker threads [default: one for each allowed core]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
     threads: Option<usize>,
 
-    /// What an acknowledged write survives
-    #[arg(long, value_name = "LEVEL", default_value = "sync")]
-    durability: Level,
+    /// What an acknowledged write survives [default: sync, and for a cache write]
+    #[arg(long, value_name = "LEVEL")]
+    durability: Option<Level>,
 
     /// How to reach the device
     #[arg(long, value_name = "BACKEND", default_value = "auto")]
     io: Io,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Kind {
+    /// Writes are refused
+    Store,
+    /// Keys that were not read lately are evicted
+    Cache,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -83,8 +117,10 @@ enum Io {
     Blocking,
 }
 
-fn size(text: &str) -> Result<u64, parse_size::Error> {
-    parse_size::Config::new().with_binary().parse_size(text)
+fn time(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    anyhow::ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
+    Ok(time)
 }
 
 fn address(text: &str) -> Result<Endpoint, String> {
@@ -106,11 +142,20 @@ impl From<Flags> for Config {
         config.format_device = flags.format_device;
         config.memcache = flags.memcache;
         config.threads = flags.threads.and_then(NonZeroUsize::new);
-        config.durability = match flags.durability {
+        config.mode = match flags.mode {
+            Kind::Store => Mode::Store,
+            Kind::Cache => Mode::Cache,
+        };
+        config.max_downtime = flags.max_downtime;
+        config.limits.connections = flags.max_connections;
+        config.limits.value_bytes = flags.max_item_size;
+        config.limits.buffer_bytes = flags.connection_memory;
+        config.limits.idle = flags.idle_timeout;
+        config.durability = flags.durability.map(|level| match level {
             Level::Sync => Durability::Sync,
             Level::Write => Durability::Write,
             Level::Buffer => Durability::Buffer,
-        };
+        });
         config.io = match flags.io {
             Io::Auto => None,
             Io::Uring => Some(Backend::Uring),

@@ -1,0 +1,307 @@
+//! What a cache's cleaner does next. Under low pressure it copies what is live out of segments with
+//! much garbage, and otherwise evicts from the oldest, sparing what was read. Under high pressure it
+//! drops the least recently used segment whole.
+
+use std::collections::BTreeMap;
+
+use udepot_log::record::Forgotten;
+use udepot_log::{Claimant, SegmentId, Sequence, Victim, choose_victim};
+
+use super::pressure::{Gauge, LIVE_SHARES, Watermarks};
+use super::{Effort, Eviction, PATIENCE, Planner, Step};
+use crate::Shortage;
+use crate::log::Log;
+use crate::trace::reached;
+use crate::volume::{Count, Recency};
+
+/// A write that has waited for this many steps makes the pressure high.
+const GENTLE_STEPS: u32 = 4;
+/// Each eviction earns the right to rescue half a segment, and this many segments can be saved up.
+/// So rescues at most double the writes.
+const MOST_CREDIT_SEGMENTS: u64 = 4;
+/// At its limit of keys, a cache keeps one in this many free.
+const SPARE_KEYS: u64 = 64;
+
+const WHOLE: Eviction = Eviction { rescue_bytes: 0, keys: u64::MAX, moves_chunks: false };
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Doing {
+    #[default]
+    Other,
+    Cleaning,
+    Evicting,
+    Releasing,
+}
+
+#[derive(Default)]
+pub(super) struct Evictor {
+    gauge: Gauge,
+    credit_bytes: u64,
+    doing: Doing,
+    /// When each segment was last evicted from. One that chunks stay in goes to the end of the line.
+    visits: BTreeMap<SegmentId, Sequence>,
+    /// The time, and the bytes that users and the cleaner had written, when it was last asked.
+    seen: Option<[u64; 4]>,
+    /// Since the number of keys changed, or a user wrote.
+    fruitless: Effort<(Sequence, u64)>,
+}
+
+impl Evictor {
+    pub(super) fn observe(&mut self, log: &Log, now_ms: u64) {
+        let now = [
+            now_ms,
+            log.user_bytes,
+            log.padding_bytes,
+            log.volume.counters.total(Count::RelocatedBytes),
+        ];
+        let before = self.seen.replace(now).unwrap_or(now);
+        let [elapsed_ms, written, padding, moved] =
+            [0, 1, 2, 3].map(|part| now[part] - before[part]);
+        let segment_bytes = u64::from(log.volume.geometry.segment_bytes);
+        self.gauge.note_writes(
+            [written, padding].map(|bytes| bytes as f64 / segment_bytes as f64),
+            elapsed_ms as f64,
+        );
+        let doing = std::mem::take(&mut self.doing);
+        if doing != Doing::Other {
+            self.gauge.note_work(elapsed_ms as f64, doing != Doing::Releasing);
+        }
+        if doing == Doing::Evicting {
+            let credit = (self.credit_bytes + segment_bytes / 2).saturating_sub(moved);
+            self.credit_bytes = credit.min(MOST_CREDIT_SEGMENTS * segment_bytes);
+        }
+    }
+
+    pub(super) fn begin(&mut self, step: &Step) {
+        self.doing = match step {
+            Step::Clean(_) => Doing::Cleaning,
+            Step::Evict(..) => Doing::Evicting,
+            Step::Release(_) => Doing::Releasing,
+            _ => Doing::Other,
+        };
+    }
+
+    pub(super) fn forgive(&mut self) {
+        self.fruitless = Effort::default();
+    }
+
+    fn watermarks(&self, log: &Log) -> Watermarks {
+        let segments = log.ledger.geometry().segment_count;
+        let marks = self.gauge.watermarks(segments);
+        let fixed = log.volume.budget.allowance.reserve_percent.map(|percent| {
+            i64::from(segments) * i64::from(percent) / 100 - Claimant::Cached as i64
+        });
+        Watermarks { high: fixed.unwrap_or(marks.high), ..marks }
+    }
+}
+
+/// How the cache stands.
+#[derive(Clone, Copy)]
+struct Plight {
+    /// Free segments beyond the reserve.
+    spare: i64,
+    lacks_segments: bool,
+    excess_keys: u64,
+    /// Whether the cleaner has fallen behind.
+    is_pressed: bool,
+    awaits_checkpoint: bool,
+}
+
+fn recency(log: &Log) -> &Recency {
+    log.volume.recency.as_ref().expect("it is a cache")
+}
+
+impl Planner {
+    pub(super) fn in_cache(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
+        let plight = self.plight(log, awaits_checkpoint);
+        let sweep = || self.discarded(log).or_else(|| self.ripe(log));
+        if !plight.is_pressed
+            && log.has_room_to_sweep()
+            && let Some(step) = sweep()
+        {
+            self.urgent.steps += u32::from(log.need().is_some());
+            return Some(step);
+        }
+        if !plight.lacks_segments && plight.excess_keys == 0 {
+            return None;
+        }
+        // Enough to visit every segment twice, in search of a large value's head.
+        let patience = PATIENCE + 2 * log.ledger.geometry().segment_count;
+        let progress = (log.last_of_users(), log.usage().keys);
+        let is_hopeful = *self.evictor.fruitless.steps_since(progress) < patience;
+        let step = match is_hopeful.then(|| self.relieve(log, plight)).flatten() {
+            Some(Step::Checkpoint) if awaits_checkpoint => return None,
+            None if log.need().is_some() && !log.is_settled() => return Some(Step::Settle),
+            None => return log.need().map(|need| self.refuse(log, need)),
+            Some(step) => step,
+        };
+        self.evictor.fruitless.steps += 1;
+        self.urgent.steps += u32::from(log.need().is_some());
+        // Evictions for a few keys stay with one segment, as long as it yields any.
+        if let Step::Evict(segment, Eviction { keys, .. }) = step
+            && (keys == u64::MAX || self.evictor.fruitless.steps > 1)
+        {
+            reached("a cache drops a segment whole", || plight.is_pressed && keys == u64::MAX);
+            self.evictor.visits.insert(segment, log.draw());
+        }
+        Some(step)
+    }
+
+    fn plight(&mut self, log: &Log, awaits_checkpoint: bool) -> Plight {
+        let Watermarks { low, high } = self.evictor.watermarks(log);
+        let spare = log.space.spare(log.most_entries()) - Claimant::Cached as i64;
+        let max_keys = log.ledger.geometry().max_keys.min(log.volume.budget.max_keys);
+        let wants_keys = matches!(log.need(), Some(Shortage::Keys | Shortage::Memory));
+        let margin = max_keys / SPARE_KEYS;
+        let is_crowded = wants_keys || log.usage().keys + margin > max_keys;
+        let waited = *self.urgent.steps_since(log.last_of_users());
+        Plight {
+            spare,
+            lacks_segments: spare < high || log.need().is_some() && !wants_keys,
+            excess_keys: if is_crowded { margin + 1 } else { 0 },
+            is_pressed: spare < low || log.need().is_some() && waited >= GENTLE_STEPS,
+            awaits_checkpoint,
+        }
+    }
+
+    fn relieve(&mut self, log: &Log, plight: Plight) -> Option<Step> {
+        let is_waited_for = log.need().is_some();
+        if let Some(step) = self.reaping(log, is_waited_for && self.urgent.steps >= GENTLE_STEPS) {
+            return Some(step);
+        }
+        // With the reserve broken into, only what is sure to free a segment will do.
+        if plight.spare < 0 {
+            match choose_victim(&log.ledger, &log.space, true, |segment| !self.shuns(segment)) {
+                Victim::Segment(segment) => {
+                    return Some(Step::Evict(segment, Eviction { moves_chunks: true, ..WHOLE }));
+                }
+                Victim::Checkpoint if !plight.awaits_checkpoint || plight.spare < -1 => {
+                    return Some(Step::Checkpoint);
+                }
+                _ => {}
+            }
+        }
+        // Writes that wait for keys get them first, unless that takes a segment that is not there.
+        let wants_segment = plight.lacks_segments && (plight.excess_keys == 0 || plight.spare <= 0);
+        if wants_segment && let Some(step) = self.compaction(log, plight) {
+            return Some(step);
+        }
+        let may_free =
+            |&segment: &SegmentId| !wants_segment || !log.space.is_in_tail(&log.ledger, segment);
+        let has_records =
+            |&segment: &SegmentId| log.ledger.segment(segment).records > 0 && !self.shuns(segment);
+        let coldness = |&segment: &SegmentId| {
+            let (row, recency) = (log.ledger.segment(segment), recency(log));
+            let since =
+                row.last_commit.max(self.evictor.visits.get(&segment).copied().unwrap_or_default());
+            // While reads can be spared one by one, a single hot key need not keep a whole segment.
+            match plight.is_pressed {
+                true => (
+                    since.max(recency.last_read(segment)),
+                    recency.records_read(segment) > row.records / 2,
+                    since,
+                ),
+                false => (since, false, since),
+            }
+        };
+        let closed =
+            log.space.closed(&log.ledger).filter(may_free).filter(has_records).min_by_key(coldness);
+        let open = log
+            .ledger
+            .cursors()
+            .into_iter()
+            .flatten()
+            .map(|at| at.segment)
+            .filter(has_records)
+            .min_by_key(coldness);
+        let is_in_tail = |segment| log.space.is_in_tail(&log.ledger, segment);
+        let has_tail = wants_segment && log.space.closed(&log.ledger).any(is_in_tail);
+        // When a round of the closed segments has brought nothing, the open ones join in.
+        let is_barren = self.evictor.fruitless.steps > log.ledger.geometry().segment_count;
+        let open =
+            open.filter(|open| closed.is_none_or(|closed| coldness(open) < coldness(&closed)));
+        let segment = match (closed, open) {
+            (Some(segment), _) if !is_barren => segment,
+            _ if has_tail => return Some(Step::Checkpoint),
+            (_, Some(segment)) if is_waited_for || !wants_segment => {
+                return Some(Step::Evict(
+                    segment,
+                    self.eviction(log, segment, Plight { is_pressed: true, ..plight }, false),
+                ));
+            }
+            (Some(segment), _) => segment,
+            // Perhaps they can be read by now.
+            _ if is_waited_for && !self.shunned.is_empty() => {
+                self.shunned.clear();
+                self.evictor.fruitless.steps += PATIENCE / 8;
+                return Some(Step::Settle);
+            }
+            _ => return None,
+        };
+        Some(Step::Evict(segment, self.eviction(log, segment, plight, wants_segment)))
+    }
+
+    fn eviction(
+        &self,
+        log: &Log,
+        segment: SegmentId,
+        plight: Plight,
+        wants_segment: bool,
+    ) -> Eviction {
+        reached("a cache evicts for its limit of keys", || {
+            !wants_segment && plight.excess_keys > 0
+        });
+        let keys =
+            if wants_segment || plight.excess_keys == 0 { u64::MAX } else { plight.excess_keys };
+        // A mark has no age. Where nothing was read for half a round, all are old.
+        let (rows, last_read) = (log.ledger.segments(), recency(log).last_read(segment));
+        let is_forsaken =
+            rows.iter().filter(|row| row.generation > last_read).count() > rows.len() / 2;
+        if plight.is_pressed || wants_segment && is_forsaken {
+            return Eviction { keys, ..WHOLE };
+        }
+        // What is rescued, and the list of the rest, fit one segment.
+        let (geometry, records) =
+            (log.ledger.geometry(), log.ledger.segment(segment).records as usize);
+        let room = (geometry.segment_charge() as usize).saturating_sub(records * Forgotten::BYTES);
+        let credit = self.evictor.credit_bytes as usize + geometry.segment_bytes as usize / 2;
+        Eviction { rescue_bytes: room.min(credit), keys, ..WHOLE }
+    }
+
+    /// A step that gains space and loses no key, if there is one that is worth its writes.
+    fn compaction(&self, log: &Log, plight: Plight) -> Option<Step> {
+        let (ledger, geometry) = (&log.ledger, log.ledger.geometry());
+        // A cache that is half empty has cheap victims, however busy it is.
+        let is_roomy =
+            log.usage().bytes() < geometry.device_bytes().min(2 * geometry.charge_limit()) / 2;
+        let whole = geometry.segment_charge();
+        let share = match (is_roomy, plight.is_pressed) {
+            (true, _) => LIVE_SHARES[1],
+            (false, true) => LIVE_SHARES[0],
+            (false, false) => self.evictor.gauge.live_share(),
+        };
+        let most = (share * f64::from(whole)) as u32;
+        let charge = |segment: SegmentId| ledger.segment(segment).charge;
+        let cheap = || {
+            log.space
+                .closed(ledger)
+                .filter(|&segment| charge(segment) <= most && !self.shuns(segment))
+        };
+        let is_in_tail = |&segment: &SegmentId| log.space.is_in_tail(ledger, segment);
+        if let Some(segment) =
+            cheap().filter(|segment| !is_in_tail(segment)).min_by_key(|&segment| charge(segment))
+        {
+            reached("a cache copies in place of evicting", || true);
+            return Some(Step::Clean(segment));
+        }
+        let gain: u64 =
+            cheap().filter(is_in_tail).map(|segment| u64::from(whole - charge(segment))).sum();
+        let cost = u64::from(geometry.checkpoint_segments(log.most_entries()));
+        let is_worthwhile = gain > if is_roomy { 0 } else { 2 * cost * u64::from(whole) };
+        // Writers cannot wait for a long one.
+        let is_in_time = !plight.awaits_checkpoint
+            || is_roomy
+            || !plight.is_pressed && (log.need().is_none() || cost <= 2);
+        (is_worthwhile && is_in_time).then_some(Step::Checkpoint)
+    }
+}

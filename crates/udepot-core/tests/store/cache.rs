@@ -1,0 +1,125 @@
+use udepot_core::{BlockingStore, Builder, Durability, Error, Mode};
+
+use crate::damage::flip;
+use crate::memory::needed;
+use crate::{Site, bytes, eventually, read};
+
+fn builder(site: &Site) -> Builder {
+    site.builder().capacity(64 << 20).mode(Mode::Cache)
+}
+
+fn open(site: &Site) -> BlockingStore {
+    builder(site).open_or_create().unwrap().blocking()
+}
+
+fn put(cache: &BlockingStore, key: u32, len: usize) {
+    cache.put(key.to_le_bytes(), bytes(key.into(), len)).unwrap();
+}
+
+fn has(cache: &BlockingStore, key: u32) -> bool {
+    let value = read(cache, key.to_le_bytes());
+    value.inspect(|value| assert!(*value == bytes(key.into(), value.len()))).is_some()
+}
+
+#[test]
+fn a_full_cache_keeps_what_is_new_and_what_is_read_and_is_warm_after_a_kill() {
+    let site = Site::new();
+    let cache = open(&site);
+    assert_eq!(cache.stats().durability, Durability::Write);
+    for key in 0..3000 {
+        put(&cache, key, 60_000);
+        assert!(has(&cache, 0), "it was evicted at {key}");
+    }
+    let kept: Vec<_> = (0..3000).filter(|&key| has(&cache, key)).collect();
+    assert!(
+        kept.len() > 700 && kept[100] > 1500 && kept.ends_with(&[2998, 2999]),
+        "{}",
+        kept.len()
+    );
+    eventually(|| cache.stats().keys + cache.stats().evicted == 3000);
+    cache.flush().unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    let killed = site.copy();
+    assert!((2500..3000).all({
+        let cache = open(&killed);
+        move |key| has(&cache, key)
+    }));
+}
+
+#[test]
+fn a_cache_with_room_copies_and_evicts_nothing() {
+    let site = Site::new();
+    let (cache, mut random) = (open(&site), fastrand::Rng::with_seed(1));
+    // One at a time, each is padded to 4 KiB. Those that are never overwritten are spread among the others.
+    (0..40_000).for_each(|key| {
+        put(&cache, if key % 4 == 0 { key } else { random.u32(..100) * 4 + 1 }, 1000)
+    });
+    assert!(cache.stats().relocated_bytes > 0 && cache.stats().evicted == 0);
+    assert!((0..40_000).step_by(4).all(|key| has(&cache, key)));
+}
+
+#[test]
+fn large_values_are_evicted_whole_and_one_beyond_half_the_cache_evicts_nothing() {
+    let site = Site::new();
+    let cache = open(&site);
+    (0..40).for_each(|key| put(&cache, key, 5 << 20));
+    let refused = cache.put("vast", vec![0; 40 << 20]);
+    assert!(matches!(refused, Err(Error::TooLarge { .. })), "{refused:?}");
+    let kept: Vec<_> = (0..40).filter(|&key| has(&cache, key)).collect();
+    assert!((6..12).contains(&kept.len()) && kept.ends_with(&[38, 39]), "{kept:?}");
+}
+
+#[test]
+fn at_its_memory_limit_the_read_cache_gives_way_and_then_keys_do() {
+    let site = Site::new();
+    drop(open(&site));
+    let limit = needed(&site) + (4 << 20);
+    let builder = builder(&site).durability(Durability::Buffer).memory_limit(limit);
+    let cache = builder.elastic_read_cache(true).open().unwrap().blocking();
+    (0..5000).for_each(|key| put(&cache, key, 1000));
+    eventually(|| cache.stats().cache_bytes > 2 << 20);
+    let (before, most) = (cache.stats().cache_bytes, cache.stats().max_keys as u32);
+    (5000..2 * most).for_each(|key| put(&cache, key, 1));
+    eventually(|| cache.stats().cache_bytes < before * 3 / 4);
+    assert!(
+        (most / 10 * 9..=most).contains(&(cache.stats().keys as u32)) && has(&cache, 2 * most - 1)
+    );
+
+    drop(cache);
+    let open = |bytes| site.builder().mode(Mode::Cache).memory_limit(bytes).open();
+    assert!(matches!(open(1 << 20), Err(Error::MemoryLimit { .. })));
+    assert!(open(limit).unwrap().stats().keys > 0);
+    assert_eq!(open(limit - (3 << 20)).unwrap().stats().keys, 0);
+}
+
+#[test]
+fn a_full_cache_that_is_opened_as_a_store_refuses_puts_until_it_is_cleared() {
+    let site = Site::new();
+    let cache = open(&site);
+    (0..3000).for_each(|key| put(&cache, key, 61_000));
+    drop(cache);
+    let store = site.open();
+    assert!(matches!(store.put("new", "v"), Err(Error::Full { .. })));
+    assert!(store.delete(2999u32.to_le_bytes()).unwrap() && has(&store, 2998));
+    store.clear().unwrap();
+    (0..500).for_each(|key| put(&store, key, 60_000));
+}
+
+#[test]
+fn a_damaged_key_is_evicted_in_its_turn_and_a_damaged_checkpoint_empties_the_cache() {
+    let (site, key) = (Site::new(), b"the key that gets hurt");
+    open(&site).put(key, "v").unwrap();
+    flip(&site, key);
+    let cache = open(&site);
+    assert!(matches!(cache.get(key), Err(Error::Damaged { .. })));
+    (0..1500).for_each(|key| put(&cache, key, 60_000));
+    assert_eq!(read(&cache, key), None);
+
+    let site = Site::new();
+    let old = open(&site).put("k", "v").unwrap();
+    flip(&site, b"uDck");
+    assert!(matches!(site.builder().open(), Err(Error::Damaged { .. })));
+    let cache = open(&site);
+    assert_eq!((cache.stats().keys, cache.stats().capacity_bytes), (0, 64 << 20));
+    assert!(u64::from(cache.put("k", "w").unwrap()) > old.into());
+}

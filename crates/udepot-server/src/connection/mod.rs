@@ -1,0 +1,439 @@
+//! One client's socket: input to the protocol, steps to the pipeline, replies to the output.
+//!
+//! Each stage takes only what the next has room for, so a client that does not read is soon not
+//! read from. Whatever was received is carried out, even once replies can no longer be sent.
+
+mod memory;
+mod stall;
+
+use std::future::poll_fn;
+use std::ops::ControlFlow;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
+
+pub(crate) use self::memory::Memory;
+use self::memory::{Lease, OWN_BYTES};
+use self::stall::{Stall, Watch};
+use crate::command::{Command, Executor, Item, Outcome, weight};
+use crate::counters::{Counter, Tally};
+use crate::output::Output;
+use crate::pipeline::{Pipeline, Step, Ticket};
+use crate::socket::Stream;
+
+const INPUT_BYTES: usize = 64 << 10;
+/// A read is offered at least this much room.
+const SHORTEST_READ_BYTES: usize = 4096;
+/// After this many rounds of at most one read and one write, other connections get their turn.
+const ROUNDS_PER_TURN: usize = 8;
+/// How long input is discarded after the last reply. Closing with input unread resets the
+/// connection, which would throw away replies that have not left yet.
+const LINGER: Duration = Duration::from_secs(2);
+/// A client that reads nothing for this long gives up its values, if others wait for memory.
+const READ_PATIENCE: Duration = Duration::from_millis(25);
+/// One that only trickles for this long is cut off, if others wait for what it cannot give up.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+/// How often idleness is looked for, at the least.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
+
+/// One connection's side of a protocol that answers in order.
+pub(crate) trait Protocol {
+    /// What is remembered of a step until it is answered.
+    type Tag;
+
+    /// The longest input that gives neither a step nor a length to await.
+    const LONGEST_LINE_BYTES: usize;
+
+    /// Takes the next step off the input, or gives `None` until more has arrived.
+    fn next_step(&mut self, input: &mut BytesMut) -> Option<Step<Self::Tag>>;
+
+    /// How long the input must grow before there is a next step, or 0 if that is not known.
+    fn awaited_bytes(&self) -> usize;
+
+    /// The input that it has taken and keeps, and that no step accounts for yet.
+    fn held_bytes(&self) -> usize;
+
+    /// Whether the protocol wants no more input.
+    fn is_finished(&self) -> bool;
+
+    /// Answers the oldest step.
+    fn answer(&mut self, tag: Self::Tag, outcome: Outcome, output: &mut Output);
+}
+
+/// What a worker gives each of its connections.
+#[derive(Clone, Copy)]
+pub(crate) struct Host<'a> {
+    pub(crate) executor: &'a Executor,
+    pub(crate) tally: &'a Tally,
+    pub(crate) memory: &'a Memory,
+    pub(crate) idle: Option<Duration>,
+}
+
+/// Serves a client until it is done, or until `stopping` closes and its input runs out.
+pub(crate) async fn serve(
+    socket: impl Stream,
+    protocol: impl Protocol,
+    host: Host<'_>,
+    stopping: watch::Receiver<()>,
+) {
+    let start =
+        |ticket: Ticket| ticket.run(|_, command, bytes| host.executor.execute(command, bytes));
+    let mut connection = Connection {
+        socket,
+        protocol,
+        pipeline: Pipeline::new(start),
+        host,
+        input: BytesMut::new(),
+        input_grew: false,
+        input_ended: false,
+        output: Output::new(),
+        flow: Flow::Flushed,
+        has_shed: false,
+        has_written: false,
+        was_leasing: false,
+        rereading: None,
+        requests: Lease::new(&host.memory.requests),
+        values: Lease::new(&host.memory.values),
+        watch: Watch::new(),
+    };
+    tokio::select! {
+        biased;
+        () = connection.run() => return,
+        () = closed(stopping) => {}
+    }
+    // Reads now give what has already arrived, and then the end of the input. It fails only if
+    // the connection is gone, when they do the same.
+    _ = rustix::net::shutdown(connection.socket.descriptor(), rustix::net::Shutdown::Read);
+    connection.run().await;
+}
+
+/// Waits for the sender to go. Only its first poll and its last take the channel's lock, so it must
+/// stay in one task.
+async fn closed(channel: watch::Receiver<()>) {
+    let mut waiter = channel.clone();
+    let (mut closing, mut is_registered) = (pin!(waiter.changed()), false);
+    poll_fn(|context| {
+        if is_registered && channel.has_changed().is_ok() {
+            return Poll::Pending;
+        }
+        is_registered = true;
+        // Tokio may otherwise return early for fairness, with no waker registered.
+        pin!(tokio::task::unconstrained(&mut closing)).poll(context).map(drop)
+    })
+    .await;
+}
+
+/// How the last write to the socket went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Flushed,
+    /// TLS may still hold some of it.
+    Written,
+    Blocked,
+    /// Replies are thrown away.
+    Failed,
+}
+
+struct Connection<'a, C, P: Protocol, S, F> {
+    socket: C,
+    protocol: P,
+    pipeline: Pipeline<P::Tag, Item, S, F>,
+    host: Host<'a>,
+    input: BytesMut,
+    input_grew: bool,
+    input_ended: bool,
+    output: Output,
+    flow: Flow,
+    /// Whether it gave up its values. It then starts nothing new until its replies have left.
+    has_shed: bool,
+    /// Whether a value in the output may be one that this client has since changed.
+    has_written: bool,
+    /// Whether it held a lease when it last had to wait.
+    was_leasing: bool,
+    /// The read of one that it gave up, and the memory for that.
+    rereading: Option<(LocalBoxFuture<'a, Outcome>, usize)>,
+    requests: Lease<'a>,
+    values: Lease<'a>,
+    watch: Watch,
+}
+
+impl<C, P, S, F> Connection<'_, C, P, S, F>
+where
+    C: Stream,
+    P: Protocol,
+    S: FnMut(Ticket) -> F,
+    F: Future<Output = (u64, Outcome)>,
+{
+    /// May be cancelled and called again.
+    async fn run(&mut self) {
+        while poll_fn(|context| self.poll_turn(context)).await.is_continue() {
+            tokio::task::yield_now().await;
+        }
+        self.input = BytesMut::new();
+        self.requests.trim(0);
+        let farewell = async {
+            if self.socket.shutdown().await.is_ok() && !self.input_ended {
+                _ = tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await;
+            }
+        };
+        _ = tokio::time::timeout(LINGER, farewell).await;
+    }
+
+    fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<()>> {
+        for _ in 0..ROUNDS_PER_TURN {
+            self.has_shed &= !self.output.is_empty();
+            let mut starved = self.admit();
+            let mut progress = starved && self.receive(context);
+            if progress {
+                starved = self.admit();
+            }
+            progress |= self.advance(context);
+            self.has_written =
+                self.pipeline.has_writes() || self.has_written && !self.output.is_empty();
+            while self.output.has_room()
+                && let Some((tag, outcome)) = self.pipeline.pop()
+            {
+                self.protocol.answer(tag, outcome, &mut self.output);
+                progress = true;
+            }
+            progress |= self.send(context);
+            self.values.trim(self.pipeline.value_bytes() + self.outgoing_bytes());
+            self.requests.trim(self.request_bytes() + self.long_input_bytes());
+            let is_sent =
+                self.output.is_empty() && matches!(self.flow, Flow::Flushed | Flow::Failed);
+            if starved && self.wants_no_input() && self.pipeline.is_empty() && is_sent {
+                return Poll::Ready(ControlFlow::Break(()));
+            }
+            if !progress {
+                ready!(self.poll_stall(context));
+            }
+        }
+        Poll::Ready(ControlFlow::Continue(()))
+    }
+
+    fn wants_no_input(&self) -> bool {
+        self.input_ended || self.protocol.is_finished()
+    }
+
+    fn outgoing_bytes(&self) -> usize {
+        self.output.value_bytes() + self.rereading.as_ref().map_or(0, |&(_, bytes)| bytes)
+    }
+
+    fn request_bytes(&self) -> usize {
+        self.pipeline.input_bytes() + self.protocol.held_bytes()
+    }
+
+    /// What the request that is arriving may take, if the usual buffer does not hold it.
+    fn long_input_bytes(&self) -> usize {
+        match self.protocol.awaited_bytes() {
+            0 if self.input.len() > INPUT_BYTES => P::LONGEST_LINE_BYTES,
+            0..=INPUT_BYTES => 0,
+            awaited => awaited,
+        }
+    }
+
+    /// Fills the pipeline from the input. Returns whether it was the input that ran out.
+    fn admit(&mut self) -> bool {
+        let (outgoing, has_shed) = (self.outgoing_bytes(), self.has_shed);
+        while self.pipeline.has_room()
+            && !has_shed
+            && (self.pipeline.is_empty() || self.requests.try_cover(self.request_bytes()))
+        {
+            let Some(step) = self.protocol.next_step(&mut self.input) else { return true };
+            if step.input_bytes > INPUT_BYTES {
+                // What follows must not keep the long request's buffer alive.
+                (self.input, self.input_grew) = (BytesMut::from(&self.input[..]), true);
+            }
+            self.pipeline.push(step, |bytes| self.values.try_cover(outgoing + bytes));
+        }
+        false
+    }
+
+    /// Runs the commands, and finds memory for the oldest value. Returns whether it must run again.
+    fn advance(&mut self, context: &mut Context<'_>) -> bool {
+        let (outgoing, has_shed) = (self.outgoing_bytes(), self.has_shed);
+        self.pipeline.poll(context, |bytes| !has_shed && self.values.try_cover(outgoing + bytes));
+        if has_shed {
+            return self.reread(context).is_ready();
+        }
+        let Some(bytes) = self.pipeline.wanted_bytes().filter(|_| self.output.is_empty()) else {
+            return false;
+        };
+        let is_granted = self.poll_room_for_value(bytes, context).is_ready();
+        if is_granted {
+            self.pipeline.start_oldest(bytes);
+        }
+        is_granted
+    }
+
+    /// With values that it cannot give up, it takes one more on credit: to wait could be deadlock.
+    fn poll_room_for_value(&mut self, bytes: usize, context: &mut Context<'_>) -> Poll<()> {
+        let granted = self.values.poll_cover(self.pipeline.value_bytes(), bytes, context);
+        if granted.is_pending() {
+            self.output.shed();
+            if self.pipeline.shed() > OWN_BYTES {
+                return Poll::Ready(());
+            }
+        }
+        granted
+    }
+
+    /// Reads a value again, once the client has come to it. If it has changed, the reply that has
+    /// begun cannot be finished.
+    #[cold]
+    fn reread(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let Some((key, bytes)) = self.output.missing() else { return Poll::Pending };
+        if self.rereading.is_none() {
+            ready!(self.poll_room_for_value(weight(bytes), context));
+            let read = self.host.executor.execute(Command::Get { key }, usize::MAX);
+            self.rereading = Some((read.boxed_local(), weight(bytes)));
+        }
+        let outcome = ready!(self.rereading.as_mut().expect("it has begun").0.poll_unpin(context));
+        self.rereading = None;
+        let value = if let Outcome::Found { value, .. } = outcome {
+            value.into()
+        } else {
+            Default::default()
+        };
+        if !self.output.restore(value) {
+            self.cut_off(Counter::SlowKicks);
+        }
+        Poll::Ready(())
+    }
+
+    /// Ready when it has looked at a client that keeps memory from others, or may be idle.
+    fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let holds_values = self.flow == Flow::Blocked && self.values.is_held();
+        let is_leasing = holds_values || self.requests.is_held();
+        if !std::mem::replace(&mut self.was_leasing, is_leasing) && is_leasing {
+            self.watch.excuse();
+        }
+        let period = match self.host.idle {
+            _ if is_leasing => READ_PATIENCE,
+            Some(idle) => IDLE_CHECK.min(idle / 4),
+            None => return Poll::Pending,
+        };
+        let is_queued = self.values.is_waiting() || self.requests.is_waiting();
+        if self.flow != Flow::Blocked
+            && (is_queued || !self.pipeline.is_empty() || self.rereading.is_some())
+        {
+            self.watch.excuse();
+        }
+        let Stall { silent, slow } = ready!(self.watch.poll(period, context));
+        if self.host.idle.is_some_and(|idle| silent >= idle) {
+            self.cut_off(Counter::IdleKicks);
+        } else if slow >= REQUEST_PATIENCE
+            && self.requests.is_held()
+            && self.requests.is_contended()
+        {
+            self.cut_off(Counter::SlowKicks);
+        } else if slow >= READ_PATIENCE && holds_values && self.values.is_contended() {
+            self.shed(slow >= REQUEST_PATIENCE);
+        }
+        Poll::Ready(())
+    }
+
+    /// Gives up what it can at no risk to the client, or else everything.
+    fn shed(&mut self, is_overdue: bool) {
+        self.has_shed = true;
+        if is_overdue || !self.has_written {
+            self.output.shed();
+        }
+        if self.pipeline.shed() > OWN_BYTES && is_overdue {
+            self.cut_off(Counter::SlowKicks);
+        }
+    }
+
+    /// Ends the connection, once the requests that are whole have been carried out.
+    fn cut_off(&mut self, reason: Counter) {
+        if self.flow != Flow::Failed {
+            self.host.tally.add(reason, 1);
+        }
+        (self.input_ended, self.flow, self.rereading) = (true, Flow::Failed, None);
+        self.output.discard();
+        _ = rustix::net::shutdown(self.socket.descriptor(), rustix::net::Shutdown::Both);
+    }
+
+    /// Returns whether there was input, or the end of it.
+    fn receive(&mut self, context: &mut Context<'_>) -> bool {
+        if self.wants_no_input() || !self.has_room_for_request(context) {
+            return false;
+        }
+        self.make_room_for_input();
+        match pin!(self.socket.read_buf(&mut self.input)).poll(context) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(0) | Err(_)) => self.input_ended = true,
+            Poll::Ready(Ok(bytes)) => {
+                self.host.tally.add(Counter::BytesRead, bytes as u64);
+                self.watch.note(bytes);
+            }
+        }
+        true
+    }
+
+    /// It waits for others only once its own earlier requests have let go of their lease.
+    fn has_room_for_request(&mut self, context: &mut Context<'_>) -> bool {
+        let (held, more) = (self.request_bytes(), self.long_input_bytes());
+        more == 0
+            || self.requests.covers(held + more)
+            || self.requests.try_cover(held + more)
+            || held <= OWN_BYTES && self.requests.poll_cover(held, more, context).is_ready()
+    }
+
+    fn make_room_for_input(&mut self) {
+        let missing = self.protocol.awaited_bytes().saturating_sub(self.input.len());
+        if self.input.is_empty() && missing == 0 {
+            if std::mem::take(&mut self.input_grew) {
+                self.input = BytesMut::new();
+            }
+            // Going back to the start keeps a quiet connection on one page of its buffer.
+            _ = self.input.try_reclaim(INPUT_BYTES);
+        }
+        let spare = self.input.capacity() - self.input.len();
+        if spare < if missing > 0 { missing } else { SHORTEST_READ_BYTES } {
+            self.input.reserve(INPUT_BYTES.max(missing + SHORTEST_READ_BYTES));
+            self.input_grew |= self.input.capacity() > 2 * INPUT_BYTES;
+        }
+    }
+
+    /// Returns whether that made room in the output.
+    fn send(&mut self, context: &mut Context<'_>) -> bool {
+        let has_output = self.output.is_ready();
+        if self.flow == Flow::Failed {
+            let had_any = !self.output.is_empty();
+            self.output.discard();
+            return had_any;
+        }
+        if has_output {
+            self.flow = match self.output.poll_send(Pin::new(&mut self.socket), context) {
+                Poll::Pending => Flow::Blocked,
+                Poll::Ready(Ok(0) | Err(_)) => Flow::Failed,
+                Poll::Ready(Ok(bytes)) => {
+                    self.host.tally.add(Counter::BytesWritten, bytes as u64);
+                    self.watch.note(bytes);
+                    Flow::Written
+                }
+            };
+        }
+        let has_moved = has_output && self.flow != Flow::Blocked;
+        if !self.output.is_ready() && matches!(self.flow, Flow::Written | Flow::Blocked) {
+            self.flow = match Pin::new(&mut self.socket).poll_flush(context) {
+                Poll::Pending => Flow::Blocked,
+                Poll::Ready(Ok(())) => Flow::Flushed,
+                Poll::Ready(Err(_)) => Flow::Failed,
+            };
+        }
+        if self.flow == Flow::Failed {
+            self.rereading = None;
+            self.output.discard();
+            return true;
+        }
+        has_moved
+    }
+}

@@ -1,0 +1,109 @@
+//! TLS 1.2 and 1.3, by rustls.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
+
+use crate::Error;
+
+/// Where a server's identity is, and what it asks of clients. The files are in PEM.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TlsOptions {
+    /// The server's certificate, and then those that vouch for it.
+    pub chain: PathBuf,
+    /// Its private key, which may be in the same file.
+    pub key: PathBuf,
+    /// The authorities of clients' certificates. Without this, none is asked for.
+    pub client_authorities: Option<PathBuf>,
+    /// Whether a client may then still come without one.
+    pub allows_anonymous: bool,
+    /// Whether TLS 1.2 is accepted beside 1.3.
+    pub allows_tls12: bool,
+}
+
+impl TlsOptions {
+    /// Options that ask nothing of clients.
+    pub fn new(chain: PathBuf, key: PathBuf) -> Self {
+        Self { chain, key, client_authorities: None, allows_anonymous: false, allows_tls12: true }
+    }
+
+    /// Reads the files.
+    pub fn load(self) -> Result<Tls, Error> {
+        Ok(Tls { current: Arc::new(RwLock::new(self.read()?)), options: self })
+    }
+
+    fn read(&self) -> Result<Arc<ServerConfig>, Error> {
+        // The other provider adds post-quantum key exchange, and minutes to each build.
+        #[allow(deprecated)]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let versions =
+            if self.allows_tls12 { rustls::ALL_VERSIONS } else { &[&rustls::version::TLS13] };
+        let builder = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(versions)
+            .expect("the provider has both versions");
+        let builder = match &self.client_authorities {
+            None => builder.with_no_client_auth(),
+            Some(path) => {
+                let mut roots = RootCertStore::empty();
+                for certificate in certificates(path)? {
+                    roots.add(certificate).map_err(|cause| Error::file(path, cause))?;
+                }
+                let mut verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+                if self.allows_anonymous {
+                    verifier = verifier.allow_unauthenticated();
+                }
+                builder.with_client_cert_verifier(
+                    verifier.build().map_err(|cause| Error::file(path, cause))?,
+                )
+            }
+        };
+        let chain = certificates(&self.chain)?;
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| {
+            Error::file(&self.key, format!("an unencrypted key in PEM is expected: {cause}"))
+        })?;
+        let config = builder.with_single_cert(chain, key).map_err(|cause| {
+            Error::file(
+                &self.key,
+                format!("it does not go with the first certificate of {:?}: {cause}", self.chain),
+            )
+        });
+        config.map(Arc::new)
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(found) if found.is_empty() => Err(Error::file(path, "it holds no certificate in PEM")),
+        found => found.map_err(|cause| Error::file(path, cause)),
+    }
+}
+
+/// A server's identity. [`TlsOptions::load`] makes one.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    options: TlsOptions,
+    current: Arc<RwLock<Arc<ServerConfig>>>,
+}
+
+impl Tls {
+    /// Reads the files again, for new connections. If that fails, nothing changes.
+    pub(crate) fn reload(&self) -> Result<(), Error> {
+        self.options.read().map(|config| *self.current.write() = config)
+    }
+
+    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+        self.current.read().clone().into()
+    }
+
+    pub(crate) fn authenticates(&self) -> bool {
+        self.options.client_authorities.is_some() && !self.options.allows_anonymous
+    }
+}

@@ -1,0 +1,118 @@
+//! Cache mode, through the real binaries.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use xtask::client::{Client, set_request, storage_request};
+
+use crate::fixture::{Fixture, MIB, converse, noise, packet, stat};
+
+#[test]
+fn no_set_is_refused_and_after_a_kill_a_get_gives_the_latest_value_or_none() -> Result<()> {
+    let (fixture, mut random) = (Fixture::new()?, fastrand::Rng::with_seed(1));
+    let mut latest = vec![None; 6000];
+    for life in 0..4 {
+        let (server, mut client) = fixture.start(&["--mode", "cache"])?;
+        let mut hits = 0;
+        for (key, seed) in latest.iter().enumerate() {
+            if let Some(value) = client.get(&key.to_string())? {
+                assert!(
+                    Some(value) == seed.map(|seed| noise(seed, 20_000)),
+                    "key {key} is not the latest"
+                );
+                hits += 1;
+            }
+        }
+        assert!(life == 0 || hits > 1500, "{hits} hits");
+        let mut requests = Vec::new();
+        for _ in 0..5000 {
+            let (key, seed) = (random.usize(..latest.len()), random.usize(..));
+            latest[key] = Some(seed);
+            requests.extend(set_request(&key.to_string(), 0, &noise(seed, 20_000)));
+        }
+        client.exchange(&requests, |client| (0..5000).try_for_each(|_| client.expect("STORED")))?;
+        assert!(stat(&mut client, "evictions")? > 0);
+        assert_eq!(client.stats()?["udepot_durability"], "write");
+        server.kill()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_set_that_is_too_large_drops_the_old_value_and_other_commands_leave_it() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut client) = fixture.start(&["--mode", "cache", "--max-item-size", "1K"])?;
+    let long = [b'x'; 1025];
+    let meta = [b"ms k 1025\r\n", &long[..], b"\r\n"].concat();
+    let text = |verb| storage_request(verb, "k", 0, 0, &long);
+    for (request, is_kept) in
+        [(text("replace"), true), (text("append"), true), (text("set"), false), (meta, false)]
+    {
+        client.set("k", "old")?;
+        client.send(request)?;
+        client.expect("SERVER_ERROR object too large for cache")?;
+        assert_eq!(client.get("k")?.is_some(), is_kept);
+    }
+    let binary = Client::connect(server.address())?;
+    for (opcode, is_kept) in [(0x03, true), (0x01, false)] {
+        client.set("k", "old")?;
+        assert_eq!(packet(&binary, opcode, [&[0; 8], b"k", &long])?.0, 3);
+        assert_eq!(client.get("k")?.is_some(), is_kept);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_set_that_would_fill_the_cache_drops_the_old_value() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (_server, mut client) = fixture.start(&["--mode", "cache", "--max-item-size", "40M"])?;
+    client.set("k", "old")?;
+    client.send(set_request("k", 0, &vec![0; 40 * MIB]))?;
+    converse(&mut client, "get k|", "SERVER_ERROR object too large for cache|END|");
+    Ok(())
+}
+
+#[test]
+fn eviction_is_not_taken_for_downtime() -> Result<()> {
+    let (fixture, flags) = (Fixture::new()?, ["--mode", "cache", "--max-downtime", "1h"]);
+    let (server, mut client) = fixture.start(&flags)?;
+    (0..300).try_for_each(|key| client.set(&key.to_string(), noise(key, MIB / 2)))?;
+    server.kill()?;
+    assert!(fixture.start(&flags)?.1.get("299")? == Some(noise(299, MIB / 2)));
+    Ok(())
+}
+
+#[test]
+fn items_over_a_megabyte_keep_their_order_and_can_be_touched_and_appended_to() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (_server, mut client) = fixture.start_memcached(&["-I 5m"])?;
+    let value = noise(1, 5 * MIB - 1);
+    client.send(
+        [set_request("k", 0, &value), set_request("k", 0, b"later"), set_request("big", 0, &value)]
+            .concat(),
+    )?;
+    converse(&mut client, "get k|", "STORED|STORED|STORED|VALUE k 0 5|later|END|");
+    let replies = "TOUCHED|STORED|SERVER_ERROR object too large for cache|";
+    converse(&mut client, "touch big 99|append big 0 0 1|x|append big 0 0 1|y|", replies);
+    assert!(client.get("big")? == Some([&value[..], b"x"].concat()));
+    Ok(())
+}
+
+#[test]
+fn a_cache_that_was_down_too_long_starts_empty() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let is_warm = |limit: &[&str]| -> Result<bool> {
+        let (server, mut client) = fixture.start(&[&["--mode", "cache"], limit].concat())?;
+        let is_warm = client.get("k")?.is_some();
+        client.set("k", "v")?;
+        server.kill()?;
+        std::thread::sleep(Duration::from_millis(150));
+        Ok(is_warm)
+    };
+    let (long, short) = (&["--max-downtime", "1h"][..], &["--max-downtime", "100ms"][..]);
+    let lives: Result<Vec<_>> = [long, long, short, &[], short].into_iter().map(is_warm).collect();
+    assert_eq!(lives?, [false, true, false, true, true]);
+    let refusal = fixture.start(short).err().unwrap();
+    assert!(refusal.to_string().contains("only a cache"), "{refusal}");
+    Ok(())
+}

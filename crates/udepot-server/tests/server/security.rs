@@ -1,0 +1,150 @@
+//! Authentication and TLS.
+
+use std::io::{Read, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rcgen::{CertifiedKey, KeyPair};
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use xtask::client::{Client, set_request};
+
+use crate::fixture::{Fixture, MIB, converse, noise, packet, stat};
+
+const NO: &str = "CLIENT_ERROR unauthenticated|";
+
+#[test]
+fn a_text_client_does_nothing_until_it_has_authenticated() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut client) =
+        fixture.start_memcached(&["-Y", &fixture.write("users", "a:1\r\nb:2\r\n")?, "-A"])?;
+    converse(&mut client, "set x 0 0 3|b 2|set k 0 0 1|v|", "STORED|STORED|");
+
+    let mut stranger = Client::connect(server.address())?;
+    let oversized = String::from_utf8(set_request("k", 0, &[b'x'; 2 * MIB]))?;
+    converse(
+        &mut stranger,
+        &format!("get k|mg k v|md k|flush_all|stats|shutdown|add x 0 0 3|a 1|{oversized}"),
+        &NO.repeat(8),
+    );
+    converse(
+        &mut stranger,
+        "set x 0 0 3|a 2|get k|",
+        &format!("CLIENT_ERROR authentication failure|{NO}"),
+    );
+    converse(&mut stranger, "set x 0 0 1|a|", "CLIENT_ERROR bad authentication token format|");
+    let mut binary = Client::connect(server.address())?;
+    binary.send([&[0x80, 0x08][..], &[0; 22], b"\r\n"].concat())?;
+    binary.expect(NO.trim_end_matches('|'))?;
+
+    converse(&mut client, "get k x|", "VALUE k 0 1|v|END|");
+    assert_eq!((stat(&mut client, "auth_cmds")?, stat(&mut client, "auth_errors")?), (2, 1));
+    Ok(())
+}
+
+#[test]
+fn a_binary_client_authenticates_by_sasl_plain_or_is_disconnected() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut stranger) =
+        fixture.start_memcached(&["-S", "-Y", &fixture.write("users", "a:1\n")?])?;
+    let log_in =
+        |client: &Client, message: &[u8]| packet(client, 0x21, [b"", b"PLAIN", message]).unwrap();
+    assert_eq!(packet(&stranger, 0x20, [b""; 3])?, (0, "PLAIN".into()));
+    for wrong in [&b"\0a\x002"[..], b"a\x001", b"\0a\x001\0", b""] {
+        assert_eq!(log_in(&stranger, wrong), (0x20, "Auth failure.".into()));
+    }
+    assert_eq!(packet(&stranger, 0x01, [&[0; 8], b"k", b"v"])?.0, 0x20);
+    assert_eq!(stranger.rest()?, b"");
+
+    let client = Client::connect(server.address())?;
+    assert_eq!(log_in(&client, b"\0a\x001"), (0, "Authenticated".into()));
+    assert_eq!(packet(&client, 0x02, [&[0; 8], b"k", &[1; 100_000]])?.0, 0);
+    Ok(())
+}
+
+type Identity = CertifiedKey<KeyPair>;
+
+fn identity(fixture: &Fixture, name: &str) -> Result<(Identity, String)> {
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let path =
+        fixture.write(name, &(identity.cert.pem() + &identity.signing_key.serialize_pem()))?;
+    Ok((identity, path))
+}
+
+/// All that the server says to `requests`.
+fn over_tls(
+    address: SocketAddr,
+    server: &Identity,
+    own: Option<&Identity>,
+    requests: &[u8],
+) -> Result<Vec<u8>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(server.cert.der().clone())?;
+    #[allow(deprecated)]
+    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let config = match own {
+        Some(own) => builder.with_client_auth_cert(
+            vec![own.cert.der().clone()],
+            PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into()),
+        )?,
+        None => builder.with_no_client_auth(),
+    };
+    let socket = Client::connect(address)?.socket().try_clone()?;
+    let mut stream =
+        StreamOwned::new(ClientConnection::new(Arc::new(config), "localhost".try_into()?)?, socket);
+    stream.write_all(&[requests, b"quit\r\n"].concat())?;
+    let mut replies = Vec::new();
+    stream.read_to_end(&mut replies)?;
+    Ok(replies)
+}
+
+#[test]
+fn tls_carries_long_replies_and_takes_new_certificates_when_asked() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (first, path) = identity(&fixture, "server.pem")?;
+    let (server, mut plain) =
+        fixture.start_memcached(&["-Z", &format!("-ossl_chain_cert={path},ssl_key={path}")])?;
+    plain.send("version\r\n")?;
+    assert!(!plain.rest().unwrap_or_default().starts_with(b"VERSION"));
+
+    let value = noise(1, MIB);
+    let replies = over_tls(
+        server.address(),
+        &first,
+        None,
+        &[set_request("k", 0, &value), "get k\r\n".repeat(20).into()].concat(),
+    )?;
+    let item = [b"VALUE k 0 1048576\r\n", &value[..], b"\r\nEND\r\n"].concat();
+    assert!(replies == [b"STORED\r\n", &item.repeat(20)[..]].concat());
+
+    fixture.write("server.pem", "")?;
+    assert!(over_tls(server.address(), &first, None, b"refresh_certs\r\n")?.starts_with(b"Error"));
+    let (second, _) = identity(&fixture, "server.pem")?;
+    assert_eq!(over_tls(server.address(), &first, None, b"refresh_certs\r\n")?, b"OK\r\n");
+    assert_eq!(over_tls(server.address(), &second, None, b"mn\r\n")?, b"MN\r\n");
+    Ok(())
+}
+
+#[test]
+fn a_client_certificate_is_asked_for_or_demanded() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let [(ours, path), (known, authority), (unknown, _)] =
+        ["server", "known", "unknown"].map(|name| identity(&fixture, name).unwrap());
+    for (mode, expected) in [(1, [true, false, true]), (2, [true, false, false])] {
+        let options =
+            format!("ssl_chain_cert={path},ssl_ca_cert={authority},ssl_verify_mode={mode}");
+        let (server, _) = fixture.start_memcached(&["-Z", "-o", &options])?;
+        let is_served = |own| {
+            over_tls(server.address(), &ours, own, b"mn\r\n").is_ok_and(|reply| reply == b"MN\r\n")
+        };
+        assert_eq!([Some(&known), Some(&unknown), None].map(is_served), expected);
+    }
+    let mismatch = fixture.start_memcached(&[
+        "-Z",
+        "-o",
+        &format!("ssl_chain_cert={path},ssl_key={authority}"),
+    ]);
+    assert!(mismatch.err().unwrap().to_string().contains("does not go with"));
+    Ok(())
+}
