@@ -15,7 +15,8 @@ const KEYS: u32 = 20_000;
 const HOUR_SECONDS: u64 = 3600;
 
 fn value(number: u32) -> Vec<u8> {
-    let mut value = vec![0; if number % 1000 == 0 { 900_000 } else { number as usize % 700 }];
+    let mut value =
+        vec![0; if number.is_multiple_of(1000) { 900_000 } else { number as usize % 700 }];
     fastrand::Rng::with_seed(number.into()).fill(&mut value);
     value
 }
