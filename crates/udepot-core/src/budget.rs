@@ -126,7 +126,7 @@ impl Budget {
     pub(crate) fn cache_bytes_beside(&self, index_bytes: u64) -> u64 {
         let is_elastic = self.allowance.is_elastic && self.allowance.limit_bytes.is_some();
         let unused = self.index_bytes.saturating_sub(index_bytes);
-        // An eighth is left for the gaps that evicted records leave in the heap.
+        // An eighth is left, since the read cache shrinks in steps of that.
         self.cache_bytes + if is_elastic { unused - unused / 8 } else { 0 }
     }
 

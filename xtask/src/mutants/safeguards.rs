@@ -199,7 +199,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the gap in numbers after a restart",
         file: "core/src/recover/mod.rs",
-        code: "SEQUENCE_GAP: u64 = 1 << 32",
+        code: "SEQUENCE_GAP: u64 = 1 << 24",
         without: "SEQUENCE_GAP: u64 = 0",
         judge: Judge::Simulation,
     },

@@ -100,7 +100,7 @@ impl History {
                 let Commit { previous, sequence, last, .. } = commit;
                 durable = durable.max(commit.durable);
                 volume.clock.advance_to(commit.time_ms);
-                // The first commit of an opening.
+                // The first commit after a crash.
                 if sequence.0 - previous.0 > SEQUENCE_GAP {
                     void.insert(previous.0 + 1..sequence.0);
                 }

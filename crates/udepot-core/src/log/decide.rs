@@ -126,6 +126,12 @@ impl Log {
         verdict
     }
 
+    /// What is committed and not yet durable.
+    #[inline]
+    pub(crate) fn backlog_bytes(&self) -> u64 {
+        self.closed_commits.bytes - self.durable.bytes
+    }
+
     /// `None` if nothing more may be decided until some of the backlog has landed or is durable.
     #[inline]
     pub(super) fn heed_backlog(&mut self) -> Option<()> {
@@ -134,7 +140,7 @@ impl Log {
             self.submit_draft();
             return None;
         }
-        let is_within = self.closed_commits.bytes - self.durable.bytes < limit;
+        let is_within = self.backlog_bytes() < limit;
         reached("a write waits for the backlog", || !is_within);
         is_within.then_some(())
     }

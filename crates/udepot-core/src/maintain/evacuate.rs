@@ -11,6 +11,7 @@ use udepot_io::Driver;
 use udepot_log::record::{Forgotten, Kind, Record, Replaced};
 use udepot_log::{Address, CHUNK_POOL, Claimant, Location, SegmentId, SegmentUse, checksum};
 
+use crate::budget::MAX_BACKLOG_BYTES;
 use crate::engine::{Engine, outcome};
 use crate::log::{Answer, Cargo, Move};
 use crate::trace::reached;
@@ -284,6 +285,10 @@ impl Pass<'_> {
     }
 
     async fn submit(&mut self) -> Result<(), Halt> {
+        // Recovery counts on a bound to what a crash can take.
+        if self.engine.with_log(|log| log.backlog_bytes()) > MAX_BACKLOG_BYTES / 2 * 3 {
+            self.engine.barrier(false).await.map_err(Halt::Failed)?;
+        }
         let landing = self.engine.with_log(|log| {
             let (claimant, without_room) = match self.purpose {
                 Purpose::Clean | Purpose::Evict(_) => (Claimant::Cleaner, Ending::Stuck),

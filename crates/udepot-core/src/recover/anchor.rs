@@ -53,8 +53,9 @@ impl Anchor {
         let Superblock { geometry, capacity_bytes, hash, fingerprint_bits, floor, seal, .. } =
             self.superblock;
         let mut blank = Self::blank(geometry, capacity_bytes, hash, fingerprint_bits, random);
-        // No tail has more records than the device has bytes.
-        blank.superblock.floor = Sequence(floor.max(seal.durable).0 + capacity_bytes);
+        // A record takes more than 16 bytes, and no tail is longer than the device.
+        let used = floor.max(seal.durable).0 + capacity_bytes / 16;
+        blank.superblock.floor = Sequence(used + super::SEQUENCE_GAP);
         blank
     }
 

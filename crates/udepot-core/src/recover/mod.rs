@@ -25,8 +25,9 @@ pub(crate) use anchor::Anchor;
 pub(crate) use load::Loaded;
 pub(crate) use survey::read_seals;
 
-/// More numbers than one opening can have drawn for writes that a crash then took.
-pub(crate) const SEQUENCE_GAP: u64 = 1 << 32;
+/// More numbers than one opening can have drawn for writes that a crash then took: six times what
+/// the backlog holds. It is no larger, since some memcached clients keep only 32 bits of a version.
+pub(crate) const SEQUENCE_GAP: u64 = 1 << 24;
 
 /// How an engine runs. None of it is on the device.
 pub(crate) struct Settings {
@@ -98,7 +99,8 @@ pub(crate) async fn recover(
     let Examined { ledger, is_unclean, checkpoint, tail_bytes } =
         examine(&volume, driver, &superblock).await?;
     let time_ms = volume.clock.now().store_ms;
-    let floor = Sequence(superblock.floor.max(ledger.last()).0 + SEQUENCE_GAP);
+    let used = superblock.floor.max(ledger.last()).max(superblock.checkpoint.id);
+    let floor = Sequence(used.0 + if is_unclean { SEQUENCE_GAP } else { 0 });
     let opening = superblock.opening.saturating_add(1);
     if settings.is_read_only {
         // So that a power cut does not undo what is read. A medium that takes no writes may refuse.

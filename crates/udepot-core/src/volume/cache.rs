@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 use foldhash::fast::FixedState;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
@@ -20,6 +21,7 @@ const SHARD_BYTES: u64 = 8 << 20;
 const MAX_SHARDS: u64 = 64;
 /// The cache remembers evicted keys in proportion to how many records of this size it would hold.
 const USUAL_RECORD_BYTES: u64 = 2048;
+const SHRINKING_STEPS: u64 = 8;
 
 type Place = (Sequence, Address);
 
@@ -32,44 +34,64 @@ impl Weighter<Place, Arc<[u8]>> for Size {
     }
 }
 
-pub(crate) struct Cache(quick_cache::sync::Cache<Place, Arc<[u8]>, Size, FixedState>);
+type Records = quick_cache::sync::Cache<Place, Arc<[u8]>, Size, FixedState>;
+
+pub(crate) struct Cache {
+    records: ShardedLock<Records>,
+    first_bytes: u64,
+}
+
+fn records(bytes: u64) -> Records {
+    let options = OptionsBuilder::new()
+        .shards(1 << (bytes / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2())
+        .estimated_items_capacity((bytes / USUAL_RECORD_BYTES).max(1) as usize)
+        .weight_capacity(bytes)
+        .build()
+        .expect("both capacities are set");
+    Records::with_options(options, Size, FixedState::default(), DefaultLifecycle::default())
+}
 
 impl Cache {
     pub(crate) fn new(bytes: u64) -> Self {
-        let options = OptionsBuilder::new()
-            .shards(1 << (bytes / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2())
-            .estimated_items_capacity((bytes / USUAL_RECORD_BYTES).max(1) as usize)
-            .weight_capacity(bytes)
-            .build()
-            .expect("both capacities are set");
-        let (hasher, lifecycle) = (FixedState::default(), DefaultLifecycle::default());
-        Self(quick_cache::sync::Cache::with_options(options, Size, hasher, lifecycle))
+        Self { records: ShardedLock::new(records(bytes)), first_bytes: bytes }
+    }
+
+    fn records(&self) -> ShardedLockReadGuard<'_, Records> {
+        self.records.read().expect("nothing panics under it")
     }
 
     pub(super) fn get(&self, generation: Sequence, address: Address) -> Option<Buffer> {
-        self.0.get(&(generation, address)).map(|record| Buffer::copy_of(&record))
+        self.records().get(&(generation, address)).map(|record| Buffer::copy_of(&record))
     }
 
     pub(super) fn insert(&self, generation: Sequence, address: Address, record: &[u8]) {
-        self.0.insert((generation, address), record.into());
+        self.records().insert((generation, address), record.into());
     }
 
     pub(super) fn remove(&self, generation: Sequence, address: Address) {
-        self.0.remove(&(generation, address));
+        self.records().remove(&(generation, address));
     }
 
+    /// Evicting would leave its tables as they are, and holes all over the heap. So it starts afresh,
+    /// and only once for each of a few steps.
     pub(super) fn shrink_to(&self, bytes: u64) {
-        if bytes < self.0.capacity() {
-            let held = self.bytes();
-            self.0.set_capacity(bytes);
-            if held > bytes {
-                udepot_io::trim_heap();
-            }
+        let capacity = self.records().capacity();
+        let step = self.first_bytes.div_ceil(SHRINKING_STEPS);
+        if bytes + step > capacity && (bytes > 0 || capacity == 0) {
+            return;
         }
+        let new = records(bytes);
+        let old =
+            std::mem::replace(&mut *self.records.write().expect("nothing panics under it"), new);
+        // Gigabytes take seconds to free. Without a thread, they are freed here.
+        _ = std::thread::Builder::new().spawn(move || {
+            drop(old);
+            udepot_io::trim_heap();
+        });
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.0.weight()
+        self.records().weight()
     }
 }
 

@@ -73,6 +73,19 @@ fn a_set_that_would_fill_the_cache_drops_the_old_value() -> Result<()> {
 }
 
 #[test]
+fn tokens_rise_across_restarts_and_fit_the_32_bits_that_some_clients_keep() -> Result<()> {
+    let (fixture, mut tokens) = (Fixture::new()?, Vec::new());
+    for life in 0..4 {
+        let (server, mut client) = fixture.start(&["--mode", "cache"])?;
+        client.send("ms k 0 c\r\n\r\n")?;
+        tokens.push(client.line()?.replace("HD c", "").parse::<u32>()?);
+        if life == 0 { server.close()? } else { server.kill()? }
+    }
+    assert!(tokens[1] < 100 && tokens.is_sorted_by(|one, next| one < next), "{tokens:?}");
+    Ok(())
+}
+
+#[test]
 fn eviction_is_not_taken_for_downtime() -> Result<()> {
     let (fixture, flags) = (Fixture::new()?, ["--mode", "cache", "--max-downtime", "1h"]);
     let (server, mut client) = fixture.start(&flags)?;
