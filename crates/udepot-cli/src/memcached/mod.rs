@@ -1,4 +1,4 @@
-//! `import --from-memcached`. One connection lists the keys while another fetches them.
+//! `import --from-memcached`.
 
 mod source;
 

@@ -1,6 +1,7 @@
 //! A memcached, as a source of keys and items.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use udepot_core::{Expiry, PutOptions};
 
+use crate::console::progress;
 use crate::exit::{Failure, Status};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -71,42 +73,53 @@ fn lost(error: io::Error) -> anyhow::Error {
 }
 
 pub(super) struct Source {
-    listing: Connection,
-    /// The line of the listing that comes next.
-    line: String,
+    /// Each key as memcached encodes it.
+    keys: io::Lines<BufReader<File>>,
     fetching: Connection,
 }
 
-impl Source {
-    pub(super) fn connect(address: &str) -> Result<Self> {
-        let (mut listing, fetching) = (Connection::open(address)?, Connection::open(address)?);
-        // A walk of the hash table meets every item. Older releases walk only the LRUs, which shift.
-        let mut walk = "hash";
-        for _ in 0..BUSY_TRIES {
-            listing.send(format!("lru_crawler metadump {walk}\r\n").as_bytes())?;
-            let line = listing.line()?;
-            match line.split([' ', '=']).next() {
-                Some("key" | "END") => return Ok(Self { listing, line, fetching }),
-                Some("BUSY") => std::thread::sleep(BUSY_PAUSE),
-                Some("BADCLASS") if walk == "hash" => walk = "all",
-                _ => bail!(
-                    "`lru_crawler metadump` gives {line:?}: it needs memcached 1.6 with its crawler, and without -X or -Y"
-                ),
-            }
+/// Gives the first line.
+fn start_listing(listing: &mut Connection) -> Result<String> {
+    // A walk of the hash table meets every item. Older releases walk only the LRUs, which shift.
+    let mut walk = "hash";
+    for _ in 0..BUSY_TRIES {
+        listing.send(format!("lru_crawler metadump {walk}\r\n").as_bytes())?;
+        let line = listing.line()?;
+        match line.split([' ', '=']).next() {
+            Some("key" | "END") => return Ok(line),
+            Some("BUSY") => std::thread::sleep(BUSY_PAUSE),
+            Some("BADCLASS") if walk == "hash" => walk = "all",
+            _ => bail!(
+                "`lru_crawler metadump` gives {line:?}: it needs memcached 1.6 with its crawler, and without -X or -Y"
+            ),
         }
-        bail!("memcached's crawler stays busy")
+    }
+    bail!("memcached's crawler stays busy")
+}
+
+impl Source {
+    /// Takes the whole list at once, into a temporary file: the crawler holds a lock while it waits
+    /// for its reader, and so would stall memcached's other clients, and our own gets.
+    pub(super) fn connect(address: &str) -> Result<Self> {
+        const SPOOLING: &str = "cannot keep the list in a file under TMPDIR";
+        let mut spool = BufWriter::new(tempfile::tempfile().context(SPOOLING)?);
+        let mut listing = Connection::open(address)?;
+        let (mut line, bar) =
+            (start_listing(&mut listing)?, progress("Listing", None, "{human_pos} keys"));
+        while line != "END" {
+            let key = line.strip_prefix("key=").and_then(|rest| rest.split(' ').next());
+            let key = key.with_context(|| format!("the list of keys breaks off with {line:?}"))?;
+            writeln!(spool, "{key}").context(SPOOLING)?;
+            bar.inc(1);
+            line = listing.line()?;
+        }
+        spool.rewind().context(SPOOLING)?;
+        let keys = BufReader::new(spool.into_inner()?).lines();
+        Ok(Self { keys, fetching: Connection::open(address)? })
     }
 
     pub(super) fn next_key(&mut self) -> Result<Option<Vec<u8>>> {
-        if self.line == "END" {
-            return Ok(None);
-        }
-        let key = self.line.strip_prefix("key=").and_then(|rest| rest.split(' ').next());
-        let key =
-            key.with_context(|| format!("the list of keys breaks off with {:?}", self.line))?;
-        let key = percent_decode_str(key).collect();
-        self.line = self.listing.line()?;
-        Ok(Some(key))
+        Ok(self.keys.next().transpose()?.map(|key| percent_decode_str(&key).collect()))
     }
 
     /// It leaves the items' places in the LRU alone.

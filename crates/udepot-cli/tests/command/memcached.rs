@@ -1,7 +1,7 @@
 //! `cargo xtask memcached` imports from the real one. These are the replies that it seldom gives.
 
 use std::io::{Read, Write};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use crate::{Ran, Site};
 
@@ -19,7 +19,10 @@ fn import(site: &Site, listing: &str, items: &str) -> Ran {
             });
             sockets.map(|mut socket| socket.read_to_end(&mut Vec::new()).is_ok())
         });
-        site.run("import s --from-memcached ./socket --json")
+        let ran = site.run("import s --from-memcached ./socket --json");
+        // It may have given up before its second connection.
+        drop(UnixStream::connect(site.path("socket")));
+        ran
     });
     std::fs::remove_file(site.path("socket")).unwrap();
     ran
