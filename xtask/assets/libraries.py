@@ -3,7 +3,7 @@
 import sys
 
 import bmemcached  # type: ignore[import-untyped]
-from meta_memcache import (
+from meta_memcache import (  # type: ignore[attr-defined]
     CacheClient,
     Key,
     LeasePolicy,
@@ -17,8 +17,9 @@ from pymemcache.client.base import Client  # type: ignore[import-untyped]
 HOST = "127.0.0.1"
 
 
-def pymemcache(port: int) -> None:
+def pymemcache(port: int, login: bytes | None = None) -> None:
     client = Client((HOST, port), serde=serde.pickle_serde, timeout=60)
+    assert login is None or client.set("login", login, noreply=False)
     client.set_many({"a": {"x": 1}, "n": 5, "s": b"b"})
     assert client.get_many(["a", "n", "none"]) == {"a": {"x": 1}, "n": 5}
     assert (client.incr("n", 3), client.decr("n", 9), client.incr("none", 1)) == (8, 0, None)
@@ -32,8 +33,8 @@ def pymemcache(port: int) -> None:
     assert client.flush_all(noreply=False) and client.get("a") is None
 
 
-def meta_memcache(port: int, login: tuple[str, str] | tuple[None, None]) -> None:
-    address = ServerAddress(host=HOST, port=port, username=login[0], password=login[1])
+def meta_memcache(port: int) -> None:
+    address = ServerAddress(host=HOST, port=port)
     pools = connection_pool_factory_builder(connection_timeout=60, recv_timeout=60)
     client = CacheClient.cache_client_from_servers([address], pools)
     unusual = Key("a key with spaces, \u00e9")
@@ -63,8 +64,8 @@ def binary_memcached(port: int, *login: str) -> None:
 def main() -> None:
     plain, sasl, text_login = map(int, sys.argv[1:])
     pymemcache(plain)
-    meta_memcache(plain, (None, None))
-    meta_memcache(text_login, ("user", "secret"))
+    pymemcache(text_login, b"user secret")
+    meta_memcache(plain)
     binary_memcached(plain)
     binary_memcached(sasl, "user", "secret")
     print("pymemcache, meta-memcache and python-binary-memcached work")

@@ -33,6 +33,11 @@ pub fn release_binary(name: &str) -> Result<PathBuf> {
 pub(crate) fn cargo(directory: &Path) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(directory);
+    // ring's build script watches these, and would run again after each plain `cargo`.
+    let is_of_package =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(is_of_package).for_each(|name| _ = command.env_remove(name));
     command
 }
 

@@ -85,8 +85,9 @@ struct Memcached(Child);
 impl Memcached {
     fn start(socket: &Path) -> Result<Self> {
         // `-u` counts only for root, who must give it.
-        let child =
-            Command::new("memcached").args(["-u", "root", "-m", "256", "-s"]).arg(socket).spawn();
+        // The LRU's thread holds items at times, and a count then forgets their marks.
+        let flags = ["-u", "root", "-m", "256", "-o", "no_lru_maintainer", "-s"];
+        let child = Command::new("memcached").args(flags).arg(socket).spawn();
         Ok(Self(child.context("cannot run memcached, from Debian's package")?))
     }
 }
@@ -157,7 +158,8 @@ impl Peer {
         text::replies(&mut self.text, &mut self.tokens)
     }
 
-    /// The requests, and the replies with what may differ taken out.
+    /// The requests, and the replies with what may differ taken out. A count begins a new pipeline:
+    /// memcached forgets a counter's marks if an earlier reply that holds it has not left yet.
     fn round(&mut self, seed: u64) -> Result<(Vec<String>, Vec<String>)> {
         let random = &mut Rng::with_seed(seed);
         self.tokens.latest.clear();
@@ -166,15 +168,20 @@ impl Peer {
         if random.u8(..3) == 0 {
             let packets: Vec<_> =
                 numbers.map(|number| binary::request(random, tokens, number)).collect();
-            self.binary.get_mut().write_all(&[packets.concat(), binary::end()].concat())?;
-            replies.extend(binary::replies(&mut self.binary, &mut self.tokens)?);
+            for run in packets.chunk_by(|_, next| !matches!(next[1], 0x05 | 0x06 | 0x15 | 0x16)) {
+                self.binary.get_mut().write_all(&[run.concat(), binary::end()].concat())?;
+                replies.extend(binary::replies(&mut self.binary, &mut self.tokens)?);
+            }
             return Ok((
                 packets.iter().map(|packet| packet.escape_ascii().to_string()).collect(),
                 replies,
             ));
         }
         let lines: Vec<_> = numbers.map(|_| text::request(random, tokens)).collect();
-        replies.extend(self.talk(&(lines.join("\r\n") + "\r\n"))?);
+        let counts = |line: &str| ["incr", "decr", "ma"].iter().any(|verb| line.starts_with(verb));
+        for run in lines.chunk_by(|_, next| !counts(next)) {
+            replies.extend(self.talk(&(run.join("\r\n") + "\r\n"))?);
+        }
         Ok((lines, replies))
     }
 }

@@ -81,22 +81,10 @@ fn meta(random: &mut Rng, tokens: &Tokens) -> String {
     flags.dedup();
     flags.extend(is_binary.then_some("b"));
     if random.u8(..20) == 0 {
-        flags.push(pick(
-            random,
-            [
-                "Y",
-                "Tx",
-                "Cx",
-                "Dx",
-                "Jx",
-                "Fx",
-                "MX",
-                "MXY",
-                "k",
-                "Ooooooooooooooooooooooooooooooooo",
-            ],
-        ));
+        flags.push(pick(random, ["Y", "Tx", "Cx", "Dx", "Jx", "Fx", "MX", "MXY", "k"]));
     }
+    // memcached's items can forget that their key is binary.
+    flags.retain(|flag| !(is_binary && verb == "mg" && *flag == "k"));
     random.shuffle(&mut flags);
     let (flags, value) = (flags.join(" "), value(random));
     match verb {

@@ -129,6 +129,10 @@ impl Edit {
             };
             return counted(None, number, options(expiry, self.version));
         };
+        // memcached asks this before it compares versions.
+        if old.is_empty() && matches!(self.action, Action::Count(_)) {
+            return (Change::Keep, Outcome::NotANumber);
+        }
         let (current, expected) = (u64::from(old.version()), self.expected.map(u64::from));
         let is_late = matches!(self.action, Action::PutLate { .. }) && expected < Some(current);
         if expected.is_some_and(|expected| expected != current) && !is_late {

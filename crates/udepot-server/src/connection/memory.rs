@@ -81,7 +81,11 @@ impl<'a> Lease<'a> {
 
     #[inline]
     pub(super) fn is_contended(&self) -> bool {
-        self.pool.waiters.load(Relaxed) > 0
+        self.waiters() > 0
+    }
+
+    pub(super) fn waiters(&self) -> usize {
+        self.pool.waiters.load(Relaxed)
     }
 
     pub(super) fn covers(&self, bytes: usize) -> bool {

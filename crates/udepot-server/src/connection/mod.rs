@@ -38,7 +38,9 @@ const LINGER: Duration = Duration::from_secs(2);
 /// A client that reads nothing for this long gives up its values, if others wait for memory.
 const READ_PATIENCE: Duration = Duration::from_millis(25);
 /// One that only trickles for this long is cut off, if others wait for what it cannot give up.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+const TRICKLE_PATIENCE: Duration = Duration::from_secs(2);
+/// That is divided by how many wait, up to this.
+const MOST_IMPATIENCE: usize = 4;
 /// How often idleness is looked for, at the least.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
 
@@ -326,15 +328,15 @@ where
             self.watch.excuse();
         }
         let Stall { silent, slow } = ready!(self.watch.poll(period, context));
+        let is_overdue = |lease: &Lease<'_>| {
+            slow * lease.waiters().min(MOST_IMPATIENCE) as u32 >= TRICKLE_PATIENCE
+        };
         if self.host.idle.is_some_and(|idle| silent >= idle) {
             self.cut_off(Counter::IdleKicks);
-        } else if slow >= REQUEST_PATIENCE
-            && self.requests.is_held()
-            && self.requests.is_contended()
-        {
+        } else if self.requests.is_held() && is_overdue(&self.requests) {
             self.cut_off(Counter::SlowKicks);
         } else if slow >= READ_PATIENCE && holds_values && self.values.is_contended() {
-            self.shed(slow >= REQUEST_PATIENCE);
+            self.shed(is_overdue(&self.values));
         }
         Poll::Ready(())
     }

@@ -51,7 +51,7 @@ pub(super) fn translate(request: &mut Meta) -> Work {
             let tokens = match mode {
                 StoreMode::Add => Tokens { expected: None, ..tokens },
                 StoreMode::Append | StoreMode::Prepend => optional,
-                _ if request.invalidates && request.cas.is_some() => {
+                _ if request.invalidates && optional.expected.is_some() => {
                     let action = Action::PutLate { value, flags, expiry: expiry(exptime) };
                     return (commands::edit(key, action, tokens), Usage::Cas);
                 }
