@@ -125,9 +125,10 @@ impl Budget {
     /// The read cache's size, beside an index that holds `index_bytes`.
     pub(crate) fn cache_bytes_beside(&self, index_bytes: u64) -> u64 {
         let is_elastic = self.allowance.is_elastic && self.allowance.limit_bytes.is_some();
-        let unused = self.index_bytes.saturating_sub(index_bytes);
-        // An eighth is left, since the read cache shrinks in steps of that.
-        self.cache_bytes + if is_elastic { unused - unused / 8 } else { 0 }
+        // The read cache shrinks in steps of an eighth, and leaves gaps in the heap.
+        let slack = self.index_bytes / 8 + (self.index_bytes / 8).min(2 << 20);
+        let unused = self.index_bytes.saturating_sub(index_bytes + slack);
+        self.cache_bytes + if is_elastic { unused } else { 0 }
     }
 
     /// The longest value. One that filled a cache would evict everything, and still not fit.

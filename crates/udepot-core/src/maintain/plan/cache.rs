@@ -8,7 +8,7 @@ use udepot_log::record::Forgotten;
 use udepot_log::{Claimant, SegmentId, Sequence, Victim, choose_victim};
 
 use super::pressure::{Gauge, LIVE_SHARES, Watermarks};
-use super::{Effort, Eviction, PATIENCE, Planner, Step};
+use super::{Chore, Effort, Eviction, PATIENCE, Planner, Step};
 use crate::Shortage;
 use crate::log::Log;
 use crate::trace::reached;
@@ -166,6 +166,10 @@ impl Planner {
 
     fn relieve(&mut self, log: &Log, plight: Plight) -> Option<Step> {
         let is_waited_for = log.need().is_some();
+        // Loose chunks may be all that is left, and a failed read of them may pass.
+        if is_waited_for && self.evictor.fruitless.steps % GENTLE_STEPS == GENTLE_STEPS - 1 {
+            self.shunned.remove(&Chore::Reaping);
+        }
         if let Some(step) = self.reaping(log, is_waited_for && self.urgent.steps >= GENTLE_STEPS) {
             return Some(step);
         }

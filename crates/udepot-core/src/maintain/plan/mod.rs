@@ -134,9 +134,9 @@ impl Planner {
 
     fn refuse(&mut self, log: &mut Log, need: Shortage) -> Step {
         self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
-        log.refuse_for_space(
-            self.fault.clone().filter(|_| need == Shortage::Segments || !self.shunned.is_empty()),
-        );
+        let is_evictable = log.volume.budget.is_cache() && need != Shortage::Quota;
+        let is_to_blame = need == Shortage::Segments || is_evictable || !self.shunned.is_empty();
+        log.refuse_for_space(self.fault.clone().filter(|_| is_to_blame));
         Step::Refused
     }
 
