@@ -170,7 +170,13 @@ impl Options {
                     && !self.is_read_only
                     && self.settings(&anchor)?.budget.check(&path, 0, 0).is_ok() =>
             {
-                tracing::error!("the cache starts empty: {error}");
+                let cause = match error {
+                    Error::Damaged { offset, .. } => {
+                        format!("{path:?} is damaged at byte {offset}")
+                    }
+                    other => other.to_string(),
+                };
+                tracing::error!("the cache starts empty: {cause}");
                 anchor = anchor.emptied(self.random()?);
                 anchor.format(&path, driver).await?;
                 start(&mut anchor).await?

@@ -54,7 +54,8 @@ impl Anchor {
             self.superblock;
         let mut blank = Self::blank(geometry, capacity_bytes, hash, fingerprint_bits, random);
         // A record takes more than 16 bytes, and no tail is longer than the device.
-        let used = floor.max(seal.durable).0 + capacity_bytes / 16;
+        let tail = if self.superblock.closed { 0 } else { capacity_bytes / 16 };
+        let used = floor.max(seal.durable).max(self.superblock.checkpoint.id).0 + tail;
         blank.superblock.floor = Sequence(used + super::SEQUENCE_GAP);
         blank
     }

@@ -118,6 +118,10 @@ impl<'a> Lease<'a> {
             return Poll::Ready(());
         }
         let pool = self.pool;
+        if self.wait.is_none() {
+            // What earlier requests left it would be missing for those ahead, and for itself.
+            self.keep(pool.units_for(held).min(self.units));
+        }
         let wait = self.wait.get_or_insert_with(|| {
             let units = pool.units_for(more + held.min(OWN_BYTES));
             let grant = pool.free.acquire_many(units).map(move |permit| {
@@ -139,9 +143,13 @@ impl<'a> Lease<'a> {
         self.wait.take_if(|wait| !std::mem::take(&mut wait.is_wanted));
         let needed = self.pool.units_for(bytes);
         if needed < self.units && (needed <= self.units / 2 || self.is_contended()) {
-            self.pool.free.add_permits((self.units - needed) as usize);
-            self.units = needed;
+            self.keep(needed);
         }
+    }
+
+    fn keep(&mut self, units: u32) {
+        self.pool.free.add_permits((self.units - units) as usize);
+        self.units = units;
     }
 }
 
@@ -167,4 +175,12 @@ fn a_lease_that_waits_is_served_before_any_that_asks_later() {
         (pool.free.available_permits(), pool.waiters.load(Relaxed)),
         (pool.units as usize, 0)
     );
+}
+
+#[test]
+fn a_lease_that_waits_for_more_does_not_wait_for_itself() {
+    let (pool, context) = (Pool::new(2 << 20), &mut Context::from_waker(std::task::Waker::noop()));
+    let mut lease = Lease::new(&pool);
+    assert!(lease.try_cover(1 << 20));
+    assert!(lease.poll_cover(0, 3 << 20, context).is_ready());
 }

@@ -4,6 +4,7 @@
 //! read from. Whatever was received is carried out, even once replies can no longer be sent.
 
 mod memory;
+mod pressure;
 mod stall;
 
 use std::future::poll_fn;
@@ -13,15 +14,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 
 pub(crate) use self::memory::Memory;
 use self::memory::{Lease, OWN_BYTES};
-use self::stall::{Stall, Watch};
-use crate::command::{Command, Executor, Item, Outcome, weight};
+use self::stall::Watch;
+use crate::command::{Executor, Item, Outcome};
 use crate::counters::{Counter, Tally};
 use crate::output::Output;
 use crate::pipeline::{Pipeline, Step, Ticket};
@@ -35,14 +35,6 @@ const ROUNDS_PER_TURN: usize = 8;
 /// How long input is discarded after the last reply. Closing with input unread resets the
 /// connection, which would throw away replies that have not left yet.
 const LINGER: Duration = Duration::from_secs(2);
-/// A client that reads nothing for this long gives up its values, if others wait for memory.
-const READ_PATIENCE: Duration = Duration::from_millis(25);
-/// One that only trickles for this long is cut off, if others wait for what it cannot give up.
-const TRICKLE_PATIENCE: Duration = Duration::from_secs(2);
-/// That is divided by how many wait, up to this.
-const MOST_IMPATIENCE: usize = 4;
-/// How often idleness is looked for, at the least.
-const IDLE_CHECK: Duration = Duration::from_secs(1);
 
 /// One connection's side of a protocol that answers in order.
 pub(crate) trait Protocol {
@@ -272,94 +264,6 @@ where
             self.pipeline.start_oldest(bytes);
         }
         is_granted
-    }
-
-    /// With values that it cannot give up, it takes one more on credit: to wait could be deadlock.
-    fn poll_room_for_value(&mut self, bytes: usize, context: &mut Context<'_>) -> Poll<()> {
-        let granted = self.values.poll_cover(self.pipeline.value_bytes(), bytes, context);
-        if granted.is_pending() {
-            self.output.shed();
-            if self.pipeline.shed() > OWN_BYTES {
-                return Poll::Ready(());
-            }
-        }
-        granted
-    }
-
-    /// Reads a value again, once the client has come to it. If it has changed, the reply that has
-    /// begun cannot be finished.
-    #[cold]
-    fn reread(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let Some((key, bytes)) = self.output.missing() else { return Poll::Pending };
-        if self.rereading.is_none() {
-            ready!(self.poll_room_for_value(weight(bytes), context));
-            let read = self.host.executor.execute(Command::Get { key }, usize::MAX);
-            self.rereading = Some((read.boxed_local(), weight(bytes)));
-        }
-        let outcome = ready!(self.rereading.as_mut().expect("it has begun").0.poll_unpin(context));
-        self.rereading = None;
-        let value = if let Outcome::Found { value, .. } = outcome {
-            value.into()
-        } else {
-            Default::default()
-        };
-        if !self.output.restore(value) {
-            self.cut_off(Counter::SlowKicks);
-        }
-        Poll::Ready(())
-    }
-
-    /// Ready when it has looked at a client that keeps memory from others, or may be idle.
-    fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let holds_values = self.flow == Flow::Blocked && self.values.is_held();
-        let is_leasing = holds_values || self.requests.is_held();
-        if !std::mem::replace(&mut self.was_leasing, is_leasing) && is_leasing {
-            self.watch.excuse();
-        }
-        let period = match self.host.idle {
-            _ if is_leasing => READ_PATIENCE,
-            Some(idle) => IDLE_CHECK.min(idle / 4),
-            None => return Poll::Pending,
-        };
-        let is_queued = self.values.is_waiting() || self.requests.is_waiting();
-        if self.flow != Flow::Blocked
-            && (is_queued || !self.pipeline.is_empty() || self.rereading.is_some())
-        {
-            self.watch.excuse();
-        }
-        let Stall { silent, slow } = ready!(self.watch.poll(period, context));
-        let is_overdue = |lease: &Lease<'_>| {
-            slow * lease.waiters().min(MOST_IMPATIENCE) as u32 >= TRICKLE_PATIENCE
-        };
-        if self.host.idle.is_some_and(|idle| silent >= idle) {
-            self.cut_off(Counter::IdleKicks);
-        } else if self.requests.is_held() && is_overdue(&self.requests) {
-            self.cut_off(Counter::SlowKicks);
-        } else if slow >= READ_PATIENCE && holds_values && self.values.is_contended() {
-            self.shed(is_overdue(&self.values));
-        }
-        Poll::Ready(())
-    }
-
-    /// Gives up what it can at no risk to the client, or else everything.
-    fn shed(&mut self, is_overdue: bool) {
-        self.has_shed = true;
-        if is_overdue || !self.has_written {
-            self.output.shed();
-        }
-        if self.pipeline.shed() > OWN_BYTES && is_overdue {
-            self.cut_off(Counter::SlowKicks);
-        }
-    }
-
-    /// Ends the connection, once the requests that are whole have been carried out.
-    fn cut_off(&mut self, reason: Counter) {
-        if self.flow != Flow::Failed {
-            self.host.tally.add(reason, 1);
-        }
-        (self.input_ended, self.flow, self.rereading) = (true, Flow::Failed, None);
-        self.output.discard();
-        _ = rustix::net::shutdown(self.socket.descriptor(), rustix::net::Shutdown::Both);
     }
 
     /// Returns whether there was input, or the end of it.

@@ -104,6 +104,35 @@ fn a_client_that_pauses_gets_the_values_that_it_has_since_replaced() -> Result<(
     Ok(())
 }
 
+#[test]
+fn pipelined_sets_of_mixed_lengths_share_a_memory_that_holds_one() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, _) = fixture.start(&["--connection-memory", "2M", "--mode", "cache"])?;
+    let work = |seed| {
+        let (mut client, mut random) =
+            (Client::connect(server.address())?, fastrand::Rng::with_seed(seed));
+        let key = seed.to_string();
+        let values: Vec<_> = (0..20).map(|turn| noise(turn, MIB >> random.usize(..6))).collect();
+        let pair =
+            |value| [set_request(&key, 0, value), format!("get {key}\r\n").into_bytes()].concat();
+        let requests = values.iter().flat_map(|value| pair(value)).collect::<Vec<_>>();
+        client.exchange(&requests, |client| {
+            values.iter().try_for_each(|value| {
+                client.expect("STORED")?;
+                ensure!(client.items()?[0].value == *value);
+                Ok(())
+            })
+        })
+    };
+    std::thread::scope(|scope| {
+        [0, 1, 2, 3, 4]
+            .map(|seed| scope.spawn(move || work(seed)))
+            .map(|client| client.join().unwrap())
+    })
+    .into_iter()
+    .collect()
+}
+
 /// A win cannot be read again, and here it holds memory that the get before it needs.
 #[test]
 fn wins_behind_a_long_value_wedge_nothing() -> Result<()> {
