@@ -103,6 +103,10 @@ impl Planner {
         }
         // The number of keys, and so the spare segments, can change while a write waits.
         log.decide_queued();
+        // No later event would tell of it.
+        if log.is_drained() {
+            return Some(Step::Stop);
+        }
         if log.volume.budget.is_cache() && log.need() != Some(Shortage::Quota) {
             return self.in_cache(log, awaits_checkpoint);
         }
