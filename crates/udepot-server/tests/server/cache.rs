@@ -79,7 +79,7 @@ fn tokens_rise_across_restarts_and_fit_the_32_bits_that_some_clients_keep() -> R
         let (server, mut client) = fixture.start(&["--mode", "cache"])?;
         client.send("ms k 0 c\r\n\r\n")?;
         tokens.push(client.line()?.replace("HD c", "").parse::<u32>()?);
-        if life == 0 { server.close()? } else { server.kill()? }
+        if life == 0 { server.close() } else { server.kill() }?;
     }
     assert!(tokens[1] < 100 && tokens.is_sorted_by(|one, next| one < next), "{tokens:?}");
     Ok(())

@@ -108,9 +108,9 @@ fn a_client_that_pauses_gets_the_values_that_it_has_since_replaced() -> Result<(
 fn pipelined_sets_of_mixed_lengths_share_a_memory_that_holds_one() -> Result<()> {
     let fixture = Fixture::new()?;
     let (server, _) = fixture.start(&["--connection-memory", "2M", "--mode", "cache"])?;
+    let address = server.address();
     let work = |seed| {
-        let (mut client, mut random) =
-            (Client::connect(server.address())?, fastrand::Rng::with_seed(seed));
+        let (mut client, mut random) = (Client::connect(address)?, fastrand::Rng::with_seed(seed));
         let key = seed.to_string();
         let values: Vec<_> = (0..20).map(|turn| noise(turn, MIB >> random.usize(..6))).collect();
         let pair =
