@@ -14,6 +14,9 @@ use crate::trace::reached;
 use crate::volume::{Key, Stored};
 use crate::{Error, Interruption, Result, Shortage};
 
+/// At least a chunk's header and key.
+const CHUNK_OVERHEAD_BYTES: u32 = 64;
+
 #[derive(Default)]
 pub(super) struct Holds {
     uploads: BTreeSet<NonZeroU64>,
@@ -53,12 +56,22 @@ impl Log {
         Err(Error::Interrupted { cause: Interruption::Write })
     }
 
-    /// As [`check_upload`](Self::check_upload), and stops a value that alone exceeds the quota.
+    /// As [`check_upload`](Self::check_upload), and stops a value that alone exceeds the quota, and
+    /// those that together would leave a cache too little to evict.
     pub(super) fn check_chunk(&self, pool: u32, chunk: Chunk, bytes: u32) -> Result<()> {
         self.check_upload(chunk)?;
         let at_least = (u64::from(chunk.number) + 1) * u64::from(bytes);
         if self.catalog.pool(pool).is_some_and(|pool| at_least > pool.terms.quota_bytes) {
             return Err(Error::Full { cause: Shortage::Quota });
+        }
+        let (budget, geometry) = (&self.volume.budget, self.ledger.geometry());
+        let unfinished = || {
+            let counts = self.holds.uploads.iter().filter_map(|id| self.catalog.loose().get(id));
+            let chunks = counts.map(|&count| u64::from(count)).sum::<u64>() + 1;
+            chunks * geometry.charge(budget.chunk_bytes + CHUNK_OVERHEAD_BYTES)
+        };
+        if budget.is_cache() && unfinished() > geometry.charge_limit() {
+            return Err(Error::Full { cause: Shortage::Capacity });
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-use udepot_core::{BlockingStore, Builder, Durability, Error, Mode};
+use udepot_core::{BlockingStore, Builder, Durability, Error, Mode, PutOptions};
 
 use crate::damage::flip;
 use crate::memory::needed;
@@ -122,4 +122,18 @@ fn a_damaged_key_is_evicted_in_its_turn_and_a_damaged_checkpoint_empties_the_cac
     let cache = open(&site);
     assert_eq!((cache.stats().keys, cache.stats().capacity_bytes), (0, 64 << 20));
     assert!(u64::from(cache.put("k", "w").unwrap()) > old.into());
+}
+
+#[test]
+fn unfinished_values_leave_a_cache_room_for_other_writes() {
+    let site = Site::new();
+    let (cache, piece) = (open(&site), bytes(0, 2 << 20));
+    let start = |key: u32| {
+        let mut writer = cache.writer(key.to_le_bytes(), PutOptions::new()).unwrap();
+        writer.append(&piece).and_then(|()| writer.append(&piece)).map(|()| writer)
+    };
+    let writers: Vec<_> = (0..20).map(start).collect();
+    assert!(writers[5].is_ok() && matches!(writers[19], Err(Error::Full { .. })));
+    (100..1100).for_each(|key| put(&cache, key, 60_000));
+    assert!(cache.delete(1099u32.to_le_bytes()).unwrap());
 }

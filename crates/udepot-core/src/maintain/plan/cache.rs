@@ -173,8 +173,10 @@ impl Planner {
         if let Some(step) = self.reaping(log, is_waited_for && self.urgent.steps >= GENTLE_STEPS) {
             return Some(step);
         }
-        // With the reserve broken into, only what is sure to free a segment will do.
-        if plight.spare < 0 {
+        // With the reserve broken into, only what is sure to free a segment will do. So it is when
+        // two rounds have found nothing but the chunks of values that are being written.
+        let is_all_chunks = self.evictor.fruitless.steps > 2 * log.ledger.geometry().segment_count;
+        if plight.spare < 0 || is_all_chunks && log.need() == Some(Shortage::Segments) {
             match choose_victim(&log.ledger, &log.space, true, |segment| !self.shuns(segment)) {
                 Victim::Segment(segment) => {
                     return Some(Step::Evict(segment, Eviction { moves_chunks: true, ..WHOLE }));
