@@ -4,9 +4,11 @@
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use clap::Parser;
-use udepot_sim::Tally;
+use udepot_sim::{Report, Tally};
 
 /// Runs uDepot's engine on a simulated disk, through faults and crashes, against a model.
 #[derive(Parser)]
@@ -25,6 +27,23 @@ struct Arguments {
     threads: u8,
 }
 
+/// A run takes well under a second. One that spins within a single poll trips no check of the model.
+const PATIENCE_SECONDS: u32 = 120;
+
+/// `None` if it fails, or never ends.
+fn try_run(seed: u64) -> Option<Report> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send(udepot_sim::run(seed)));
+    // Counted in steps, so that a process that was suspended is not to blame.
+    for _ in 0..PATIENCE_SECONDS {
+        match receiver.recv_timeout(Duration::from_secs(1)) {
+            Err(RecvTimeoutError::Timeout) => {}
+            ending => return ending.ok(),
+        }
+    }
+    std::panic::catch_unwind(|| panic!("P6: a run never ends")).ok()
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     if let Some(seed) = arguments.replay {
@@ -35,7 +54,7 @@ fn main() -> ExitCode {
     let work = || {
         loop {
             let seed = seeds.fetch_add(1, Relaxed);
-            let Ok(report) = std::panic::catch_unwind(|| udepot_sim::run(seed)) else {
+            let Some(report) = try_run(seed) else {
                 eprintln!("seed {seed} failed; repeat it with --replay {seed}");
                 std::process::exit(1);
             };
