@@ -22,6 +22,8 @@ const MAX_SHARDS: u64 = 64;
 /// The cache remembers evicted keys in proportion to how many records of this size it would hold.
 const USUAL_RECORD_BYTES: u64 = 2048;
 const SHRINKING_STEPS: u64 = 8;
+/// Up to this, the old records are gone before the index or their successors can grow beside them.
+const QUICKLY_FREED_BYTES: u64 = 64 << 20;
 
 type Place = (Sequence, Address);
 
@@ -78,16 +80,25 @@ impl Cache {
         let capacity = self.records().capacity();
         let step = self.first_bytes.div_ceil(SHRINKING_STEPS);
         if bytes + step > capacity && (bytes > 0 || capacity == 0) {
+            // Where memory is small and the index has most of it, what others freed counts too.
+            if self.first_bytes <= QUICKLY_FREED_BYTES && capacity < self.first_bytes / 2 {
+                udepot_io::trim_heap();
+            }
             return;
         }
         let new = records(bytes);
         let old =
             std::mem::replace(&mut *self.records.write().expect("nothing panics under it"), new);
-        // Gigabytes take seconds to free. Without a thread, they are freed here.
-        _ = std::thread::Builder::new().spawn(move || {
+        let free = move || {
             drop(old);
             udepot_io::trim_heap();
-        });
+        };
+        // Gigabytes take seconds to free. Without a thread, they are freed here.
+        if capacity > QUICKLY_FREED_BYTES {
+            drop(std::thread::Builder::new().spawn(free))
+        } else {
+            free()
+        }
     }
 
     pub(crate) fn bytes(&self) -> u64 {
