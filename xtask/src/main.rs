@@ -18,6 +18,10 @@ enum Task {
     },
     /// Run six client libraries, in four languages, against udepot-memcached
     Libraries,
+    /// Call every gRPC method through Python's grpcio, and use grpcurl by reflection
+    Grpc,
+    /// Run three servers behind twemproxy, kill one, and compare the client's ketama with its own
+    Twemproxy,
     /// Weigh udepot-memcached -m 64 under clients that ask for much, or stall
     Crowd {
         /// How many values of 1 MiB each client asks for
@@ -97,6 +101,8 @@ fn main() -> anyhow::Result<()> {
             )
         }
         Task::Libraries => xtask::libraries::run(&workspace::release_binary("udepot-memcached")?),
+        Task::Grpc => xtask::grpc::run(&workspace::release_server()?),
+        Task::Twemproxy => xtask::twemproxy::run(&workspace::release_server()?),
         Task::Crowd { gets } => {
             xtask::crowd::run(&workspace::release_binary("udepot-memcached")?, gets)
         }

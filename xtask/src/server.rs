@@ -18,7 +18,6 @@ pub use rustix::process::Signal;
 /// How long anything may take before it counts as hung.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-const LISTENING: &str = "listening for memcached clients on ";
 /// Log lines beyond this many unread ones are dropped, so that logging never blocks the server.
 const MAX_UNREAD_LINES: usize = 10_000;
 
@@ -39,7 +38,6 @@ pub struct Server {
     child: Child,
     lines: Receiver<String>,
     log: String,
-    address: Option<SocketAddr>,
 }
 
 /// How a server ended.
@@ -73,14 +71,22 @@ impl Server {
 
     /// Waits until it listens.
     pub fn listening(mut self) -> Result<Self> {
+        self.await_line(" serving")?;
+        Ok(self)
+    }
+
+    /// Waits for the next line of the log that has this text.
+    pub fn await_line(&mut self, text: &str) -> Result<String> {
         while let Some(line) = self.next_line()? {
-            if let Some((_, address)) = line.split_once(LISTENING) {
-                self.address = Some(address.parse()?);
-                return Ok(self);
+            if line.contains(text) {
+                return Ok(line);
             }
         }
-        let Exit { status, log } = self.wait()?;
-        bail!("the server ended with {status} before it listened:\n{log}")
+        bail!(
+            "the server ended with {} before it logged {text:?}:\n{}",
+            self.child.wait()?,
+            self.log
+        )
     }
 
     /// Starts a server and does not wait for it.
@@ -102,12 +108,29 @@ impl Server {
         thread::spawn(move || {
             stderr.lines().map_while(Result::ok).for_each(|line| drop(sender.try_send(line)));
         });
-        Ok(Self { child, lines, log: String::new(), address: None })
+        Ok(Self { child, lines, log: String::new() })
     }
 
-    /// Where a server from [`start`](Self::start) listens.
+    /// Where a server from [`start`](Self::start) listens for memcached clients.
     pub fn address(&self) -> SocketAddr {
-        self.address.expect("the server was waited for")
+        self.address_of("memcached")
+    }
+
+    /// The first TCP address of `native`, `grpc` or `admin`, once that has been logged.
+    pub fn address_of(&self, service: &str) -> SocketAddr {
+        let words = format!("listening for {service} clients on ");
+        let found = self.log.lines().find_map(|line| line.split_once(&words)?.1.parse().ok());
+        found.expect("the server was waited for, and has the listener")
+    }
+
+    /// What has been read of the log so far.
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
+    /// Sends a signal, and does not wait.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     /// The process id.
@@ -159,7 +182,7 @@ impl Server {
 
     /// Sends a signal, and waits for the server to end.
     pub fn stop(self, signal: Signal) -> Result<Exit> {
-        kill_process(Pid::from_child(&self.child), signal)?;
+        self.signal(signal)?;
         self.wait()
     }
 

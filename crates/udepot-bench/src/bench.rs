@@ -152,7 +152,7 @@ impl<'a> Bench<'a> {
         Ok(comparison)
     }
 
-    /// Makes one run between two readings of the disk's counters.
+    /// Makes one run between two readings of the disk's counters, unless it has made its own.
     pub(crate) fn measure(&self, run: impl FnOnce() -> Result<Sample>) -> Result<Sample> {
         let reads = || self.disk.as_ref().map(Disk::reads).transpose();
         let (before, sample, after) = (reads()?, run()?, reads()?);
@@ -160,6 +160,6 @@ impl<'a> Bench<'a> {
         if sample.seconds < SHORTEST_RUN_SECONDS {
             self.report().warn("A run was too short to time well: raise --keys or --seconds.");
         }
-        Ok(Sample { disk_reads, ..sample })
+        Ok(Sample { disk_reads: sample.disk_reads.or(disk_reads), ..sample })
     }
 }

@@ -8,8 +8,11 @@ use std::process::Command;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use udepot_core::{Durability, Mode};
+use udepot_server::{Endpoint, Listener};
 
 use crate::experiment::{large, limit, memory, restart};
+use crate::peer::dialect::Protocol;
+use crate::peer::echo;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Role {
@@ -18,8 +21,14 @@ pub(crate) enum Role {
         path: PathBuf,
         size_bytes: Option<u64>,
         address: SocketAddr,
+        protocol: Protocol,
         /// With one, it is a cache.
         read_cache_bytes: u64,
+    },
+    /// A bare tonic service. With a size, it answers with a value of that from memory.
+    Echo {
+        address: SocketAddr,
+        value_bytes: Option<usize>,
     },
     Weigh {
         path: PathBuf,
@@ -50,16 +59,17 @@ impl Role {
 
 pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
-        Role::Serve { path, size_bytes, address, read_cache_bytes } => {
+        Role::Serve { path, size_bytes, address, protocol, read_cache_bytes } => {
             let mut config = udepot_server::Config::default();
-            (config.data, config.size_bytes, config.memcache) =
-                (path, size_bytes, vec![udepot_server::Endpoint::Tcp(address)]);
+            (config.data, config.size_bytes) = (path, size_bytes);
+            config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
             (config.threads, config.durability) = (NonZeroUsize::new(1), Some(Durability::Write));
             config.read_cache_bytes = read_cache_bytes;
             config.mode = if read_cache_bytes > 0 { Mode::Cache } else { Mode::Store };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }
+        Role::Echo { address, value_bytes } => echo::serve(address, value_bytes),
         Role::Weigh { path, keys } => memory::weigh(&path, keys),
         Role::Stream { path, pieces } => large::stream(&path, pieces),
         Role::Limited { path, most } => limit::live(&path, most),

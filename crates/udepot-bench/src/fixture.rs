@@ -7,7 +7,10 @@ use anyhow::{Context, Result};
 use udepot_core::Stats;
 use udepot_load::{Load, Sample, Work};
 
+use crate::child::Role;
+use crate::peer::dialect::Protocol;
 use crate::peer::fio::{Job, Reads};
+use crate::process::Server;
 use crate::scratch::Scratch;
 use crate::subject::{Subject, roomy_capacity};
 
@@ -55,6 +58,14 @@ impl Fixture {
         let sample = subject.run(&store, &Load { keys: 0..store.stats().keys, ..load.clone() })?;
         store.blocking().close()?;
         Ok(sample)
+    }
+
+    /// The server on it, with one worker and no read cache.
+    pub(crate) fn serve(&self, protocol: Protocol) -> Result<Server> {
+        let path = self.scratch.file();
+        Server::start(|address| {
+            Role::Serve { path, size_bytes: None, address, protocol, read_cache_bytes: 0 }.command()
+        })
     }
 
     /// fio, reading as many sectors at a time as a GET does.

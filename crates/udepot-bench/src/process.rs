@@ -78,6 +78,11 @@ impl Server {
         Ok(Self { process, address })
     }
 
+    pub(crate) fn resident_bytes(&self) -> Result<u64> {
+        let status = Process::new(self.process.0.id() as i32)?.status()?;
+        Ok(status.vmrss.context("the kernel gives no resident size")? << 10)
+    }
+
     pub(crate) fn cpu_seconds(&self) -> Result<f64> {
         let stat = Process::new(self.process.0.id() as i32)?.stat()?;
         Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)

@@ -8,14 +8,18 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
+use crate::remote::{Access, address};
+
 const AFTER: &str = "\
 Examples:
   udepot format app.udepot --size 4G
   udepot put app.udepot greeting hello
   udepot get app.udepot greeting
   udepot backup app.udepot - | zstd > app.backup.zst
+  udepot backup udepot://127.0.0.1:7411 live.backup
 
-Sizes are in powers of 1024. No other process may have the store open for writing.
+Sizes are in powers of 1024. No other process may have a store's file open for writing. For a store
+that is being served, give the server's native port: udepot://HOST:PORT, or udepots:// with TLS.
 
 Exit status:
   0  done
@@ -27,6 +31,8 @@ Exit status:
   6  the store is in use
   7  the operating system reported a failure
   8  done in part: repair lost or doubts something, or import skipped lines
+  9  the server cannot be reached, or did not answer
+  10  the server has refused the token or TLS
   130, 141  stopped by a signal, or by a pipe that was closed";
 
 /// Formats, inspects, checks, repairs and backs up uDepot stores.
@@ -120,7 +126,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  udepot repair app.udepot new.udepot --json > report.jsonl")]
     Repair {
         /// The damaged store, which is not changed
-        #[arg(value_name = "DAMAGED")]
+        #[arg(value_name = "DAMAGED", value_parser = store_path())]
         path: PathBuf,
         #[command(flatten)]
         new: NewStore,
@@ -228,12 +234,14 @@ pub(crate) enum PoolCommand {
 
 #[derive(Args)]
 pub(crate) struct StoreAt {
-    /// The store's file or block device
+    /// The store's file or block device, or its server as udepot://HOST:PORT
     #[arg(value_hint = ValueHint::FilePath)]
     pub(crate) path: PathBuf,
     /// The most memory for the index and buffers [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(crate) memory: Option<u64>,
+    #[command(flatten)]
+    pub(crate) access: Access,
 }
 
 #[derive(Args)]
@@ -343,6 +351,9 @@ fn store_path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.as_os_str().as_encoded_bytes() {
         [b'-'] | [.., b'/'] => {
             Err("a store is a file or a block device, not a pipe or a directory")
+        }
+        _ if address(&path).is_some() => {
+            Err("this command works on a file or a block device, not on a server")
         }
         _ => Ok(path),
     })

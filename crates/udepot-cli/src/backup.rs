@@ -25,7 +25,7 @@ pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) ->
         .into());
     }
     let bar =
-        progress("Backing up", Some(store.pools().iter().map(|pool| pool.bytes).sum()), BYTES);
+        progress("Backing up", Some(store.pools()?.iter().map(|pool| pool.bytes).sum()), BYTES);
     for frame in store.backup() {
         let frame = frame.context("the backup is not whole (`udepot check` lists any damage)")?;
         output.write_all(&frame)?;

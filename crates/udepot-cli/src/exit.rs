@@ -19,6 +19,8 @@ pub(crate) enum Status {
     InUse = 6,
     System = 7,
     Partial = 8,
+    NoAnswer = 9,
+    Denied = 10,
     /// As a shell reports SIGINT and SIGPIPE.
     Stopped = 130,
     ReaderGone = 141,
@@ -35,6 +37,9 @@ impl Status {
             return *status;
         }
         let system = error.downcast_ref::<io::Error>();
+        if let Some(error) = client_error(error) {
+            return Self::of_client(error);
+        }
         match error.downcast_ref().or_else(|| system?.get_ref()?.downcast_ref()) {
             Some(error) => Self::of_store(error),
             None => system.map_or(Self::System, Self::of_system),
@@ -45,6 +50,24 @@ impl Status {
         match error.kind() {
             ErrorKind::BrokenPipe => Self::ReaderGone,
             ErrorKind::NotFound | ErrorKind::IsADirectory | ErrorKind::NotADirectory => Self::Usage,
+            _ => Self::System,
+        }
+    }
+
+    fn of_client(error: &udepot_client::Error) -> Self {
+        use udepot_client::Error::*;
+        match error {
+            NoSuchPool { .. } => Self::Absent,
+            InvalidOption { .. } | TooLarge { .. } | Protocol { .. } => Self::Usage,
+            ConditionFailed { .. } | PoolExists { .. } => Self::Conflict,
+            Damaged { .. } => Self::Damaged,
+            Full { .. } => Self::Full,
+            Unreachable { .. }
+            | TimedOut { .. }
+            | Uncertain { .. }
+            | Restarted { .. }
+            | Overloaded { .. } => Self::NoAnswer,
+            Unauthenticated { .. } | Forbidden { .. } => Self::Denied,
             _ => Self::System,
         }
     }
@@ -71,6 +94,15 @@ impl Status {
             _ => Self::System,
         }
     }
+}
+
+fn client_error(error: &anyhow::Error) -> Option<&udepot_client::Error> {
+    error.downcast_ref().or_else(|| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+}
+
+/// Whether a server may have made the write that failed.
+pub(crate) fn is_uncertain(error: &anyhow::Error) -> bool {
+    matches!(client_error(error), Some(udepot_client::Error::Uncertain { .. }))
 }
 
 /// A flag that the first SIGINT or SIGTERM sets. A second ends the process, which may be waiting.

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use udepot_core::{BlockingStore, Builder, Error, Store};
+use udepot_core::{Builder, Durability, Error, Store};
 
 use crate::arguments::{NewStore, Shape, StoreAt};
 use crate::console::{BYTES, progress};
 use crate::exit::{Failure, Status};
+use crate::remote::address;
+use crate::store::Handle;
 
 pub(crate) const STANDARD: &str = "-";
 pub(crate) const BUFFER_BYTES: usize = 128 << 10;
@@ -20,21 +22,45 @@ pub(crate) const STORE: &str = "a uDepot store";
 pub(crate) const BACKUP: &str = "a uDepot backup";
 
 impl StoreAt {
-    pub(crate) fn builder(&self) -> Builder {
+    /// For a command that works only on the file.
+    pub(crate) fn builder(&self) -> Result<Builder> {
+        if address(&self.path).is_some() {
+            let text = "this command reads the device: stop the server, and give its file";
+            return Err(Failure(Status::Usage, text.into()).into());
+        }
         let builder = Store::builder(&self.path).threads(1).spin(Duration::ZERO);
-        self.memory.into_iter().fold(builder, Builder::memory_limit)
+        Ok(self.memory.into_iter().fold(builder, Builder::memory_limit))
     }
 
-    pub(crate) fn read(&self) -> Result<BlockingStore> {
-        Ok(self.builder().read_only(true).open()?.blocking())
+    /// `prepare` is for a file.
+    fn open(&self, prepare: impl FnOnce(Builder) -> Builder) -> Result<Handle> {
+        Ok(match address(&self.path) {
+            Some(address) => Handle::Remote(self.access.connect(address)?),
+            None => Handle::Local(prepare(self.builder()?).open()?.blocking()),
+        })
+    }
+
+    pub(crate) fn read(&self) -> Result<Handle> {
+        self.open(|builder| builder.read_only(true))
+    }
+
+    /// Nothing may be reported as stored until closing has made it durable.
+    pub(crate) fn fill(&self) -> Result<Handle> {
+        self.open(|builder| builder.durability(Durability::Buffer))
     }
 
     /// Runs `change`, and then closes the store, whatever came of that.
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&BlockingStore) -> Result<T>) -> Result<T> {
-        let store = self.builder().open()?.blocking();
-        let (result, closed) = (change(&store), store.close());
-        let result = result?;
-        Ok(closed.map(|()| result)?)
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&Handle) -> Result<T>) -> Result<T> {
+        let store = self.open(|builder| builder)?;
+        match change(&store) {
+            Ok(result) => store.close().map(|()| result),
+            // A server that has failed is not waited for again.
+            Err(error) if matches!(store, Handle::Remote(_)) => Err(error),
+            Err(error) => {
+                _ = store.close();
+                Err(error)
+            }
+        }
     }
 }
 

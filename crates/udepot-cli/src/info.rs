@@ -2,15 +2,17 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::HumanBytes;
-use serde_json::{Value, json};
-use udepot_core::{Segment, Stats};
+use serde::Serialize;
+use serde_json::json;
+use udepot_core::Segment;
 
 use crate::arguments::{Shape, StoreAt};
-use crate::console::Console;
+use crate::console::{Console, printable};
 use crate::exit::Status;
 use crate::pools;
+use crate::store::Handle;
 
 const COLUMNS: usize = 64;
 const MAX_ROWS: usize = 16;
@@ -19,12 +21,12 @@ const LEVELS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇',
 pub(crate) fn format(path: &Path, shape: &Shape, console: &Console) -> Result<Status> {
     let store = shape.builder(path).create()?.blocking();
     store.close()?;
-    report_size("Formatted", path, &store.stats(), console)
+    report_size("Formatted", path, &figures(&Handle::Local(store))?, console)
 }
 
 pub(crate) fn grow(at: &StoreAt, bytes: u64, console: &Console) -> Result<Status> {
     let (before, after) =
-        at.change(|store| Ok((store.stats(), store.grow(bytes).map(|()| store.stats())?)))?;
+        at.change(|store| Ok((figures(store)?, store.grow(bytes).and_then(|()| figures(store))?)))?;
     let did = if after.segments > before.segments {
         "Grew"
     } else {
@@ -33,44 +35,65 @@ pub(crate) fn grow(at: &StoreAt, bytes: u64, console: &Console) -> Result<Status
     report_size(did, &at.path, &after, console)
 }
 
-fn report_size(did: &str, path: &Path, stats: &Stats, console: &Console) -> Result<Status> {
+fn report_size(did: &str, path: &Path, stats: &Figures, console: &Console) -> Result<Status> {
     let [capacity, usable] = [stats.capacity_bytes, stats.usable_bytes].map(HumanBytes);
     console.say(
-        figures(stats),
+        json!(stats),
         format_args!("{did} {path:?} to {capacity}, of which {usable} hold data."),
     )?;
     Ok(Status::Done)
 }
 
-fn figures(stats: &Stats) -> Value {
-    json!({
-        "capacity_bytes": stats.capacity_bytes,
-        "max_capacity_bytes": stats.max_capacity_bytes,
-        "usable_bytes": stats.usable_bytes,
-        "used_bytes": stats.used_bytes,
-        "keys": stats.keys,
-        "max_keys": stats.max_keys,
-        "index_bytes": stats.index_bytes,
-        "segments": stats.segments,
-        "free_segments": stats.free_segments,
-        "backend": stats.backend.to_string(),
-        "direct_io": stats.direct_io,
-    })
+macro_rules! figures {
+    ($($name:ident)*) => {
+        #[derive(Serialize)]
+        struct Figures {
+            $($name: u64,)*
+            backend: String,
+            direct_io: bool,
+        }
+
+        fn figures(store: &Handle) -> Result<Figures> {
+            Ok(match store {
+                Handle::Local(store) => {
+                    let stats = store.stats();
+                    let (backend, direct_io) = (stats.backend.to_string(), stats.direct_io);
+                    Figures { $($name: stats.$name,)* backend, direct_io }
+                }
+                Handle::Remote(client) => {
+                    let stats = client.stats()?;
+                    let number = |name| stats.number(name).context("the server left out a figure");
+                    let backend = printable(stats.text("backend").unwrap_or("?").as_bytes());
+                    let direct_io = number("direct_io")? == 1;
+                    Figures { $($name: number(stringify!($name))?,)* backend, direct_io }
+                }
+            })
+        }
+    };
+}
+
+figures! {
+    capacity_bytes max_capacity_bytes usable_bytes used_bytes keys max_keys index_bytes segments
+    free_segments
 }
 
 pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     let store = at.read()?;
-    let (stats, pools, segments) = (store.stats(), store.pools(), store.segments());
-    let mut object = figures(&stats);
+    let (stats, pools) = (figures(&store)?, store.pools()?);
+    // A server does not tell of them one by one.
+    let segments = if let Handle::Local(store) = &store { Some(store.segments()) } else { None };
+    let mut object = json!(stats);
     object["pools"] = pools.iter().map(pools::object).collect();
     let describe = |segment: &Segment| match segment {
         Segment::Log { live_percent, .. } => json!(live_percent),
         Segment::Checkpoint => json!("checkpoint"),
         _ => json!("free"),
     };
-    object["segment_use"] = segments.iter().map(describe).collect();
+    if let Some(segments) = &segments {
+        object["segment_use"] = segments.iter().map(describe).collect();
+    }
 
-    let Stats { keys, max_keys, free_segments, backend, .. } = stats;
+    let Figures { keys, max_keys, free_segments, backend, .. } = &stats;
     let [capacity, most, usable, used, index] = [
         stats.capacity_bytes,
         stats.max_capacity_bytes,
@@ -81,15 +104,19 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     .map(HumanBytes);
     let text = [
         format!("Size      {capacity}, and can grow to {most}"),
-        format!("Used      {used} of {usable} ({}%)", 100 * stats.used_bytes / stats.usable_bytes),
+        format!(
+            "Used      {used} of {usable} ({}%)",
+            100 * stats.used_bytes / stats.usable_bytes.max(1)
+        ),
         format!("Keys      {keys}, of at most {max_keys}"),
         format!("Index     {index} of memory"),
         format!(
             "I/O       {backend}, {}",
             if stats.direct_io { "direct" } else { "through the page cache" }
         ),
-        format!("Segments  {}, of which {free_segments} are free", segments.len()),
-        format!("\n{}\n\n{}", picture(&segments), pools::table(&pools)),
+        format!("Segments  {}, of which {free_segments} are free", stats.segments),
+        segments.map_or(String::new(), |segments| format!("\n{}\n", picture(&segments))),
+        pools::table(&pools),
     ];
     console.say(object, text.join("\n"))?;
     Ok(Status::Done)

@@ -96,7 +96,7 @@ impl<'a> Listener<'a> {
 
 pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
     let mut listener = Listener::new("Checking", console);
-    let summary = at.builder().check(|event| listener.hear(event))?;
+    let summary = at.builder()?.check(|event| listener.hear(event))?;
     let whole = format!("{} ({})", count(summary.keys, "key"), HumanBytes(summary.bytes));
     let (status, text) = match summary.damaged + summary.lost + summary.gaps {
         0 => (Status::Done, format!("{:?} is sound: {whole}.", at.path)),

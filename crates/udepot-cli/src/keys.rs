@@ -56,7 +56,7 @@ pub(crate) fn put(put: &Put, console: &Console) -> Result<Status> {
         .expiry(put.ttl.map_or(Expiry::Never, Expiry::After))
         .condition(if put.if_absent { Condition::Absent } else { condition(put.if_version) });
     let (version, bytes) = store.change(|store| {
-        let mut writer = store.pool(pool)?.writer(key, options)?;
+        let mut writer = store.pool(pool)?.writer(&key, options)?;
         let bytes = match &put.value {
             Some(value) => io::copy(&mut value.as_bytes(), &mut writer)?,
             None => {
@@ -72,7 +72,7 @@ pub(crate) fn put(put: &Put, console: &Console) -> Result<Status> {
 
 pub(crate) fn delete(at: &KeyIn, version: Option<u64>, console: &Console) -> Result<Status> {
     let (PoolIn { store, pool }, key) = (&at.pool, at.bytes()?);
-    if !store.change(|store| Ok(store.pool(pool)?.delete_if(&key, condition(version))?))? {
+    if !store.change(|store| store.pool(pool)?.delete_if(&key, condition(version)))? {
         return Err(absent(&key).into());
     }
     console.say(json!({ "deleted": true }), "")?;
@@ -87,7 +87,7 @@ pub(crate) fn list(
     let keys = store.read()?.pool(pool)?.keys(prefix.as_bytes());
     let (mut output, mut status) = (Output::standard(console)?, Status::Done);
     for key in keys {
-        match pass_damage(key.map_err(Into::into), &mut status, console)? {
+        match pass_damage(key, &mut status, console)? {
             Some(key) if console.json => Line::of_key("", &key).write(&mut output)?,
             Some(key) => writeln!(output, "{}", printable(&key))?,
             None => {}

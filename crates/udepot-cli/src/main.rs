@@ -13,6 +13,8 @@ mod lines;
 mod memcached;
 mod output;
 mod pools;
+mod remote;
+mod store;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -56,6 +58,11 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
                 format!("{path:?} is {BACKUP}, not a store: `udepot restore` makes a store of one");
             Failure(Status::Usage, text).into()
         }
+        Some(udepot_core::Error::Locked { .. }) => Failure(
+            Status::InUse,
+            format!("{error}; if a server has it, give its native port, as udepot://HOST:PORT"),
+        )
+        .into(),
         _ => error,
     }
 }

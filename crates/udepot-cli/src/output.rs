@@ -50,11 +50,9 @@ impl Output {
                 (path.into(), false)
             }
             other => {
-                let (old, source) = (other.with_context(failed)?, store.path.metadata()?);
-                ensure!(
-                    (old.dev(), old.ino()) != (source.dev(), source.ino()),
-                    refusal("is the store itself")
-                );
+                let old = other.with_context(failed)?;
+                let source = store.path.metadata().ok().map(|source| (source.dev(), source.ino()));
+                ensure!(Some((old.dev(), old.ino())) != source, refusal("is the store itself"));
                 let has_content =
                     old.is_file() && old.len() > 0 || old.file_type().is_block_device();
                 let is_store = has_content && kind_at(path) == Some(STORE);

@@ -5,23 +5,21 @@ use std::time::SystemTime;
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanDuration};
 use serde_json::{Value, json};
-use udepot_core::{BlockingStore, Expiry, PoolInfo, PoolOptions};
+use udepot_core::{Expiry, PoolInfo, PoolOptions};
 
 use crate::arguments::{PoolCommand, StoreAt};
 use crate::console::{Console, printable};
 use crate::exit::Status;
 use crate::lines::milliseconds;
+use crate::store::Handle;
 
 pub(crate) fn run(command: &PoolCommand, console: &Console) -> Result<Status> {
-    let change =
-        |at: &StoreAt, name: &str, change: &dyn Fn(BlockingStore) -> udepot_core::Result<()>| {
-            at.change(|store| {
-                Ok(change(store.pool(name)?).and_then(|()| store.pool(name)?.pool_info())?)
-            })
-        };
+    let change = |at: &StoreAt, name: &str, change: &dyn Fn(Handle) -> Result<()>| {
+        at.change(|store| change(store.pool(name)?).and_then(|()| store.pool(name)?.pool_info()))
+    };
     let pool = match command {
         PoolCommand::List { store } => {
-            let pools = store.read()?.pools();
+            let pools = store.read()?.pools()?;
             console.say(
                 json!({ "pools": pools.iter().map(object).collect::<Value>() }),
                 table(&pools),
@@ -29,13 +27,13 @@ pub(crate) fn run(command: &PoolCommand, console: &Console) -> Result<Status> {
             return Ok(Status::Done);
         }
         PoolCommand::Drop { store, name } => {
-            store.change(|store| Ok(store.drop_pool(name)?))?;
+            store.change(|store| store.drop_pool(name))?;
             console.say(json!({ "dropped": name }), "")?;
             return Ok(Status::Done);
         }
         PoolCommand::Create { store, name, quota } => {
             let options = quota.iter().copied().fold(PoolOptions::new(), PoolOptions::quota);
-            store.change(|store| Ok(store.create_pool(name, options)?.pool_info()?))?
+            store.change(|store| store.create_pool(name, options)?.pool_info())?
         }
         PoolCommand::Clear { store, name, after, cancel } => {
             change(store, name, &|pool| match after {

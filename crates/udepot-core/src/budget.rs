@@ -88,12 +88,12 @@ impl Budget {
         let segments = SEGMENT_BYTES * u64::from(geometry.segment_count)
             + 8 * u64::from(geometry.max_segments);
         let (mark_bytes, segments) = match allowance.mode {
-            Mode::Store => (0, segments),
             Mode::Cache => {
                 let keys = (geometry.device_bytes() / MARKED_RECORD_BYTES).min(limit / 16);
                 let bytes = (keys / 2).clamp(8, MAX_MARK_BYTES);
                 (bytes, segments + bytes + 16 * u64::from(geometry.max_segments))
             }
+            _ => (0, segments),
         };
         // The backlog counts twice: for its commits, and for what is kept of each record.
         let buffers = udepot_io::arena_bytes() as u64 + MAINTENANCE_BYTES + 2 * backlog_bytes;

@@ -25,7 +25,6 @@
 #![forbid(unsafe_code)]
 
 mod backup;
-mod batch;
 mod budget;
 mod engine;
 mod error;
@@ -35,7 +34,6 @@ mod handle;
 mod inspect;
 mod log;
 mod maintain;
-mod options;
 mod recover;
 #[cfg(feature = "simulation")]
 pub mod simulation;
@@ -45,32 +43,27 @@ mod trace;
 mod value;
 mod volume;
 
-pub use batch::Batch;
 pub use error::{Error, Interruption, Part, Result, Shortage};
 pub use handle::{
     BlockingItems, BlockingStore, Builder, Items, LocalDriver, LocalItems, LocalStore, Reader,
     Store, Writer,
 };
 pub use inspect::{Event, Finding, Harm, Summary};
-pub use options::{Change, Condition, Durability, Expiry, Mode, PoolOptions, PutOptions};
-pub use stats::{PoolInfo, Segment, Stats};
+pub use stats::{Segment, Stats};
 pub use udepot_io::Backend;
 pub use udepot_log::superblock::KeyHash;
-pub use value::{Entry, Value, Version};
+pub use udepot_types::{
+    Batch, Change, Condition, Durability, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES,
+    MAX_KEYS_PER_CALL, MAX_POOL_NAME_BYTES, MAX_POOLS, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES,
+    Mode, PoolInfo, PoolOptions, PutOptions, Version,
+};
+pub use value::{Entry, Value};
 
-/// The longest key: 64 KiB.
-pub const MAX_KEY_BYTES: usize = udepot_log::record::MAX_KEY_BYTES;
-/// The longest value: 4 GiB.
-pub const MAX_VALUE_BYTES: u64 = udepot_log::large::MAX_LARGE_BYTES;
-/// The longest value that is one record: 1 MiB. A longer one is *large*, and is cut into chunks.
-pub const MAX_RECORD_VALUE_BYTES: usize = udepot_log::record::MAX_VALUE_BYTES;
-/// The most keys that one call takes: 65,536.
-pub const MAX_KEYS_PER_CALL: usize = 1 << 16;
-/// The largest batch, by [`Batch::bytes`]: 2 MiB.
-pub const MAX_BATCH_BYTES: usize = 2 << 20;
-/// The most pools beside the default one: 65,536.
-pub const MAX_POOLS: usize = 1 << 16;
-/// The longest name of a pool: 255 bytes.
-pub const MAX_POOL_NAME_BYTES: usize = u8::MAX as usize;
+const _: () = assert!(
+    MAX_KEY_BYTES == udepot_log::record::MAX_KEY_BYTES
+        && MAX_VALUE_BYTES == udepot_log::large::MAX_LARGE_BYTES
+        && MAX_RECORD_VALUE_BYTES == udepot_log::record::MAX_VALUE_BYTES
+);
+
 /// The most scans and backups that are open at once: 256.
 pub const MAX_SCANS: usize = 256;

@@ -1,7 +1,5 @@
 //! What a store says of itself.
 
-use std::time::SystemTime;
-
 use udepot_io::Backend;
 
 use crate::{Durability, Mode};
@@ -40,6 +38,8 @@ pub struct Stats {
     pub cache_hits: u64,
     /// Values stored, by puts, touches and updates.
     pub puts: u64,
+    /// The lengths of the keys and values of all writes: what the device would take with no overhead.
+    pub put_bytes: u64,
     /// Keys deleted.
     pub deletes: u64,
     /// Expired keys swept.
@@ -58,6 +58,8 @@ pub struct Stats {
     pub device_write_bytes: u64,
     /// Flushes of the device, and writes that were their own flush.
     pub flushes: u64,
+    /// Reads, writes and flushes that the device failed.
+    pub io_errors: u64,
     /// Bytes of live records that the cleaner moved.
     pub relocated_bytes: u64,
     /// Checkpoints completed.
@@ -72,22 +74,6 @@ pub struct Stats {
     pub mode: Mode,
     /// False if the store is read-only or closed, or a device write or flush has failed.
     pub writable: bool,
-}
-
-/// A pool's state.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PoolInfo {
-    /// Its name. The default pool's is empty.
-    pub name: String,
-    /// Its keys. An expired one counts until it is swept.
-    pub keys: u64,
-    /// The lengths of its keys and values, and 44 to 83 bytes more for each.
-    pub bytes: u64,
-    /// The most that `bytes` may reach.
-    pub quota_bytes: Option<u64>,
-    /// When it is to be cleared.
-    pub clear_at: Option<SystemTime>,
 }
 
 /// What a segment of the device is used for.

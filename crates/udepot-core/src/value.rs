@@ -7,31 +7,8 @@ use bytes::Bytes;
 use udepot_io::Buffer;
 use udepot_log::record::Marks;
 
+use crate::Version;
 use crate::volume::time_of;
-
-/// Names one write of one key, as a token for compare-and-swap. It is never zero, survives a
-/// touch and a restart, and is never given to another write, unless a
-/// caller [chooses](crate::PutOptions::version) it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Version(pub(crate) u64);
-
-impl From<u64> for Version {
-    fn from(number: u64) -> Self {
-        Self(number)
-    }
-}
-
-impl From<Version> for u64 {
-    fn from(version: Version) -> Self {
-        version.0
-    }
-}
-
-impl std::fmt::Display for Version {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
 
 /// A value, in the buffer that the device read it into. It derefs to `[u8]`.
 ///

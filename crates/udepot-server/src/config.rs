@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use udepot_core::{Backend, Durability, MAX_RECORD_VALUE_BYTES, Mode};
 
-use crate::{Tls, Users};
+use crate::{Tls, Tokens, Users};
 
 /// Somewhere to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,50 @@ impl std::fmt::Display for Endpoint {
             Self::Tcp(address) => address.fmt(formatter),
             Self::Unix { path, .. } => path.display().fmt(formatter),
         }
+    }
+}
+
+/// What a listener speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Service {
+    /// memcached's text, meta and binary protocols.
+    Memcached,
+    /// uDepot's own protocol.
+    Native,
+    /// `udepot.v1.Store`, with health and reflection.
+    Grpc,
+    /// `/metrics`, `/live` and `/ready`, over HTTP.
+    Admin,
+}
+
+impl Service {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Memcached => "memcached",
+            Self::Native => "native",
+            Self::Grpc => "grpc",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+/// A service, and where it listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listener {
+    /// What it speaks.
+    pub service: Service,
+    /// Where.
+    pub endpoint: Endpoint,
+    /// Whether it does without TLS even if the server has that. A Unix socket always does.
+    pub is_plain: bool,
+}
+
+impl Listener {
+    /// One that has TLS if the server does.
+    pub fn new(service: Service, endpoint: Endpoint) -> Self {
+        Self { service, endpoint, is_plain: false }
     }
 }
 
@@ -57,14 +101,14 @@ pub struct Config {
     pub elastic_read_cache: bool,
     /// Whether a raw block device that holds no store may be formatted.
     pub format_device: bool,
-    /// Where to listen for memcached clients.
-    pub memcache: Vec<Endpoint>,
-    /// What those clients may do.
+    /// What to serve, and where.
+    pub listeners: Vec<Listener>,
+    /// What memcached clients may do.
     pub memcached: MemcachedRules,
-    /// TLS, for every TCP endpoint but those of `without_tls`.
+    /// TLS, for every TCP listener that is not plain.
     pub tls: Option<Tls>,
-    /// Endpoints, among the others, that do not use TLS.
-    pub without_tls: Vec<Endpoint>,
+    /// Who may do what. With these, every listener asks for a token.
+    pub tokens: Option<Tokens>,
     /// What clients may take.
     pub limits: Limits,
     /// The number of workers, or `None` for one on each core that the process may use.
@@ -88,14 +132,35 @@ impl Default for Config {
             read_cache_bytes: 0,
             elastic_read_cache: false,
             format_device: false,
-            memcache: vec![Endpoint::Tcp((Ipv4Addr::LOCALHOST, 11211).into())],
+            listeners: vec![Listener::new(
+                Service::Memcached,
+                Endpoint::Tcp((Ipv4Addr::LOCALHOST, 11211).into()),
+            )],
             memcached: MemcachedRules::default(),
             tls: None,
-            without_tls: Vec::new(),
+            tokens: None,
             limits: Limits::default(),
             threads: None,
             durability: None,
             io: None,
+        }
+    }
+}
+
+impl Config {
+    /// Reads the files of `tls` and `tokens` again, also for a server that runs on a clone of this.
+    /// If one cannot be used, that is logged, and what it gave before stays.
+    pub fn reload(&self) {
+        let results = [
+            ("certificates", self.tls.as_ref().map(Tls::reload)),
+            ("tokens", self.tokens.as_ref().map(Tokens::reload)),
+        ];
+        for (what, result) in results {
+            match result {
+                Some(Ok(())) => tracing::info!("reloaded the {what}"),
+                Some(Err(error)) => tracing::warn!("the {what} stay as they were: {error}"),
+                None => {}
+            }
         }
     }
 }
@@ -108,7 +173,7 @@ pub struct Limits {
     pub connections: usize,
     /// The most connections that wait to be accepted, on each endpoint.
     pub backlog: u16,
-    /// The longest value that a client may store.
+    /// The longest value that a memcached client may store.
     pub value_bytes: usize,
     /// The memory that all connections share, for long requests and for values on their way out.
     pub buffer_bytes: u64,
@@ -119,7 +184,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            connections: 4096,
+            connections: 16_384,
             backlog: 4096,
             value_bytes: MAX_RECORD_VALUE_BYTES,
             buffer_bytes: 256 << 20,

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use crate::latencies::Latencies;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
     /// Stays first: a reset leaves it.
@@ -43,19 +45,22 @@ pub(crate) enum Counter {
 
 /// One worker's counts.
 #[derive(Default)]
-pub(crate) struct Tally([AtomicU64; Counter::Failures as usize + 1]);
+pub(crate) struct Tally {
+    counts: [AtomicU64; Counter::Failures as usize + 1],
+    pub(crate) latencies: Latencies,
+}
 
 impl Tally {
     pub(crate) fn add(&self, counter: Counter, amount: u64) {
-        self.0[counter as usize].fetch_add(amount, Relaxed);
+        self.counts[counter as usize].fetch_add(amount, Relaxed);
     }
 
     pub(crate) fn subtract(&self, counter: Counter, amount: u64) {
-        self.0[counter as usize].fetch_sub(amount, Relaxed);
+        self.counts[counter as usize].fetch_sub(amount, Relaxed);
     }
 
     pub(crate) fn get(&self, counter: Counter) -> u64 {
-        self.0[counter as usize].load(Relaxed)
+        self.counts[counter as usize].load(Relaxed)
     }
 }
 
@@ -80,7 +85,7 @@ impl Counters {
     }
 
     pub(crate) fn reset(&self) {
-        let counts = self.tallies.iter().flat_map(|tally| &tally.0[1..]);
+        let counts = self.tallies.iter().flat_map(|tally| &tally.counts[1..]);
         counts.for_each(|count| count.store(0, Relaxed));
     }
 

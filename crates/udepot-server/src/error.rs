@@ -21,7 +21,7 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
-    /// A file of users, of certificates or of a key cannot be used.
+    /// A file of tokens, of users, of certificates or of a key cannot be used.
     #[error("cannot use {path:?}: {cause}")]
     #[non_exhaustive]
     File {

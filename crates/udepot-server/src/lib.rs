@@ -2,7 +2,7 @@
 //! signals around [`serve`].
 //!
 //! One thread accepts connections and deals them to pinned workers. A request then stays on its
-//! worker's core: the protocol turns it into commands, the connection's pipeline overlaps them,
+//! worker's core: the protocol turns it into commands, the connection overlaps them,
 //! and the worker's own handle on the store carries them out.
 //!
 //! ```no_run
@@ -14,24 +14,32 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod admin;
+mod auth;
 mod command;
 mod config;
 mod connection;
 mod counters;
 mod downtime;
 mod error;
+mod grpc;
+mod latencies;
 mod listener;
 mod memcached;
+mod memory;
+mod native;
+mod opening;
 mod output;
 mod pipeline;
 mod server;
 mod socket;
+mod stream;
+mod tickets;
 mod tls;
-mod users;
 mod worker;
 
-pub use config::{Config, Endpoint, Limits, MemcachedRules};
+pub use auth::{Tokens, Users};
+pub use config::{Config, Endpoint, Limits, Listener, MemcachedRules, Service};
 pub use error::Error;
 pub use server::{serve, serve_and_announce};
 pub use tls::{Tls, TlsOptions};
-pub use users::Users;

@@ -1,18 +1,14 @@
 //! The dealing of new connections to workers.
 
 use std::convert::Infallible;
-use std::io::{self, Write};
-use std::time::Duration;
+use std::io::Write;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::counters::{Counter, Counters};
-use crate::memcached;
 use crate::socket::{Accepted, Port, Transport};
 use crate::worker::Worker;
-
-/// Accepting fails when descriptors or memory run out, which trying again at once does not cure.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+use crate::{Service, memcached, native};
 
 /// Gives each new connection to the worker that has the fewest. May be cancelled.
 pub(crate) async fn deal(
@@ -22,14 +18,7 @@ pub(crate) async fn deal(
     limit: usize,
 ) -> Infallible {
     loop {
-        match port.accept().await {
-            Ok(client) => deal_one(client, workers, counters, limit),
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            }
-        }
+        deal_one(port.accept().await, workers, counters, limit);
     }
 }
 
@@ -46,8 +35,11 @@ fn deal_one(mut client: Accepted, workers: &[Worker], counters: &Counters, limit
         Some(worker) if has_room => worker.adopt(client),
         _ => {
             counters.of(0).add(Counter::RejectedConnections, 1);
-            if client.transport != Transport::Tls {
-                _ = client.socket.write_all(&memcached::rejection());
+            match client.service {
+                _ if client.transport == Transport::Tls => {}
+                Service::Memcached => _ = client.socket.write_all(&memcached::rejection()),
+                Service::Native => _ = client.socket.write_all(&native::rejection()),
+                Service::Grpc | Service::Admin => {}
             }
         }
     }

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::io::{self, IoSlice};
-use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
@@ -24,7 +23,6 @@ const MAX_TEXT_BYTES: usize = 60 << 10;
 const SHORTEST_SHARED_BYTES: usize = 2048;
 /// A text buffer that grew beyond this is freed once it is sent.
 const KEPT_TEXT_BYTES: usize = 128 << 10;
-const FIRST_TEXT_BYTES: usize = 4096;
 const SLICES_PER_WRITE: usize = 256;
 /// This much of the first value is kept. Once that has left, the client is reading again.
 const BAIT_BYTES: usize = 64;
@@ -33,8 +31,18 @@ static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default:
 
 enum Piece {
     Text(Bytes),
-    Value { key: Bytes, value: Bytes, sent: usize },
-    Shed { key: Bytes, hash: u64, bytes: usize, sent: usize },
+    /// One that has no key cannot be shed.
+    Value {
+        key: Option<Bytes>,
+        value: Bytes,
+        sent: usize,
+    },
+    Shed {
+        key: Bytes,
+        hash: u64,
+        bytes: usize,
+        sent: usize,
+    },
 }
 
 impl Piece {
@@ -61,7 +69,7 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn new() -> Self {
-        let (pieces, text) = (VecDeque::new(), BytesMut::with_capacity(FIRST_TEXT_BYTES));
+        let (pieces, text) = (VecDeque::new(), BytesMut::new());
         Self { pieces, piece_bytes: 0, piece_text_bytes: 0, value_bytes: 0, text, text_grew: false }
     }
 
@@ -71,19 +79,26 @@ impl Output {
     }
 
     /// `value` is what a get of `key` gave.
-    pub(crate) fn push_value(
-        &mut self,
-        key: &Bytes,
-        value: impl Deref<Target = [u8]> + Into<Bytes>,
-    ) {
-        if value.len() < SHORTEST_SHARED_BYTES {
-            return self.text.extend_from_slice(&value);
+    pub(crate) fn push_value(&mut self, key: &Bytes, value: impl AsRef<[u8]> + Into<Bytes>) {
+        self.push(Some(key), value);
+    }
+
+    /// Queues bytes that cannot be had again.
+    pub(crate) fn push_bytes(&mut self, bytes: impl AsRef<[u8]> + Into<Bytes>) {
+        self.push(None, bytes);
+    }
+
+    #[inline]
+    fn push(&mut self, key: Option<&Bytes>, value: impl AsRef<[u8]> + Into<Bytes>) {
+        if value.as_ref().len() < SHORTEST_SHARED_BYTES {
+            return self.text.extend_from_slice(value.as_ref());
         }
+        let value: Bytes = value.into();
         self.text_grew |= self.text.capacity() > KEPT_TEXT_BYTES;
         self.piece_bytes += self.text.len() + value.len();
         self.piece_text_bytes += self.text.len();
         self.value_bytes += weight(value.len());
-        let value = Piece::Value { key: key.clone(), value: value.into(), sent: 0 };
+        let value = Piece::Value { key: key.cloned(), value, sent: 0 };
         self.pieces.extend([Piece::Text(self.text.split().freeze()), value]);
     }
 
@@ -105,6 +120,11 @@ impl Output {
         self.value_bytes
     }
 
+    /// Gives up its memory, when it is empty. Its buffer can be put back through [`text`](Self::text).
+    pub(crate) fn rest(&mut self) -> BytesMut {
+        std::mem::replace(self, Self::new()).text
+    }
+
     pub(crate) fn discard(&mut self) {
         if !self.is_empty() {
             *self = Self::new();
@@ -114,7 +134,8 @@ impl Output {
     pub(crate) fn shed(&mut self) {
         let mut bait = None;
         for (place, piece) in self.pieces.iter_mut().enumerate() {
-            let Piece::Value { key, value, sent } = piece else { continue };
+            let Piece::Value { key: Some(key), value, sent } = piece else { continue };
+            self.value_bytes -= weight(value.len());
             if place == 0 {
                 let end = value.len().min(*sent + BAIT_BYTES);
                 bait = Some(Bytes::copy_from_slice(&value[std::mem::replace(sent, end)..end]));
@@ -128,7 +149,6 @@ impl Output {
             self.piece_text_bytes += bait.len();
             self.pieces.push_front(Piece::Text(bait));
         }
-        self.value_bytes = 0;
     }
 
     /// The key and the length of the value that is to be sent next, if that was shed.
@@ -143,7 +163,7 @@ impl Output {
             Some(&Piece::Shed { ref key, hash, bytes, sent })
                 if (bytes, hash) == (value.len(), HASHER.hash_one(&value[..])) =>
             {
-                self.pieces[0] = Piece::Value { key: key.clone(), value, sent };
+                self.pieces[0] = Piece::Value { key: Some(key.clone()), value, sent };
                 self.value_bytes += weight(bytes);
                 true
             }

@@ -1,4 +1,4 @@
-//! A server's life: open the store, start the workers, open the port, and the same in reverse.
+//! A server's life: open the store, start the workers, open the ports, and the same in reverse.
 
 use std::num::NonZeroUsize;
 use std::pin::pin;
@@ -7,18 +7,20 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all};
 use tokio::task::spawn_blocking;
-use udepot_core::{MAX_RECORD_VALUE_BYTES, Mode, Store};
+use udepot_core::{Mode, Store};
 
-use crate::connection::Memory;
+use crate::admin::{Admin, Phase};
 use crate::counters::Counters;
 use crate::listener::{self, raise_descriptor_limit};
 use crate::memcached::Shared;
+use crate::memory::Memory;
+use crate::opening::open;
 use crate::socket::{Port, Reserved, Transport};
 use crate::worker::{Common, Worker};
-use crate::{Config, Endpoint, Error, Tls};
+use crate::{Config, Endpoint, Error, Service, Tls};
 
 /// Serves a store until `stop` finishes, then closes it. Needs a Tokio runtime with I/O and
-/// timers, on which it only accepts connections. It raises the process's limit on open files.
+/// timers, on which it accepts connections and answers the admin port. It raises the process's limit on open files.
 ///
 /// A `stop` during recovery takes effect when recovery ends. If this future is dropped, the
 /// workers stop and release the store in the background.
@@ -40,90 +42,64 @@ pub async fn serve_and_announce(
     if !config.memcached.text && !config.memcached.binary {
         return Err(Error::Settings("neither the text nor the binary protocol is left to serve"));
     }
+    if config.tokens.is_some() && config.memcached.authenticates() {
+        return Err(Error::Settings(
+            "memcached's users would be a way around the tokens: give only one of the two",
+        ));
+    }
     raise_descriptor_limit(config.limits.connections);
-    let has_tls = |endpoint| config.tls.is_some() && !config.without_tls.contains(endpoint);
-    let ports = config.memcache.iter().map(|endpoint| Reserved::new(endpoint, has_tls(endpoint)));
-    let ports = ports.collect::<Result<_, _>>()?;
-    let store = open(config.clone()).await?;
+    let ports =
+        config.listeners.iter().map(|listener| Reserved::new(listener, config.tls.is_some()));
+    let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
+    let (admin_ports, ports) = ports.into_iter().partition(|port| port.service == Service::Admin);
 
-    let mut workers = Vec::new();
-    let served = run(&config, &store, ports, &mut workers, announce, stop).await;
-    let stopped = stop_workers(workers).await;
-    let closed = store.close().await;
-    // A worker's own error says more than the loss of it.
-    stopped.and(served).and(closed.map_err(Error::from))?;
-    tracing::info!("closed the store");
-    Ok(())
-}
-
-async fn open(config: Config) -> Result<Store, Error> {
-    let opening = spawn_blocking(move || {
-        let mut builder = Store::builder(&config.data)
-            .mode(config.mode)
-            .elastic_read_cache(config.elastic_read_cache)
-            // Connections bound what they have in flight.
-            .max_waiting_bytes(u64::MAX)
-            .read_cache(config.read_cache_bytes)
-            .format_device(config.format_device)
-            // A reply is held in memory, and the crate can store values of gigabytes.
-            .max_get_bytes(MAX_RECORD_VALUE_BYTES.max(config.limits.value_bytes) as u64);
-        if let Some(durability) = config.durability {
-            builder = builder.durability(durability);
-        }
-        if let Some(bytes) = config.size_bytes {
-            builder = builder.capacity(bytes);
-        }
-        if let Some(bytes) = config.memory_bytes {
-            builder = builder.memory_limit(bytes);
-        }
-        if let Some(keys) = config.max_keys {
-            builder = builder.max_keys(keys);
-        }
-        if let Some(backend) = config.io {
-            builder = builder.io(backend);
-        }
-        let store = builder.clone().open_or_create()?;
-        let has = store.stats().capacity_bytes;
-        let Some(wanted) = config.size_bytes.filter(|&wanted| wanted != has) else {
-            return Ok(store);
-        };
-        if !config.grows || wanted < has {
-            tracing::warn!("the store exists, and keeps its size of {has} bytes");
-            return Ok(store);
-        }
-        // A store shares out its memory when it opens.
-        drop(store);
-        // It may then hold fewer keys, which only a cache can bear.
-        let growing = match config.mode {
-            Mode::Cache => Store::builder(&config.data).mode(Mode::Cache).threads(1),
-            _ => builder.clone(),
-        };
-        let grown = growing.open()?.blocking().grow(wanted);
-        if let Err(error) = grown {
-            tracing::warn!("the store keeps its size of {has} bytes: {error}");
-        }
-        builder.open()
+    let cores = udepot_io::allowed_cores().map_err(Error::Spawn)?;
+    let config = Arc::new(config);
+    let common = Arc::new(Common {
+        memcached: Shared::new(Arc::clone(&config)),
+        memory: Memory::new(config.limits.buffer_bytes),
+        counters: Arc::new(Counters::new(config.threads.map_or(cores.len(), NonZeroUsize::get))),
+        run: getrandom::u64().map_err(|cause| Error::Spawn(cause.into()))?,
+        config,
     });
-    Ok(opening.await.map_err(|_| Error::WorkerLost)??)
+    let admin = Arc::new(Admin::new(Arc::clone(&common.config), Arc::clone(&common.counters)));
+    let admin_ports = listen(&common.config, admin_ports)?;
+    let life = async {
+        let store = open(Config::clone(&common.config)).await?;
+        let mut workers = Vec::new();
+        let served = async {
+            start_workers(&common, &store, &cores, &mut workers).await?;
+            let announce = || {
+                admin.enter(Phase::Serving(store.clone()));
+                announce();
+            };
+            run(&common, ports, &workers, announce, stop).await
+        };
+        let served = served.await;
+        admin.enter(Phase::Stopping);
+        let stopped = stop_workers(workers).await;
+        let closed = store.close().await;
+        // A worker's own error says more than the loss of it.
+        stopped.and(served).and(closed.map_err(Error::from))?;
+        tracing::info!("closed the store");
+        Ok(())
+    };
+    tokio::select! {
+        result = life => result,
+        _ = join_all(admin_ports.iter().map(|port| admin.serve(port))), if !admin_ports.is_empty() => unreachable!("it never ends"),
+    }
 }
 
 /// Leaves the workers that it started in `workers`, also when it fails.
-async fn run(
-    config: &Config,
+async fn start_workers(
+    common: &Arc<Common>,
     store: &Store,
-    ports: Vec<Reserved>,
+    cores: &[usize],
     workers: &mut Vec<Worker>,
-    announce: impl FnOnce(),
-    stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let cores = udepot_io::allowed_cores().map_err(Error::Spawn)?;
-    let threads = config.threads.map_or(cores.len(), NonZeroUsize::get);
-    let counters = Arc::new(Counters::new(threads));
-    let (limits, memcached) = (config.limits, Shared::new(config.clone()));
-    let common = Arc::new(Common { memcached, memory: Memory::new(limits.buffer_bytes) });
+    let threads = common.counters.workers();
     for (number, &core) in cores.iter().cycle().take(threads).enumerate() {
-        let (worker, ready) =
-            Worker::spawn(number, core, store.clone(), Arc::clone(&counters), Arc::clone(&common))?;
+        let (worker, ready) = Worker::spawn(number, core, store.clone(), Arc::clone(common))?;
         workers.push(worker);
         ready.await.map_err(|_| Error::WorkerLost)?;
     }
@@ -137,36 +113,59 @@ async fn run(
         threads,
         "the workers are ready",
     );
+    Ok(())
+}
 
+fn listen(config: &Config, ports: Vec<Reserved>) -> Result<Vec<Port>, Error> {
+    let ports: Vec<Port> =
+        ports.into_iter().map(|port| port.open(config.limits.backlog)).collect::<Result<_, _>>()?;
+    for port in &ports {
+        let (endpoint, has_tls) = (port.endpoint(), port.transport == Transport::Tls);
+        let has_secrets = config.tokens.is_some()
+            || port.service == Service::Memcached && config.memcached.authenticates();
+        let has_certificates = has_tls && config.tls.as_ref().is_some_and(Tls::authenticates);
+        if matches!(endpoint, Endpoint::Tcp(address) if !address.ip().is_loopback()) {
+            let harm = if port.service == Service::Admin {
+                "read the metrics"
+            } else {
+                "read and write the store"
+            };
+            if !has_secrets && !has_certificates {
+                tracing::warn!(
+                    "no authentication beyond loopback: anyone who can reach {endpoint} can {harm}"
+                );
+            } else if config.tokens.is_some() && !has_tls {
+                tracing::warn!("{endpoint} has no TLS, so tokens cross the network as they are");
+            }
+        }
+        tracing::info!("listening for {} clients on {endpoint}", port.service.name());
+    }
+    Ok(ports)
+}
+
+async fn run(
+    common: &Common,
+    ports: Vec<Reserved>,
+    workers: &[Worker],
+    announce: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
     let mut stop = pin!(stop);
     if stop.as_mut().now_or_never().is_some() {
         return Ok(());
     }
-    let ports: Vec<Port> =
-        ports.into_iter().map(|port| port.open(limits.backlog)).collect::<Result<_, _>>()?;
-    for port in &ports {
-        let endpoint = port.endpoint();
-        let is_guarded = config.memcached.authenticates()
-            || port.transport == Transport::Tls
-                && config.tls.as_ref().is_some_and(Tls::authenticates);
-        if !is_guarded && matches!(endpoint, Endpoint::Tcp(address) if !address.ip().is_loopback())
-        {
-            tracing::warn!("anyone who can reach this address can read and write the store");
-        }
-        tracing::info!("listening for memcached clients on {endpoint}");
-    }
+    let (ports, limit) = (listen(&common.config, ports)?, common.config.limits.connections);
     announce();
+    tracing::info!("serving");
     tokio::select! {
-        _ = join_all(ports.iter().map(|port| listener::deal(port, workers, &counters, limits.connections))), if !ports.is_empty() => {}
+        _ = join_all(ports.iter().map(|port| listener::deal(port, workers, &common.counters, limit))), if !ports.is_empty() => {}
         _ = select_all(workers.iter().map(|worker| Box::pin(worker.lost()))) => {
             return Err(Error::WorkerLost);
         }
         () = common.memcached.shutdown.notified() => tracing::info!("stopping, as a client asks"),
         () = stop => tracing::info!("stopping"),
     }
-    ports
-        .into_iter()
-        .for_each(|port| listener::close(port, workers, &counters, limits.connections));
+    ports.into_iter().for_each(|port| listener::close(port, workers, &common.counters, limit));
     Ok(())
 }
 

@@ -2,40 +2,19 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
-use tokio_rustls::server::TlsStream;
 
-use crate::{Endpoint, Error};
+use crate::stream::Stream;
+use crate::{Endpoint, Error, Service, Tls};
 
-/// A connection, plain or encrypted.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {
-    fn descriptor(&self) -> BorrowedFd<'_>;
-}
-
-impl Stream for TcpStream {
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.as_fd()
-    }
-}
-
-impl Stream for tokio::net::UnixStream {
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.as_fd()
-    }
-}
-
-impl Stream for TlsStream<TcpStream> {
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.get_ref().0.as_fd()
-    }
-}
+/// Accepting fails when descriptors or memory run out, which trying again at once does not cure.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// How an endpoint's clients are reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +28,33 @@ pub(crate) enum Transport {
 pub(crate) struct Accepted {
     pub(crate) socket: Socket,
     pub(crate) transport: Transport,
+    pub(crate) service: Service,
+}
+
+impl Accepted {
+    /// Joins it to this thread's runtime. Gives `None` if that fails, or the handshake does.
+    pub(crate) async fn establish(self, tls: Option<&Tls>) -> Option<Stream> {
+        let Self { socket, transport, service } = self;
+        let stream = match transport {
+            Transport::Unix => tokio::net::UnixStream::from_std(socket.into()).map(Stream::Unix),
+            _ => socket
+                .set_tcp_nodelay(true)
+                .and_then(|()| TcpStream::from_std(socket.into()))
+                .map(Stream::Tcp),
+        };
+        match (
+            stream
+                .inspect_err(|error| tracing::warn!(%error, "cannot set up a connection"))
+                .ok()?,
+            tls,
+        ) {
+            // In a box, its state adds nothing to the size of a plain connection.
+            (Stream::Tcp(socket), Some(tls)) if transport == Transport::Tls => {
+                Box::pin(tls.accept(service, socket)).await.map(Box::new).map(Stream::Tls)
+            }
+            (stream, _) => Some(stream),
+        }
+    }
 }
 
 /// An endpoint that is ours, but refuses connections until it is opened. One that is taken is so
@@ -57,6 +63,7 @@ pub(crate) struct Reserved {
     socket: Socket,
     name: Name,
     transport: Transport,
+    pub(crate) service: Service,
 }
 
 pub(crate) struct Port {
@@ -65,6 +72,7 @@ pub(crate) struct Port {
     socket: Socket,
     name: Name,
     pub(crate) transport: Transport,
+    pub(crate) service: Service,
 }
 
 enum Listener {
@@ -84,19 +92,20 @@ impl Drop for Name {
 }
 
 impl Reserved {
-    pub(crate) fn new(endpoint: &Endpoint, has_tls: bool) -> Result<Self, Error> {
+    pub(crate) fn new(listener: &crate::Listener, has_tls: bool) -> Result<Self, Error> {
+        let crate::Listener { service, ref endpoint, is_plain } = *listener;
         let (socket, bound) =
             bind(endpoint).map_err(|cause| Error::Listen { address: endpoint.clone(), cause })?;
         let transport = match endpoint {
-            Endpoint::Tcp(_) if has_tls => Transport::Tls,
+            Endpoint::Tcp(_) if has_tls && !is_plain => Transport::Tls,
             Endpoint::Tcp(_) => Transport::Tcp,
             Endpoint::Unix { .. } => Transport::Unix,
         };
-        Ok(Self { socket, name: Name(bound), transport })
+        Ok(Self { socket, name: Name(bound), transport, service })
     }
 
     pub(crate) fn open(self, backlog: u16) -> Result<Port, Error> {
-        let Self { socket, name, transport } = self;
+        let Self { socket, name, transport, service } = self;
         let listener = socket.listen(backlog.into()).and_then(|()| {
             let copy = socket.try_clone()?;
             match name.0 {
@@ -105,7 +114,7 @@ impl Reserved {
             }
         });
         match listener {
-            Ok(listener) => Ok(Port { listener, socket, name, transport }),
+            Ok(listener) => Ok(Port { listener, socket, name, transport, service }),
             Err(cause) => Err(Error::Listen { address: name.0.clone(), cause }),
         }
     }
@@ -118,18 +127,31 @@ impl Port {
     }
 
     /// May be cancelled.
-    pub(crate) async fn accept(&self) -> io::Result<Accepted> {
+    pub(crate) async fn accept(&self) -> Accepted {
+        loop {
+            match self.try_accept().await {
+                Ok(client) => return client,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+        }
+    }
+
+    async fn try_accept(&self) -> io::Result<Accepted> {
         let socket = match &self.listener {
             Listener::Tcp(listener) => listener.accept().await?.0.into_std()?.into(),
             Listener::Unix(listener) => listener.accept().await?.0.into_std()?.into(),
         };
-        Ok(Accepted { socket, transport: self.transport })
+        Ok(Accepted { socket, transport: self.transport, service: self.service })
     }
 
     pub(crate) fn accept_now(&self) -> io::Result<Accepted> {
         let (socket, _) = self.socket.accept()?;
         socket.set_nonblocking(true)?;
-        Ok(Accepted { socket, transport: self.transport })
+        Ok(Accepted { socket, transport: self.transport, service: self.service })
     }
 }
 

@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
+use tokio_rustls::server::TlsStream;
 
-use crate::Error;
+use crate::auth::GREETING_PATIENCE;
+use crate::{Error, Service};
 
 /// Where a server's identity is, and what it asks of clients. The files are in PEM.
 #[derive(Clone, Debug)]
@@ -39,7 +42,7 @@ impl TlsOptions {
         Ok(Tls { current: Arc::new(RwLock::new(self.read()?)), options: self })
     }
 
-    fn read(&self) -> Result<Arc<ServerConfig>, Error> {
+    fn read(&self) -> Result<Configs, Error> {
         // The other provider adds post-quantum key exchange, and minutes to each build.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -75,7 +78,10 @@ impl TlsOptions {
                 format!("it does not go with the first certificate of {:?}: {cause}", self.chain),
             )
         });
-        config.map(Arc::new)
+        let usual = config?;
+        let mut grpc = usual.clone();
+        grpc.alpn_protocols = vec![b"h2".into()];
+        Ok(Configs { usual: usual.into(), grpc: grpc.into() })
     }
 }
 
@@ -86,11 +92,18 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     }
 }
 
+#[derive(Debug)]
+struct Configs {
+    usual: Arc<ServerConfig>,
+    /// gRPC's clients insist that the handshake names HTTP/2.
+    grpc: Arc<ServerConfig>,
+}
+
 /// A server's identity. [`TlsOptions::load`] makes one.
 #[derive(Clone, Debug)]
 pub struct Tls {
     options: TlsOptions,
-    current: Arc<RwLock<Arc<ServerConfig>>>,
+    current: Arc<RwLock<Configs>>,
 }
 
 impl Tls {
@@ -99,8 +112,23 @@ impl Tls {
         self.options.read().map(|config| *self.current.write() = config)
     }
 
-    pub(crate) fn acceptor(&self) -> TlsAcceptor {
-        self.current.read().clone().into()
+    fn acceptor(&self, service: Service) -> TlsAcceptor {
+        let Configs { usual, grpc } = &*self.current.read();
+        Arc::clone(if service == Service::Grpc { grpc } else { usual }).into()
+    }
+
+    /// Gives `None` if the handshake fails, or takes too long.
+    pub(crate) async fn accept(
+        &self,
+        service: Service,
+        socket: TcpStream,
+    ) -> Option<TlsStream<TcpStream>> {
+        match tokio::time::timeout(GREETING_PATIENCE, self.acceptor(service).accept(socket)).await {
+            Ok(Ok(socket)) => return Some(socket),
+            Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
+            Err(_) => tracing::debug!("a TLS handshake took too long"),
+        }
+        None
     }
 
     pub(crate) fn authenticates(&self) -> bool {

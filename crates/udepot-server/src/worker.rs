@@ -5,26 +5,37 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
 use udepot_core::Store;
 
-use crate::command::Executor;
-use crate::connection::{Host, Memory};
+use crate::auth::Pass;
+use crate::command::{Caller, Executor};
+use crate::connection::{Host, Spares, in_order};
 use crate::counters::{Counter, Counters};
 use crate::memcached::{Session, Shared};
-use crate::socket::{Accepted, Transport};
-use crate::{Error, connection, downtime};
+use crate::memory::Memory;
+use crate::socket::Accepted;
+use crate::{Config, Error, Service, connection, downtime, grpc, native};
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What all workers share.
 pub(crate) struct Common {
     pub(crate) memcached: Shared,
     pub(crate) memory: Memory,
+    pub(crate) config: Arc<Config>,
+    pub(crate) counters: Arc<Counters>,
+    /// A random number, by which clients can tell that the server has started again.
+    pub(crate) run: u64,
+}
+
+/// What one worker's connections share.
+struct Local {
+    executor: Rc<Executor>,
+    common: Arc<Common>,
+    spares: Spares,
 }
 
 /// A connection's place in its worker's count, which is given up on drop.
@@ -63,10 +74,10 @@ impl Worker {
         number: usize,
         core: usize,
         store: Store,
-        counters: Arc<Counters>,
         common: Arc<Common>,
     ) -> Result<(Self, oneshot::Receiver<()>), Error> {
-        let (clients, arrivals) = mpsc::channel(common.memcached.config.limits.connections.max(1));
+        let (clients, arrivals) = mpsc::channel(common.config.limits.connections.max(1));
+        let counters = Arc::clone(&common.counters);
         let (ready, readiness) = oneshot::channel();
         let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -110,11 +121,13 @@ async fn work(
         tracing::warn!(core, %error, "cannot pin a worker; it runs on any core");
     }
     let mut driver = tokio::task::spawn_local(driver);
-    let config = &common.memcached.config;
+    let config = &common.config;
     let heartbeat =
         if number == 0 { downtime::check(&local, config.max_downtime).await? } else { None };
     let heartbeat = heartbeat.map(tokio::task::spawn_local);
-    let executor = Rc::new(Executor::new(local, config.limits.value_bytes));
+    let executor =
+        Executor::new(local, config.limits.value_bytes, Arc::clone(&common.counters), number);
+    let local = Rc::new(Local { executor: Rc::new(executor), common, spares: Spares::default() });
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();
     _ = ready.send(());
@@ -123,8 +136,7 @@ async fn work(
         tokio::select! {
             client = arrivals.recv() => {
                 let Some(client) = client else { break };
-                let (executor, common) = (Rc::clone(&executor), Arc::clone(&common));
-                connections.spawn_local(serve(client, executor, common, stopping.clone()));
+                connections.spawn_local(serve(client, Rc::clone(&local), stopping.clone()));
             }
             Some(_) = connections.join_next() => {}
             _ = &mut driver => return Err(Error::WorkerLost),
@@ -141,47 +153,33 @@ async fn work(
         );
     }
     connections.shutdown().await;
-    drop(executor);
+    drop(local);
     driver.await.map_err(|_| Error::WorkerLost)
 }
 
-async fn serve(
-    (client, seat): Client,
-    executor: Rc<Executor>,
-    common: Arc<Common>,
-    stopping: watch::Receiver<()>,
-) {
-    let config = &common.memcached.config;
-    let session = Session::new(&executor, &seat.counters, &common.memcached, seat.worker);
-    let (Accepted { socket, transport }, tally) = (client, seat.counters.of(seat.worker));
-    let host =
-        Host { executor: &executor, tally, memory: &common.memory, idle: config.limits.idle };
-    let served = async {
-        if transport == Transport::Unix {
-            connection::serve(UnixStream::from_std(socket.into())?, session, host, stopping).await;
-            return Ok(());
+async fn serve((client, _seat): Client, local: Rc<Local>, stopping: watch::Receiver<()>) {
+    let (Local { executor, common, spares }, service) = (&*local, client.service);
+    let Common { config, memory, .. } = &**common;
+    let Some(socket) = client.establish(config.tls.as_ref()).await else { return };
+    let host = Host { executor, tally: executor.tally(), memory, spares, idle: config.limits.idle };
+    // In boxes, no protocol adds to the size of another's connections.
+    match service {
+        Service::Memcached => {
+            let session = in_order(Session::new(executor, &common.memcached), executor);
+            Box::pin(connection::serve(socket, session, host, stopping)).await
         }
-        socket.set_tcp_nodelay(true)?;
-        let socket = TcpStream::from_std(socket.into())?;
-        match config.tls.as_ref().filter(|_| transport == Transport::Tls) {
-            None => connection::serve(socket, session, host, stopping).await,
-            // In a box, its state adds nothing to the size of a plain connection.
-            Some(tls) => {
-                Box::pin(async {
-                    match tokio::time::timeout(HANDSHAKE_PATIENCE, tls.acceptor().accept(socket))
-                        .await
-                    {
-                        Ok(Ok(socket)) => connection::serve(socket, session, host, stopping).await,
-                        Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
-                        Err(_) => tracing::debug!("a TLS handshake took too long"),
-                    }
-                })
-                .await
-            }
+        Service::Native => {
+            let caller =
+                Caller::new(Rc::clone(executor), Pass::new(config.tokens.as_ref()), service);
+            Box::pin(connection::serve(
+                socket,
+                native::conversation(&caller, common.run),
+                host,
+                stopping,
+            ))
+            .await
         }
-        Ok::<_, std::io::Error>(())
-    };
-    if let Err(error) = served.await {
-        tracing::warn!(%error, "cannot set up a connection");
+        Service::Grpc => Box::pin(grpc::serve(socket, executor, config, memory, stopping)).await,
+        Service::Admin => unreachable!("no worker serves it"),
     }
 }

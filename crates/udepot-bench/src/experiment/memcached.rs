@@ -10,6 +10,7 @@ use super::OURS;
 use crate::bench::Bench;
 use crate::child::Role;
 use crate::options::USUAL_KEYS;
+use crate::peer::dialect::Protocol;
 use crate::peer::memcaslap::{self, Length, Outcome, VALUE_BYTES};
 use crate::peer::{memcached, page_cache};
 use crate::process::{Server, children_cpu_seconds};
@@ -89,7 +90,14 @@ fn ours(
     let scratch = bench.scratch()?;
     let (path, size_bytes) = (scratch.file(), Some(mib << 20));
     let server = Server::start(|address| {
-        Role::Serve { path, size_bytes, address, read_cache_bytes: cache_mib << 20 }.command()
+        Role::Serve {
+            path,
+            size_bytes,
+            address,
+            protocol: Protocol::Memcached,
+            read_cache_bytes: cache_mib << 20,
+        }
+        .command()
     })?;
     complete(slap(bench, &server, key_bytes, length)?)
 }

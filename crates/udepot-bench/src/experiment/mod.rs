@@ -7,11 +7,13 @@ mod depths;
 mod engine;
 mod get;
 mod hits;
+mod idle;
 mod index;
 pub(crate) mod large;
 pub(crate) mod limit;
 mod memcached;
 pub(crate) mod memory;
+mod overload;
 mod peers;
 mod put;
 pub(crate) mod restart;
@@ -49,6 +51,12 @@ pub(crate) enum Experiment {
     Engine,
     /// Pipelined GETs of 1 KiB from the server, beside fio
     Tcp,
+    /// The same over gRPC, beside bare tonic services
+    Grpc,
+    /// The server's memory with an idle connection for every 100 keys, up to 10,000
+    Idle,
+    /// The latency of native GETs at twice the load that the server can take
+    Overload,
     /// memcaslap against the server, memcached and extstore
     Memcached,
     /// Ten times the keys, at 1 KiB: the cost of a GET and of a PUT
@@ -109,6 +117,9 @@ impl Experiment {
             Self::Threads => threads::run(bench),
             Self::Engine => engine::run(bench),
             Self::Tcp => tcp::run(bench),
+            Self::Grpc => tcp::grpc(bench),
+            Self::Idle => idle::run(bench),
+            Self::Overload => overload::run(bench),
             Self::Memcached => memcached::run(bench),
             Self::Scale => scale::run(bench),
             Self::Ycsb => ycsb::run(bench),

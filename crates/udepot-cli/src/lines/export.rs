@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use serde_json::json;
-use udepot_core::{BlockingStore, Entry};
 
 use super::Line;
 use crate::arguments::Export;
 use crate::console::{Console, count, progress};
 use crate::exit::{Failure, Status};
 use crate::output::Output;
+use crate::store::{Entry, Handle};
 
 /// Reports damage, after which a scan goes on, and notes it in `status`.
 pub(crate) fn pass_damage<T>(
@@ -33,7 +33,7 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
     let store = export.store.read()?;
     let pools = match &export.pool {
         Some(name) => vec![store.pool(name)?.pool_info()?],
-        None => store.pools(),
+        None => store.pools()?,
     };
     let mut output = Output::create(&export.file, export.force, &export.store, console)?;
     let bar = match output.is_terminal() {
@@ -49,8 +49,7 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
         let (pool, name) =
             (store.pool(&info.name)?, if export.pool.is_some() { "" } else { &info.name });
         for entry in pool.entries(export.prefix.as_bytes()) {
-            let written =
-                entry.map_err(Into::into).and_then(|entry| write(&pool, name, entry, &mut output));
+            let written = entry.and_then(|entry| write(&pool, name, entry, &mut output));
             bar.inc(pass_damage(written, &mut status, console)?.unwrap_or(0));
         }
     }
@@ -69,19 +68,12 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
 }
 
 /// Returns how many keys that was: none if it has just expired.
-fn write(
-    pool: &BlockingStore,
-    name: &str,
-    Entry { key, value, .. }: Entry,
-    output: &mut Output,
-) -> Result<u64> {
+fn write(pool: &Handle, name: &str, (key, value): Entry, output: &mut Output) -> Result<u64> {
     let line = Line::of_key(name, &key);
-    if let Some(value) = value {
-        line.stale(value.is_stale())
-            .with_value(&value, value.flags(), value.expiry())
-            .write(output)?;
+    if let Some((label, value)) = value {
+        line.with_value(&value, label).write(output)?;
         return Ok(1);
     }
-    let Some(reader) = pool.reader(key)? else { return Ok(0) };
+    let Some(reader) = pool.reader(&key)? else { return Ok(0) };
     line.write_value(&reader, 0..reader.len(), output).map(|()| 1)
 }

@@ -1,6 +1,6 @@
 //! `import`. Lines are stored in order, in batches, so what was stored is always all up to a line.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -8,13 +8,14 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use serde_json::json;
-use udepot_core::{Batch, BlockingStore, Durability, Error, MAX_BATCH_BYTES, PoolOptions, Writer};
+use udepot_core::{Batch, MAX_BATCH_BYTES};
 
 use super::parse::{Entry, parse};
 use crate::arguments::PoolIn;
 use crate::console::{Console, count, printable};
-use crate::exit::{Failure, Status, stop_flag};
+use crate::exit::{Failure, Status, is_uncertain, stop_flag};
 use crate::files::{BUFFER_BYTES, input, kind_of};
+use crate::store::{Handle, Writer};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
 /// A batch that has less than this takes any further entry of less than this.
@@ -24,14 +25,14 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A value whose parts are coming in.
 struct Unfinished {
-    writer: Writer<BlockingStore>,
+    writer: Writer,
     first_line: u64,
     /// As the next part must have them.
     place: (Vec<u8>, u64, u64),
 }
 
 struct Import<'a> {
-    pool: BlockingStore,
+    pool: Handle,
     name: String,
     /// That of `--pool`.
     usual: &'a str,
@@ -54,8 +55,7 @@ pub(crate) fn import(
 ) -> Result<Status> {
     let (source, bar) = input(file, "Importing")?;
     let source = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    // Nothing is reported as stored until closing has made it durable.
-    let store = store.builder().durability(Durability::Buffer).open()?.blocking();
+    let store = store.fill()?;
     let (name, batch, unfinished, [line, batch_line, stored, expired, skipped]) =
         Default::default();
     let mut import = Import {
@@ -82,7 +82,10 @@ pub(crate) fn import(
     let mut text = format!("Stored {}.", count(stored, "key"));
     text.extend((expired > 0).then(|| format!(" Passed over {expired} that had expired.")));
     text.extend((skipped > 0).then(|| format!(" Skipped {}.", count(skipped, "bad line"))));
-    text.extend(stopped_at.map(|line| format!(" Nothing from line {line} on was stored.")));
+    text.extend(stopped_at.map(|line| match result.as_ref().is_err_and(is_uncertain) {
+        true => format!(" Some from line {line} on may have been stored too."),
+        false => format!(" Nothing from line {line} on was stored."),
+    }));
     console.say(json!({ "stored": stored, "expired": expired, "skipped": skipped, "stopped_at_line": stopped_at }), text)?;
     result.map(|()| if skipped > 0 { Status::Partial } else { Status::Done })
 }
@@ -176,12 +179,8 @@ impl Import<'_> {
             self.apply()?;
         }
         if name != self.name {
-            self.pool = match self
-                .pool
-                .pool(&name)
-                .or_else(|_| self.pool.create_pool(&name, PoolOptions::new()))
-            {
-                Err(error @ Error::InvalidOption { .. }) => {
+            self.pool = match self.pool.pool_or_create(&name) {
+                Err(error) if Status::of(&error) == Status::Usage => {
                     self.skip(self.line, &error.to_string());
                     return Ok(());
                 }
@@ -202,7 +201,7 @@ impl Import<'_> {
                 place,
             }),
         };
-        unfinished.writer.append(&value)?;
+        unfinished.writer.write_all(&value)?;
         unfinished.place.1 += value.len() as u64;
         if let Some(whole) = self.unfinished.take_if(|value| value.place.1 == total_bytes) {
             whole.writer.finish().inspect_err(|_| self.line = whole.first_line)?;
@@ -212,7 +211,10 @@ impl Import<'_> {
     }
 
     fn apply(&mut self) -> Result<()> {
-        self.pool.apply(&self.batch)?;
+        // A token may have no right on the pool that the import starts from.
+        if !self.batch.is_empty() {
+            self.pool.apply(&self.batch)?;
+        }
         self.stored += std::mem::take(&mut self.batch).len() as u64;
         Ok(())
     }

@@ -11,8 +11,8 @@ use std::time::SystemTime;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use udepot_core::{BlockingStore, Reader};
 
+use crate::store::{Label, Reader};
 pub(crate) use export::{export, pass_damage};
 pub(crate) use import::import;
 
@@ -90,14 +90,11 @@ impl Line {
         Self { version: Some(version), ..self }
     }
 
-    fn stale(self, is_stale: bool) -> Self {
-        Self { stale: is_stale.then_some(true), ..self }
-    }
-
-    fn with_value(self, value: &[u8], flags: u32, expiry: Option<SystemTime>) -> Self {
+    fn with_value(self, value: &[u8], Label { flags, expiry, is_stale }: Label) -> Self {
         let ((value, value_base64), flags) =
             (encode(value), (flags != 0).then_some(Whole(flags.into())));
-        Self { value, value_base64, flags, expires_ms: expiry.map(milliseconds).map(Whole), ..self }
+        let (expires_ms, stale) = (expiry.map(milliseconds).map(Whole), is_stale.then_some(true));
+        Self { value, value_base64, flags, expires_ms, stale, ..self }
     }
 
     pub(crate) fn write(&self, output: &mut impl Write) -> io::Result<()> {
@@ -108,7 +105,7 @@ impl Line {
     /// Writes the line, or the lines, of this key with a range of its value.
     pub(crate) fn write_value(
         self,
-        reader: &Reader<BlockingStore>,
+        reader: &Reader,
         range: Range<u64>,
         output: &mut impl Write,
     ) -> Result<()> {
@@ -117,8 +114,8 @@ impl Line {
             let part = reader.read_range(start..range.end.min(start + PART_BYTES))?;
             let (offset, total_bytes) =
                 (!is_whole).then_some((Whole(start), Whole(reader.len()))).unzip();
-            let line = Self { offset, total_bytes, ..self.clone() }.stale(reader.is_stale());
-            line.with_value(&part, reader.flags(), reader.expiry()).write(output)?;
+            let line = Self { offset, total_bytes, ..self.clone() };
+            line.with_value(&part, reader.label()).write(output)?;
         }
         Ok(())
     }

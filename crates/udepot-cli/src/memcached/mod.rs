@@ -6,15 +6,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use udepot_core::{BlockingStore, Durability, PoolOptions};
+use udepot_core::Batch;
 
 use crate::arguments::PoolIn;
 use crate::console::{Console, count, progress};
-use crate::exit::{Failure, Status, stop_flag};
+use crate::exit::{Failure, Status, is_uncertain, stop_flag};
+use crate::store::Handle;
 use source::Source;
 
 /// Their requests fit a socket's buffer, so sending them never waits for their replies.
 const KEYS_IN_FLIGHT: usize = 64;
+/// So many values of up to this go in one batch, which saves a server a flush for each.
+const BATCHED_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 struct Counts {
@@ -29,11 +32,10 @@ pub(crate) fn import(
     address: &str,
     console: &Console,
 ) -> Result<Status> {
-    // Nothing is reported as stored until closing has made it durable.
-    let store = store.builder().durability(Durability::Buffer).open()?.blocking();
+    let store = store.fill()?;
     let mut source =
         Source::connect(address).with_context(|| format!("cannot list the keys at {address:?}"))?;
-    let pool = store.pool(pool).or_else(|_| store.create_pool(pool, PoolOptions::new()))?;
+    let pool = store.pool_or_create(pool)?;
     let mut counts = Counts::default();
     let result = copy(&mut source, &pool, &mut counts);
     store.close().context("it is not known how much was stored")?;
@@ -44,7 +46,13 @@ pub(crate) fn import(
     text.extend((skipped > 0).then(|| {
         format!(" {skipped} were skipped: `mg` cannot name a long key that has a space, a line end or a zero.")
     }));
-    text.extend(result.is_err().then_some(" The others were not stored."));
+    text.extend(result.as_ref().err().map(|error| {
+        if is_uncertain(error) {
+            " Up to 64 more may have been."
+        } else {
+            " The others were not stored."
+        }
+    }));
     console.say(
         json!({ "stored": stored, "gone": gone, "skipped": skipped, "complete": result.is_ok() }),
         text,
@@ -52,7 +60,7 @@ pub(crate) fn import(
     result.map(|()| Status::Done)
 }
 
-fn copy(source: &mut Source, pool: &BlockingStore, counts: &mut Counts) -> Result<()> {
+fn copy(source: &mut Source, pool: &Handle, counts: &mut Counts) -> Result<()> {
     let (is_stopped, bar) = (stop_flag()?, progress("Importing", None, "{human_pos} keys"));
     loop {
         let mut keys: Vec<_> = std::iter::from_fn(|| source.next_key().transpose())
@@ -67,14 +75,19 @@ fn copy(source: &mut Source, pool: &BlockingStore, counts: &mut Counts) -> Resul
         );
         counts.skipped += keys.extract_if(.., |key| !source::can_fetch(key)).count() as u64;
         source.ask_for(&keys)?;
+        let mut batch = Batch::new();
         for key in &keys {
             match source.next_item()? {
+                Some((value, options)) if value.len() <= BATCHED_BYTES => {
+                    _ = batch.put_with(key, value, options)
+                }
                 Some((value, options)) => {
-                    pool.put_with(key, value, options).map(|_| counts.stored += 1)?
+                    pool.put_with(key, value.as_ref(), options).map(|_| counts.stored += 1)?
                 }
                 None => counts.gone += 1,
             }
         }
+        counts.stored += pool.apply(&batch)?.len() as u64;
         bar.set_position(counts.stored);
     }
 }

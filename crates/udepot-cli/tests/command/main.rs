@@ -5,6 +5,7 @@ mod damage;
 mod keys;
 mod lines;
 mod memcached;
+mod remote;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use udepot_types::{Action, Operation};
+
 use super::write::deletion;
 use super::{Engine, Port, check_length, outcome};
-use crate::batch::{Action, Operation};
 use crate::log::{Caller, Member, Outcome};
 use crate::volume::PoolCell;
 use crate::{Batch, MAX_BATCH_BYTES, MAX_RECORD_VALUE_BYTES, Part, Result, Version};
@@ -19,12 +20,12 @@ impl Engine {
     ) -> Result<Vec<Option<Version>>> {
         check_length(Part::Batch, batch.bytes() as u64, MAX_BATCH_BYTES as u64)?;
         let (mut members, mut written) = (Vec::with_capacity(batch.len()), HashSet::new());
-        for Operation { key, action, options } in batch.operations.iter().rev() {
+        for Operation { key, action, options, .. } in batch.operations().iter().rev() {
             self.check_key(key)?;
             let label = self.label(*options);
             let (value, intent) = match action {
                 Action::Put(value) => (&value[..], label.intent(value)),
-                Action::Delete | Action::Require => (&[][..], deletion(label.guard)),
+                _ => (&[][..], deletion(label.guard)),
             };
             check_length(Part::Value, value.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
             let writes = !matches!(action, Action::Require) && written.insert(key);

@@ -36,13 +36,10 @@ impl Engine {
         let clear_at = self.volume.clock.system_expiry(terms.clear_at_ms);
         let (keys, bytes) = if clear_at.is_some() { (*keys, *bytes) } else { (0, 0) };
         let quota_bytes = Some(terms.quota_bytes).filter(|&quota| quota != u64::MAX);
-        PoolInfo {
-            name: terms.name.to_string(),
-            keys,
-            bytes,
-            quota_bytes,
-            clear_at: clear_at.flatten(),
-        }
+        let mut info = PoolInfo::default();
+        (info.name, info.keys, info.bytes) = (terms.name.to_string(), keys, bytes);
+        (info.quota_bytes, info.clear_at) = (quota_bytes, clear_at.flatten());
+        info
     }
 
     pub(crate) async fn create_pool(

@@ -188,7 +188,7 @@ impl Found {
         Value {
             buffer,
             range,
-            version: Version(header.version()),
+            version: Version::from(header.version()),
             expiry_ms,
             flags: header.flags,
             marks: header.marks,

@@ -54,7 +54,7 @@ impl From<Item> for Entry {
         let value = header.large.is_none().then(|| Value {
             buffer: Buffer::copy_of(&value),
             range: 0..value.len(),
-            version: Version(header.version()),
+            version: Version::from(header.version()),
             expiry_ms,
             flags: header.flags,
             marks: header.marks,

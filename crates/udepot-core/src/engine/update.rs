@@ -61,10 +61,11 @@ impl Engine {
                     self.settle(is_pending).await?;
                     return Err(Error::ConditionFailed { current, position: 0 });
                 }
-                Change::Put { value, options } => {
+                Change::Put { value, options, .. } => {
                     let label = options.map_or(keeping(old.as_ref(), guard), |new| self.label(new));
                     self.store(port, pool, key, &value, Label { guard, ..label }).await?
                 }
+                other => unreachable!("the store cannot make {other:?}"),
             };
             match outcome {
                 Outcome::Conflict => {}

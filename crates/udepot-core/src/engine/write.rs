@@ -75,12 +75,12 @@ impl Engine {
 
     #[inline]
     pub(crate) fn label(&self, options: PutOptions) -> Label {
-        let PutOptions { condition, expiry, flags, marks, version } = options;
+        let PutOptions { condition, expiry, flags, is_stale, is_claimed, version, .. } = options;
         Label {
             expiry_ms: self.volume.clock.deadline(expiry),
             flags,
-            marks,
-            version: version.map(Into::into),
+            marks: Marks { is_stale, is_claimed },
+            version: Some(version.into()).filter(|&version| version != 0),
             guard: Guard::Condition(condition),
         }
     }

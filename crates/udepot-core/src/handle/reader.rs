@@ -98,6 +98,11 @@ impl<S> Reader<S> {
         self.opened.head.is_stale()
     }
 
+    /// Whether it was stored as [claimed](crate::PutOptions::claimed).
+    pub fn is_claimed(&self) -> bool {
+        self.opened.head.is_claimed()
+    }
+
     /// When it expires, if ever.
     pub fn expiry(&self) -> Option<SystemTime> {
         self.opened.head.expiry()

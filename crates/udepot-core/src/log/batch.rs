@@ -129,7 +129,7 @@ impl Log {
             };
             let header = &stored.header;
             (header.sequence > before || !self.volume.clock.has_passed(header.expiry_ms))
-                .then(|| Version(header.version()))
+                .then(|| Version::from(header.version()))
         };
         let result = Ok(Outcome::Batched(members.iter().map(version).collect()));
         Some(Verdict { result, reveals: reveals || self.last > before })

@@ -171,7 +171,7 @@ impl Log {
         let header = self.append_for_user(*flight, record, value);
         let result = match intent.guard {
             Guard::Chunk(_) => Ok(Outcome::Passed),
-            _ if header.kind == Kind::Value => Ok(Outcome::Stored(Version(header.version()))),
+            _ if header.kind == Kind::Value => Ok(Outcome::Stored(Version::from(header.version()))),
             _ => deleted,
         };
         Some(Verdict { result, reveals: true })
@@ -209,7 +209,7 @@ impl Log {
         };
         let live = stored.map(|stored| &stored.header);
         let live = live.filter(|header| !self.volume.clock.has_passed(header.expiry_ms));
-        let current = live.map(|header| Version(header.version()));
+        let current = live.map(|header| Version::from(header.version()));
         match intent.guard {
             Guard::Condition(condition) if !condition.holds(current) => {
                 reached("a refusal waits for the write that it reveals", || reveals);
@@ -328,11 +328,13 @@ impl Log {
         record: Record<'_>,
         value: &[u8],
     ) -> Header {
+        let key_bytes = record.key.len();
         let header = self.append_for_key(Stream::Hot, flight, record, value);
         self.last_of_users = header.sequence;
         self.flights[flight].last_of_users = header.sequence;
         let count = if header.kind == Kind::Value { Count::Puts } else { Count::Deletes };
         self.volume.counters.add(count, usize::from(header.pool != CHUNK_POOL));
+        self.volume.counters.add(Count::PutBytes, key_bytes + value.len());
         header
     }
 

@@ -212,7 +212,7 @@ impl Log {
                     self.jobs.flushing.unwrap_or(self.durable).sequence == submitted
                 }
                 Durability::Write => self.written.sequence == submitted,
-                Durability::Buffer => false,
+                _ => false,
             }
     }
 

@@ -76,6 +76,7 @@ impl Clock {
             Expiry::Never => 0,
             Expiry::After(span) => self.now().store_ms.saturating_add(milliseconds(span)).max(1),
             Expiry::At(time) => since_1970(time).saturating_add(self.now().lead_ms).max(1),
+            other => unreachable!("the store has no {other:?}"),
         }
     }
 

@@ -12,6 +12,7 @@ pub(crate) enum Count {
     Misses,
     CacheHits,
     Puts,
+    PutBytes,
     Deletes,
     Expired,
     Evicted,
@@ -21,6 +22,7 @@ pub(crate) enum Count {
     Writes,
     WriteBytes,
     Flushes,
+    IoErrors,
     RelocatedBytes,
     Checkpoints,
 }

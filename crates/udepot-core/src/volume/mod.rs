@@ -160,7 +160,7 @@ impl Volume {
         self.counters.add(Count::Reads, 1);
         self.counters.add(Count::ReadBytes, len);
         let result = reader.read(self.geometry.device_offset(at), len).await;
-        result.map_err(|cause| Error::io(&self.path, "read", cause))
+        result.map_err(|cause| self.failed("read", cause))
     }
 
     pub(crate) async fn write(
@@ -188,12 +188,18 @@ impl Volume {
         } else {
             driver.write(offset, buffer).await
         };
-        result.map_err(|cause| Error::io(&self.path, "write", cause))
+        result.map_err(|cause| self.failed("write", cause))
     }
 
     pub(crate) async fn flush(&self, driver: &Driver) -> Result<()> {
         self.counters.add(Count::Flushes, 1);
-        driver.flush().await.map_err(|cause| Error::io(&self.path, "flush", cause))
+        driver.flush().await.map_err(|cause| self.failed("flush", cause))
+    }
+
+    #[cold]
+    fn failed(&self, action: &'static str, cause: std::io::Error) -> Error {
+        self.counters.add(Count::IoErrors, 1);
+        Error::io(&self.path, action, cause)
     }
 
     /// One write unit, filled by `encode`.

@@ -1,155 +1,99 @@
-//! Carrying out commands.
+//! One worker's way to the store.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use udepot_core::{Condition, Error, LocalStore, MAX_RECORD_VALUE_BYTES, Mode, Result, Value};
+use foldhash::HashMap;
+use udepot_core::{Durability, Error, LocalStore, Mode, Result};
 
-use super::edit::Plan;
-use super::{Command, Failure, Outcome, weight};
+use super::streams::Streams;
+use crate::counters::{Counters, Tally};
 
 /// A failing device fails every request, so a worker logs at most one failure in this time.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_KNOWN_POOLS: usize = 1024;
 
-/// One worker's way to the store.
 pub(crate) struct Executor {
-    store: LocalStore,
-    max_value_bytes: usize,
+    pub(super) store: LocalStore,
+    /// Handles, since finding a pool takes a lock that all workers share. One may be of a pool
+    /// that has been dropped.
+    pub(super) pools: RefCell<HashMap<Box<[u8]>, LocalStore>>,
+    pub(super) streams: Streams,
+    /// For memcached's clients.
+    pub(super) max_value_bytes: usize,
+    durability: Durability,
+    counters: Arc<Counters>,
+    worker: usize,
     last_logged: Cell<Option<Instant>>,
 }
 
 impl Executor {
-    pub(crate) fn new(store: LocalStore, max_value_bytes: usize) -> Self {
-        Self { store, max_value_bytes, last_logged: Cell::new(None) }
+    pub(crate) fn new(
+        store: LocalStore,
+        max_value_bytes: usize,
+        counters: Arc<Counters>,
+        worker: usize,
+    ) -> Self {
+        let (pools, streams, last_logged) = Default::default();
+        let durability = store.stats().durability;
+        Self { store, pools, streams, max_value_bytes, durability, counters, worker, last_logged }
     }
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {
         self.store.stats()
     }
 
-    /// Writes take effect in the order in which these futures are first polled. A read may take
-    /// `bytes` of memory.
-    pub(crate) async fn execute(&self, command: Command, bytes: usize) -> Outcome {
-        let outcome = match command {
-            Command::Get { key } => match self.store.get_within(&key, bytes as u64).await {
-                Ok(Some(value)) => Ok(Outcome::Found { key, value: value.into() }),
-                Ok(None) => Ok(Outcome::Absent),
-                Err(error) => self
-                    .shortfall(error, bytes)
-                    .map(|needs| Outcome::Needs(Command::Get { key }.into(), needs)),
-            },
-            Command::Put { key, value, options, condition } => {
-                match self.store.put_with(&key, value, options.condition(condition)).await {
-                    Err(error) if condition == Condition::Always => {
-                        Box::pin(self.drop_outdated(&key, error)).await
-                    }
-                    result => result.map(Outcome::Stored),
-                }
-            }
-            Command::Delete { key, condition } => {
-                let deleted = self.store.delete_if(key, condition).await;
-                deleted.map(|deleted| if deleted { Outcome::Done } else { Outcome::Absent })
-            }
-            // In a box, they add nothing to the size of every command's future.
-            other => Box::pin(self.execute_rarer(other, bytes)).await,
-        };
-        outcome.unwrap_or_else(|error| self.explain(&error))
+    pub(crate) fn durability(&self) -> Durability {
+        self.durability
+    }
+
+    pub(crate) fn counters(&self) -> &Arc<Counters> {
+        &self.counters
+    }
+
+    pub(crate) fn worker(&self) -> usize {
+        self.worker
+    }
+
+    /// This worker's counts.
+    #[inline]
+    pub(crate) fn tally(&self) -> &Tally {
+        self.counters.of(self.worker)
+    }
+
+    /// Finds a pool in the store, and remembers it.
+    pub(super) fn look_up(&self, name: &str) -> Result<LocalStore> {
+        let mut pools = self.pools.borrow_mut();
+        pools.remove(name.as_bytes());
+        let pool = self.store.pool(name)?;
+        if pools.len() >= MAX_KNOWN_POOLS {
+            pools.clear();
+        }
+        pools.insert(name.as_bytes().into(), pool.clone());
+        Ok(pool)
     }
 
     /// A cache that refuses a value must not go on serving the one that it was to replace.
-    async fn drop_outdated(&self, key: &[u8], refusal: Error) -> Result<Outcome> {
+    pub(super) async fn drop_outdated<T>(
+        &self,
+        pool: &LocalStore,
+        key: &[u8],
+        refusal: Error,
+    ) -> Result<T> {
         if matches!(refusal, Error::TooLarge { .. } | Error::Full { .. })
             && self.store.stats().mode == Mode::Cache
         {
-            self.store.delete(key).await?;
+            pool.delete(key).await?;
         }
         Err(refusal)
     }
 
-    /// What a read needs, if `error` says that `allowed` is too little.
-    fn shortfall(&self, error: Error, allowed: usize) -> Result<usize> {
-        let most = 2 * weight(self.max_value_bytes.max(MAX_RECORD_VALUE_BYTES));
-        match error {
-            Error::TooLarge { bytes, .. } if bytes as usize > allowed && bytes as usize <= most => {
-                Ok(bytes as usize)
-            }
-            error => Err(error),
-        }
-    }
-
-    async fn execute_rarer(&self, command: Command, bytes: usize) -> Result<Outcome> {
-        if let Command::Fetch { key, fetch } = &command
-            && fetch.touch.is_none()
-        {
-            match self.store.get_within(key, bytes as u64).await {
-                Ok(Some(old)) if !fetch.wins(&old) => {
-                    return Ok(Outcome::Found { key: key.clone(), value: old.into() });
-                }
-                Ok(None) if fetch.vivify.is_none() => return Ok(Outcome::Absent),
-                Ok(_) => {}
-                Err(error) => {
-                    return self
-                        .shortfall(error, bytes)
-                        .map(|needs| Outcome::Needs(command.into(), needs));
-                }
-            }
-        } else if !matches!(command, Command::Clear(_)) {
-            // An update holds the old value and the new. The index tells a record's size with no read.
-            let probe = if self.max_value_bytes > MAX_RECORD_VALUE_BYTES { bytes / 2 } else { 0 };
-            let refusal = self.store.get_within(command.key(), probe as u64).await.err();
-            if let Some(Ok(needs)) = refusal.map(|error| self.shortfall(error, bytes / 2)) {
-                return Ok(Outcome::Needs(command.into(), 2 * needs));
-            }
-        }
-        match command {
-            Command::Fetch { key, fetch } => self.update(&key, |old| fetch.plan(&key, old)).await,
-            Command::Edit { key, edit } => {
-                self.update(&key, |old| edit.plan(old, self.max_value_bytes)).await
-            }
-            Command::Clear(None) => self.store.clear().await.map(|()| Outcome::Done),
-            Command::Clear(Some(deadline)) => {
-                self.store.clear_at(deadline).await.map(|()| Outcome::Done)
-            }
-            Command::Get { .. } | Command::Put { .. } | Command::Delete { .. } => {
-                unreachable!("it is usual")
-            }
-        }
-    }
-
-    async fn update(&self, key: &[u8], plan: impl Fn(Option<&Value>) -> Plan) -> Result<Outcome> {
-        let mut outcome = Outcome::Absent;
-        let change = |old: Option<&Value>| {
-            let change;
-            (change, outcome) = plan(old);
-            change
-        };
-        match (self.store.update(key, change).await?, &mut outcome) {
-            (Some(new), Outcome::Stored(version)) => *version = new,
-            (
-                Some(new),
-                Outcome::Found { value: item, .. } | Outcome::Won(item) | Outcome::Counted(_, item),
-            ) => item.version = new,
-            _ => {}
-        }
-        Ok(outcome)
-    }
-
-    fn explain(&self, error: &Error) -> Outcome {
-        let failure = match error {
-            Error::ConditionFailed { current: None, .. } => return Outcome::Absent,
-            Error::ConditionFailed { .. } => return Outcome::Conflict,
-            Error::Full { .. } => Failure::Full,
-            Error::TooLarge { .. } => Failure::TooLarge,
-            Error::Damaged { .. } => Failure::Damaged,
-            Error::Io { .. } => Failure::Io,
-            Error::ReadOnly { .. } => Failure::ReadOnly,
-            _ => Failure::Other,
-        };
+    pub(super) fn log(&self, error: &Error) {
         if self.last_logged.get().is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
             self.last_logged.set(Some(Instant::now()));
             // The debug form of a string has its control characters escaped.
             tracing::warn!(error = ?error.to_string(), "a request failed");
         }
-        Outcome::Failed(failure)
     }
 }

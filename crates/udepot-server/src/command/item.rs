@@ -18,7 +18,7 @@ pub(crate) struct Item {
     pub(crate) is_new: bool,
 }
 
-pub(super) enum Data {
+pub(crate) enum Data {
     /// In the buffer that the device read it into.
     Read(Value),
     Made(Bytes),
@@ -58,16 +58,35 @@ impl Deref for Item {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        match &self.data {
-            Data::Read(value) => value,
-            Data::Made(bytes) => bytes,
+        self.data.as_ref()
+    }
+}
+
+impl AsRef<[u8]> for Item {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsRef<[u8]> for Data {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Read(value) => value,
+            Self::Made(bytes) => bytes,
         }
     }
 }
 
 impl From<Item> for Bytes {
     fn from(item: Item) -> Self {
-        match item.data {
+        item.data.into()
+    }
+}
+
+impl From<Data> for Bytes {
+    fn from(data: Data) -> Self {
+        match data {
             Data::Read(value) => value.into(),
             Data::Made(bytes) => bytes,
         }

@@ -1,15 +1,30 @@
 //! What any protocol can ask of the store, and what comes of it.
+//!
+//! A worker's [`Executor`] is the only way to the store. It takes memcached's requests as
+//! [`Command`]s, and those of the native protocol and of gRPC through a [`Caller`].
 
+mod caller;
 mod edit;
 mod executor;
+mod faults;
+mod figures;
 mod item;
+mod keyed;
+mod streams;
 
 use bytes::Bytes;
 use udepot_core::{Condition, Expiry, MAX_RECORD_VALUE_BYTES, PutOptions, Version};
 
+pub(crate) use caller::{Answer, Caller, Needs, least_bytes};
 pub(crate) use edit::{Action, Count, Edit, Fetch};
 pub(crate) use executor::Executor;
-pub(crate) use item::Item;
+pub(crate) use item::{Data, Item};
+
+use crate::auth::Right;
+use crate::latencies::Operation;
+
+/// The least that a read is given. It holds a value of 4 KiB on any device.
+pub(crate) const LEAST_READ_BYTES: usize = 12 << 10;
 
 pub(crate) enum Command {
     Get {
@@ -77,6 +92,25 @@ impl Command {
         }
     }
 
+    /// What it takes on the default pool.
+    pub(crate) fn right(&self) -> Right {
+        match self.kind() {
+            Kind::Read | Kind::Claim => Right::Read,
+            Kind::Write | Kind::Edit => Right::Write,
+            Kind::Clear => Right::Admin,
+        }
+    }
+
+    fn operation(&self) -> Operation {
+        match self {
+            Self::Put { .. } => Operation::Put,
+            Self::Delete { .. } => Operation::Delete,
+            Self::Clear(_) => Operation::Other,
+            _ if self.right() == Right::Read => Operation::Get,
+            _ => Operation::Update,
+        }
+    }
+
     /// Has any version that it expects fail to match. No key has version zero.
     pub(crate) fn spoil_versions(&mut self) {
         match self {
@@ -92,6 +126,12 @@ impl Command {
 #[inline]
 pub(crate) fn weight(value_bytes: usize) -> usize {
     value_bytes + value_bytes / 4 + 2048
+}
+
+/// The memory to give the next read, after one that took `seen`.
+#[inline]
+pub(crate) fn expect(expected: usize, seen: usize) -> usize {
+    (expected - expected / 8).max(seen).max(LEAST_READ_BYTES)
 }
 
 /// The item is a parameter only so that the pipeline can be tested without a store.
@@ -138,6 +178,7 @@ pub(crate) enum Failure {
     Damaged,
     Io,
     ReadOnly,
+    Forbidden,
     Other,
 }
 
@@ -147,6 +188,7 @@ impl Failure {
             Self::Damaged => "stored data is damaged; see the server's log",
             Self::Io => "device I/O failed; see the server's log",
             Self::ReadOnly => "read-only after a device failure; see the server's log",
+            Self::Forbidden => "the token lacks the right",
             _ => "the store refused the request; see the server's log",
         }
     }

@@ -1,10 +1,11 @@
-//! One client's socket: input to the protocol, steps to the pipeline, replies to the output.
+//! One client's socket: its input to a conversation, and the replies to its output.
 //!
 //! Each stage takes only what the next has room for, so a client that does not read is soon not
 //! read from. Whatever was received is carried out, even once replies can no longer be sent.
 
-mod memory;
+mod in_order;
 mod pressure;
+mod spares;
 mod stall;
 
 use std::future::poll_fn;
@@ -15,49 +16,78 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::future::LocalBoxFuture;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 
-pub(crate) use self::memory::Memory;
-use self::memory::{Lease, OWN_BYTES};
+pub(crate) use self::in_order::{Protocol, in_order};
+pub(crate) use self::spares::Spares;
 use self::stall::Watch;
-use crate::command::{Executor, Item, Outcome};
+use crate::command::{Executor, Outcome};
 use crate::counters::{Counter, Tally};
+use crate::memory::{Lease, Memory, OWN_BYTES};
 use crate::output::Output;
-use crate::pipeline::{Pipeline, Step, Ticket};
-use crate::socket::Stream;
+use crate::stream::Stream;
 
 const INPUT_BYTES: usize = 64 << 10;
 /// A read is offered at least this much room.
 const SHORTEST_READ_BYTES: usize = 4096;
 /// After this many rounds of at most one read and one write, other connections get their turn.
 const ROUNDS_PER_TURN: usize = 8;
+/// An idle connection keeps room for this many requests.
+pub(crate) const RESTING_REQUESTS: usize = 4;
 /// How long input is discarded after the last reply. Closing with input unread resets the
 /// connection, which would throw away replies that have not left yet.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// One connection's side of a protocol that answers in order.
-pub(crate) trait Protocol {
-    /// What is remembered of a step until it is answered.
-    type Tag;
-
-    /// The longest input that gives neither a step nor a length to await.
+/// One connection's requests, from its input to its output.
+pub(crate) trait Conversation {
+    /// The longest input that gives neither a request nor a length to await.
     const LONGEST_LINE_BYTES: usize;
 
-    /// Takes the next step off the input, or gives `None` until more has arrived.
-    fn next_step(&mut self, input: &mut BytesMut) -> Option<Step<Self::Tag>>;
+    /// Takes the next request off the input, and gives its length, or `None` until more has
+    /// arrived. `affords` says whether its values may come to so many bytes.
+    fn admit(&mut self, input: &mut BytesMut, affords: impl FnMut(usize) -> bool) -> Option<usize>;
 
-    /// How long the input must grow before there is a next step, or 0 if that is not known.
+    /// Starts what may start, and collects what has finished.
+    fn poll(&mut self, context: &mut Context<'_>, affords: impl FnMut(usize) -> bool);
+
+    /// Answers one request, if it can.
+    fn answer(&mut self, output: &mut Output) -> bool;
+
+    /// How long the input must grow before there is a next request, or 0 if that is not known.
     fn awaited_bytes(&self) -> usize;
 
-    /// The input that it has taken and keeps, and that no step accounts for yet.
-    fn held_bytes(&self) -> usize;
+    /// The input that it has taken and keeps.
+    fn input_bytes(&self) -> usize;
 
-    /// Whether the protocol wants no more input.
+    /// What its commands may read, or have.
+    fn value_bytes(&self) -> usize;
+
+    /// After a `poll`, the memory without which it can get no further.
+    fn wanted_bytes(&self) -> Option<usize>;
+
+    /// Gives it that.
+    fn grant(&mut self, bytes: usize);
+
+    /// Drops the values that it can read again, and gives the memory of the others.
+    fn shed(&mut self) -> usize;
+
+    /// Gives back what a burst has made it take. It is empty.
+    fn rest(&mut self);
+
+    /// Whether every request has been answered.
+    fn is_empty(&self) -> bool;
+
+    fn has_room(&self) -> bool;
+
+    /// Whether a value that is read again for the output might have been changed by this client.
+    fn has_writes(&self) -> bool;
+
+    /// Whether it wants no more input.
     fn is_finished(&self) -> bool;
 
-    /// Answers the oldest step.
-    fn answer(&mut self, tag: Self::Tag, outcome: Outcome, output: &mut Output);
+    /// Whether the client has yet to show a token.
+    fn is_stranger(&self) -> bool;
 }
 
 /// What a worker gives each of its connections.
@@ -66,25 +96,24 @@ pub(crate) struct Host<'a> {
     pub(crate) executor: &'a Executor,
     pub(crate) tally: &'a Tally,
     pub(crate) memory: &'a Memory,
+    pub(crate) spares: &'a Spares,
     pub(crate) idle: Option<Duration>,
 }
 
 /// Serves a client until it is done, or until `stopping` closes and its input runs out.
 pub(crate) async fn serve(
-    socket: impl Stream,
-    protocol: impl Protocol,
+    socket: Stream,
+    conversation: impl Conversation,
     host: Host<'_>,
     stopping: watch::Receiver<()>,
 ) {
-    let start =
-        |ticket: Ticket| ticket.run(|_, command, bytes| host.executor.execute(command, bytes));
     let mut connection = Connection {
         socket,
-        protocol,
-        pipeline: Pipeline::new(start),
+        conversation,
         host,
         input: BytesMut::new(),
         input_grew: false,
+        is_resting: true,
         input_ended: false,
         output: Output::new(),
         flow: Flow::Flushed,
@@ -109,7 +138,7 @@ pub(crate) async fn serve(
 
 /// Waits for the sender to go. Only its first poll and its last take the channel's lock, so it must
 /// stay in one task.
-async fn closed(channel: watch::Receiver<()>) {
+pub(crate) async fn closed(channel: watch::Receiver<()>) {
     let mut waiter = channel.clone();
     let (mut closing, mut is_registered) = (pin!(waiter.changed()), false);
     poll_fn(|context| {
@@ -134,14 +163,15 @@ enum Flow {
     Failed,
 }
 
-struct Connection<'a, C, P: Protocol, S, F> {
-    socket: C,
-    protocol: P,
-    pipeline: Pipeline<P::Tag, Item, S, F>,
+struct Connection<'a, V> {
+    socket: Stream,
+    conversation: V,
     host: Host<'a>,
     input: BytesMut,
     input_grew: bool,
     input_ended: bool,
+    /// Whether it has given up its buffers.
+    is_resting: bool,
     output: Output,
     flow: Flow,
     /// Whether it gave up its values. It then starts nothing new until its replies have left.
@@ -157,13 +187,7 @@ struct Connection<'a, C, P: Protocol, S, F> {
     watch: Watch,
 }
 
-impl<C, P, S, F> Connection<'_, C, P, S, F>
-where
-    C: Stream,
-    P: Protocol,
-    S: FnMut(Ticket) -> F,
-    F: Future<Output = (u64, Outcome)>,
-{
+impl<V: Conversation> Connection<'_, V> {
     /// May be cancelled and called again.
     async fn run(&mut self) {
         while poll_fn(|context| self.poll_turn(context)).await.is_continue() {
@@ -189,62 +213,71 @@ where
             }
             progress |= self.advance(context);
             self.has_written =
-                self.pipeline.has_writes() || self.has_written && !self.output.is_empty();
-            while self.output.has_room()
-                && let Some((tag, outcome)) = self.pipeline.pop()
-            {
-                self.protocol.answer(tag, outcome, &mut self.output);
+                self.conversation.has_writes() || self.has_written && !self.output.is_empty();
+            while self.output.has_room() && self.conversation.answer(&mut self.output) {
                 progress = true;
             }
             progress |= self.send(context);
-            self.values.trim(self.pipeline.value_bytes() + self.outgoing_bytes());
-            self.requests.trim(self.request_bytes() + self.long_input_bytes());
+            self.values.trim(self.conversation.value_bytes() + self.outgoing_bytes());
+            self.requests.trim(self.conversation.input_bytes() + self.long_input_bytes());
             let is_sent =
                 self.output.is_empty() && matches!(self.flow, Flow::Flushed | Flow::Failed);
-            if starved && self.wants_no_input() && self.pipeline.is_empty() && is_sent {
+            if starved && self.wants_no_input() && self.conversation.is_empty() && is_sent {
                 return Poll::Ready(ControlFlow::Break(()));
             }
             if !progress {
+                if is_sent && self.input.is_empty() && self.conversation.is_empty() {
+                    self.rest();
+                }
                 ready!(self.poll_stall(context));
             }
         }
         Poll::Ready(ControlFlow::Continue(()))
     }
 
+    /// An idle connection holds no buffer.
+    fn rest(&mut self) {
+        if !std::mem::replace(&mut self.is_resting, true) {
+            let input = std::mem::take(&mut self.input);
+            let input = if std::mem::take(&mut self.input_grew) { BytesMut::new() } else { input };
+            self.host.spares.give([input, self.output.rest()]);
+            self.conversation.rest();
+        }
+    }
+
     fn wants_no_input(&self) -> bool {
-        self.input_ended || self.protocol.is_finished()
+        self.input_ended || self.conversation.is_finished()
     }
 
     fn outgoing_bytes(&self) -> usize {
         self.output.value_bytes() + self.rereading.as_ref().map_or(0, |&(_, bytes)| bytes)
     }
 
-    fn request_bytes(&self) -> usize {
-        self.pipeline.input_bytes() + self.protocol.held_bytes()
-    }
-
     /// What the request that is arriving may take, if the usual buffer does not hold it.
     fn long_input_bytes(&self) -> usize {
-        match self.protocol.awaited_bytes() {
-            0 if self.input.len() > INPUT_BYTES => P::LONGEST_LINE_BYTES,
+        match self.conversation.awaited_bytes() {
+            0 if self.input.len() > INPUT_BYTES => V::LONGEST_LINE_BYTES,
             0..=INPUT_BYTES => 0,
             awaited => awaited,
         }
     }
 
-    /// Fills the pipeline from the input. Returns whether it was the input that ran out.
+    /// Fills the conversation from the input. Returns whether it was the input that ran out.
     fn admit(&mut self) -> bool {
         let (outgoing, has_shed) = (self.outgoing_bytes(), self.has_shed);
-        while self.pipeline.has_room()
+        while self.conversation.has_room()
             && !has_shed
-            && (self.pipeline.is_empty() || self.requests.try_cover(self.request_bytes()))
+            && (self.conversation.is_empty()
+                || self.requests.try_cover(self.conversation.input_bytes()))
         {
-            let Some(step) = self.protocol.next_step(&mut self.input) else { return true };
-            if step.input_bytes > INPUT_BYTES {
+            let affords = |bytes| self.values.try_cover(outgoing + bytes);
+            let Some(bytes) = self.conversation.admit(&mut self.input, affords) else {
+                return true;
+            };
+            if bytes > INPUT_BYTES {
                 // What follows must not keep the long request's buffer alive.
                 (self.input, self.input_grew) = (BytesMut::from(&self.input[..]), true);
             }
-            self.pipeline.push(step, |bytes| self.values.try_cover(outgoing + bytes));
         }
         false
     }
@@ -252,16 +285,18 @@ where
     /// Runs the commands, and finds memory for the oldest value. Returns whether it must run again.
     fn advance(&mut self, context: &mut Context<'_>) -> bool {
         let (outgoing, has_shed) = (self.outgoing_bytes(), self.has_shed);
-        self.pipeline.poll(context, |bytes| !has_shed && self.values.try_cover(outgoing + bytes));
+        self.conversation
+            .poll(context, |bytes| !has_shed && self.values.try_cover(outgoing + bytes));
         if has_shed {
             return self.reread(context).is_ready();
         }
-        let Some(bytes) = self.pipeline.wanted_bytes().filter(|_| self.output.is_empty()) else {
+        let Some(bytes) = self.conversation.wanted_bytes().filter(|_| self.output.is_empty())
+        else {
             return false;
         };
         let is_granted = self.poll_room_for_value(bytes, context).is_ready();
         if is_granted {
-            self.pipeline.start_oldest(bytes);
+            self.conversation.grant(bytes);
         }
         is_granted
     }
@@ -285,7 +320,7 @@ where
 
     /// It waits for others only once its own earlier requests have let go of their lease.
     fn has_room_for_request(&mut self, context: &mut Context<'_>) -> bool {
-        let (held, more) = (self.request_bytes(), self.long_input_bytes());
+        let (held, more) = (self.conversation.input_bytes(), self.long_input_bytes());
         more == 0
             || self.requests.covers(held + more)
             || self.requests.try_cover(held + more)
@@ -293,7 +328,10 @@ where
     }
 
     fn make_room_for_input(&mut self) {
-        let missing = self.protocol.awaited_bytes().saturating_sub(self.input.len());
+        if std::mem::take(&mut self.is_resting) {
+            [self.input, *self.output.text()] = self.host.spares.take();
+        }
+        let missing = self.conversation.awaited_bytes().saturating_sub(self.input.len());
         if self.input.is_empty() && missing == 0 {
             if std::mem::take(&mut self.input_grew) {
                 self.input = BytesMut::new();

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::memory::{Lease, OWN_BYTES};
 use super::stall::Stall;
-use super::{Connection, Flow, Protocol};
+use super::{Connection, Conversation, Flow};
+use crate::auth::GREETING_PATIENCE;
 use crate::command::{Command, Outcome, weight};
 use crate::counters::Counter;
-use crate::pipeline::Ticket;
-use crate::socket::Stream;
+use crate::memory::{Lease, OWN_BYTES};
 
 /// A client that reads nothing for this long gives up its later values, if others wait for memory.
 const READ_PATIENCE: Duration = Duration::from_millis(25);
@@ -24,23 +23,17 @@ const MOST_IMPATIENCE: usize = 4;
 /// How often idleness is looked for, at the least.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
 
-impl<C, P, S, F> Connection<'_, C, P, S, F>
-where
-    C: Stream,
-    P: Protocol,
-    S: FnMut(Ticket) -> F,
-    F: Future<Output = (u64, Outcome)>,
-{
+impl<V: Conversation> Connection<'_, V> {
     /// With values that it cannot give up, it takes one more on credit: to wait could be deadlock.
     pub(super) fn poll_room_for_value(
         &mut self,
         bytes: usize,
         context: &mut Context<'_>,
     ) -> Poll<()> {
-        let granted = self.values.poll_cover(self.pipeline.value_bytes(), bytes, context);
+        let granted = self.values.poll_cover(self.conversation.value_bytes(), bytes, context);
         if granted.is_pending() {
             self.output.shed();
-            if self.pipeline.shed() > OWN_BYTES {
+            if self.conversation.shed() > OWN_BYTES {
                 return Poll::Ready(());
             }
         }
@@ -77,14 +70,16 @@ where
         if !std::mem::replace(&mut self.was_leasing, is_leasing) && is_leasing {
             self.watch.excuse();
         }
-        let period = match self.host.idle {
+        let greeting = self.conversation.is_stranger().then_some(GREETING_PATIENCE);
+        let idle = self.host.idle.into_iter().chain(greeting).min();
+        let period = match idle {
             _ if is_leasing => READ_PATIENCE,
             Some(idle) => IDLE_CHECK.min(idle / 4),
             None => return Poll::Pending,
         };
         let is_queued = self.values.is_waiting() || self.requests.is_waiting();
         if self.flow != Flow::Blocked
-            && (is_queued || !self.pipeline.is_empty() || self.rereading.is_some())
+            && (is_queued || !self.conversation.is_empty() || self.rereading.is_some())
         {
             self.watch.excuse();
         }
@@ -92,7 +87,7 @@ where
         let is_overdue = |lease: &Lease<'_>| {
             slow * lease.waiters().min(MOST_IMPATIENCE) as u32 >= TRICKLE_PATIENCE
         };
-        if self.host.idle.is_some_and(|idle| silent >= idle) {
+        if idle.is_some_and(|idle| silent >= idle) {
             self.cut_off(Counter::IdleKicks);
         } else if self.requests.is_held() && is_overdue(&self.requests) {
             self.cut_off(Counter::SlowKicks);
@@ -109,7 +104,7 @@ where
         {
             self.output.shed();
         }
-        if self.pipeline.shed() > OWN_BYTES && is_overdue {
+        if self.conversation.shed() + self.output.value_bytes() > OWN_BYTES && is_overdue {
             self.cut_off(Counter::SlowKicks);
         }
     }

@@ -45,6 +45,7 @@ pub(super) fn answer(
     let status = match (operation, outcome) {
         (_, Outcome::Failed(Failure::Full)) => Status::Full,
         (_, Outcome::Failed(Failure::TooLarge)) => Status::TooLarge,
+        (_, Outcome::Failed(Failure::Forbidden)) => Status::Forbidden,
         (_, Outcome::Failed(failure)) => {
             return header.respond(
                 (Status::Internal, 0),

@@ -25,7 +25,6 @@ pub(crate) use self::record::Shared;
 use self::record::{Recorder, Usage};
 use crate::command::{Command, Executor, Failure, Outcome};
 use crate::connection::Protocol;
-use crate::counters::Counters;
 use crate::output::Output;
 use crate::pipeline::Step;
 
@@ -37,6 +36,7 @@ pub(crate) struct Tag {
     form: Form,
     usage: Usage,
     key: Bytes,
+    is_forbidden: bool,
 }
 
 enum Form {
@@ -63,19 +63,15 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(
-        executor: &'a Executor,
-        counters: &'a Counters,
-        shared: &'a Shared,
-        worker: usize,
-    ) -> Self {
-        let (gate, decoder) = Gate::new(shared, counters.of(worker));
+    pub(crate) fn new(executor: &'a Executor, shared: &'a Shared) -> Self {
+        let (counters, tally) = (executor.counters(), executor.tally());
+        let (gate, decoder) = Gate::new(shared, tally);
         Self {
             decoder,
             gate,
             get: None,
             input_bytes: 0,
-            recorder: Recorder { executor, counters, shared, tally: counters.of(worker) },
+            recorder: Recorder { executor, counters, shared, tally },
             get_failure: None,
         }
     }
@@ -129,12 +125,13 @@ impl Protocol for Session<'_> {
     fn next_step(&mut self, input: &mut BytesMut) -> Option<Step<Tag>> {
         let (form, (mut command, usage)) = self.next_key().or_else(|| self.next_request(input))?;
         let key = command.as_ref().map(Command::key).cloned().unwrap_or_default();
+        let is_forbidden = command.take_if(|command| !self.gate.lets_run(command)).is_some();
         if !self.recorder.shared.config.memcached.cas {
             command.iter_mut().for_each(Command::spoil_versions);
         }
         // A get's line is kept until its last key is answered.
         let input_bytes = if self.get.is_some() { 0 } else { mem::take(&mut self.input_bytes) };
-        Some(Step { tag: Tag { form, usage, key }, command, input_bytes })
+        Some(Step { tag: Tag { form, usage, key, is_forbidden }, command, input_bytes })
     }
 
     fn awaited_bytes(&self) -> usize {
@@ -149,8 +146,20 @@ impl Protocol for Session<'_> {
         self.decoder.is_finished()
     }
 
-    fn answer(&mut self, Tag { form, usage, key }: Tag, mut outcome: Outcome, output: &mut Output) {
+    fn is_stranger(&self) -> bool {
+        self.gate.is_stranger()
+    }
+
+    fn answer(
+        &mut self,
+        Tag { form, usage, key, is_forbidden }: Tag,
+        mut outcome: Outcome,
+        output: &mut Output,
+    ) {
         let recorder = &self.recorder;
+        if is_forbidden {
+            outcome = Outcome::Failed(Failure::Forbidden);
+        }
         if !recorder.shared.config.memcached.cas {
             outcome.hide_version();
         }

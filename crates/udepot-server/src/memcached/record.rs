@@ -1,6 +1,7 @@
 //! What is counted and remembered of requests, whichever protocol they came in.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use tokio::sync::Notify;
@@ -32,7 +33,7 @@ pub(super) enum Usage {
 
 /// What all memcached connections share.
 pub(crate) struct Shared {
-    pub(crate) config: Config,
+    pub(super) config: Arc<Config>,
     /// A client has asked the server to stop.
     pub(crate) shutdown: Notify,
     /// The store's count at the last `stats reset`.
@@ -43,7 +44,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(config: Config) -> Self {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
         Self {
             config,
             shutdown: Notify::new(),

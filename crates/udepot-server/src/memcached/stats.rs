@@ -10,8 +10,8 @@ use udepot_proto::memcached::Topic;
 
 use super::VERSION;
 use super::record::{Recorder, Shared};
-use crate::Endpoint;
 use crate::counters::{Counter, Counters};
+use crate::{Endpoint, Service};
 
 type Sink<'a> = dyn FnMut(&str, &dyn Display) + 'a;
 
@@ -38,7 +38,14 @@ pub(super) fn carry_out(recorder: &Recorder<'_>, topic: Topic, send: &mut dyn Fn
 }
 
 fn settings(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink<'_>) {
-    let endpoints = || shared.config.memcache.iter();
+    let endpoints = || {
+        shared
+            .config
+            .listeners
+            .iter()
+            .filter(|one| one.service == Service::Memcached)
+            .map(|one| &one.endpoint)
+    };
     let tcp = endpoints()
         .find_map(|one| if let Endpoint::Tcp(address) = one { Some(address) } else { None });
     let unix = endpoints().find(|one| matches!(one, Endpoint::Unix { .. }));
@@ -66,8 +73,8 @@ fn settings(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink
         ("cas_enabled", rules.cas),
         ("flush_enabled", rules.flush),
         ("shutdown_command", rules.shutdown),
-        ("auth_enabled_sasl", rules.sasl_users.is_some()),
-        ("auth_enabled_ascii", rules.text_users.is_some()),
+        ("auth_enabled_sasl", rules.sasl_users.is_some() || shared.config.tokens.is_some()),
+        ("auth_enabled_ascii", rules.text_users.is_some() || shared.config.tokens.is_some()),
         ("ssl_enabled", shared.config.tls.is_some()),
         ("lru_crawler", false),
     ] {

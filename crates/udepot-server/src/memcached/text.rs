@@ -123,6 +123,7 @@ pub(super) fn failure(failure: Failure) -> Reply<'static> {
     match failure {
         Failure::Full => Reply::FULL,
         Failure::TooLarge => Reply::TOO_LARGE,
+        Failure::Forbidden => Reply::ClientError(failure.message()),
         other => Reply::ServerError(other.message()),
     }
 }

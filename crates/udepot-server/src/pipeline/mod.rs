@@ -11,7 +11,6 @@
 mod access;
 #[cfg(test)]
 mod tests;
-mod tickets;
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -23,16 +22,29 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use self::access::Access;
-pub(crate) use self::tickets::Ticket;
-use crate::command::{Command, Fetch, Kind, Outcome, weight};
+use crate::command::{Command, Fetch, Kind, LEAST_READ_BYTES, Outcome, expect, weight};
+use crate::tickets;
 
 /// The most steps between a connection's input and its output. Each key of a `get` is one.
 const MAX_STEPS: usize = 128;
 /// No step is admitted once requests come to this much, and no read starts that would take values
 /// beyond it.
 const MAX_BYTES: usize = 4 << 20;
-/// The least that a read is given. It holds a value of 4 KiB on any device.
-const LEAST_READ_BYTES: usize = 12 << 10;
+
+/// A step's number, its command and its memory.
+type Job = (u64, Command, usize);
+pub(crate) type Ticket = tickets::Ticket<Job>;
+
+impl Ticket {
+    /// Runs the command that is oldest at the first poll, and hands its number back.
+    pub(crate) async fn run<F: Future>(
+        self,
+        execute: impl FnOnce(u64, Command, usize) -> F,
+    ) -> (u64, F::Output) {
+        let (number, command, bytes) = self.trade();
+        (number, execute(number, command, bytes).await)
+    }
+}
 
 /// One unit of a protocol's work.
 pub(crate) struct Step<T> {
@@ -47,7 +59,7 @@ pub(crate) struct Step<T> {
 /// Steps are numbered as they arrive. `start` gives a future that runs a ticket.
 pub(crate) struct Pipeline<T, V, S, F> {
     start: S,
-    ready: tickets::Queue,
+    ready: tickets::Queue<Job>,
     running: FuturesUnordered<F>,
     slots: VecDeque<Slot<T, V>>,
     /// The number of the first slot.
@@ -99,7 +111,7 @@ where
     pub(crate) fn new(start: S) -> Self {
         Self {
             start,
-            ready: tickets::Queue::default(),
+            ready: tickets::Queue::new(),
             running: FuturesUnordered::new(),
             slots: VecDeque::new(),
             oldest: 0,
@@ -121,6 +133,12 @@ where
 
     pub(crate) fn has_room(&self) -> bool {
         self.slots.len() < MAX_STEPS && self.input_bytes < MAX_BYTES
+    }
+
+    /// Gives back what a burst has made its queues take, but for this many steps.
+    pub(crate) fn shrink_to(&mut self, steps: usize) {
+        self.slots.shrink_to(steps);
+        self.ready.shrink_to(steps);
     }
 
     /// Whether any step may change a value.
@@ -281,7 +299,7 @@ where
 
     fn launch(&mut self, place: usize, command: Command, bytes: usize) {
         self.value_bytes += bytes;
-        let ticket = self.ready.push(self.oldest + place as u64, command, bytes);
+        let ticket = self.ready.push((self.oldest + place as u64, command, bytes));
         self.running.push((self.start)(ticket));
     }
 
@@ -330,8 +348,7 @@ where
             outcome => (State::Finished(outcome), 0, 0),
         };
         if access.reads() {
-            self.expected_bytes =
-                (self.expected_bytes - self.expected_bytes / 8).max(seen).max(LEAST_READ_BYTES);
+            self.expected_bytes = expect(self.expected_bytes, seen);
         }
         let slot = &mut self.slots[place];
         self.value_bytes = self.value_bytes + held - mem::replace(&mut slot.value_bytes, held);

@@ -65,10 +65,10 @@ fn find_all(started: &Started, value: &Bytes) {
 
 #[test]
 fn commands_start_in_order_when_their_futures_are_polled_backwards() {
-    let queue = tickets::Queue::default();
+    let queue = tickets::Queue::new();
     let futures: Vec<_> = (0..5)
-        .map(|number| queue.push(number, Command::Get { key: number.to_string().into() }, 0))
-        .map(|ticket| ticket.run(|_, command, _| async move { command.key().to_vec() }))
+        .map(|number| queue.push((number, Command::Get { key: number.to_string().into() }, 0)))
+        .map(|ticket: Ticket| ticket.run(|_, command, _| async move { command.key().to_vec() }))
         .collect();
     for (number, future) in (0..).zip(futures.into_iter().rev()) {
         assert_eq!(future.now_or_never(), Some((number, number.to_string().into_bytes())));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tempfile::TempDir;
 use xtask::client::Client;
-use xtask::server::Server;
+use xtask::server::{PATIENCE, Server};
 
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -54,7 +54,61 @@ impl Fixture {
         let client = Client::connect(server.address())?;
         Ok((server, client))
     }
+
+    /// The same with every listener on.
+    pub(crate) fn serve(&self, flags: &[&str]) -> Result<Server> {
+        let listeners =
+            ["--native", "--grpc", "--admin"].into_iter().filter(|flag| !flags.contains(flag));
+        let listeners: Vec<_> = listeners.flat_map(|flag| [flag, "127.0.0.1:0"]).collect();
+        Server::start(
+            binary(),
+            &self.data(),
+            &[&["--size", "128M"], &listeners[..], flags].concat(),
+        )
+    }
+
+    /// A new certificate for localhost, in a file with its key.
+    pub(crate) fn identity(&self, name: &str) -> Result<(Identity, String)> {
+        let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let path =
+            self.write(name, &(identity.cert.pem() + &identity.signing_key.serialize_pem()))?;
+        Ok((identity, path))
+    }
 }
+
+pub(crate) type Identity = rcgen::CertifiedKey<rcgen::KeyPair>;
+
+pub(crate) fn native(server: &Server) -> udepot_client::Builder {
+    udepot_client::Client::builder(server.address_of("native").to_string()).timeout(PATIENCE)
+}
+
+/// The status and the body of a page of the admin port.
+pub(crate) fn page(server: &Server, path: &str, token: &str) -> Result<(u16, String)> {
+    let mut client = Client::connect(server.address_of("admin"))?;
+    client.send(format!("GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n"))?;
+    let reply = String::from_utf8(client.rest()?)?;
+    Ok((reply[9..12].parse()?, reply.split_once("\r\n\r\n").unwrap().1.to_owned()))
+}
+
+/// `name` has its labels.
+pub(crate) fn metric(server: &Server, name: &str) -> Result<f64> {
+    let (_, page) = page(server, "/metrics", "")?;
+    let value = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    Ok(value.unwrap_or_else(|| panic!("no {name} in {page}")).parse()?)
+}
+
+/// Demands that a result is this kind of the client's error.
+macro_rules! fails {
+    ($result:expr, $($kind:tt)+) => {
+        match $result {
+            Err(udepot_client::Error::$($kind)+) => {}
+            Err(other) => panic!("another error: {other:?}"),
+            Ok(_) => panic!("it succeeded"),
+        }
+    };
+}
+
+pub(crate) use fails;
 
 pub(crate) fn stat(client: &mut Client, name: &str) -> Result<u64> {
     Ok(client.stats()?[name].parse()?)

@@ -1,12 +1,20 @@
 //! Tests of the real binary, over loopback. They are one executable so that it is linked once.
 
+mod admin;
 mod cache;
+mod client;
 mod command_line;
 mod commands;
 mod failures;
 mod fixture;
+mod frames;
+mod grpc;
 mod lifecycle;
 mod limits;
 mod meta;
 mod pipelining;
+mod reconnection;
 mod security;
+mod settings;
+mod shards;
+mod tokens;

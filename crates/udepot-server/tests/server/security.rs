@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rcgen::{CertifiedKey, KeyPair};
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use xtask::client::{Client, set_request};
+use xtask::server::Signal;
 
-use crate::fixture::{Fixture, MIB, converse, noise, packet, stat};
+use crate::fixture::{Fixture, Identity, MIB, converse, fails, native, noise, packet, stat};
 
 const NO: &str = "CLIENT_ERROR unauthenticated|";
 
@@ -63,15 +63,6 @@ fn a_binary_client_authenticates_by_sasl_plain_or_is_disconnected() -> Result<()
     Ok(())
 }
 
-type Identity = CertifiedKey<KeyPair>;
-
-fn identity(fixture: &Fixture, name: &str) -> Result<(Identity, String)> {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let path =
-        fixture.write(name, &(identity.cert.pem() + &identity.signing_key.serialize_pem()))?;
-    Ok((identity, path))
-}
-
 /// All that the server says to `requests`.
 fn over_tls(
     address: SocketAddr,
@@ -102,7 +93,7 @@ fn over_tls(
 #[test]
 fn tls_carries_long_replies_and_takes_new_certificates_when_asked() -> Result<()> {
     let fixture = Fixture::new()?;
-    let (first, path) = identity(&fixture, "server.pem")?;
+    let (first, path) = fixture.identity("server.pem")?;
     let (server, mut plain) =
         fixture.start_memcached(&["-Z", &format!("-ossl_chain_cert={path},ssl_key={path}")])?;
     plain.send("version\r\n")?;
@@ -120,7 +111,7 @@ fn tls_carries_long_replies_and_takes_new_certificates_when_asked() -> Result<()
 
     fixture.write("server.pem", "")?;
     assert!(over_tls(server.address(), &first, None, b"refresh_certs\r\n")?.starts_with(b"Error"));
-    let (second, _) = identity(&fixture, "server.pem")?;
+    let (second, _) = fixture.identity("server.pem")?;
     assert_eq!(over_tls(server.address(), &first, None, b"refresh_certs\r\n")?, b"OK\r\n");
     assert_eq!(over_tls(server.address(), &second, None, b"mn\r\n")?, b"MN\r\n");
     Ok(())
@@ -130,7 +121,7 @@ fn tls_carries_long_replies_and_takes_new_certificates_when_asked() -> Result<()
 fn a_client_certificate_is_asked_for_or_demanded() -> Result<()> {
     let fixture = Fixture::new()?;
     let [(ours, path), (known, authority), (unknown, _)] =
-        ["server", "known", "unknown"].map(|name| identity(&fixture, name).unwrap());
+        ["server", "known", "unknown"].map(|name| fixture.identity(name).unwrap());
     for (mode, expected) in [(1, [true, false, true]), (2, [true, false, false])] {
         let options =
             format!("ssl_chain_cert={path},ssl_ca_cert={authority},ssl_verify_mode={mode}");
@@ -146,5 +137,49 @@ fn a_client_certificate_is_asked_for_or_demanded() -> Result<()> {
         &format!("ssl_chain_cert={path},ssl_key={authority}"),
     ]);
     assert!(mismatch.err().unwrap().to_string().contains("does not go with"));
+    Ok(())
+}
+
+#[test]
+fn every_listener_has_tls_demands_certificates_and_takes_new_ones_on_sighup() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let [(first, path), (known, own), (_, unknown)] =
+        ["server", "known", "unknown"].map(|name| fixture.identity(name).unwrap());
+    let old = fixture.write("old", &first.cert.pem())?;
+    let mut server = fixture.serve(&["--tls-cert", &path, "--tls-client-ca", &own])?;
+    let builder = native(&server).tls_server_name("localhost");
+    let connect = |trusted: &str, own: &str| {
+        builder.clone().tls_authorities(trusted).tls_identity(own, own).connect_blocking()
+    };
+    let client = connect(&old, &own)?;
+    let value = noise(1, 5 * MIB);
+    client.put("large", &value)?;
+    fails!(connect(&old, &unknown), Unauthenticated { .. });
+    fails!(connect(&unknown, &own), Unauthenticated { .. });
+    fails!(builder.clone().tls_authorities(&old).connect_blocking(), Unauthenticated { .. });
+    fails!(native(&server).connect_blocking(), Protocol { .. });
+
+    // HTTP/2 answers the preface with its settings, and what follows with GOAWAY.
+    let preface = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &[0; 9]].concat();
+    for (service, request, place, expected) in [
+        ("memcached", &b"mn\r\n"[..], 0, &b"MN"[..]),
+        ("admin", b"GET /live HTTP/1.0\r\n\r\n", 9, b"200"),
+        ("grpc", &preface, 3, &[4]),
+    ] {
+        let ask = |own| over_tls(server.address_of(service), &first, own, request);
+        assert!(ask(Some(&known))?[place..].starts_with(expected), "{service}");
+        assert!(ask(None).is_err(), "{service}");
+    }
+
+    fixture.write("server", "")?;
+    server.signal(Signal::HUP)?;
+    server.await_line("the certificates stay as they were")?;
+    connect(&old, &own)?;
+    fixture.identity("server")?;
+    server.signal(Signal::HUP)?;
+    server.await_line("reloaded the certificates")?;
+    fails!(connect(&old, &own), Unauthenticated { .. });
+    connect(&path, &own)?;
+    assert!(*client.get("large")?.unwrap() == value);
     Ok(())
 }

@@ -6,6 +6,7 @@ use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+use udepot_server::Config;
 
 pub(crate) const MAX_THREADS: u64 = 1024;
 pub(crate) const MAX_CONNECTIONS: u64 = 1 << 20;
@@ -29,6 +30,17 @@ pub(crate) fn any_signal(kinds: &[SignalKind]) -> io::Result<impl Future<Output 
     Ok(async move {
         select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     })
+}
+
+/// Has each SIGHUP reload the certificates and the tokens.
+pub(crate) fn reload_on_hangup(config: &Config) -> io::Result<()> {
+    let (mut hangups, config) = (signal(SignalKind::hangup())?, config.clone());
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            config.reload();
+        }
+    });
+    Ok(())
 }
 
 pub(crate) fn size(text: &str) -> Result<u64, parse_size::Error> {

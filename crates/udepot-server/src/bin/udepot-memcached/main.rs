@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tracing::level_filters::LevelFilter;
 use udepot_server::Config;
 
@@ -64,7 +64,7 @@ async fn run(flags: &Flags, mut config: Config) -> Result<()> {
         SignalKind::interrupt(),
         SignalKind::user_defined1(),
     ])?;
-    let _ignored = signal(SignalKind::hangup())?;
+    shared::reload_on_hangup(&config)?;
     let mut pid_file = None;
     let announce = || {
         pid_file = flags.pidfile.as_deref().and_then(PidFile::write);

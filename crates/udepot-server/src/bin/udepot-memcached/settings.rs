@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use udepot_core::Mode;
-use udepot_server::{Config, Endpoint, Tls, TlsOptions, Users};
+use udepot_server::{Config, Endpoint, Listener, Service, Tls, TlsOptions, Users};
 
 use crate::extended::Extended;
 use crate::flags::{Flags, Protocol};
@@ -74,10 +74,11 @@ fn share_memory(config: &mut Config, bytes: u64) -> Result<()> {
 }
 
 fn listen(config: &mut Config, flags: &Flags) -> Result<()> {
-    config.memcache.clear();
+    config.listeners.clear();
     if let Some(path) = &flags.unix_socket {
         ensure!(!flags.enable_ssl, "-Z is for TCP, which -s turns off");
-        config.memcache.push(Endpoint::Unix { path: path.clone(), mode: flags.unix_mask });
+        let endpoint = Endpoint::Unix { path: path.clone(), mode: flags.unix_mask };
+        config.listeners.push(Listener::new(Service::Memcached, endpoint));
         return Ok(());
     }
     ensure!(
@@ -88,16 +89,16 @@ fn listen(config: &mut Config, flags: &Flags) -> Result<()> {
         let plain = text.strip_prefix("notls:");
         let address = address(plain.unwrap_or(text), flags.port.max(0) as u16)
             .with_context(|| format!("-l {text:?}"))?;
-        let endpoint = Endpoint::Tcp(address);
-        let is_listed = config.memcache.contains(&endpoint);
-        ensure!(
-            !is_listed || plain.is_some() == config.without_tls.contains(&endpoint),
-            "-l gives {endpoint} both with and without TLS"
-        );
-        config.without_tls.extend(plain.map(|_| endpoint.clone()));
-        config.memcache.extend((!is_listed).then_some(endpoint));
+        let mut listener = Listener::new(Service::Memcached, Endpoint::Tcp(address));
+        listener.is_plain = plain.is_some();
+        match config.listeners.iter().find(|listed| listed.endpoint == listener.endpoint) {
+            Some(listed) => {
+                ensure!(*listed == listener, "-l gives {address} both with and without TLS")
+            }
+            None => config.listeners.push(listener),
+        }
     }
-    ensure!(!config.memcache.is_empty(), "-l names no address");
+    ensure!(!config.listeners.is_empty(), "-l names no address");
     Ok(())
 }
 
@@ -156,7 +157,7 @@ fn tls(flags: &Flags, extended: &Extended) -> Result<Option<Tls>> {
 
 /// A name that tells this server's items from those of others on the machine.
 pub(crate) fn file_name(config: &Config) -> String {
-    let endpoint = match &config.memcache[0] {
+    let endpoint = match &config.listeners[0].endpoint {
         Endpoint::Unix { path, .. } => {
             std::path::absolute(path).unwrap_or(path.clone()).display().to_string()
         }
@@ -178,7 +179,7 @@ mod tests {
 
     fn endpoints(line: &str) -> Vec<String> {
         let config = parse(&line.split_whitespace().collect::<Vec<_>>()).unwrap();
-        config.memcache.iter().map(Endpoint::to_string).collect()
+        config.listeners.iter().map(|listener| listener.endpoint.to_string()).collect()
     }
 
     #[test]

@@ -5,17 +5,28 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
+use anyhow::ensure;
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Parser, ValueEnum};
 use udepot_core::{Backend, Durability, Mode};
-use udepot_server::{Config, Endpoint};
+use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
 
 use crate::shared::{MAX_CONNECTIONS, MAX_THREADS, size, value_size};
 
-/// Serves a uDepot key-value store over memcached's protocols.
+const AFTER: &str = "\
+An ADDR is HOST:PORT, or the path of a Unix socket, which has a slash. With port 0 a free port is
+chosen and logged. notls:HOST:PORT does without TLS. A listener's flag may be repeated.
+
+A flag overrides its environment variable, and that overrides the file.";
+
+/// Serves a uDepot key-value store: over its native protocol, gRPC and memcached's protocols.
 #[derive(Parser)]
-#[command(name = "udepot-server", version)]
+#[command(name = "udepot-server", version, after_help = AFTER)]
 pub(crate) struct Flags {
+    /// A TOML file whose keys are these flags' names, such as max-connections = 100
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
     /// The store's file or block device. A missing file is created
     #[arg(long, value_name = "PATH", default_value = "udepot.data")]
     data: PathBuf,
@@ -39,7 +50,7 @@ pub(crate) struct Flags {
     max_keys: Option<u64>,
 
     /// Format the block device at --data if it holds no store, destroying what is on it
-    #[arg(long)]
+    #[arg(long, value_parser = BoolishValueParser::new())]
     format_device: bool,
 
     /// The most memory for the store's index, buffers and read cache. Connections take more
@@ -51,17 +62,46 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
     read_cache: u64,
 
-    /// Where to listen for memcached clients: HOST:PORT, or the path of a Unix socket, which has a
-    /// slash. It may be repeated. With port 0 a free port is chosen and logged
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address)]
-    memcache: Vec<Endpoint>,
+    /// Where to listen for memcached clients, or `off`
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address, value_delimiter = ',')]
+    memcache: Vec<Address>,
+
+    /// Where to serve the native protocol [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
+    native: Vec<Address>,
+
+    /// Where to serve gRPC [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
+    grpc: Vec<Address>,
+
+    /// Where to serve /metrics, /live and /ready [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
+    admin: Vec<Address>,
+
+    /// Use TLS on every TCP listener, with this certificate chain in PEM. SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its private key, in PEM [default: the file of --tls-cert]
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// Admit only clients that have a certificate from one of these authorities, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Ask for a token on every listener. The file is TOML, with a table for each token: [NAME],
+    /// token = "SECRET", and read, write or admin = ["POOL", ...]. "*" is every pool, and "" the
+    /// default one. SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    tokens: Option<PathBuf>,
 
     /// The most clients at a time
-    #[arg(long, value_name = "N", default_value = "4096")]
+    #[arg(long, value_name = "N", default_value = "16384")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_CONNECTIONS))]
     max_connections: usize,
 
-    /// The longest value that a client may store
+    /// The longest value that a memcached client may store
     #[arg(long, value_name = "SIZE", default_value = "1M", value_parser = value_size)]
     max_item_size: usize,
 
@@ -79,11 +119,11 @@ pub(crate) struct Flags {
     threads: Option<usize>,
 
     /// What an acknowledged write survives [default: sync, and for a cache write]
-    #[arg(long, value_name = "LEVEL")]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
     durability: Option<Level>,
 
     /// How to reach the device
-    #[arg(long, value_name = "BACKEND", default_value = "auto")]
+    #[arg(long, value_name = "BACKEND", default_value = "auto", ignore_case = true)]
     io: Io,
 }
 
@@ -119,20 +159,36 @@ enum Io {
 
 fn time(text: &str) -> anyhow::Result<Duration> {
     let time = humantime::parse_duration(text)?;
-    anyhow::ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
+    ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
     Ok(time)
 }
 
-fn address(text: &str) -> Result<Endpoint, String> {
-    if text.contains('/') {
-        return Ok(Endpoint::Unix { path: text.into(), mode: 0o700 });
-    }
-    let mut found = text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
-    found.next().map(Endpoint::Tcp).ok_or_else(|| "the host has no address".to_owned())
+#[derive(Clone)]
+enum Address {
+    Off,
+    On { endpoint: Endpoint, is_plain: bool },
 }
 
-impl From<Flags> for Config {
-    fn from(flags: Flags) -> Self {
+fn address(text: &str) -> Result<Address, String> {
+    let plain = text.trim().strip_prefix("notls:");
+    let endpoint = match plain.unwrap_or(text.trim()) {
+        text if text.eq_ignore_ascii_case("off") => return Ok(Address::Off),
+        text if text.contains("://") => return Err("give HOST:PORT, with no scheme".into()),
+        text if text.contains('/') => Endpoint::Unix { path: text.into(), mode: 0o700 },
+        text => {
+            let mut found =
+                text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
+            found.next().map(Endpoint::Tcp).ok_or("the host has no address")?
+        }
+    };
+    Ok(Address::On { endpoint, is_plain: plain.is_some() })
+}
+
+impl TryFrom<Flags> for Config {
+    type Error = anyhow::Error;
+
+    /// Reads the files of certificates and tokens.
+    fn try_from(flags: Flags) -> anyhow::Result<Self> {
         let mut config = Self::default();
         config.data = flags.data;
         config.size_bytes = flags.size;
@@ -140,7 +196,40 @@ impl From<Flags> for Config {
         config.memory_bytes = flags.memory;
         config.read_cache_bytes = flags.read_cache;
         config.format_device = flags.format_device;
-        config.memcache = flags.memcache;
+        config.listeners.clear();
+        for (service, addresses) in [
+            (Service::Memcached, flags.memcache),
+            (Service::Native, flags.native),
+            (Service::Grpc, flags.grpc),
+            (Service::Admin, flags.admin),
+        ] {
+            let is_off = addresses.iter().any(|address| matches!(address, Address::Off));
+            ensure!(
+                !is_off || addresses.len() == 1,
+                "a listener is given both `off` and an address"
+            );
+            for address in addresses {
+                let Address::On { endpoint, is_plain } = address else { continue };
+                let mut listener = Listener::new(service, endpoint);
+                listener.is_plain = is_plain;
+                config.listeners.push(listener);
+            }
+        }
+        ensure!(
+            !config.listeners.is_empty(),
+            "every listener is off: give --native, --grpc or --memcache"
+        );
+        if let Some(chain) = flags.tls_cert {
+            let mut tls = TlsOptions::new(chain.clone(), flags.tls_key.unwrap_or(chain));
+            tls.client_authorities = flags.tls_client_ca;
+            config.tls = Some(tls.load()?);
+        } else {
+            ensure!(
+                flags.tls_key.or(flags.tls_client_ca).is_none(),
+                "--tls-key and --tls-client-ca need --tls-cert"
+            );
+        }
+        config.tokens = flags.tokens.as_deref().map(Tokens::load).transpose()?;
         config.threads = flags.threads.and_then(NonZeroUsize::new);
         config.mode = match flags.mode {
             Kind::Store => Mode::Store,
@@ -162,7 +251,7 @@ impl From<Flags> for Config {
             Io::Aio => Some(Backend::Aio),
             Io::Blocking => Some(Backend::Blocking),
         };
-        config
+        Ok(config)
     }
 }
 
@@ -171,7 +260,9 @@ mod tests {
     use super::*;
 
     fn parse(arguments: &str) -> Config {
-        Flags::parse_from(["udepot-server"].into_iter().chain(arguments.split_whitespace())).into()
+        Flags::parse_from(["udepot-server"].into_iter().chain(arguments.split_whitespace()))
+            .try_into()
+            .unwrap()
     }
 
     #[test]

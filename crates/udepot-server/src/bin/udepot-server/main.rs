@@ -4,18 +4,17 @@
 mod flags;
 #[path = "../shared/mod.rs"]
 mod shared;
+mod sources;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use tokio::signal::unix::SignalKind;
 use tracing::level_filters::LevelFilter;
 use udepot_server::Config;
 
 fn main() -> ExitCode {
-    let config = flags::Flags::parse().into();
     shared::start_logging(LevelFilter::INFO);
-    match run(config) {
+    match sources::gather().try_into().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("udepot-server: {error}");
@@ -27,5 +26,6 @@ fn main() -> ExitCode {
 #[tokio::main(flavor = "current_thread")]
 async fn run(config: Config) -> anyhow::Result<()> {
     let stop = shared::any_signal(&[SignalKind::terminate(), SignalKind::interrupt()])?;
+    shared::reload_on_hangup(&config)?;
     Ok(udepot_server::serve(config, stop).await?)
 }

@@ -4,6 +4,7 @@
 //! it can. So those that hold one are running, or are held up by their clients and can be made to
 //! give it back.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
@@ -12,22 +13,22 @@ use futures_util::future::LocalBoxFuture;
 use tokio::sync::Semaphore;
 
 /// What a connection may hold of each kind without a lease.
-pub(super) const OWN_BYTES: usize = 48 << 10;
+pub(crate) const OWN_BYTES: usize = 48 << 10;
 const UNIT_BYTES: usize = 16 << 10;
 
 /// Requests have a pool of their own, so that values never wait for what waits for them.
 pub(crate) struct Memory {
-    pub(super) requests: Pool,
-    pub(super) values: Pool,
+    pub(crate) requests: Arc<Pool>,
+    pub(crate) values: Arc<Pool>,
 }
 
 impl Memory {
     pub(crate) fn new(bytes: u64) -> Self {
-        Self { requests: Pool::new(bytes / 5 * 2), values: Pool::new(bytes / 5 * 3) }
+        Self { requests: Pool::new(bytes / 5 * 2).into(), values: Pool::new(bytes / 5 * 3).into() }
     }
 }
 
-pub(super) struct Pool {
+pub(crate) struct Pool {
     free: Semaphore,
     units: u32,
     waiters: AtomicUsize,
@@ -39,6 +40,11 @@ impl Pool {
         Self { free: Semaphore::new(units as usize), units, waiters: AtomicUsize::new(0) }
     }
 
+    #[inline]
+    pub(crate) fn waiters(&self) -> usize {
+        self.waiters.load(Relaxed)
+    }
+
     /// One item that is larger than the pool takes all of it.
     #[inline]
     fn units_for(&self, bytes: usize) -> u32 {
@@ -46,55 +52,93 @@ impl Pool {
     }
 }
 
+/// Counts as waiting for a pool, until it is dropped.
+struct Waiter<'a>(&'a Pool);
+
+impl<'a> Waiter<'a> {
+    fn new(pool: &'a Pool) -> Self {
+        pool.waiters.fetch_add(1, Relaxed);
+        Self(pool)
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.waiters.fetch_sub(1, Relaxed);
+    }
+}
+
+/// One message's share of a pool, which can go where the message goes.
+pub(crate) struct Loan {
+    pool: Arc<Pool>,
+    units: u32,
+}
+
+impl Loan {
+    /// Waits its turn. May be cancelled.
+    pub(crate) async fn take(pool: Arc<Pool>, bytes: usize) -> Self {
+        let units = pool.units_for(OWN_BYTES + bytes);
+        if pool.free.try_acquire_many(units).map(|permit| permit.forget()).is_err() {
+            let _waiter = Waiter::new(&pool);
+            pool.free.acquire_many(units).await.expect("it is never closed").forget();
+        }
+        Self { pool, units }
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.pool.free.add_permits(self.units as usize);
+    }
+}
+
 /// A place in a pool's queue.
 struct Wait<'a> {
-    pool: &'a Pool,
+    _waiter: Waiter<'a>,
     grant: LocalBoxFuture<'a, u32>,
     is_wanted: bool,
 }
 
-impl Drop for Wait<'_> {
-    fn drop(&mut self) {
-        self.pool.waiters.fetch_sub(1, Relaxed);
-    }
-}
-
 /// One connection's share of a pool.
-pub(super) struct Lease<'a> {
+pub(crate) struct Lease<'a> {
     pool: &'a Pool,
     units: u32,
     wait: Option<Wait<'a>>,
 }
 
 impl<'a> Lease<'a> {
-    pub(super) fn new(pool: &'a Pool) -> Self {
+    pub(crate) fn new(pool: &'a Pool) -> Self {
         Self { pool, units: 0, wait: None }
     }
 
-    pub(super) fn is_held(&self) -> bool {
+    pub(crate) fn is_held(&self) -> bool {
         self.units > 0
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         self.wait.is_some()
     }
 
     #[inline]
-    pub(super) fn is_contended(&self) -> bool {
+    pub(crate) fn is_contended(&self) -> bool {
         self.waiters() > 0
     }
 
-    pub(super) fn waiters(&self) -> usize {
-        self.pool.waiters.load(Relaxed)
+    pub(crate) fn waiters(&self) -> usize {
+        self.pool.waiters()
     }
 
-    pub(super) fn covers(&self, bytes: usize) -> bool {
+    pub(crate) fn covers(&self, bytes: usize) -> bool {
         self.pool.units_for(bytes) <= self.units
     }
 
     /// Grows to `bytes` in all, if the pool has that and nobody waits for it.
     #[inline]
-    pub(super) fn try_cover(&mut self, bytes: usize) -> bool {
+    pub(crate) fn try_cover(&mut self, bytes: usize) -> bool {
         if bytes <= OWN_BYTES {
             return true;
         }
@@ -108,7 +152,7 @@ impl<'a> Lease<'a> {
     }
 
     /// Waits its turn for `more` beside the `held` bytes. It must be asked between any two trims.
-    pub(super) fn poll_cover(
+    pub(crate) fn poll_cover(
         &mut self,
         held: usize,
         more: usize,
@@ -128,8 +172,7 @@ impl<'a> Lease<'a> {
                 permit.expect("it is never closed").forget();
                 units
             });
-            pool.waiters.fetch_add(1, Relaxed);
-            Wait { pool, grant: grant.boxed_local(), is_wanted: true }
+            Wait { _waiter: Waiter::new(pool), grant: grant.boxed_local(), is_wanted: true }
         });
         wait.is_wanted = true;
         self.units += ready!(wait.grant.poll_unpin(context));
@@ -139,7 +182,7 @@ impl<'a> Lease<'a> {
 
     /// Gives back what `bytes` do not need, if that is much or someone waits.
     #[inline]
-    pub(super) fn trim(&mut self, bytes: usize) {
+    pub(crate) fn trim(&mut self, bytes: usize) {
         self.wait.take_if(|wait| !std::mem::take(&mut wait.is_wanted));
         let needed = self.pool.units_for(bytes);
         if needed < self.units && (needed <= self.units / 2 || self.is_contended()) {

@@ -1,7 +1,5 @@
 //! Names and passwords.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +7,6 @@ use subtle::{Choice, ConstantTimeEq};
 
 use crate::Error;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The longest line of the file. A client's attempt has no more than a few times this.
 pub(crate) const MAX_ENTRY_BYTES: usize = 1024;
 
@@ -20,19 +17,10 @@ pub struct Users(Arc<[[Vec<u8>; 2]]>);
 impl Users {
     /// Reads a file of up to 1 MiB, with `NAME:PASSWORD` on each line that is not blank.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|cause| Error::file(path, cause))? as u64 > MAX_FILE_BYTES {
-            return Err(Error::file(path, "it is longer than 1 MiB"));
-        }
-        Self::parse(&bytes).map_err(|cause| Error::file(path, cause))
+        super::read_file(path, Self::parse)
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, String> {
-        if bytes.contains(&0) {
-            return Err("it has zero bytes, as UTF-16 does: save it as UTF-8".into());
-        }
         let lines =
             bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|&byte| byte == b'\n');
         let lines = (1..).zip(lines.map(<[u8]>::trim_ascii)).filter(|(_, line)| !line.is_empty());
@@ -76,9 +64,7 @@ fn a_file_is_read_as_editors_save_it_and_a_bad_line_is_named() {
     let users = Users::parse("\u{feff}a:1\r\n\r\nb:2:3 \n".as_bytes()).unwrap();
     assert!(users.admits(b"a", b"1") && users.admits(b"b", b"2:3"));
     assert!(!users.admits(b"a", b"2:3") && !users.admits(b"a", b"") && !users.admits(b"A", b"1"));
-    for (text, cause) in
-        [("a:1\n\nb\n", "line 3"), ("a:\n", "line 1"), ("\n", "nobody"), ("a\0:\0", "UTF-16")]
-    {
+    for (text, cause) in [("a:1\n\nb\n", "line 3"), ("a:\n", "line 1"), ("\n", "nobody")] {
         assert!(Users::parse(text.as_bytes()).unwrap_err().contains(cause), "{text:?}");
     }
 }

@@ -1,10 +1,8 @@
 //! What a caller can ask of a store, and of a write.
 
-use std::num::NonZeroU64;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use udepot_log::record::Marks;
 
 use crate::Version;
 
@@ -88,11 +86,18 @@ pub enum Expiry {
 #[non_exhaustive]
 #[must_use]
 pub struct PutOptions {
-    pub(crate) condition: Condition,
-    pub(crate) expiry: Expiry,
-    pub(crate) flags: u32,
-    pub(crate) marks: Marks,
-    pub(crate) version: Option<NonZeroU64>,
+    /// See [`condition`](Self::condition()).
+    pub condition: Condition,
+    /// See [`expiry`](Self::expiry()).
+    pub expiry: Expiry,
+    /// See [`flags`](Self::flags()).
+    pub flags: u32,
+    /// See [`stale`](Self::stale).
+    pub is_stale: bool,
+    /// See [`claimed`](Self::claimed).
+    pub is_claimed: bool,
+    /// See [`version`](Self::version()).
+    pub version: Version,
 }
 
 impl PutOptions {
@@ -118,42 +123,22 @@ impl PutOptions {
 
     /// Marks the value as out of date, for a cache that serves it while a new one is made.
     pub fn stale(self, is_stale: bool) -> Self {
-        Self { marks: Marks { is_stale, ..self.marks }, ..self }
+        Self { is_stale, ..self }
     }
 
     /// Marks the value as one that someone has undertaken to replace. A backup leaves this out.
     pub fn claimed(self, is_claimed: bool) -> Self {
-        Self { marks: Marks { is_claimed, ..self.marks }, ..self }
+        Self { is_claimed, ..self }
     }
 
     /// Gives the write this version in place of a new one, unless it is zero. It is then for the
     /// caller to keep versions apart. A large value cannot be given one.
     pub fn version(self, version: Version) -> Self {
-        Self { version: NonZeroU64::new(version.0), ..self }
+        Self { version, ..self }
     }
 }
 
-/// The options of a pool. The default has no quota.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct PoolOptions {
-    pub(crate) quota_bytes: Option<u64>,
-}
-
-impl PoolOptions {
-    /// The default options.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets the most that [`PoolInfo::bytes`](crate::PoolInfo::bytes) may reach.
-    pub fn quota(self, bytes: u64) -> Self {
-        Self { quota_bytes: Some(bytes) }
-    }
-}
-
-/// What [`Store::update`](crate::Store::update) is to do with a key.
+/// What an `update` is to do with a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
@@ -184,7 +169,9 @@ impl Change {
 }
 
 impl Condition {
-    pub(crate) fn holds(self, current: Option<Version>) -> bool {
+    /// Whether it holds for a key that has this version, or is absent.
+    #[inline]
+    pub fn holds(self, current: Option<Version>) -> bool {
         match self {
             Self::Always => true,
             Self::Absent => current.is_none(),

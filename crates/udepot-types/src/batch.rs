@@ -6,27 +6,37 @@ use crate::{Condition, PutOptions};
 /// and value. No record's header and padding are longer, at the usual grain.
 const OVERHEAD_BYTES: usize = 80;
 
-/// Puts and deletes for [`Store::apply`](crate::Store::apply).
+/// Puts and deletes for `apply`.
 ///
 /// Every condition is judged on the pool as it is before the batch. Of several writes of one key,
 /// the last counts.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
-    pub(crate) operations: Vec<Operation>,
+    operations: Vec<Operation>,
     bytes: usize,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Operation {
-    pub(crate) key: Vec<u8>,
-    pub(crate) action: Action,
-    pub(crate) options: PutOptions,
+/// One member of a [`Batch`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Operation {
+    /// Its key.
+    pub key: Vec<u8>,
+    /// What it does.
+    pub action: Action,
+    /// Only a put has more here than a condition.
+    pub options: PutOptions,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Action {
+/// What an [`Operation`] does, if its condition holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Stores this value.
     Put(Vec<u8>),
+    /// Deletes the key.
     Delete,
+    /// Nothing.
     Require,
 }
 
@@ -65,6 +75,11 @@ impl Batch {
     /// Adds a condition on a key that stays as it is, such as one that the writes were computed from.
     pub fn require(&mut self, key: impl AsRef<[u8]>, condition: Condition) -> &mut Self {
         self.push(key.as_ref(), Action::Require, PutOptions::new().condition(condition))
+    }
+
+    /// Its operations, in the order in which they were added.
+    pub fn operations(&self) -> &[Operation] {
+        &self.operations
     }
 
     /// How many operations it has.

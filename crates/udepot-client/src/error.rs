@@ -1,0 +1,225 @@
+//! The one error type.
+
+use std::io;
+use std::sync::Arc;
+
+use udepot_proto::native::{Code, Fault};
+
+use crate::Version;
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. A write that fails has changed nothing, except after [`Error::Uncertain`] and
+/// [`Error::Io`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The write's [`Condition`](crate::Condition) does not hold.
+    #[error("{message}")]
+    #[non_exhaustive]
+    ConditionFailed {
+        /// The key's version, if it is present.
+        current: Option<Version>,
+        /// In a batch, how many operations come before the one that failed. Otherwise zero.
+        position: usize,
+        /// The same, for people.
+        message: String,
+    },
+    /// There is no room for the write. Reads and deletes still work.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Full {
+        /// Whether it is the pool's quota that was reached.
+        is_quota: bool,
+        /// What ran out.
+        message: String,
+    },
+    /// A key, a value, a batch or a list of keys is too long.
+    #[error("{message}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The cause.
+        message: String,
+    },
+    /// A range does not lie within its value.
+    #[error("{message}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The cause.
+        message: String,
+    },
+    /// No pool has this name.
+    #[error("{message}")]
+    #[non_exhaustive]
+    NoSuchPool {
+        /// The cause.
+        message: String,
+    },
+    /// A pool cannot be created, since one has its name.
+    #[error("{message}")]
+    #[non_exhaustive]
+    PoolExists {
+        /// The cause.
+        message: String,
+    },
+    /// A long read, write or scan cannot go on. Another try may succeed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Interrupted {
+        /// The cause.
+        message: String,
+    },
+    /// The server or the client has too much waiting. Another try may succeed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Overloaded {
+        /// The cause.
+        message: String,
+    },
+    /// Stored bytes fail their checksum.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Damaged {
+        /// The cause.
+        message: String,
+    },
+    /// The server or its device failed. A write may or may not have happened.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Io {
+        /// The cause.
+        message: String,
+    },
+    /// The server's device failed earlier. Reads still work.
+    #[error("{message}")]
+    #[non_exhaustive]
+    ReadOnly {
+        /// The cause.
+        message: String,
+    },
+    /// An option or an argument is not allowed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    InvalidOption {
+        /// The cause.
+        message: String,
+    },
+    /// The token is missing, wrong or withdrawn, or TLS was refused by either end.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unauthenticated {
+        /// The cause.
+        message: String,
+    },
+    /// The token lacks the right.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Forbidden {
+        /// The cause.
+        message: String,
+    },
+    /// The other end does not speak this protocol.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Protocol {
+        /// The cause.
+        message: String,
+    },
+    /// There was no connection to send the request on.
+    #[error("cannot reach {server}: {cause}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// Its address.
+        server: Arc<str>,
+        /// Why the last try failed.
+        cause: Arc<io::Error>,
+    },
+    /// The time-out passed, for a read or for a write that was never sent.
+    #[error("{server} did not answer in time")]
+    #[non_exhaustive]
+    TimedOut {
+        /// Its address.
+        server: Arc<str>,
+    },
+    /// A write was sent, and the time-out passed or the connection broke. It may have happened, or
+    /// may yet, even after a later write.
+    #[error("it is not known whether {server} has made the write: {cause}")]
+    #[non_exhaustive]
+    Uncertain {
+        /// Its address.
+        server: Arc<str>,
+        /// What went wrong. Its kind is [`io::ErrorKind::TimedOut`] for a time-out.
+        cause: Arc<io::Error>,
+    },
+    /// A flush cannot vouch for writes that an earlier run of the server acknowledged.
+    #[error("{server} has started again since the last flush, and may have lost the writes before")]
+    #[non_exhaustive]
+    Restarted {
+        /// Its address.
+        server: Arc<str>,
+    },
+    /// The Tokio runtime that the client was connected on has shut down.
+    #[error("the client's runtime has shut down")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn invalid(message: impl ToString) -> Self {
+        Self::InvalidOption { message: message.to_string() }
+    }
+
+    pub(crate) fn interrupted(message: &str) -> Self {
+        Self::Interrupted { message: format!("{message}: start again") }
+    }
+
+    pub(crate) fn unexpected() -> Self {
+        Self::Protocol { message: "the server's reply does not fit the request".into() }
+    }
+
+    pub(crate) fn of(Fault { code, message, current, position }: Fault) -> Self {
+        // It may end up on a terminal.
+        let message = message.replace(char::is_control, "\u{fffd}");
+        match code {
+            Code::ConditionFailed => {
+                Self::ConditionFailed { current, position: position as usize, message }
+            }
+            Code::Full | Code::Quota => Self::Full { is_quota: code == Code::Quota, message },
+            Code::Malformed | Code::Unsupported => Self::Protocol { message },
+            Code::Invalid => Self::InvalidOption { message },
+            Code::Io | Code::Internal => Self::Io { message },
+            Code::TooLarge => Self::TooLarge { message },
+            Code::OutOfRange => Self::OutOfRange { message },
+            Code::NoSuchPool => Self::NoSuchPool { message },
+            Code::PoolExists => Self::PoolExists { message },
+            Code::Interrupted => Self::Interrupted { message },
+            Code::Overloaded => Self::Overloaded { message },
+            Code::Damaged => Self::Damaged { message },
+            Code::ReadOnly => Self::ReadOnly { message },
+            Code::Unauthenticated => Self::Unauthenticated { message },
+            Code::Forbidden => Self::Forbidden { message },
+        }
+    }
+}
+
+pub(crate) fn check_length(what: &str, bytes: u64, limit: u64) -> Result<()> {
+    if bytes <= limit {
+        Ok(())
+    } else {
+        Err(Error::TooLarge {
+            message: format!("the {what} has {bytes} bytes, and the limit is {limit}"),
+        })
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Full { .. } => io::ErrorKind::StorageFull,
+            Error::Damaged { .. } => io::ErrorKind::InvalidData,
+            Error::TimedOut { .. } => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

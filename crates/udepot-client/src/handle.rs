@@ -1,0 +1,123 @@
+//! The two handles, and what they share.
+
+use std::fmt::{self, Debug, Formatter};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use udepot_proto::native::{Call, Reply, Request};
+
+use crate::error::check_length;
+use crate::link::Link;
+use crate::ring::Ring;
+use crate::{Error, MAX_KEY_BYTES, Result};
+
+/// A handle on one pool of one or several servers. It is cheap to clone, and its connections close
+/// once the last clone is dropped.
+///
+/// Any of its futures may be dropped. A write may then still happen.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) inner: Inner,
+}
+
+/// The same, with methods that block. Threads that share one have their calls pipelined.
+///
+/// ```no_run
+/// let client = udepot_client::BlockingClient::connect("127.0.0.1:7411")?;
+/// client.put("k", "v")?;
+/// # Ok::<(), udepot_client::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct BlockingClient {
+    pub(crate) inner: Inner,
+}
+
+#[derive(Clone)]
+pub(crate) struct Inner {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) pool: Bytes,
+}
+
+pub(crate) struct Cluster {
+    /// With their names.
+    pub(crate) servers: Vec<(String, Arc<Link>)>,
+    pub(crate) ring: Ring,
+    pub(crate) max_get_bytes: u64,
+}
+
+/// On a thread of Tokio's, its channels would otherwise yield to a scheduler that cannot run.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    futures_lite::future::block_on(tokio::task::unconstrained(future))
+}
+
+impl Inner {
+    /// The key's server, and a copy of the key.
+    pub(crate) fn route(&self, key: &[u8]) -> Result<(&Arc<Link>, Bytes)> {
+        check_length("key", key.len() as u64, MAX_KEY_BYTES as u64)?;
+        Ok((&self.cluster.servers[self.cluster.ring.place_of(key)].1, Bytes::copy_from_slice(key)))
+    }
+
+    pub(crate) fn request(&self, call: Call) -> Request {
+        Request { pool: self.pool.clone(), call }
+    }
+
+    pub(crate) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.cluster.servers.iter().map(|(_, link)| link)
+    }
+
+    /// For what has no meaning across servers.
+    pub(crate) fn only_link(&self, what: &str) -> Result<&Arc<Link>> {
+        match &self.cluster.servers[..] {
+            [(_, link)] => Ok(link),
+            _ => Err(Error::invalid(format!(
+                "{what} is for one server: `servers` gives a handle for each"
+            ))),
+        }
+    }
+
+    pub(crate) async fn call_each(&self, call: Call) -> Vec<Result<Reply>> {
+        join_all(self.links().map(|link| link.call(self.request(call.clone())))).await
+    }
+
+    pub(crate) async fn call_all(&self, call: Call) -> Result<()> {
+        self.call_each(call).await.into_iter().try_for_each(|reply| reply.map(drop))
+    }
+}
+
+methods! {
+    /// The name of the server that has this key.
+    plain fn server_of(&self, key: impl AsRef<[u8]>) -> &str {
+        &self.inner.cluster.servers[self.inner.cluster.ring.place_of(key.as_ref())].0
+    }
+
+    /// Each server's name, and a handle for it alone, on the same connection and pool.
+    plain fn servers(&self) -> Vec<(String, Self)> {
+        let Inner { cluster, pool } = &self.inner;
+        let alone = |server: &(String, Arc<Link>)| {
+            let (servers, ring) = (vec![server.clone()], Ring::new(&[], None));
+            let cluster = Arc::new(Cluster { servers, ring, max_get_bytes: cluster.max_get_bytes });
+            (server.0.clone(), Self { inner: Inner { cluster, pool: pool.clone() } })
+        };
+        cluster.servers.iter().map(alone).collect()
+    }
+}
+
+impl Inner {
+    fn describe(&self, kind: &str, formatter: &mut Formatter<'_>) -> fmt::Result {
+        let servers: Vec<_> = self.cluster.servers.iter().map(|(name, _)| name).collect();
+        formatter.debug_struct(kind).field("servers", &servers).field("pool", &self.pool).finish()
+    }
+}
+
+impl Debug for Client {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        self.inner.describe("Client", formatter)
+    }
+}
+
+impl Debug for BlockingClient {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        self.inner.describe("BlockingClient", formatter)
+    }
+}

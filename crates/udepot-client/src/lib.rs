@@ -1,0 +1,54 @@
+//! A client for uDepot servers, over the native protocol. It has the operations of the embedded
+//! store.
+//!
+//! ```no_run
+//! # async fn example() -> udepot_client::Result<()> {
+//! let client = udepot_client::Client::connect("127.0.0.1:7411").await?;
+//! client.put("k", "v").await?;
+//! assert_eq!(client.get("k").await?.as_deref(), Some(&b"v"[..]));
+//! # Ok(()) }
+//! ```
+//!
+//! | Handle | For |
+//! |---|---|
+//! | [`Client`] | any executor |
+//! | [`BlockingClient`] | plain threads |
+//!
+//! A handle and its clones share one connection to each server, on which calls that are made at
+//! the same time are pipelined. A connection that breaks is made again. Reads are then sent again;
+//! a write that may have reached the server is not, and fails with [`Error::Uncertain`].
+//!
+//! With [several servers](Client::sharded), each key lives on one of them, chosen by ketama.
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod macros;
+
+mod builder;
+mod error;
+mod handle;
+mod items;
+mod link;
+mod operations;
+mod pools;
+mod reader;
+mod ring;
+mod scans;
+mod server;
+mod tls;
+mod value;
+mod writer;
+
+pub use builder::Builder;
+pub use error::{Error, Result};
+pub use handle::{BlockingClient, Client};
+pub use items::{BlockingItems, Items};
+pub use reader::Reader;
+pub use server::Server;
+pub use udepot_types::{
+    Batch, Change, Condition, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_KEYS_PER_CALL,
+    MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, PoolInfo, PoolOptions,
+    PutOptions, Version,
+};
+pub use value::{Entry, Stats, Value};
+pub use writer::Writer;

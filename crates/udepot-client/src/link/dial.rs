@@ -1,0 +1,86 @@
+//! Making a connection, up to the server's welcome.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::{self, pki_types::ServerName};
+use udepot_proto::native::{Answer, Call, Code, Reply, Request, Welcome};
+
+use super::wire::{Socket, Wire};
+use crate::server::Address;
+use crate::{Error, Result};
+
+/// Finds out, between calls, that a server's machine has gone.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// One try takes no longer, whatever the time-out.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Dialer {
+    /// The address as it was given.
+    pub(crate) label: Arc<str>,
+    pub(crate) address: Address,
+    pub(crate) tls: Option<(TlsConnector, ServerName<'static>)>,
+    pub(crate) token: Bytes,
+}
+
+impl Dialer {
+    /// Only after [`Error::Unreachable`] is another try likely to go otherwise.
+    pub(super) async fn dial(&self, timeout: Duration) -> Result<(Wire, Welcome)> {
+        let greeting = tokio::time::timeout(timeout.min(PATIENCE), self.greet()).await;
+        let silent =
+            || io::Error::new(ErrorKind::TimedOut, "it did not answer; is this its native port?");
+        match greeting.unwrap_or_else(|_| Err(silent())) {
+            Ok((wire, Ok(Reply::Welcome(welcome)))) => Ok((wire, welcome)),
+            Ok((_, Ok(_))) => Err(Error::unexpected()),
+            Ok((_, Err(fault))) if fault.code == Code::Overloaded => {
+                Err(self.unreachable(io::Error::other(Error::of(fault))))
+            }
+            Ok((_, Err(fault))) => Err(Error::of(fault)),
+            Err(cause) if cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
+                Err(Error::Unauthenticated {
+                    message: format!("TLS with {} has failed: {cause}", self.label),
+                })
+            }
+            Err(cause) if cause.kind() == ErrorKind::InvalidData => {
+                Err(Error::Protocol { message: format!("{}: {cause}", self.label) })
+            }
+            Err(cause) => Err(self.unreachable(cause)),
+        }
+    }
+
+    pub(super) fn unreachable(&self, cause: impl Into<Arc<io::Error>>) -> Error {
+        Error::Unreachable { server: self.label.clone(), cause: cause.into() }
+    }
+
+    async fn greet(&self) -> io::Result<(Wire, Answer)> {
+        let mut wire = Wire::new(self.connect().await?);
+        wire.push(
+            0,
+            &Request { pool: Bytes::new(), call: Call::Hello { token: self.token.clone() } },
+        );
+        // A server that has refused and closed has said why.
+        _ = poll_fn(|context| wire.poll_send(context)).await;
+        let (_, answer) = poll_fn(|context| wire.poll_receive(context)).await?;
+        Ok((wire, answer))
+    }
+
+    async fn connect(&self) -> io::Result<Box<dyn Socket>> {
+        let socket = match &self.address {
+            Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Address::Tcp { host, port, .. } => TcpStream::connect((host.as_str(), *port)).await?,
+        };
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        Ok(match &self.tls {
+            Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
+            None => Box::new(socket),
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! The way to one server: a queue of requests, and the task that has the connection.
+
+mod dial;
+mod ledger;
+mod task;
+mod wire;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
+use tokio::time::Instant;
+use udepot_proto::native::{Call, Reply, Request};
+
+pub(crate) use self::dial::Dialer;
+use self::ledger::Pending;
+use crate::{Error, Result};
+
+/// The most that unanswered requests may take, with what is kept of each.
+const MAX_WAITING_BYTES: usize = 256 << 20;
+/// How many of a connection's streams the gets and puts of large values may take.
+const MAX_OWN_STREAMS: usize = 8;
+
+pub(crate) struct Link {
+    requests: mpsc::UnboundedSender<Pending>,
+    room: Arc<Semaphore>,
+    own_streams: Semaphore,
+    /// No number is used twice, so a stream of a lost connection is unknown on the next.
+    next_stream: AtomicU64,
+    timeout: Duration,
+    waits: bool,
+}
+
+/// The reply to a request that has been queued.
+pub(crate) struct Promise(oneshot::Receiver<Result<Reply>>);
+
+impl Future for Promise {
+    type Output = Result<Reply>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Reply>> {
+        self.0.poll_unpin(context).map(|reply| reply.unwrap_or(Err(Error::Closed)))
+    }
+}
+
+fn weight(call: &Call) -> usize {
+    size_of::<Pending>()
+        + match call {
+            Call::Put { key, value: data, .. } | Call::PutRange { key, data, .. } => {
+                key.len() + data.len()
+            }
+            Call::Get { key } | Call::Delete { key, .. } | Call::Touch { key, .. } => key.len(),
+            Call::Append { data, .. } => data.len(),
+            Call::Apply(batch) => batch.bytes(),
+            _ => 0,
+        }
+}
+
+impl Link {
+    /// The task ends once the link is dropped and all is answered.
+    pub(crate) fn new(
+        dialer: Dialer,
+        timeout: Duration,
+        waits: bool,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        let (requests, queue) = mpsc::unbounded_channel();
+        let (room, own_streams) =
+            (Arc::new(Semaphore::new(MAX_WAITING_BYTES)), Semaphore::new(MAX_OWN_STREAMS));
+        (
+            Self { requests, room, own_streams, next_stream: AtomicU64::new(0), timeout, waits },
+            task::run(dialer, timeout, queue),
+        )
+    }
+
+    /// Queues the request at once, so requests are sent in the order of these calls.
+    pub(crate) fn call(&self, request: Request) -> Promise {
+        self.queue(request, self.waits)
+    }
+
+    /// Tries once to connect.
+    pub(crate) fn probe(&self) -> Promise {
+        self.queue(Request { pool: Bytes::new(), call: Call::Ping }, false)
+    }
+
+    fn queue(&self, request: Request, waits: bool) -> Promise {
+        let (reply, promise) = oneshot::channel();
+        // A stream must be closed, however busy the link is.
+        let bytes =
+            if matches!(request.call, Call::Close { .. }) { 0 } else { weight(&request.call) };
+        match Arc::clone(&self.room).try_acquire_many_owned(bytes as u32) {
+            Ok(_room) => {
+                let deadline = Instant::now() + self.timeout;
+                _ = self.requests.send(Pending {
+                    request,
+                    reply,
+                    deadline,
+                    waits,
+                    writes_before: 0,
+                    _room,
+                });
+            }
+            Err(_) => {
+                let message = format!(
+                    "{MAX_WAITING_BYTES} bytes of requests are waiting already: keep fewer in flight"
+                );
+                _ = reply.send(Err(Error::Overloaded { message }));
+            }
+        }
+        Promise(promise)
+    }
+
+    pub(crate) async fn turn_for_stream(&self) -> SemaphorePermit<'_> {
+        self.own_streams.acquire().await.expect("it is never closed")
+    }
+}
+
+/// The number of a stream, which is closed when this is dropped.
+pub(crate) struct OpenStream {
+    pub(crate) link: Arc<Link>,
+    pub(crate) id: u64,
+}
+
+impl OpenStream {
+    pub(crate) fn new(link: Arc<Link>) -> Self {
+        Self { id: link.next_stream.fetch_add(1, Relaxed), link }
+    }
+
+    pub(crate) fn call(&self, call: Call) -> Promise {
+        self.link.call(Request { pool: Bytes::new(), call })
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        drop(self.call(Call::Close { stream: self.id }));
+    }
+}

@@ -1,0 +1,155 @@
+//! The task of one server: it connects when there is something to send, and keeps the time.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
+
+use super::dial::Dialer;
+use super::ledger::{Ledger, Pending};
+use super::wire::Wire;
+use crate::Error;
+
+/// The pause after a failure doubles, from the first of these to the second.
+const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(500)];
+
+struct Task {
+    queue: UnboundedReceiver<Pending>,
+    /// Whether every handle has been dropped.
+    is_orphan: bool,
+    ledger: Ledger,
+    /// While it is set, it is due no later than any deadline.
+    timer: Pin<Box<Sleep>>,
+    is_timer_set: bool,
+    timeout: Duration,
+    /// Why there is no connection.
+    trouble: Option<Error>,
+    pause: Duration,
+}
+
+pub(super) async fn run(dialer: Dialer, timeout: Duration, queue: UnboundedReceiver<Pending>) {
+    let (ledger, timer) = (Ledger::new(dialer.label.clone()), Box::pin(sleep(timeout)));
+    let mut task = Task {
+        queue,
+        is_orphan: false,
+        ledger,
+        timer,
+        is_timer_set: false,
+        timeout,
+        trouble: None,
+        pause: Duration::ZERO,
+    };
+    loop {
+        while task.ledger.is_empty() {
+            let Some(pending) = task.queue.recv().await else { return };
+            task.ledger.push_unless_close(pending);
+        }
+        let trouble = match task.meanwhile(dialer.dial(timeout), None).await {
+            Ok((mut wire, welcome)) => {
+                task.ledger.connect(welcome);
+                task.trouble = None;
+                let mut heard = Instant::now();
+                let Err(cause) =
+                    poll_fn(|context| task.poll_exchange(&mut wire, &mut heard, context)).await
+                else {
+                    return;
+                };
+                let cause = Arc::new(cause);
+                task.ledger.disconnect(&cause);
+                task.trouble = Some(dialer.unreachable(cause));
+                None
+            }
+            Err(error) => {
+                task.ledger.refuse(&error);
+                task.trouble = Some(error.clone());
+                Some(error)
+            }
+        };
+        // A connection that has served is made again at once.
+        let pause = task.pause.mul_f32(0.5 + fastrand::f32() / 2.0);
+        task.pause = (2 * task.pause).clamp(PAUSES[0], PAUSES[1]);
+        task.meanwhile(sleep_until(Instant::now() + pause), trouble.as_ref()).await;
+    }
+}
+
+impl Task {
+    /// Takes requests and keeps their time, with no connection. Those that do not wait for one get
+    /// the `refusal`.
+    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>, refusal: Option<&Error>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            while let Poll::Ready(Some(pending)) = self.queue.poll_recv(context) {
+                match refusal.filter(|_| !pending.waits) {
+                    Some(error) => _ = pending.reply.send(Err(error.clone())),
+                    None => self.ledger.push_unless_close(pending),
+                }
+            }
+            let done = work.as_mut().poll(context);
+            if done.is_pending() {
+                self.poll_deadlines(context);
+            }
+            done
+        })
+        .await
+    }
+
+    /// Returns whether the timer went off.
+    fn poll_deadlines(&mut self, context: &mut Context<'_>) -> bool {
+        let mut went_off = false;
+        while let Some(deadline) = self.ledger.next_deadline() {
+            if !std::mem::replace(&mut self.is_timer_set, true) {
+                self.timer.as_mut().reset(deadline);
+            }
+            if self.timer.as_mut().poll(context).is_pending() {
+                break;
+            }
+            self.ledger.expire(Instant::now(), self.trouble.as_ref());
+            (self.is_timer_set, went_off) = (false, true);
+        }
+        went_off
+    }
+
+    /// Ready once nobody is left to ask, or the connection has failed. `heard` is when the server
+    /// last answered, or last owed nothing.
+    fn poll_exchange(
+        &mut self,
+        wire: &mut Wire,
+        heard: &mut Instant,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        // First, so that nothing is sent on a connection that is known to be closed.
+        let mut has_answered = false;
+        while let Poll::Ready((id, answer)) = wire.poll_receive(context)? {
+            self.ledger.answer(id, answer);
+            (has_answered, self.pause) = (true, Duration::ZERO);
+        }
+        if has_answered || !self.ledger.awaits_replies() {
+            *heard = Instant::now();
+        }
+        while !self.is_orphan
+            && let Poll::Ready(next) = self.queue.poll_recv(context)
+        {
+            self.is_orphan = next.is_none();
+            next.into_iter().for_each(|pending| self.ledger.push(pending));
+        }
+        if self.poll_deadlines(context) && heard.elapsed() >= self.timeout {
+            return Poll::Ready(Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                "the server has stopped answering",
+            )));
+        }
+        loop {
+            while wire.has_room() && self.ledger.send(|id, request| wire.push(id, request)) {}
+            let was_full = !wire.has_room();
+            if wire.poll_send(context)?.is_pending() || !was_full {
+                break;
+            }
+        }
+        if self.is_orphan && self.ledger.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+}

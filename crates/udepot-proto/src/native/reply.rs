@@ -1,0 +1,273 @@
+//! What a server answers. A reply says what it is, so it can be read without its request.
+
+use std::time::SystemTime;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use udepot_types::{PoolInfo, Version};
+
+use super::fields::{Fields, PutFields};
+use super::{Code, Fault, Frame, frame};
+
+/// What comes of a request. `D` holds a value's bytes.
+pub type Answer<D = Bytes> = Result<Reply<D>, Fault>;
+
+/// What comes of a request that succeeds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply<D = Bytes> {
+    /// It was done, or a stream has ended.
+    Done,
+    /// The key has no value.
+    Absent,
+    /// The client may go on.
+    Welcome(Welcome),
+    /// A whole value.
+    Value(Head, D),
+    /// The version of a write.
+    Stored(Version),
+    /// For each operation of a batch, the version that its key has afterwards.
+    Applied(Vec<Option<Version>>),
+    /// A store's state.
+    Stats(Stats),
+    /// Some pools, and whether others follow the last.
+    Pools(Vec<PoolInfo>, bool),
+    /// A reader is open.
+    Opened(Head),
+    /// A part of a value or of a backup.
+    Data(D),
+    /// The next items of a scan, perhaps none.
+    Entries(Vec<Result<Entry<D>, Fault>>),
+}
+
+/// What a server says of itself at the start of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Welcome {
+    /// The most requests that may be unanswered.
+    pub window: u32,
+    /// A number that is different each time the server starts.
+    pub run: u64,
+    /// Whether an acknowledged write survives power loss with no flush.
+    pub is_sync: bool,
+}
+
+/// All of a value but its bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    /// Its length.
+    pub bytes: u64,
+    /// The version of the write that stored it.
+    pub version: Version,
+    /// When it expires, if ever.
+    pub expiry: Option<SystemTime>,
+    /// The flags that it was stored with.
+    pub flags: u32,
+    /// Whether it was stored as stale.
+    pub is_stale: bool,
+    /// Whether it was stored as claimed.
+    pub is_claimed: bool,
+}
+
+/// A key that a scan found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry<D = Bytes> {
+    /// The key.
+    pub key: Bytes,
+    /// Its value's length, or 0 in a scan of keys alone.
+    pub value_bytes: u64,
+    /// Its value, unless that is large or was not asked for.
+    pub value: Option<(Head, D)>,
+}
+
+/// Figures by name. Later releases add some.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// Counts, sizes, and 0 or 1 for no or yes.
+    pub numbers: Vec<(String, u64)>,
+    /// Words.
+    pub texts: Vec<(String, String)>,
+}
+
+/// Appends the frame, but for the value that ends it, which is to be sent next.
+#[inline]
+#[must_use]
+pub fn encode_answer<D: AsRef<[u8]>>(
+    id: u64,
+    answer: Answer<D>,
+    output: &mut BytesMut,
+) -> Option<D> {
+    frame::encode(id, output, |body| {
+        let mut tail = None;
+        let kind = match answer {
+            Ok(Reply::Done) => 0x80,
+            Ok(Reply::Absent) => 0x81,
+            Ok(Reply::Welcome(Welcome { window, run, is_sync })) => {
+                body.put_u32_le(window);
+                body.put_u64_le(run);
+                body.put_u8(is_sync.into());
+                0x82
+            }
+            Ok(Reply::Value(head, value)) => {
+                put_head(body, &head);
+                tail = Some(value);
+                0x83
+            }
+            Ok(Reply::Stored(version)) => {
+                body.put_u64_le(version.into());
+                0x84
+            }
+            Ok(Reply::Applied(versions)) => {
+                body.put_list(&versions, |body, &version| body.put_version(version));
+                0x85
+            }
+            Ok(Reply::Stats(stats)) => {
+                put_stats(body, &stats);
+                0x86
+            }
+            Ok(Reply::Pools(pools, has_more)) => {
+                body.put_list(&pools, put_pool);
+                body.put_u8(has_more.into());
+                0x87
+            }
+            Ok(Reply::Opened(head)) => {
+                put_head(body, &head);
+                0x88
+            }
+            Ok(Reply::Data(data)) => {
+                tail = Some(data);
+                0x89
+            }
+            Ok(Reply::Entries(entries)) => {
+                body.put_list(&entries, put_entry);
+                0x8a
+            }
+            Err(fault) => {
+                put_fault(body, &fault);
+                0xff
+            }
+        };
+        (kind, tail)
+    })
+}
+
+/// Reads a frame's body, and passes over fields that a later release has added at its end. The
+/// outer fault says that the body is not as specified.
+#[inline]
+pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
+    let body = &mut Fields(frame.body);
+    Ok(Ok(match frame.kind {
+        0x80 => Reply::Done,
+        0x81 => Reply::Absent,
+        0x82 => Reply::Welcome(Welcome {
+            window: body.u32("window")?,
+            run: body.u64("run")?,
+            is_sync: body.flag("sync")?,
+        }),
+        0x83 => Reply::Value(head(body)?, body.rest()),
+        0x84 => Reply::Stored(body.u64("version")?.into()),
+        0x85 => Reply::Applied(body.list(Fields::version)?),
+        0x86 => Reply::Stats(Stats {
+            numbers: body.list(|body| Ok((body.text("name")?, body.u64("number")?)))?,
+            texts: body.list(|body| Ok((body.text("name")?, body.text("text")?)))?,
+        }),
+        0x87 => Reply::Pools(body.list(pool)?, body.flag("more")?),
+        0x88 => Reply::Opened(head(body)?),
+        0x89 => Reply::Data(body.rest()),
+        0x8a => Reply::Entries(body.list(entry)?),
+        0xff => return fault(body).map(Err),
+        kind => {
+            return Err(Fault::new(Code::Unsupported, format!("there is no reply {kind:#04x}")));
+        }
+    }))
+}
+
+#[inline]
+fn put_head(body: &mut BytesMut, head: &Head) {
+    body.put_u64_le(head.bytes);
+    body.put_u64_le(head.version.into());
+    body.put_time(head.expiry);
+    body.put_u32_le(head.flags);
+    body.put_marks(head.is_stale, head.is_claimed);
+}
+
+#[inline]
+fn head(body: &mut Fields) -> Result<Head, Fault> {
+    let (bytes, version) = (body.u64("length")?, body.u64("version")?.into());
+    let (expiry, flags, ([is_stale, is_claimed], _)) =
+        (body.time()?, body.u32("flags")?, body.marks()?);
+    Ok(Head { bytes, version, expiry, flags, is_stale, is_claimed })
+}
+
+fn put_stats(body: &mut BytesMut, stats: &Stats) {
+    body.put_list(&stats.numbers, |body, (name, number)| {
+        body.put_sized(name);
+        body.put_u64_le(*number);
+    });
+    body.put_list(&stats.texts, |body, (name, text)| {
+        body.put_sized(name);
+        body.put_sized(text);
+    });
+}
+
+fn put_pool(body: &mut BytesMut, pool: &PoolInfo) {
+    body.put_sized(&pool.name);
+    body.put_u64_le(pool.keys);
+    body.put_u64_le(pool.bytes);
+    body.put_quota(pool.quota_bytes);
+    body.put_time(pool.clear_at);
+}
+
+fn pool(body: &mut Fields) -> Result<PoolInfo, Fault> {
+    let mut pool = PoolInfo::default();
+    (pool.name, pool.keys, pool.bytes) =
+        (body.text("pool")?, body.u64("keys")?, body.u64("bytes")?);
+    (pool.quota_bytes, pool.clear_at) = (body.quota()?, body.time()?);
+    Ok(pool)
+}
+
+fn put_entry<D: AsRef<[u8]>>(body: &mut BytesMut, entry: &Result<Entry<D>, Fault>) {
+    match entry {
+        Ok(Entry { key, value: None, value_bytes }) => {
+            body.put_u8(0);
+            body.put_sized(key);
+            body.put_u64_le(*value_bytes);
+        }
+        Ok(Entry { key, value: Some((head, value)), .. }) => {
+            body.put_u8(1);
+            body.put_sized(key);
+            put_head(body, head);
+            body.put_sized(value);
+        }
+        Err(fault) => {
+            body.put_u8(0xff);
+            put_fault(body, fault);
+        }
+    }
+}
+
+fn entry(body: &mut Fields) -> Result<Result<Entry, Fault>, Fault> {
+    Ok(match body.u8("entry")? {
+        0 => Ok(Entry { key: body.bytes("key")?, value_bytes: body.u64("length")?, value: None }),
+        1 => {
+            let (key, head) = (body.bytes("key")?, head(body)?);
+            Ok(Entry { key, value_bytes: head.bytes, value: Some((head, body.bytes("value")?)) })
+        }
+        0xff => Err(fault(body)?),
+        _ => return Err(super::fields::malformed("entry", "is of no known kind")),
+    })
+}
+
+fn put_fault(body: &mut BytesMut, fault: &Fault) {
+    body.put_u8(fault.code as u8);
+    body.put_version(fault.current);
+    body.put_u32_le(fault.position);
+    body.put_sized(&*fault.message);
+}
+
+fn fault(body: &mut Fields) -> Result<Fault, Fault> {
+    let (code, current) = (Code::from_number(body.u8("code")?), body.version()?);
+    Ok(Fault {
+        code,
+        current,
+        position: body.u32("position")?,
+        message: body.text("message")?.into(),
+    })
+}

@@ -1,0 +1,105 @@
+//! The native codec gives back what it was given, and refuses every frame that is cut short.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use bytes::{Bytes, BytesMut};
+use udepot_proto::native::*;
+use udepot_types::{Batch, Condition, Expiry, PoolInfo, PutOptions};
+
+fn whole(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
+    output.extend_from_slice(tail.unwrap_or_default());
+    let bytes = Frame::measure(&output, MAX_BODY_BYTES).unwrap();
+    assert_eq!(bytes, output.len());
+    Frame::take(&mut output, bytes)
+}
+
+#[test]
+fn every_call_comes_back_and_no_part_of_one_does() {
+    let (key, data, stream) = (|| Bytes::from("key"), || Bytes::from("data"), 5);
+    let (condition, expiry) =
+        (Condition::Version(7.into()), Expiry::At(UNIX_EPOCH + Duration::from_millis(9)));
+    let options = PutOptions::new()
+        .condition(Condition::Present)
+        .expiry(Expiry::After(Duration::from_secs(1)));
+    let options = options.flags(3).stale(true).claimed(true).version(4.into());
+    let mut batch = Batch::new();
+    batch.put_with("a", "b", options).delete_if("c", condition).require("d", Condition::Absent);
+    for call in [
+        Call::Hello { token: key() },
+        Call::Ping,
+        Call::Stats,
+        Call::Flush,
+        Call::Grow { capacity_bytes: 1 },
+        Call::Get { key: key() },
+        Call::Put { key: key(), options, value: data() },
+        Call::Delete { key: key(), condition },
+        Call::Touch { key: key(), expiry },
+        Call::PutRange { key: key(), condition, offset: 2, data: data() },
+        Call::Apply(batch),
+        Call::ListPools,
+        Call::PoolInfo,
+        Call::CreatePool { quota_bytes: Some(0) },
+        Call::DropPool,
+        Call::Clear,
+        Call::ClearAt(expiry),
+        Call::SetQuota { quota_bytes: None },
+        Call::OpenReader { stream, key: key() },
+        Call::Read { stream, offset: 1, bytes: 2 },
+        Call::OpenWriter { stream, key: key(), options },
+        Call::Append { stream, offset: 1, data: data() },
+        Call::Finish { stream, bytes: 1 },
+        Call::OpenScan { stream, has_values: true, prefix: key() },
+        Call::OpenBackup { stream },
+        Call::Next { stream },
+        Call::Close { stream },
+    ] {
+        let (request, mut output) = (Request { pool: "pool".into(), call }, BytesMut::new());
+        let tail = request.encode(1, &mut output).map(|tail| &tail[..]);
+        let frame = whole(output, tail);
+        for bytes in 0..frame.body.len() - tail.map_or(0, <[u8]>::len) {
+            let part = Frame { body: frame.body.slice(..bytes), ..frame };
+            assert_eq!(Request::decode(part).unwrap_err().code, Code::Malformed);
+        }
+        assert_eq!(Request::decode(frame), Ok(request));
+    }
+}
+
+#[test]
+fn every_answer_comes_back() {
+    let (data, time) = (|| Bytes::from("data"), Some(UNIX_EPOCH + Duration::from_millis(9)));
+    let head = Head {
+        bytes: 4,
+        version: 2.into(),
+        expiry: time,
+        flags: 3,
+        is_stale: true,
+        is_claimed: false,
+    };
+    let fault = |code| Fault { current: Some(1.into()), position: 2, ..Fault::new(code, "why") };
+    let mut pool = PoolInfo::default();
+    (pool.name, pool.keys, pool.bytes, pool.quota_bytes, pool.clear_at) =
+        ("p".into(), 1, 2, Some(3), time);
+    let entry = |value| Ok(Entry { key: "k".into(), value_bytes: 4, value });
+    let replies = [
+        Reply::Done,
+        Reply::Absent,
+        Reply::Welcome(Welcome { window: 1, run: 2, is_sync: true }),
+        Reply::Value(head, data()),
+        Reply::Stored(1.into()),
+        Reply::Applied(vec![None, Some(1.into())]),
+        Reply::Stats(Stats {
+            numbers: vec![("a".into(), 1)],
+            texts: vec![("b".into(), "c".into())],
+        }),
+        Reply::Pools(vec![pool], true),
+        Reply::Opened(head),
+        Reply::Data(data()),
+        Reply::Entries(vec![entry(None), Err(fault(Code::Damaged)), entry(Some((head, data())))]),
+    ];
+    for answer in replies.into_iter().map(Ok).chain(Code::ALL.iter().map(|&code| Err(fault(code))))
+    {
+        let mut output = BytesMut::new();
+        let tail = encode_answer(1, answer.clone(), &mut output);
+        assert_eq!(decode_answer(whole(output, tail.as_deref())), Ok(answer));
+    }
+}

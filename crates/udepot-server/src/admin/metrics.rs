@@ -1,0 +1,170 @@
+//! The page for Prometheus. No label holds a user's text.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use udepot_core::Stats;
+use udepot_proto::native::Code;
+
+use crate::counters::{Counter, Counters};
+use crate::latencies::{BUCKETS, Operation, SERVICES, limit};
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// `stats` is `None` unless the store is being served.
+pub(super) fn page(counters: Arc<Counters>, stats: Option<Stats>) -> String {
+    let (mut registry, mut page) = (Registry::with_prefix("udepot"), String::new());
+    registry.register_collector(Box::new(Snapshot { counters, stats }));
+    prometheus_client::encoding::text::encode(&mut page, &registry).expect("a string takes all");
+    page
+}
+
+struct Snapshot {
+    counters: Arc<Counters>,
+    stats: Option<Stats>,
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.stats.fmt(formatter)
+    }
+}
+
+fn single(
+    encoder: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    metric: impl EncodeMetric,
+) -> fmt::Result {
+    metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (encoder, counters) = (&mut encoder, &self.counters);
+        let is_ready = self.stats.as_ref().is_some_and(|stats| stats.writable);
+        for (name, help, value) in [
+            ("ready", "Whether the store is served and takes writes.", is_ready.into()),
+            ("uptime_seconds", "The time since the server started.", counters.uptime().as_secs()),
+            (
+                "open_connections",
+                "Clients that are connected.",
+                counters.total(Counter::OpenConnections),
+            ),
+        ] {
+            single(encoder, name, help, ConstGauge::new(value as i64))?;
+        }
+        for (name, help, counter) in [
+            ("accepted_connections", "Clients that have connected.", Counter::TotalConnections),
+            ("rejected_connections", "Clients over the limit.", Counter::RejectedConnections),
+            ("idle_disconnections", "Clients cut off as silent.", Counter::IdleKicks),
+            (
+                "slow_disconnections",
+                "Clients cut off for the memory they held.",
+                Counter::SlowKicks,
+            ),
+            ("failed_logins", "Tokens and passwords that were refused.", Counter::FailedLogins),
+            ("received_bytes", "Bytes of requests.", Counter::BytesRead),
+            ("sent_bytes", "Bytes of replies.", Counter::BytesWritten),
+        ] {
+            single(encoder, name, help, ConstCounter::new(counters.total(counter)))?;
+        }
+        requests(encoder, counters)?;
+        self.stats.iter().try_for_each(|stats| store(encoder, stats))
+    }
+}
+
+fn requests(encoder: &mut DescriptorEncoder<'_>, counters: &Counters) -> fmt::Result {
+    let workers = || (0..counters.workers()).map(|worker| &counters.of(worker).latencies);
+    let help = "The time from a command's start to its outcome.";
+    let mut family =
+        encoder.encode_descriptor("request_duration_seconds", help, None, MetricType::Histogram)?;
+    for service in SERVICES {
+        for (operation, name) in Operation::ALL {
+            let histograms = || workers().map(|latencies| latencies.histogram(service, operation));
+            let buckets: [_; BUCKETS] = std::array::from_fn(|bucket| {
+                let count = histograms().map(|one| one.buckets[bucket].load(Relaxed)).sum::<u64>();
+                (limit(bucket).map_or(f64::MAX, |limit| limit.as_secs_f64()), count)
+            });
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            let seconds = histograms().map(|one| one.nanoseconds.load(Relaxed) as f64 / 1e9).sum();
+            let labels = [("protocol", service.name()), ("operation", name)];
+            family
+                .encode_family(&labels)?
+                .encode_histogram::<NoLabelSet>(seconds, count, &buckets, None)?;
+        }
+    }
+    let help = "Requests that were refused or failed.";
+    let mut family =
+        encoder.encode_descriptor("request_errors", help, None, MetricType::Counter)?;
+    Code::ALL.iter().try_for_each(|&code| {
+        let count = workers().map(|latencies| latencies.faults(code)).sum::<u64>();
+        ConstCounter::new(count).encode(family.encode_family(&[("code", code.name())])?)
+    })
+}
+
+fn store(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
+    let words = [stats.backend.to_string(), stats.durability.to_string(), stats.mode.to_string()];
+    let [backend, durability, mode] = words.each_ref().map(String::as_str);
+    let labels = [
+        ("version", env!("CARGO_PKG_VERSION")),
+        ("backend", backend),
+        ("durability", durability),
+        ("mode", mode),
+    ];
+    encoder
+        .encode_descriptor("server", "How it runs.", None, MetricType::Info)?
+        .encode_info(&labels)?;
+    for (name, help, value) in [
+        ("keys", "Keys in all pools.", stats.keys),
+        ("max_keys", "The most keys that the store takes.", stats.max_keys),
+        ("capacity_bytes", "The store's size.", stats.capacity_bytes),
+        ("usable_bytes", "How high the used bytes can go.", stats.usable_bytes),
+        ("used_bytes", "What the keys and values take.", stats.used_bytes),
+        ("segments", "The segments of the device.", stats.segments),
+        ("free_segments", "Those that are free.", stats.free_segments),
+        ("index_memory_bytes", "The memory of the index.", stats.index_bytes),
+        ("read_cache_bytes", "The memory of the read cache.", stats.cache_bytes),
+    ] {
+        single(encoder, name, help, ConstGauge::new(value as i64))?;
+    }
+    for (name, help, value) in [
+        ("gets", "Gets.", stats.gets),
+        ("get_hits", "Gets that found a value.", stats.hits),
+        ("read_cache_hits", "Reads that the read cache served.", stats.cache_hits),
+        ("puts", "Values stored.", stats.puts),
+        ("put_bytes", "The keys and values of all writes.", stats.put_bytes),
+        ("deletes", "Keys deleted.", stats.deletes),
+        ("expired_keys", "Expired keys that were swept.", stats.expired),
+        ("evicted_keys", "Keys that a cache gave up.", stats.evicted),
+        ("commits", "Groups of records written.", stats.commits),
+        ("checkpoints", "Checkpoints completed.", stats.checkpoints),
+        ("relocated_bytes", "Live records that the cleaner moved.", stats.relocated_bytes),
+        ("device_reads", "Reads of the device.", stats.device_reads),
+        ("device_read_bytes", "Their bytes.", stats.device_read_bytes),
+        ("device_writes", "Writes to the device.", stats.device_writes),
+        ("device_write_bytes", "Their bytes.", stats.device_write_bytes),
+        ("device_flushes", "Flushes of the device.", stats.flushes),
+        ("io_errors", "Reads, writes and flushes that the device failed.", stats.io_errors),
+    ] {
+        single(encoder, name, help, ConstCounter::new(value))?;
+    }
+    let ratio = if stats.put_bytes > 0 {
+        stats.device_write_bytes as f64 / stats.put_bytes as f64
+    } else {
+        0.0
+    };
+    single(
+        encoder,
+        "write_amplification",
+        "Bytes written to the device for each byte put, since the start.",
+        ConstGauge::new(ratio),
+    )
+}

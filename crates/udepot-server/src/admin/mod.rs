@@ -1,0 +1,113 @@
+//! `/metrics`, `/live` and `/ready`. They are served by the accepting thread, from before the store
+//! is opened until it is closed, so a busy worker does not delay them.
+
+mod metrics;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::task::{AbortHandle, JoinSet};
+use udepot_core::Store;
+
+use crate::Config;
+use crate::auth::{GREETING_PATIENCE, Pass};
+use crate::counters::Counters;
+use crate::socket::{Accepted, Port};
+
+/// One more takes the place of the oldest, so that silent clients cannot keep a probe out.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+
+#[derive(Clone)]
+pub(crate) enum Phase {
+    Recovering,
+    Serving(Store),
+    Stopping,
+}
+
+pub(crate) struct Admin {
+    config: Arc<Config>,
+    counters: Arc<Counters>,
+    phase: Mutex<Phase>,
+}
+
+impl Admin {
+    pub(crate) fn new(config: Arc<Config>, counters: Arc<Counters>) -> Self {
+        Self { config, counters, phase: Mutex::new(Phase::Recovering) }
+    }
+
+    pub(crate) fn enter(&self, phase: Phase) {
+        *self.phase.lock() = phase;
+    }
+
+    /// Dropping the future closes its connections.
+    pub(crate) async fn serve(self: &Arc<Self>, port: &Port) -> Infallible {
+        let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+        loop {
+            let client = port.accept().await;
+            while tasks.try_join_next().is_some() {}
+            open.retain(|task| !task.is_finished());
+            if open.len() >= MAX_CONNECTIONS {
+                open.pop_front().inspect(|oldest| oldest.abort());
+            }
+            open.push_back(tasks.spawn(Arc::clone(self).converse(client)));
+        }
+    }
+
+    async fn converse(self: Arc<Self>, client: Accepted) {
+        let Some(socket) = client.establish(self.config.tls.as_ref()).await else { return };
+        let service = service_fn(|request| std::future::ready(self.respond(&request)));
+        let mut server = http1::Builder::new();
+        server
+            .timer(TokioTimer::new())
+            .header_read_timeout(GREETING_PATIENCE)
+            .max_buf_size(MAX_REQUEST_BYTES);
+        _ = server.serve_connection(TokioIo::new(socket), service).await;
+    }
+
+    fn respond<B>(&self, request: &Request<B>) -> http::Result<Response<Full<Bytes>>> {
+        let phase = self.phase.lock().clone();
+        let stats = if let Phase::Serving(store) = &phase { Some(store.stats()) } else { None };
+        let mut response = Response::builder();
+        let (status, text) = match (request.uri().path(), phase) {
+            _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+                response = response.header(header::ALLOW, "GET, HEAD");
+                (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served\n")
+            }
+            ("/live", _) => (StatusCode::OK, "live\n"),
+            ("/ready", Phase::Recovering) => (StatusCode::SERVICE_UNAVAILABLE, "recovering\n"),
+            ("/ready", Phase::Stopping) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+            ("/ready", _) if stats.as_ref().is_some_and(|stats| stats.writable) => {
+                (StatusCode::OK, "ready\n")
+            }
+            ("/ready", _) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "read-only after a device failure\n")
+            }
+            ("/metrics", _)
+                if Pass::new(self.config.tokens.as_ref()).show_header(request.headers()) =>
+            {
+                let page = metrics::page(Arc::clone(&self.counters), stats);
+                return response
+                    .header(header::CONTENT_TYPE, metrics::CONTENT_TYPE)
+                    .body(page.into());
+            }
+            ("/metrics", _) => {
+                response = response.header(header::WWW_AUTHENTICATE, "Bearer");
+                (StatusCode::UNAUTHORIZED, "this takes a token, as Authorization: Bearer TOKEN\n")
+            }
+            _ => (StatusCode::NOT_FOUND, "there are /metrics, /live and /ready\n"),
+        };
+        response
+            .status(status)
+            .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
+            .body(text.into())
+    }
+}

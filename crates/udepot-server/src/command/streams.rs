@@ -1,0 +1,263 @@
+//! Readers, writers, scans and backups, which clients open, step through and close.
+//!
+//! Each holds a few megabytes at the most, and their number is bounded for each client and for each
+//! worker. Nothing runs between two steps, so a client that stops costs only its place, which goes
+//! to another once it has been unused for a while.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{Fuse, LocalBoxStream, StreamExt, TryStreamExt};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+use udepot_core::{LocalStore, Reader, Writer};
+use udepot_proto::native::{Call, Code, Entry, Fault, Head, MAX_READ_BYTES, Reply, Request};
+
+use super::caller::{Attempt, Stop, classify, whole};
+use super::{Caller, Data, weight};
+
+const MAX_STREAMS_OF_CLIENT: usize = 32;
+const MAX_STREAMS_OF_WORKER: usize = 128;
+/// One that has been unused for this long may be closed to make room.
+const UNUSED_PATIENCE: Duration = Duration::from_secs(5);
+/// A step of a scan ends once its entries take this much, or after this long.
+const ENTRIES_BYTES: usize = 512 << 10;
+const STEP_TIME: Duration = Duration::from_millis(100);
+/// What a step takes at the most: those, and the longest entry.
+pub(super) const STEP_BYTES: usize = 2 << 20;
+
+type Items<T> = Fuse<LocalBoxStream<'static, udepot_core::Result<T>>>;
+
+enum State {
+    /// It has failed to open, or has been finished.
+    Gone,
+    Reader(Rc<Reader<LocalStore>>),
+    /// With its length so far.
+    Writer(Box<Writer<LocalStore>>, u64),
+    Scan(Items<Entry<Data>>),
+    Backup(Items<Bytes>),
+}
+
+struct Stream {
+    /// What opened it, which the token must still allow.
+    opening: Request,
+    used: Cell<Instant>,
+    /// Its waiters are served in order.
+    state: Mutex<State>,
+}
+
+/// Names one client among a worker's.
+pub(super) struct Owner(u64);
+
+/// A worker's, by owner and by the number that the client chose.
+#[derive(Default)]
+pub(super) struct Streams {
+    open: RefCell<BTreeMap<(u64, u64), Rc<Stream>>>,
+    owners: Cell<u64>,
+}
+
+impl Streams {
+    pub(super) fn new_owner(&self) -> Owner {
+        Owner(self.owners.replace(self.owners.get() + 1))
+    }
+
+    pub(super) fn close_all(&self, &Owner(owner): &Owner) {
+        let mut open = self.open.borrow_mut();
+        while let Some((&place, _)) = open.range((owner, 0)..=(owner, u64::MAX)).next() {
+            open.remove(&place);
+        }
+    }
+
+    fn add(&self, place: (u64, u64), opening: Request) -> Result<Rc<Stream>, Fault> {
+        let mut open = self.open.borrow_mut();
+        if open.contains_key(&place) {
+            return Err(Fault::new(Code::Invalid, format!("stream {} is open already", place.1)));
+        }
+        if open.range((place.0, 0)..=(place.0, u64::MAX)).count() >= MAX_STREAMS_OF_CLIENT {
+            let message =
+                format!("the connection has {MAX_STREAMS_OF_CLIENT} streams open: close one");
+            return Err(Fault::new(Code::Overloaded, message));
+        }
+        if open.len() >= MAX_STREAMS_OF_WORKER {
+            let unused = open.iter().filter(|(_, stream)| Rc::strong_count(stream) == 1);
+            let oldest = unused.map(|(&place, stream)| (stream.used.get(), place)).min();
+            let Some((_, place)) = oldest.filter(|(used, _)| used.elapsed() >= UNUSED_PATIENCE)
+            else {
+                return Err(Fault::new(Code::Overloaded, "too many streams are open: try again"));
+            };
+            open.remove(&place);
+        }
+        let stream =
+            Stream { opening, used: Cell::new(Instant::now()), state: Mutex::new(State::Gone) };
+        Ok(Rc::clone(open.entry(place).or_insert(Rc::new(stream))))
+    }
+
+    /// Leaves a later stream that has the same number.
+    fn remove(&self, place: (u64, u64), stream: &Rc<Stream>) {
+        let mut open = self.open.borrow_mut();
+        if open.get(&place).is_some_and(|found| Rc::ptr_eq(found, stream)) {
+            open.remove(&place);
+        }
+    }
+}
+
+pub(super) fn head_of_reader(reader: &Reader<LocalStore>) -> Head {
+    let (bytes, version, expiry) = (reader.len(), reader.version(), reader.expiry());
+    let (flags, is_stale, is_claimed) = (reader.flags(), reader.is_stale(), reader.is_claimed());
+    Head { bytes, version, expiry, flags, is_stale, is_claimed }
+}
+
+fn gone() -> Fault {
+    Fault::new(
+        Code::Interrupted,
+        "the stream is not open: it has failed, has ended, or was unused while others needed its place",
+    )
+}
+
+/// The request with no key, and with no hold on the buffer that it arrived in.
+fn outline(Request { pool, call }: &Request) -> Request {
+    let (stream, key) = (0, Bytes::new());
+    let call = match call {
+        Call::OpenWriter { options, .. } => Call::OpenWriter { stream, key, options: *options },
+        Call::OpenBackup { .. } => Call::OpenBackup { stream },
+        _ => Call::OpenReader { stream, key },
+    };
+    Request { pool: Bytes::copy_from_slice(pool), call }
+}
+
+impl Caller {
+    pub(super) async fn call_stream(&self, request: &Request) -> Attempt {
+        let (streams, call) = (&self.executor.streams, &request.call);
+        let place = (self.owner.0, call.stream().expect("it is a call on a stream"));
+        let (stream, opens) = match call {
+            Call::Close { .. } => {
+                streams.open.borrow_mut().remove(&place);
+                return Ok(Reply::Done);
+            }
+            Call::Read { .. } | Call::Append { .. } | Call::Finish { .. } | Call::Next { .. } => {
+                (streams.open.borrow().get(&place).cloned().ok_or_else(gone)?, false)
+            }
+            _ => (streams.add(place, outline(request))?, true),
+        };
+        self.pass.check(classify(&stream.opening).0)?;
+        // Tokio may otherwise return for fairness before it has taken a place in the queue.
+        let mut state = tokio::task::unconstrained(stream.state.lock()).await;
+        let attempt = match (call, &mut *state) {
+            _ if opens => self.open(request, &mut state).await,
+            (&Call::Read { offset, bytes, .. }, State::Reader(reader)) => {
+                let reader = Rc::clone(reader);
+                // Reads overlap.
+                drop(state);
+                stream.used.set(Instant::now());
+                return read(&reader, offset, bytes).await;
+            }
+            (Call::Append { .. } | Call::Finish { .. }, State::Writer(..)) => {
+                write(call, &mut state).await
+            }
+            (Call::Next { .. }, State::Scan(items)) => Ok(self.next_entries(items).await),
+            // No later step may say that a backup which failed has ended.
+            (Call::Next { .. }, State::Backup(parts)) => {
+                next_part(parts).await.inspect_err(|_| *state = State::Gone)
+            }
+            (_, State::Gone) => Err(gone().into()),
+            _ => Err(Fault::new(Code::Invalid, "the stream is of another kind").into()),
+        };
+        stream.used.set(Instant::now());
+        if matches!(*state, State::Gone) {
+            streams.remove(place, &stream);
+        }
+        attempt
+    }
+
+    async fn open(&self, request: &Request, state: &mut State) -> Attempt {
+        *state = match &request.call {
+            Call::OpenReader { key, .. } => {
+                let Some(reader) = self.pool(request)?.reader(key).await? else {
+                    return Ok(Reply::Absent);
+                };
+                let head = head_of_reader(&reader);
+                *state = State::Reader(Rc::new(reader));
+                return Ok(Reply::Opened(head));
+            }
+            Call::OpenWriter { key, options, .. } => {
+                State::Writer(self.pool(request)?.writer(key, *options)?.into(), 0)
+            }
+            Call::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
+                return Err(Fault::new(Code::TooLarge, "the prefix is longer than any key").into());
+            }
+            Call::OpenScan { has_values: false, prefix, .. } => {
+                let entry = |key: Vec<u8>| Entry { key: key.into(), value_bytes: 0, value: None };
+                State::Scan(self.pool(request)?.keys(prefix).map_ok(entry).boxed_local().fuse())
+            }
+            Call::OpenScan { prefix, .. } => {
+                let entry = |udepot_core::Entry { key, value, value_bytes, .. }| Entry {
+                    key: key.into(),
+                    value_bytes,
+                    value: value.map(whole),
+                };
+                State::Scan(self.pool(request)?.entries(prefix).map_ok(entry).boxed_local().fuse())
+            }
+            _ => State::Backup(self.executor.store.backup().boxed_local().fuse()),
+        };
+        Ok(Reply::Done)
+    }
+
+    async fn next_entries(&self, items: &mut Items<Entry<Data>>) -> Reply<Data> {
+        let (deadline, mut entries, mut bytes) = (Instant::now() + STEP_TIME, Vec::new(), 0);
+        while bytes < ENTRIES_BYTES {
+            let entry = match timeout_at(deadline, items.next()).await {
+                Ok(Some(entry)) => entry.map_err(|error| self.count(self.executor.fault(&error))),
+                Ok(None) if entries.is_empty() => return Reply::Done,
+                Ok(None) | Err(_) => break,
+            };
+            bytes += size_of_val(&entry)
+                + entry.as_ref().map_or(0, |entry| {
+                    entry.key.len()
+                        + entry.value.as_ref().map_or(0, |(_, value)| weight(value.as_ref().len()))
+                });
+            entries.push(entry);
+        }
+        Reply::Entries(entries)
+    }
+}
+
+/// Any failure ends the writer, so that a value with a gap is never stored.
+async fn write(call: &Call, state: &mut State) -> Attempt {
+    let State::Writer(mut writer, length) = std::mem::replace(state, State::Gone) else {
+        unreachable!("it is a writer")
+    };
+    match *call {
+        Call::Append { offset, ref data, .. } if offset == length => {
+            writer.append(data).await?;
+            *state = State::Writer(writer, length + data.len() as u64);
+            Ok(Reply::Done)
+        }
+        Call::Finish { bytes, .. } if bytes == length => Ok(Reply::Stored(writer.finish().await?)),
+        _ => {
+            let message =
+                format!("the value has {length} bytes so far, and not what the call says");
+            Err(Fault::new(Code::Interrupted, message).into())
+        }
+    }
+}
+
+async fn read(reader: &Reader<LocalStore>, offset: u64, bytes: u32) -> Attempt {
+    if bytes > MAX_READ_BYTES {
+        let message = format!("the read is of {bytes} bytes, and the limit is {MAX_READ_BYTES}");
+        return Err(Fault::new(Code::TooLarge, message).into());
+    }
+    Ok(Reply::Data(Data::Made(
+        reader.read_range(offset..offset.saturating_add(bytes.into())).await?,
+    )))
+}
+
+async fn next_part(parts: &mut Items<Bytes>) -> Result<Reply<Data>, Stop> {
+    Ok(match timeout_at(Instant::now() + STEP_TIME, parts.next()).await {
+        Ok(Some(part)) => Reply::Data(Data::Made(part?)),
+        Ok(None) => Reply::Done,
+        Err(_) => Reply::Data(Data::Made(Bytes::new())),
+    })
+}

@@ -1,0 +1,152 @@
+//! The methods of `udepot.v1.Store`, each as a call of the command layer.
+
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use hyper::body::Incoming;
+use tonic::Status;
+use udepot_grpc::v1::*;
+use udepot_proto::native::{Call, Reply};
+
+use super::exchange::{Draft, Exchange};
+use super::{messages, status, streaming};
+use crate::command::Data;
+
+/// Gives `None` if there is no such method.
+pub(super) async fn route(
+    exchange: &Rc<Exchange>,
+    method: &str,
+    request: http::Request<Incoming>,
+) -> Option<Draft> {
+    let request = exchange.meter(request, true);
+    // Each is boxed, so that a call's future is only as large as its own method's.
+    macro_rules! unary {
+        ($handler:ident) => {
+            exchange.unary(request, |message| $handler(exchange, message)).boxed_local()
+        };
+        ($input:ty => $output:ident, |$message:ident| $pool:expr, $call:expr) => {
+            exchange
+                .unary(request, async |$message: $input| {
+                    exchange.call($pool, $call).await.map(|_| $output {})
+                })
+                .boxed_local()
+        };
+    }
+    let draft = match method {
+        "Get" => unary!(get),
+        "Put" => unary!(put),
+        "PutRange" => unary!(put_range),
+        "Delete" => unary!(delete),
+        "Touch" => unary!(touch),
+        "Apply" => unary!(apply),
+        "GetPool" => unary!(get_pool),
+        "Stats" => unary!(stats),
+        "CreatePool" => {
+            unary!(CreatePoolRequest => CreatePoolResponse, |asked| asked.pool, Call::CreatePool { quota_bytes: asked.quota_bytes })
+        }
+        "DropPool" => {
+            unary!(DropPoolRequest => DropPoolResponse, |asked| asked.pool, Call::DropPool)
+        }
+        "Clear" => unary!(ClearRequest => ClearResponse, |asked| asked.pool, Call::Clear),
+        "ClearAt" => {
+            unary!(ClearAtRequest => ClearAtResponse, |asked| asked.pool, Call::ClearAt(messages::expiry(asked.deadline)))
+        }
+        "SetQuota" => {
+            unary!(SetQuotaRequest => SetQuotaResponse, |asked| asked.pool, Call::SetQuota { quota_bytes: asked.quota_bytes })
+        }
+        "Flush" => unary!(FlushRequest => FlushResponse, |_asked| "", Call::Flush),
+        "Grow" => {
+            unary!(GrowRequest => GrowResponse, |asked| "", Call::Grow { capacity_bytes: asked.capacity_bytes })
+        }
+        "GetMany" => exchange.download(request, streaming::get_many).boxed_local(),
+        "Read" => exchange.download(request, streaming::read).boxed_local(),
+        "Scan" => exchange.download(request, streaming::scan).boxed_local(),
+        "Backup" => exchange.download(request, streaming::backup).boxed_local(),
+        "ListPools" => exchange.download(request, streaming::list_pools).boxed_local(),
+        "Write" => {
+            exchange.upload(request, |parts| streaming::write(exchange, parts)).boxed_local()
+        }
+        _ => return None,
+    };
+    Some(draft.await)
+}
+
+async fn get(
+    exchange: &Exchange,
+    GetRequest { key, pool }: GetRequest,
+) -> Result<GetResponse, Status> {
+    let Reply::Value(head, data) = exchange.call(pool, Call::Get { key }).await? else {
+        return Err(status::absent());
+    };
+    Ok(GetResponse { value: data.into(), head: messages::head(head) })
+}
+
+async fn put(
+    exchange: &Exchange,
+    PutRequest { key, value, pool, options }: PutRequest,
+) -> Result<PutResponse, Status> {
+    let call = Call::Put { key, options: messages::options(options), value };
+    Ok(PutResponse { version: streaming::version(exchange.call(pool, call).await?) })
+}
+
+async fn put_range(
+    exchange: &Exchange,
+    PutRangeRequest { key, offset, data, pool, condition }: PutRangeRequest,
+) -> Result<PutRangeResponse, Status> {
+    let call = Call::PutRange { key, condition: messages::condition(condition), offset, data };
+    Ok(PutRangeResponse { version: streaming::version(exchange.call(pool, call).await?) })
+}
+
+fn was_found(reply: Reply<Data>) -> bool {
+    matches!(reply, Reply::Done)
+}
+
+async fn delete(
+    exchange: &Exchange,
+    DeleteRequest { key, pool, condition }: DeleteRequest,
+) -> Result<DeleteResponse, Status> {
+    let call = Call::Delete { key, condition: messages::condition(condition) };
+    Ok(DeleteResponse { found: was_found(exchange.call(pool, call).await?) })
+}
+
+async fn touch(
+    exchange: &Exchange,
+    TouchRequest { key, pool, expiry }: TouchRequest,
+) -> Result<TouchResponse, Status> {
+    let call = Call::Touch { key, expiry: messages::expiry(expiry) };
+    Ok(TouchResponse { found: was_found(exchange.call(pool, call).await?) })
+}
+
+async fn apply(
+    exchange: &Exchange,
+    ApplyRequest { operations, pool }: ApplyRequest,
+) -> Result<ApplyResponse, Status> {
+    let Reply::Applied(versions) =
+        exchange.call(pool, Call::Apply(messages::batch(operations)?)).await?
+    else {
+        unreachable!("a batch gives versions")
+    };
+    Ok(ApplyResponse {
+        versions: versions.into_iter().map(|one| one.unwrap_or_default().into()).collect(),
+    })
+}
+
+async fn get_pool(
+    exchange: &Exchange,
+    GetPoolRequest { pool }: GetPoolRequest,
+) -> Result<GetPoolResponse, Status> {
+    let Reply::Pools(mut pools, _) = exchange.call(pool, Call::PoolInfo).await? else {
+        unreachable!("it gives a pool")
+    };
+    Ok(GetPoolResponse { pool: pools.pop().map(messages::pool) })
+}
+
+async fn stats(exchange: &Exchange, _: StatsRequest) -> Result<StatsResponse, Status> {
+    let Reply::Stats(stats) = exchange.call("", Call::Stats).await? else {
+        unreachable!("it gives figures")
+    };
+    Ok(StatsResponse {
+        numbers: stats.numbers.into_iter().collect(),
+        texts: stats.texts.into_iter().collect(),
+    })
+}

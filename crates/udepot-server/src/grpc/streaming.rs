@@ -1,0 +1,193 @@
+//! The methods that take or give many messages. Each reads on only as fast as its client does.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use tonic::{Status, Streaming};
+use udepot_core::MAX_KEYS_PER_CALL;
+use udepot_grpc::v1::*;
+use udepot_proto::native::{Call, Code, Fault, Reply};
+
+use super::exchange::{Exchange, Replies, request};
+use super::{messages, status};
+use crate::command::{Data, LEAST_READ_BYTES, Needs};
+
+/// A call has one stream of the command layer's.
+const STREAM: u64 = 0;
+const PART_BYTES: u32 = 256 << 10;
+/// How many short values of a `GetMany` are read at a time.
+const DEPTH: usize = 16;
+
+type Opened<O> = Result<Replies<O>, Status>;
+
+pub(super) fn version(reply: Reply<Data>) -> u64 {
+    let Reply::Stored(version) = reply else { unreachable!("a write gives a version") };
+    version.into()
+}
+
+pub(super) async fn get_many(
+    exchange: Rc<Exchange>,
+    GetManyRequest { keys, pool }: GetManyRequest,
+) -> Opened<GetManyResponse> {
+    if keys.len() > MAX_KEYS_PER_CALL {
+        let message =
+            format!("the call has {} keys, and the limit is {MAX_KEYS_PER_CALL}", keys.len());
+        return Err(status::of(Fault::new(Code::TooLarge, message)));
+    }
+    let pool = Bytes::from(pool);
+    exchange.call(pool.clone(), Call::PoolInfo).await?;
+    let ahead = Rc::clone(&exchange);
+    let tries = stream::iter(keys).map(move |key| {
+        let (exchange, request) = (Rc::clone(&ahead), request(pool.clone(), Call::Get { key }));
+        async move {
+            let request = request?;
+            Ok((exchange.caller.call(&request, LEAST_READ_BYTES).await, request))
+        }
+    });
+    // Only the oldest borrows memory, so it never waits for what later ones hold.
+    let replies = tries.buffered(DEPTH).and_then(move |(tried, request)| {
+        let exchange = Rc::clone(&exchange);
+        async move {
+            let answer = match tried {
+                Ok(answer) => answer,
+                Err(Needs(_)) => exchange.attempt(&request).await,
+            };
+            Ok(match answer {
+                Ok(Reply::Value(head, data)) => GetManyResponse {
+                    value: data.into(),
+                    head: messages::head(head),
+                    failure: None,
+                },
+                Ok(_) => GetManyResponse::default(),
+                Err(fault) => GetManyResponse {
+                    failure: Some(messages::failure(fault)),
+                    ..Default::default()
+                },
+            })
+        }
+    });
+    Ok(replies.boxed_local())
+}
+
+pub(super) async fn read(
+    exchange: Rc<Exchange>,
+    ReadRequest { key, pool, offset, length }: ReadRequest,
+) -> Opened<ReadResponse> {
+    let Reply::Opened(head) = exchange.call(pool, Call::OpenReader { stream: STREAM, key }).await?
+    else {
+        return Err(status::absent());
+    };
+    exchange.forget_request();
+    let end = offset.saturating_add(length.unwrap_or(u64::MAX)).min(head.bytes);
+    let parts = stream::iter((offset..end).step_by(PART_BYTES as usize)).then(move |offset| {
+        let (exchange, bytes) =
+            (Rc::clone(&exchange), (end - offset).min(PART_BYTES.into()) as u32);
+        async move {
+            let Reply::Data(data) =
+                exchange.call("", Call::Read { stream: STREAM, offset, bytes }).await?
+            else {
+                unreachable!("a read gives data")
+            };
+            Ok(ReadResponse { data: data.into(), head: None })
+        }
+    });
+    let first = ReadResponse { data: Bytes::new(), head: messages::head(head) };
+    Ok(stream::iter([Ok(first)]).chain(parts).boxed_local())
+}
+
+pub(super) async fn write(
+    exchange: &Exchange,
+    mut parts: Streaming<WriteRequest>,
+) -> Result<WriteResponse, Status> {
+    let invalid = |message| status::of(Fault::new(Code::Invalid, message));
+    let (mut length, mut is_open) = (0, false);
+    while let Some(WriteRequest { key, data, pool, options, finish }) = parts.message().await? {
+        if !std::mem::replace(&mut is_open, true) {
+            exchange
+                .call(
+                    pool,
+                    Call::OpenWriter { stream: STREAM, key, options: messages::options(options) },
+                )
+                .await?;
+        } else if !key.is_empty() || !pool.is_empty() || options.is_some() {
+            return Err(invalid("only the first message has a key, a pool and options"));
+        }
+        let offset = length;
+        length += data.len() as u64;
+        exchange.call("", Call::Append { stream: STREAM, offset, data }).await?;
+        exchange.forget_request();
+        if finish {
+            let stored = exchange.call("", Call::Finish { stream: STREAM, bytes: length }).await?;
+            return Ok(WriteResponse { version: version(stored), length });
+        }
+    }
+    Err(invalid("no message had `finish` set, so nothing was stored"))
+}
+
+/// The replies to `Next` that hold anything, until the end.
+fn steps(exchange: Rc<Exchange>) -> Replies<Reply<Data>> {
+    exchange.forget_request();
+    let steps = stream::try_unfold(exchange, async |exchange| {
+        loop {
+            match exchange.call("", Call::Next { stream: STREAM }).await? {
+                Reply::Done => return Ok(None),
+                Reply::Entries(entries) if entries.is_empty() => exchange.forget_replies(),
+                Reply::Data(data) if data.as_ref().is_empty() => exchange.forget_replies(),
+                reply => return Ok(Some((reply, exchange))),
+            }
+        }
+    });
+    steps.boxed_local()
+}
+
+pub(super) async fn scan(
+    exchange: Rc<Exchange>,
+    ScanRequest { prefix, pool, values }: ScanRequest,
+) -> Opened<ScanResponse> {
+    exchange.call(pool, Call::OpenScan { stream: STREAM, has_values: values, prefix }).await?;
+    let convert = |step| {
+        let (Reply::Entries(entries), mut response) = (step?, ScanResponse::default()) else {
+            unreachable!("a scan gives entries")
+        };
+        for entry in entries {
+            match entry {
+                Ok(entry) => response.entries.push(messages::entry(entry)),
+                Err(fault) if fault.code == Code::Damaged => {
+                    response.failures.push(messages::failure(fault))
+                }
+                Err(fault) => return Err(status::of(fault)),
+            }
+        }
+        Ok(response)
+    };
+    Ok(steps(exchange).map(convert).boxed_local())
+}
+
+pub(super) async fn backup(exchange: Rc<Exchange>, _: BackupRequest) -> Opened<BackupResponse> {
+    exchange.call("", Call::OpenBackup { stream: STREAM }).await?;
+    let convert = |step| {
+        let Reply::Data::<Data>(data) = step else { unreachable!("a backup gives data") };
+        BackupResponse { data: data.into() }
+    };
+    Ok(steps(exchange).map_ok(convert).boxed_local())
+}
+
+pub(super) async fn list_pools(
+    exchange: Rc<Exchange>,
+    _: ListPoolsRequest,
+) -> Opened<ListPoolsResponse> {
+    let pages = stream::try_unfold((exchange, Some(String::new())), async |(exchange, from)| {
+        let Some(from) = from else { return Ok(None) };
+        let Reply::Pools(mut pools, has_more) = exchange.call(from, Call::ListPools).await? else {
+            unreachable!("it gives pools")
+        };
+        // The last starts the next page.
+        let next = pools.pop_if(|_| has_more).map(|pool| pool.name);
+        Ok(Some((
+            ListPoolsResponse { pools: pools.into_iter().map(messages::pool).collect() },
+            (exchange, next),
+        )))
+    });
+    Ok(pages.boxed_local())
+}

@@ -1,0 +1,51 @@
+//! One client over several servers.
+
+use anyhow::Result;
+use udepot_client::{Batch, Client, PoolOptions, Server};
+
+use crate::fixture::{Fixture, fails, native};
+
+#[test]
+fn each_key_has_one_server_and_a_lost_server_costs_only_its_own() -> Result<()> {
+    let fixtures = [Fixture::new()?, Fixture::new()?, Fixture::new()?];
+    let mut servers: Vec<_> =
+        fixtures.iter().map(|fixture| fixture.serve(&["--threads", "1"])).collect::<Result<_>>()?;
+    let members = servers
+        .iter()
+        .zip(["a", "b", "c"])
+        .map(|(server, name)| Server::new(server.address_of("native").to_string()).name(name));
+    let builder = Client::sharded(members).hash_tag(*b"{}").wait_for_server(false);
+    // As after a creation that failed half way.
+    native(&servers[1]).connect_blocking()?.create_pool("p", PoolOptions::new())?;
+    let pool = builder.clone().connect_blocking()?.create_pool("p", PoolOptions::new())?;
+    let keys: Vec<_> = (0..60).map(|number| format!("k{number}")).collect();
+    keys.iter().try_for_each(|key| pool.put(key, key).map(drop))?;
+    for (name, alone) in pool.servers() {
+        let own: Vec<_> = alone.keys("").collect::<Result<_, _>>()?;
+        assert!(!own.is_empty() && own.iter().all(|key| pool.server_of(key) == name));
+    }
+    assert_eq!((pool.keys("").count(), pool.pool_info()?.keys, pool.pools()?.len()), (60, 60, 2));
+
+    let batch = |suffix| {
+        keys.iter()
+            .fold(Batch::new(), |mut batch, key| batch.put(format!("{key}{suffix}"), "").clone())
+    };
+    fails!(pool.apply(&batch("")), InvalidOption { .. });
+    pool.apply(&batch("{tag}"))?;
+    fails!(pool.backup().next().unwrap(), InvalidOption { .. });
+
+    servers.remove(0).kill()?;
+    let pool = builder.connect_blocking()?.pool("p")?;
+    for (key, value) in keys.iter().zip(pool.get_many(&keys)?) {
+        match pool.server_of(key) {
+            "a" => fails!(value, Unreachable { .. }),
+            _ => assert_eq!(*value?.unwrap(), *key.as_bytes()),
+        }
+    }
+    fails!(pool.keys("").collect::<Result<Vec<_>, _>>(), Unreachable { .. });
+    fails!(
+        Client::sharded(["127.0.0.1:1", "127.0.0.1:1"]).connect_blocking(),
+        InvalidOption { .. }
+    );
+    Ok(())
+}

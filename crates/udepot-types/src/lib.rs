@@ -1,0 +1,28 @@
+//! The options, batches and limits that uDepot's embedded store and its network client have in
+//! common. Both re-export them, so applications need not depend on this crate.
+#![forbid(unsafe_code)]
+
+mod batch;
+mod options;
+mod pool;
+mod version;
+
+pub use batch::{Action, Batch, Operation};
+pub use options::{Change, Condition, Durability, Expiry, Mode, PutOptions};
+pub use pool::{PoolInfo, PoolOptions};
+pub use version::Version;
+
+/// The longest key: 64 KiB.
+pub const MAX_KEY_BYTES: usize = 64 << 10;
+/// The longest value: 4 GiB.
+pub const MAX_VALUE_BYTES: u64 = 4 << 30;
+/// The longest value that is one record: 1 MiB. A longer one is *large*, and is cut into chunks.
+pub const MAX_RECORD_VALUE_BYTES: usize = 1 << 20;
+/// The most keys that one call takes: 65,536.
+pub const MAX_KEYS_PER_CALL: usize = 1 << 16;
+/// The largest batch, by [`Batch::bytes`]: 2 MiB.
+pub const MAX_BATCH_BYTES: usize = 2 << 20;
+/// The most pools beside the default one: 65,536.
+pub const MAX_POOLS: usize = 1 << 16;
+/// The longest name of a pool: 255 bytes.
+pub const MAX_POOL_NAME_BYTES: usize = u8::MAX as usize;

@@ -1,0 +1,40 @@
+//! Key spaces.
+
+use std::time::SystemTime;
+
+/// The options of a pool. The default has no quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct PoolOptions {
+    /// See [`quota`](Self::quota()).
+    pub quota_bytes: Option<u64>,
+}
+
+impl PoolOptions {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the most that [`PoolInfo::bytes`] may reach.
+    pub fn quota(self, bytes: u64) -> Self {
+        Self { quota_bytes: Some(bytes) }
+    }
+}
+
+/// A pool's state.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolInfo {
+    /// Its name. The default pool's is empty.
+    pub name: String,
+    /// Its keys. An expired one counts until it is swept.
+    pub keys: u64,
+    /// The lengths of its keys and values, and 44 to 83 bytes more for each.
+    pub bytes: u64,
+    /// The most that `bytes` may reach.
+    pub quota_bytes: Option<u64>,
+    /// When it is to be cleared.
+    pub clear_at: Option<SystemTime>,
+}
