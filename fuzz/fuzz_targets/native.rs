@@ -3,7 +3,9 @@
 
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
-use udepot_proto::native::{Frame, HEADER_BYTES, MAX_BODY_BYTES, Request, decode_answer, encode_answer};
+use udepot_proto::native::{
+    Frame, HEADER_BYTES, MAX_BODY_BYTES, Request, decode_answer, encode_answer,
+};
 
 fn frame_of(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
     output.extend_from_slice(tail.unwrap_or_default());

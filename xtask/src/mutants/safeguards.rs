@@ -262,7 +262,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the version check of a chunk",
         file: "core/src/engine/large.rs",
-        code: "value.version.0 > self.head.version.0",
+        code: "u64::from(value.version) > u64::from(self.head.version)",
         without: "false",
         judge: Judge::Simulation,
     },

@@ -76,7 +76,7 @@ fn copy(source: &mut Source, pool: &Handle, counts: &mut Counts) -> Result<()> {
         counts.skipped += keys.extract_if(.., |key| !source::can_fetch(key)).count() as u64;
         source.ask_for(&keys)?;
         let mut batch = Batch::new();
-        for key in &keys {
+        let fetched = keys.iter().try_for_each(|key| {
             match source.next_item()? {
                 Some((value, options)) if value.len() <= BATCHED_BYTES => {
                     _ = batch.put_with(key, value, options)
@@ -86,8 +86,11 @@ fn copy(source: &mut Source, pool: &Handle, counts: &mut Counts) -> Result<()> {
                 }
                 None => counts.gone += 1,
             }
-        }
+            anyhow::Ok(())
+        });
+        // What has arrived whole is kept, even if the source then breaks off.
         counts.stored += pool.apply(&batch)?.len() as u64;
+        fetched?;
         bar.set_position(counts.stored);
     }
 }

@@ -147,7 +147,7 @@ impl Opened {
         let key = engine.volume.key(CHUNK_POOL, &key);
         let changed = Err(Error::Interrupted { cause: Interruption::Changed });
         match engine.snapshot(port, key, self.stage).await?.live {
-            Some((value, _)) if u64::from(value.version) > self.head.version.into() => {
+            Some((value, _)) if u64::from(value.version) > u64::from(self.head.version) => {
                 reached("a chunk is changed under a reader", || true);
                 changed
             }

@@ -91,7 +91,7 @@ fn requests(encoder: &mut DescriptorEncoder<'_>, counters: &Counters) -> fmt::Re
             let histograms = || workers().map(|latencies| latencies.histogram(service, operation));
             let buckets: [_; BUCKETS] = std::array::from_fn(|bucket| {
                 let count = histograms().map(|one| one.buckets[bucket].load(Relaxed)).sum::<u64>();
-                (limit(bucket).map_or(f64::MAX, |limit| limit.as_secs_f64()), count)
+                (limit(bucket).map_or(f64::INFINITY, |limit| limit.as_secs_f64()), count)
             });
             let count = buckets.iter().map(|(_, count)| count).sum();
             let seconds = histograms().map(|one| one.nanoseconds.load(Relaxed) as f64 / 1e9).sum();

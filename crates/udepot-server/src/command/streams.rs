@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::stream::{Fuse, LocalBoxStream, StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
-use udepot_core::{LocalStore, Reader, Writer};
+use udepot_core::{Condition, LocalStore, Reader, Writer};
 use udepot_proto::native::{Call, Code, Entry, Fault, Head, MAX_READ_BYTES, Reply, Request};
 
 use super::caller::{Attempt, Stop, classify, whole};
@@ -35,10 +35,16 @@ enum State {
     /// It has failed to open, or has been finished.
     Gone,
     Reader(Rc<Reader<LocalStore>>),
-    /// With its length so far.
-    Writer(Box<Writer<LocalStore>>, u64),
+    Writer(Box<Upload>),
     Scan(Items<Entry<Data>>),
     Backup(Items<Bytes>),
+}
+
+struct Upload {
+    writer: Writer<LocalStore>,
+    length: u64,
+    /// The pool and the key, if the write has no condition.
+    replaces: Option<(LocalStore, Bytes)>,
 }
 
 struct Stream {
@@ -155,7 +161,7 @@ impl Caller {
                 return read(&reader, offset, bytes).await;
             }
             (Call::Append { .. } | Call::Finish { .. }, State::Writer(..)) => {
-                write(call, &mut state).await
+                self.write_part(call, &mut state).await
             }
             (Call::Next { .. }, State::Scan(items)) => Ok(self.next_entries(items).await),
             // No later step may say that a backup which failed has ended.
@@ -183,7 +189,11 @@ impl Caller {
                 return Ok(Reply::Opened(head));
             }
             Call::OpenWriter { key, options, .. } => {
-                State::Writer(self.pool(request)?.writer(key, *options)?.into(), 0)
+                let pool = self.pool(request)?;
+                let writer = pool.writer(key, *options)?;
+                let replaces = (options.condition == Condition::Always)
+                    .then(|| (pool, Bytes::copy_from_slice(key)));
+                State::Writer(Box::new(Upload { writer, length: 0, replaces }))
             }
             Call::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
                 return Err(Fault::new(Code::TooLarge, "the prefix is longer than any key").into());
@@ -222,24 +232,36 @@ impl Caller {
         }
         Reply::Entries(entries)
     }
-}
 
-/// Any failure ends the writer, so that a value with a gap is never stored.
-async fn write(call: &Call, state: &mut State) -> Attempt {
-    let State::Writer(mut writer, length) = std::mem::replace(state, State::Gone) else {
-        unreachable!("it is a writer")
-    };
-    match *call {
-        Call::Append { offset, ref data, .. } if offset == length => {
-            writer.append(data).await?;
-            *state = State::Writer(writer, length + data.len() as u64);
-            Ok(Reply::Done)
-        }
-        Call::Finish { bytes, .. } if bytes == length => Ok(Reply::Stored(writer.finish().await?)),
-        _ => {
-            let message =
-                format!("the value has {length} bytes so far, and not what the call says");
-            Err(Fault::new(Code::Interrupted, message).into())
+    /// Any failure ends the writer, so that a value with a gap is never stored.
+    async fn write_part(&self, call: &Call, state: &mut State) -> Attempt {
+        let State::Writer(mut upload) = std::mem::replace(state, State::Gone) else {
+            unreachable!("it is a writer")
+        };
+        let error = match *call {
+            Call::Append { offset, ref data, .. } if offset == upload.length => {
+                let Err(error) = upload.writer.append(data).await else {
+                    upload.length += data.len() as u64;
+                    *state = State::Writer(upload);
+                    return Ok(Reply::Done);
+                };
+                error
+            }
+            Call::Finish { bytes, .. } if bytes == upload.length => {
+                match upload.writer.finish().await {
+                    Ok(version) => return Ok(Reply::Stored(version)),
+                    Err(error) => error,
+                }
+            }
+            _ => {
+                let message =
+                    format!("the call does not follow the {} bytes so far", upload.length);
+                return Err(Fault::new(Code::Interrupted, message).into());
+            }
+        };
+        match &upload.replaces {
+            Some((pool, key)) => Ok(self.executor.drop_outdated(pool, key, error).await?),
+            None => Err(error.into()),
         }
     }
 }
