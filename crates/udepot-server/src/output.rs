@@ -19,8 +19,10 @@ use crate::command::weight;
 /// text, which cannot be shed.
 const MAX_QUEUED_BYTES: usize = 256 << 10;
 const MAX_TEXT_BYTES: usize = 60 << 10;
-/// A shorter value is copied, which costs less than keeping track of its buffer.
-const SHORTEST_SHARED_BYTES: usize = 2048;
+/// A shorter value is copied, which costs less than keeping track of its buffer. With its key to
+/// keep too, that holds up to the second length.
+const SHORTEST_SHARED_BYTES: usize = 512;
+const SHORTEST_KEYED_BYTES: usize = 2048;
 /// A text buffer that grew beyond this is freed once it is sent.
 const KEPT_TEXT_BYTES: usize = 128 << 10;
 const SLICES_PER_WRITE: usize = 256;
@@ -90,7 +92,8 @@ impl Output {
 
     #[inline]
     fn push(&mut self, key: Option<&Bytes>, value: impl AsRef<[u8]> + Into<Bytes>) {
-        if value.as_ref().len() < SHORTEST_SHARED_BYTES {
+        let shortest = if key.is_some() { SHORTEST_KEYED_BYTES } else { SHORTEST_SHARED_BYTES };
+        if value.as_ref().len() < shortest {
             return self.text.extend_from_slice(value.as_ref());
         }
         let value: Bytes = value.into();

@@ -9,10 +9,11 @@ use udepot_load::{dataset, interrupt};
 
 use super::KIB;
 use crate::bench::Bench;
+use crate::child::Role;
 use crate::peer::dialect::{Dialect, Protocol};
 use crate::peer::pipelined::PATIENCE;
 use crate::process::Server;
-use crate::report::Target::AtMost;
+use crate::report::Target;
 use crate::statistics::Spread;
 
 /// Few, so that the index is no part of the figure.
@@ -24,25 +25,29 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         (bench.new_fixture(KEYS, KIB)?, (bench.options.keys / 100).min(MOST_CONNECTIONS));
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    for protocol in [Protocol::Native, Protocol::Memcached, Protocol::Grpc] {
-        bench.say(protocol.name());
-        let weigh = |_| {
-            let server = fixture.serve(protocol)?;
-            let sockets = (0..connections).map(|number| visit(&server, protocol, number % KEYS));
+    let weigh = |name: &str, protocol, start: &dyn Fn() -> Result<Server>, is_ours| {
+        bench.say(name);
+        let once = |_| {
+            let server = start()?;
+            let sockets = (0..connections).map(|n| visit(&server, protocol, n % KEYS, is_ours));
             let _sockets = sockets.collect::<Result<Vec<_>>>().context("see `ulimit -Hn`")?;
             Ok(server.resident_bytes()? as f64 / f64::from(1 << 20))
         };
-        let sizes = (0..bench.slow_rounds()).map(weigh).collect::<Result<Vec<_>>>()?;
-        let name = format!(
-            "RAM of the whole server with {connections} idle connections, {}: MiB",
-            protocol.name()
-        );
-        bench.report().figure(&name, Spread::of(sizes).expect("it ran"), AtMost(100.0));
+        let sizes = (0..bench.slow_rounds()).map(once).collect::<Result<Vec<_>>>()?;
+        let name =
+            format!("RAM of the whole server with {connections} idle connections, {name}: MiB");
+        let target = is_ours.then_some(Target::AtMost(100.0));
+        bench.report().figure(&name, Spread::of(sizes).expect("it ran"), target);
+        anyhow::Ok(())
+    };
+    for protocol in [Protocol::Native, Protocol::Memcached, Protocol::Grpc] {
+        weigh(protocol.name(), protocol, &|| fixture.serve(protocol), true)?;
     }
-    Ok(())
+    let bare = || Server::start(|address| Role::Echo { address, value_bytes: Some(KIB) }.command());
+    weigh("a bare tonic service", Protocol::Grpc, &bare, false)
 }
 
-fn visit(server: &Server, protocol: Protocol, key: u64) -> Result<TcpStream> {
+fn visit(server: &Server, protocol: Protocol, key: u64, is_ours: bool) -> Result<TcpStream> {
     interrupt::check()?;
     let (mut socket, mut dialect) =
         (TcpStream::connect(server.address)?, Dialect::new(protocol, KIB));
@@ -53,7 +58,8 @@ fn visit(server: &Server, protocol: Protocol, key: u64) -> Result<TcpStream> {
         let reply = dialect.next_reply()?;
         socket.write_all(&dialect.output.split())?;
         if let Some((_, value)) = reply {
-            ensure!(value.is_some_and(|value| dataset::is_stamped(key, &value)), "a wrong reply");
+            let is_right = value.is_some_and(|value| !is_ours || dataset::is_stamped(key, &value));
+            ensure!(is_right, "a wrong reply");
             return Ok(socket);
         }
         let mut buffer = [0; 2 * KIB];
