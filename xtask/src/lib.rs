@@ -5,6 +5,7 @@
 pub mod client;
 pub mod clients;
 pub mod crowd;
+pub mod devices;
 pub mod fuzz;
 pub mod grpc;
 pub mod install;

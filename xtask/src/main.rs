@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use xtask::{clients, install, kills, sandbox, soak, surroundings, workspace};
+use xtask::{clients, devices, install, kills, sandbox, soak, surroundings, workspace};
 
 /// End-to-end checks of the release build.
 #[derive(Parser)]
@@ -48,6 +48,12 @@ enum Task {
         #[command(flatten)]
         site: sandbox::Site,
     },
+    /// Kill a server on several files, and test the spdk back end against qemu-storage-daemon
+    Devices,
+    /// Boot a QEMU guest, and test passthrough, polling, zones and persistent memory in it
+    NvmeVm,
+    #[command(hide = true)]
+    Guest,
     /// Keep a server under mixed load, and check its answers, memory and descriptors
     Soak {
         /// How long it runs
@@ -108,12 +114,22 @@ fn main() -> anyhow::Result<()> {
         }
         Task::Kills { kills, seed, site } => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..));
-            let plan = kills::Plan { seed, kills, capacity_bytes: 128 << 20, turnovers: 10 };
+            let plan = kills::Plan {
+                seed,
+                kills,
+                capacity_bytes: 128 << 20,
+                live_bytes: 64 << 20,
+                turnovers: 20,
+                io: None,
+            };
             site.run(|sandbox| kills::run(sandbox, &sandbox.path("kills.udepot"), &plan))
         }
         Task::Soak { minutes, rate, seed, site } => site.run(|sandbox| {
             soak::run(sandbox, minutes, rate, seed.unwrap_or_else(|| fastrand::u64(..)))
         }),
+        Task::Devices => devices::on_host(),
+        Task::NvmeVm => devices::in_vm(),
+        Task::Guest => devices::as_guest(),
         Task::Surroundings(options) => options.run(),
         Task::Confine(confine) => confine.exec(),
         Task::Install => install::run(),

@@ -33,6 +33,17 @@ impl Program for Path {
     }
 }
 
+/// A program, with flags that it always gets.
+pub struct Flagged<'a, P: ?Sized>(pub &'a P, pub &'a [&'a str]);
+
+impl<P: Program + ?Sized> Program for Flagged<'_, P> {
+    fn command(&self) -> Command {
+        let mut command = self.0.command();
+        command.args(self.1);
+        command
+    }
+}
+
 /// A running server. Dropping it kills it.
 pub struct Server {
     child: Child,

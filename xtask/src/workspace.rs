@@ -26,7 +26,7 @@ pub fn release_server() -> Result<PathBuf> {
 /// The same of `udepot-memcached` or `udepot`.
 pub fn release_binary(name: &str) -> Result<PathBuf> {
     let package = if name == "udepot" { "udepot-cli" } else { "udepot-server" };
-    run(cargo(root()).args(["build", "--release", "--package", package]))?;
+    run(cargo(root()).args(["build", "--release", "--features", "spdk", "--package", package]))?;
     Ok(target()?.join("release").join(name))
 }
 

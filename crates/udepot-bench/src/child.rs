@@ -61,7 +61,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
         Role::Serve { path, size_bytes, address, protocol, read_cache_bytes } => {
             let mut config = udepot_server::Config::default();
-            (config.data, config.size_bytes) = (path, size_bytes);
+            (config.data, config.size_bytes) = (vec![path], size_bytes);
             config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
             (config.threads, config.durability) = (NonZeroUsize::new(1), Some(Durability::Write));
             config.read_cache_bytes = read_cache_bytes;

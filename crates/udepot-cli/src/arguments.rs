@@ -52,7 +52,7 @@ pub(crate) enum Command {
     /// Create a store
     #[command(after_help = "Examples:
   udepot format app.udepot --size 512M
-  udepot format /dev/nvme1n1 --format-device --max-keys 2000000000")]
+  udepot format /dev/nvme1n1 --data /dev/nvme2n1 --format-device --max-keys 2000000000")]
     Format {
         /// A file that is missing or empty, or a block device
         #[arg(value_parser = store_path())]
@@ -63,8 +63,12 @@ pub(crate) enum Command {
     /// Show a store's size, its pools and how its segments are used
     #[command(after_help = "Examples:
   udepot info app.udepot
-  udepot info app.udepot --json | jq .used_bytes")]
+  udepot info app.udepot --json | jq .used_bytes
+  udepot info --probe /dev/nvme0n1")]
     Info {
+        /// Say what the device supports, and which back end to choose. It need hold no store
+        #[arg(long, conflicts_with = "data")]
+        probe: bool,
         #[command(flatten)]
         store: StoreAt,
     },
@@ -105,14 +109,22 @@ pub(crate) enum Command {
   udepot pool create app.udepot users --quota 100M
   udepot pool clear app.udepot users --after 1h")]
     Pool(PoolCommand),
-    /// Make a store larger, and keep its data
-    #[command(after_help = "Example:\n  udepot grow app.udepot --size 8G")]
+    /// Make a store larger, or give it further devices, and keep its data
+    #[command(after_help = "Examples:
+  udepot grow app.udepot --size 8G
+  udepot grow /dev/nvme1n1 --data /dev/nvme2n1 --add /dev/nvme3n1 --format-device")]
     Grow {
         #[command(flatten)]
         store: StoreAt,
-        /// The whole size afterwards
-        #[arg(long, value_parser = size)]
-        size: u64,
+        /// The whole size afterwards or, with --add, that of each new device
+        #[arg(long, value_parser = size, required_unless_present = "add")]
+        size: Option<u64>,
+        /// A file that is missing or empty, or a drive, which joins the store for good
+        #[arg(long, value_name = "PATH", value_parser = store_path())]
+        add: Vec<PathBuf>,
+        /// Allow a drive to be added, which erases it
+        #[arg(long, requires = "add")]
+        format_device: bool,
     },
     /// Verify every checksum, and the index against the log. Nothing is written
     #[command(
@@ -128,6 +140,9 @@ pub(crate) enum Command {
         /// The damaged store, which is not changed
         #[arg(value_name = "DAMAGED", value_parser = store_path())]
         path: PathBuf,
+        /// Each further device of the damaged store that is left
+        #[arg(long, value_name = "PATH", value_parser = store_path())]
+        damaged_data: Vec<PathBuf>,
         #[command(flatten)]
         new: NewStore,
     },
@@ -237,6 +252,9 @@ pub(crate) struct StoreAt {
     /// The store's file or block device, or its server as udepot://HOST:PORT
     #[arg(value_hint = ValueHint::FilePath)]
     pub(crate) path: PathBuf,
+    /// Each further device of the store, in any order
+    #[arg(long, value_name = "PATH", value_parser = store_path())]
+    pub(crate) data: Vec<PathBuf>,
     /// The most memory for the index and buffers [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(crate) memory: Option<u64>,
@@ -321,7 +339,10 @@ pub(crate) struct Export {
 /// What is fixed when a store is created.
 #[derive(Args)]
 pub(crate) struct Shape {
-    /// Its whole size, from 32M [default: all of a block device, or that of the original, or 1G]
+    /// Each further device of the new store
+    #[arg(long, value_name = "PATH", value_parser = store_path())]
+    pub(crate) data: Vec<PathBuf>,
+    /// The whole size of each device, from 32M [default: all of a block device, or that of the original, or 1G]
     #[arg(long, value_parser = size)]
     pub(crate) size: Option<u64>,
     /// The size that it can grow to [default: 64 times its size, up to 256G, and at least twice]

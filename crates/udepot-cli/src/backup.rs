@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
@@ -46,7 +46,9 @@ pub(crate) fn restore(file: &Path, new: &NewStore, console: &Console) -> Result<
     let summary = new.create(|builder| builder.restore(source))?;
     drop(bar);
     let (keys, bytes) = (count(summary.keys, "key"), HumanBytes(summary.bytes));
-    let size = new.target.metadata().ok().filter(Metadata::is_file).map(|file| file.len());
+    let length =
+        |path: &PathBuf| path.metadata().ok().filter(Metadata::is_file).map(|file| file.len());
+    let size: Option<u64> = new.shape.data.iter().chain([&new.target]).map(length).sum();
     let object = json!({ "keys": summary.keys, "bytes": summary.bytes, "capacity_bytes": size });
     let size = size.map_or(String::new(), |size| format!(", of {}", HumanBytes(size)));
     console.say(object, format_args!("Restored {keys} ({bytes}) into {:?}{size}.", new.target))?;

@@ -49,7 +49,10 @@ impl Status {
     fn of_system(error: &io::Error) -> Self {
         match error.kind() {
             ErrorKind::BrokenPipe => Self::ReaderGone,
-            ErrorKind::NotFound | ErrorKind::IsADirectory | ErrorKind::NotADirectory => Self::Usage,
+            ErrorKind::NotFound
+            | ErrorKind::InvalidInput
+            | ErrorKind::IsADirectory
+            | ErrorKind::NotADirectory => Self::Usage,
             _ => Self::System,
         }
     }
@@ -80,6 +83,8 @@ impl Status {
             | Error::NotFound { .. }
             | Error::NotAStore { .. }
             | Error::NotFormatted { .. }
+            | Error::MissingDevice { .. }
+            | Error::ForeignDevice { .. }
             | Error::NewerFormat { .. } => Self::Usage,
             Error::ConditionFailed { .. }
             | Error::PoolExists { .. }

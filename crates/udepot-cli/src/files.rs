@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -21,6 +21,10 @@ pub(crate) const BUFFER_BYTES: usize = 128 << 10;
 pub(crate) const STORE: &str = "a uDepot store";
 pub(crate) const BACKUP: &str = "a uDepot backup";
 
+pub(crate) fn devices(first: &Path, others: &[PathBuf]) -> Builder {
+    others.iter().fold(Store::builder(first), Builder::device).threads(1)
+}
+
 impl StoreAt {
     /// For a command that works only on the file.
     pub(crate) fn builder(&self) -> Result<Builder> {
@@ -28,13 +32,16 @@ impl StoreAt {
             let text = "this command reads the device: stop the server, and give its file";
             return Err(Failure(Status::Usage, text.into()).into());
         }
-        let builder = Store::builder(&self.path).threads(1).spin(Duration::ZERO);
+        let builder = devices(&self.path, &self.data).spin(Duration::ZERO);
         Ok(self.memory.into_iter().fold(builder, Builder::memory_limit))
     }
 
     /// `prepare` is for a file.
     fn open(&self, prepare: impl FnOnce(Builder) -> Builder) -> Result<Handle> {
         Ok(match address(&self.path) {
+            Some(_) if !self.data.is_empty() => {
+                return Err(Failure(Status::Usage, "a server takes no --data".into()).into());
+            }
             Some(address) => Handle::Remote(self.access.connect(address)?),
             None => Handle::Local(prepare(self.builder()?).open()?.blocking()),
         })
@@ -66,7 +73,7 @@ impl StoreAt {
 
 impl Shape {
     pub(crate) fn builder(&self, path: &Path) -> Builder {
-        let builder = Store::builder(path).threads(1).format_device(self.format_device);
+        let builder = devices(path, &self.data).format_device(self.format_device);
         let builder = self.size.into_iter().fold(builder, Builder::capacity);
         let builder = self.max_size.into_iter().fold(builder, Builder::max_capacity);
         self.max_keys.into_iter().fold(builder, Builder::max_keys)
@@ -81,7 +88,7 @@ impl NewStore {
     ) -> Result<T> {
         let path = &self.target;
         fill(self.shape.builder(path).replace(self.force)).map_err(|error| match error {
-            Error::AlreadyExists { .. } => exists(path).into(),
+            Error::AlreadyExists { path, .. } => exists(&path).into(),
             Error::Full { cause, .. } => {
                 let text = format!("{path:?} was not made, as it would be too small ({cause}): raise --size or --max-keys");
                 Failure(Status::Full, text).into()

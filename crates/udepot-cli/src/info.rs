@@ -1,12 +1,12 @@
 //! `format`, `grow` and `info`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
-use udepot_core::Segment;
+use udepot_core::{Builder, Segment};
 
 use crate::arguments::{Shape, StoreAt};
 use crate::console::{Console, printable};
@@ -33,6 +33,21 @@ pub(crate) fn grow(at: &StoreAt, bytes: u64, console: &Console) -> Result<Status
         "Gained no whole segment by setting"
     };
     report_size(did, &at.path, &after, console)
+}
+
+pub(crate) fn add(
+    at: &StoreAt,
+    paths: &[PathBuf],
+    bytes: Option<u64>,
+    format_device: bool,
+    console: &Console,
+) -> Result<Status> {
+    // Only a store that is there grows.
+    drop(at.builder()?.read_only(true).open()?);
+    let builder = paths.iter().fold(at.builder()?.format_device(format_device), Builder::device);
+    let store = bytes.into_iter().fold(builder, Builder::capacity).open_or_create()?.blocking();
+    store.close()?;
+    report_size("Grew", &at.path, &figures(&Handle::Local(store))?, console)
 }
 
 fn report_size(did: &str, path: &Path, stats: &Figures, console: &Console) -> Result<Status> {
@@ -74,7 +89,7 @@ macro_rules! figures {
 
 figures! {
     capacity_bytes max_capacity_bytes usable_bytes used_bytes keys max_keys index_bytes segments
-    free_segments
+    free_segments retired_segments devices
 }
 
 pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
@@ -87,6 +102,7 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     let describe = |segment: &Segment| match segment {
         Segment::Log { live_percent, .. } => json!(live_percent),
         Segment::Checkpoint => json!("checkpoint"),
+        Segment::Retired => json!("retired"),
         _ => json!("free"),
     };
     if let Some(segments) = &segments {
@@ -102,8 +118,12 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
         stats.index_bytes,
     ]
     .map(HumanBytes);
+    let devices = Some(stats.devices).filter(|&count| count > 1);
+    let devices = devices.map_or(String::new(), |count| format!(" on {count} devices"));
+    let retired = Some(stats.retired_segments).filter(|&count| count > 0);
+    let retired = retired.map_or(String::new(), |count| format!(" and {count} worn out (x)"));
     let text = [
-        format!("Size      {capacity}, and can grow to {most}"),
+        format!("Size      {capacity}{devices}, and can grow to {most}"),
         format!(
             "Used      {used} of {usable} ({}%)",
             100 * stats.used_bytes / stats.usable_bytes.max(1)
@@ -114,7 +134,7 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
             "I/O       {backend}, {}",
             if stats.direct_io { "direct" } else { "through the page cache" }
         ),
-        format!("Segments  {}, of which {free_segments} are free", stats.segments),
+        format!("Segments  {}, of which {free_segments} are free{retired}", stats.segments),
         segments.map_or(String::new(), |segments| format!("\n{}\n", picture(&segments))),
         pools::table(&pools),
     ];
@@ -139,6 +159,7 @@ fn cell(segments: &[Segment]) -> char {
     match segments.iter().filter_map(live).reduce(|sum, one| sum + one) {
         Some(sum) => LEVELS[(8 * sum).div_ceil(100 * segments.len())],
         None if segments.contains(&Segment::Checkpoint) => 'C',
+        None if segments.contains(&Segment::Retired) => 'x',
         None => '·',
     }
 }

@@ -1,7 +1,7 @@
 //! `check` and `repair`.
 
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar};
@@ -11,11 +11,13 @@ use udepot_core::{Event, Finding, Harm, Summary};
 use crate::arguments::{NewStore, StoreAt};
 use crate::console::{Console, count, printable, progress};
 use crate::exit::{Failure, Status};
+use crate::files::devices;
 use crate::lines::Line;
 
 /// Prints each finding as it comes.
 struct Listener<'a> {
     console: &'a Console,
+    names_devices: bool,
     bar: ProgressBar,
     failure: io::Result<()>,
     /// The last finding, and how often it has come again.
@@ -23,8 +25,14 @@ struct Listener<'a> {
 }
 
 impl<'a> Listener<'a> {
-    fn new(doing: &'static str, console: &'a Console) -> Self {
-        Self { console, bar: progress(doing, Some(1), "{percent}%"), failure: Ok(()), last: None }
+    fn new(doing: &'static str, names_devices: bool, console: &'a Console) -> Self {
+        Self {
+            console,
+            names_devices,
+            bar: progress(doing, Some(1), "{percent}%"),
+            failure: Ok(()),
+            last: None,
+        }
     }
 
     fn hear(&mut self, event: Event) {
@@ -54,7 +62,10 @@ impl<'a> Listener<'a> {
         }
     }
 
-    fn print(&self, Finding { harm, offset, what, pool, key, .. }: &Finding) -> io::Result<()> {
+    fn print(
+        &self,
+        Finding { harm, path, offset, what, pool, key, .. }: &Finding,
+    ) -> io::Result<()> {
         let (name, label) = match harm {
             Harm::None => ("harmless", "Harmless"),
             Harm::Lost => ("lost", "Lost"),
@@ -65,6 +76,10 @@ impl<'a> Listener<'a> {
         let mut object = key.as_ref().map_or(json!({}), |key| json!(Line::of_key("", key)));
         let mut text = label.to_owned();
         text.extend(offset.map(|offset| format!(", at byte {offset}")));
+        text.extend(
+            path.as_ref().filter(|_| self.names_devices).map(|path| format!(" of {path:?}")),
+        );
+        object["path"] = json!(path.as_ref().map(|path| path.to_string_lossy()));
         if let Some(pool) = pool {
             object["pool"] = json!(pool);
             text.extend(
@@ -95,7 +110,7 @@ impl<'a> Listener<'a> {
 }
 
 pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
-    let mut listener = Listener::new("Checking", console);
+    let mut listener = Listener::new("Checking", !at.data.is_empty(), console);
     let summary = at.builder()?.check(|event| listener.hear(event))?;
     let whole = format!("{} ({})", count(summary.keys, "key"), HumanBytes(summary.bytes));
     let (status, text) = match summary.damaged + summary.lost + summary.gaps {
@@ -115,16 +130,22 @@ pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
     Ok(status)
 }
 
-pub(crate) fn repair(damaged: &Path, new: &NewStore, console: &Console) -> Result<Status> {
-    if damaged
-        .canonicalize()
-        .is_ok_and(|one| new.target.canonicalize().is_ok_and(|other| one == other))
+pub(crate) fn repair(
+    damaged: &PathBuf,
+    others: &[PathBuf],
+    new: &NewStore,
+    console: &Console,
+) -> Result<Status> {
+    let real = |path: &PathBuf| path.canonicalize().ok();
+    let sources: Vec<_> = others.iter().chain([damaged]).filter_map(real).collect();
+    if new.shape.data.iter().chain([&new.target]).filter_map(real).any(|one| sources.contains(&one))
     {
         let text = "repair leaves the damaged store as it is: give the new one another path";
         return Err(Failure(Status::Usage, text.into()).into());
     }
-    let mut listener = Listener::new("Repairing", console);
-    let summary = new.create(|builder| builder.repair(damaged, |event| listener.hear(event)))?;
+    let mut listener = Listener::new("Repairing", true, console);
+    let summary = new
+        .create(|builder| builder.repair(devices(damaged, others), |event| listener.hear(event)))?;
     let Summary { keys, bytes, lost, gaps, doubtful, .. } = summary;
     let saved =
         format!("Saved {} ({}) into {:?}.", count(keys, "key"), HumanBytes(bytes), new.target);

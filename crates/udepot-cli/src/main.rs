@@ -13,6 +13,7 @@ mod lines;
 mod memcached;
 mod output;
 mod pools;
+mod probe;
 mod remote;
 mod store;
 
@@ -63,6 +64,9 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
             format!("{error}; if a server has it, give its native port, as udepot://HOST:PORT"),
         )
         .into(),
+        Some(udepot_core::Error::MissingDevice { .. }) => {
+            Failure(Status::Usage, format!("{error}, the others each after --data")).into()
+        }
         _ => error,
     }
 }
@@ -70,15 +74,23 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 fn run(command: Command, console: &Console) -> Result<Status> {
     match command {
         Command::Format { path, shape } => info::format(&path, &shape, console),
-        Command::Info { store } => info::show(&store, console),
-        Command::Grow { store, size } => info::grow(&store, size, console),
+        Command::Info { store, probe: true } => probe::show(&store, console),
+        Command::Info { store, .. } => info::show(&store, console),
+        Command::Grow { store, size: Some(size), add, .. } if add.is_empty() => {
+            info::grow(&store, size, console)
+        }
+        Command::Grow { store, size, add, format_device } => {
+            info::add(&store, &add, size, format_device, console)
+        }
         Command::Get(get) => keys::get(&get, console),
         Command::Put(put) => keys::put(&put, console),
         Command::Delete { key, if_version } => keys::delete(&key, if_version, console),
         Command::List { pool, prefix } => keys::list(&pool, &prefix, console),
         Command::Pool(command) => pools::run(&command, console),
         Command::Check { store } => inspect::check(&store, console),
-        Command::Repair { path, new } => inspect::repair(&path, &new, console),
+        Command::Repair { path, damaged_data, new } => {
+            inspect::repair(&path, &damaged_data, &new, console)
+        }
         Command::Backup { store, file, force } => backup::take(&store, &file, force, console),
         Command::Restore { file, new } => backup::restore(&file, &new, console),
         Command::Import { pool, from_memcached: Some(address), .. } => {

@@ -15,6 +15,8 @@ const MAX_QUEUE_BYTES: u64 = 1 << 30;
 const MIN_QUEUE_BYTES: u64 = 4 << 20;
 /// The buffers of the cleaner and a checkpoint, or of recovery.
 const MAINTENANCE_BYTES: u64 = 6 << 20;
+/// A further device's: a pass of the cleaner, or two lanes of a replay.
+const DEVICE_BYTES: u64 = 3 << 20;
 /// A segment's row, its copy for a checkpoint, and its place in the allocator and in a survey.
 const SEGMENT_BYTES: u64 = 256;
 
@@ -96,7 +98,8 @@ impl Budget {
             _ => (0, segments),
         };
         // The backlog counts twice: for its commits, and for what is kept of each record.
-        let buffers = udepot_io::arena_bytes() as u64 + MAINTENANCE_BYTES + 2 * backlog_bytes;
+        let maintenance = MAINTENANCE_BYTES + DEVICE_BYTES * u64::from(geometry.spread.devices - 1);
+        let buffers = udepot_io::arena_bytes() as u64 + maintenance + 2 * backlog_bytes;
         let index_bytes = limit
             .saturating_sub(segments + buffers + queue_bytes + scan_bytes + max_pools * POOL_BYTES)
             .saturating_sub(allowance.cache_bytes);

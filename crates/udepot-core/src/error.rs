@@ -167,7 +167,7 @@ pub enum Error {
         /// The file.
         path: Arc<Path>,
     },
-    /// Creating a store would erase a block device.
+    /// Creating a store, or adding a device to one, would erase a drive.
     #[error(
         "{path:?} is a block device, which is formatted only on an explicit order \
          (--format-device, or Builder::format_device), since that erases it"
@@ -176,6 +176,28 @@ pub enum Error {
     NotFormatted {
         /// The device.
         path: Arc<Path>,
+    },
+    /// The store has a device that was not given.
+    #[error("the store on {path:?} lacks its device {missing:?}: give the paths of all {devices}")]
+    #[non_exhaustive]
+    MissingDevice {
+        /// One that was given.
+        path: Arc<Path>,
+        /// The other's path when the store was last opened.
+        missing: Arc<Path>,
+        /// How many the store has.
+        devices: usize,
+    },
+    /// A device does not belong with the others.
+    #[error("{path:?} does not go with {other:?}, and was left as it is: {what}")]
+    #[non_exhaustive]
+    ForeignDevice {
+        /// The device.
+        path: Arc<Path>,
+        /// One of the store's.
+        other: Arc<Path>,
+        /// Why not.
+        what: &'static str,
     },
     /// The file is shorter than the store that it holds.
     #[error("{path:?} is truncated: it has {bytes} of {expected} bytes; run `udepot repair`")]

@@ -50,7 +50,7 @@ pub use handle::{
 };
 pub use inspect::{Event, Finding, Harm, Summary};
 pub use stats::{Segment, Stats};
-pub use udepot_io::Backend;
+pub use udepot_io::{Backend, Probe};
 pub use udepot_log::superblock::KeyHash;
 pub use udepot_types::{
     Batch, Change, Condition, Durability, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES,
@@ -64,6 +64,9 @@ const _: () = assert!(
         && MAX_VALUE_BYTES == udepot_log::large::MAX_LARGE_BYTES
         && MAX_RECORD_VALUE_BYTES == udepot_log::record::MAX_VALUE_BYTES
 );
+
+/// The most devices that a store has: 64.
+pub const MAX_DEVICES: usize = udepot_log::MAX_DEVICES;
 
 /// The most scans and backups that are open at once: 256.
 pub const MAX_SCANS: usize = 256;

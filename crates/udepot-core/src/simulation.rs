@@ -12,7 +12,7 @@ use std::sync::Arc;
 use udepot_index::Cursor;
 use udepot_io::{Device, Driver};
 use udepot_log::superblock::KeyHash;
-use udepot_log::{Address, Geometry, SegmentId, Stream};
+use udepot_log::{Address, Geometry, Room, SegmentId, Stream};
 
 use crate::backup::Backup;
 use crate::budget::{Allowance, Budget};
@@ -21,13 +21,14 @@ pub use crate::fill::{Fill, Name, Sink};
 use crate::handle::{Reactor, attach};
 use crate::inspect::{check, salvage};
 use crate::maintain::maintain;
-use crate::recover::{Anchor, Settings, recover};
+use crate::recover::{Anchor, Muster, Recruit, Rigour, Settings, join, recover};
+use crate::volume::{Array, Drive};
 use crate::{Durability, Error, Event, LocalDriver, LocalStore, Mode, Result, Summary};
 
 /// All that a real store derives or fixes.
 #[derive(Clone)]
 pub struct Setup {
-    /// The dimensions of a new store.
+    /// The dimensions of a new store on one device. Each further one adds as many segments.
     pub geometry: Geometry,
     /// The width of a new store's fingerprints.
     pub fingerprint_bits: u32,
@@ -67,34 +68,54 @@ impl Setup {
 #[derive(Clone)]
 pub struct Simulated(Arc<Engine>);
 
-fn attach_to(device: &Device) -> Result<(Arc<Path>, Driver, u64)> {
-    let path: Arc<Path> = Arc::from(Path::new("simulated"));
-    let failed = |cause| Error::io(&path, "open", cause);
-    let (driver, size) = (Driver::new(device).map_err(failed)?, device.size().map_err(failed)?);
-    Ok((path, driver, size))
+fn attach_to(devices: Vec<Device>) -> Result<(Arc<Array>, Driver)> {
+    let drive = |(number, device)| Drive {
+        path: Path::new(&format!("/simulated/{number}")).into(),
+        device,
+    };
+    let array = Array::new(devices.into_iter().enumerate().map(drive).collect());
+    array.driver().map(|driver| (array, driver))
 }
 
-/// Opens the store on `device`, after formatting it if asked. Also returns the maintenance task,
-/// which ends when the store has closed.
+/// Finds the store, or formats it if asked, and has blank devices join.
+async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -> Result<Anchor> {
+    let Setup { geometry, fingerprint_bits, random, .. } = *setup;
+    let recruit = |drive: usize| {
+        let zone_bytes = array.drives[drive].device.zones().map_or(0, |zones| zones.size_bytes);
+        let room = Room { capacity_bytes: 0, zone_bytes };
+        let segments = u64::from(geometry.segment_count) * room.stride(geometry.segment_bytes);
+        let room = Room { capacity_bytes: room.data_offset() + segments, ..room };
+        Recruit {
+            drive,
+            room,
+            id: random[1].wrapping_add(drive as u64) ^ (array.drives.len() as u64) << 32,
+        }
+    };
+    let (mut anchor, blanks) = if format {
+        let anchor = Anchor::blank(geometry, recruit(0), KeyHash::Sip13, fingerprint_bits, random);
+        anchor.format(array, driver, 0).await?;
+        (anchor, (1..array.drives.len()).collect())
+    } else {
+        let Muster { anchor, blanks } = Muster::take(array, driver, Rigour::Refuse).await?;
+        (anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?, blanks)
+    };
+    anchor.check_sizes(array)?;
+    let joined = anchor.joined(array, &blanks.into_iter().map(recruit).collect::<Vec<_>>())?;
+    join((array, driver), &mut anchor, joined, || {}).await.map(|()| anchor)
+}
+
+/// Opens the store on `devices`, after formatting them if asked. Also returns the maintenance
+/// task, which ends when the store has closed.
 pub async fn open(
-    device: Device,
+    devices: Vec<Device>,
     setup: Setup,
     format: bool,
 ) -> Result<(Simulated, impl Future<Output = Result<()>>)> {
-    let (path, driver, size) = attach_to(&device)?;
+    let (array, driver) = attach_to(devices)?;
     let opening = async {
-        let Setup { geometry, fingerprint_bits, random, .. } = setup;
-        let capacity = geometry.device_bytes();
-        let mut anchor =
-            Anchor::blank(geometry, capacity, KeyHash::Sip13, fingerprint_bits, random);
-        if format {
-            anchor.format(&path, &driver).await?;
-        } else {
-            anchor = Anchor::read(&path, &driver, size).await?;
-        }
-        anchor.check_size(&path, size)?;
+        let mut anchor = assemble(&array, &driver, &setup, format).await?;
         let settings = setup.settings(&anchor)?;
-        let engine = recover((path.clone(), device, &driver), &mut anchor, settings).await?;
+        let engine = recover((&array, &driver), &mut anchor, settings).await?;
         Ok::<_, Error>((Arc::new(engine), anchor))
     };
     let (engine, anchor) = drive(driver.clone(), opening).await?;
@@ -108,17 +129,18 @@ pub async fn open(
     ))
 }
 
-/// Checks the store on `device` or, given a `sink`, salvages it.
+/// Checks the store on `devices` or, given a `sink`, salvages it.
 pub async fn inspect(
-    device: Device,
+    devices: Vec<Device>,
     setup: Setup,
     listener: &mut dyn FnMut(Event),
     sink: Option<&mut Sink<'_>>,
 ) -> Result<Summary> {
-    let (path, driver, size) = attach_to(&device)?;
+    let (array, driver) = attach_to(devices)?;
     drive(driver.clone(), async {
-        let anchor = Anchor::read(&path, &driver, size).await?;
-        let volume = setup.settings(&anchor)?.volume(path, device, &anchor.superblock)?;
+        let anchor = Muster::take(&array, &driver, Rigour::Refuse).await?.anchor;
+        let anchor = anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?;
+        let volume = setup.settings(&anchor)?.volume(array, &anchor)?;
         match sink {
             Some(sink) => salvage(&volume, &driver, &anchor.superblock, listener, sink).await,
             None => check(&volume, &driver, &anchor.superblock, listener).await,

@@ -13,7 +13,9 @@ pub struct Stats {
     /// The most keys that it takes, by its format and its memory limit. Each chunk of a large value
     /// counts as one.
     pub max_keys: u64,
-    /// Its size.
+    /// How many devices it has.
+    pub devices: u64,
+    /// The size of them all.
     pub capacity_bytes: u64,
     /// The size that it can grow to.
     pub max_capacity_bytes: u64,
@@ -26,10 +28,12 @@ pub struct Stats {
     pub index_bytes: u64,
     /// The memory that the read cache holds.
     pub cache_bytes: u64,
-    /// How many segments the device is cut into.
+    /// How many segments the devices are cut into.
     pub segments: u64,
     /// How many of them are free.
     pub free_segments: u64,
+    /// How many are zones that have worn out.
+    pub retired_segments: u64,
     /// Gets.
     pub gets: u64,
     /// Gets that found a value.
@@ -62,9 +66,11 @@ pub struct Stats {
     pub io_errors: u64,
     /// Bytes of live records that the cleaner moved.
     pub relocated_bytes: u64,
+    /// Bytes of free segments that drives were told they need not keep.
+    pub discarded_bytes: u64,
     /// Checkpoints completed.
     pub checkpoints: u64,
-    /// The kernel interface in use.
+    /// What carries the I/O of its first device.
     pub backend: Backend,
     /// Whether I/O bypasses the page cache.
     pub direct_io: bool,
@@ -84,6 +90,8 @@ pub enum Segment {
     Free,
     /// A copy of the index.
     Checkpoint,
+    /// A zone that has worn out.
+    Retired,
     /// Records.
     #[non_exhaustive]
     Log {

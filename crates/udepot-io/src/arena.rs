@@ -23,6 +23,9 @@ const LARGEST_BLOCK_BYTES: usize = 1 << 20;
 /// `None` if it could not be mapped.
 pub(crate) static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| Arena::new(arena_bytes()));
 
+/// Memory that another process can map. Once there is any, it takes the place of [`ARENA`].
+pub(crate) static EXPORTED: OnceLock<Arena> = OnceLock::new();
+
 static ARENA_BYTES: OnceLock<usize> = OnceLock::new();
 
 /// The most that this process keeps in huge pages for buffers.
@@ -39,7 +42,8 @@ pub fn arena_bytes_within(bytes: usize) -> usize {
 }
 
 pub(crate) struct Arena {
-    memory: MmapRaw,
+    pub(crate) memory: MmapRaw,
+    largest_block_bytes: usize,
     /// By offset.
     free: Mutex<FrameAllocator>,
 }
@@ -49,15 +53,20 @@ impl Arena {
         let memory = MmapMut::map_anon(bytes).ok()?;
         // Only advice: a kernel without huge pages refuses it, and small pages serve.
         let _ = memory.advise(Advice::HugePage);
+        Some(Self::over(memory.into(), LARGEST_BLOCK_BYTES))
+    }
+
+    pub(crate) fn over(memory: MmapRaw, largest_block_bytes: usize) -> Self {
         let mut free = FrameAllocator::new();
-        free.insert(0..bytes);
-        Some(Self { memory: memory.into(), free: Mutex::new(free) })
+        free.insert(0..memory.len());
+        Self { memory, largest_block_bytes, free: Mutex::new(free) }
     }
 
     /// Initialised bytes that nobody else has, aligned to their length or to a page. `bytes` is a
     /// power of two.
     pub(crate) fn take(&self, bytes: usize) -> Option<NonNull<u8>> {
-        let offset = (bytes <= LARGEST_BLOCK_BYTES).then(|| self.free.lock().alloc(bytes))??;
+        let offset =
+            (bytes <= self.largest_block_bytes).then(|| self.free.lock().alloc(bytes))??;
         NonNull::new(self.memory.as_mut_ptr().wrapping_add(offset))
     }
 

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use crossbeam_queue::ArrayQueue;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::arena::ARENA;
+use crate::arena::{ARENA, Arena, EXPORTED};
 
 const SMALLEST_BYTES: usize = 512;
 pub(crate) const MAX_ALIGNMENT: usize = 4096;
@@ -41,10 +41,28 @@ fn capacity(class: usize) -> usize {
     SMALLEST_BYTES << class
 }
 
+/// Where a block's memory is from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Home {
+    Allocator,
+    Arena,
+    Exported,
+}
+
+impl Home {
+    fn arena(self) -> Option<&'static Arena> {
+        match self {
+            Self::Allocator => None,
+            Self::Arena => ARENA.as_ref(),
+            Self::Exported => EXPORTED.get(),
+        }
+    }
+}
+
 struct Block {
     start: NonNull<u8>,
     class: u8,
-    is_in_arena: bool,
+    home: Home,
 }
 
 // SAFETY: a block owns its bytes, as a `Box<[u8]>` does.
@@ -60,8 +78,9 @@ impl Block {
 
     fn allocate(class: usize) -> Self {
         let layout = Self::layout(class);
-        if let Some(start) = ARENA.as_ref().and_then(|arena| arena.take(layout.size())) {
-            return Self { start, class: class as u8, is_in_arena: true };
+        let home = if EXPORTED.get().is_some() { Home::Exported } else { Home::Arena };
+        if let Some(start) = home.arena().and_then(|arena| arena.take(layout.size())) {
+            return Self { start, class: class as u8, home };
         }
         let start = if layout.size() < MAPPED_BYTES {
             // SAFETY: the layout's size is not zero.
@@ -77,7 +96,7 @@ impl Block {
         Self {
             start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)),
             class: class as u8,
-            is_in_arena: false,
+            home: Home::Allocator,
         }
     }
 }
@@ -85,7 +104,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let layout = Self::layout(self.class.into());
-        if let Some(arena) = ARENA.as_ref().filter(|_| self.is_in_arena) {
+        if let Some(arena) = self.home.arena() {
             arena.give_back(self.start, layout.size());
         } else if layout.size() < MAPPED_BYTES {
             // SAFETY: `allocate` got this pointer with this layout.
@@ -113,6 +132,7 @@ impl Buffer {
             .try_with(|local| local.borrow_mut().get_mut(class)?.pop())
             .unwrap_or(None)
             .or_else(|| SHARED.get(class)?.pop())
+            .filter(|block| block.home == Home::Exported || EXPORTED.get().is_none())
             .unwrap_or_else(|| Block::allocate(class));
         Self { block: Some(block), len }
     }
@@ -201,8 +221,8 @@ impl std::fmt::Debug for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        let Some(&Block { class, is_in_arena, .. }) = self.block.as_ref() else { return };
-        let class = usize::from(class);
+        let Some(&Block { class, home, .. }) = self.block.as_ref() else { return };
+        let (class, is_in_arena) = (usize::from(class), home != Home::Allocator);
         if is_in_arena {
             // This fails only while the thread exits, and the shared pool then takes the block.
             let _ = LOCAL.try_with(|local| match local.borrow_mut().get_mut(class) {

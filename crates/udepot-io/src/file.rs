@@ -12,8 +12,9 @@ use rustix::fs::{self, Advice, AtFlags, FallocateFlags, FsWord, OFlags, StatxFla
 use rustix::io::Errno;
 
 use crate::buffer::MAX_ALIGNMENT;
-use crate::device::Medium;
+use crate::device::{Abilities, Access, Medium, unsuitable};
 use crate::queue::{self, Queue};
+use crate::sysfs::{NO_POLL_QUEUES, Node};
 use crate::{Backend, Doorbell};
 
 /// A killed process keeps its lock until the kernel has finished its I/O.
@@ -22,19 +23,13 @@ const SECTOR_BYTES: usize = 512;
 /// ext4 and XFS. Others, such as FUSE's, may take `RWF_DSYNC` on a direct write and ignore it.
 const HONOURS_DSYNC: [FsWord; 2] = [0xef53, 0x5846_5342];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
-    Read,
-    Write,
-    Create,
-}
-
 pub(crate) struct FileMedium {
-    file: Arc<File>,
+    pub(crate) file: Arc<File>,
     /// `None` if it is in no directory yet.
     path: Option<PathBuf>,
     created: bool,
     raw: bool,
+    discards: bool,
     /// A block device's exclusive claim, which also keeps it from being mounted.
     claim: Mutex<Option<File>>,
     /// `None` where the filesystem refuses direct I/O.
@@ -46,7 +41,7 @@ pub(crate) struct FileMedium {
 
 impl FileMedium {
     pub(crate) fn open(path: &Path, access: Access, backend: Option<Backend>) -> io::Result<Self> {
-        let (create, writes) = (access == Access::Create, access != Access::Read);
+        let (create, writes) = (access == Access::Create, access.writes());
         let created = create && !path.try_exists()?;
         let mut options = OpenOptions::new();
         // Opening a pipe for reading would wait for a writer.
@@ -57,13 +52,17 @@ impl FileMedium {
         let kind = metadata.file_type();
         let raw = kind.is_block_device();
         if !raw && !kind.is_file() {
-            let cause = "it is neither a regular file nor a block device";
-            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+            return Err(unsuitable("it is neither a regular file nor a block device"));
         }
-        patiently(|| match if writes { file.try_lock() } else { file.try_lock_shared() } {
-            Err(TryLockError::WouldBlock) => Err(ErrorKind::ResourceBusy.into()),
-            other => Ok(other?),
-        })?;
+        if backend == Some(Backend::Polled) && !Node::of(&metadata).has_poll_queues() {
+            return Err(unsuitable(NO_POLL_QUEUES));
+        }
+        if access != Access::Probe {
+            patiently(|| match if writes { file.try_lock() } else { file.try_lock_shared() } {
+                Err(TryLockError::WouldBlock) => Err(ErrorKind::ResourceBusy.into()),
+                other => Ok(other?),
+            })?;
+        }
         let claim = || options.create(false).custom_flags(libc::O_EXCL).open(path);
         let medium = Self {
             claim: Mutex::new((raw && writes).then(|| patiently(claim)).transpose()?),
@@ -73,6 +72,7 @@ impl FileMedium {
             path: (metadata.nlink() > 0).then(|| path.canonicalize()).transpose()?,
             created,
             raw,
+            discards: raw && Node::of(&metadata).discards(),
             backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
             may_fall_back: backend.is_none(),
         };
@@ -82,7 +82,7 @@ impl FileMedium {
                 "the file is sparse: if its filesystem fills, writes and restarts fail"
             );
         }
-        if medium.direct_alignment.is_none() {
+        if medium.direct_alignment.is_none() && access != Access::Probe {
             tracing::warn!(?path, "the filesystem refuses direct I/O: using the page cache");
             // After a failed write-back the cache can hold clean pages that the disk never got.
             fs::fadvise(&medium.file, 0, None, Advice::DontNeed)?;
@@ -92,7 +92,7 @@ impl FileMedium {
     }
 }
 
-fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
@@ -131,25 +131,22 @@ impl Medium for FileMedium {
         (&*self.file).seek(SeekFrom::End(0))
     }
 
-    fn alignment(&self) -> usize {
-        self.direct_alignment.unwrap_or(SECTOR_BYTES)
+    fn abilities(&self) -> Abilities {
+        let is_direct = self.direct_alignment.is_some();
+        Abilities {
+            alignment: self.direct_alignment.unwrap_or(SECTOR_BYTES),
+            is_direct,
+            is_raw: self.raw,
+            // Through the page cache, a failed write-back is reported to only one of those who wait.
+            has_durable_writes: self.honours_dsync && is_direct,
+            discards: self.discards,
+            is_polled: self.backend() == Backend::Polled,
+            zones: None,
+        }
     }
 
     fn backend(&self) -> Backend {
         *self.backend.lock()
-    }
-
-    fn is_direct(&self) -> bool {
-        self.direct_alignment.is_some()
-    }
-
-    fn is_raw(&self) -> bool {
-        self.raw
-    }
-
-    /// Through the page cache, a failed write-back is reported to only one of the callers who wait.
-    fn has_durable_writes(&self) -> bool {
-        self.honours_dsync && self.is_direct()
     }
 
     fn allocate(&self, bytes: u64) -> io::Result<()> {
@@ -196,7 +193,7 @@ impl Medium for FileMedium {
     fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>> {
         let mut backend = self.backend.lock();
         loop {
-            let error = match queue::open(*backend, self.file.clone(), doorbell) {
+            let error = match queue::open(*backend, &self.file, self.discards, doorbell) {
                 Ok(queue) => return Ok(queue),
                 Err(error) => error,
             };

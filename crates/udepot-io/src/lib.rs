@@ -19,33 +19,44 @@
 //! ```
 #![allow(unsafe_code)]
 
+mod absent;
 mod arena;
 mod buffer;
+mod choose;
 mod cores;
 mod device;
 mod doorbell;
 mod driver;
 mod file;
 mod heap;
+mod mapped;
+mod nvme;
 mod park;
 mod patience;
+mod probe;
 mod queue;
 #[cfg(feature = "ram")]
 mod ram;
 mod remote;
 #[cfg(feature = "simulation")]
 pub mod simulated;
+mod sysfs;
+#[cfg(feature = "spdk")]
+mod vhost;
 mod watcher;
+mod zone;
 
 pub use arena::{arena_bytes, arena_bytes_within};
 pub use buffer::Buffer;
 pub use cores::{allowed_cores, confine_to_cores, pin_to_core};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
-pub use driver::Driver;
+pub use driver::{Driver, position, split_position};
 pub use heap::trim_heap;
 pub use park::TICK;
+pub use probe::Probe;
 #[cfg(feature = "ram")]
-pub use ram::Ram;
+pub use ram::{Pace, Ram};
 pub use remote::Remote;
 pub use watcher::Watcher;
+pub use zone::{Zone, ZoneState, Zones};

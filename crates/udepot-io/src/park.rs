@@ -61,6 +61,13 @@ impl Driver {
                 next_tick = now + TICK;
                 tick.inspect(|tick| tick());
             }
+            if self.needs_polling() {
+                // Whoever shares the core may be the one to complete the I/O.
+                if !progress {
+                    std::thread::yield_now();
+                }
+                continue;
+            }
             let is_idle = || parker.state.load(SeqCst) == RUNNING;
             if self.spin_until(last_progress + spin, is_idle)
                 && parker.state.compare_exchange(RUNNING, ASLEEP, SeqCst, SeqCst).is_ok()

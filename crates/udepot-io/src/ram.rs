@@ -1,5 +1,6 @@
 //! A device in memory, for measuring what the software above a device costs.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::task::Waker;
@@ -7,29 +8,46 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::device::Medium;
+use crate::device::{Abilities, Access, Medium};
 use crate::queue::{Completion, Kind, Operation, Queue};
 use crate::{Backend, Device, Doorbell};
 
-/// Bytes that act as a block device with 512-byte sectors. Each operation completes in the turn
-/// that submits it, and nothing is durable. Clones share it.
+/// Bytes that act as a block device with 512-byte sectors. Nothing is durable. Clones share it.
 #[derive(Clone)]
 pub struct Ram(Arc<Mutex<State>>);
+
+/// The fixed speed of a device that serves one operation after another.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// For reads.
+    pub read_bytes_per_second: f64,
+    /// For writes.
+    pub write_bytes_per_second: f64,
+}
 
 struct State {
     bytes: Vec<u8>,
     busy: Duration,
+    pace: Option<Pace>,
+    /// When it will have served all that it was given.
+    free_at: Instant,
 }
 
 impl Ram {
-    /// A device of `bytes` zeroes.
+    /// A device of `bytes` zeroes. Each operation completes in the turn that submits it.
     pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(Mutex::new(State { bytes: vec![0; bytes], busy: Duration::ZERO })))
+        let (bytes, free_at) = (vec![0; bytes], Instant::now());
+        Self(Arc::new(Mutex::new(State { bytes, busy: Duration::ZERO, pace: None, free_at })))
+    }
+
+    /// From now on, operations take their time, and are polled for.
+    pub fn slow_to(&self, pace: Pace) {
+        self.0.lock().pace = Some(pace);
     }
 
     /// It, as a device.
     pub fn device(&self) -> Device {
-        Device(Arc::new(self.clone()))
+        Device::new(self.clone(), Access::Write)
     }
 
     /// How long it has spent copying for drivers, which a real device does without the processor.
@@ -50,59 +68,33 @@ impl Medium for Ram {
         Ok(self.0.lock().bytes.len() as u64)
     }
 
-    fn alignment(&self) -> usize {
-        512
+    fn abilities(&self) -> Abilities {
+        Abilities::raw(512)
     }
 
     fn backend(&self) -> Backend {
         Backend::Blocking
     }
 
-    fn is_direct(&self) -> bool {
-        true
-    }
-
-    fn is_raw(&self) -> bool {
-        true
-    }
-
-    fn has_durable_writes(&self) -> bool {
-        true
-    }
-
-    fn allocate(&self, _: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {}
-
     fn read_blocking(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         into.copy_from_slice(self.0.lock().span(offset, into.len())?);
         Ok(())
     }
 
-    fn release(&self) {}
-
     fn queue(&self, _: &Doorbell) -> io::Result<Box<dyn Queue>> {
-        Ok(Box::new(RamQueue { ram: self.clone(), queued: Vec::new() }))
+        Ok(Box::new(RamQueue { ram: self.clone(), queued: Vec::new(), delayed: VecDeque::new() }))
     }
 }
 
 struct RamQueue {
     ram: Ram,
     queued: Vec<Operation>,
+    delayed: VecDeque<(Instant, Completion)>,
 }
 
-impl Queue for RamQueue {
-    unsafe fn push(&mut self, operation: Operation) {
-        self.queued.push(operation);
-    }
-
-    fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
-        if self.queued.is_empty() {
-            return;
-        }
-        let (mut state, began) = (self.ram.0.lock(), Instant::now());
+impl RamQueue {
+    fn serve(&mut self, began: Instant, completions: &mut Vec<Completion>) {
+        let mut state = self.ram.0.lock();
         for Operation { token, kind, offset, start, len } in self.queued.drain(..) {
             let result = state.span(offset, len).map(|span| {
                 match kind {
@@ -112,12 +104,40 @@ impl Queue for RamQueue {
                     Kind::Write | Kind::DurableWrite => unsafe {
                         start.copy_to_nonoverlapping(span.as_mut_ptr(), len)
                     },
-                    Kind::Flush => {}
+                    _ => {}
                 }
                 len
             });
-            completions.push((token, result));
+            let Some(pace) = state.pace else {
+                completions.push((token, result));
+                continue;
+            };
+            let rate = match kind {
+                Kind::Read => pace.read_bytes_per_second,
+                _ => pace.write_bytes_per_second,
+            };
+            state.free_at = state.free_at.max(began) + Duration::from_secs_f64(len as f64 / rate);
+            self.delayed.push_back((state.free_at, (token, result)));
         }
         state.busy += began.elapsed();
+    }
+}
+
+impl Queue for RamQueue {
+    unsafe fn push(&mut self, operation: Operation) {
+        self.queued.push(operation);
+    }
+
+    fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
+        let now = Instant::now();
+        if !self.queued.is_empty() {
+            self.serve(now, completions);
+        }
+        let due = self.delayed.partition_point(|&(at, _)| at <= now);
+        completions.extend(self.delayed.drain(..due).map(|(_, completion)| completion));
+    }
+
+    fn needs_polling(&self) -> bool {
+        !self.delayed.is_empty()
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::task::Waker;
 
 use futures_util::FutureExt;
-use udepot_io::simulated::{Disk, Outcome};
-use udepot_io::{Buffer, Driver};
+use udepot_io::simulated::{Disk, Outcome, Shape};
+use udepot_io::{Buffer, Driver, ZoneState, Zones};
 
 fn write(disk: &Disk, driver: &Driver, sector: u64) {
     let mut ones = Buffer::new(512);
@@ -24,7 +24,7 @@ fn a_flush_saves_only_the_writes_that_completed_before_it() {
         let disk = Disk::new(vec![0; 1024], 512, seed);
         let driver = Driver::new(&disk.device()).unwrap();
         write(&disk, &driver, 0);
-        let _flush = driver.flush();
+        let _flush = driver.flush(0);
         write(&disk, &driver, 1);
         disk.complete(0, Outcome::Success);
         disk.kill();
@@ -54,4 +54,65 @@ fn a_short_read_is_resumed_or_fails() {
         succeeded.insert(result.map(|buffer| assert_eq!(*buffer, *image)).is_ok());
     }
     assert_eq!(succeeded.len(), 2);
+}
+
+fn finish<T>(disk: &Disk, driver: &Driver, request: impl Future<Output = T>) -> T {
+    driver.turn(Waker::noop());
+    disk.complete(0, Outcome::Success);
+    driver.turn(Waker::noop());
+    request.now_or_never().unwrap()
+}
+
+fn zoned(seed: u64) -> (Disk, Driver) {
+    let zones = Some(Zones { size_bytes: 4096, capacity_bytes: 2048, max_open: 2 });
+    let disk =
+        Disk::shaped(vec![0; 4 * 4096], 512, Shape { devices: 1, zones, discards: false }, seed);
+    let driver = Driver::new(&disk.device()).unwrap();
+    (disk, driver)
+}
+
+#[test]
+fn each_rule_of_zones_is_enforced() {
+    for (offset, len, rule) in [
+        (0, 512, "write pointer"),
+        (1024, 512, "write pointer"),
+        (512, 2048, "capacity"),
+        (8192, 512, "too many"),
+    ] {
+        let (disk, driver) = zoned(0);
+        [0, 8].into_iter().for_each(|sector| write(&disk, &driver, sector));
+        assert_eq!(disk.broken_rule(), None);
+        assert!(finish(&disk, &driver, driver.write(offset, Buffer::zeroed(len).into())).is_err());
+        assert!(disk.broken_rule().unwrap().contains(rule), "{offset}");
+    }
+}
+
+#[test]
+fn a_zone_keeps_a_prefix_of_what_was_not_flushed() {
+    let mut kept = BTreeSet::new();
+    for seed in 0..100 {
+        let (disk, driver) = zoned(seed);
+        (0..3).for_each(|sector| write(&disk, &driver, sector));
+        disk.cut_power();
+        let (ones, zone) = (
+            disk.image().partition_point(|&byte| byte == 1),
+            disk.device().report(0, 1).unwrap()[0],
+        );
+        assert!(disk.image()[ones..].iter().all(|&byte| byte == 0));
+        assert!(zone.written_bytes == ones as u64 || zone.state == ZoneState::Full);
+        kept.insert(ones);
+    }
+    assert_eq!(kept, [0, 512, 1024, 1536].into());
+}
+
+#[test]
+fn a_flush_of_one_device_does_not_save_another() {
+    let disk =
+        Disk::shaped(vec![0; 1024], 512, Shape { devices: 2, zones: None, discards: false }, 0);
+    let driver = Driver::over(&disk.devices()).unwrap();
+    write(&disk, &driver, 0);
+    for (device, is_left) in [(1, true), (0, false)] {
+        finish(&disk, &driver, driver.flush(device)).unwrap();
+        assert_eq!(disk.has_unflushed_writes(), is_left);
+    }
 }

@@ -30,6 +30,10 @@ pub struct SegmentUse {
     pub charge: u32,
     /// How many live records it has.
     pub records: u32,
+    /// How often it was taken, for the log or a checkpoint.
+    pub wear: u32,
+    /// Whether it is a zone that holds writes which a crash took, and which cannot be overwritten.
+    pub is_scarred: bool,
 }
 
 /// How much of the store is taken.
@@ -60,7 +64,7 @@ impl Usage {
 pub struct Ledger {
     geometry: Geometry,
     segments: Vec<SegmentUse>,
-    cursors: [Option<Location>; 2],
+    cursors: Vec<Option<Location>>,
     last: Sequence,
     opened: u64,
     usage: Usage,
@@ -81,16 +85,10 @@ impl Ledger {
             charge: segments.iter().map(|row| u64::from(row.charge)).sum(),
             catalog: catalog.entries(),
         };
+        let mut cursors = checkpoint.cursors.clone();
+        cursors.resize(2 * geometry.spread.devices as usize, None);
         let opened = segments.iter().map(|row| row.ordinal).max().unwrap_or(0);
-        Self {
-            geometry,
-            segments,
-            cursors: checkpoint.cursors,
-            last: checkpoint.cut,
-            opened,
-            usage,
-            catalog,
-        }
+        Self { geometry, segments, cursors, last: checkpoint.cut, opened, usage, catalog }
     }
 
     /// Adds empty segments, up to `segment_count`.
@@ -119,9 +117,32 @@ impl Ledger {
         &self.segments[segment.row()]
     }
 
-    /// Where each stream's next commit is due.
-    pub fn cursors(&self) -> [Option<Location>; 2] {
-        self.cursors
+    /// Where each [lane](crate::Stream::lane)'s next commit is due.
+    pub fn cursors(&self) -> &[Option<Location>] {
+        &self.cursors
+    }
+
+    /// The same, of the lanes that have a segment.
+    pub fn open_ends(&self) -> impl Iterator<Item = Location> {
+        self.cursors.iter().flatten().copied()
+    }
+
+    /// Has a lane go on at `offset`, behind what a crash left in its zone.
+    pub fn skip_to(&mut self, lane: usize, offset: u32) {
+        let cursor = self.cursors[lane].as_mut().expect("the lane has a segment");
+        cursor.offset = offset;
+        self.segments[cursor.segment.row()].is_scarred = true;
+    }
+
+    /// Notes that a checkpoint is written to the segment.
+    pub fn note_wear(&mut self, segment: SegmentId) {
+        let row = &mut self.segments[segment.row()];
+        row.wear = row.wear.saturating_add(1);
+    }
+
+    /// Lowers the capacity by a zone that has worn out.
+    pub(crate) fn retire(&mut self) {
+        self.geometry.spread.retired += 1;
     }
 
     /// The last number that has landed.
@@ -141,7 +162,7 @@ impl Ledger {
 
     /// Where a segment's commits end, at the latest.
     pub fn written_bytes(&self, segment: SegmentId) -> u32 {
-        let open = self.cursors.into_iter().flatten().find(|cursor| cursor.segment == segment);
+        let open = self.open_ends().find(|cursor| cursor.segment == segment);
         open.map_or(self.geometry.segment_bytes, |cursor| cursor.offset)
     }
 
@@ -154,11 +175,12 @@ impl Ledger {
             *row = SegmentUse {
                 generation: commit.generation,
                 ordinal: self.opened,
+                wear: row.wear.saturating_add(1),
                 ..SegmentUse::default()
             };
         }
         row.last_commit = commit.last;
-        self.cursors[commit.stream as usize] = Some(commit.end(&self.geometry));
+        self.cursors[commit.lane()] = Some(commit.end(&self.geometry));
         self.last = commit.last;
     }
 

@@ -44,3 +44,11 @@ pub enum Stream {
     /// The cleaner's, so that data that has outlived a segment gathers apart.
     Cold = 1,
 }
+
+impl Stream {
+    /// The number of this stream's *lane* on a device: its open segment there, and those after it.
+    #[inline]
+    pub fn lane(self, device: usize) -> usize {
+        2 * device + self as usize
+    }
+}

@@ -6,6 +6,8 @@
 //! segment for each that it frees, always has one.
 //!
 //! A cache can always evict, so its deletes need no place ahead of its puts, and both leave two.
+//!
+//! Several devices and zoned ones keep a cushion besides, which is not spare, for the cleaner.
 
 use crate::{Geometry, Ledger, SegmentId, Sequence};
 
@@ -25,8 +27,14 @@ pub enum Claimant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
     Free,
-    Log { generation: Sequence },
+    Log {
+        generation: Sequence,
+    },
     Checkpoint,
+    /// It is being discarded.
+    Lent,
+    /// A zone that has worn out.
+    Retired,
 }
 
 /// The allocator of segments.
@@ -34,8 +42,15 @@ enum Role {
 pub struct Space {
     geometry: Geometry,
     roles: Vec<Role>,
-    /// A stack: a segment that was written before is cheaper to write than a file's fresh extent.
-    free: Vec<SegmentId>,
+    /// Where each device's segments start.
+    firsts: Vec<SegmentId>,
+    /// A stack for each device: a segment that was written before is cheaper to write than a
+    /// file's fresh extent.
+    free: Vec<Vec<SegmentId>>,
+    free_count: u32,
+    /// Whether a free segment was written since it was last discarded.
+    is_stale: Vec<bool>,
+    is_lending: bool,
     checkpoint: Vec<SegmentId>,
     next_checkpoint: Vec<SegmentId>,
     cut: Sequence,
@@ -43,7 +58,13 @@ pub struct Space {
 
 impl Space {
     /// The allocation that follows from a durable ledger and the checkpoint that it grew from.
-    pub fn new(ledger: &Ledger, cut: Sequence, checkpoint: Vec<SegmentId>) -> Self {
+    /// `firsts` has the first segment of each device.
+    pub fn new(
+        ledger: &Ledger,
+        firsts: Vec<SegmentId>,
+        cut: Sequence,
+        checkpoint: Vec<SegmentId>,
+    ) -> Self {
         let geometry = *ledger.geometry();
         let mut roles: Vec<Role> =
             ledger.segments().iter().map(|row| Role::Log { generation: row.generation }).collect();
@@ -51,20 +72,27 @@ impl Space {
         let mut space = Self {
             geometry,
             roles,
-            free: Vec::new(),
+            free: vec![Vec::new(); firsts.len()],
+            firsts,
+            free_count: 0,
+            is_stale: vec![false; ledger.segments().len()],
+            is_lending: false,
             checkpoint,
             next_checkpoint: Vec::new(),
             cut,
         };
         let dead = space.dead(ledger);
         dead.into_iter().for_each(|segment| space.release(segment));
+        space.is_stale = ledger.segments().iter().map(|row| row.wear > 0).collect();
         space
     }
 
-    /// Adds free segments, up to `segment_count`. They are the last to be taken.
+    /// Adds free segments to the last device, up to `segment_count`. They are the last to be taken.
     pub fn grow(&mut self, segment_count: u32) {
         let added = (self.geometry.segment_count..segment_count).rev().map(SegmentId);
-        self.free.splice(..0, added);
+        self.free_count += added.len() as u32;
+        self.free.last_mut().expect("a store has a device").splice(..0, added);
+        self.is_stale.resize(segment_count as usize, false);
         self.roles.resize(segment_count as usize, Role::Free);
         self.geometry.segment_count = segment_count;
     }
@@ -74,6 +102,31 @@ impl Space {
         self.roles[segment.row()] == Role::Checkpoint
     }
 
+    /// The current checkpoint's segments.
+    pub fn checkpoint(&self) -> &[SegmentId] {
+        &self.checkpoint
+    }
+
+    /// Whether the segment is free.
+    pub fn is_free(&self, segment: SegmentId) -> bool {
+        self.roles[segment.row()] == Role::Free
+    }
+
+    /// Whether the segment has worn out.
+    pub fn is_retired(&self, segment: SegmentId) -> bool {
+        self.roles[segment.row()] == Role::Retired
+    }
+
+    /// The place of the segment's device among the store's.
+    pub fn device_of(&self, segment: SegmentId) -> usize {
+        self.firsts.partition_point(|&first| first <= segment) - 1
+    }
+
+    /// Whether a device has a free segment.
+    pub fn has_free(&self, device: usize) -> bool {
+        !self.free[device].is_empty()
+    }
+
     /// The current checkpoint's cut.
     pub fn cut(&self) -> Sequence {
         self.cut
@@ -81,7 +134,7 @@ impl Space {
 
     /// How many segments are free.
     pub fn free(&self) -> u32 {
-        self.free.len() as u32
+        self.free_count
     }
 
     /// The free segments beyond those that checkpoints of `entries` entries will need.
@@ -94,7 +147,7 @@ impl Space {
         } else {
             needed.max(2 * needed - next) - current
         };
-        i64::from(self.free()) - held.max(0)
+        i64::from(self.free()) - held.max(0) - i64::from(self.geometry.spread.cushion())
     }
 
     /// Whether `claimant` may write, in a new segment if `opens`, and leave `entries` entries.
@@ -103,15 +156,71 @@ impl Space {
             Claimant::Delete | Claimant::Cleaner if !opens => true,
             // It goes on while the cleaner has borrowed one.
             Claimant::Cached if !opens => self.spare(entries) > 0,
-            _ => self.spare(entries) - i64::from(opens) >= claimant as i64,
+            _ => {
+                let borrowed = match claimant {
+                    Claimant::Cleaner => self.geometry.spread.cushion(),
+                    Claimant::Delete => self.geometry.spread.for_wear() / 2,
+                    Claimant::Put | Claimant::Cached => 0,
+                };
+                self.spare(entries) + i64::from(borrowed) - i64::from(opens) >= claimant as i64
+            }
         }
     }
 
     /// Takes a segment for the log. The caller has asked [`admits`](Self::admits).
-    pub fn open(&mut self, generation: Sequence) -> SegmentId {
-        let segment = self.free.pop().expect("admitted");
-        self.roles[segment.row()] = Role::Log { generation };
+    pub fn open(&mut self, ledger: &Ledger, device: usize, generation: Sequence) -> SegmentId {
+        self.take(ledger, device, Role::Log { generation })
+    }
+
+    /// Of zones, the least worn is taken first.
+    fn take(&mut self, ledger: &Ledger, device: usize, role: Role) -> SegmentId {
+        let free = &self.free[device];
+        let mut places = (0..free.len()).rev();
+        let place = match self.geometry.spread.is_zoned {
+            true => places.min_by_key(|&place| ledger.segment(free[place]).wear),
+            false => places.next(),
+        };
+        self.remove(device, place.expect("admitted"), role)
+    }
+
+    fn remove(&mut self, device: usize, place: usize, role: Role) -> SegmentId {
+        let segment = self.free[device].remove(place);
+        self.roles[segment.row()] = role;
+        self.free_count -= 1;
         segment
+    }
+
+    /// Takes a free segment out of use for good, and lowers the ledger's capacity.
+    pub fn retire(&mut self, ledger: &mut Ledger, segment: SegmentId) {
+        let device = self.device_of(segment);
+        let place = self.free[device].iter().position(|&other| other == segment);
+        self.remove(device, place.expect("it is free"), Role::Retired);
+        ledger.retire();
+    }
+
+    /// Takes out the stale segment that has been free longest on a device that `discards`, if puts
+    /// can do without it.
+    pub fn lend(&mut self, entries: u64, discards: impl Fn(usize) -> bool) -> Option<SegmentId> {
+        if self.is_lending || self.spare(entries) - 2 < Claimant::Put as i64 {
+            return None;
+        }
+        let stale = |device: usize| {
+            Some(device).zip(self.free[device].iter().position(|one| self.is_stale[one.row()]))
+        };
+        let (device, place) = (0..self.free.len()).filter(|&one| discards(one)).find_map(stale)?;
+        self.is_lending = true;
+        Some(self.remove(device, place, Role::Lent))
+    }
+
+    /// Whether a segment is lent.
+    pub fn is_lending(&self) -> bool {
+        self.is_lending
+    }
+
+    /// Frees the segment that was lent, and has been discarded.
+    pub fn take_back(&mut self, segment: SegmentId) {
+        self.release(segment);
+        (self.is_stale[segment.row()], self.is_lending) = (false, false);
     }
 
     /// Whether the segment is part of the log, and its first commit has landed.
@@ -121,10 +230,11 @@ impl Space {
 
     /// The segments of the log that will get no more commits.
     pub fn closed(&self, ledger: &Ledger) -> impl Iterator<Item = SegmentId> {
-        let open = ledger.cursors().map(|cursor| cursor.map(|cursor| cursor.segment));
+        let mut open: Vec<_> = ledger.open_ends().map(|end| end.segment).collect();
+        open.sort_unstable();
         let all = self.geometry.segments().rev();
         all.filter(move |&segment| {
-            self.is_logged(ledger, segment) && !open.contains(&Some(segment))
+            self.is_logged(ledger, segment) && open.binary_search(&segment).is_err()
         })
     }
 
@@ -144,17 +254,28 @@ impl Space {
     /// Frees a segment.
     pub fn release(&mut self, segment: SegmentId) {
         assert_ne!(std::mem::replace(&mut self.roles[segment.row()], Role::Free), Role::Free);
-        self.free.push(segment);
+        let device = self.device_of(segment);
+        self.free[device].push(segment);
+        self.free_count += 1;
+        self.is_stale[segment.row()] = true;
     }
 
     /// Takes the segments for a checkpoint of `entries` entries, if there are enough.
-    pub fn begin_checkpoint(&mut self, entries: u64) -> Option<Vec<SegmentId>> {
-        let kept =
-            self.free.len().checked_sub(self.geometry.checkpoint_segments(entries) as usize)?;
-        self.next_checkpoint = self.free.split_off(kept);
-        self.next_checkpoint
-            .iter()
-            .for_each(|segment| self.roles[segment.row()] = Role::Checkpoint);
+    pub fn begin_checkpoint(
+        &mut self,
+        ledger: &mut Ledger,
+        entries: u64,
+    ) -> Option<Vec<SegmentId>> {
+        let needed = self.geometry.checkpoint_segments(entries);
+        if needed > self.free_count {
+            return None;
+        }
+        for _ in 0..needed {
+            let roomiest = (0..self.free.len()).max_by_key(|&device| self.free[device].len())?;
+            let segment = self.take(ledger, roomiest, Role::Checkpoint);
+            ledger.note_wear(segment);
+            self.next_checkpoint.push(segment);
+        }
         Some(self.next_checkpoint.clone())
     }
 
@@ -168,18 +289,39 @@ impl Space {
     }
 }
 
-#[test]
-fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
-    let geometry = Geometry::plan(1 << 30, None, None).unwrap();
-    let mut space = Space::new(
-        &Ledger::new(geometry, &Default::default(), Vec::new(), Default::default()),
-        Sequence(0),
-        Vec::new(),
-    );
-    let segments = space.begin_checkpoint(4_000_000).unwrap();
-    while space.admits(Claimant::Cleaner, true, 3_400_000) {
-        space.open(Sequence(1));
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{SegmentUse, Spread};
+
+    fn empty(spread: Spread, rows: Vec<SegmentUse>) -> (Ledger, Space) {
+        let geometry = Geometry { spread, ..Geometry::plan(1 << 30, None, None).unwrap() };
+        let ledger = Ledger::new(geometry, &Default::default(), rows, Default::default());
+        let space = Space::new(&ledger, vec![SegmentId(0)], Sequence(0), Vec::new());
+        (ledger, space)
     }
-    space.finish_checkpoint(Sequence(1), segments.len());
-    assert!(space.begin_checkpoint(3_400_000).is_some());
+
+    #[test]
+    fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
+        let (mut ledger, mut space) = empty(Spread::ONE, Vec::new());
+        let segments = space.begin_checkpoint(&mut ledger, 4_000_000).unwrap();
+        while space.admits(Claimant::Cleaner, true, 3_400_000) {
+            space.open(&ledger, 0, Sequence(1));
+        }
+        space.finish_checkpoint(Sequence(1), segments.len());
+        assert!(space.begin_checkpoint(&mut ledger, 3_400_000).is_some());
+    }
+
+    #[test]
+    fn the_least_worn_zone_is_taken_first_and_a_retired_one_never() {
+        let wear = |row: u32| if (5..8).contains(&row) { 8 - row } else { 9 };
+        let rows = (0..1000).map(|row| SegmentUse { wear: wear(row), ..SegmentUse::default() });
+        let (mut ledger, mut space) =
+            empty(Spread { is_zoned: true, ..Spread::ONE }, rows.collect());
+        let limit = ledger.geometry().charge_limit();
+        space.retire(&mut ledger, SegmentId(6));
+        assert_eq!([(); 3].map(|()| space.open(&ledger, 0, Sequence(1)).0), [7, 5, 0]);
+        let geometry = ledger.geometry();
+        assert_eq!(limit - geometry.charge_limit(), geometry.segment_charge().into());
+    }
 }

@@ -10,7 +10,8 @@ use udepot_log::record::{Header, Kind, Record, Replaced};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::{KeyHash, Superblock, Unusable};
 use udepot_log::{
-    Address, Geometry, Location, Salt, SegmentId, SegmentUse, Sequence, Stream, checksum,
+    Address, Geometry, Location, Member, Room, Salt, SegmentId, SegmentUse, Sequence, Stream,
+    checksum,
 };
 
 const SALT: Salt = Salt(0x1234_5678_9abc_def0);
@@ -93,6 +94,7 @@ fn commits() {
     let commit = Commit {
         at: AT,
         stream: Stream::Cold,
+        device: 0,
         bytes: 200,
         opening: 4,
         generation,
@@ -158,7 +160,8 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         store_id,
         device_id: 2,
         revision,
-        capacity_bytes: 1 << 30,
+        salt: Salt(10),
+        members: vec![Member { id: 2, room: Room::plain(1 << 30), name: "/größe".into() }],
         geometry: geometry(),
         hash: KeyHash::City,
         hash_key: [3, 4],
@@ -169,7 +172,7 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         recovered: Sequence(6),
         floor: Sequence(7),
         seal: Seal { durable: Sequence(8), time_ms: 9 },
-        checkpoint: Summary { blocks: 1, cursors: [None, Some(AT)], ..Summary::default() },
+        checkpoint: Summary { blocks: 1, cursors: vec![None, Some(AT)], ..Summary::default() },
     };
     let encoded = |store_id, revision| {
         let mut bytes = vec![0; 4096];
@@ -184,6 +187,16 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
     for damaged in each_flip(&new).step_by(7) {
         assert_eq!(Superblock::choose([&damaged, &old]), Ok((superblock(1, 1), 0)));
     }
+    let mut many = superblock(1, 1);
+    for id in 3..66 {
+        many.members.push(Member { id, room: Room::plain(32 << 20), name: id.to_string() });
+        many.geometry = many.geometry.joined(Room::plain(32 << 20)).unwrap();
+    }
+    many.checkpoint.cursors.resize(128, None);
+    let mut long = vec![0; many.bytes()];
+    many.encode(&mut long);
+    assert_eq!(Superblock::choose([&long, &blank]), Ok((many, 1)));
+    assert!(each_flip(&long).step_by(61).all(|bad| Superblock::choose([&bad, &blank]).is_err()));
     let mut newer = new.clone();
     newer[12] = 2;
     let sum = checksum(&newer[12..]);

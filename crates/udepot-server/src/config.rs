@@ -81,11 +81,11 @@ impl Listener {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The store's file or block device.
-    pub data: PathBuf,
-    /// The whole size of a new store, or `None` for a 1 GiB file or all of a block device.
+    /// The store's files or drives, in any order. One that is missing or blank joins it.
+    pub data: Vec<PathBuf>,
+    /// The whole size of each new device, or `None` for a 1 GiB file or all of a drive.
     pub size_bytes: Option<u64>,
-    /// Whether a store that is smaller than `size_bytes` is grown to that.
+    /// Whether a store on one device that is smaller than `size_bytes` is grown to that.
     pub grows: bool,
     /// What the store does when it is full.
     pub mode: Mode,
@@ -99,7 +99,7 @@ pub struct Config {
     pub read_cache_bytes: u64,
     /// Whether the read cache also takes what the index leaves of `memory_bytes`.
     pub elastic_read_cache: bool,
-    /// Whether a raw block device that holds no store may be formatted.
+    /// Whether a drive that holds no store may be formatted.
     pub format_device: bool,
     /// What to serve, and where.
     pub listeners: Vec<Listener>,
@@ -115,14 +115,14 @@ pub struct Config {
     pub threads: Option<NonZeroUsize>,
     /// What an acknowledged write survives, or `None` for the default of the mode.
     pub durability: Option<Durability>,
-    /// The I/O back end, or `None` for the best that the kernel allows.
+    /// The I/O back end, or `None` for the usual one of each device.
     pub io: Option<Backend>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
-            data: "udepot.data".into(),
+            data: vec!["udepot.data".into()],
             size_bytes: None,
             grows: false,
             mode: Mode::Store,

@@ -39,6 +39,9 @@ pub enum Error {
     /// A worker panicked, which is a bug in uDepot.
     #[error("a worker stopped unexpectedly; restart the server to recover the store")]
     WorkerLost,
+    /// [`Config::data`](crate::Config::data) is empty.
+    #[error("no file or drive is given for the store")]
+    NoData,
 }
 
 impl Error {

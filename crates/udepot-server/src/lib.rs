@@ -8,7 +8,7 @@
 //! ```no_run
 //! # async fn example() -> Result<(), udepot_server::Error> {
 //! let mut config = udepot_server::Config::default();
-//! config.data = "app.udepot".into();
+//! config.data = vec!["app.udepot".into()];
 //! udepot_server::serve(config, async { drop(tokio::signal::ctrl_c().await) }).await
 //! # }
 //! ```

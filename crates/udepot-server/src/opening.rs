@@ -1,13 +1,16 @@
 //! Opening, creating or growing the store that a server is set to serve.
 
 use tokio::task::spawn_blocking;
-use udepot_core::{MAX_RECORD_VALUE_BYTES, Mode, Store};
+use udepot_core::{Builder, MAX_RECORD_VALUE_BYTES, Mode, Store};
 
 use crate::{Config, Error};
 
 pub(crate) async fn open(config: Config) -> Result<Store, Error> {
+    let (first, others) = config.data.split_first().ok_or(Error::NoData)?;
+    let devices = others.iter().fold(Store::builder(first), Builder::device);
     let opening = spawn_blocking(move || {
-        let mut builder = Store::builder(&config.data)
+        let mut builder = devices
+            .clone()
             .mode(config.mode)
             .elastic_read_cache(config.elastic_read_cache)
             // Connections bound what they have in flight.
@@ -32,11 +35,12 @@ pub(crate) async fn open(config: Config) -> Result<Store, Error> {
             builder = builder.io(backend);
         }
         let store = builder.clone().open_or_create()?;
-        let has = store.stats().capacity_bytes;
-        let Some(wanted) = config.size_bytes.filter(|&wanted| wanted != has) else {
+        let (has, count) = (store.stats().capacity_bytes, config.data.len() as u64);
+        let Some(wanted) = config.size_bytes.filter(|&each| each.saturating_mul(count) != has)
+        else {
             return Ok(store);
         };
-        if !config.grows || wanted < has {
+        if !config.grows || wanted < has || count > 1 {
             tracing::warn!("the store exists, and keeps its size of {has} bytes");
             return Ok(store);
         }
@@ -44,7 +48,7 @@ pub(crate) async fn open(config: Config) -> Result<Store, Error> {
         drop(store);
         // It may then hold fewer keys, which only a cache can bear.
         let growing = match config.mode {
-            Mode::Cache => Store::builder(&config.data).mode(Mode::Cache).threads(1),
+            Mode::Cache => devices.mode(Mode::Cache).threads(1),
             _ => builder.clone(),
         };
         let grown = growing.open()?.blocking().grow(wanted);

@@ -7,6 +7,7 @@ use std::task::Poll;
 
 use udepot_core::simulation::{Setup, inspect, take_reached};
 use udepot_core::{Durability, Event, Finding, Harm, Result};
+use udepot_io::Device;
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::superblock;
 
@@ -20,11 +21,10 @@ use crate::world::World;
 
 /// Salvages into `census`, or else checks.
 fn findings(
-    disk: &Disk,
+    (disk, devices): (&Disk, Vec<Device>),
     setup: Setup,
     census: Option<Rc<RefCell<Census>>>,
 ) -> Result<Vec<Finding>> {
-    let device = disk.device();
     let mut task = Task::new(async move {
         let mut findings = Vec::new();
         let mut listener = |event| match event {
@@ -34,14 +34,14 @@ fn findings(
         match census {
             Some(census) => {
                 inspect(
-                    device,
+                    devices,
                     setup,
                     &mut listener,
                     Some(&mut |fill| census.borrow_mut().take(fill)),
                 )
                 .await
             }
-            None => inspect(device, setup, &mut listener, None).await,
+            None => inspect(devices, setup, &mut listener, None).await,
         }
         .map(|_| findings)
     });
@@ -59,24 +59,26 @@ impl World {
     /// Returns what repair vouches for. The store must be found to hold the same when it opens.
     pub(crate) fn autopsy(&mut self) -> Vec<Claim> {
         let (image, features) = (self.disk.image(), self.profile.features);
-        let disk = Disk::new(image.clone(), self.profile.sector_bytes, 0);
+        let disk = self.disk.copy();
         let census = Rc::new(RefCell::new(Census::new(features, self.catalog.clone())));
-        let reports = [None, Some(census.clone())]
-            .map(|census| findings(&disk, self.setup(Durability::Sync), census));
+        let reports = [None, Some(census.clone())].map(|census| {
+            findings((&disk, self.attach(&disk)), self.setup(Durability::Sync), census)
+        });
         assert!(disk.image() == image, "checking or repairing changed the store");
         let ([Ok(checked), Ok(repaired)], Damage::Values(harmed)) = (&reports, &self.damage) else {
             assert!(
-                matches!(self.damage, Damage::Anywhere),
+                matches!(self.damage, Damage::Anywhere) || self.is_joining,
                 "a sound store is refused: {reports:?}"
             );
             return Vec::new();
         };
         self.tally.add("a crashed store is checked and repaired", 1);
         let mut lost = BTreeSet::new();
+        let copies = superblock::OFFSETS.map(|plain| self.profile.room().slot_offset(plain));
         for finding in checked.iter().chain(repaired) {
             // A copy of the superblock that a power cut tore looks like a damaged one.
-            let is_torn = self.has_lost_power
-                && finding.offset.is_some_and(|at| superblock::OFFSETS.contains(&at));
+            let is_torn =
+                self.has_lost_power && finding.offset.is_some_and(|at| copies.contains(&at));
             let named = finding.key.as_ref().zip(finding.pool.as_ref()).map(|(key, pool)| {
                 let pool = POOL_NAMES.iter().position(|name| name == pool).expect("it was created");
                 features.key_of(pool, key).0

@@ -93,7 +93,7 @@ impl Call {
         if dice.one_in(40) {
             return Self::Flush;
         }
-        if capacity_bytes < profile.disk_bytes() && dice.one_in(300) {
+        if profile.layout.is_simple() && capacity_bytes < profile.disk_bytes() && dice.one_in(300) {
             return Self::Grow(capacity_bytes + u64::from(profile.geometry.segment_bytes));
         }
         if dice.one_in(features.scan_odds) {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use udepot_io::ZoneState;
 use udepot_io::simulated::{InFlight, Outcome};
-use udepot_log::{Geometry, seal};
+use udepot_log::seal;
 
-use crate::profile::Straggler;
+use crate::layout::WORN_ZONES;
+use crate::profile::{Profile, Straggler};
 use crate::world::World;
 
 /// What a sweep does to its chosen I/O.
@@ -74,7 +76,10 @@ impl World {
         if self.disk.complete(position, outcome) {
             let is_read = matches!(operation, InFlight::Read(_));
             self.weather.has_failed_read |= is_read;
-            self.weather.has_failed_write |= !is_read;
+            // The store must get over these.
+            let is_minor = matches!(operation, InFlight::Discard(_))
+                || matches!(outcome, Outcome::WearsOut(_));
+            self.weather.has_failed_write |= !is_read && !is_minor;
         }
         self.record(operation, outcome);
         true
@@ -93,9 +98,19 @@ impl World {
 
     fn draw_outcome(&mut self, operation: &InFlight) -> Outcome {
         let is_write = matches!(operation, InFlight::Write(_));
+        let room = self.profile.room();
+        if let InFlight::Reset(offset) = operation
+            && offset % room.capacity_bytes >= room.data_offset()
+            && self.worn_zones < WORN_ZONES
+            && self.dice.one_in(200)
+        {
+            self.worn_zones += 1;
+            return Outcome::WearsOut(self.dice.pick(&[ZoneState::ReadOnly, ZoneState::Offline]));
+        }
         // Without its seal, damage to the last commit would rightly pass for a torn write.
         if self.weather.misdirects_next
-            && matches!(operation, InFlight::Write(range) if !seal::OFFSETS.contains(&range.start))
+            && room.zone_bytes == 0
+            && matches!(operation, InFlight::Write(range) if !seal::OFFSETS.contains(&(range.start % room.capacity_bytes)))
         {
             self.weather.misdirects_next = false;
             self.damage = Damage::Anywhere;
@@ -105,7 +120,7 @@ impl World {
             return Outcome::Success;
         }
         match self.dice.below(4) {
-            0 | 1 if *operation != InFlight::Flush => Outcome::Short,
+            0 | 1 if is_write || matches!(operation, InFlight::Read(_)) => Outcome::Short,
             2 if is_write => Outcome::Error(libc::ENOSPC),
             _ => Outcome::Error(libc::EIO),
         }
@@ -113,18 +128,24 @@ impl World {
 
     fn record(&mut self, operation: InFlight, outcome: Outcome) {
         let event = match (operation, outcome) {
-            (InFlight::Read(_), Outcome::Success) => return,
             (InFlight::Write(range), Outcome::Success) => {
                 if self.writes_durably {
                     self.since_flush.clear();
                 }
-                let now_ms = self.clock.system_ms();
-                return self.witness.saw_write(&self.disk, range, now_ms, &mut self.tally);
+                if self.profile.layout.is_simple() {
+                    let now_ms = self.clock.system_ms();
+                    self.witness.saw_write(&self.disk, range, now_ms, &mut self.tally);
+                }
+                return;
             }
             (InFlight::Flush, Outcome::Success) => {
                 self.since_flush.clear();
                 return self.witness.saw_flush();
             }
+            (_, Outcome::Success) => return,
+            (_, Outcome::WearsOut(_)) => "a zone wears out",
+            (InFlight::Discard(_), _) => "a discard fails",
+            (InFlight::Reset(_) | InFlight::Finish(_), _) => "a zone's reset or finish fails",
             (_, Outcome::Short) => "a transfer is short",
             (_, Outcome::Misdirected(_)) => "a write is misdirected",
             (InFlight::Read(_), _) => "a read fails",
@@ -137,14 +158,21 @@ impl World {
 
     /// Somewhere that matters: in a segment, or in one of the four blocks before them.
     fn draw_offset(&mut self) -> u64 {
+        let Profile { geometry, layout, .. } = self.profile;
+        let device = self.dice.below(self.devices) as u64 * self.profile.room().capacity_bytes;
+        let room = layout.room(&geometry, geometry.segment_count);
         if self.dice.one_in(10) {
-            return (self.dice.below(4) * (64 << 10) + self.dice.below(200)) as u64;
+            let slot = room.slot_offset(self.dice.below(4) as u64 * (64 << 10));
+            return device + slot + self.dice.below(200) as u64;
         }
-        let bytes = self.profile.geometry.device_bytes() - Geometry::DATA_OFFSET;
+        let segment = self.dice.below(geometry.segment_count as usize) as u64;
         // Headers are at the starts of sectors.
         let within = self.dice.pick(&[100, 512]);
-        Geometry::DATA_OFFSET
-            + (self.dice.below(bytes as usize / 512) * 512 + self.dice.below(within)) as u64
+        let sector = self.dice.below(geometry.segment_bytes as usize / 512);
+        device
+            + room.data_offset()
+            + segment * room.stride(geometry.segment_bytes)
+            + (sector * 512 + self.dice.below(within)) as u64
     }
 
     /// Harms the disk once.
@@ -165,17 +193,15 @@ impl World {
                 };
                 // A part is enough to find it by, and may be all that one chunk has.
                 let value = &value[self.dice.below(value.len() - 11)..][..12];
-                let data = &image[Geometry::DATA_OFFSET as usize..];
+                let first = self.profile.room().data_offset();
+                let data = &image[first as usize..];
                 let Some(start) = data
                     .windows(value.len())
                     .rposition(|bytes| bytes[0] == value[0] && bytes == value)
                 else {
                     return;
                 };
-                self.disk.flip(
-                    Geometry::DATA_OFFSET + (start + self.dice.below(value.len())) as u64,
-                    mask,
-                );
+                self.disk.flip(first + (start + self.dice.below(value.len())) as u64, mask);
                 if let Damage::Values(keys) = &mut self.damage {
                     keys.insert(key);
                 }

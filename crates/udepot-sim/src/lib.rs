@@ -17,6 +17,7 @@ mod dice;
 mod faults;
 mod features;
 mod history;
+mod layout;
 mod life;
 mod profile;
 mod run;

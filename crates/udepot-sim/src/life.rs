@@ -54,8 +54,8 @@ impl<'a> Life<'a> {
         world.disk.offer_durable_writes(has_durable_writes);
         world.writes_durably = has_durable_writes && durability == Durability::Sync;
         world.tally.note("a life in which commits are durable writes", world.writes_durably);
-        let mut task =
-            Task::new(simulation::open(world.disk.device(), world.setup(durability), format));
+        let devices = world.attach(&world.disk.clone());
+        let mut task = Task::new(simulation::open(devices, world.setup(durability), format));
         let crash_odds = if world.weather.ambush_odds == 0 { 0 } else { 150 };
         let opened = loop {
             if !task.is_woken() {

@@ -1,10 +1,11 @@
 //! The character of one run. Runs differ widely, since some faults hide unless others are absent.
 
 use udepot_core::Mode;
-use udepot_log::Geometry;
+use udepot_log::{Geometry, Room, Spread};
 
 use crate::dice::Dice;
 use crate::features::Features;
+use crate::layout::Layout;
 
 /// The I/O that a slow disk holds back.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +19,9 @@ pub(crate) enum Straggler {
 /// Each `_odds` is a chance of one in so many, and zero is never.
 #[derive(Clone, Debug)]
 pub(crate) struct Profile {
+    /// That of one device.
     pub(crate) geometry: Geometry,
+    pub(crate) layout: Layout,
     pub(crate) features: Features,
     pub(crate) sector_bytes: usize,
     pub(crate) fingerprint_bits: u32,
@@ -62,6 +65,7 @@ impl Profile {
             grain_bytes: dice.pick(&[8, 8, 32]),
             block_bytes: block,
             max_keys: dice.pick(&[1 << 20, 1 << 20, 1 << 20, 40]),
+            spread: Spread::ONE,
         };
         geometry.validate().expect("a possible geometry");
         let value_bytes =
@@ -69,6 +73,7 @@ impl Profile {
         let fitting = geometry.charge_limit() as usize / (100 + value_bytes / 2);
         let drawn = Self {
             geometry,
+            layout: Layout::PLAIN,
             features: Features::NONE,
             sector_bytes: dice.pick(&[512, unit as usize]),
             fingerprint_bits: dice.pick(&[5, 8, 10, 12, 20]),
@@ -101,6 +106,10 @@ impl Profile {
         if dice.one_in(4) {
             drawn.features.mode = Mode::Cache;
             drawn.keys = (drawn.keys * dice.pick(&[1, 3, 8])).min(1200);
+        }
+        drawn.layout = Layout::draw(dice, &mut drawn.geometry);
+        if drawn.layout.shape.devices > 1 {
+            drawn.keys = (drawn.keys * dice.pick(&[1, 3, 6])).min(1200);
         }
         drawn
     }
@@ -166,9 +175,14 @@ impl Profile {
             || self.features.chunking.is_some()
     }
 
+    /// What each of the disk's devices has.
+    pub(crate) fn room(&self) -> Room {
+        let spare = if self.layout.is_simple() { self.features.spare_segments } else { 0 };
+        self.layout.room(&self.geometry, self.geometry.segment_count + spare)
+    }
+
     /// The size of the disk.
     pub(crate) fn disk_bytes(&self) -> u64 {
-        let spare = self.features.spare_segments * self.geometry.segment_bytes;
-        self.geometry.device_bytes() + u64::from(spare)
+        self.room().capacity_bytes * self.layout.shape.devices as u64
     }
 }

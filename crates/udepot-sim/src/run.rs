@@ -52,7 +52,8 @@ pub fn run_tape(tape: &[u8]) -> Report {
 pub fn sweep(seed: u64, mishap: Option<(u64, Mishap)>) -> Report {
     let mut dice = Dice::new(seed, Vec::new());
     let drawn = Profile::draw(&mut dice).calm();
-    let geometry = udepot_log::Geometry { segment_count: 12, max_keys: 1 << 20, ..drawn.geometry };
+    let segment_count = if drawn.geometry.spread.is_zoned { 16 } else { 12 };
+    let geometry = udepot_log::Geometry { segment_count, max_keys: 1 << 20, ..drawn.geometry };
     let keys = geometry.charge_limit() as usize / 800;
     let profile = Profile {
         features: Features::draw(&mut dice, &geometry, 1000),
@@ -121,6 +122,9 @@ impl Run {
             (self.full_streaks, self.was_killed_dirty) = ((0, 0), false);
         }
         let repaired = if !format && world.dice.one_in(8) { world.autopsy() } else { Vec::new() };
+        if world.devices < world.profile.layout.shape.devices && world.dice.one_in(4) {
+            (world.devices, world.is_joining) = (world.devices + 1, true);
+        }
         let mut life = match Life::open(world, durability, format) {
             Some(Ok(life)) => life,
             other => {
@@ -130,6 +134,12 @@ impl Run {
             }
         };
         self.needs_format = false;
+        let (layout, devices) = (life.world.profile.layout, life.world.devices);
+        assert_eq!(life.stats().devices, devices as u64, "a device has not joined");
+        let has_joined = std::mem::take(&mut life.world.is_joining) && !format;
+        life.world.tally.note("a device joins a store", has_joined);
+        life.world.tally.note("a life on several devices", devices > 1);
+        life.world.tally.note("a life on zones", layout.shape.zones.is_some());
         life.store.audit();
         life.world.has_lost_power = false;
         life.find_deadlines();
@@ -161,6 +171,7 @@ impl Run {
         }
         life.world.tally.add("reads from the cache", stats.cache_hits);
         life.world.tally.add("keys evicted", stats.evicted);
+        life.world.tally.add("bytes discarded", stats.discarded_bytes);
         life.world.tally.add("checkpoints", stats.checkpoints);
         life.world.tally.add("bytes relocated", stats.relocated_bytes);
         life.world.tally.add("requests", life.history.len() as u64);
@@ -190,12 +201,24 @@ impl Run {
     fn fail_to_open(&mut self, error: Option<Error>) {
         let world = &mut self.world;
         match error {
-            None => world.tally.add("a crash during recovery", 1),
+            None => {
+                world.tally.add("a crash during recovery", 1);
+                world.tally.note("a crash as a device joins", world.is_joining);
+            }
+            // A blank device has no second copy of the superblock to make up for a torn one.
+            Some(error) if world.is_joining && is_about_superblock(&error) => {
+                world.tally.add("a device is torn as it joins", 1);
+                self.needs_format = true;
+            }
             Some(Error::Io { .. })
                 if world.weather.has_failed_read || world.weather.has_failed_write => {}
-            Some(Error::Damaged { .. } | Error::NotAStore { .. } | Error::NewerFormat { .. })
-                if matches!(world.damage, Damage::Anywhere) =>
-            {
+            Some(
+                Error::Damaged { .. }
+                | Error::NotAStore { .. }
+                | Error::NewerFormat { .. }
+                | Error::MissingDevice { .. }
+                | Error::ForeignDevice { .. },
+            ) if matches!(world.damage, Damage::Anywhere) => {
                 world.tally.add("a damaged store is refused", 1);
                 self.needs_format = true;
             }
@@ -211,6 +234,7 @@ impl Run {
         let crash = world.weather.crash.unwrap_or_else(|| {
             world.dice.pick(&[Mishap::Kill, Mishap::PowerCut, Mishap::PowerCut])
         });
+        assert_eq!(world.disk.broken_rule(), None, "the store broke a rule of zones");
         if crash == Mishap::PowerCut {
             world.disk.cut_power();
             world.has_lost_power = true;
@@ -236,6 +260,13 @@ impl Run {
         );
         world.witness.saw_crash(&mut world.tally);
         crash
+    }
+}
+
+fn is_about_superblock(error: &Error) -> bool {
+    match error {
+        Error::Damaged { what, .. } => what.contains("superblock"),
+        other => matches!(other, Error::NewerFormat { .. }),
     }
 }
 

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use udepot_core::simulation::{Setup, take_evicted, take_reached};
 use udepot_core::{Durability, Mode, Version};
+use udepot_io::Device;
 use udepot_io::simulated::Disk;
-use udepot_log::Salt;
+use udepot_log::{Geometry, Salt, Spread};
 
 use crate::catalog::Catalog;
 use crate::checker::Register;
@@ -41,6 +42,10 @@ pub(crate) struct World {
     pub(crate) dice: Dice,
     pub(crate) profile: Profile,
     pub(crate) disk: Disk,
+    /// How many of its devices the store is given, and whether one has yet to finish joining.
+    pub(crate) devices: usize,
+    pub(crate) is_joining: bool,
+    pub(crate) worn_zones: u32,
     pub(crate) clock: Arc<Clock>,
     random: [u64; 4],
 
@@ -76,7 +81,10 @@ impl World {
         take_reached();
         take_evicted();
         Self {
-            disk: Disk::new(image, profile.sector_bytes, dice.word()),
+            disk: Disk::shaped(image, profile.sector_bytes, profile.layout.shape, dice.word()),
+            devices: profile.layout.first_devices,
+            is_joining: false,
+            worn_zones: 0,
             clock: Arc::new(clock),
             random: [0; 4],
             catalog: Rc::default(),
@@ -114,11 +122,19 @@ impl World {
         self.damage = Damage::Values(BTreeSet::new());
     }
 
+    /// The store's devices on `disk`, in any order.
+    pub(crate) fn attach(&mut self, disk: &Disk) -> Vec<Device> {
+        let mut devices = disk.devices();
+        devices.truncate(self.devices);
+        devices.rotate_left(self.dice.below(self.devices));
+        devices
+    }
+
     pub(crate) fn setup(&mut self, durability: Durability) -> Setup {
         let Profile { geometry, features, fingerprint_bits, bucket_bits, .. } = self.profile;
         let clock = self.clock.clone();
         Setup {
-            geometry,
+            geometry: Geometry { spread: Spread { retired: 0, ..geometry.spread }, ..geometry },
             fingerprint_bits,
             random: self.random,
             bucket_bits,

@@ -96,6 +96,7 @@ fn with_store(application: fn(&Simulated)) {
         grain_bytes: 8,
         block_bytes: 4096,
         max_keys: 1000,
+        spread: udepot_log::Spread::ONE,
     };
     let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
     let setup = Setup {
@@ -111,7 +112,7 @@ fn with_store(application: fn(&Simulated)) {
         time: Arc::new(|| (0, 1)),
     };
     let disk = Disk::new(vec![0; geometry.device_bytes() as usize], 512, 0);
-    let (device, is_done) = (disk.device(), Arc::new(AtomicBool::new(false)));
+    let (device, is_done) = (disk.devices(), Arc::new(AtomicBool::new(false)));
     let stop = is_done.clone();
     let hardware = thread::spawn(move || {
         while !stop.load(SeqCst) {

@@ -30,16 +30,29 @@ fn any_one_io_may_fail_or_be_cut() {
     let is_eventful = |tally: &Tally| {
         tally.count("checkpoints") > 2 && tally.count("bytes relocated") > 0 && tally.crashes() == 2
     };
-    let (seed, baseline) = (0..100)
-        .map(|seed| (seed, sweep(seed, None)))
-        .find(|(_, report)| is_eventful(&report.tally))
-        .unwrap();
-    for number in 1..=baseline.completions {
-        for mishap in [Mishap::Error, Mishap::Kill, Mishap::PowerCut] {
-            std::panic::catch_unwind(|| sweep(seed, Some((number, mishap)))).unwrap_or_else(|_| {
-                panic!("{mishap:?} at I/O {number} of {}", baseline.completions)
-            });
+    // The layouts: plain, several devices, zones.
+    for kinds in [[false, false], [true, false], [false, true]] {
+        let has_layout = |tally: &Tally| {
+            ["a life on several devices", "a life on zones"].map(|life| tally.count(life) > 0)
+                == kinds
+        };
+        let (seed, baseline) = (0..500)
+            .map(|seed| (seed, sweep(seed, None)))
+            .find(|(_, report)| is_eventful(&report.tally) && has_layout(&report.tally))
+            .unwrap();
+        // It takes every I/O of the plain layout, and a share of the others'.
+        let stride = if kinds == [false; 2] { 1 } else { 7 };
+        for number in (1..=baseline.completions).step_by(stride) {
+            for mishap in [Mishap::Error, Mishap::Kill, Mishap::PowerCut] {
+                std::panic::catch_unwind(|| sweep(seed, Some((number, mishap)))).unwrap_or_else(
+                    |_| {
+                        panic!(
+                            "{mishap:?} at I/O {number} of {}, seed {seed}",
+                            baseline.completions
+                        )
+                    },
+                );
+            }
         }
     }
-    println!("swept {} I/Os", baseline.completions);
 }

@@ -18,15 +18,20 @@ use crate::client::Client;
 use crate::server::{Program, Server};
 
 /// The size of a run.
+#[derive(Clone, Copy)]
 pub struct Plan {
     /// Fixes the requests and the server's settings. Where a kill lands still varies.
     pub seed: u64,
     /// How many times the server is killed under load.
     pub kills: u32,
-    /// The size of the store's file.
+    /// The size of each of the store's devices.
     pub capacity_bytes: u64,
-    /// How many times its capacity the store takes in acknowledged values, after it is filled.
+    /// How much it is filled with.
+    pub live_bytes: u64,
+    /// How many times that it then takes in acknowledged values.
     pub turnovers: u64,
+    /// What `--io` is. With none, the back ends for files take turns.
+    pub io: Option<&'static str>,
 }
 
 /// Runs the plan on a new store at `data`.
@@ -38,11 +43,11 @@ pub fn run(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Resul
 fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result<()> {
     let mut rng = Rng::with_seed(plan.seed);
     let server = Server::start(program, data, &["--size", &plan.capacity_bytes.to_string()])?;
-    let mut workload = Workload::fill(&server, plan.capacity_bytes / 2, rng.fork())?;
+    let mut workload = Workload::fill(&server, plan.live_bytes, rng.fork())?;
     server.kill()?;
-    let backends = backends(program, data)?;
+    let backends = plan.io.map_or_else(|| backends(program, data), |io| Ok(vec![io]))?;
 
-    let goal = plan.capacity_bytes * plan.turnovers;
+    let goal = plan.live_bytes * plan.turnovers;
     for kill in 1..=plan.kills {
         let threads = rng.choice(["1", "2", "3", "4"]).expect("not empty");
         let durability = rng.choice(["sync", "write"]).expect("not empty");
@@ -63,9 +68,9 @@ fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result
         let percent = if kill == plan.kills { 100 } else { rng.u64(5..195) };
         workload.load_and_kill(server, even_share * percent / 100)?;
         println!(
-            "kill {kill:>3}: {threads} threads, {io:<8} {durability:<5} {:>3}% full, {:>5} MiB \
+            "kill {kill:>3}: {threads} threads, {io:<8} {durability:<5} {:>3} MiB live, {:>5} MiB \
              acknowledged, {:>3} writes in doubt{}",
-            100 * live_bytes / plan.capacity_bytes,
+            live_bytes >> 20,
             workload.totals().bytes >> 20,
             workload.writes_in_doubt(),
             if early { ", after a kill while starting" } else { "" },
@@ -79,19 +84,19 @@ fn run_on(program: &(impl Program + ?Sized), data: &Path, plan: &Plan) -> Result
         server.close()?;
     }
     println!(
-        "{} kills, {} sets and {} deletes, {:.1} times the capacity: nothing acknowledged was \
+        "{} kills, {} sets and {} deletes, {:.1} times the data: nothing acknowledged was \
          lost, and nothing deleted came back",
         plan.kills,
         workload.totals().sets,
         workload.totals().deletes,
-        workload.totals().bytes as f64 / plan.capacity_bytes as f64,
+        workload.totals().bytes as f64 / plan.live_bytes as f64,
     );
     Ok(())
 }
 
 /// The back ends from the one that `--io auto` settles on downward.
-fn backends(program: &(impl Program + ?Sized), data: &Path) -> Result<&'static [&'static str]> {
-    const ALL: &[&str] = &["uring", "aio", "blocking"];
+fn backends(program: &(impl Program + ?Sized), data: &Path) -> Result<Vec<&'static str>> {
+    const ALL: &[&str] = &["uring", "aio", "blocking", "mapped"];
     let server = Server::start(program, data, &[])?;
     let best = Client::connect(server.address())?.stats()?["udepot_backend"].clone();
     let place = ALL.iter().position(|name| best.ends_with(name));
@@ -101,5 +106,5 @@ fn backends(program: &(impl Program + ?Sized), data: &Path) -> Result<&'static [
         let notice = format!("NOT TESTED: this system refuses --io {}\n", refused.join(" and "));
         io::Write::write_all(&mut io::stderr(), notice.as_bytes())?;
     }
-    Ok(allowed)
+    Ok(allowed.to_vec())
 }

@@ -1,12 +1,13 @@
 //! Several connections' keys and their models, which outlive any one server.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use fastrand::Rng;
 
 use super::load;
@@ -63,9 +64,20 @@ impl Workload {
     /// Loads the server until `bytes` more have been acknowledged, and kills it in full flow.
     /// Gives its log.
     pub(crate) fn load_and_kill(&mut self, server: Server, bytes: u64) -> Result<String> {
+        self.load_until(server.address(), bytes, || server.kill(), Error::is::<io::Error>)
+    }
+
+    /// The same with any `blow`, after which connections end with what `is_expected`.
+    pub(crate) fn load_until(
+        &mut self,
+        address: SocketAddr,
+        bytes: u64,
+        blow: impl FnOnce() -> Result<String>,
+        is_expected: fn(&Error) -> bool,
+    ) -> Result<String> {
         let until_bytes = self.totals().bytes + bytes;
         let Self { models, rng, totals } = self;
-        let (address, killing, totals) = (server.address(), &AtomicBool::new(false), &*totals);
+        let (killing, totals) = (&AtomicBool::new(false), &*totals);
         let (alarm, due) = sync_channel(1);
         let alarm = &alarm;
         let acknowledge = move |state: State| {
@@ -82,7 +94,7 @@ impl Workload {
                 let rng = rng.fork();
                 scope.spawn(move || {
                     let failure = load::run(address, model, rng, acknowledge);
-                    let expected = killing.load(SeqCst) && failure.is::<io::Error>();
+                    let expected = killing.load(SeqCst) && is_expected(&failure);
                     _ = alarm.try_send(());
                     if expected { Ok(()) } else { Err(failure) }
                 })
@@ -90,7 +102,7 @@ impl Workload {
             let connections: Vec<_> = connections.collect();
             due.recv()?;
             killing.store(true, SeqCst);
-            let log = server.kill()?;
+            let log = blow()?;
             let mut ends =
                 connections.into_iter().map(|end| end.join().expect("it does not panic"));
             ends.try_for_each(|end| end)

@@ -1,4 +1,7 @@
-//! One store on block devices with 512 and 4096-byte sectors in turn.
+//! Block devices: one store on 512 and 4096-byte sectors in turn, and discards.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -6,10 +9,12 @@ use super::Case;
 use super::host::{Loop, image};
 use super::steps::{SMALL_BYTES, fill, start};
 use crate::sandbox::Sandbox;
+use crate::server::PATIENCE;
 
 pub(super) const CASES: &[Case] = &[
     Case::privileged("sectors-512-to-4096", |sandbox| moves(sandbox, 512, 4096)),
     Case::privileged("sectors-4096-to-512", |sandbox| moves(sandbox, 4096, 512)),
+    Case::privileged("sectors-discarded", discards),
 ];
 
 fn moves(sandbox: &Sandbox, first: u32, second: u32) -> Result<String> {
@@ -41,4 +46,25 @@ fn moves(sandbox: &Sandbox, first: u32, second: u32) -> Result<String> {
          opened on the other",
         live_bytes >> 20
     ))
+}
+
+/// A loop device gives a discard's blocks back to the filesystem under it.
+fn discards(sandbox: &Sandbox) -> Result<String> {
+    let image = image(sandbox, SMALL_BYTES)?;
+    let (device, held) =
+        (Loop::attach(&image, 512)?, || image.metadata().map(|file| 512 * file.blocks()));
+    let node = device.node("disk")?;
+    let (server, _) = start(sandbox, &node, &["--format-device"])?;
+    let mut workload = fill(&server)?;
+    workload.load_and_kill(server, 3 * SMALL_BYTES)?;
+    let (server, mut client) = start(sandbox, &node, &[])?;
+    let (live_bytes, before) = (workload.verify(&server)?, held()?);
+    client.send("flush_all\r\n").and_then(|()| client.expect("OK"))?;
+    let since = Instant::now();
+    while held()? + live_bytes / 2 > before {
+        ensure!(since.elapsed() < PATIENCE, "the device still holds {} of {before} bytes", held()?);
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    server.close()?;
+    Ok(format!("the device held {} MiB, and {} after a flush_all", before >> 20, held()? >> 20))
 }

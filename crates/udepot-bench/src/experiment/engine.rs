@@ -25,7 +25,10 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let inserts = Bench::chore(Work::INSERT, 0..0, VALUE_BYTES, bench.options.keys);
     let make = |hash| -> Result<_> {
         let (ram, subject) = (Ram::new(roomy_capacity(&inserts) as usize), bench.subject());
-        let store = subject.builder(Path::new("memory")).hash(hash).create_in(&ram)?;
+        let store = subject
+            .builder(Path::new("memory"))
+            .hash(hash)
+            .create_in(std::slice::from_ref(&ram))?;
         subject.run(&store, &inserts)?;
         Ok((store, ram))
     };

@@ -1,9 +1,11 @@
 //! The experiments, a file each.
 
+mod backends;
 mod bulk;
 mod churn;
 mod cleaning;
 mod depths;
+mod devices;
 mod engine;
 mod get;
 mod hits;
@@ -27,7 +29,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::bench::Bench;
-use crate::peer::{self, crates, cuckoo, fio, memcaslap, rocksdb};
+use crate::peer::{self, crates, cuckoo, fio, memcaslap, rocksdb, storage_daemon};
 
 /// Our usual contender: the local handle.
 const OURS: &str = "uDepot";
@@ -43,8 +45,12 @@ pub(crate) enum Experiment {
     Peers,
     /// PUTs of new keys and of one key, beside fio and RocksDB
     Put,
-    /// GETs and PUTs on each back end, at depths from 1 to 128
+    /// GETs and PUTs on io_uring, AIO and threads, at depths from 1 to 128
     Depths,
+    /// GETs and PUTs on each back end that works on a file, beside fio
+    Backends,
+    /// From 1 to 24 simulated devices of fixed speed
+    Devices,
     /// Two threads against one
     Threads,
     /// The processor time of a GET of 100 bytes, on a device in memory
@@ -96,6 +102,7 @@ impl Experiment {
             Self::Get | Self::Depths | Self::Tcp | Self::Ycsb | Self::Bulk | Self::Large => {
                 vec![fio::version()?]
             }
+            Self::Backends => vec![fio::version()?, storage_daemon::version()?],
             Self::Put => vec![fio::version()?, rocksdb::version()?],
             Self::Peers => {
                 let found = [fio::version()?, rocksdb::version()?];
@@ -114,6 +121,8 @@ impl Experiment {
             Self::Peers => peers::run(bench),
             Self::Put => put::run(bench),
             Self::Depths => depths::run(bench),
+            Self::Backends => backends::run(bench),
+            Self::Devices => devices::run(bench),
             Self::Threads => threads::run(bench),
             Self::Engine => engine::run(bench),
             Self::Tcp => tcp::run(bench),

@@ -17,7 +17,7 @@ use crate::report::Target::AtLeast;
 use crate::scratch::Scratch;
 use crate::subject::{Subject, WRITE_UNIT_BYTES, roomy_capacity};
 
-const DEPTH: u32 = 64;
+pub(super) const DEPTH: u32 = 64;
 const HOT: &str = "uDepot, one hot key";
 /// Buffered PUTs do not wait for their commits, so the depth does not limit how many overlap.
 const BUFFERED_COMMITS_IN_FLIGHT: u32 = 16;
@@ -71,7 +71,7 @@ pub(super) struct Trial<'a, 'b> {
 }
 
 impl Trial<'_, '_> {
-    fn empty_store(&self, load: &Load) -> Result<Scratch> {
+    pub(super) fn empty_store(&self, load: &Load) -> Result<Scratch> {
         let scratch = self.bench.scratch()?;
         self.subject.create(&scratch.file(), roomy_capacity(load))?.blocking().close()?;
         if self.is_used {
@@ -94,7 +94,7 @@ impl Trial<'_, '_> {
         Ok((sample, stats))
     }
 
-    fn imitate(&self, load: &Load, (ours, stats): (Sample, Stats)) -> Result<Sample> {
+    pub(super) fn imitate(&self, load: &Load, (ours, stats): (Sample, Stats)) -> Result<Sample> {
         let (scratch, puts_per_commit) =
             (self.empty_store(load)?, ours.operations / stats.commits as f64);
         let writes = Writes {

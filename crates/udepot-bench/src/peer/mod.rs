@@ -11,6 +11,7 @@ pub(crate) mod memcaslap;
 pub(crate) mod page_cache;
 pub(crate) mod pipelined;
 pub(crate) mod rocksdb;
+pub(crate) mod storage_daemon;
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,7 @@
 
 mod backups;
 mod damage;
+mod devices;
 mod keys;
 mod lines;
 mod memcached;

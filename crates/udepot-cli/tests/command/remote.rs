@@ -13,7 +13,7 @@ fn served(site: &Site, tokens: Option<Tokens>, body: impl FnOnce(&str)) {
     let (path, mut config) = (directory.path().join("socket"), Config::default());
     let address = format!("udepot://{}", path.display());
     config.listeners = vec![Listener::new(Service::Native, Endpoint::Unix { path, mode: 0o700 })];
-    (config.data, config.tokens) = (site.path("s"), tokens);
+    (config.data, config.tokens) = (vec![site.path("s")], tokens);
     let ((ready, readiness), (stop, stopped)) =
         (mpsc::channel(), tokio::sync::oneshot::channel::<()>());
     let server = thread::spawn(move || {

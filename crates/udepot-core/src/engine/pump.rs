@@ -8,8 +8,8 @@ use futures_util::future::{self, OptionFuture};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use udepot_io::Driver;
+use udepot_log::Stream;
 use udepot_log::commit::encode_segment_header;
-use udepot_log::{Location, Stream};
 
 use super::Engine;
 use crate::Result;
@@ -83,32 +83,42 @@ impl Drop for Pump {
 }
 
 async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completion> {
+    let array = &volume.array;
     match job {
         Job::Probe { flight, pool, key, hash } => {
             let found = volume.find(driver, Key { pool, bytes: &key, hash }, Extent::Head).await;
             Ok(Completion::Probed(flight, found.map(|found| found.map(|found| found.stored))))
         }
-        Job::Commit { commit, buffer, is_durable } => {
+        Job::Commit { commit, buffer, is_durable, leaves } => {
             if commit.stream == Stream::Hot {
                 volume.cache_written(&commit, &buffer);
             }
-            let offset = |at: Location| volume.geometry.device_offset(at);
-            let header = commit.opens_segment().then(|| {
-                let segment = commit.at.segment;
+            let (segment, placement) = (commit.at.segment, &volume.placement);
+            let header = OptionFuture::from(commit.opens_segment().then(|| {
                 let unit = volume.unit(|into| {
                     encode_segment_header(volume.salt, segment, commit.generation, into)
                 });
-                volume.write_as(driver, offset(Location { segment, offset: 0 }), unit, is_durable)
-            });
-            // Both are awaited: the device is not released under a write.
-            let records = volume.write_as(driver, offset(commit.at), buffer, is_durable);
-            let (header, records) = future::join(OptionFuture::from(header), records).await;
-            header.transpose().and(records).map(|()| Completion::Committed(commit.last))
+                array.write_as(driver, placement.start(segment), unit, is_durable)
+            }));
+            let records = array.write_as(driver, placement.position(commit.at), buffer, is_durable);
+            if volume.geometry.spread.is_zoned {
+                if let Some(left) = leaves {
+                    array.finish(driver, placement.start(left)).await?;
+                }
+                header.await.transpose()?;
+                records.await?;
+            } else {
+                // Both are awaited: the device is not released under a write.
+                let (header, records) = future::join(header, records).await;
+                header.transpose().and(records)?;
+            }
+            Ok(Completion::Committed(commit.last))
         }
         Job::Seal { offset, seal } => {
             let unit = volume.unit(|into| seal.encode(volume.salt, into));
-            volume.write(driver, offset, unit).await.map(|()| Completion::Sealed(seal))
+            array.write_slot(driver, volume.seal_slot(offset), unit).await?;
+            Ok(Completion::Sealed(seal))
         }
-        Job::Flush => volume.flush(driver).await.map(|()| Completion::Flushed),
+        Job::Flush => array.flush(driver).await.map(|()| Completion::Flushed),
     }
 }

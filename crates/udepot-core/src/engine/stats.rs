@@ -1,12 +1,14 @@
 //! The store's account of itself.
 
+use udepot_io::Device;
+
 use super::Engine;
 use crate::volume::{Count, Volume};
 use crate::{Segment, Stats};
 
 impl Engine {
     pub(crate) fn stats(&self) -> Stats {
-        let Volume { device, counters, index, budget, cache, .. } = &*self.volume;
+        let Volume { array, counters, index, budget, cache, .. } = &*self.volume;
         let (hits, index_bytes) = (counters.total(Count::Hits), index.memory_bytes());
         let cache_bytes = cache.as_ref().map_or(0, |cache| cache.bytes());
         let (geometry, capacity_bytes, keys, usage, free, writable) = self.with_log(|log| {
@@ -52,8 +54,11 @@ impl Engine {
             io_errors: counters.total(Count::IoErrors),
             relocated_bytes: counters.total(Count::RelocatedBytes),
             checkpoints: counters.total(Count::Checkpoints),
-            backend: device.backend(),
-            direct_io: device.is_direct(),
+            discarded_bytes: counters.total(Count::DiscardedBytes),
+            devices: geometry.spread.devices.into(),
+            retired_segments: geometry.spread.retired.into(),
+            backend: array.drives[0].device.backend(),
+            direct_io: array.devices().all(Device::is_direct),
             durability: self.durability,
             mode: budget.allowance.mode,
             writable,
@@ -67,11 +72,14 @@ impl Engine {
                 if log.space.is_checkpoint(segment) {
                     return Segment::Checkpoint;
                 }
+                if log.space.is_retired(segment) {
+                    return Segment::Retired;
+                }
                 if !log.space.is_logged(ledger, segment) {
                     return Segment::Free;
                 }
                 let percent = (100 * u64::from(ledger.segment(segment).charge)).div_ceil(whole);
-                let is_open = ledger.cursors().iter().flatten().any(|at| at.segment == segment);
+                let is_open = ledger.open_ends().any(|at| at.segment == segment);
                 Segment::Log { live_percent: percent.min(100) as u8, is_open }
             };
             ledger.geometry().segments().map(describe).collect()

@@ -3,14 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use udepot_io::{Buffer, Device};
+use udepot_io::Buffer;
 
 use super::owner::Owner;
 use super::workers::Worker;
 use crate::Result;
 use crate::engine::{Engine, Port};
 use crate::log::Bell;
-use crate::volume::{PoolCell, Reader};
+use crate::volume::{Array, PoolCell, Reader};
 
 /// A handle whose methods block. A get reads the device on the caller's own thread.
 /// [`Store::blocking`](crate::Store::blocking) makes one.
@@ -34,7 +34,7 @@ pub struct BlockingStore {
 }
 
 pub(super) struct Caller<'a> {
-    device: &'a Device,
+    array: &'a Array,
     worker: &'a Worker,
 }
 
@@ -53,13 +53,14 @@ impl BlockingStore {
     }
 
     pub(super) fn port(&self) -> Result<Caller<'_>> {
-        Ok(Caller { device: &self.engine().volume.device, worker: self.owner.worker()? })
+        Ok(Caller { array: &self.engine().volume.array, worker: self.owner.worker()? })
     }
 }
 
 impl Reader for Caller<'_> {
-    async fn read(&self, offset: u64, len: usize) -> io::Result<Buffer> {
-        self.device.read_blocking(offset, len)
+    async fn read(&self, position: u64, len: usize) -> io::Result<Buffer> {
+        let (drive, offset) = self.array.locate(position);
+        drive.device.read_blocking(offset, len)
     }
 }
 

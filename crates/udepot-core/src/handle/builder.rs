@@ -1,13 +1,12 @@
 //! The options with which a store is created or opened.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use udepot_io::Backend;
 use udepot_log::superblock::KeyHash;
 
-use super::open::{Opening, Options};
+use super::options::{Opening, Options, Place};
 use super::owner::Owner;
 use super::workers::Staffing;
 use crate::{Durability, Mode, Result, Store};
@@ -36,18 +35,38 @@ pub struct Builder {
 
 impl Builder {
     pub(super) fn new(path: &Path) -> Self {
-        Self { options: Options::new(Arc::from(path)), staffing: Staffing::default() }
+        Self { options: Options::new(path), staffing: Staffing::default() }
     }
 
-    /// The file's whole size in bytes, from 32 MiB to 1 PiB. The default is 1 GiB, or all of a
-    /// block device. It counts only when the store is created: see [`Store::grow`].
+    /// Gives the store a further file or drive, up to [`MAX_DEVICES`](crate::MAX_DEVICES). Writes
+    /// are spread over them all. Every opening must name them all, in any order. With
+    /// [`open_or_create`](Self::open_or_create), one that is missing or blank joins for good.
+    ///
+    /// ```
+    /// # use udepot_core::Store;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let [a, b, c] = ["a", "b", "c"].map(|name| directory.path().join(name));
+    /// drop(Store::builder(&a).device(&b).capacity(32 << 20).create()?);
+    /// assert!(Store::builder(&a).open().is_err());
+    /// let store = Store::builder(&c).device(&b).device(&a).open_or_create()?;
+    /// assert_eq!(store.stats().capacity_bytes, 96 << 20);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn device(mut self, path: impl AsRef<Path>) -> Self {
+        self.options.places.push(Place::new(path.as_ref()));
+        self
+    }
+
+    /// Each device's whole size in bytes, from 32 MiB, and up to 1 PiB for all. The default is
+    /// 1 GiB for a file, or the size of the store's first device, and all of a drive. It counts only
+    /// when the store is created or a device joins: see [`Store::grow`].
     pub fn capacity(mut self, bytes: u64) -> Self {
         self.options.capacity = Some(bytes);
         self
     }
 
-    /// The size that the format leaves room to grow to. The default is 64 times the capacity, up
-    /// to 256 GiB, and at least twice the capacity. It counts only when the store is created.
+    /// The size that the format leaves room to grow to. The default is 64 times that of all
+    /// devices, up to 256 GiB, and at least twice. It counts only when the store is created.
     pub fn max_capacity(mut self, bytes: u64) -> Self {
         self.options.max_capacity = Some(bytes);
         self
@@ -66,7 +85,7 @@ impl Builder {
         self
     }
 
-    /// Allows a store to be created on a block device, which erases what that holds.
+    /// Allows a drive to be formatted for the store, which erases what that holds.
     pub fn format_device(mut self, allowed: bool) -> Self {
         self.options.format_device = allowed;
         self
@@ -116,7 +135,8 @@ impl Builder {
     /// The most memory for the index, the store's buffers and the read cache, from the start of
     /// recovery on. There is no limit by default.
     ///
-    /// At the limit a store refuses new keys, a cache evicts, and one with too many does not open. What
+    /// At the limit a store refuses new keys, and a cache evicts. With too many, a store does not
+    /// open, and a cache starts empty. What
     /// callers hold is theirs, and does not count: values, and the few megabytes that each open
     /// scan, reader or writer has in flight.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
@@ -153,8 +173,9 @@ impl Builder {
         self
     }
 
-    /// Insists on one kernel interface. The default is the first that works of io_uring, AIO and
-    /// blocking threads.
+    /// Insists on one back end, for all devices. The default is the one that a device needs, and
+    /// otherwise the first that works of io_uring, AIO and blocking threads. [`Probe`](crate::Probe)
+    /// tells which work.
     pub fn io(mut self, backend: Backend) -> Self {
         self.options.backend = Some(backend);
         self
@@ -181,10 +202,15 @@ impl Builder {
         self
     }
 
-    /// Creates a store that fills `ram`, and keeps nothing. The path only names it in errors.
+    /// Creates a store that fills `rams`, and keeps nothing. The path only names it in errors.
     #[cfg(feature = "measurement")]
-    pub fn create_in(mut self, ram: &udepot_io::Ram) -> Result<Store> {
-        self.options.device = Some(ram.device());
+    pub fn create_in(mut self, rams: &[udepot_io::Ram]) -> Result<Store> {
+        let path = self.options.path().clone();
+        let place = |(number, ram): (usize, &udepot_io::Ram)| Place {
+            device: Some(ram.device()),
+            ..Place::new(&path.join(number.to_string()))
+        };
+        self.options.places = rams.iter().enumerate().map(place).collect();
         self.format_device(true).create()
     }
 

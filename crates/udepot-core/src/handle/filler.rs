@@ -6,13 +6,18 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
 
 use atomic_write_file::AtomicWriteFile;
 use udepot_io::Device;
+use udepot_log::Geometry;
 use udepot_log::note::Terms;
 
+use super::options::{Opening, Options, Place};
 use crate::fill::{Dimensions, Fill, Name};
-use crate::volume::time_of;
+use crate::recover::read_superblock;
+use crate::volume::{Array, Drive, time_of};
 use crate::{
     BlockingStore, Builder, Durability, Error, Expiry, PoolOptions, PutOptions, Result, Summary,
     Writer,
@@ -23,10 +28,50 @@ pub(super) struct Filler {
     pools: BTreeMap<u32, (BlockingStore, Terms)>,
     store: BlockingStore,
     summary: Summary,
-    /// `None` for a block device.
+    targets: Vec<Target>,
+}
+
+/// One of the new store's devices.
+struct Target {
+    path: Arc<Path>,
+    /// `None` for a drive.
     file: Option<AtomicWriteFile>,
-    /// The lock on the file that this one replaces.
+    /// The lock on what it replaces.
     old: Option<Device>,
+}
+
+impl Target {
+    /// Locks what is at the place, if that may be replaced, and points the place at its stand-in.
+    fn prepare(options: &Options, place: &mut Place) -> Result<Self> {
+        let path = place.path.clone();
+        let old = match options.drive(place, Opening::Open) {
+            Err(Error::NotFound { .. }) => None,
+            drive => Some(replaceable(drive?, options.replaces)?),
+        };
+        if old.as_ref().is_some_and(Device::is_raw) {
+            place.device.clone_from(&old);
+            return Ok(Self { path, file: None, old });
+        }
+        // A link keeps pointing at the store.
+        let target = if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
+        let file = target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
+        let file = file.map_err(|cause| Error::io(&path, "create", cause))?;
+        place.file = Some(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
+        Ok(Self { path, file: Some(file), old })
+    }
+}
+
+fn replaceable(drive: Drive, replaces: bool) -> Result<Device> {
+    let array = Array::new(vec![drive.clone()]);
+    let driver = array.driver()?;
+    match driver.block_on(read_superblock(&array, &driver, 0)) {
+        Err(Error::NotAStore { .. }) if drive.device.is_raw() || drive.size()? == 0 => {}
+        Err(error @ (Error::NotAStore { .. } | Error::Io { .. })) => return Err(error),
+        Ok((superblock, _)) if superblock.partial => {}
+        _ if replaces => {}
+        _ => return Err(Error::AlreadyExists { path: drive.path }),
+    }
+    Ok(drive.device)
 }
 
 fn expiry(ms: u64) -> Expiry {
@@ -34,45 +79,20 @@ fn expiry(ms: u64) -> Expiry {
 }
 
 impl Filler {
-    /// A file whose builder names no capacity gets the dimensions of the `original`.
+    /// Files whose builder names no capacity share the dimensions of the `original`.
     pub(super) fn new(mut builder: Builder, original: Dimensions) -> Result<Self> {
         let options = &mut builder.options;
-        let old = match options.peek() {
-            Err(Error::NotFound { .. }) => None,
-            Err(error) => return Err(error),
-            Ok((device, _, Err(Error::NotAStore { .. })))
-                if device.is_raw() || device.size().is_ok_and(|size| size == 0) =>
-            {
-                Some(device)
-            }
-            Ok((_, _, Err(error @ (Error::NotAStore { .. } | Error::Io { .. })))) => {
-                return Err(error);
-            }
-            Ok((device, _, anchor))
-                if options.replaces
-                    || anchor.as_ref().is_ok_and(|anchor| anchor.superblock.partial) =>
-            {
-                Some(device)
-            }
-            Ok(_) => return Err(Error::AlreadyExists { path: options.path.clone() }),
-        };
-        let mut file = None;
-        if old.as_ref().is_some_and(Device::is_raw) {
-            options.device.clone_from(&old);
-        } else {
-            // A link keeps pointing at the store.
-            let path = &options.path;
-            let target =
-                if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
-            let created =
-                target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
-            let created = file.insert(created.map_err(options.failed("create"))?);
-            options.file = Some(format!("/proc/self/fd/{}", created.as_raw_fd()).into());
-            if options.capacity.is_none() {
-                options.capacity = Some(original.capacity_bytes);
-                options.max_capacity.get_or_insert(original.max_capacity_bytes);
-                options.max_keys.get_or_insert(original.max_keys);
-            }
+        options.check_places()?;
+        let mut places = options.places.clone();
+        let targets = places.iter_mut().map(|place| Target::prepare(options, place));
+        let targets = targets.collect::<Result<Vec<_>>>()?;
+        options.places = places;
+        if options.capacity.is_none() && targets.iter().all(|target| target.file.is_some()) {
+            let count = targets.len() as u64;
+            let each = original.capacity_bytes.div_ceil(count).max(Geometry::MIN_CAPACITY);
+            options.capacity = Some(each);
+            options.max_capacity.get_or_insert(original.max_capacity_bytes.max(each * count));
+            options.max_keys.get_or_insert(original.max_keys);
         }
         options.is_partial = true;
         let store = builder.durability(Durability::Buffer).create()?.blocking();
@@ -81,8 +101,7 @@ impl Filler {
             pools: BTreeMap::new(),
             store,
             summary: Summary::default(),
-            file,
-            old,
+            targets,
         })
     }
 
@@ -131,12 +150,13 @@ impl Filler {
         }
         self.store.engine().mark_filled();
         self.store.close()?;
-        if let Some(file) = self.file {
-            let path = &self.store.engine().volume.path;
-            if self.old.is_none() && path.exists() {
-                return Err(Error::AlreadyExists { path: path.clone() });
-            }
-            file.commit().map_err(|cause| Error::io(path, "create", cause))?;
+        let is_taken = |target: &&Target| target.old.is_none() && target.path.exists();
+        if let Some(Target { path, .. }) = self.targets.iter().find(is_taken) {
+            return Err(Error::AlreadyExists { path: path.clone() });
+        }
+        for Target { path, file, .. } in &mut self.targets {
+            let committed = file.take().map_or(Ok(()), AtomicWriteFile::commit);
+            committed.map_err(|cause| Error::io(path, "create", cause))?;
         }
         Ok(self.summary)
     }

@@ -105,7 +105,7 @@ pub(crate) fn attach(
     reactor: impl FnOnce(Doorbell) -> io::Result<Reactor>,
 ) -> Result<(LocalStore, LocalDriver)> {
     let failed = |cause| Error::io(&engine.volume.path, "start I/O on", cause);
-    let driver = Driver::new(&engine.volume.device).map_err(failed)?;
+    let driver = engine.volume.array.driver()?;
     let reactor = reactor(driver.doorbell()).map_err(failed)?;
     let guest = Arc::new(Guest { remote: driver.remote(), is_busy: AtomicBool::new(false) });
     owner.iter().for_each(|owner| owner.welcome(&guest));

@@ -11,6 +11,7 @@ mod local;
 mod offline;
 mod open;
 mod operations;
+mod options;
 mod owner;
 mod pools;
 mod reader;

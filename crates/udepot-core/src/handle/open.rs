@@ -1,189 +1,146 @@
-//! From a path to an engine: refusing what is not ours, and creating what is missing.
+//! From paths to an engine: refusing what is not ours, and creating what is missing.
 
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::io;
 use std::sync::Arc;
 
 use udepot_index::Layout;
-use udepot_io::{Backend, Device, Driver};
-use udepot_log::superblock::KeyHash;
-use udepot_log::{Geometry, Sequence};
+use udepot_io::{Device, Driver};
+use udepot_log::{Geometry, Room, Sequence};
 
-use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
+use super::options::{Opening, Options};
 use crate::engine::Engine;
-use crate::recover::{Anchor, Settings, recover};
-use crate::volume::system_time;
-use crate::{Durability, Error, Mode, Result};
+use crate::recover::{Anchor, Muster, Recruit, Rigour, join, recover};
+use crate::volume::{Array, Drive};
+use crate::{Error, Mode, Result};
 
 const DEFAULT_CAPACITY: u64 = 1 << 30;
 /// With this many bits beyond those that tell `max_keys` apart, under 1% of lookups meet a stranger.
 const SPARE_FINGERPRINT_BITS: u32 = 7;
 const MAX_FINGERPRINT_BITS: u32 = 48;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Opening {
-    Open,
-    Create,
-    OpenOrCreate,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Options {
-    pub(super) path: Arc<Path>,
-    pub(super) capacity: Option<u64>,
-    pub(super) max_capacity: Option<u64>,
-    pub(super) max_keys: Option<u64>,
-    pub(super) hash: KeyHash,
-    pub(super) format_device: bool,
-    pub(super) durability: Option<Durability>,
-    pub(super) backend: Option<Backend>,
-    pub(super) is_read_only: bool,
-    pub(super) allowance: Allowance,
-    /// Whether a restore or a repair may take the place of a store.
-    pub(super) replaces: bool,
-    /// Whether one of them is making this store, and the file that it has until it is whole.
-    pub(super) is_partial: bool,
-    pub(super) file: Option<PathBuf>,
-    /// Stands in for the one at the path.
-    pub(super) device: Option<Device>,
-}
+/// Two copies of the superblock, two seals, two lanes and a checkpoint.
+const OPEN_ZONES: u32 = 7;
 
 impl Options {
-    pub(super) fn new(path: Arc<Path>) -> Self {
-        Self {
-            path,
-            capacity: None,
-            max_capacity: None,
-            max_keys: None,
-            hash: KeyHash::default(),
-            format_device: false,
-            durability: None,
-            backend: None,
-            is_read_only: false,
-            allowance: Allowance::default(),
-            replaces: false,
-            is_partial: false,
-            file: None,
-            device: None,
-        }
-    }
-
-    fn device(&self, opening: Opening) -> Result<Device> {
-        let (path, file) = (self.path.clone(), self.file.as_deref().unwrap_or(&self.path));
-        let open = || match self.is_read_only {
-            true => Device::open_read_only(file, self.backend),
-            false => Device::open(file, opening != Opening::Open, self.backend),
-        };
-        self.device.clone().map_or_else(open, Ok).map_err(|cause| match cause.kind() {
-            ErrorKind::ResourceBusy => Error::Locked { path },
-            ErrorKind::NotFound if opening == Opening::Open => Error::NotFound { path },
-            _ => self.failed("open")(cause),
-        })
-    }
-
-    /// Locks what is at the path, and reads its superblock.
-    pub(super) fn peek(&self) -> Result<(Device, Driver, Result<Anchor>)> {
-        let device = self.device(Opening::Open)?;
-        let driver = Driver::new(&device).map_err(self.failed("start I/O on"))?;
-        let size = device.size().map_err(self.failed("open"))?;
-        let anchor = driver.block_on(Anchor::read(&self.path, &driver, size));
-        Ok((device, driver, anchor))
-    }
-
-    pub(super) fn settings(&self, anchor: &Anchor) -> Result<Settings> {
-        let layout = anchor.layout(Layout::BUCKET_BITS)?;
-        let usual =
-            if self.allowance.mode == Mode::Cache { Durability::Write } else { Durability::Sync };
-        Ok(Settings {
-            durability: self.durability.unwrap_or(usual),
-            is_read_only: self.is_read_only,
-            budget: Budget::new(self.allowance, anchor.superblock.geometry, layout),
-            reach_bytes: 2 * MAX_BACKLOG_BYTES,
-            layout,
-            time: system_time(),
-        })
-    }
-
     /// Opens the store on the calling thread. The driver is that thread's.
     pub(super) fn open(&self, opening: Opening) -> Result<(Engine, Driver, Anchor)> {
         if self.is_read_only && opening != Opening::Open {
             return Err(Error::invalid("a store cannot be created read-only"));
         }
-        let device = self.device(opening)?;
-        let is_new = opening != Opening::Open
-            && !device.is_raw()
-            && device.size().map_err(self.failed("open"))? == 0;
-        let result = Driver::new(&device).map_err(self.failed("start I/O on")).and_then(|driver| {
-            let (engine, anchor) =
-                driver.block_on(self.start(&device, &driver, opening, is_new))?;
+        self.check_places()?;
+        // The files that were empty, for as long as no older store has come to need them.
+        let fresh = RefCell::new(Vec::new());
+        let attempt = || {
+            let mut drives = Vec::new();
+            for place in &self.places {
+                let drive = self.drive(place, opening)?;
+                if opening != Opening::Open && !drive.device.is_raw() && drive.size()? == 0 {
+                    fresh.borrow_mut().push(drive.device.clone());
+                }
+                drives.push(drive);
+            }
+            let array = Array::new(drives);
+            let driver = array.driver()?;
+            let keep = || fresh.borrow_mut().clear();
+            let mut anchor = driver.block_on(self.assemble(&array, &driver, opening, keep))?;
+            let engine = driver.block_on(self.start(&array, &driver, &mut anchor))?;
             Ok((engine, driver, anchor))
-        });
-        if result.is_err() && is_new {
-            device.abandon();
+        };
+        attempt().inspect_err(|_| fresh.borrow().iter().for_each(Device::abandon))
+    }
+
+    /// Finds the store or makes it, and has blank drives join. It calls `keep` before an old store
+    /// comes to need those. Whatever is refused, is refused before the first write.
+    async fn assemble(
+        &self,
+        array: &Array,
+        driver: &Driver,
+        opening: Opening,
+        keep: impl FnOnce(),
+    ) -> Result<Anchor> {
+        let Muster { anchor, blanks } = match opening {
+            Opening::Create => {
+                for drive in array.drives.iter().filter(|drive| !drive.device.is_raw()) {
+                    if drive.size()? > 0 {
+                        return Err(Error::AlreadyExists { path: drive.path.clone() });
+                    }
+                }
+                Muster { anchor: None, blanks: (0..array.drives.len()).collect() }
+            }
+            _ => Muster::take(array, driver, Rigour::Refuse).await?,
+        };
+        if let Some(&blank) = blanks.first().filter(|_| opening == Opening::Open) {
+            return Err(Error::NotAStore { path: array.drives[blank].path.clone() });
         }
-        result
+        if anchor.as_ref().is_some_and(|anchor| anchor.superblock.partial) {
+            return Err(Error::Unfinished { path: self.path().clone() });
+        }
+        let usual = anchor.as_ref().map(|anchor| anchor.superblock.members[0].room.capacity_bytes);
+        let recruit =
+            |&drive: &usize| self.recruit(array, drive, usual.unwrap_or(DEFAULT_CAPACITY));
+        let mut recruits = blanks.iter().map(recruit).collect::<Result<Vec<_>>>()?;
+        let is_new = anchor.is_none();
+        let mut anchor = match anchor {
+            Some(anchor) => anchor,
+            None => {
+                recruits.sort_by_key(|recruit| Reverse(recruit.room.capacity_bytes));
+                let anchor = self.plan(array, &recruits)?;
+                recruits.remove(0);
+                anchor
+            }
+        };
+        let joined = anchor.joined(array, &recruits)?;
+        if is_new || !recruits.is_empty() {
+            // A cache that the limit does not hold starts empty.
+            let is_store = self.allowance.mode == Mode::Store;
+            let keys = u64::from(is_store) * anchor.superblock.checkpoint.keys;
+            self.settings(&joined)?.budget.check(self.path(), keys, 0)?;
+        }
+        if is_new {
+            anchor.format(array, driver, 0).await?;
+        } else if anchor.superblock.opening == 0 && !self.is_read_only {
+            anchor.reserve(array, 0)?;
+        }
+        anchor.check_sizes(array)?;
+        join((array, driver), &mut anchor, joined, || _ = (!is_new).then(keep)).await?;
+        for recruit in recruits.iter().filter(|_| !is_new) {
+            tracing::info!(path = ?array.drives[recruit.drive].path, "a device has joined the store");
+        }
+        Ok(anchor)
     }
 
     async fn start(
         &self,
-        device: &Device,
+        array: &Arc<Array>,
         driver: &Driver,
-        opening: Opening,
-        is_new: bool,
-    ) -> Result<(Engine, Anchor)> {
-        let path = self.path.clone();
-        let size = device.size().map_err(self.failed("open"))?;
-        let existing = match opening {
-            _ if is_new => None,
-            Opening::Create if device.is_raw() => None,
-            Opening::Create => return Err(Error::AlreadyExists { path }),
-            _ => match Anchor::read(&path, driver, size).await {
-                Err(Error::NotAStore { .. }) if device.is_raw() && opening != Opening::Open => None,
-                other => Some(other?),
-            },
-        };
-        let mut anchor = match existing {
-            Some(anchor) if anchor.superblock.partial => return Err(Error::Unfinished { path }),
-            Some(anchor) => anchor,
-            None if device.is_raw() && !self.format_device => {
-                return Err(Error::NotFormatted { path });
-            }
-            None => {
-                let anchor = self.plan(device.is_raw().then_some(size))?;
-                anchor.format(&path, driver).await?;
-                anchor
-            }
-        };
-        let superblock = anchor.superblock;
-        if superblock.opening == 0 && !device.is_raw() && !self.is_read_only {
-            device.allocate(superblock.capacity_bytes).map_err(self.failed("reserve space for"))?;
-        } else {
-            anchor.check_size(&path, size)?;
-        }
+        anchor: &mut Anchor,
+    ) -> Result<Engine> {
         let start = async |anchor: &mut Anchor| {
             let settings = self.settings(anchor)?;
-            recover((path.clone(), device.clone(), driver), anchor, settings).await
+            recover((array, driver), anchor, settings).await
         };
-        let engine = match start(&mut anchor).await {
+        match start(anchor).await {
             Err(error @ (Error::Damaged { .. } | Error::MemoryLimit { .. }))
                 if self.allowance.mode == Mode::Cache
                     && !self.is_read_only
-                    && self.settings(&anchor)?.budget.check(&path, 0, 0).is_ok() =>
+                    && self.settings(anchor)?.budget.check(self.path(), 0, 0).is_ok() =>
             {
                 let cause = match error {
-                    Error::Damaged { offset, .. } => {
+                    Error::Damaged { path, offset, .. } => {
                         format!("{path:?} is damaged at byte {offset}")
                     }
                     other => other.to_string(),
                 };
                 tracing::error!("the cache starts empty: {cause}");
-                anchor = anchor.emptied(self.random()?);
-                anchor.format(&path, driver).await?;
-                start(&mut anchor).await?
+                *anchor = anchor.emptied(self.random()?);
+                let flush = async || array.flush(driver).await;
+                flush().await?;
+                anchor.write(array, driver, flush).await?;
+                start(anchor).await
             }
-            other => other?,
-        };
-        Ok((engine, anchor))
+            other => other,
+        }
     }
 
     fn random(&self) -> Result<[u64; 4]> {
@@ -192,30 +149,45 @@ impl Options {
         Ok([word()?, word()?, word()?, word()?])
     }
 
-    /// The superblock of a new store, in a file or on a block device of `fixed_size`.
-    fn plan(&self, fixed_size: Option<u64>) -> Result<Anchor> {
-        let capacity = self.capacity.or(fixed_size).unwrap_or(DEFAULT_CAPACITY);
-        if let Some(size) = fixed_size.filter(|&size| size < capacity) {
-            let path = &self.path;
+    /// What a blank drive would give. Unless a capacity is set, a file gets `usual_bytes`.
+    fn recruit(&self, array: &Array, drive: usize, usual_bytes: u64) -> Result<Recruit> {
+        let (Drive { path, device }, size) = (&array.drives[drive], array.drives[drive].size()?);
+        if device.is_raw() && !self.format_device {
+            return Err(Error::NotFormatted { path: path.clone() });
+        }
+        let capacity_bytes =
+            self.capacity.unwrap_or(if device.is_raw() { size } else { usual_bytes });
+        if device.is_raw() && size < capacity_bytes {
             return Err(Error::invalid(format!(
-                "the capacity is {capacity} bytes, and {path:?} has {size}"
+                "the capacity is {capacity_bytes} bytes, and {path:?} has {size}"
             )));
         }
-        let geometry =
-            Geometry::plan(capacity, self.max_capacity, self.max_keys).map_err(Error::invalid)?;
-        let fingerprint_bits = fingerprint_bits(&geometry);
-        let random = self.random()?;
-        let mut anchor = Anchor::blank(geometry, capacity, self.hash, fingerprint_bits, random);
+        if let Some(zones) = device.zones().filter(|zones| zones.max_open < OPEN_ZONES) {
+            return Err(Error::invalid(format!(
+                "{path:?} allows {} open zones, and a store needs {OPEN_ZONES}",
+                zones.max_open
+            )));
+        }
+        let zone_bytes = device.zones().map_or(0, |zones| zones.size_bytes);
+        Ok(Recruit { drive, room: Room { capacity_bytes, zone_bytes }, id: self.random()?[0] })
+    }
+
+    /// The superblock of a new store on the first of `recruits`, with room for the others.
+    fn plan(&self, array: &Array, recruits: &[Recruit]) -> Result<Anchor> {
+        let rooms: Vec<_> = recruits.iter().map(|recruit| recruit.room).collect();
+        let holds =
+            |recruit: &Recruit| Some(array.drives[recruit.drive].device.zones()?.capacity_bytes);
+        let zone_capacity = holds(&recruits[0]).and(recruits.iter().filter_map(holds).min());
+        let geometry = Geometry::plan_over(&rooms, zone_capacity, self.max_capacity, self.max_keys)
+            .map_err(Error::invalid)?;
+        let (fingerprint_bits, random) = (fingerprint_bits(&geometry), self.random()?);
+        let mut anchor = Anchor::blank(geometry, recruits[0], self.hash, fingerprint_bits, random);
         if self.is_partial {
             // No version of the store that it stands for may come up again. JSON holds 53 bits.
             anchor.superblock.floor = Sequence(random[1] >> 13 | 1 << 51);
             anchor.superblock.partial = true;
         }
-        self.settings(&anchor)?.budget.check(&self.path, 0, 0).map(|()| anchor)
-    }
-
-    pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {
-        move |cause| Error::io(&self.path, action, cause)
+        Ok(anchor)
     }
 }
 

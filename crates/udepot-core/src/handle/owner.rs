@@ -11,7 +11,7 @@ use futures_util::future::{FutureExt, Shared};
 use parking_lot::Mutex;
 use udepot_io::{Buffer, Remote};
 
-use super::open::{Opening, Options};
+use super::options::{Opening, Options};
 use super::workers::{Crew, IS_OURS, Staffing, Worker};
 use crate::engine::{Engine, Tripwire};
 use crate::maintain::maintain;
@@ -42,7 +42,7 @@ impl Owner {
         staffing: Staffing,
         opening: Opening,
     ) -> Result<Arc<Self>> {
-        let crew = staffing.plan(&options.path)?;
+        let crew = staffing.plan(options.path())?;
         let guests = Arc::<Guests>::default();
         let ((report_open, opened), (report_closed, closed)) =
             (mpsc::channel(), oneshot::channel());

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use udepot_io::{Buffer, Driver, Remote, allowed_cores, confine_to_cores};
+use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores};
 
 use crate::engine::{Engine, Port, Pump, Tripwire};
 use crate::log::Bell;
@@ -113,9 +113,9 @@ impl Worker {
             if let Err(error) = confine_to_cores(&cores) {
                 tracing::warn!("a worker cannot be kept on cores {cores:?}: {error}");
             }
-            let driver = match Driver::new(&engine.volume.device) {
+            let driver = match engine.volume.array.driver() {
                 Ok(driver) => driver,
-                Err(error) => return drop(report.send(Err(error))),
+                Err(error) => return drop(report.send(Err(io::Error::from(error)))),
             };
             let bell = Arc::<Bell>::default();
             drop(report.send(Ok((driver.remote(), bell.clone()))));

@@ -14,7 +14,7 @@ use udepot_log::{CHUNK_POOL, Ledger, Location};
 
 use super::walk::{Step, read_despite_faults, walk};
 use super::{Event, Harm, Reporter, Summary};
-use crate::recover::examine;
+use crate::recover::{examine, read_copy};
 use crate::volume::{Stretch, Volume};
 use crate::{Error, Result};
 
@@ -55,12 +55,12 @@ pub(crate) async fn check(
     superblock: &Superblock,
     listener: &mut dyn FnMut(Event),
 ) -> Result<Summary> {
-    let mut reporter = Reporter::new(listener);
+    let mut reporter = Reporter::new(&volume.array, listener);
     check_anchors(volume, driver, superblock, &mut reporter).await;
     let ledger = match examine(volume, driver, superblock).await {
         Ok(examined) => examined.ledger,
-        Err(Error::Damaged { offset, what, .. }) => {
-            reporter.report(Harm::Gap, offset, what);
+        Err(error @ Error::Damaged { what, .. }) => {
+            reporter.report(Harm::Gap, volume.array.position_of(&error), what);
             return Ok(reporter.summary);
         }
         Err(error) => return Err(error),
@@ -89,7 +89,7 @@ pub(crate) async fn check(
         damaged.inspect(|&at| {
             reporter.report(
                 Harm::Damaged,
-                geometry.device_offset(at),
+                volume.placement.position(at),
                 "a segment's header is unreadable",
             );
         });
@@ -99,10 +99,12 @@ pub(crate) async fn check(
     let mut audit = Audit { volume, ledger: &ledger, reporter, records, pools, larges };
     walk(volume, driver, &stretches, |step| match step {
         Step::Record { record, at, value } => audit.take(&record, at, value.is_some()),
+        // The counts show whether anything live was there.
+        Step::Gap(at, _) if ledger.segment(at.segment).is_scarred => {}
         Step::Gap(at, _) => {
             audit.reporter.report(
                 Harm::Damaged,
-                geometry.device_offset(at),
+                volume.placement.position(at),
                 "a header or a key is unreadable",
             );
         }
@@ -119,8 +121,12 @@ async fn check_anchors(
     superblock: &Superblock,
     reporter: &mut Reporter<'_>,
 ) {
-    for offset in superblock::OFFSETS {
-        let copy = driver.read(offset, superblock::BYTES).await.ok();
+    let array = &volume.array;
+    for (drive, number) in
+        volume.placement.drives.iter().flat_map(|&drive| [(drive, 0), (drive, 1)])
+    {
+        let offset = array.slot(drive, superblock::OFFSETS[number]);
+        let copy = read_copy(array, driver, drive, number).await.ok();
         if copy.is_none_or(|copy| Superblock::choose([&copy, &[]]).is_err()) {
             let harm = if superblock.closed && superblock.opening > 0 {
                 Harm::Damaged
@@ -134,8 +140,9 @@ async fn check_anchors(
             );
         }
     }
-    for offset in seal::OFFSETS {
-        let slot = driver.read(offset, volume.geometry.write_unit_bytes as usize).await.ok();
+    for offset in seal::OFFSETS.map(|plain| volume.seal_slot(plain)) {
+        let slot =
+            array.read_slot(driver, offset, volume.geometry.write_unit_bytes as usize).await.ok();
         if slot.is_none_or(|slot| {
             Seal::decode(&slot, volume.salt).is_none() && slot.iter().any(|&byte| byte != 0)
         }) {
@@ -151,10 +158,16 @@ async fn check_anchors(
 impl Audit<'_> {
     fn take(&mut self, record: &Record<'_>, at: Location, is_sound: bool) {
         let (volume, header) = (self.volume, &record.header);
-        let (geometry, offset) = (&volume.geometry, volume.geometry.device_offset(at));
+        let (geometry, offset) = (&volume.geometry, volume.placement.position(at));
         let fingerprint = volume.fingerprint_of(record);
         let is_indexed =
             |address| volume.is_fingerprint(fingerprint) && volume.is_indexed(fingerprint, address);
+        let place = record.place(geometry, at);
+        let is_live = matches!(header.kind, Kind::Value | Kind::Lost) && is_indexed(place.address);
+        // It may be one that a crash took.
+        if !is_live && self.ledger.segment(at.segment).is_scarred {
+            return;
+        }
         if let Some(old) = header.replaces
             && is_indexed(old.address)
             && volume.generation(geometry.location(old.address).segment) <= header.sequence
@@ -165,8 +178,7 @@ impl Audit<'_> {
                 "the index still has the record that this one replaced",
             );
         }
-        let place = record.place(geometry, at);
-        if !matches!(header.kind, Kind::Value | Kind::Lost) || !is_indexed(place.address) {
+        if !is_live {
             if !is_sound {
                 self.reporter.report(
                     Harm::Damaged,
@@ -238,7 +250,7 @@ impl Audit<'_> {
     fn finish(mut self) -> Summary {
         let (geometry, catalog) = (&self.volume.geometry, self.ledger.catalog());
         for (segment, row) in geometry.segments().zip(self.ledger.segments()) {
-            let offset = geometry.device_offset(Location { segment, offset: 0 });
+            let offset = self.volume.placement.start(segment);
             for _ in self.records[segment.row()]..row.records {
                 self.reporter.report(
                     Harm::Lost,

@@ -5,6 +5,10 @@ mod history;
 mod salvage;
 mod walk;
 
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::volume::Array;
 pub(crate) use check::check;
 pub(crate) use salvage::salvage;
 
@@ -31,7 +35,9 @@ pub enum Event {
 pub struct Finding {
     /// How bad it is.
     pub harm: Harm,
-    /// Where it is in the store, if in any one place.
+    /// The device, if it is in any one place.
+    pub path: Option<Arc<Path>>,
+    /// Where it is there.
     pub offset: Option<u64>,
     /// What it is.
     pub what: &'static str,
@@ -77,6 +83,7 @@ pub struct Summary {
 
 /// Counts the findings, and passes them on.
 struct Reporter<'a> {
+    array: &'a Array,
     listener: &'a mut dyn FnMut(Event),
     summary: Summary,
     done: u64,
@@ -84,8 +91,8 @@ struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    fn new(listener: &'a mut dyn FnMut(Event)) -> Self {
-        Self { listener, summary: Summary::default(), done: 0, total: 0 }
+    fn new(array: &'a Array, listener: &'a mut dyn FnMut(Event)) -> Self {
+        Self { array, listener, summary: Summary::default(), done: 0, total: 0 }
     }
 
     fn advance(&mut self, by: u64) {
@@ -93,14 +100,14 @@ impl<'a> Reporter<'a> {
         (self.listener)(Event::Progress { done: self.done, total: self.total });
     }
 
-    fn report(&mut self, harm: Harm, offset: impl Into<Option<u64>>, what: &'static str) {
-        self.report_of(harm, offset, what, None, None);
+    fn report(&mut self, harm: Harm, position: impl Into<Option<u64>>, what: &'static str) {
+        self.report_of(harm, position, what, None, None);
     }
 
     fn report_of(
         &mut self,
         harm: Harm,
-        offset: impl Into<Option<u64>>,
+        position: impl Into<Option<u64>>,
         what: &'static str,
         pool: Option<&str>,
         key: Option<&[u8]>,
@@ -113,6 +120,8 @@ impl<'a> Reporter<'a> {
             Harm::Doubtful => self.summary.doubtful += 1,
         }
         let (pool, key) = (pool.map(str::to_owned), key.map(<[u8]>::to_vec));
-        (self.listener)(Event::Found(Finding { harm, offset: offset.into(), what, pool, key }));
+        let place = position.into().map(|position| self.array.locate(position));
+        let (path, offset) = place.map(|(drive, offset)| (drive.path.clone(), offset)).unzip();
+        (self.listener)(Event::Found(Finding { harm, path, offset, what, pool, key }));
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 use udepot_index::Cursor;
-use udepot_io::{Buffer, Driver};
+use udepot_io::{Buffer, Driver, position};
 use udepot_log::large::Large;
 use udepot_log::note::{Note, Terms};
 use udepot_log::record::{Forgotten, Kind, Record};
@@ -20,10 +20,10 @@ use udepot_log::{Address, CHUNK_POOL, Catalog, Location, Sequence, checksum};
 use super::history::{History, find_segments};
 use super::walk::{Step, read_despite_faults, walk};
 use super::{Event, Harm, Reporter, Summary};
+use crate::Result;
 use crate::fill::{Fill, Name, Sink};
 use crate::recover::{Loaded, read_seals};
 use crate::volume::Volume;
-use crate::{Error, Result};
 
 const READS_IN_FLIGHT: usize = 32;
 const MAY_BE_OLD: &str = "the key may have been overwritten or deleted since this value";
@@ -65,13 +65,19 @@ pub(crate) async fn salvage(
     sink: &mut Sink<'_>,
 ) -> Result<Summary> {
     let (mut reporter, mut loaded, geometry) =
-        (Reporter::new(listener), Loaded::default(), &volume.geometry);
+        (Reporter::new(&volume.array, listener), Loaded::default(), &volume.geometry);
+    let mut lacks_device = false;
+    for &drive in &volume.placement.drives {
+        if volume.array.drives[drive].size().is_ok_and(|size| size == 0) {
+            reporter.report(Harm::Gap, position(drive, 0), "the device is missing, with its keys");
+            lacks_device = true;
+        }
+    }
     let cut = superblock.checkpoint.cut;
     let vouched = match loaded.load(volume, driver, &superblock.checkpoint).await {
         Ok(_) => cut,
         Err(error) => {
-            let offset =
-                if let Error::Damaged { offset, .. } = error { Some(offset) } else { None };
+            let offset = volume.array.position_of(&error);
             reporter.report(Harm::Damaged, offset, "the checkpoint is unreadable");
             Sequence(0)
         }
@@ -86,7 +92,7 @@ pub(crate) async fn salvage(
             .await;
     // Before a checkpoint that is readable, its entries tell what was lost.
     for &(at, _) in history.gaps.iter().filter(|&&(_, number)| number > vouched) {
-        let offset = geometry.device_offset(at);
+        let offset = volume.placement.position(at);
         reporter.report(Harm::Gap, offset, "records are unreadable, with their keys");
     }
     if history.whole_after > cut && history.gaps.iter().all(|&(_, number)| number <= cut) {
@@ -94,6 +100,8 @@ pub(crate) async fn salvage(
     }
 
     let doubted = Some(history.whole_after).filter(|&hole| hole > vouched).unwrap_or_default();
+    // The last commits, and the seals that would tell of them, may have been on a missing device.
+    let doubted = if lacks_device && !superblock.closed { Sequence(u64::MAX) } else { doubted };
     let ((winners, forgotten, pools), entries) = (Default::default(), superblock.checkpoint.keys);
     let mut salvage = Salvage {
         volume,
@@ -128,7 +136,7 @@ pub(crate) async fn salvage(
     let mut cursor = (vouched.0 > 0).then(Cursor::default);
     while let Some(table) = cursor {
         cursor = volume.index.visit(table, |_, address| {
-            let offset = geometry.device_offset(geometry.location(Address(address)));
+            let offset = volume.placement.position(geometry.location(Address(address)));
             salvage.reporter.report(
                 Harm::Lost,
                 offset,
@@ -138,7 +146,11 @@ pub(crate) async fn salvage(
     }
     if vouched.0 == 0 {
         let found = salvage.winners.values().filter(|winner| winner.address.is_some()).count();
-        let size = volume.device.size().ok().filter(|&size| size < superblock.capacity_bytes);
+        let size =
+            superblock.members.iter().zip(&volume.placement.drives).find_map(|(member, &drive)| {
+                let size = volume.array.drives[drive].size().ok()?;
+                (size < member.room.capacity_bytes).then(|| position(drive, size))
+            });
         if size.is_some() || (found as u64) < salvage.entries {
             salvage.reporter.report(
                 Harm::Gap,
@@ -267,7 +279,7 @@ impl Salvage<'_> {
             .map(|address| fetch(volume, driver, address))
             .buffered(READS_IN_FLIGHT);
         while let Some(read) = reads.next().await {
-            let offset = volume.geometry.device_offset(read.2);
+            let offset = volume.placement.position(read.2);
             match decode(volume, &read).filter(|(record, _)| record.header.kind == Kind::Value) {
                 Some((record, value)) => self.hand_over(&record, value, offset, sink).await?,
                 None => self.reporter.report(

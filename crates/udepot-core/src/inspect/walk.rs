@@ -88,8 +88,8 @@ pub(super) async fn read_despite_faults(
         Err(error) => error,
     };
     let (mut buffer, unit) = (Buffer::zeroed(bytes), volume.geometry.write_unit_bytes as usize);
-    let offset = volume.geometry.device_offset(at);
-    if volume.device.size().is_ok_and(|size| size <= offset) {
+    let (drive, offset) = volume.array.locate(volume.placement.position(at));
+    if drive.size().is_ok_and(|size| size <= offset) {
         return buffer;
     }
     tracing::warn!("{error}, near byte {offset}");

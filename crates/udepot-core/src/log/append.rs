@@ -36,6 +36,8 @@ pub(super) struct Submitted {
     pub(super) effects: Effects,
     pub(super) end: Mark,
     pub(super) is_written: bool,
+    /// Its write, while that of the commit before it in its zone is unfinished.
+    pub(super) held: Option<Job>,
     pub(super) has_batch: bool,
     pub(super) takers: Takers,
 }
@@ -43,24 +45,13 @@ pub(super) struct Submitted {
 impl Log {
     /// Whether a record of `bytes` takes a new segment.
     pub(super) fn opens_segment(&self, stream: Stream, bytes: usize) -> bool {
-        !self.fits_draft(stream, bytes) && self.next_commit(stream, bytes).is_none()
+        !self.fits_draft(stream, bytes) && !self.has_open_room(stream, bytes)
     }
 
     fn fits_draft(&self, stream: Stream, bytes: usize) -> bool {
         self.draft.as_ref().is_some_and(|Draft { commit, buffer, .. }| {
             commit.stream == stream && commit.bytes as usize + bytes <= buffer.len()
         })
-    }
-
-    /// Where a further commit with a record of `bytes` goes, if the open segment has room.
-    fn next_commit(&self, stream: Stream, bytes: usize) -> Option<Location> {
-        let geometry = &self.volume.geometry;
-        let at = match &self.draft {
-            Some(draft) if draft.commit.stream == stream => draft.commit.end(geometry),
-            _ => self.cursors[stream as usize]?,
-        };
-        let room = (geometry.segment_bytes - at.offset) as usize;
-        (geometry.commit_header_bytes() + bytes <= room).then_some(at)
     }
 
     #[inline]
@@ -172,8 +163,9 @@ impl Log {
     fn begin_draft(&mut self, stream: Stream, record_bytes: usize) {
         self.submit_draft();
         let (geometry, sequence) = (self.volume.geometry, self.draw());
-        let at = self.next_commit(stream, record_bytes).unwrap_or_else(|| {
-            let segment = self.space.open(sequence);
+        let (device, at) = self.place(stream, record_bytes);
+        let at = at.unwrap_or_else(|| {
+            let segment = self.space.open(&self.ledger, device, sequence);
             self.volume.set_generation(segment, sequence);
             self.notify();
             geometry.first_commit(segment)
@@ -185,6 +177,7 @@ impl Log {
         let commit = Commit {
             at,
             stream,
+            device,
             bytes: geometry.commit_header_bytes() as u32,
             opening: self.opening,
             generation: self.volume.generation(at.segment),
@@ -211,7 +204,7 @@ impl Log {
         buffer.truncate(self.volume.geometry.to_units(commit.bytes as usize));
         buffer[commit.bytes as usize..].fill(0);
         commit.encode(self.volume.salt, &mut buffer);
-        self.cursors[commit.stream as usize] = Some(commit.end(&self.volume.geometry));
+        let leaves = self.lanes.submit(&commit, commit.end(&self.volume.geometry));
         let bytes = self.closed_commits.bytes + buffer.len() as u64;
         let end = Mark { sequence: commit.last, time_ms: commit.time_ms, bytes };
         self.closed_commits = end;
@@ -221,16 +214,20 @@ impl Log {
         }
         let buffer = Arc::new(buffer);
         self.volume.counters.add(Count::Commits, 1);
-        self.offer(
-            Job::Commit { commit, buffer: buffer.clone(), is_durable: self.writes_durably },
-            takers.clone(),
-        );
+        let is_durable = self.writes_durably;
+        let mut held = Some(Job::Commit { commit, buffer: buffer.clone(), is_durable, leaves });
+        let is_ahead =
+            |other: &Submitted| !other.is_written && other.commit.lane() == commit.lane();
+        if !(self.volume.geometry.spread.is_zoned && self.submitted.iter().any(is_ahead)) {
+            self.offer(held.take().expect("just made"), takers.clone());
+        }
         self.submitted.push_back(Submitted {
             commit,
             buffer,
             effects,
             end,
             is_written: false,
+            held,
             has_batch,
             takers,
         });

@@ -118,6 +118,7 @@ impl Log {
         decide: impl FnOnce(&mut Self) -> Option<Verdict>,
     ) -> Option<Verdict> {
         let needed = self.need.take();
+        self.spread();
         self.heed_backlog()?;
         let verdict = self.clear_due().and_then(|()| decide(self));
         if self.need.is_some() && self.need != needed {

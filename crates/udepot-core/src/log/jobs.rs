@@ -11,9 +11,9 @@ use std::mem::replace;
 use std::sync::Arc;
 
 use udepot_io::Buffer;
-use udepot_log::Sequence;
 use udepot_log::commit::Commit;
 use udepot_log::seal::{self, Seal};
+use udepot_log::{SegmentId, Sequence};
 
 use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes};
@@ -21,7 +21,7 @@ use super::{Bell, Log, Mark};
 use crate::volume::Stored;
 use crate::{Durability, Result};
 
-/// With two in flight, the callers of one prepare their next writes while the device has the other.
+/// With two in flight on a device, the callers of one prepare their next writes while the device has the other.
 const DURABLE_WRITES: usize = 2;
 
 pub(crate) enum Job {
@@ -36,6 +36,8 @@ pub(crate) enum Job {
         commit: Commit,
         buffer: Arc<Buffer>,
         is_durable: bool,
+        /// The segment that its lane had before.
+        leaves: Option<SegmentId>,
     },
     Seal {
         offset: u64,
@@ -206,12 +208,14 @@ impl Log {
         let submitted = self.closed_commits.sequence;
         draft.commit.sequence <= self.jobs.urged
             || match self.durability {
-                Durability::Sync if self.writes_durably => self.submitted.len() < DURABLE_WRITES,
+                Durability::Sync if self.writes_durably => {
+                    self.submitted.len() < DURABLE_WRITES * self.lanes.devices()
+                }
                 // One commit is written while the one before it is flushed.
                 Durability::Sync => {
                     self.jobs.flushing.unwrap_or(self.durable).sequence == submitted
                 }
-                Durability::Write => self.written.sequence == submitted,
+                Durability::Write => self.submitted.len() < self.lanes.devices(),
                 _ => false,
             }
     }

@@ -46,6 +46,18 @@ impl Log {
     pub(super) fn committed(&mut self, last: Sequence) {
         let position = self.submitted.partition_point(|other| other.commit.last < last);
         self.submitted[position].is_written = true;
+        let commit = self.submitted[position].commit;
+        self.lanes.written(&commit);
+        let next = self
+            .submitted
+            .range_mut(position + 1..)
+            .find(|next| next.commit.lane() == commit.lane());
+        if let Some((job, takers)) =
+            next.and_then(|next| Some((next.held.take()?, next.takers.clone())))
+        {
+            reached("a commit waits for the one before it in its zone", || true);
+            self.offer(job, takers);
+        }
         reached("a commit is written before an earlier one", || {
             self.submitted[position].commit.previous != self.written.sequence
         });

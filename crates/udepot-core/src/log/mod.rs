@@ -17,6 +17,7 @@ mod grow;
 mod itinerary;
 mod jobs;
 mod land;
+mod lanes;
 mod large;
 mod pools;
 mod relocate;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use slab::Slab;
+use udepot_io::Device;
 use udepot_log::seal::Seal;
 use udepot_log::{Catalog, Ledger, Location, Sequence, Space, Usage};
 
@@ -41,6 +43,7 @@ use itinerary::Itinerary;
 pub(crate) use itinerary::{ScanId, Sighting};
 pub(crate) use jobs::{Completion, Job};
 use land::Barrier;
+use lanes::Lanes;
 pub(crate) use pools::Order;
 pub(crate) use relocate::{Cargo, Move};
 
@@ -141,7 +144,7 @@ pub(crate) struct Log {
     /// As of the last write that was decided, like the next four.
     usage: Usage,
     pub(crate) catalog: Catalog,
-    cursors: [Option<Location>; 2],
+    lanes: Lanes,
     last: Sequence,
     drawn: Sequence,
     /// The last write of a user.
@@ -182,7 +185,8 @@ impl Log {
             start;
         let mark = Mark { sequence: ledger.last(), time_ms, bytes: tail_bytes };
         Self {
-            writes_durably: durability == Durability::Sync && volume.device.has_durable_writes(),
+            writes_durably: durability == Durability::Sync
+                && volume.array.devices().all(Device::has_durable_writes),
             volume,
             durability,
             opening,
@@ -199,7 +203,7 @@ impl Log {
             growths: VecDeque::new(),
             usage: ledger.usage(),
             catalog: ledger.catalog().clone(),
-            cursors: ledger.cursors(),
+            lanes: Lanes::new(&ledger),
             last: ledger.last(),
             drawn: floor,
             last_of_users: ledger.last(),

@@ -4,25 +4,24 @@
 //! that were made after the cut. It lacks those that were removed meanwhile, so the checkpoint
 //! counts only once those removals are durable.
 
-use std::sync::Arc;
-
-use udepot_index::Cursor;
-use udepot_io::{Buffer, Driver};
-use udepot_log::checkpoint::{Content, ENTRY_BYTES, Entry, Summary, encode_block};
-use udepot_log::{Address, Ledger, Location, SegmentId, Sequence};
+use udepot_io::Driver;
+use udepot_log::checkpoint::{ENTRY_BYTES, Summary};
 
 use super::Signals;
 use super::grow::{Offload, extend};
+use super::recycle::recycle;
 use crate::engine::Engine;
 use crate::log::Log;
 use crate::recover::Anchor;
 use crate::trace::reached;
-use crate::volume::{Count, Volume};
+use crate::volume::{Chain, Count};
 use crate::{Error, Result, Shortage};
 
 /// The tail grows to this before a checkpoint, or to `TAIL_RATIO` times the checkpoint's size.
 const TAIL_BYTES: u64 = 256 << 20;
 const TAIL_RATIO: u64 = 8;
+/// Or to this many zones, since even a small checkpoint costs one a reset.
+const TAIL_ZONES: u64 = 4;
 
 pub(super) struct Checkpointer<'a> {
     engine: &'a Engine,
@@ -72,8 +71,9 @@ impl<'a> Checkpointer<'a> {
         let grown = extend(&self.engine.volume, &self.anchor, capacity_bytes, self.offload).await;
         if let Ok(geometry) = grown {
             let superblock = &mut self.anchor.superblock;
-            (superblock.capacity_bytes, superblock.geometry) = (capacity_bytes, geometry);
-            self.publish(self.anchor.superblock.checkpoint, false).await?;
+            (superblock.members[0].room.capacity_bytes, superblock.geometry) =
+                (capacity_bytes, geometry);
+            self.publish(self.anchor.superblock.checkpoint.clone(), false).await?;
         }
         self.engine.with_log(|log| log.finish_growth(grown.map(|grown| grown.segment_count)));
         Ok(())
@@ -81,14 +81,16 @@ impl<'a> Checkpointer<'a> {
 
     fn is_due(&self, log: &Log) -> bool {
         let limit = TAIL_BYTES.max(TAIL_RATIO * ENTRY_BYTES as u64 * log.ledger.usage().keys);
-        log.written_bytes() - self.bytes_at_cut
-            >= limit.min(log.ledger.geometry().device_bytes() / 4)
+        let geometry = log.ledger.geometry();
+        let zones =
+            u64::from(geometry.spread.is_zoned) * TAIL_ZONES * u64::from(geometry.segment_bytes);
+        log.written_bytes() - self.bytes_at_cut >= limit.max(zones).min(geometry.device_bytes() / 4)
     }
 
     /// Leaves a store that opens without replay. No write may follow.
     pub(super) async fn close(&mut self) -> Result<()> {
         self.engine.barrier(false).await?;
-        let current = self.anchor.superblock.checkpoint;
+        let current = self.anchor.superblock.checkpoint.clone();
         if self.engine.with_log(|log| log.ledger.last()) == current.cut {
             self.publish(current, true).await
         } else {
@@ -101,8 +103,8 @@ impl<'a> Checkpointer<'a> {
         let (id, segments, ledger, bytes) = loop {
             let begun = self.engine.with_log(|log| {
                 log.check_health()?;
-                let Some(segments) = log.space.begin_checkpoint(log.ledger.usage().entries())
-                else {
+                let entries = log.ledger.usage().entries();
+                let Some(segments) = log.space.begin_checkpoint(&mut log.ledger, entries) else {
                     // The room that is held back counts on deletes that may not have landed.
                     let full = Error::Full { cause: Shortage::Segments };
                     return if log.is_settled() { Err(full) } else { Ok(None) };
@@ -116,8 +118,7 @@ impl<'a> Checkpointer<'a> {
                 None => self.engine.barrier(false).await?,
             }
         };
-        let mut chain = Chain { volume, driver: self.driver, id, segments: &segments, blocks: 0 };
-        chain.write_all(&ledger).await?;
+        let (summary, used) = Chain::write((volume, self.driver), &ledger, id, &segments).await?;
         reached("writes land during a checkpoint's scan", || {
             self.engine.with_log(|log| log.ledger.last() > ledger.last())
         });
@@ -125,23 +126,14 @@ impl<'a> Checkpointer<'a> {
             self.engine.with_log(|log| log.last_batch > ledger.last())
         });
         self.engine.barrier(true).await?;
-        let summary = Summary {
-            id,
-            cut: ledger.last(),
-            first_segment: segments[0],
-            blocks: chain.blocks,
-            keys: ledger.usage().keys,
-            cursors: ledger.cursors(),
-        };
         self.publish(summary, closed).await?;
         self.bytes_at_cut = bytes;
         volume.counters.add(Count::Checkpoints, 1);
-        let used = chain.blocks.div_ceil(chain.blocks_per_segment());
-        self.engine.with_log(|log| {
-            log.space.finish_checkpoint(summary.cut, used as usize);
-            log.decide_queued();
-        });
-        Ok(())
+        let outdated = self.engine.with_log(|log| log.space.checkpoint().to_vec());
+        recycle(self.engine, self.driver, &outdated, |space| {
+            space.finish_checkpoint(ledger.last(), used)
+        })
+        .await
     }
 
     async fn publish(&mut self, checkpoint: Summary, closed: bool) -> Result<()> {
@@ -150,72 +142,7 @@ impl<'a> Checkpointer<'a> {
         superblock.partial &= !(closed && self.engine.is_filled());
         superblock.seal = self.engine.with_log(|log| log.seal());
         self.anchor
-            .write(&self.engine.volume, self.driver, async || self.engine.barrier(true).await)
+            .write(&self.engine.volume.array, self.driver, async || self.engine.barrier(true).await)
             .await
-    }
-}
-
-/// The blocks of one checkpoint.
-struct Chain<'a> {
-    volume: &'a Volume,
-    driver: &'a Driver,
-    id: Sequence,
-    segments: &'a [SegmentId],
-    blocks: u32,
-}
-
-impl Chain<'_> {
-    fn blocks_per_segment(&self) -> u32 {
-        self.volume.geometry.segment_bytes / self.volume.geometry.block_bytes
-    }
-
-    async fn write_all(&mut self, ledger: &Ledger) -> Result<()> {
-        let Volume { geometry, index, .. } = self.volume;
-        let precedes_cut = |entry: &Entry| {
-            let at = geometry.location(entry.address);
-            let is_reused = self.volume.generation(at.segment) > ledger.last();
-            reached("a segment is reused during a checkpoint's scan", || {
-                is_reused && ledger.segment(at.segment).records > 0
-            });
-            !is_reused && at.offset < ledger.written_bytes(at.segment)
-        };
-        let (catalog, mut entries) = (ledger.catalog().encode(), Vec::new());
-        let (mut catalog, mut rows) = (&catalog[..], ledger.segments());
-        let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
-        let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
-        while let Some(table) = cursor {
-            cursor = index.visit(table, |fingerprint, address| {
-                entries.extend(
-                    Some(Entry { fingerprint, address: Address(address) }).filter(precedes_cut),
-                );
-            });
-            let mut rest = Content { catalog, rows, entries: &entries };
-            while rest.bytes() >= cursor.map_or(1, |_| geometry.block_bytes as usize) {
-                self.write_block(&mut rest).await?;
-            }
-            let left = rest.entries.len();
-            catalog = &catalog[catalog.len() - rest.catalog.len()..];
-            rows = &rows[rows.len() - rest.rows.len()..];
-            entries.drain(..entries.len() - left);
-            futures_lite::future::yield_now().await;
-        }
-        reached("an entry is displaced during a checkpoint's scan", || {
-            index.displacements() > displacements
-        });
-        reached("the index grows during a checkpoint's scan", || index.table_count() > tables);
-        Ok(())
-    }
-
-    async fn write_block(&mut self, content: &mut Content<'_>) -> Result<()> {
-        let Volume { geometry, salt, .. } = self.volume;
-        let position = (self.blocks / self.blocks_per_segment()) as usize;
-        let offset = self.blocks % self.blocks_per_segment() * geometry.block_bytes;
-        let at = Location { segment: self.segments[position], offset };
-        let next = self.segments.get(position + 1).copied().unwrap_or_default();
-        let mut block = Buffer::new(geometry.block_bytes as usize);
-        let used = encode_block((*salt, self.id, at), next, content, &mut block);
-        block.truncate(geometry.to_units(used));
-        self.blocks += 1;
-        self.volume.write(self.driver, geometry.device_offset(at), Arc::new(block)).await
     }
 }

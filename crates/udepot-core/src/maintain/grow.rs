@@ -19,7 +19,7 @@ pub(super) async fn extend(
     bytes: u64,
     offload: Offload,
 ) -> Result<Geometry> {
-    let (path, device) = (&volume.path, volume.device.clone());
+    let (path, device) = (&volume.path, volume.array.drives[0].device.clone());
     let grown = anchor.plan_growth(path, bytes)?;
     volume.budget.check_growth(path, grown)?;
     let (report, reported) = oneshot::channel();

@@ -1,17 +1,18 @@
-//! The background of an open store: cleaning, eviction, checkpoints, growth, and closing.
+//! The background of an open store: cleaning, eviction, checkpoints, discards, growth, and closing.
 
 mod checkpoint;
 mod evacuate;
 mod grow;
 mod plan;
 mod reap;
+mod recycle;
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::join;
+use futures_util::future::{join_all, join3};
 use udepot_io::Driver;
 
 use crate::Result;
@@ -21,6 +22,7 @@ use checkpoint::Checkpointer;
 use evacuate::{Purpose, evacuate};
 use grow::Offload;
 use plan::{Chore, Planner, Step};
+use recycle::{discard, recycle};
 
 /// What the cleaner tells the checkpointer. Each change is followed by an event of the log.
 #[derive(Default)]
@@ -50,7 +52,7 @@ pub(crate) async fn maintain(
 async fn live(engine: &Engine, driver: &Driver, anchor: Anchor, offload: Offload) -> Result<()> {
     if engine.is_read_only {
         engine.until(|log| log.is_drained().then_some(())).await;
-        engine.volume.device.release();
+        engine.volume.array.release();
         return Ok(());
     }
     let signals = Signals::default();
@@ -63,11 +65,12 @@ async fn live(engine: &Engine, driver: &Driver, anchor: Anchor, offload: Offload
         signals.has_stopped.set(true);
         engine.with_log(|log| log.notify());
     };
-    join(cleaner, async { report(checkpointer.run(&signals).await) }).await;
+    let checkpoints = async { report(checkpointer.run(&signals).await) };
+    join3(cleaner, checkpoints, discard(engine, driver, &signals)).await;
     engine.until(|log| log.is_drained().then_some(())).await;
     report(checkpointer.close().await);
     let result = engine.until(|log| log.is_quiet().then(|| log.check_health())).await;
-    engine.volume.device.release();
+    engine.volume.array.release();
     result
 }
 
@@ -80,19 +83,22 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
             Step::Release(segments) => {
                 // The writes that emptied them may have landed without being durable.
                 engine.barrier(false).await?;
-                engine.with_log(|log| {
-                    segments.into_iter().for_each(|segment| log.space.release(segment));
-                    log.decide_queued();
-                    log.notify();
-                });
+                recycle(engine, driver, &segments, |space| {
+                    segments.iter().for_each(|&segment| space.release(segment));
+                })
+                .await?;
             }
             Step::Checkpoint => {
                 signals.wants_checkpoint.set(true);
                 engine.with_log(|log| log.notify());
             }
             Step::Clean(segment) => {
-                let ending = evacuate(engine, driver, segment, Purpose::Clean).await?;
-                planner.note(Chore::Segment(segment), ending);
+                let victims = engine.with_log(|log| planner.with_companions(log, segment));
+                let passes =
+                    victims.iter().map(|&one| evacuate(engine, driver, one, Purpose::Clean));
+                for (ending, &victim) in join_all(passes).await.into_iter().zip(&victims) {
+                    planner.note(Chore::Segment(victim), ending?);
+                }
             }
             Step::Evict(segment, eviction) => {
                 let ending = evacuate(engine, driver, segment, Purpose::Evict(eviction)).await?;

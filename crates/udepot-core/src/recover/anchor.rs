@@ -1,38 +1,71 @@
-//! Reading and writing the two copies of the superblock.
+//! The superblock, and writing its two copies on each device.
+//!
+//! That of the first member, the *lead*, is the one that counts. The others get each revision
+//! before it does, so theirs show whether any device is an old copy.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use udepot_index::Layout;
 use udepot_io::{Buffer, Driver};
 use udepot_log::checkpoint::Summary;
 use udepot_log::seal::Seal;
-use udepot_log::superblock::{BYTES, KeyHash, OFFSETS, Superblock, Unusable};
-use udepot_log::{Geometry, Sequence};
+use udepot_log::superblock::{KeyHash, MAX_BYTES, OFFSETS, Superblock};
+use udepot_log::{Geometry, Member, Room, Salt, Sequence};
 
-use crate::volume::Volume;
+use crate::volume::{Array, Drive, Placement};
 use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(crate) struct Anchor {
     pub(crate) superblock: Superblock,
+    /// One for each member.
+    pub(crate) seats: Vec<Seat>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Seat {
+    pub(crate) drive: usize,
     /// The copy to write first: the other is known to be whole.
-    first: usize,
+    pub(crate) first: usize,
+}
+
+/// A drive that is about to be formatted for a store.
+#[derive(Clone, Copy)]
+pub(crate) struct Recruit {
+    pub(crate) drive: usize,
+    pub(crate) room: Room,
+    /// Random.
+    pub(crate) id: u64,
+}
+
+impl Recruit {
+    fn enrol(self) -> (Member, Seat) {
+        (
+            Member { id: self.id, room: self.room, name: String::new() },
+            Seat { drive: self.drive, first: 1 },
+        )
+    }
 }
 
 impl Anchor {
-    /// The superblock of an empty store. `random` gives its ids and its hash's key.
+    /// The superblock of an empty store on one drive. `random` gives its id, salt and hash key.
     pub(crate) fn blank(
         geometry: Geometry,
-        capacity_bytes: u64,
+        lead: Recruit,
         hash: KeyHash,
         fingerprint_bits: u32,
         random: [u64; 4],
     ) -> Self {
+        let (member, seat) = lead.enrol();
         let superblock = Superblock {
-            store_id: random[0],
-            device_id: random[1],
+            store_id: random[1],
+            salt: Salt(random[0]),
+            members: vec![member],
+            device_id: lead.id,
             revision: 0,
-            capacity_bytes,
             geometry,
             hash,
             hash_key: [random[2], random[3]],
@@ -45,66 +78,103 @@ impl Anchor {
             seal: Seal::default(),
             checkpoint: Summary::default(),
         };
-        Self { superblock, first: 1 }
+        Self { superblock, seats: vec![seat] }
     }
 
-    /// An empty store of the same shape, whose versions lie above any that this one gave out.
+    /// The same store, empty. All that it held then fails its checksums, and its versions lie above
+    /// any that it gave out.
     pub(crate) fn emptied(&self, random: [u64; 4]) -> Self {
-        let Superblock { geometry, capacity_bytes, hash, fingerprint_bits, floor, seal, .. } =
-            self.superblock;
-        let mut blank = Self::blank(geometry, capacity_bytes, hash, fingerprint_bits, random);
-        // A record takes more than 16 bytes, and no tail is longer than the device.
-        let tail = if self.superblock.closed { 0 } else { capacity_bytes / 16 };
-        let used = floor.max(seal.durable).max(self.superblock.checkpoint.id).0 + tail;
-        blank.superblock.floor = Sequence(used + super::SEQUENCE_GAP);
-        blank
+        let old = &self.superblock;
+        // A record takes more than 16 bytes, and no tail is longer than the devices.
+        let tail = if old.closed { 0 } else { old.capacity_bytes() / 16 };
+        let used = old.floor.max(old.seal.durable).max(old.checkpoint.id).0 + tail;
+        let superblock = Superblock {
+            salt: Salt(random[0]),
+            hash_key: [random[2], random[3]],
+            closed: true,
+            recovered: Sequence(0),
+            floor: Sequence(used + super::SEQUENCE_GAP),
+            seal: Seal::default(),
+            checkpoint: Summary::default(),
+            ..old.clone()
+        };
+        Self { superblock, seats: self.seats.clone() }
     }
 
-    /// Makes the device this store, by one write. All else that it holds then fails its checksums.
-    pub(crate) async fn format(&self, path: &Arc<Path>, driver: &Driver) -> Result<()> {
-        let failed = |cause| Error::io(path, "format", cause);
-        driver.write(OFFSETS[0], self.encode()).await.map_err(failed)?;
-        driver.flush().await.map_err(failed)
-    }
-
-    /// Reads the superblock of a device of `size` bytes.
-    pub(crate) async fn read(path: &Arc<Path>, driver: &Driver, size: u64) -> Result<Self> {
-        let (mut copies, mut failure) = ([Buffer::new(0), Buffer::new(0)], None);
-        for (copy, offset) in copies.iter_mut().zip(OFFSETS) {
-            if offset + BYTES as u64 <= size {
-                match driver.read(offset, BYTES).await {
-                    Ok(bytes) => *copy = bytes,
-                    Err(cause) => failure = Some(Error::io(path, "read the superblock of", cause)),
-                }
+    /// The same store with further devices. Nothing is written.
+    pub(crate) fn joined(&self, array: &Array, recruits: &[Recruit]) -> Result<Self> {
+        let mut joined = self.clone();
+        for &recruit in recruits {
+            let (Drive { path, device }, geometry) =
+                (&array.drives[recruit.drive], &mut joined.superblock.geometry);
+            let holds = device.zones().map(|zones| zones.capacity_bytes);
+            let refuse = |cause: &dyn std::fmt::Display| {
+                Error::invalid(format!("{path:?} cannot join the store: {cause}"))
+            };
+            if holds.is_some() != geometry.spread.is_zoned {
+                return Err(refuse(&"either all devices have zones, or none"));
             }
-        }
-        let path = path.clone();
-        match Superblock::choose([&copies[0], &copies[1]]) {
-            Ok((superblock, first)) => Ok(Self { superblock, first }),
-            Err(Unusable::Newer { version, features, .. }) => {
-                Err(failure.unwrap_or(Error::NewerFormat { path, version, features }))
+            if holds.is_some_and(|bytes| bytes < geometry.segment_bytes.into()) {
+                return Err(refuse(&"its zones are smaller than the others'"));
             }
-            Err(Unusable::NotAStore) => Err(failure.unwrap_or(Error::NotAStore { path })),
-            Err(Unusable::Damaged) => Err(failure.unwrap_or(Error::Damaged {
-                path,
-                offset: 0,
-                what: "neither copy of the superblock is readable",
-            })),
+            *geometry = geometry.joined(recruit.room).map_err(|cause| refuse(&cause))?;
+            let (member, seat) = recruit.enrol();
+            joined.superblock.members.push(member);
+            joined.seats.push(seat);
         }
+        Ok(joined)
     }
 
-    /// Refuses a device of `size` bytes that is too short for the store.
-    pub(crate) fn check_size(&self, path: &Arc<Path>, size: u64) -> Result<()> {
-        let expected = self.superblock.capacity_bytes;
-        if size < expected {
-            return Err(Error::Truncated { path: path.clone(), bytes: size, expected });
+    /// Makes a member's drive part of this store, by one write. Until the lead has that member
+    /// too, the drive counts as blank.
+    pub(crate) async fn format(&self, array: &Array, driver: &Driver, member: usize) -> Result<()> {
+        let Seat { drive, .. } = self.seats[member];
+        let revision = self.superblock.revision + u64::from(member > 0);
+        let superblock = Superblock { opening: 0, revision, ..self.superblock.clone() };
+        let bytes = Self { superblock, seats: self.seats.clone() }.encode(array, member);
+        array.erase(driver, drive).await?;
+        array.write_slot(driver, array.slot(drive, OFFSETS[0]), bytes).await?;
+        array.flush(driver).await?;
+        self.reserve(array, member)
+    }
+
+    /// Gives a member's file its size.
+    pub(crate) fn reserve(&self, array: &Array, member: usize) -> Result<()> {
+        let Drive { path, device } = &array.drives[self.seats[member].drive];
+        let reserved = device.allocate(self.superblock.members[member].room.capacity_bytes);
+        reserved.map_err(|cause| Error::io(path, "reserve space for", cause))
+    }
+
+    /// Refuses a drive that is too short for its part of the store, or has other zones.
+    pub(crate) fn check_sizes(&self, array: &Array) -> Result<()> {
+        for (Member { room, .. }, seat) in self.superblock.members.iter().zip(&self.seats) {
+            let drive = &array.drives[seat.drive];
+            let (path, bytes, expected) = (drive.path.clone(), drive.size()?, room.capacity_bytes);
+            if bytes < expected {
+                return Err(Error::Truncated { path, bytes, expected });
+            }
+            if drive.device.zones().map_or(0, |zones| zones.size_bytes) != room.zone_bytes {
+                return Err(Error::invalid(format!(
+                    "{path:?} has other zones than its store was made on: restore a backup to it"
+                )));
+            }
         }
         Ok(())
     }
 
+    pub(crate) fn placement(&self) -> Placement {
+        Placement::new(&self.superblock, self.seats.iter().map(|seat| seat.drive).collect())
+    }
+
     /// The store's dimensions once it is this large.
     pub(crate) fn plan_growth(&self, path: &Arc<Path>, bytes: u64) -> Result<Geometry> {
-        let Superblock { capacity_bytes, geometry, .. } = self.superblock;
+        let (capacity_bytes, geometry) =
+            (self.superblock.capacity_bytes(), self.superblock.geometry);
+        if geometry.spread.devices > 1 || geometry.spread.is_zoned {
+            return Err(Error::invalid(
+                "a store with zones or several devices grows by a further device",
+            ));
+        }
         if bytes < capacity_bytes {
             return Err(Error::invalid(format!(
                 "the capacity is {bytes} bytes, and {path:?} has {capacity_bytes} already: \
@@ -116,7 +186,8 @@ impl Anchor {
 
     /// The layout of the store's index, unless that would be out of all proportion even when empty.
     pub(crate) fn layout(&self, bucket_bits: u32) -> Result<Layout> {
-        let Superblock { fingerprint_bits, geometry, capacity_bytes, .. } = self.superblock;
+        let Superblock { fingerprint_bits, geometry, .. } = self.superblock;
+        let capacity_bytes = self.superblock.capacity_bytes();
         let limit = (capacity_bytes / 32).max(64 << 20);
         let layout =
             Layout::with_bucket_bits(fingerprint_bits, geometry.address_bits(), bucket_bits);
@@ -131,21 +202,47 @@ impl Anchor {
     /// Makes the superblock's changes durable. A crash leaves the old one or the new.
     pub(crate) async fn write(
         &mut self,
-        volume: &Volume,
+        array: &Array,
+        driver: &Driver,
+        flush: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        self.write_to(1..self.seats.len(), array, driver, flush).await
+    }
+
+    /// The same, on the lead and on these `others`.
+    pub(crate) async fn write_to(
+        &mut self,
+        others: Range<usize>,
+        array: &Array,
         driver: &Driver,
         flush: impl AsyncFn() -> Result<()>,
     ) -> Result<()> {
         self.superblock.revision += 1;
-        for copy in [self.first, 1 - self.first] {
-            volume.write(driver, OFFSETS[copy], self.encode()).await?;
-            flush().await?;
+        for members in [others, 0..1].into_iter().filter(|members| !members.is_empty()) {
+            for step in 0..2 {
+                let writes = members.clone().map(|member| {
+                    let Seat { drive, first } = self.seats[member];
+                    let slot = array.slot(drive, OFFSETS[first ^ step]);
+                    array.write_slot(driver, slot, self.encode(array, member))
+                });
+                join_all(writes).await.into_iter().collect::<Result<()>>()?;
+                flush().await?;
+            }
         }
         Ok(())
     }
 
-    fn encode(&self) -> Arc<Buffer> {
-        let mut buffer = Buffer::new(BYTES);
-        self.superblock.encode(&mut buffer);
+    fn encode(&self, array: &Array, member: usize) -> Arc<Buffer> {
+        let mut copy = self.superblock.clone();
+        copy.device_id = copy.members[member].id;
+        for (member, seat) in copy.members.iter_mut().zip(&self.seats) {
+            let path = &array.drives[seat.drive].path;
+            member.name =
+                std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
+        }
+        let is_zoned = copy.geometry.spread.is_zoned;
+        let mut buffer = Buffer::zeroed(if is_zoned { MAX_BYTES } else { copy.bytes() });
+        copy.encode(&mut buffer);
         Arc::new(buffer)
     }
 }

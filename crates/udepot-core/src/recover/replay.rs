@@ -36,8 +36,8 @@ struct Replay<'a> {
     superblock: &'a Superblock,
     ledger: &'a mut Ledger,
     survey: Survey,
-    /// One for each stream.
-    windows: [Window<'a>; 2],
+    /// One for each lane.
+    windows: Vec<Window<'a>>,
     effects: Vec<Effect>,
     seal: Seal,
     has_searched: bool,
@@ -55,8 +55,8 @@ pub(super) async fn replay(
         driver,
         superblock,
         survey: Survey::take(volume, driver, ledger.last()).await?,
+        windows: ledger.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
         ledger,
-        windows: [(); 2].map(|()| Window::new(volume, driver)),
         effects: Vec::new(),
         seal,
         has_searched: false,
@@ -104,10 +104,10 @@ impl Replay<'_> {
     async fn next(&mut self) -> Result<Option<(Commit, bool)>> {
         let last = self.ledger.last();
         let mut best = self.survey.openers.get(&last).copied();
-        for (stream, cursor) in self.ledger.cursors().into_iter().enumerate() {
+        for (lane, &cursor) in self.ledger.cursors().iter().enumerate() {
             let Some(at) = cursor else { continue };
             let generation = self.ledger.segment(at.segment).generation;
-            if let Some(commit) = self.windows[stream].commit(at, generation).await?
+            if let Some(commit) = self.windows[lane].commit(at, generation).await?
                 && commit.previous == last
                 && best.is_none_or(|(other, _)| other.sequence < commit.sequence)
             {
@@ -128,7 +128,7 @@ impl Replay<'_> {
     async fn inspect(&mut self, commit: Commit) -> Result<Option<Flaw>> {
         let mut flaw = None;
         self.effects.clear();
-        for item in self.windows[commit.stream as usize].records(commit).await? {
+        for item in self.windows[commit.lane()].records(commit).await? {
             let (record, at, bytes) = match item {
                 Ok(item) => item,
                 Err(at) => return Ok(Some(Flaw::Fatal(at))),
@@ -158,7 +158,9 @@ impl Replay<'_> {
     fn apply(&mut self, commit: &Commit) -> Result<()> {
         let Volume { geometry, .. } = self.volume;
         let nonsense = || self.volume.damaged(commit.at, "a commit contradicts the log before it");
-        if commit.opens_segment() && self.ledger.segment(commit.at.segment).records > 0 {
+        if commit.opens_segment() && self.ledger.segment(commit.at.segment).records > 0
+            || commit.device != self.volume.placement.device_of(commit.at.segment)
+        {
             return Err(nonsense());
         }
         self.ledger.begin(commit);
@@ -200,6 +202,6 @@ impl Replay<'_> {
                 && self.survey.openers.values().all(|(first, _)| first.generation != generation)
         });
         let headless = headless.map(|(&segment, _)| geometry.first_commit(segment));
-        headless.or(self.ledger.cursors().into_iter().flatten().next()).unwrap_or_default()
+        headless.or(self.ledger.open_ends().next()).unwrap_or_default()
     }
 }

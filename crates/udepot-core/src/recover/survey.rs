@@ -65,11 +65,7 @@ impl Survey {
         ledger: &Ledger,
     ) -> Result<Sequence> {
         let geometry = &volume.geometry;
-        let resumed = ledger
-            .cursors()
-            .into_iter()
-            .flatten()
-            .map(|at| (at, ledger.segment(at.segment).generation));
+        let resumed = ledger.open_ends().map(|at| (at, ledger.segment(at.segment).generation));
         let unreached = self.segments.iter().filter(|&(&segment, &generation)| {
             generation > ledger.last().max(ledger.segment(segment).generation)
         });
@@ -96,9 +92,8 @@ impl Survey {
 pub(crate) async fn read_seals(volume: &Volume, driver: &Driver) -> Result<Seal> {
     let mut merged = Seal::default();
     for offset in seal::OFFSETS {
-        let bytes = driver.read(offset, volume.geometry.write_unit_bytes as usize).await;
-        let bytes =
-            bytes.map_err(|cause| crate::Error::io(&volume.path, "read a seal of", cause))?;
+        let unit = volume.geometry.write_unit_bytes as usize;
+        let bytes = volume.array.read_slot(driver, volume.seal_slot(offset), unit).await?;
         merged = merged.merge(Seal::decode(&bytes, volume.salt).unwrap_or_default());
     }
     Ok(merged)

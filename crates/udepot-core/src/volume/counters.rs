@@ -24,6 +24,7 @@ pub(crate) enum Count {
     Flushes,
     IoErrors,
     RelocatedBytes,
+    DiscardedBytes,
     Checkpoints,
 }
 

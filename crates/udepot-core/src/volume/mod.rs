@@ -1,22 +1,26 @@
-//! What every part of an open store shares without a lock: the device, the index and the time.
+//! What every part of an open store shares without a lock: the devices, the index and the time.
 
 mod ahead;
+mod array;
 mod cache;
+mod chain;
 mod clock;
 mod counters;
 mod effect;
 mod find;
+mod placement;
 mod pool;
 mod recency;
 mod stretch;
 mod window;
+mod zones;
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use udepot_index::{Index, Layout};
-use udepot_io::{Buffer, Device, Driver};
+use udepot_io::{Buffer, Device, Driver, ZoneState};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Address, Geometry, Hasher, Location, Salt, SegmentId, Sequence};
 
@@ -24,16 +28,19 @@ use crate::budget::Budget;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
 pub(crate) use ahead::ReadAhead;
+pub(crate) use array::{Array, Drive};
 use cache::Cache;
+pub(crate) use chain::Chain;
 pub(crate) use clock::{Clock, TimeSource, since_1970, system_time, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use find::{Extent, Found, Stored};
+pub(crate) use placement::Placement;
 pub(crate) use pool::{PoolCell, Stage};
 pub(crate) use recency::Recency;
 pub(crate) use stretch::{Part, Stretch};
 pub(crate) use window::Window;
 
-/// A thread's way to read the device.
+/// A thread's way to read the devices, by position.
 pub(crate) trait Reader {
     fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>>;
 }
@@ -61,15 +68,17 @@ pub(crate) struct Key<'a> {
 }
 
 pub(crate) struct Volume {
+    /// That of the first drive, which names the store.
     pub(crate) path: Arc<Path>,
-    pub(crate) device: Device,
+    pub(crate) array: Arc<Array>,
+    pub(crate) placement: Placement,
     /// With the segments that it had at its opening. The ledger's follows growth.
     pub(crate) geometry: Geometry,
     pub(crate) budget: Budget,
     pub(crate) salt: Salt,
     pub(crate) index: Index,
     pub(crate) clock: Clock,
-    pub(crate) counters: Counters,
+    pub(crate) counters: Arc<Counters>,
     pub(crate) cache: Option<Cache>,
     /// Only in cache mode.
     pub(crate) recency: Option<Recency>,
@@ -78,29 +87,29 @@ pub(crate) struct Volume {
     alignment: usize,
     hasher: Hasher,
     fingerprint_shift: u32,
-    /// Each is set before its segment is written again, so a reader can tell that it lost a race.
+    /// Each is set before its segment is written again or emptied, so a reader can tell that it lost a race.
     generations: Box<[AtomicU64]>,
     newest_generation: AtomicU64,
 }
 
 impl Volume {
     pub(crate) fn new(
-        path: Arc<Path>,
-        device: Device,
-        superblock: &Superblock,
+        array: Arc<Array>,
+        (superblock, placement): (&Superblock, Placement),
         (layout, budget): (Layout, Budget),
         time: TimeSource,
     ) -> Self {
         Self {
-            path,
-            alignment: device.alignment(),
-            device,
+            path: array.drives[0].path.clone(),
+            alignment: array.devices().map(Device::alignment).max().expect("a store has a device"),
+            counters: array.counters.clone(),
+            array,
+            placement,
             geometry: superblock.geometry,
             budget,
-            salt: superblock.salt(),
+            salt: superblock.salt,
             index: Index::new(layout, superblock.checkpoint.keys).limited_to(budget.index_bytes),
             clock: Clock::new(time),
-            counters: Counters::default(),
             cache: Some(budget.cache_bytes_beside(0)).filter(|&bytes| bytes > 0).map(Cache::new),
             recency: budget
                 .is_cache()
@@ -159,47 +168,53 @@ impl Volume {
     ) -> Result<Buffer> {
         self.counters.add(Count::Reads, 1);
         self.counters.add(Count::ReadBytes, len);
-        let result = reader.read(self.geometry.device_offset(at), len).await;
-        result.map_err(|cause| self.failed("read", cause))
+        let result = reader.read(self.placement.position(at), len).await;
+        result.or_else(|cause| self.unreadable(at, len, cause))
+    }
+
+    /// A zone that is offline will never be read again. So it is zeros, and shows as damage.
+    #[cold]
+    fn unreadable(&self, at: Location, len: usize, cause: io::Error) -> Result<Buffer> {
+        let start = self.placement.start(at.segment);
+        let error = self.array.failed(start, "read", cause);
+        let is_offline = self.array.locate(start).0.device.zones().is_some()
+            && self.array.zone(start).is_ok_and(|zone| zone.state == ZoneState::Offline);
+        if is_offline { Ok(Buffer::zeroed(len)) } else { Err(error) }
     }
 
     pub(crate) async fn write(
         &self,
         driver: &Driver,
-        offset: u64,
+        at: Location,
         buffer: Arc<Buffer>,
     ) -> Result<()> {
-        self.write_as(driver, offset, buffer, false).await
+        self.array.write(driver, self.placement.position(at), buffer).await
     }
 
-    /// A write that `is_durable` is its own flush, and counts as one.
-    pub(crate) async fn write_as(
+    /// The slot of a seal, given where a drive without zones has it.
+    pub(crate) fn seal_slot(&self, plain_offset: u64) -> u64 {
+        self.array.slot(self.placement.drives[0], plain_offset)
+    }
+
+    /// Resets the zones of segments that nothing needs. Returns those that have worn out.
+    /// `number` is a new one, which tells readers who come late that they have lost a race.
+    pub(crate) async fn recycle(
         &self,
         driver: &Driver,
-        offset: u64,
-        buffer: Arc<Buffer>,
-        is_durable: bool,
-    ) -> Result<()> {
-        self.counters.add(Count::Writes, 1);
-        self.counters.add(Count::WriteBytes, buffer.len());
-        self.counters.add(Count::Flushes, is_durable.into());
-        let result = if is_durable {
-            driver.write_durably(offset, buffer).await
-        } else {
-            driver.write(offset, buffer).await
-        };
-        result.map_err(|cause| self.failed("write", cause))
-    }
-
-    pub(crate) async fn flush(&self, driver: &Driver) -> Result<()> {
-        self.counters.add(Count::Flushes, 1);
-        driver.flush().await.map_err(|cause| self.failed("flush", cause))
-    }
-
-    #[cold]
-    fn failed(&self, action: &'static str, cause: std::io::Error) -> Error {
-        self.counters.add(Count::IoErrors, 1);
-        Error::io(&self.path, action, cause)
+        segments: &[SegmentId],
+        number: Sequence,
+    ) -> Result<Vec<SegmentId>> {
+        let mut worn = Vec::new();
+        for &segment in segments {
+            self.set_generation(segment, number);
+            let start = self.placement.start(segment);
+            if !self.array.reset(driver, start).await? {
+                let (drive, offset) = self.array.locate(start);
+                tracing::warn!(path = ?drive.path, offset, "a zone has worn out, and is retired");
+                worn.push(segment);
+            }
+        }
+        Ok(worn)
     }
 
     /// One write unit, filled by `encode`.
@@ -211,6 +226,6 @@ impl Volume {
 
     #[cold]
     pub(crate) fn damaged(&self, at: Location, what: &'static str) -> Error {
-        Error::Damaged { path: self.path.clone(), offset: self.geometry.device_offset(at), what }
+        self.array.damaged(self.placement.position(at), what)
     }
 }

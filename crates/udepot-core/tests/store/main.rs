@@ -3,6 +3,7 @@
 mod batches;
 mod cache;
 mod damage;
+mod devices;
 mod handles;
 mod large;
 mod memory;

@@ -26,7 +26,7 @@ fn at_its_limit_a_store_refuses_only_new_keys_and_one_beyond_it_does_not_open() 
     store.delete(1u32.to_le_bytes()).unwrap();
     store.put("new", "v").unwrap();
     drop(store);
-    assert_eq!(open(&site, limit).unwrap().stats().keys, keys.into());
+    assert_eq!(open(&site, limit).unwrap().stats().keys, u64::from(keys));
 
     let store = site.open();
     store.put("one more", "v").unwrap();

@@ -56,7 +56,7 @@ fn a_full_store_reads_overwrites_reopens_deletes_and_fills_again() {
         for key in (0..count).step_by(step) {
             store.put((key + count).to_le_bytes(), &value).unwrap();
         }
-        assert_eq!(store.stats().keys, count.into());
+        assert_eq!(store.stats().keys, u64::from(count));
     }
 }
 

@@ -14,6 +14,8 @@ use crate::Doorbell;
 const COMMAND_READ: u16 = 0;
 const COMMAND_WRITE: u16 = 1;
 const COMMAND_SYNC_DATA: u16 = 3;
+/// The kernel refuses it.
+const COMMAND_INVALID: u16 = u16::MAX;
 const FLAG_SIGNAL_EVENTFD: u32 = 1;
 
 #[derive(Default)]
@@ -105,6 +107,7 @@ impl Queue for AioQueue {
                 Kind::Read => COMMAND_READ,
                 Kind::Write | Kind::DurableWrite => COMMAND_WRITE,
                 Kind::Flush => COMMAND_SYNC_DATA,
+                Kind::Discard | Kind::Reset | Kind::Finish => COMMAND_INVALID,
             },
             // The flags are the upper half, in either byte order.
             key_and_transfer_flags: if operation.kind == Kind::DurableWrite {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::task::Waker;
@@ -14,6 +15,16 @@ use super::{Completion, DEPTH, Kind, Operation, Queue};
 use crate::Doorbell;
 
 const MAX_THREADS: usize = 32;
+const BLKDISCARD: libc::Ioctl = 0x1277;
+
+/// What can carry out an operation on the calling thread.
+pub(crate) trait Perform: Send + Sync {
+    /// Returns how many bytes it dealt with.
+    ///
+    /// # Safety
+    /// The operation's memory must be as [`Queue::push`] demands.
+    unsafe fn perform(&self, operation: Operation) -> io::Result<usize>;
+}
 
 pub(super) struct BlockingQueue {
     /// `None` once the queue is being dropped, which ends the threads.
@@ -26,7 +37,7 @@ pub(super) struct BlockingQueue {
 
 #[derive(Clone)]
 struct Helper {
-    file: Arc<File>,
+    performer: Arc<dyn Perform>,
     operations: Receiver<Operation>,
     completions: Sender<Completion>,
     doorbell: Doorbell,
@@ -37,39 +48,57 @@ impl Helper {
         let helper = self.clone();
         std::thread::Builder::new().name("udepot-blocking".into()).spawn(move || {
             for operation in &helper.operations {
-                let completion = (operation.token, helper.perform(operation));
+                // SAFETY: `push` vouches for the memory.
+                let completion = (operation.token, unsafe { helper.performer.perform(operation) });
                 helper.completions.send(completion).expect("the queue outlives its threads");
                 helper.doorbell.ring();
             }
         })
     }
+}
 
-    fn perform(&self, Operation { kind, offset, start, len, .. }: Operation) -> io::Result<usize> {
+impl Perform for File {
+    unsafe fn perform(&self, operation: Operation) -> io::Result<usize> {
+        let Operation { kind, offset, start, len, .. } = operation;
         match kind {
             Kind::Read => {
                 // SAFETY: the memory is this operation's alone until it completes.
-                self.file.read_at(unsafe { std::slice::from_raw_parts_mut(start, len) }, offset)
+                self.read_at(unsafe { std::slice::from_raw_parts_mut(start, len) }, offset)
             }
             Kind::Write | Kind::DurableWrite => {
                 // SAFETY: nothing writes the memory until this operation completes.
                 let bytes = unsafe { std::slice::from_raw_parts(start, len) };
                 if kind == Kind::Write {
-                    return self.file.write_at(bytes, offset);
+                    return self.write_at(bytes, offset);
                 }
-                Ok(pwritev2(&self.file, &[IoSlice::new(bytes)], offset, ReadWriteFlags::DSYNC)?)
+                Ok(pwritev2(self, &[IoSlice::new(bytes)], offset, ReadWriteFlags::DSYNC)?)
             }
-            Kind::Flush => self.file.sync_data().map(|()| 0),
+            Kind::Flush => self.sync_data().map(|()| 0),
+            Kind::Discard => {
+                // SAFETY: the request reads two words.
+                match unsafe { libc::ioctl(self.as_raw_fd(), BLKDISCARD, &[offset, len as u64]) } {
+                    0 => Ok(len),
+                    _ => Err(io::Error::last_os_error()),
+                }
+            }
+            Kind::Reset | Kind::Finish => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 }
 
 impl BlockingQueue {
-    pub(super) fn new(file: Arc<File>, doorbell: Doorbell) -> io::Result<Self> {
+    pub(super) fn new(performer: Arc<dyn Perform>, doorbell: &Doorbell) -> Self {
         let (submit, operations) = bounded(DEPTH);
         let (complete, completions) = bounded(DEPTH);
-        let helper = Helper { file, operations, completions: complete, doorbell };
-        let threads = vec![helper.start()?];
-        Ok(Self { operations: Some(submit), completions, helper, threads, in_flight: 0 })
+        let doorbell = doorbell.clone();
+        let helper = Helper { performer, operations, completions: complete, doorbell };
+        Self { operations: Some(submit), completions, helper, threads: Vec::new(), in_flight: 0 }
+    }
+
+    /// The same, with a thread in hand.
+    pub(super) fn started(mut self) -> io::Result<Self> {
+        self.threads.push(self.helper.start()?);
+        Ok(self)
     }
 }
 
@@ -77,8 +106,15 @@ impl Queue for BlockingQueue {
     unsafe fn push(&mut self, operation: Operation) {
         self.in_flight += 1;
         if self.threads.len() < self.in_flight.min(MAX_THREADS) {
-            // At a limit on threads, those that run already do the work.
-            self.threads.extend(self.helper.start());
+            match self.helper.start() {
+                Ok(thread) => self.threads.push(thread),
+                Err(error) if self.threads.is_empty() => {
+                    let refusal = (operation.token, Err(error));
+                    return self.helper.completions.send(refusal).expect("it has the receiver");
+                }
+                // At a limit on threads, those that run already do the work.
+                Err(_) => {}
+            }
         }
         let operations = self.operations.as_ref().expect("present until drop");
         operations.send(operation).expect("the queue holds a receiver");

@@ -2,6 +2,8 @@
 
 mod aio;
 mod blocking;
+mod ring;
+mod routed;
 mod uring;
 
 use std::fs::File;
@@ -10,6 +12,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::{Backend, Doorbell, TICK};
+pub(crate) use blocking::Perform;
+pub(crate) use ring::Ring;
+pub(crate) use routed::Routed;
+use uring::UringQueue;
 
 /// The most operations that one queue has in flight.
 pub(crate) const DEPTH: usize = 256;
@@ -22,6 +28,19 @@ pub(crate) enum Kind {
     DurableWrite,
     /// Makes every write durable that had completed when it was submitted.
     Flush,
+    /// It has a length, and no memory.
+    Discard,
+    /// Empties the zone that starts at the offset.
+    Reset,
+    /// Makes it full.
+    Finish,
+}
+
+impl Kind {
+    /// Whether it is the drive's housekeeping, which may take long.
+    pub(crate) fn is_management(self) -> bool {
+        matches!(self, Self::Discard | Self::Reset | Self::Finish)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -58,25 +77,42 @@ pub(crate) trait Queue {
         true
     }
 
+    /// Whether something is in flight that only further turns will find, with no doorbell.
+    fn needs_polling(&self) -> bool {
+        false
+    }
+
     /// Sleeps until a turn is worth taking. It may return early.
     fn wait(&mut self, doorbell: &Doorbell) {
         doorbell.wait(Some(TICK));
     }
 }
 
+/// A queue for a file or a block device.
 pub(crate) fn open(
     backend: Backend,
-    file: Arc<File>,
+    file: &Arc<File>,
+    discards: bool,
     doorbell: &Doorbell,
 ) -> io::Result<Box<dyn Queue>> {
-    Ok(match backend {
-        Backend::Uring => Box::new(uring::UringQueue::new(&file, doorbell)?),
-        Backend::Aio => Box::new(aio::AioQueue::new(file, doorbell.clone())?),
-        Backend::Blocking => Box::new(blocking::BlockingQueue::new(file, doorbell.clone())?),
+    let queue: Box<dyn Queue> = match backend {
+        Backend::Uring => Box::new(UringQueue::new(file, Some(doorbell))?),
+        Backend::Aio => Box::new(aio::AioQueue::new(file.clone(), doorbell.clone())?),
+        // A polled ring cannot flush, and a durable write may need to.
+        Backend::Polled => Routed::between(
+            Box::new(UringQueue::new(file, None)?),
+            |kind| matches!(kind, Kind::Flush | Kind::DurableWrite),
+            Box::new(UringQueue::new(file, Some(doorbell))?),
+        ),
+        _ => return Ok(Box::new(blocking::BlockingQueue::new(file.clone(), doorbell).started()?)),
+    };
+    Ok(match discards {
+        true => Routed::to_threads(queue, Kind::is_management, file.clone(), doorbell),
+        false => queue,
     })
 }
 
 /// The kernel reports a byte count, or a negated error number.
-fn kernel_result(result: i64) -> io::Result<usize> {
+pub(crate) fn kernel_result(result: i64) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result as i32))
 }

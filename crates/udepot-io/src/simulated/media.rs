@@ -1,13 +1,16 @@
 //! The bytes of a simulated disk, and what a power cut may leave of them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// A sector's content before one unflushed write.
+#[derive(Clone)]
 struct Overwritten {
     write: u64,
     bytes: Box<[u8]>,
 }
 
+#[derive(Clone)]
 pub(super) struct Media {
     /// What reads see.
     bytes: Vec<u8>,
@@ -55,12 +58,23 @@ impl Media {
         self.unflushed.remove(&offset);
     }
 
-    /// Makes the writes up to `through` durable.
-    pub(super) fn flush(&mut self, through: u64) {
-        self.unflushed.retain(|_, history| {
-            history.retain(|earlier| earlier.write > through);
+    /// Makes the writes up to `through` durable, within `range`.
+    pub(super) fn flush(&mut self, range: &Range<usize>, through: u64) {
+        self.unflushed.retain(|offset, history| {
+            history.retain(|earlier| earlier.write > through || !range.contains(offset));
             !history.is_empty()
         });
+    }
+
+    /// The offsets of the sectors within `range` that are not durable.
+    pub(super) fn unflushed(&self, range: Range<usize>) -> Vec<usize> {
+        self.unflushed.range(range).map(|(&offset, _)| offset).collect()
+    }
+
+    /// Zeroes `range`, durably.
+    pub(super) fn erase(&mut self, range: Range<usize>) {
+        self.flush(&range, u64::MAX);
+        self.bytes[range].fill(0);
     }
 
     pub(super) fn cut_power(&mut self, random: &mut fastrand::Rng) -> usize {

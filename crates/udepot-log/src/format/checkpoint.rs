@@ -13,7 +13,7 @@ pub const ENTRY_BYTES: usize = 12;
 const MAGIC: [u8; 4] = *b"uDck";
 
 /// What the superblock says of the current checkpoint. The default is that of an empty store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     /// A number drawn for this checkpoint, to which its checksums are bound.
     pub id: Sequence,
@@ -25,8 +25,8 @@ pub struct Summary {
     pub blocks: u32,
     /// How many keys there were at the cut.
     pub keys: u64,
-    /// Where each stream's next commit was due, by [`Stream`](crate::Stream).
-    pub cursors: [Option<Location>; 2],
+    /// Where each [lane](crate::Stream::lane)'s next commit was due. Those at the end may be left out.
+    pub cursors: Vec<Option<Location>>,
 }
 
 /// An entry of the index.
@@ -80,6 +80,8 @@ struct RawRow {
     cleared: U64,
     charge: U32,
     records: U32,
+    wear: U32,
+    flags: U32,
 }
 
 pub(crate) fn blocks_needed(geometry: &Geometry, entries: u64) -> u64 {
@@ -138,6 +140,8 @@ pub fn encode_block(
             cleared: row.cleared.0.into(),
             charge: row.charge.into(),
             records: row.records.into(),
+            wear: row.wear.into(),
+            flags: u32::from(row.is_scarred).into(),
         };
     }
     let entry_count = if rows.is_empty() { entries.len().min(body.len() / ENTRY_BYTES) } else { 0 };
@@ -204,6 +208,8 @@ impl<'a> Block<'a> {
             cleared: Sequence(raw.cleared.get()),
             charge: raw.charge.get(),
             records: raw.records.get(),
+            wear: raw.wear.get(),
+            is_scarred: raw.flags.get() & 1 != 0,
         })
     }
 

@@ -1,6 +1,6 @@
 //! The headers of commits and of segments.
 //!
-//! Each commit names the one before it, whatever its stream or segment, so the log is one chain.
+//! Each commit names the one before it, whatever its stream or device, so the log is one chain.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -19,7 +19,7 @@ const SEGMENT_MAGIC: [u8; 4] = *b"uDsg";
 struct RawCommit {
     checksum: U32,
     magic: [u8; 3],
-    stream: u8,
+    lane: u8,
     bytes: U32,
     opening: U32,
     generation: U64,
@@ -37,6 +37,8 @@ pub struct Commit {
     pub at: Location,
     /// Whose open segment that was.
     pub stream: Stream,
+    /// The place of its device among the store's.
+    pub device: usize,
     /// Its length with this header, before padding to the write unit.
     pub bytes: u32,
     /// How many times the store had been opened.
@@ -61,7 +63,12 @@ impl Commit {
         self.generation == self.sequence
     }
 
-    /// Where the stream's next commit starts, if it fits.
+    /// The number of its [lane](Stream::lane).
+    pub fn lane(&self) -> usize {
+        self.stream.lane(self.device)
+    }
+
+    /// Where the lane's next commit starts, if it fits.
     pub fn end(&self, geometry: &Geometry) -> Location {
         self.at.plus(geometry.to_units(self.bytes as usize))
     }
@@ -71,7 +78,7 @@ impl Commit {
         let raw = RawCommit {
             checksum: U32::ZERO,
             magic: COMMIT_MAGIC,
-            stream: self.stream as u8,
+            lane: self.lane() as u8,
             bytes: self.bytes.into(),
             opening: self.opening.into(),
             generation: self.generation.0.into(),
@@ -95,7 +102,9 @@ impl Commit {
         }
         let commit = Self {
             at,
-            stream: *[Stream::Hot, Stream::Cold].get(usize::from(raw.stream))?,
+            stream: [Stream::Hot, Stream::Cold][usize::from(raw.lane % 2)],
+            device: Some(usize::from(raw.lane / 2))
+                .filter(|&device| device < geometry.spread.devices as usize)?,
             bytes: raw.bytes.get(),
             opening: raw.opening.get(),
             generation: Sequence(raw.generation.get()),

@@ -6,12 +6,14 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 use super::checkpoint::Summary;
 use super::checksum::{Salt, checksum};
 use super::seal::Seal;
-use crate::{Geometry, Location, SegmentId, Sequence};
+use crate::{Geometry, Location, MAX_DEVICES, Member, Room, SegmentId, Sequence, Spread};
 
 /// Where the copies are on the device.
 pub const OFFSETS: [u64; 2] = [0, 128 << 10];
-/// The size of a copy.
+/// The size of a copy, unless the store has more than 12 devices.
 pub const BYTES: usize = 4096;
+/// The size of a copy with the most devices.
+pub const MAX_BYTES: usize = size_of::<Raw>() + MAX_DEVICES * size_of::<RawMember>();
 /// The format that this code reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
 /// The magic, the checksum and the version keep their places in every format.
@@ -29,7 +31,7 @@ struct Raw {
     store_id: U64,
     device_id: U64,
     revision: U64,
-    capacity_bytes: U64,
+    salt: U64,
     max_keys: U64,
     segment_bytes: U32,
     max_segments: U32,
@@ -39,7 +41,7 @@ struct Raw {
     hash: u8,
     fingerprint_bits: u8,
     closed: u8,
-    extent_count: u8,
+    device_count: u8,
     hash_key: [U64; 2],
     opening: U32,
     partial: u8,
@@ -53,22 +55,38 @@ struct Raw {
     keys: U64,
     first_segment: U32,
     blocks: U32,
-    /// Segment and offset. An offset of zero means that the stream has no open segment.
-    cursors: [[U32; 2]; 2],
-    more_reserved: [u8; 824],
-    extents: [RawExtent; 128],
+    /// Of the bytes beyond the first 4096.
+    overflow_checksum: U32,
+    more_reserved: [u8; 836],
 }
 
-const _: () = assert!(size_of::<Raw>() == BYTES);
-
-/// A run of segments on one device. Without the feature bit for more, there is exactly one.
+/// As many follow the header as there are devices.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct RawExtent {
-    device_id: U64,
-    offset: U64,
-    first_segment: U32,
-    segment_count: U32,
+struct RawMember {
+    id: U64,
+    capacity_bytes: U64,
+    zone_bytes: U64,
+    reserved: [u8; 8],
+    /// Segment and offset. An offset of zero means that the stream has no open segment here.
+    cursors: [[U32; 2]; 2],
+    /// The end of the path, padded with zeros.
+    name: [u8; 192],
+}
+
+const _: () = assert!(size_of::<Raw>() == 1024 && MAX_BYTES == 16 << 10);
+
+impl RawMember {
+    fn decode(&self) -> Member {
+        let room =
+            Room { capacity_bytes: self.capacity_bytes.get(), zone_bytes: self.zone_bytes.get() };
+        let name = String::from_utf8_lossy(&self.name).trim_end_matches('\0').to_owned();
+        Member { id: self.id.get(), room, name }
+    }
+}
+
+fn bytes_with(devices: usize) -> usize {
+    (size_of::<Raw>() + devices * size_of::<RawMember>()).next_multiple_of(BYTES)
 }
 
 /// The function that turns keys into fingerprints.
@@ -83,16 +101,18 @@ pub enum KeyHash {
 }
 
 /// What the superblock says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
-    /// Random. It is also the salt of all other checksums.
+    /// Random, and the same on all its devices.
     pub store_id: u64,
-    /// Random.
+    /// That of all other checksums. It changes when a cache starts again empty.
+    pub salt: Salt,
+    /// The first one has the seals, and the superblock that counts.
+    pub members: Vec<Member>,
+    /// The member that this copy is on.
     pub device_id: u64,
     /// Rises with each change. Of two valid copies, the higher counts.
     pub revision: u64,
-    /// The size that the store was formatted with, or has grown to.
-    pub capacity_bytes: u64,
     /// The store's dimensions.
     pub geometry: Geometry,
     /// The hash of keys.
@@ -136,9 +156,24 @@ pub enum Unusable {
 }
 
 impl Superblock {
-    /// The salt of the store's checksums.
-    pub fn salt(&self) -> Salt {
-        Salt(self.store_id)
+    /// The size of all its devices.
+    pub fn capacity_bytes(&self) -> u64 {
+        self.members.iter().map(|member| member.room.capacity_bytes).sum()
+    }
+
+    /// The first segment of each device.
+    pub fn firsts(&self) -> Vec<SegmentId> {
+        let mut next = 0;
+        let first = |member: &Member| {
+            let end = next + member.room.segments(self.geometry.segment_bytes);
+            SegmentId(std::mem::replace(&mut next, end))
+        };
+        self.members.iter().map(first).collect()
+    }
+
+    /// The size of a copy.
+    pub fn bytes(&self) -> usize {
+        bytes_with(self.members.len())
     }
 
     /// Chooses between the copies, and says which of them to overwrite first: the one not chosen.
@@ -158,16 +193,18 @@ impl Superblock {
         }
     }
 
-    /// Writes a copy into the first [`BYTES`] of `into`.
+    /// Writes a copy into the first [`bytes`](Self::bytes) of `into`.
     pub fn encode(&self, into: &mut [u8]) {
         let Self { geometry, checkpoint, .. } = self;
-        let mut raw = Raw {
+        let into = &mut into[..self.bytes()];
+        into.fill(0);
+        let raw = Raw {
             magic: MAGIC,
             format_version: FORMAT_VERSION.into(),
             store_id: self.store_id.into(),
             device_id: self.device_id.into(),
             revision: self.revision.into(),
-            capacity_bytes: self.capacity_bytes.into(),
+            salt: self.salt.0.into(),
             max_keys: geometry.max_keys.into(),
             segment_bytes: geometry.segment_bytes.into(),
             max_segments: geometry.max_segments.into(),
@@ -178,7 +215,7 @@ impl Superblock {
             fingerprint_bits: self.fingerprint_bits as u8,
             closed: self.closed.into(),
             partial: self.partial.into(),
-            extent_count: 1,
+            device_count: self.members.len() as u8,
             hash_key: self.hash_key.map(U64::new),
             opening: self.opening.into(),
             recovered: self.recovered.0.into(),
@@ -190,32 +227,60 @@ impl Superblock {
             keys: checkpoint.keys.into(),
             first_segment: checkpoint.first_segment.0.into(),
             blocks: checkpoint.blocks.into(),
-            cursors: checkpoint
-                .cursors
-                .map(Option::unwrap_or_default)
-                .map(|at| [at.segment.0.into(), at.offset.into()]),
             ..Raw::new_zeroed()
         };
-        raw.extents[0] = RawExtent {
-            device_id: self.device_id.into(),
-            offset: Geometry::DATA_OFFSET.into(),
-            first_segment: U32::ZERO,
-            segment_count: geometry.segment_count.into(),
-        };
-        raw.checksum = checksum(&raw.as_bytes()[CHECKED_FROM..]).into();
-        into[..BYTES].copy_from_slice(raw.as_bytes());
+        let (header, rest) = Raw::mut_from_prefix(into).expect("measured");
+        *header = raw;
+        let (rows, _) =
+            <[RawMember]>::mut_from_prefix_with_elems(rest, self.members.len()).expect("measured");
+        let mut cursors = checkpoint.cursors.iter().map(|cursor| cursor.unwrap_or_default());
+        for (row, Member { id, room, name }) in rows.iter_mut().zip(&self.members) {
+            (row.id, row.capacity_bytes, row.zone_bytes) =
+                ((*id).into(), room.capacity_bytes.into(), room.zone_bytes.into());
+            for (raw, at) in row.cursors.iter_mut().zip(&mut cursors) {
+                *raw = [at.segment.0.into(), at.offset.into()];
+            }
+            let name = &name.as_bytes()[name.len().saturating_sub(row.name.len())..];
+            row.name[..name.len()].copy_from_slice(name);
+        }
+        let overflow = checksum(&into[BYTES..]);
+        Raw::mut_from_prefix(into).expect("measured").0.overflow_checksum = overflow.into();
+        let sum = checksum(&into[CHECKED_FROM..BYTES]);
+        into[MAGIC.len()..CHECKED_FROM].copy_from_slice(&sum.to_le_bytes());
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Unusable> {
         if !bytes.starts_with(&MAGIC) {
             return Err(Unusable::NotAStore);
         }
-        let (raw, _) = Raw::ref_from_prefix(bytes).map_err(|_| Unusable::Damaged)?;
-        let verified = raw.checksum.get() == checksum(&raw.as_bytes()[CHECKED_FROM..]);
+        let (raw, rest) = Raw::ref_from_prefix(bytes).map_err(|_| Unusable::Damaged)?;
+        let checked = bytes.get(CHECKED_FROM..BYTES).ok_or(Unusable::Damaged)?;
+        let verified = raw.checksum.get() == checksum(checked);
         let (version, features) = (raw.format_version.get(), raw.required_features.get());
         if version > FORMAT_VERSION || features != 0 {
             return Err(Unusable::Newer { verified, version, features });
         }
+        let count = usize::from(raw.device_count);
+        let overflow = bytes.get(BYTES..bytes_with(count)).ok_or(Unusable::Damaged)?;
+        if !verified || raw.overflow_checksum.get() != checksum(overflow) {
+            return Err(Unusable::Damaged);
+        }
+        let (rows, _) = <[RawMember]>::ref_from_prefix_with_elems(rest, count).expect("measured");
+        let members: Vec<_> = rows.iter().map(RawMember::decode).collect();
+        let segment_bytes = raw.segment_bytes.get();
+        let is_possible = |member: &Member| {
+            let Room { capacity_bytes, zone_bytes } = member.room;
+            capacity_bytes.max(zone_bytes) <= Geometry::MAX_CAPACITY
+                && zone_bytes.is_multiple_of(512)
+                && (zone_bytes == 0) == (members[0].room.zone_bytes == 0)
+                && member.room.segments(segment_bytes) > 0
+        };
+        if segment_bytes == 0 || members.is_empty() || !members.iter().all(is_possible) {
+            return Err(Unusable::Damaged);
+        }
+        let counts = members.iter().map(|member| member.room.segments(segment_bytes));
+        let (segment_count, is_zoned) =
+            (counts.fold(0, u32::saturating_add), members[0].room.zone_bytes != 0);
         let cursor = |[segment, offset]: [U32; 2]| {
             (offset != 0)
                 .then(|| Location { segment: SegmentId(segment.get()), offset: offset.get() })
@@ -224,15 +289,17 @@ impl Superblock {
             store_id: raw.store_id.get(),
             device_id: raw.device_id.get(),
             revision: raw.revision.get(),
-            capacity_bytes: raw.capacity_bytes.get(),
+            salt: Salt(raw.salt.get()),
+            members,
             geometry: Geometry {
-                segment_bytes: raw.segment_bytes.get(),
-                segment_count: raw.extents[0].segment_count.get(),
+                segment_bytes,
+                segment_count,
                 max_segments: raw.max_segments.get(),
                 write_unit_bytes: raw.write_unit_bytes.get(),
                 grain_bytes: raw.grain_bytes.get(),
                 block_bytes: raw.block_bytes.get(),
                 max_keys: raw.max_keys.get(),
+                spread: Spread { devices: count as u32, is_zoned, retired: 0 },
             },
             hash: match raw.hash {
                 1 => KeyHash::Sip13,
@@ -253,18 +320,18 @@ impl Superblock {
                 first_segment: SegmentId(raw.first_segment.get()),
                 blocks: raw.blocks.get(),
                 keys: raw.keys.get(),
-                cursors: raw.cursors.map(cursor),
+                cursors: rows.iter().flat_map(|row| row.cursors.map(cursor)).collect(),
             },
         };
-        (verified && raw.extent_count == 1 && superblock.is_sane())
-            .then_some(superblock)
-            .ok_or(Unusable::Damaged)
+        Some(superblock).filter(Self::is_sane).ok_or(Unusable::Damaged)
     }
 
     fn is_sane(&self) -> bool {
         let Self { geometry, checkpoint, .. } = self;
-        let fits = |at: &Location| {
+        let fits = |(lane, at): (usize, &Option<Location>)| {
+            let Some(at) = at else { return true };
             at.segment.0 < geometry.segment_count
+                && self.firsts().partition_point(|&first| first <= at.segment) == lane / 2 + 1
                 && at.offset <= geometry.segment_bytes
                 && at.offset.is_multiple_of(geometry.write_unit_bytes)
         };
@@ -274,9 +341,9 @@ impl Superblock {
             && numbers.iter().all(|number| number.0 < 1 << 63)
             && self.revision.max(self.seal.time_ms) < 1 << 63
             && self.recovered <= self.floor
-            && geometry.device_bytes() <= self.capacity_bytes
+            && self.members.iter().any(|member| member.id == self.device_id)
             && (1..=48).contains(&self.fingerprint_bits)
-            && checkpoint.keys <= geometry.max_keys.min(self.capacity_bytes / 32)
-            && checkpoint.cursors.iter().flatten().all(fits)
+            && checkpoint.keys <= geometry.max_keys.min(self.capacity_bytes() / 32)
+            && checkpoint.cursors.iter().enumerate().all(fits)
     }
 }

@@ -306,7 +306,7 @@ where
     /// The latest step that has to leave first.
     fn last_to_follow(&self, access: Access) -> Option<u64> {
         let is_alike = matches!(access.kind, Kind::Read | Kind::Write)
-            && self.present[access.kind as usize] == self.present.iter().sum();
+            && self.present[access.kind as usize] == self.present.iter().sum::<usize>();
         if is_alike {
             return None;
         }

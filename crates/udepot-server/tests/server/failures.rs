@@ -64,6 +64,13 @@ fn nothing_acknowledged_is_lost_across_kills() -> Result<()> {
     kills::run(
         binary(),
         &Fixture::new()?.data(),
-        &Plan { seed: 1, kills: 6, capacity_bytes: 64 << 20, turnovers: 2 },
+        &Plan {
+            seed: 1,
+            kills: 6,
+            capacity_bytes: 64 << 20,
+            live_bytes: 32 << 20,
+            turnovers: 4,
+            io: None,
+        },
     )
 }

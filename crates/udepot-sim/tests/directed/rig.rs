@@ -19,6 +19,7 @@ pub(crate) const GEOMETRY: Geometry = Geometry {
     grain_bytes: 8,
     block_bytes: 2048,
     max_keys: 1000,
+    spread: udepot_log::Spread::ONE,
 };
 pub(crate) const EIO: Outcome = Outcome::Error(5);
 
@@ -60,7 +61,7 @@ pub(crate) fn complete_oldest(disk: &Disk) {
 }
 
 pub(crate) async fn opening(disk: &Disk) -> Result<(), Error> {
-    simulation::open(disk.device(), setup(Durability::Sync, Arc::default()), false).await.map(drop)
+    simulation::open(disk.devices(), setup(Durability::Sync, Arc::default()), false).await.map(drop)
 }
 
 pub(crate) fn reopen(image: &[u8]) -> Result<(), Error> {
@@ -83,7 +84,7 @@ impl Rig {
     pub(crate) fn new(durability: Durability, seed: u64) -> Self {
         let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, seed);
         let time_ms = Arc::<AtomicU64>::default();
-        let opening = simulation::open(disk.device(), setup(durability, time_ms.clone()), true);
+        let opening = simulation::open(disk.devices(), setup(durability, time_ms.clone()), true);
         let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
         let (store, driver) = engine.attach().unwrap();
         let maintenance = Box::pin(maintenance);

@@ -8,7 +8,7 @@ use udepot_log::record::Forgotten;
 use udepot_log::{Claimant, SegmentId, Sequence, Victim, choose_victim};
 
 use super::pressure::{Gauge, LIVE_SHARES, Watermarks};
-use super::{Chore, Effort, Eviction, PATIENCE, Planner, Step};
+use super::{Chore, Effort, Eviction, PATIENCE, Planner, Step, for_spreading};
 use crate::Shortage;
 use crate::log::Log;
 use crate::trace::reached;
@@ -91,7 +91,7 @@ impl Evictor {
         let fixed = log.volume.budget.allowance.reserve_percent.map(|percent| {
             i64::from(segments) * i64::from(percent) / 100 - Claimant::Cached as i64
         });
-        Watermarks { high: fixed.unwrap_or(marks.high), ..marks }
+        Watermarks { high: fixed.unwrap_or(marks.high + for_spreading(log)), ..marks }
     }
 }
 
@@ -212,14 +212,8 @@ impl Planner {
         };
         let closed =
             log.space.closed(&log.ledger).filter(may_free).filter(has_records).min_by_key(coldness);
-        let open = log
-            .ledger
-            .cursors()
-            .into_iter()
-            .flatten()
-            .map(|at| at.segment)
-            .filter(has_records)
-            .min_by_key(coldness);
+        let open =
+            log.ledger.open_ends().map(|at| at.segment).filter(has_records).min_by_key(coldness);
         let is_in_tail = |segment| log.space.is_in_tail(&log.ledger, segment);
         let has_tail = wants_segment && log.space.closed(&log.ledger).any(is_in_tail);
         // When a round of the closed segments has brought nothing, the open ones join in.

@@ -5,10 +5,11 @@ mod pressure;
 
 use std::collections::BTreeSet;
 
-use udepot_log::{Claimant, SegmentId, SegmentUse, Sequence, Victim, choose_victim};
+use udepot_log::{Claimant, Location, SegmentId, SegmentUse, Sequence, Victim, choose_victim};
 
 use super::evacuate::{Ending, Eviction};
 use crate::log::Log;
+use crate::trace::reached;
 use crate::{Error, Shortage};
 use cache::Evictor;
 
@@ -77,6 +78,12 @@ pub(super) struct Planner {
     evictor: Evictor,
 }
 
+/// The free segments that it takes for writers to find one on whichever device is least loaded.
+fn for_spreading(log: &Log) -> i64 {
+    let geometry = log.ledger.geometry();
+    (4 * (geometry.spread.devices - 1)).min(geometry.segment_count / 16).into()
+}
+
 impl Planner {
     /// `None` if there is nothing to do before the log's next event.
     pub(super) fn next(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
@@ -106,6 +113,10 @@ impl Planner {
         // No later event would tell of it.
         if log.is_drained() {
             return Some(Step::Stop);
+        }
+        // It may be all that the write lacks.
+        if log.need().is_some() && log.space.is_lending() {
+            return None;
         }
         if log.volume.budget.is_cache() && log.need() != Some(Shortage::Quota) {
             return self.in_cache(log, awaits_checkpoint);
@@ -155,6 +166,30 @@ impl Planner {
         }
         self.shunned.insert(chore);
         self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
+    }
+
+    /// The victim and, so that each device is read at once, the best of each other device that is
+    /// about as good. The cushion of free segments has room for what they all hold.
+    pub(super) fn with_companions(&self, log: &Log, victim: SegmentId) -> Vec<SegmentId> {
+        let (ledger, space, geometry) = (&log.ledger, &log.space, log.ledger.geometry());
+        if geometry.spread.devices == 1 || space.spare(log.most_entries()) < 1 {
+            return vec![victim];
+        }
+        let (whole, charge) = (geometry.segment_charge(), |one| ledger.segment(one).charge);
+        let most = (charge(victim) + whole / 8).min(whole - whole / 16);
+        let mut best: Vec<Option<SegmentId>> = vec![None; geometry.spread.devices as usize];
+        for one in space.closed(ledger).filter(|&one| charge(one) <= most) {
+            let place = &mut best[space.device_of(one)];
+            if !space.is_in_tail(ledger, one)
+                && !self.shuns(one)
+                && place.is_none_or(|other| charge(one) < charge(other))
+            {
+                *place = Some(one);
+            }
+        }
+        best[space.device_of(victim)] = Some(victim);
+        reached("several devices are cleaned at once", || best.iter().flatten().count() > 1);
+        best.into_iter().flatten().collect()
     }
 
     fn shuns(&self, segment: SegmentId) -> bool {
@@ -213,10 +248,12 @@ impl Planner {
         }
         let geometry = log.ledger.geometry();
         let spare = log.space.spare(log.most_entries()) - Claimant::Put as i64;
-        let hot = log.ledger.cursors()[0].map(|at| log.ledger.segment(at.segment).generation);
+        let hot = log.ledger.cursors().iter().step_by(2).flatten();
+        let hot = hot.map(|at| log.ledger.segment(at.segment).generation).max();
         let shunned = &self.shunned;
         let steps = self.background.steps_since(hot.unwrap_or_default());
-        if spare <= i64::from(geometry.segment_count / 128).clamp(2, 16) && *steps < PATIENCE {
+        let wanted = i64::from(geometry.segment_count / 128).clamp(2, 16) + for_spreading(log);
+        if spare <= wanted && *steps < PATIENCE {
             // A segment that gives back little is worth its cost only to a write that waits.
             let worthwhile = geometry.segment_charge() - geometry.segment_charge() / 16;
             let eligible = |segment: SegmentId| {
@@ -239,10 +276,10 @@ impl Planner {
     /// The sweep of a segment in which all that expires has done so.
     fn ripe(&self, log: &Log) -> Option<Step> {
         // One pass takes all of a segment's expiring records, unless it is open and gets more.
-        let open =
-            log.ledger.cursors().map(|at| at.map(|at| log.ledger.segment(at.segment).generation));
+        let generation = |end: Location| log.ledger.segment(end.segment).generation;
+        let open: Vec<_> = log.ledger.open_ends().map(generation).collect();
         let is_ripe = |row: &SegmentUse| {
-            row.latest_expiry_ms <= self.now_ms && !open.contains(&Some(row.generation))
+            row.latest_expiry_ms <= self.now_ms && !open.contains(&row.generation)
         };
         self.expiring(log, is_ripe).map(Step::Sweep)
     }

@@ -62,8 +62,9 @@ const SECURITY: &[&str] =
 
 #[derive(Default)]
 pub(crate) struct Extended {
-    /// With its size, unless it is a block device or exists.
-    pub(crate) data: Option<(PathBuf, Option<u64>)>,
+    pub(crate) data: Vec<PathBuf>,
+    /// That of each. A drive needs none, nor does a file that exists.
+    pub(crate) size_bytes: Option<u64>,
     pub(crate) format_device: bool,
     pub(crate) durability: Option<Durability>,
     pub(crate) max_downtime: Option<Duration>,
@@ -98,14 +99,19 @@ impl Extended {
         };
         match name {
             "ext_path" => {
-                ensure!(self.data.is_none(), "only one file is supported");
-                self.data = Some(match value.rsplit_once(':') {
+                let (path, bytes) = match value.rsplit_once(':') {
                     Some((path, bytes)) => (
                         file(path)?,
                         Some(size(bytes).context("give FILE:SIZE, such as items:64G")?),
                     ),
                     None => (file(value)?, None),
-                });
+                };
+                ensure!(
+                    self.data.is_empty() || bytes == self.size_bytes,
+                    "all files must have one size"
+                );
+                self.data.push(path);
+                self.size_bytes = bytes;
             }
             "format_device" if value.is_empty() => self.format_device = true,
             "durability" => {

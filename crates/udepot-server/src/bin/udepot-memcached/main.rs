@@ -55,10 +55,10 @@ fn main() -> ExitCode {
 #[tokio::main(flavor = "current_thread")]
 async fn run(flags: &Flags, mut config: Config) -> Result<()> {
     process::become_user(flags.user.as_deref())?;
-    if config.data.as_os_str().is_empty() {
-        config.data = process::private_directory()?.join(settings::file_name(&config));
+    if config.data.is_empty() {
+        config.data = vec![process::private_directory()?.join(settings::file_name(&config))];
     }
-    tracing::info!("the items are kept in {:?}", config.data);
+    config.data.iter().for_each(|path| tracing::info!("the items are kept in {path:?}"));
     let stop = shared::any_signal(&[
         SignalKind::terminate(),
         SignalKind::interrupt(),

@@ -40,8 +40,9 @@ pub(crate) fn config(flags: &Flags, extended: &Extended) -> Result<Config> {
         NonZeroUsize::new(flags.threads.map_or(cores.min(USUAL_THREADS), |count| count as usize));
     share_memory(&mut config, flags.memory_limit * MIB)?;
 
-    let usual = (PathBuf::new(), Some(USUAL_SIZE_BYTES.max(2 * flags.memory_limit * MIB)));
-    (config.data, config.size_bytes) = extended.data.clone().unwrap_or(usual);
+    let usual =
+        extended.data.is_empty().then(|| USUAL_SIZE_BYTES.max(2 * flags.memory_limit * MIB));
+    (config.data, config.size_bytes) = (extended.data.clone(), extended.size_bytes.or(usual));
     (config.grows, config.format_device) = (true, extended.format_device);
     // An empty index is sized by the most keys. This is some twenty times what the memory holds.
     let keys = flags.memory_limit * MIB / 2;
@@ -187,7 +188,7 @@ mod tests {
         let extended = "--extended=modern,track_sizes,ext_path=/data/file:100G,ext_wbuf_size=16";
         let config = parse(&["-m 8192", extended, "-I 5m", "-c 16384", "-v", "-u 11211"]).unwrap();
         assert_eq!(
-            (config.data.to_str(), config.size_bytes),
+            (config.data[0].to_str(), config.size_bytes),
             (Some("/data/file"), Some(100 << 30))
         );
         assert_eq!((config.limits.value_bytes, config.limits.connections), (5 << 20, 16384));

@@ -27,12 +27,13 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The store's file or block device. A missing file is created
+    /// The store's file or drive. Repeat it for several, in any order. A missing file is created,
+    /// and joins the store for good
     #[arg(long, value_name = "PATH", default_value = "udepot.data")]
-    data: PathBuf,
+    data: Vec<PathBuf>,
 
-    /// The whole size of a new store, such as 128M or 4G. Units are powers of 1024
-    /// [default: 1G, or all of a block device]
+    /// The whole size of each new device, such as 128M or 4G. Units are powers of 1024
+    /// [default: 1G for a file, or as the store's first; all of a drive]
     #[arg(long, value_parser = size)]
     size: Option<u64>,
 
@@ -49,7 +50,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "N")]
     max_keys: Option<u64>,
 
-    /// Format the block device at --data if it holds no store, destroying what is on it
+    /// Format each drive at --data that holds no store, destroying what is on it
     #[arg(long, value_parser = BoolishValueParser::new())]
     format_device: bool,
 
@@ -122,7 +123,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     durability: Option<Level>,
 
-    /// How to reach the device
+    /// How to reach the devices. `udepot info --probe PATH` tells which work
     #[arg(long, value_name = "BACKEND", default_value = "auto", ignore_case = true)]
     io: Io,
 }
@@ -147,7 +148,7 @@ enum Level {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Io {
-    /// The first of the others that the kernel allows
+    /// What a device needs, and otherwise the first of the next three that the kernel allows
     Auto,
     /// io_uring
     Uring,
@@ -155,6 +156,14 @@ enum Io {
     Aio,
     /// Blocking calls on a pool of threads
     Blocking,
+    /// io_uring without interrupts, on a block device
+    Polled,
+    /// NVMe commands, on /dev/ngXnY
+    Passthrough,
+    /// The socket of a vhost-user-blk target, in a build with the spdk feature
+    Spdk,
+    /// A file in memory, for persistent memory
+    Mapped,
 }
 
 fn time(text: &str) -> anyhow::Result<Duration> {
@@ -250,6 +259,10 @@ impl TryFrom<Flags> for Config {
             Io::Uring => Some(Backend::Uring),
             Io::Aio => Some(Backend::Aio),
             Io::Blocking => Some(Backend::Blocking),
+            Io::Polled => Some(Backend::Polled),
+            Io::Passthrough => Some(Backend::Passthrough),
+            Io::Spdk => Some(Backend::Spdk),
+            Io::Mapped => Some(Backend::Mapped),
         };
         Ok(config)
     }

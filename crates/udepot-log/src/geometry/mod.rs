@@ -1,9 +1,11 @@
 //! A store's dimensions, and the arithmetic that follows from them.
 
+mod plan;
+
 use std::ops::Range;
 
 use crate::format::{checkpoint, commit, record};
-use crate::{Address, Location, SegmentId};
+use crate::{Address, Location, MAX_DEVICES, SegmentId};
 
 /// Holds two of the largest records, where 2 MiB would hold one.
 const SMALLEST_SEGMENT_BYTES: u64 = 9 << 18;
@@ -31,6 +33,34 @@ pub struct Geometry {
     pub block_bytes: u32,
     /// The most keys that the store takes.
     pub max_keys: u64,
+    /// What its segments lie on.
+    pub spread: Spread,
+}
+
+/// What a store's devices mean for the segments that it must keep in reserve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spread {
+    /// How many there are. Each has an open segment for either stream.
+    pub devices: u32,
+    /// Whether segments are zones.
+    pub is_zoned: bool,
+    /// How many zones are known to be worn out.
+    pub retired: u32,
+}
+
+impl Spread {
+    /// One device without zones.
+    pub const ONE: Self = Self { devices: 1, is_zoned: false, retired: 0 };
+
+    /// Free segments that stand in for zones that wear out just as they were to be freed.
+    pub(crate) fn for_wear(self) -> u32 {
+        2 * u32::from(self.is_zoned)
+    }
+
+    /// Those, and one for each further device, so that all can be cleaned at once.
+    pub(crate) fn cushion(self) -> u32 {
+        self.for_wear() + self.devices - 1
+    }
 }
 
 /// Dimensions that no store can have.
@@ -45,50 +75,9 @@ impl Geometry {
     pub const MIN_CAPACITY: u64 = 32 << 20;
     /// The largest store.
     pub const MAX_CAPACITY: u64 = 1 << 50;
-    /// Segments that users' data may not fill: two open ones, two for the rounding of two
-    /// checkpoints, and four that keep deletes and the cleaner going.
-    pub const RESERVED_SEGMENTS: u32 = 8;
-
-    /// The dimensions for a device of `capacity` bytes.
-    pub fn plan(
-        capacity: u64,
-        max_capacity: Option<u64>,
-        max_keys: Option<u64>,
-    ) -> Result<Self, GeometryError> {
-        let max_capacity = max_capacity.unwrap_or_else(|| {
-            let roomy = capacity.saturating_mul(64).min(256 << 30);
-            roomy.max(capacity.saturating_mul(2)).min(Self::MAX_CAPACITY)
-        });
-        if !(Self::MIN_CAPACITY..=Self::MAX_CAPACITY).contains(&capacity) {
-            return Err(GeometryError(format!(
-                "the capacity is {capacity} bytes, and must be from 32 MiB to 1 PiB"
-            )));
-        }
-        if !(capacity..=Self::MAX_CAPACITY).contains(&max_capacity) {
-            return Err(GeometryError(format!(
-                "max_capacity is {max_capacity} bytes, and must be from the capacity to 1 PiB"
-            )));
-        }
-        // At least 256 segments keep the reserve small. At most 16,384 keep a restart's survey short.
-        let doublings = |bytes: u64| (bytes / SMALLEST_SEGMENT_BYTES).max(1).ilog2();
-        let doublings = doublings(capacity / 256).min(5).max(doublings(capacity / 8192));
-        let segment_bytes = (SMALLEST_SEGMENT_BYTES << doublings).min(LARGEST_SEGMENT_BYTES);
-        let max_keys = max_keys.unwrap_or((capacity / 128).max(max_capacity / 512).min(1 << 41));
-        // A coarser grain frees address bits for the index's tags, at half a grain for each record.
-        let coarsest = (capacity / max_keys.max(1) / 2).clamp(8, 4096);
-        let finest = max_capacity.next_power_of_two() >> 41;
-        let grain = (max_capacity >> 36).min(coarsest).max(finest).max(8);
-        let geometry = Self {
-            segment_bytes: segment_bytes as u32,
-            segment_count: ((capacity - Self::DATA_OFFSET) / segment_bytes) as u32,
-            max_segments: (max_capacity / segment_bytes) as u32,
-            write_unit_bytes: 4096,
-            grain_bytes: 1 << grain.ilog2(),
-            block_bytes: 256 << 10,
-            max_keys,
-        };
-        geometry.validate().map(|()| geometry)
-    }
+    /// Segments of one device that users' data may not fill: two open ones, two for the rounding
+    /// of two checkpoints, and four that keep deletes and the cleaner going.
+    const RESERVED_SEGMENTS: u32 = 8;
 
     /// Checks all that the other methods rely on.
     pub fn validate(&self) -> Result<(), GeometryError> {
@@ -116,18 +105,22 @@ impl Geometry {
             "the sizes of segment, block, write unit and grain do not fit together",
         )?;
         require(
-            (Self::RESERVED_SEGMENTS + 1..=self.max_segments).contains(&self.segment_count),
+            (1..=MAX_DEVICES).contains(&(self.spread.devices as usize)),
+            "a store has at most 64 devices",
+        )?;
+        require(
+            (self.reserved_segments() + 1..=self.max_segments).contains(&self.segment_count),
             "the number of segments is out of range",
         )?;
         require(self.address_bits() <= MAX_FIELD_BITS, "an address needs more than 48 bits")
     }
 
-    /// The bytes of the device that the store uses.
+    /// The bytes that the store would use of one device without zones.
     pub fn device_bytes(&self) -> u64 {
         self.device_offset(Location { segment: SegmentId(self.segment_count), offset: 0 })
     }
 
-    /// Where a location is on the device.
+    /// Where a location would be on one device without zones.
     #[inline]
     pub fn device_offset(&self, location: Location) -> u64 {
         Self::DATA_OFFSET
@@ -251,22 +244,15 @@ impl Geometry {
         self.device_offset(Location { segment: SegmentId(self.max_segments + 1), offset: 0 }) - 1
     }
 
-    /// The dimensions once the device has `capacity` bytes, which is no less than it has now.
-    pub fn grown(&self, capacity: u64) -> Result<Self, GeometryError> {
-        if capacity > self.max_capacity() {
-            return Err(GeometryError(format!(
-                "the capacity is {capacity} bytes, and this store was formatted to grow to at most \
-                 {}: restore a backup into a larger one",
-                self.max_capacity()
-            )));
-        }
-        let segments = (capacity - Self::DATA_OFFSET) / u64::from(self.segment_bytes);
-        Ok(Self { segment_count: segments as u32, ..*self })
+    fn reserved_segments(&self) -> u32 {
+        let Spread { devices, retired, .. } = self.spread;
+        Self::RESERVED_SEGMENTS + 2 * (devices - 1) + self.spread.cushion() + retired
     }
 
     /// The charge that the store can hold.
     pub fn charge_limit(&self) -> u64 {
-        u64::from(self.segment_count - Self::RESERVED_SEGMENTS) * u64::from(self.segment_charge())
+        let usable = self.segment_count.saturating_sub(self.reserved_segments());
+        u64::from(usable) * u64::from(self.segment_charge())
     }
 
     /// How many segments a checkpoint of `entries` entries needs.
@@ -303,33 +289,5 @@ mod tests {
                 class < 64 && class_sectors(class) >= sectors && class_sectors(class - 1) < sectors
             );
         }
-    }
-
-    #[test]
-    fn every_capacity_has_a_plan_with_room_for_the_largest_record() {
-        for capacity in (25..=50).flat_map(|bits| [1 << bits, (1u64 << bits) / 4 * 5]) {
-            let Ok(geometry) = Geometry::plan(capacity, None, None) else {
-                assert!(capacity > Geometry::MAX_CAPACITY, "{capacity}");
-                continue;
-            };
-            assert!(geometry.device_bytes() <= capacity);
-            assert!(geometry.segment_charge() as usize > 2 * (record::MAX_VALUE_BYTES + 4096));
-            assert!(geometry.max_keys >= (capacity / 128).min(1 << 41));
-            let last = SegmentId(geometry.max_segments - 1);
-            let location =
-                Location { segment: last, offset: geometry.segment_bytes - geometry.grain_bytes };
-            let address = geometry.address(location, 8);
-            assert_eq!(geometry.location(address), location);
-            assert_eq!(address.0 >> geometry.address_bits(), 0);
-        }
-    }
-
-    #[test]
-    fn absurd_plans_are_refused() {
-        assert!(Geometry::plan((32 << 20) - 1, None, None).is_err());
-        assert!(Geometry::plan(u64::MAX, None, None).is_err());
-        assert!(Geometry::plan(1 << 30, Some(1 << 29), None).is_err());
-        assert!(Geometry::plan(1 << 30, Some(1 << 50), None).is_err());
-        assert!(Geometry::plan(1 << 30, None, Some(0)).is_err());
     }
 }

@@ -1,0 +1,144 @@
+//! What a builder was told, and opening the devices that it names.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use udepot_index::Layout;
+use udepot_io::{Backend, Device};
+use udepot_log::superblock::KeyHash;
+
+use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
+use crate::recover::{Anchor, Settings};
+use crate::volume::{Drive, system_time};
+use crate::{Durability, Error, MAX_DEVICES, Mode, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Opening {
+    Open,
+    Create,
+    OpenOrCreate,
+}
+
+/// Where one of the devices is.
+#[derive(Clone, Debug)]
+pub(super) struct Place {
+    pub(super) path: Arc<Path>,
+    /// The file that a restore or a repair has until the store is whole.
+    pub(super) file: Option<PathBuf>,
+    /// Stands in for the one at the path.
+    pub(super) device: Option<Device>,
+}
+
+impl Place {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { path: path.into(), file: None, device: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub(super) places: Vec<Place>,
+    pub(super) capacity: Option<u64>,
+    pub(super) max_capacity: Option<u64>,
+    pub(super) max_keys: Option<u64>,
+    pub(super) hash: KeyHash,
+    pub(super) format_device: bool,
+    pub(super) durability: Option<Durability>,
+    pub(super) backend: Option<Backend>,
+    pub(super) is_read_only: bool,
+    pub(super) allowance: Allowance,
+    /// Whether a restore or a repair may take the place of a store.
+    pub(super) replaces: bool,
+    /// Whether one of them is making this store.
+    pub(super) is_partial: bool,
+}
+
+impl Options {
+    pub(super) fn new(path: &Path) -> Self {
+        Self {
+            places: vec![Place::new(path)],
+            capacity: None,
+            max_capacity: None,
+            max_keys: None,
+            hash: KeyHash::default(),
+            format_device: false,
+            durability: None,
+            backend: None,
+            is_read_only: false,
+            allowance: Allowance::default(),
+            replaces: false,
+            is_partial: false,
+        }
+    }
+
+    /// The first path, which names the store.
+    pub(super) fn path(&self) -> &Arc<Path> {
+        &self.places[0].path
+    }
+
+    /// Refuses a list of paths that no store can have.
+    pub(super) fn check_places(&self) -> Result<()> {
+        if self.places.len() > MAX_DEVICES {
+            let count = self.places.len();
+            return Err(Error::invalid(format!(
+                "{count} devices are given, and the limit is {MAX_DEVICES}"
+            )));
+        }
+        let mut seen = Vec::new();
+        for Place { path, .. } in &self.places {
+            let beside = || {
+                Some(
+                    std::path::absolute(path)
+                        .ok()?
+                        .parent()?
+                        .canonicalize()
+                        .ok()?
+                        .join(path.file_name()?),
+                )
+            };
+            let real =
+                path.canonicalize().ok().or_else(beside).unwrap_or_else(|| path.to_path_buf());
+            if seen.contains(&real) {
+                return Err(Error::invalid(format!("{path:?} is given twice")));
+            }
+            seen.push(real);
+        }
+        Ok(())
+    }
+
+    /// Opens and locks one of the devices.
+    pub(super) fn drive(&self, place: &Place, opening: Opening) -> Result<Drive> {
+        let (path, file) = (place.path.clone(), place.file.as_deref().unwrap_or(&place.path));
+        let open = || match self.is_read_only {
+            true => Device::open_read_only(file, self.backend),
+            false => Device::open(file, opening != Opening::Open, self.backend),
+        };
+        match place.device.clone().map_or_else(open, Ok) {
+            Ok(device) => Ok(Drive { path, device }),
+            Err(cause) => Err(match cause.kind() {
+                ErrorKind::ResourceBusy => Error::Locked { path },
+                ErrorKind::NotFound if opening == Opening::Open => Error::NotFound { path },
+                _ => Error::io(&path, "open", cause),
+            }),
+        }
+    }
+
+    pub(super) fn settings(&self, anchor: &Anchor) -> Result<Settings> {
+        let layout = anchor.layout(Layout::BUCKET_BITS)?;
+        let usual =
+            if self.allowance.mode == Mode::Cache { Durability::Write } else { Durability::Sync };
+        Ok(Settings {
+            durability: self.durability.unwrap_or(usual),
+            is_read_only: self.is_read_only,
+            budget: Budget::new(self.allowance, anchor.superblock.geometry, layout),
+            reach_bytes: 2 * MAX_BACKLOG_BYTES,
+            layout,
+            time: system_time(),
+        })
+    }
+
+    pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::io(self.path(), action, cause)
+    }
+}

@@ -1,0 +1,80 @@
+//! Telling the drive of segments that nothing needs: a zone is reset before it is free, and an
+//! ordinary drive's segment is discarded some time afterwards.
+
+use udepot_io::Driver;
+use udepot_log::{SegmentId, Space};
+
+use super::Signals;
+use crate::Result;
+use crate::engine::Engine;
+use crate::log::Log;
+use crate::trace::reached;
+use crate::volume::{Count, Volume};
+
+/// Discards go at this rate at most: a gibibyte a second.
+const BYTES_PER_MS: u32 = 1 << 20;
+/// After one, the drive is left alone for this many times as long as it took.
+const REST_RATIO: u64 = 9;
+/// How much of an idle time may be made up for.
+const CREDIT_MS: u64 = 50;
+
+/// Readies `segments` for their next use, has `release` free them, and retires the worn-out ones.
+pub(super) async fn recycle(
+    engine: &Engine,
+    driver: &Driver,
+    segments: &[SegmentId],
+    release: impl FnOnce(&mut Space),
+) -> Result<()> {
+    let worn = match engine.volume.geometry.spread.is_zoned {
+        true => engine.volume.recycle(driver, segments, engine.with_log(Log::draw)).await?,
+        false => Vec::new(),
+    };
+    reached("a zone is retired", || !worn.is_empty());
+    engine.with_log(|log| {
+        release(&mut log.space);
+        worn.into_iter().for_each(|segment| log.space.retire(&mut log.ledger, segment));
+        log.decide_queued();
+        log.notify();
+    });
+    Ok(())
+}
+
+/// Discards free segments, one at a time and only those that writers can spare, until the cleaner stops.
+pub(super) async fn discard(engine: &Engine, driver: &Driver, signals: &Signals) {
+    let Volume { array, placement, geometry, clock, counters, .. } = &*engine.volume;
+    let drives = placement.drives.iter();
+    let mut discards: Vec<_> = drives.map(|&drive| array.drives[drive].device.discards()).collect();
+    let (bytes, now_ms, mut due_ms) = (geometry.segment_bytes, || clock.now().store_ms, 0);
+    while discards.contains(&true) {
+        let lent = engine.until(|log| {
+            if signals.has_stopped.get() || log.check_health().is_err() {
+                return Some(None);
+            }
+            let entries = Some(log.most_entries()).filter(|_| due_ms <= now_ms())?;
+            let segment = log.space.lend(entries, |device| discards[device])?;
+            engine.volume.set_generation(segment, log.draw());
+            Some(Some(segment))
+        });
+        let Some(segment) = lent.await else { return };
+        let (start, began_ms) = (placement.start(segment), now_ms());
+        match driver.discard(start, bytes as usize).await {
+            Ok(()) => counters.add(Count::DiscardedBytes, bytes as usize),
+            Err(cause) => {
+                tracing::warn!(
+                    "{}: it gets no more",
+                    array.failed(start, "send a discard to", cause)
+                );
+                discards[placement.device_of(segment)] = false;
+            }
+        }
+        let took_ms = now_ms() - began_ms;
+        let cost_ms = u64::from(bytes.div_ceil(BYTES_PER_MS)).max((1 + REST_RATIO) * took_ms);
+        due_ms = due_ms.max(began_ms.saturating_sub(CREDIT_MS)) + cost_ms;
+        engine.with_log(|log| {
+            reached("a write waits for a discard", || log.need().is_some());
+            log.space.take_back(segment);
+            log.decide_queued();
+            log.notify();
+        });
+    }
+}

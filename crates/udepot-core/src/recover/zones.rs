@@ -1,0 +1,110 @@
+//! Bringing zones into line with the log, after a crash or another owner.
+//!
+//! What a crash left beyond the log's end cannot be overwritten. The lane goes on behind it, and a
+//! checkpoint says so before anything is written there.
+
+use std::sync::Arc;
+
+use udepot_io::{Buffer, Driver, Zone, ZoneState};
+use udepot_log::checkpoint::Summary;
+use udepot_log::{Ledger, Location, Sequence, Space};
+
+use crate::trace::reached;
+use crate::volume::{Chain, Volume, Window};
+use crate::{Error, Result, Shortage};
+
+pub(super) struct Tidier<'a> {
+    pub(super) volume: &'a Volume,
+    pub(super) driver: &'a Driver,
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) space: &'a mut Space,
+}
+
+impl Tidier<'_> {
+    /// The zone of each segment. Free ones that have worn out are retired.
+    pub(super) fn survey(&mut self) -> Result<Vec<Zone>> {
+        let Volume { array, placement, geometry, .. } = self.volume;
+        let (segments, mut zones): (Vec<_>, _) = (geometry.segments().collect(), Vec::new());
+        for run in
+            segments.chunk_by(|&one, &next| placement.device_of(one) == placement.device_of(next))
+        {
+            zones.extend(array.zones(placement.start(run[0]), run.len())?);
+        }
+        for (segment, zone) in geometry.segments().zip(&zones) {
+            if zone.state.is_worn_out() && self.space.is_free(segment) {
+                self.space.retire(self.ledger, segment);
+            }
+        }
+        Ok(zones)
+    }
+
+    /// Leaves free zones empty, and none open but the lanes'. Returns whether a lane had to skip.
+    pub(super) async fn tidy(&mut self, zones: &[Zone]) -> Result<bool> {
+        let (volume, driver) = (self.volume, self.driver);
+        for (segment, zone) in volume.geometry.segments().zip(zones) {
+            if zone.state != ZoneState::Empty && self.space.is_free(segment) {
+                for worn in volume.recycle(driver, &[segment], Sequence(0)).await? {
+                    self.space.retire(self.ledger, worn);
+                }
+            } else if zone.state == ZoneState::Open
+                && self.ledger.open_ends().all(|end| end.segment != segment)
+            {
+                volume.array.finish(driver, volume.placement.start(segment)).await?;
+            }
+        }
+        let mut has_skipped = false;
+        for lane in 0..self.ledger.cursors().len() {
+            let Some(cursor) = self.ledger.cursors()[lane] else { continue };
+            let offset = self.resumption(cursor, zones[cursor.segment.row()]).await?;
+            if offset != cursor.offset {
+                reached("a lane goes on behind what a crash left in its zone", || {
+                    offset < volume.geometry.segment_bytes
+                });
+                self.ledger.skip_to(lane, offset);
+                has_skipped = true;
+            }
+        }
+        Ok(has_skipped)
+    }
+
+    /// Where the next commit can go. A torn commit is padded to the length that it claims, so that
+    /// no reader who believes it passes over a later one.
+    async fn resumption(&self, cursor: Location, zone: Zone) -> Result<u32> {
+        let (Volume { geometry, array, placement, .. }, driver) = (self.volume, self.driver);
+        let written = zone.written_bytes.min(geometry.segment_bytes.into()) as u32;
+        let generation = self.ledger.segment(cursor.segment).generation;
+        let (mut window, mut end) = (Window::new(self.volume, driver), Some(cursor));
+        while let Some(at) = end.filter(|end| zone.state == ZoneState::Open && end.offset < written)
+        {
+            end = window.commit(at, generation).await?.map(|commit| commit.end(geometry));
+        }
+        let Some(end) = end.filter(|_| zone.state == ZoneState::Open) else {
+            array.finish(driver, placement.start(cursor.segment)).await?;
+            return Ok(geometry.segment_bytes);
+        };
+        if written < end.offset {
+            reached("a torn commit is padded", || true);
+            let zeros = Arc::new(Buffer::zeroed((end.offset - written) as usize));
+            self.volume.write(driver, Location { offset: written, ..cursor }, zeros).await?;
+        }
+        Ok(end.offset)
+    }
+
+    /// Writes a checkpoint with the number `id`, and has `publish` make it count.
+    pub(super) async fn checkpoint(
+        &mut self,
+        id: Sequence,
+        publish: impl AsyncFnOnce(Summary) -> Result<()>,
+    ) -> Result<()> {
+        let (volume, driver, entries) = (self.volume, self.driver, self.ledger.usage().entries());
+        let segments = self.space.begin_checkpoint(self.ledger, entries);
+        let segments = segments.ok_or(Error::Full { cause: Shortage::Segments })?;
+        let (summary, used) = Chain::write((volume, driver), self.ledger, id, &segments).await?;
+        volume.array.flush(driver).await?;
+        publish(summary).await?;
+        let worn = volume.recycle(driver, self.space.checkpoint(), id).await?;
+        self.space.finish_checkpoint(self.ledger.last(), used);
+        worn.into_iter().for_each(|segment| self.space.retire(self.ledger, segment));
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Writing a checkpoint's blocks.
+
+use std::sync::Arc;
+
+use udepot_index::Cursor;
+use udepot_io::{Buffer, Driver};
+use udepot_log::checkpoint::{Content, Entry, Summary, encode_block};
+use udepot_log::{Address, Ledger, Location, SegmentId, Sequence};
+
+use super::Volume;
+use crate::Result;
+use crate::trace::reached;
+
+/// The blocks of one checkpoint.
+pub(crate) struct Chain<'a> {
+    volume: &'a Volume,
+    driver: &'a Driver,
+    id: Sequence,
+    segments: &'a [SegmentId],
+    blocks: u32,
+}
+
+impl Chain<'_> {
+    /// Writes the ledger, and the index as of the ledger's end, to `segments`. Also returns how many
+    /// of them that took.
+    pub(crate) async fn write(
+        (volume, driver): (&Volume, &Driver),
+        ledger: &Ledger,
+        id: Sequence,
+        segments: &[SegmentId],
+    ) -> Result<(Summary, usize)> {
+        let mut chain = Chain { volume, driver, id, segments, blocks: 0 };
+        chain.write_all(ledger).await?;
+        let used = chain.blocks.div_ceil(chain.blocks_per_segment()) as usize;
+        chain.leave(used - 1).await?;
+        let summary = Summary {
+            id,
+            cut: ledger.last(),
+            first_segment: segments[0],
+            blocks: chain.blocks,
+            keys: ledger.usage().keys,
+            cursors: ledger.cursors().to_vec(),
+        };
+        Ok((summary, used))
+    }
+
+    /// A zone is not left open.
+    async fn leave(&self, position: usize) -> Result<()> {
+        let Volume { array, placement, geometry, .. } = self.volume;
+        if geometry.spread.is_zoned {
+            array.finish(self.driver, placement.start(self.segments[position])).await?;
+        }
+        Ok(())
+    }
+
+    fn blocks_per_segment(&self) -> u32 {
+        self.volume.geometry.segment_bytes / self.volume.geometry.block_bytes
+    }
+
+    async fn write_all(&mut self, ledger: &Ledger) -> Result<()> {
+        let Volume { geometry, index, .. } = self.volume;
+        let precedes_cut = |entry: &Entry| {
+            let at = geometry.location(entry.address);
+            let is_reused = self.volume.generation(at.segment) > ledger.last();
+            reached("a segment is reused during a checkpoint's scan", || {
+                is_reused && ledger.segment(at.segment).records > 0
+            });
+            !is_reused && at.offset < ledger.written_bytes(at.segment)
+        };
+        let (catalog, mut entries) = (ledger.catalog().encode(), Vec::new());
+        let (mut catalog, mut rows) = (&catalog[..], ledger.segments());
+        let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
+        let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
+        while let Some(table) = cursor {
+            cursor = index.visit(table, |fingerprint, address| {
+                entries.extend(
+                    Some(Entry { fingerprint, address: Address(address) }).filter(precedes_cut),
+                );
+            });
+            let mut rest = Content { catalog, rows, entries: &entries };
+            while rest.bytes() >= cursor.map_or(1, |_| geometry.block_bytes as usize) {
+                self.write_block(&mut rest).await?;
+            }
+            let left = rest.entries.len();
+            catalog = &catalog[catalog.len() - rest.catalog.len()..];
+            rows = &rows[rows.len() - rest.rows.len()..];
+            entries.drain(..entries.len() - left);
+            futures_lite::future::yield_now().await;
+        }
+        reached("an entry is displaced during a checkpoint's scan", || {
+            index.displacements() > displacements
+        });
+        reached("the index grows during a checkpoint's scan", || index.table_count() > tables);
+        Ok(())
+    }
+
+    async fn write_block(&mut self, content: &mut Content<'_>) -> Result<()> {
+        let Volume { geometry, salt, .. } = self.volume;
+        let position = (self.blocks / self.blocks_per_segment()) as usize;
+        let offset = self.blocks % self.blocks_per_segment() * geometry.block_bytes;
+        let at = Location { segment: self.segments[position], offset };
+        let next = self.segments.get(position + 1).copied().unwrap_or_default();
+        let mut block = Buffer::new(geometry.block_bytes as usize);
+        let used = encode_block((*salt, self.id, at), next, content, &mut block);
+        if !geometry.spread.is_zoned {
+            block.truncate(geometry.to_units(used));
+        }
+        if offset == 0 && position > 0 {
+            self.leave(position - 1).await?;
+        }
+        self.blocks += 1;
+        self.volume.write(self.driver, at, Arc::new(block)).await
+    }
+}

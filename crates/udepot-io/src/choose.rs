@@ -1,0 +1,141 @@
+//! From a path to a device: which back end suits what is there.
+
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
+use crate::device::{Access, unsuitable};
+use crate::file::FileMedium;
+use crate::mapped::MappedMedium;
+use crate::nvme::NvmeMedium;
+use crate::sysfs::Node;
+use crate::{Backend, Device};
+
+/// What is at a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Thing {
+    /// Perhaps one that is yet to be made.
+    File,
+    /// On persistent memory, with no page cache between.
+    DaxFile,
+    Block,
+    ZonedBlock,
+    Character,
+    Socket,
+}
+
+impl Thing {
+    pub(crate) fn at(path: &Path) -> io::Result<Self> {
+        let metadata = match path.metadata() {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => return Ok(Self::File),
+            metadata => metadata?,
+        };
+        Ok(match metadata.file_type() {
+            kind if kind.is_block_device() && is_zoned(&metadata) => Self::ZonedBlock,
+            kind if kind.is_block_device() => Self::Block,
+            kind if kind.is_char_device() => Self::Character,
+            kind if kind.is_socket() => Self::Socket,
+            _ if is_dax(path) => Self::DaxFile,
+            _ => Self::File,
+        })
+    }
+
+    /// `None` is the first that works of io_uring, AIO and blocking threads.
+    fn usual_backend(self) -> Option<Backend> {
+        match self {
+            Self::File | Self::Block => None,
+            Self::DaxFile => Some(Backend::Mapped),
+            Self::ZonedBlock | Self::Character => Some(Backend::Passthrough),
+            Self::Socket => Some(Backend::Spdk),
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::DaxFile => "DAX file",
+            Self::Block => "block device",
+            Self::ZonedBlock => "zoned block device",
+            Self::Character => "character device",
+            Self::Socket => "socket",
+        }
+    }
+
+    /// Refuses before anything is created or locked.
+    fn check(self, backend: Backend) -> io::Result<()> {
+        let (is_file, is_block) = (matches!(self, Self::File | Self::DaxFile), self == Self::Block);
+        let (suits, needs) = match backend {
+            Backend::Uring | Backend::Aio | Backend::Blocking => {
+                (is_file || is_block, "a file or a block device without zones")
+            }
+            Backend::Polled => (is_block, "a block device without zones"),
+            Backend::Passthrough => {
+                (!is_file && self != Self::Socket, "an NVMe namespace, such as /dev/ng0n1")
+            }
+            Backend::Spdk => (self == Self::Socket, "the socket of a vhost-user-blk target"),
+            Backend::Mapped => (is_file, "a file"),
+        };
+        let cause = || format!("the {backend} back end needs {needs}, not a {}", self.name());
+        suits.then_some(()).ok_or_else(|| unsuitable(cause()))
+    }
+}
+
+fn is_zoned(metadata: &Metadata) -> bool {
+    Node::of(metadata).queue::<String>("zoned").is_ok_and(|model| model != "none")
+}
+
+fn is_dax(path: &Path) -> bool {
+    statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
+        .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::DAX))
+}
+
+impl Device {
+    /// Opens and locks `path`, for direct I/O where its filesystem allows. With `create`, a
+    /// missing file is created empty. With no `backend`, the usual one for what is there is taken.
+    ///
+    /// A device that another user holds gives [`ErrorKind::ResourceBusy`], and one that the back
+    /// end cannot work on [`ErrorKind::InvalidInput`].
+    pub fn open(path: &Path, create: bool, backend: Option<Backend>) -> io::Result<Self> {
+        Self::open_for(path, if create { Access::Create } else { Access::Write }, backend)
+    }
+
+    /// As [`open`](Self::open), but no write succeeds, and others may read meanwhile.
+    pub fn open_read_only(path: &Path, backend: Option<Backend>) -> io::Result<Self> {
+        Self::open_for(path, Access::Read, backend)
+    }
+
+    pub(crate) fn open_for(
+        path: &Path,
+        access: Access,
+        asked: Option<Backend>,
+    ) -> io::Result<Self> {
+        let thing = Thing::at(path)?;
+        let backend = asked.or(thing.usual_backend());
+        backend.map_or(Ok(()), |backend| thing.check(backend))?;
+        let file = match backend {
+            Some(Backend::Passthrough) => {
+                return Ok(Self::new(NvmeMedium::open(path, access)?, access));
+            }
+            Some(Backend::Spdk) => return connect(path, access),
+            _ => FileMedium::open(path, access, backend)?,
+        };
+        // A new file shows only now that it is on persistent memory.
+        if backend == Some(Backend::Mapped) || asked.is_none() && is_dax(path) {
+            return Ok(Self::new(MappedMedium::new(file, access)?, access));
+        }
+        Ok(Self::new(file, access))
+    }
+}
+
+#[cfg(feature = "spdk")]
+fn connect(path: &Path, access: Access) -> io::Result<Device> {
+    Ok(Device::new(crate::vhost::VhostMedium::connect(path, access)?, access))
+}
+
+#[cfg(not(feature = "spdk"))]
+fn connect(_: &Path, _: Access) -> io::Result<Device> {
+    Err(unsuitable("a socket needs the spdk back end, and this build lacks the `spdk` feature"))
+}

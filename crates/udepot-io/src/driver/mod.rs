@@ -1,0 +1,261 @@
+//! The per-thread driver: futures on one side, a back end's queue on the other.
+//!
+//! A request only joins a list and wakes the task that turns the driver. That task runs after the
+//! others that were ready, so one system call submits up to [`BATCH`] that they asked for.
+//!
+//! The driver owns each buffer until the kernel is done with it, whatever becomes of the future.
+
+mod state;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use slab::Slab;
+
+use crate::patience::Patience;
+use crate::queue::Kind;
+use crate::{Buffer, Device, Doorbell, Remote};
+use state::{Memory, Port, Request, State, Waiter, WakeUp};
+
+/// This many waiting requests are submitted at once, so that the device works while more are made.
+const BATCH: usize = 64;
+const OFFSET_BITS: u32 = 56;
+
+/// Names a byte of one of a driver's devices. On the first, it is the offset itself.
+#[inline]
+pub fn position(device: usize, offset: u64) -> u64 {
+    (device as u64) << OFFSET_BITS | offset
+}
+
+/// The device and the offset of a [`position`].
+#[inline]
+pub fn split_position(position: u64) -> (usize, u64) {
+    ((position >> OFFSET_BITS) as usize, position & ((1 << OFFSET_BITS) - 1))
+}
+
+/// One thread's access to a device, or to several, by [`position`]. Clones share it.
+///
+/// Nothing happens unless some task calls [`turn`](Self::turn) whenever it is woken or the
+/// [`doorbell`](Self::doorbell) rings; [`block_on`](Self::block_on) does so itself. A request is
+/// queued when it is made, and its future may be dropped at any point. Dropping the last clone
+/// waits for what is in flight.
+#[derive(Clone)]
+pub struct Driver(Rc<RefCell<State>>);
+
+impl Driver {
+    /// A driver for the calling thread.
+    pub fn new(device: &Device) -> io::Result<Self> {
+        Self::over([device]).map_err(|(_, cause)| cause)
+    }
+
+    /// The same, for up to 256 devices. A failure comes with the number of its device.
+    pub fn over<'a>(
+        devices: impl IntoIterator<Item = &'a Device>,
+    ) -> Result<Self, (usize, io::Error)> {
+        let doorbell = Doorbell::new().map_err(|cause| (0, cause))?;
+        let port = |(number, device): (usize, &Device)| {
+            let queue = device.medium.queue(&doorbell).map_err(|cause| (number, cause))?;
+            let (alignment, is_writable) = (device.alignment(), device.is_writable);
+            Ok(Port { queue, alignment, is_writable, waiting: VecDeque::new(), in_flight: 0 })
+        };
+        Ok(Self(Rc::new(RefCell::new(State {
+            ports: devices.into_iter().enumerate().map(port).collect::<Result<_, _>>()?,
+            doorbell,
+            remote: Remote::default(),
+            requests: Slab::new(),
+            waiting: 0,
+            in_flight: 0,
+            reads_in_flight: 0,
+            patience: Patience::default(),
+            completions: Vec::new(),
+            wake_ups: Vec::new(),
+        }))))
+    }
+
+    /// Reads exactly `len` bytes.
+    #[inline]
+    pub fn read(
+        &self,
+        position: u64,
+        len: usize,
+    ) -> impl Future<Output = io::Result<Buffer>> + use<> {
+        self.request(position, Memory::Into(Buffer::new(len)))
+            .map(|result| result.map(Memory::into_buffer))
+    }
+
+    /// Writes the whole buffer. It is then safe from the death of the process, but not durable.
+    pub fn write(
+        &self,
+        position: u64,
+        buffer: Arc<Buffer>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        self.request(position, Memory::From(buffer)).map(|result| result.map(drop))
+    }
+
+    /// Writes the whole buffer and makes it durable, in one request. It says nothing of other
+    /// writes. The device must [have such writes](Device::has_durable_writes).
+    pub fn write_durably(
+        &self,
+        position: u64,
+        buffer: Arc<Buffer>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        self.request(position, Memory::DurablyFrom(buffer)).map(|result| result.map(drop))
+    }
+
+    /// Makes every write to one device durable that has completed by now, on any driver.
+    pub fn flush(&self, device: usize) -> impl Future<Output = io::Result<()>> + use<> {
+        self.order(Kind::Flush, position(device, 0), 0)
+    }
+
+    /// Tells a device that [takes the hint](Device::discards) that these bytes are not needed.
+    pub fn discard(
+        &self,
+        position: u64,
+        len: usize,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        self.order(Kind::Discard, position, len)
+    }
+
+    /// Empties the zone that starts here.
+    pub fn reset_zone(&self, position: u64) -> impl Future<Output = io::Result<()>> + use<> {
+        self.order(Kind::Reset, position, 0)
+    }
+
+    /// Makes the zone that starts here full, so that it no longer counts as open.
+    pub fn finish_zone(&self, position: u64) -> impl Future<Output = io::Result<()>> + use<> {
+        self.order(Kind::Finish, position, 0)
+    }
+
+    fn order(
+        &self,
+        kind: Kind,
+        position: u64,
+        len: usize,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        self.request(position, Memory::None(kind, len)).map(|result| result.map(drop))
+    }
+
+    /// The handle through which other threads read, and wake this driver's task.
+    pub fn remote(&self) -> Remote {
+        self.0.borrow().remote.clone()
+    }
+
+    /// The descriptor that announces completions.
+    pub fn doorbell(&self) -> Doorbell {
+        self.0.borrow().doorbell.clone()
+    }
+
+    /// Whether any request is unfinished.
+    pub fn is_busy(&self) -> bool {
+        let state = self.0.borrow();
+        state.in_flight + state.waiting > 0
+    }
+
+    /// Submits what is queued and delivers what has completed, without blocking. The next
+    /// request wakes `waker`. Returns whether anything completed.
+    pub fn turn(&self, waker: &Waker) -> bool {
+        let remote = self.remote();
+        remote.register(waker);
+        let mut wake_ups = self.0.borrow_mut().turn(waker);
+        let progress = !wake_ups.is_empty();
+        for wake_up in wake_ups.drain(..) {
+            match wake_up {
+                WakeUp::Task(waker) => waker.wake(),
+                WakeUp::Thread(reply, result) => drop(reply.send(result)),
+            }
+        }
+        self.0.borrow_mut().wake_ups = wake_ups;
+        progress
+    }
+
+    /// Whether to turn again without waiting for the doorbell: because a polled device rings
+    /// none, or a read is likely to complete within `limit` of its start.
+    pub fn is_worth_polling(&self, limit: Duration) -> bool {
+        let state = &mut *self.0.borrow_mut();
+        // Writes and flushes need kernel threads, which polling would keep from the core.
+        state.needs_polling()
+            || state.reads_in_flight == state.in_flight
+                && state.patience.polls(state.in_flight, limit, Instant::now)
+    }
+
+    /// Sleeps until a turn is worth taking. It may return early.
+    pub fn wait(&self) {
+        self.0.borrow_mut().wait();
+    }
+
+    pub(crate) fn needs_polling(&self) -> bool {
+        self.0.borrow().needs_polling()
+    }
+
+    pub(crate) fn may_have_completions(&self) -> bool {
+        let ports = &mut self.0.borrow_mut().ports;
+        ports.iter_mut().any(|port| port.in_flight > 0 && port.queue.may_have_completions())
+    }
+
+    #[inline]
+    fn request(&self, position: u64, memory: Memory) -> Pending {
+        let mut state = self.0.borrow_mut();
+        let (port, _) = split_position(position);
+        if !state.ports[port].is_writable && !matches!(memory.parts().0, Kind::Read | Kind::Flush) {
+            let waiter = Waiter::Finished(Err(ErrorKind::ReadOnlyFilesystem.into()));
+            let token = state.requests.insert(Request { position, memory, transferred: 0, waiter });
+            return Pending { driver: self.clone(), token: Some(token) };
+        }
+        let first = (state.waiting == 0).then(|| state.remote.clone());
+        let token = state.enqueue(position, memory, Waiter::Task(Waker::noop().clone()));
+        if state.ports[port].waiting.len() == BATCH {
+            state.submit_waiting(port);
+            state.ports[port].queue.submit();
+        }
+        drop(state);
+        first.inspect(Remote::wake);
+        Pending { driver: self.clone(), token: Some(token) }
+    }
+}
+
+struct Pending {
+    driver: Driver,
+    /// `None` once the result has been taken.
+    token: Option<usize>,
+}
+
+impl Future for Pending {
+    type Output = io::Result<Memory>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let token = self.token.expect("not polled after completion");
+        let mut state = self.driver.0.borrow_mut();
+        if let Waiter::Task(waker) = &mut state.requests[token].waiter {
+            waker.clone_from(context.waker());
+            return Poll::Pending;
+        }
+        let Request { memory, waiter: Waiter::Finished(result), .. } = state.requests.remove(token)
+        else {
+            unreachable!("a task's request waits or has finished");
+        };
+        drop(state);
+        self.token = None;
+        Poll::Ready(result.map(|()| memory))
+    }
+}
+
+impl Drop for Pending {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(token) = self.token else { return };
+        let mut state = self.driver.0.borrow_mut();
+        let waiter = std::mem::replace(&mut state.requests[token].waiter, Waiter::Gone);
+        if matches!(waiter, Waiter::Finished(_)) {
+            state.requests.remove(token);
+        }
+        drop(state);
+    }
+}

@@ -1,0 +1,177 @@
+//! The mapped back end. On a DAX file a write is a copy and a write-back of cache lines, and is
+//! durable at once. On any other, the copy goes to the page cache, and a flush is `msync`.
+
+mod lines;
+mod mapping;
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Waker;
+
+use parking_lot::RwLock;
+use rustix::fs::{Advice, fadvise};
+
+use crate::device::{Abilities, Access, Medium};
+use crate::file::FileMedium;
+use crate::queue::{Completion, Kind, Operation, Perform, Queue, Routed};
+use crate::{Backend, Doorbell};
+use mapping::Mapping;
+
+pub(crate) struct MappedMedium {
+    view: Arc<View>,
+    file: FileMedium,
+    writes: bool,
+}
+
+struct View {
+    file: Arc<File>,
+    /// Replaced when the file grows.
+    mapping: RwLock<Mapping>,
+    is_synchronous: bool,
+    /// Whether a process that died may have left cache lines that were not written back.
+    is_first_flush: AtomicBool,
+}
+
+impl MappedMedium {
+    pub(crate) fn new(file: FileMedium, access: Access) -> io::Result<Self> {
+        let (handle, writes) = (file.file.clone(), access.writes());
+        let is_synchronous = lines::IS_SUPPORTED && Mapping::new(&handle, 1, false, true).is_ok();
+        let view = Arc::new(View {
+            file: handle,
+            mapping: RwLock::new(Mapping::EMPTY),
+            is_synchronous,
+            is_first_flush: AtomicBool::new(true),
+        });
+        let medium = Self { view, file, writes };
+        if !is_synchronous && access != Access::Probe {
+            // After a failed write-back the cache can hold clean pages that the disk never got.
+            fadvise(&medium.view.file, 0, None, Advice::DontNeed)?;
+        }
+        medium.map().map(|()| medium)
+    }
+
+    fn map(&self) -> io::Result<()> {
+        let (view, len) = (&self.view, self.file.size()?.try_into().map_err(io::Error::other)?);
+        *view.mapping.write() = Mapping::new(&view.file, len, self.writes, view.is_synchronous)?;
+        Ok(())
+    }
+}
+
+impl Perform for View {
+    unsafe fn perform(&self, operation: Operation) -> io::Result<usize> {
+        let (Operation { kind, offset, start, len, .. }, mapping) =
+            (operation, self.mapping.read());
+        let place = match kind {
+            Kind::Flush if self.is_synchronous && !self.is_first_flush.load(SeqCst) => {
+                return Ok(0);
+            }
+            Kind::Flush => {
+                mapping.sync()?;
+                self.is_first_flush.store(false, SeqCst);
+                return Ok(0);
+            }
+            _ if kind.is_management() => return Err(io::ErrorKind::Unsupported.into()),
+            _ => mapping.find(offset, len),
+        };
+        let Some(place) = place else {
+            // A file gets its superblock before its size. No flush of the mapping would cover that.
+            // SAFETY: the caller's promise is the same.
+            let moved = unsafe { self.file.perform(operation) }?;
+            return if kind == Kind::Read {
+                Ok(moved)
+            } else {
+                self.file.sync_data().map(|()| moved)
+            };
+        };
+        if !self.is_synchronous {
+            mapping.populate(offset, len, kind != Kind::Read)?;
+        }
+        // SAFETY: both ranges are valid while the lock is held, and no reference points into the
+        // mapping. A read that races with a write gets any bytes, as it would from a drive.
+        unsafe {
+            match kind {
+                Kind::Read => start.copy_from_nonoverlapping(place, len),
+                _ => start.copy_to_nonoverlapping(place, len),
+            }
+            if kind != Kind::Read && self.is_synchronous {
+                lines::write_back(place, len);
+            }
+        }
+        if kind == Kind::DurableWrite && !self.is_synchronous {
+            mapping.sync()?;
+        }
+        Ok(len)
+    }
+}
+
+impl Medium for MappedMedium {
+    fn size(&self) -> io::Result<u64> {
+        self.file.size()
+    }
+
+    fn abilities(&self) -> Abilities {
+        let is_direct = self.view.is_synchronous;
+        Abilities { is_direct, has_durable_writes: is_direct, ..self.file.abilities() }
+    }
+
+    fn backend(&self) -> Backend {
+        Backend::Mapped
+    }
+
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        self.file.allocate(bytes).and_then(|()| self.map())
+    }
+
+    fn abandon(&self) {
+        *self.view.mapping.write() = Mapping::EMPTY;
+        self.file.abandon();
+    }
+
+    fn read_blocking(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        let (start, len) = (into.as_mut_ptr(), into.len());
+        let read = Operation { token: 0, kind: Kind::Read, offset, start, len };
+        // SAFETY: the memory is borrowed until the call returns.
+        let moved = unsafe { self.view.perform(read) }?;
+        if moved == len { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    fn release(&self) {
+        // The next owner may shorten the file, and a late read would then be SIGBUS.
+        *self.view.mapping.write() = Mapping::EMPTY;
+        self.file.release();
+    }
+
+    fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>> {
+        let queue = Box::new(Copier { view: self.view.clone(), queued: Vec::new() });
+        if self.view.is_synchronous {
+            return Ok(queue);
+        }
+        let waits = |kind| matches!(kind, Kind::Flush | Kind::DurableWrite);
+        Ok(Routed::to_threads(queue, waits, self.view.clone(), doorbell))
+    }
+}
+
+/// Completes each operation in the turn that submits it.
+struct Copier {
+    view: Arc<View>,
+    queued: Vec<Operation>,
+}
+
+impl Queue for Copier {
+    unsafe fn push(&mut self, operation: Operation) {
+        self.queued.push(operation);
+    }
+
+    fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
+        for operation in self.queued.drain(..) {
+            // SAFETY: `push` vouches for the memory.
+            completions.push((operation.token, unsafe { self.view.perform(operation) }));
+        }
+    }
+
+    fn may_have_completions(&mut self) -> bool {
+        !self.queued.is_empty()
+    }
+}
