@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
 
@@ -27,7 +27,12 @@ pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) ->
     let bar =
         progress("Backing up", Some(store.pools()?.iter().map(|pool| pool.bytes).sum()), BYTES);
     for frame in store.backup() {
-        let frame = frame.context("the backup is not whole (`udepot check` lists any damage)")?;
+        let frame = frame.map_err(|error| match Status::of(&error) {
+            Status::Damaged => {
+                error.context("the backup is not whole (`udepot check` lists the damage)")
+            }
+            _ => error.context("the backup was not made"),
+        })?;
         output.write_all(&frame)?;
         bar.inc(frame.len() as u64);
     }

@@ -52,6 +52,10 @@ fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
+fn looks_like_address(path: &std::path::Path) -> bool {
+    path.to_string_lossy().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+}
+
 fn explain(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref() {
         Some(udepot_core::Error::NotAStore { path, .. }) if kind_at(path) == Some(BACKUP) => {
@@ -64,6 +68,10 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
             format!("{error}; if a server has it, give its native port, as udepot://HOST:PORT"),
         )
         .into(),
+        Some(udepot_core::Error::NotFound { path, .. }) if looks_like_address(path) => {
+            Failure(Status::Usage, format!("{error}; a server is given as udepot://HOST:PORT"))
+                .into()
+        }
         Some(udepot_core::Error::MissingDevice { .. }) => {
             Failure(Status::Usage, format!("{error}, the others each after --data")).into()
         }

@@ -6,9 +6,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use udepot_client::{BlockingClient, Client};
+
+use crate::exit::{Failure, Status};
 
 /// More than any token, so that the client refuses it.
 const MAX_TOKEN_FILE_BYTES: u64 = 4096;
@@ -62,6 +64,11 @@ impl Access {
                 .build(file.take(MAX_TOKEN_FILE_BYTES));
             text.read_to_end(&mut token)
         });
-        read.with_context(|| format!("cannot read {path:?}")).map(|_| token)
+        read.with_context(|| format!("cannot read {path:?}"))?;
+        ensure!(
+            !token.trim_ascii().is_empty(),
+            Failure(Status::Usage, format!("{path:?} holds no token"))
+        );
+        Ok(token)
     }
 }

@@ -22,9 +22,16 @@ fn unusable(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("cannot use {path:?}: {cause}"))
 }
 
+/// Without the mark that some editors put first.
+fn pem(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|cause| unusable(path, format!("PEM is expected: {cause}")))?;
+    Ok(text.replace('\u{feff}', ""))
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let found =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
     let found = found.map_err(|cause| unusable(path, cause))?;
     if found.is_empty() { Err(unusable(path, "it holds no certificate in PEM")) } else { Ok(found) }
 }
@@ -46,8 +53,8 @@ impl TlsOptions {
         let config = match &self.identity {
             None => builder.with_no_client_auth(),
             Some([chain, path]) => {
-                let key =
-                    PrivateKeyDer::from_pem_file(path).map_err(|cause| unusable(path, cause))?;
+                let key = PrivateKeyDer::from_pem_slice(pem(path)?.as_bytes())
+                    .map_err(|cause| unusable(path, cause))?;
                 builder
                     .with_client_auth_cert(certificates(chain)?, key)
                     .map_err(|cause| unusable(path, cause))?

@@ -16,6 +16,9 @@ pub(crate) enum Counter {
     IdleKicks,
     /// Clients that were cut off for the memory that they held.
     SlowKicks,
+    /// Requests that the store had no room for, and scans that it had no place for.
+    RefusedWrites,
+    RefusedScans,
     Logins,
     FailedLogins,
     BytesRead,

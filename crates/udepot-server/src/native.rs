@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use bytes::BytesMut;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use udepot_core::Durability;
+use udepot_core::{Durability, MAX_RECORD_VALUE_BYTES};
 use udepot_proto::native::{
     Call, Code, Fault, Frame, HEADER_BYTES, MAX_BODY_BYTES, MAX_HELLO_BYTES, Reply, Request,
     Welcome, encode_answer,
@@ -40,6 +40,14 @@ struct Job {
     value_bytes: usize,
 }
 
+impl Job {
+    /// Such a put takes its place among the writes only when its last chunk is written.
+    #[inline]
+    fn is_upload(&self) -> bool {
+        matches!(&self.request.call, Call::Put { value, .. } if value.len() > MAX_RECORD_VALUE_BYTES)
+    }
+}
+
 struct Session<'a, S, F> {
     caller: &'a Caller,
     run: u64,
@@ -52,6 +60,8 @@ struct Session<'a, S, F> {
     is_new: bool,
     is_welcome: bool,
     is_finished: bool,
+    /// Whether a put of a large value runs, which no later write may overtake.
+    is_uploading: bool,
     awaited_bytes: usize,
     input_bytes: usize,
     value_bytes: usize,
@@ -76,6 +86,7 @@ pub(crate) fn conversation(caller: &Caller, run: u64) -> impl Conversation {
         is_new: true,
         is_welcome: caller.pass.allows(Need::Token),
         is_finished: false,
+        is_uploading: false,
         awaited_bytes: 0,
         input_bytes: 0,
         value_bytes: 0,
@@ -115,10 +126,16 @@ impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
     }
 
     #[inline]
+    fn next_to_start(&self) -> Option<&Job> {
+        let is_ordered =
+            |call| matches!(call, &Call::Put { .. } | &Call::Delete { .. } | &Call::Apply(_));
+        let job = self.waiting.front().filter(|_| self.running.len() < MAX_RUNNING)?;
+        (!self.is_uploading || !is_ordered(&job.request.call)).then_some(job)
+    }
+
+    #[inline]
     fn start_waiting(&mut self, affords: &mut impl FnMut(usize) -> bool) {
-        while self.running.len() < MAX_RUNNING
-            && let Some(job) = self.waiting.front()
-        {
+        while let Some(job) = self.next_to_start() {
             let is_get = matches!(job.request.call, Call::Get { .. });
             let bytes =
                 if is_get { job.value_bytes.max(self.expected_bytes) } else { job.value_bytes };
@@ -134,12 +151,14 @@ impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
     fn start_oldest(&mut self, value_bytes: usize) {
         let job = self.waiting.pop_front().expect("it waits");
         self.value_bytes += value_bytes;
+        self.is_uploading |= job.is_upload();
         self.running.push((self.start)(self.ready.push(Job { value_bytes, ..job })));
     }
 
     #[inline]
     fn finish(&mut self, mut job: Job, outcome: Result<Answer, Needs>) {
         self.value_bytes -= job.value_bytes;
+        self.is_uploading &= !job.is_upload();
         job.value_bytes = match &outcome {
             Ok(Ok(Reply::Value(_, data) | Reply::Data(data))) => weight(data.as_ref().len()),
             Ok(Ok(Reply::Entries(_) | Reply::Pools(..))) => job.value_bytes,
@@ -225,7 +244,7 @@ where
         while std::mem::take(&mut has_moved) {
             self.start_waiting(&mut affords);
             while let Poll::Ready(Some((job, outcome))) = self.running.poll_next_unpin(context) {
-                has_moved |= outcome.is_err();
+                has_moved |= outcome.is_err() || job.is_upload();
                 self.finish(job, outcome);
             }
         }
@@ -259,8 +278,7 @@ where
     }
 
     fn wanted_bytes(&self) -> Option<usize> {
-        let is_stuck = self.value_bytes == 0 && self.running.len() < MAX_RUNNING;
-        self.waiting.front().filter(|_| is_stuck).map(|job| job.value_bytes)
+        self.next_to_start().filter(|_| self.value_bytes == 0).map(|job| job.value_bytes)
     }
 
     fn grant(&mut self, bytes: usize) {

@@ -69,7 +69,7 @@ impl TlsOptions {
             }
         };
         let chain = certificates(&self.chain)?;
-        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| {
+        let key = PrivateKeyDer::from_pem_slice(pem(&self.key)?.as_bytes()).map_err(|cause| {
             Error::file(&self.key, format!("an unencrypted key in PEM is expected: {cause}"))
         })?;
         let config = builder.with_single_cert(chain, key).map_err(|cause| {
@@ -85,8 +85,15 @@ impl TlsOptions {
     }
 }
 
+/// Without the mark that some editors put first.
+fn pem(path: &Path) -> Result<String, Error> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|cause| Error::file(path, format!("PEM is expected: {cause}")))?;
+    Ok(text.replace('\u{feff}', ""))
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(Error::file(path, "it holds no certificate in PEM")),
         found => found.map_err(|cause| Error::file(path, cause)),
     }

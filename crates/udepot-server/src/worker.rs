@@ -128,6 +128,7 @@ async fn work(
     let executor =
         Executor::new(local, config.limits.value_bytes, Arc::clone(&common.counters), number);
     let local = Rc::new(Local { executor: Rc::new(executor), common, spares: Spares::default() });
+    let reclaimer = tokio::task::spawn_local(Rc::clone(&local.executor).reclaim_streams());
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();
     _ = ready.send(());
@@ -144,6 +145,7 @@ async fn work(
     }
 
     drop(stop);
+    reclaimer.abort();
     heartbeat.inspect(|task| task.abort());
     let finish = async { while connections.join_next().await.is_some() {} };
     if tokio::time::timeout(GRACE, finish).await.is_err() {

@@ -132,11 +132,8 @@ impl World {
                 if self.writes_durably {
                     self.since_flush.clear();
                 }
-                if self.profile.layout.is_simple() {
-                    let now_ms = self.clock.system_ms();
-                    self.witness.saw_write(&self.disk, range, now_ms, &mut self.tally);
-                }
-                return;
+                let now_ms = self.clock.system_ms();
+                return self.witness.saw_write(&self.disk, range, now_ms, &mut self.tally);
             }
             (InFlight::Flush, Outcome::Success) => {
                 self.since_flush.clear();

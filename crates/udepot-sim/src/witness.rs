@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use udepot_core::Mode;
 use udepot_io::simulated::Disk;
 use udepot_log::commit::{Commit, decode_segment_header};
 use udepot_log::note::Note;
 use udepot_log::record::{Forgotten, Kind, Record};
-use udepot_log::superblock::{self, Superblock};
-use udepot_log::{Geometry, Location, Salt, SegmentId, Sequence, Stream};
+use udepot_log::superblock::Superblock;
+use udepot_log::{Geometry, Location, Room, Salt, SegmentId, Sequence, Spread, Stream};
 
+use crate::profile::Profile;
 use crate::tally::Tally;
 
 /// A record that hides an older value in another segment.
@@ -25,6 +27,9 @@ struct Shadow {
 
 pub(crate) struct Witness {
     geometry: Geometry,
+    /// What each of the disk's devices has, and its first segment once it has joined.
+    room: Room,
+    firsts: BTreeMap<u64, SegmentId>,
     salt: Salt,
     is_cache: bool,
     shadows: BTreeMap<SegmentId, Vec<Shadow>>,
@@ -43,11 +48,14 @@ pub(crate) struct Witness {
 }
 
 impl Witness {
-    pub(crate) fn new(geometry: Geometry, salt: Salt, is_cache: bool) -> Self {
+    pub(crate) fn new(profile: &Profile, salt: Salt) -> Self {
+        let spread = Spread { devices: profile.layout.shape.devices as u32, ..Spread::ONE };
         Self {
-            geometry,
+            geometry: Geometry { spread, ..profile.geometry },
+            room: profile.room(),
+            firsts: BTreeMap::new(),
             salt,
-            is_cache,
+            is_cache: profile.features.mode == Mode::Cache,
             shadows: BTreeMap::new(),
             exposed: Vec::new(),
             overwrites: BTreeMap::new(),
@@ -67,14 +75,16 @@ impl Witness {
         now_ms: u64,
         tally: &mut Tally,
     ) {
-        let bytes = disk
-            .device()
-            .read_blocking(range.start, (range.end - range.start) as usize)
+        let (device, start) =
+            (range.start / self.room.capacity_bytes, range.start % self.room.capacity_bytes);
+        let bytes = disk.devices()[device as usize]
+            .read_blocking(start, (range.end - range.start) as usize)
             .expect("in range");
-        if superblock::OFFSETS.contains(&range.start) {
+        if let Ok((chosen, _)) = Superblock::choose([&bytes, &[]]) {
             (self.is_in_superblock, self.is_in_checkpoint) = (true, false);
-            let cut = Superblock::choose([&bytes, &[]])
-                .map_or(Sequence(0), |(chosen, _)| chosen.checkpoint.cut);
+            let member = chosen.members.iter().position(|member| member.id == chosen.device_id);
+            self.firsts.insert(device, chosen.firsts()[member.expect("it was decoded")]);
+            let cut = chosen.checkpoint.cut;
             for (race, kind) in self.races.extract_if(.., |(race, _)| race.start <= cut) {
                 tally.note(
                     "a checkpoint's cut falls between a relocation and an overwrite that raced it",
@@ -90,10 +100,11 @@ impl Witness {
                 );
             }
         }
-        let Some(offset) = range.start.checked_sub(Geometry::DATA_OFFSET) else { return };
-        let size = u64::from(self.geometry.segment_bytes);
-        let at =
-            Location { segment: SegmentId((offset / size) as u32), offset: (offset % size) as u32 };
+        let offset = start.checked_sub(self.room.data_offset());
+        let Some((offset, first)) = offset.zip(self.firsts.get(&device)) else { return };
+        let size = self.room.stride(self.geometry.segment_bytes);
+        let segment = SegmentId(first.0 + (offset / size) as u32);
+        let at = Location { segment, offset: (offset % size) as u32 };
         self.is_in_checkpoint |= &bytes[4..8] == b"uDck";
         if at.offset == 0 {
             self.saw_reuse(

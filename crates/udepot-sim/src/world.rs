@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use udepot_core::simulation::{Setup, take_evicted, take_reached};
-use udepot_core::{Durability, Mode, Version};
+use udepot_core::{Durability, Version};
 use udepot_io::Device;
 use udepot_io::simulated::Disk;
 use udepot_log::{Geometry, Salt, Spread};
@@ -98,7 +98,7 @@ impl World {
             completions: 0,
             scripted: None,
             tally: Tally::default(),
-            witness: Witness::new(profile.geometry, Salt(0), false),
+            witness: Witness::new(&profile, Salt(0)),
             writes_durably: false,
             since_flush: BTreeSet::new(),
             since_opening: BTreeSet::new(),
@@ -110,11 +110,7 @@ impl World {
     /// Forgets the store on the disk, which is about to be formatted.
     pub(crate) fn start_afresh(&mut self) {
         self.random = [(); 4].map(|()| self.dice.word());
-        self.witness = Witness::new(
-            self.profile.geometry,
-            Salt(self.random[0]),
-            self.profile.features.mode == Mode::Cache,
-        );
+        self.witness = Witness::new(&self.profile, Salt(self.random[0]));
         self.catalog = Rc::default();
         self.registers = vec![Register::default(); self.profile.keys];
         self.versions = vec![None; self.profile.keys];

@@ -75,6 +75,8 @@ pub(super) struct Ledger {
     writes: u64,
     flushed_writes: u64,
     may_have_lost_writes: bool,
+    /// Flushes before this id were in flight when one was told of that.
+    told_before: u64,
 }
 
 impl Ledger {
@@ -125,7 +127,11 @@ impl Ledger {
         let mut result = answer.map_err(Error::of);
         if result.is_ok() && pending.request.call == Call::Flush {
             self.flushed_writes = self.flushed_writes.max(pending.writes_before);
-            if std::mem::take(&mut self.may_have_lost_writes) {
+            // A caller who has gone is told nothing.
+            if self.may_have_lost_writes && !pending.reply.is_closed() {
+                (self.may_have_lost_writes, self.told_before) = (false, self.next_id);
+            }
+            if id < self.told_before {
                 result = Err(Error::Restarted { server: self.server.clone() });
             }
         } else if result.is_ok() && is_write(&pending.request.call) {

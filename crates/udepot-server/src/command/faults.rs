@@ -4,6 +4,7 @@ use udepot_core::{Error, Shortage};
 use udepot_proto::native::{Code, Fault};
 
 use super::{Executor, Failure};
+use crate::counters::Counter;
 
 impl Executor {
     #[cold]
@@ -20,6 +21,7 @@ impl Executor {
             Error::Full { cause: Shortage::Quota, .. } => Code::Quota,
             Error::Full { .. } => {
                 self.log(error);
+                self.tally().add(Counter::RefusedWrites, 1);
                 Code::Full
             }
             Error::TooLarge { .. } | Error::TooMany { .. } => Code::TooLarge,
@@ -27,7 +29,11 @@ impl Executor {
             Error::NoSuchPool { .. } => Code::NoSuchPool,
             Error::PoolExists { .. } => Code::PoolExists,
             Error::Interrupted { .. } => Code::Interrupted,
-            Error::Overloaded { .. } | Error::TooManyScans { .. } => Code::Overloaded,
+            Error::TooManyScans { .. } => {
+                self.tally().add(Counter::RefusedScans, 1);
+                Code::Overloaded
+            }
+            Error::Overloaded { .. } => Code::Overloaded,
             Error::InvalidOption { .. } => Code::Invalid,
             Error::Damaged { .. } => return hidden(Code::Damaged, Failure::Damaged),
             Error::Io { .. } => return hidden(Code::Io, Failure::Io),

@@ -17,7 +17,8 @@ use udepot_core::{Condition, LocalStore, Reader, Writer};
 use udepot_proto::native::{Call, Code, Entry, Fault, Head, MAX_READ_BYTES, Reply, Request};
 
 use super::caller::{Attempt, Stop, classify, whole};
-use super::{Caller, Data, weight};
+use super::{Caller, Data, Executor, weight};
+use crate::counters::Counter;
 
 const MAX_STREAMS_OF_CLIENT: usize = 32;
 const MAX_STREAMS_OF_WORKER: usize = 128;
@@ -106,6 +107,29 @@ impl Streams {
         let mut open = self.open.borrow_mut();
         if open.get(&place).is_some_and(|found| Rc::ptr_eq(found, stream)) {
             open.remove(&place);
+        }
+    }
+}
+
+impl Executor {
+    /// Closes unused writers once any worker has lacked space, and unused scans once any has
+    /// lacked a place for one. It never ends.
+    pub(crate) async fn reclaim_streams(self: Rc<Self>) {
+        let count = || {
+            [Counter::RefusedWrites, Counter::RefusedScans].map(|one| self.counters().total(one))
+        };
+        loop {
+            let before = count();
+            tokio::time::sleep(UNUSED_PATIENCE / 10).await;
+            let [lacks_space, lacks_scans] = [0, 1].map(|kind| count()[kind] > before[kind]);
+            self.streams.open.borrow_mut().retain(|_, stream| {
+                let is_wanted = stream.state.try_lock().is_ok_and(|state| match *state {
+                    State::Writer(_) => lacks_space,
+                    State::Scan(_) | State::Backup(_) => lacks_scans,
+                    State::Gone | State::Reader(_) => false,
+                });
+                !is_wanted || stream.used.get().elapsed() < UNUSED_PATIENCE
+            });
         }
     }
 }

@@ -4,6 +4,7 @@
 //! direction, loses its connection if others need the memory.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -30,6 +31,9 @@ pub(super) enum Use {
 pub(super) struct Budget {
     pools: [(Arc<Pool>, Arc<Semaphore>); 2],
     too_slow: Notify,
+    /// The calls that wait for the client to send, and whether such a wait has ended lately.
+    silent_calls: AtomicUsize,
+    has_heard: AtomicBool,
     counters: Arc<Counters>,
     worker: usize,
 }
@@ -49,6 +53,16 @@ impl Drop for Vigil {
     }
 }
 
+/// While this lives, a call waits for the client to send.
+pub(super) struct Silence(Arc<Budget>);
+
+impl Drop for Silence {
+    fn drop(&mut self) {
+        self.0.silent_calls.fetch_sub(1, Relaxed);
+        self.0.has_heard.store(true, Relaxed);
+    }
+}
+
 impl Budget {
     pub(super) fn new(memory: &Memory, executor: &Executor) -> Self {
         let pools = [&memory.requests, &memory.values]
@@ -56,6 +70,8 @@ impl Budget {
         Self {
             pools,
             too_slow: Notify::new(),
+            silent_calls: AtomicUsize::new(0),
+            has_heard: AtomicBool::new(false),
             counters: Arc::clone(executor.counters()),
             worker: executor.worker(),
         }
@@ -87,6 +103,16 @@ impl Budget {
             budget.too_slow.notify_one();
         });
         Vigil(task.abort_handle())
+    }
+
+    pub(super) fn await_client(self: &Arc<Self>) -> Silence {
+        self.silent_calls.fetch_add(1, Relaxed);
+        Silence(Arc::clone(self))
+    }
+
+    /// Whether this many calls have all waited for the client since this was last asked.
+    pub(super) fn are_silent(&self, calls: usize) -> bool {
+        !self.has_heard.swap(false, Relaxed) && self.silent_calls.load(Relaxed) == calls
     }
 
     pub(super) async fn until_too_slow(&self) {

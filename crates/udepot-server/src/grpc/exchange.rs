@@ -152,7 +152,7 @@ impl Exchange {
 
     pub(super) async fn unary<I, O, F>(
         &self,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
         handle: impl Fn(I) -> F,
     ) -> Draft
     where
@@ -163,6 +163,7 @@ impl Exchange {
         let service = tower::service_fn(|request: tonic::Request<I>| async {
             handle(request.into_inner()).await.map(tonic::Response::new)
         });
+        request.body_mut().expect_one();
         let draft = self.draft(Grpc::new(Codec::new()).unary(service, request)).await;
         self.forget_request();
         draft
@@ -188,7 +189,7 @@ impl Exchange {
 
     pub(super) async fn download<I, O, F>(
         self: &Rc<Self>,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
         handle: impl Fn(Rc<Self>, I) -> F,
     ) -> Draft
     where
@@ -217,6 +218,7 @@ impl Exchange {
             // It never leaves this thread.
             Ok(tonic::Response::new(SendWrapper::new(timely.boxed_local())))
         });
+        request.body_mut().expect_one();
         self.draft(Grpc::new(Codec::new()).server_streaming(service, request)).await
     }
 

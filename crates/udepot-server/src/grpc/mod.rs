@@ -117,10 +117,12 @@ pub(crate) async fn serve(
 }
 
 impl Link {
-    /// Finishes once there has been no call for as long as `patience` gives.
+    /// Finishes once no call has had anything to do for as long as `patience` gives.
     async fn until_idle(&self, patience: impl Fn() -> Option<Duration>) {
         while let Some(patience) = patience() {
-            if self.calls.get() == 0 && self.last_call.get().elapsed() >= patience {
+            if !self.budget.are_silent(self.calls.get()) {
+                self.last_call.set(Instant::now());
+            } else if self.last_call.get().elapsed() >= patience {
                 return;
             }
             sleep(patience / 4).await;

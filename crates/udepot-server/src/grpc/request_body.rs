@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tonic::Status;
 
-use super::budget::{Budget, Credit, OWN_BYTES, Use, Vigil};
+use super::budget::{Budget, Credit, OWN_BYTES, Silence, Use, Vigil};
 use super::status;
 use crate::counters::Counter;
 
@@ -35,6 +35,10 @@ pub(super) struct RequestBody {
     /// It lasts until the next message begins, or the call ends.
     credit: Arc<Mutex<Option<Credit>>>,
     vigil: Option<Vigil>,
+    /// How many more messages may come. Nothing is done with a lone one until the stream ends.
+    messages: Option<u8>,
+    /// While it waits for the client.
+    silence: Option<Silence>,
 }
 
 impl RequestBody {
@@ -44,14 +48,34 @@ impl RequestBody {
         max_bytes: usize,
         credit: Arc<Mutex<Option<Credit>>>,
     ) -> Self {
-        let (held, prefix, seen, missing, waiting, vigil) = Default::default();
-        Self { body, budget, max_bytes, held, prefix, seen, missing, waiting, credit, vigil }
+        let (held, prefix, seen, missing, waiting, vigil, messages, silence) = Default::default();
+        Self {
+            body,
+            budget,
+            max_bytes,
+            held,
+            prefix,
+            seen,
+            missing,
+            waiting,
+            credit,
+            vigil,
+            messages,
+            silence,
+        }
+    }
+
+    pub(super) fn expect_one(&mut self) {
+        self.messages = Some(1);
     }
 
     /// Takes what is held of the current message. Gives `None` if that has to wait.
     fn next_piece(&mut self) -> Result<Option<Bytes>, Status> {
         let of_prefix = self.held.len().min(PREFIX_BYTES - self.seen);
         if self.seen == 0 {
+            let surplus = || Status::invalid_argument("the method takes one message");
+            self.messages =
+                self.messages.map(|left| left.checked_sub(1).ok_or_else(surplus)).transpose()?;
             *self.credit.lock() = None;
         }
         self.prefix[self.seen..][..of_prefix].copy_from_slice(&self.held[..of_prefix]);
@@ -71,7 +95,8 @@ impl RequestBody {
         let of_message = self.missing.min(self.held.len() - of_prefix);
         self.missing -= of_message;
         if self.seen == PREFIX_BYTES && self.missing == 0 {
-            (self.seen, self.vigil) = (0, None);
+            self.seen = 0;
+            self.vigil.take_if(|_| self.messages.is_none());
         }
         Ok(Some(self.held.split_to(of_prefix + of_message)))
     }
@@ -99,7 +124,13 @@ impl Body for RequestBody {
                     None => continue,
                 }
             }
-            let Some(frame) = ready!(Pin::new(&mut this.body).poll_frame(context)) else {
+            let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(context) else {
+                this.silence.get_or_insert_with(|| this.budget.await_client());
+                return Poll::Pending;
+            };
+            this.silence = None;
+            let Some(frame) = frame else {
+                this.vigil = None;
                 return Poll::Ready(None);
             };
             let frame = frame.map_err(|error| Status::aborted(error.to_string()))?;

@@ -176,3 +176,38 @@ fn clients_that_stop_reading_or_sending_hold_up_nobody() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_large_put_is_not_overtaken() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&[])?;
+    let (mut client, other) = (connect(&server)?, native(&server).connect_blocking()?);
+    let put = |id, value: &[u8]| frame(0x11, id, &[&sized(b"k"), &NO_OPTIONS, value]);
+    for (later, left) in
+        [(put(2, b"small"), Some(5)), (frame(0x12, 2, &[&sized(b"k"), &[0; 9]]), None)]
+    {
+        client.send([put(1, &noise(0, 2 * MIB)), later].concat())?;
+        assert!(reply(&client)?.1 != FAULT && reply(&client)?.1 != FAULT);
+        assert_eq!(other.get("k")?.map(|value| value.len()), left);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_unused_writer_gives_up_its_space_to_a_client_that_lacks_it() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "2"])?;
+    let [hoarder, other] = [(); 2].map(|()| native(&server).connect_blocking().unwrap());
+    let mut writer = hoarder.writer("hoard", Default::default())?;
+    (0..60).try_for_each(|_| writer.append(&noise(0, MIB)))?;
+    let mut refusals = 0;
+    for key in 0..70u8 {
+        while other.put([key], noise(1, MIB)).is_err() {
+            refusals += 1;
+            assert!(refusals < 600, "the space never comes back");
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+    assert!(refusals > 0 && writer.finish().is_err());
+    Ok(())
+}

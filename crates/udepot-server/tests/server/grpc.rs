@@ -249,3 +249,37 @@ async fn a_client_that_stops_reading_holds_up_nobody() -> Result<()> {
     assert!(metric(&server, "udepot_slow_disconnections_total")? >= 1.0);
     Ok(())
 }
+
+/// A `Put` with these messages, whose stream never ends.
+async fn endless_put(channel: Channel, messages: Vec<PutRequest>) -> Result<PutResponse, Status> {
+    let mut client = tonic::client::Grpc::new(channel);
+    client.ready().await.unwrap();
+    let request =
+        Request::new(futures_util::StreamExt::chain(stream::iter(messages), stream::pending()));
+    let path = "/udepot.v1.Store/Put".parse().unwrap();
+    Ok(client
+        .client_streaming(request, path, tonic_prost::ProstCodec::default())
+        .await?
+        .into_inner())
+}
+
+#[tokio::test]
+async fn a_call_that_never_ends_its_request_holds_neither_memory_nor_its_connection() -> Result<()>
+{
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--connection-memory", "8M"])?;
+    let twice = endless_put(channel(&server).await?, vec![put("k", "1"), put("k", "2")]).await;
+    assert_eq!(twice.unwrap_err().code(), Code::InvalidArgument);
+    let silent =
+        tokio::spawn(endless_put(channel(&server).await?, vec![put("k", noise(0, 3 * MIB))]));
+    let mut store = StoreClient::new(channel(&server).await?);
+    while !silent.is_finished() {
+        store.put(put("other", noise(0, MIB))).await?;
+    }
+    assert!(silent.await?.is_err() && metric(&server, "udepot_slow_disconnections_total")? == 1.0);
+    drop(server);
+
+    let server = fixture.serve(&["--idle-timeout", "200ms"])?;
+    assert!(endless_put(channel(&server).await?, Vec::new()).await.is_err());
+    Ok(())
+}

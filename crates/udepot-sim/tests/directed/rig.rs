@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use udepot_core::simulation::{self, Setup, Simulated};
 use udepot_core::{Durability, Error, LocalDriver, LocalStore};
 use udepot_io::simulated::{Disk, Outcome};
-use udepot_log::Geometry;
+use udepot_log::{Geometry, Spread};
 
 pub(crate) const UNIT_BYTES: usize = 512;
 pub(crate) const GEOMETRY: Geometry = Geometry {
@@ -19,13 +19,14 @@ pub(crate) const GEOMETRY: Geometry = Geometry {
     grain_bytes: 8,
     block_bytes: 2048,
     max_keys: 1000,
-    spread: udepot_log::Spread::ONE,
+    spread: Spread::ONE,
 };
 pub(crate) const EIO: Outcome = Outcome::Error(5);
 
-fn setup(durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
+fn setup(disk: &Disk, durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
+    let spread = Spread { is_zoned: disk.device().zones().is_some(), ..Spread::ONE };
     Setup {
-        geometry: GEOMETRY,
+        geometry: Geometry { spread, ..GEOMETRY },
         fingerprint_bits: 20,
         random: [1, 2, 3, 4],
         bucket_bits: 4,
@@ -61,7 +62,9 @@ pub(crate) fn complete_oldest(disk: &Disk) {
 }
 
 pub(crate) async fn opening(disk: &Disk) -> Result<(), Error> {
-    simulation::open(disk.devices(), setup(Durability::Sync, Arc::default()), false).await.map(drop)
+    simulation::open(disk.devices(), setup(disk, Durability::Sync, Arc::default()), false)
+        .await
+        .map(drop)
 }
 
 pub(crate) fn reopen(image: &[u8]) -> Result<(), Error> {
@@ -83,8 +86,13 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn new(durability: Durability, seed: u64) -> Self {
         let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, seed);
+        Self::on(disk, durability, true)
+    }
+
+    pub(crate) fn on(disk: Disk, durability: Durability, format: bool) -> Self {
         let time_ms = Arc::<AtomicU64>::default();
-        let opening = simulation::open(disk.devices(), setup(durability, time_ms.clone()), true);
+        let opening =
+            simulation::open(disk.devices(), setup(&disk, durability, time_ms.clone()), format);
         let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
         let (store, driver) = engine.attach().unwrap();
         let maintenance = Box::pin(maintenance);

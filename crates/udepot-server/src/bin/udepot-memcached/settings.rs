@@ -214,7 +214,7 @@ mod tests {
             ("-o ssl_chain_cert=x", "need -Z"),
             ("-Z", "ssl_chain_cert"),
             ("-o hashpowr=20", "hashpowr"),
-            ("-o ext_path=a:1G,ext_path=b:1G", "only one"),
+            ("-o ext_path=a:1G,ext_path=b:2G", "one size"),
             ("-o ext_path=a:big", "FILE:SIZE"),
             ("-m 2G", "megabytes"),
             ("-I 33m", "half of -m"),

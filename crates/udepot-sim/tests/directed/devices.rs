@@ -1,0 +1,112 @@
+use std::collections::BTreeMap;
+
+use udepot_core::{Durability, Error, Segment};
+use udepot_io::simulated::{Disk, InFlight, Outcome, Shape};
+use udepot_io::{ZoneState, Zones};
+
+use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, poll, run};
+
+const ZONE_BYTES: u64 = 20 << 10;
+/// The superblocks and the seals come first.
+const FIRST_ZONE: u64 = 4;
+
+fn zoned() -> Rig {
+    let zones = Some(Zones { size_bytes: ZONE_BYTES, capacity_bytes: 16 << 10, max_open: 7 });
+    let bytes = (FIRST_ZONE + u64::from(GEOMETRY.segment_count)) * ZONE_BYTES;
+    let shape = Shape { devices: 1, zones, discards: false };
+    Rig::on(Disk::shaped(vec![0; bytes as usize], UNIT_BYTES, shape, 0), Durability::Sync, true)
+}
+
+fn reopen(rig: Rig) -> Rig {
+    let disk = rig.disk.clone();
+    drop(rig);
+    Rig::on(disk, Durability::Sync, false)
+}
+
+/// Overwrites a few keys, and counts the resets of each segment's zone.
+fn churn(rig: &mut Rig, puts: u32, resets: &mut BTreeMap<u64, u32>) {
+    let store = rig.store.clone();
+    for number in 0..puts {
+        let put = store.put([number as u8 % 8], [0; 3000]);
+        let step = || {
+            if rig.disk.in_flight() > 0
+                && let InFlight::Reset(offset) = rig.disk.describe(0)
+                && offset >= FIRST_ZONE * ZONE_BYTES
+            {
+                *resets.entry(offset / ZONE_BYTES - FIRST_ZONE).or_default() += 1;
+            }
+            rig.step();
+        };
+        run(put, step).unwrap();
+    }
+    assert_eq!(rig.disk.broken_rule(), None);
+}
+
+#[test]
+fn zones_wear_evenly_across_restarts() {
+    let (mut rig, mut resets) = (zoned(), BTreeMap::new());
+    // Each life is too short to go round all zones.
+    for _ in 0..40 {
+        churn(&mut rig, 30, &mut resets);
+        rig.engine.begin_closing();
+        while rig.closed.is_none() {
+            rig.step();
+        }
+        rig = reopen(rig);
+    }
+    let (mean, most) = (resets.values().sum::<u32>() / 20, *resets.values().max().unwrap());
+    assert!(resets.len() == 20 && most <= 2 * mean, "{resets:?}");
+}
+
+#[test]
+fn a_zone_that_goes_offline_costs_its_keys_and_is_retired() {
+    let mut rig = zoned();
+    let store = rig.store.clone();
+    rig.run(store.put("lost", "value")).unwrap();
+    let segment = rig.engine.open_segment().unwrap();
+    churn(&mut rig, 40, &mut BTreeMap::new());
+    let usable = store.stats().usable_bytes;
+    rig.disk.wear_out((FIRST_ZONE + u64::from(segment.0)) * ZONE_BYTES, ZoneState::Offline);
+    // Enough lasting keys that the cleaner wants that zone.
+    for key in 0..20u8 {
+        rig.run(store.put([1, key], [key; 3000])).unwrap();
+        churn(&mut rig, 9, &mut BTreeMap::new());
+    }
+    drop(store);
+    for _ in 0..2 {
+        let store = rig.store.clone();
+        assert_eq!(store.segments()[segment.row()], Segment::Retired);
+        assert_eq!(usable - store.stats().usable_bytes, u64::from(GEOMETRY.segment_charge()));
+        assert!(matches!(rig.run(store.get("lost")), Err(Error::Damaged { .. })));
+        assert_eq!(*rig.run(store.get([1, 19])).unwrap().unwrap(), [19; 3000]);
+        rig.disk.kill();
+        drop(store);
+        rig = reopen(rig);
+    }
+}
+
+#[test]
+fn commits_go_round_a_device_that_is_busy() {
+    let (bytes, shape) =
+        (GEOMETRY.device_bytes(), Shape { devices: 2, zones: None, discards: false });
+    let disk = Disk::shaped(vec![0; 2 * bytes as usize], UNIT_BYTES, shape, 0);
+    disk.offer_durable_writes(true);
+    let mut rig = Rig::on(disk, Durability::Sync, true);
+    let (store, disk) = (rig.store.clone(), rig.disk.clone());
+    let is_slow =
+        |position| matches!(disk.describe(position), InFlight::Write(at) if at.start >= bytes);
+    let (mut puts, mut fast) = (Vec::new(), 0);
+    for key in 0..4u8 {
+        puts.push(Box::pin(store.put([key], [key; 1000])));
+        assert!(puts.iter_mut().last().is_some_and(|put| poll(put.as_mut()).is_pending()));
+        rig.poll_driver();
+        while let Some(position) = (0..disk.in_flight()).find(|&position| !is_slow(position)) {
+            fast += u32::from(matches!(disk.describe(position), InFlight::Write(_)));
+            disk.complete(position, Outcome::Success);
+            rig.poll_driver();
+        }
+    }
+    // The slow one got one commit, and the other three. Each got a segment's header too.
+    assert!(disk.in_flight() == 2 && fast == 4, "{} and {fast}", disk.in_flight());
+    puts.into_iter().for_each(|put| _ = rig.run(put).unwrap());
+}
