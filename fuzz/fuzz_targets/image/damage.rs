@@ -95,11 +95,20 @@ impl Edit {
     /// The places of the fields are those of `docs/format.md`.
     fn field(&self) -> Range<usize> {
         // Each of these ends where the next starts.
-        const HEAD: [usize; 34] = [
+        const HEAD: [usize; 32] = [
             12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80, 84, 88, 92, 93, 94, 95, 96, 104, 112, 116,
-            120, 128, 136, 144, 152, 160, 168, 176, 180, 184, 188, 192, 196,
+            120, 128, 136, 144, 152, 160, 168, 176, 180, 184, 188,
         ];
-        const REST: [Range<usize>; 5] = [196..200, 1024..1032, 1032..1040, 1040..1044, 1044..1048];
+        const REST: [Range<usize>; 8] = [
+            1024..1032,
+            1032..1040,
+            1040..1048,
+            1056..1060,
+            1060..1064,
+            1064..1068,
+            1068..1072,
+            1072..1080,
+        ];
         let fields = HEAD.windows(2).map(|pair| pair[0]..pair[1]).chain(REST);
         fields.cycle().nth(self.field.into()).expect("it cycles")
     }
@@ -141,7 +150,7 @@ pub fn droppable(specimen: &Specimen, image: &[u8]) -> u64 {
         .into_iter()
         .map(|offset| offset as usize)
         .filter(|&start| is_whole(start..start + SEAL_BYTES))
-        .filter_map(|start| Seal::decode(&image[start..], superblock.salt()));
+        .filter_map(|start| Seal::decode(&image[start..], superblock.salt));
     let has_header = |commit: &Commit| {
         let start = superblock.geometry.device_offset(commit.at) as usize;
         is_whole(start..start + COMMIT_HEADER_BYTES)

@@ -54,7 +54,7 @@ impl Shape {
             }
         };
         let setup = self.setup(now_ms, Arc::default());
-        let mut work = Box::pin(simulation::inspect(disk.device(), setup, &mut listener, sink));
+        let mut work = Box::pin(simulation::inspect(disk.devices(), setup, &mut listener, sink));
         drive(&disk, |_| poll(work.as_mut()))?;
         drop(work);
         assert!(disk.image() == image, "checking or repairing changed the image");
@@ -76,7 +76,7 @@ impl Host {
     pub fn open(disk: &Disk, shape: Shape, start_ms: u64, format: bool) -> Result<Self> {
         let elapsed_ms = Arc::new(AtomicU64::new(0));
         let setup = shape.setup(start_ms, elapsed_ms.clone());
-        let mut opening = pin!(simulation::open(disk.device(), setup, format));
+        let mut opening = pin!(simulation::open(disk.devices(), setup, format));
         let (engine, maintenance) = drive(disk, |_| poll(opening.as_mut()))?;
         let (store, driver) = engine.attach()?;
         let (driver, maintenance) = (Box::pin(driver), Box::pin(maintenance));

@@ -7,7 +7,7 @@ use udepot_core::{Expiry, PutOptions};
 use udepot_io::simulated::Disk;
 use udepot_log::commit::Commit;
 use udepot_log::superblock::{self, Superblock};
-use udepot_log::{Geometry, Location, Stream};
+use udepot_log::{Geometry, Location, Spread, Stream};
 
 use crate::host::{Host, SECTOR_BYTES, Shape};
 use crate::model::{Stored, Write, key_bytes, value_bytes};
@@ -42,6 +42,7 @@ impl Specimen {
                 grain_bytes: 8,
                 block_bytes,
                 max_keys: 1 << 20,
+                spread: Spread::ONE,
             },
             fingerprint_bits,
             bucket_bits: 4,
@@ -57,7 +58,7 @@ impl Specimen {
         .flat_map(Builder::build)
         .collect();
         let spans_segments = |one: &Self| {
-            let Superblock { geometry, checkpoint, .. } = one.superblock;
+            let Superblock { geometry, checkpoint, .. } = &one.superblock;
             checkpoint.blocks > geometry.segment_bytes / geometry.block_bytes
         };
         assert!(all.iter().any(spans_segments), "every checkpoint fits one segment");
@@ -160,14 +161,14 @@ fn read_superblock(image: &[u8]) -> Superblock {
 
 /// Every commit whose header is in the image, in order.
 fn commits(image: &[u8]) -> Vec<Commit> {
-    let superblock @ Superblock { geometry, .. } = read_superblock(image);
+    let Superblock { geometry, salt, .. } = read_superblock(image);
     let units = geometry.segments().flat_map(|segment| {
         let offsets = (0..geometry.segment_bytes).step_by(geometry.write_unit_bytes as usize);
         offsets.map(move |offset| Location { segment, offset })
     });
     let decode = |at| {
         let bytes = &image[geometry.device_offset(at) as usize..];
-        Commit::decode(bytes, superblock.salt(), &geometry, at)
+        Commit::decode(bytes, salt, &geometry, at)
     };
     let mut commits: Vec<Commit> = units.filter_map(decode).collect();
     commits.sort_by_key(|commit| commit.sequence);

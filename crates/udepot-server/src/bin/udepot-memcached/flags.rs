@@ -11,7 +11,7 @@ use crate::shared::{MAX_CONNECTIONS, MAX_THREADS, value_size};
 const AFTER: &str = "\
 Extended options (-o):
   ext_path=FILE:SIZE   the file or block device of the items, and its size, such as /var/cache/items:100G
-                       [default: a file in /var/tmp, of 1G or twice -m]
+                       Repeat it for several of one size [default: a file in /var/tmp, of 1G or twice -m]
   durability=LEVEL     what an acknowledged write survives: sync (power loss), write (the death of
                        the process) or buffer [default: write, and with -M sync]
   max_downtime=SECONDS start empty after being down for longer than this
