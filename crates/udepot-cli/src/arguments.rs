@@ -159,7 +159,7 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Create a store from a backup. It appears whole or not at all
+    /// Create a store from a backup. Each file appears whole or not at all
     #[command(after_help = "Examples:
   udepot restore app.backup app.udepot --size 512M
   zstd -dc app.backup.zst | udepot restore - app.udepot --force")]

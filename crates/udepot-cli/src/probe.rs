@@ -65,7 +65,7 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
         .iter()
         .map(|(name, value)| format!("{name:<13}{value}").trim_end().to_owned() + "\n")
         .collect();
-    text += &format!("\nChoose --io {}{default}.", flag(probe.advice));
+    text += &format!("\nFor the server, choose --io {}{default}.", flag(probe.advice));
     text.extend(probe.hint.map(|hint| format!(" It will use interrupts, since {hint}.")));
     console.say(object, text)?;
     Ok(Status::Done)

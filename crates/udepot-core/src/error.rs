@@ -169,7 +169,7 @@ pub enum Error {
     },
     /// Creating a store, or adding a device to one, would erase a drive.
     #[error(
-        "{path:?} is a block device, which is formatted only on an explicit order \
+        "{path:?} is a raw drive, which is formatted only on an explicit order \
          (--format-device, or Builder::format_device), since that erases it"
     )]
     #[non_exhaustive]

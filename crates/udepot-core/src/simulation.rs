@@ -114,6 +114,7 @@ pub async fn open(
     let (array, driver) = attach_to(devices)?;
     let opening = async {
         let mut anchor = assemble(&array, &driver, &setup, format).await?;
+        anchor.mark(anchor.superblock.revision ^ (setup.time)().1);
         let settings = setup.settings(&anchor)?;
         let engine = recover((&array, &driver), &mut anchor, settings).await?;
         Ok::<_, Error>((Arc::new(engine), anchor))

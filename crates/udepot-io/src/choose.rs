@@ -87,6 +87,13 @@ fn is_zoned(metadata: &Metadata) -> bool {
     Node::of(metadata).queue::<String>("zoned").is_ok_and(|model| model != "none")
 }
 
+/// Whether a missing `path` is a drive that is absent or mistyped. A new file there would be in memory.
+pub fn is_among_drives(path: &Path) -> bool {
+    let directory =
+        std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
+    directory.is_some_and(|found| found.starts_with("/dev") && !found.starts_with("/dev/shm"))
+}
+
 fn is_dax(path: &Path) -> bool {
     statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
         .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::DAX))
@@ -112,6 +119,11 @@ impl Device {
         access: Access,
         asked: Option<Backend>,
     ) -> io::Result<Self> {
+        let needs_drive =
+            matches!(asked, Some(Backend::Polled | Backend::Passthrough | Backend::Spdk));
+        if needs_drive || is_among_drives(path) {
+            path.metadata()?;
+        }
         let thing = Thing::at(path)?;
         let backend = asked.or(thing.usual_backend());
         backend.map_or(Ok(()), |backend| thing.check(backend))?;
@@ -138,4 +150,13 @@ fn connect(path: &Path, access: Access) -> io::Result<Device> {
 #[cfg(not(feature = "spdk"))]
 fn connect(_: &Path, _: Access) -> io::Result<Device> {
     Err(unsuitable("a socket needs the spdk back end, and this build lacks the `spdk` feature"))
+}
+
+#[test]
+fn no_file_is_made_where_drives_are() {
+    let paths = ["/dev/ng9n99", "/tmp/../dev/x", "/dev/shm/store", "/devices", "dev/x"];
+    assert_eq!(
+        paths.map(|path| is_among_drives(Path::new(path))),
+        [true, true, false, false, false]
+    );
 }

@@ -276,6 +276,9 @@ fn a_back_end_that_cannot_work_on_a_path_says_why_and_touches_nothing() {
         (Backend::Spdk, "socket"),
     ] {
         let refusal = Device::open(&path, true, Some(backend)).unwrap_err();
-        assert!(refusal.to_string().contains(needs) && !path.exists(), "{refusal}");
+        assert!(refusal.kind() == std::io::ErrorKind::NotFound && !path.exists(), "{refusal}");
+        let file = tempfile::NamedTempFile::new_in(&directory).unwrap();
+        let refusal = Device::open(file.path(), true, Some(backend)).unwrap_err();
+        assert!(refusal.to_string().contains(needs), "{refusal}");
     }
 }

@@ -166,6 +166,7 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         hash: KeyHash::City,
         hash_key: [3, 4],
         fingerprint_bits: 36,
+        lineage: [11, 12],
         opening: 5,
         closed: true,
         partial: true,

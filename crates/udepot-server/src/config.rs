@@ -93,6 +93,8 @@ pub struct Config {
     pub max_downtime: Option<Duration>,
     /// The most keys that a new store takes, or `None` for the default of its size.
     pub max_keys: Option<u64>,
+    /// The most that a new store can grow to.
+    pub max_size_bytes: Option<u64>,
     /// The most memory for the store's index, buffers and read cache.
     pub memory_bytes: Option<u64>,
     /// The size of the read cache.
@@ -128,6 +130,7 @@ impl Default for Config {
             mode: Mode::Store,
             max_downtime: None,
             max_keys: None,
+            max_size_bytes: None,
             memory_bytes: None,
             read_cache_bytes: 0,
             elastic_read_cache: false,

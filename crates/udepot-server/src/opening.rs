@@ -28,6 +28,9 @@ pub(crate) async fn open(config: Config) -> Result<Store, Error> {
         if let Some(bytes) = config.memory_bytes {
             builder = builder.memory_limit(bytes);
         }
+        if let Some(bytes) = config.max_size_bytes {
+            builder = builder.max_capacity(bytes);
+        }
         if let Some(keys) = config.max_keys {
             builder = builder.max_keys(keys);
         }
@@ -40,7 +43,11 @@ pub(crate) async fn open(config: Config) -> Result<Store, Error> {
         else {
             return Ok(store);
         };
-        if !config.grows || wanted < has || count > 1 {
+        if count > 1 {
+            tracing::warn!("the size is that of new devices only: all together have {has} bytes");
+            return Ok(store);
+        }
+        if !config.grows || wanted < has {
             tracing::warn!("the store exists, and keeps its size of {has} bytes");
             return Ok(store);
         }

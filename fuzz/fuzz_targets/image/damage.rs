@@ -95,9 +95,9 @@ impl Edit {
     /// The places of the fields are those of `docs/format.md`.
     fn field(&self) -> Range<usize> {
         // Each of these ends where the next starts.
-        const HEAD: [usize; 32] = [
+        const HEAD: [usize; 35] = [
             12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80, 84, 88, 92, 93, 94, 95, 96, 104, 112, 116,
-            120, 128, 136, 144, 152, 160, 168, 176, 180, 184, 188,
+            120, 128, 136, 144, 152, 160, 168, 176, 180, 184, 188, 192, 200, 208,
         ];
         const REST: [Range<usize>; 8] = [
             1024..1032,

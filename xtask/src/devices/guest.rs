@@ -51,7 +51,9 @@ pub fn as_guest() -> Result<()> {
     let kit = Kit { server, command, suite };
     shell("insmod /modules/nvme.ko")?;
     without_poll_queues(&kit)?;
-    shell("rmmod nvme; insmod /modules/nvme.ko poll_queues=2")?;
+    // The kernel lets go of a ring's files some time after its process has ended.
+    eventually("a moment to unload the driver", || shell("rmmod nvme 2>/dev/null").ok())?;
+    shell("insmod /modules/nvme.ko poll_queues=2")?;
     plain(&kit)?;
     zoned(&kit)?;
     persistent_memory(&kit)
@@ -78,6 +80,7 @@ fn plain(kit: &Kit) -> Result<()> {
     kit.refuse(&character, &["--io", "aio"], "not a character device")?;
     kit.refuse(&block, &["--io", "mapped"], "needs a file")?;
     kit.refuse(&character, &[], "--format-device")?;
+    kit.refuse(Path::new("/dev/ng9n9"), &["--format-device"], "No such file")?;
     for (io, paths) in [
         ("passthrough", [character.as_path(), &other_character]),
         ("polled", [block.as_path(), &other_block]),

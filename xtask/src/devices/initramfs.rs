@@ -21,7 +21,9 @@ mount -t sysfs none /sys
 mount -t devtmpfs none /dev
 ip link set lo up
 for module in $(cat /modules/order); do insmod /modules/$module.ko; done
-/bin/xtask guest
+# With no terminal there are no progress bars.
+set -o pipefail
+/bin/xtask guest 2>&1 | cat
 echo \"guest status $?\"
 poweroff -f
 ";

@@ -98,13 +98,17 @@ pub fn in_vm() -> Result<()> {
             ));
     }
     let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut has_passed = false;
+    let (mut has_passed, mut has_oopsed) = (false, false);
     for line in BufReader::new(guest.stdout.take().expect("it is piped")).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         has_passed |= line == "guest status 0";
+        has_oopsed |= line.contains("] Oops:");
         println!("{line}");
     }
     let status = guest.wait()?;
+    if has_oopsed {
+        println!("WARNING: the guest's kernel had an oops; docs/devices.md describes a known one");
+    }
     ensure!(has_passed, "the guest's tests did not pass, and QEMU ended with {status}");
     Ok(())
 }

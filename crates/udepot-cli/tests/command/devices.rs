@@ -32,7 +32,7 @@ fn a_probe_says_which_back_ends_work_and_why_not() {
     assert_eq!((&probe["kind"], &probe["size_bytes"]), (&json!("file"), &json!(64 << 20)));
     assert_eq!(probe["backends"][probe["recommended"].as_str().unwrap()]["works"], json!(true));
     assert!(probe["backends"]["passthrough"]["why_not"].as_str().unwrap().contains("NVMe"));
-    assert!(site.ok("info --probe .").text().contains("Choose --io "));
+    assert!(site.ok("info --probe .").text().contains("choose --io "));
     site.run("info --probe no/such").ends(2, "no/such");
     assert_eq!(site.files(), ["s"]);
 }

@@ -116,7 +116,9 @@ async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completio
         }
         Job::Seal { offset, seal } => {
             let unit = volume.unit(|into| seal.encode(volume.salt, into));
-            array.write_slot(driver, volume.seal_slot(offset), unit).await?;
+            let write = |slot| array.write_slot(driver, slot, unit.clone());
+            let written = future::join_all(volume.seal_slots(offset).map(write)).await;
+            written.into_iter().collect::<Result<()>>()?;
             Ok(Completion::Sealed(seal))
         }
         Job::Flush => array.flush(driver).await.map(|()| Completion::Flushed),

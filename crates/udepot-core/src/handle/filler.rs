@@ -45,7 +45,7 @@ impl Target {
     fn prepare(options: &Options, place: &mut Place) -> Result<Self> {
         let path = place.path.clone();
         let old = match options.drive(place, Opening::Open) {
-            Err(Error::NotFound { .. }) => None,
+            Err(Error::NotFound { .. }) if !udepot_io::is_among_drives(&path) => None,
             drive => Some(replaceable(drive?, options.replaces)?),
         };
         if old.as_ref().is_some_and(Device::is_raw) {

@@ -116,6 +116,7 @@ impl Options {
         driver: &Driver,
         anchor: &mut Anchor,
     ) -> Result<Engine> {
+        anchor.mark(self.random()?[0]);
         let start = async |anchor: &mut Anchor| {
             let settings = self.settings(anchor)?;
             recover((array, driver), anchor, settings).await

@@ -114,6 +114,13 @@ impl Options {
             true => Device::open_read_only(file, self.backend),
             false => Device::open(file, opening != Opening::Open, self.backend),
         };
+        if self.format_device
+            && opening != Opening::Open
+            && place.device.is_none()
+            && !file.exists()
+        {
+            tracing::warn!(?path, "there is no drive at this path: it is taken for a new file");
+        }
         match place.device.clone().map_or_else(open, Ok) {
             Ok(device) => Ok(Drive { path, device }),
             Err(cause) => Err(match cause.kind() {

@@ -140,7 +140,7 @@ async fn check_anchors(
             );
         }
     }
-    for offset in seal::OFFSETS.map(|plain| volume.seal_slot(plain)) {
+    for offset in seal::OFFSETS.into_iter().flat_map(|plain| volume.seal_slots(plain)) {
         let slot =
             array.read_slot(driver, offset, volume.geometry.write_unit_bytes as usize).await.ok();
         if slot.is_none_or(|slot| {

@@ -86,7 +86,7 @@ pub(crate) async fn salvage(
     segments.iter().for_each(|one| volume.set_generation(one.from.segment, one.generation));
     let pass: u64 = segments.iter().map(|one| u64::from(one.end - one.from.offset)).sum();
     reporter.total = 3 * pass;
-    let seal = superblock.seal.merge(read_seals(volume, driver).await.unwrap_or_default());
+    let seal = superblock.seal.merge(read_seals(volume, driver).await.0);
     let history =
         History::read((volume, driver), superblock, seal, (&segments, &headless), &mut reporter)
             .await;

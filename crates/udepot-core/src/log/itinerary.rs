@@ -39,8 +39,6 @@ pub(super) struct Itinerary {
     /// Keys to look up, each after its pool and its length.
     detours: VecDeque<u8>,
     extents: usize,
-    /// Whether the last record that the cleaner moved was taken over.
-    is_following: bool,
     is_overtaken: bool,
 }
 
@@ -55,12 +53,14 @@ struct Stop {
     last: Sequence,
     needs: usize,
     junk: Option<Location>,
+    /// Whether the last record that the cleaner moved here was taken over.
+    is_following: bool,
 }
 
 impl Stop {
     fn new(segment: SegmentId) -> Self {
         let (extents, last) = Default::default();
-        Self { segment, extents, live: 0, end: 0, last, needs: 0, junk: None }
+        Self { segment, extents, live: 0, end: 0, last, needs: 0, junk: None, is_following: false }
     }
 
     fn covers(&self, offset: u32) -> bool {
@@ -86,16 +86,22 @@ impl Itinerary {
         true
     }
 
-    fn extend(&mut self, generation: Sequence, at: Location, end: u32) {
+    /// Notes a record that the cleaner has moved to `at`, and takes it over if it is owed.
+    fn arrive(&mut self, generation: Sequence, at: Location, end: u32, is_owed: bool) {
+        if !is_owed {
+            self.stops.entry(generation).and_modify(|stop| stop.is_following = false);
+            return;
+        }
         let stop = self.stops.entry(generation).or_insert_with(|| Stop::new(at.segment));
         (stop.live, stop.end, stop.last) = (stop.live + 1, end, Sequence(u64::MAX));
         match stop.extents.back_mut() {
-            Some(extent) if self.is_following => extent.end = at.offset + 1,
+            Some(extent) if stop.is_following => extent.end = at.offset + 1,
             _ => {
                 stop.extents.push_back(at.offset..at.offset + 1);
                 self.extents += 1;
             }
         }
+        stop.is_following = true;
     }
 }
 
@@ -122,7 +128,6 @@ impl Log {
             extents: stops.len(),
             stops,
             detours: VecDeque::new(),
-            is_following: false,
             is_overtaken: false,
         })))
     }
@@ -141,20 +146,17 @@ impl Log {
             let is_owed = scan.strike(ledger.segment(from.segment).generation, from.offset)
                 && scan.wants(effect.pool);
             let Some(new) = effect.adds else { continue };
-            if is_owed && stream == Stream::Cold {
-                reached("a scan follows a record that the cleaner moves", || true);
+            if stream == Stream::Cold {
+                reached("a scan follows a record that the cleaner moves", || is_owed);
                 let to = geometry.location(new.address);
                 let end = (to.offset + new.footprint).min(geometry.segment_bytes);
-                scan.extend(ledger.segment(to.segment).generation, to, end);
+                scan.arrive(ledger.segment(to.segment).generation, to, end, is_owed);
             } else if is_owed {
                 reached("a scan follows a key that is overwritten", || true);
                 let key = &self.flights[flight.expect("a user's write has one")].key;
                 scan.detours
                     .extend([effect.pool, key.len() as u32].map(u32::to_le_bytes).as_flattened());
                 scan.detours.extend(key);
-            }
-            if stream == Stream::Cold {
-                scan.is_following = is_owed;
             }
             if scan.detours.capacity() + scan.extents * EXTENT_BYTES > limit {
                 (scan.stops, scan.detours) = Default::default();
@@ -222,4 +224,18 @@ impl Log {
         let start = self.volume.geometry.first_commit(from.segment);
         scan.stops.remove(&generation).map(|stop| stop.junk.unwrap_or(start))
     }
+}
+
+#[test]
+fn moves_to_one_device_do_not_make_a_scan_owe_those_to_another() {
+    let (stops, detours) = Default::default();
+    let mut scan = Itinerary { pool: None, stops, detours, extents: 0, is_overtaken: false };
+    for (segment, offset, is_owed) in [(1, 8, true), (1, 16, false), (2, 8, true), (1, 24, true)] {
+        let at = Location { segment: SegmentId(segment), offset };
+        scan.arrive(Sequence(segment.into()), at, offset + 8, is_owed);
+    }
+    assert_eq!(
+        [8, 16, 24].map(|offset| scan.stops[&Sequence(1)].covers(offset)),
+        [true, false, true]
+    );
 }

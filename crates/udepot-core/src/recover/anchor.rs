@@ -71,6 +71,7 @@ impl Anchor {
             hash_key: [random[2], random[3]],
             fingerprint_bits,
             opening: 0,
+            lineage: [0; 2],
             closed: true,
             partial: false,
             recovered: Sequence(0),
@@ -99,6 +100,11 @@ impl Anchor {
             ..old.clone()
         };
         Self { superblock, seats: self.seats.clone() }
+    }
+
+    /// Begins an opening, whose superblocks will bear this random mark.
+    pub(crate) fn mark(&mut self, mark: u64) {
+        self.superblock.lineage = [mark, self.superblock.lineage[0]];
     }
 
     /// The same store with further devices. Nothing is written.
@@ -172,7 +178,8 @@ impl Anchor {
             (self.superblock.capacity_bytes(), self.superblock.geometry);
         if geometry.spread.devices > 1 || geometry.spread.is_zoned {
             return Err(Error::invalid(
-                "a store with zones or several devices grows by a further device",
+                "a store with zones or several devices grows by a further device (`udepot grow \
+                 --add`, or Builder::device)",
             ));
         }
         if bytes < capacity_bytes {

@@ -70,7 +70,8 @@ pub(crate) async fn examine(
 ) -> Result<Examined> {
     let mut loaded = Loaded::default();
     let mut ledger = loaded.load(volume, driver, &superblock.checkpoint).await?;
-    let seal = superblock.seal.merge(read_seals(volume, driver).await?);
+    let (sealed, outcome) = read_seals(volume, driver).await;
+    let seal = outcome.map(|()| superblock.seal.merge(sealed))?;
     let mut tail = replay::Tail { seal, bytes: 0 };
     // A seal beyond the cut shows that the device lost a later superblock.
     let is_unclean = !superblock.closed || seal.durable > ledger.last();

@@ -117,7 +117,7 @@ impl Muster {
                 },
                 None if opening == 0 => blanks.push(claim.seat.drive),
                 None if revision > superblock.revision => return foreign(chief, claim, OUTDATED),
-                None => return foreign(claim, chief, "it belongs to another copy of the store"),
+                None => return foreign(claim, chief, FORKED),
             }
         }
         let mut stand_ins = array.drives.len()..;
@@ -141,6 +141,12 @@ impl Muster {
             if rigour == Rigour::Refuse && other.revision > superblock.revision + 1 {
                 return foreign(chief, claim, OUTDATED);
             }
+            let [own, before] = other.lineage;
+            let is_kin = own == superblock.lineage[0]
+                || before == superblock.lineage[0] && other.revision > superblock.revision;
+            if rigour == Rigour::Refuse && !is_kin {
+                return foreign(claim, chief, FORKED);
+            }
             // A crash leaves the lead one revision behind. So may a copy, which replay then shows up.
             if other.salt == superblock.salt && other.opening != 0 {
                 superblock.closed &= other.closed;
@@ -151,4 +157,5 @@ impl Muster {
     }
 }
 
+const FORKED: &str = "it belongs to another copy of the store";
 const OUTDATED: &str = "it is an old copy of one of the store's devices";

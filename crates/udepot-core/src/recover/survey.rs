@@ -88,13 +88,17 @@ impl Survey {
     }
 }
 
-/// All that the two seals say. One that is torn says nothing.
-pub(crate) async fn read_seals(volume: &Volume, driver: &Driver) -> Result<Seal> {
-    let mut merged = Seal::default();
-    for offset in seal::OFFSETS {
+/// All that the seals say, and whether all could be read. One that is torn says nothing.
+pub(crate) async fn read_seals(volume: &Volume, driver: &Driver) -> (Seal, Result<()>) {
+    let (mut merged, mut outcome) = (Seal::default(), Ok(()));
+    for slot in seal::OFFSETS.into_iter().flat_map(|offset| volume.seal_slots(offset)) {
         let unit = volume.geometry.write_unit_bytes as usize;
-        let bytes = volume.array.read_slot(driver, volume.seal_slot(offset), unit).await?;
-        merged = merged.merge(Seal::decode(&bytes, volume.salt).unwrap_or_default());
+        match volume.array.read_slot(driver, slot, unit).await {
+            Ok(bytes) => {
+                merged = merged.merge(Seal::decode(&bytes, volume.salt).unwrap_or_default())
+            }
+            Err(error) => outcome = Err(error),
+        }
     }
-    Ok(merged)
+    (merged, outcome)
 }

@@ -191,9 +191,10 @@ impl Volume {
         self.array.write(driver, self.placement.position(at), buffer).await
     }
 
-    /// The slot of a seal, given where a drive without zones has it.
-    pub(crate) fn seal_slot(&self, plain_offset: u64) -> u64 {
-        self.array.slot(self.placement.drives[0], plain_offset)
+    /// A seal's slot on each drive, given where one without zones has it. All have the seals, so
+    /// that any one shows up an old copy of another.
+    pub(crate) fn seal_slots(&self, plain_offset: u64) -> impl Iterator<Item = u64> {
+        self.placement.drives.iter().map(move |&drive| self.array.slot(drive, plain_offset))
     }
 
     /// Resets the zones of segments that nothing needs. Returns those that have worn out.

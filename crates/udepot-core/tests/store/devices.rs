@@ -204,3 +204,54 @@ fn a_probe_works_beside_the_owner_and_makes_no_file() {
     }
     assert!(!site.file('n').exists());
 }
+
+#[test]
+fn devices_of_two_copies_of_a_store_do_not_mix() {
+    let site = Site::new();
+    drop(site.on("ab").create().unwrap());
+    for (from, to) in [('a', 'A'), ('b', 'B')] {
+        fs::copy(site.file(from), site.file(to)).unwrap();
+    }
+    for names in ["ab", "AB"] {
+        fill(&site.on(names).open().unwrap().blocking(), 0..6, 10);
+    }
+    for names in ["aB", "Ab"] {
+        let text = site.on(names).open().unwrap_err().to_string();
+        assert!(text.contains("another copy of the store"), "{text}");
+    }
+    for names in ["ab", "AB"] {
+        verify(&site.on(names).open().unwrap().blocking(), 0..6, 10);
+    }
+}
+
+#[test]
+fn a_copy_of_a_device_from_earlier_in_the_same_opening_loses_nothing_in_silence() {
+    let site = Site::new();
+    let store = site.on("ab").create().unwrap().blocking();
+    let copy = |pairs: [(char, char); 2]| {
+        pairs
+            .into_iter()
+            .for_each(|(from, to)| _ = fs::copy(site.file(from), site.file(to)).unwrap());
+    };
+    copy([('a', 'x'), ('b', 'y')]);
+    // The last commit is on one of the two, and only a seal speaks for it.
+    fill(&store, 0..1, 10);
+    let seals = |name| {
+        let image = fs::read(site.file(name)).unwrap();
+        [64 << 10, 192 << 10].map(|at: usize| image[at..at + 16].to_vec())
+    };
+    let is_sealed = || seals('a') != seals('x') && seals('b') != seals('y');
+    assert!((0..500).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        is_sealed()
+    }));
+    let refused = ["xB", "Ay"].map(|names| {
+        copy([('a', 'A'), ('b', 'B')]);
+        match site.on(names).open() {
+            Ok(mixed) => verify(&mixed.blocking(), 0..1, 10),
+            Err(error) => return matches!(error, Error::Damaged { .. }),
+        }
+        false
+    });
+    assert!(refused.contains(&true));
+}

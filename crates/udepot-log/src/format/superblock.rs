@@ -57,7 +57,9 @@ struct Raw {
     blocks: U32,
     /// Of the bytes beyond the first 4096.
     overflow_checksum: U32,
-    more_reserved: [u8; 836],
+    padding: [u8; 4],
+    lineage: [U64; 2],
+    more_reserved: [u8; 816],
 }
 
 /// As many follow the header as there are devices.
@@ -107,7 +109,7 @@ pub struct Superblock {
     pub store_id: u64,
     /// That of all other checksums. It changes when a cache starts again empty.
     pub salt: Salt,
-    /// The first one has the seals, and the superblock that counts.
+    /// The first one has the superblock that counts.
     pub members: Vec<Member>,
     /// The member that this copy is on.
     pub device_id: u64,
@@ -123,6 +125,8 @@ pub struct Superblock {
     pub fingerprint_bits: u32,
     /// How many times the store has been opened. Zero means that formatting may be unfinished.
     pub opening: u32,
+    /// A random mark of the last opening, and that of the one before. They tell copies of a store apart.
+    pub lineage: [u64; 2],
     /// Whether the store was closed, so that nothing follows the checkpoint.
     pub closed: bool,
     /// Whether a restore or a repair has yet to finish filling the store.
@@ -218,6 +222,7 @@ impl Superblock {
             device_count: self.members.len() as u8,
             hash_key: self.hash_key.map(U64::new),
             opening: self.opening.into(),
+            lineage: self.lineage.map(U64::new),
             recovered: self.recovered.0.into(),
             floor: self.floor.0.into(),
             durable: self.seal.durable.0.into(),
@@ -309,6 +314,7 @@ impl Superblock {
             hash_key: raw.hash_key.map(U64::get),
             fingerprint_bits: raw.fingerprint_bits.into(),
             opening: raw.opening.get(),
+            lineage: raw.lineage.map(U64::get),
             closed: raw.closed != 0,
             partial: raw.partial != 0,
             recovered: Sequence(raw.recovered.get()),

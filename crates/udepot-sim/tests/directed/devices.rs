@@ -68,7 +68,7 @@ fn a_zone_that_goes_offline_costs_its_keys_and_is_retired() {
     let usable = store.stats().usable_bytes;
     rig.disk.wear_out((FIRST_ZONE + u64::from(segment.0)) * ZONE_BYTES, ZoneState::Offline);
     // Enough lasting keys that the cleaner wants that zone.
-    for key in 0..20u8 {
+    for key in 0..17u8 {
         rig.run(store.put([1, key], [key; 3000])).unwrap();
         churn(&mut rig, 9, &mut BTreeMap::new());
     }
@@ -78,7 +78,7 @@ fn a_zone_that_goes_offline_costs_its_keys_and_is_retired() {
         assert_eq!(store.segments()[segment.row()], Segment::Retired);
         assert_eq!(usable - store.stats().usable_bytes, u64::from(GEOMETRY.segment_charge()));
         assert!(matches!(rig.run(store.get("lost")), Err(Error::Damaged { .. })));
-        assert_eq!(*rig.run(store.get([1, 19])).unwrap().unwrap(), [19; 3000]);
+        assert_eq!(*rig.run(store.get([1, 16])).unwrap().unwrap(), [16; 3000]);
         rig.disk.kill();
         drop(store);
         rig = reopen(rig);

@@ -27,15 +27,20 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The store's file or drive. Repeat it for several, in any order. A missing file is created,
-    /// and joins the store for good
-    #[arg(long, value_name = "PATH", default_value = "udepot.data")]
+    /// The store's file or drive. Repeat it for several, or put commas between, in any order. A
+    /// missing file is created, and joins the store for good
+    #[arg(long, value_name = "PATH", default_value = "udepot.data", value_delimiter = ',')]
     data: Vec<PathBuf>,
 
     /// The whole size of each new device, such as 128M or 4G. Units are powers of 1024
     /// [default: 1G for a file, or as the store's first; all of a drive]
     #[arg(long, value_parser = size)]
     size: Option<u64>,
+
+    /// The most that a new store can grow to, by further devices too [default: 64 times its size up
+    /// to 256G, and at least twice its size]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_size: Option<u64>,
 
     /// What happens when it is full
     #[arg(long, default_value = "store", ignore_case = true)]
@@ -201,6 +206,7 @@ impl TryFrom<Flags> for Config {
         let mut config = Self::default();
         config.data = flags.data;
         config.size_bytes = flags.size;
+        config.max_size_bytes = flags.max_size;
         config.max_keys = flags.max_keys;
         config.memory_bytes = flags.memory;
         config.read_cache_bytes = flags.read_cache;
