@@ -67,7 +67,7 @@ fn replaceable(drive: Drive, replaces: bool) -> Result<Device> {
     match driver.block_on(read_superblock(&array, &driver, 0)) {
         Err(Error::NotAStore { .. }) if drive.device.is_raw() || drive.size()? == 0 => {}
         Err(error @ (Error::NotAStore { .. } | Error::Io { .. })) => return Err(error),
-        Ok((superblock, _)) if superblock.partial => {}
+        Ok(superblock) if superblock.partial => {}
         _ if replaces => {}
         _ => return Err(Error::AlreadyExists { path: drive.path }),
     }

@@ -23,6 +23,8 @@ pub(crate) struct Anchor {
     pub(crate) superblock: Superblock,
     /// One for each member.
     pub(crate) seats: Vec<Seat>,
+    /// Whether this opening goes on with the mark of one that a crash cut short.
+    pub(super) is_marked: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -79,7 +81,7 @@ impl Anchor {
             seal: Seal::default(),
             checkpoint: Summary::default(),
         };
-        Self { superblock, seats: vec![seat] }
+        Self { superblock, seats: vec![seat], is_marked: false }
     }
 
     /// The same store, empty. All that it held then fails its checksums, and its versions lie above
@@ -99,12 +101,14 @@ impl Anchor {
             checkpoint: Summary::default(),
             ..old.clone()
         };
-        Self { superblock, seats: self.seats.clone() }
+        Self { superblock, ..self.clone() }
     }
 
     /// Begins an opening, whose superblocks will bear this random mark.
     pub(crate) fn mark(&mut self, mark: u64) {
-        self.superblock.lineage = [mark, self.superblock.lineage[0]];
+        if !self.is_marked {
+            self.superblock.lineage = [mark, self.superblock.lineage[0]];
+        }
     }
 
     /// The same store with further devices. Nothing is written.
@@ -137,7 +141,7 @@ impl Anchor {
         let Seat { drive, .. } = self.seats[member];
         let revision = self.superblock.revision + u64::from(member > 0);
         let superblock = Superblock { opening: 0, revision, ..self.superblock.clone() };
-        let bytes = Self { superblock, seats: self.seats.clone() }.encode(array, member);
+        let bytes = Self { superblock, ..self.clone() }.encode(array, member);
         array.erase(driver, drive).await?;
         array.write_slot(driver, array.slot(drive, OFFSETS[0]), bytes).await?;
         array.flush(driver).await?;

@@ -29,6 +29,8 @@ pub(crate) enum Rigour {
 struct Claim {
     superblock: Superblock,
     seat: Seat,
+    /// Why one copy could not be read. That may have been the later.
+    failure: Option<Error>,
 }
 
 /// One copy of a drive's superblock, or as much of it as the drive has.
@@ -46,12 +48,15 @@ pub(crate) async fn read_copy(
     }
 }
 
-/// A drive's superblock, and which copy to write first.
 pub(crate) async fn read_superblock(
     array: &Array,
     driver: &Driver,
     drive: usize,
-) -> Result<(Superblock, usize)> {
+) -> Result<Superblock> {
+    read_claim(array, driver, drive).await.map(|claim| claim.superblock)
+}
+
+async fn read_claim(array: &Array, driver: &Driver, drive: usize) -> Result<Claim> {
     let (mut copies, mut failure) = ([Buffer::new(0), Buffer::new(0)], None);
     for (number, copy) in copies.iter_mut().enumerate() {
         match read_copy(array, driver, drive, number).await {
@@ -60,8 +65,8 @@ pub(crate) async fn read_superblock(
         }
     }
     let path = array.drives[drive].path.clone();
-    Superblock::choose([&copies[0], &copies[1]]).map_err(|unusable| {
-        failure.unwrap_or(match unusable {
+    let (superblock, first) = Superblock::choose([&copies[0], &copies[1]]).map_err(|unusable| {
+        failure.take().unwrap_or(match unusable {
             Unusable::Newer { version, features, .. } => {
                 Error::NewerFormat { path, version, features }
             }
@@ -72,17 +77,16 @@ pub(crate) async fn read_superblock(
                 what: "neither copy of the superblock is readable",
             },
         })
-    })
+    })?;
+    Ok(Claim { superblock, seat: Seat { drive, first }, failure })
 }
 
 impl Muster {
     pub(crate) async fn take(array: &Array, driver: &Driver, rigour: Rigour) -> Result<Self> {
         let (mut claims, mut blanks) = (Vec::new(), Vec::new());
         for (number, drive) in array.drives.iter().enumerate() {
-            match read_superblock(array, driver, number).await {
-                Ok((superblock, first)) => {
-                    claims.push(Claim { superblock, seat: Seat { drive: number, first } });
-                }
+            match read_claim(array, driver, number).await {
+                Ok(claim) => claims.push(claim),
                 Err(Error::NotAStore { .. }) if drive.device.is_raw() || drive.size()? == 0 => {
                     blanks.push(number);
                 }
@@ -101,7 +105,8 @@ impl Muster {
         };
         let foreign = |claim: &Claim, other: &Claim, what| {
             let [path, other] = [claim, other].map(|one| array.drives[one.seat.drive].path.clone());
-            Err(Error::ForeignDevice { path, other, what })
+            let failure = claim.failure.clone().or_else(|| chief.failure.clone());
+            Err(failure.unwrap_or(Error::ForeignDevice { path, other, what }))
         };
         let mut superblock = chief.superblock.clone();
         let mut seated: Vec<Option<&Claim>> = vec![None; superblock.members.len()];
@@ -133,6 +138,7 @@ impl Muster {
             }),
         });
         let seats = seats.collect::<Result<_>>()?;
+        let ([lead_mark, _], mut is_marked) = (superblock.lineage, false);
         for claim in seated.into_iter().flatten() {
             let other = &claim.superblock;
             if rigour == Rigour::Refuse && other.revision < superblock.revision {
@@ -142,9 +148,10 @@ impl Muster {
                 return foreign(chief, claim, OUTDATED);
             }
             let [own, before] = other.lineage;
-            let is_kin = own == superblock.lineage[0]
-                || before == superblock.lineage[0] && other.revision > superblock.revision;
-            if rigour == Rigour::Refuse && !is_kin {
+            if own != lead_mark && before == lead_mark && other.revision > superblock.revision {
+                // A copy of the lead's that is unreadable now may bear it too.
+                (superblock.lineage, is_marked) = (other.lineage, true);
+            } else if own != lead_mark && rigour == Rigour::Refuse {
                 return foreign(claim, chief, FORKED);
             }
             // A crash leaves the lead one revision behind. So may a copy, which replay then shows up.
@@ -153,7 +160,7 @@ impl Muster {
                 superblock.seal.durable = superblock.seal.durable.max(other.seal.durable);
             }
         }
-        Ok(Self { anchor: Some(Anchor { superblock, seats }), blanks })
+        Ok(Self { anchor: Some(Anchor { superblock, seats, is_marked }), blanks })
     }
 }
 
