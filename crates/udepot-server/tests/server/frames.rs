@@ -199,7 +199,7 @@ fn an_unused_writer_gives_up_its_space_to_a_client_that_lacks_it() -> Result<()>
     let server = fixture.serve(&["--threads", "2"])?;
     let [hoarder, other] = [(); 2].map(|()| native(&server).connect_blocking().unwrap());
     let mut writer = hoarder.writer("hoard", Default::default())?;
-    (0..60).try_for_each(|_| writer.append(&noise(0, MIB)))?;
+    (0..60).try_for_each(|_| writer.append(noise(0, MIB)))?;
     let mut refusals = 0;
     for key in 0..70u8 {
         while other.put([key], noise(1, MIB)).is_err() {
