@@ -1,5 +1,7 @@
-//! `cargo xtask install`: the crate and the server work for someone who has only the git URL.
+//! `cargo xtask install`: the crate and the server work for someone who has only the git URL, or
+//! only the packages.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -10,7 +12,7 @@ use crate::client::Client;
 use crate::server::{Server, Signal};
 use crate::workspace::{self, cargo, output};
 
-/// Checks what is committed at `HEAD`. Changes that are not committed play no part.
+/// By git URL it checks what is committed at `HEAD`. The packages are of the checkout as it is.
 pub fn run() -> Result<()> {
     let git = |arguments: &[&str]| {
         output(Command::new("git").current_dir(workspace::root()).args(arguments))
@@ -18,12 +20,42 @@ pub fn run() -> Result<()> {
     let url = format!("file://{}", workspace::root().display());
     println!("checking commit {}", git(&["rev-parse", "--short", "HEAD"])?.trim());
     if !git(&["status", "--porcelain"])?.is_empty() {
-        println!("the checkout has changes that are not committed, and they are not checked");
+        println!(
+            "the checkout has changes that are not committed, and only the packages have them"
+        );
     }
     let directory = tempfile::tempdir()?;
     ensure!(!directory.path().starts_with(workspace::root()), "TMPDIR is inside the checkout");
     use_the_crate(&url, &directory.path().join("program"))?;
-    install_the_server(&url, directory.path())
+    install_the_server("--git", &["--locked", "--git", &url, "udepot-server"], directory.path())?;
+    install_from_packages(&directory.path().join("packages"))
+}
+
+/// No registry has them, so each is unpacked and put in the place of its registry's copy.
+fn install_from_packages(directory: &Path) -> Result<()> {
+    workspace::run(cargo(workspace::root()).args([
+        "package",
+        "--workspace",
+        "--locked",
+        "--allow-dirty",
+    ]))?;
+    fs::create_dir_all(directory)?;
+    let (packages, suffix) =
+        (workspace::target()?.join("package"), concat!("-", env!("CARGO_PKG_VERSION")));
+    let mut arguments = vec!["--debug".to_owned(), format!("--path=udepot-server{suffix}")];
+    for name in ["client", "core", "grpc", "index", "io", "log", "proto", "server", "types"] {
+        let package = format!("udepot-{name}{suffix}");
+        let archive = packages.join(format!("{package}.crate"));
+        workspace::run(Command::new("tar").current_dir(directory).arg("-xzf").arg(archive))?;
+        for file in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"] {
+            ensure!(directory.join(&package).join(file).is_file(), "{package} lacks {file}");
+        }
+        arguments.push(format!(
+            "--config=patch.crates-io.udepot-{name}.path={:?}",
+            directory.join(package)
+        ));
+    }
+    install_the_server("from the packages", &arguments, directory)
 }
 
 fn use_the_crate(url: &str, package: &Path) -> Result<()> {
@@ -48,9 +80,8 @@ udepot-core = {{ git = {url:?} }}
     Ok(())
 }
 
-fn install_the_server(url: &str, directory: &Path) -> Result<()> {
-    let install = ["install", "--quiet", "--locked", "--git", url, "udepot-server", "--root"];
-    workspace::run(cargo(directory).args(install).arg(directory))?;
+fn install_the_server(how: &str, arguments: &[impl AsRef<OsStr>], directory: &Path) -> Result<()> {
+    workspace::run(cargo(directory).args(["install", "--quiet", "--root=."]).args(arguments))?;
     let binary = directory.join("bin/udepot-server");
     let version = output(Command::new(&binary).arg("--version"))?;
 
@@ -60,6 +91,6 @@ fn install_the_server(url: &str, directory: &Path) -> Result<()> {
     client.set("k", "v")?;
     ensure!(client.get("k")? == Some(b"v".to_vec()), "the installed server lost a value");
     server.stop(Signal::TERM)?.check()?;
-    println!("cargo install --locked --git gave {}, which serves", version.trim());
+    println!("cargo install {how} gave {}, which serves", version.trim());
     Ok(())
 }

@@ -2,6 +2,7 @@
 //! server's own tests use the same launcher, client and kill test.
 #![forbid(unsafe_code)]
 
+pub mod bindings;
 pub mod client;
 pub mod clients;
 pub mod crowd;

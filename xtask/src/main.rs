@@ -20,6 +20,12 @@ enum Task {
     Libraries,
     /// Call every gRPC method through Python's grpcio, and use grpcurl by reflection
     Grpc,
+    /// Build, lint and test the C, Java and Python bindings, and pass a store between them
+    Bindings {
+        /// Only build them, for release, and print where they are
+        #[arg(long)]
+        build: bool,
+    },
     /// Run three servers behind twemproxy, kill one, and compare the client's ketama with its own
     Twemproxy,
     /// Weigh udepot-memcached -m 64 under clients that ask for much, or stall
@@ -72,7 +78,7 @@ enum Task {
     Surroundings(surroundings::Options),
     #[command(hide = true)]
     Confine(surroundings::Confine),
-    /// Use the crate and install the server from outside the checkout, by git URL
+    /// Use the crate and install the server outside the checkout, by git URL and from packages
     Install,
     /// Run the fuzz targets, one after another
     Fuzz {
@@ -88,9 +94,9 @@ enum Task {
     Interleavings,
     /// Take out one safeguard at a time, and see that a test fails
     Mutants {
-        /// Only those whose names contain this
+        /// Only those whose names contain one of these
         #[arg(default_value = "")]
-        filter: String,
+        filters: Vec<String>,
     },
 }
 
@@ -108,6 +114,10 @@ fn main() -> anyhow::Result<()> {
         }
         Task::Libraries => xtask::libraries::run(&workspace::release_binary("udepot-memcached")?),
         Task::Grpc => xtask::grpc::run(&workspace::release_server()?),
+        Task::Bindings { build: false } => xtask::bindings::test(&workspace::release_server()?),
+        Task::Bindings { build: true } => {
+            xtask::bindings::build().map(|directory| println!("{}", directory.display()))
+        }
         Task::Twemproxy => xtask::twemproxy::run(&workspace::release_server()?),
         Task::Crowd { gets } => {
             xtask::crowd::run(&workspace::release_binary("udepot-memcached")?, gets)
@@ -136,6 +146,6 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz { seconds, targets } => xtask::fuzz::run(seconds, &targets),
         Task::Sanitize => xtask::sanitize::run(),
         Task::Interleavings => xtask::interleavings::run(),
-        Task::Mutants { filter } => xtask::mutants::run(&filter),
+        Task::Mutants { filters } => xtask::mutants::run(&filters),
     }
 }

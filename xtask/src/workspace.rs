@@ -1,6 +1,7 @@
 //! Where the checkout and its build products are, and running tools on them.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -31,7 +32,12 @@ pub fn release_binary(name: &str) -> Result<PathBuf> {
 }
 
 pub(crate) fn cargo(directory: &Path) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    tool(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), directory)
+}
+
+/// A program that may run Cargo.
+pub(crate) fn tool(program: impl AsRef<OsStr>, directory: &Path) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(directory);
     // ring's build script watches these, and would run again after each plain `cargo`.
     let is_of_package =

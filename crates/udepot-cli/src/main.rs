@@ -1,4 +1,11 @@
-//! The `udepot` command.
+//! The `udepot` command reads and writes keys, and formats, inspects, checks, repairs and backs up
+//! stores. Most of it works on a running server too, given `udepot://HOST:PORT` in place of a path.
+//!
+//! ```sh
+//! udepot put udepot://127.0.0.1:7411 k v
+//! udepot check app.udepot
+//! udepot --help
+//! ```
 #![forbid(unsafe_code)]
 
 mod arguments;

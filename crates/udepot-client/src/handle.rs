@@ -48,7 +48,7 @@ pub(crate) struct Cluster {
 
 /// On a thread of Tokio's, its channels would otherwise yield to a scheduler that cannot run.
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    futures_lite::future::block_on(tokio::task::unconstrained(future))
+    pollster::block_on(tokio::task::unconstrained(future))
 }
 
 impl Inner {

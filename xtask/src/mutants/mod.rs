@@ -14,12 +14,13 @@ use safeguards::{Judge, SAFEGUARDS};
 /// How long the simulation may search for each.
 const CRASHES: &str = "200000";
 
-/// Tries the safeguards whose names contain `filter`.
-pub fn run(filter: &str) -> Result<()> {
+/// Tries the safeguards whose names contain any of `filters`.
+pub fn run(filters: &[String]) -> Result<()> {
     let work = workspace::target()?.join("mutants");
     let tree = work.join("tree");
-    let chosen: Vec<_> = SAFEGUARDS.iter().filter(|guard| guard.name.contains(filter)).collect();
-    ensure!(!chosen.is_empty(), "no safeguard's name contains {filter:?}");
+    let is_chosen = |name: &str| filters.iter().any(|filter| name.contains(filter));
+    let chosen: Vec<_> = SAFEGUARDS.iter().filter(|guard| is_chosen(guard.name)).collect();
+    ensure!(!chosen.is_empty(), "no safeguard's name contains any of {filters:?}");
     copy_source(&tree)?;
     // A fault that is there already would pass for the catch of every mutant that reaches it.
     for test in [Judge::Simulation, Judge::Interleavings] {

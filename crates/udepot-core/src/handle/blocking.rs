@@ -45,7 +45,7 @@ impl BlockingStore {
 
     /// As [`Store::close`](crate::Store::close).
     pub fn close(&self) -> Result<()> {
-        futures_lite::future::block_on(self.owner.close())
+        pollster::block_on(self.owner.close())
     }
 
     pub(super) fn engine(&self) -> &Arc<Engine> {

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_core::Stream;
-use futures_lite::stream::{BlockOn, Boxed, BoxedLocal};
+use futures_lite::stream::{Boxed, BoxedLocal, StreamExt};
 
 use crate::Result;
 
@@ -19,7 +19,7 @@ pub struct LocalItems<T>(pub(super) BoxedLocal<Result<T>>);
 
 /// The same from a [`BlockingStore`](crate::BlockingStore), as an iterator.
 #[must_use = "it does nothing until it is iterated"]
-pub struct BlockingItems<T>(pub(super) BlockOn<Boxed<Result<T>>>);
+pub struct BlockingItems<T>(pub(super) Boxed<Result<T>>);
 
 macro_rules! stream {
     ($($name:ident)*) => {$(
@@ -50,6 +50,6 @@ impl<T> Iterator for BlockingItems<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        self.0.next()
+        pollster::block_on(self.0.next())
     }
 }

@@ -1,6 +1,9 @@
 //! How a method is written once for the three handles.
 //!
 //! Each handle has `engine()`, `port()` and `pool`. A body is async code that uses only those.
+//!
+//! Blocking is by `pollster`, which has no thread-local state, and so works in the destructors that
+//! run when a thread or a C program ends.
 
 /// Wraps a doc example in code that makes a `store` and runs it.
 macro_rules! example {
@@ -45,16 +48,11 @@ macro_rules! methods {
     (@as ($wrapper:ident) $name:ident) => { concat!("As `", stringify!($name), "` of a `", stringify!($wrapper), "<Store>`.") };
     (@method async BlockingItems ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
         $($docs)* pub fn $name $parameters -> $crate::Result<$output> {
-            futures_lite::future::block_on(async move { $body })
+            pollster::block_on(async move { $body })
         }
     };
     (@method async $items:ident ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
         $($docs)* pub async fn $name $parameters -> $crate::Result<$output> $body
-    };
-    (@method stream BlockingItems ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
-        $($docs)* pub fn $name $parameters -> $crate::BlockingItems<$output> {
-            super::items::BlockingItems(futures_lite::stream::block_on(Box::pin($body)))
-        }
     };
     (@method stream $items:ident ($($docs:tt)*) $name:ident $parameters:tt ($output:ty) $body:block) => {
         $($docs)* pub fn $name $parameters -> $crate::$items<$output> { super::items::$items(Box::pin($body)) }

@@ -1,0 +1,143 @@
+//! One set of causes, for the errors of the store, those of the client, and panics.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A cause. Java and Python find their exception by its name, and `docs/bindings.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Kind {
+    ConditionFailed,
+    Full,
+    TooLarge,
+    InvalidArgument,
+    NoSuchPool,
+    PoolExists,
+    Interrupted,
+    Overloaded,
+    Damaged,
+    Device,
+    ReadOnly,
+    Closed,
+    Locked,
+    NoSuchStore,
+    CannotOpen,
+    Unauthenticated,
+    Forbidden,
+    Unreachable,
+    TimedOut,
+    Uncertain,
+    Internal,
+}
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// For programs.
+    pub kind: Kind,
+    /// For people.
+    pub message: String,
+    /// After a failed condition, the key's version. Zero is absent.
+    pub current: u64,
+    /// And in a batch, how many operations come before that one.
+    pub position: usize,
+}
+
+impl Error {
+    /// An error that is no failed condition.
+    pub fn new(kind: Kind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string(), current: 0, position: 0 }
+    }
+
+    /// An argument is not allowed.
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::new(Kind::InvalidArgument, message)
+    }
+
+    pub(crate) fn closed(what: &str) -> Self {
+        Self::new(Kind::Closed, format!("the {what} is closed"))
+    }
+
+    /// What a panic becomes.
+    pub fn of_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Self::new(Kind::Internal, format!("this is a bug in uDepot: {text}"))
+    }
+}
+
+/// Runs `body`, and gives an error in place of a panic.
+#[inline]
+pub fn guard<T, E: From<Error>>(body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|payload| Err(Error::of_panic(&*payload).into()))
+}
+
+impl From<udepot_core::Error> for Error {
+    fn from(error: udepot_core::Error) -> Self {
+        use udepot_core::Error as E;
+        let kind = match error {
+            E::ConditionFailed { current, position, .. } => {
+                let current = current.unwrap_or_default().into();
+                return Self { current, position, ..Self::new(Kind::ConditionFailed, error) };
+            }
+            E::Full { .. } => Kind::Full,
+            E::TooLarge { .. } | E::TooMany { .. } => Kind::TooLarge,
+            E::InvalidOption { .. } | E::OutOfRange { .. } => Kind::InvalidArgument,
+            E::NoSuchPool { .. } => Kind::NoSuchPool,
+            E::PoolExists { .. } => Kind::PoolExists,
+            E::Interrupted { .. } => Kind::Interrupted,
+            E::Overloaded { .. } | E::TooManyScans { .. } => Kind::Overloaded,
+            E::Damaged { .. } | E::Truncated { .. } => Kind::Damaged,
+            E::Io { .. } => Kind::Device,
+            E::ReadOnly { .. } | E::OpenedReadOnly => Kind::ReadOnly,
+            E::Closed => Kind::Closed,
+            E::Locked { .. } => Kind::Locked,
+            E::NotFound { .. } => Kind::NoSuchStore,
+            E::AlreadyExists { .. }
+            | E::NotAStore { .. }
+            | E::NotFormatted { .. }
+            | E::MissingDevice { .. }
+            | E::ForeignDevice { .. }
+            | E::NewerFormat { .. }
+            | E::MemoryLimit { .. }
+            | E::Unfinished { .. } => Kind::CannotOpen,
+            _ => Kind::Internal,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<udepot_client::Error> for Error {
+    fn from(error: udepot_client::Error) -> Self {
+        use udepot_client::Error as E;
+        let kind = match error {
+            E::ConditionFailed { current, position, .. } => {
+                let current = current.unwrap_or_default().into();
+                return Self { current, position, ..Self::new(Kind::ConditionFailed, error) };
+            }
+            E::Full { .. } => Kind::Full,
+            E::TooLarge { .. } => Kind::TooLarge,
+            E::InvalidOption { .. } | E::OutOfRange { .. } => Kind::InvalidArgument,
+            E::NoSuchPool { .. } => Kind::NoSuchPool,
+            E::PoolExists { .. } => Kind::PoolExists,
+            E::Interrupted { .. } => Kind::Interrupted,
+            E::Overloaded { .. } => Kind::Overloaded,
+            E::Damaged { .. } => Kind::Damaged,
+            E::Io { .. } => Kind::Device,
+            E::ReadOnly { .. } => Kind::ReadOnly,
+            E::Closed => Kind::Closed,
+            E::Unauthenticated { .. } => Kind::Unauthenticated,
+            E::Forbidden { .. } => Kind::Forbidden,
+            E::Unreachable { .. } | E::Protocol { .. } => Kind::Unreachable,
+            E::TimedOut { .. } => Kind::TimedOut,
+            E::Uncertain { .. } | E::Restarted { .. } => Kind::Uncertain,
+            _ => Kind::Internal,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,51 @@
+//! Numbers that stand for objects. None is used twice, so one that was closed, or made up, gives
+//! an error where a pointer would give a crash.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+
+use crate::{Error, Kind, Result};
+
+const MAX_HANDLES: usize = 1 << 20;
+
+/// All tables share it, so that a scan's number is no store's.
+static NEXT: AtomicU64 = AtomicU64::new(1);
+
+/// A table of up to 1,048,576 objects.
+pub struct Handles<T> {
+    what: &'static str,
+    objects: RwLock<BTreeMap<u64, Arc<T>>>,
+}
+
+impl<T> Handles<T> {
+    /// `what` names the objects in errors.
+    pub const fn new(what: &'static str) -> Self {
+        Self { what, objects: RwLock::new(BTreeMap::new()) }
+    }
+
+    /// Keeps the object, and gives its number, which is never zero.
+    pub fn insert(&self, object: T) -> Result<u64> {
+        let mut objects = self.objects.write();
+        if objects.len() == MAX_HANDLES {
+            let message = format!("{MAX_HANDLES} handles are open already: close some");
+            return Err(Error::new(Kind::Overloaded, message));
+        }
+        let id = NEXT.fetch_add(1, Relaxed);
+        objects.insert(id, Arc::new(object));
+        Ok(id)
+    }
+
+    /// The object, which then lives until the caller is done with it.
+    #[inline]
+    pub fn get(&self, id: u64) -> Result<Arc<T>> {
+        self.objects.read().get(&id).cloned().ok_or_else(|| Error::closed(self.what))
+    }
+
+    /// The same, and the number is void from then on.
+    pub fn remove(&self, id: u64) -> Result<Arc<T>> {
+        self.objects.write().remove(&id).ok_or_else(|| Error::closed(self.what))
+    }
+}

@@ -1,0 +1,141 @@
+//! Opening and connecting, with options that are given by name.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use udepot_client::{BlockingClient, Client};
+use udepot_core::{Backend, BlockingStore, Durability, Mode};
+
+use crate::{Error, Kind, Result};
+
+const FOR_OPENING: &str = "create, read_only, capacity, max_capacity, max_keys, device, \
+    format_device, durability, mode, memory_limit, read_cache, elastic_read_cache, io, threads, \
+    max_get_bytes";
+const FOR_CONNECTING: &str = "token, timeout_ms, wait_for_server, hash_tag, tls_ca, tls_cert, \
+    tls_key, tls_server_name, max_get_bytes";
+
+const DURABILITIES: &[(&str, Durability)] =
+    &[("sync", Durability::Sync), ("write", Durability::Write), ("buffer", Durability::Buffer)];
+const MODES: &[(&str, Mode)] = &[("store", Mode::Store), ("cache", Mode::Cache)];
+const TRUTHS: &[(&str, bool)] = &[("true", true), ("false", false), ("1", true), ("0", false)];
+const BACKENDS: &[(&str, Option<Backend>)] = &[
+    ("auto", None),
+    ("uring", Some(Backend::Uring)),
+    ("aio", Some(Backend::Aio)),
+    ("blocking", Some(Backend::Blocking)),
+    ("polled", Some(Backend::Polled)),
+    ("passthrough", Some(Backend::Passthrough)),
+    ("mapped", Some(Backend::Mapped)),
+];
+
+/// One option.
+pub struct Setting {
+    name: String,
+    value: OsString,
+}
+
+impl Setting {
+    /// Letter case and space around the name do not count, and a hyphen is an underscore.
+    pub fn new(name: &str, value: impl AsRef<OsStr>) -> Self {
+        let name = name.trim().to_ascii_lowercase().replace('-', "_");
+        // With this, each binding's tests see what becomes of a panic.
+        debug_assert_ne!(name, "panic");
+        Self { name, value: value.as_ref().into() }
+    }
+
+    fn refuse(&self, expected: &str) -> Error {
+        let Self { name, value } = self;
+        Error::invalid(format!("the option {name} is {value:?}, and must be {expected}"))
+    }
+
+    fn unknown(&self, known: &str) -> Error {
+        Error::invalid(format!("there is no option {:?} here; there are {known}", self.name))
+    }
+
+    fn text(&self) -> Result<&str> {
+        self.value.to_str().map(str::trim).ok_or_else(|| self.refuse("UTF-8"))
+    }
+
+    fn number(&self) -> Result<u64> {
+        self.text()?.parse().map_err(|_| self.refuse("a whole number that is not negative"))
+    }
+
+    fn size(&self) -> Result<u64> {
+        let size = parse_size::Config::new().with_binary().parse_size(self.text()?);
+        size.map_err(|_| self.refuse("a size, such as 4096 or 64M"))
+    }
+
+    fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.text()?;
+        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        choice.map(|&(_, choice)| choice).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+            self.refuse(&format!("one of {}", names.join(", ")))
+        })
+    }
+}
+
+pub(crate) fn open(path: &Path, settings: &[Setting]) -> Result<BlockingStore> {
+    let (mut builder, mut creates, mut reads_only) =
+        (udepot_core::Store::builder(path), true, false);
+    for setting in settings {
+        match &*setting.name {
+            "create" => creates = setting.one_of(TRUTHS)?,
+            "read_only" => reads_only = setting.one_of(TRUTHS)?,
+            "capacity" => builder = builder.capacity(setting.size()?),
+            "max_capacity" => builder = builder.max_capacity(setting.size()?),
+            "max_keys" => builder = builder.max_keys(setting.number()?),
+            "device" => builder = builder.device(&setting.value),
+            "format_device" => builder = builder.format_device(setting.one_of(TRUTHS)?),
+            "durability" => builder = builder.durability(setting.one_of(DURABILITIES)?),
+            "mode" => builder = builder.mode(setting.one_of(MODES)?),
+            "memory_limit" => builder = builder.memory_limit(setting.size()?),
+            "read_cache" => builder = builder.read_cache(setting.size()?),
+            "elastic_read_cache" => builder = builder.elastic_read_cache(setting.one_of(TRUTHS)?),
+            "io" => builder = setting.one_of(BACKENDS)?.into_iter().fold(builder, |b, io| b.io(io)),
+            "threads" => builder = builder.threads(setting.number()? as usize),
+            "max_get_bytes" => builder = builder.max_get_bytes(setting.size()?),
+            _ => return Err(setting.unknown(FOR_OPENING)),
+        }
+    }
+    let builder = builder.read_only(reads_only);
+    Ok(if creates && !reads_only { builder.open_or_create() } else { builder.open() }?.blocking())
+}
+
+pub(crate) fn connect(addresses: &str, settings: &[Setting]) -> Result<BlockingClient> {
+    let (mut builder, mut chain, mut key) = (Client::sharded(addresses.split(',')), None, None);
+    for setting in settings {
+        match &*setting.name {
+            "token" => builder = builder.token(setting.value.as_encoded_bytes()),
+            "timeout_ms" => match setting.number()? {
+                0 => return Err(setting.refuse("above zero")),
+                ms => builder = builder.timeout(Duration::from_millis(ms)),
+            },
+            "wait_for_server" => builder = builder.wait_for_server(setting.one_of(TRUTHS)?),
+            "hash_tag" => {
+                let tag = setting.text()?.as_bytes().try_into();
+                builder = builder.hash_tag(tag.map_err(|_| setting.refuse("two characters"))?);
+            }
+            "tls_ca" => builder = builder.tls_authorities(&setting.value),
+            "tls_cert" => chain = Some(&setting.value),
+            "tls_key" => key = Some(&setting.value),
+            "tls_server_name" => builder = builder.tls_server_name(setting.text()?),
+            "max_get_bytes" => builder = builder.max_get_bytes(setting.size()?),
+            _ => return Err(setting.unknown(FOR_CONNECTING)),
+        }
+    }
+    match (chain, key) {
+        (Some(chain), key) => builder = builder.tls_identity(chain, key.unwrap_or(chain)),
+        (None, Some(_)) => return Err(Error::invalid("the option tls_key needs tls_cert")),
+        (None, None) => {}
+    }
+    // The client's thread inherits this. A C program would otherwise die of a broken connection.
+    let failed = |cause| Error::new(Kind::Internal, format!("cannot mask signals: {cause}"));
+    let before = SigSet::from(Signal::SIGPIPE).thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let before = before.map_err(failed)?;
+    let client = builder.connect_blocking();
+    before.thread_set_mask().map_err(failed)?;
+    Ok(client?)
+}

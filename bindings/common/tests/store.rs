@@ -1,0 +1,106 @@
+//! What the bindings share, as far as it needs no other language.
+
+use udepot_binding::{Error, Handles, Kind, Result, Setting, Store, Terms, Writes, guard};
+
+fn open(directory: &tempfile::TempDir, more: &[(&str, &str)]) -> Result<Store> {
+    let settings = [("capacity", "32M")].iter().chain(more);
+    let settings: Vec<_> = settings.map(|(name, value)| Setting::new(name, value)).collect();
+    Store::open(&directory.path().join("s"), &settings)
+}
+
+fn kind<T>(result: Result<T>) -> Kind {
+    result.err().expect("it fails").kind
+}
+
+#[test]
+fn options_are_read_as_people_type_them_and_a_wrong_one_is_named() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, value, words) in [
+        ("capcity", "1G", r#"no option "capcity""#),
+        ("durability", "fsync", "one of sync, write, buffer"),
+        ("read_cache", "-1", "a size"),
+        ("threads", "two", "a whole number"),
+    ] {
+        let error = open(&directory, &[(name, value)]).err().unwrap();
+        assert!(error.kind == Kind::InvalidArgument && error.message.contains(words), "{error}");
+    }
+    assert_eq!(kind(open(&directory, &[("create", "false")])), Kind::NoSuchStore);
+    assert_eq!(kind(open(&directory, &[("read_only", "true")])), Kind::NoSuchStore);
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+
+    let store = open(&directory, &[(" Read-Cache ", "1 MiB\r\n"), ("MODE", "Cache")]).unwrap();
+    assert_eq!(store.usage().unwrap().capacity_bytes, 32 << 20);
+}
+
+#[test]
+fn a_pools_handle_follows_its_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[]).unwrap();
+    let pool = store.create_pool("p", None).unwrap();
+    pool.put(b"k", b"old", Terms::default()).unwrap();
+    pool.drop_pool("p").unwrap();
+    assert_eq!(kind(pool.get(b"k")), Kind::NoSuchPool);
+    pool.create_pool("p", None).unwrap();
+    assert!(pool.get(b"k").unwrap().is_none());
+}
+
+#[test]
+fn closing_ends_pools_and_scans_and_releases_the_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[]).unwrap();
+    let pool = store.create_pool("p", None).unwrap();
+    pool.put(b"k", b"v", Terms::default()).unwrap();
+    let (value, scan) = (pool.get(b"k").unwrap().unwrap(), pool.scan(b"", true).unwrap());
+    pool.close().unwrap();
+    assert_eq!(kind(open(&directory, &[])), Kind::Locked);
+
+    store.close().unwrap();
+    store.close().unwrap();
+    assert_eq!([kind(pool.get(b"k")), kind(scan.next()), kind(store.pools())], [Kind::Closed; 3]);
+    assert_eq!(&*value, b"v");
+    assert!(open(&directory, &[]).unwrap().pool("p").unwrap().contains(b"k").unwrap());
+}
+
+#[test]
+fn a_scan_gives_large_values_too() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[]).unwrap();
+    store.put(b"large", &vec![7; 3 << 20], Terms::default()).unwrap();
+    let scan = store.scan(b"", true).unwrap();
+    assert!(*scan.next().unwrap().unwrap().1.unwrap() == *vec![7; 3 << 20]);
+    assert!(scan.next().unwrap().is_none() && scan.next().unwrap().is_none());
+}
+
+#[test]
+fn terms_are_checked_and_the_longest_life_does_not_wrap() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[]).unwrap();
+    for (condition, version) in [(4, 0), (0, 7)] {
+        let terms = Terms { condition, version, ..Terms::default() };
+        assert_eq!(kind(store.put(b"k", b"v", terms)), Kind::InvalidArgument);
+    }
+    store.put(b"k", b"v", Terms { ttl_ms: u64::MAX, ..Terms::default() }).unwrap();
+    assert!(store.get(b"k").unwrap().unwrap().expiry_ms() > 1 << 45);
+
+    let (mut writes, value) = (Writes::default(), vec![0; 1 << 20]);
+    writes.push(0, b"a", &value, Terms::default()).unwrap();
+    assert_eq!(kind(writes.push(0, b"b", &value, Terms::default())), Kind::TooLarge);
+}
+
+#[test]
+fn a_number_is_void_once_it_is_removed_and_in_another_table() {
+    let (stores, scans) = (Handles::new("store"), Handles::<()>::new("scan"));
+    let id = stores.insert(1).unwrap();
+    scans.insert(()).unwrap();
+    assert_eq!(kind(scans.get(id)), Kind::Closed);
+    assert_eq!(*stores.remove(id).unwrap(), 1);
+    assert_ne!(stores.insert(2).unwrap(), id);
+    assert_eq!([kind(stores.get(id)), kind(stores.get(0))], [Kind::Closed; 2]);
+}
+
+#[test]
+fn a_panic_becomes_an_error() {
+    let error = guard::<(), Error>(|| panic!("{} went wrong", 1 + 1)).unwrap_err();
+    assert_eq!(error.kind, Kind::Internal);
+    assert!(error.message.ends_with("2 went wrong"));
+}
