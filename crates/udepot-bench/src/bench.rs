@@ -29,7 +29,7 @@ pub(crate) type Entrant<'a> = (&'a str, &'a dyn Fn() -> Result<Sample>);
 pub(crate) struct Bench<'a> {
     pub(crate) options: &'a Options,
     pub(crate) cores: Cores,
-    disk: Option<Disk>,
+    pub(crate) disk: Option<Disk>,
     progress: ProgressBar,
     /// By the size of their values.
     fixtures: RefCell<BTreeMap<usize, Rc<Fixture>>>,

@@ -24,6 +24,8 @@ pub(crate) enum Role {
         protocol: Protocol,
         /// With one, it is a cache.
         read_cache_bytes: u64,
+        /// With a limit, the read cache has what the index leaves of it.
+        memory_bytes: Option<u64>,
     },
     /// A bare tonic service. With a size, it answers with a value of that from memory.
     Echo {
@@ -59,12 +61,14 @@ impl Role {
 
 pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
-        Role::Serve { path, size_bytes, address, protocol, read_cache_bytes } => {
+        Role::Serve { path, size_bytes, address, protocol, read_cache_bytes, memory_bytes } => {
             let mut config = udepot_server::Config::default();
             (config.data, config.size_bytes) = (vec![path], size_bytes);
             config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
             (config.threads, config.durability) = (NonZeroUsize::new(1), Some(Durability::Write));
             config.read_cache_bytes = read_cache_bytes;
+            (config.memory_bytes, config.elastic_read_cache) =
+                (memory_bytes, memory_bytes.is_some());
             config.mode = if read_cache_bytes > 0 { Mode::Cache } else { Mode::Store };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)

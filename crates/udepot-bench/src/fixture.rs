@@ -64,7 +64,15 @@ impl Fixture {
     pub(crate) fn serve(&self, protocol: Protocol) -> Result<Server> {
         let path = self.scratch.file();
         Server::start(|address| {
-            Role::Serve { path, size_bytes: None, address, protocol, read_cache_bytes: 0 }.command()
+            Role::Serve {
+                path,
+                size_bytes: None,
+                address,
+                protocol,
+                read_cache_bytes: 0,
+                memory_bytes: None,
+            }
+            .command()
         })
     }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use procfs::{CpuInfo, Current, Meminfo};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::disk::Disk;
 
@@ -31,6 +32,16 @@ impl Cores {
     /// Runs `body`, and whatever that starts, on the second core.
     pub(crate) fn on_second<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         udepot_io::pin_to_core(self.both()?[1])?;
+        let result = body();
+        udepot_io::pin_to_core(self.first)?;
+        result
+    }
+
+    /// The same on whichever of the two the kernel chooses.
+    pub(crate) fn on_both<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut cores = CpuSet::new();
+        self.both()?.into_iter().for_each(|core| cores.set(core));
+        sched_setaffinity(None, &cores)?;
         let result = body();
         udepot_io::pin_to_core(self.first)?;
         result

@@ -47,7 +47,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=1000))]
     pub(crate) rounds: u32,
 
-    /// Operations in flight, for `get` and `put` [default: 128 and 64]
+    /// Operations in flight, for `get` and `put`, and YCSB's threads [default: 128, 64 and 64]
     #[arg(long, value_parser = value_parser!(u32).range(1..=4096))]
     pub(crate) depth: Option<u32>,
 

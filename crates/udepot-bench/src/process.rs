@@ -39,6 +39,11 @@ pub(crate) fn children_cpu_seconds() -> Result<f64> {
     Ok((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64)
 }
 
+pub(crate) fn cpu_seconds(process: &Process) -> Result<f64> {
+    let stat = process.stat()?;
+    Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+}
+
 /// A child that is killed when this is dropped.
 pub(crate) struct Running(pub(crate) Child);
 
@@ -84,7 +89,10 @@ impl Server {
     }
 
     pub(crate) fn cpu_seconds(&self) -> Result<f64> {
-        let stat = Process::new(self.process.0.id() as i32)?.stat()?;
-        Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+        cpu_seconds(&Process::new(self.id() as i32)?)
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.process.0.id()
     }
 }

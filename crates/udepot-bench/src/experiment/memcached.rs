@@ -96,6 +96,7 @@ fn ours(
             address,
             protocol: Protocol::Memcached,
             read_cache_bytes: cache_mib << 20,
+            memory_bytes: None,
         }
         .command()
     })?;

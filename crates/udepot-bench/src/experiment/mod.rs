@@ -1,6 +1,7 @@
 //! The experiments, a file each.
 
 mod backends;
+mod bindings;
 mod bulk;
 mod churn;
 mod cleaning;
@@ -15,6 +16,7 @@ pub(crate) mod large;
 pub(crate) mod limit;
 mod memcached;
 pub(crate) mod memory;
+mod mixes;
 mod overload;
 mod peers;
 mod put;
@@ -37,7 +39,7 @@ const DEPTH: u32 = 128;
 const KIB: usize = 1024;
 
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Experiment {
     /// GETs through each handle, at depths 128 and 1, beside fio
     Get,
@@ -67,8 +69,14 @@ pub(crate) enum Experiment {
     Memcached,
     /// Ten times the keys, at 1 KiB: the cost of a GET and of a PUT
     Scale,
-    /// YCSB's mixes A, B, C, D and F, at 1 KiB
+    /// YCSB's mixes A, B, C, D and F at 1 KiB, from a light generator, beside fio
+    Mixes,
+    /// YCSB itself on the embedded store, beside RocksDB
     Ycsb,
+    /// YCSB itself on the server, beside memcached with extstore
+    YcsbServer,
+    /// What C, Java and Python add to a GET
+    Bindings,
     /// Opening a store of ten times the keys, closed and killed
     Restart,
     /// Peak memory while ten times the keys are loaded
@@ -99,7 +107,7 @@ impl Experiment {
     /// Finds or builds its peers, and gives their versions. All that is done before any measuring.
     pub(crate) fn prepare(self) -> Result<Vec<String>> {
         Ok(match self {
-            Self::Get | Self::Depths | Self::Tcp | Self::Ycsb | Self::Bulk | Self::Large => {
+            Self::Get | Self::Depths | Self::Tcp | Self::Mixes | Self::Bulk | Self::Large => {
                 vec![fio::version()?]
             }
             Self::Backends => vec![fio::version()?, storage_daemon::version()?],
@@ -110,6 +118,10 @@ impl Experiment {
                 found.into_iter().chain([crates::versions()?]).collect()
             }
             Self::Memcached => vec![peer::memcached::version()?, memcaslap::version()?],
+            Self::Ycsb | Self::Bindings => peer::bindings::build()?,
+            Self::YcsbServer => {
+                [vec![peer::memcached::version()?], peer::bindings::build()?].concat()
+            }
             Self::Index => cuckoo::build().map(|()| Vec::new())?,
             _ => Vec::new(),
         })
@@ -131,7 +143,10 @@ impl Experiment {
             Self::Overload => overload::run(bench),
             Self::Memcached => memcached::run(bench),
             Self::Scale => scale::run(bench),
-            Self::Ycsb => ycsb::run(bench),
+            Self::Mixes => mixes::run(bench),
+            Self::Ycsb => ycsb::embedded(bench),
+            Self::YcsbServer => ycsb::served(bench),
+            Self::Bindings => bindings::run(bench),
             Self::Restart => restart::run(bench),
             Self::Memory => memory::run(bench),
             Self::Limit => limit::run(bench),

@@ -1,5 +1,6 @@
 //! The programs that uDepot is measured against, and those that put load on a server.
 
+pub(crate) mod bindings;
 pub(crate) mod crates;
 pub(crate) mod cuckoo;
 pub(crate) mod dialect;
@@ -12,6 +13,7 @@ pub(crate) mod page_cache;
 pub(crate) mod pipelined;
 pub(crate) mod rocksdb;
 pub(crate) mod storage_daemon;
+pub(crate) mod ycsb;
 
 use std::path::{Path, PathBuf};
 

@@ -51,15 +51,19 @@ impl Comparison {
     }
 
     /// Taken within each round, so that a drift in the machine's speed cancels.
-    pub(crate) fn ratio_of(
+    pub(crate) fn paired(
         &self,
         [ours, theirs]: [&str; 2],
-        figure: impl Fn(&Sample) -> f64,
+        figure: impl Fn(&Sample, &Sample) -> f64,
     ) -> Spread {
         let (ours, theirs) = (self.samples(ours), self.samples(theirs));
         assert_eq!(ours.len(), theirs.len(), "every contender runs in every round");
-        let ratios = ours.iter().zip(theirs).map(|(ours, theirs)| figure(ours) / figure(theirs));
-        Spread::of(ratios).expect("a contender has a sample")
+        let figures = ours.iter().zip(theirs).map(|(ours, theirs)| figure(ours, theirs));
+        Spread::of(figures).expect("a contender has a sample")
+    }
+
+    pub(crate) fn ratio_of(&self, pair: [&str; 2], figure: impl Fn(&Sample) -> f64) -> Spread {
+        self.paired(pair, |ours, theirs| figure(ours) / figure(theirs))
     }
 
     /// Of the rates.
