@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::{Build, serve, source};
-use crate::workspace::{run, tool};
+use crate::workspace::{output, run, tool};
 
 const RECORDS: u32 = 2000;
 
@@ -16,7 +16,9 @@ pub(super) fn package(build: &Build, arguments: &[&str]) -> Result<()> {
     let mut maven = tool("mvn", &source("java"));
     maven.args(["--batch-mode", "--quiet", "verify"]).args(arguments);
     maven.arg(format!("-Dcargo.profile={}", build.profile));
-    run(maven.arg(format!("-Dcargo.target={}", build.target.display())))?;
+    maven.arg(format!("-Dcargo.target={}", build.target.display()));
+    // Even when it is quiet it prints escape codes, which would run into the task's own output.
+    output(maven.stdout(std::io::stderr()))?;
     let directory = build.directory.join("java");
     fs::create_dir_all(&directory)?;
     let products = ["-R", "target/udepot-ycsb.jar", "target/lib", "workloads"];

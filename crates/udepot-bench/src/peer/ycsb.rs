@@ -57,7 +57,8 @@ impl Ycsb<'_> {
     /// The first `warming` seconds, in which the JVM compiles and the caches fill, do not count.
     pub(crate) fn run(&self, workload: &str, warming: u64, seconds: u64) -> Result<Outcome> {
         let limit = format!("maxexecutiontime={}", warming + seconds + 1);
-        let (moments, report) = self.execute("-t", workload, &["operationcount=0", &limit])?;
+        let (moments, report) =
+            self.execute("-t", workload, &["operationcount=2000000000", &limit])?;
         let (found, missed) =
             (count(&report, "[READ], Return=OK"), count(&report, "[READ], Return=NOT_FOUND"));
         // YCSB counts a record that was not found as an error of its check.
