@@ -8,6 +8,7 @@ import org.rocksdb.BlockBasedTableConfig;
 import org.rocksdb.BloomFilter;
 import org.rocksdb.Cache;
 import org.rocksdb.CompressionType;
+import org.rocksdb.FlushOptions;
 import org.rocksdb.LRUCache;
 import org.rocksdb.Options;
 import org.rocksdb.RocksDB;
@@ -48,8 +49,30 @@ public final class RocksDb extends RecordDb {
                 .setEnableWriteThreadAdaptiveYield(false)
                 .setAllowConcurrentMemtableWrite(false);
         RocksDB db = RocksDB.open(options, required(properties, "rocksdb.path"));
+        if (Boolean.parseBoolean(properties.getProperty("dotransactions"))) {
+            writeLogs(db, memory / 4);
+        }
         boolean compacts = Boolean.parseBoolean(properties.getProperty("rocksdb.compact"));
         return new Bytes(db, new WriteOptions().setSync(true), compacts);
+    }
+
+    /**
+     * RocksDB reuses only logs that it wrote since it was opened, and a short run would end before
+     * it has any. This leaves it two, of about a memtable's size, and one deleted key.
+     */
+    private static void writeLogs(RocksDB db, long bytes) throws RocksDBException {
+        byte[] key = "filler".getBytes(UTF_8);
+        byte[] filler = new byte[1 << 16];
+        try (WriteOptions synced = new WriteOptions().setSync(true);
+                FlushOptions waiting = new FlushOptions().setWaitForFlush(true)) {
+            for (int log = 0; log < 2; log++) {
+                for (long written = 0; written < bytes * 9 / 10; written += filler.length) {
+                    db.put(key, filler);
+                }
+                db.delete(synced, key);
+                db.flush(waiting);
+            }
+        }
     }
 
     private record Bytes(RocksDB db, WriteOptions synced, boolean compacts) implements Values {
