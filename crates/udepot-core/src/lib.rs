@@ -21,7 +21,7 @@
 //! |---|---|---|
 //! | [`Store`] | any executor | a worker thread |
 //! | [`LocalStore`] | thread-per-core applications | the application's thread, with no hop |
-//! | [`BlockingStore`] | plain threads | the caller's thread |
+//! | [`BlockingStore`] | plain threads | the caller's thread, or a worker when many read at once |
 #![forbid(unsafe_code)]
 
 mod backup;

@@ -70,6 +70,8 @@ pub(super) fn embedded(bench: &Bench) -> Result<()> {
         format!("udepot.capacity={capacity}"),
         format!("udepot.memory_limit={memory}"),
         "udepot.elastic_read_cache=true".into(),
+        // YCSB's own threads need most of two cores.
+        "udepot.threads=1".into(),
     ];
     let theirs = [path("rocksdb.path", "rocksdb"), format!("rocksdb.memory={memory}")];
     let (ours, theirs) = (ycsb(bench, "UdepotDb", &ours), ycsb(bench, "peers.RocksDb", &theirs));

@@ -12,7 +12,8 @@ use crate::engine::{Engine, Port};
 use crate::log::Bell;
 use crate::volume::{Array, PoolCell, Reader};
 
-/// A handle whose methods block. A get reads the device on the caller's own thread.
+/// A handle whose methods block. A get reads the device on the caller's own thread, unless many
+/// threads are reading: a worker then submits their reads together.
 /// [`Store::blocking`](crate::Store::blocking) makes one.
 ///
 /// Do not write through it on a thread that runs a [`LocalDriver`](crate::LocalDriver): the write
@@ -59,6 +60,10 @@ impl BlockingStore {
 
 impl Reader for Caller<'_> {
     async fn read(&self, position: u64, len: usize) -> io::Result<Buffer> {
+        let read = self.worker.count_blocking_read();
+        if read.is_for_worker {
+            return self.worker.read(position, len).await;
+        }
         let (drive, offset) = self.array.locate(position);
         drive.device.read_blocking(offset, len)
     }
@@ -80,4 +85,23 @@ impl std::fmt::Debug for BlockingStore {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_tuple("BlockingStore").field(&self.engine().volume.path).finish()
     }
+}
+
+#[test]
+fn a_crowd_of_reads_goes_to_the_worker_until_it_is_gone() {
+    let directory = tempfile::tempdir().unwrap();
+    let builder = crate::Store::builder(directory.path().join("store")).capacity(32 << 20);
+    let store = builder.create().unwrap().blocking();
+    store.put("k", "v").unwrap();
+    let worker = store.owner.worker().unwrap();
+
+    let crowd: Vec<_> = (0..10_000).map(|_| worker.count_blocking_read()).collect();
+    assert!(!crowd[0].is_for_worker && crowd[9_999].is_for_worker);
+    assert_eq!(store.get("k").unwrap().as_deref(), Some(&b"v"[..]));
+    super::workers::IS_OURS.set(true);
+    assert!(!worker.count_blocking_read().is_for_worker);
+    super::workers::IS_OURS.set(false);
+
+    drop(crowd);
+    assert!(!worker.count_blocking_read().is_for_worker);
 }

@@ -1,9 +1,10 @@
-//! The threads that do the I/O of `Send` handles. Each has a driver and a pump, and no other state.
+//! The threads that do the I/O of `Send` handles. Each has a driver and a pump.
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -23,6 +24,8 @@ const DEFAULT_THREADS: usize = 4;
 /// About one read: a caller with one request at a time then never has to wake the worker.
 const DEFAULT_SPIN: Duration = Duration::from_micros(100);
 const MAX_SPIN: Duration = Duration::from_millis(10);
+/// With more blocking reads than this, submitting them together saves more than the hop costs.
+const OWN_READS_PER_CORE: usize = 4;
 
 thread_local! {
     /// Whether this thread is one that closing waits for.
@@ -56,6 +59,7 @@ impl Staffing {
             .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.clone() });
         Ok(Crew {
             spin,
+            own_reads: (OWN_READS_PER_CORE * cores.len()).div_ceil(threads),
             places: places.collect(),
             starting: Mutex::new(()),
             workers: OnceLock::new(),
@@ -65,6 +69,8 @@ impl Staffing {
 
 pub(super) struct Crew {
     pub(super) spin: Duration,
+    /// Each worker's share of the blocking reads that callers may make themselves.
+    own_reads: usize,
     /// Each worker's cores. It would otherwise inherit those of whichever thread needs it first.
     places: Vec<Vec<usize>>,
     starting: Mutex<()>,
@@ -86,7 +92,7 @@ impl Crew {
             return Ok(workers);
         }
         let workers =
-            self.places.iter().map(|cores| Worker::start(engine.clone(), cores.clone(), self.spin));
+            self.places.iter().map(|cores| Worker::start(engine.clone(), cores.clone(), self));
         let workers = workers
             .collect::<io::Result<_>>()
             .map_err(|cause| Error::io(&engine.volume.path, "start a worker for", cause))?;
@@ -101,12 +107,16 @@ impl Crew {
 pub(super) struct Worker {
     remote: Remote,
     bell: Arc<Bell>,
+    own_reads: usize,
+    /// Of the threads that it serves, whoever makes them.
+    blocking_reads: AtomicUsize,
     /// Dropping the sender stops the thread.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Worker {
-    fn start(engine: Arc<Engine>, cores: Vec<usize>, spin: Duration) -> io::Result<Self> {
+    fn start(engine: Arc<Engine>, cores: Vec<usize>, crew: &Crew) -> io::Result<Self> {
+        let Crew { spin, own_reads, .. } = *crew;
         let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
             IS_OURS.set(true);
@@ -129,7 +139,26 @@ impl Worker {
             std::mem::forget(tripwire);
         })?;
         let (remote, bell) = started.recv().map_err(io::Error::other)??;
-        Ok(Self { remote, bell, thread: Some((stop, thread)) })
+        let blocking_reads = AtomicUsize::new(0);
+        Ok(Self { remote, bell, own_reads, blocking_reads, thread: Some((stop, thread)) })
+    }
+
+    pub(super) fn count_blocking_read(&self) -> BlockingRead<'_> {
+        let is_crowded = self.blocking_reads.fetch_add(1, Relaxed) >= self.own_reads;
+        // A waker can run on a worker, which must not wait for itself.
+        BlockingRead { count: &self.blocking_reads, is_for_worker: is_crowded && !IS_OURS.get() }
+    }
+}
+
+/// Counts until it is dropped.
+pub(super) struct BlockingRead<'a> {
+    count: &'a AtomicUsize,
+    pub(super) is_for_worker: bool,
+}
+
+impl Drop for BlockingRead<'_> {
+    fn drop(&mut self) {
+        self.count.fetch_sub(1, Relaxed);
     }
 }
 
