@@ -3,6 +3,7 @@
  * - A call that fails returns a negative status, and udepot_last_error() says why.
  * - Any thread may use any handle. One that is closed, or zeroed, gives UDEPOT_CLOSED.
  * - Keys and values are any bytes, and are copied. Their pointer may be NULL if their length is 0.
+ * - No struct will change: what a later release adds has new functions.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */
@@ -197,7 +198,8 @@ enum udepot_status udepot_apply(struct udepot_store store,
                                 size_t count,
                                 uint64_t *versions);
 
-// Creates a pool, whose keys and values may take `quota_bytes`, or any amount if that is 0.
+// Creates a pool, whose keys and values may take `quota_bytes`, or any amount if that is 0 or
+// UINT64_MAX.
 enum udepot_status udepot_pool_create(struct udepot_store store,
                                       const char *name,
                                       uint64_t quota_bytes);

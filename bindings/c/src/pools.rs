@@ -20,14 +20,15 @@ pub struct udepot_pool_info {
     pub quota_bytes: u64,
 }
 
-/// Creates a pool, whose keys and values may take `quota_bytes`, or any amount if that is 0.
+/// Creates a pool, whose keys and values may take `quota_bytes`, or any amount if that is 0 or
+/// UINT64_MAX.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn udepot_pool_create(
     store: udepot_store,
     name: *const c_char,
     quota_bytes: u64,
 ) -> udepot_status {
-    let quota_bytes = (quota_bytes > 0).then_some(quota_bytes);
+    let quota_bytes = (1..u64::MAX).contains(&quota_bytes).then_some(quota_bytes);
     // SAFETY: the crate's contract.
     run(|| store.get()?.create_pool(unsafe { text("name", name) }?, quota_bytes).map(drop))
 }

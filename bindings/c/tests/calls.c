@@ -2,9 +2,11 @@
 
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <udepot.h>
@@ -157,6 +159,42 @@ static void closing(udepot_store store) {
     OK(udepot_close(pool));
 }
 
+// A thread of the library's that took this signal would end the process.
+static void signals(void) {
+    sigset_t set;
+    int got;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR1);
+    REQUIRE(!pthread_sigmask(SIG_BLOCK, &set, NULL) && !kill(getpid(), SIGUSR1));
+    usleep(50000);
+    REQUIRE(!sigwait(&set, &got) && got == SIGUSR1);
+}
+
+static void *churn_handles(void *store) {
+    udepot_store pool;
+    while (udepot_pool_open(*(udepot_store *)store, "", &pool) == UDEPOT_OK) OK(udepot_close(pool));
+    return NULL;
+}
+
+// Another thread may be using the table of handles at the moment of the fork.
+static void forking(udepot_store store) {
+    udepot_store pool;
+    pthread_t thread;
+    OK(udepot_pool_open(store, "", &pool));
+    REQUIRE(!pthread_create(&thread, NULL, churn_handles, &pool));
+    for (int round = 0; round < 100; round++) {
+        int status;
+        pid_t child = fork();
+        if (!child) {
+            alarm(20);
+            _exit(udepot_close(store) != UDEPOT_CLOSED || !strstr(udepot_last_error(), "fork"));
+        }
+        REQUIRE(waitpid(child, &status, 0) == child && !status);
+    }
+    OK(udepot_close(pool));
+    REQUIRE(!pthread_join(thread, NULL));
+}
+
 static udepot_status open_with(const char *path, const char *option, udepot_store *store) {
     const char *const options[] = {"capacity=32M", option, NULL};
     return udepot_open(path, options, store);
@@ -189,10 +227,12 @@ int main(int argc, char **argv) {
         batches_and_scans(stores[place]);
         pools(stores[place]);
         mistakes(stores[place]);
+        signals();
         closing(stores[place]);
     }
     OK(open_with("s", "read_only=true", &other));
     REQUIRE(udepot_delete(other, TEXT("t"), NULL) == UDEPOT_READ_ONLY);
+    forking(other);
     OK(udepot_close(other));
 
     OK(open_with("s", NULL, &last));

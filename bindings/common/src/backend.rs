@@ -14,6 +14,11 @@ pub(crate) enum Either<L, R> {
 /// A handle on one pool.
 pub(crate) type Backend = Either<BlockingStore, BlockingClient>;
 
+/// A key, and its value if values were asked for.
+pub(crate) type Found = (Vec<u8>, Option<Value>);
+/// What a scan goes through.
+pub(crate) type Items = Box<dyn Iterator<Item = crate::Result<Found>> + Send>;
+
 /// Expands the body for each of the two.
 macro_rules! either {
     ($value:expr, |$inner:ident| $body:expr) => {

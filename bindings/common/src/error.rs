@@ -1,7 +1,10 @@
 //! One set of causes, for the errors of the store, those of the client, and panics.
 
 use std::any::Any;
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::errno::Errno;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,6 +63,18 @@ impl Error {
 
     pub(crate) fn closed(what: &str) -> Self {
         Self::new(Kind::Closed, format!("the {what} is closed"))
+    }
+
+    /// Here the operating system's refusal is about the path, unless it names the device.
+    pub(crate) fn of_opening(error: udepot_core::Error) -> Self {
+        let udepot_core::Error::Io { cause, .. } = &error else { return error.into() };
+        let kind = match cause.kind() {
+            ErrorKind::NotFound => Kind::NoSuchStore,
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Kind::Full,
+            _ if cause.raw_os_error() == Some(Errno::EIO as i32) => Kind::Device,
+            _ => Kind::CannotOpen,
+        };
+        Self::new(kind, error)
     }
 
     /// What a panic becomes.

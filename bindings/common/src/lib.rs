@@ -13,6 +13,7 @@ mod handles;
 mod options;
 mod scan;
 mod session;
+mod signals;
 mod store;
 mod terms;
 

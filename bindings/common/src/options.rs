@@ -1,14 +1,14 @@
 //! Opening and connecting, with options that are given by name.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use udepot_client::{BlockingClient, Client};
 use udepot_core::{Backend, BlockingStore, Durability, Mode};
 
-use crate::{Error, Kind, Result};
+use crate::{Error, Result, signals};
 
 const FOR_OPENING: &str = "create, read_only, capacity, max_capacity, max_keys, device, \
     format_device, durability, mode, memory_limit, read_cache, elastic_read_cache, io, threads, \
@@ -58,11 +58,16 @@ impl Setting {
         self.value.to_str().map(str::trim).ok_or_else(|| self.refuse("UTF-8"))
     }
 
+    fn path(&self) -> &OsStr {
+        OsStr::from_bytes(self.value.as_bytes().trim_ascii())
+    }
+
     fn number(&self) -> Result<u64> {
         self.text()?.parse().map_err(|_| self.refuse("a whole number that is not negative"))
     }
 
-    fn size(&self) -> Result<u64> {
+    /// Its value as a number of bytes.
+    pub fn size(&self) -> Result<u64> {
         let size = parse_size::Config::new().with_binary().parse_size(self.text()?);
         size.map_err(|_| self.refuse("a size, such as 4096 or 64M"))
     }
@@ -87,7 +92,7 @@ pub(crate) fn open(path: &Path, settings: &[Setting]) -> Result<BlockingStore> {
             "capacity" => builder = builder.capacity(setting.size()?),
             "max_capacity" => builder = builder.max_capacity(setting.size()?),
             "max_keys" => builder = builder.max_keys(setting.number()?),
-            "device" => builder = builder.device(&setting.value),
+            "device" => builder = builder.device(setting.path()),
             "format_device" => builder = builder.format_device(setting.one_of(TRUTHS)?),
             "durability" => builder = builder.durability(setting.one_of(DURABILITIES)?),
             "mode" => builder = builder.mode(setting.one_of(MODES)?),
@@ -101,7 +106,13 @@ pub(crate) fn open(path: &Path, settings: &[Setting]) -> Result<BlockingStore> {
         }
     }
     let builder = builder.read_only(reads_only);
-    Ok(if creates && !reads_only { builder.open_or_create() } else { builder.open() }?.blocking())
+    signals::masked(|| {
+        let store = if creates && !reads_only { builder.open_or_create() } else { builder.open() };
+        let store = store.map_err(Error::of_opening)?.blocking();
+        // The first get starts the workers.
+        drop(store.get("k"));
+        Ok(store)
+    })
 }
 
 pub(crate) fn connect(addresses: &str, settings: &[Setting]) -> Result<BlockingClient> {
@@ -118,9 +129,9 @@ pub(crate) fn connect(addresses: &str, settings: &[Setting]) -> Result<BlockingC
                 let tag = setting.text()?.as_bytes().try_into();
                 builder = builder.hash_tag(tag.map_err(|_| setting.refuse("two characters"))?);
             }
-            "tls_ca" => builder = builder.tls_authorities(&setting.value),
-            "tls_cert" => chain = Some(&setting.value),
-            "tls_key" => key = Some(&setting.value),
+            "tls_ca" => builder = builder.tls_authorities(setting.path()),
+            "tls_cert" => chain = Some(setting.path()),
+            "tls_key" => key = Some(setting.path()),
             "tls_server_name" => builder = builder.tls_server_name(setting.text()?),
             "max_get_bytes" => builder = builder.max_get_bytes(setting.size()?),
             _ => return Err(setting.unknown(FOR_CONNECTING)),
@@ -131,11 +142,5 @@ pub(crate) fn connect(addresses: &str, settings: &[Setting]) -> Result<BlockingC
         (None, Some(_)) => return Err(Error::invalid("the option tls_key needs tls_cert")),
         (None, None) => {}
     }
-    // The client's thread inherits this. A C program would otherwise die of a broken connection.
-    let failed = |cause| Error::new(Kind::Internal, format!("cannot mask signals: {cause}"));
-    let before = SigSet::from(Signal::SIGPIPE).thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let before = before.map_err(failed)?;
-    let client = builder.connect_blocking();
-    before.thread_set_mask().map_err(failed)?;
-    Ok(client?)
+    signals::masked(|| Ok(builder.connect_blocking()?))
 }

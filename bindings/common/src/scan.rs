@@ -2,43 +2,29 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::session::Session;
-use crate::{Error, Result, Value};
-
-/// A key, and its value if values were asked for.
-type Found = (Vec<u8>, Option<Value>);
-pub(crate) type Items = Box<dyn Iterator<Item = Result<Found>> + Send>;
-
-enum State {
-    Running(Items),
-    Ended,
-    Closed,
-}
+use crate::backend::{Found, Items};
+use crate::session::{Cursor, Session};
+use crate::{Error, Result};
 
 /// A scan that any thread may advance or close.
 pub struct Scan {
     session: Arc<Session>,
-    state: Mutex<State>,
+    cursor: Arc<Cursor>,
 }
 
 impl Scan {
-    pub(crate) fn new(session: Arc<Session>, items: Items) -> Self {
-        Self { session, state: Mutex::new(State::Running(items)) }
+    pub(crate) fn new(session: Arc<Session>, items: Items) -> Result<Self> {
+        Ok(Self { cursor: session.watch(items)?, session })
     }
 
     /// The next key, with its value if the scan has values. After damage, the rest follow.
     pub fn next(&self) -> Result<Option<Found>> {
-        self.session.pool("").inspect_err(|_| self.close())?;
-        let mut state = self.state.lock();
-        let found = match &mut *state {
-            State::Running(items) => items.next(),
-            State::Ended => None,
-            State::Closed => return Err(Error::closed("scan")),
-        };
+        self.session.pool("")?;
+        let mut cursor = self.cursor.lock();
+        let items = cursor.as_mut().ok_or_else(|| Error::closed("scan"))?;
+        let found = items.next();
         if found.is_none() {
-            *state = State::Ended;
+            *items = Box::new(std::iter::empty());
         }
         found.transpose()
     }
@@ -46,7 +32,7 @@ impl Scan {
     /// Gives up its place among the store's open scans.
     pub fn close(&self) {
         if !self.session.is_inherited() {
-            *self.state.lock() = State::Closed;
+            self.cursor.lock().take();
         }
     }
 }
@@ -54,7 +40,7 @@ impl Scan {
 impl Drop for Scan {
     fn drop(&mut self) {
         if self.session.is_inherited() {
-            std::mem::forget(std::mem::replace(self.state.get_mut(), State::Closed));
+            std::mem::forget(self.cursor.clone());
         }
     }
 }

@@ -1,14 +1,18 @@
-//! What all handles of one opening or connection share: whether it is still open, and its pools.
+//! What all handles of one opening or connection share: whether it is still open, its pools
+//! and its scans.
 
 use std::process;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
-use crate::backend::Backend;
 use crate::backend::Either::{Local, Remote};
+use crate::backend::{Backend, Items};
 use crate::{Error, Kind, Result};
+
+/// A scan's items, until it is closed.
+pub(crate) type Cursor = Mutex<Option<Items>>;
 
 pub(crate) struct Session {
     open: RwLock<Option<Open>>,
@@ -21,11 +25,13 @@ struct Open {
     root: Arc<Backend>,
     /// Finding an embedded store's pool takes the lock of its log, so that is done once.
     pools: HashMap<String, Arc<Backend>>,
+    /// Each would keep the threads and the connections alive after closing.
+    scans: Vec<Weak<Cursor>>,
 }
 
 impl Session {
     pub(crate) fn new(root: Backend) -> Self {
-        let open = Open { root: Arc::new(root), pools: HashMap::default() };
+        let open = Open { root: Arc::new(root), pools: HashMap::default(), scans: Vec::new() };
         Self { open: RwLock::new(Some(open)), process: process::id() }
     }
 
@@ -43,7 +49,7 @@ impl Session {
         match &*self.open.read() {
             None => return Err(Error::closed("store")),
             Some(Open { root, .. }) if name.is_empty() => return Ok(root.clone()),
-            Some(Open { root, pools }) => match (&**root, pools.get(name)) {
+            Some(Open { root, pools, .. }) => match (&**root, pools.get(name)) {
                 (Remote(client), _) => return Ok(Arc::new(Remote(client.pool(name)?))),
                 (_, Some(pool)) => return Ok(pool.clone()),
                 (_, None) => {}
@@ -54,7 +60,7 @@ impl Session {
 
     fn find(&self, name: &str) -> Result<Arc<Backend>> {
         let mut open = self.open.write();
-        let Some(Open { root, pools }) = &mut *open else { return Err(Error::closed("store")) };
+        let Some(Open { root, pools, .. }) = &mut *open else { return Err(Error::closed("store")) };
         let Local(store) = &**root else { unreachable!("a client's pools are not looked up") };
         let pool = Arc::new(Local(store.pool(name)?));
         pools.insert(name.into(), pool.clone());
@@ -66,6 +72,19 @@ impl Session {
         self.open.write().as_mut().map(|open| open.pools.remove(name));
     }
 
+    /// Has the items dropped when the store closes.
+    pub(crate) fn watch(&self, items: Items) -> Result<Arc<Cursor>> {
+        let cursor = Arc::new(Mutex::new(Some(items)));
+        let mut open = self.open.write();
+        let Some(Open { scans, .. }) = &mut *open else { return Err(Error::closed("store")) };
+        if scans.len() == scans.capacity() {
+            scans.retain(|scan| scan.strong_count() > 0);
+            scans.reserve(scans.len());
+        }
+        scans.push(Arc::downgrade(&cursor));
+        Ok(cursor)
+    }
+
     /// A call that is under way on another thread either finishes or finds the store closed.
     pub(crate) fn close(&self) -> Result<()> {
         if self.is_inherited() {
@@ -75,7 +94,9 @@ impl Session {
         // Whoever else closes meanwhile must also wait until the file is released.
         let result = if let Local(store) = &*root { store.close() } else { Ok(()) };
         let open = self.open.write().take();
-        drop(open);
+        for scan in open.iter().flat_map(|open| &open.scans).filter_map(Weak::upgrade) {
+            scan.lock().take();
+        }
         Ok(result?)
     }
 }

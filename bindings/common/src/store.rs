@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use udepot_core::{PoolInfo, PoolOptions};
 
-use crate::backend::Backend;
 use crate::backend::Either::{Local, Remote};
-use crate::scan::Items;
+use crate::backend::{Backend, Items};
 use crate::session::Session;
 use crate::{Result, Scan, Setting, Terms, Value, Writes, options, terms};
 
@@ -115,7 +114,7 @@ impl Store {
         } else {
             Box::new(pool.keys(prefix).map(|key| Ok((key?, None))))
         });
-        Ok(Scan::new(self.session.clone(), items))
+        Scan::new(self.session.clone(), items)
     }
 
     /// It fails if there is no such pool.

@@ -33,6 +33,17 @@ fn options_are_read_as_people_type_them_and_a_wrong_one_is_named() {
 }
 
 #[test]
+fn a_bad_path_is_no_failure_of_the_device_and_a_devices_name_is_trimmed() {
+    let directory = tempfile::tempdir().unwrap();
+    let beside = |name| directory.path().join(name);
+    assert_eq!(kind(Store::open(&beside("no/s"), &[])), Kind::NoSuchStore);
+    assert_eq!(kind(Store::open(directory.path(), &[])), Kind::CannotOpen);
+    open(&directory, &[("device", &format!(" {}\r\n", beside("t").display()))]).unwrap();
+    assert!(beside("t").exists());
+    assert_eq!(kind(Store::open(&beside("t/s"), &[])), Kind::CannotOpen);
+}
+
+#[test]
 fn a_pools_handle_follows_its_name() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(&directory, &[]).unwrap();

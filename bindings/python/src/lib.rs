@@ -10,5 +10,5 @@ mod store;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::store::{Handle, Scan, connect, open};
+    use crate::store::{Handle, Scan, connect, open, size};
 }

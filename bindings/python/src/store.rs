@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 use udepot_binding::{PoolInfo, Setting, Store, Terms, Usage, Value, Writes};
 
 use crate::call::{Data, bytes, call, raise};
@@ -48,6 +48,11 @@ pub(crate) fn connect(
     options: Vec<(String, OsString)>,
 ) -> PyResult<Handle> {
     call(py, || Store::connect(addresses, &settings(&options))).map(Handle)
+}
+
+#[pyfunction]
+pub(crate) fn size(py: Python<'_>, name: &str, text: &str) -> PyResult<u64> {
+    call(py, || Setting::new(name, text).size())
 }
 
 #[pyclass(frozen, module = "udepot._native")]
@@ -174,6 +179,22 @@ pub(crate) struct Scan(udepot_binding::Scan);
 impl Scan {
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || {
+            self.0.close();
+            Ok(())
+        })
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_raised))]
+    fn __exit__(&self, py: Python<'_>, _raised: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.close(py)
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {

@@ -136,3 +136,22 @@ def test_use_after_close_raises(store):
     for call in (lambda: store[b"k"]), pool.clear, scan.__next__, batch.commit, store.flush:
         with pytest.raises(udepot.ClosedError):
             call()
+
+
+def test_a_closed_scan_gives_up_its_place(store):
+    store.update({b"a": b"", b"b": b""})
+    kept = []
+    for _ in range(300):
+        with store.scan_keys() as scan:
+            assert next(scan) in store
+            kept.append(scan)
+    with pytest.raises(udepot.ClosedError):
+        next(kept[0])
+
+
+def test_a_size_may_be_a_text(store):
+    assert store.create_pool("sized", quota="1M").info().quota_bytes == 1 << 20
+    store.grow("128 MiB")
+    assert store.usage().capacity_bytes == 128 << 20
+    with pytest.raises(udepot.InvalidArgumentError, match="capacity"):
+        store.grow("much")

@@ -132,6 +132,19 @@ except udepot.UncertainError: sys.exit(7)
     assert run(script, server.address, str(server.process.pid)) == 7
 
 
+def test_closing_disconnects_though_a_scan_is_kept(serve):
+    script = """
+import time
+s = udepot.connect(sys.argv[1])
+s.update({b'a': b'', b'b': b''})
+scan = iter(s)
+next(scan)
+s.close()
+while len(os.listdir('/proc/self/task')) > 1: time.sleep(0.01)
+"""
+    assert run(script, serve().address) == 0
+
+
 def test_tokens_are_checked(serve, tmp_path):
     (tmp_path / "tokens").write_text('[reader]\ntoken = "a-token-that-may-read"\nread = ["*"]\n')
     server = serve("--tokens", tmp_path / "tokens")

@@ -36,6 +36,7 @@ from ._errors import (
     UnreachableError,
 )
 from ._pool import Item, Pool, PoolInfo
+from ._scan import Scan
 from ._store import Store, Usage, connect, open
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "PoolExistsError",
     "PoolInfo",
     "ReadOnlyError",
+    "Scan",
     "Store",
     "TimedOutError",
     "TooLargeError",

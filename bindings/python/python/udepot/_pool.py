@@ -9,6 +9,7 @@ from typing import TypeVar, overload
 from . import _native
 from ._batch import Batch
 from ._errors import ConditionFailedError, TooLargeError
+from ._scan import Scan
 from ._terms import NONE, Condition, Data, Seconds, milliseconds, terms
 
 _T = TypeVar("_T")
@@ -161,11 +162,11 @@ class Pool(MutableMapping[bytes, bytes]):
         """Starts writes that are all made or none."""
         return Batch(self._handle)
 
-    def scan(self, prefix: Data = b"") -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: Data = b"") -> Scan[tuple[bytes, bytes]]:
         """The keys that start with `prefix`, and their values."""
         return self._handle.scan(prefix, True)
 
-    def scan_keys(self, prefix: Data = b"") -> Iterator[bytes]:
+    def scan_keys(self, prefix: Data = b"") -> Scan[bytes]:
         """The keys that start with `prefix`."""
         return self._handle.scan(prefix, False)
 

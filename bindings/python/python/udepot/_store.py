@@ -35,9 +35,9 @@ class Store(Pool):
         """The pool of this name, which must exist."""
         return Pool(self._handle.pool(name), name)
 
-    def create_pool(self, name: str, *, quota: int | None = None) -> Pool:
+    def create_pool(self, name: str, *, quota: Size | None = None) -> Pool:
         """Creates a key space, whose keys and values may take `quota` bytes."""
-        quota = None if quota is None else unsigned("quota", quota)
+        quota = None if quota is None else _size("quota", quota)
         return Pool(self._handle.create_pool(name, quota), name)
 
     def drop_pool(self, name: str) -> None:
@@ -56,9 +56,9 @@ class Store(Pool):
         """Waits until every write that has been acknowledged survives power loss."""
         self._handle.flush()
 
-    def grow(self, capacity: int) -> None:
-        """Makes the store this many bytes large."""
-        self._handle.grow(unsigned("capacity", capacity))
+    def grow(self, capacity: Size) -> None:
+        """Makes the store this large."""
+        self._handle.grow(_size("capacity", capacity))
 
     def close(self) -> None:
         """Makes all writes durable and releases the file, or disconnects.
@@ -72,6 +72,10 @@ class Store(Pool):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _size(name: str, size: Size) -> int:
+    return _native.size(name, size) if isinstance(size, str) else unsigned(name, size)
 
 
 def _settings(**options: Path | int | None) -> list[tuple[str, str]]:
@@ -146,9 +150,11 @@ def connect(
 
     An address is "HOST:PORT", "udepots://HOST:PORT" for TLS, or the path of a Unix socket.
     """
+    if not (timeout_ms := milliseconds("timeout", timeout)):
+        raise TypeError("timeout is seconds or a timedelta, not None: every request has one")
     options = _settings(
         token=token,
-        timeout_ms=milliseconds("timeout", timeout),
+        timeout_ms=timeout_ms,
         wait_for_server=wait_for_server,
         hash_tag=hash_tag,
         tls_ca=tls_ca,

@@ -36,4 +36,10 @@ public final class Item {
     public Optional<Instant> expiry() {
         return expiryMs == 0 ? Optional.empty() : Optional.of(Instant.ofEpochMilli(expiryMs));
     }
+
+    @Override
+    public String toString() {
+        return "Item[length=%d, version=%d, flags=%d, expiry=%s]".formatted(
+                value.length, version, flags, expiry().map(Instant::toString).orElse("never"));
+    }
 }

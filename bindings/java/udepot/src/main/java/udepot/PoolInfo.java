@@ -35,4 +35,10 @@ public final class PoolInfo {
     public OptionalLong quotaBytes() {
         return quotaBytes < 0 ? OptionalLong.empty() : OptionalLong.of(quotaBytes);
     }
+
+    @Override
+    public String toString() {
+        return "PoolInfo[name=%s, keys=%d, usedBytes=%d, quotaBytes=%s]".formatted(
+                name, keys, usedBytes, quotaBytes < 0 ? "none" : quotaBytes);
+    }
 }

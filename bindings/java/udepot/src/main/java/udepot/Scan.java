@@ -6,8 +6,8 @@ import java.util.function.Function;
 
 /**
  * One pass through a pool, in no order. A key that is present all along appears exactly once. After
- * {@link UdepotException.Damaged}, the rest follow. A store allows 256 at once, so close one that
- * has not ended. It is for one thread.
+ * {@link UdepotException.Damaged}, the rest follow. A store allows 256 at once and a connection 32,
+ * so close one that has not ended. It is for one thread.
  *
  * @param <T> a key, or a key and its value
  */

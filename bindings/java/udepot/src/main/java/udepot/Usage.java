@@ -33,4 +33,10 @@ public final class Usage {
     public long capacityBytes() {
         return capacityBytes;
     }
+
+    @Override
+    public String toString() {
+        return "Usage[keys=%d, usedBytes=%d, usableBytes=%d, capacityBytes=%d]".formatted(
+                keys, usedBytes, usableBytes, capacityBytes);
+    }
 }

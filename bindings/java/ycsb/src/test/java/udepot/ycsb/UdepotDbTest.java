@@ -46,6 +46,17 @@ class UdepotDbTest {
     }
 
     @Test
+    void namesAreReadAsEditorsSaveThemAndOnlyLoadingMakesAStore(@TempDir Path directory)
+            throws Exception {
+        var path = directory + "/s";
+        assertThrows(DBException.class,
+                () -> start(Map.of("udepot.path", path, "dotransactions", "true")));
+        start(Map.of("\u00ef\u00bb\u00bfudepot.path", path, "uDepot.Capacity", "32M ")).cleanup();
+        assertEquals(32 << 20, Path.of(path).toFile().length());
+        start(Map.of("udepot.path", path, "dotransactions", "true")).cleanup();
+    }
+
+    @Test
     void aMistypedPropertyIsRefused(@TempDir Path directory) {
         assertThrows(DBException.class, () -> start(Map.of()));
         assertThrows(DBException.class,
