@@ -15,7 +15,7 @@ const MIB: u64 = 1 << 20;
 const USUAL_THREADS: usize = 4;
 const USUAL_SIZE_BYTES: u64 = 1 << 30;
 /// The program, its statistics and some connections' own memory, and each worker's ring and stack.
-const PROCESS_BYTES: u64 = 8 * MIB;
+const PROCESS_BYTES: u64 = 11 * MIB;
 const THREAD_BYTES: u64 = MIB / 4;
 /// The least that leaves the store room to work.
 const LEAST_STORE_BYTES: u64 = 30 * MIB;
