@@ -11,7 +11,7 @@ use udepot_load::{Sample, dataset};
 
 use super::KIB;
 use crate::bench::{Bench, Entrant};
-use crate::peer::bindings::{built, source};
+use crate::peer::bindings::{RESIDENT_HEAP, built, source};
 use crate::process::execute;
 use crate::report::Target::AtMost;
 
@@ -57,6 +57,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         let jars = std::env::join_paths([built("java"), built("java/udepot-ycsb.jar")])?;
         time(
             Command::new("java")
+                .args(RESIDENT_HEAP)
                 .arg("-cp")
                 .arg(jars)
                 .args([&format!("-Ddirect={is_direct}"), "Gets"]),

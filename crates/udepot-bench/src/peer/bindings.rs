@@ -8,6 +8,11 @@ use anyhow::{Context, Result};
 
 use crate::process::{execute, require};
 
+/// Java's options. A heap that still grows would count in the store's memory, and its page faults
+/// in the store's time.
+pub(crate) const RESIDENT_HEAP: [&str; 4] =
+    ["-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch", "-XX:+UseParallelGC"];
+
 static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
 
 /// Builds them once, and gives the versions of Java and Python.

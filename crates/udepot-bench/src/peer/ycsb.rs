@@ -89,9 +89,8 @@ impl Ycsb<'_> {
 
     fn execute(&self, phase: &str, workload: &str, more: &[&str]) -> Result<(Vec<Moment>, String)> {
         let mut java = Command::new("java");
-        // The heap is resident from the start, so that what differs is the store's own memory.
         java.current_dir(bindings::built("java"));
-        java.args(["-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch", "-XX:+UseParallelGC"]);
+        java.args(bindings::RESIDENT_HEAP);
         java.args(["-jar", "udepot-ycsb.jar", phase, "-s", "-threads", &self.threads.to_string()]);
         java.arg("-db").arg(format!("udepot.ycsb.{}", self.driver));
         for name in ["records", workload] {
