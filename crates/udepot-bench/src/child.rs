@@ -8,9 +8,10 @@ use std::process::Command;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use udepot_core::{Durability, Mode};
+use udepot_load::Load;
 use udepot_server::{Endpoint, Listener};
 
-use crate::experiment::{large, limit, memory, restart};
+use crate::experiment::{backends, large, limit, memory, restart};
 use crate::peer::dialect::Protocol;
 use crate::peer::echo;
 
@@ -31,6 +32,10 @@ pub(crate) enum Role {
     Echo {
         address: SocketAddr,
         value_bytes: Option<usize>,
+    },
+    Vhost {
+        socket: PathBuf,
+        load: Load,
     },
     Weigh {
         path: PathBuf,
@@ -74,6 +79,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }
         Role::Echo { address, value_bytes } => echo::serve(address, value_bytes),
+        Role::Vhost { socket, load } => backends::through_socket(&socket, &load),
         Role::Weigh { path, keys } => memory::weigh(&path, keys),
         Role::Stream { path, pieces } => large::stream(&path, pieces),
         Role::Limited { path, most } => limit::live(&path, most),

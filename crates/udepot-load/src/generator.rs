@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use serde::{Deserialize, Serialize};
 use tokio::task::LocalSet;
 
 use crate::dataset::{self, KEY_BYTES};
@@ -40,7 +41,7 @@ pub trait Client: 'static {
 }
 
 /// One run of the generator. It ends at the first of its two limits.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Load {
     /// What it does.
     pub work: Work,

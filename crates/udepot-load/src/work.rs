@@ -3,6 +3,7 @@
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand_distr::{Distribution, Zipf};
+use serde::{Deserialize, Serialize};
 
 /// YCSB's.
 const ZIPF_EXPONENT: f64 = 0.99;
@@ -10,7 +11,7 @@ const ZIPF_EXPONENT: f64 = 0.99;
 const SCATTER: u128 = (1 << 61) - 1;
 
 /// A kind of load.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Work {
     /// GETs of keys that were never put.
     Miss,
@@ -28,7 +29,7 @@ pub enum Work {
 }
 
 /// A kind of write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Write {
     /// A PUT of the next new key.
     Insert,
@@ -39,7 +40,7 @@ pub enum Write {
 }
 
 /// A distribution of keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Choice {
     /// All alike.
     Uniform,

@@ -1,6 +1,7 @@
 //! Each back end that can reach a file, on the same file as fio. The others need an NVMe drive.
 
 use std::cell::Cell;
+use std::path::Path;
 
 use anyhow::Result;
 use udepot_core::{Backend, Stats};
@@ -9,8 +10,10 @@ use udepot_load::{Load, Sample, Work};
 use super::DEPTH;
 use super::put::{self, Trial};
 use crate::bench::{Bench, Entrant};
+use crate::child::Role;
 use crate::peer::fio;
 use crate::peer::storage_daemon::Daemon;
+use crate::process::execute;
 use crate::scratch::Scratch;
 use crate::subject::Subject;
 
@@ -22,18 +25,33 @@ const BACKENDS: [(&str, Backend); 5] = [
     ("spdk, to qemu-storage-daemon", Backend::Spdk),
 ];
 
-/// The daemon has the second core, and its time is not counted.
-fn on(bench: &Bench, scratch: &Scratch, backend: Backend, load: &Load) -> Result<(Sample, Stats)> {
-    let daemon =
-        (backend == Backend::Spdk).then(|| bench.cores.on_second(|| Daemon::start(scratch)));
-    let (daemon, subject) =
-        (daemon.transpose()?, Subject { backend: Some(backend), ..bench.subject() });
-    let store = subject.open(&daemon.as_ref().map_or(scratch.file(), Daemon::socket))?;
+fn here(backend: Backend, path: &Path, load: &Load) -> Result<(Sample, Stats)> {
+    let subject = Subject { backend: Some(backend), ..Subject::default() };
+    let store = subject.open(path)?;
     let (sample, stats) = (subject.run(&store, load)?, store.stats());
     store.blocking().close()?;
+    Ok((sample, stats))
+}
+
+/// This needs a process of its own. From then on all its buffers are in memory that the target
+/// can map, whose small pages would slow every later run.
+pub(crate) fn through_socket(socket: &Path, load: &Load) -> Result<()> {
+    println!("{}", serde_json::to_string(&here(Backend::Spdk, socket, load)?.0)?);
+    Ok(())
+}
+
+/// The daemon has the second core, and its time is not counted.
+fn on(bench: &Bench, scratch: &Scratch, backend: Backend, load: &Load) -> Result<Sample> {
+    let sample = if backend == Backend::Spdk {
+        let daemon = bench.cores.on_second(|| Daemon::start(scratch))?;
+        let role = Role::Vhost { socket: daemon.socket(), load: load.clone() };
+        serde_json::from_str(&execute(&mut role.command()?)?)?
+    } else {
+        here(backend, &scratch.file(), load)?.0
+    };
     // What the mapped back end has left in the page cache is no part of the next run.
     scratch.fill_holes(0..0)?;
-    Ok((sample, stats))
+    Ok(sample)
 }
 
 fn compare(
@@ -57,7 +75,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     compare(
         bench,
         &format!("GET, {bytes} bytes, depth {DEPTH}, by back end"),
-        |backend| Ok(on(bench, &fixture.scratch, backend, &gets)?.0),
+        |backend| on(bench, &fixture.scratch, backend, &gets),
         &|| fixture.fio(DEPTH, duration),
     )?;
 
@@ -66,10 +84,12 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let (trial, model) =
         (Trial { bench, subject: bench.subject(), is_used: true }, Cell::new(None));
     let ours = |backend| {
-        let (sample, stats) = on(bench, &trial.empty_store(&puts)?, backend, &puts)?;
-        if backend == Backend::Uring {
-            model.set(Some((sample, stats)));
+        let scratch = trial.empty_store(&puts)?;
+        if backend != Backend::Uring {
+            return on(bench, &scratch, backend, &puts);
         }
+        let (sample, stats) = here(backend, &scratch.file(), &puts)?;
+        model.set(Some((sample, stats)));
         Ok(sample)
     };
     compare(

@@ -1,6 +1,6 @@
 //! The experiments, a file each.
 
-mod backends;
+pub(crate) mod backends;
 mod bindings;
 mod bulk;
 mod churn;
