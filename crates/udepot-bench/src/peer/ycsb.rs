@@ -134,7 +134,7 @@ fn operations(line: &str) -> Option<f64> {
 
 fn count(report: &str, label: &str) -> f64 {
     let counts = report.lines().filter_map(|line| line.strip_prefix(label)?.strip_prefix(", "));
-    counts.filter_map(|count| count.parse::<f64>().ok()).sum()
+    counts.filter_map(|count| count.parse::<u64>().ok()).sum::<u64>() as f64
 }
 
 #[test]
@@ -144,5 +144,5 @@ fn counts_are_read_from_both_kinds_of_line() {
     let report = "[READ], Operations, 9\n[READ], Return=OK, 7\n[READ], Return=NOT_FOUND, 2\n";
     assert_eq!(report.lines().find_map(operations), None);
     assert_eq!(count(report, "[READ], Return=OK"), 7.0);
-    assert_eq!(count(report, "[UPDATE], Return=OK"), 0.0);
+    assert_eq!(count(report, "[UPDATE], Return=OK").to_string(), "0");
 }
