@@ -107,7 +107,7 @@ pub(crate) fn exists(path: &Path) -> Failure {
 
 /// A file or standard input, and the bar that follows the reading of it.
 pub(crate) fn input(path: &Path, doing: &'static str) -> Result<(impl Read + use<>, ProgressBar)> {
-    let file = match path == STANDARD {
+    let file = match path == Path::new(STANDARD) {
         true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         false => File::open(path),
     };

@@ -39,7 +39,7 @@ impl Output {
         store: &StoreAt,
         console: &Console,
     ) -> Result<Self> {
-        if path == STANDARD || path == "/dev/stdout" {
+        if path == Path::new(STANDARD) || path == Path::new("/dev/stdout") {
             return Self::standard(console);
         }
         let failed = || format!("cannot create {path:?}");
