@@ -1,5 +1,5 @@
 //! The load generator of uDepot's benchmark. It is a crate of its own so that the peers, which are
-//! built apart, get the same keys, values and timing.
+//! built apart, get the same keys, values and timing. This is not a stable interface.
 #![forbid(unsafe_code)]
 
 pub mod dataset;
