@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use futures_util::stream::{self, StreamExt};
-use udepot_io::Driver;
+use udepot_io::{Driver, ZoneState};
 use udepot_log::commit::decode_segment_header;
 use udepot_log::large::Chunk;
 use udepot_log::record::{Kind, Record};
@@ -14,7 +14,7 @@ use udepot_log::{CHUNK_POOL, Ledger, Location};
 
 use super::walk::{Step, read_despite_faults, walk};
 use super::{Event, Harm, Reporter, Summary};
-use crate::recover::{examine, read_copy};
+use crate::recover::{examine, read_copy, read_superblock};
 use crate::volume::{Stretch, Volume};
 use crate::{Error, Result};
 
@@ -128,11 +128,13 @@ async fn check_anchors(
         let offset = array.slot(drive, superblock::OFFSETS[number]);
         let copy = read_copy(array, driver, drive, number).await.ok();
         if copy.is_none_or(|copy| Superblock::choose([&copy, &[]]).is_err()) {
-            let harm = if superblock.closed && superblock.opening > 0 {
-                Harm::Damaged
-            } else {
-                Harm::None
-            };
+            // A drive has one copy until its first opening, and a zone is reset before it is rewritten.
+            let is_new =
+                read_superblock(array, driver, drive).await.is_ok_and(|own| own.opening == 0);
+            let is_reset = volume.geometry.spread.is_zoned
+                && array.zone(offset).is_ok_and(|zone| zone.state == ZoneState::Empty);
+            let is_damage = superblock.closed && !is_new && !is_reset;
+            let harm = if is_damage { Harm::Damaged } else { Harm::None };
             reporter.report(
                 harm,
                 offset,

@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
-use udepot_core::{Durability, Error, Segment};
+use udepot_core::{Durability, Error, Harm, Segment};
 use udepot_io::simulated::{Disk, InFlight, Outcome, Shape};
 use udepot_io::{ZoneState, Zones};
 
-use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, poll, run};
+use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, complete_oldest, harm, opening, poll, run};
 
 const ZONE_BYTES: u64 = 20 << 10;
 /// The superblocks and the seals come first.
@@ -48,10 +48,7 @@ fn zones_wear_evenly_across_restarts() {
     // Each life is too short to go round all zones.
     for _ in 0..40 {
         churn(&mut rig, 30, &mut resets);
-        rig.engine.begin_closing();
-        while rig.closed.is_none() {
-            rig.step();
-        }
+        rig.close(|_| {});
         rig = reopen(rig);
     }
     let (mean, most) = (resets.values().sum::<u32>() / 20, *resets.values().max().unwrap());
@@ -109,4 +106,44 @@ fn commits_go_round_a_device_that_is_busy() {
     // The slow one got one commit, and the other three. Each got a segment's header too.
     assert!(disk.in_flight() == 2 && fast == 4, "{} and {fast}", disk.in_flight());
     puts.into_iter().for_each(|put| _ = rig.run(put).unwrap());
+}
+
+/// Opens the store, and checks what a kill after each I/O would leave.
+fn open_checking(disk: &Disk) {
+    let step = || {
+        complete_oldest(disk);
+        assert_eq!(harm(disk), []);
+    };
+    run(opening(disk), step).unwrap();
+}
+
+#[test]
+fn a_kill_as_a_device_joins_is_no_damage() {
+    let shape = Shape { devices: 2, zones: None, discards: false };
+    let disk = Disk::shaped(vec![0; 2 * GEOMETRY.device_bytes() as usize], UNIT_BYTES, shape, 0);
+    let first = disk.devices().into_iter().take(1).collect();
+    Rig::on_some(first, disk.clone(), Durability::Sync, true).close(|_| {});
+    open_checking(&disk);
+
+    // Once it has had both copies, the loss of one is damage.
+    Rig::on(disk.clone(), Durability::Sync, false).close(|_| {});
+    let mut image = disk.image().to_vec();
+    image[GEOMETRY.device_bytes() as usize + (128 << 10)..][..16 << 10].fill(0);
+    let found = harm(&Disk::shaped(image, UNIT_BYTES, shape, 0));
+    assert!(matches!(&found[..], [one] if one.harm == Harm::Damaged), "{found:?}");
+}
+
+#[test]
+fn a_kill_as_a_superblocks_zone_is_rewritten_is_no_damage() {
+    let mut rig = zoned();
+    rig.close(|disk| assert_eq!(harm(disk), []));
+    let disk = rig.disk.clone();
+    drop(rig);
+    open_checking(&disk);
+
+    // An offline zone reads as blank too.
+    Rig::on(disk.clone(), Durability::Sync, false).close(|_| {});
+    disk.wear_out(2 * ZONE_BYTES, ZoneState::Offline);
+    let found = harm(&disk);
+    assert!(matches!(&found[..], [one] if one.harm == Harm::Damaged), "{found:?}");
 }

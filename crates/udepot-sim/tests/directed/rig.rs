@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Durability, Error, LocalDriver, LocalStore};
+use udepot_core::{Durability, Error, Event, Finding, Harm, LocalDriver, LocalStore};
+use udepot_io::Device;
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::{Geometry, Spread};
 
@@ -72,6 +73,19 @@ pub(crate) fn reopen(image: &[u8]) -> Result<(), Error> {
     run(opening(&disk), || complete_oldest(&disk))
 }
 
+/// The harm that a check finds in a copy of the disk.
+pub(crate) fn harm(disk: &Disk) -> Vec<Finding> {
+    let (disk, mut found) = (disk.copy(), Vec::new());
+    let mut listener = |event| match event {
+        Event::Found(finding) if finding.harm != Harm::None => found.push(finding),
+        _ => {}
+    };
+    let setup = setup(&disk, Durability::Sync, Arc::default());
+    let check = simulation::inspect(disk.devices(), setup, &mut listener, None);
+    run(check, || complete_oldest(&disk)).unwrap();
+    found
+}
+
 pub(crate) struct Rig {
     pub(crate) disk: Disk,
     pub(crate) engine: Simulated,
@@ -90,9 +104,17 @@ impl Rig {
     }
 
     pub(crate) fn on(disk: Disk, durability: Durability, format: bool) -> Self {
+        Self::on_some(disk.devices(), disk, durability, format)
+    }
+
+    pub(crate) fn on_some(
+        devices: Vec<Device>,
+        disk: Disk,
+        durability: Durability,
+        format: bool,
+    ) -> Self {
         let time_ms = Arc::<AtomicU64>::default();
-        let opening =
-            simulation::open(disk.devices(), setup(&disk, durability, time_ms.clone()), format);
+        let opening = simulation::open(devices, setup(&disk, durability, time_ms.clone()), format);
         let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
         let (store, driver) = engine.attach().unwrap();
         let maintenance = Box::pin(maintenance);
@@ -122,6 +144,15 @@ impl Rig {
         complete_oldest(&self.disk);
         self.poll_driver();
         self.poll_maintenance();
+    }
+
+    /// Closes the store, and shows `watch` the disk after each I/O.
+    pub(crate) fn close(&mut self, mut watch: impl FnMut(&Disk)) {
+        self.engine.begin_closing();
+        while self.closed.is_none() {
+            self.step();
+            watch(&self.disk);
+        }
     }
 
     pub(crate) fn run<T>(&mut self, future: impl Future<Output = T>) -> T {
