@@ -101,7 +101,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the wait of an expired read for a pending write",
         file: "core/src/engine/read.rs",
-        code: "let is_pending = self.log.lock().is_pending(key);",
+        code: "let is_pending = self.log.lock().is_being_written(key);",
         without: "let is_pending = false;",
         judge: Judge::Simulation,
     },

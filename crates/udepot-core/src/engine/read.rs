@@ -112,9 +112,9 @@ impl Engine {
         }
     }
 
-    /// Whether no write of the key has been decided since the record at `address`.
+    /// Whether no user's write of the key has been decided since the record at `address`.
     fn is_latest(&self, key: Key<'_>, address: Address) -> bool {
-        let is_pending = self.log.lock().is_pending(key);
+        let is_pending = self.log.lock().is_being_written(key);
         !is_pending && self.volume.is_indexed(self.volume.fingerprint(key.hash), address)
     }
 
@@ -159,9 +159,9 @@ impl Engine {
             }
             // The write that failed may be a later one, of another key.
             if !decided
-                && self.log.lock().is_pending(key)
+                && self.log.lock().is_being_written(key)
                 && let Err(error) = self.landing().await
-                && self.log.lock().is_pending(key)
+                && self.log.lock().is_being_written(key)
             {
                 return Err(error);
             }

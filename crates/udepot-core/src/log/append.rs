@@ -240,8 +240,15 @@ impl Log {
         (flight.last > self.ledger.last()).then_some(stored)
     }
 
-    /// Whether a user's write of `key` was decided and has not landed.
+    /// Whether a user's write of `key`, or its eviction, was decided and has not landed.
     pub(crate) fn is_pending(&self, key: Key<'_>) -> bool {
+        self.flights
+            .find(key)
+            .is_some_and(|flight| self.flights[flight].last_visible > self.ledger.last())
+    }
+
+    /// The same without evictions, which leave an expired key as absent as it is.
+    pub(crate) fn is_being_written(&self, key: Key<'_>) -> bool {
         self.flights
             .find(key)
             .is_some_and(|flight| self.flights[flight].last_of_users > self.ledger.last())

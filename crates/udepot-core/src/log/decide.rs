@@ -332,7 +332,8 @@ impl Log {
         let key_bytes = record.key.len();
         let header = self.append_for_key(Stream::Hot, flight, record, value);
         self.last_of_users = header.sequence;
-        self.flights[flight].last_of_users = header.sequence;
+        let flight = &mut self.flights[flight];
+        (flight.last_of_users, flight.last_visible) = (header.sequence, header.sequence);
         let count = if header.kind == Kind::Value { Count::Puts } else { Count::Deletes };
         self.volume.counters.add(count, usize::from(header.pool != CHUNK_POOL));
         self.volume.counters.add(Count::PutBytes, key_bytes + value.len());

@@ -32,8 +32,10 @@ pub(super) struct Flight {
     pub(super) knowledge: Knowledge,
     /// The last write that was decided.
     pub(super) last: Sequence,
-    /// The last of a user. The cleaner's change nothing that a reader can see.
+    /// The last of a user.
     pub(super) last_of_users: Sequence,
+    /// The last of a user, or an eviction. The cleaner's others change nothing that a reader can see.
+    pub(super) last_visible: Sequence,
     /// Writes that are queued or have not landed, and the probe.
     holders: u32,
 }
@@ -63,6 +65,7 @@ impl Flights {
             knowledge,
             last: Sequence(0),
             last_of_users: Sequence(0),
+            last_visible: Sequence(0),
             holders: 1,
         });
         self.by_key.insert_unique(hash, id, |&id| self.flights[id].hash);

@@ -137,7 +137,7 @@ impl Log {
     fn note_forgotten(&mut self, flight: FlightId, pool: u32, is_evicted: bool) {
         if is_evicted {
             // Readers can see it, as they can a delete.
-            self.flights[flight].last_of_users = self.last;
+            self.flights[flight].last_visible = self.last;
             return self.volume.counters.add(Count::Evicted, 1);
         }
         reached("a cleared record is swept", || self.is_cleared(pool));

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use udepot_core::{Durability, Error, Harm, Segment};
+use udepot_core::{Durability, Error, Harm, Mode, Segment};
 use udepot_io::simulated::{Disk, InFlight, Outcome, Shape};
 use udepot_io::{ZoneState, Zones};
 
@@ -122,7 +122,7 @@ fn a_kill_as_a_device_joins_is_no_damage() {
     let shape = Shape { devices: 2, zones: None, discards: false };
     let disk = Disk::shaped(vec![0; 2 * GEOMETRY.device_bytes() as usize], UNIT_BYTES, shape, 0);
     let first = disk.devices().into_iter().take(1).collect();
-    Rig::on_some(first, disk.clone(), Durability::Sync, true).close(|_| {});
+    Rig::open(first, disk.clone(), (Durability::Sync, Mode::Store), true).close(|_| {});
     open_checking(&disk);
 
     // Once it has had both copies, the loss of one is damage.

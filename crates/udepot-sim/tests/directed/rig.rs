@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Durability, Error, Event, Finding, Harm, LocalDriver, LocalStore};
+use udepot_core::{Durability, Error, Event, Finding, Harm, LocalDriver, LocalStore, Mode};
 use udepot_io::Device;
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::{Geometry, Spread};
@@ -32,7 +32,7 @@ fn setup(disk: &Disk, durability: Durability, time_ms: Arc<AtomicU64>) -> Setup 
         random: [1, 2, 3, 4],
         bucket_bits: 4,
         durability,
-        mode: udepot_core::Mode::Store,
+        mode: Mode::Store,
         backlog_bytes: 16384,
         chunking: None,
         cache_bytes: 0,
@@ -103,18 +103,24 @@ impl Rig {
         Self::on(disk, durability, true)
     }
 
-    pub(crate) fn on(disk: Disk, durability: Durability, format: bool) -> Self {
-        Self::on_some(disk.devices(), disk, durability, format)
+    pub(crate) fn cache() -> Self {
+        let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, 0);
+        Self::open(disk.devices(), disk, (Durability::Sync, Mode::Cache), true)
     }
 
-    pub(crate) fn on_some(
+    pub(crate) fn on(disk: Disk, durability: Durability, format: bool) -> Self {
+        Self::open(disk.devices(), disk, (durability, Mode::Store), format)
+    }
+
+    pub(crate) fn open(
         devices: Vec<Device>,
         disk: Disk,
-        durability: Durability,
+        (durability, mode): (Durability, Mode),
         format: bool,
     ) -> Self {
         let time_ms = Arc::<AtomicU64>::default();
-        let opening = simulation::open(devices, setup(&disk, durability, time_ms.clone()), format);
+        let setup = Setup { mode, ..setup(&disk, durability, time_ms.clone()) };
+        let opening = simulation::open(devices, setup, format);
         let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
         let (store, driver) = engine.attach().unwrap();
         let maintenance = Box::pin(maintenance);

@@ -87,6 +87,36 @@ fn a_get_that_waits_for_a_touch_outlives_the_failed_write_of_another_key() {
 }
 
 #[test]
+fn an_expired_key_is_absent_though_its_eviction_fails() {
+    let mut rig = Rig::cache();
+    let (store, disk) = (rig.store.clone(), rig.disk.clone());
+    rig.run(store.put_with("brief", "value", expiring())).unwrap();
+    // The oldest key is the first to go.
+    'filling: for key in 0..=u8::MAX {
+        let mut put = pin!(store.put([key], [0; 3000]));
+        while poll(put.as_mut()).is_pending() {
+            rig.step();
+            if store.stats().evicted > 0 {
+                break 'filling;
+            }
+        }
+    }
+    assert!(store.stats().evicted > 0);
+
+    rig.time_ms.store(20, Relaxed);
+    let mut fail_writes = || {
+        if disk.in_flight() > 0 {
+            let is_read = matches!(disk.describe(0), InFlight::Read(_));
+            disk.complete(0, if is_read { Outcome::Success } else { EIO });
+        }
+        rig.poll_driver();
+        rig.poll_maintenance();
+    };
+    assert!(run(store.flush(), &mut fail_writes).is_err());
+    assert!(run(store.get("brief"), fail_writes).unwrap().is_none());
+}
+
+#[test]
 fn a_commit_does_not_wait_for_a_stream_of_refusals_to_end() {
     let mut rig = Rig::new(Durability::Write, 0);
     let (store, disk) = (rig.store.clone(), rig.disk.clone());
