@@ -50,7 +50,10 @@ fn too_small(sandbox: &Sandbox, mount: &Mount) -> Result<String> {
     let said = refused(sandbox, &data, &["--size", "1G"], "bytes free")?;
     ensure!(!data.try_exists()?, "a file was left behind");
     use_up(&ballast, 0)?;
-    refused(sandbox, &data, SMALL, "No space left on device")?;
+    // ext4 sometimes finds a block for the superblock all the same, and the next step then fails.
+    let when_full = refused(sandbox, &data, SMALL, "cannot")?;
+    let causes = ["No space left on device", "bytes free"];
+    ensure!(causes.iter().any(|cause| when_full.contains(cause)), "it said: {when_full}");
     ensure!(!data.try_exists()?, "a file was left behind on a filesystem with no free block");
     fs::remove_file(ballast)?;
     start(sandbox, &data, SMALL)?.1.set("now", "it fits")?;

@@ -83,13 +83,15 @@ impl Options {
             .filter(is_chosen)
             .partition(|case| is_root() || !case.needs_root);
         self.site.run(|sandbox| {
-            let failed = runnable.iter().filter(|case| !passes(case, sandbox)).count();
+            let failures: Vec<_> =
+                runnable.iter().filter_map(|case| failure(case, sandbox)).collect();
+            let failed = failures.len();
             for case in &left_out {
                 println!("NOT RUN {:<24} needs root, for a mount or a loop device", case.name);
             }
             let passed = runnable.len() - failed;
             println!("{passed} passed, {failed} failed, {} did not run", left_out.len());
-            ensure!(failed == 0, "not every case passed");
+            ensure!(failed == 0, "not every case passed:\n{}", failures.join("\n"));
             Ok(())
         })?;
         ensure!(left_out.is_empty() || !self.require_all, "not every case ran: run this as root");
@@ -97,7 +99,8 @@ impl Options {
     }
 }
 
-fn passes(case: &Case, sandbox: &Sandbox) -> bool {
+/// Runs a case, and gives its name and the cause if it fails.
+fn failure(case: &Case, sandbox: &Sandbox) -> Option<String> {
     let start = Instant::now();
     let result = sandbox.within(case.name, case.check);
     let (verdict, text) = match &result {
@@ -105,5 +108,5 @@ fn passes(case: &Case, sandbox: &Sandbox) -> bool {
         Err(error) => ("FAILED", format!("{error:#}")),
     };
     println!("{verdict:<7} {:<24} {:>5.1} s  {text}", case.name, start.elapsed().as_secs_f64());
-    result.is_ok()
+    result.err().map(|_| format!("{}: {text}", case.name))
 }

@@ -57,8 +57,12 @@ fn discards(sandbox: &Sandbox) -> Result<String> {
     let (server, _) = start(sandbox, &node, &["--format-device"])?;
     let mut workload = fill(&server)?;
     workload.load_and_kill(server, 3 * SMALL_BYTES)?;
+    let (server, _) = start(sandbox, &node, &[])?;
+    let live_bytes = workload.verify(&server)?;
+    // The log since the last checkpoint is never discarded, and a clean stop leaves none.
+    server.close()?;
     let (server, mut client) = start(sandbox, &node, &[])?;
-    let (live_bytes, before) = (workload.verify(&server)?, held()?);
+    let before = held()?;
     client.send("flush_all\r\n").and_then(|()| client.expect("OK"))?;
     let since = Instant::now();
     while held()? + live_bytes / 2 > before {
