@@ -44,6 +44,8 @@ mod value;
 mod volume;
 
 pub use error::{Error, Interruption, Part, Result, Shortage};
+#[cfg(feature = "plugins")]
+pub use handle::extension;
 pub use handle::{
     BlockingItems, BlockingStore, Builder, Items, LocalDriver, LocalItems, LocalStore, Reader,
     Store, Writer,

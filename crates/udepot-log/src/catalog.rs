@@ -17,8 +17,8 @@ use crate::{Effect, More};
 pub const CHUNK_POOL: u32 = u32::MAX;
 /// Stands for the pool of a record that was unreadable. Real ids are below it.
 pub const UNKNOWN_POOL: u32 = u32::MAX - 1;
-/// A pool in a checkpoint, without its name.
-const ROW_BYTES: usize = 39;
+/// A pool in a checkpoint, without its name and its annex.
+const ROW_BYTES: usize = 43;
 
 /// A segment notes which pools it holds with one bit for each lane. Pools share a lane only when
 /// there are more of them than this, and the default pool never does.
@@ -57,8 +57,9 @@ pub struct Catalog {
     /// How many pools each lane has, and how many keys they all have.
     lanes: [u32; LANES],
     keys: u64,
-    /// How many of a checkpoint's entries the named pools are worth.
+    /// How many of a checkpoint's entries the pools are worth.
     pool_entries: u64,
+    annex_bytes: usize,
     /// How many chunks each value has that is being written, was abandoned, or was replaced.
     loose: BTreeMap<NonZeroU64, u32>,
 }
@@ -74,7 +75,8 @@ impl Default for Catalog {
 impl Catalog {
     fn blank(next_id: u32) -> Self {
         let (pools, ids, deadlines, loose) = Default::default();
-        Self { pools, ids, deadlines, next_id, lanes: [0; LANES], keys: 0, pool_entries: 0, loose }
+        let (lanes, keys, pool_entries, annex_bytes) = ([0; LANES], 0, 0, 0);
+        Self { pools, ids, deadlines, next_id, lanes, keys, pool_entries, annex_bytes, loose }
     }
 
     /// The pool with this id, unless it was cleared or dropped since.
@@ -126,9 +128,15 @@ impl Catalog {
         self.pool_entries + self.loose.len() as u64
     }
 
-    /// What a pool of this name adds to [`entries`](Self::entries).
-    pub fn entries_for(name: &str) -> u64 {
-        if name.is_empty() { 0 } else { (ROW_BYTES + name.len()).div_ceil(ENTRY_BYTES) as u64 }
+    /// What a pool adds to [`entries`](Self::entries).
+    pub fn entries_for(Terms { name, annex, .. }: &Terms) -> u64 {
+        let row_bytes = if name.is_empty() { 0 } else { ROW_BYTES + name.len() };
+        (row_bytes + annex.len()).div_ceil(ENTRY_BYTES) as u64
+    }
+
+    /// The length of all pools' annexes.
+    pub fn annex_bytes(&self) -> usize {
+        self.annex_bytes
     }
 
     /// Takes in an effect. Says so if that has cleared any keys.
@@ -194,7 +202,8 @@ impl Catalog {
         self.ids.insert(name.clone(), id);
         self.deadlines.extend((clear_at_ms != 0).then_some((clear_at_ms, id)));
         self.next_id = self.next_id.max(id + 1);
-        self.pool_entries += Self::entries_for(name);
+        self.pool_entries += Self::entries_for(&pool.terms);
+        self.annex_bytes += pool.terms.annex.len();
         self.lanes[usize::from(pool.lane)] += 1;
         self.keys = self.keys.wrapping_add(pool.keys);
         self.pools.insert(id, pool);
@@ -203,7 +212,8 @@ impl Catalog {
     fn remove(&mut self, name: &str) -> Option<Pool> {
         let pool = self.pools.remove(&self.ids.remove(name)?)?;
         self.deadlines.remove(&(pool.terms.clear_at_ms, pool.terms.id));
-        self.pool_entries -= Self::entries_for(name);
+        self.pool_entries -= Self::entries_for(&pool.terms);
+        self.annex_bytes -= pool.terms.annex.len();
         self.lanes[usize::from(pool.lane)] -= 1;
         self.keys = self.keys.wrapping_sub(pool.keys);
         Some(pool)
@@ -256,9 +266,11 @@ fn a_catalog_reads_back_and_fits_the_room_that_it_claims() {
     assert!(empty <= 64);
     for id in 1..256 {
         let name = "n".repeat(id as usize).into();
-        catalog.note(&Note::Pool(Terms { name, id, quota_bytes: 7, clear_at_ms: 999 - id as u64 }));
+        let (clear_at_ms, annex) = (999 - id as u64, vec![1; id as usize % 30].into());
+        catalog.note(&Note::Pool(Terms { name, id, quota_bytes: 7, clear_at_ms, annex }));
         catalog.note(&Note::Trimmed(Chunk { id: NonZeroU64::new(id.into()).unwrap(), number: 3 }));
     }
+    catalog.note(&Note::Pool(Terms { annex: vec![2; 5000].into(), ..Terms::new("".into(), 0) }));
     catalog.note(&Note::Dropped("n".repeat(255).into()));
     let bytes = catalog.encode();
     assert!(bytes.len() - empty <= catalog.entries() as usize * ENTRY_BYTES);

@@ -148,7 +148,10 @@ fn notes() {
     assert_eq!((large.bytes(), large.chunks()), (1 << 32, 4_294_968));
     assert_eq!(large.span(4_294_967), 4_294_967_000..1 << 32);
     assert_eq!(large.covering(&(999..2001)), 0..3);
-    let terms = Terms { name: "größe".into(), id: 3, quota_bytes: 4, clear_at_ms: 5 };
+    let terms =
+        Terms {
+            name: "größe".into(), id: 3, quota_bytes: 4, clear_at_ms: 5, annex: [6, 7].into()
+        };
     for note in [Note::Pool(terms), Note::Dropped("old".into()), Note::Trimmed(large.chunk(2))] {
         assert_eq!(Note::decode(&note.encode()), Some(note));
     }

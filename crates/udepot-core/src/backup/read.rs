@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use udepot_log::note::Terms;
+use udepot_log::note::{MAX_ANNEX_BYTES, Terms};
 
 use super::frames::Deframer;
 use super::{END, ENTRY, POOL, STALE_ENTRY};
@@ -41,7 +41,14 @@ impl<R: Read> Backup<R> {
                     input.fill(&mut name)?;
                     let name = String::from_utf8(name).ok().filter(|_| pools.insert(id));
                     let name = name.ok_or_else(|| input.refuse(NONSENSE))?.into();
-                    sink(Fill::Pool(Terms { name, id, quota_bytes, clear_at_ms }))?;
+                    let annex_bytes = u32::from_le_bytes(input.array()?) as usize;
+                    if annex_bytes > MAX_ANNEX_BYTES {
+                        return Err(input.refuse(NONSENSE));
+                    }
+                    value.resize(annex_bytes, 0);
+                    input.fill(&mut value)?;
+                    let annex = value[..].into();
+                    sink(Fill::Pool(Terms { name, id, quota_bytes, clear_at_ms, annex }))?;
                 }
                 [kind @ (ENTRY | STALE_ENTRY)] => {
                     let [pool, flags, key_bytes] =

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use udepot_log::Pool;
+use udepot_log::note::Terms;
 
 use super::frames::Framer;
 use super::{END, ENTRY, POOL, STALE_ENTRY};
@@ -45,31 +47,29 @@ impl Engine {
         outlet: Outlet<Bytes>,
     ) -> Result<()> {
         let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0 };
+        let by_system_clock = |pool: &Pool| Terms {
+            clear_at_ms: self.describe(pool).clear_at.map_or(0, since_1970),
+            ..pool.terms.clone()
+        };
         let (dimensions, pools): (_, Vec<_>) = self.with_log(|log| {
             let pools = log.catalog_at(self.stage()).pools();
             (
                 Dimensions::of(&self.volume.geometry, log.capacity_bytes),
-                pools.map(|pool| (pool.terms.id, self.describe(pool))).collect(),
+                pools.map(by_system_clock).collect(),
             )
         });
         let Dimensions { capacity_bytes, max_capacity_bytes, max_keys } = dimensions;
         encoder.framer.put(
             [capacity_bytes, max_capacity_bytes, max_keys].map(u64::to_le_bytes).as_flattened(),
         );
-        for (id, pool) in &pools {
-            let terms = [pool.quota_bytes.unwrap_or(u64::MAX), pool.clear_at.map_or(0, since_1970)];
-            let terms = terms.map(u64::to_le_bytes);
-            let parts = [
-                &[POOL][..],
-                &id.to_le_bytes(),
-                terms.as_flattened(),
-                &[pool.name.len() as u8],
-                pool.name.as_bytes(),
-            ];
-            encoder.framer.put(&parts.concat());
+        for terms in &pools {
+            let mut item = vec![POOL];
+            terms.encode(&mut item);
+            encoder.framer.put(&item);
+            encoder.send().await;
         }
         // Any other id is of a pool that was created or cleared after the start.
-        let pools: BTreeSet<u32> = pools.into_iter().map(|(id, _)| id).collect();
+        let pools: BTreeSet<u32> = pools.into_iter().map(|terms| terms.id).collect();
 
         let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: true };
         let mut found = generate(|outlet| self.scan(port, scope, outlet));

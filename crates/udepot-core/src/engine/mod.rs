@@ -8,6 +8,8 @@ mod pump;
 mod read;
 mod scan;
 mod stats;
+#[cfg(feature = "plugins")]
+mod transaction;
 mod update;
 mod upload;
 mod write;
@@ -24,6 +26,8 @@ use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
 pub(crate) use large::Opened;
 pub(crate) use pump::Pump;
 pub(crate) use scan::{Item, Scope};
+#[cfg(feature = "plugins")]
+pub use transaction::{Seen, Step, Write};
 pub(crate) use upload::Upload;
 
 /// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.
@@ -122,7 +126,7 @@ impl Engine {
     }
 
     #[inline]
-    fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         if self.closing.load(Relaxed) { Err(Error::Closed) } else { Ok(()) }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use udepot_log::note::MAX_ANNEX_BYTES;
 use udepot_log::{Pool, UNKNOWN_POOL};
 
 use super::{Engine, Port, outcome};
@@ -90,6 +91,21 @@ impl Engine {
         bytes: Option<u64>,
     ) -> Result<()> {
         self.order(port, pool, Order::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
+    }
+
+    pub(crate) async fn set_annex(
+        &self,
+        port: &impl Port,
+        pool: &Arc<PoolCell>,
+        annex: Arc<[u8]>,
+    ) -> Result<()> {
+        if annex.len() > MAX_ANNEX_BYTES {
+            return Err(Error::invalid(format!(
+                "the pool's plugins would take {} bytes, compressed, and the limit is {MAX_ANNEX_BYTES}",
+                annex.len()
+            )));
+        }
+        self.order(port, pool, Order::Annex(annex)).await.map(drop)
     }
 
     async fn order(&self, port: &impl Port, pool: &Arc<PoolCell>, order: Order) -> Result<Outcome> {

@@ -9,7 +9,7 @@ use udepot_log::CHUNK_POOL;
 use udepot_log::large::Large;
 use udepot_log::record::Header;
 
-use super::write::{Label, deletion};
+use super::write::{Label, deletion, keeping};
 use super::{Engine, Opened, Port, check_length};
 use crate::log::{Guard, Intent, Look, Member, Outcome};
 use crate::volume::{Key, PoolCell, Stage, Stored};
@@ -25,13 +25,6 @@ struct Latest<'a> {
     is_pending: bool,
     /// That it is still so.
     guard: Guard,
-}
-
-/// A put that keeps the key's flags, marks and expiry.
-fn keeping(old: Option<&Header>, guard: Guard) -> Label {
-    let (expiry_ms, flags, marks) =
-        old.map(|old| (old.expiry_ms, old.flags, old.marks)).unwrap_or_default();
-    Label { expiry_ms, flags, marks, version: None, guard }
 }
 
 impl Engine {
@@ -199,7 +192,7 @@ impl Engine {
     }
 
     /// Waits until a reply may reveal what was read.
-    async fn settle(&self, is_pending: bool) -> Result<()> {
+    pub(crate) async fn settle(&self, is_pending: bool) -> Result<()> {
         if is_pending && self.stage() == Stage::Landed {
             self.landing().await?;
         }

@@ -39,6 +39,13 @@ impl Outcome {
     }
 }
 
+/// A put that keeps the key's flags, marks and expiry.
+pub(super) fn keeping(old: Option<&Header>, guard: Guard) -> Label {
+    let (expiry_ms, flags, marks) =
+        old.map(|old| (old.expiry_ms, old.flags, old.marks)).unwrap_or_default();
+    Label { expiry_ms, flags, marks, version: None, guard }
+}
+
 pub(super) fn deletion(guard: Guard) -> Intent {
     Intent { header: Header::new(Kind::Tombstone, &[]), guard }
 }

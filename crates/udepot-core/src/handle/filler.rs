@@ -115,6 +115,10 @@ impl Filler {
                     "" => self.store.clone(),
                     name => self.store.create_pool(name, PoolOptions::new())?,
                 };
+                if !terms.annex.is_empty() {
+                    let (port, annex) = (pool.port()?, terms.annex.clone());
+                    pollster::block_on(pool.engine().set_annex(&port, &pool.pool, annex))?;
+                }
                 self.pools.insert(terms.id, (pool, terms));
                 (0, 0)
             }

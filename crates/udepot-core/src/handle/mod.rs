@@ -5,6 +5,8 @@ mod macros;
 
 mod blocking;
 mod builder;
+#[cfg(feature = "plugins")]
+pub mod extension;
 mod filler;
 mod items;
 mod local;

@@ -8,7 +8,7 @@ use super::decide::Verdict;
 use super::flights::{FlightId, Knowledge};
 use super::{Answer, Caller, Intent, Log, Outcome};
 use crate::trace::reached;
-use crate::volume::{Key, Stage};
+use crate::volume::{Key, Stage, Stored};
 use crate::{Error, Part, Result, Version};
 
 /// One operation of a batch.
@@ -19,7 +19,11 @@ pub(crate) struct Member {
     hash: u64,
     intent: Intent,
     /// If not, only its guard counts. A batch writes each key at most once.
-    writes: bool,
+    pub(crate) writes: bool,
+    /// The key's record as a transaction read it, which saves a probe if it still is.
+    pub(crate) seen: Option<Stored>,
+    /// Whether its record is kept in memory, for the next transaction.
+    pub(crate) is_kept: bool,
 }
 
 /// How far a batch has come towards its decision.
@@ -33,7 +37,9 @@ pub(super) struct Progress {
 
 impl Member {
     pub(crate) fn new(key: Key<'_>, value: &[u8], intent: Intent, writes: bool) -> Self {
-        Self { bytes: [key.bytes, value].concat(), pool: key.pool, hash: key.hash, intent, writes }
+        let Key { pool, bytes, hash } = key;
+        let bytes = [bytes, value].concat();
+        Self { bytes, pool, hash, intent, writes, seen: None, is_kept: false }
     }
 
     fn split(&self) -> (&[u8], &[u8]) {
@@ -51,7 +57,8 @@ impl Log {
         let cost = members.iter().map(|one| one.bytes.len() as u64 + QUEUED_OVERHEAD_BYTES).sum();
         let join = |member: Member| {
             let key = Key { pool: member.pool, bytes: member.split().0, hash: member.hash };
-            (self.join_flight(caller.bell, key), member)
+            let known = member.seen.and_then(|seen| self.start_known_flight(key, seen));
+            (known.unwrap_or_else(|| self.join_flight(caller.bell, key)), member)
         };
         let request = Request::Batch {
             members: members.into_iter().map(join).collect(),
@@ -60,6 +67,18 @@ impl Log {
         let answer = self.enqueue(caller, request, cost);
         self.decide_queued();
         Ok(answer)
+    }
+
+    /// Starts the key's flight, if it has none and `seen` is still its record.
+    fn start_known_flight(&mut self, key: Key<'_>, seen: Stored) -> Option<FlightId> {
+        let (volume, address) = (&self.volume, seen.place.address);
+        // In a segment that was taken again, the address may be another record's.
+        let generation = volume.generation(volume.geometry.location(address).segment);
+        let is_current = seen.header.pool == key.pool
+            && generation < seen.header.sequence
+            && volume.is_indexed(volume.fingerprint(key.hash), address);
+        (is_current && self.condemned.is_empty() && self.flights.find(key).is_none())
+            .then(|| self.flights.start(key, Knowledge::Known(Some(seen))))
     }
 
     pub(super) fn decide_batch(
@@ -101,12 +120,12 @@ impl Log {
                 let (key, value) = member.split();
                 let record = Record { header: ruling.header, key };
                 self.add_demand(&mut demand, &record, *flight);
-                records.push((*flight, record, value));
+                records.push((*flight, record, value, member.is_kept));
             }
         }
 
         let before = self.last;
-        if let Some((_, first, _)) = records.first() {
+        if let Some((_, first, ..)) = records.first() {
             // Only a very coarse grain can pad a batch of the stated size beyond this.
             let limit = self.volume.geometry.largest_commit_records();
             if demand.bytes > limit {
@@ -119,8 +138,11 @@ impl Log {
             }
             reached("a batch of several records is logged", || records.len() > 1);
             self.make_draft_for(Stream::Hot, demand.bytes).has_batch = true;
-            for (flight, record, value) in records {
+            for (flight, record, value, is_kept) in records {
                 self.append_for_user(flight, record, value);
+                if is_kept {
+                    self.keep_appended(flight);
+                }
             }
         }
         let version = |(flight, _): &(FlightId, Member)| {

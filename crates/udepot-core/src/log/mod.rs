@@ -19,6 +19,8 @@ mod jobs;
 mod land;
 mod lanes;
 mod large;
+#[cfg(feature = "plugins")]
+mod ordering;
 mod pools;
 mod relocate;
 
@@ -44,6 +46,8 @@ pub(crate) use itinerary::{ScanId, Sighting};
 pub(crate) use jobs::{Completion, Job};
 use land::Barrier;
 use lanes::Lanes;
+#[cfg(feature = "plugins")]
+pub(crate) use ordering::Ordering;
 pub(crate) use pools::Order;
 pub(crate) use relocate::{Cargo, Move};
 
@@ -138,6 +142,8 @@ pub(crate) struct Log {
     cells: pools::Cells,
     holds: large::Holds,
     scans: Slab<Itinerary>,
+    #[cfg(feature = "plugins")]
+    orderings: ordering::Orderings,
     /// The capacities that were asked for.
     growths: VecDeque<(u64, Reply)>,
 
@@ -200,6 +206,8 @@ impl Log {
             cells: pools::Cells::new(ledger.catalog()),
             holds: large::Holds::default(),
             scans: Slab::new(),
+            #[cfg(feature = "plugins")]
+            orderings: ordering::Orderings::new(),
             growths: VecDeque::new(),
             usage: ledger.usage(),
             catalog: ledger.catalog().clone(),

@@ -13,6 +13,9 @@ use crate::trace::reached;
 use crate::volume::{PoolCell, Stage};
 use crate::{Error, MAX_POOLS, Result, Shortage};
 
+/// The annexes of all pools, which are in memory and in each checkpoint.
+const MAX_ANNEXES_BYTES: usize = 64 << 20;
+
 /// A change to pools. Those without a name are to the caller's.
 pub(crate) enum Order {
     Create {
@@ -26,6 +29,7 @@ pub(crate) enum Order {
     /// Zero is never.
     ClearAt(u64),
     Quota(u64),
+    Annex(Arc<[u8]>),
     /// Only what comes before any decision: the clears that are due.
     Settle,
 }
@@ -141,6 +145,16 @@ impl Log {
             Order::Clear => Terms { id: fresh_id?, clear_at_ms: 0, ..terms()? },
             Order::ClearAt(clear_at_ms) => fresh_id.and(Ok(Terms { clear_at_ms, ..terms()? }))?,
             Order::Quota(quota_bytes) => Terms { quota_bytes, ..terms()? },
+            Order::Annex(ref annex) => {
+                let old = terms()?;
+                let others = catalog.annex_bytes() - old.annex.len();
+                if annex.len() > old.annex.len() && others + annex.len() > MAX_ANNEXES_BYTES {
+                    return Err(Error::invalid(format!(
+                        "a store's plugins may take {MAX_ANNEXES_BYTES} bytes, compressed: detach some"
+                    )));
+                }
+                Terms { annex: annex.clone(), ..old }
+            }
         })))
     }
 
@@ -181,8 +195,9 @@ impl Log {
             Note::Dropped(name) => (name, None),
             Note::Trimmed(_) => unreachable!("it is of no pool"),
         };
-        let entries =
-            if self.catalog.named(name).is_none() { Catalog::entries_for(name) } else { 0 };
+        let old = self.catalog.named(name).map(|pool| &pool.terms);
+        let [old, new] = [old, terms].map(|terms| terms.map_or(0, Catalog::entries_for));
+        let entries = new.saturating_sub(old);
         let demand = self.demand_of_note(self.note_bytes(&note), entries);
         self.grant(CHUNK_POOL, &demand)?.ok()?;
         let cell = self.cells.decide(name, terms);

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use super::large::Chunk;
 use super::take;
 
+/// The longest annex. With the rest of its terms, it fits one record.
+pub const MAX_ANNEX_BYTES: usize = 1_000_000;
+
 /// What a pool is, apart from its content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
@@ -16,20 +19,25 @@ pub struct Terms {
     pub quota_bytes: u64,
     /// When it is to be cleared, in the store's time. Zero is never.
     pub clear_at_ms: u64,
+    /// Its plugins, which mean nothing to the store. They outlast a clear, and are never evicted.
+    pub annex: Arc<[u8]>,
 }
 
 impl Terms {
-    /// A pool with no quota and no deadline.
+    /// A pool with no quota, no deadline and no annex.
     pub fn new(name: Arc<str>, id: u32) -> Self {
-        Self { name, id, quota_bytes: u64::MAX, clear_at_ms: 0 }
+        Self { name, id, quota_bytes: u64::MAX, clear_at_ms: 0, annex: Arc::default() }
     }
 
-    pub(crate) fn encode(&self, into: &mut Vec<u8>) {
+    /// Appends them as a note, a checkpoint and a backup have them.
+    pub fn encode(&self, into: &mut Vec<u8>) {
         into.extend(self.id.to_le_bytes());
         into.extend(self.quota_bytes.to_le_bytes());
         into.extend(self.clear_at_ms.to_le_bytes());
         into.push(self.name.len().try_into().expect("a name was checked"));
         into.extend(self.name.as_bytes());
+        into.extend((self.annex.len() as u32).to_le_bytes());
+        into.extend_from_slice(&self.annex);
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
@@ -38,7 +46,15 @@ impl Terms {
         let clear_at_ms = u64::from_le_bytes(take(bytes)?);
         let [name_bytes] = take(bytes)?;
         let name = str::from_utf8(bytes.split_off(..usize::from(name_bytes))?).ok()?.into();
-        (id < crate::UNKNOWN_POOL).then_some(Self { name, id, quota_bytes, clear_at_ms })
+        let annex_bytes = u32::from_le_bytes(take(bytes)?) as usize;
+        let annex = bytes.split_off(..annex_bytes)?.into();
+        (id < crate::UNKNOWN_POOL && annex_bytes <= MAX_ANNEX_BYTES).then_some(Self {
+            name,
+            id,
+            quota_bytes,
+            clear_at_ms,
+            annex,
+        })
     }
 }
 

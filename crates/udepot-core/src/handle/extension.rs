@@ -1,0 +1,170 @@
+//! What `udepot-ado` needs of a store: transactions, pools' annexes and ordered indexes. It is not
+//! a stable interface.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_core::Stream;
+use futures_util::StreamExt;
+
+use crate::engine::{Engine, Scope};
+pub use crate::engine::{Seen, Step, Write};
+use crate::generate::generate;
+use crate::log::Ordering;
+use crate::volume::{PoolCell, Stage};
+use crate::{Error, LocalStore, PoolInfo, Result, Store};
+
+/// A handle that transactions run on.
+pub trait Transact: Clone + 'static {
+    /// A scan of keys.
+    type Keys: Stream<Item = Result<Vec<u8>>> + Unpin;
+
+    /// Its pool.
+    fn site(&self) -> Site<'_>;
+
+    /// A key after all writes that were decided.
+    fn see(&self, key: &[u8]) -> impl Future<Output = Result<Seen>>;
+
+    /// A range that lies within a value that was seen. `None` if the value has changed.
+    fn gather(&self, seen: &Seen, range: Range<u64>)
+    -> impl Future<Output = Result<Option<Bytes>>>;
+
+    /// Scans the pool.
+    fn scan(&self) -> Self::Keys;
+
+    /// Gives the steps their place among the writes, as one batch. The future gives false if a
+    /// key is no longer as it was seen, and then nothing was written.
+    fn commit(&self, steps: Vec<Step<'_>>) -> Result<Commit>;
+}
+
+/// The outcome of [`Transact::commit`].
+pub type Commit = futures_lite::future::Boxed<Result<bool>>;
+
+macro_rules! transact {
+    ($($handle:ident $items:ident),*) => {$(
+        impl Transact for $handle {
+            type Keys = crate::$items<Vec<u8>>;
+
+            fn site(&self) -> Site<'_> {
+                Site { engine: self.engine(), pool: &self.pool }
+            }
+
+            async fn see(&self, key: &[u8]) -> Result<Seen> {
+                self.engine().see(&self.port()?, &self.pool, key).await
+            }
+
+            async fn gather(&self, seen: &Seen, range: Range<u64>) -> Result<Option<Bytes>> {
+                let Some(opened) = &seen.opened else { return Ok(Some(Bytes::new())) };
+                match opened.gather(&self.port()?, range).await {
+                    Err(Error::Interrupted { .. }) => Ok(None),
+                    read => Ok(Some(Bytes::from_owner(read?))),
+                }
+            }
+
+            fn scan(&self) -> Self::Keys {
+                self.keys([])
+            }
+
+            fn commit(&self, steps: Vec<Step<'_>>) -> Result<Commit> {
+                self.engine().commit(&self.port()?, &self.pool, steps)
+            }
+        }
+    )*};
+}
+
+transact!(Store Items, LocalStore LocalItems);
+
+/// A pool of an open store.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    engine: &'a Arc<Engine>,
+    pool: &'a Arc<PoolCell>,
+}
+
+impl<'a> Site<'a> {
+    /// The pool's name.
+    pub fn name(self) -> &'a Arc<str> {
+        &self.pool.name
+    }
+
+    /// Whether the two are one pool. One that is created again is another.
+    pub fn is(self, other: Site<'_>) -> bool {
+        Arc::ptr_eq(self.pool, other.pool)
+    }
+
+    /// A handle for the pool, if it is one of `store`.
+    pub fn within(self, store: &Store) -> Option<Store> {
+        Arc::ptr_eq(self.engine, store.engine())
+            .then(|| Store { pool: self.pool.clone(), ..store.clone() })
+    }
+
+    /// Whether the pool has been dropped, or its store closed.
+    pub fn is_gone(self) -> bool {
+        self.pool.id(Stage::Decided).is_err() || self.engine.check_open().is_err()
+    }
+
+    /// The pool's state.
+    pub fn info(self) -> Result<PoolInfo> {
+        self.engine.pool_info(self.pool)
+    }
+
+    /// What was last stored by [`set_annex`], or nothing.
+    pub fn annex(self) -> Result<Arc<[u8]>> {
+        let stage = self.engine.stage();
+        self.engine.with_log(|log| {
+            let pool = log.catalog_at(stage).pool(self.pool.id(stage)?);
+            Ok(pool.expect("a cell follows the catalog").terms.annex.clone())
+        })
+    }
+
+    /// Waits until a reply may reveal all that has been seen.
+    pub async fn settle(self) -> Result<()> {
+        if self.engine.is_read_only { Ok(()) } else { self.engine.settle(true).await }
+    }
+}
+
+/// Stores bytes with the handle's pool. They outlast a clear, go with a drop, and are in backups.
+pub async fn set_annex(pool: &Store, annex: Arc<[u8]>) -> Result<()> {
+    pool.engine().set_annex(&pool.port()?, &pool.pool, annex).await
+}
+
+/// A pool's keys in order, as all writers change them. A pool has one at a time.
+pub struct OrderedKeys {
+    ordering: Arc<Ordering>,
+    engine: Arc<Engine>,
+}
+
+impl OrderedKeys {
+    /// Scans the handle's pool, while writes go on.
+    pub async fn build(pool: &Store, limit_bytes: usize) -> Result<Self> {
+        let (engine, port) = (pool.engine(), pool.port()?);
+        let ordering = engine.with_log(|log| log.begin_ordering(&pool.pool, limit_bytes))?;
+        // What was decided before this must be there for the scan to find.
+        if !engine.is_read_only {
+            engine.landing().await?;
+        }
+        let scope =
+            Scope { pool: Some(pool.pool.clone()), prefix: Vec::new(), checks_values: false };
+        let mut reads = generate(|outlet| engine.scan(&port, &scope, outlet));
+        while let Some(items) = reads.next().await {
+            // A key that is unreadable cannot be listed, and a list without it would be wrong.
+            let items = items?.into_iter().collect::<Result<Vec<_>>>()?;
+            let found = items.iter();
+            ordering.fill(found.map(|item| (item.header.pool, &*item.key, item.header.expiry_ms)));
+        }
+        ordering.finish_filling();
+        Ok(Self { ordering, engine: engine.clone() })
+    }
+
+    /// Gives `take` the keys that start with `prefix`, from `start` on, until it returns false.
+    /// Writers wait meanwhile.
+    pub fn visit(
+        &self,
+        prefix: &[u8],
+        start: &[u8],
+        take: impl FnMut(&[u8]) -> bool,
+    ) -> Result<()> {
+        self.ordering.visit((prefix, start), &self.engine.volume.clock, take)
+    }
+}

@@ -1,0 +1,149 @@
+//! The ordered indexes of pools' keys. Each follows the decisions, and lives only in memory.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Log;
+use super::flights::FlightId;
+use crate::volume::{Clock, PoolCell, Stage};
+use crate::{Error, Result};
+
+/// What a key takes beside its bytes: its part of a node, and the allocator's rounding.
+const OVERHEAD_BYTES: usize = 64;
+/// In place of an expiry, for a key that was deleted while a scan may yet report it.
+const DELETED: u64 = 1;
+
+/// By the pool's name.
+pub(super) type Orderings = BTreeMap<Arc<str>, Weak<Ordering>>;
+
+pub(crate) struct Ordering {
+    pool: Arc<PoolCell>,
+    limit_bytes: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The id that the keys were written under. With a clear it is another.
+    pool: u32,
+    /// With their expiries, in the store's time.
+    keys: BTreeMap<Box<[u8]>, u64>,
+    /// Those that were marked [`DELETED`].
+    deleted: BTreeSet<Box<[u8]>>,
+    /// Once above the limit it stays there, and `keys` is empty.
+    bytes: usize,
+    is_filled: bool,
+}
+
+impl State {
+    fn follow(&mut self, pool: u32) {
+        if std::mem::replace(&mut self.pool, pool) != pool {
+            self.bytes = 0;
+            self.discard();
+        }
+    }
+
+    /// Millions of keys take too long to free under the log's lock.
+    fn discard(&mut self) {
+        let keys = std::mem::take(&mut self.keys);
+        if keys.len() > 10_000 {
+            drop(std::thread::Builder::new().spawn(move || drop(keys)));
+        }
+    }
+
+    fn add(&mut self, key: &[u8], expiry_ms: u64, limit_bytes: usize) {
+        if self.bytes <= limit_bytes
+            && let Entry::Vacant(place) = self.keys.entry(key.into())
+        {
+            place.insert(expiry_ms);
+            self.bytes += key.len() + OVERHEAD_BYTES;
+            if self.bytes > limit_bytes {
+                self.discard();
+            }
+        }
+    }
+}
+
+impl Ordering {
+    /// Takes what a scan has found. Any decision since the scan began counts for more.
+    pub(crate) fn fill<'a>(&self, found: impl Iterator<Item = (u32, &'a [u8], u64)>) {
+        for (pool, key, expiry_ms) in found {
+            let mut state = self.state.lock();
+            if state.pool == pool {
+                state.add(key, expiry_ms, self.limit_bytes);
+            }
+        }
+    }
+
+    pub(crate) fn finish_filling(&self) {
+        let State { keys, deleted, bytes, is_filled, .. } = &mut *self.state.lock();
+        *is_filled = true;
+        for key in std::mem::take(deleted) {
+            if keys.get(&key) == Some(&DELETED) {
+                keys.remove(&key);
+                *bytes -= key.len() + OVERHEAD_BYTES;
+            }
+        }
+    }
+
+    /// Gives `take` the keys that start with `prefix`, from `start` on, until it returns false.
+    pub(crate) fn visit(
+        &self,
+        (prefix, start): (&[u8], &[u8]),
+        clock: &Clock,
+        mut take: impl FnMut(&[u8]) -> bool,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        state.follow(self.pool.id(Stage::Decided)?);
+        if state.bytes > self.limit_bytes {
+            return Err(Error::invalid(format!(
+                "the pool's ordered index has outgrown its {} bytes",
+                self.limit_bytes
+            )));
+        }
+        let keys =
+            state.keys.range::<[u8], _>((Bound::Included(start.max(prefix)), Bound::Unbounded));
+        let keys = keys.take_while(|(key, _)| key.starts_with(prefix));
+        keys.filter(|&(_, &expiry_ms)| !clock.has_passed(expiry_ms)).all(|(key, _)| take(key));
+        Ok(())
+    }
+}
+
+impl Log {
+    /// An empty index that follows all later decisions, in place of any that the pool had.
+    pub(crate) fn begin_ordering(
+        &mut self,
+        pool: &Arc<PoolCell>,
+        limit_bytes: usize,
+    ) -> Result<Arc<Ordering>> {
+        let state = Mutex::new(State { pool: pool.id(Stage::Decided)?, ..State::default() });
+        let ordering = Arc::new(Ordering { pool: pool.clone(), limit_bytes, state });
+        self.orderings.insert(pool.name.clone(), Arc::downgrade(&ordering));
+        Ok(ordering)
+    }
+
+    /// The flight's key now has this expiry, or is gone.
+    pub(super) fn reorder(&mut self, flight: FlightId, expiry_ms: Option<u64>) {
+        let (pool, key) = (self.flights[flight].pool, &self.flights[flight].key[..]);
+        let Some(name) = self.catalog.pool(pool).map(|pool| &pool.terms.name) else { return };
+        let Some(ordering) = self.orderings.get(name) else { return };
+        let Some(ordering) = ordering.upgrade() else { return drop(self.orderings.remove(name)) };
+        let state = &mut *ordering.state.lock();
+        state.follow(pool);
+        if expiry_ms.is_none() && !state.is_filled && state.bytes <= ordering.limit_bytes {
+            state.deleted.insert(key.into());
+        }
+        match expiry_ms.or((!state.is_filled).then_some(DELETED)) {
+            None if state.keys.remove(key).is_some() => state.bytes -= key.len() + OVERHEAD_BYTES,
+            None => {}
+            Some(new) => match state.keys.get_mut(key) {
+                Some(old) => *old = new,
+                None => state.add(key, new, ordering.limit_bytes),
+            },
+        }
+    }
+}
