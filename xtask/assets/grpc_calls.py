@@ -103,6 +103,16 @@ def standard_services(channel: Any) -> None:
     assert "udepot.v1.Store" in ProtoReflectionDescriptorDatabase(channel).get_services()
 
 
+def plugins(store: Any) -> None:
+    module = (Path(__file__).parents[2] / "plugins/append.wat").read_bytes()
+    store.AttachPlugin(v1.AttachPluginRequest(name="append", module=module))
+    assert [plugin.name for plugin in store.ListPlugins(v1.ListPluginsRequest()).plugins] == ["append"]
+    assert store.InvokePut(v1.InvokePutRequest(key=b"p", value=b"a", request=b"b")).response == b"ab"
+    assert store.Invoke(v1.InvokeRequest(key=b"p", request=b"c")).response == b"abc"
+    store.DetachPlugin(v1.DetachPluginRequest(name="append"))
+    assert fails("NOT_FOUND", lambda: store.Invoke(v1.InvokeRequest()))["udepot-code"] == "no_such_plugin"
+
+
 def tokens(store: Any) -> None:
     reader, writer = ([("authorization", f"Bearer a-token-that-may-{right}")] for right in ["read", "write"])
     put = v1.PutRequest(key=b"t", value=b"v")
@@ -115,7 +125,7 @@ def tokens(store: Any) -> None:
 
 def main(open_address: str, tls_address: str, chain: str) -> None:
     with grpc.insecure_channel(open_address, OPTIONS) as channel:
-        for check in [keys, pools, large_values]:
+        for check in [keys, pools, large_values, plugins]:
             check(services.StoreStub(channel))
         standard_services(channel)
     credentials = grpc.ssl_channel_credentials(Path(chain).read_bytes())

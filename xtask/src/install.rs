@@ -43,7 +43,9 @@ fn install_from_packages(directory: &Path) -> Result<()> {
     let (packages, suffix) =
         (workspace::target()?.join("package"), concat!("-", env!("CARGO_PKG_VERSION")));
     let mut arguments = vec!["--debug".to_owned(), format!("--path=udepot-server{suffix}")];
-    for name in ["client", "core", "grpc", "index", "io", "log", "proto", "server", "types"] {
+    for name in [
+        "ado", "client", "core", "grpc", "index", "io", "log", "plugin", "proto", "server", "types",
+    ] {
         let package = format!("udepot-{name}{suffix}");
         let archive = packages.join(format!("{package}.crate"));
         workspace::run(Command::new("tar").current_dir(directory).arg("-xzf").arg(archive))?;

@@ -15,6 +15,7 @@ pub mod kills;
 pub mod libraries;
 pub mod memcached;
 pub mod mutants;
+pub mod plugins;
 pub mod sandbox;
 pub mod sanitize;
 pub mod server;

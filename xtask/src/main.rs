@@ -26,6 +26,12 @@ enum Task {
         #[arg(long)]
         build: bool,
     },
+    /// Build the example plugins as WebAssembly, and run their tests on the real server
+    Plugins {
+        /// Only build them, and print where they are
+        #[arg(long)]
+        build: bool,
+    },
     /// Run three servers behind twemproxy, kill one, and compare the client's ketama with its own
     Twemproxy,
     /// Weigh udepot-memcached -m 64 under clients that ask for much, or stall
@@ -117,6 +123,10 @@ fn main() -> anyhow::Result<()> {
         Task::Bindings { build: false } => xtask::bindings::test(&workspace::release_server()?),
         Task::Bindings { build: true } => {
             xtask::bindings::build().map(|directory| println!("{}", directory.display()))
+        }
+        Task::Plugins { build: false } => xtask::plugins::test(&workspace::release_server()?),
+        Task::Plugins { build: true } => {
+            xtask::plugins::build().map(|directory| println!("{}", directory.display()))
         }
         Task::Twemproxy => xtask::twemproxy::run(&workspace::release_server()?),
         Task::Crowd { gets } => {

@@ -26,8 +26,9 @@ pub fn release_server() -> Result<PathBuf> {
 
 /// The same of `udepot-memcached` or `udepot`.
 pub fn release_binary(name: &str) -> Result<PathBuf> {
-    let package = if name == "udepot" { "udepot-cli" } else { "udepot-server" };
-    run(cargo(root()).args(["build", "--release", "--features", "spdk", "--package", package]))?;
+    // Apart, each would want other features of what they share, and have it built again.
+    let packages = ["--package=udepot-server", "--package=udepot-cli"];
+    run(cargo(root()).args(["build", "--release", "--features=spdk"]).args(packages))?;
     Ok(target()?.join("release").join(name))
 }
 

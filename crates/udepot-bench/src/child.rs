@@ -11,18 +11,20 @@ use udepot_core::{Durability, Mode};
 use udepot_load::Load;
 use udepot_server::{Endpoint, Listener};
 
-use crate::experiment::{backends, large, limit, memory, restart};
+use crate::experiment::{backends, cdp, large, limit, memory, restart};
 use crate::peer::dialect::Protocol;
 use crate::peer::echo;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Role {
-    /// The server, with one worker and `write` durability.
+    /// The server, with one worker.
     Serve {
         path: PathBuf,
         size_bytes: Option<u64>,
         address: SocketAddr,
         protocol: Protocol,
+        /// If not, its durability is `write`.
+        is_sync: bool,
         /// With one, it is a cache.
         read_cache_bytes: u64,
         /// With a limit, the read cache has what the index leaves of it.
@@ -33,6 +35,7 @@ pub(crate) enum Role {
         address: SocketAddr,
         value_bytes: Option<usize>,
     },
+    Cdp(cdp::Task),
     Vhost {
         socket: PathBuf,
         load: Load,
@@ -66,11 +69,20 @@ impl Role {
 
 pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
-        Role::Serve { path, size_bytes, address, protocol, read_cache_bytes, memory_bytes } => {
+        Role::Serve {
+            path,
+            size_bytes,
+            address,
+            protocol,
+            is_sync,
+            read_cache_bytes,
+            memory_bytes,
+        } => {
             let mut config = udepot_server::Config::default();
             (config.data, config.size_bytes) = (vec![path], size_bytes);
             config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
-            (config.threads, config.durability) = (NonZeroUsize::new(1), Some(Durability::Write));
+            config.threads = NonZeroUsize::new(1);
+            config.durability = Some(if is_sync { Durability::Sync } else { Durability::Write });
             config.read_cache_bytes = read_cache_bytes;
             (config.memory_bytes, config.elastic_read_cache) =
                 (memory_bytes, memory_bytes.is_some());
@@ -79,6 +91,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }
         Role::Echo { address, value_bytes } => echo::serve(address, value_bytes),
+        Role::Cdp(task) => cdp::play(&task),
         Role::Vhost { socket, load } => backends::through_socket(&socket, &load),
         Role::Weigh { path, keys } => memory::weigh(&path, keys),
         Role::Stream { path, pieces } => large::stream(&path, pieces),

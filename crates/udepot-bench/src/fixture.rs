@@ -65,6 +65,7 @@ impl Fixture {
         let path = self.scratch.file();
         Server::start(|address| {
             Role::Serve {
+                is_sync: false,
                 path,
                 size_bytes: None,
                 address,

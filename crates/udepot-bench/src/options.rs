@@ -47,7 +47,8 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=1000))]
     pub(crate) rounds: u32,
 
-    /// Operations in flight, for `get` and `put`, and YCSB's threads [default: 128, 64 and 64]
+    /// Operations in flight, for `get` and `put`, YCSB's threads, and volumes for `cdp` [default: 128,
+    /// 64, 64 and 6]
     #[arg(long, value_parser = value_parser!(u32).range(1..=4096))]
     pub(crate) depth: Option<u32>,
 

@@ -44,6 +44,11 @@ pub(crate) fn cpu_seconds(process: &Process) -> Result<f64> {
     Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
 }
 
+/// The most that the process has had in RAM.
+pub(crate) fn peak_bytes(process: &Process) -> Result<u64> {
+    Ok(process.status()?.vmhwm.context("the kernel gives no peak size")? << 10)
+}
+
 /// A child that is killed when this is dropped.
 pub(crate) struct Running(pub(crate) Child);
 
@@ -86,6 +91,10 @@ impl Server {
     pub(crate) fn resident_bytes(&self) -> Result<u64> {
         let status = Process::new(self.process.0.id() as i32)?.status()?;
         Ok(status.vmrss.context("the kernel gives no resident size")? << 10)
+    }
+
+    pub(crate) fn peak_bytes(&self) -> Result<u64> {
+        peak_bytes(&Process::new(self.id() as i32)?)
     }
 
     pub(crate) fn cpu_seconds(&self) -> Result<f64> {

@@ -8,6 +8,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
+use crate::plugins::{Invoke, PluginCommand};
 use crate::remote::{Access, address};
 
 const AFTER: &str = "\
@@ -23,7 +24,7 @@ that is being served, give the server's native port: udepot://HOST:PORT, or udep
 
 Exit status:
   0  done
-  1  the key or the pool is absent
+  1  the key, the pool or the plugin is absent
   2  the arguments are wrong, or a path is not what they say
   3  the condition does not hold, or the thing to create exists
   4  the store or the backup is damaged
@@ -33,6 +34,7 @@ Exit status:
   8  done in part: repair lost or doubts something, or import skipped lines
   9  the server cannot be reached, or did not answer
   10  the server has refused the token or TLS
+  11  a plugin has refused the request, or was stopped
   130, 141  stopped by a signal, or by a pipe that was closed";
 
 /// Formats, inspects, checks, repairs and backs up uDepot stores.
@@ -109,6 +111,17 @@ pub(crate) enum Command {
   udepot pool create app.udepot users --quota 100M
   udepot pool clear app.udepot users --after 1h")]
     Pool(PoolCommand),
+    /// Run a pool's plugins on a request, as one transaction, and print their response
+    #[command(after_help = "Examples:
+  udepot invoke udepot://127.0.0.1:7411 report save --put-file report.txt
+  udepot invoke udepot://127.0.0.1:7411 report 'get 1'")]
+    Invoke(Invoke),
+    /// Attach, list and detach plugins, which run inside the store
+    #[command(subcommand)]
+    #[command(
+        after_help = "Example:\n  udepot plugin attach udepot://127.0.0.1:7411 versions versions.wasm"
+    )]
+    Plugin(PluginCommand),
     /// Make a store larger, or give it further devices, and keep its data
     #[command(after_help = "Examples:
   udepot grow app.udepot --size 8G

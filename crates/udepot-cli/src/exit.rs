@@ -21,6 +21,7 @@ pub(crate) enum Status {
     Partial = 8,
     NoAnswer = 9,
     Denied = 10,
+    Plugin = 11,
     /// As a shell reports SIGINT and SIGPIPE.
     Stopped = 130,
     ReaderGone = 141,
@@ -39,6 +40,9 @@ impl Status {
         let system = error.downcast_ref::<io::Error>();
         if let Some(error) = client_error(error) {
             return Self::of_client(error);
+        }
+        if let Some(error) = error.downcast_ref() {
+            return Self::of_plugins(error);
         }
         match error.downcast_ref().or_else(|| system?.get_ref()?.downcast_ref()) {
             Some(error) => Self::of_store(error),
@@ -60,7 +64,8 @@ impl Status {
     fn of_client(error: &udepot_client::Error) -> Self {
         use udepot_client::Error::*;
         match error {
-            NoSuchPool { .. } => Self::Absent,
+            NoSuchPool { .. } | NoSuchPlugin { .. } => Self::Absent,
+            PluginRefused { .. } | PluginStopped { .. } => Self::Plugin,
             InvalidOption { .. } | TooLarge { .. } | Protocol { .. } => Self::Usage,
             ConditionFailed { .. } | PoolExists { .. } => Self::Conflict,
             Damaged { .. } => Self::Damaged,
@@ -71,6 +76,17 @@ impl Status {
             | Restarted { .. }
             | Overloaded { .. } => Self::NoAnswer,
             Unauthenticated { .. } | Forbidden { .. } => Self::Denied,
+            _ => Self::System,
+        }
+    }
+
+    fn of_plugins(error: &udepot_ado::Error) -> Self {
+        use udepot_ado::Error::*;
+        match error {
+            Store(error) => Self::of_store(error),
+            NoSuchPlugin { .. } => Self::Absent,
+            Invalid { .. } | TooLarge { .. } => Self::Usage,
+            Refused { .. } | Stopped { .. } => Self::Plugin,
             _ => Self::System,
         }
     }

@@ -17,7 +17,7 @@ use crate::lines::{Line, pass_damage};
 use crate::output::Output;
 
 impl KeyIn {
-    fn bytes(&self) -> Result<Vec<u8>, Failure> {
+    pub(crate) fn bytes(&self) -> Result<Vec<u8>, Failure> {
         if !self.base64 {
             return Ok(self.key.as_bytes().to_vec());
         }

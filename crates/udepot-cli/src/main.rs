@@ -19,6 +19,7 @@ mod keys;
 mod lines;
 mod memcached;
 mod output;
+mod plugins;
 mod pools;
 mod probe;
 mod remote;
@@ -102,6 +103,8 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Delete { key, if_version } => keys::delete(&key, if_version, console),
         Command::List { pool, prefix } => keys::list(&pool, &prefix, console),
         Command::Pool(command) => pools::run(&command, console),
+        Command::Invoke(invoke) => plugins::invoke(&invoke, console),
+        Command::Plugin(command) => plugins::run(&command, console),
         Command::Check { store } => inspect::check(&store, console),
         Command::Repair { path, damaged_data, new } => {
             inspect::repair(&path, &damaged_data, &new, console)

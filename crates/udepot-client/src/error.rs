@@ -63,7 +63,29 @@ pub enum Error {
         /// The cause.
         message: String,
     },
-    /// A long read, write or scan cannot go on. Another try may succeed.
+    /// The pool has no plugin, none of that name, or one that the server cannot run.
+    #[error("{message}")]
+    #[non_exhaustive]
+    NoSuchPlugin {
+        /// The cause.
+        message: String,
+    },
+    /// A plugin turned the request down.
+    #[error("{message}")]
+    #[non_exhaustive]
+    PluginRefused {
+        /// The cause.
+        message: String,
+    },
+    /// A plugin trapped, or passed a limit.
+    #[error("{message}")]
+    #[non_exhaustive]
+    PluginStopped {
+        /// The cause.
+        message: String,
+    },
+    /// A long read, write or scan cannot go on, or an invocation kept meeting other writers. Another
+    /// try may succeed.
     #[error("{message}")]
     #[non_exhaustive]
     Interrupted {
@@ -192,6 +214,9 @@ impl Error {
             Code::OutOfRange => Self::OutOfRange { message },
             Code::NoSuchPool => Self::NoSuchPool { message },
             Code::PoolExists => Self::PoolExists { message },
+            Code::NoSuchPlugin => Self::NoSuchPlugin { message },
+            Code::PluginRefused => Self::PluginRefused { message },
+            Code::PluginStopped => Self::PluginStopped { message },
             Code::Interrupted => Self::Interrupted { message },
             Code::Overloaded => Self::Overloaded { message },
             Code::Damaged => Self::Damaged { message },

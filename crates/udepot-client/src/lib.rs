@@ -30,6 +30,7 @@ mod handle;
 mod items;
 mod link;
 mod operations;
+mod plugins;
 mod pools;
 mod reader;
 mod ring;
@@ -47,8 +48,8 @@ pub use reader::Reader;
 pub use server::Server;
 pub use udepot_types::{
     Batch, Change, Condition, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_KEYS_PER_CALL,
-    MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, PoolInfo, PoolOptions,
-    PutOptions, Version,
+    MAX_PLUGIN_BYTES, MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES, MAX_REQUEST_BYTES,
+    MAX_VALUE_BYTES, PluginInfo, PluginOptions, PoolInfo, PoolOptions, PutOptions, Version,
 };
 pub use value::{Entry, Stats, Value};
 pub use writer::Writer;

@@ -28,7 +28,11 @@ fn found(reply: Reply) -> Result<bool> {
 }
 
 impl Inner {
-    async fn call_on(&self, key: &[u8], call: impl FnOnce(Bytes) -> Call) -> Result<Reply> {
+    pub(crate) async fn call_on(
+        &self,
+        key: &[u8],
+        call: impl FnOnce(Bytes) -> Call,
+    ) -> Result<Reply> {
         let (link, key) = self.route(key)?;
         link.call(self.request(call(key))).await
     }

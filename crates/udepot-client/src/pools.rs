@@ -22,7 +22,7 @@ impl Inner {
     }
 
     /// An error that says that it was done before counts only if every server gives it.
-    async fn bring_about(&self, call: Call, was_done: fn(&Error) -> bool) -> Result<()> {
+    pub(crate) async fn bring_about(&self, call: Call, was_done: fn(&Error) -> bool) -> Result<()> {
         let mut replies = self.call_each(call).await;
         if !replies.iter().all(|reply| reply.as_ref().is_err_and(was_done)) {
             replies.retain(|reply| !reply.as_ref().is_err_and(was_done));

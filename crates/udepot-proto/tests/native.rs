@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{Bytes, BytesMut};
 use udepot_proto::native::*;
-use udepot_types::{Batch, Condition, Expiry, PoolInfo, PutOptions};
+use udepot_types::{Batch, Condition, Expiry, PluginInfo, PluginOptions, PoolInfo, PutOptions};
 
 fn whole(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
     output.extend_from_slice(tail.unwrap_or_default());
@@ -52,6 +52,15 @@ fn every_call_comes_back_and_no_part_of_one_does() {
         Call::OpenBackup { stream },
         Call::Next { stream },
         Call::Close { stream },
+        Call::Invoke { key: key(), value: None, request: data() },
+        Call::Invoke { key: key(), value: Some(data()), request: data() },
+        Call::Attach {
+            name: "n".into(),
+            options: PluginOptions::new().ordered_index(true),
+            module: data(),
+        },
+        Call::Detach { name: "n".into() },
+        Call::ListPlugins,
     ] {
         let (request, mut output) = (Request { pool: "pool".into(), call }, BytesMut::new());
         let tail = request.encode(1, &mut output).map(|tail| &tail[..]);
@@ -83,6 +92,7 @@ fn every_answer_comes_back() {
     let replies = [
         Reply::Done,
         Reply::Absent,
+        Reply::Plugins(vec![PluginInfo::default()]),
         Reply::Welcome(Welcome { window: 1, run: 2, is_sync: true }),
         Reply::Value(head, data()),
         Reply::Stored(1.into()),

@@ -113,6 +113,8 @@ pub struct Config {
     pub tokens: Option<Tokens>,
     /// What clients may take.
     pub limits: Limits,
+    /// The limits of plugins, and those that are built in.
+    pub plugins: udepot_ado::Options,
     /// The number of workers, or `None` for one on each core that the process may use.
     pub threads: Option<NonZeroUsize>,
     /// What an acknowledged write survives, or `None` for the default of the mode.
@@ -143,6 +145,7 @@ impl Default for Config {
             tls: None,
             tokens: None,
             limits: Limits::default(),
+            plugins: udepot_ado::Options::default(),
             threads: None,
             durability: None,
             io: None,

@@ -12,6 +12,9 @@ pub enum Error {
     /// The store could not be opened, attached to or closed.
     #[error(transparent)]
     Store(#[from] udepot_core::Error),
+    /// The plugins' limits are not acceptable, or their threads could not be started.
+    #[error(transparent)]
+    Plugins(#[from] udepot_ado::Error),
     /// The address could not be listened on.
     #[error("cannot listen on {address}: {cause}")]
     #[non_exhaustive]

@@ -22,17 +22,19 @@ pub(crate) enum Operation {
     Batch,
     /// One step of a long read or write, a scan or a backup.
     Stream,
+    Invoke,
     Other,
 }
 
 impl Operation {
-    pub(crate) const ALL: [(Self, &str); 7] = [
+    pub(crate) const ALL: [(Self, &str); 8] = [
         (Self::Get, "get"),
         (Self::Put, "put"),
         (Self::Delete, "delete"),
         (Self::Update, "update"),
         (Self::Batch, "batch"),
         (Self::Stream, "stream"),
+        (Self::Invoke, "invoke"),
         (Self::Other, "other"),
     ];
 }

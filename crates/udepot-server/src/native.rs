@@ -41,6 +41,12 @@ struct Job {
 }
 
 impl Job {
+    /// Its reply's length is not known beforehand.
+    #[inline]
+    fn is_open_ended(&self) -> bool {
+        matches!(self.request.call, Call::Get { .. } | Call::Invoke { .. })
+    }
+
     /// Such a put takes its place among the writes only when its last chunk is written.
     #[inline]
     fn is_upload(&self) -> bool {
@@ -136,9 +142,8 @@ impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
     #[inline]
     fn start_waiting(&mut self, affords: &mut impl FnMut(usize) -> bool) {
         while let Some(job) = self.next_to_start() {
-            let is_get = matches!(job.request.call, Call::Get { .. });
-            let bytes =
-                if is_get { job.value_bytes.max(self.expected_bytes) } else { job.value_bytes };
+            let expected = if job.is_open_ended() { self.expected_bytes } else { 0 };
+            let bytes = job.value_bytes.max(expected);
             let total = self.value_bytes + bytes;
             if bytes > 0 && (total > MAX_BYTES || !affords(total)) {
                 return;
@@ -165,8 +170,8 @@ impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
             Ok(_) => 0,
             &Err(Needs(bytes)) => bytes,
         };
-        if matches!(job.request.call, Call::Get { .. }) {
-            self.expected_bytes = expect(self.expected_bytes, job.value_bytes);
+        if job.is_open_ended() {
+            self.expected_bytes = expect(self.expected_bytes, job.value_bytes.min(MAX_BYTES));
         }
         match outcome {
             Ok(answer) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all};
 use tokio::task::spawn_blocking;
+use udepot_ado::Plugins;
 use udepot_core::{Mode, Store};
 
 use crate::admin::{Admin, Phase};
@@ -98,8 +99,11 @@ async fn start_workers(
     workers: &mut Vec<Worker>,
 ) -> Result<(), Error> {
     let threads = common.counters.workers();
+    // The last worker to end stops the plugins, before the store is closed.
+    let plugins = Plugins::open(store, common.config.plugins.clone())?;
     for (number, &core) in cores.iter().cycle().take(threads).enumerate() {
-        let (worker, ready) = Worker::spawn(number, core, store.clone(), Arc::clone(common))?;
+        let (worker, ready) =
+            Worker::spawn(number, core, (store.clone(), plugins.clone()), Arc::clone(common))?;
         workers.push(worker);
         ready.await.map_err(|_| Error::WorkerLost)?;
     }

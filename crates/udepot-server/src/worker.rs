@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
+use udepot_ado::Plugins;
 use udepot_core::Store;
 
 use crate::auth::Pass;
@@ -73,7 +74,7 @@ impl Worker {
     pub(crate) fn spawn(
         number: usize,
         core: usize,
-        store: Store,
+        store: (Store, Plugins),
         common: Arc<Common>,
     ) -> Result<(Self, oneshot::Receiver<()>), Error> {
         let (clients, arrivals) = mpsc::channel(common.config.limits.connections.max(1));
@@ -110,7 +111,7 @@ impl Worker {
 
 async fn work(
     [number, core]: [usize; 2],
-    store: Store,
+    (store, plugins): (Store, Plugins),
     common: Arc<Common>,
     mut arrivals: mpsc::Receiver<Client>,
     ready: oneshot::Sender<()>,
@@ -125,8 +126,12 @@ async fn work(
     let heartbeat =
         if number == 0 { downtime::check(&local, config.max_downtime).await? } else { None };
     let heartbeat = heartbeat.map(tokio::task::spawn_local);
-    let executor =
-        Executor::new(local, config.limits.value_bytes, Arc::clone(&common.counters), number);
+    let executor = Executor::new(
+        (local, plugins),
+        config.limits.value_bytes,
+        Arc::clone(&common.counters),
+        number,
+    );
     let local = Rc::new(Local { executor: Rc::new(executor), common, spares: Spares::default() });
     let reclaimer = tokio::task::spawn_local(Rc::clone(&local.executor).reclaim_streams());
     let (stop, stopping) = watch::channel(());

@@ -4,11 +4,13 @@
 
 mod batch;
 mod options;
+mod plugin;
 mod pool;
 mod version;
 
 pub use batch::{Action, Batch, Operation};
 pub use options::{Change, Condition, Durability, Expiry, Mode, PutOptions};
+pub use plugin::{PluginInfo, PluginOptions};
 pub use pool::{PoolInfo, PoolOptions};
 pub use version::Version;
 
@@ -26,3 +28,7 @@ pub const MAX_BATCH_BYTES: usize = 2 << 20;
 pub const MAX_POOLS: usize = 1 << 16;
 /// The longest name of a pool: 255 bytes.
 pub const MAX_POOL_NAME_BYTES: usize = u8::MAX as usize;
+/// The longest module of a plugin, and the longest response of one: 4,000,000 bytes.
+pub const MAX_PLUGIN_BYTES: usize = 4_000_000;
+/// The longest request to a plugin: 1 MiB.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;

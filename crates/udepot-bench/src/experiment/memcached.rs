@@ -91,6 +91,7 @@ fn ours(
     let (path, size_bytes) = (scratch.file(), Some(mib << 20));
     let server = Server::start(|address| {
         Role::Serve {
+            is_sync: false,
             path,
             size_bytes,
             address,

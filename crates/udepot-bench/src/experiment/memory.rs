@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use procfs::process::Process;
 use udepot_load::Work;
 
@@ -55,7 +55,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 
 /// The highest that this process's resident size has been.
 pub(super) fn peak_bytes() -> Result<u64> {
-    Ok(Process::myself()?.status()?.vmhwm.context("the kernel gives no peak size")? << 10)
+    crate::process::peak_bytes(&Process::myself()?)
 }
 
 /// The child: it loads a store, and prints the points. The first is of the idle store.

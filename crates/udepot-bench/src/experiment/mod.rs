@@ -3,6 +3,7 @@
 pub(crate) mod backends;
 mod bindings;
 mod bulk;
+pub(crate) mod cdp;
 mod churn;
 mod cleaning;
 mod depths;
@@ -77,6 +78,8 @@ pub(crate) enum Experiment {
     YcsbServer,
     /// What C, Java and Python add to a GET
     Bindings,
+    /// Updates of the CDP index through its WebAssembly plugin, beside clients that keep it themselves
+    Cdp,
     /// Opening a store of ten times the keys, closed and killed
     Restart,
     /// Peak memory while ten times the keys are loaded
@@ -122,6 +125,7 @@ impl Experiment {
             Self::YcsbServer => {
                 [vec![peer::memcached::version()?], peer::bindings::build()?].concat()
             }
+            Self::Cdp => cdp::build().map(|()| Vec::new())?,
             Self::Index => cuckoo::build().map(|()| Vec::new())?,
             _ => Vec::new(),
         })
@@ -147,6 +151,7 @@ impl Experiment {
             Self::Ycsb => ycsb::embedded(bench),
             Self::YcsbServer => ycsb::served(bench),
             Self::Bindings => bindings::run(bench),
+            Self::Cdp => cdp::run(bench),
             Self::Restart => restart::run(bench),
             Self::Memory => memory::run(bench),
             Self::Limit => limit::run(bench),

@@ -115,8 +115,16 @@ pub(super) fn served(bench: &Bench) -> Result<()> {
         let (path, size_bytes, memory_bytes) = (our_files.file(), Some(capacity), Some(memory));
         let ours = Server::start(|address| {
             let protocol = Protocol::Native;
-            Role::Serve { path, size_bytes, address, protocol, read_cache_bytes: 0, memory_bytes }
-                .command()
+            Role::Serve {
+                is_sync: false,
+                path,
+                size_bytes,
+                address,
+                protocol,
+                read_cache_bytes: 0,
+                memory_bytes,
+            }
+            .command()
         })?;
         // It keeps about 120 bytes in memory for each record, which alone is more than a tenth.
         let file = Some((their_files.directory(), capacity >> 20));

@@ -4,6 +4,7 @@ mod comparison;
 mod plot;
 mod table;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -25,6 +26,9 @@ pub(crate) struct Report<'a> {
     versions: Vec<String>,
     /// What the entries of each `latency_us` stand for.
     latency_percentiles: [f64; PERCENTILES.len()],
+    /// Medians that scripts look for by name.
+    #[serde(flatten)]
+    headlines: BTreeMap<String, f64>,
     figures: Vec<Figure>,
     comparisons: Vec<Summary>,
     sweeps: Vec<Sweep>,
@@ -62,6 +66,7 @@ impl<'a> Report<'a> {
             machine,
             versions: Vec::new(),
             latency_percentiles: PERCENTILES,
+            headlines: BTreeMap::new(),
             figures: Vec::new(),
             comparisons: Vec::new(),
             sweeps: Vec::new(),
@@ -96,6 +101,10 @@ impl<'a> Report<'a> {
             Target::AtMost(bound) => measured.median <= bound,
         });
         self.figures.push(Figure { name: name.to_owned(), measured, target, is_met });
+    }
+
+    pub(crate) fn headline(&mut self, name: String, measured: Spread) {
+        self.headlines.insert(name, measured.median);
     }
 
     pub(crate) fn note_version(&mut self, version: String) {

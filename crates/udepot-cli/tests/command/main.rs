@@ -6,6 +6,7 @@ mod devices;
 mod keys;
 mod lines;
 mod memcached;
+mod plugins;
 mod remote;
 
 use std::io::Write;

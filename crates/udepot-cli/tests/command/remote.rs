@@ -8,7 +8,7 @@ use udepot_server::{Config, Endpoint, Listener, Service, Tokens};
 use super::{Site, bytes, furnish};
 
 /// Serves the store `s` while `body` runs, which gets its address.
-fn served(site: &Site, tokens: Option<Tokens>, body: impl FnOnce(&str)) {
+pub(crate) fn served(site: &Site, tokens: Option<Tokens>, body: impl FnOnce(&str)) {
     let directory = tempfile::tempdir().unwrap();
     let (path, mut config) = (directory.path().join("socket"), Config::default());
     let address = format!("udepot://{}", path.display());

@@ -40,6 +40,9 @@ fn is_write(call: &Call) -> bool {
         | Call::Clear
         | Call::ClearAt(_)
         | Call::SetQuota { .. }
+        | Call::Invoke { .. }
+        | Call::Attach { .. }
+        | Call::Detach { .. }
         | Call::Grow { .. } => true,
         Call::Hello { .. }
         | Call::Ping
@@ -48,6 +51,7 @@ fn is_write(call: &Call) -> bool {
         | Call::Get { .. }
         | Call::ListPools
         | Call::PoolInfo
+        | Call::ListPlugins
         | Call::OpenReader { .. }
         | Call::Read { .. }
         | Call::OpenWriter { .. }

@@ -54,7 +54,10 @@ fn weight(call: &Call) -> usize {
                 key.len() + data.len()
             }
             Call::Get { key } | Call::Delete { key, .. } | Call::Touch { key, .. } => key.len(),
-            Call::Append { data, .. } => data.len(),
+            Call::Append { data, .. } | Call::Attach { module: data, .. } => data.len(),
+            Call::Invoke { key, value, request } => {
+                key.len() + value.as_ref().map_or(0, Bytes::len) + request.len()
+            }
             Call::Apply(batch) => batch.bytes(),
             _ => 0,
         }

@@ -70,6 +70,12 @@ codes! {
     ReadOnly = 17 "read_only",
     /// Any other failure. A code of a later release reads as this one.
     Internal = 18 "internal",
+    /// The pool has no plugin, none of that name, or one that the server cannot run.
+    NoSuchPlugin = 19 "no_such_plugin",
+    /// A plugin turned the request down.
+    PluginRefused = 20 "plugin_refused",
+    /// A plugin trapped, or passed a limit.
+    PluginStopped = 21 "plugin_stopped",
 }
 
 /// A refusal or a failure. Except after [`Code::Io`] and [`Code::Internal`], nothing was written.

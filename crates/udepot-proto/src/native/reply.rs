@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use udepot_types::{PoolInfo, Version};
+use udepot_types::{PluginInfo, PoolInfo, Version};
 
 use super::fields::{Fields, PutFields};
 use super::{Code, Fault, Frame, frame};
@@ -32,10 +32,12 @@ pub enum Reply<D = Bytes> {
     Pools(Vec<PoolInfo>, bool),
     /// A reader is open.
     Opened(Head),
-    /// A part of a value or of a backup.
+    /// A part of a value or of a backup, or a plugin's response.
     Data(D),
     /// The next items of a scan, perhaps none.
     Entries(Vec<Result<Entry<D>, Fault>>),
+    /// A pool's plugins, in the order in which they run.
+    Plugins(Vec<PluginInfo>),
 }
 
 /// What a server says of itself at the start of a connection.
@@ -139,6 +141,10 @@ pub fn encode_answer<D: AsRef<[u8]>>(
                 body.put_list(&entries, put_entry);
                 0x8a
             }
+            Ok(Reply::Plugins(plugins)) => {
+                body.put_list(&plugins, put_plugin);
+                0x8b
+            }
             Err(fault) => {
                 put_fault(body, &fault);
                 0xff
@@ -172,6 +178,7 @@ pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
         0x88 => Reply::Opened(head(body)?),
         0x89 => Reply::Data(body.rest()),
         0x8a => Reply::Entries(body.list(entry)?),
+        0x8b => Reply::Plugins(body.list(plugin)?),
         0xff => return fault(body).map(Err),
         kind => {
             return Err(Fault::new(Code::Unsupported, format!("there is no reply {kind:#04x}")));
@@ -221,6 +228,19 @@ fn pool(body: &mut Fields) -> Result<PoolInfo, Fault> {
         (body.text("pool")?, body.u64("keys")?, body.u64("bytes")?);
     (pool.quota_bytes, pool.clear_at) = (body.quota()?, body.time()?);
     Ok(pool)
+}
+
+fn put_plugin(body: &mut BytesMut, plugin: &PluginInfo) {
+    body.put_sized(&plugin.name);
+    body.put_u64_le(plugin.module_bytes);
+    body.put_u8(plugin.options.has_ordered_index.into());
+}
+
+fn plugin(body: &mut Fields) -> Result<PluginInfo, Fault> {
+    let mut plugin = PluginInfo::default();
+    (plugin.name, plugin.module_bytes) = (body.text("plugin")?, body.u64("length")?);
+    plugin.options.has_ordered_index = body.flag("ordered index")?;
+    Ok(plugin)
 }
 
 fn put_entry<D: AsRef<[u8]>>(body: &mut BytesMut, entry: &Result<Entry<D>, Fault>) {

@@ -1,7 +1,7 @@
 //! What a client asks.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use udepot_types::{Action, Batch, Condition, Expiry, MAX_BATCH_BYTES, PutOptions};
+use udepot_types::{Action, Batch, Condition, Expiry, MAX_BATCH_BYTES, PluginOptions, PutOptions};
 
 use super::fields::{Fields, PutFields, malformed};
 use super::{Code, Fault, Frame, frame};
@@ -103,6 +103,23 @@ pub enum Call {
     Close {
         stream: u64,
     },
+
+    Invoke {
+        key: Bytes,
+        /// What the key is given first.
+        value: Option<Bytes>,
+        request: Bytes,
+    },
+    /// With an empty module, the plugin is one that the server has built in.
+    Attach {
+        name: String,
+        options: PluginOptions,
+        module: Bytes,
+    },
+    Detach {
+        name: String,
+    },
+    ListPlugins,
 }
 
 impl Request {
@@ -163,6 +180,18 @@ impl Request {
                     _ => Call::Close { stream },
                 }
             }
+            kind @ (0x40 | 0x41) => Call::Invoke {
+                key: body.bytes("key")?,
+                value: (kind == 0x41).then(|| body.bytes("value")).transpose()?,
+                request: body.rest(),
+            },
+            0x42 => Call::Attach {
+                name: body.text("plugin")?,
+                options: PluginOptions::new().ordered_index(body.flag("ordered index")?),
+                module: body.rest(),
+            },
+            0x43 => Call::Detach { name: body.text("plugin")? },
+            0x44 => Call::ListPlugins,
             kind => {
                 return Err(Fault::new(Code::Unsupported, format!("there is no call {kind:#04x}")));
             }
@@ -295,6 +324,23 @@ impl Call {
             Self::OpenBackup { .. } => 0x36,
             Self::Next { .. } => 0x37,
             Self::Close { .. } => 0x38,
+            Self::Invoke { key, value, request } => {
+                body.put_sized(key);
+                value.iter().for_each(|value| body.put_sized(value));
+                tail = Some(request);
+                0x40 + u8::from(value.is_some())
+            }
+            Self::Attach { name, options, module } => {
+                body.put_sized(name);
+                body.put_u8(options.has_ordered_index.into());
+                tail = Some(module);
+                0x42
+            }
+            Self::Detach { name } => {
+                body.put_sized(name);
+                0x43
+            }
+            Self::ListPlugins => 0x44,
         };
         (kind, tail)
     }

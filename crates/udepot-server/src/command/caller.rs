@@ -27,6 +27,7 @@ pub(crate) struct Needs(pub(crate) usize);
 /// Why a call gave no reply.
 pub(super) enum Stop {
     Store(Error),
+    Plugin(udepot_ado::Error),
     Fault(Fault),
     Needs(usize),
 }
@@ -34,6 +35,15 @@ pub(super) enum Stop {
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         Self::Store(error)
+    }
+}
+
+impl From<udepot_ado::Error> for Stop {
+    fn from(error: udepot_ado::Error) -> Self {
+        match error {
+            udepot_ado::Error::Store(error) => Self::Store(error),
+            error => Self::Plugin(error),
+        }
     }
 }
 
@@ -49,7 +59,9 @@ pub(super) type Attempt = Result<Reply<Data>, Stop>;
 #[inline]
 pub(crate) fn least_bytes(call: &Call) -> usize {
     match *call {
-        Call::Get { .. } | Call::Touch { .. } | Call::PutRange { .. } => LEAST_READ_BYTES,
+        Call::Get { .. } | Call::Touch { .. } | Call::PutRange { .. } | Call::Invoke { .. } => {
+            LEAST_READ_BYTES
+        }
         Call::Read { bytes, .. } => 2 * bytes.min(MAX_READ_BYTES) as usize + (512 << 10),
         Call::Next { .. } => STEP_BYTES,
         Call::ListPools => POOLS_BYTES,
@@ -75,12 +87,15 @@ pub(super) fn classify(Request { pool, call }: &Request) -> (Need<'_>, Operation
         | Call::Finish { .. }
         | Call::Next { .. }
         | Call::Close { .. } => (Need::Token, Operation::Stream),
-        Call::PoolInfo => (on(Right::Read), Operation::Other),
+        Call::Invoke { .. } => (on(Right::Write), Operation::Invoke),
+        Call::PoolInfo | Call::ListPlugins => (on(Right::Read), Operation::Other),
         Call::CreatePool { .. }
         | Call::DropPool
         | Call::Clear
         | Call::ClearAt(_)
-        | Call::SetQuota { .. } => (on(Right::Admin), Operation::Other),
+        | Call::SetQuota { .. }
+        | Call::Attach { .. }
+        | Call::Detach { .. } => (on(Right::Admin), Operation::Other),
         Call::Grow { .. } => (Need::Store, Operation::Other),
         Call::Hello { .. } | Call::Ping | Call::Stats | Call::Flush | Call::ListPools => {
             (Need::Token, Operation::Other)
@@ -135,6 +150,9 @@ impl Caller {
                     self.write(pool, &request.call).await
                 }
                 // In a box, they add nothing to the size of every call's future.
+                (call @ Call::Invoke { .. }, Some(pool)) => {
+                    Box::pin(self.call_plugins(pool, call)).await
+                }
                 _ => break Box::pin(self.call_rarer(request, bytes)).await,
             };
             match attempt {
@@ -147,6 +165,7 @@ impl Caller {
             Ok(reply) => Ok(reply),
             Err(Stop::Needs(bytes)) => return Err(Needs(bytes)),
             Err(Stop::Store(error)) => Err(self.count(self.executor.fault(&error))),
+            Err(Stop::Plugin(error)) => Err(self.count(self.executor.plugin_fault(&error))),
             Err(Stop::Fault(fault)) => Err(self.count(fault)),
         };
         self.executor.tally().latencies.note(self.service, operation, start.elapsed());
@@ -239,6 +258,10 @@ impl Caller {
             Call::Clear => done(pool()?.clear().await?),
             Call::ClearAt(deadline) => done(pool()?.clear_at(*deadline).await?),
             Call::SetQuota { quota_bytes } => done(pool()?.set_quota(*quota_bytes).await?),
+            call @ (Call::Invoke { .. }
+            | Call::Attach { .. }
+            | Call::Detach { .. }
+            | Call::ListPlugins) => Box::pin(self.call_plugins(&pool()?, call)).await?,
             _ => self.call_stream(request).await?,
         })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use udepot_ado::Plugins;
 use udepot_core::{Durability, Error, LocalStore, Mode, Result};
 
 use super::streams::Streams;
@@ -16,6 +17,7 @@ const MAX_KNOWN_POOLS: usize = 1024;
 
 pub(crate) struct Executor {
     pub(super) store: LocalStore,
+    pub(super) plugins: Plugins,
     /// Handles, since finding a pool takes a lock that all workers share. One may be of a pool
     /// that has been dropped.
     pub(super) pools: RefCell<HashMap<Box<[u8]>, LocalStore>>,
@@ -30,14 +32,24 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn new(
-        store: LocalStore,
+        (store, plugins): (LocalStore, Plugins),
         max_value_bytes: usize,
         counters: Arc<Counters>,
         worker: usize,
     ) -> Self {
         let (pools, streams, last_logged) = Default::default();
         let durability = store.stats().durability;
-        Self { store, pools, streams, max_value_bytes, durability, counters, worker, last_logged }
+        Self {
+            store,
+            plugins,
+            pools,
+            streams,
+            max_value_bytes,
+            durability,
+            counters,
+            worker,
+            last_logged,
+        }
     }
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {
@@ -89,7 +101,7 @@ impl Executor {
         Err(refusal)
     }
 
-    pub(super) fn log(&self, error: &Error) {
+    pub(super) fn log(&self, error: &impl std::fmt::Display) {
         if self.last_logged.get().is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
             self.last_logged.set(Some(Instant::now()));
             // The debug form of a string has its control characters escaped.

@@ -10,6 +10,7 @@ mod faults;
 mod figures;
 mod item;
 mod keyed;
+mod plugins;
 mod streams;
 
 use bytes::Bytes;

@@ -7,6 +7,7 @@ mod budget;
 mod codec;
 mod exchange;
 mod messages;
+mod plugins;
 mod request_body;
 mod standard;
 mod status;

@@ -9,6 +9,7 @@ use udepot_grpc::v1::*;
 use udepot_proto::native::{Call, Reply};
 
 use super::exchange::{Draft, Exchange};
+use super::plugins::{attach, invoke, invoke_put, list_plugins};
 use super::{messages, status, streaming};
 use crate::command::Data;
 
@@ -54,6 +55,13 @@ pub(super) async fn route(
         "SetQuota" => {
             unary!(SetQuotaRequest => SetQuotaResponse, |asked| asked.pool, Call::SetQuota { quota_bytes: asked.quota_bytes })
         }
+        "Invoke" => unary!(invoke),
+        "InvokePut" => unary!(invoke_put),
+        "AttachPlugin" => unary!(attach),
+        "DetachPlugin" => {
+            unary!(DetachPluginRequest => DetachPluginResponse, |asked| asked.pool, Call::Detach { name: asked.name })
+        }
+        "ListPlugins" => unary!(list_plugins),
         "Flush" => unary!(FlushRequest => FlushResponse, |_asked| "", Call::Flush),
         "Grow" => {
             unary!(GrowRequest => GrowResponse, |asked| "", Call::Grow { capacity_bytes: asked.capacity_bytes })

@@ -13,6 +13,7 @@ mod lifecycle;
 mod limits;
 mod meta;
 mod pipelining;
+mod plugins;
 mod reconnection;
 mod security;
 mod settings;

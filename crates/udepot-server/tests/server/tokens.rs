@@ -3,7 +3,9 @@
 use anyhow::Result;
 use tonic::{Code, Request};
 use tonic_health::pb::health_check_response::ServingStatus;
-use udepot_client::{Batch, BlockingClient, Condition, Error, Expiry, PoolOptions, PutOptions};
+use udepot_client::{
+    Batch, BlockingClient, Condition, Error, Expiry, PluginOptions, PoolOptions, PutOptions,
+};
 use udepot_grpc::v1::store_client::StoreClient;
 use udepot_grpc::v1::{BackupRequest, ClearRequest};
 use xtask::client::Client;
@@ -11,6 +13,7 @@ use xtask::server::{Server, Signal};
 
 use crate::fixture::{Fixture, converse, fails, native, packet, page};
 use crate::grpc::{channel, get, health, put, refusal};
+use crate::plugins::APPEND;
 
 const FILE: &str = "\u{feff}# Saved on Windows.\r
 [root]\r\ntoken = 'root-secret'\r\nadmin = ['*']\r\n\r
@@ -61,6 +64,7 @@ fn each_call_takes_its_right_on_its_pool() -> Result<()> {
             client.get("k").err(),
             client.reader("k").err(),
             client.pool_info().err(),
+            client.plugins().err(),
             client.keys("").find_map(Result::err),
             client.entries("").find_map(Result::err),
         ]);
@@ -70,6 +74,8 @@ fn each_call_takes_its_right_on_its_pool() -> Result<()> {
             client.touch("x", Expiry::Never).err(),
             client.put_range("x", 0, "v", Condition::Always).err(),
             client.apply(Batch::new().delete("x")).err(),
+            client.invoke("x", "").err(),
+            client.invoke_put("x", "", "").err(),
             client.delete("x").err(),
         ]);
         let manages = allowed([
@@ -77,6 +83,9 @@ fn each_call_takes_its_right_on_its_pool() -> Result<()> {
             client.set_quota(None).err(),
             client.clear_at(Expiry::Never).err(),
             client.clear().err(),
+            client.attach_plugin("append", APPEND, PluginOptions::new()).err(),
+            client.attach_native_plugin("native", PluginOptions::new()).err(),
+            client.detach_plugin("append").err(),
         ]);
         let owns = allowed([
             client.backup().find_map(Result::err),

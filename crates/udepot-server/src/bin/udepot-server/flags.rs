@@ -119,6 +119,26 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "TIME", value_parser = time)]
     idle_timeout: Option<Duration>,
 
+    /// How long an invocation of a pool's plugins may take
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time)]
+    plugin_time: Duration,
+
+    /// How long each piece of a plugin's background work may take
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time)]
+    plugin_work_time: Duration,
+
+    /// The most memory for a plugin's module, and as much again for the values that one run holds
+    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size)]
+    plugin_memory: u64,
+
+    /// The most for all plugins together, beside --memory
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size)]
+    plugin_total_memory: u64,
+
+    /// The most for the ordered index of a pool that has one, beside --memory
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
+    plugin_index_memory: u64,
+
     /// The number of worker threads [default: one for each allowed core]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
@@ -255,6 +275,12 @@ impl TryFrom<Flags> for Config {
         config.limits.value_bytes = flags.max_item_size;
         config.limits.buffer_bytes = flags.connection_memory;
         config.limits.idle = flags.idle_timeout;
+        config.plugins = udepot_ado::Options::new()
+            .time_limit(flags.plugin_time)
+            .work_time_limit(flags.plugin_work_time)
+            .memory_limit(flags.plugin_memory)
+            .total_memory_limit(flags.plugin_total_memory)
+            .index_limit(flags.plugin_index_memory);
         config.durability = flags.durability.map(|level| match level {
             Level::Sync => Durability::Sync,
             Level::Write => Durability::Write,

@@ -1,0 +1,66 @@
+//! Doing a pool's background work, one job at a time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use udepot_core::extension::Transact;
+
+use crate::Error;
+use crate::host::Host;
+use crate::invocation::Invocation;
+use crate::queue::Job;
+use crate::session::{Deadline, Input};
+use crate::stack::Stack;
+
+const RETRY: Duration = Duration::from_secs(1);
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Starts with each layer's call for having been loaded. It ends with the pool.
+pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
+    let greeting = |layer| (Instant::now(), Job { layer, key: Vec::new(), request: Vec::new() });
+    stack.queue.add((0..stack.layers.len()).map(greeting));
+    let mut last_logged = None::<Instant>;
+    loop {
+        let job = stack.queue.next().await;
+        let Job { layer, ref key, ref request } = *job;
+        let invocation = Invocation {
+            pool: &stack.pool,
+            stack: &stack,
+            deadline: Deadline::after(&host, host.options.work_time),
+            layers: layer..layer + 1,
+            input: Input { key, request, is_work: true },
+            value: None,
+        };
+        if let Err(error) = invocation.run().await {
+            let site = stack.pool.site();
+            if site.is_gone() {
+                return;
+            }
+            let is_repeated = may_pass(&error);
+            if is_repeated {
+                let again = Job { layer, key: key.clone(), request: request.clone() };
+                stack.queue.add([(Instant::now() + RETRY, again)]);
+            }
+            if last_logged.is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {
+                last_logged = Some(Instant::now());
+                let (pool, error) = (site.name(), error.to_string());
+                tracing::warn!(?pool, ?error, is_repeated, "a plugin's background work failed");
+            }
+        }
+        // A job that schedules itself may never have to wait.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Whether the cause lies outside the plugin, and can go away.
+fn may_pass(error: &Error) -> bool {
+    use udepot_core::Error::{Full, Interrupted, Overloaded, TooManyScans};
+    matches!(
+        error,
+        Error::Conflict
+            | Error::Overloaded { .. }
+            | Error::Store(
+                Full { .. } | Interrupted { .. } | Overloaded { .. } | TooManyScans { .. }
+            )
+    )
+}

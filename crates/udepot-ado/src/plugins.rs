@@ -1,0 +1,214 @@
+//! The public handle.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::runtime::{self, Runtime};
+use udepot_core::{LocalStore, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, Store};
+
+use crate::annex::{self, Attachment, MAX_LAYERS};
+use crate::host::Host;
+use crate::invocation::Invocation;
+use crate::memory::Memory;
+use crate::registry::Registry;
+use crate::session::{Deadline, Input};
+use crate::stack::Layer;
+use crate::{
+    Error, MAX_PLUGIN_BYTES, MAX_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Result,
+};
+
+const MAX_THREADS: usize = 8;
+
+/// A [`Store`] or a [`LocalStore`]. It names the pool, and does the reads and the writes.
+pub trait Handle: sealed::Sealed {}
+
+impl Handle for Store {}
+impl Handle for LocalStore {}
+
+mod sealed {
+    pub trait Sealed: udepot_core::extension::Transact {}
+
+    impl Sealed for udepot_core::Store {}
+    impl Sealed for udepot_core::LocalStore {}
+}
+
+/// The plugins of all of a store's pools. It is cheap to clone, and works on any executor. Open one
+/// for each store.
+///
+/// It keeps the store open. Dropping the last clone stops the background work, and waits for that.
+#[derive(Clone)]
+pub struct Plugins {
+    registry: Arc<Registry>,
+    _threads: Arc<Threads>,
+}
+
+struct Threads(Option<Runtime>);
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        // Tokio refuses to wait for its threads from within async code.
+        let runtime = self.0.take();
+        if let Ok(thread) = std::thread::Builder::new().spawn(|| drop(runtime)) {
+            drop(thread.join());
+        }
+    }
+}
+
+impl Plugins {
+    /// Starts the plugins that are attached to the store's pools, and their threads: half as many
+    /// as there are cores, and at most 8.
+    pub fn open(store: &Store, options: Options) -> Result<Self> {
+        options.check()?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads((cores / 2).clamp(1, MAX_THREADS))
+            .thread_name("udepot-plugins")
+            // Each slice of a loop is one poll, and deadlines should not wait for many.
+            .event_interval(4)
+            .global_queue_interval(2)
+            .enable_time()
+            .build()
+            .map_err(|cause| {
+                Error::invalid(format!("cannot start the plugins' threads: {cause}"))
+            })?;
+        let memory = Memory::new(options.memory_bytes, options.total_memory_bytes);
+        let host = Host { options, memory, threads: runtime.handle().clone() };
+        let registry = Arc::new(Registry::new(host, store.clone()));
+        runtime.spawn(registry.clone().keep());
+        Ok(Self { registry, _threads: Arc::new(Threads(Some(runtime))) })
+    }
+
+    /// Attaches a WebAssembly module, binary or text, to the handle's pool. It becomes the last
+    /// layer, or takes the place of the plugin of its name. It stays through restarts, clears and
+    /// backups, and is as durable as a write. This needs the feature `wasm`.
+    ///
+    /// If the future is dropped, the plugin may still be attached.
+    pub async fn attach(
+        &self,
+        pool: &impl Handle,
+        name: &str,
+        module: impl AsRef<[u8]>,
+        options: PluginOptions,
+    ) -> Result<()> {
+        Error::check_length("module", module.as_ref().len(), MAX_PLUGIN_BYTES)?;
+        if module.as_ref().is_empty() {
+            return Err(Error::invalid("the module is not valid: it is empty"));
+        }
+        self.add(self.registry.pool(pool.site())?, name.into(), module.as_ref().to_vec(), options)
+            .await
+    }
+
+    /// The same for a plugin that was [registered](Options::native) under this name.
+    pub async fn attach_native(
+        &self,
+        pool: &impl Handle,
+        name: &str,
+        options: PluginOptions,
+    ) -> Result<()> {
+        self.add(self.registry.pool(pool.site())?, name.into(), Vec::new(), options).await
+    }
+
+    async fn add(
+        &self,
+        pool: Store,
+        name: String,
+        module: Vec<u8>,
+        options: PluginOptions,
+    ) -> Result<()> {
+        let host = self.registry.host.clone();
+        self.change(pool, move |attachments| {
+            let new = Attachment::new(&name, &module, options)?;
+            Layer::load(&host, &new)?;
+            match attachments.iter().position(|old| old.info.name == name) {
+                Some(place) => attachments[place] = new,
+                None if attachments.len() < MAX_LAYERS => attachments.push(new),
+                None => {
+                    return Err(Error::invalid(format!("a pool has at most {MAX_LAYERS} plugins")));
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Takes a plugin off the handle's pool. Its keys stay, and invocations that have begun finish.
+    ///
+    /// If the future is dropped, the plugin may still be detached.
+    pub async fn detach(&self, pool: &impl Handle, name: &str) -> Result<()> {
+        let name = name.to_owned();
+        self.change(self.registry.pool(pool.site())?, move |attachments| {
+            let place = attachments.iter().position(|old| old.info.name == name);
+            let cause = format!("the pool has no plugin called {name:?}");
+            attachments.remove(place.ok_or(Error::NoSuchPlugin { cause })?);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn change(
+        &self,
+        pool: Store,
+        change: impl FnOnce(&mut Vec<Attachment>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let registry = self.registry.clone();
+        self.registry.host.finish(async move { registry.change(pool, change).await }).await?
+    }
+
+    /// The plugins of the handle's pool, in the order in which they run. It does no I/O.
+    pub fn list(&self, pool: &impl Handle) -> Result<Vec<PluginInfo>> {
+        Ok(annex::decode(&pool.site().annex()?)?.into_iter().map(|one| one.info).collect())
+    }
+
+    /// Runs the pool's plugins on a request about `key`, as one transaction, and gives their
+    /// response. It returns once the writes are as durable as a put's.
+    ///
+    /// If the future is dropped, the writes may still happen, all or none.
+    pub async fn invoke(
+        &self,
+        pool: &impl Handle,
+        key: impl AsRef<[u8]>,
+        request: impl AsRef<[u8]>,
+    ) -> Result<Bytes> {
+        self.run(pool, key.as_ref(), None, request.as_ref()).await
+    }
+
+    /// As [`invoke`](Self::invoke), and the transaction starts by putting a value of up to
+    /// [`MAX_RECORD_VALUE_BYTES`] under `key`. If a plugin refuses, that is not stored either.
+    pub async fn invoke_put(
+        &self,
+        pool: &impl Handle,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        request: impl AsRef<[u8]>,
+    ) -> Result<Bytes> {
+        self.run(pool, key.as_ref(), Some(value.as_ref()), request.as_ref()).await
+    }
+
+    async fn run(
+        &self,
+        pool: &impl Handle,
+        key: &[u8],
+        value: Option<&[u8]>,
+        request: &[u8],
+    ) -> Result<Bytes> {
+        Error::check_length("key", key.len(), MAX_KEY_BYTES)?;
+        Error::check_length("value", value.map_or(0, <[u8]>::len), MAX_RECORD_VALUE_BYTES)?;
+        Error::check_length("request", request.len(), MAX_REQUEST_BYTES)?;
+        let (host, stack) = (&*self.registry.host, self.registry.stack(pool.site()).await?);
+        let invocation = Invocation {
+            pool,
+            stack: &stack,
+            deadline: Deadline::after(host, host.options.time),
+            layers: 0..stack.layers.len(),
+            input: Input { key, request, is_work: false },
+            value,
+        };
+        invocation.run().await
+    }
+}
+
+impl std::fmt::Debug for Plugins {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Plugins").field(&self.registry.host.options).finish()
+    }
+}

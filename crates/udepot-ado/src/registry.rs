@@ -1,0 +1,133 @@
+//! Which plugins are loaded for which pool. The store's annexes are the truth, and this follows them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use tokio::sync::Mutex;
+use udepot_core::Store;
+use udepot_core::extension::{Site, Transact, set_annex};
+
+use crate::annex::{self, Attachment};
+use crate::host::{Host, Task};
+use crate::stack::Stack;
+use crate::{Error, Result, background};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+
+struct Loaded {
+    pool: Store,
+    annex: Arc<[u8]>,
+    stack: Result<Arc<Stack>>,
+    _background: Option<Task>,
+}
+
+pub(crate) struct Registry {
+    pub(crate) host: Arc<Host>,
+    store: Store,
+    loaded: RwLock<HashMap<Arc<str>, Loaded>>,
+    /// Held to change an annex, or to load one.
+    changing: Mutex<()>,
+}
+
+impl Registry {
+    pub(crate) fn new(host: Host, store: Store) -> Self {
+        let (loaded, changing) = Default::default();
+        Self { host: Arc::new(host), store, loaded, changing }
+    }
+
+    pub(crate) fn pool(&self, site: Site<'_>) -> Result<Store> {
+        site.within(&self.store)
+            .ok_or_else(|| Error::invalid("the handle is of another store than the plugins"))
+    }
+
+    pub(crate) async fn stack(self: &Arc<Self>, site: Site<'_>) -> Result<Arc<Stack>> {
+        if let Some(stack) = self.find(site)? {
+            return Ok(stack);
+        }
+        let (registry, pool) = (self.clone(), self.pool(site)?);
+        Box::pin(self.host.offload(async move { registry.load(pool).await })).await?
+    }
+
+    /// `None` if it has yet to be loaded.
+    fn find(&self, site: Site<'_>) -> Result<Option<Arc<Stack>>> {
+        let annex = site.annex()?;
+        if annex.is_empty() {
+            let pool = match &**site.name() {
+                "" => "the default pool".into(),
+                name => format!("the pool {name:?}"),
+            };
+            return Err(Error::NoSuchPlugin { cause: format!("{pool} has no plugin: attach one") });
+        }
+        let loaded = self.loaded.read();
+        let loaded = loaded.get(site.name());
+        let loaded =
+            loaded.filter(|one| Arc::ptr_eq(&one.annex, &annex) && one.pool.site().is(site));
+        loaded.map(|one| one.stack.clone()).transpose()
+    }
+
+    async fn load(&self, pool: Store) -> Result<Arc<Stack>> {
+        let _changing = self.changing.lock().await;
+        loop {
+            if let Some(stack) = self.find(pool.site())? {
+                return Ok(stack);
+            }
+            self.reload(&pool)?;
+        }
+    }
+
+    fn reload(&self, pool: &Store) -> Result<()> {
+        let (name, annex) = (pool.site().name(), pool.site().annex()?);
+        let old = self.loaded.write().remove(name);
+        drop(old);
+        if !annex.is_empty() {
+            let stack = Stack::load(&self.host, pool.clone(), &annex).map(Arc::new);
+            let work = |stack: &Arc<Stack>| {
+                self.host.spawn(background::work(self.host.clone(), stack.clone()))
+            };
+            let _background = stack.as_ref().ok().map(work);
+            self.loaded
+                .write()
+                .insert(name.clone(), Loaded { pool: pool.clone(), annex, stack, _background });
+        }
+        Ok(())
+    }
+
+    /// Changes a pool's plugins. This is for the plugins' threads.
+    pub(crate) async fn change(
+        &self,
+        pool: Store,
+        change: impl FnOnce(&mut Vec<Attachment>) -> Result<()>,
+    ) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let mut attachments = annex::decode(&pool.site().annex()?)?;
+        change(&mut attachments)?;
+        set_annex(&pool, annex::encode(&attachments)).await?;
+        let plugins: Vec<_> = attachments.iter().map(|one| &one.info.name).collect();
+        tracing::info!(pool = ?pool.site().name(), ?plugins, "changed a pool's plugins");
+        self.reload(&pool)
+    }
+
+    /// Loads every pool's plugins, so that their work resumes. Then it frees what is no longer used.
+    pub(crate) async fn keep(self: Arc<Self>) {
+        for info in self.store.pools() {
+            let has_plugins =
+                |pool: &Store| pool.site().annex().is_ok_and(|annex| !annex.is_empty());
+            if let Some(pool) = self.store.pool(&info.name).ok().filter(has_plugins)
+                && let Err(error) = self.load(pool).await
+            {
+                tracing::warn!(pool = ?info.name, error = ?error.to_string(), "cannot load the plugins");
+            }
+        }
+        loop {
+            tokio::time::sleep(TIDY_INTERVAL).await;
+            let gone: Vec<_> =
+                self.loaded.write().extract_if(|_, one| one.pool.site().is_gone()).collect();
+            drop(gone);
+            let stacks: Vec<_> =
+                self.loaded.read().values().filter_map(|one| one.stack.clone().ok()).collect();
+            stacks.iter().flat_map(|stack| &stack.layers).for_each(|layer| layer.drop_idle());
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! One try of an invocation or a job: all that its layers share.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{Either, poll_immediate, select};
+use tokio::sync::SemaphorePermit;
+use udepot_core::extension::Transact;
+
+use crate::Stop;
+use crate::error::Halt;
+use crate::host::Host;
+use crate::index::Index;
+use crate::queue::Job;
+use crate::transaction::Transaction;
+use crate::turns::Turn;
+
+/// What a run is about.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) request: &'a [u8],
+    pub(crate) is_work: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline<'a> {
+    pub(crate) host: &'a Host,
+    pub(crate) at: Instant,
+    pub(crate) limit: Duration,
+}
+
+impl<'a> Deadline<'a> {
+    pub(crate) fn after(host: &'a Host, limit: Duration) -> Self {
+        Self { host, at: Instant::now() + limit, limit }
+    }
+
+    pub(crate) fn check(self) -> Result<(), Halt> {
+        if Instant::now() < self.at { Ok(()) } else { Err(Halt::Stopped(Stop::Time(self.limit))) }
+    }
+
+    /// What is ready at once sets no timer.
+    pub(crate) async fn bound<T>(self, future: impl Future<Output = T>) -> Result<T, Halt> {
+        let mut future = pin!(future);
+        if let Some(output) = poll_immediate(&mut future).await {
+            return Ok(output);
+        }
+        match select(future, Box::pin(self.host.sleep_until(self.at))).await {
+            Either::Left((output, _)) => Ok(output),
+            Either::Right(_) => Err(Halt::Stopped(Stop::Time(self.limit))),
+        }
+    }
+}
+
+/// A pass over the pool's keys.
+pub(crate) struct Iteration<K> {
+    /// Those that the run had stored when it began, which come first, and how many have come.
+    pub(crate) own: (Vec<Vec<u8>>, usize),
+    pub(crate) scan: K,
+}
+
+pub(crate) struct Session<'a, H: Transact> {
+    pub(crate) pool: &'a H,
+    pub(crate) index: Option<&'a Index>,
+    pub(crate) deadline: Deadline<'a>,
+    pub(crate) transaction: Transaction<'a, H>,
+    /// The one that runs.
+    pub(crate) layer: usize,
+    pub(crate) response: Vec<u8>,
+    pub(crate) jobs: Vec<(Instant, Job)>,
+    pub(crate) iteration: Option<Iteration<H::Keys>>,
+    pub(crate) turn: Option<Turn<'a>>,
+    pub(crate) seat: Option<SemaphorePermit<'a>>,
+}
+
+impl<H: Transact> Session<'_, H> {
+    /// Waits for a plugin that takes long. It gives up its seat, so that short ones pass it.
+    pub(crate) async fn wait<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Halt> {
+        self.seat = None;
+        self.deadline.check()?;
+        self.deadline.bound(future).await
+    }
+}

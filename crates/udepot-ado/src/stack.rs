@@ -1,0 +1,93 @@
+//! The plugins of one pool, ready to run.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use udepot_core::Store;
+use udepot_core::extension::Transact;
+
+use crate::annex::{self, Attachment};
+use crate::error::Halt;
+use crate::host::Host;
+use crate::index::Index;
+use crate::native::{self, Native};
+use crate::queue::Queue;
+use crate::session::{Input, Session};
+use crate::turns::Turns;
+use crate::{Error, Result};
+
+/// How many invocations may be in their first slice at once, most of them waiting for reads.
+const SEATS: usize = 64;
+
+enum Code {
+    Native(Arc<dyn Native>),
+    #[cfg(feature = "wasm")]
+    Wasm(Box<crate::wasm::Module>),
+}
+
+pub(crate) struct Layer {
+    pub(crate) name: Arc<str>,
+    code: Code,
+}
+
+impl Layer {
+    /// Compiling takes a while, so this is for the plugins' threads.
+    pub(crate) fn load(host: &Host, attachment: &Attachment) -> Result<Self> {
+        let name = &attachment.info.name[..];
+        let missing = |cause| Error::NoSuchPlugin { cause };
+        let code = match attachment.module()? {
+            None => Code::Native(host.options.natives.get(name).cloned().ok_or_else(|| {
+                missing(format!("this program has no native plugin called {name:?}"))
+            })?),
+            #[cfg(feature = "wasm")]
+            Some(bytes) => Code::Wasm(Box::new(crate::wasm::Module::new(&bytes, &host.memory)?)),
+            #[cfg(not(feature = "wasm"))]
+            Some(_) => Err(missing(format!(
+                "the plugin {name:?} is WebAssembly, and this program was built without the feature \"wasm\""
+            )))?,
+        };
+        Ok(Self { name: name.into(), code })
+    }
+
+    pub(crate) async fn run<H: Transact>(
+        &self,
+        input: Input<'_>,
+        session: &mut Session<'_, H>,
+    ) -> Result<(), Halt> {
+        match &self.code {
+            Code::Native(plugin) => Box::pin(native::run(&**plugin, input, session)).await,
+            #[cfg(feature = "wasm")]
+            Code::Wasm(module) => module.run(input, session).await,
+        }
+    }
+
+    pub(crate) fn drop_idle(&self) {
+        match &self.code {
+            Code::Native(_) => {}
+            #[cfg(feature = "wasm")]
+            Code::Wasm(module) => module.drop_idle(),
+        }
+    }
+}
+
+pub(crate) struct Stack {
+    pub(crate) pool: Store,
+    /// In the order in which they run.
+    pub(crate) layers: Vec<Layer>,
+    pub(crate) index: Option<Index>,
+    pub(crate) queue: Queue,
+    pub(crate) seats: Semaphore,
+    pub(crate) turns: Turns,
+}
+
+impl Stack {
+    /// If any layer cannot run, none does: the others may rely on it.
+    pub(crate) fn load(host: &Host, pool: Store, annex: &Arc<[u8]>) -> Result<Self> {
+        let attachments = annex::decode(annex)?;
+        let layers = attachments.iter().map(|one| Layer::load(host, one)).collect::<Result<_>>()?;
+        let has_index = attachments.iter().any(|one| one.info.options.has_ordered_index);
+        let index = has_index.then(|| Index::start(host, pool.clone()));
+        let (queue, turns) = Default::default();
+        Ok(Self { pool, layers, index, queue, seats: Semaphore::new(SEATS), turns })
+    }
+}

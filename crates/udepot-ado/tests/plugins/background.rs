@@ -1,0 +1,54 @@
+//! Scheduled work.
+
+use super::*;
+
+/// An invocation schedules its request as a job. A job counts its runs under its key.
+struct Worker;
+
+impl Plugin for Worker {
+    async fn invoke(
+        &self,
+        context: &mut Context,
+        key: &[u8],
+        request: &[u8],
+    ) -> Result<(), Refusal> {
+        let delay = Duration::from_secs(if request == b"late" { 3600 } else { 0 });
+        context.schedule(key, request, delay).await;
+        context.schedule(key, request, delay).await;
+        if request == b"refuse" { Err("no".into()) } else { Ok(()) }
+    }
+
+    async fn work(&self, context: &mut Context, key: &[u8], request: &[u8]) -> Result<(), Refusal> {
+        let runs = number(context.get(key).await) + 1;
+        context.put(key, &runs.to_le_bytes()).await;
+        match request {
+            b"fail" => return Err("no".into()),
+            b"hang" => std::future::pending().await,
+            b"forever" => context.schedule(key, request, Duration::ZERO).await,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn jobs_run_after_the_commit_and_a_bad_one_holds_up_no_other() {
+    let site = Site::new();
+    let options = Options::new().native("worker", Worker).work_time_limit(Duration::from_secs(1));
+    let (store, plugins) = site.open(options.clone());
+    plugins.attach_native(&store, "worker", PluginOptions::new()).await.unwrap();
+    let runs = async |store: &Store, key: &str| number(value(store, key).await);
+    for request in ["late", "refuse", "fail", "hang", "forever", "once"] {
+        assert_eq!(plugins.invoke(&store, request, request).await.is_err(), request == "refuse");
+    }
+    eventually(async || runs(&store, "once").await > 0 && runs(&store, "forever").await > 20).await;
+    for (key, count) in [("", 1), ("late", 0), ("refuse", 0), ("fail", 0), ("hang", 0), ("once", 1)]
+    {
+        assert_eq!(runs(&store, key).await, count, "{key}");
+    }
+
+    // Dropping the handles releases the file, and each opening tells the plugin.
+    drop((store, plugins));
+    let (store, _plugins) = site.open(options);
+    eventually(async || runs(&store, "").await == 2).await;
+}

@@ -1,0 +1,99 @@
+//! The ordered index, against a model.
+
+use std::collections::BTreeSet;
+
+use udepot_core::{Batch, Durability, Expiry, Mode, PutOptions};
+
+use super::*;
+
+/// The key is the prefix. It responds with all that it finds, a few at a time.
+fn finder() -> Function {
+    plugin!(|context, prefix, _| {
+        let (mut all, mut start) = (Vec::new(), Vec::new());
+        while let keys @ [.., last] = &context.find(prefix, &start, 7).await[..] {
+            all.extend(keys.join(&b' '));
+            all.push(b' ');
+            start = [last, &[0][..]].concat();
+        }
+        context.respond(&all).await
+    })
+}
+
+async fn find(plugins: &Plugins, store: &Store, prefix: &str) -> Vec<String> {
+    let found = plugins.invoke(store, prefix, "").await.unwrap();
+    str::from_utf8(&found).unwrap().split_whitespace().map(String::from).collect()
+}
+
+#[tokio::test]
+async fn it_follows_every_kind_of_write_also_while_it_is_built() {
+    let (site, mut rng, mut model) = (Site::new(), fastrand::Rng::with_seed(3), BTreeSet::new());
+    drop(site.with(finder()).await);
+    for _opening in 0..6 {
+        let store = site.builder().durability(Durability::Buffer).open().unwrap();
+        let plugins = Plugins::open(&store, Options::new().native("test", finder())).unwrap();
+        for step in 1..=3000 {
+            let key = format!("{:o}", rng.u32(..2000));
+            let stays = match rng.u32(..10) {
+                0..3 => store.put(&key, vec![0; rng.usize(..9000)]).await.map(|_| true),
+                3 => store.apply(Batch::new().put(&key, "")).await.map(|_| true),
+                4 => store.touch(&key, Expiry::After(Duration::from_secs(999))).await,
+                5 => store.touch(&key, Expiry::After(Duration::ZERO)).await.map(|_| false),
+                6 => store
+                    .put_with(&key, "", PutOptions::new().expiry(Expiry::After(Duration::ZERO)))
+                    .await
+                    .map(|_| false),
+                _ => store.delete(&key).await.map(|_| false),
+            };
+            _ = if stays.unwrap() { model.insert(key) } else { model.remove(&key) };
+            if step % 1000 == 0 {
+                for prefix in ["", "1", "27", "8"] {
+                    let expected: Vec<_> =
+                        model.iter().filter(|key| key.starts_with(prefix)).cloned().collect();
+                    assert_eq!(find(&plugins, &store, prefix).await, expected);
+                }
+            }
+        }
+    }
+    let (store, plugins) = site.open(Options::new().native("test", finder()));
+    assert_eq!(find(&plugins, &store, "").await.len(), model.len());
+    let reads = store.stats().device_reads;
+    assert_eq!(find(&plugins, &store, "").await.len(), model.len());
+    assert_eq!(store.stats().device_reads, reads);
+    store.clear().await.unwrap();
+    assert!(find(&plugins, &store, "").await.is_empty());
+    store.put("large", vec![0; 3 << 20]).await.unwrap();
+    assert_eq!(find(&plugins, &store, "").await, ["large"]);
+}
+
+#[tokio::test]
+async fn it_forgets_what_a_cache_evicts() {
+    let site = Site::new();
+    let store = site.builder().mode(Mode::Cache).create().unwrap();
+    let plugins = Plugins::open(&store, Options::new().native("test", finder())).unwrap();
+    plugins.attach_native(&store, "test", PluginOptions::new().ordered_index(true)).await.unwrap();
+    for key in 0..300 {
+        store.put(format!("{key:03}"), vec![1; 500_000]).await.unwrap();
+    }
+    eventually(async || find(&plugins, &store, "").await.len() as u64 == store.stats().keys).await;
+    assert!(store.stats().keys < 150);
+}
+
+#[tokio::test]
+async fn past_its_limit_searches_fail_and_writes_go_on_until_a_clear() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new().native("test", finder()).index_limit(1000));
+    plugins.attach_native(&store, "test", PluginOptions::new().ordered_index(true)).await.unwrap();
+    assert!(find(&plugins, &store, "").await.is_empty());
+    for key in 0..100 {
+        store.put([key], "").await.unwrap();
+        store.delete([key]).await.unwrap();
+    }
+    assert!(find(&plugins, &store, "").await.is_empty());
+    for key in 0..20 {
+        store.put([key], "").await.unwrap();
+    }
+    fails(plugins.invoke(&store, "", "").await, "outgrown its 1000 bytes");
+    store.clear().await.unwrap();
+    store.put("k", "").await.unwrap();
+    assert_eq!(find(&plugins, &store, "").await, ["k"]);
+}

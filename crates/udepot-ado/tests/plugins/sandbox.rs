@@ -1,0 +1,111 @@
+//! Modules that misbehave.
+
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use udepot_core::PoolOptions;
+
+use super::*;
+
+const WRITE: &str = "(drop (call $put (i32.const 0) (i32.const 3) (i32.const 0) (i32.const 3)))";
+
+#[tokio::test]
+async fn a_module_that_traps_loops_or_grows_is_stopped_and_changes_nothing() {
+    let site = Site::new();
+    let limit = Duration::from_millis(300);
+    let (store, plugins) = site.open(Options::new().time_limit(limit).memory_limit(2 << 20));
+    let (time, memory) = ("it ran for more than its 300ms", "it needs more than its 2097152 bytes");
+    for (body, cause) in [
+        ("unreachable", "unreachable"),
+        ("(drop (i32.div_u (i32.const 1) (i32.const 0)))", "divide by zero"),
+        ("(i32.store (i32.const 65536) (i32.const 0))", "out of bounds"),
+        ("(call $deeper)", "call stack exhausted"),
+        ("(drop (call $respond (i32.const 65535) (i32.const 2)))", "out of bounds"),
+        ("(drop (call $respond (i32.const -1) (i32.const -1)))", "the bytes of an argument"),
+        (
+            "(drop (call $read (i32.const 0) (i32.const 3) (i64.const 0) (i64.const 3))) (call $take (i32.const 65534))",
+            "out of bounds",
+        ),
+        (
+            "(drop (call $create (i32.const 0) (i32.const 1) (i64.const -1)))",
+            "the bytes of a value",
+        ),
+        ("(drop (call $refuse (i32.const 0) (i32.const 3)))", "refuses: own"),
+        ("(loop (br 0))", time),
+        (&format!("(loop {WRITE} (br 0))"), time),
+        ("(loop (memory.fill (i32.const 0) (i32.const 0) (i32.const 65536)) (br 0))", time),
+        ("(loop (drop (memory.grow (i32.const 4))) (br 0))", memory),
+        ("(drop (memory.grow (i32.const 60000)))", memory),
+        ("(drop (table.grow $table (ref.null func) (i32.const 10000000)))", memory),
+    ] {
+        plugins
+            .attach(&store, "bad", module(&format!("{WRITE} {body}")), PluginOptions::new())
+            .await
+            .unwrap();
+        fails(plugins.invoke_put(&store, "k", "v", "").await, cause);
+        assert_eq!(store.stats().keys, 0, "{body}");
+    }
+    plugins.attach(&store, "bad", module(WRITE), PluginOptions::new()).await.unwrap();
+    plugins.invoke(&store, "k", "").await.unwrap();
+    assert_eq!(value(&store, "own").await.unwrap(), b"own");
+}
+
+/// All of it is on one thread, so nothing else would finish if a loop kept that.
+#[tokio::test]
+async fn loops_stall_no_other_call_even_of_their_key() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new().time_limit(Duration::from_secs(3600)));
+    let other = store.create_pool("other", PoolOptions::new()).await.unwrap();
+    let body = format!("{SWAP} (if (i32.eqz (local.get $request)) (then (loop (br 0))))");
+    plugins.attach(&store, "swap", module(&body), PluginOptions::new()).await.unwrap();
+    let count = "(loop (local.set $n (i32.add (local.get $n) (i32.const 1))) (br_if 0 (i32.lt_u (local.get $n) (i32.const 50000))))";
+    plugins
+        .attach(&other, "long", module(&format!("{count} {SWAP}")), PluginOptions::new())
+        .await
+        .unwrap();
+
+    let mut loops = pin!(join_all((0..100).map(|_| plugins.invoke(&store, "k", ""))));
+    let others = async {
+        store.put("k", "plain").await.unwrap();
+        assert_eq!(plugins.invoke(&store, "k", "swapped").await.unwrap(), "plain");
+        assert_eq!(plugins.invoke_put(&other, "k", "v", "w").await.unwrap(), "v");
+    };
+    tokio::select! {
+        biased;
+        _ = &mut loops => panic!("they ended"),
+        () = others => assert!(loops.now_or_never().is_none()),
+    }
+    assert_eq!(value(&store, "k").await.unwrap(), b"swapped");
+}
+
+#[tokio::test]
+async fn all_modules_together_have_a_limit_and_give_their_memory_back() {
+    let site = Site::new();
+    let options = Options::new().memory_limit(8 << 20).total_memory_limit(32 << 20);
+    let (store, plugins) = site.open(options.time_limit(Duration::from_secs(3600)));
+    let body =
+        "(drop (memory.grow (i32.const 100))) (if (local.get $request) (then (loop (br 0))))";
+    plugins.attach(&store, "hog", module(body), PluginOptions::new()).await.unwrap();
+    let hogs = (0..4).map(|_| Box::pin(plugins.invoke(&store, "k", "stay")));
+    let (first, _, others) = futures_util::future::select_all(hogs).await;
+    assert!(matches!(first, Err(Error::Overloaded { .. })), "{first:?}");
+    drop(others);
+    eventually(async || plugins.invoke(&store, "k", "").await.is_ok()).await;
+    for _ in 0..10 {
+        plugins.invoke(&store, "k", "").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_failed_is_not_used_again() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new());
+    let body =
+        "(if (local.get $request) (then (i32.store8 (i32.const 0) (i32.const 88)) unreachable))
+        (drop (call $respond (i32.const 0) (i32.const 3)))";
+    plugins.attach(&store, "p", module(body), PluginOptions::new()).await.unwrap();
+    assert_eq!(plugins.invoke(&store, "k", "").await.unwrap(), "own");
+    assert!(matches!(stopped(plugins.invoke(&store, "k", "spoil").await), Stop::Trap(_)));
+    assert_eq!(plugins.invoke(&store, "k", "").await.unwrap(), "own");
+}

@@ -1,0 +1,55 @@
+//! The calls for plugins.
+
+use udepot_ado::Error;
+use udepot_core::LocalStore;
+use udepot_proto::native::{Call, Code, Fault, Reply};
+
+use super::caller::Attempt;
+use super::{Caller, Data, Executor};
+
+impl Caller {
+    pub(super) async fn call_plugins(&self, pool: &LocalStore, call: &Call) -> Attempt {
+        let plugins = &self.executor.plugins;
+        let respond = |response| Reply::Data(Data::Made(response));
+        Ok(match call {
+            Call::Invoke { key, value: None, request } => {
+                respond(plugins.invoke(pool, key, request).await?)
+            }
+            Call::Invoke { key, value: Some(value), request } => {
+                respond(plugins.invoke_put(pool, key, value, request).await?)
+            }
+            Call::Attach { name, options, module } => {
+                match &module[..] {
+                    [] => plugins.attach_native(pool, name, *options).await?,
+                    module => plugins.attach(pool, name, module, *options).await?,
+                }
+                Reply::Done
+            }
+            Call::Detach { name } => {
+                plugins.detach(pool, name).await?;
+                Reply::Done
+            }
+            _ => Reply::Plugins(plugins.list(pool)?),
+        })
+    }
+}
+
+impl Executor {
+    #[cold]
+    pub(super) fn plugin_fault(&self, error: &Error) -> Fault {
+        let code = match error {
+            Error::NoSuchPlugin { .. } => Code::NoSuchPlugin,
+            Error::Invalid { .. } => Code::Invalid,
+            Error::TooLarge { .. } => Code::TooLarge,
+            Error::Refused { .. } => Code::PluginRefused,
+            Error::Stopped { .. } => {
+                self.log(error);
+                Code::PluginStopped
+            }
+            Error::Conflict => Code::Interrupted,
+            Error::Overloaded { .. } => Code::Overloaded,
+            _ => Code::Internal,
+        };
+        Fault::new(code, error.to_string())
+    }
+}

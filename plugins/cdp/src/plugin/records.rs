@@ -1,0 +1,149 @@
+//! A volume's keys, and what each holds.
+//!
+//! Its name is the key of its [`Head`], which is all that an update reads, and all that most write.
+//! Every other key is a zero byte, a letter, a quantum, a number and the name.
+
+use udepot_plugin::{Context, Result};
+
+use crate::Settings;
+use crate::wire::{split, words};
+
+/// The updates of a page. The head holds the last page until that is full, so this bounds what an
+/// update writes, and divides what a quantum costs to read and to delete.
+pub(super) const PAGE_UPDATES: u64 = 32;
+/// It holds the name of the newest volume, whose state has that of the one before.
+pub(super) const NEWEST: &[u8] = b"\0newest";
+
+#[derive(Clone, Copy)]
+pub(super) struct Name<'a>(pub(super) &'a [u8]);
+
+impl Name<'_> {
+    fn key(self, letter: u8, quantum: u64, number: usize) -> Vec<u8> {
+        let mut key = Vec::with_capacity(14 + self.0.len());
+        key.extend_from_slice(&[0, letter]);
+        key.extend_from_slice(&quantum.to_be_bytes());
+        key.extend_from_slice(&(number as u32).to_be_bytes());
+        key.extend_from_slice(self.0);
+        key
+    }
+
+    pub(super) fn state(self) -> Vec<u8> {
+        self.key(b'v', 0, 0)
+    }
+
+    /// The page that has this update, and the number of its first. A quantum's last may be short.
+    pub(super) fn page(self, update: u64, quantum_updates: u64) -> (Vec<u8>, u64) {
+        let (quantum, place) = (update / quantum_updates, update % quantum_updates);
+        (self.key(b'p', quantum, (place / PAGE_UPDATES) as usize), update - place % PAGE_UPDATES)
+    }
+
+    pub(super) fn summary(self, quantum: u64) -> Vec<u8> {
+        self.key(b's', quantum, 0)
+    }
+
+    /// Some of a summary's extents.
+    pub(super) fn part(self, quantum: u64, number: usize) -> Vec<u8> {
+        self.key(b'e', quantum, number)
+    }
+}
+
+const NO_VOLUME: &str = "there is no such volume";
+
+pub(super) struct Head {
+    pub(super) updates: u64,
+    pub(super) digest: u64,
+    pub(super) last_ns: u64,
+    pub(super) quantum_updates: u64,
+    /// The updates that are in no page yet.
+    pub(super) open_page: Vec<u8>,
+}
+
+impl Head {
+    pub(super) async fn load(context: &mut Context, name: Name<'_>) -> Result<Self> {
+        let mut bytes = context.get(name.0).await.ok_or(NO_VOLUME)?;
+        let ([updates, digest, last_ns, quantum_updates], _) = split(&bytes)?;
+        bytes.drain(..32);
+        Ok(Self { updates, digest, last_ns, quantum_updates, open_page: bytes })
+    }
+
+    /// For a reader. The updates that it counts never change, so later ones need not disturb the run.
+    pub(super) async fn glance(context: &mut Context, name: Name<'_>) -> Result<Self> {
+        let head = Self::load(context, name).await?;
+        context.release(name.0).await;
+        Ok(head)
+    }
+
+    pub(super) async fn store(&self, context: &mut Context, name: Name<'_>) {
+        let mut bytes = words(&[self.updates, self.digest, self.last_ns, self.quantum_updates]);
+        bytes.extend_from_slice(&self.open_page);
+        context.put(name.0, &bytes).await;
+    }
+
+    pub(super) fn full_quanta(&self) -> u64 {
+        self.updates / self.quantum_updates
+    }
+}
+
+/// What the background work has done. No page or part is deleted without a change to it, unless
+/// no reader can reach that any more.
+pub(super) struct State {
+    pub(super) settings: Settings,
+    /// Each counts quanta from the first.
+    pub(super) summarised: u64,
+    pub(super) exported: u64,
+    pub(super) dropped: u64,
+    /// The time of the last update that was dropped.
+    pub(super) horizon_ns: u64,
+    /// The volume that was created before it, if any.
+    pub(super) previous: Vec<u8>,
+}
+
+impl State {
+    pub(super) async fn load(context: &mut Context, name: Name<'_>) -> Result<Self> {
+        let bytes = context.get(&name.state()).await.ok_or(NO_VOLUME)?;
+        let (settings, rest) = split(&bytes)?;
+        let ([summarised, exported, dropped, horizon_ns], previous) = split(rest)?;
+        let (settings, previous) = (Settings::from_words(settings), previous.to_vec());
+        Ok(Self { settings, summarised, exported, dropped, horizon_ns, previous })
+    }
+
+    pub(super) async fn store(&self, context: &mut Context, name: Name<'_>) {
+        let counts = words(&[self.summarised, self.exported, self.dropped, self.horizon_ns]);
+        context
+            .put(
+                &name.state(),
+                &[&words(&self.settings.to_words()), &counts, &self.previous[..]].concat(),
+            )
+            .await;
+    }
+}
+
+/// The map at the end of a quantum. It is written in steps, and counts once the [`State`] says so.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// The parts cover the blocks before this.
+    pub(super) reached: u64,
+    /// The first block of each part.
+    pub(super) starts: Vec<u64>,
+}
+
+impl Summary {
+    pub(super) async fn load(
+        context: &mut Context,
+        name: Name<'_>,
+        quantum: u64,
+    ) -> Result<Option<Self>> {
+        let Some(bytes) = context.get(&name.summary(quantum)).await else { return Ok(None) };
+        let ([reached], starts) = split(&bytes)?;
+        Ok(Some(Self {
+            reached,
+            starts: starts.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect(),
+        }))
+    }
+
+    pub(super) async fn store(&self, context: &mut Context, name: Name<'_>, quantum: u64) {
+        context
+            .put(&name.summary(quantum), &[words(&[self.reached]), words(&self.starts)].concat())
+            .await;
+    }
+}
