@@ -63,9 +63,16 @@ enum Task {
     /// Kill a server on several files, and test the spdk back end against qemu-storage-daemon
     Devices,
     /// Boot a QEMU guest, and test passthrough, polling, zones and persistent memory in it
-    NvmeVm,
+    NvmeVm {
+        /// With fewer kills, and zones on one drive only
+        #[arg(long)]
+        brief: bool,
+    },
     #[command(hide = true)]
-    Guest,
+    Guest {
+        #[arg(long)]
+        brief: bool,
+    },
     /// Keep a server under mixed load, and check its answers, memory and descriptors
     Soak {
         /// How long it runs
@@ -148,8 +155,8 @@ fn main() -> anyhow::Result<()> {
             soak::run(sandbox, minutes, rate, seed.unwrap_or_else(|| fastrand::u64(..)))
         }),
         Task::Devices => devices::on_host(),
-        Task::NvmeVm => devices::in_vm(),
-        Task::Guest => devices::as_guest(),
+        Task::NvmeVm { brief } => devices::in_vm(brief),
+        Task::Guest { brief } => devices::as_guest(brief),
         Task::Surroundings(options) => options.run(),
         Task::Confine(confine) => confine.exec(),
         Task::Install => install::run(),

@@ -10,19 +10,23 @@ use crate::host::Host;
 use crate::invocation::Invocation;
 use crate::queue::Job;
 use crate::session::{Deadline, Input};
-use crate::stack::Stack;
+use crate::stack::{Layer, Stack};
 
 const RETRY: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Starts with each layer's call for having been loaded. It ends with the pool.
 pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
-    let greeting = |layer| (Instant::now(), Job { layer, key: Vec::new(), request: Vec::new() });
-    stack.queue.add((0..stack.layers.len()).map(greeting));
+    let greeting =
+        |layer: &Layer| Job { plugin: layer.name.clone(), key: Vec::new(), request: Vec::new() };
+    stack.queue.add(stack.layers.iter().map(|layer| (Instant::now(), greeting(layer))));
     let mut last_logged = None::<Instant>;
     loop {
         let job = stack.queue.next().await;
-        let Job { layer, ref key, ref request } = *job;
+        let Job { plugin, key, request } = &*job;
+        let Some(layer) = stack.layers.iter().position(|layer| layer.name == *plugin) else {
+            continue;
+        };
         let invocation = Invocation {
             pool: &stack.pool,
             stack: &stack,
@@ -30,6 +34,7 @@ pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
             layers: layer..layer + 1,
             input: Input { key, request, is_work: true },
             value: None,
+            is_long: true,
         };
         if let Err(error) = invocation.run().await {
             let site = stack.pool.site();
@@ -38,7 +43,8 @@ pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
             }
             let is_repeated = may_pass(&error);
             if is_repeated {
-                let again = Job { layer, key: key.clone(), request: request.clone() };
+                let again =
+                    Job { plugin: plugin.clone(), key: key.clone(), request: request.clone() };
                 stack.queue.add([(Instant::now() + RETRY, again)]);
             }
             if last_logged.is_none_or(|logged| logged.elapsed() >= LOG_INTERVAL) {

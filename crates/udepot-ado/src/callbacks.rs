@@ -11,7 +11,7 @@ use crate::error::{Halt, as_text};
 use crate::queue::Job;
 use crate::session::{Deadline, Iteration, Session};
 use crate::transaction::{MAX_KEYS, check_key};
-use crate::{Error, MAX_PLUGIN_BYTES, Stop};
+use crate::{Error, MAX_PLUGIN_BYTES};
 
 const MAX_FOUND: usize = 4096;
 const MAX_JOBS: usize = 1024;
@@ -45,11 +45,12 @@ impl<H: Transact> Session<'_, H> {
         match call {
             Call::Respond { response } => {
                 Halt::check("the bytes of its response", response.len() as u64, MAX_PLUGIN_BYTES)?;
+                keys.recount(self.response.len(), response.len())?;
                 self.response = response;
             }
             Call::Response {} => return Ok(found(Some(self.response.clone()))),
             Call::Refuse { message } => return Err(Halt::Refused(as_text(&message))),
-            Call::Abort { message } => return Err(Halt::Stopped(Stop::Trap(as_text(&message)))),
+            Call::Abort { message } => return Err(Halt::trap(&message)),
             Call::Length { key } => return Ok(keys.bytes(&key).await?.map_or(number(-1), number)),
             Call::Read { key, offset, bytes } => {
                 return keys.read(&key, offset, bytes).await.map(found);
@@ -106,8 +107,8 @@ impl<H: Transact> Session<'_, H> {
                     MAX_JOB_REQUEST_BYTES,
                 )?;
                 Halt::check("the jobs that it schedules", self.jobs.len() as u64 + 1, MAX_JOBS)?;
-                let job = Job { layer: self.layer, key, request };
-                keys.charge(job.bytes())?;
+                let job = Job { plugin: self.plugin.clone(), key, request };
+                keys.recount(0, job.bytes())?;
                 self.jobs
                     .push((Instant::now() + Duration::from_millis(delay_ms).min(MAX_DELAY), job));
             }

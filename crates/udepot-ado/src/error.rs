@@ -72,18 +72,34 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Stop {
-    /// It trapped or panicked, with this message.
-    #[error("it failed: {0}")]
-    Trap(String),
-    /// It ran for longer than this.
-    #[error("it ran for more than its {0:?}")]
-    Time(Duration),
-    /// It needed more than this many bytes.
-    #[error("it needs more than its {0} bytes of memory")]
-    Memory(u64),
+    /// It trapped or panicked.
+    #[error("it failed: {message}")]
+    #[non_exhaustive]
+    Trap {
+        /// What it or the engine said.
+        message: String,
+    },
+    /// It ran for too long.
+    #[error("it ran for more than its {limit:?}")]
+    #[non_exhaustive]
+    Time {
+        /// The longest that is allowed.
+        limit: Duration,
+    },
+    /// It needed too much memory.
+    #[error("it needs more than its {limit_bytes} bytes of memory")]
+    #[non_exhaustive]
+    Memory {
+        /// The most that is allowed.
+        limit_bytes: u64,
+    },
     /// It made a call that is not allowed, or passed another limit.
-    #[error("{0}")]
-    Call(String),
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Call {
+        /// Which.
+        cause: String,
+    },
 }
 
 /// Why a run ended early. The layer that ran is named later.
@@ -94,6 +110,9 @@ pub(crate) enum Halt {
     Stopped(Stop),
     /// A large value changed while it was being read.
     Changed,
+    /// It is to start over on the plugins' threads.
+    #[cfg_attr(not(feature = "wasm"), allow(dead_code))]
+    Long,
 }
 
 impl<T: Into<Error>> From<T> for Halt {
@@ -104,7 +123,11 @@ impl<T: Into<Error>> From<T> for Halt {
 
 impl Halt {
     pub(crate) fn call(cause: impl Into<String>) -> Self {
-        Self::Stopped(Stop::Call(cause.into()))
+        Self::Stopped(Stop::Call { cause: cause.into() })
+    }
+
+    pub(crate) fn trap(message: &[u8]) -> Self {
+        Self::Stopped(Stop::Trap { message: as_text(message) })
     }
 
     /// Refuses a call that has more of something than is allowed.
@@ -120,7 +143,7 @@ impl Halt {
             Self::Error(error) => error,
             Self::Refused(message) => Error::Refused { plugin: plugin.clone(), message },
             Self::Stopped(cause) => Error::Stopped { plugin: plugin.clone(), cause },
-            Self::Changed => Error::Conflict,
+            Self::Changed | Self::Long => Error::Conflict,
         }
     }
 }

@@ -1,11 +1,14 @@
 //! An invocation or a job as a transaction: run the layers, commit, and start over on a conflict.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use udepot_core::extension::{Transact, Write};
 
 use crate::error::Halt;
+use crate::host::Host;
 use crate::session::{Deadline, Input, Session};
 use crate::stack::Stack;
 use crate::transaction::Transaction;
@@ -19,15 +22,18 @@ pub(crate) struct Invocation<'a, H> {
     pub(crate) input: Input<'a>,
     /// What the key is given first.
     pub(crate) value: Option<&'a [u8]>,
+    /// Whether it is on the plugins' threads.
+    pub(crate) is_long: bool,
 }
 
 impl<'a, H: Transact> Invocation<'a, H> {
-    pub(crate) async fn run(self) -> Result<Bytes> {
+    /// `None` if it has done nothing, because it is too long for its caller's thread.
+    pub(crate) async fn run(&self) -> Result<Option<Bytes>> {
         let mut has_conflicted = false;
         loop {
             match self.attempt(has_conflicted).await {
                 Err(Error::Conflict) if self.deadline.check().is_ok() => has_conflicted = true,
-                Err(Error::Stopped { cause: Stop::Time(_), .. }) if has_conflicted => {
+                Err(Error::Stopped { cause: Stop::Time { .. }, .. }) if has_conflicted => {
                     return Err(Error::Conflict);
                 }
                 outcome => return outcome,
@@ -35,43 +41,50 @@ impl<'a, H: Transact> Invocation<'a, H> {
         }
     }
 
-    async fn attempt(&self, has_conflicted: bool) -> Result<Bytes> {
+    async fn attempt(&self, has_conflicted: bool) -> Result<Option<Bytes>> {
         let mut session = self.begin(has_conflicted).await?;
-        let ran = self.run_layers(&mut session).await;
-        let Session { mut transaction, layer, response, jobs, turn, seat, iteration, .. } = session;
-        let response = ran.and_then(|()| {
-            self.stack.queue.check_room(&jobs)?;
-            self.deadline.host.memory.hold(response)
+        let response = self.run_layers(&mut session).await.and_then(|()| {
+            self.stack.queue.check_room(&session.jobs)?;
+            self.deadline.host.memory.hold(std::mem::take(&mut session.response))
         });
-        let response = match response.map_err(|halt| halt.of(&self.stack.layers[layer].name)) {
-            Err(error @ (Error::Conflict | Error::Stopped { cause: Stop::Time(_), .. })) => {
-                return Err(error);
-            }
-            response => response,
+        let response = match response {
+            Err(Halt::Long) => return Ok(None),
+            Err(Halt::Changed) => return Err(Error::Conflict),
+            response => response.map(Some).map_err(|halt| halt.of(session.plugin)),
         };
         // A failure counts only if what led to it was true: keys that were read at different moments
         // may not fit together.
-        let commit = match (transaction.commit(response.is_ok()), &response) {
+        let commit = match (session.transaction.commit(response.is_ok()), &response) {
             (Err(_), Err(_)) => return response,
             (commit, _) => commit?,
         };
-        let is_pending = transaction.is_pending;
+        let (is_pending, jobs) =
+            (session.transaction.is_pending, std::mem::take(&mut session.jobs));
         // The next run of the key sees this one's writes, and can share their flush.
-        drop((transaction, iteration, turn, seat));
-        if !commit.await? {
+        drop(session);
+        let has_committed = if jobs.is_empty() || response.is_err() {
+            commit.await?
+        } else {
+            // The writes go ahead even if this future is dropped, so the jobs must too.
+            let queue = self.stack.queue.clone();
+            let then_schedule = async move {
+                commit
+                    .await
+                    .inspect(|&has_committed| queue.add(jobs.into_iter().filter(|_| has_committed)))
+            };
+            Box::pin(self.deadline.host.finish(then_schedule)).await??
+        };
+        if !has_committed {
             return Err(Error::Conflict);
         }
         if is_pending {
             self.pool.site().settle().await?;
         }
-        if response.is_ok() {
-            self.stack.queue.add(jobs);
-        }
         response
     }
 
     async fn begin(&self, has_conflicted: bool) -> Result<Session<'a, H>> {
-        let Self { pool, stack, deadline, input, .. } = *self;
+        let Self { pool, stack, deadline, input, is_long, .. } = *self;
         let (mut turn, mut seat) = (None, None);
         // A job is alone in its pool, and too long for invocations to wait behind it.
         if !input.is_work {
@@ -80,14 +93,19 @@ impl<'a, H: Transact> Invocation<'a, H> {
                 turn = Some(taken.map_err(|_| Error::Conflict)?);
             }
             let busy = Error::Overloaded { cause: "the pool has too many invocations waiting" };
-            seat = deadline.bound(stack.seats.acquire()).await.map_err(|_| busy)?.ok();
+            seat = deadline
+                .bound(stack.seats[usize::from(is_long)].acquire())
+                .await
+                .map_err(|_| busy)?
+                .ok();
         }
         Ok(Session {
             pool,
             index: stack.index.as_ref(),
             deadline,
             transaction: Transaction::new(pool, deadline.host.memory.share()),
-            layer: self.layers.start,
+            plugin: &stack.layers[self.layers.start].name,
+            is_long,
             response: Vec::new(),
             jobs: Vec::new(),
             iteration: None,
@@ -101,10 +119,35 @@ impl<'a, H: Transact> Invocation<'a, H> {
             let put = Write::Put { value: value.to_vec(), is_edit: false, expiry: None };
             session.transaction.write(self.input.key, put)?;
         }
-        for layer in self.layers.clone() {
-            (session.layer, session.iteration) = (layer, None);
-            self.stack.layers[layer].run(self.input, session).await?;
+        for layer in &self.stack.layers[self.layers.clone()] {
+            (session.plugin, session.iteration) = (&layer.name, None);
+            layer.run(self.input, session).await?;
         }
         Ok(())
     }
+}
+
+/// Runs an invocation on the plugins' threads, until `at`. Dropping the future ends it.
+pub(crate) async fn run_long(
+    host: Arc<Host>,
+    stack: Arc<Stack>,
+    at: Instant,
+    input: [&[u8]; 2],
+    value: Option<&[u8]>,
+) -> Result<Bytes> {
+    let (shared, [key, request], value) =
+        (host.clone(), input.map(<[u8]>::to_vec), value.map(<[u8]>::to_vec));
+    let run = async move {
+        let invocation = Invocation {
+            pool: &stack.pool,
+            stack: &stack,
+            deadline: Deadline { host: &shared, at, limit: shared.options.time },
+            layers: 0..stack.layers.len(),
+            input: Input { key: &key, request: &request, is_work: false },
+            value: value.as_deref(),
+            is_long: true,
+        };
+        invocation.run().await
+    };
+    Ok(host.offload(run).await??.expect("no run is too long for those threads"))
 }

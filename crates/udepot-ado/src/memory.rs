@@ -61,10 +61,15 @@ impl Memory {
 }
 
 impl Share {
+    #[cfg(feature = "wasm")]
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Makes it at least this large.
     pub(crate) fn grow_to(&mut self, bytes: u64) -> Result<(), Halt> {
         if bytes > self.memory.limit_bytes {
-            return Err(Halt::Stopped(Stop::Memory(self.memory.limit_bytes)));
+            return Err(Halt::Stopped(Stop::Memory { limit_bytes: self.memory.limit_bytes }));
         }
         if bytes <= self.bytes.max(FREE_BYTES) {
             return Ok(());
@@ -101,7 +106,7 @@ fn large_shares_leave_room_for_small_ones_and_all_comes_back() {
         let mut share = memory.share();
         share.grow_to(bytes).map(|()| share)
     };
-    assert!(matches!(share((16 << 20) + 1), Err(Halt::Stopped(Stop::Memory(_)))));
+    assert!(matches!(share((16 << 20) + 1), Err(Halt::Stopped(Stop::Memory { .. }))));
     let large: Vec<_> = (0..10).map_while(|_| share(16 << 20).ok()).collect();
     assert!(memory.hold(vec![0; 1 << 20]).is_err());
     let small: Vec<_> = (0..20).map_while(|_| share(2 << 20).ok()).collect();

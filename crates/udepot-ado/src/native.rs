@@ -11,7 +11,7 @@ use udepot_plugin::host::Mailbox;
 
 use crate::error::{Halt, as_text};
 use crate::session::{Input, Session};
-use crate::{Context, Plugin, Refusal, Stop};
+use crate::{Context, Plugin, Refusal};
 
 /// A [`Plugin`] of any type.
 pub(crate) trait Native: Send + Sync {
@@ -64,7 +64,7 @@ pub(crate) async fn run<H: Transact>(
             Ok(Err(panic)) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-                return Err(Halt::Stopped(Stop::Trap(as_text(text.as_bytes()))));
+                return Err(Halt::trap(text.as_bytes()));
             }
         }
     }

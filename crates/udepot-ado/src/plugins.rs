@@ -8,7 +8,7 @@ use udepot_core::{LocalStore, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, Store};
 
 use crate::annex::{self, Attachment, MAX_LAYERS};
 use crate::host::Host;
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, run_long};
 use crate::memory::Memory;
 use crate::registry::Registry;
 use crate::session::{Deadline, Input};
@@ -63,6 +63,8 @@ impl Plugins {
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads((cores / 2).clamp(1, MAX_THREADS))
             .thread_name("udepot-plugins")
+            // Where that is refused, other threads only wait a little longer.
+            .on_thread_start(|| drop(udepot_io::give_way()))
             // Each slice of a loop is one poll, and deadlines should not wait for many.
             .event_interval(4)
             .global_queue_interval(2)
@@ -202,8 +204,13 @@ impl Plugins {
             layers: 0..stack.layers.len(),
             input: Input { key, request, is_work: false },
             value,
+            is_long: false,
         };
-        invocation.run().await
+        if let Some(response) = invocation.run().await? {
+            return Ok(response);
+        }
+        let at = invocation.deadline.at;
+        Box::pin(run_long(self.registry.host.clone(), stack, at, [key, request], value)).await
     }
 }
 

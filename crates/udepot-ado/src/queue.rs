@@ -15,8 +15,7 @@ const OVERHEAD_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Job {
-    /// The plugin's place among the layers.
-    pub(crate) layer: usize,
+    pub(crate) plugin: Arc<str>,
     pub(crate) key: Vec<u8>,
     pub(crate) request: Vec<u8>,
 }
@@ -73,7 +72,7 @@ impl Queue {
         }
     }
 
-    /// Waits for a job to fall due. Only one task calls this.
+    /// Waits for a job to fall due.
     pub(crate) async fn next(&self) -> Arc<Job> {
         loop {
             let due = {
@@ -100,7 +99,7 @@ impl Queue {
 #[tokio::test]
 async fn a_job_waits_once_and_for_the_earliest_of_its_times() {
     let (queue, now) = (Queue::default(), Instant::now());
-    let job = |key: u8, bytes| Job { layer: 0, key: vec![key], request: vec![0; bytes] };
+    let job = |key: u8, bytes| Job { plugin: "p".into(), key: vec![key], request: vec![0; bytes] };
     let later = |ms| now + std::time::Duration::from_millis(ms);
     for (ms, key) in [(3_600_000, 1), (5, 2), (2, 1), (9, 1), (7, 3)] {
         queue.add([(later(ms), job(key, 0))]);

@@ -11,6 +11,7 @@ use udepot_core::extension::{Site, Transact, set_annex};
 
 use crate::annex::{self, Attachment};
 use crate::host::{Host, Task};
+use crate::queue::Queue;
 use crate::stack::Stack;
 use crate::{Error, Result, background};
 
@@ -20,6 +21,7 @@ struct Loaded {
     pool: Store,
     annex: Arc<[u8]>,
     stack: Result<Arc<Stack>>,
+    queue: Arc<Queue>,
     _background: Option<Task>,
 }
 
@@ -80,16 +82,19 @@ impl Registry {
     fn reload(&self, pool: &Store) -> Result<()> {
         let (name, annex) = (pool.site().name(), pool.site().annex()?);
         let old = self.loaded.write().remove(name);
-        drop(old);
+        // Invocations that have begun may yet schedule work.
+        let queue = old.filter(|old| old.pool.site().is(pool.site())).map(|old| old.queue);
+        let queue = queue.unwrap_or_default();
         if !annex.is_empty() {
-            let stack = Stack::load(&self.host, pool.clone(), &annex).map(Arc::new);
+            let stack = Stack::load(&self.host, pool.clone(), &annex, queue.clone()).map(Arc::new);
             let work = |stack: &Arc<Stack>| {
                 self.host.spawn(background::work(self.host.clone(), stack.clone()))
             };
             let _background = stack.as_ref().ok().map(work);
-            self.loaded
-                .write()
-                .insert(name.clone(), Loaded { pool: pool.clone(), annex, stack, _background });
+            self.loaded.write().insert(
+                name.clone(),
+                Loaded { pool: pool.clone(), annex, stack, queue, _background },
+            );
         }
         Ok(())
     }

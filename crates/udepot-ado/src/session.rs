@@ -1,6 +1,7 @@
 //! One try of an invocation or a job: all that its layers share.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, poll_immediate, select};
@@ -36,7 +37,11 @@ impl<'a> Deadline<'a> {
     }
 
     pub(crate) fn check(self) -> Result<(), Halt> {
-        if Instant::now() < self.at { Ok(()) } else { Err(Halt::Stopped(Stop::Time(self.limit))) }
+        if Instant::now() < self.at {
+            Ok(())
+        } else {
+            Err(Halt::Stopped(Stop::Time { limit: self.limit }))
+        }
     }
 
     /// What is ready at once sets no timer.
@@ -47,7 +52,7 @@ impl<'a> Deadline<'a> {
         }
         match select(future, Box::pin(self.host.sleep_until(self.at))).await {
             Either::Left((output, _)) => Ok(output),
-            Either::Right(_) => Err(Halt::Stopped(Stop::Time(self.limit))),
+            Either::Right(_) => Err(Halt::Stopped(Stop::Time { limit: self.limit })),
         }
     }
 }
@@ -65,7 +70,10 @@ pub(crate) struct Session<'a, H: Transact> {
     pub(crate) deadline: Deadline<'a>,
     pub(crate) transaction: Transaction<'a, H>,
     /// The one that runs.
-    pub(crate) layer: usize,
+    pub(crate) plugin: &'a Arc<str>,
+    /// Whether this is one of the plugins' threads.
+    #[cfg_attr(not(feature = "wasm"), allow(dead_code))]
+    pub(crate) is_long: bool,
     pub(crate) response: Vec<u8>,
     pub(crate) jobs: Vec<(Instant, Job)>,
     pub(crate) iteration: Option<Iteration<H::Keys>>,
@@ -74,7 +82,7 @@ pub(crate) struct Session<'a, H: Transact> {
 }
 
 impl<H: Transact> Session<'_, H> {
-    /// Waits for a plugin that takes long. It gives up its seat, so that short ones pass it.
+    /// Waits for a native plugin that awaits something of its own, and gives up its seat.
     pub(crate) async fn wait<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Halt> {
         self.seat = None;
         self.deadline.check()?;

@@ -16,8 +16,9 @@ use crate::session::{Input, Session};
 use crate::turns::Turns;
 use crate::{Error, Result};
 
-/// How many invocations may be in their first slice at once, most of them waiting for reads.
-const SEATS: usize = 64;
+/// How many invocations may run on their callers' threads, most of them waiting for reads, and how
+/// many on the plugins' own.
+const SEATS: [usize; 2] = [64, 32];
 
 enum Code {
     Native(Arc<dyn Native>),
@@ -40,7 +41,11 @@ impl Layer {
                 missing(format!("this program has no native plugin called {name:?}"))
             })?),
             #[cfg(feature = "wasm")]
-            Some(bytes) => Code::Wasm(Box::new(crate::wasm::Module::new(&bytes, &host.memory)?)),
+            Some(bytes) => {
+                // Another thread keeps the time meanwhile.
+                let compile = || crate::wasm::Module::new(&bytes, host.options.memory_bytes);
+                Code::Wasm(Box::new(tokio::task::block_in_place(compile)?))
+            }
             #[cfg(not(feature = "wasm"))]
             Some(_) => Err(missing(format!(
                 "the plugin {name:?} is WebAssembly, and this program was built without the feature \"wasm\""
@@ -75,19 +80,32 @@ pub(crate) struct Stack {
     /// In the order in which they run.
     pub(crate) layers: Vec<Layer>,
     pub(crate) index: Option<Index>,
-    pub(crate) queue: Queue,
-    pub(crate) seats: Semaphore,
+    /// It passes on to the pool's next stack.
+    pub(crate) queue: Arc<Queue>,
+    /// For short runs, and for long ones.
+    pub(crate) seats: [Semaphore; 2],
     pub(crate) turns: Turns,
 }
 
 impl Stack {
     /// If any layer cannot run, none does: the others may rely on it.
-    pub(crate) fn load(host: &Host, pool: Store, annex: &Arc<[u8]>) -> Result<Self> {
+    pub(crate) fn load(
+        host: &Host,
+        pool: Store,
+        annex: &Arc<[u8]>,
+        queue: Arc<Queue>,
+    ) -> Result<Self> {
         let attachments = annex::decode(annex)?;
         let layers = attachments.iter().map(|one| Layer::load(host, one)).collect::<Result<_>>()?;
         let has_index = attachments.iter().any(|one| one.info.options.has_ordered_index);
         let index = has_index.then(|| Index::start(host, pool.clone()));
-        let (queue, turns) = Default::default();
-        Ok(Self { pool, layers, index, queue, seats: Semaphore::new(SEATS), turns })
+        Ok(Self {
+            pool,
+            layers,
+            index,
+            queue,
+            seats: SEATS.map(Semaphore::new),
+            turns: Turns::default(),
+        })
     }
 }

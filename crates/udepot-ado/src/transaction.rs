@@ -7,12 +7,14 @@ use futures_util::{StreamExt, stream};
 use udepot_core::extension::{Commit, Seen, Step, Transact, Write};
 use udepot_core::{Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES};
 
+use crate::MAX_PLUGIN_BYTES;
 use crate::error::Halt;
 use crate::memory::Share;
 
 /// The commit judges them all in one hold of the log's lock.
 pub(crate) const MAX_KEYS: usize = 32_768;
 const READS_IN_FLIGHT: usize = 64;
+const BYTES_BETWEEN_YIELDS: u64 = 512 << 10;
 /// What a write counts beside its key and value, as in a batch.
 const WRITE_OVERHEAD_BYTES: usize = 80;
 /// What a key takes in memory beside itself and its value: its slot, and the rest of its sectors.
@@ -20,7 +22,7 @@ const KEY_OVERHEAD_BYTES: usize = 1024;
 
 #[derive(Default)]
 struct Slot {
-    seen: Option<Seen>,
+    seen: Option<Box<Seen>>,
     write: Option<Write>,
 }
 
@@ -50,6 +52,8 @@ pub(crate) struct Transaction<'a, H> {
     read_bytes: u64,
     written_bytes: usize,
     share: Share,
+    /// What it has loaded or rewritten, of which a plugin may have seen none.
+    pub(crate) moved_bytes: u64,
     /// Whether it has seen anything that a crash could still undo.
     pub(crate) is_pending: bool,
 }
@@ -57,7 +61,15 @@ pub(crate) struct Transaction<'a, H> {
 impl<'a, H: Transact> Transaction<'a, H> {
     pub(crate) fn new(pool: &'a H, share: Share) -> Self {
         let slots = BTreeMap::new();
-        Self { pool, slots, read_bytes: 0, written_bytes: 0, share, is_pending: false }
+        Self {
+            pool,
+            slots,
+            read_bytes: 0,
+            written_bytes: 0,
+            share,
+            moved_bytes: 0,
+            is_pending: false,
+        }
     }
 
     fn slot(&mut self, key: &[u8]) -> Result<&mut Slot, Halt> {
@@ -73,18 +85,19 @@ impl<'a, H: Transact> Transaction<'a, H> {
         self.share.grow_to(self.read_bytes + self.written_bytes as u64)
     }
 
-    /// Counts something else that the run holds.
-    pub(crate) fn charge(&mut self, bytes: usize) -> Result<(), Halt> {
-        self.read_bytes += bytes as u64;
+    /// Counts something else that the run holds, which had another length before.
+    pub(crate) fn recount(&mut self, before: usize, now: usize) -> Result<(), Halt> {
+        self.read_bytes = self.read_bytes + now as u64 - before as u64;
         self.account()
     }
 
     fn note(&mut self, key: &[u8], seen: Seen) -> Result<(), Halt> {
         let bytes = read_bytes(key, &seen);
         self.is_pending |= seen.is_pending();
+        self.moved_bytes += bytes;
         let slot = self.slot(key)?;
         if slot.seen.is_none() {
-            slot.seen = Some(seen);
+            slot.seen = Some(Box::new(seen));
             self.read_bytes += bytes;
         }
         self.account()
@@ -94,12 +107,20 @@ impl<'a, H: Transact> Transaction<'a, H> {
     pub(crate) async fn open(&mut self, mut keys: Vec<&[u8]>) -> Result<(), Halt> {
         Halt::check("the keys that it opens", keys.len() as u64, MAX_KEYS)?;
         keys.iter().try_for_each(|key| check_key(key))?;
+        keys.sort_unstable();
+        keys.dedup();
         keys.retain(|key| !self.slots.contains_key(*key));
         let (pool, keys) = (self.pool, &keys);
         let see = |at: usize| async move { (at, pool.see(keys[at]).await) };
         let mut reads = stream::iter(0..keys.len()).map(see).buffer_unordered(READS_IN_FLIGHT);
+        let mut rested = self.moved_bytes;
         while let Some((at, seen)) = reads.next().await {
             self.note(keys[at], seen?)?;
+            // What is in a cache would keep the thread from start to end.
+            if self.moved_bytes - rested > BYTES_BETWEEN_YIELDS {
+                rested = self.moved_bytes;
+                tokio::task::yield_now().await;
+            }
         }
         Ok(())
     }
@@ -124,13 +145,12 @@ impl<'a, H: Transact> Transaction<'a, H> {
         let range = offset.min(length)..offset.saturating_add(bytes).min(length);
         let (value, seen) = match &self.slots[key] {
             Slot { write: Some(Write::Put { value, .. }), .. } => (Some(&value[..]), None),
-            Slot { seen, .. } => (seen.as_ref().and_then(Seen::value), seen.as_ref()),
+            Slot { seen, .. } => (seen.as_deref().and_then(Seen::value), seen.as_deref()),
         };
         if let Some(value) = value {
             return Ok(Some(value[range.start as usize..range.end as usize].to_vec()));
         }
-        self.share
-            .grow_to(self.read_bytes + self.written_bytes as u64 + range.end - range.start)?;
+        Halt::check("the bytes that it reads at once", range.end - range.start, MAX_PLUGIN_BYTES)?;
         let gathered = Box::pin(self.pool.gather(seen.expect("it is present"), range)).await?;
         Ok(Some(gathered.ok_or(Halt::Changed)?.into()))
     }
@@ -158,6 +178,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
         change: impl FnOnce(&mut [u8], &mut Option<Expiry>),
     ) -> Result<(), Halt> {
         let bytes = check_value(bytes)?;
+        self.moved_bytes += bytes as u64;
         let written =
             self.slots.get_mut(key).map(|slot| (slot.written_bytes(key), slot.write.take()));
         let (before, write) = written.unwrap_or_default();
@@ -198,7 +219,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
     pub(crate) fn commit(&mut self, writes: bool) -> udepot_core::Result<Commit> {
         let steps = self.slots.iter().map(|(key, Slot { seen, write })| Step {
             key,
-            seen: seen.as_ref(),
+            seen: seen.as_deref(),
             write: write.as_ref().filter(|_| writes),
         });
         let steps: Vec<_> =

@@ -49,7 +49,7 @@ mod zone;
 pub use arena::{arena_bytes, arena_bytes_within};
 pub use buffer::Buffer;
 pub use choose::is_among_drives;
-pub use cores::{allowed_cores, confine_to_cores, pin_to_core};
+pub use cores::{allowed_cores, confine_to_cores, give_way, pin_to_core};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::{Driver, position, split_position};

@@ -56,7 +56,8 @@ impl Context {
         self.read(key, 0, u64::MAX).await
     }
 
-    /// Up to `bytes` of the value from `offset` on. This is the way into a value of any length.
+    /// Up to `bytes` of the value from `offset` on. This is the way into a value of any length, at
+    /// up to 4,000,000 bytes a call.
     pub async fn read(&mut self, key: &[u8], offset: u64, bytes: u64) -> Option<Vec<u8>> {
         self.link.read(key, offset, bytes).await.found()
     }

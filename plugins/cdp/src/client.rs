@@ -7,7 +7,9 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use udepot_client::Client;
 
-use crate::wire::{APPEND, CREATE, EXPORTED, QUERY, READ, STATUS, UPDATE_BYTES, split, words};
+use crate::wire::{
+    APPEND, CONFIGURE, CREATE, EXPORTED, QUERY, READ, STATUS, UPDATE_BYTES, split, words,
+};
 use crate::{Extent, MAX_UPDATES_PER_CALL, Settings, Status, Update};
 
 /// The result of a call.
@@ -26,12 +28,13 @@ pub enum Error {
         /// What went wrong.
         cause: udepot_client::Error,
     },
-    /// A server has an update that the one with the most updates has not.
-    #[error("server {server} has another history of the volume than the rest: leave it out")]
+    /// Two servers have different updates in one place, and nothing was written. The one that the
+    /// writer went on without is wrong, which they cannot tell.
+    #[error("servers {} and {} have different histories of the volume", servers[0], servers[1])]
     #[non_exhaustive]
     Diverged {
-        /// Its place.
-        server: usize,
+        /// Their places.
+        servers: [usize; 2],
     },
     /// An argument or a response is not as it must be.
     #[error("{0}")]
@@ -156,9 +159,9 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// Opens the volume on each of the servers, or creates it, with these settings. Each handle is
-    /// for a pool that has the plugin. A server that is behind is given what it lacks, if that has
-    /// not aged out.
+    /// Opens the volume on each of the servers, or creates it. One that has other settings is
+    /// refused. Each handle is for a pool that has the plugin. A server that is behind is given what
+    /// it lacks, if that has not aged out.
     pub async fn open(servers: Vec<Client>, name: &str, settings: Settings) -> Result<Self> {
         let (all, request) =
             (replicas(&servers, name), [words(&[CREATE]), words(&settings.to_words())].concat());
@@ -168,19 +171,34 @@ impl Volume {
         }
         let &(leader, newest) =
             tips.iter().rev().max_by_key(|(_, tip)| tip.updates).ok_or(NO_SERVER)?;
-        for (replica, mut tip) in tips {
-            while tip.updates < newest.updates {
-                for updates in leader.read(tip.updates).await?.chunks(MAX_UPDATES_PER_CALL) {
-                    let (request, after) = tip.append(updates);
-                    tip = replica.ask(&request).await.map(|_| after)?;
+        // All are judged before any is written to.
+        for is_writing in [false, true] {
+            for &(replica, mut tip) in &tips {
+                while tip.updates < newest.updates {
+                    for updates in leader.read(tip.updates).await?.chunks(MAX_UPDATES_PER_CALL) {
+                        let request;
+                        (request, tip) = tip.append(updates);
+                        if is_writing {
+                            replica.ask(&request).await?;
+                        }
+                    }
                 }
-            }
-            if tip != newest {
-                return Err(Error::Diverged { server: replica.server });
+                if tip != newest {
+                    let (one, other) = (replica.server, leader.server);
+                    return Err(Error::Diverged { servers: [one.min(other), one.max(other)] });
+                }
             }
         }
         let quantum_updates = settings.quantum_updates;
         Ok(Self { servers, name: name.into(), quantum_updates, tip: newest, unfinished: None })
+    }
+
+    /// Changes how much of a volume's past is kept, on each of the servers. What is then due ages out.
+    pub async fn configure(servers: &[Client], name: &str, settings: Settings) -> Result<()> {
+        for replica in replicas(servers, name) {
+            replica.ask(&[words(&[CONFIGURE]), words(&settings.to_words())].concat()).await?;
+        }
+        Ok(())
     }
 
     /// How many updates every server is known to have.

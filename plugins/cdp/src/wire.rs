@@ -4,6 +4,7 @@
 //! | A request's words | Then | The response |
 //! |---|---|---|
 //! | `CREATE`, [`Settings`] | | [`Status`] |
+//! | `CONFIGURE`, [`Settings`] | | |
 //! | `STATUS` | | [`Status`] |
 //! | `APPEND`, the count and the digest so far | updates | |
 //! | `QUERY`, time, first block, end, least and most count | | count, block reached, extents |
@@ -21,6 +22,7 @@ pub(crate) const APPEND: u64 = 3;
 pub(crate) const QUERY: u64 = 4;
 pub(crate) const READ: u64 = 5;
 pub(crate) const EXPORTED: u64 = 6;
+pub(crate) const CONFIGURE: u64 = 7;
 
 /// The most updates in a quantum: 262,144.
 pub const MAX_QUANTUM_UPDATES: u64 = 1 << 18;

@@ -44,7 +44,7 @@ fn nodes(drive: &Drive) -> Result<[PathBuf; 2]> {
 }
 
 /// The first process's work.
-pub fn as_guest() -> Result<()> {
+pub fn as_guest(is_brief: bool) -> Result<()> {
     ensure!(Path::new("/modules/order").exists(), "this erases drives, and runs only in the guest");
     let [server, command, suite] =
         ["/bin/udepot-server", "/bin/udepot", "/bin/suite"].map(PathBuf::from);
@@ -54,8 +54,8 @@ pub fn as_guest() -> Result<()> {
     // The kernel lets go of a ring's files some time after its process has ended.
     eventually("a moment to unload the driver", || shell("rmmod nvme 2>/dev/null").ok())?;
     shell("insmod /modules/nvme.ko poll_queues=2")?;
-    plain(&kit)?;
-    zoned(&kit)?;
+    plain(&kit, is_brief)?;
+    zoned(&kit, is_brief)?;
     persistent_memory(&kit)
 }
 
@@ -68,7 +68,7 @@ fn without_poll_queues(kit: &Kit) -> Result<()> {
     kit.conform("passthrough", &character)
 }
 
-fn plain(kit: &Kit) -> Result<()> {
+fn plain(kit: &Kit, is_brief: bool) -> Result<()> {
     let ([character, block], [other_character, other_block]) =
         (nodes(&PLAIN)?, nodes(&SMALL_SECTORS)?);
     kit.probe(&character, json!({ "default": "passthrough", "polled": true, "discards": true }))?;
@@ -86,7 +86,10 @@ fn plain(kit: &Kit) -> Result<()> {
         ("polled", [block.as_path(), &other_block]),
     ] {
         paths.iter().try_for_each(|path| kit.conform(io, path))?;
-        kit.kill(&paths, plan(4, [40, 20], 5, Some(io)))?;
+        kit.kill(
+            &paths,
+            plan(if is_brief { 2 } else { 4 }, [40, 20], if is_brief { 3 } else { 5 }, Some(io)),
+        )?;
     }
 
     println!("== one owner, by either name");
@@ -100,7 +103,7 @@ fn plain(kit: &Kit) -> Result<()> {
     server.close().map(drop)
 }
 
-fn zoned(kit: &Kit) -> Result<()> {
+fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
     let ([character, block], [other, _]) = (nodes(&ZONED)?, nodes(&OTHER_ZONED)?);
     kit.probe(
         &block,
@@ -108,7 +111,8 @@ fn zoned(kit: &Kit) -> Result<()> {
     )?;
     kit.refuse(&block, &["--io", "uring"], "not a zoned block device")?;
     kit.refuse(&nodes(&TOO_FEW_ZONES)?[0], &["--format-device"], "allows 4 open zones")?;
-    for paths in [&[character.as_path()][..], &[&block, &other]] {
+    let layouts = [&[character.as_path()][..], &[&block, &other]];
+    for paths in layouts.into_iter().take(if is_brief { 1 } else { 2 }) {
         paths.iter().try_for_each(|path| kit.conform("passthrough", path))?;
         kit.kill(paths, plan(5, [DRIVE_MIB, 24], 4 * paths.len() as u64, Some("auto")))?;
     }

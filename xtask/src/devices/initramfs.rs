@@ -23,7 +23,7 @@ ip link set lo up
 for module in $(cat /modules/order); do insmod /modules/$module.ko; done
 # With no terminal there are no progress bars.
 set -o pipefail
-/bin/xtask guest 2>&1 | cat
+/bin/xtask guest $1 2>&1 | cat
 echo \"guest status $?\"
 poweroff -f
 ";

@@ -58,7 +58,7 @@ fn image(directory: &Path, name: &str, mib: u64) -> Result<String> {
 }
 
 /// Runs `xtask guest` in QEMU.
-pub fn in_vm() -> Result<()> {
+pub fn in_vm(is_brief: bool) -> Result<()> {
     let (kit, kernel) = (Kit::build()?, kernel()?);
     let scratch = tempfile::tempdir_in(workspace::target()?)?;
     let directory = scratch.path();
@@ -75,7 +75,13 @@ pub fn in_vm() -> Result<()> {
     ])
     .args(["-smp", "2", "-m", "2G,slots=2,maxmem=4G", "-nodefaults", "-nic", "none"])
     .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
-    .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off", "-kernel"])
+    // What follows the dashes is for the first process.
+    .arg("-append")
+    .arg(format!(
+        "console=ttyS0 quiet panic=-1 mitigations=off{}",
+        if is_brief { " -- --brief" } else { "" }
+    ))
+    .arg("-kernel")
     .arg(only(&kernel, "vmlinuz-*")?)
     .arg("-initrd")
     .arg(pack(&kit, &kernel, directory)?)

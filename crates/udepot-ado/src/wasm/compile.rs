@@ -4,18 +4,23 @@ use std::sync::Arc;
 
 use udepot_plugin::host::{MODULE, SIGNATURES};
 use wasmi::{CompilationMode, Config, Engine, ExternType, FuncType, Linker, Module, ValType};
+use wasmparser::{Parser, Payload};
 
-use super::instance::{Guest, Instance, link};
+use super::imports::{Guest, link};
+use super::instance::Instance;
 use crate::error::{Halt, as_text};
 use crate::memory::Memory;
 use crate::{Error, Result};
 
 const MAX_CALL_DEPTH: usize = 4096;
-const MAX_STACK_BYTES: usize = 1 << 20;
+const MAX_STACK_BYTES: usize = 512 << 10;
 
 pub(super) struct Compiled {
     module: Module,
     linker: Linker<Guest>,
+    overhead_bytes: u64,
+    /// What a new instance is charged.
+    pub(super) instance_bytes: u64,
     pub(super) has_work: bool,
 }
 
@@ -34,23 +39,57 @@ fn has_entry(module: &Module, name: &str) -> Result<bool> {
     }
 }
 
+fn engine() -> Engine {
+    let mut config = Config::default();
+    config
+        .consume_fuel(true)
+        .compilation_mode(CompilationMode::Eager)
+        .ignore_custom_sections(true)
+        .set_max_recursion_depth(MAX_CALL_DEPTH)
+        .set_max_stack_height(MAX_STACK_BYTES)
+        // It would run outside any transaction and any limit.
+        .allow_start_fn(false)
+        // With many results, each branch compiles to that many copies.
+        .wasm_multi_value(false)
+        .wasm_multi_memory(false)
+        // Stored modules rely on these, whatever the engine's defaults become.
+        .floats(true)
+        .wasm_mutable_global(true)
+        .wasm_sign_extension(true)
+        .wasm_saturating_float_to_int(true)
+        .wasm_bulk_memory(true)
+        .wasm_reference_types(true)
+        .wasm_tail_call(true)
+        .wasm_extended_const(true);
+    Engine::new(&config)
+}
+
+/// What each instance of a valid module takes beside its memory and its tables.
+fn overhead_bytes(binary: &[u8]) -> u64 {
+    let bytes = |section| match section {
+        Payload::ImportSection(imports) => 128 * u64::from(imports.count()),
+        Payload::FunctionSection(functions) => 64 * u64::from(functions.count()),
+        Payload::GlobalSection(globals) => 64 * u64::from(globals.count()),
+        Payload::ExportSection(exports) => {
+            128 * u64::from(exports.count()) + exports.range().len() as u64
+        }
+        Payload::DataSection(segments) => 64 * u64::from(segments.count()),
+        Payload::ElementSection(segments) => {
+            64 * u64::from(segments.count()) + 8 * segments.range().len() as u64
+        }
+        _ => 0,
+    };
+    MAX_STACK_BYTES as u64
+        + Parser::new(0).parse_all(binary).map_while(Result::ok).map(bytes).sum::<u64>()
+}
+
 impl Compiled {
     /// It takes the binary format and the text format.
-    pub(super) fn new(bytes: &[u8], memory: &Arc<Memory>) -> Result<Self> {
-        let mut config = Config::default();
-        config
-            .consume_fuel(true)
-            .compilation_mode(CompilationMode::Eager)
-            // It would run outside any transaction and any limit.
-            .allow_start_fn(false)
-            .wasm_multi_memory(false)
-            .ignore_custom_sections(true)
-            .set_max_recursion_depth(MAX_CALL_DEPTH)
-            .set_max_stack_height(MAX_STACK_BYTES);
-        let engine = Engine::new(&config);
+    pub(super) fn new(bytes: &[u8], limit_bytes: u64) -> Result<Self> {
         // Editors on Windows start text with a byte order mark.
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let module = Module::new(&engine, bytes).map_err(invalid)?;
+        let (engine, binary) = (engine(), wat::parse_bytes(bytes).map_err(invalid)?);
+        let module = Module::new(&engine, &binary).map_err(invalid)?;
         for import in module.imports() {
             let (from, name) = (import.module(), import.name());
             if from != MODULE || name != "take" && SIGNATURES.iter().all(|call| call.name != name) {
@@ -65,17 +104,18 @@ impl Compiled {
         if !has_entry(&module, "invoke")? {
             return Err(invalid("it exports no \"invoke\""));
         }
+        let (has_work, overhead_bytes) = (has_entry(&module, "work")?, overhead_bytes(&binary));
         let compiled =
-            Self { has_work: has_entry(&module, "work")?, linker: link(&engine), module };
-        match compiled.instantiate(memory) {
-            // Others' memory says nothing about this module.
-            Ok(_) | Err(Halt::Error(Error::Overloaded { .. })) => Ok(compiled),
+            Self { linker: link(&engine), module, overhead_bytes, instance_bytes: 0, has_work };
+        // With memory of its own, the verdict does not depend on what else runs.
+        match compiled.instantiate(&Memory::new(limit_bytes, u64::MAX)) {
+            Ok(instance) => Ok(Self { instance_bytes: instance.bytes(), ..compiled }),
             Err(Halt::Stopped(cause)) => Err(invalid(cause)),
             Err(other) => unreachable!("no code has run, and yet {other:?}"),
         }
     }
 
     pub(super) fn instantiate(&self, memory: &Arc<Memory>) -> Result<Instance, Halt> {
-        Instance::new(&self.module, &self.linker, memory.share())
+        Instance::new(&self.module, &self.linker, Guest::new(memory.share(), self.overhead_bytes))
     }
 }

@@ -133,6 +133,7 @@ async fn a_module_that_is_not_valid_is_refused_with_the_reason_and_the_old_one_s
         ("\0asm\x01\0\0\0\x01".into(), "unexpected end"),
         ("hello".into(), "expected `(`"),
         (module("(i32.const 1)"), "type mismatch"),
+        (format!("(module {memory} {entry} (func (result i32 i32) unreachable))"), "multi-value"),
         (format!("(module {entry})"), r#"it exports no "memory""#),
         (format!("(module {memory})"), r#"it exports no "invoke""#),
         (format!(r#"(module {memory} {entry} (func (export "work")))"#), r#"its "work" must be"#),

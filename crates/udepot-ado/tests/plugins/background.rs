@@ -12,7 +12,11 @@ impl Plugin for Worker {
         key: &[u8],
         request: &[u8],
     ) -> Result<(), Refusal> {
-        let delay = Duration::from_secs(if request == b"late" { 3600 } else { 0 });
+        let delay = Duration::from_millis(match request {
+            b"late" => 3_600_000,
+            b"soon" => 500,
+            _ => 0,
+        });
         context.schedule(key, request, delay).await;
         context.schedule(key, request, delay).await;
         if request == b"refuse" { Err("no".into()) } else { Ok(()) }
@@ -47,8 +51,16 @@ async fn jobs_run_after_the_commit_and_a_bad_one_holds_up_no_other() {
         assert_eq!(runs(&store, key).await, count, "{key}");
     }
 
+    // Its writes are under way after the first poll.
+    futures_util::FutureExt::now_or_never(plugins.invoke_put(&store, "dropped", [0; 8], ""));
+    eventually(async || runs(&store, "dropped").await == 1).await;
+
+    plugins.invoke(&store, "soon", "soon").await.unwrap();
+    plugins.attach(&store, "other", module(""), PluginOptions::new()).await.unwrap();
+    eventually(async || runs(&store, "soon").await == 1 && runs(&store, "").await == 2).await;
+
     // Dropping the handles releases the file, and each opening tells the plugin.
     drop((store, plugins));
     let (store, _plugins) = site.open(options);
-    eventually(async || runs(&store, "").await == 2).await;
+    eventually(async || runs(&store, "").await == 3).await;
 }

@@ -62,6 +62,7 @@ async fn a_large_value_is_read_by_range_and_can_be_cut_or_erased() {
                 let range = context.read(key, 3_000_000, 600_000).await.unwrap();
                 context.respond(&range).await;
             }
+            b"get" => _ = context.get(key).await,
             b"write" => context.write(key, 0, b"x").await,
             b"cut" => assert!(context.resize(key, 10).await),
             _ => assert!(context.erase(key).await),
@@ -73,6 +74,7 @@ async fn a_large_value_is_read_by_range_and_can_be_cut_or_erased() {
     store.put("b", &large).await.unwrap();
     assert!(plugins.invoke(&store, "a", "read").await.unwrap() == large[3_000_000..3_600_000]);
     fails(plugins.invoke(&store, "a", "write").await, "would be 5242880, and the limit is 1048576");
+    fails(plugins.invoke(&store, "a", "get").await, "and the limit is 4000000");
     plugins.invoke(&store, "a", "cut").await.unwrap();
     plugins.invoke(&store, "b", "erase").await.unwrap();
     assert_eq!(
@@ -164,6 +166,6 @@ async fn a_run_that_passes_a_limit_or_panics_changes_nothing() {
     }
     drop(plugins);
     let plugins = Plugins::open(&store, options.time_limit(Duration::from_millis(20))).unwrap();
-    assert!(matches!(stopped(plugins.invoke(&store, "", "wait").await), Stop::Time(_)));
+    assert!(matches!(stopped(plugins.invoke(&store, "", "wait").await), Stop::Time { .. }));
     assert_eq!(store.stats().keys, 42);
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::Barrier;
 use udepot_core::{Batch, Change, Durability, Value};
@@ -219,4 +220,25 @@ async fn a_key_that_an_invocation_wrote_costs_the_next_no_read_on_either_handle(
         assert_eq!(store.stats().device_reads, reads);
     };
     tokio::select! { () = work => {}, () = driver => unreachable!() }
+}
+
+#[tokio::test]
+async fn a_run_that_hangs_on_a_stale_read_is_not_blamed() {
+    struct Confused(Store);
+
+    impl Plugin for Confused {
+        async fn invoke(&self, context: &mut Context, key: &[u8], _: &[u8]) -> Result<(), Refusal> {
+            context.get(key).await;
+            self.0.put(key, "changed").now_or_never();
+            std::future::pending().await
+        }
+    }
+
+    let site = Site::new();
+    let store = site.builder().create().unwrap();
+    let options =
+        Options::new().native("p", Confused(store.clone())).time_limit(Duration::from_secs(1));
+    let plugins = Plugins::open(&store, options).unwrap();
+    plugins.attach_native(&store, "p", PluginOptions::new()).await.unwrap();
+    assert!(matches!(plugins.invoke(&store, "k", "").await, Err(Error::Conflict)));
 }

@@ -114,6 +114,7 @@ fn module(body: &str) -> String {
           (import "udepot_v1" "put" (func $put (param i32 i32 i32 i32) (result i64)))
           (import "udepot_v1" "read" (func $read (param i32 i32 i64 i64) (result i64)))
           (import "udepot_v1" "create" (func $create (param i32 i32 i64) (result i64)))
+          (import "udepot_v1" "open" (func $open (param i32 i32) (result i64)))
           (memory (export "memory") 1)
           (table $table 1 funcref)
           (data (i32.const 0) "own")

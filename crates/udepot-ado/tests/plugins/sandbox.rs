@@ -106,6 +106,47 @@ async fn an_instance_that_failed_is_not_used_again() {
         (drop (call $respond (i32.const 0) (i32.const 3)))";
     plugins.attach(&store, "p", module(body), PluginOptions::new()).await.unwrap();
     assert_eq!(plugins.invoke(&store, "k", "").await.unwrap(), "own");
-    assert!(matches!(stopped(plugins.invoke(&store, "k", "spoil").await), Stop::Trap(_)));
+    assert!(matches!(stopped(plugins.invoke(&store, "k", "spoil").await), Stop::Trap { .. }));
     assert_eq!(plugins.invoke(&store, "k", "").await.unwrap(), "own");
+}
+
+/// What a module may do on its caller's thread is bounded, so the first poll cannot finish these.
+#[tokio::test]
+async fn much_work_without_a_loop_leaves_the_callers_thread_too() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new().time_limit(Duration::from_secs(600)));
+    let busy = "(drop (call $respond (i32.const 0) (i32.const 65536)))".repeat(5000);
+    let entry = r#"(func (export "invoke") (param i32 i32))"#;
+    for text in [module(&busy), format!(r#"(module (memory (export "memory") 900) {entry})"#)] {
+        plugins.attach(&store, "busy", text, PluginOptions::new()).await.unwrap();
+        let mut run = pin!(plugins.invoke(&store, "k", ""));
+        assert!(run.as_mut().now_or_never().is_none());
+        run.await.unwrap();
+    }
+
+    // Zeros are a list of empty keys.
+    let repeat = module("(drop (call $open (i32.const 4096) (i32.const 40000)))");
+    plugins.attach(&store, "busy", repeat, PluginOptions::new()).await.unwrap();
+    store.put("", "v").await.unwrap();
+    let reads = store.stats().device_reads;
+    plugins.invoke(&store, "", "").await.unwrap();
+    assert_eq!(store.stats().device_reads, reads + 1);
+}
+
+#[tokio::test]
+async fn loops_in_one_pool_leave_memory_for_another() {
+    let site = Site::new();
+    let options = Options::new().memory_limit(8 << 20).total_memory_limit(32 << 20);
+    let (store, plugins) = site.open(options.time_limit(Duration::from_secs(3600)));
+    let other = store.create_pool("other", PoolOptions::new()).await.unwrap();
+    plugins.attach(&store, "loop", module("(loop (br 0))"), PluginOptions::new()).await.unwrap();
+    plugins.attach(&other, "swap", module(SWAP), PluginOptions::new()).await.unwrap();
+    let loops = futures_util::future::select_all(
+        (0..300).map(|_| Box::pin(plugins.invoke(&store, "k", ""))),
+    );
+    tokio::select! {
+        biased;
+        (ended, ..) = loops => panic!("{ended:?}"),
+        response = plugins.invoke_put(&other, "k", "v", "w") => assert_eq!(response.unwrap(), "v"),
+    }
 }

@@ -129,7 +129,7 @@ pub async fn set_annex(pool: &Store, annex: Arc<[u8]>) -> Result<()> {
     pool.engine().set_annex(&pool.port()?, &pool.pool, annex).await
 }
 
-/// A pool's keys in order, as all writers change them. A pool has one at a time.
+/// A pool's keys in order, as all writers change them.
 pub struct OrderedKeys {
     ordering: Arc<Ordering>,
     engine: Arc<Engine>,

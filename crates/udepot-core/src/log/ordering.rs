@@ -17,8 +17,8 @@ const OVERHEAD_BYTES: usize = 64;
 /// In place of an expiry, for a key that was deleted while a scan may yet report it.
 const DELETED: u64 = 1;
 
-/// By the pool's name.
-pub(super) type Orderings = BTreeMap<Arc<str>, Weak<Ordering>>;
+/// By the pool's name. One has several while runs of plugins that were replaced go on.
+pub(super) type Orderings = BTreeMap<Arc<str>, Vec<Weak<Ordering>>>;
 
 pub(crate) struct Ordering {
     pool: Arc<PoolCell>,
@@ -68,7 +68,29 @@ impl State {
     }
 }
 
+impl Drop for State {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}
+
 impl Ordering {
+    fn decide(&self, pool: u32, key: &[u8], expiry_ms: Option<u64>) {
+        let state = &mut *self.state.lock();
+        state.follow(pool);
+        if expiry_ms.is_none() && !state.is_filled && state.bytes <= self.limit_bytes {
+            state.deleted.insert(key.into());
+        }
+        match expiry_ms.or((!state.is_filled).then_some(DELETED)) {
+            None if state.keys.remove(key).is_some() => state.bytes -= key.len() + OVERHEAD_BYTES,
+            None => {}
+            Some(new) => match state.keys.get_mut(key) {
+                Some(old) => *old = new,
+                None => state.add(key, new, self.limit_bytes),
+            },
+        }
+    }
+
     /// Takes what a scan has found. Any decision since the scan began counts for more.
     pub(crate) fn fill<'a>(&self, found: impl Iterator<Item = (u32, &'a [u8], u64)>) {
         for (pool, key, expiry_ms) in found {
@@ -114,15 +136,16 @@ impl Ordering {
 }
 
 impl Log {
-    /// An empty index that follows all later decisions, in place of any that the pool had.
+    /// An empty index that follows all later decisions.
     pub(crate) fn begin_ordering(
         &mut self,
         pool: &Arc<PoolCell>,
         limit_bytes: usize,
     ) -> Result<Arc<Ordering>> {
-        let state = Mutex::new(State { pool: pool.id(Stage::Decided)?, ..State::default() });
+        let mut state = Mutex::<State>::default();
+        state.get_mut().pool = pool.id(Stage::Decided)?;
         let ordering = Arc::new(Ordering { pool: pool.clone(), limit_bytes, state });
-        self.orderings.insert(pool.name.clone(), Arc::downgrade(&ordering));
+        self.orderings.entry(pool.name.clone()).or_default().push(Arc::downgrade(&ordering));
         Ok(ordering)
     }
 
@@ -130,20 +153,10 @@ impl Log {
     pub(super) fn reorder(&mut self, flight: FlightId, expiry_ms: Option<u64>) {
         let (pool, key) = (self.flights[flight].pool, &self.flights[flight].key[..]);
         let Some(name) = self.catalog.pool(pool).map(|pool| &pool.terms.name) else { return };
-        let Some(ordering) = self.orderings.get(name) else { return };
-        let Some(ordering) = ordering.upgrade() else { return drop(self.orderings.remove(name)) };
-        let state = &mut *ordering.state.lock();
-        state.follow(pool);
-        if expiry_ms.is_none() && !state.is_filled && state.bytes <= ordering.limit_bytes {
-            state.deleted.insert(key.into());
-        }
-        match expiry_ms.or((!state.is_filled).then_some(DELETED)) {
-            None if state.keys.remove(key).is_some() => state.bytes -= key.len() + OVERHEAD_BYTES,
-            None => {}
-            Some(new) => match state.keys.get_mut(key) {
-                Some(old) => *old = new,
-                None => state.add(key, new, ordering.limit_bytes),
-            },
+        let Some(orderings) = self.orderings.get_mut(name) else { return };
+        orderings.retain(|one| one.upgrade().map(|one| one.decide(pool, key, expiry_ms)).is_some());
+        if orderings.is_empty() {
+            self.orderings.remove(name);
         }
     }
 }

@@ -57,7 +57,7 @@ impl<'a> History<'a> {
             };
             take(&page[offset(updates.start) as usize..offset(updates.end) as usize]);
         };
-        let paged = self.head.updates - (self.head.open_page.len() / UPDATE_BYTES) as u64;
+        let paged = self.head.updates - (self.head.open_page().len() / UPDATE_BYTES) as u64;
         let pages: Vec<_> = self.pages(updates.start..updates.end.min(paged)).collect();
         for pages in pages.chunks(PAGES_AT_ONCE) {
             context.open(pages.iter().map(key_of)).await;
@@ -66,7 +66,7 @@ impl<'a> History<'a> {
                 context.release(key).await;
             }
         }
-        give(&self.head.open_page, paged);
+        give(self.head.open_page(), paged);
         Ok(())
     }
 

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use udepot_plugin::{Context, Plugin, Result};
 
-use crate::wire::{APPEND, CREATE, EXPORTED, QUERY, READ, STATUS, UPDATE_BYTES, split, words};
+use crate::wire::{
+    APPEND, CONFIGURE, CREATE, EXPORTED, QUERY, READ, STATUS, UPDATE_BYTES, split, words,
+};
 use crate::{Extent, MAX_QUANTUM_UPDATES, MAX_UPDATES_PER_CALL, Settings, Status, Update};
 use history::History;
-use records::{Head, NEWEST, Name, PAGE_UPDATES, State};
+use records::{Head, NEWEST, Name, State};
 
 /// So that the deletes of the largest quantum fit one transaction.
 const MAX_NAME_BYTES: usize = 128;
@@ -29,6 +31,9 @@ impl Plugin for Cdp {
         let response = match operation {
             APPEND => return append(context, name, rest).await,
             EXPORTED => return note_exported(context, name, split(rest)?.0).await,
+            CONFIGURE => {
+                return configure(context, name, Settings::from_words(split(rest)?.0)).await;
+            }
             CREATE => create(context, name, Settings::from_words(split(rest)?.0)).await?,
             STATUS => status(context, name).await?,
             QUERY => query(context, name, split(rest)?.0).await?,
@@ -44,33 +49,36 @@ impl Plugin for Cdp {
     }
 }
 
-/// A volume that exists takes the new settings.
 async fn create(context: &mut Context, name: Name<'_>, settings: Settings) -> Result<Vec<u8>> {
-    let quantum_updates = settings.quantum_updates;
-    if !(1..=MAX_QUANTUM_UPDATES).contains(&quantum_updates) {
+    if !(1..=MAX_QUANTUM_UPDATES).contains(&settings.quantum_updates) {
         return Err("a quantum has from 1 to 262,144 updates".into());
     }
-    let mut state = if context.len(&name.state()).await.is_some() {
-        State::load(context, name).await?
+    if context.len(&name.state()).await.is_some() {
+        let its = State::load(context, name).await?.settings;
+        if its != settings {
+            return Err(format!("the volume has other settings: {its:?}").into());
+        }
     } else if context.len(name.0).await.is_some() {
         return Err("the key holds something else".into());
     } else {
         let previous = context.get(NEWEST).await.unwrap_or_default();
         context.put(NEWEST, name.0).await;
-        Head { updates: 0, digest: 0, last_ns: 0, quantum_updates, open_page: Vec::new() }
+        Head::new(settings.quantum_updates).store(context, name).await;
+        State { settings, summarised: 0, exported: 0, dropped: 0, horizon_ns: 0, previous }
             .store(context, name)
             .await;
-        State { settings, summarised: 0, exported: 0, dropped: 0, horizon_ns: 0, previous }
-    };
-    if state.settings.quantum_updates != quantum_updates {
-        return Err(
-            format!("the volume has quanta of {} updates", state.settings.quantum_updates).into()
-        );
     }
-    state.settings = settings;
-    state.store(context, name).await;
-    upkeep::schedule(context, name).await;
     status(context, name).await
+}
+
+async fn configure(context: &mut Context, name: Name<'_>, settings: Settings) -> Result<()> {
+    let state = State::load(context, name).await?;
+    if state.settings.quantum_updates != settings.quantum_updates {
+        return Err("the size of a volume's quanta is fixed".into());
+    }
+    State { settings, ..state }.store(context, name).await;
+    upkeep::schedule(context, name).await;
+    Ok(())
 }
 
 async fn append(context: &mut Context, name: Name<'_>, request: &[u8]) -> Result<()> {
@@ -91,14 +99,8 @@ async fn append(context: &mut Context, name: Name<'_>, request: &[u8]) -> Result
     let quanta = head.full_quanta();
     for (bytes, update) in updates.iter().zip(Update::list(list)) {
         update.check(head.last_ns)?;
-        (head.updates, head.digest, head.last_ns) =
-            (head.updates + 1, update.chain(head.digest), update.time_ns);
-        head.open_page.extend_from_slice(bytes);
-        if (head.updates % head.quantum_updates).is_multiple_of(PAGE_UPDATES) {
-            context
-                .put(&name.page(head.updates - 1, head.quantum_updates).0, &head.open_page)
-                .await;
-            head.open_page.clear();
+        if head.push(&update, bytes) {
+            head.turn_page(context, name).await;
         }
     }
     head.store(context, name).await;

@@ -5,8 +5,8 @@
 
 use udepot_plugin::{Context, Result};
 
-use crate::Settings;
 use crate::wire::{split, words};
+use crate::{Settings, Update};
 
 /// The updates of a page. The head holds the last page until that is full, so this bounds what an
 /// update writes, and divides what a quantum costs to read and to delete.
@@ -54,16 +54,39 @@ pub(super) struct Head {
     pub(super) digest: u64,
     pub(super) last_ns: u64,
     pub(super) quantum_updates: u64,
-    /// The updates that are in no page yet.
-    pub(super) open_page: Vec<u8>,
+    /// Its value: room for those four, and then the updates that are in no page yet.
+    bytes: Vec<u8>,
 }
 
+const HEAD_BYTES: usize = 32;
+
 impl Head {
+    pub(super) fn new(quantum_updates: u64) -> Self {
+        Self { updates: 0, digest: 0, last_ns: 0, quantum_updates, bytes: vec![0; HEAD_BYTES] }
+    }
+
     pub(super) async fn load(context: &mut Context, name: Name<'_>) -> Result<Self> {
-        let mut bytes = context.get(name.0).await.ok_or(NO_VOLUME)?;
+        let bytes = context.get(name.0).await.ok_or(NO_VOLUME)?;
         let ([updates, digest, last_ns, quantum_updates], _) = split(&bytes)?;
-        bytes.drain(..32);
-        Ok(Self { updates, digest, last_ns, quantum_updates, open_page: bytes })
+        Ok(Self { updates, digest, last_ns, quantum_updates, bytes })
+    }
+
+    pub(super) fn open_page(&self) -> &[u8] {
+        &self.bytes[HEAD_BYTES..]
+    }
+
+    /// Takes in an update and its bytes. Returns whether the open page is then full.
+    pub(super) fn push(&mut self, update: &Update, bytes: &[u8]) -> bool {
+        (self.updates, self.digest, self.last_ns) =
+            (self.updates + 1, update.chain(self.digest), update.time_ns);
+        self.bytes.extend_from_slice(bytes);
+        (self.updates % self.quantum_updates).is_multiple_of(PAGE_UPDATES)
+    }
+
+    /// Gives the open page a key of its own.
+    pub(super) async fn turn_page(&mut self, context: &mut Context, name: Name<'_>) {
+        context.put(&name.page(self.updates - 1, self.quantum_updates).0, self.open_page()).await;
+        self.bytes.truncate(HEAD_BYTES);
     }
 
     /// For a reader. The updates that it counts never change, so later ones need not disturb the run.
@@ -73,10 +96,10 @@ impl Head {
         Ok(head)
     }
 
-    pub(super) async fn store(&self, context: &mut Context, name: Name<'_>) {
-        let mut bytes = words(&[self.updates, self.digest, self.last_ns, self.quantum_updates]);
-        bytes.extend_from_slice(&self.open_page);
-        context.put(name.0, &bytes).await;
+    pub(super) async fn store(&mut self, context: &mut Context, name: Name<'_>) {
+        let fields = [self.updates, self.digest, self.last_ns, self.quantum_updates];
+        self.bytes[..HEAD_BYTES].copy_from_slice(fields.map(u64::to_le_bytes).as_flattened());
+        context.put(name.0, &self.bytes).await;
     }
 
     pub(super) fn full_quanta(&self) -> u64 {

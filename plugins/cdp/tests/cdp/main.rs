@@ -224,14 +224,16 @@ async fn a_second_writer_another_history_and_bad_requests_are_refused() {
     for (client, start) in clients.chunks(1).zip(4..) {
         open(client, "v").await.unwrap().update(extent(start, 1)).await.unwrap();
     }
-    assert!(matches!(open(&clients, "v").await, Err(Error::Diverged { server: 1, .. })));
+    open(&clients[1..], "v").await.unwrap().update(extent(6, 1)).await.unwrap();
+    assert!(matches!(open(&clients, "v").await, Err(Error::Diverged { servers: [0, 1], .. })));
+    assert_eq!(open(&clients[..1], "v").await.unwrap().updates(), 3);
 
     clients[0].put("plain", "value").await.unwrap();
     assert!(cause(open(&clients, "plain").await.unwrap_err()).contains("something else"));
     assert!(cause(open(&clients, "").await.unwrap_err()).contains("a volume's name"));
     assert!(
         cause(Volume::open(clients.clone(), "v", settings(9, 1)).await.unwrap_err())
-            .contains("quanta of 8")
+            .contains("other settings")
     );
     assert!(
         cause(Volume::open(clients.clone(), "w", settings(0, 1)).await.unwrap_err())
@@ -269,6 +271,12 @@ async fn nothing_ages_out_before_the_hook_has_taken_it() {
     volume.export(async |_, updates| Ok::<_, Error>(exported.extend(updates))).await.unwrap();
     assert_eq!(exported, model.updates[..4 * 70]);
     assert_eq!(settled(&volume, settings).await.to_export, None);
+
+    let servers = [nodes[0].client().await, nodes[1].client().await];
+    (settings.keep_quanta, settings.exports) = (0, false);
+    assert!(Volume::open(servers.to_vec(), "v", settings).await.is_err());
+    Volume::configure(&servers, "v", settings).await.unwrap();
+    assert_eq!(settled(&volume, settings).await.dropped_quanta, 6);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use procfs::process::Process;
 use udepot_cdp::{Extent, MAX_UPDATES_PER_CALL, Update};
@@ -61,12 +61,17 @@ pub(crate) fn play(task: &Task) -> Result<()> {
             ((0..task.volumes).map(|number| format!("v{number}")), task.quantum_updates);
         if task.design == Design::Plugin {
             client.attach_plugin("cdp", std::fs::read(&task.module)?, PluginOptions::new()).await?;
-            measure(task, try_join_all(names.map(|name| Pushed::open(&client, name, size))).await?)
-                .await
+            measure(
+                task,
+                &client,
+                try_join_all(names.map(|name| Pushed::open(&client, name, size))).await?,
+            )
+            .await
         } else {
             let has_pools = task.design == Design::Pools;
             measure(
                 task,
+                &client,
                 try_join_all(names.map(|name| Plain::open(&client, name, size, has_pools))).await?,
             )
             .await
@@ -76,7 +81,7 @@ pub(crate) fn play(task: &Task) -> Result<()> {
     Ok(())
 }
 
-async fn measure(task: &Task, indexes: Vec<impl Index>) -> Result<Measured> {
+async fn measure(task: &Task, client: &Client, indexes: Vec<impl Index>) -> Result<Measured> {
     let (size, server) = (task.quantum_updates, Process::new(task.server_process as i32)?);
     let mut volumes = Vec::new();
     for (mut index, number) in indexes.into_iter().zip(0..) {
@@ -92,7 +97,9 @@ async fn measure(task: &Task, indexes: Vec<impl Index>) -> Result<Measured> {
     }
 
     let (latencies, server_cpu) = (RefCell::new(Latencies::default()), cpu_seconds(&server)?);
-    let stopwatch = Stopwatch::start();
+    let reads =
+        async || client.stats().await?.number("device_reads").context("no reads are counted");
+    let (reads_before, stopwatch) = (reads().await?, Stopwatch::start());
     try_join_all(volumes.iter_mut().map(async |(index, writes)| {
         for _ in 0..size {
             let start = Instant::now();
@@ -104,6 +111,7 @@ async fn measure(task: &Task, indexes: Vec<impl Index>) -> Result<Measured> {
     .await?;
     let mut updates = stopwatch.sample(&latencies.borrow());
     updates.cpu_seconds += cpu_seconds(&server)? - server_cpu;
+    updates.disk_reads = Some(reads().await? - reads_before);
 
     let (mut rng, mut answers, mut query_ms) =
         (fastrand::Rng::with_seed(0), DefaultHasher::new(), Vec::new());
