@@ -63,12 +63,13 @@ impl<'a, H: Transact> Invocation<'a, H> {
         // The next run of the key sees this one's writes, and can share their flush.
         drop(session);
         let has_committed = if jobs.is_empty() || response.is_err() {
-            commit.await?
+            commit.outcome().await?
         } else {
             // The writes go ahead even if this future is dropped, so the jobs must too.
             let queue = self.stack.queue.clone();
             let then_schedule = async move {
                 commit
+                    .outcome()
                     .await
                     .inspect(|&has_committed| queue.add(jobs.into_iter().filter(|_| has_committed)))
             };
@@ -78,7 +79,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
             return Err(Error::Conflict);
         }
         if is_pending {
-            self.pool.site().settle().await?;
+            Box::pin(self.pool.site().settle()).await?;
         }
         response
     }
@@ -92,12 +93,12 @@ impl<'a, H: Transact> Invocation<'a, H> {
                 let taken = Box::pin(deadline.bound(stack.turns.take(input.key))).await;
                 turn = Some(taken.map_err(|_| Error::Conflict)?);
             }
-            let busy = Error::Overloaded { cause: "the pool has too many invocations waiting" };
-            seat = deadline
-                .bound(stack.seats[usize::from(is_long)].acquire())
-                .await
-                .map_err(|_| busy)?
-                .ok();
+            let seats = &stack.seats[usize::from(is_long)];
+            seat = seats.try_acquire().ok();
+            if seat.is_none() {
+                let busy = Error::Overloaded { cause: "the pool has too many invocations waiting" };
+                seat = Box::pin(deadline.bound(seats.acquire())).await.map_err(|_| busy)?.ok();
+            }
         }
         Ok(Session {
             pool,

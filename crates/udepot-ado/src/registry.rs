@@ -49,7 +49,7 @@ impl Registry {
             return Ok(stack);
         }
         let (registry, pool) = (self.clone(), self.pool(site)?);
-        Box::pin(self.host.offload(async move { registry.load(pool).await })).await?
+        self.host.offload(Box::pin(async move { registry.load(pool).await })).await?
     }
 
     /// `None` if it has yet to be loaded.

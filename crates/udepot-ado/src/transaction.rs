@@ -226,7 +226,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
             steps.filter(|step| step.seen.is_some() || step.write.is_some()).collect();
         // A record lands after all that was decided before it.
         self.is_pending &= !steps.iter().any(|step| matches!(step.write, Some(Write::Put { .. })));
-        self.pool.commit(steps)
+        self.pool.commit(&steps)
     }
 }
 

@@ -83,6 +83,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
             config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
             config.threads = NonZeroUsize::new(1);
             config.durability = Some(if is_sync { Durability::Sync } else { Durability::Write });
+            config.plugins = udepot_ado::Options::new().native("cdp", udepot_cdp::Cdp);
             config.read_cache_bytes = read_cache_bytes;
             (config.memory_bytes, config.elastic_read_cache) =
                 (memory_bytes, memory_bytes.is_some());

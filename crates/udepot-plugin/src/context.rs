@@ -62,6 +62,11 @@ impl Context {
         self.link.read(key, offset, bytes).await.found()
     }
 
+    /// The same into a buffer, which saves a module an allocation. Gives how many bytes it has read.
+    pub async fn read_into(&mut self, key: &[u8], offset: u64, buffer: &mut [u8]) -> Option<usize> {
+        self.link.read_into(key, offset, buffer).await
+    }
+
     /// The value's length, if the key is present.
     pub async fn len(&mut self, key: &[u8]) -> Option<u64> {
         self.link.length(key).await.number.try_into().ok()

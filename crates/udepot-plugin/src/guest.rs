@@ -15,6 +15,25 @@ unsafe extern "C" {
 pub(crate) struct Link;
 
 impl Link {
+    pub(crate) async fn read_into(
+        &mut self,
+        key: &[u8],
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        #[link(wasm_import_module = "udepot_v1")]
+        unsafe extern "C" {
+            fn read(key: *const u8, key_bytes: usize, offset: u64, bytes: u64) -> i64;
+        }
+        // SAFETY: the host only reads the key, and then has no more bytes than were asked for.
+        unsafe {
+            let bytes =
+                read(key.as_ptr(), key.len(), offset, buffer.len() as u64).try_into().ok()?;
+            take(buffer.as_mut_ptr());
+            Some(bytes)
+        }
+    }
+
     /// The bytes of the last call, which said that they have this length.
     pub(crate) fn take(length: i64) -> Vec<u8> {
         let length = usize::try_from(length).unwrap_or(0);
@@ -39,14 +58,25 @@ fn finish<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// Runs one of the two exports, with the lengths that the host gave it.
-pub fn run(plugin: &impl Plugin, is_work: bool, key_bytes: usize, request_bytes: usize) {
+///
+/// # Safety
+///
+/// They must be those lengths, and no call may have been made since.
+pub unsafe fn run(plugin: &impl Plugin, is_work: bool, key_bytes: usize, request_bytes: usize) {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         std::panic::set_hook(Box::new(|panic| {
             _ = finish(Link.abort(panic.to_string().as_bytes()))
         }));
     });
-    let input = Link::take((key_bytes + request_bytes) as i64);
+    // An allocation is a good part of a short run.
+    let (bytes, mut short, long) = (key_bytes + request_bytes, [0; 256], &mut Vec::new());
+    let input = short.get_mut(..bytes).unwrap_or_else(|| {
+        long.resize(bytes, 0);
+        long
+    });
+    // SAFETY: the host writes exactly the bytes that it has announced.
+    unsafe { take(input.as_mut_ptr()) };
     let ((key, request), context) = (input.split_at(key_bytes), &mut Context { link: Link });
     let result = if is_work {
         finish(plugin.work(context, key, request))

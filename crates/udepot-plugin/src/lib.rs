@@ -94,12 +94,16 @@ macro_rules! export {
         const _: () = {
             #[unsafe(export_name = "invoke")]
             extern "C" fn invoke(key_bytes: usize, request_bytes: usize) {
-                $crate::guest::run(&$plugin, false, key_bytes, request_bytes);
+                let plugin = &$plugin;
+                // SAFETY: only the host calls this.
+                unsafe { $crate::guest::run(plugin, false, key_bytes, request_bytes) }
             }
 
             #[unsafe(export_name = "work")]
             extern "C" fn work(key_bytes: usize, request_bytes: usize) {
-                $crate::guest::run(&$plugin, true, key_bytes, request_bytes);
+                let plugin = &$plugin;
+                // SAFETY: only the host calls this.
+                unsafe { $crate::guest::run(plugin, true, key_bytes, request_bytes) }
             }
         };
     };

@@ -42,6 +42,17 @@ impl Mailbox {
 }
 
 impl Link {
+    pub(crate) async fn read_into(
+        &mut self,
+        key: &[u8],
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        let Reply { number, bytes } = self.read(key, offset, buffer.len() as u64).await;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        number.try_into().ok()
+    }
+
     pub(crate) async fn send(&mut self, call: Call) -> Reply {
         *self.0.slots() = Slots { call: Some(call), reply: None };
         poll_fn(|context| {

@@ -14,6 +14,12 @@ async fn keys_are_created_written_resized_and_erased() {
             assert!(context.create(b"new", 4).await && !context.create(b"new", 9).await);
             context.write(b"new", 2, b"abcd").await;
             assert_eq!(context.read(b"new", 1, 3).await.unwrap(), b"\0ab");
+            let mut buffer = [9; 4];
+            assert_eq!(
+                (context.read_into(b"new", 3, &mut buffer).await, buffer),
+                (Some(3), *b"bcd\x09")
+            );
+            assert_eq!(context.read_into(b"absent", 0, &mut buffer).await, None);
             assert_eq!(context.read(b"new", 99, 3).await.unwrap(), b"");
             assert!(!context.create(b"edited", 1).await && context.resize(b"edited", 3).await);
             assert!(context.resize(b"edited", 5).await && !context.resize(b"absent", 5).await);

@@ -27,7 +27,7 @@ pub(crate) use large::Opened;
 pub(crate) use pump::Pump;
 pub(crate) use scan::{Item, Scope};
 #[cfg(feature = "plugins")]
-pub use transaction::{Seen, Step, Write};
+pub use transaction::{Commit, Seen, Step, Write};
 pub(crate) use upload::Upload;
 
 /// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.

@@ -4,18 +4,33 @@
 
 use std::sync::Arc;
 
-use futures_lite::future::Boxed;
-
 use super::write::{deletion, keeping};
 use super::{Engine, Opened, Port, check_length, outcome};
-use crate::log::{Caller, Guard, Look, Member, Outcome};
-use crate::volume::{PoolCell, Stage};
-use crate::{Expiry, MAX_RECORD_VALUE_BYTES, Part, Result};
+use crate::log::{Answer, Caller, Guard, Intent, Look, Member, Outcome};
+use crate::volume::{PoolCell, Stage, Stored};
+use crate::{Condition, Expiry, MAX_RECORD_VALUE_BYTES, Part, Result};
 
 /// A key at one moment.
 pub struct Seen {
-    pub(crate) opened: Option<Opened>,
+    live: Option<(Stored, Content)>,
     is_pending: bool,
+}
+
+enum Content {
+    Kept(Vec<u8>),
+    Read(Box<Opened>),
+}
+
+/// A transaction that has its place among the writes.
+#[must_use]
+pub struct Commit(Option<Answer>);
+
+impl Commit {
+    /// False if a key was no longer as it was seen, and then nothing was written.
+    pub async fn outcome(self) -> Result<bool> {
+        let Some(answer) = self.0 else { return Ok(true) };
+        Ok(!matches!(outcome(answer).await?, Outcome::Conflict))
+    }
 }
 
 /// What a transaction does with a key.
@@ -46,22 +61,48 @@ pub enum Write {
 impl Seen {
     /// The value's length, if the key is present.
     pub fn bytes(&self) -> Option<u64> {
-        self.opened.as_ref().map(Opened::bytes)
+        self.live.as_ref().map(|(stored, _)| stored.header.whole_bytes())
     }
 
     /// The value, if it is present and in one record.
     pub fn value(&self) -> Option<&[u8]> {
-        let opened = self.opened.as_ref().filter(|opened| opened.stored.header.large.is_none())?;
-        Some(&opened.head)
+        match self.live.as_ref()? {
+            (_, Content::Kept(value)) => Some(value),
+            (stored, Content::Read(opened)) => {
+                stored.header.large.is_none().then_some(&opened.head)
+            }
+        }
     }
 
     /// Whether a crash could still undo it.
     pub fn is_pending(&self) -> bool {
         self.is_pending
     }
+
+    pub(crate) fn opened(&self) -> Option<&Opened> {
+        let (_, Content::Read(opened)) = self.live.as_ref()? else { return None };
+        Some(opened)
+    }
+}
+
+impl Step<'_> {
+    fn stored(&self) -> Option<Stored> {
+        Some(self.seen?.live.as_ref()?.0)
+    }
 }
 
 impl Engine {
+    /// The key, if a transaction has written it lately.
+    pub(crate) fn recall(&self, pool: &PoolCell, key: &[u8]) -> Option<Seen> {
+        self.check_key(key).ok()?;
+        let key = self.hash(pool, Stage::Decided, key).ok()??;
+        let log = self.log.lock();
+        let (stored, value) = log.kept.get(key)?;
+        let is_pending = stored.header.sequence > log.ledger.last() || log.is_pool_pending();
+        (!self.volume.clock.has_passed(stored.header.expiry_ms))
+            .then(|| Seen { live: Some((stored, Content::Kept(value.to_vec()))), is_pending })
+    }
+
     pub(crate) async fn see(
         self: &Arc<Self>,
         port: &impl Port,
@@ -70,58 +111,67 @@ impl Engine {
     ) -> Result<Seen> {
         loop {
             let Some(key) = self.resolve(port, pool, Stage::Decided, key).await? else {
-                return Ok(Seen { opened: None, is_pending: false });
+                return Ok(Seen { live: None, is_pending: false });
             };
             let snapshot = self.snapshot(port, key, Stage::Decided).await?;
             let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
-            match snapshot.live.map(|live| self.pin(key, live, Stage::Decided)) {
-                Some(None) => {}
-                opened => return Ok(Seen { opened: opened.flatten(), is_pending }),
-            }
+            let live = match snapshot.live.map(|live| self.pin(key, live, Stage::Decided)) {
+                Some(None) => continue,
+                opened => {
+                    opened.flatten().map(|opened| (opened.stored, Content::Read(Box::new(opened))))
+                }
+            };
+            return Ok(Seen { live, is_pending });
         }
     }
 
-    /// Admits the steps now. The future gives false if a key has changed, and then nothing was written.
     pub(crate) fn commit(
         &self,
         port: &impl Port,
         pool: &Arc<PoolCell>,
-        steps: Vec<Step<'_>>,
-    ) -> Result<Boxed<Result<bool>>> {
-        let members = steps.into_iter().map(|step| self.member(pool, step));
-        let members = members.collect::<Result<Vec<_>>>()?;
-        // Nothing changes in a store that is read-only, and its log takes no request.
-        let is_moot =
-            members.is_empty() || self.is_read_only && !members.iter().any(|member| member.writes);
+        steps: &[Step<'_>],
+    ) -> Result<Commit> {
         let caller = Caller { pool, bell: port.bell() };
-        let answer = (!is_moot).then(|| self.with_log(|log| log.admit_batch(caller, members)));
-        let answer = answer.transpose()?;
-        Ok(Box::pin(async {
-            let Some(answer) = answer else { return Ok(true) };
-            Ok(!matches!(outcome(answer).await?, Outcome::Conflict))
-        }))
+        let answer =
+            match steps {
+                // Nothing changes in a store that is read-only, and its log takes no request.
+                _ if steps.iter().all(|step| self.is_read_only && step.write.is_none()) => None,
+                [step @ Step { write: Some(_), .. }] => {
+                    let ((value, intent), key) =
+                        (self.intent(step)?, self.hash_for_write(pool, step.key));
+                    Some(self.with_log(|log| {
+                        log.admit_seen(caller, (key, step.stored()), value, &intent)
+                    })?)
+                }
+                _ => {
+                    let members =
+                        steps.iter().map(|step| self.member(pool, step)).collect::<Result<_>>()?;
+                    Some(self.with_log(|log| log.admit_batch(caller, members))?)
+                }
+            };
+        Ok(Commit(answer))
     }
 
-    fn member(&self, pool: &PoolCell, Step { key, seen, write }: Step<'_>) -> Result<Member> {
-        self.check_key(key)?;
-        let stored = seen.and_then(|seen| Some(seen.opened.as_ref()?.stored));
-        let header = stored.as_ref().map(|stored| &stored.header);
-        let guard = match seen {
-            Some(_) => Guard::Unchanged(header.map(Look::of)),
-            None => Guard::Condition(crate::Condition::Always),
-        };
-        let (value, intent) = match write {
-            Some(Write::Put { value, is_edit, expiry }) => {
-                check_length(Part::Value, value.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
-                let mut label = keeping(header.filter(|_| *is_edit), guard);
-                expiry.inspect(|&expiry| label.expiry_ms = self.volume.clock.deadline(expiry));
-                (&value[..], label.intent(value))
-            }
-            _ => (&[][..], deletion(guard)),
-        };
-        let mut member =
-            Member::new(self.hash_for_write(pool, key), value, intent, write.is_some());
-        (member.seen, member.is_kept) = (stored, true);
+    fn member(&self, pool: &PoolCell, step: &Step<'_>) -> Result<Member> {
+        let ((value, intent), key) = (self.intent(step)?, self.hash_for_write(pool, step.key));
+        let mut member = Member::new(key, value, intent, step.write.is_some());
+        member.seen = step.stored();
         Ok(member)
+    }
+
+    fn intent<'a>(&self, step: &Step<'a>) -> Result<(&'a [u8], Intent)> {
+        self.check_key(step.key)?;
+        let header = step.seen.and_then(|seen| Some(&seen.live.as_ref()?.0.header));
+        let guard = match step.seen {
+            Some(_) => Guard::Unchanged(header.map(Look::of)),
+            None => Guard::Condition(Condition::Always),
+        };
+        let Some(Write::Put { value, is_edit, expiry }) = step.write else {
+            return Ok((&[], deletion(guard)));
+        };
+        check_length(Part::Value, value.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
+        let mut label = keeping(header.filter(|_| *is_edit), guard);
+        expiry.inspect(|&expiry| label.expiry_ms = self.volume.clock.deadline(expiry));
+        Ok((value, Intent { is_kept: true, ..label.intent(value) }))
     }
 }

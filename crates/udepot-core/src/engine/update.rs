@@ -81,8 +81,11 @@ impl Engine {
             let Some((value, Stored { header: old, .. })) = live else {
                 return self.settle(is_pending).await.map(|()| false);
             };
-            let intent =
-                Intent { header: Header { expiry_ms, version: Some(old.version()), ..old }, guard };
+            let intent = Intent {
+                header: Header { expiry_ms, version: Some(old.version()), ..old },
+                guard,
+                is_kept: false,
+            };
             if !matches!(self.write(port, pool, key, &value, &intent).await?, Outcome::Conflict) {
                 return Ok(true);
             }

@@ -80,7 +80,11 @@ impl Upload {
         let engine = &self.engine;
         let id = *self.id.get_or_insert_with(|| engine.with_log(|log| log.begin_upload()));
         let chunk = Chunk { id, number: self.chunks };
-        let intent = Intent { header: Header::new(Kind::Value, bytes), guard: Guard::Chunk(chunk) };
+        let intent = Intent {
+            header: Header::new(Kind::Value, bytes),
+            guard: Guard::Chunk(chunk),
+            is_kept: false,
+        };
         let (key, caller) = (chunk.key(), Caller { pool: &self.pool, bell: port.bell() });
         let key = engine.volume.key(CHUNK_POOL, &key);
         self.answers.push_back(engine.with_log(|log| log.admit(caller, key, bytes, &intent))?);

@@ -27,6 +27,7 @@ impl Label {
         Intent {
             header: Header { expiry_ms, flags, marks, version, ..Header::new(Kind::Value, value) },
             guard,
+            is_kept: false,
         }
     }
 }
@@ -47,7 +48,7 @@ pub(super) fn keeping(old: Option<&Header>, guard: Guard) -> Label {
 }
 
 pub(super) fn deletion(guard: Guard) -> Intent {
-    Intent { header: Header::new(Kind::Tombstone, &[]), guard }
+    Intent { header: Header::new(Kind::Tombstone, &[]), guard, is_kept: false }
 }
 
 impl Engine {

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use futures_core::Stream;
 use futures_util::StreamExt;
 
+pub use crate::engine::{Commit, Seen, Step, Write};
 use crate::engine::{Engine, Scope};
-pub use crate::engine::{Seen, Step, Write};
 use crate::generate::generate;
 use crate::log::Ordering;
 use crate::volume::{PoolCell, Stage};
@@ -26,20 +26,16 @@ pub trait Transact: Clone + 'static {
     /// A key after all writes that were decided.
     fn see(&self, key: &[u8]) -> impl Future<Output = Result<Seen>>;
 
-    /// A range that lies within a value that was seen. `None` if the value has changed.
+    /// A range that lies within a large value that was seen. `None` if the value has changed.
     fn gather(&self, seen: &Seen, range: Range<u64>)
     -> impl Future<Output = Result<Option<Bytes>>>;
 
     /// Scans the pool.
     fn scan(&self) -> Self::Keys;
 
-    /// Gives the steps their place among the writes, as one batch. The future gives false if a
-    /// key is no longer as it was seen, and then nothing was written.
-    fn commit(&self, steps: Vec<Step<'_>>) -> Result<Commit>;
+    /// Gives the steps their place among the writes, as one batch.
+    fn commit(&self, steps: &[Step<'_>]) -> Result<Commit>;
 }
-
-/// The outcome of [`Transact::commit`].
-pub type Commit = futures_lite::future::Boxed<Result<bool>>;
 
 macro_rules! transact {
     ($($handle:ident $items:ident),*) => {$(
@@ -51,11 +47,15 @@ macro_rules! transact {
             }
 
             async fn see(&self, key: &[u8]) -> Result<Seen> {
-                self.engine().see(&self.port()?, &self.pool, key).await
+                if let Some(seen) = self.engine().recall(&self.pool, key) {
+                    return Ok(seen);
+                }
+                // In a box, it adds nothing to the size of every run's future.
+                Box::pin(async { self.engine().see(&self.port()?, &self.pool, key).await }).await
             }
 
             async fn gather(&self, seen: &Seen, range: Range<u64>) -> Result<Option<Bytes>> {
-                let Some(opened) = &seen.opened else { return Ok(Some(Bytes::new())) };
+                let opened = seen.opened().expect("the value is large");
                 match opened.gather(&self.port()?, range).await {
                     Err(Error::Interrupted { .. }) => Ok(None),
                     read => Ok(Some(Bytes::from_owner(read?))),
@@ -66,7 +66,7 @@ macro_rules! transact {
                 self.keys([])
             }
 
-            fn commit(&self, steps: Vec<Step<'_>>) -> Result<Commit> {
+            fn commit(&self, steps: &[Step<'_>]) -> Result<Commit> {
                 self.engine().commit(&self.port()?, &self.pool, steps)
             }
         }

@@ -47,6 +47,8 @@ pub(crate) struct Intent {
     /// All but its number and what it replaces.
     pub(crate) header: Header,
     pub(crate) guard: Guard,
+    /// Whether its record stays in memory, for the next transaction.
+    pub(crate) is_kept: bool,
 }
 
 /// Who asks: the pool of the handle, and the bell of its pump.
@@ -108,6 +110,21 @@ impl Log {
         Ok(self.enqueue(caller, Request::Write { flight, intent: *intent, bytes }, cost))
     }
 
+    /// As [`admit`](Self::admit), for a key whose record a transaction has read.
+    #[cfg(feature = "plugins")]
+    pub(crate) fn admit_seen(
+        &mut self,
+        caller: Caller<'_>,
+        (key, seen): (Key<'_>, Option<Stored>),
+        value: &[u8],
+        intent: &Intent,
+    ) -> Result<Answer> {
+        let known = seen.and_then(|seen| self.start_known_flight(key, seen));
+        let answer = self.admit(caller, key, value, intent);
+        known.inspect(|&flight| self.flights.release(flight));
+        answer
+    }
+
     #[inline]
     pub(super) fn check_admissible(&self) -> Result<()> {
         self.check_writable()?;
@@ -121,6 +138,18 @@ impl Log {
         self.queued_bytes += cost;
         self.queue.push_back(Queued { request, cost, pool, bell, reply });
         answer
+    }
+
+    /// Starts the key's flight, if it has none and `seen` is still its record.
+    pub(super) fn start_known_flight(&mut self, key: Key<'_>, seen: Stored) -> Option<FlightId> {
+        let (volume, address) = (&self.volume, seen.place.address);
+        // In a segment that was taken again, the address may be another record's.
+        let generation = volume.generation(volume.geometry.location(address).segment);
+        let is_current = seen.header.pool == key.pool
+            && generation < seen.header.sequence
+            && volume.is_indexed(volume.fingerprint(key.hash), address);
+        (is_current && self.condemned.is_empty() && self.flights.find(key).is_none())
+            .then(|| self.flights.start(key, Knowledge::Known(Some(seen))))
     }
 
     pub(super) fn join_flight(&mut self, bell: &Arc<Bell>, key: Key<'_>) -> FlightId {

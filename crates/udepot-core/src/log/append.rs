@@ -89,15 +89,6 @@ impl Log {
         record.header
     }
 
-    /// Keeps the record that was appended last in memory. No reader finds it before it lands.
-    pub(super) fn keep_appended(&self, flight: FlightId) {
-        let Knowledge::Known(Some(stored)) = &self.flights[flight].knowledge else { return };
-        let Draft { commit, buffer, .. } = self.draft.as_ref().expect("a record was appended");
-        let start = self.volume.geometry.location(stored.place.address).offset - commit.at.offset;
-        let record = &buffer[start as usize..commit.bytes as usize];
-        self.volume.keep(commit.generation, stored.place.address, record);
-    }
-
     pub(super) fn note_bytes(&self, note: &Note) -> usize {
         let header = Header::new(Kind::Note, &note.encode());
         self.volume.geometry.to_grains(Record { header, key: &[] }.bytes())
@@ -164,7 +155,8 @@ impl Log {
         stored: Option<Stored>,
     ) {
         #[cfg(feature = "plugins")]
-        if !self.orderings.is_empty() {
+        {
+            self.kept.outdate(&self.flights[flight]);
             self.reorder(flight, stored.map(|stored| stored.header.expiry_ms));
         }
         self.attach(effect, Some(flight));

@@ -22,8 +22,6 @@ pub(crate) struct Member {
     pub(crate) writes: bool,
     /// The key's record as a transaction read it, which saves a probe if it still is.
     pub(crate) seen: Option<Stored>,
-    /// Whether its record is kept in memory, for the next transaction.
-    pub(crate) is_kept: bool,
 }
 
 /// How far a batch has come towards its decision.
@@ -39,7 +37,7 @@ impl Member {
     pub(crate) fn new(key: Key<'_>, value: &[u8], intent: Intent, writes: bool) -> Self {
         let Key { pool, bytes, hash } = key;
         let bytes = [bytes, value].concat();
-        Self { bytes, pool, hash, intent, writes, seen: None, is_kept: false }
+        Self { bytes, pool, hash, intent, writes, seen: None }
     }
 
     fn split(&self) -> (&[u8], &[u8]) {
@@ -67,18 +65,6 @@ impl Log {
         let answer = self.enqueue(caller, request, cost);
         self.decide_queued();
         Ok(answer)
-    }
-
-    /// Starts the key's flight, if it has none and `seen` is still its record.
-    fn start_known_flight(&mut self, key: Key<'_>, seen: Stored) -> Option<FlightId> {
-        let (volume, address) = (&self.volume, seen.place.address);
-        // In a segment that was taken again, the address may be another record's.
-        let generation = volume.generation(volume.geometry.location(address).segment);
-        let is_current = seen.header.pool == key.pool
-            && generation < seen.header.sequence
-            && volume.is_indexed(volume.fingerprint(key.hash), address);
-        (is_current && self.condemned.is_empty() && self.flights.find(key).is_none())
-            .then(|| self.flights.start(key, Knowledge::Known(Some(seen))))
     }
 
     pub(super) fn decide_batch(
@@ -120,7 +106,7 @@ impl Log {
                 let (key, value) = member.split();
                 let record = Record { header: ruling.header, key };
                 self.add_demand(&mut demand, &record, *flight);
-                records.push((*flight, record, value, member.is_kept));
+                records.push((*flight, record, value, member.intent.is_kept));
             }
         }
 
@@ -139,10 +125,7 @@ impl Log {
             reached("a batch of several records is logged", || records.len() > 1);
             self.make_draft_for(Stream::Hot, demand.bytes).has_batch = true;
             for (flight, record, value, is_kept) in records {
-                self.append_for_user(flight, record, value);
-                if is_kept {
-                    self.keep_appended(flight);
-                }
+                self.append_for_user(flight, record, value, is_kept);
             }
         }
         let version = |(flight, _): &(FlightId, Member)| {

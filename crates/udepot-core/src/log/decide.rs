@@ -169,7 +169,7 @@ impl Log {
         if let Err(verdict) = self.grant(record.header.pool, &demand)? {
             return Some(verdict);
         }
-        let header = self.append_for_user(*flight, record, value);
+        let header = self.append_for_user(*flight, record, value, intent.is_kept);
         let result = match intent.guard {
             Guard::Chunk(_) => Ok(Outcome::Passed),
             _ if header.kind == Kind::Value => Ok(Outcome::Stored(Version::from(header.version()))),
@@ -328,9 +328,14 @@ impl Log {
         flight: FlightId,
         record: Record<'_>,
         value: &[u8],
+        is_kept: bool,
     ) -> Header {
         let key_bytes = record.key.len();
         let header = self.append_for_key(Stream::Hot, flight, record, value);
+        if is_kept {
+            #[cfg(feature = "plugins")]
+            self.kept.keep(&self.flights[flight], value);
+        }
         self.last_of_users = header.sequence;
         let flight = &mut self.flights[flight];
         (flight.last_of_users, flight.last_visible) = (header.sequence, header.sequence);

@@ -16,6 +16,8 @@ mod flights;
 mod grow;
 mod itinerary;
 mod jobs;
+#[cfg(feature = "plugins")]
+mod kept;
 mod land;
 mod lanes;
 mod large;
@@ -144,6 +146,8 @@ pub(crate) struct Log {
     scans: Slab<Itinerary>,
     #[cfg(feature = "plugins")]
     orderings: ordering::Orderings,
+    #[cfg(feature = "plugins")]
+    pub(crate) kept: kept::Kept,
     /// The capacities that were asked for.
     growths: VecDeque<(u64, Reply)>,
 
@@ -208,6 +212,8 @@ impl Log {
             scans: Slab::new(),
             #[cfg(feature = "plugins")]
             orderings: ordering::Orderings::new(),
+            #[cfg(feature = "plugins")]
+            kept: kept::Kept::default(),
             growths: VecDeque::new(),
             usage: ledger.usage(),
             catalog: ledger.catalog().clone(),

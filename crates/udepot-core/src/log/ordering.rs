@@ -150,7 +150,11 @@ impl Log {
     }
 
     /// The flight's key now has this expiry, or is gone.
+    #[inline]
     pub(super) fn reorder(&mut self, flight: FlightId, expiry_ms: Option<u64>) {
+        if self.orderings.is_empty() {
+            return;
+        }
         let (pool, key) = (self.flights[flight].pool, &self.flights[flight].key[..]);
         let Some(name) = self.catalog.pool(pool).map(|pool| &pool.terms.name) else { return };
         let Some(orderings) = self.orderings.get_mut(name) else { return };

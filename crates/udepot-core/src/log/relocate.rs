@@ -225,6 +225,8 @@ impl Log {
             let at = self.append(Stream::Cold, &mut record, &[]);
             Effect::of(&record, fingerprint, &self.volume.geometry, at)
         };
+        #[cfg(feature = "plugins")]
+        self.kept.clear();
         self.attach(effect, None);
         self.condemned.push((fingerprint, self.volume.geometry.location(place.address)));
         true

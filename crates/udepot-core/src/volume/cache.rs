@@ -25,10 +25,6 @@ const SHRINKING_STEPS: u64 = 8;
 /// Up to this, the old records are gone before the index or their successors can grow beside them.
 const QUICKLY_FREED_BYTES: u64 = 64 << 20;
 
-/// What is kept of transactions' writes, and the longest such record.
-const KEPT_BYTES: u64 = 16 << 20;
-const MAX_KEPT_RECORD_BYTES: usize = 64 << 10;
-
 type Place = (Sequence, Address);
 
 #[derive(Clone)]
@@ -111,18 +107,6 @@ impl Cache {
 }
 
 impl Volume {
-    /// The read cache, and the records that are [kept](Self::keep).
-    #[inline]
-    pub(super) fn caches(&self) -> impl Iterator<Item = &Cache> {
-        self.cache.iter().chain(self.kept.get())
-    }
-
-    pub(crate) fn keep(&self, generation: Sequence, address: Address, record: &[u8]) {
-        if record.len() <= MAX_KEPT_RECORD_BYTES {
-            self.kept.get_or_init(|| Cache::new(KEPT_BYTES)).insert(generation, address, record);
-        }
-    }
-
     /// In cache mode, keeps the values of a commit: what was missed once is soon asked for again.
     pub(crate) fn cache_written(&self, commit: &Commit, bytes: &[u8]) {
         let Some(cache) = self.cache.as_ref().filter(|_| self.budget.is_cache()) else { return };

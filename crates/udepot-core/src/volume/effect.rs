@@ -25,9 +25,8 @@ impl Volume {
         if let Some(new) = adds.filter(|_| !found) {
             self.index.insert(fingerprint, new.address.0);
         }
-        if let Some(old) = removes {
-            let generation = || self.generation(self.geometry.location(old.address).segment);
-            self.caches().for_each(|cache| cache.remove(generation(), old.address));
+        if let (Some(cache), Some(old)) = (&self.cache, removes) {
+            cache.remove(self.generation(self.geometry.location(old.address).segment), old.address);
         }
         if let (Some(recency), Some(_), None) = (&self.recency, removes, adds) {
             recency.unmark(fingerprint);

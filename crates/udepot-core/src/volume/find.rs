@@ -140,8 +140,8 @@ impl Volume {
 
     #[inline]
     fn cached(&self, address: Address) -> Option<Buffer> {
-        let generation = || self.generation(self.geometry.location(address).segment);
-        let found = self.caches().find_map(|cache| cache.get(generation(), address))?;
+        let cache = self.cache.as_ref()?;
+        let found = cache.get(self.generation(self.geometry.location(address).segment), address)?;
         self.counters.add(Count::CacheHits, 1);
         Some(found)
     }

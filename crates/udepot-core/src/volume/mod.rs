@@ -17,7 +17,7 @@ mod zones;
 
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use udepot_index::{Index, Layout};
 use udepot_io::{Buffer, Device, Driver, ZoneState};
@@ -80,8 +80,6 @@ pub(crate) struct Volume {
     pub(crate) clock: Clock,
     pub(crate) counters: Arc<Counters>,
     pub(crate) cache: Option<Cache>,
-    /// What transactions wrote lately, since the next is likely to read it. The first one makes it.
-    kept: OnceLock<Cache>,
     /// Only in cache mode.
     pub(crate) recency: Option<Recency>,
     /// Set, under the log's lock, while the index has only part of a batch.
@@ -113,7 +111,6 @@ impl Volume {
             index: Index::new(layout, superblock.checkpoint.keys).limited_to(budget.index_bytes),
             clock: Clock::new(time),
             cache: Some(budget.cache_bytes_beside(0)).filter(|&bytes| bytes > 0).map(Cache::new),
-            kept: OnceLock::new(),
             recency: budget
                 .is_cache()
                 .then(|| Recency::new(budget.mark_bytes, superblock.geometry.max_segments)),

@@ -150,9 +150,7 @@ impl Caller {
                     self.write(pool, &request.call).await
                 }
                 // In a box, they add nothing to the size of every call's future.
-                (call @ Call::Invoke { .. }, Some(pool)) => {
-                    Box::pin(self.call_plugins(pool, call)).await
-                }
+                (call @ Call::Invoke { .. }, Some(pool)) => Box::pin(self.invoke(pool, call)).await,
                 _ => break Box::pin(self.call_rarer(request, bytes)).await,
             };
             match attempt {
@@ -258,10 +256,10 @@ impl Caller {
             Call::Clear => done(pool()?.clear().await?),
             Call::ClearAt(deadline) => done(pool()?.clear_at(*deadline).await?),
             Call::SetQuota { quota_bytes } => done(pool()?.set_quota(*quota_bytes).await?),
-            call @ (Call::Invoke { .. }
-            | Call::Attach { .. }
-            | Call::Detach { .. }
-            | Call::ListPlugins) => Box::pin(self.call_plugins(&pool()?, call)).await?,
+            call @ Call::Invoke { .. } => Box::pin(self.invoke(&pool()?, call)).await?,
+            call @ (Call::Attach { .. } | Call::Detach { .. } | Call::ListPlugins) => {
+                Box::pin(self.manage_plugins(&pool()?, call)).await?
+            }
             _ => self.call_stream(request).await?,
         })
     }

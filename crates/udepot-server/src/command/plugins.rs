@@ -8,16 +8,22 @@ use super::caller::Attempt;
 use super::{Caller, Data, Executor};
 
 impl Caller {
-    pub(super) async fn call_plugins(&self, pool: &LocalStore, call: &Call) -> Attempt {
+    pub(super) async fn invoke(&self, pool: &LocalStore, call: &Call) -> Attempt {
         let plugins = &self.executor.plugins;
-        let respond = |response| Reply::Data(Data::Made(response));
-        Ok(match call {
+        Ok(Reply::Data(Data::Made(match call {
             Call::Invoke { key, value: None, request } => {
-                respond(plugins.invoke(pool, key, request).await?)
+                plugins.invoke(pool, key, request).await?
             }
             Call::Invoke { key, value: Some(value), request } => {
-                respond(plugins.invoke_put(pool, key, value, request).await?)
+                plugins.invoke_put(pool, key, value, request).await?
             }
+            _ => unreachable!("it is no invocation"),
+        })))
+    }
+
+    pub(super) async fn manage_plugins(&self, pool: &LocalStore, call: &Call) -> Attempt {
+        let plugins = &self.executor.plugins;
+        Ok(match call {
             Call::Attach { name, options, module } => {
                 match &module[..] {
                     [] => plugins.attach_native(pool, name, *options).await?,

@@ -87,7 +87,8 @@ async fn append(context: &mut Context, name: Name<'_>, request: &[u8]) -> Result
     if !rest.is_empty() || updates.len() > MAX_UPDATES_PER_CALL {
         return Err("a request has at most 4,096 updates, each of 28 bytes".into());
     }
-    let mut head = Head::load(context, name).await?;
+    let mut head = Head::new(0);
+    head.load(context, name).await?;
     if (head.updates, head.digest) != (before, digest) {
         // A client that got no answer sends its updates again.
         let digest = Update::list(list).fold(digest, |digest, update| update.chain(digest));

@@ -5,7 +5,7 @@
 
 use udepot_plugin::{Context, Result};
 
-use crate::wire::{split, words};
+use crate::wire::{UPDATE_BYTES, split, words};
 use crate::{Settings, Update};
 
 /// The updates of a page. The head holds the last page until that is full, so this bounds what an
@@ -54,44 +54,58 @@ pub(super) struct Head {
     pub(super) digest: u64,
     pub(super) last_ns: u64,
     pub(super) quantum_updates: u64,
-    /// Its value: room for those four, and then the updates that are in no page yet.
-    bytes: Vec<u8>,
+    /// Its value is the first `length` of these: those four, and the updates that are in no page yet.
+    bytes: [u8; HEAD_BYTES + PAGE_BYTES],
+    length: usize,
 }
 
 const HEAD_BYTES: usize = 32;
+const PAGE_BYTES: usize = PAGE_UPDATES as usize * UPDATE_BYTES;
 
 impl Head {
     pub(super) fn new(quantum_updates: u64) -> Self {
-        Self { updates: 0, digest: 0, last_ns: 0, quantum_updates, bytes: vec![0; HEAD_BYTES] }
+        let (bytes, length) = ([0; HEAD_BYTES + PAGE_BYTES], HEAD_BYTES);
+        Self { updates: 0, digest: 0, last_ns: 0, quantum_updates, bytes, length }
     }
 
-    pub(super) async fn load(context: &mut Context, name: Name<'_>) -> Result<Self> {
-        let bytes = context.get(name.0).await.ok_or(NO_VOLUME)?;
-        let ([updates, digest, last_ns, quantum_updates], _) = split(&bytes)?;
-        Ok(Self { updates, digest, last_ns, quantum_updates, bytes })
+    pub(super) async fn load(&mut self, context: &mut Context, name: Name<'_>) -> Result<()> {
+        self.length = context.read_into(name.0, 0, &mut self.bytes).await.ok_or(NO_VOLUME)?;
+        [self.updates, self.digest, self.last_ns, self.quantum_updates] =
+            split(&self.bytes[..self.length])?.0;
+        let open = self
+            .updates
+            .checked_rem(self.quantum_updates)
+            .map(|updates| (updates % PAGE_UPDATES) as usize);
+        if open.map(|open| HEAD_BYTES + open * UPDATE_BYTES) == Some(self.length) {
+            Ok(())
+        } else {
+            Err(NO_VOLUME.into())
+        }
     }
 
     pub(super) fn open_page(&self) -> &[u8] {
-        &self.bytes[HEAD_BYTES..]
+        &self.bytes[HEAD_BYTES..self.length]
     }
 
     /// Takes in an update and its bytes. Returns whether the open page is then full.
-    pub(super) fn push(&mut self, update: &Update, bytes: &[u8]) -> bool {
+    pub(super) fn push(&mut self, update: &Update, bytes: &[u8; UPDATE_BYTES]) -> bool {
         (self.updates, self.digest, self.last_ns) =
             (self.updates + 1, update.chain(self.digest), update.time_ns);
-        self.bytes.extend_from_slice(bytes);
+        self.bytes[self.length..][..UPDATE_BYTES].copy_from_slice(bytes);
+        self.length += UPDATE_BYTES;
         (self.updates % self.quantum_updates).is_multiple_of(PAGE_UPDATES)
     }
 
     /// Gives the open page a key of its own.
     pub(super) async fn turn_page(&mut self, context: &mut Context, name: Name<'_>) {
         context.put(&name.page(self.updates - 1, self.quantum_updates).0, self.open_page()).await;
-        self.bytes.truncate(HEAD_BYTES);
+        self.length = HEAD_BYTES;
     }
 
     /// For a reader. The updates that it counts never change, so later ones need not disturb the run.
     pub(super) async fn glance(context: &mut Context, name: Name<'_>) -> Result<Self> {
-        let head = Self::load(context, name).await?;
+        let mut head = Self::new(0);
+        head.load(context, name).await?;
         context.release(name.0).await;
         Ok(head)
     }
@@ -99,7 +113,7 @@ impl Head {
     pub(super) async fn store(&mut self, context: &mut Context, name: Name<'_>) {
         let fields = [self.updates, self.digest, self.last_ns, self.quantum_updates];
         self.bytes[..HEAD_BYTES].copy_from_slice(fields.map(u64::to_le_bytes).as_flattened());
-        context.put(name.0, &self.bytes).await;
+        context.put(name.0, &self.bytes[..self.length]).await;
     }
 
     pub(super) fn full_quanta(&self) -> u64 {

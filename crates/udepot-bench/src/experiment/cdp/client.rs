@@ -59,8 +59,15 @@ pub(crate) fn play(task: &Task) -> Result<()> {
         let client = Client::builder(task.address.to_string()).timeout(PATIENCE).connect().await?;
         let (names, size) =
             ((0..task.volumes).map(|number| format!("v{number}")), task.quantum_updates);
-        if task.design == Design::Plugin {
-            client.attach_plugin("cdp", std::fs::read(&task.module)?, PluginOptions::new()).await?;
+        let options = PluginOptions::new();
+        match task.design {
+            Design::Plugin => {
+                client.attach_plugin("cdp", std::fs::read(&task.module)?, options).await?
+            }
+            Design::Native => client.attach_native_plugin("cdp", options).await?,
+            Design::Plain | Design::Pools => {}
+        }
+        if matches!(task.design, Design::Plugin | Design::Native) {
             measure(
                 task,
                 &client,

@@ -39,6 +39,8 @@ static MODULE: OnceLock<PathBuf> = OnceLock::new();
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Design {
     Plugin,
+    /// The same code, built into the server.
+    Native,
     /// The paper's: a key for each update, and deletes.
     Plain,
     /// The same with a pool for each quantum, which is dropped whole.
@@ -46,8 +48,9 @@ enum Design {
 }
 
 /// Each with its name in the tables and in JSON.
-const DESIGNS: [(Design, &str, &str); 3] = [
+const DESIGNS: [(Design, &str, &str); 4] = [
     (Design::Plugin, "WebAssembly plugin", "ado"),
+    (Design::Native, "native plugin", "native"),
     (Design::Pools, "plain client, a pool for each quantum", "pools"),
     (Design::Plain, "plain client", "plain"),
 ];
@@ -137,7 +140,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 
     let mut report = bench.report();
     report.add(&race);
-    let [ours, pools, plain] = DESIGNS.map(|(_, name, _)| name);
+    let [ours, _, pools, plain] = DESIGNS.map(|(_, name, _)| name);
     report.figure(
         "CDP updates, plugin to plain client",
         race.ratio(ours, plain),
