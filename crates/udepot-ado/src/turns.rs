@@ -7,10 +7,12 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// With the number of those that hold it or wait.
+type Line = (Arc<Semaphore>, usize);
+
 #[derive(Default)]
 pub(crate) struct Turns {
-    /// With the number of those that hold or wait.
-    lines: Mutex<HashMap<Box<[u8]>, (Arc<Semaphore>, usize)>>,
+    lines: Mutex<HashMap<Box<[u8]>, Line>>,
 }
 
 pub(crate) struct Turn<'a> {

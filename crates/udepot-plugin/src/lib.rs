@@ -52,7 +52,7 @@ pub trait Plugin: Send + Sync + 'static {
     ) -> impl Future<Output = Result<()>> + Send;
 
     /// Does what was [scheduled](Context::schedule). A restart forgets that, so this is also called
-    /// with an empty key and request whenever the pool's plugins are loaded.
+    /// with an empty key and request at each opening, and whenever the pool's plugins change.
     fn work(
         &self,
         context: &mut Context,

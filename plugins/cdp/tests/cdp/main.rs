@@ -260,7 +260,10 @@ async fn nothing_ages_out_before_the_hook_has_taken_it() {
     eventually(async || volume.status().await.unwrap().iter().all(is_waiting).then_some(())).await;
 
     let failing = async |quantum, updates| match quantum {
-        0 | 1 => Ok(exported.extend(updates)),
+        0 | 1 => {
+            exported.extend(updates);
+            Ok(())
+        }
         _ => Err(Error::Invalid("the archive is full")),
     };
     assert!(matches!(volume.export(failing).await, Err(Error::Invalid("the archive is full"))));
@@ -268,7 +271,13 @@ async fn nothing_ages_out_before_the_hook_has_taken_it() {
     let volume = Volume::open(vec![nodes[0].start().await, nodes[1].client().await], "v", settings)
         .await
         .unwrap();
-    volume.export(async |_, updates| Ok::<_, Error>(exported.extend(updates))).await.unwrap();
+    volume
+        .export(async |_, updates| {
+            exported.extend(updates);
+            Ok::<_, Error>(())
+        })
+        .await
+        .unwrap();
     assert_eq!(exported, model.updates[..4 * 70]);
     assert_eq!(settled(&volume, settings).await.to_export, None);
 

@@ -77,6 +77,8 @@ struct Measured {
     server_peak_bytes: u64,
 }
 
+type Figure = fn(&Measured) -> f64;
+
 pub(super) fn build() -> Result<()> {
     let mut cargo = Command::new("cargo");
     cargo.args(["xtask", "plugins", "--build"]).stderr(Stdio::inherit());
@@ -149,7 +151,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     report.figure("CDP updates, plugin to plain client with pools", race.ratio(ours, pools), None);
     for (design, name, short) in DESIGNS {
         report.headline(format!("{short}_updates_per_second"), race.spread(name, Sample::rate));
-        let figures: [(_, _, fn(&Measured) -> f64); 4] = [
+        let figures: [(_, _, Figure); 4] = [
             ("median query: ms", "query_ms", |one| one.query_ms[one.query_ms.len() / 2]),
             ("longest query: ms", "longest_query_ms", |one| one.query_ms[one.query_ms.len() - 1]),
             ("client's peak RAM: MiB", "client_memory_mib", |one| {
