@@ -10,6 +10,8 @@ use xtask::{clients, devices, install, kills, sandbox, soak, surroundings, works
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Only build the server and the command, as the checks would
+    Build,
     /// Store a tree of files through pymemcache, kill the server, and read them back
     Clients {
         /// The tree [default: the sources in Cargo's registry]
@@ -115,6 +117,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Build => workspace::release_server().map(drop),
         Task::Clients { tree } => clients::run(&workspace::release_server()?, tree),
         Task::Memcached { rounds, seed } => {
             for mode in ["store", "cache"] {

@@ -56,7 +56,7 @@ pub fn as_guest(is_brief: bool) -> Result<()> {
     shell("insmod /modules/nvme.ko poll_queues=2")?;
     plain(&kit, is_brief)?;
     zoned(&kit, is_brief)?;
-    persistent_memory(&kit)
+    persistent_memory(&kit, is_brief)
 }
 
 fn without_poll_queues(kit: &Kit) -> Result<()> {
@@ -85,6 +85,7 @@ fn plain(kit: &Kit, is_brief: bool) -> Result<()> {
         ("passthrough", [character.as_path(), &other_character]),
         ("polled", [block.as_path(), &other_block]),
     ] {
+        // This also erases them.
         paths.iter().try_for_each(|path| kit.conform(io, path))?;
         kit.kill(
             &paths,
@@ -114,7 +115,15 @@ fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
     let layouts = [&[character.as_path()][..], &[&block, &other]];
     for paths in layouts.into_iter().take(if is_brief { 1 } else { 2 }) {
         paths.iter().try_for_each(|path| kit.conform("passthrough", path))?;
-        kit.kill(paths, plan(5, [DRIVE_MIB, 24], 4 * paths.len() as u64, Some("auto")))?;
+        kit.kill(
+            paths,
+            plan(
+                if is_brief { 3 } else { 5 },
+                [DRIVE_MIB, 24],
+                4 * paths.len() as u64,
+                Some("auto"),
+            ),
+        )?;
     }
 
     println!("== a cache on zones");
@@ -122,7 +131,7 @@ fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
     run(Command::new(&kit.command).args(options).arg(&character))?;
     kit.refuse(&character, &["--data", "/tmp/plain"], "either all devices have zones, or none")?;
     let server = Server::start(kit.server.as_path(), &character, &["--mode", "cache"])?;
-    Workload::fill(&server, DRIVE_MIB << 20, Rng::new())?;
+    Workload::fill(&server, if is_brief { 96 } else { DRIVE_MIB } << 20, Rng::new())?;
     let mut client = crate::client::Client::connect(server.address())?;
     client.set("last", "kept")?;
     ensure!(client.stat("evictions")? > 0, "nothing was evicted");
@@ -132,7 +141,7 @@ fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
     run(Command::new(&kit.command).arg("check").arg(&character))
 }
 
-fn persistent_memory(kit: &Kit) -> Result<()> {
+fn persistent_memory(kit: &Kit, is_brief: bool) -> Result<()> {
     eventually("the NVDIMM", || Path::new("/dev/pmem0").exists().then_some(()))?;
     // As `ndctl create-namespace --mode fsdax` would.
     shell(
@@ -150,5 +159,8 @@ fn persistent_memory(kit: &Kit) -> Result<()> {
     let expected = json!({ "default": "mapped", "direct_io": true, "durable_writes": true });
     kit.probe(Path::new("/mnt"), expected)?;
     kit.conform("mapped", Path::new("/mnt/scratch"))?;
-    kit.kill(&[Path::new("/mnt/store")], plan(4, [48, 16], 5, Some("auto")))
+    kit.kill(
+        &[Path::new("/mnt/store")],
+        plan(if is_brief { 2 } else { 4 }, [48, 16], if is_brief { 3 } else { 5 }, Some("auto")),
+    )
 }
