@@ -1,7 +1,7 @@
 //! A module's side of the boundary, for [`export!`](crate::export). It is not a stable interface.
 #![allow(unsafe_code)]
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Once;
 use std::task::{self, Poll, Waker};
 
@@ -50,8 +50,9 @@ impl Link {
 }
 
 /// Every call of a module returns at once, since the host suspends the whole module to wait.
-fn finish<T>(future: impl Future<Output = T>) -> T {
-    match pin!(future).poll(&mut task::Context::from_waker(Waker::noop())) {
+/// The caller pins the future, which saves a copy of it.
+fn finish<T>(future: Pin<&mut impl Future<Output = T>>) -> T {
+    match future.poll(&mut task::Context::from_waker(Waker::noop())) {
         Poll::Ready(output) => output,
         Poll::Pending => panic!("a plugin may await only its context"),
     }
@@ -66,7 +67,7 @@ pub unsafe fn run(plugin: &impl Plugin, is_work: bool, key_bytes: usize, request
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         std::panic::set_hook(Box::new(|panic| {
-            _ = finish(Link.abort(panic.to_string().as_bytes()))
+            _ = finish(pin!(Link.abort(panic.to_string().as_bytes())))
         }));
     });
     // An allocation is a good part of a short run.
@@ -79,11 +80,11 @@ pub unsafe fn run(plugin: &impl Plugin, is_work: bool, key_bytes: usize, request
     unsafe { take(input.as_mut_ptr()) };
     let ((key, request), context) = (input.split_at(key_bytes), &mut Context { link: Link });
     let result = if is_work {
-        finish(plugin.work(context, key, request))
+        finish(pin!(plugin.work(context, key, request)))
     } else {
-        finish(plugin.invoke(context, key, request))
+        finish(pin!(plugin.invoke(context, key, request)))
     };
     if let Err(refusal) = result {
-        finish(Link.refuse(refusal.message().as_bytes()));
+        finish(pin!(Link.refuse(refusal.message().as_bytes())));
     }
 }

@@ -33,22 +33,52 @@ impl Extent {
     }
 }
 
+/// Which blocks some writes have covered, as a bit for each. It may forget, but is never wrong.
+struct Cover {
+    /// Each has the number of a group of 64 blocks, and their bits. There is a power of two of them.
+    slots: Vec<(u64, u64)>,
+}
+
+impl Cover {
+    /// A longer write would take more time here than it can save.
+    const MAX_BLOCKS: u64 = 1024;
+
+    fn for_writes(count: usize) -> Self {
+        Self { slots: vec![(0, 0); (count / 4).next_power_of_two()] }
+    }
+
+    /// False if all of its blocks are known to be covered already.
+    fn add(&mut self, write: &Extent) -> bool {
+        if write.blocks > Self::MAX_BLOCKS {
+            return true;
+        }
+        let (mut at, end, mask, mut fresh) = (write.start, write.end(), self.slots.len() - 1, 0);
+        while at < end {
+            let (group, count) = (at / 64, (end - at).min(64 - at % 64));
+            let bits = u64::MAX >> (64 - count) << (at % 64);
+            let slot = &mut self.slots[group as usize & mask];
+            let old = if slot.0 == group { slot.1 } else { 0 };
+            (*slot, fresh, at) = ((group, old | bits), fresh | bits & !old, at + count);
+        }
+        fresh != 0
+    }
+}
+
 /// The map of `range` after these writes, of which the later count: in order, with neighbours
 /// joined, and without blocks that were never written. It stops before an extent beyond `limit`,
 /// and also gives the block that it has reached.
 pub fn overlay(writes: &[Extent], range: Range<u64>, limit: usize) -> (Vec<Extent>, u64) {
-    let mut starts: Vec<(u64, usize)> = writes.iter().map(|write| write.start).zip(0..).collect();
+    // Later writes bury most of the earlier ones, which then need no sorting.
+    let mut cover = Cover::for_writes(writes.len());
+    let unburied = writes.iter().enumerate().rev().filter(|(_, write)| cover.add(write));
+    let mut starts: Vec<_> = unburied.map(|(place, write)| (write.start, place)).collect();
     starts.sort_unstable_by_key(|&(start, _)| start);
     // The heap has the writes that have begun, the latest on top. One that has ended goes once it is there.
     let (mut starts, mut begun) = (starts.into_iter().peekable(), BinaryHeap::new());
     let (mut map, mut at) = (Vec::<Extent>::new(), range.start);
     while at < range.end {
         while let Some((_, write)) = starts.next_if(|&(start, _)| start <= at) {
-            // Most writes are buried under the one on top, which saves their place in the heap.
-            let covers = |&top: &usize| top > write && writes[top].end() >= writes[write].end();
-            if !begun.peek().is_some_and(covers) {
-                begun.push(write);
-            }
+            begun.push(write);
         }
         while begun.peek().is_some_and(|&top| writes[top].end() <= at) {
             begun.pop();
