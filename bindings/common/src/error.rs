@@ -102,7 +102,7 @@ impl From<udepot_core::Error> for Error {
             }
             E::Full { .. } => Kind::Full,
             E::TooLarge { .. } | E::TooMany { .. } => Kind::TooLarge,
-            E::InvalidOption { .. } | E::OutOfRange { .. } => Kind::InvalidArgument,
+            E::InvalidArgument { .. } | E::OutOfRange { .. } => Kind::InvalidArgument,
             E::NoSuchPool { .. } => Kind::NoSuchPool,
             E::PoolExists { .. } => Kind::PoolExists,
             E::Interrupted { .. } => Kind::Interrupted,
@@ -137,7 +137,7 @@ impl From<udepot_client::Error> for Error {
             }
             E::Full { .. } => Kind::Full,
             E::TooLarge { .. } => Kind::TooLarge,
-            E::InvalidOption { .. } | E::OutOfRange { .. } => Kind::InvalidArgument,
+            E::InvalidArgument { .. } | E::OutOfRange { .. } => Kind::InvalidArgument,
             E::NoSuchPool { .. } => Kind::NoSuchPool,
             E::PoolExists { .. } => Kind::PoolExists,
             E::Interrupted { .. } => Kind::Interrupted,

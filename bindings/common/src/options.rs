@@ -23,6 +23,7 @@ const TRUTHS: &[(&str, bool)] = &[("true", true), ("false", false), ("1", true),
 const BACKENDS: &[(&str, Option<Backend>)] = &[
     ("auto", None),
     ("uring", Some(Backend::Uring)),
+    ("io_uring", Some(Backend::Uring)),
     ("aio", Some(Backend::Aio)),
     ("blocking", Some(Backend::Blocking)),
     ("polled", Some(Backend::Polled)),

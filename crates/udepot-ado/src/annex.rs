@@ -13,7 +13,7 @@ const COMPRESSION_LEVEL: u8 = 6;
 pub(crate) const MAX_LAYERS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Attachment {
     pub(crate) info: PluginInfo,
     deflated: Bytes,

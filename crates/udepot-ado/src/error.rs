@@ -23,7 +23,7 @@ pub enum Error {
     /// A module, a name, an option or a handle is not acceptable.
     #[error("{cause}")]
     #[non_exhaustive]
-    Invalid {
+    InvalidArgument {
         /// Why not.
         cause: String,
     },
@@ -150,7 +150,7 @@ impl Halt {
 
 impl Error {
     pub(crate) fn invalid(cause: impl Into<String>) -> Self {
-        Self::Invalid { cause: cause.into() }
+        Self::InvalidArgument { cause: cause.into() }
     }
 
     pub(crate) fn check_length(what: &'static str, bytes: usize, limit: usize) -> Result<()> {

@@ -34,6 +34,12 @@ impl Index {
         Self { built, _builder: builder }
     }
 
+    /// Whether the scan met damage, or the keys have outgrown the limit. Another may do better.
+    pub(crate) fn has_failed(&self) -> bool {
+        let search = |keys: Arc<OrderedKeys>| keys.visit(&[], &[], |_| false);
+        self.built.borrow().clone().is_some_and(|built| built.and_then(search).is_err())
+    }
+
     /// Waits until it is built.
     pub(crate) async fn keys(&self) -> Built {
         let mut built = self.built.clone();

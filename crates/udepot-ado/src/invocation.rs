@@ -27,6 +27,18 @@ pub(crate) struct Invocation<'a, H> {
 }
 
 impl<'a, H: Transact> Invocation<'a, H> {
+    /// One that runs all layers, on its caller's thread.
+    pub(crate) fn of_client(
+        pool: &'a H,
+        stack: &'a Stack,
+        deadline: Deadline<'a>,
+        [key, request]: [&'a [u8]; 2],
+        value: Option<&'a [u8]>,
+    ) -> Self {
+        let (layers, input) = (0..stack.layers.len(), Input { key, request, is_work: false });
+        Self { pool, stack, deadline, layers, input, value, is_long: false }
+    }
+
     /// `None` if it has done nothing, because it is too long for its caller's thread.
     pub(crate) async fn run(&self) -> Result<Option<Bytes>> {
         let mut has_conflicted = false;
@@ -102,7 +114,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
         }
         Ok(Session {
             pool,
-            index: stack.index.as_ref(),
+            index: stack.index.as_deref(),
             deadline,
             transaction: Transaction::new(pool, deadline.host.memory.share()),
             plugin: &stack.layers[self.layers.start].name,
@@ -139,16 +151,15 @@ pub(crate) async fn run_long(
     let (shared, [key, request], value) =
         (host.clone(), input.map(<[u8]>::to_vec), value.map(<[u8]>::to_vec));
     let run = async move {
-        let invocation = Invocation {
-            pool: &stack.pool,
-            stack: &stack,
-            deadline: Deadline { host: &shared, at, limit: shared.options.time },
-            layers: 0..stack.layers.len(),
-            input: Input { key: &key, request: &request, is_work: false },
-            value: value.as_deref(),
-            is_long: true,
-        };
-        invocation.run().await
+        let deadline = Deadline { host: &shared, at, limit: shared.options.time };
+        let short = Invocation::of_client(
+            &stack.pool,
+            &stack,
+            deadline,
+            [&key, &request],
+            value.as_deref(),
+        );
+        Invocation { is_long: true, ..short }.run().await
     };
     Ok(host.offload(run).await??.expect("no run is too long for those threads"))
 }

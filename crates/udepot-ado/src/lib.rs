@@ -55,4 +55,4 @@ pub use error::{Error, Result, Stop};
 pub use options::Options;
 pub use plugins::{Handle, Plugins};
 pub use udepot_plugin::{Context, Plugin, Refusal};
-pub use udepot_types::{MAX_PLUGIN_BYTES, MAX_REQUEST_BYTES, PluginInfo, PluginOptions};
+pub use udepot_types::{MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, PluginInfo, PluginOptions};

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::runtime::{self, Runtime};
+use udepot_core::extension::{Site, Transact};
 use udepot_core::{LocalStore, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, Store};
 
-use crate::annex::{self, Attachment, MAX_LAYERS};
+use self::sealed::Pass;
+use crate::annex::{self, Attachment};
 use crate::host::Host;
 use crate::invocation::{Invocation, run_long};
 use crate::memory::Memory;
 use crate::registry::Registry;
-use crate::session::{Deadline, Input};
-use crate::stack::Layer;
+use crate::session::Deadline;
+use crate::stack::to_binary;
 use crate::{
-    Error, MAX_PLUGIN_BYTES, MAX_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Result,
+    Error, MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Result,
 };
 
 const MAX_THREADS: usize = 8;
@@ -26,10 +28,28 @@ impl Handle for Store {}
 impl Handle for LocalStore {}
 
 mod sealed {
-    pub trait Sealed: udepot_core::extension::Transact {}
+    use udepot_core::extension::Transact;
 
-    impl Sealed for udepot_core::Store {}
-    impl Sealed for udepot_core::LocalStore {}
+    /// No other crate can make one, and so none reaches [`Transact`] through a handle.
+    pub struct Pass(pub(super) ());
+
+    pub trait Sealed {
+        type Pool: Transact;
+
+        fn transact(&self, pass: Pass) -> &Self::Pool;
+    }
+
+    impl<H: Transact> Sealed for H {
+        type Pool = H;
+
+        fn transact(&self, _: Pass) -> &H {
+            self
+        }
+    }
+}
+
+fn site(pool: &impl Handle) -> Site<'_> {
+    pool.transact(Pass(())).site()
 }
 
 /// The plugins of all of a store's pools. It is cheap to clone, and works on any executor. Open one
@@ -96,7 +116,7 @@ impl Plugins {
         if module.as_ref().is_empty() {
             return Err(Error::invalid("the module is not valid: it is empty"));
         }
-        self.add(self.registry.pool(pool.site())?, name.into(), module.as_ref().to_vec(), options)
+        self.add(self.registry.pool(site(pool))?, name.into(), module.as_ref().to_vec(), options)
             .await
     }
 
@@ -107,7 +127,7 @@ impl Plugins {
         name: &str,
         options: PluginOptions,
     ) -> Result<()> {
-        self.add(self.registry.pool(pool.site())?, name.into(), Vec::new(), options).await
+        self.add(self.registry.pool(site(pool))?, name.into(), Vec::new(), options).await
     }
 
     async fn add(
@@ -117,48 +137,26 @@ impl Plugins {
         module: Vec<u8>,
         options: PluginOptions,
     ) -> Result<()> {
-        let host = self.registry.host.clone();
-        self.change(pool, move |attachments| {
-            let new = Attachment::new(&name, &module, options)?;
-            Layer::load(&host, &new)?;
-            match attachments.iter().position(|old| old.info.name == name) {
-                Some(place) => attachments[place] = new,
-                None if attachments.len() < MAX_LAYERS => attachments.push(new),
-                None => {
-                    return Err(Error::invalid(format!("a pool has at most {MAX_LAYERS} plugins")));
-                }
-            }
-            Ok(())
-        })
-        .await
+        let registry = self.registry.clone();
+        let attach = async move {
+            let prepare = || Attachment::new(&name, &to_binary(&module)?, options);
+            registry.attach(pool, tokio::task::block_in_place(prepare)?).await
+        };
+        self.registry.host.finish(attach).await?
     }
 
     /// Takes a plugin off the handle's pool. Its keys stay, and invocations that have begun finish.
     ///
     /// If the future is dropped, the plugin may still be detached.
     pub async fn detach(&self, pool: &impl Handle, name: &str) -> Result<()> {
-        let name = name.to_owned();
-        self.change(self.registry.pool(pool.site())?, move |attachments| {
-            let place = attachments.iter().position(|old| old.info.name == name);
-            let cause = format!("the pool has no plugin called {name:?}");
-            attachments.remove(place.ok_or(Error::NoSuchPlugin { cause })?);
-            Ok(())
-        })
-        .await
-    }
-
-    async fn change(
-        &self,
-        pool: Store,
-        change: impl FnOnce(&mut Vec<Attachment>) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let registry = self.registry.clone();
-        self.registry.host.finish(async move { registry.change(pool, change).await }).await?
+        let (registry, pool, name) =
+            (self.registry.clone(), self.registry.pool(site(pool))?, name.to_owned());
+        self.registry.host.finish(async move { registry.detach(pool, &name).await }).await?
     }
 
     /// The plugins of the handle's pool, in the order in which they run. It does no I/O.
     pub fn list(&self, pool: &impl Handle) -> Result<Vec<PluginInfo>> {
-        Ok(annex::decode(&pool.site().annex()?)?.into_iter().map(|one| one.info).collect())
+        Ok(annex::decode(&site(pool).annex()?)?.into_iter().map(|one| one.info).collect())
     }
 
     /// Runs the pool's plugins on a request about `key`, as one transaction, and gives their
@@ -171,7 +169,7 @@ impl Plugins {
         key: impl AsRef<[u8]>,
         request: impl AsRef<[u8]>,
     ) -> Result<Bytes> {
-        self.run(pool, key.as_ref(), None, request.as_ref()).await
+        self.run(pool.transact(Pass(())), key.as_ref(), None, request.as_ref()).await
     }
 
     /// As [`invoke`](Self::invoke), and the transaction starts by putting a value of up to
@@ -183,33 +181,27 @@ impl Plugins {
         value: impl AsRef<[u8]>,
         request: impl AsRef<[u8]>,
     ) -> Result<Bytes> {
-        self.run(pool, key.as_ref(), Some(value.as_ref()), request.as_ref()).await
+        self.run(pool.transact(Pass(())), key.as_ref(), Some(value.as_ref()), request.as_ref())
+            .await
     }
 
     async fn run(
         &self,
-        pool: &impl Handle,
+        pool: &impl Transact,
         key: &[u8],
         value: Option<&[u8]>,
         request: &[u8],
     ) -> Result<Bytes> {
         Error::check_length("key", key.len(), MAX_KEY_BYTES)?;
         Error::check_length("value", value.map_or(0, <[u8]>::len), MAX_RECORD_VALUE_BYTES)?;
-        Error::check_length("request", request.len(), MAX_REQUEST_BYTES)?;
+        Error::check_length("request", request.len(), MAX_PLUGIN_REQUEST_BYTES)?;
         let (host, stack) = (&*self.registry.host, self.registry.stack(pool.site()).await?);
-        let invocation = Invocation {
-            pool,
-            stack: &stack,
-            deadline: Deadline::after(host, host.options.time),
-            layers: 0..stack.layers.len(),
-            input: Input { key, request, is_work: false },
-            value,
-            is_long: false,
-        };
+        let deadline = Deadline::after(host, host.options.time);
+        let invocation = Invocation::of_client(pool, &stack, deadline, [key, request], value);
         if let Some(response) = invocation.run().await? {
             return Ok(response);
         }
-        let at = invocation.deadline.at;
+        let at = deadline.at;
         Box::pin(run_long(self.registry.host.clone(), stack, at, [key, request], value)).await
     }
 }

@@ -9,10 +9,10 @@ use tokio::sync::Mutex;
 use udepot_core::Store;
 use udepot_core::extension::{Site, Transact, set_annex};
 
-use crate::annex::{self, Attachment};
+use crate::annex::{self, Attachment, MAX_LAYERS};
 use crate::host::{Host, Task};
 use crate::queue::Queue;
-use crate::stack::Stack;
+use crate::stack::{Layer, Parts, Stack};
 use crate::{Error, Result, background};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
@@ -23,6 +23,14 @@ struct Loaded {
     stack: Result<Arc<Stack>>,
     queue: Arc<Queue>,
     _background: Option<Task>,
+}
+
+impl Loaded {
+    fn into_parts(self) -> Parts {
+        let stack = self.stack.map(|stack| (stack.layers.clone(), stack.index.clone()));
+        let (layers, index) = stack.unwrap_or_default();
+        Parts { layers, index, queue: self.queue }
+    }
 }
 
 pub(crate) struct Registry {
@@ -75,18 +83,19 @@ impl Registry {
             if let Some(stack) = self.find(pool.site())? {
                 return Ok(stack);
             }
-            self.reload(&pool)?;
+            self.reload(&pool, None)?;
         }
     }
 
-    fn reload(&self, pool: &Store) -> Result<()> {
+    fn reload(&self, pool: &Store, new: Option<Arc<Layer>>) -> Result<()> {
         let (name, annex) = (pool.site().name(), pool.site().annex()?);
         let old = self.loaded.write().remove(name);
-        // Invocations that have begun may yet schedule work.
-        let queue = old.filter(|old| old.pool.site().is(pool.site())).map(|old| old.queue);
-        let queue = queue.unwrap_or_default();
+        let old = old.filter(|old| old.pool.site().is(pool.site()));
+        let mut parts = old.map(Loaded::into_parts).unwrap_or_default();
+        parts.layers.extend(new);
         if !annex.is_empty() {
-            let stack = Stack::load(&self.host, pool.clone(), &annex, queue.clone()).map(Arc::new);
+            let queue = parts.queue.clone();
+            let stack = Stack::load(&self.host, pool.clone(), &annex, parts).map(Arc::new);
             let work = |stack: &Arc<Stack>| {
                 self.host.spawn(background::work(self.host.clone(), stack.clone()))
             };
@@ -99,19 +108,45 @@ impl Registry {
         Ok(())
     }
 
-    /// Changes a pool's plugins. This is for the plugins' threads.
-    pub(crate) async fn change(
+    /// This is for the plugins' threads, as is [`detach`](Self::detach).
+    pub(crate) async fn attach(&self, pool: Store, new: Attachment) -> Result<()> {
+        self.change(pool, |attachments| {
+            let layer = Layer::load(&self.host, new.clone())?;
+            match attachments.iter().position(|old| old.info.name == new.info.name) {
+                Some(place) => attachments[place] = new,
+                None if attachments.len() < MAX_LAYERS => attachments.push(new),
+                None => {
+                    return Err(Error::invalid(format!("a pool has at most {MAX_LAYERS} plugins")));
+                }
+            }
+            Ok(Some(layer))
+        })
+        .await
+    }
+
+    pub(crate) async fn detach(&self, pool: Store, name: &str) -> Result<()> {
+        self.change(pool, |attachments| {
+            let place = attachments.iter().position(|old| old.info.name == name);
+            let cause = format!("the pool has no plugin called {name:?}");
+            attachments.remove(place.ok_or(Error::NoSuchPlugin { cause })?);
+            Ok(None)
+        })
+        .await
+    }
+
+    /// `change` gives the layer that it has added, if any.
+    async fn change(
         &self,
         pool: Store,
-        change: impl FnOnce(&mut Vec<Attachment>) -> Result<()>,
+        change: impl FnOnce(&mut Vec<Attachment>) -> Result<Option<Arc<Layer>>>,
     ) -> Result<()> {
         let _changing = self.changing.lock().await;
         let mut attachments = annex::decode(&pool.site().annex()?)?;
-        change(&mut attachments)?;
+        let new = change(&mut attachments)?;
         set_annex(&pool, annex::encode(&attachments)).await?;
         let plugins: Vec<_> = attachments.iter().map(|one| &one.info.name).collect();
         tracing::info!(pool = ?pool.site().name(), ?plugins, "changed a pool's plugins");
-        self.reload(&pool)
+        self.reload(&pool, new)
     }
 
     /// Loads every pool's plugins, so that their work resumes. Then it frees what is no longer used.

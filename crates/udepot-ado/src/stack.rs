@@ -1,5 +1,6 @@
 //! The plugins of one pool, ready to run.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
@@ -20,6 +21,17 @@ use crate::{Error, Result};
 /// many on the plugins' own.
 const SEATS: [usize; 2] = [64, 32];
 
+/// A module as it is stored. Text is not, since only the binary format is sure to stay readable.
+pub(crate) fn to_binary(module: &[u8]) -> Result<Cow<'_, [u8]>> {
+    #[cfg(feature = "wasm")]
+    if !module.is_empty() {
+        let binary = crate::wasm::assemble(module)?;
+        Error::check_length("module", binary.len(), crate::MAX_PLUGIN_BYTES)?;
+        return Ok(binary);
+    }
+    Ok(module.into())
+}
+
 enum Code {
     Native(Arc<dyn Native>),
     #[cfg(feature = "wasm")]
@@ -28,12 +40,13 @@ enum Code {
 
 pub(crate) struct Layer {
     pub(crate) name: Arc<str>,
+    attachment: Attachment,
     code: Code,
 }
 
 impl Layer {
     /// Compiling takes a while, so this is for the plugins' threads.
-    pub(crate) fn load(host: &Host, attachment: &Attachment) -> Result<Self> {
+    pub(crate) fn load(host: &Host, attachment: Attachment) -> Result<Arc<Self>> {
         let name = &attachment.info.name[..];
         let missing = |cause| Error::NoSuchPlugin { cause };
         let code = match attachment.module()? {
@@ -51,7 +64,7 @@ impl Layer {
                 "the plugin {name:?} is WebAssembly, and this program was built without the feature \"wasm\""
             )))?,
         };
-        Ok(Self { name: name.into(), code })
+        Ok(Arc::new(Self { name: name.into(), attachment, code }))
     }
 
     pub(crate) async fn run<H: Transact>(
@@ -78,27 +91,37 @@ impl Layer {
 pub(crate) struct Stack {
     pub(crate) pool: Store,
     /// In the order in which they run.
-    pub(crate) layers: Vec<Layer>,
-    pub(crate) index: Option<Index>,
-    /// It passes on to the pool's next stack.
+    pub(crate) layers: Vec<Arc<Layer>>,
+    pub(crate) index: Option<Arc<Index>>,
     pub(crate) queue: Arc<Queue>,
     /// For short runs, and for long ones.
     pub(crate) seats: [Semaphore; 2],
     pub(crate) turns: Turns,
 }
 
+/// What passes from a pool's stack to its next.
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub(crate) layers: Vec<Arc<Layer>>,
+    pub(crate) index: Option<Arc<Index>>,
+    /// Invocations that have begun may yet schedule work.
+    pub(crate) queue: Arc<Queue>,
+}
+
 impl Stack {
     /// If any layer cannot run, none does: the others may rely on it.
-    pub(crate) fn load(
-        host: &Host,
-        pool: Store,
-        annex: &Arc<[u8]>,
-        queue: Arc<Queue>,
-    ) -> Result<Self> {
-        let attachments = annex::decode(annex)?;
-        let layers = attachments.iter().map(|one| Layer::load(host, one)).collect::<Result<_>>()?;
+    pub(crate) fn load(host: &Host, pool: Store, annex: &Arc<[u8]>, parts: Parts) -> Result<Self> {
+        let (attachments, Parts { layers, index, queue }) = (annex::decode(annex)?, parts);
         let has_index = attachments.iter().any(|one| one.info.options.has_ordered_index);
-        let index = has_index.then(|| Index::start(host, pool.clone()));
+        let load = |attachment| match layers.iter().find(|layer| layer.attachment == attachment) {
+            Some(layer) => Ok(layer.clone()),
+            None => Layer::load(host, attachment),
+        };
+        let layers = attachments.into_iter().map(load).collect::<Result<_>>()?;
+        let index = has_index.then(|| {
+            let sound = index.filter(|index| !index.has_failed());
+            sound.unwrap_or_else(|| Arc::new(Index::start(host, pool.clone())))
+        });
         Ok(Self {
             pool,
             layers,

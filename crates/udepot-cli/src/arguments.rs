@@ -30,9 +30,9 @@ Exit status:
   4  the store or the backup is damaged
   5  the store, the pool or the memory limit is full
   6  the store is in use
-  7  the operating system reported a failure
+  7  the operating system reported a failure, or there was another
   8  done in part: repair lost or doubts something, or import skipped lines
-  9  the server cannot be reached, or did not answer
+  9  the server cannot be reached or did not answer, or the store was too busy
   10  the server has refused the token or TLS
   11  a plugin has refused the request, or was stopped
   130, 141  stopped by a signal, or by a pipe that was closed";

@@ -66,7 +66,7 @@ impl Status {
         match error {
             NoSuchPool { .. } | NoSuchPlugin { .. } => Self::Absent,
             PluginRefused { .. } | PluginStopped { .. } => Self::Plugin,
-            InvalidOption { .. } | TooLarge { .. } | Protocol { .. } => Self::Usage,
+            InvalidArgument { .. } | TooLarge { .. } | Protocol { .. } => Self::Usage,
             ConditionFailed { .. } | PoolExists { .. } => Self::Conflict,
             Damaged { .. } => Self::Damaged,
             Full { .. } => Self::Full,
@@ -74,6 +74,7 @@ impl Status {
             | TimedOut { .. }
             | Uncertain { .. }
             | Restarted { .. }
+            | Interrupted { .. }
             | Overloaded { .. } => Self::NoAnswer,
             Unauthenticated { .. } | Forbidden { .. } => Self::Denied,
             _ => Self::System,
@@ -85,8 +86,9 @@ impl Status {
         match error {
             Store(error) => Self::of_store(error),
             NoSuchPlugin { .. } => Self::Absent,
-            Invalid { .. } | TooLarge { .. } => Self::Usage,
+            InvalidArgument { .. } | TooLarge { .. } => Self::Usage,
             Refused { .. } | Stopped { .. } => Self::Plugin,
+            Conflict | Overloaded { .. } => Self::NoAnswer,
             _ => Self::System,
         }
     }
@@ -94,7 +96,7 @@ impl Status {
     fn of_store(error: &Error) -> Self {
         match error {
             Error::NoSuchPool { .. } => Self::Absent,
-            Error::InvalidOption { .. }
+            Error::InvalidArgument { .. }
             | Error::TooLarge { .. }
             | Error::NotFound { .. }
             | Error::NotAStore { .. }
@@ -112,6 +114,7 @@ impl Status {
             Error::Full { .. } | Error::MemoryLimit { .. } => Self::Full,
             Error::Io { cause, .. } => Self::of_system(cause),
             Error::Locked { .. } => Self::InUse,
+            Error::Interrupted { .. } | Error::Overloaded { .. } => Self::NoAnswer,
             _ => Self::System,
         }
     }
@@ -134,4 +137,9 @@ pub(crate) fn stop_flag() -> io::Result<Arc<AtomicBool>> {
         signal_hook::flag::register(signal, is_stopped.clone())?;
     }
     Ok(is_stopped)
+}
+
+#[test]
+fn a_conflict_of_plugins_is_worth_another_try() {
+    assert_eq!(Status::of_plugins(&udepot_ado::Error::Conflict) as u8, 9);
 }

@@ -12,7 +12,7 @@ use indicatif::HumanBytes;
 use pollster::block_on;
 use serde_json::{Value, json};
 use udepot_ado::{
-    MAX_PLUGIN_BYTES, MAX_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Plugins,
+    MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Plugins,
 };
 use udepot_client::BlockingClient;
 use udepot_core::{MAX_RECORD_VALUE_BYTES, Store};
@@ -121,8 +121,8 @@ pub(crate) fn invoke(invoke: &Invoke, console: &Console) -> Result<Status> {
         Failure(Status::Usage, "only one of --file and --put-file can be standard input".into())
     );
     let key = invoke.key.bytes()?;
-    let request =
-        given(&invoke.request, &invoke.file, "request", MAX_REQUEST_BYTES)?.unwrap_or_default();
+    let request = given(&invoke.request, &invoke.file, "request", MAX_PLUGIN_REQUEST_BYTES)?
+        .unwrap_or_default();
     let value = given(&invoke.put, &invoke.put_file, "value here", MAX_RECORD_VALUE_BYTES)?;
     let response = reach(
         &invoke.key.pool,
@@ -158,8 +158,8 @@ pub(crate) fn run(command: &PluginCommand, console: &Console) -> Result<Status> 
             reach(
                 pool,
                 true,
-                async |plugins, pool| plugins.attach(pool, name, &module, options).await,
-                |pool| pool.attach_plugin(name, &module, options),
+                async |plugins, pool| plugins.attach(pool, name, &module, options.clone()).await,
+                |pool| pool.attach_plugin(name, &module, options.clone()),
             )?;
             console.say(json!({ "attached": name }), "")?;
         }

@@ -123,7 +123,7 @@ pub enum Error {
     /// An option or an argument is not allowed.
     #[error("{message}")]
     #[non_exhaustive]
-    InvalidOption {
+    InvalidArgument {
         /// The cause.
         message: String,
     },
@@ -188,7 +188,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn invalid(message: impl ToString) -> Self {
-        Self::InvalidOption { message: message.to_string() }
+        Self::InvalidArgument { message: message.to_string() }
     }
 
     pub(crate) fn interrupted(message: &str) -> Self {
@@ -208,7 +208,7 @@ impl Error {
             }
             Code::Full | Code::Quota => Self::Full { is_quota: code == Code::Quota, message },
             Code::Malformed | Code::Unsupported => Self::Protocol { message },
-            Code::Invalid => Self::InvalidOption { message },
+            Code::Invalid => Self::InvalidArgument { message },
             Code::Io | Code::Internal => Self::Io { message },
             Code::TooLarge => Self::TooLarge { message },
             Code::OutOfRange => Self::OutOfRange { message },

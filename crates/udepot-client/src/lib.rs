@@ -48,7 +48,7 @@ pub use reader::Reader;
 pub use server::Server;
 pub use udepot_types::{
     Batch, Change, Condition, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_KEYS_PER_CALL,
-    MAX_PLUGIN_BYTES, MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES, MAX_REQUEST_BYTES,
+    MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES,
     MAX_VALUE_BYTES, PluginInfo, PluginOptions, PoolInfo, PoolOptions, PutOptions, Version,
 };
 pub use value::{Entry, Stats, Value};

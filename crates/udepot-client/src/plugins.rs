@@ -6,8 +6,8 @@ use udepot_proto::native::{Call, Reply};
 use crate::error::check_length;
 use crate::handle::Inner;
 use crate::{
-    Error, MAX_PLUGIN_BYTES, MAX_RECORD_VALUE_BYTES, MAX_REQUEST_BYTES, PluginInfo, PluginOptions,
-    Result,
+    Error, MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, MAX_RECORD_VALUE_BYTES, PluginInfo,
+    PluginOptions, Result,
 };
 
 /// The server has a lower limit, and says which. This one keeps the frame within its own.
@@ -24,7 +24,7 @@ fn plugin_name(name: &str) -> Result<String> {
 impl Inner {
     async fn invoke(&self, key: &[u8], value: Option<&[u8]>, request: &[u8]) -> Result<Bytes> {
         let value = value.map(|value| copy("value", value, MAX_RECORD_VALUE_BYTES)).transpose()?;
-        let request = copy("request", request, MAX_REQUEST_BYTES)?;
+        let request = copy("request", request, MAX_PLUGIN_REQUEST_BYTES)?;
         match self.call_on(key, |key| Call::Invoke { key, value, request }).await? {
             Reply::Data(response) => Ok(response),
             _ => Err(Error::unexpected()),

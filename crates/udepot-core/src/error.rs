@@ -253,7 +253,7 @@ pub enum Error {
     /// An option or an argument is out of range.
     #[error("{cause}")]
     #[non_exhaustive]
-    InvalidOption {
+    InvalidArgument {
         /// Which, and its range.
         cause: String,
     },
@@ -332,6 +332,6 @@ impl Error {
     }
 
     pub(crate) fn invalid(cause: impl ToString) -> Self {
-        Self::InvalidOption { cause: cause.to_string() }
+        Self::InvalidArgument { cause: cause.to_string() }
     }
 }

@@ -1,5 +1,7 @@
 //! uDepot's in-memory index: from the fingerprint of a key to the places that may hold it.
 //!
+//! This crate is internal to uDepot, and its API may change with any release.
+//!
 //! The index never sees a key and does no I/O. It is a multimap from fingerprints to small
 //! payloads; the caller reads each candidate and compares keys.
 //!

@@ -1,5 +1,7 @@
 //! uDepot's I/O layer. It knows bytes and offsets, and nothing of keys.
 //!
+//! This crate is internal to uDepot. Only what `udepot-core` re-exports of it is stable.
+//!
 //! A [`Device`] is where the bytes are. Each thread that does I/O makes its own [`Driver`] for
 //! it, which needs only a `Waker` and so runs under any executor, or under none.
 //!

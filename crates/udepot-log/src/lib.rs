@@ -1,5 +1,7 @@
 //! uDepot's log: the on-device format, and which segments hold what.
 //!
+//! This crate is internal to uDepot. Only what `udepot-core` re-exports of it is stable.
+//!
 //! Everything here is pure. It does no I/O, reads no clock and knows no index. `docs/format.md`
 //! gives the byte layouts.
 #![forbid(unsafe_code)]

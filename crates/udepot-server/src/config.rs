@@ -13,15 +13,24 @@ use crate::{Tls, Tokens, Users};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Endpoint {
-    /// A TCP port. For port 0 the system chooses one, and it is logged.
+    /// A TCP port. For port 0 the system chooses one, which is logged and
+    /// [announced](crate::serve_and_announce).
     Tcp(SocketAddr),
     /// A Unix socket. One that a dead server left at the path is replaced.
+    #[non_exhaustive]
     Unix {
         /// Its file, which is removed when the server stops.
         path: PathBuf,
         /// That file's permissions.
         mode: u32,
     },
+}
+
+impl Endpoint {
+    /// A [Unix socket](Self::Unix) whose file has these permissions, such as `0o700`.
+    pub fn unix(path: impl Into<PathBuf>, mode: u32) -> Self {
+        Self::Unix { path: path.into(), mode }
+    }
 }
 
 impl std::fmt::Display for Endpoint {

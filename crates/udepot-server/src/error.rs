@@ -33,21 +33,34 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
-    /// The settings contradict each other.
-    #[error("{0}")]
-    Settings(&'static str),
+    /// The settings lack something, or contradict each other.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Settings {
+        /// How.
+        cause: String,
+    },
     /// The system refused a worker its thread or its runtime.
-    #[error("cannot start a worker: {0}")]
-    Spawn(io::Error),
+    #[error("cannot start a worker: {cause}")]
+    #[non_exhaustive]
+    Spawn {
+        /// What it said.
+        cause: io::Error,
+    },
     /// A worker panicked, which is a bug in uDepot.
     #[error("a worker stopped unexpectedly; restart the server to recover the store")]
     WorkerLost,
-    /// [`Config::data`](crate::Config::data) is empty.
-    #[error("no file or drive is given for the store")]
-    NoData,
 }
 
 impl Error {
+    pub(crate) fn settings(cause: &str) -> Self {
+        Self::Settings { cause: cause.into() }
+    }
+
+    pub(crate) fn spawn(cause: impl Into<io::Error>) -> Self {
+        Self::Spawn { cause: cause.into() }
+    }
+
     pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
         Self::File { path: path.into(), cause: cause.to_string() }
     }

@@ -41,5 +41,5 @@ mod worker;
 pub use auth::{Tokens, Users};
 pub use config::{Config, Endpoint, Limits, Listener, MemcachedRules, Service};
 pub use error::Error;
-pub use server::{serve, serve_and_announce};
+pub use server::{Ready, serve, serve_and_announce};
 pub use tls::{Tls, TlsOptions};

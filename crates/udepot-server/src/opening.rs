@@ -6,7 +6,10 @@ use udepot_core::{Builder, MAX_RECORD_VALUE_BYTES, Mode, Store};
 use crate::{Config, Error};
 
 pub(crate) async fn open(config: Config) -> Result<Store, Error> {
-    let (first, others) = config.data.split_first().ok_or(Error::NoData)?;
+    let (first, others) = config
+        .data
+        .split_first()
+        .ok_or_else(|| Error::settings("no file or drive is given for the store"))?;
     let devices = others.iter().fold(Store::builder(first), Builder::device);
     let opening = spawn_blocking(move || {
         let mut builder = devices

@@ -18,7 +18,15 @@ use crate::memory::Memory;
 use crate::opening::open;
 use crate::socket::{Port, Reserved, Transport};
 use crate::worker::{Common, Worker};
-use crate::{Config, Endpoint, Error, Service, Tls};
+use crate::{Config, Endpoint, Error, Listener, Service, Tls};
+
+/// A server that has begun to take connections.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ready {
+    /// Where it does, with the ports that the system chose.
+    pub listeners: Vec<Listener>,
+}
 
 /// Serves a store until `stop` finishes, then closes it. Needs a Tokio runtime with I/O and
 /// timers, on which it accepts connections and answers the admin port. It raises the process's limit on open files.
@@ -26,25 +34,25 @@ use crate::{Config, Endpoint, Error, Service, Tls};
 /// A `stop` during recovery takes effect when recovery ends. If this future is dropped, the
 /// workers stop and release the store in the background.
 pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
-    serve_and_announce(config, || (), stop).await
+    serve_and_announce(config, drop, stop).await
 }
 
 /// As [`serve`], and calls `announce` once every endpoint takes connections.
 pub async fn serve_and_announce(
     config: Config,
-    announce: impl FnOnce(),
+    announce: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     if config.max_downtime.is_some() && config.mode != Mode::Cache {
-        return Err(Error::Settings(
+        return Err(Error::settings(
             "a limit on downtime empties the store, so only a cache may have one",
         ));
     }
     if !config.memcached.text && !config.memcached.binary {
-        return Err(Error::Settings("neither the text nor the binary protocol is left to serve"));
+        return Err(Error::settings("neither the text nor the binary protocol is left to serve"));
     }
     if config.tokens.is_some() && config.memcached.authenticates() {
-        return Err(Error::Settings(
+        return Err(Error::settings(
             "memcached's users would be a way around the tokens: give only one of the two",
         ));
     }
@@ -54,13 +62,13 @@ pub async fn serve_and_announce(
     let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
     let (admin_ports, ports) = ports.into_iter().partition(|port| port.service == Service::Admin);
 
-    let cores = udepot_io::allowed_cores().map_err(Error::Spawn)?;
+    let cores = udepot_io::allowed_cores().map_err(Error::spawn)?;
     let config = Arc::new(config);
     let common = Arc::new(Common {
         memcached: Shared::new(Arc::clone(&config)),
         memory: Memory::new(config.limits.buffer_bytes),
         counters: Arc::new(Counters::new(config.threads.map_or(cores.len(), NonZeroUsize::get))),
-        run: getrandom::u64().map_err(|cause| Error::Spawn(cause.into()))?,
+        run: getrandom::u64().map_err(Error::spawn)?,
         config,
     });
     let admin = Arc::new(Admin::new(Arc::clone(&common.config), Arc::clone(&common.counters)));
@@ -70,9 +78,10 @@ pub async fn serve_and_announce(
         let mut workers = Vec::new();
         let served = async {
             start_workers(&common, &store, &cores, &mut workers).await?;
-            let announce = || {
+            let announce = |ports: &[Port]| {
                 admin.enter(Phase::Serving(store.clone()));
-                announce();
+                let listeners = ports.iter().chain(&admin_ports).map(Port::describe).collect();
+                announce(Ready { listeners });
             };
             run(&common, ports, &workers, announce, stop).await
         };
@@ -151,7 +160,7 @@ async fn run(
     common: &Common,
     ports: Vec<Reserved>,
     workers: &[Worker],
-    announce: impl FnOnce(),
+    announce: impl FnOnce(&[Port]),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let mut stop = pin!(stop);
@@ -159,7 +168,7 @@ async fn run(
         return Ok(());
     }
     let (ports, limit) = (listen(&common.config, ports)?, common.config.limits.connections);
-    announce();
+    announce(&ports);
     tracing::info!("serving");
     tokio::select! {
         _ = join_all(ports.iter().map(|port| listener::deal(port, workers, &common.counters, limit))), if !ports.is_empty() => {}

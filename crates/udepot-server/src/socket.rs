@@ -126,6 +126,11 @@ impl Port {
         &self.name.0
     }
 
+    pub(crate) fn describe(&self) -> crate::Listener {
+        let (service, endpoint) = (self.service, self.endpoint().clone());
+        crate::Listener { service, endpoint, is_plain: self.transport != Transport::Tls }
+    }
+
     /// May be cancelled.
     pub(crate) async fn accept(&self) -> Accepted {
         loop {

@@ -83,9 +83,9 @@ impl Worker {
         let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let work = work([number, core], store, common, arrivals, ready);
-            LocalSet::new().block_on(&runtime.map_err(Error::Spawn)?, work)
+            LocalSet::new().block_on(&runtime.map_err(Error::spawn)?, work)
         });
-        Ok((Self { number, counters, clients, thread: thread.map_err(Error::Spawn)? }, readiness))
+        Ok((Self { number, counters, clients, thread: thread.map_err(Error::spawn)? }, readiness))
     }
 
     pub(crate) fn connections(&self) -> u64 {

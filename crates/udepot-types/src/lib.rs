@@ -1,5 +1,8 @@
 //! The options, batches and limits that uDepot's embedded store and its network client have in
 //! common. Both re-export them, so applications need not depend on this crate.
+//!
+//! This crate is internal to uDepot. Only what `udepot-core` or `udepot-client`
+//! re-exports of it is stable.
 #![forbid(unsafe_code)]
 
 mod batch;
@@ -31,4 +34,4 @@ pub const MAX_POOL_NAME_BYTES: usize = u8::MAX as usize;
 /// The longest module of a plugin, and the longest response of one: 4,000,000 bytes.
 pub const MAX_PLUGIN_BYTES: usize = 4_000_000;
 /// The longest request to a plugin: 1 MiB.
-pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+pub const MAX_PLUGIN_REQUEST_BYTES: usize = 1 << 20;

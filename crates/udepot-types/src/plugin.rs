@@ -1,7 +1,7 @@
 //! Attaching plugins to a pool.
 
 /// The options of a plugin that is attached. The default asks for no ordered index.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use]
 pub struct PluginOptions {
@@ -27,7 +27,7 @@ impl PluginOptions {
 pub struct PluginInfo {
     /// Its name.
     pub name: String,
-    /// The length of its WebAssembly module, or 0 if it is native.
+    /// The length of its WebAssembly module in the binary format, or 0 if it is native.
     pub module_bytes: u64,
     /// What it was attached with.
     pub options: PluginOptions,

@@ -101,7 +101,9 @@ def open(
     memory_limit: Size | None = None,
     read_cache: Size | None = None,
     elastic_read_cache: bool = False,
-    io: Literal["auto", "uring", "aio", "blocking", "polled", "passthrough", "mapped"] = "auto",
+    io: Literal[
+        "auto", "uring", "io_uring", "aio", "blocking", "polled", "passthrough", "mapped"
+    ] = "auto",
     threads: int | None = None,
     max_get_bytes: Size | None = None,
 ) -> Store:

@@ -1,10 +1,11 @@
 //! From a module's bytes to something that can run, or to the reason why not.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use udepot_plugin::host::{MODULE, SIGNATURES};
 use wasmi::{CompilationMode, Config, Engine, ExternType, FuncType, Linker, Module, ValType};
-use wasmparser::{Parser, Payload};
+use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 
 use super::imports::{Guest, link};
 use super::instance::Instance;
@@ -14,6 +15,12 @@ use crate::{Error, Result};
 
 const MAX_CALL_DEPTH: usize = 4096;
 const MAX_STACK_BYTES: usize = 512 << 10;
+/// All that a module may use. The engine's own set follows its cargo features, which an application
+/// can add to, and a stored module must run in every program. With multiple values, each branch would
+/// compile to that many copies.
+const FEATURES: WasmFeatures = WasmFeatures::WASM2
+    .difference(WasmFeatures::MULTI_VALUE.union(WasmFeatures::SIMD))
+    .union(WasmFeatures::TAIL_CALL.union(WasmFeatures::EXTENDED_CONST));
 
 pub(super) struct Compiled {
     module: Module,
@@ -26,6 +33,12 @@ pub(super) struct Compiled {
 
 fn invalid(cause: impl ToString) -> Error {
     Error::invalid(format!("the module is not valid: {}", as_text(cause.to_string().as_bytes())))
+}
+
+/// From the binary format or the text format to the first.
+pub(crate) fn assemble(module: &[u8]) -> Result<Cow<'_, [u8]>> {
+    // Editors on Windows start text with a byte order mark.
+    wat::parse_bytes(module.strip_prefix("\u{feff}".as_bytes()).unwrap_or(module)).map_err(invalid)
 }
 
 /// Whether the module exports a function of this name, which must then have the right type.
@@ -48,19 +61,7 @@ fn engine() -> Engine {
         .set_max_recursion_depth(MAX_CALL_DEPTH)
         .set_max_stack_height(MAX_STACK_BYTES)
         // It would run outside any transaction and any limit.
-        .allow_start_fn(false)
-        // With many results, each branch compiles to that many copies.
-        .wasm_multi_value(false)
-        .wasm_multi_memory(false)
-        // Stored modules rely on these, whatever the engine's defaults become.
-        .floats(true)
-        .wasm_mutable_global(true)
-        .wasm_sign_extension(true)
-        .wasm_saturating_float_to_int(true)
-        .wasm_bulk_memory(true)
-        .wasm_reference_types(true)
-        .wasm_tail_call(true)
-        .wasm_extended_const(true);
+        .allow_start_fn(false);
     Engine::new(&config)
 }
 
@@ -84,12 +85,10 @@ fn overhead_bytes(binary: &[u8]) -> u64 {
 }
 
 impl Compiled {
-    /// It takes the binary format and the text format.
-    pub(super) fn new(bytes: &[u8], limit_bytes: u64) -> Result<Self> {
-        // Editors on Windows start text with a byte order mark.
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let (engine, binary) = (engine(), wat::parse_bytes(bytes).map_err(invalid)?);
-        let module = Module::new(&engine, &binary).map_err(invalid)?;
+    pub(super) fn new(binary: &[u8], limit_bytes: u64) -> Result<Self> {
+        Validator::new_with_features(FEATURES).validate_all(binary).map_err(invalid)?;
+        let engine = engine();
+        let module = Module::new(&engine, binary).map_err(invalid)?;
         for import in module.imports() {
             let (from, name) = (import.module(), import.name());
             if from != MODULE || name != "take" && SIGNATURES.iter().all(|call| call.name != name) {
@@ -104,7 +103,7 @@ impl Compiled {
         if !has_entry(&module, "invoke")? {
             return Err(invalid("it exports no \"invoke\""));
         }
-        let (has_work, overhead_bytes) = (has_entry(&module, "work")?, overhead_bytes(&binary));
+        let (has_work, overhead_bytes) = (has_entry(&module, "work")?, overhead_bytes(binary));
         let compiled =
             Self { linker: link(&engine), module, overhead_bytes, instance_bytes: 0, has_work };
         // With memory of its own, the verdict does not depend on what else runs.

@@ -15,6 +15,7 @@ use crate::Result;
 use crate::error::Halt;
 use crate::session::{Deadline, Input, Session};
 use compile::Compiled;
+pub(crate) use compile::assemble;
 use instance::{Instance, Pause};
 
 /// A unit is about one instruction, and a nanosecond.

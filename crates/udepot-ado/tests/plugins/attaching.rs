@@ -19,10 +19,8 @@ async fn a_plugin_outlasts_a_clear_a_restart_a_crash_a_backup_and_a_repair() {
         .await
         .unwrap();
     let listed = plugins.list(&pool).unwrap();
-    assert_eq!(
-        (listed[0].module_bytes, listed[0].options.has_ordered_index),
-        (module(SWAP).len() as u64, true)
-    );
+    let binary_bytes = wat::parse_str(module(SWAP)).unwrap().len() as u64;
+    assert_eq!((listed[0].module_bytes, listed[0].options.has_ordered_index), (binary_bytes, true));
     pool.clear().await.unwrap();
     pool.set_quota(Some(1 << 20)).await.unwrap();
     pool.clear_at(Expiry::After(Duration::from_secs(3600))).await.unwrap();
@@ -89,11 +87,11 @@ async fn layers_run_in_order_in_one_transaction() {
         context.respond(&[before, stored].join(&b'/').to_ascii_uppercase()).await
     });
     let options = Options::new().native("shout", shout).native("quiet", plugin!(|_, _, _| {}));
-    let ((store, plugins), plain) = (site.open(options), PluginOptions::new());
-    plugins.attach(&store, "first", module(""), plain).await.unwrap();
-    plugins.attach_native(&store, "shout", plain).await.unwrap();
-    plugins.attach_native(&store, "quiet", plain).await.unwrap();
-    plugins.attach(&store, "first", module(SWAP), plain).await.unwrap();
+    let ((store, plugins), plain) = (site.open(options), PluginOptions::new);
+    plugins.attach(&store, "first", module(""), plain()).await.unwrap();
+    plugins.attach_native(&store, "shout", plain()).await.unwrap();
+    plugins.attach_native(&store, "quiet", plain()).await.unwrap();
+    plugins.attach(&store, "first", module(SWAP), plain()).await.unwrap();
     assert_eq!(names(&plugins, &store), ["first", "shout", "quiet"]);
 
     assert_eq!(plugins.invoke_put(&store, "k", "put", "new").await.unwrap(), "PUT/NEW");
@@ -116,9 +114,9 @@ async fn layers_run_in_order_in_one_transaction() {
 #[tokio::test]
 async fn a_module_that_is_not_valid_is_refused_with_the_reason_and_the_old_one_stays() {
     let site = Site::new();
-    let ((store, plugins), plain) = (site.open(Options::new()), PluginOptions::new());
+    let ((store, plugins), plain) = (site.open(Options::new()), PluginOptions::new);
     let attach =
-        async |name: &str, module: &[u8]| plugins.attach(&store, name, module, plain).await;
+        async |name: &str, module: &[u8]| plugins.attach(&store, name, module, plain()).await;
     attach("p", format!("\u{feff}{}", module(SWAP).replace('\n', "\r\n")).as_bytes())
         .await
         .unwrap();
@@ -134,6 +132,9 @@ async fn a_module_that_is_not_valid_is_refused_with_the_reason_and_the_old_one_s
         ("hello".into(), "expected `(`"),
         (module("(i32.const 1)"), "type mismatch"),
         (format!("(module {memory} {entry} (func (result i32 i32) unreachable))"), "multi-value"),
+        (format!(r#"(module (memory (export "memory") i64 1) {entry})"#), "memory64"),
+        (format!("(module {memory} (memory 1) {entry})"), "multiple memories"),
+        (format!("(module {memory} {entry} (func (param v128)))"), "SIMD"),
         (format!("(module {entry})"), r#"it exports no "memory""#),
         (format!("(module {memory})"), r#"it exports no "invoke""#),
         (format!(r#"(module {memory} {entry} (func (export "work")))"#), r#"its "work" must be"#),
@@ -165,12 +166,30 @@ async fn a_module_that_is_not_valid_is_refused_with_the_reason_and_the_old_one_s
     for name in ["", "a\nb", &"n".repeat(65)] {
         fails(attach(name, module("").as_bytes()).await, "a plugin's name has");
     }
-    fails(plugins.attach_native(&store, "p", plain).await, r#"no native plugin called "p""#);
+    fails(plugins.attach_native(&store, "p", plain()).await, r#"no native plugin called "p""#);
     for layer in 1..16 {
         attach(&layer.to_string(), module("").as_bytes()).await.unwrap();
     }
     fails(attach("16", module("").as_bytes()).await, "at most 16 plugins");
     assert_eq!(plugins.invoke_put(&store, "k", "old", "new").await.unwrap(), "old");
+}
+
+#[tokio::test]
+async fn a_module_may_use_every_feature_that_is_promised() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new());
+    let text = r#"(module
+        (import "udepot_v1" "respond" (func $respond (param i32 i32) (result i64)))
+        (memory (export "memory") 1)
+        (table 1 externref)
+        (global $count (export "count") (mut i32) (i32.add (i32.const 1) (i32.const 2)))
+        (func $end (drop (call $respond (i32.const 0) (global.get $count))))
+        (func (export "invoke") (param i32 i32)
+          (table.set (i32.const 0) (ref.null extern))
+          (memory.fill (i32.const 0) (i32.extend8_s (i32.trunc_sat_f32_s (f32.const 353))) (i32.const 9))
+          (return_call $end)))"#;
+    plugins.attach(&store, "all", text, PluginOptions::new()).await.unwrap();
+    assert_eq!(plugins.invoke(&store, "k", "").await.unwrap(), "aaa");
 }
 
 #[tokio::test]

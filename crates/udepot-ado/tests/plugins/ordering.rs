@@ -1,7 +1,9 @@
 //! The ordered index, against a model.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use tokio::sync::Barrier;
 use udepot_core::{Batch, Durability, Expiry, Mode, PutOptions};
 
 use super::*;
@@ -95,5 +97,55 @@ async fn past_its_limit_searches_fail_and_writes_go_on_until_a_clear() {
     fails(plugins.invoke(&store, "", "").await, "outgrown its 1000 bytes");
     store.clear().await.unwrap();
     store.put("k", "").await.unwrap();
+    assert_eq!(find(&plugins, &store, "").await, ["k"]);
+}
+
+#[tokio::test]
+async fn a_change_of_plugins_builds_it_again_only_if_it_has_failed() {
+    let (site, ordered) = (Site::new(), PluginOptions::new().ordered_index(true));
+    let (store, plugins) = site.open(Options::new().native("test", finder()).index_limit(1000));
+    store.put("k", "").await.unwrap();
+    plugins.attach_native(&store, "test", ordered).await.unwrap();
+    assert_eq!(find(&plugins, &store, "").await, ["k"]);
+    let reads = store.stats().device_reads;
+    plugins.attach(&store, "other", module(""), PluginOptions::new()).await.unwrap();
+    assert_eq!(find(&plugins, &store, "").await, ["k"]);
+    assert_eq!(store.stats().device_reads, reads);
+
+    for key in 0..20 {
+        store.put([key], "").await.unwrap();
+    }
+    for key in 0..20 {
+        store.delete([key]).await.unwrap();
+    }
+    fails(plugins.invoke(&store, "", "").await, "outgrown");
+    plugins.detach(&store, "other").await.unwrap();
+    assert_eq!(find(&plugins, &store, "").await, ["k"]);
+}
+
+#[tokio::test]
+async fn a_run_that_outlasts_its_plugin_has_an_index_that_still_follows() {
+    static GATE: LazyLock<Barrier> = LazyLock::new(|| Barrier::new(2));
+    let site = Site::new();
+    let (store, plugins) = site
+        .with(plugin!(|context, _, request| {
+            if request == b"wait" {
+                GATE.wait().await;
+                GATE.wait().await;
+            }
+            let keys = context.find(b"", b"", 9).await;
+            context.respond(&keys.concat()).await
+        }))
+        .await;
+    let replace = async {
+        GATE.wait().await;
+        plugins.detach(&store, "test").await.unwrap();
+        let ordered = PluginOptions::new().ordered_index(true);
+        plugins.attach_native(&store, "test", ordered).await.unwrap();
+        assert!(find(&plugins, &store, "").await.is_empty());
+        store.put("k", "").await.unwrap();
+        GATE.wait().await;
+    };
+    assert_eq!(tokio::join!(plugins.invoke(&store, "", "wait"), replace).0.unwrap(), "k");
     assert_eq!(find(&plugins, &store, "").await, ["k"]);
 }

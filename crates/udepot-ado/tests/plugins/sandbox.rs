@@ -150,3 +150,44 @@ async fn loops_in_one_pool_leave_memory_for_another() {
         response = plugins.invoke_put(&other, "k", "v", "w") => assert_eq!(response.unwrap(), "v"),
     }
 }
+
+#[tokio::test]
+async fn element_segments_and_responses_count_as_memory() {
+    let site = Site::new();
+    let long = plugin!(|context, _, _| context.respond(&vec![0; 3 << 20]).await);
+    let (store, plugins) = site.open(Options::new().native("long", long).memory_limit(2 << 20));
+    let with_elements = |count| {
+        let segment = format!("(elem func {}) (func $deeper", "0 ".repeat(count));
+        module("").replace("(func $deeper", &segment)
+    };
+    let attach = async |text| plugins.attach(&store, "p", text, PluginOptions::new()).await;
+    fails(attach(with_elements(300_000)).await, "more than its 2097152 bytes");
+    attach(with_elements(100_000)).await.unwrap();
+
+    plugins.attach_native(&store, "long", PluginOptions::new()).await.unwrap();
+    assert!(matches!(stopped(plugins.invoke(&store, "k", "").await), Stop::Memory { .. }));
+}
+
+#[tokio::test]
+async fn responses_that_are_held_use_up_the_memory_but_make_no_module_invalid() {
+    let site = Site::new();
+    let long = plugin!(|context, _, _| context.respond(&vec![0; 1 << 20]).await);
+    let options = Options::new().native("long", long).memory_limit(8 << 20);
+    let (store, plugins) = site.open(options.total_memory_limit(24 << 20));
+    plugins.attach_native(&store, "long", PluginOptions::new()).await.unwrap();
+    let mut held = Vec::new();
+    while let Ok(response) = plugins.invoke(&store, "k", "").await {
+        held.push(response);
+        assert!(held.len() < 24);
+    }
+    assert_eq!(held.len(), 17);
+
+    let other = store.create_pool("other", PoolOptions::new()).await.unwrap();
+    let large = module("").replace(r#""memory") 1"#, r#""memory") 100"#);
+    plugins.attach(&other, "large", large, PluginOptions::new()).await.unwrap();
+    let busy = plugins.invoke(&other, "k", "").await;
+    assert!(matches!(busy, Err(Error::Overloaded { .. })), "{busy:?}");
+    drop(held);
+    plugins.invoke(&other, "k", "").await.unwrap();
+    plugins.invoke(&store, "k", "").await.unwrap();
+}

@@ -13,7 +13,7 @@ fn exercise(site: &Site, at: &str) {
     site.run(&format!("plugin attach {at} bad missing.wasm")).ends(2, "missing.wasm");
     site.run(&format!("plugin attach {at} append append.wat --pool none")).ends(1, "no pool");
     site.ok(&format!("plugin attach {at} append append.wat --ordered-index"));
-    let listed = json!({ "plugins": [{ "name": "append", "module_bytes": APPEND.len(), "ordered_index": true }] });
+    let listed = json!({ "plugins": [{ "name": "append", "module_bytes": wat::parse_str(APPEND).unwrap().len(), "ordered_index": true }] });
     assert_eq!(site.ok(&format!("plugin list {at} --json")).last(), listed);
     assert!(site.ok(&format!("plugin list {at}")).text().ends_with("yes  append\n"));
 

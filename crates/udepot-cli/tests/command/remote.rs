@@ -12,13 +12,13 @@ pub(crate) fn served(site: &Site, tokens: Option<Tokens>, body: impl FnOnce(&str
     let directory = tempfile::tempdir().unwrap();
     let (path, mut config) = (directory.path().join("socket"), Config::default());
     let address = format!("udepot://{}", path.display());
-    config.listeners = vec![Listener::new(Service::Native, Endpoint::Unix { path, mode: 0o700 })];
+    config.listeners = vec![Listener::new(Service::Native, Endpoint::unix(path, 0o700))];
     (config.data, config.tokens) = (vec![site.path("s")], tokens);
     let ((ready, readiness), (stop, stopped)) =
         (mpsc::channel(), tokio::sync::oneshot::channel::<()>());
     let server = thread::spawn(move || {
         let serving =
-            udepot_server::serve_and_announce(config, || ready.send(()).unwrap(), async {
+            udepot_server::serve_and_announce(config, |_| ready.send(()).unwrap(), async {
                 _ = stopped.await
             });
         tokio::runtime::Builder::new_current_thread()

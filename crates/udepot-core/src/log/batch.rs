@@ -19,7 +19,7 @@ pub(crate) struct Member {
     hash: u64,
     intent: Intent,
     /// If not, only its guard counts. A batch writes each key at most once.
-    pub(crate) writes: bool,
+    writes: bool,
     /// The key's record as a transaction read it, which saves a probe if it still is.
     pub(crate) seen: Option<Stored>,
 }

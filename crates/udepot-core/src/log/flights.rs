@@ -40,6 +40,13 @@ pub(super) struct Flight {
     holders: u32,
 }
 
+impl Flight {
+    #[inline]
+    pub(super) fn key(&self) -> Key<'_> {
+        Key { hash: self.hash, pool: self.pool, bytes: &self.key }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Flights {
     flights: Slab<Flight>,
@@ -49,8 +56,7 @@ pub(super) struct Flights {
 impl Flights {
     #[inline]
     pub(super) fn find(&self, key: Key<'_>) -> Option<FlightId> {
-        let is_it = |flight: &Flight| flight.pool == key.pool && *flight.key == *key.bytes;
-        self.by_key.find(key.hash, |&id| is_it(&self.flights[id])).copied().map(FlightId)
+        self.by_key.find(key.hash, |&id| self.flights[id].key() == key).copied().map(FlightId)
     }
 
     /// Starts a flight, which the caller then holds.

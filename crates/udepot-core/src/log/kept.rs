@@ -24,7 +24,7 @@ struct Record {
 
 impl Record {
     fn is(&self, key: Key<'_>) -> bool {
-        self.hash == key.hash && self.pool == key.pool && *self.key == *key.bytes
+        Key { hash: self.hash, pool: self.pool, bytes: &self.key } == key
     }
 
     /// The table may be half empty.
@@ -40,10 +40,6 @@ pub(crate) struct Kept {
     young_bytes: usize,
 }
 
-fn key_of(flight: &Flight) -> Key<'_> {
-    Key { pool: flight.pool, bytes: &flight.key, hash: flight.hash }
-}
-
 impl Kept {
     pub(crate) fn get(&self, key: Key<'_>) -> Option<(Stored, &[u8])> {
         self.generations.iter().find_map(|records| {
@@ -55,8 +51,7 @@ impl Kept {
     #[inline]
     pub(super) fn outdate(&mut self, flight: &Flight) {
         for records in self.generations.iter_mut().filter(|records| !records.is_empty()) {
-            if let Some(record) = records.find_mut(flight.hash, |record| record.is(key_of(flight)))
-            {
+            if let Some(record) = records.find_mut(flight.hash, |record| record.is(flight.key())) {
                 record.stored = None;
             }
         }
@@ -75,7 +70,7 @@ impl Kept {
         let Flight { pool, hash, .. } = *flight;
         let record = match self.generations[0].entry(
             hash,
-            |record| record.is(key_of(flight)),
+            |record| record.is(flight.key()),
             |record| record.hash,
         ) {
             Entry::Occupied(entry) => {

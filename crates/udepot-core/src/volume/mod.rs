@@ -60,11 +60,11 @@ impl<T: Reader> Reader for &T {
 }
 
 /// A key, with its hash and the id of its pool.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Key<'a> {
+    pub(crate) hash: u64,
     pub(crate) pool: u32,
     pub(crate) bytes: &'a [u8],
-    pub(crate) hash: u64,
 }
 
 pub(crate) struct Volume {

@@ -35,7 +35,7 @@ fn a_creation_that_fails_leaves_no_file() {
         site.builder().max_keys(1 << 41),
     ];
     for builder in builders {
-        assert!(matches!(builder.open_or_create(), Err(Error::InvalidOption { .. })));
+        assert!(matches!(builder.open_or_create(), Err(Error::InvalidArgument { .. })));
         assert!(!site.path.exists());
     }
     let error = site.builder().capacity(1 << 46).create().unwrap_err();

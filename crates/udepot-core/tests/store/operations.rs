@@ -218,5 +218,5 @@ fn marks_and_a_chosen_version_are_kept_and_an_update_sees_through_a_repeated_ver
     let value = killed.open().get("k").unwrap().unwrap();
     assert_eq!((&*value, value.is_stale(), value.is_claimed()), (&b"b!"[..], true, false));
     let large = store.put_with("k", vec![0; 2 << 20], options);
-    assert!(matches!(large, Err(Error::InvalidOption { .. })));
+    assert!(matches!(large, Err(Error::InvalidArgument { .. })));
 }

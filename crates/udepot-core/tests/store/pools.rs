@@ -44,9 +44,9 @@ fn names_are_checked_and_a_dropped_pools_handle_stays_dead() {
     let site = Site::new();
     let (store, options) = (site.open(), PoolOptions::new());
     for name in ["", "a\nb", &"n".repeat(256)] {
-        assert!(matches!(store.create_pool(name, options), Err(Error::InvalidOption { .. })));
+        assert!(matches!(store.create_pool(name, options), Err(Error::InvalidArgument { .. })));
     }
-    assert!(matches!(store.drop_pool(""), Err(Error::InvalidOption { .. })));
+    assert!(matches!(store.drop_pool(""), Err(Error::InvalidArgument { .. })));
     let old = store.create_pool("p", options).unwrap();
     assert!(matches!(store.create_pool("p", options), Err(Error::PoolExists { .. })));
     store.drop_pool("p").unwrap();

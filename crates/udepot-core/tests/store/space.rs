@@ -102,7 +102,7 @@ fn a_full_store_grows_while_it_is_open_and_keeps_its_data() {
     };
     let before = fill(0);
     for refused in [(32 << 20) - 1, store.stats().max_capacity_bytes + 1] {
-        assert!(matches!(store.grow(refused), Err(Error::InvalidOption { .. })));
+        assert!(matches!(store.grow(refused), Err(Error::InvalidArgument { .. })));
     }
     store.grow(64 << 20).unwrap();
     let after = fill(before);

@@ -34,7 +34,7 @@ impl Executor {
                 Code::Overloaded
             }
             Error::Overloaded { .. } => Code::Overloaded,
-            Error::InvalidOption { .. } => Code::Invalid,
+            Error::InvalidArgument { .. } => Code::Invalid,
             Error::Damaged { .. } => return hidden(Code::Damaged, Failure::Damaged),
             Error::Io { .. } => return hidden(Code::Io, Failure::Io),
             Error::ReadOnly { .. } => return hidden(Code::ReadOnly, Failure::ReadOnly),

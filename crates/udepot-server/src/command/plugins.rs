@@ -26,8 +26,8 @@ impl Caller {
         Ok(match call {
             Call::Attach { name, options, module } => {
                 match &module[..] {
-                    [] => plugins.attach_native(pool, name, *options).await?,
-                    module => plugins.attach(pool, name, module, *options).await?,
+                    [] => plugins.attach_native(pool, name, options.clone()).await?,
+                    module => plugins.attach(pool, name, module, options.clone()).await?,
                 }
                 Reply::Done
             }
@@ -45,7 +45,7 @@ impl Executor {
     pub(super) fn plugin_fault(&self, error: &Error) -> Fault {
         let code = match error {
             Error::NoSuchPlugin { .. } => Code::NoSuchPlugin,
-            Error::Invalid { .. } => Code::Invalid,
+            Error::InvalidArgument { .. } => Code::Invalid,
             Error::TooLarge { .. } => Code::TooLarge,
             Error::Refused { .. } => Code::PluginRefused,
             Error::Stopped { .. } => {

@@ -82,7 +82,7 @@ fn a_pool_is_found_by_its_name_whatever_was_dropped_before() -> Result<()> {
     fails!(client.pool("p")?.get("k"), NoSuchPool { .. });
     let pool = client.create_pool("p", PoolOptions::new().quota(1000))?;
     fails!(client.create_pool("p", PoolOptions::new()), PoolExists { .. });
-    fails!(client.create_pool("\n", PoolOptions::new()), InvalidOption { .. });
+    fails!(client.create_pool("\n", PoolOptions::new()), InvalidArgument { .. });
     fails!(pool.put("k", [0; 1000]), Full { is_quota: true, .. });
     pool.set_quota(None)?;
     pool.put("k", [0; 1000])?;

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use udepot_core::Store;
+use udepot_server::{Config, Endpoint, Listener, Ready, Service};
 use xtask::client::Client;
 use xtask::server::{Server, Signal};
 
@@ -16,6 +17,26 @@ fn version() -> Result<()> {
     let output = Command::new(binary()).arg("--version").output()?;
     assert_eq!(output.stdout, format!("udepot-server {}\n", env!("CARGO_PKG_VERSION")).as_bytes());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_server_in_a_program_announces_the_port_that_the_system_chose() -> Result<()> {
+    let (fixture, mut config) = (Fixture::new()?, Config::default());
+    (config.data, config.size_bytes) = (vec![fixture.data()], Some(64 << 20));
+    config.listeners = vec![Listener::new(Service::Native, Endpoint::Tcp("127.0.0.1:0".parse()?))];
+    let (announce, announced) = tokio::sync::oneshot::channel::<Ready>();
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let serve =
+        udepot_server::serve_and_announce(config, |ready| _ = announce.send(ready), async {
+            _ = stopped.await
+        });
+    let visit = async move {
+        let (_stop, address) = (stop, announced.await?.listeners[0].endpoint.to_string());
+        anyhow::Ok(udepot_client::Client::connect(address).await?.get("k").await?)
+    };
+    let (served, value) = tokio::join!(serve, visit);
+    assert!(value?.is_none());
+    Ok(served?)
 }
 
 #[test]

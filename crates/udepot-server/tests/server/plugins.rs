@@ -19,7 +19,7 @@ fn a_plugin_and_what_it_acknowledged_outlast_a_kill() -> Result<()> {
     let client = native(&server).connect_blocking()?;
     let pool = client.create_pool("p", PoolOptions::new())?;
     fails!(pool.invoke("k", "a"), NoSuchPlugin { .. });
-    fails!(pool.attach_plugin("bad", "(module)", PluginOptions::new()), InvalidOption { .. });
+    fails!(pool.attach_plugin("bad", "(module)", PluginOptions::new()), InvalidArgument { .. });
     fails!(pool.attach_native_plugin("absent", PluginOptions::new()), NoSuchPlugin { .. });
     pool.attach_plugin("append", APPEND, PluginOptions::new().ordered_index(true))?;
     assert_eq!(
@@ -125,7 +125,11 @@ async fn grpc_has_the_same_calls() -> Result<()> {
         store.list_plugins(ListPluginsRequest { pool: pool() }).await?.into_inner().plugins;
     assert_eq!(
         listed,
-        [Plugin { name: "append".into(), module_bytes: APPEND.len() as u64, ordered_index: true }]
+        [Plugin {
+            name: "append".into(),
+            module_bytes: wat::parse_str(APPEND).unwrap().len() as u64,
+            ordered_index: true
+        }]
     );
     store.detach_plugin(DetachPluginRequest { name: "append".into(), pool: pool() }).await?;
     assert_eq!(store.invoke(invoke("a")).await.unwrap_err().code(), Code::NotFound);

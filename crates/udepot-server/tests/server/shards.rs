@@ -30,9 +30,9 @@ fn each_key_has_one_server_and_a_lost_server_costs_only_its_own() -> Result<()> 
         keys.iter()
             .fold(Batch::new(), |mut batch, key| batch.put(format!("{key}{suffix}"), "").clone())
     };
-    fails!(pool.apply(&batch("")), InvalidOption { .. });
+    fails!(pool.apply(&batch("")), InvalidArgument { .. });
     pool.apply(&batch("{tag}"))?;
-    fails!(pool.backup().next().unwrap(), InvalidOption { .. });
+    fails!(pool.backup().next().unwrap(), InvalidArgument { .. });
 
     servers.remove(0).kill()?;
     let pool = builder.connect_blocking()?.pool("p")?;
@@ -45,7 +45,7 @@ fn each_key_has_one_server_and_a_lost_server_costs_only_its_own() -> Result<()> 
     fails!(pool.keys("").collect::<Result<Vec<_>, _>>(), Unreachable { .. });
     fails!(
         Client::sharded(["127.0.0.1:1", "127.0.0.1:1"]).connect_blocking(),
-        InvalidOption { .. }
+        InvalidArgument { .. }
     );
     Ok(())
 }

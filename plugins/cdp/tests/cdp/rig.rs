@@ -18,8 +18,7 @@ async fn serve() {
     let mut config = Config::default();
     (config.data, config.size_bytes, config.threads) =
         (vec![data.into()], Some(SIZE_BYTES), 1.try_into().ok());
-    config.listeners =
-        vec![Listener::new(Service::Native, Endpoint::Unix { path: socket.into(), mode: 0o700 })];
+    config.listeners = vec![Listener::new(Service::Native, Endpoint::unix(socket, 0o700))];
     config.plugins = udepot_ado::Options::new()
         .native("cdp", udepot_cdp::Cdp)
         .time_limit(Duration::from_secs(60));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use udepot_core::Durability;
 
-use crate::shared::size;
+use crate::common::size;
 
 /// memcached's tuning of what uDepot does not have. Most may follow `no_`.
 const TUNING: &[&str] = &[

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Args, Parser};
 
-use crate::shared::{MAX_CONNECTIONS, MAX_THREADS, value_size};
+use crate::common::{MAX_CONNECTIONS, MAX_THREADS, value_size};
 
 const AFTER: &str = "\
 Extended options (-o):

@@ -1,12 +1,12 @@
 //! The `udepot-memcached` command: the server, with memcached's command line.
 #![forbid(unsafe_code)]
 
+#[path = "../common/mod.rs"]
+mod common;
 mod extended;
 mod flags;
 mod process;
 mod settings;
-#[path = "../shared/mod.rs"]
-mod shared;
 
 use std::process::ExitCode;
 
@@ -31,7 +31,7 @@ fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { BAD_USAGE } else { 0 });
         }
     };
-    shared::start_logging(if flags.verbose < 2 { LevelFilter::INFO } else { LevelFilter::DEBUG });
+    common::start_logging(if flags.verbose < 2 { LevelFilter::INFO } else { LevelFilter::DEBUG });
     let fail = |status: ExitCode| {
         move |error: anyhow::Error| {
             eprintln!("udepot-memcached: {error:#}");
@@ -59,14 +59,14 @@ async fn run(flags: &Flags, mut config: Config) -> Result<()> {
         config.data = vec![process::private_directory()?.join(settings::file_name(&config))];
     }
     config.data.iter().for_each(|path| tracing::info!("the items are kept in {path:?}"));
-    let stop = shared::any_signal(&[
+    let stop = common::any_signal(&[
         SignalKind::terminate(),
         SignalKind::interrupt(),
         SignalKind::user_defined1(),
     ])?;
-    shared::reload_on_hangup(&config)?;
+    common::reload_on_hangup(&config)?;
     let mut pid_file = None;
-    let announce = || {
+    let announce = |_| {
         pid_file = flags.pidfile.as_deref().and_then(PidFile::write);
         if flags.daemon {
             process::detach(flags.verbose > 0);

@@ -78,7 +78,7 @@ fn listen(config: &mut Config, flags: &Flags) -> Result<()> {
     config.listeners.clear();
     if let Some(path) = &flags.unix_socket {
         ensure!(!flags.enable_ssl, "-Z is for TCP, which -s turns off");
-        let endpoint = Endpoint::Unix { path: path.clone(), mode: flags.unix_mask };
+        let endpoint = Endpoint::unix(path, flags.unix_mask);
         config.listeners.push(Listener::new(Service::Memcached, endpoint));
         return Ok(());
     }

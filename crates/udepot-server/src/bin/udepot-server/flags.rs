@@ -11,7 +11,7 @@ use clap::{Parser, ValueEnum};
 use udepot_core::{Backend, Durability, Mode};
 use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
 
-use crate::shared::{MAX_CONNECTIONS, MAX_THREADS, size, value_size};
+use crate::common::{MAX_CONNECTIONS, MAX_THREADS, size, value_size};
 
 const AFTER: &str = "\
 An ADDR is HOST:PORT, or the path of a Unix socket, which has a slash. With port 0 a free port is
@@ -176,6 +176,7 @@ enum Io {
     /// What a device needs, and otherwise the first of the next three that the kernel allows
     Auto,
     /// io_uring
+    #[value(alias = "io_uring")]
     Uring,
     /// Linux AIO
     Aio,
@@ -208,7 +209,7 @@ fn address(text: &str) -> Result<Address, String> {
     let endpoint = match plain.unwrap_or(text.trim()) {
         text if text.eq_ignore_ascii_case("off") => return Ok(Address::Off),
         text if text.contains("://") => return Err("give HOST:PORT, with no scheme".into()),
-        text if text.contains('/') => Endpoint::Unix { path: text.into(), mode: 0o700 },
+        text if text.contains('/') => Endpoint::unix(text, 0o700),
         text => {
             let mut found =
                 text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;

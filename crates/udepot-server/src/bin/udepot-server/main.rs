@@ -1,9 +1,9 @@
 //! The `udepot-server` command.
 #![forbid(unsafe_code)]
 
+#[path = "../common/mod.rs"]
+mod common;
 mod flags;
-#[path = "../shared/mod.rs"]
-mod shared;
 mod sources;
 
 use std::process::ExitCode;
@@ -13,7 +13,7 @@ use tracing::level_filters::LevelFilter;
 use udepot_server::Config;
 
 fn main() -> ExitCode {
-    shared::start_logging(LevelFilter::INFO);
+    common::start_logging(LevelFilter::INFO);
     match sources::gather().try_into().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -25,7 +25,7 @@ fn main() -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run(config: Config) -> anyhow::Result<()> {
-    let stop = shared::any_signal(&[SignalKind::terminate(), SignalKind::interrupt()])?;
-    shared::reload_on_hangup(&config)?;
+    let stop = common::any_signal(&[SignalKind::terminate(), SignalKind::interrupt()])?;
+    common::reload_on_hangup(&config)?;
     Ok(udepot_server::serve(config, stop).await?)
 }
