@@ -45,7 +45,7 @@ impl Life<'_> {
         }
         let may_succeed = pending.start.order < self.read_only_since
             || pending.call.is_read()
-            || matches!(pending.call, Call::One(_, Verb::Patch(_)))
+            || matches!(pending.call, Call::One(_, Verb::Patch(_)) | Call::Transaction(_))
                 && answer.as_ref().is_none_or(|answer| !answer.as_deref().is_ok_and(writes));
         assert!(may_succeed || matches!(answer, Some(Err(_))), "P7: a failed store took a write");
         // An order that found no pool says so of each key.
@@ -78,6 +78,10 @@ impl Life<'_> {
             Call::Scan(_) => world.tally.add("scans", 1),
             Call::Backup => world.tally.add("backups", 1),
             Call::Pool(..) => world.tally.note("a pool is cleared or dropped", writes(claims)),
+            Call::Transaction(_) => {
+                world.tally.note("a transaction commits writes", writes(claims));
+                world.tally.note("a transaction only reads", !writes(claims));
+            }
             Call::One(..) | Call::Batch(_) => {
                 claims.iter().for_each(|&(key, _, version)| world.versions[key] = version);
                 let is_refusal =

@@ -3,6 +3,7 @@
 use udepot_core::Condition;
 
 use crate::features::{Features, MAX_MEMBERS};
+use crate::transaction::Deed;
 use crate::world::World;
 
 /// What is asked of one key.
@@ -42,6 +43,8 @@ pub(crate) enum Call {
     One(usize, Verb),
     /// Of different keys in one pool.
     Batch(Vec<(usize, Verb)>),
+    /// The same.
+    Transaction(Vec<(usize, Deed)>),
     Pool(usize, Order),
     Scan(usize),
     Backup,
@@ -106,6 +109,14 @@ impl Call {
         }
         if dice.one_in(features.batch_odds) {
             let members = (key..keys).step_by(features.pools).take(1 + dice.below(MAX_MEMBERS));
+            if dice.one_in(2) {
+                let deed = |key| {
+                    let len = dice.below(features.member_bytes + 1).max(4);
+                    let edit = Deed::Edit(len);
+                    (key, dice.pick(&[edit, edit, edit, Deed::Put(len), Deed::Read, Deed::Erase]))
+                };
+                return Self::Transaction(members.map(deed).collect());
+            }
             let member = |key| (key, Verb::draw(world, key).as_member(&features));
             return Self::Batch(members.map(member).collect());
         }
@@ -139,6 +150,7 @@ impl Call {
         match self {
             Self::One(key, _) => features.pool_of(*key),
             Self::Batch(members) => features.pool_of(members[0].0),
+            Self::Transaction(deeds) => features.pool_of(deeds[0].0),
             Self::Pool(pool, _) | Self::Scan(pool) => *pool,
             Self::Backup | Self::Flush | Self::Grow(_) => 0,
         }
@@ -149,6 +161,7 @@ impl Call {
         match self {
             Self::One(key, _) => vec![*key],
             Self::Batch(members) => members.iter().map(|&(key, _)| key).collect(),
+            Self::Transaction(deeds) => deeds.iter().map(|&(key, _)| key).collect(),
             Self::Pool(pool, _) | Self::Scan(pool) => {
                 (*pool..count).step_by(features.pools).collect()
             }

@@ -92,6 +92,7 @@ impl Client {
         match *call {
             Call::One(key, verb) => Ok(vec![self.one(key, verb).await?]),
             Call::Batch(ref members) => self.batch(members).await,
+            Call::Transaction(ref deeds) => self.transact(deeds).await,
             Call::Flush => store.flush().await.map(|()| Vec::new()),
             Call::Grow(bytes) => store.grow(bytes).await.map(|()| Vec::new()),
             Call::Pool(_, Order::ClearAfter(ms)) => {

@@ -10,7 +10,7 @@ pub(crate) struct Features {
     /// With the default one. Keys are dealt to them in turn, so each pool has the same bytes as keys.
     pub(crate) pools: usize,
     pub(crate) quota_bytes: Option<u64>,
-    /// That a request is a batch, a clear or the like, or a scan. Zero is never.
+    /// That a request is a batch or a transaction, a clear or the like, or a scan. Zero is never.
     pub(crate) batch_odds: usize,
     pub(crate) order_odds: usize,
     pub(crate) scan_odds: usize,

@@ -24,6 +24,7 @@ mod run;
 mod scripts;
 mod tally;
 mod tasks;
+mod transaction;
 mod witness;
 mod world;
 

@@ -357,6 +357,28 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         without: "",
         judge: Judge::Simulation,
     },
+    Safeguard {
+        name: "the outdating of a transaction's kept record",
+        file: "core/src/log/append.rs",
+        code: "self.kept.outdate(&self.flights[flight]);",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the check that a transaction's record is still indexed",
+        file: "core/src/log/admit.rs",
+        code: "&& volume.is_indexed(volume.fingerprint(key.hash), address)",
+        without: "",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the guard of a key that a transaction only reads",
+        file: "core/src/engine/transaction.rs",
+        code: "Some(_) => Guard::Unchanged(header.map(Look::of)),",
+        without: "Some(_) if step.write.is_some() => Guard::Unchanged(header.map(Look::of)),
+            Some(_) => Guard::Condition(Condition::Always),",
+        judge: Judge::Simulation,
+    },
 ];
 
 #[test]

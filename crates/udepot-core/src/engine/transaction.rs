@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::write::{deletion, keeping};
 use super::{Engine, Opened, Port, check_length, outcome};
 use crate::log::{Answer, Caller, Guard, Intent, Look, Member, Outcome};
+use crate::trace::reached;
 use crate::volume::{PoolCell, Stage, Stored};
 use crate::{Condition, Expiry, MAX_RECORD_VALUE_BYTES, Part, Result};
 
@@ -29,7 +30,9 @@ impl Commit {
     /// False if a key was no longer as it was seen, and then nothing was written.
     pub async fn outcome(self) -> Result<bool> {
         let Some(answer) = self.0 else { return Ok(true) };
-        Ok(!matches!(outcome(answer).await?, Outcome::Conflict))
+        let has_conflict = matches!(outcome(answer).await?, Outcome::Conflict);
+        reached("a transaction meets a conflict", || has_conflict);
+        Ok(!has_conflict)
     }
 }
 
@@ -74,6 +77,13 @@ impl Seen {
         }
     }
 
+    /// Its flags and its version, if the key is present.
+    #[cfg(feature = "simulation")]
+    pub fn label(&self) -> Option<(u32, crate::Version)> {
+        let header = &self.live.as_ref()?.0.header;
+        Some((header.flags, header.version().into()))
+    }
+
     /// Whether a crash could still undo it.
     pub fn is_pending(&self) -> bool {
         self.is_pending
@@ -98,6 +108,7 @@ impl Engine {
         let key = self.hash(pool, Stage::Decided, key).ok()??;
         let log = self.log.lock();
         let (stored, value) = log.kept.get(key)?;
+        reached("a transaction reads a record that was kept", || true);
         let is_pending = stored.header.sequence > log.ledger.last() || log.is_pool_pending();
         (!self.volume.clock.has_passed(stored.header.expiry_ms))
             .then(|| Seen { live: Some((stored, Content::Kept(value.to_vec()))), is_pending })

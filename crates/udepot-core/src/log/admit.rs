@@ -11,6 +11,7 @@ use super::batch::Progress;
 use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes, Knowledge};
 use super::{Answer, Bell, Job, Log, Member, Order, Reply};
+use crate::trace::reached;
 use crate::volume::{Key, PoolCell, Stored};
 use crate::{Condition, Error, Result};
 
@@ -148,8 +149,9 @@ impl Log {
         let is_current = seen.header.pool == key.pool
             && generation < seen.header.sequence
             && volume.is_indexed(volume.fingerprint(key.hash), address);
-        (is_current && self.condemned.is_empty() && self.flights.find(key).is_none())
-            .then(|| self.flights.start(key, Knowledge::Known(Some(seen))))
+        let is_known = is_current && self.condemned.is_empty() && self.flights.find(key).is_none();
+        reached("a transaction's read saves its write a probe", || is_known);
+        is_known.then(|| self.flights.start(key, Knowledge::Known(Some(seen))))
     }
 
     pub(super) fn join_flight(&mut self, bell: &Arc<Bell>, key: Key<'_>) -> FlightId {
