@@ -70,8 +70,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
             (Err(_), Err(_)) => return response,
             (commit, _) => commit?,
         };
-        let (is_pending, jobs) =
-            (session.transaction.is_pending, std::mem::take(&mut session.jobs));
+        let jobs = std::mem::take(&mut session.jobs);
         // The next run of the key sees this one's writes, and can share their flush.
         drop(session);
         let has_committed = if jobs.is_empty() || response.is_err() {
@@ -89,9 +88,6 @@ impl<'a, H: Transact> Invocation<'a, H> {
         };
         if !has_committed {
             return Err(Error::Conflict);
-        }
-        if is_pending {
-            Box::pin(self.pool.site().settle()).await?;
         }
         response
     }

@@ -216,7 +216,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
     }
 
     /// With `writes` false, this only checks that what was read still holds.
-    pub(crate) fn commit(&mut self, writes: bool) -> udepot_core::Result<Commit> {
+    pub(crate) fn commit(&self, writes: bool) -> udepot_core::Result<Commit> {
         let steps = self.slots.iter().map(|(key, Slot { seen, write })| Step {
             key,
             seen: seen.as_deref(),
@@ -224,9 +224,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
         });
         let steps: Vec<_> =
             steps.filter(|step| step.seen.is_some() || step.write.is_some()).collect();
-        // A record lands after all that was decided before it.
-        self.is_pending &= !steps.iter().any(|step| matches!(step.write, Some(Write::Put { .. })));
-        self.pool.commit(&steps)
+        self.pool.commit(&steps, self.is_pending)
     }
 }
 

@@ -113,7 +113,8 @@ impl Call {
                 let deed = |key| {
                     let len = dice.below(features.member_bytes + 1).max(4);
                     let edit = Deed::Edit(len);
-                    (key, dice.pick(&[edit, edit, edit, Deed::Put(len), Deed::Read, Deed::Erase]))
+                    let read = dice.pick(&[Deed::Read, Deed::Glance]);
+                    (key, dice.pick(&[edit, edit, edit, Deed::Put(len), read, Deed::Erase]))
                 };
                 return Self::Transaction(members.map(deed).collect());
             }

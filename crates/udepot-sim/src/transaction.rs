@@ -13,6 +13,8 @@ const MAX_TRIES: usize = 1000;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Deed {
     Read,
+    /// Reads it, and lets it go, so that it may change before the commit.
+    Glance,
     /// Reads it, and stores this many bytes with its flags and expiry.
     Edit(usize),
     /// Stores this many without reading.
@@ -60,18 +62,24 @@ impl Client {
 
     async fn try_transaction(&self, deeds: &[(usize, Deed)]) -> Result<bool> {
         let (mut parts, mut claims, mut fits) = (Vec::new(), Vec::new(), true);
+        let mut is_pending = false;
         for &(key, deed) in deeds {
             let (first, mut sights, mut flags) = (parts.len(), Vec::new(), 0);
             for side in 0..self.features.sides(key) {
                 let (bytes, mut seen) = (self.features.key_bytes(key, side), None);
                 if !matches!(deed, Deed::Put(_)) {
                     let Some(look) = self.look(key, side).await? else { return Ok(false) };
+                    is_pending |= look.0.is_pending();
                     (seen, flags) = (Some(look.0), look.2);
                     sights.push(look.1);
                 }
                 parts.push(Part { bytes, seen, write: None });
             }
-            fits &= sights.first() == sights.last();
+            if matches!(deed, Deed::Glance) {
+                parts.truncate(first);
+            } else {
+                fits &= sights.first() == sights.last();
+            }
             let effect = self.plan(key, deed, flags, &mut parts[first..]);
             let sight = sights.first().copied().unwrap_or(Sight::Anything);
             claims.push((key, Step(sight, effect), None));
@@ -82,14 +90,9 @@ impl Client {
             write: write.as_ref(),
         });
         self.attempt.replace(claims);
-        let commit = self.store.commit(&steps.collect::<Vec<_>>())?;
+        let commit = self.store.commit(&steps.collect::<Vec<_>>(), is_pending)?;
         if !commit.outcome().await? {
             return Ok(false);
-        }
-        // A record lands after all that was decided before it.
-        let stores = parts.iter().any(|part| matches!(part.write, Some(Write::Put { .. })));
-        if !stores && parts.iter().flat_map(|part| &part.seen).any(Seen::is_pending) {
-            self.store.site().settle().await?;
         }
         assert!(fits, "P2: {deeds:?} committed, and had seen twins that differ");
         Ok(true)
@@ -98,7 +101,7 @@ impl Client {
     /// Gives the key's parts their write.
     fn plan(&self, key: usize, deed: Deed, flags: u32, parts: &mut [Part]) -> Effect {
         match deed {
-            Deed::Read => Effect::None,
+            Deed::Read | Deed::Glance => Effect::None,
             Deed::Erase => {
                 parts.iter_mut().for_each(|part| part.write = Some(Write::Delete));
                 Effect::Delete

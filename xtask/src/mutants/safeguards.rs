@@ -372,6 +372,13 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         judge: Judge::Simulation,
     },
     Safeguard {
+        name: "the wait of a transaction for a key that it let go",
+        file: "core/src/log/batch.rs",
+        code: "reveals || *reveals_others ||",
+        without: "reveals ||",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
         name: "the guard of a key that a transaction only reads",
         file: "core/src/engine/transaction.rs",
         code: "Some(_) => Guard::Unchanged(header.map(Look::of)),",

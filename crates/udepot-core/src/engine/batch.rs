@@ -45,6 +45,6 @@ impl Engine {
         members: Vec<Member>,
     ) -> Result<Outcome> {
         let caller = Caller { pool, bell: port.bell() };
-        outcome(self.with_log(|log| log.admit_batch(caller, members))?).await
+        outcome(self.with_log(|log| log.admit_batch(caller, members, false))?).await
     }
 }

@@ -141,13 +141,18 @@ impl Engine {
         port: &impl Port,
         pool: &Arc<PoolCell>,
         steps: &[Step<'_>],
+        is_pending: bool,
     ) -> Result<Commit> {
         let caller = Caller { pool, bell: port.bell() };
+        // A record lands after all that was decided before it. A delete may need none.
+        let is_put = |step: &Step<'_>| matches!(step.write, Some(Write::Put { .. }));
+        let reveals = is_pending && !steps.iter().any(is_put);
         let answer =
             match steps {
                 // Nothing changes in a store that is read-only, and its log takes no request.
-                _ if steps.iter().all(|step| self.is_read_only && step.write.is_none()) => None,
-                [step @ Step { write: Some(_), .. }] => {
+                _ if self.is_read_only && steps.iter().all(|step| step.write.is_none()) => None,
+                [] if !reveals => None,
+                [step @ Step { write: Some(_), .. }] if !reveals => {
                     let ((value, intent), key) =
                         (self.intent(step)?, self.hash_for_write(pool, step.key));
                     Some(self.with_log(|log| {
@@ -157,7 +162,7 @@ impl Engine {
                 _ => {
                     let members =
                         steps.iter().map(|step| self.member(pool, step)).collect::<Result<_>>()?;
-                    Some(self.with_log(|log| log.admit_batch(caller, members))?)
+                    Some(self.with_log(|log| log.admit_batch(caller, members, reveals))?)
                 }
             };
         Ok(Commit(answer))

@@ -195,7 +195,7 @@ impl Engine {
     }
 
     /// Waits until a reply may reveal what was read.
-    pub(crate) async fn settle(&self, is_pending: bool) -> Result<()> {
+    async fn settle(&self, is_pending: bool) -> Result<()> {
         if is_pending && self.stage() == Stage::Landed {
             self.landing().await?;
         }

@@ -33,8 +33,9 @@ pub trait Transact: Clone + 'static {
     /// Scans the pool.
     fn scan(&self) -> Self::Keys;
 
-    /// Gives the steps their place among the writes, as one batch.
-    fn commit(&self, steps: &[Step<'_>]) -> Result<Commit>;
+    /// Gives the steps their place among the writes, as one batch. `is_pending` says that the
+    /// transaction has seen something that a crash could undo, and the outcome then waits for it.
+    fn commit(&self, steps: &[Step<'_>], is_pending: bool) -> Result<Commit>;
 }
 
 macro_rules! transact {
@@ -66,8 +67,8 @@ macro_rules! transact {
                 self.keys([])
             }
 
-            fn commit(&self, steps: &[Step<'_>]) -> Result<Commit> {
-                self.engine().commit(&self.port()?, &self.pool, steps)
+            fn commit(&self, steps: &[Step<'_>], is_pending: bool) -> Result<Commit> {
+                self.engine().commit(&self.port()?, &self.pool, steps, is_pending)
             }
         }
     )*};
@@ -116,11 +117,6 @@ impl<'a> Site<'a> {
             let pool = log.catalog_at(stage).pool(self.pool.id(stage)?);
             Ok(pool.expect("a cell follows the catalog").terms.annex.clone())
         })
-    }
-
-    /// Waits until a reply may reveal all that has been seen.
-    pub async fn settle(self) -> Result<()> {
-        if self.engine.is_read_only { Ok(()) } else { self.engine.settle(true).await }
     }
 }
 

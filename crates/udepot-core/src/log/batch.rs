@@ -25,12 +25,13 @@ pub(crate) struct Member {
 }
 
 /// How far a batch has come towards its decision.
-#[derive(Default)]
 pub(super) struct Progress {
     /// The id that its keys are hashed with.
     pool: Option<u32>,
     /// So many of the first members are known not to wait for a read.
     probed: usize,
+    /// Whether its success reveals a write, of any key, that may not have landed.
+    reveals: bool,
 }
 
 impl Member {
@@ -50,6 +51,7 @@ impl Log {
         &mut self,
         caller: Caller<'_>,
         members: Vec<Member>,
+        reveals: bool,
     ) -> Result<Answer> {
         self.check_admissible()?;
         let cost = members.iter().map(|one| one.bytes.len() as u64 + QUEUED_OVERHEAD_BYTES).sum();
@@ -60,7 +62,7 @@ impl Log {
         };
         let request = Request::Batch {
             members: members.into_iter().map(join).collect(),
-            progress: Progress::default(),
+            progress: Progress { pool: None, probed: 0, reveals },
         };
         let answer = self.enqueue(caller, request, cost);
         self.decide_queued();
@@ -71,7 +73,7 @@ impl Log {
         &mut self,
         caller: Caller<'_>,
         members: &mut [(FlightId, Member)],
-        Progress { pool, probed }: &mut Progress,
+        Progress { pool, probed, reveals: reveals_others }: &mut Progress,
     ) -> Option<Verdict> {
         // No verdict comes while a probe is running, since the caller's thread may be driving it.
         let current = caller.pool.id(Stage::Decided).ok();
@@ -137,6 +139,6 @@ impl Log {
                 .then(|| Version::from(header.version()))
         };
         let result = Ok(Outcome::Batched(members.iter().map(version).collect()));
-        Some(Verdict { result, reveals: reveals || self.last > before })
+        Some(Verdict { result, reveals: reveals || *reveals_others || self.last > before })
     }
 }

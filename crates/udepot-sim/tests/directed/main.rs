@@ -4,4 +4,5 @@
 mod devices;
 mod recovery;
 mod rig;
+mod transactions;
 mod waiting;
