@@ -89,10 +89,19 @@ impl Verb {
 
 impl Call {
     pub(crate) fn draw(world: &mut World, capacity_bytes: u64) -> Self {
-        let World { dice, profile, .. } = world;
+        let World { dice, profile, witness, .. } = world;
         let (features, keys) = (profile.features, profile.keys);
+        let moved = witness.just_moved.take();
+        let chased = moved.filter(|&key| key < keys && dice.one_in(profile.chase_odds));
         let key = if dice.one_in(profile.hot_key_odds) { dice.below(2) } else { dice.below(keys) };
+        let key = chased.unwrap_or(key);
         let pool = features.pool_of(key);
+        if chased.is_some() && features.order_odds != 0 && dice.one_in(3) {
+            return Self::Pool(pool, Order::Clear);
+        }
+        if chased.is_some() && dice.one_in(4) {
+            return Self::of(key, Verb::Delete(Condition::Always), &features);
+        }
         if dice.one_in(40) {
             return Self::Flush;
         }

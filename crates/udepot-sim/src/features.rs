@@ -48,7 +48,7 @@ impl Features {
             pools: dice.pick(&[1, 3]),
             quota_bytes: dice.one_in(4).then_some(geometry.charge_limit() / 4),
             batch_odds: dice.pick(&[0, 12, 3]),
-            order_odds: dice.pick(&[0, 200, 25]),
+            order_odds: dice.pick(&[0, 5000, 200, 25]),
             scan_odds: dice.pick(&[0, 100, 25]),
             chunking,
             member_bytes: share.min(chunking.map_or(value_bytes, |(longest, _)| longest)),
@@ -82,11 +82,15 @@ impl Features {
         (text + &"'".repeat(side)).into_bytes()
     }
 
+    /// The key that these bytes are of, if they are of any.
+    pub(crate) fn key_named(&self, pool: usize, bytes: &[u8]) -> usize {
+        let digits = String::from_utf8_lossy(bytes).replace(['-', '\''], "");
+        digits.parse().unwrap_or(0) * self.pools + pool
+    }
+
     /// The key and the side that have these bytes.
     pub(crate) fn key_of(&self, pool: usize, bytes: &[u8]) -> (usize, usize) {
-        let digits = String::from_utf8_lossy(bytes).replace(['-', '\''], "");
-        let key = digits.parse().unwrap_or(0) * self.pools + pool;
-        let side = usize::from(bytes.ends_with(b"'"));
+        let (key, side) = (self.key_named(pool, bytes), usize::from(bytes.ends_with(b"'")));
         let is_genuine = side < self.sides(key) && self.key_bytes(key, side) == bytes;
         assert!(is_genuine, "P5: nobody wrote the key {}", bytes.escape_ascii());
         (key, side)

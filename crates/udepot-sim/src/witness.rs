@@ -12,6 +12,7 @@ use udepot_log::record::{Forgotten, Kind, Record};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Geometry, Location, Room, Salt, SegmentId, Sequence, Spread, Stream};
 
+use crate::features::{Features, POOL_NAMES};
 use crate::profile::Profile;
 use crate::tally::Tally;
 
@@ -31,7 +32,6 @@ pub(crate) struct Witness {
     room: Room,
     firsts: BTreeMap<u64, SegmentId>,
     salt: Salt,
-    is_cache: bool,
     shadows: BTreeMap<SegmentId, Vec<Shadow>>,
     /// Old values whose shadow's segment has been reused.
     exposed: Vec<Shadow>,
@@ -43,6 +43,9 @@ pub(crate) struct Witness {
     last_moves: BTreeMap<u32, Sequence>,
     /// A relocation, and a user's write of its key that was decided before it was durable.
     races: Vec<(Range<Sequence>, Kind)>,
+    /// The model's key whose record was relocated last, until a client goes after it.
+    pub(crate) just_moved: Option<usize>,
+    features: Features,
     is_in_checkpoint: bool,
     is_in_superblock: bool,
 }
@@ -55,7 +58,6 @@ impl Witness {
             room: profile.room(),
             firsts: BTreeMap::new(),
             salt,
-            is_cache: profile.features.mode == Mode::Cache,
             shadows: BTreeMap::new(),
             exposed: Vec::new(),
             overwrites: BTreeMap::new(),
@@ -63,6 +65,8 @@ impl Witness {
             pools: BTreeMap::from([("".into(), 0)]),
             last_moves: BTreeMap::new(),
             races: Vec::new(),
+            just_moved: None,
+            features: profile.features,
             is_in_checkpoint: false,
             is_in_superblock: false,
         }
@@ -135,12 +139,16 @@ impl Witness {
             Record::decode(rest, self.salt, commit.generation, commit.at.plus(start))
         }) {
             let header = record.header;
-            if header.kind == Kind::Forget && self.is_cache {
+            if header.kind == Kind::Forget && self.features.mode == Mode::Cache {
                 self.saw_list(record.verified_value(&bytes[start..]).unwrap_or_default());
             }
             if commit.stream == Stream::Cold {
                 self.relocations.insert(commit.at.plus(start), header.sequence);
                 self.last_moves.insert(header.pool, header.sequence);
+                let is_its = |name: &&str| self.pools.get(*name) == Some(&header.pool);
+                let pool =
+                    POOL_NAMES.iter().position(is_its).filter(|_| header.kind == Kind::Value);
+                self.just_moved = pool.map(|pool| self.features.key_named(pool, record.key));
             } else if header.kind == Kind::Note {
                 let note = record.verified_value(&bytes[start..]).and_then(Note::decode);
                 let cleared = note.and_then(|note| self.cleared_by(note));
