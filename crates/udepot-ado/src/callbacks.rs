@@ -14,6 +14,8 @@ use crate::transaction::{MAX_KEYS, check_key};
 use crate::{Error, MAX_PLUGIN_BYTES};
 
 const MAX_FOUND: usize = 4096;
+/// Visiting a key of the index takes about as long as copying so much.
+const VISIT_BYTES: u64 = 256;
 const MAX_JOBS: usize = 1024;
 const MAX_JOB_REQUEST_BYTES: usize = 4096;
 const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -87,8 +89,8 @@ impl<H: Transact> Session<'_, H> {
                 }
             }
             Call::Release { key } => {
-                keys.release(&key);
-                self.turn.take_if(|turn| turn.is_of(&key));
+                let is_released = keys.release(&key);
+                self.turn.take_if(|turn| is_released && turn.is_of(&key));
             }
             Call::PoolInfo {} => {
                 let info = self.pool.site().info()?;
@@ -153,13 +155,20 @@ impl<H: Transact> Session<'_, H> {
         let index = patience.bound(index.keys()).await.map_err(|_| unbuilt)??;
         let (transaction, mut keys, mut bytes) = (&mut self.transaction, Vec::new(), 0);
         transaction.is_pending = true;
-        index.visit(prefix, start, |key| {
-            if transaction.written(key).is_none() {
-                keys.push(key.to_vec());
-                bytes += key.len();
+        let mut next = Some(start.to_vec());
+        while let Some(start) = next {
+            next = index.visit(prefix, &start, |key| {
+                transaction.moved_bytes += VISIT_BYTES;
+                if transaction.written(key).is_none() {
+                    keys.push(key.to_vec());
+                    bytes += key.len();
+                }
+                keys.len() < limit && bytes <= MAX_PLUGIN_BYTES
+            })?;
+            if next.is_some() {
+                tokio::task::yield_now().await;
             }
-            keys.len() < limit && bytes <= MAX_PLUGIN_BYTES
-        })?;
+        }
         Halt::check("the bytes of the keys that it finds at once", bytes as u64, MAX_PLUGIN_BYTES)?;
         let own = transaction.stored(start.max(prefix)).take_while(|key| key.starts_with(prefix));
         keys.extend(own.take(limit).map(<[u8]>::to_vec));

@@ -5,17 +5,25 @@ use std::time::Instant;
 
 use futures_util::future::FutureExt;
 use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{AbortHandle, JoinError};
 use tokio::time::Sleep;
 
 use crate::memory::Memory;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
+
+/// The input of the invocations that a loop can hold up. A server's connections share the memory
+/// that it lies in, and the rest of that must stay free for other clients.
+const MAX_WAITING_BYTES: usize = 32 << 20;
+/// What each of them takes beside its input.
+const WAITING_OVERHEAD_BYTES: usize = 1024;
 
 pub(crate) struct Host {
     pub(crate) options: Options,
     pub(crate) memory: Arc<Memory>,
     /// The plugins' own threads, which also keep the time.
     pub(crate) threads: Handle,
+    waiting: Semaphore,
 }
 
 /// A task that ends when this is dropped.
@@ -28,6 +36,17 @@ impl Drop for Task {
 }
 
 impl Host {
+    pub(crate) fn new(options: Options, threads: Handle) -> Self {
+        let memory = Memory::new(options.memory_bytes, options.total_memory_bytes);
+        Self { options, memory, threads, waiting: Semaphore::new(MAX_WAITING_BYTES) }
+    }
+
+    /// For an invocation with so many bytes of input, which is long or takes turns.
+    pub(crate) fn room_to_wait(&self, bytes: usize) -> Result<SemaphorePermit<'_>> {
+        let room = self.waiting.try_acquire_many((bytes + WAITING_OVERHEAD_BYTES) as u32);
+        room.map_err(|_| Error::Overloaded { cause: "too many invocations are waiting" })
+    }
+
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
         Task(self.threads.spawn(work).abort_handle())
     }

@@ -44,7 +44,11 @@ impl<'a, H: Transact> Invocation<'a, H> {
         let mut has_conflicted = false;
         loop {
             match self.attempt(has_conflicted).await {
-                Err(Error::Conflict) if self.deadline.check().is_ok() => has_conflicted = true,
+                Err(Error::Conflict) if self.deadline.check().is_ok() => {
+                    has_conflicted = true;
+                    // A try that finds its keys in memory waits for nothing.
+                    tokio::task::yield_now().await;
+                }
                 Err(Error::Stopped { cause: Stop::Time { .. }, .. }) if has_conflicted => {
                     return Err(Error::Conflict);
                 }
@@ -66,10 +70,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
         };
         // A failure counts only if what led to it was true: keys that were read at different moments
         // may not fit together.
-        let commit = match (session.transaction.commit(response.is_ok()), &response) {
-            (Err(_), Err(_)) => return response,
-            (commit, _) => commit?,
-        };
+        let commit = session.transaction.commit(response.is_ok())?;
         let jobs = std::mem::take(&mut session.jobs);
         // The next run of the key sees this one's writes, and can share their flush.
         drop(session);
@@ -94,10 +95,16 @@ impl<'a, H: Transact> Invocation<'a, H> {
 
     async fn begin(&self, has_conflicted: bool) -> Result<Session<'a, H>> {
         let Self { pool, stack, deadline, input, is_long, .. } = *self;
-        let (mut turn, mut seat) = (None, None);
+        let (mut turn, mut seat, mut room) = (None, None, None);
         // A job is alone in its pool, and too long for invocations to wait behind it.
         if !input.is_work {
-            if has_conflicted || stack.turns.has_line(input.key) {
+            let takes_turns = has_conflicted || stack.turns.has_line(input.key);
+            if takes_turns || is_long {
+                let bytes =
+                    input.key.len() + input.request.len() + self.value.map_or(0, <[u8]>::len);
+                room = Some(deadline.host.room_to_wait(bytes)?);
+            }
+            if takes_turns {
                 let taken = Box::pin(deadline.bound(stack.turns.take(input.key))).await;
                 turn = Some(taken.map_err(|_| Error::Conflict)?);
             }
@@ -120,6 +127,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
             iteration: None,
             turn,
             seat,
+            _room: room,
         })
     }
 
@@ -130,9 +138,10 @@ impl<'a, H: Transact> Invocation<'a, H> {
         }
         for layer in &self.stack.layers[self.layers.clone()] {
             (session.plugin, session.iteration) = (&layer.name, None);
+            session.transaction.layer += 1;
             layer.run(self.input, session).await?;
         }
-        Ok(())
+        self.deadline.check()
     }
 }
 

@@ -11,7 +11,6 @@ use self::sealed::Pass;
 use crate::annex::{self, Attachment};
 use crate::host::Host;
 use crate::invocation::{Invocation, run_long};
-use crate::memory::Memory;
 use crate::registry::Registry;
 use crate::session::Deadline;
 use crate::stack::to_binary;
@@ -93,8 +92,7 @@ impl Plugins {
             .map_err(|cause| {
                 Error::invalid(format!("cannot start the plugins' threads: {cause}"))
             })?;
-        let memory = Memory::new(options.memory_bytes, options.total_memory_bytes);
-        let host = Host { options, memory, threads: runtime.handle().clone() };
+        let host = Host::new(options, runtime.handle().clone());
         let registry = Arc::new(Registry::new(host, store.clone()));
         runtime.spawn(registry.clone().keep());
         Ok(Self { registry, _threads: Arc::new(Threads(Some(runtime))) })

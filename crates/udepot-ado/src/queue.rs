@@ -31,6 +31,8 @@ struct Jobs {
     by_time: BTreeSet<(Instant, Arc<Job>)>,
     times: HashMap<Arc<Job>, Instant>,
     bytes: usize,
+    /// The names of the pool's layers.
+    plugins: Vec<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -56,10 +58,26 @@ impl Queue {
         Ok(())
     }
 
+    /// Drops the jobs of all but these layers. One that has replaced another has an equal name, and
+    /// not the same.
+    pub(crate) fn serve_only(&self, plugins: Vec<Arc<str>>) {
+        let jobs = &mut *self.jobs.lock();
+        let stays = |job: &Job| plugins.iter().any(|name| Arc::ptr_eq(name, &job.plugin));
+        jobs.times.retain(|job, _| stays(job));
+        jobs.by_time.retain(|(_, job)| stays(job));
+        jobs.bytes = jobs.times.keys().map(|job| job.bytes()).sum();
+        jobs.plugins = plugins;
+    }
+
+    /// A run that outlasts its layer leaves its jobs to the one that has replaced it, if any.
     pub(crate) fn add(&self, new: impl IntoIterator<Item = (Instant, Job)>) {
         let mut locked = None;
         for (due, job) in new {
-            let (job, jobs) = (Arc::new(job), locked.get_or_insert_with(|| self.jobs.lock()));
+            let jobs = locked.get_or_insert_with(|| self.jobs.lock());
+            let Some(plugin) = jobs.plugins.iter().find(|name| **name == job.plugin) else {
+                continue;
+            };
+            let job = Arc::new(Job { plugin: plugin.clone(), ..job });
             match jobs.times.get(&job) {
                 Some(&old) if old <= due => continue,
                 Some(&old) => _ = jobs.by_time.remove(&(old, job.clone())),
@@ -99,6 +117,7 @@ impl Queue {
 #[tokio::test]
 async fn a_job_waits_once_and_for_the_earliest_of_its_times() {
     let (queue, now) = (Queue::default(), Instant::now());
+    queue.serve_only(vec!["p".into()]);
     let job = |key: u8, bytes| Job { plugin: "p".into(), key: vec![key], request: vec![0; bytes] };
     let later = |ms| now + std::time::Duration::from_millis(ms);
     for (ms, key) in [(3_600_000, 1), (5, 2), (2, 1), (9, 1), (7, 3)] {

@@ -16,10 +16,13 @@ use crate::stack::{Layer, Parts, Stack};
 use crate::{Error, Result, background};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+/// The modules of all pools, uncompressed. Their compiled code takes up to 16 times that.
+const MAX_MODULES_BYTES: u64 = 64 << 20;
 
 struct Loaded {
     pool: Store,
     annex: Arc<[u8]>,
+    module_bytes: u64,
     stack: Result<Arc<Stack>>,
     queue: Arc<Queue>,
     _background: Option<Task>,
@@ -31,6 +34,10 @@ impl Loaded {
         let (layers, index) = stack.unwrap_or_default();
         Parts { layers, index, queue: self.queue }
     }
+}
+
+fn module_bytes(attachments: &[Attachment]) -> u64 {
+    attachments.iter().map(|one| one.info.module_bytes).sum()
 }
 
 pub(crate) struct Registry {
@@ -100,9 +107,10 @@ impl Registry {
                 self.host.spawn(background::work(self.host.clone(), stack.clone()))
             };
             let _background = stack.as_ref().ok().map(work);
+            let module_bytes = module_bytes(&annex::decode(&annex).unwrap_or_default());
             self.loaded.write().insert(
                 name.clone(),
-                Loaded { pool: pool.clone(), annex, stack, queue, _background },
+                Loaded { pool: pool.clone(), annex, module_bytes, stack, queue, _background },
             );
         }
         Ok(())
@@ -142,11 +150,23 @@ impl Registry {
     ) -> Result<()> {
         let _changing = self.changing.lock().await;
         let mut attachments = annex::decode(&pool.site().annex()?)?;
+        let before = module_bytes(&attachments);
         let new = change(&mut attachments)?;
+        let after = module_bytes(&attachments);
+        if after > before && after + self.module_bytes_beside(pool.site()) > MAX_MODULES_BYTES {
+            return Err(Error::invalid(format!(
+                "a store's modules may take {MAX_MODULES_BYTES} bytes: detach some"
+            )));
+        }
         set_annex(&pool, annex::encode(&attachments)).await?;
         let plugins: Vec<_> = attachments.iter().map(|one| &one.info.name).collect();
         tracing::info!(pool = ?pool.site().name(), ?plugins, "changed a pool's plugins");
         self.reload(&pool, new)
+    }
+
+    fn module_bytes_beside(&self, site: Site<'_>) -> u64 {
+        let is_other = |one: &&Loaded| !one.pool.site().is(site) && !one.pool.site().is_gone();
+        self.loaded.read().values().filter(is_other).map(|one| one.module_bytes).sum()
     }
 
     /// Loads every pool's plugins, so that their work resumes. Then it frees what is no longer used.

@@ -79,6 +79,7 @@ pub(crate) struct Session<'a, H: Transact> {
     pub(crate) iteration: Option<Iteration<H::Keys>>,
     pub(crate) turn: Option<Turn<'a>>,
     pub(crate) seat: Option<SemaphorePermit<'a>>,
+    pub(crate) _room: Option<SemaphorePermit<'a>>,
 }
 
 impl<H: Transact> Session<'_, H> {

@@ -67,6 +67,17 @@ impl Layer {
         Ok(Arc::new(Self { name: name.into(), attachment, code }))
     }
 
+    /// One that was valid when it was attached, perhaps under other limits.
+    fn load_stored(host: &Host, attachment: Attachment) -> Result<Arc<Self>> {
+        let name = attachment.info.name.clone();
+        Self::load(host, attachment).map_err(|error| match error {
+            Error::InvalidArgument { cause } => Error::NoSuchPlugin {
+                cause: format!("the plugin {name:?} cannot run here: {cause}"),
+            },
+            other => other,
+        })
+    }
+
     pub(crate) async fn run<H: Transact>(
         &self,
         input: Input<'_>,
@@ -115,9 +126,10 @@ impl Stack {
         let has_index = attachments.iter().any(|one| one.info.options.has_ordered_index);
         let load = |attachment| match layers.iter().find(|layer| layer.attachment == attachment) {
             Some(layer) => Ok(layer.clone()),
-            None => Layer::load(host, attachment),
+            None => Layer::load_stored(host, attachment),
         };
-        let layers = attachments.into_iter().map(load).collect::<Result<_>>()?;
+        let layers: Vec<_> = attachments.into_iter().map(load).collect::<Result<_>>()?;
+        queue.serve_only(layers.iter().map(|layer| layer.name.clone()).collect());
         let index = has_index.then(|| {
             let sound = index.filter(|index| !index.has_failed());
             sound.unwrap_or_else(|| Arc::new(Index::start(host, pool.clone())))

@@ -20,10 +20,11 @@ const WRITE_OVERHEAD_BYTES: usize = 80;
 /// What a key takes in memory beside itself and its value: its slot, and the rest of its sectors.
 const KEY_OVERHEAD_BYTES: usize = 1024;
 
-#[derive(Default)]
 struct Slot {
     seen: Option<Box<Seen>>,
     write: Option<Write>,
+    /// The first to have touched it.
+    layer: u8,
 }
 
 impl Slot {
@@ -56,6 +57,8 @@ pub(crate) struct Transaction<'a, H> {
     pub(crate) moved_bytes: u64,
     /// Whether it has seen anything that a crash could still undo.
     pub(crate) is_pending: bool,
+    /// How many layers have begun.
+    pub(crate) layer: u8,
 }
 
 impl<'a, H: Transact> Transaction<'a, H> {
@@ -69,13 +72,14 @@ impl<'a, H: Transact> Transaction<'a, H> {
             share,
             moved_bytes: 0,
             is_pending: false,
+            layer: 0,
         }
     }
 
     fn slot(&mut self, key: &[u8]) -> Result<&mut Slot, Halt> {
         if !self.slots.contains_key(key) {
             Halt::check("the keys that it holds", self.slots.len() as u64 + 1, MAX_KEYS)?;
-            self.slots.insert(key.to_vec(), Slot::default());
+            self.slots.insert(key.to_vec(), Slot { seen: None, write: None, layer: self.layer });
         }
         Ok(self.slots.get_mut(key).expect("just made"))
     }
@@ -195,11 +199,17 @@ impl<'a, H: Transact> Transaction<'a, H> {
         self.write(key, Write::Put { value, is_edit, expiry })
     }
 
-    pub(crate) fn release(&mut self, key: &[u8]) {
-        if let Some(Slot { seen: Some(seen), write: None }) = self.slots.get(key) {
-            self.read_bytes -= read_bytes(key, seen);
-            self.slots.remove(key);
+    /// False if an earlier layer relies on the key.
+    pub(crate) fn release(&mut self, key: &[u8]) -> bool {
+        match self.slots.get(key) {
+            Some(slot) if slot.layer != self.layer => return false,
+            Some(Slot { seen: Some(seen), write: None, .. }) => {
+                self.read_bytes -= read_bytes(key, seen);
+                self.slots.remove(key);
+            }
+            _ => {}
         }
+        true
     }
 
     /// Whether the run has made the key present or absent.
@@ -217,7 +227,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
 
     /// With `writes` false, this only checks that what was read still holds.
     pub(crate) fn commit(&self, writes: bool) -> udepot_core::Result<Commit> {
-        let steps = self.slots.iter().map(|(key, Slot { seen, write })| Step {
+        let steps = self.slots.iter().map(|(key, Slot { seen, write, .. })| Step {
             key,
             seen: seen.as_deref(),
             write: write.as_ref().filter(|_| writes),

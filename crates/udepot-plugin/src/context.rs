@@ -111,7 +111,8 @@ impl Context {
     }
 
     /// Forgets that a key was read, so that others may change it without this run starting over,
-    /// and frees its memory. A key that the run has written is not released.
+    /// and frees its memory. A key that the run has written, or an earlier layer has read, is not
+    /// released.
     pub async fn release(&mut self, key: &[u8]) {
         self.link.release(key).await;
     }

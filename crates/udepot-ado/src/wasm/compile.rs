@@ -14,6 +14,9 @@ use crate::memory::Memory;
 use crate::{Error, Result};
 
 const MAX_CALL_DEPTH: usize = 4096;
+/// The engine charges a block's fuel on entry, so what follows a call runs with no look at the fuel
+/// as the calls return. This bounds that: the depth, times the largest function.
+const MAX_STACKED_CODE_BYTES: usize = 64 << 20;
 const MAX_STACK_BYTES: usize = 512 << 10;
 /// All that a module may use. The engine's own set follows its cargo features, which an application
 /// can add to, and a stored module must run in every program. With multiple values, each branch would
@@ -52,13 +55,22 @@ fn has_entry(module: &Module, name: &str) -> Result<bool> {
     }
 }
 
-fn engine() -> Engine {
+fn call_depth(binary: &[u8]) -> usize {
+    let bytes = |section| match section {
+        Payload::CodeSectionEntry(body) => body.range().len(),
+        _ => 0,
+    };
+    let largest = Parser::new(0).parse_all(binary).map_while(Result::ok).map(bytes).max();
+    MAX_CALL_DEPTH.min(MAX_STACKED_CODE_BYTES / largest.unwrap_or(0).max(1))
+}
+
+fn engine(call_depth: usize) -> Engine {
     let mut config = Config::default();
     config
         .consume_fuel(true)
         .compilation_mode(CompilationMode::Eager)
         .ignore_custom_sections(true)
-        .set_max_recursion_depth(MAX_CALL_DEPTH)
+        .set_max_recursion_depth(call_depth)
         .set_max_stack_height(MAX_STACK_BYTES)
         // It would run outside any transaction and any limit.
         .allow_start_fn(false);
@@ -87,7 +99,7 @@ fn overhead_bytes(binary: &[u8]) -> u64 {
 impl Compiled {
     pub(super) fn new(binary: &[u8], limit_bytes: u64) -> Result<Self> {
         Validator::new_with_features(FEATURES).validate_all(binary).map_err(invalid)?;
-        let engine = engine();
+        let engine = engine(call_depth(binary));
         let module = Module::new(&engine, binary).map_err(invalid)?;
         for import in module.imports() {
             let (from, name) = (import.module(), import.name());

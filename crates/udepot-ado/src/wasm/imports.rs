@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use udepot_plugin::host::{Call, MODULE, SIGNATURES, Signature};
-use wasmi::errors::HostError;
+use wasmi::errors::{HostError, TableError};
 use wasmi::{Caller, Engine, FuncType, Linker, Memory, ResourceLimiter, TrapCode, Val, ValType};
 use wasmi_core::LimiterError;
 
@@ -25,6 +25,8 @@ pub(super) struct Guest {
     overhead_bytes: u64,
     memory_bytes: u64,
     table_bytes: u64,
+    /// The same, before the latest growth.
+    earlier_table_bytes: u64,
     /// The call that it is suspended for.
     pub(super) call: Option<Call>,
     /// What `take` copies.
@@ -48,7 +50,17 @@ impl HostError for Suspend {}
 impl Guest {
     pub(super) fn new(share: Share, overhead_bytes: u64) -> Self {
         let (memory, memory_bytes, table_bytes, call, result, halt) = Default::default();
-        Self { memory, share, overhead_bytes, memory_bytes, table_bytes, call, result, halt }
+        Self {
+            memory,
+            share,
+            overhead_bytes,
+            memory_bytes,
+            table_bytes,
+            earlier_table_bytes: 0,
+            call,
+            result,
+            halt,
+        }
     }
 
     /// Sets what `take` copies.
@@ -96,7 +108,14 @@ impl ResourceLimiter for Guest {
             return Ok(false);
         }
         let more = (desired - current) as u64 * TABLE_ENTRY_BYTES;
+        self.earlier_table_bytes = self.table_bytes;
         self.afford(self.memory_bytes, self.table_bytes + more)
+    }
+
+    /// A growth that runs out of fuel is asked for again.
+    fn table_grow_failed(&mut self, _: &TableError) -> Result<(), LimiterError> {
+        self.table_bytes = self.earlier_table_bytes;
+        Ok(())
     }
 
     fn instances(&self) -> usize {

@@ -230,3 +230,37 @@ async fn a_read_only_store_runs_what_only_reads() {
     assert_eq!(plugins.invoke(&store, "k", "").await.unwrap(), "v");
     fails(plugins.invoke(&store, "k", "to").await, "read-only");
 }
+
+#[tokio::test]
+async fn a_stored_module_that_no_longer_fits_is_named() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new());
+    let large = module("").replace(r#""memory") 1"#, r#""memory") 100"#);
+    plugins.attach(&store, "large", large, PluginOptions::new()).await.unwrap();
+    drop((store, plugins));
+    let (store, plugins) = site.open(Options::new().memory_limit(4 << 20));
+    let result = plugins.invoke(&store, "k", "").await;
+    assert!(matches!(result, Err(Error::NoSuchPlugin { .. })), "{result:?}");
+    fails(result, r#"the plugin "large" cannot run here"#);
+}
+
+#[tokio::test]
+async fn a_stores_modules_have_a_limit_however_well_they_compress() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new());
+    let other = store.create_pool("other", udepot_core::PoolOptions::new()).await.unwrap();
+    let mut padded = wat::parse_str(module("")).unwrap();
+    // A custom section of 3.9 million zeros, the first of which is the length of its name.
+    padded.extend([0, 0xe0, 0x84, 0xee, 0x01]);
+    padded.resize(padded.len() + 3_900_000, 0);
+    let attach = async |pool, name: u32| {
+        plugins.attach(pool, &name.to_string(), &padded, PluginOptions::new()).await
+    };
+    for name in 0..17 {
+        attach(if name < 9 { &store } else { &other }, name).await.unwrap();
+    }
+    fails(attach(&store, 17).await, "a store's modules may take 67108864 bytes");
+    attach(&store, 0).await.unwrap();
+    store.drop_pool("other").await.unwrap();
+    attach(&store, 17).await.unwrap();
+}

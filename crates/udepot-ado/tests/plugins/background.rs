@@ -64,3 +64,22 @@ async fn jobs_run_after_the_commit_and_a_bad_one_holds_up_no_other() {
     let (store, _plugins) = site.open(options);
     eventually(async || runs(&store, "").await == 3).await;
 }
+
+#[tokio::test]
+async fn a_plugin_that_goes_takes_its_jobs_along() {
+    let site = Site::new();
+    let hoarder = plugin!(|context, key, _| for job in 0..1000u32 {
+        let key = [key, &job.to_le_bytes()].concat();
+        context.schedule(&key, &[0; 4000], Duration::from_secs(3600)).await;
+    });
+    let (store, plugins) = site.open(Options::new().native("hoarder", hoarder));
+    plugins.attach(&store, "stays", module(""), PluginOptions::new()).await.unwrap();
+    for first in [0u64, 100] {
+        plugins.attach_native(&store, "hoarder", PluginOptions::new()).await.unwrap();
+        for key in first..first + 7 {
+            plugins.invoke(&store, key.to_le_bytes(), "").await.unwrap();
+        }
+        fails(plugins.invoke(&store, "more", "").await, "too much background work");
+        plugins.detach(&store, "hoarder").await.unwrap();
+    }
+}

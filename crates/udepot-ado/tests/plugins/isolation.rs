@@ -1,7 +1,7 @@
 //! Invocations against each other, against plain writers, and against the cleaner.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -241,4 +241,58 @@ async fn a_run_that_hangs_on_a_stale_read_is_not_blamed() {
     let plugins = Plugins::open(&store, options).unwrap();
     plugins.attach_native(&store, "p", PluginOptions::new()).await.unwrap();
     assert!(matches!(plugins.invoke(&store, "k", "").await, Err(Error::Conflict)));
+}
+
+#[tokio::test]
+async fn a_layer_cannot_release_what_an_earlier_one_has_read() {
+    let site = Site::new();
+    let pausing = Pausing { tries: Arc::default(), barrier: Arc::new(Barrier::new(2)) };
+    let first = plugin!(|context, _, _| {
+        let seen = context.get(b"seen").await.unwrap();
+        context.put(b"first's copy", &seen).await
+    });
+    let options = Options::new().native("first", first).native("second", pausing.clone());
+    let (store, plugins) = site.open(options);
+    for name in ["first", "second"] {
+        plugins.attach_native(&store, name, PluginOptions::new()).await.unwrap();
+    }
+    store.put("seen", "old").await.unwrap();
+    let interfere = async {
+        pausing.barrier.wait().await;
+        store.put("seen", "new").await.unwrap();
+        pausing.barrier.wait().await;
+    };
+    tokio::join!(plugins.invoke(&store, "k", "release"), interfere).0.unwrap();
+    assert_eq!(value(&store, "first's copy").await.unwrap(), b"new");
+}
+
+#[tokio::test]
+async fn a_run_that_starts_over_lets_others_have_the_thread_first() {
+    /// Loses to an invocation of its own, whose write stays in memory.
+    struct Rival(Arc<OnceLock<(Store, Plugins)>>, Arc<AtomicU32>);
+
+    impl Plugin for Rival {
+        async fn invoke(&self, context: &mut Context, key: &[u8], _: &[u8]) -> Result<(), Refusal> {
+            if key == b"reader" && self.1.fetch_add(1, SeqCst) < 5 {
+                context.get(b"hot").await;
+                let (store, plugins) = self.0.get().unwrap();
+                plugins.invoke_put(store, "hot", "", "").now_or_never();
+            }
+            Ok(())
+        }
+    }
+
+    let (site, handles, tries) = (Site::new(), Arc::default(), Arc::<AtomicU32>::default());
+    let store = site.builder().durability(Durability::Buffer).create().unwrap();
+    let options = Options::new().native("p", Rival(Arc::clone(&handles), tries.clone()));
+    let plugins = Plugins::open(&store, options).unwrap();
+    handles.set((store.clone(), plugins.clone())).unwrap();
+    plugins.attach_native(&store, "p", PluginOptions::new()).await.unwrap();
+    plugins.invoke_put(&store, "hot", "", "").await.unwrap();
+    let mut reader = std::pin::pin!(plugins.invoke(&store, "reader", ""));
+    assert!(reader.as_mut().now_or_never().is_none());
+    assert_eq!(tries.load(SeqCst), 1);
+    reader.await.unwrap();
+    assert_eq!(tries.load(SeqCst), 6);
+    store.close().await.unwrap();
 }

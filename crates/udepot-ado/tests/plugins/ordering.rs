@@ -149,3 +149,51 @@ async fn a_run_that_outlasts_its_plugin_has_an_index_that_still_follows() {
     assert_eq!(tokio::join!(plugins.invoke(&store, "", "wait"), replace).0.unwrap(), "k");
     assert_eq!(find(&plugins, &store, "").await, ["k"]);
 }
+
+/// Stores keys that are expired at once, beside one that keeps their segment.
+async fn store_expired(store: &Store, keys: std::ops::Range<u32>) {
+    let (mut batch, brief) =
+        (Batch::new(), PutOptions::new().expiry(Expiry::After(Duration::ZERO)));
+    for key in keys {
+        batch.put_with(format!("{key:06}"), "", brief);
+    }
+    let lasting = PutOptions::new().expiry(Expiry::After(Duration::from_secs(9999)));
+    store.apply(batch.put_with("lasting", "", lasting)).await.unwrap();
+}
+
+#[tokio::test]
+async fn expired_keys_make_room_for_new_ones() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new().native("test", finder()).index_limit(100_000));
+    plugins.attach_native(&store, "test", PluginOptions::new().ordered_index(true)).await.unwrap();
+    assert!(find(&plugins, &store, "").await.is_empty());
+    for round in 0..20 {
+        store_expired(&store, round * 500..(round + 1) * 500).await;
+    }
+    assert_eq!(find(&plugins, &store, "").await, ["lasting"]);
+}
+
+#[tokio::test]
+async fn a_search_passes_expired_keys_a_few_at_a_time_and_only_once() {
+    let site = Site::new();
+    let (store, plugins) = site.with(finder()).await;
+    assert!(find(&plugins, &store, "").await.is_empty());
+    let (mut batch, soon) = (Batch::new(), Expiry::After(Duration::from_secs(2)));
+    for key in 0..5000 {
+        batch.put_with(format!("{key:06}"), "", PutOptions::new().expiry(soon));
+    }
+    let lasting = PutOptions::new().expiry(Expiry::After(Duration::from_secs(9999)));
+    store.apply(batch.put_with("lasting", "", lasting)).await.unwrap();
+    eventually(async || value(&store, "004999").await.is_none()).await;
+    let search = async || {
+        let (mut polls, mut run) = (0, std::pin::pin!(find(&plugins, &store, "")));
+        let counted = std::future::poll_fn(|context| {
+            polls += 1;
+            run.as_mut().poll(context)
+        });
+        assert_eq!(counted.await, ["lasting"]);
+        polls
+    };
+    assert!(search().await > 5);
+    assert!(search().await < 5);
+}

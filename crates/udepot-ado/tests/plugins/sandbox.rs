@@ -191,3 +191,64 @@ async fn responses_that_are_held_use_up_the_memory_but_make_no_module_invalid() 
     plugins.invoke(&other, "k", "").await.unwrap();
     plugins.invoke(&store, "k", "").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_module_with_a_large_function_may_call_less_deep() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new());
+    // It goes as deep as its request is long, and has a tail of so many bytes.
+    for (tail_bytes, depth, fits) in [(0, 4000, true), (32_000, 2000, true), (32_000, 2200, false)]
+    {
+        let recursive = format!(
+            "(func $down (param i32)
+              (if (local.get 0) (then (call $down (i32.sub (local.get 0) (i32.const 1))))) {})
+            (func $deeper",
+            "nop ".repeat(tail_bytes)
+        );
+        let text = module("(call $down (local.get $request))").replace("(func $deeper", &recursive);
+        plugins.attach(&store, "deep", text, PluginOptions::new()).await.unwrap();
+        match plugins.invoke(&store, "k", vec![0; depth]).await {
+            result if fits => drop(result.unwrap()),
+            result => fails(result, "call stack exhausted"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_ends_after_its_time_does_not_commit() {
+    let site = Site::new();
+    let late = plugin!(|context, key, _| {
+        context.put(key, b"late").await;
+        std::thread::sleep(Duration::from_millis(150))
+    });
+    let options = Options::new().native("late", late).time_limit(Duration::from_millis(100));
+    let (store, plugins) = site.open(options);
+    plugins.attach_native(&store, "late", PluginOptions::new()).await.unwrap();
+    assert!(matches!(stopped(plugins.invoke(&store, "k", "").await), Stop::Time { .. }));
+    assert_eq!(value(&store, "k").await, None);
+}
+
+#[tokio::test]
+async fn a_table_that_takes_several_slices_to_grow_counts_once() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new().time_limit(Duration::from_secs(600)));
+    let body = "(if (i32.ne (table.grow $table (ref.null func) (i32.const 5000000)) (i32.const 1))
+        (then unreachable))";
+    plugins.attach(&store, "table", module(body), PluginOptions::new()).await.unwrap();
+    plugins.invoke(&store, "k", "").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_requests_of_loops_have_a_limit_that_short_runs_do_not_share() {
+    let site = Site::new();
+    let (store, plugins) = site.open(Options::new().time_limit(Duration::from_secs(20)));
+    let text = module("(if (local.get $key) (then (loop (br 0))))")
+        .replace(r#""memory") 1"#, r#""memory") 17"#);
+    plugins.attach(&store, "loop", text, PluginOptions::new()).await.unwrap();
+    let request = vec![0; 1 << 20];
+    let loops = (0..32).map(|_| Box::pin(plugins.invoke(&store, "k", &request)));
+    let (first, _, others) = futures_util::future::select_all(loops).await;
+    fails(first, "too many invocations are waiting");
+    plugins.invoke(&store, "", &request).await.unwrap();
+    assert!(futures_util::future::select_all(others).now_or_never().is_none());
+}

@@ -154,13 +154,13 @@ impl OrderedKeys {
     }
 
     /// Gives `take` the keys that start with `prefix`, from `start` on, until it returns false.
-    /// Writers wait meanwhile.
+    /// Writers wait meanwhile, so among many expired keys it stops, and returns where to go on.
     pub fn visit(
         &self,
         prefix: &[u8],
         start: &[u8],
         take: impl FnMut(&[u8]) -> bool,
-    ) -> Result<()> {
+    ) -> Result<Option<Vec<u8>>> {
         self.ordering.visit((prefix, start), &self.engine.volume.clock, take)
     }
 }

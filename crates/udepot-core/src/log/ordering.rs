@@ -16,6 +16,11 @@ use crate::{Error, Result};
 const OVERHEAD_BYTES: usize = 64;
 /// In place of an expiry, for a key that was deleted while a scan may yet report it.
 const DELETED: u64 = 1;
+/// The most expired keys that are removed in one hold of the lock.
+const MAX_REMOVALS: usize = 512;
+/// The log drops an expired record only with its segment, which can take long. So after this many
+/// writes with an expiry, the next [`MAX_REMOVALS`] keys in turn are looked at.
+const WRITES_PER_PATROL: usize = MAX_REMOVALS / 4;
 
 /// By the pool's name. One has several while runs of plugins that were replaced go on.
 pub(super) type Orderings = BTreeMap<Arc<str>, Vec<Weak<Ordering>>>;
@@ -37,6 +42,8 @@ struct State {
     /// Once above the limit it stays there, and `keys` is empty.
     bytes: usize,
     is_filled: bool,
+    /// Where the next patrol starts, and the writes that have counted towards it.
+    patrol: (Vec<u8>, usize),
 }
 
 impl State {
@@ -66,6 +73,58 @@ impl State {
             }
         }
     }
+
+    /// Removes the expired keys from `start` on, and shows `go_on` each key and whether it is live.
+    /// Returns the key that it has not come to, if it stopped for having removed the most.
+    fn walk(
+        &mut self,
+        start: &[u8],
+        clock: &Clock,
+        mut go_on: impl FnMut(&[u8], bool) -> bool,
+    ) -> Option<Vec<u8>> {
+        let (now_ms, mut expired, mut latest_ms) = (clock.now().store_ms, Vec::new(), 0);
+        let mut next = None;
+        for (key, &expiry_ms) in
+            self.keys.range::<[u8], _>((Bound::Included(start), Bound::Unbounded))
+        {
+            if expired.len() == MAX_REMOVALS {
+                next = Some(key.to_vec());
+                break;
+            }
+            let is_live = !(1..=now_ms).contains(&expiry_ms);
+            if !go_on(key, is_live) {
+                break;
+            }
+            if !is_live {
+                latest_ms = latest_ms.max(expiry_ms);
+                expired.push(key.clone());
+            }
+        }
+        // So they stay expired after a restart too.
+        clock.has_passed(latest_ms);
+        for key in expired {
+            self.keys.remove(&key);
+            self.bytes -= key.len() + OVERHEAD_BYTES;
+        }
+        next
+    }
+
+    fn patrol(&mut self, clock: &Clock) {
+        self.patrol.1 += 1;
+        // Until the scan ends, an expired key hides what that may find of it.
+        if self.patrol.1 < WRITES_PER_PATROL || !self.is_filled {
+            return;
+        }
+        let (start, mut count, mut next) = (std::mem::take(&mut self.patrol).0, 0, Vec::new());
+        self.walk(&start, clock, |key, _| {
+            count += 1;
+            if count == MAX_REMOVALS {
+                next = key.to_vec();
+            }
+            count < MAX_REMOVALS
+        });
+        self.patrol.0 = next;
+    }
 }
 
 impl Drop for State {
@@ -75,9 +134,12 @@ impl Drop for State {
 }
 
 impl Ordering {
-    fn decide(&self, pool: u32, key: &[u8], expiry_ms: Option<u64>) {
+    fn decide(&self, pool: u32, key: &[u8], expiry_ms: Option<u64>, clock: &Clock) {
         let state = &mut *self.state.lock();
         state.follow(pool);
+        if expiry_ms.is_some_and(|expiry_ms| expiry_ms != 0) {
+            state.patrol(clock);
+        }
         if expiry_ms.is_none() && !state.is_filled && state.bytes <= self.limit_bytes {
             state.deleted.insert(key.into());
         }
@@ -113,12 +175,13 @@ impl Ordering {
     }
 
     /// Gives `take` the keys that start with `prefix`, from `start` on, until it returns false.
+    /// Among many expired keys it stops, and returns where to go on.
     pub(crate) fn visit(
         &self,
         (prefix, start): (&[u8], &[u8]),
         clock: &Clock,
         mut take: impl FnMut(&[u8]) -> bool,
-    ) -> Result<()> {
+    ) -> Result<Option<Vec<u8>>> {
         let mut state = self.state.lock();
         state.follow(self.pool.id(Stage::Decided)?);
         if state.bytes > self.limit_bytes {
@@ -127,11 +190,8 @@ impl Ordering {
                 self.limit_bytes
             )));
         }
-        let keys =
-            state.keys.range::<[u8], _>((Bound::Included(start.max(prefix)), Bound::Unbounded));
-        let keys = keys.take_while(|(key, _)| key.starts_with(prefix));
-        keys.filter(|&(_, &expiry_ms)| !clock.has_passed(expiry_ms)).all(|(key, _)| take(key));
-        Ok(())
+        let go_on = |key: &[u8], is_live: bool| key.starts_with(prefix) && (!is_live || take(key));
+        Ok(state.walk(start.max(prefix), clock, go_on))
     }
 }
 
@@ -158,7 +218,8 @@ impl Log {
         let (pool, key) = (self.flights[flight].pool, &self.flights[flight].key[..]);
         let Some(name) = self.catalog.pool(pool).map(|pool| &pool.terms.name) else { return };
         let Some(orderings) = self.orderings.get_mut(name) else { return };
-        orderings.retain(|one| one.upgrade().map(|one| one.decide(pool, key, expiry_ms)).is_some());
+        let decide = |one: Arc<Ordering>| one.decide(pool, key, expiry_ms, &self.volume.clock);
+        orderings.retain(|one| one.upgrade().map(decide).is_some());
         if orderings.is_empty() {
             self.orderings.remove(name);
         }
