@@ -14,6 +14,7 @@ fn the_promises_hold_through_every_scenario() {
             break;
         }
     }
+    println!("{} crashes", total.crashes());
     assert_eq!(total.unreached(), [""; 0]);
 }
 

@@ -1,6 +1,8 @@
 //! Dropping the chunks that nothing holds. Each costs one small read, to tell its entry in the
 //! index from any other with its fingerprint.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use udepot_io::Driver;
 use udepot_log::large::Chunk;
@@ -24,15 +26,20 @@ pub(super) async fn reap(
     despite_readers: bool,
 ) -> Result<Ending> {
     let volume = &*engine.volume;
-    // After this nothing else moves them, for only the cleaner would.
-    engine.landing().await?;
     let each = volume.geometry.to_grains(BYTES_PER_CHUNK);
     let limit = (volume.geometry.block_bytes as usize / each).min(MAX_CHUNKS);
+    // A value can look loose because its head has yet to land, with a write of a range and its
+    // replacement behind it. So the choice comes before the wait, after which only the cleaner
+    // would move the chunks.
+    let chosen: BTreeSet<_> = engine
+        .with_log(|log| log.reapable(despite_readers).take(limit).map(|one| one.id).collect());
+    engine.landing().await?;
     let chunks = engine.with_log(|log| {
+        let is_chosen = |chunk: &Chunk| chosen.contains(&chunk.id);
         // Readers give way one value at a time.
-        let first = log.reapable(despite_readers).next();
+        let first = log.reapable(despite_readers).find(is_chosen);
         first.inspect(|first| log.break_pin(first.id));
-        log.reapable(false).take(limit).collect::<Vec<Chunk>>()
+        log.reapable(false).filter(is_chosen).take(limit).collect::<Vec<Chunk>>()
     });
     let probe = async |chunk: &Chunk| {
         volume.find(driver, volume.key(CHUNK_POOL, &chunk.key()), Extent::Head).await

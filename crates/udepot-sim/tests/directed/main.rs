@@ -2,6 +2,7 @@
 #![cfg(not(shuttle))]
 
 mod devices;
+mod reaping;
 mod recovery;
 mod rig;
 mod transactions;

@@ -108,6 +108,13 @@ impl Rig {
         Self::open(disk.devices(), disk, (Durability::Sync, Mode::Cache), true)
     }
 
+    /// Under `buffer`, with values of over 100 bytes in chunks of 50.
+    pub(crate) fn chunking() -> Self {
+        let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, 0);
+        let change = |setup| Setup { chunking: Some((100, 50)), ..setup };
+        Self::open_with(disk.devices(), disk, Durability::Buffer, change, true)
+    }
+
     pub(crate) fn on(disk: Disk, durability: Durability, format: bool) -> Self {
         Self::open(disk.devices(), disk, (durability, Mode::Store), format)
     }
@@ -118,8 +125,18 @@ impl Rig {
         (durability, mode): (Durability, Mode),
         format: bool,
     ) -> Self {
+        Self::open_with(devices, disk, durability, |setup| Setup { mode, ..setup }, format)
+    }
+
+    fn open_with(
+        devices: Vec<Device>,
+        disk: Disk,
+        durability: Durability,
+        change: impl FnOnce(Setup) -> Setup,
+        format: bool,
+    ) -> Self {
         let time_ms = Arc::<AtomicU64>::default();
-        let setup = Setup { mode, ..setup(&disk, durability, time_ms.clone()) };
+        let setup = change(setup(&disk, durability, time_ms.clone()));
         let opening = simulation::open(devices, setup, format);
         let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
         let (store, driver) = engine.attach().unwrap();
