@@ -23,8 +23,8 @@ pub(crate) struct Anchor {
     pub(crate) superblock: Superblock,
     /// One for each member.
     pub(crate) seats: Vec<Seat>,
-    /// Whether this opening goes on with the mark of one that a crash cut short.
-    pub(super) is_marked: bool,
+    /// The lead's superblock as it was read, while its other copy is one that could not be.
+    pub(super) lone_copy: Option<Arc<Superblock>>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +81,7 @@ impl Anchor {
             seal: Seal::default(),
             checkpoint: Summary::default(),
         };
-        Self { superblock, seats: vec![seat], is_marked: false }
+        Self { superblock, seats: vec![seat], lone_copy: None }
     }
 
     /// The same store, empty. All that it held then fails its checksums, and its versions lie above
@@ -106,9 +106,22 @@ impl Anchor {
 
     /// Begins an opening, whose superblocks will bear this random mark.
     pub(crate) fn mark(&mut self, mark: u64) {
-        if !self.is_marked {
-            self.superblock.lineage = [mark, self.superblock.lineage[0]];
-        }
+        self.superblock.lineage = [mark, self.superblock.lineage[0]];
+    }
+
+    /// Comes before an opening's first change. A copy that was unreadable may be the later, and if
+    /// it came back after a crash, it would not go with what this opening has done.
+    pub(super) async fn replace_unread_copy(
+        &mut self,
+        array: &Array,
+        driver: &Driver,
+    ) -> Result<()> {
+        let Some(superblock) = self.lone_copy.take() else { return Ok(()) };
+        let Seat { drive, first } = self.seats[0];
+        // The good copy may be only in the device's cache.
+        array.flush(driver).await?;
+        array.write_slot(driver, array.slot(drive, OFFSETS[first]), bytes_of(&superblock)).await?;
+        array.flush(driver).await
     }
 
     /// The same store with further devices. Nothing is written.
@@ -228,6 +241,7 @@ impl Anchor {
         driver: &Driver,
         flush: impl AsyncFn() -> Result<()>,
     ) -> Result<()> {
+        self.replace_unread_copy(array, driver).await?;
         self.superblock.revision += 1;
         for members in [others, 0..1].into_iter().filter(|members| !members.is_empty()) {
             for step in 0..2 {
@@ -251,9 +265,13 @@ impl Anchor {
             member.name =
                 std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
         }
-        let is_zoned = copy.geometry.spread.is_zoned;
-        let mut buffer = Buffer::zeroed(if is_zoned { MAX_BYTES } else { copy.bytes() });
-        copy.encode(&mut buffer);
-        Arc::new(buffer)
+        bytes_of(&copy)
     }
+}
+
+fn bytes_of(copy: &Superblock) -> Arc<Buffer> {
+    let is_zoned = copy.geometry.spread.is_zoned;
+    let mut buffer = Buffer::zeroed(if is_zoned { MAX_BYTES } else { copy.bytes() });
+    copy.encode(&mut buffer);
+    Arc::new(buffer)
 }

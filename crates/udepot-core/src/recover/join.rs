@@ -11,13 +11,14 @@ use crate::volume::Array;
 pub(crate) async fn join(
     (array, driver): (&Array, &Driver),
     anchor: &mut Anchor,
-    joined: Anchor,
+    mut joined: Anchor,
     committing: impl FnOnce(),
 ) -> Result<()> {
     let (old, all) = (anchor.seats.len(), joined.seats.len());
     if old == all {
         return Ok(());
     }
+    joined.replace_unread_copy(array, driver).await?;
     for member in old..all {
         joined.format(array, driver, member).await?;
     }

@@ -138,7 +138,7 @@ impl Muster {
             }),
         });
         let seats = seats.collect::<Result<_>>()?;
-        let ([lead_mark, _], mut is_marked) = (superblock.lineage, false);
+        let [lead_mark, _] = superblock.lineage;
         for claim in seated.into_iter().flatten() {
             let other = &claim.superblock;
             if rigour == Rigour::Refuse && other.revision < superblock.revision {
@@ -148,10 +148,8 @@ impl Muster {
                 return foreign(chief, claim, OUTDATED);
             }
             let [own, before] = other.lineage;
-            if own != lead_mark && before == lead_mark && other.revision > superblock.revision {
-                // A copy of the lead's that is unreadable now may bear it too.
-                (superblock.lineage, is_marked) = (other.lineage, true);
-            } else if own != lead_mark && rigour == Rigour::Refuse {
+            let is_cut_short = before == lead_mark && other.revision > superblock.revision;
+            if own != lead_mark && !is_cut_short && rigour == Rigour::Refuse {
                 return foreign(claim, chief, FORKED);
             }
             // A crash leaves the lead one revision behind. So may a copy, which replay then shows up.
@@ -160,7 +158,8 @@ impl Muster {
                 superblock.seal.durable = superblock.seal.durable.max(other.seal.durable);
             }
         }
-        Ok(Self { anchor: Some(Anchor { superblock, seats, is_marked }), blanks })
+        let lone_copy = chief.failure.as_ref().map(|_| chief.superblock.clone().into());
+        Ok(Self { anchor: Some(Anchor { superblock, seats, lone_copy }), blanks })
     }
 }
 

@@ -4,7 +4,9 @@ use udepot_core::{Durability, Error, Harm, Mode, Segment};
 use udepot_io::simulated::{Disk, InFlight, Outcome, Shape};
 use udepot_io::{ZoneState, Zones};
 
-use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, complete_oldest, harm, opening, poll, run};
+use crate::rig::{
+    EIO, GEOMETRY, Rig, UNIT_BYTES, brief_life, complete_oldest, harm, opening, poll, run,
+};
 
 const ZONE_BYTES: u64 = 20 << 10;
 /// The superblocks and the seals come first.
@@ -146,4 +148,40 @@ fn a_kill_as_a_superblocks_zone_is_rewritten_is_no_damage() {
     disk.wear_out(2 * ZONE_BYTES, ZoneState::Offline);
     let found = harm(&disk);
     assert!(matches!(&found[..], [one] if one.harm == Harm::Damaged), "{found:?}");
+}
+
+/// What a kill after each write of one life would leave. Reads at `unreadable` fail.
+fn kills(disk: &Disk, random: u64, unreadable: Option<u64>) -> Vec<Disk> {
+    let (disk, mut left) = (disk.copy(), Vec::new());
+    let step = || match (disk.in_flight() > 0).then(|| disk.describe(0)) {
+        Some(InFlight::Read(range)) if Some(range.start) == unreadable => _ = disk.complete(0, EIO),
+        Some(InFlight::Write(_)) => {
+            complete_oldest(&disk);
+            left.push(disk.copy());
+        }
+        _ => complete_oldest(&disk),
+    };
+    run(brief_life(&disk, random), step).unwrap();
+    left
+}
+
+#[test]
+fn a_superblock_that_is_unreadable_between_two_kills_does_not_part_the_devices() {
+    let shape = Shape { devices: 2, zones: None, discards: false };
+    for members in [1, 2] {
+        let disk =
+            Disk::shaped(vec![0; 2 * GEOMETRY.device_bytes() as usize], UNIT_BYTES, shape, 0);
+        let devices = disk.devices().into_iter().take(members).collect();
+        Rig::open(devices, disk.clone(), (Durability::Sync, Mode::Store), true).close(|_| {});
+        let firsts = kills(&disk, 100, None);
+        assert!(firsts.len() >= 8);
+        for (first, disk) in firsts.iter().enumerate() {
+            for copy in [0, 128 << 10] {
+                for (second, disk) in kills(disk, 200, Some(copy)).iter().enumerate() {
+                    let opened = run(brief_life(disk, 300), || complete_oldest(disk));
+                    assert!(opened.is_ok(), "{members}, {first}, {copy}, {second}: {opened:?}");
+                }
+            }
+        }
+    }
 }

@@ -68,6 +68,15 @@ pub(crate) async fn opening(disk: &Disk) -> Result<(), Error> {
         .map(drop)
 }
 
+/// Opens the store with a time and random numbers of its own, and closes it.
+pub(crate) async fn brief_life(disk: &Disk, random: u64) -> Result<(), Error> {
+    let time_ms = Arc::new(AtomicU64::new(random));
+    let setup = Setup { random: [random; 4], ..setup(disk, Durability::Sync, time_ms) };
+    let (engine, maintenance) = simulation::open(disk.devices(), setup, false).await?;
+    engine.begin_closing();
+    maintenance.await
+}
+
 pub(crate) fn reopen(image: &[u8]) -> Result<(), Error> {
     let disk = Disk::new(image.to_vec(), UNIT_BYTES, 0);
     run(opening(&disk), || complete_oldest(&disk))
