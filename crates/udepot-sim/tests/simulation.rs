@@ -39,8 +39,11 @@ fn any_one_io_may_fail_or_be_cut() {
         };
         let (seed, baseline) = (0..500)
             .map(|seed| (seed, sweep(seed, None)))
+            // The sweep's time is the square of this.
+            .filter(|(_, report)| report.completions < 1500)
             .find(|(_, report)| is_eventful(&report.tally) && has_layout(&report.tally))
             .unwrap();
+        println!("seed {seed} has {} I/Os", baseline.completions);
         // It takes every I/O of the plain layout, and a share of the others'.
         let stride = if kinds == [false; 2] { 1 } else { 7 };
         for number in (1..=baseline.completions).step_by(stride) {
