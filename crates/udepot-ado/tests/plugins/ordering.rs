@@ -178,7 +178,8 @@ async fn a_search_passes_expired_keys_a_few_at_a_time_and_only_once() {
     let site = Site::new();
     let (store, plugins) = site.with(finder()).await;
     assert!(find(&plugins, &store, "").await.is_empty());
-    let (mut batch, soon) = (Batch::new(), Expiry::After(Duration::from_secs(2)));
+    let soon = Expiry::At(std::time::SystemTime::now() + Duration::from_secs(3));
+    let mut batch = Batch::new();
     for key in 0..5000 {
         batch.put_with(format!("{key:06}"), "", PutOptions::new().expiry(soon));
     }
