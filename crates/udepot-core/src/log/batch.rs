@@ -129,6 +129,7 @@ impl Log {
             for (flight, record, value, is_kept) in records {
                 self.append_for_user(flight, record, value, is_kept);
             }
+            debug_assert_eq!(self.usage.entries(), demand.entries());
         }
         let version = |(flight, _): &(FlightId, Member)| {
             let Knowledge::Known(Some(stored)) = &self.flights[*flight].knowledge else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use udepot_log::large::Large;
+use udepot_log::large::{Chunk, Large};
 use udepot_log::record::{Header, Kind, Record};
 use udepot_log::{CHUNK_POOL, Claimant, Pool, SegmentUse, Stream, Usage};
 
@@ -38,7 +38,16 @@ pub(super) struct Demand {
     usage: Usage,
     /// By how much their pool grows.
     growth: i64,
+    /// By how many the values without a head grow. Each is an entry of the next checkpoint.
+    loosened: i64,
     claimant: Claimant,
+}
+
+impl Demand {
+    /// Those of the whole store, afterwards.
+    pub(super) fn entries(&self) -> u64 {
+        self.usage.entries().saturating_add_signed(self.loosened)
+    }
 }
 
 impl Ruling {
@@ -170,6 +179,7 @@ impl Log {
             return Some(verdict);
         }
         let header = self.append_for_user(*flight, record, value, intent.is_kept);
+        debug_assert_eq!(self.usage.entries(), demand.entries());
         let result = match intent.guard {
             Guard::Chunk(_) => Ok(Outcome::Passed),
             _ if header.kind == Kind::Value => Ok(Outcome::Stored(Version::from(header.version()))),
@@ -243,7 +253,7 @@ impl Log {
 
     #[inline]
     pub(super) fn no_demand(&self) -> Demand {
-        Demand { bytes: 0, usage: self.usage, growth: 0, claimant: Claimant::Delete }
+        Demand { bytes: 0, usage: self.usage, growth: 0, loosened: 0, claimant: Claimant::Delete }
     }
 
     #[inline]
@@ -257,6 +267,12 @@ impl Log {
         if let Knowledge::Known(Some(old)) = &self.flights[flight].knowledge {
             demand.growth -= i64::from(old.place.footprint) + length(old.header.large);
         }
+        let is_loose = |id| self.catalog.loose().contains_key(&id);
+        let starts_value = header.pool == CHUNK_POOL
+            && header.replaces.is_none()
+            && Chunk::decode(&mut { record.key }).is_some_and(|chunk| !is_loose(chunk.id));
+        demand.loosened += i64::from(starts_value) + i64::from(header.releases.is_some())
+            - i64::from(header.large.is_some_and(|large| is_loose(large.id)));
         if adds.is_some() {
             demand.claimant = Claimant::Put;
         }
@@ -266,7 +282,7 @@ impl Log {
     pub(super) fn demand_of_note(&self, bytes: usize, entries: u64) -> Demand {
         let usage = Usage { catalog: self.usage.catalog + entries, ..self.usage };
         let claimant = if entries > 0 { Claimant::Put } else { Claimant::Delete };
-        Demand { bytes, usage, growth: 0, claimant }
+        Demand { bytes, usage, growth: 0, loosened: 0, claimant }
     }
 
     /// Whether there is room. `None` if that is for the cleaner to say.
@@ -304,7 +320,8 @@ impl Log {
     }
 
     #[inline]
-    fn shortage(&self, &Demand { bytes, usage, claimant, .. }: &Demand) -> Option<Shortage> {
+    fn shortage(&self, demand: &Demand) -> Option<Shortage> {
+        let Demand { bytes, usage, claimant, .. } = *demand;
         let geometry = self.ledger.geometry();
         if usage.keys > geometry.max_keys {
             return Some(Shortage::Keys);
@@ -318,7 +335,8 @@ impl Log {
             return Some(Shortage::Capacity);
         }
         let opens = self.opens_segment(Stream::Hot, bytes);
-        let admitted = self.space.admits(claimant, opens, usage.entries().max(self.most_entries()));
+        let admitted =
+            self.space.admits(claimant, opens, demand.entries().max(self.most_entries()));
         (!admitted).then_some(Shortage::Segments)
     }
 
