@@ -84,7 +84,7 @@ impl Witness {
         let bytes = disk.devices()[device as usize]
             .read_blocking(start, (range.end - range.start) as usize)
             .expect("in range");
-        if let Ok((chosen, _)) = Superblock::choose([&bytes, &[]]) {
+        if let Ok(chosen) = Superblock::decode(&bytes) {
             (self.is_in_superblock, self.is_in_checkpoint) = (true, false);
             let member = chosen.members.iter().position(|member| member.id == chosen.device_id);
             self.firsts.insert(device, chosen.firsts()[member.expect("it was decoded")]);

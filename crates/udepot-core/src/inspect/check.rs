@@ -127,7 +127,7 @@ async fn check_anchors(
     {
         let offset = array.slot(drive, superblock::OFFSETS[number]);
         let copy = read_copy(array, driver, drive, number).await.ok();
-        if copy.is_none_or(|copy| Superblock::choose([&copy, &[]]).is_err()) {
+        if copy.is_none_or(|copy| Superblock::decode(&copy).is_err()) {
             // A drive has one copy until its first opening, and a zone is reset before it is rewritten.
             let is_new =
                 read_superblock(array, driver, drive).await.is_ok_and(|own| own.opening == 0);

@@ -23,7 +23,7 @@ pub(crate) struct Anchor {
     pub(crate) superblock: Superblock,
     /// One for each member.
     pub(crate) seats: Vec<Seat>,
-    /// The lead's superblock as it was read, while its other copy is one that could not be.
+    /// The lead's superblock as it was read, while its other copy is older, torn or unread.
     pub(super) lone_copy: Option<Arc<Superblock>>,
 }
 
@@ -109,13 +109,10 @@ impl Anchor {
         self.superblock.lineage = [mark, self.superblock.lineage[0]];
     }
 
-    /// Comes before an opening's first change. A copy that was unreadable may be the later, and if
-    /// it came back after a crash, it would not go with what this opening has done.
-    pub(super) async fn replace_unread_copy(
-        &mut self,
-        array: &Array,
-        driver: &Driver,
-    ) -> Result<()> {
+    /// Makes the lead's copies equal, which must come before an opening's first change. After a
+    /// crash either may be the only one that is readable, and the one that this opening did not go
+    /// by would not fit what it has done.
+    pub(super) async fn mend_other_copy(&mut self, array: &Array, driver: &Driver) -> Result<()> {
         let Some(superblock) = self.lone_copy.take() else { return Ok(()) };
         let Seat { drive, first } = self.seats[0];
         // The good copy may be only in the device's cache.
@@ -241,7 +238,7 @@ impl Anchor {
         driver: &Driver,
         flush: impl AsyncFn() -> Result<()>,
     ) -> Result<()> {
-        self.replace_unread_copy(array, driver).await?;
+        self.mend_other_copy(array, driver).await?;
         self.superblock.revision += 1;
         for members in [others, 0..1].into_iter().filter(|members| !members.is_empty()) {
             for step in 0..2 {

@@ -18,7 +18,7 @@ pub(crate) async fn join(
     if old == all {
         return Ok(());
     }
-    joined.replace_unread_copy(array, driver).await?;
+    joined.mend_other_copy(array, driver).await?;
     for member in old..all {
         joined.format(array, driver, member).await?;
     }

@@ -114,7 +114,7 @@ pub(crate) async fn recover(
             tracing::warn!("{error}");
         }
     } else {
-        anchor.replace_unread_copy(array, driver).await?;
+        anchor.mend_other_copy(array, driver).await?;
         if is_unclean && zones.is_none() {
             wipe(&volume, driver, tidier.ledger, settings.reach_bytes).await?;
         }

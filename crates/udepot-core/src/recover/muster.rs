@@ -31,6 +31,8 @@ struct Claim {
     seat: Seat,
     /// Why one copy could not be read. That may have been the later.
     failure: Option<Error>,
+    /// Whether the other copy says anything else, or nothing.
+    is_lone: bool,
 }
 
 /// One copy of a drive's superblock, or as much of it as the drive has.
@@ -78,7 +80,8 @@ async fn read_claim(array: &Array, driver: &Driver, drive: usize) -> Result<Clai
             },
         })
     })?;
-    Ok(Claim { superblock, seat: Seat { drive, first }, failure })
+    let is_lone = Superblock::decode(&copies[first]).ok().as_ref() != Some(&superblock);
+    Ok(Claim { superblock, seat: Seat { drive, first }, failure, is_lone })
 }
 
 impl Muster {
@@ -158,7 +161,7 @@ impl Muster {
                 superblock.seal.durable = superblock.seal.durable.max(other.seal.durable);
             }
         }
-        let lone_copy = chief.failure.as_ref().map(|_| chief.superblock.clone().into());
+        let lone_copy = chief.is_lone.then(|| chief.superblock.clone().into());
         Ok(Self { anchor: Some(Anchor { superblock, seats, lone_copy }), blanks })
     }
 }

@@ -254,7 +254,8 @@ impl Superblock {
         into[MAGIC.len()..CHECKED_FROM].copy_from_slice(&sum.to_le_bytes());
     }
 
-    fn decode(bytes: &[u8]) -> Result<Self, Unusable> {
+    /// Reads one copy.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Unusable> {
         if !bytes.starts_with(&MAGIC) {
             return Err(Unusable::NotAStore);
         }

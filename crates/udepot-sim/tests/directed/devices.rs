@@ -150,17 +150,18 @@ fn a_kill_as_a_superblocks_zone_is_rewritten_is_no_damage() {
     assert!(matches!(&found[..], [one] if one.harm == Harm::Damaged), "{found:?}");
 }
 
-/// What a kill after each write of one life would leave. Reads at `unreadable` fail.
+/// Completes the oldest I/O, but fails a read at `unreadable`. Says whether the disk has changed.
+fn complete_but(disk: &Disk, unreadable: Option<u64>) -> bool {
+    let Some(oldest) = (disk.in_flight() > 0).then(|| disk.describe(0)) else { return false };
+    let fails = matches!(&oldest, InFlight::Read(range) if Some(range.start) == unreadable);
+    disk.complete(0, if fails { EIO } else { Outcome::Success });
+    matches!(oldest, InFlight::Write(_) | InFlight::Reset(_))
+}
+
+/// What a kill after each change of one life would leave. Reads at `unreadable` fail.
 fn kills(disk: &Disk, random: u64, unreadable: Option<u64>) -> Vec<Disk> {
     let (disk, mut left) = (disk.copy(), Vec::new());
-    let step = || match (disk.in_flight() > 0).then(|| disk.describe(0)) {
-        Some(InFlight::Read(range)) if Some(range.start) == unreadable => _ = disk.complete(0, EIO),
-        Some(InFlight::Write(_)) => {
-            complete_oldest(&disk);
-            left.push(disk.copy());
-        }
-        _ => complete_oldest(&disk),
-    };
+    let step = || left.extend(complete_but(&disk, unreadable).then(|| disk.copy()));
     run(brief_life(&disk, random), step).unwrap();
     left
 }
@@ -184,4 +185,33 @@ fn a_superblock_that_is_unreadable_between_two_kills_does_not_part_the_devices()
             }
         }
     }
+}
+
+#[test]
+fn after_two_kills_either_copy_of_the_superblock_leads_to_a_checkpoint() {
+    let (mut rig, mut firsts) = (zoned(), Vec::new());
+    for life in 0..2 {
+        if life > 0 {
+            rig = reopen(rig);
+        }
+        let store = rig.store.clone();
+        rig.run(store.put([life], "value")).unwrap();
+        firsts.clear();
+        rig.close(|disk| firsts.push(disk.copy()));
+    }
+    let mut opened = 0;
+    for (first, disk) in firsts.iter().enumerate() {
+        for (second, disk) in kills(disk, 200, None).iter().enumerate() {
+            for copy in [0, 2 * ZONE_BYTES] {
+                let disk = disk.copy();
+                match run(opening(&disk), || _ = complete_but(&disk, Some(copy))) {
+                    Ok(()) => opened += 1,
+                    // The other copy's zone was being written.
+                    Err(Error::Io { .. }) => {}
+                    Err(error) => panic!("{first}, {second}, {copy}: {error}"),
+                }
+            }
+        }
+    }
+    assert!(opened > 100, "{opened}");
 }
