@@ -1,4 +1,6 @@
-//! The quick forms of the simulation and of the sweep.
+//! The quick form of the simulation, and the sweep.
+
+use std::ops::Range;
 
 use udepot_sim::{Mishap, Tally, run, sweep};
 
@@ -28,6 +30,17 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn any_one_io_may_fail_or_be_cut() {
+    sweep_runs(0..1500);
+}
+
+#[test]
+#[ignore = "it takes minutes: `.ci/long sweep` runs it"]
+fn any_one_io_of_a_long_run_may_fail_or_be_cut() {
+    sweep_runs(1500..u64::MAX);
+}
+
+/// Its time is the square of the number of I/Os in a run.
+fn sweep_runs(ios: Range<u64>) {
     let is_eventful = |tally: &Tally| {
         tally.count("checkpoints") > 2 && tally.count("bytes relocated") > 0 && tally.crashes() == 2
     };
@@ -39,8 +52,7 @@ fn any_one_io_may_fail_or_be_cut() {
         };
         let (seed, baseline) = (0..500)
             .map(|seed| (seed, sweep(seed, None)))
-            // The sweep's time is the square of this.
-            .filter(|(_, report)| report.completions < 1500)
+            .filter(|(_, report)| ios.contains(&report.completions))
             .find(|(_, report)| is_eventful(&report.tally) && has_layout(&report.tally))
             .unwrap();
         println!("seed {seed} has {} I/Os", baseline.completions);
