@@ -11,6 +11,7 @@ use crate::checkpoint::ENTRY_BYTES;
 use crate::format::take;
 use crate::large::Chunk;
 use crate::note::{Note, Terms};
+use crate::record::Record;
 use crate::{Effect, More};
 
 /// The pool id of the chunks of large values.
@@ -132,6 +133,19 @@ impl Catalog {
     pub fn entries_for(Terms { name, annex, .. }: &Terms) -> u64 {
         let row_bytes = if name.is_empty() { 0 } else { ROW_BYTES + name.len() };
         (row_bytes + annex.len()).div_ceil(ENTRY_BYTES) as u64
+    }
+
+    /// By how many a key's record would raise the [`entries`](Self::entries).
+    #[inline]
+    pub fn entries_added_by(&self, record: &Record<'_>) -> i64 {
+        let is_loose = |id| i64::from(self.loose.contains_key(&id));
+        match More::of(record) {
+            Some(More::Grows(chunk)) => 1 - is_loose(chunk.id),
+            Some(More::Holds { large, releases }) => {
+                i64::from(releases.is_some()) - large.map_or(0, |large| is_loose(large.id))
+            }
+            _ => 0,
+        }
     }
 
     /// The length of all pools' annexes.

@@ -38,25 +38,32 @@ pub enum More {
     Note(Note),
 }
 
+impl More {
+    /// What a key's record does to chunks, if anything.
+    #[inline]
+    pub(crate) fn of(Record { header, key }: &Record<'_>) -> Option<Self> {
+        if header.large.is_some() || header.releases.is_some() {
+            Some(Self::Holds { large: header.large, releases: header.releases })
+        } else if header.pool == CHUNK_POOL && header.replaces.is_none() {
+            Chunk::decode(&mut { *key }).map(Self::Grows)
+        } else {
+            None
+        }
+    }
+}
+
 impl Effect {
     /// The effect of a value, a tombstone, or the stand-in for a lost record.
     #[inline]
     pub fn of(record: &Record<'_>, fingerprint: u64, geometry: &Geometry, at: Location) -> Self {
         let header = &record.header;
-        let more = if header.large.is_some() || header.releases.is_some() {
-            Some(More::Holds { large: header.large, releases: header.releases })
-        } else if header.pool == CHUNK_POOL && header.replaces.is_none() {
-            Chunk::decode(&mut { record.key }).map(More::Grows)
-        } else {
-            None
-        };
         Self {
             fingerprint,
             pool: if header.kind == Kind::Lost { UNKNOWN_POOL } else { header.pool },
             removes: header.replaces,
             adds: (header.kind != Kind::Tombstone).then(|| record.place(geometry, at)),
             expiry_ms: header.expiry_ms,
-            more: more.map(Box::new),
+            more: More::of(record).map(Box::new),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use udepot_log::large::{Chunk, Large};
+use udepot_log::large::Large;
 use udepot_log::record::{Header, Kind, Record};
 use udepot_log::{CHUNK_POOL, Claimant, Pool, SegmentUse, Stream, Usage};
 
@@ -267,12 +267,7 @@ impl Log {
         if let Knowledge::Known(Some(old)) = &self.flights[flight].knowledge {
             demand.growth -= i64::from(old.place.footprint) + length(old.header.large);
         }
-        let is_loose = |id| self.catalog.loose().contains_key(&id);
-        let starts_value = header.pool == CHUNK_POOL
-            && header.replaces.is_none()
-            && Chunk::decode(&mut { record.key }).is_some_and(|chunk| !is_loose(chunk.id));
-        demand.loosened += i64::from(starts_value) + i64::from(header.releases.is_some())
-            - i64::from(header.large.is_some_and(|large| is_loose(large.id)));
+        demand.loosened += self.catalog.entries_added_by(record);
         if adds.is_some() {
             demand.claimant = Claimant::Put;
         }
