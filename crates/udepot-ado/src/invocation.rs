@@ -138,7 +138,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
         }
         for layer in &self.stack.layers[self.layers.clone()] {
             (session.plugin, session.iteration) = (&layer.name, None);
-            session.transaction.layer += 1;
+            session.transaction.current_layer += 1;
             layer.run(self.input, session).await?;
         }
         self.deadline.check()

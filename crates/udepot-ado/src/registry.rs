@@ -101,13 +101,14 @@ impl Registry {
         let mut parts = old.map(Loaded::into_parts).unwrap_or_default();
         parts.layers.extend(new);
         if !annex.is_empty() {
-            let queue = parts.queue.clone();
-            let stack = Stack::load(&self.host, pool.clone(), &annex, parts).map(Arc::new);
+            let (queue, attachments) = (parts.queue.clone(), annex::decode(&annex));
+            let module_bytes = attachments.as_deref().map_or(0, module_bytes);
+            let load = |attachments| Stack::load(&self.host, pool.clone(), attachments, parts);
+            let stack = attachments.and_then(load).map(Arc::new);
             let work = |stack: &Arc<Stack>| {
                 self.host.spawn(background::work(self.host.clone(), stack.clone()))
             };
             let _background = stack.as_ref().ok().map(work);
-            let module_bytes = module_bytes(&annex::decode(&annex).unwrap_or_default());
             self.loaded.write().insert(
                 name.clone(),
                 Loaded { pool: pool.clone(), annex, module_bytes, stack, queue, _background },

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use udepot_core::Store;
 use udepot_core::extension::Transact;
 
-use crate::annex::{self, Attachment};
+use crate::annex::Attachment;
 use crate::error::Halt;
 use crate::host::Host;
 use crate::index::Index;
@@ -121,8 +121,13 @@ pub(crate) struct Parts {
 
 impl Stack {
     /// If any layer cannot run, none does: the others may rely on it.
-    pub(crate) fn load(host: &Host, pool: Store, annex: &Arc<[u8]>, parts: Parts) -> Result<Self> {
-        let (attachments, Parts { layers, index, queue }) = (annex::decode(annex)?, parts);
+    pub(crate) fn load(
+        host: &Host,
+        pool: Store,
+        attachments: Vec<Attachment>,
+        parts: Parts,
+    ) -> Result<Self> {
+        let Parts { layers, index, queue } = parts;
         let has_index = attachments.iter().any(|one| one.info.options.has_ordered_index);
         let load = |attachment| match layers.iter().find(|layer| layer.attachment == attachment) {
             Some(layer) => Ok(layer.clone()),

@@ -23,8 +23,8 @@ const KEY_OVERHEAD_BYTES: usize = 1024;
 struct Slot {
     seen: Option<Box<Seen>>,
     write: Option<Write>,
-    /// The first to have touched it.
-    layer: u8,
+    /// The first to have touched it, from one.
+    first_layer: u8,
 }
 
 impl Slot {
@@ -57,8 +57,8 @@ pub(crate) struct Transaction<'a, H> {
     pub(crate) moved_bytes: u64,
     /// Whether it has seen anything that a crash could still undo.
     pub(crate) is_pending: bool,
-    /// How many layers have begun.
-    pub(crate) layer: u8,
+    /// That of the layer that runs now, from one.
+    pub(crate) current_layer: u8,
 }
 
 impl<'a, H: Transact> Transaction<'a, H> {
@@ -72,14 +72,17 @@ impl<'a, H: Transact> Transaction<'a, H> {
             share,
             moved_bytes: 0,
             is_pending: false,
-            layer: 0,
+            current_layer: 0,
         }
     }
 
     fn slot(&mut self, key: &[u8]) -> Result<&mut Slot, Halt> {
         if !self.slots.contains_key(key) {
             Halt::check("the keys that it holds", self.slots.len() as u64 + 1, MAX_KEYS)?;
-            self.slots.insert(key.to_vec(), Slot { seen: None, write: None, layer: self.layer });
+            self.slots.insert(
+                key.to_vec(),
+                Slot { seen: None, write: None, first_layer: self.current_layer },
+            );
         }
         Ok(self.slots.get_mut(key).expect("just made"))
     }
@@ -202,7 +205,7 @@ impl<'a, H: Transact> Transaction<'a, H> {
     /// False if an earlier layer relies on the key.
     pub(crate) fn release(&mut self, key: &[u8]) -> bool {
         match self.slots.get(key) {
-            Some(slot) if slot.layer != self.layer => return false,
+            Some(slot) if slot.first_layer != self.current_layer => return false,
             Some(Slot { seen: Some(seen), write: None, .. }) => {
                 self.read_bytes -= read_bytes(key, seen);
                 self.slots.remove(key);

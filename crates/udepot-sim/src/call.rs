@@ -92,7 +92,7 @@ impl Call {
         let World { dice, profile, witness, .. } = world;
         let (features, keys) = (profile.features, profile.keys);
         let moved = witness.just_moved.take();
-        let chased = moved.filter(|&key| key < keys && dice.one_in(profile.chase_odds));
+        let chased = moved.filter(|&key| key < keys && profile.chases);
         let key = if dice.one_in(profile.hot_key_odds) { dice.below(2) } else { dice.below(keys) };
         let key = chased.unwrap_or(key);
         let pool = features.pool_of(key);

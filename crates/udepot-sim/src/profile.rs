@@ -32,8 +32,8 @@ pub(crate) struct Profile {
     pub(crate) depth: usize,
     pub(crate) keys: usize,
     pub(crate) hot_key_odds: usize,
-    /// That a request is of the key that the cleaner has just moved.
-    pub(crate) chase_odds: usize,
+    /// Whether the next request is of the key that the cleaner has just moved.
+    pub(crate) chases: bool,
     pub(crate) value_bytes: usize,
     pub(crate) delete_odds: usize,
     pub(crate) expiry_odds: usize,
@@ -85,7 +85,7 @@ impl Profile {
             depth: dice.pick(&[1, 4, 8, 24]),
             keys: (fitting * dice.pick(&[10, 50, 90, 120, 300]) / 100).clamp(2, 1200),
             hot_key_odds: dice.pick(&[0, 8, 2]),
-            chase_odds: dice.pick(&[0, 1]),
+            chases: dice.one_in(2),
             value_bytes,
             delete_odds: dice.pick(&[3, 8, 40]),
             expiry_odds: dice.pick(&[0, 10, 2]),
@@ -155,7 +155,7 @@ impl Profile {
             depth: 24,
             delete_odds: 3,
             hot_key_odds: 0,
-            chase_odds: 1,
+            chases: true,
             ..self
         }
     }

@@ -151,9 +151,8 @@ async fn a_run_that_outlasts_its_plugin_has_an_index_that_still_follows() {
 }
 
 /// Stores keys that are expired at once, beside one that keeps their segment.
-async fn store_expired(store: &Store, keys: std::ops::Range<u32>) {
-    let (mut batch, brief) =
-        (Batch::new(), PutOptions::new().expiry(Expiry::After(Duration::ZERO)));
+async fn store_expiring(store: &Store, keys: std::ops::Range<u32>, expiry: Expiry) {
+    let (mut batch, brief) = (Batch::new(), PutOptions::new().expiry(expiry));
     for key in keys {
         batch.put_with(format!("{key:06}"), "", brief);
     }
@@ -168,7 +167,7 @@ async fn expired_keys_make_room_for_new_ones() {
     plugins.attach_native(&store, "test", PluginOptions::new().ordered_index(true)).await.unwrap();
     assert!(find(&plugins, &store, "").await.is_empty());
     for round in 0..20 {
-        store_expired(&store, round * 500..(round + 1) * 500).await;
+        store_expiring(&store, round * 500..(round + 1) * 500, Expiry::After(Duration::ZERO)).await;
     }
     assert_eq!(find(&plugins, &store, "").await, ["lasting"]);
 }
@@ -178,13 +177,14 @@ async fn a_search_passes_expired_keys_a_few_at_a_time_and_only_once() {
     let site = Site::new();
     let (store, plugins) = site.with(finder()).await;
     assert!(find(&plugins, &store, "").await.is_empty());
-    let soon = Expiry::At(std::time::SystemTime::now() + Duration::from_secs(3));
-    let mut batch = Batch::new();
-    for key in 0..5000 {
-        batch.put_with(format!("{key:06}"), "", PutOptions::new().expiry(soon));
+    // Keys that expired while they were written would be gone before the search.
+    for seconds in 1.. {
+        let deadline = std::time::SystemTime::now() + Duration::from_secs(seconds);
+        store_expiring(&store, 0..5000, Expiry::At(deadline)).await;
+        if value(&store, "004999").await.is_some() {
+            break;
+        }
     }
-    let lasting = PutOptions::new().expiry(Expiry::After(Duration::from_secs(9999)));
-    store.apply(batch.put_with("lasting", "", lasting)).await.unwrap();
     eventually(async || value(&store, "004999").await.is_none()).await;
     let search = async || {
         let (mut polls, mut run) = (0, std::pin::pin!(find(&plugins, &store, "")));

@@ -42,8 +42,15 @@ struct State {
     /// Once above the limit it stays there, and `keys` is empty.
     bytes: usize,
     is_filled: bool,
-    /// Where the next patrol starts, and the writes that have counted towards it.
-    patrol: (Vec<u8>, usize),
+    patrol: Patrol,
+}
+
+/// The next look for expired keys.
+#[derive(Default)]
+struct Patrol {
+    start: Vec<u8>,
+    /// Those that have counted towards it.
+    writes: usize,
 }
 
 impl State {
@@ -110,12 +117,12 @@ impl State {
     }
 
     fn patrol(&mut self, clock: &Clock) {
-        self.patrol.1 += 1;
+        self.patrol.writes += 1;
         // Until the scan ends, an expired key hides what that may find of it.
-        if self.patrol.1 < WRITES_PER_PATROL || !self.is_filled {
+        if self.patrol.writes < WRITES_PER_PATROL || !self.is_filled {
             return;
         }
-        let (start, mut count, mut next) = (std::mem::take(&mut self.patrol).0, 0, Vec::new());
+        let (start, mut count, mut next) = (std::mem::take(&mut self.patrol).start, 0, Vec::new());
         self.walk(&start, clock, |key, _| {
             count += 1;
             if count == MAX_REMOVALS {
@@ -123,7 +130,7 @@ impl State {
             }
             count < MAX_REMOVALS
         });
-        self.patrol.0 = next;
+        self.patrol.start = next;
     }
 }
 
