@@ -4,7 +4,7 @@
 //! bring back, which is any state since the last that was promised to be durable. A crash turns
 //! the set into the states that the next life may start from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use udepot_core::Durability;
 
@@ -106,6 +106,30 @@ impl Register {
     }
 }
 
+/// The explanations that are worth following. An uncertain request need never happen, so one that
+/// leaves it unsettled explains all that one does which differs only in having settled it. Without
+/// that, each such request would double the search.
+struct Frontier {
+    /// The slots of the uncertain requests.
+    uncertain: u128,
+    /// For each explanation without those slots, the sets of them with which it has been met.
+    met: BTreeMap<Explanation, Vec<u128>>,
+    /// First in, first out, so that the smaller sets tend to come first.
+    queue: VecDeque<Explanation>,
+}
+
+impl Frontier {
+    fn offer(&mut self, explanation: Explanation) {
+        let own = explanation.settled & self.uncertain;
+        let rest = Explanation { settled: explanation.settled ^ own, ..explanation };
+        let sets = self.met.entry(rest).or_default();
+        if sets.iter().all(|other| other & !own != 0) {
+            sets.push(own);
+            self.queue.push_back(explanation);
+        }
+    }
+}
+
 struct Search<'a> {
     pending: Vec<Option<&'a Request>>,
     terms: &'a Terms<'a>,
@@ -113,6 +137,7 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn admit(&mut self, request: &'a Request) {
+        assert!(request.is_certain || request.step.1 != Effect::None, "{request} says nothing");
         match self.pending.iter_mut().find(|slot| slot.is_none()) {
             Some(slot) => *slot = Some(request),
             None => self.pending.push(Some(request)),
@@ -141,18 +166,19 @@ impl<'a> Search<'a> {
             .iter()
             .position(|other| other.zip(answer).is_some_and(|(a, b)| std::ptr::eq(a, b)));
         let goal: u128 = slot.map_or(0, |slot| 1 << slot);
-        let mut stack: Vec<Explanation> = from.iter().copied().collect();
-        let (mut seen, mut reached) = (from, Vec::new());
-        while let Some(explanation) = stack.pop() {
+        let all = self.unsettled(Explanation::default());
+        let uncertain = all.filter(|(_, request)| !request.is_certain).map(|(bit, _)| bit).sum();
+        let mut frontier = Frontier { uncertain, met: BTreeMap::new(), queue: VecDeque::new() };
+        from.into_iter().for_each(|explanation| frontier.offer(explanation));
+        let mut reached = Vec::new();
+        while let Some(explanation) = frontier.queue.pop_front() {
             if explanation.settled & goal == goal {
                 reached.push(explanation);
                 if answer.is_some() {
                     continue;
                 }
             }
-            stack.extend(
-                self.successors(explanation, now).into_iter().filter(|&next| seen.insert(next)),
-            );
+            self.successors(explanation, now).into_iter().for_each(|next| frontier.offer(next));
         }
         let over = if answer.is_some() {
             reached.iter().fold(!0, |all, one| all & one.settled)
@@ -262,21 +288,31 @@ mod tests {
     ) {
         let mut catalog = Catalog::default();
         let writes = [(); 2].map(|()| catalog.mint(0, 8, 0).0);
-        let (mut register, at) = (Register::default(), |order| Moment { order, time_ms: 1 });
+        let mut register = Register::default();
         for life in lives(writes) {
-            let request = |&(step, start, end): &(Step, u64, u64)| Request {
-                key: 0,
-                step,
-                start: at(start),
-                end: at(end),
-                is_certain: true,
-                is_ordered: false,
-            };
-            let terms =
-                Terms { catalog: &catalog, durability, flushed, end: at(99), is_evicted: false };
-            register.check(&life.iter().map(request).collect::<Vec<_>>(), &terms);
+            let requests = life.into_iter().map(|(step, start, end)| request(step, start, end));
+            register.check(&requests.collect::<Vec<_>>(), &terms(&catalog, durability, flushed));
             register.lose_power();
         }
+    }
+
+    fn at(order: u64) -> Moment {
+        Moment { order, time_ms: 1 }
+    }
+
+    fn request(step: Step, start: u64, end: u64) -> Request {
+        Request {
+            key: 0,
+            step,
+            start: at(start),
+            end: at(end),
+            is_certain: true,
+            is_ordered: false,
+        }
+    }
+
+    fn terms(catalog: &Catalog, durability: Durability, flushed: u64) -> Terms<'_> {
+        Terms { catalog, durability, flushed, end: at(999), is_evicted: false }
     }
 
     fn put(write: WriteId) -> Step {
@@ -289,6 +325,22 @@ mod tests {
 
     fn rolled_back([a, b]: [WriteId; 2]) -> Vec<Vec<(Step, u64, u64)>> {
         vec![vec![(put(a), 1, 2), (put(b), 4, 5)], vec![(saw(a), 1, 2)]]
+    }
+
+    /// Sixty puts are dropped together, and then those with these numbers are read in turn.
+    fn read_dropped_puts(numbers: &[usize]) {
+        let mut catalog = Catalog::default();
+        let writes = [(); 60].map(|()| catalog.mint(0, 8, 0).0);
+        let puts = writes.map(|write| Request { is_certain: false, ..request(put(write), 1, 2) });
+        let read = |(&number, at): (&usize, u64)| request(saw(writes[number]), 2 * at, 2 * at + 1);
+        let requests: Vec<_> = puts.into_iter().chain(numbers.iter().zip(2..).map(read)).collect();
+        Register::default().check(&requests, &terms(&catalog, Durability::Sync, 0));
+    }
+
+    #[test]
+    fn dropped_puts_may_happen_in_any_order_but_only_once() {
+        read_dropped_puts(&[41, 7, 59]);
+        assert!(std::panic::catch_unwind(|| read_dropped_puts(&[41, 7, 41])).is_err());
     }
 
     #[test]
