@@ -76,9 +76,10 @@ impl World {
         let mut lost = BTreeSet::new();
         let copies = superblock::OFFSETS.map(|plain| self.profile.room().slot_offset(plain));
         for finding in checked.iter().chain(repaired) {
-            // A copy of the superblock that a power cut tore looks like a damaged one.
+            // A copy of the superblock that was torn looks like a damaged one.
+            let copy = finding.offset.filter(|at| copies.contains(at));
             let is_torn =
-                self.has_lost_power && finding.offset.is_some_and(|at| copies.contains(&at));
+                copy.is_some_and(|at| self.has_lost_power || self.unfinished_writes.contains(&at));
             let named = finding.key.as_ref().zip(finding.pool.as_ref()).map(|(key, pool)| {
                 let pool = POOL_NAMES.iter().position(|name| name == pool).expect("it was created");
                 features.key_of(pool, key).0

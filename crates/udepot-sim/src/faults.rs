@@ -81,8 +81,25 @@ impl World {
                 || matches!(outcome, Outcome::WearsOut(_));
             self.weather.has_failed_write |= !is_read && !is_minor;
         }
+        if matches!(outcome, Outcome::Error(_) | Outcome::Short) {
+            self.leave_unfinished(&operation);
+        }
         self.record(operation, outcome);
         true
+    }
+
+    /// The process dies.
+    pub(crate) fn kill(&mut self) {
+        for position in 0..self.disk.in_flight() {
+            self.leave_unfinished(&self.disk.describe(position));
+        }
+        self.disk.kill();
+    }
+
+    fn leave_unfinished(&mut self, operation: &InFlight) {
+        if let InFlight::Write(range) = operation {
+            self.unfinished_writes.insert(range.start % self.profile.room().capacity_bytes);
+        }
     }
 
     fn is_straggler(&self, position: usize) -> bool {

@@ -68,7 +68,7 @@ impl<'a> Life<'a> {
                 world.weather.crash = Some(world.dice.pick(&[Mishap::Kill, Mishap::PowerCut]));
             }
             if world.weather.crash.is_some() {
-                world.disk.kill();
+                world.kill();
                 return None;
             }
         };
@@ -273,7 +273,7 @@ impl<'a> Life<'a> {
 
     /// The process is gone. Requests without an answer may or may not have happened.
     pub(crate) fn cut_off(&mut self) -> Moment {
-        self.world.disk.kill();
+        self.world.kill();
         let end = self.moment();
         for pending in std::mem::take(&mut self.pending) {
             self.remember(&pending, &pending.attempt.take(), end, false);

@@ -142,6 +142,7 @@ impl Run {
         life.world.tally.note("a life on zones", layout.shape.zones.is_some());
         life.store.audit();
         life.world.has_lost_power = false;
+        life.world.unfinished_writes.clear();
         life.find_deadlines();
         let (start, end) = (life.moment(), life.moment());
         let read =
@@ -224,7 +225,7 @@ impl Run {
             }
             Some(error) => panic!("P5, P6: the store does not open: {error}"),
         }
-        self.world.disk.kill();
+        self.world.kill();
         self.was_killed_dirty &= self.crash(false) == Mishap::Kill;
     }
 

@@ -59,6 +59,8 @@ pub(crate) struct World {
     pub(crate) capacity_bytes: u64,
     /// Since the store last opened.
     pub(crate) has_lost_power: bool,
+    /// Since then too, where writes began that failed or that a kill met in flight.
+    pub(crate) unfinished_writes: BTreeSet<u64>,
     pub(crate) damage: Damage,
     pub(crate) weather: Weather,
     /// How many I/Os have had their turn, and the one that a sweep has chosen.
@@ -94,6 +96,7 @@ impl World {
             deadlines: Default::default(),
             capacity_bytes: 0,
             has_lost_power: false,
+            unfinished_writes: BTreeSet::new(),
             weather: Weather::default(),
             completions: 0,
             scripted: None,

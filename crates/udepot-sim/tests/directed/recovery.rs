@@ -1,11 +1,13 @@
 use std::task::Poll;
 
-use udepot_core::{Durability, Error};
+use udepot_core::{Durability, Error, Harm};
 use udepot_io::simulated::{Disk, InFlight, Outcome};
 use udepot_log::Location;
 use udepot_log::superblock::OFFSETS;
 
-use crate::rig::{EIO, GEOMETRY, Rig, UNIT_BYTES, complete_oldest, opening, poll, reopen, run};
+use crate::rig::{
+    EIO, GEOMETRY, Rig, UNIT_BYTES, complete_oldest, harm, opening, poll, reopen, run,
+};
 
 /// One fault can hide a whole segment. Only a seal then shows that writes are missing.
 #[test]
@@ -63,4 +65,34 @@ fn a_torn_superblock_beside_an_unreadable_one_is_not_called_a_newer_format() {
         }
     });
     assert!(matches!(result, Err(Error::Io { .. })), "{result:?}");
+}
+
+#[test]
+fn a_superblock_that_a_failed_write_tore_is_reported_and_then_mended() {
+    let mut torn = 0;
+    for seed in 0..16 {
+        let mut rig = Rig::new(Durability::Sync, seed);
+        let (store, disk) = (rig.store.clone(), rig.disk.clone());
+        rig.run(store.put("key", "value")).unwrap();
+        let mut copies = 0;
+        rig.close(|disk| {
+            let oldest = (disk.in_flight() > 0).then(|| disk.describe(0));
+            if matches!(oldest, Some(InFlight::Write(range)) if OFFSETS.contains(&range.start)) {
+                copies += 1;
+                disk.complete(0, if copies == 2 { EIO } else { Outcome::Success });
+            }
+        });
+        assert!(matches!(rig.closed, Some(Err(_))));
+        drop((store, rig));
+        let found = harm(&disk);
+        assert!(found.iter().all(|one| one.harm == Harm::Damaged && one.what.contains("mends")));
+        torn += found.len();
+
+        let mut rig = Rig::on(disk.clone(), Durability::Sync, false);
+        let store = rig.store.clone();
+        assert_eq!(&*rig.run(store.get("key")).unwrap().unwrap(), b"value");
+        rig.close(|_| {});
+        assert_eq!(harm(&disk), []);
+    }
+    assert!(torn > 0);
 }
