@@ -54,7 +54,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
     let (subject, options) = (bench.subject(), bench.options);
     let gets = bench.load(Work::GET, depth, 0..options.keys, options.value_bytes());
-    let gets = Load { duration: 2 * gets.duration, ..gets };
+    // Long enough for a checkpoint to fall due on a slow disk.
+    let gets = Load { duration: 4 * gets.duration, ..gets };
     let puts = Load { work: Work::overwrite(Choice::Uniform), depth: WRITERS, ..gets.clone() };
     let was_busy = Cell::new(true);
     let busy = || {
