@@ -10,9 +10,8 @@ use crate::statistics::Spread;
 impl Report<'_> {
     pub(crate) fn markdown(&self) -> String {
         let mut sections = vec![format!(
-            "{}.\n{}.\n{} keys, and up to {} rounds of {} s. Each figure is a median (least to most).",
-            self.machine,
-            self.versions.join("; "),
+            "{}.\n{} keys, and up to {} rounds of {} s. Each figure is a median (least to most).",
+            [&[self.machine.to_string()], &self.versions[..]].concat().join("; "),
             self.options.keys,
             self.options.rounds,
             self.options.seconds,
