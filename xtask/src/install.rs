@@ -33,29 +33,26 @@ pub fn run() -> Result<()> {
 
 /// No registry has them, so each is unpacked and put in the place of its registry's copy.
 fn install_from_packages(directory: &Path) -> Result<()> {
-    workspace::run(cargo(workspace::root()).args([
-        "package",
-        "--workspace",
-        "--locked",
-        "--allow-dirty",
-    ]))?;
+    // `--workspace` would take the others too, which cannot be packaged if they need each other.
+    let names = workspace::published()?;
+    workspace::run(
+        cargo(workspace::root())
+            .args(["package", "--locked", "--allow-dirty"])
+            .args(names.iter().map(|name| format!("--package={name}"))),
+    )?;
     fs::create_dir_all(directory)?;
     let (packages, suffix) =
         (workspace::target()?.join("package"), concat!("-", env!("CARGO_PKG_VERSION")));
     let mut arguments = vec!["--debug".to_owned(), format!("--path=udepot-server{suffix}")];
-    for name in [
-        "ado", "client", "core", "grpc", "index", "io", "log", "plugin", "proto", "server", "types",
-    ] {
-        let package = format!("udepot-{name}{suffix}");
+    for name in names {
+        let package = format!("{name}{suffix}");
         let archive = packages.join(format!("{package}.crate"));
         workspace::run(Command::new("tar").current_dir(directory).arg("-xzf").arg(archive))?;
         for file in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"] {
             ensure!(directory.join(&package).join(file).is_file(), "{package} lacks {file}");
         }
-        arguments.push(format!(
-            "--config=patch.crates-io.udepot-{name}.path={:?}",
-            directory.join(package)
-        ));
+        arguments
+            .push(format!("--config=patch.crates-io.{name}.path={:?}", directory.join(package)));
     }
     install_the_server("from the packages", &arguments, directory)
 }

@@ -14,9 +14,20 @@ pub fn root() -> &'static Path {
 
 /// Cargo's target directory. Stores go here, since `/tmp` may be memory, which has no direct I/O.
 pub fn target() -> Result<PathBuf> {
-    let metadata = output(cargo(root()).args(["metadata", "--format-version=1", "--no-deps"]))?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    Ok(metadata["target_directory"].as_str().context("cargo names no target directory")?.into())
+    Ok(metadata()?["target_directory"].as_str().context("cargo names no target directory")?.into())
+}
+
+/// The names of the packages that are meant for a registry.
+pub fn published() -> Result<Vec<String>> {
+    let metadata = metadata()?;
+    let packages = metadata["packages"].as_array().context("cargo names no packages")?;
+    let published = packages.iter().filter(|package| package["publish"].is_null());
+    Ok(published.filter_map(|package| package["name"].as_str()).map(String::from).collect())
+}
+
+fn metadata() -> Result<serde_json::Value> {
+    let text = output(cargo(root()).args(["metadata", "--format-version=1", "--no-deps"]))?;
+    Ok(serde_json::from_str(&text)?)
 }
 
 /// Builds the server for release, and gives its path.
