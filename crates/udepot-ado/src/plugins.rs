@@ -78,7 +78,7 @@ impl Plugins {
     /// as there are cores, and at most 8.
     pub fn open(store: &Store, options: Options) -> Result<Self> {
         options.check()?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = udepot_io::usable_cores();
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads((cores / 2).clamp(1, MAX_THREADS))
             .thread_name("udepot-plugins")

@@ -4,7 +4,6 @@
 //! one for each 4 KiB. There is one arena in a process. It takes memory as it is used, up to its
 //! size, and gives none back.
 
-use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 use std::sync::{LazyLock, OnceLock};
 
@@ -36,7 +35,7 @@ pub fn arena_bytes() -> usize {
 /// The same. If this is the first use of the arena, it gets no more than `bytes`, or one page.
 pub fn arena_bytes_within(bytes: usize) -> usize {
     *ARENA_BYTES.get_or_init(|| {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let cores = crate::usable_cores();
         (SHARED_PAGES + cores).min(MAX_PAGES).min(bytes / HUGE_PAGE_BYTES).max(1) * HUGE_PAGE_BYTES
     })
 }

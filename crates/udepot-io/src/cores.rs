@@ -10,6 +10,11 @@ pub fn allowed_cores() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect())
 }
 
+/// How many threads can run at once: the allowed cores, or fewer under a cgroup's CPU quota.
+pub fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Keeps the calling thread, and threads that it starts later, on one of [`allowed_cores`].
 pub fn pin_to_core(core: usize) -> io::Result<()> {
     confine_to_cores(&[core])

@@ -72,6 +72,7 @@ impl Access {
 #[derive(Clone, Copy)]
 pub(crate) struct Abilities {
     pub(crate) alignment: usize,
+    pub(crate) block_bytes: usize,
     pub(crate) is_direct: bool,
     pub(crate) is_raw: bool,
     pub(crate) has_durable_writes: bool,
@@ -85,6 +86,7 @@ impl Abilities {
     pub(crate) fn raw(alignment: usize) -> Self {
         Self {
             alignment,
+            block_bytes: alignment,
             is_direct: true,
             is_raw: true,
             has_durable_writes: true,
@@ -134,6 +136,13 @@ impl Device {
     /// What every offset and length must be a multiple of: a power of two from 512 to 4096.
     pub fn alignment(&self) -> usize {
         self.medium.abilities().alignment
+    }
+
+    /// The largest unit that the device may rewrite when any byte of it is written, and so may tear
+    /// in a power cut: a power of two, and at least 512. A file has that of the drive under it,
+    /// where the kernel tells.
+    pub fn block_bytes(&self) -> usize {
+        self.medium.abilities().block_bytes
     }
 
     /// The back end that new drivers use.

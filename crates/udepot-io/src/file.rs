@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::fs::{self, Advice, AtFlags, FallocateFlags, FsWord, OFlags, StatxFlags};
+use rustix::fs::{self, Advice, FallocateFlags, FsWord, OFlags};
 use rustix::io::Errno;
 
+use crate::blocks::{self, SECTOR_BYTES};
 use crate::buffer::MAX_ALIGNMENT;
 use crate::device::{Abilities, Access, Medium, unsuitable};
 use crate::queue::{self, Queue};
@@ -19,7 +20,6 @@ use crate::{Backend, Doorbell};
 
 /// A killed process keeps its lock until the kernel has finished its I/O.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
-const SECTOR_BYTES: usize = 512;
 /// ext4 and XFS. Others, such as FUSE's, may take `RWF_DSYNC` on a direct write and ignore it.
 const HONOURS_DSYNC: [FsWord; 2] = [0xef53, 0x5846_5342];
 
@@ -34,6 +34,7 @@ pub(crate) struct FileMedium {
     claim: Mutex<Option<File>>,
     /// `None` where the filesystem refuses direct I/O.
     direct_alignment: Option<usize>,
+    block_bytes: usize,
     honours_dsync: bool,
     backend: Mutex<Backend>,
     may_fall_back: bool,
@@ -64,9 +65,11 @@ impl FileMedium {
             })?;
         }
         let claim = || options.create(false).custom_flags(libc::O_EXCL).open(path);
+        let direct_alignment = go_direct(&file, raw)?;
         let medium = Self {
             claim: Mutex::new((raw && writes).then(|| patiently(claim)).transpose()?),
-            direct_alignment: go_direct(&file, raw)?,
+            direct_alignment,
+            block_bytes: blocks::block_bytes(&file, direct_alignment.is_some())?,
             honours_dsync: raw || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type),
             file: Arc::new(file),
             path: (metadata.nlink() > 0).then(|| path.canonicalize()).transpose()?,
@@ -108,13 +111,10 @@ pub(crate) fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Re
 
 /// Turns direct I/O on if the filesystem has it, and returns the alignment that it needs.
 fn go_direct(file: &File, raw: bool) -> io::Result<Option<usize>> {
-    let alignment = match fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
-        Ok(status) if status.stx_mask & StatxFlags::DIOALIGN.bits() != 0 => {
-            status.stx_dio_offset_align.max(status.stx_dio_mem_align) as usize
-        }
-        _ if raw => fs::ioctl_blksszget(file)? as usize,
-        // Kernels before 6.1 and some filesystems do not say.
-        _ => MAX_ALIGNMENT,
+    let alignment = match blocks::stated_alignment(file) {
+        Some(alignment) => alignment,
+        None if raw => fs::ioctl_blksszget(file)? as usize,
+        None => MAX_ALIGNMENT,
     };
     if alignment == 0 || alignment > MAX_ALIGNMENT {
         return Ok(None);
@@ -135,6 +135,7 @@ impl Medium for FileMedium {
         let is_direct = self.direct_alignment.is_some();
         Abilities {
             alignment: self.direct_alignment.unwrap_or(SECTOR_BYTES),
+            block_bytes: self.block_bytes,
             is_direct,
             is_raw: self.raw,
             // Through the page cache, a failed write-back is reported to only one of those who wait.

@@ -22,7 +22,9 @@
 #![allow(unsafe_code)]
 
 mod absent;
+mod allowance;
 mod arena;
+mod blocks;
 mod buffer;
 mod choose;
 mod cores;
@@ -48,10 +50,11 @@ mod vhost;
 mod watcher;
 mod zone;
 
+pub use allowance::{MemoryAllowance, memory_allowance};
 pub use arena::{arena_bytes, arena_bytes_within};
 pub use buffer::Buffer;
 pub use choose::is_among_drives;
-pub use cores::{allowed_cores, confine_to_cores, give_way, pin_to_core};
+pub use cores::{allowed_cores, confine_to_cores, give_way, pin_to_core, usable_cores};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::{Driver, position, split_position};

@@ -27,6 +27,7 @@ pub struct Pace {
 
 struct State {
     bytes: Vec<u8>,
+    block_bytes: usize,
     busy: Duration,
     pace: Option<Pace>,
     /// When it will have served all that it was given.
@@ -37,12 +38,23 @@ impl Ram {
     /// A device of `bytes` zeroes. Each operation completes in the turn that submits it.
     pub fn new(bytes: usize) -> Self {
         let (bytes, free_at) = (vec![0; bytes], Instant::now());
-        Self(Arc::new(Mutex::new(State { bytes, busy: Duration::ZERO, pace: None, free_at })))
+        Self(Arc::new(Mutex::new(State {
+            bytes,
+            block_bytes: 512,
+            busy: Duration::ZERO,
+            pace: None,
+            free_at,
+        })))
     }
 
     /// From now on, operations take their time, and are polled for.
     pub fn slow_to(&self, pace: Pace) {
         self.0.lock().pace = Some(pace);
+    }
+
+    /// Sets what [`Device::block_bytes`] says. At first that is 512.
+    pub fn set_block_bytes(&self, bytes: usize) {
+        self.0.lock().block_bytes = bytes;
     }
 
     /// It, as a device.
@@ -69,7 +81,7 @@ impl Medium for Ram {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities::raw(512)
+        Abilities { block_bytes: self.0.lock().block_bytes, ..Abilities::raw(512) }
     }
 
     fn backend(&self) -> Backend {

@@ -14,10 +14,17 @@ impl Node {
     /// That of a block or character device.
     pub(crate) fn of(metadata: &Metadata) -> Self {
         let class = if metadata.file_type().is_block_device() { "block" } else { "char" };
-        Self(
-            format!("/sys/dev/{class}/{}:{}", major(metadata.rdev()), minor(metadata.rdev()))
-                .into(),
-        )
+        Self::numbered(class, metadata.rdev())
+    }
+
+    /// That of the block device that holds a file. Filesystems such as tmpfs, NFS, ZFS and Btrfs
+    /// name none.
+    pub(crate) fn under(metadata: &Metadata) -> Option<Self> {
+        (major(metadata.dev()) != 0).then(|| Self::numbered("block", metadata.dev()))
+    }
+
+    fn numbered(class: &str, number: u64) -> Self {
+        Self(format!("/sys/dev/{class}/{}:{}", major(number), minor(number)).into())
     }
 
     /// The kernel's name for it, such as `nvme0n1p2`.

@@ -116,3 +116,19 @@ fn a_flush_of_one_device_does_not_save_another() {
         assert_eq!(disk.has_unflushed_writes(), is_left);
     }
 }
+
+#[test]
+fn a_power_cut_can_destroy_all_of_a_block_that_was_being_written() {
+    const BLOCK: usize = 16 << 10;
+    let destroys = |seed| {
+        let disk = Disk::new(vec![0; 2 * BLOCK], 512, seed);
+        disk.set_block_bytes(BLOCK);
+        assert_eq!(disk.device().block_bytes(), BLOCK);
+        write(&disk, &Driver::new(&disk.device()).unwrap(), 1);
+        disk.cut_power();
+        let image = disk.image();
+        assert_eq!(image[BLOCK..], [0; BLOCK]);
+        image[..BLOCK].chunks(512).all(|sector| sector != [0; 512] && sector != [1; 512])
+    };
+    assert!((0..200).any(destroys));
+}

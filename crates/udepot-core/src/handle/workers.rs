@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores};
+use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores, usable_cores};
 
 use crate::engine::{Engine, Port, Pump, Tripwire};
 use crate::log::Bell;
@@ -43,7 +43,8 @@ impl Staffing {
     pub(super) fn plan(self, path: &Arc<Path>) -> Result<Crew> {
         let cores =
             allowed_cores().map_err(|cause| Error::io(path, "find the cores for", cause))?;
-        let threads = self.threads.unwrap_or(cores.len().min(DEFAULT_THREADS));
+        let usable = usable_cores();
+        let threads = self.threads.unwrap_or(usable.min(DEFAULT_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::invalid(format!(
                 "threads is {threads}, and must be from 1 to {MAX_THREADS}"
@@ -59,7 +60,7 @@ impl Staffing {
             .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.clone() });
         Ok(Crew {
             spin,
-            own_reads: (OWN_READS_PER_CORE * cores.len()).div_ceil(threads),
+            own_reads: (OWN_READS_PER_CORE * usable).div_ceil(threads),
             places: places.collect(),
             starting: Mutex::new(()),
             workers: OnceLock::new(),

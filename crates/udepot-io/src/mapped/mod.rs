@@ -113,7 +113,11 @@ impl Medium for MappedMedium {
 
     fn abilities(&self) -> Abilities {
         let is_direct = self.view.is_synchronous;
-        Abilities { is_direct, has_durable_writes: is_direct, ..self.file.abilities() }
+        let file = self.file.abilities();
+        // The kernel writes back whole pages of a mapping.
+        let page_bytes = if is_direct { 0 } else { rustix::param::page_size() };
+        let block_bytes = file.block_bytes.max(page_bytes);
+        Abilities { block_bytes, is_direct, has_durable_writes: is_direct, ..file }
     }
 
     fn backend(&self) -> Backend {

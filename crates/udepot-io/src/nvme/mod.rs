@@ -87,7 +87,9 @@ impl NvmeMedium {
             tracing::warn!(?path, "passthrough uses interrupts: {NO_POLL_QUEUES}");
         }
         let discards = zones.is_none() && node.discards();
-        let abilities = Abilities { discards, is_polled, zones, ..Abilities::raw(sector_bytes) };
+        let block_bytes = block.abilities().block_bytes.max(sector_bytes);
+        let abilities =
+            Abilities { block_bytes, discards, is_polled, zones, ..Abilities::raw(sector_bytes) };
         Ok(Self { namespace, block, abilities })
     }
 }

@@ -26,6 +26,7 @@ impl Medium for Attachment {
         let (Shape { zones, discards, .. }, has_durable_writes) =
             (state.shape, state.has_durable_writes);
         Abilities {
+            block_bytes: state.media.block_bytes(),
             has_durable_writes,
             discards,
             zones,

@@ -15,6 +15,7 @@ pub(super) struct Media {
     /// What reads see.
     bytes: Vec<u8>,
     sector_bytes: usize,
+    block_bytes: usize,
     /// For the offset of each unflushed sector, its earlier contents. The first is durable.
     unflushed: BTreeMap<usize, Vec<Overwritten>>,
     writes: u64,
@@ -22,7 +23,13 @@ pub(super) struct Media {
 
 impl Media {
     pub(super) fn new(bytes: Vec<u8>, sector_bytes: usize) -> Self {
-        Self { bytes, sector_bytes, unflushed: BTreeMap::new(), writes: 0 }
+        Self {
+            bytes,
+            sector_bytes,
+            block_bytes: sector_bytes,
+            unflushed: BTreeMap::new(),
+            writes: 0,
+        }
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -31,6 +38,29 @@ impl Media {
 
     pub(super) fn sector_bytes(&self) -> usize {
         self.sector_bytes
+    }
+
+    pub(super) fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    pub(super) fn set_block_bytes(&mut self, bytes: usize) {
+        assert!(bytes.is_power_of_two() && bytes >= self.sector_bytes, "a block is whole sectors");
+        self.block_bytes = bytes;
+    }
+
+    /// Writes again the other sectors of the blocks that `written` touches. Returns those blocks.
+    pub(super) fn rewrite_around(&mut self, written: Range<usize>) -> Range<usize> {
+        if written.is_empty() {
+            return written;
+        }
+        let start = written.start / self.block_bytes * self.block_bytes;
+        let end = written.end.next_multiple_of(self.block_bytes).min(self.bytes.len());
+        for offset in (start..written.start).chain(written.end..end).step_by(self.sector_bytes) {
+            let same = self.bytes[offset..][..self.sector_bytes].to_vec();
+            self.write(offset, &same);
+        }
+        start..end
     }
 
     pub(super) fn writes(&self) -> u64 {
@@ -81,6 +111,7 @@ impl Media {
         // With one rate for every cut, a write of many sectors would hardly ever survive whole.
         let harm_percent = [0, 3, 10, 30, 60, 100][random.usize(..6)];
         let mut harmed = 0;
+        let torn_blocks = self.unflushed_blocks();
         for (offset, history) in std::mem::take(&mut self.unflushed) {
             if random.u32(..100) >= harm_percent {
                 continue;
@@ -94,6 +125,22 @@ impl Media {
                 sector.copy_from_slice(&history[random.usize(..history.len())].bytes);
             }
         }
+        for start in torn_blocks {
+            if random.u32(..400) < harm_percent {
+                harmed += 1;
+                random.fill(&mut self.bytes[start..][..self.block_bytes]);
+            }
+        }
         harmed
+    }
+
+    /// The offsets of the blocks of several sectors that are being rewritten whole.
+    fn unflushed_blocks(&self) -> Vec<usize> {
+        let sectors = self.block_bytes / self.sector_bytes;
+        let is_whole = |&start: &usize| {
+            start % self.block_bytes == 0
+                && self.unflushed.range(start..start + self.block_bytes).count() == sectors
+        };
+        self.unflushed.keys().copied().filter(|_| sectors > 1).filter(is_whole).collect()
     }
 }

@@ -154,6 +154,13 @@ impl Disk {
         self.0.lock().has_durable_writes = offered;
     }
 
+    /// Sets what [`Device::block_bytes`] says, which at first is the size of a sector. A write then
+    /// rewrites the rest of each block that it touches, and a power cut may garble that too.
+    /// Zoned devices only report the size.
+    pub fn set_block_bytes(&self, bytes: usize) {
+        self.0.lock().media.set_block_bytes(bytes);
+    }
+
     /// How many operations are in flight.
     pub fn in_flight(&self) -> usize {
         self.0.lock().in_flight.len()
@@ -295,6 +302,8 @@ impl State {
                 if let Some(table) = zones {
                     table.wrote(offset, len);
                     durable.start = table.span(table.number(offset)).start;
+                } else {
+                    durable = self.media.rewrite_around(durable);
                 }
                 if failure.is_none() && kind == Kind::DurableWrite {
                     self.media.unflushed(durable).into_iter().for_each(|at| self.media.settle(at));

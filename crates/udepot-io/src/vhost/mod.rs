@@ -78,6 +78,7 @@ impl Medium for VhostMedium {
 
     fn abilities(&self) -> Abilities {
         Abilities {
+            block_bytes: self.0.offer.block_bytes.max(self.0.offer.sector_bytes),
             // virtio-blk has only the flush.
             has_durable_writes: false,
             discards: self.0.offer.max_discard_bytes > 0,

@@ -1,7 +1,6 @@
 //! The socket to a target. A thread has it, since any call on it can block for good.
 
 use std::io::{self, ErrorKind};
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
@@ -23,6 +22,7 @@ const LONGEST_TRANSFER_BYTES: usize = 1 << 20;
 pub(super) struct Offer {
     pub(super) size_bytes: u64,
     pub(super) sector_bytes: usize,
+    pub(super) block_bytes: usize,
     pub(super) max_transfer_bytes: usize,
     /// Zero if it takes none.
     pub(super) max_discard_bytes: usize,
@@ -68,7 +68,7 @@ fn handshake(target: &mut Blkio, path: &str, writes: bool) -> blkio::Result<(Off
     target.set_bool("read-only", !writes)?;
     target.connect()?;
     // One more for maintenance.
-    let wanted = std::thread::available_parallelism().map_or(1, NonZeroUsize::get) as i32 + 1;
+    let wanted = crate::usable_cores() as i32 + 1;
     target.set_i32("num-queues", 0)?;
     target.set_i32("num-poll-queues", target.get_i32("max-queues")?.min(wanted))?;
     target.set_i32("queue-size", DESCRIPTORS)?;
@@ -76,6 +76,8 @@ fn handshake(target: &mut Blkio, path: &str, writes: bool) -> blkio::Result<(Off
     let offer = Offer {
         size_bytes: target.get_u64("capacity")?,
         sector_bytes: target.get_i32("request-alignment")? as usize,
+        // The library gives virtio's physical block size under this name.
+        block_bytes: (target.get_i32("optimal-io-alignment")? as usize).next_power_of_two(),
         max_transfer_bytes: if longest == 0 { LONGEST_TRANSFER_BYTES } else { longest },
         max_discard_bytes: target.get_u64("max-discard-len")? as usize & !4095,
     };
