@@ -98,6 +98,16 @@ fn other_commands() {
 }
 
 #[test]
+fn noreply_silences_commands_that_are_not_served_or_are_malformed() {
+    for line in
+        ["cache_memlimit 64", "slabs automove 1", "delete a b c", "incr a b 1", "touch a b 1"]
+    {
+        check(format!("{line} noreply\r\nversion\r\n"), &["(silence)", "Version"]);
+    }
+    check("cache_memlimit 64\r\n", &["ERROR"]);
+}
+
+#[test]
 fn key_limit() {
     let key = "k".repeat(MAX_KEY_BYTES);
     check(format!("get {key}\r\n"), &[&format!("Get {key}")]);
@@ -145,7 +155,7 @@ fn the_data_of_a_bad_line_is_not_run() {
         ("set a 4294967296 0 10", BAD_FORMAT),
         ("set a 0 soon 10 noreply", "(silence)"),
         ("set two words 0 0 10", BAD_FORMAT),
-        ("cas key of words 0 0 10 5 noreply", "ERROR"),
+        ("cas key of words 0 0 10 5 noreply", "(silence)"),
         ("set a 0 0 10 extra words", "ERROR"),
         ("set  0 0 10", "ERROR"),
         ("set  0 0 10 noreply", "(silence)"),

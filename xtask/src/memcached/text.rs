@@ -33,6 +33,8 @@ pub(super) fn request(random: &mut Rng, tokens: &Tokens) -> String {
             pick(random, ["0", "1", "9", "x", "-1"])
         ),
         34..37 => format!("touch {key} {exptime}{noreply}"),
+        // memcached 1.6.18 answers this despite `noreply`, unlike later releases.
+        37 if noreply.is_empty() => "nonsense".into(),
         _ => {
             let odd = [
                 "flush_all",
@@ -46,7 +48,6 @@ pub(super) fn request(random: &mut Rng, tokens: &Tokens) -> String {
                 "gat 5",
                 "gat",
                 "incr a",
-                "nonsense",
                 "shutdown",
             ];
             format!("{}{noreply}", pick(random, odd))

@@ -78,8 +78,18 @@ pub(super) fn parse(line: Bytes, max_value_bytes: usize) -> Line {
         _ if split(arguments).next_back().is_some_and(|word| word.starts_with(b"HTTP/")) => {
             refuse(Reason::OtherProtocol, false)
         }
-        _ => refuse(Reason::UnknownCommand, false),
+        _ => unknown(arguments),
     }
+}
+
+/// A client that says `noreply` reads nothing, so even `ERROR` would put it one reply out of step.
+fn says_noreply(arguments: &[u8]) -> bool {
+    split(arguments).next_back() == Some(b"noreply")
+}
+
+/// A command that is not served, or has the wrong number of words.
+fn unknown(arguments: &[u8]) -> Line {
+    refuse(Reason::UnknownCommand, says_noreply(arguments))
 }
 
 fn get(keys: Bytes, with_cas: bool, touch: Option<Exptime>) -> Line {
@@ -108,9 +118,9 @@ fn short(
 ) -> Line {
     let mut words = split(arguments);
     if !(*required.start()..=required.end() + 1).contains(&words.clone().count()) {
-        return refuse(Reason::UnknownCommand, false);
+        return unknown(arguments);
     }
-    let noreply = words.clone().next_back() == Some(b"noreply");
+    let noreply = says_noreply(arguments);
     let result = parse([(); 2].map(|()| words.next().unwrap_or_default()), noreply);
     result.map_or_else(|reason| refuse(reason, noreply), Line::Request)
 }
@@ -144,7 +154,7 @@ fn delete(line: &Bytes, arguments: &[u8]) -> Line {
     let mut words = split(arguments);
     let (Some(key), second, third, None) = (words.next(), words.next(), words.next(), words.next())
     else {
-        return refuse(Reason::UnknownCommand, false);
+        return unknown(arguments);
     };
     let noreply = third.or(second) == Some(b"noreply");
     match (second, third) {
@@ -166,7 +176,7 @@ fn storage(line: &Bytes, arguments: &[u8], mode: StoreMode, max_value_bytes: usi
     let count = fields.iter().take_while(|field| !field.is_empty()).count();
     let skip_data = |refusal| skip(refusal, length_field(arguments, required));
     if count != required && count != required + 1 {
-        return skip_data(Reason::UnknownCommand.into());
+        return skip_data(Refusal::new(Reason::UnknownCommand, says_noreply(arguments)));
     }
     let noreply = fields[count - 1] == b"noreply";
     match header(line, fields, mode, noreply) {
@@ -202,7 +212,7 @@ fn header(
 /// words is a key with spaces in it, which moves the length to the right. An empty
 /// key moves it to the left.
 fn length_field(arguments: &[u8], required: usize) -> Option<&[u8]> {
-    let noreply = split(arguments).next_back() == Some(b"noreply");
+    let noreply = says_noreply(arguments);
     let (count, expected) = (split(arguments).count(), required + usize::from(noreply));
     if arguments.starts_with(b"  ") && count + 1 == expected {
         return split(arguments).nth(2);

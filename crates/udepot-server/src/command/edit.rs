@@ -38,8 +38,13 @@ pub(crate) struct Edit {
 }
 
 pub(crate) enum Action {
-    Append(Bytes),
-    Prepend(Bytes),
+    /// An append or a prepend.
+    Extend {
+        more: Bytes,
+        is_in_front: bool,
+        /// The flags and the expiry with which an absent item is created.
+        initial: Option<(u32, Expiry)>,
+    },
     Count(Count),
     /// Marks the item as stale, or removes its value and flags, or both.
     Spoil {
@@ -124,10 +129,15 @@ impl Fetch {
 impl Edit {
     pub(super) fn plan(&self, old: Option<&Value>, max_value_bytes: usize) -> Plan {
         let Some(old) = old else {
-            let Action::Count(Count { initial: Some((number, expiry)), .. }) = self.action else {
-                return (Change::Keep, Outcome::Absent);
+            return match self.action {
+                Action::Count(Count { initial: Some((number, expiry)), .. }) => {
+                    counted(None, number, Some(options(expiry, self.version)))
+                }
+                Action::Extend { ref more, initial: Some((flags, expiry)), .. } => {
+                    stored(more.clone(), options(expiry, self.version).flags(flags))
+                }
+                _ => (Change::Keep, Outcome::Absent),
             };
-            return counted(None, number, options(expiry, self.version));
         };
         // memcached asks this before it compares versions.
         if old.is_empty() && matches!(self.action, Action::Count(_)) {
@@ -141,13 +151,13 @@ impl Edit {
         let keeping = |expiry| keeping(old, expiry, self.version);
         let fresh = keeping(None).stale(false).claimed(false);
         let (value, options): (Bytes, _) = match &self.action {
-            Action::Append(more) | Action::Prepend(more)
-                if old.len() + more.len() > max_value_bytes =>
-            {
+            Action::Extend { more, .. } if old.len() + more.len() > max_value_bytes => {
                 return (Change::Keep, Outcome::Failed(Failure::TooLarge));
             }
-            Action::Append(more) => ([old, &more[..]].concat().into(), fresh),
-            Action::Prepend(more) => ([&more[..], old].concat().into(), fresh),
+            Action::Extend { more, is_in_front: false, .. } => {
+                ([old, &more[..]].concat().into(), fresh)
+            }
+            Action::Extend { more, .. } => ([&more[..], old].concat().into(), fresh),
             Action::Count(Count { delta, is_down, touch, .. }) => {
                 let Some(number) = counter(old) else { return (Change::Keep, Outcome::NotANumber) };
                 let number = if *is_down {
@@ -155,7 +165,10 @@ impl Edit {
                 } else {
                     number.wrapping_add(*delta)
                 };
-                return counted(Some(old), number, keeping(*touch));
+                // Without options the store keeps the deadline itself, with no trip through the
+                // system's clock, which many counts of one key could make drift.
+                let is_plain = touch.is_none() && self.version.is_none();
+                return counted(Some(old), number, (!is_plain).then(|| keeping(*touch)));
             }
             &Action::Spoil { is_stale, empties, expiry } => {
                 let options = keeping(expiry).stale(is_stale).claimed(false);
@@ -172,11 +185,20 @@ impl Edit {
                 (value.clone(), options(*expiry, self.version).flags(*flags))
             }
         };
-        (Change::put_with(value, options), Outcome::Stored(old.version()))
+        stored(value, options)
     }
 }
 
-fn counted(old: Option<&Value>, number: u64, options: PutOptions) -> Plan {
+fn stored(value: Bytes, options: PutOptions) -> Plan {
+    let outcome = Outcome::Stored(0.into(), value.len());
+    (Change::put_with(value, options), outcome)
+}
+
+fn counted(old: Option<&Value>, number: u64, options: Option<PutOptions>) -> Plan {
     let digits = Bytes::from(number.to_string());
-    (Change::put_with(digits.clone(), options), Outcome::Counted(number, Item::like(old, digits)))
+    let change = match options {
+        Some(options) => Change::put_with(digits.clone(), options),
+        None => Change::put(digits.clone()),
+    };
+    (change, Outcome::Counted(number, Item::like(old, digits)))
 }

@@ -23,11 +23,12 @@ impl Executor {
                     .map(|needs| Outcome::Needs(Command::Get { key }.into(), needs)),
             },
             Command::Put { key, value, options, condition } => {
+                let value_bytes = value.len();
                 match self.store.put_with(&key, value, options.condition(condition)).await {
                     Err(error) if condition == Condition::Always => {
                         Box::pin(self.drop_outdated(&self.store, &key, error)).await
                     }
-                    result => result.map(Outcome::Stored),
+                    result => result.map(|version| Outcome::Stored(version, value_bytes)),
                 }
             }
             Command::Delete { key, condition } => {
@@ -101,7 +102,7 @@ impl Executor {
             change
         };
         match (self.store.update(key, change).await?, &mut outcome) {
-            (Some(new), Outcome::Stored(version)) => *version = new,
+            (Some(new), Outcome::Stored(version, _)) => *version = new,
             (
                 Some(new),
                 Outcome::Found { value: item, .. } | Outcome::Won(item) | Outcome::Counted(_, item),

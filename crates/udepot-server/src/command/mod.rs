@@ -139,7 +139,8 @@ pub(crate) fn expect(expected: usize, seen: usize) -> usize {
 pub(crate) enum Outcome<V = Item> {
     /// A delete or a clear took effect, or there was nothing to do.
     Done,
-    Stored(Version),
+    /// A value's new version and length.
+    Stored(Version, usize),
     Found {
         key: Bytes,
         value: V,
@@ -162,7 +163,7 @@ pub(crate) enum Outcome<V = Item> {
 impl Outcome {
     pub(crate) fn hide_version(&mut self) {
         match self {
-            Self::Stored(version) => *version = 0.into(),
+            Self::Stored(version, _) => *version = 0.into(),
             Self::Found { value: item, .. } | Self::Won(item) | Self::Counted(_, item) => {
                 item.version = 0.into()
             }

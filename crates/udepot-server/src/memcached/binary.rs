@@ -100,7 +100,7 @@ pub(super) fn answer(
         (_, Outcome::Counted(number, item)) => {
             return succeed(item.version.into(), &number.to_be_bytes());
         }
-        (_, Outcome::Stored(version)) => return succeed(version.into(), &[]),
+        (_, Outcome::Stored(version, _)) => return succeed(version.into(), &[]),
         _ => return succeed(0, &[]),
     };
     header.respond((status, 0), &[], status.message().as_bytes(), output.text());

@@ -52,8 +52,9 @@ pub(super) fn store(
     tokens: Tokens,
 ) -> Work {
     let condition = match (mode, tokens.expected) {
-        (StoreMode::Append, _) => return (edit(key, Action::Append(value), tokens), Usage::Set),
-        (StoreMode::Prepend, _) => return (edit(key, Action::Prepend(value), tokens), Usage::Set),
+        (StoreMode::Append | StoreMode::Prepend, _) => {
+            return extend([key, value], mode, None, tokens);
+        }
         (StoreMode::Cas(token), _) | (_, Some(token)) => Condition::Version(token.into()),
         (StoreMode::Add, _) => Condition::Absent,
         (StoreMode::Replace, _) => Condition::Present,
@@ -63,6 +64,17 @@ pub(super) fn store(
     let options = options.version(tokens.new.unwrap_or(0).into());
     let usage = if matches!(condition, Condition::Version(_)) { Usage::Cas } else { Usage::Set };
     (Some(Command::Put { key, value, options, condition }), usage)
+}
+
+/// An append or a prepend. With `initial` flags and expiry, it creates an absent item.
+pub(super) fn extend(
+    [key, more]: [Bytes; 2],
+    mode: StoreMode,
+    initial: Option<(u32, Expiry)>,
+    tokens: Tokens,
+) -> Work {
+    let action = Action::Extend { more, is_in_front: mode == StoreMode::Prepend, initial };
+    (edit(key, action, tokens), Usage::Set)
 }
 
 pub(super) fn delete(key: Bytes, cas: Option<u64>) -> Work {

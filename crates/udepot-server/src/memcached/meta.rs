@@ -50,7 +50,10 @@ pub(super) fn translate(request: &mut Meta) -> Work {
                 (request.mode.unwrap_or(StoreMode::Set), request.exptime.unwrap_or(Exptime::Never));
             let tokens = match mode {
                 StoreMode::Add => Tokens { expected: None, ..tokens },
-                StoreMode::Append | StoreMode::Prepend => optional,
+                StoreMode::Append | StoreMode::Prepend => {
+                    let initial = vivify.map(|expiry| (flags, expiry));
+                    return commands::extend([key, value], mode, initial, optional);
+                }
                 _ if request.invalidates && optional.expected.is_some() => {
                     let action = Action::PutLate { value, flags, expiry: expiry(exptime) };
                     return (commands::edit(key, action, tokens), Usage::Cas);
@@ -108,7 +111,10 @@ pub(super) fn answer(
     let (verb, has_won, mut facts) =
         (request.verb, matches!(outcome, Outcome::Won(_)), Facts::default());
     if verb == Verb::Set {
-        facts.cas = Some(if let Outcome::Stored(version) = outcome { version.into() } else { 0 });
+        (facts.cas, facts.bytes) = match outcome {
+            Outcome::Stored(version, bytes) => (Some(version.into()), Some(bytes)),
+            _ => (Some(0), None),
+        };
     }
     // Only a set or a replace can fail for its token where the key is absent.
     let has_token =
@@ -126,7 +132,7 @@ pub(super) fn answer(
             (Code::Done, Some(item))
         }
         Outcome::Needs(..) => unreachable!("the pipeline runs it again"),
-        Outcome::Done | Outcome::Stored(_) => (Code::Done, None),
+        Outcome::Done | Outcome::Stored(..) => (Code::Done, None),
         Outcome::Absent if verb == Verb::Get => (Code::Miss, None),
         Outcome::Absent if verb == Verb::Set && !has_token => (Code::NotStored, None),
         Outcome::Absent => (Code::NotFound, None),
@@ -140,7 +146,10 @@ pub(super) fn answer(
     if request.is_quiet && code == usual && !facts.is_new {
         return;
     }
-    item = item.filter(|_| request.wants_value);
+    // A client that names the item's token has its value already. Zero is no token.
+    let has_value =
+        verb == Verb::Get && request.cas.is_some_and(|cas| cas != 0) && request.cas == facts.cas;
+    item = item.filter(|_| request.wants_value && !has_value);
     code = item.as_ref().map_or(code, |item| Code::Value(item.len()));
     request.reply(code, &facts, output.text());
     if let Some(item) = item {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use xtask::client::Client;
 use xtask::server::{PATIENCE, Signal};
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, converse};
 
 /// All that the server answers to `requests`, with `|` for CRLF.
 fn talk(client: &mut Client, requests: &str) -> Result<String> {
@@ -58,6 +58,22 @@ fn marks_chosen_tokens_and_a_delayed_flush_outlive_a_kill() -> Result<()> {
     while client.get("a")?.is_some() {
         ensure!(start.elapsed() < PATIENCE, "the flush was forgotten");
         std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_flags_of_memcached_1_6_45_create_by_appending_tell_the_size_and_spare_the_value()
+-> Result<()> {
+    let fixture = Fixture::new()?;
+    let (_server, mut client) = fixture.start(&[])?;
+    for (requests, replies) in [
+        ("ms a 1 MA|x|ms a 2 MA N300 T9 F5 s|bc|mg a t f v|", "NS|HD s2|VA 2 t300 f5|bc|"),
+        ("ms a 1 MP N9 F6 s E7|a|mg a t f v|", "HD s3|VA 3 t300 f5|abc|"),
+        ("ms b 1 MP N0 C9|x|mg b t v|ms b 4 s|four|ms b 1 ME s|x|", "HD|VA 1 t-1|x|HD s4|NS|"),
+        ("mg a v C7 s|mg a v C8|mg a v C7 T600 t|mg none v C7|", "HD s3|VA 3|abc|HD t600|EN|"),
+    ] {
+        converse(&mut client, requests, replies);
     }
     Ok(())
 }

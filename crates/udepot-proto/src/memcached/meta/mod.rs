@@ -48,7 +48,7 @@ pub struct Meta {
     pub empties: bool,
     /// `T`.
     pub exptime: Option<Exptime>,
-    /// With `N`, the expiry of an item that is created: that of `N` or of a later `T`.
+    /// With `N`, the expiry of an item that is created: that of `N` or, except in an `ms`, of a later `T`.
     pub vivify: Option<Exptime>,
     /// `R`, and whether it follows `T` and so judges the new expiry.
     pub recache: Option<(Exptime, bool)>,

@@ -91,6 +91,7 @@ impl Meta {
             b'u' => set(&mut self.is_unseen),
             b'I' => set(&mut self.invalidates),
             b'x' if self.verb == Verb::Delete => set(&mut self.empties),
+            b'T' if self.verb == Verb::Set => time.map(|time| self.exptime = Some(time)),
             b'T' => time.map(|time| {
                 (self.exptime, self.vivify) = (Some(time), self.vivify.and(Some(time)))
             }),
