@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 
 use crate::stream::Stream;
@@ -15,6 +15,12 @@ use crate::{Endpoint, Error, Service, Tls};
 
 /// Accepting fails when descriptors or memory run out, which trying again at once does not cure.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+/// A client whose machine has gone sends no FIN. These probes free its place after two minutes.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
 
 /// How an endpoint's clients are reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +45,7 @@ impl Accepted {
             Transport::Unix => tokio::net::UnixStream::from_std(socket.into()).map(Stream::Unix),
             _ => socket
                 .set_tcp_nodelay(true)
+                .and_then(|()| socket.set_tcp_keepalive(&KEEPALIVE))
                 .and_then(|()| TcpStream::from_std(socket.into()))
                 .map(Stream::Tcp),
         };

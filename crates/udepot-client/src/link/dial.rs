@@ -2,12 +2,14 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::{Semaphore, oneshot};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::{self, pki_types::ServerName};
 use udepot_proto::native::{Answer, Call, Code, Reply, Request, Welcome};
@@ -16,8 +18,11 @@ use super::wire::{Socket, Wire};
 use crate::server::Address;
 use crate::{Error, Result};
 
-/// Finds out, between calls, that a server's machine has gone.
-const KEEPALIVE: Duration = Duration::from_secs(30);
+/// These probes find out within a minute, between calls, that a server's machine has gone.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
 
 /// One try takes no longer, whatever the time-out.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -74,13 +79,30 @@ impl Dialer {
     async fn connect(&self) -> io::Result<Box<dyn Socket>> {
         let socket = match &self.address {
             Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
-            Address::Tcp { host, port, .. } => TcpStream::connect((host.as_str(), *port)).await?,
+            Address::Tcp { host, port, .. } => {
+                TcpStream::connect(&*resolve(host, *port).await?).await?
+            }
         };
         socket.set_nodelay(true)?;
-        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         Ok(match &self.tls {
             Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
             None => Box::new(socket),
         })
     }
+}
+
+/// Looks a host up on a thread of its own. Tokio's lookup would panic if it could not start one.
+async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    static LOOKUPS: Semaphore = Semaphore::const_new(64);
+    if let Ok(ip) = host.parse::<IpAddr>() {
+        return Ok(vec![(ip, port).into()]);
+    }
+    let permit = LOOKUPS.acquire().await.map_err(io::Error::other)?;
+    let ((report, found), name) = (oneshot::channel(), (host.to_owned(), port));
+    let look_up = move || drop((report.send(name.to_socket_addrs()), permit));
+    std::thread::Builder::new().name("udepot-lookup".into()).spawn(look_up).map_err(|cause| {
+        io::Error::new(cause.kind(), format!("cannot start a thread to look up {host}: {cause}"))
+    })?;
+    Ok(found.await.map_err(io::Error::other)??.collect())
 }
