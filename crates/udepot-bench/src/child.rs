@@ -81,7 +81,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
             let mut config = udepot_server::Config::default();
             (config.data, config.size_bytes) = (vec![path], size_bytes);
             config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
-            config.threads = NonZeroUsize::new(1);
+            (config.threads, config.pin_workers) = (NonZeroUsize::new(1), true);
             config.durability = Some(if is_sync { Durability::Sync } else { Durability::Write });
             config.plugins = udepot_ado::Options::new().native("cdp", udepot_cdp::Cdp);
             config.read_cache_bytes = read_cache_bytes;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use udepot_core::{Backend, Durability, MAX_RECORD_VALUE_BYTES, Mode};
 
-use crate::{Tls, Tokens, Users};
+use crate::{Tls, Tokens, Users, sizing};
 
 /// Somewhere to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,12 +86,22 @@ impl Listener {
     }
 }
 
+impl Default for Listener {
+    /// memcached's protocols on `127.0.0.1:11211`.
+    fn default() -> Self {
+        Self::new(Service::Memcached, Endpoint::Tcp((Ipv4Addr::LOCALHOST, 11211).into()))
+    }
+}
+
 /// The settings of a server. Start from [`Config::default`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The store's files or drives, in any order. One that is missing or blank joins it.
+    /// The store's files or drives, in any order.
     pub data: Vec<PathBuf>,
+    /// Whether a store is created if `data` holds none. Without this, a mistyped path or a volume
+    /// that is not mounted is an error.
+    pub create: bool,
     /// The whole size of each new device, or `None` for a 1 GiB file or all of a drive.
     pub size_bytes: Option<u64>,
     /// Whether a store on one device that is smaller than `size_bytes` is grown to that.
@@ -104,7 +114,8 @@ pub struct Config {
     pub max_keys: Option<u64>,
     /// The most that a new store can grow to.
     pub max_size_bytes: Option<u64>,
-    /// The most memory for the store's index, buffers and read cache.
+    /// The most memory for the store's index, buffers and read cache. With `None` it follows the
+    /// host's memory, the cgroup and the rlimits.
     pub memory_bytes: Option<u64>,
     /// The size of the read cache.
     pub read_cache_bytes: u64,
@@ -112,8 +123,10 @@ pub struct Config {
     pub elastic_read_cache: bool,
     /// Whether a drive that holds no store may be formatted.
     pub format_device: bool,
-    /// What to serve, and where.
+    /// What to serve, and where. If there are none, the [default](Listener::default) applies.
     pub listeners: Vec<Listener>,
+    /// Whether a listener beyond loopback may do without authentication, or take tokens without TLS.
+    pub insecure: bool,
     /// What memcached clients may do.
     pub memcached: MemcachedRules,
     /// TLS, for every TCP listener that is not plain.
@@ -124,8 +137,11 @@ pub struct Config {
     pub limits: Limits,
     /// The limits of plugins, and those that are built in.
     pub plugins: udepot_ado::Options,
-    /// The number of workers, or `None` for one on each core that the process may use.
+    /// The number of workers, or `None` for one for each core that the process's affinity and CPU
+    /// quota allow.
     pub threads: Option<NonZeroUsize>,
+    /// Whether workers are pinned to cores even if they are too few to cover all allowed cores.
+    pub pin_workers: bool,
     /// What an acknowledged write survives, or `None` for the default of the mode.
     pub durability: Option<Durability>,
     /// The I/O back end, or `None` for the usual one of each device.
@@ -136,6 +152,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             data: vec!["udepot.data".into()],
+            create: true,
             size_bytes: None,
             grows: false,
             mode: Mode::Store,
@@ -146,16 +163,15 @@ impl Default for Config {
             read_cache_bytes: 0,
             elastic_read_cache: false,
             format_device: false,
-            listeners: vec![Listener::new(
-                Service::Memcached,
-                Endpoint::Tcp((Ipv4Addr::LOCALHOST, 11211).into()),
-            )],
+            listeners: Vec::new(),
+            insecure: false,
             memcached: MemcachedRules::default(),
             tls: None,
             tokens: None,
             limits: Limits::default(),
-            plugins: udepot_ado::Options::default(),
+            plugins: sizing::plugin_options(),
             threads: None,
+            pin_workers: false,
             durability: None,
             io: None,
         }
@@ -191,6 +207,7 @@ pub struct Limits {
     /// The longest value that a memcached client may store.
     pub value_bytes: usize,
     /// The memory that all connections share, for long requests and for values on their way out.
+    /// The default is an eighth of what the host allows, from 8 to 256 MiB.
     pub buffer_bytes: u64,
     /// A client that neither sends nor receives for this long is disconnected.
     pub idle: Option<Duration>,
@@ -202,7 +219,7 @@ impl Default for Limits {
             connections: 16_384,
             backlog: 4096,
             value_bytes: MAX_RECORD_VALUE_BYTES,
-            buffer_bytes: 256 << 20,
+            buffer_bytes: sizing::connection_bytes(),
             idle: None,
         }
     }

@@ -40,8 +40,11 @@ pub enum Error {
         /// How.
         cause: String,
     },
-    /// The system refused a worker its thread or its runtime.
-    #[error("cannot start a worker: {cause}")]
+    /// The system refused the server a thread or a runtime.
+    #[error(
+        "cannot start a thread: {cause}; ask for fewer threads, or raise the limits on \
+         processes (ulimit -u, TasksMax) and open files"
+    )]
     #[non_exhaustive]
     Spawn {
         /// What it said.

@@ -1,8 +1,8 @@
 //! uDepot as a server. The binaries `udepot-server` and `udepot-memcached` are flags, logging and
 //! signals around [`serve`].
 //!
-//! One thread accepts connections and deals them to pinned workers. A request then stays on its
-//! worker's core: the protocol turns it into commands, the connection overlaps them,
+//! One thread accepts connections and deals them to workers. A request then stays on its
+//! worker's thread: the protocol turns it into commands, the connection overlaps them,
 //! and the worker's own handle on the store carries them out.
 //!
 //! ```no_run
@@ -22,6 +22,7 @@ mod connection;
 mod counters;
 mod downtime;
 mod error;
+mod exposure;
 mod grpc;
 mod latencies;
 mod listener;
@@ -32,6 +33,7 @@ mod opening;
 mod output;
 mod pipeline;
 mod server;
+mod sizing;
 mod socket;
 mod stream;
 mod tickets;

@@ -1,71 +1,126 @@
 //! Opening, creating or growing the store that a server is set to serve.
 
-use tokio::task::spawn_blocking;
+use std::sync::Arc;
+use std::thread;
+
+use tokio::sync::oneshot;
 use udepot_core::{Builder, MAX_RECORD_VALUE_BYTES, Mode, Store};
 
+use crate::sizing::StoreMemory;
 use crate::{Config, Error};
 
-pub(crate) async fn open(config: Config) -> Result<Store, Error> {
+/// Opens the store on a thread of its own. Tokio's pool would panic if it could not start one.
+pub(crate) async fn open(config: Arc<Config>) -> Result<Store, Error> {
+    let builder = builder(&config)?;
+    let (report, opened) = oneshot::channel();
+    let open = move || {
+        let opened = open_within(&config, builder, StoreMemory::new(&config));
+        drop(report.send(opened.and_then(|(store, builder)| fit_size(&config, store, builder))));
+    };
+    let thread = thread::Builder::new().name("udepot-open".into()).spawn(open);
+    let thread = thread.map_err(Error::spawn)?;
+    let opened = opened.await.map_err(|_| Error::WorkerLost)?;
+    // The thread is about to end, and a limit on threads counts it until then.
+    drop(thread.join());
+    Ok(opened?)
+}
+
+fn builder(config: &Config) -> Result<Builder, Error> {
     let (first, others) = config
         .data
         .split_first()
         .ok_or_else(|| Error::settings("no file or drive is given for the store"))?;
-    let devices = others.iter().fold(Store::builder(first), Builder::device);
-    let opening = spawn_blocking(move || {
-        let mut builder = devices
-            .clone()
-            .mode(config.mode)
-            .elastic_read_cache(config.elastic_read_cache)
-            // Connections bound what they have in flight.
-            .max_waiting_bytes(u64::MAX)
-            .read_cache(config.read_cache_bytes)
-            .format_device(config.format_device)
-            // A reply is held in memory, and the crate can store values of gigabytes.
-            .max_get_bytes(MAX_RECORD_VALUE_BYTES.max(config.limits.value_bytes) as u64);
-        if let Some(durability) = config.durability {
-            builder = builder.durability(durability);
+    let mut builder = others
+        .iter()
+        .fold(Store::builder(first), Builder::device)
+        .mode(config.mode)
+        .elastic_read_cache(config.elastic_read_cache)
+        // Connections bound what they have in flight.
+        .max_waiting_bytes(u64::MAX)
+        .read_cache(config.read_cache_bytes)
+        .format_device(config.format_device)
+        // A reply is held in memory, and the crate can store values of gigabytes.
+        .max_get_bytes(MAX_RECORD_VALUE_BYTES.max(config.limits.value_bytes) as u64);
+    if let Some(durability) = config.durability {
+        builder = builder.durability(durability);
+    }
+    if let Some(bytes) = config.size_bytes {
+        builder = builder.capacity(bytes);
+    }
+    if let Some(bytes) = config.max_size_bytes {
+        builder = builder.max_capacity(bytes);
+    }
+    if let Some(keys) = config.max_keys {
+        builder = builder.max_keys(keys);
+    }
+    if let Some(backend) = config.io {
+        builder = builder.io(backend);
+    }
+    Ok(builder)
+}
+
+/// Opens the store, and also gives the builder with the memory limit that held it.
+fn open_within(
+    config: &Config,
+    builder: Builder,
+    StoreMemory { mut limit_bytes, ceiling_bytes }: StoreMemory,
+) -> udepot_core::Result<(Store, Builder)> {
+    loop {
+        let builder = builder.clone().memory_limit(limit_bytes);
+        let attempt = builder.clone();
+        match if config.create { attempt.open_or_create() } else { attempt.open() } {
+            Err(udepot_core::Error::MemoryLimit { needed, .. })
+                if limit_bytes < needed && needed <= ceiling_bytes =>
+            {
+                // Each attempt is a recovery, which may find more keys, so the steps are not small.
+                limit_bytes = needed.max(limit_bytes + ceiling_bytes / 16).min(ceiling_bytes);
+                tracing::warn!(
+                    "the store needs more than its share of the host's memory, and takes \
+                     {limit_bytes} bytes, which leaves little for connections and plugins"
+                );
+            }
+            opened => {
+                let store = opened?;
+                let max_keys = store.stats().max_keys;
+                tracing::info!(memory_limit_bytes = limit_bytes, max_keys, "opened the store");
+                return Ok((store, builder));
+            }
         }
-        if let Some(bytes) = config.size_bytes {
-            builder = builder.capacity(bytes);
-        }
-        if let Some(bytes) = config.memory_bytes {
-            builder = builder.memory_limit(bytes);
-        }
-        if let Some(bytes) = config.max_size_bytes {
-            builder = builder.max_capacity(bytes);
-        }
-        if let Some(keys) = config.max_keys {
-            builder = builder.max_keys(keys);
-        }
-        if let Some(backend) = config.io {
-            builder = builder.io(backend);
-        }
-        let store = builder.clone().open_or_create()?;
-        let (has, count) = (store.stats().capacity_bytes, config.data.len() as u64);
-        let Some(wanted) = config.size_bytes.filter(|&each| each.saturating_mul(count) != has)
-        else {
-            return Ok(store);
-        };
-        if count > 1 {
-            tracing::warn!("the size is that of new devices only: all together have {has} bytes");
-            return Ok(store);
-        }
-        if !config.grows || wanted < has {
-            tracing::warn!("the store exists, and keeps its size of {has} bytes");
-            return Ok(store);
-        }
+    }
+}
+
+/// Grows the store to the size that is set, or says why it keeps its own.
+fn fit_size(config: &Config, store: Store, builder: Builder) -> udepot_core::Result<Store> {
+    let (has, count) = (store.stats().capacity_bytes, config.data.len() as u64);
+    let Some(wanted) = config.size_bytes.filter(|&each| each.saturating_mul(count) != has) else {
+        return Ok(store);
+    };
+    if count > 1 {
+        tracing::warn!(
+            "the size is that of new devices only, and all together have {has} bytes: \
+             `udepot grow --add` adds one"
+        );
+    } else if wanted < has {
+        tracing::warn!("the store exists, and keeps its size of {has} bytes: it cannot shrink");
+    } else if !config.grows {
+        tracing::warn!(
+            "the store exists, and keeps its size of {has} bytes: to enlarge it, run \
+             `udepot grow {:?} --size {wanted}` while it is stopped",
+            config.data[0]
+        );
+    } else {
         // A store shares out its memory when it opens.
         drop(store);
-        // It may then hold fewer keys, which only a cache can bear.
+        // The same limit may then hold fewer keys, which only a cache can bear.
         let growing = match config.mode {
-            Mode::Cache => devices.mode(Mode::Cache).threads(1),
+            Mode::Cache => builder.clone().elastic_read_cache(false).memory_limit(u64::MAX),
             _ => builder.clone(),
         };
-        let grown = growing.open()?.blocking().grow(wanted);
+        let grown = growing.threads(1).open()?.blocking().grow(wanted);
         if let Err(error) = grown {
             tracing::warn!("the store keeps its size of {has} bytes: {error}");
         }
-        builder.open()
-    });
-    Ok(opening.await.map_err(|_| Error::WorkerLost)??)
+        return builder.open();
+    }
+    Ok(store)
 }

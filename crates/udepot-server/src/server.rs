@@ -1,12 +1,10 @@
 //! A server's life: open the store, start the workers, open the ports, and the same in reverse.
 
-use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all};
-use tokio::task::spawn_blocking;
 use udepot_ado::Plugins;
 use udepot_core::{Mode, Store};
 
@@ -16,9 +14,9 @@ use crate::listener::{self, raise_descriptor_limit};
 use crate::memcached::Shared;
 use crate::memory::Memory;
 use crate::opening::open;
-use crate::socket::{Port, Reserved, Transport};
+use crate::socket::{Port, Reserved};
 use crate::worker::{Common, Worker};
-use crate::{Config, Endpoint, Error, Listener, Service, Tls};
+use crate::{Config, Error, Listener, Service, exposure, sizing};
 
 /// A server that has begun to take connections.
 #[derive(Clone, Debug)]
@@ -39,7 +37,7 @@ pub async fn serve(config: Config, stop: impl Future<Output = ()>) -> Result<(),
 
 /// As [`serve`], and calls `announce` once every endpoint takes connections.
 pub async fn serve_and_announce(
-    config: Config,
+    mut config: Config,
     announce: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -56,25 +54,29 @@ pub async fn serve_and_announce(
             "memcached's users would be a way around the tokens: give only one of the two",
         ));
     }
+    if config.listeners.is_empty() {
+        config.listeners.push(Listener::default());
+    }
+    exposure::check(&config)?;
     raise_descriptor_limit(config.limits.connections);
     let ports =
         config.listeners.iter().map(|listener| Reserved::new(listener, config.tls.is_some()));
     let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
     let (admin_ports, ports) = ports.into_iter().partition(|port| port.service == Service::Admin);
 
-    let cores = udepot_io::allowed_cores().map_err(Error::spawn)?;
+    let cores = sizing::worker_cores(&config)?;
     let config = Arc::new(config);
     let common = Arc::new(Common {
         memcached: Shared::new(Arc::clone(&config)),
         memory: Memory::new(config.limits.buffer_bytes),
-        counters: Arc::new(Counters::new(config.threads.map_or(cores.len(), NonZeroUsize::get))),
+        counters: Arc::new(Counters::new(cores.len())),
         run: getrandom::u64().map_err(Error::spawn)?,
         config,
     });
     let admin = Arc::new(Admin::new(Arc::clone(&common.config), Arc::clone(&common.counters)));
     let admin_ports = listen(&common.config, admin_ports)?;
     let life = async {
-        let store = open(Config::clone(&common.config)).await?;
+        let store = open(Arc::clone(&common.config)).await?;
         let mut workers = Vec::new();
         let served = async {
             start_workers(&common, &store, &cores, &mut workers).await?;
@@ -104,13 +106,12 @@ pub async fn serve_and_announce(
 async fn start_workers(
     common: &Arc<Common>,
     store: &Store,
-    cores: &[usize],
+    cores: &[Option<usize>],
     workers: &mut Vec<Worker>,
 ) -> Result<(), Error> {
-    let threads = common.counters.workers();
     // The last worker to end stops the plugins, before the store is closed.
     let plugins = Plugins::open(store, common.config.plugins.clone())?;
-    for (number, &core) in cores.iter().cycle().take(threads).enumerate() {
+    for (number, &core) in cores.iter().enumerate() {
         let (worker, ready) =
             Worker::spawn(number, core, (store.clone(), plugins.clone()), Arc::clone(common))?;
         workers.push(worker);
@@ -123,7 +124,7 @@ async fn start_workers(
         mode = %stats.mode,
         durability = %stats.durability,
         capacity_bytes = stats.capacity_bytes,
-        threads,
+        threads = cores.len(),
         "the workers are ready",
     );
     Ok(())
@@ -133,25 +134,7 @@ fn listen(config: &Config, ports: Vec<Reserved>) -> Result<Vec<Port>, Error> {
     let ports: Vec<Port> =
         ports.into_iter().map(|port| port.open(config.limits.backlog)).collect::<Result<_, _>>()?;
     for port in &ports {
-        let (endpoint, has_tls) = (port.endpoint(), port.transport == Transport::Tls);
-        let has_secrets = config.tokens.is_some()
-            || port.service == Service::Memcached && config.memcached.authenticates();
-        let has_certificates = has_tls && config.tls.as_ref().is_some_and(Tls::authenticates);
-        if matches!(endpoint, Endpoint::Tcp(address) if !address.ip().is_loopback()) {
-            let harm = if port.service == Service::Admin {
-                "read the metrics"
-            } else {
-                "read and write the store"
-            };
-            if !has_secrets && !has_certificates {
-                tracing::warn!(
-                    "no authentication beyond loopback: anyone who can reach {endpoint} can {harm}"
-                );
-            } else if config.tokens.is_some() && !has_tls {
-                tracing::warn!("{endpoint} has no TLS, so tokens cross the network as they are");
-            }
-        }
-        tracing::info!("listening for {} clients on {endpoint}", port.service.name());
+        tracing::info!("listening for {} clients on {}", port.service.name(), port.endpoint());
     }
     Ok(ports)
 }
@@ -183,11 +166,5 @@ async fn run(
 }
 
 async fn stop_workers(workers: Vec<Worker>) -> Result<(), Error> {
-    let threads: Vec<_> = workers.into_iter().map(Worker::stop).collect();
-    let joining = spawn_blocking(|| {
-        let ends = threads.into_iter().map(|thread| thread.join());
-        let ends: Vec<_> = ends.map(|end| end.unwrap_or(Err(Error::WorkerLost))).collect();
-        ends.into_iter().collect()
-    });
-    joining.await.map_err(|_| Error::WorkerLost)?
+    join_all(workers.into_iter().map(Worker::stop)).await.into_iter().collect()
 }

@@ -1,4 +1,4 @@
-//! A pinned thread with its own runtime, its own handle on the store, and its connections.
+//! A thread with its own runtime, its own handle on the store, and its connections.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -67,25 +67,29 @@ pub(crate) struct Worker {
     counters: Arc<Counters>,
     clients: mpsc::Sender<Client>,
     thread: JoinHandle<Result<(), Error>>,
+    /// Closes when the thread has nothing left to do.
+    ended: oneshot::Receiver<()>,
 }
 
 impl Worker {
     /// Also gives a channel that yields once the worker can serve, and closes if it cannot.
     pub(crate) fn spawn(
         number: usize,
-        core: usize,
+        core: Option<usize>,
         store: (Store, Plugins),
         common: Arc<Common>,
     ) -> Result<(Self, oneshot::Receiver<()>), Error> {
         let (clients, arrivals) = mpsc::channel(common.config.limits.connections.max(1));
         let counters = Arc::clone(&common.counters);
-        let (ready, readiness) = oneshot::channel();
+        let ((ready, readiness), (running, ended)) = (oneshot::channel(), oneshot::channel());
         let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
+            let _running = running;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let work = work([number, core], store, common, arrivals, ready);
+            let work = work((number, core), store, common, arrivals, ready);
             LocalSet::new().block_on(&runtime.map_err(Error::spawn)?, work)
         });
-        Ok((Self { number, counters, clients, thread: thread.map_err(Error::spawn)? }, readiness))
+        let thread = thread.map_err(Error::spawn)?;
+        Ok((Self { number, counters, clients, thread, ended }, readiness))
     }
 
     pub(crate) fn connections(&self) -> u64 {
@@ -103,14 +107,16 @@ impl Worker {
         self.clients.closed().await;
     }
 
-    /// Asks the worker to stop. It has let go of the store once its thread ends.
-    pub(crate) fn stop(self) -> JoinHandle<Result<(), Error>> {
-        self.thread
+    /// Asks the worker to stop, and waits until it has let go of the store.
+    pub(crate) async fn stop(self) -> Result<(), Error> {
+        drop(self.clients);
+        _ = self.ended.await;
+        self.thread.join().unwrap_or(Err(Error::WorkerLost))
     }
 }
 
 async fn work(
-    [number, core]: [usize; 2],
+    (number, core): (usize, Option<usize>),
     (store, plugins): (Store, Plugins),
     common: Arc<Common>,
     mut arrivals: mpsc::Receiver<Client>,
@@ -118,7 +124,9 @@ async fn work(
 ) -> Result<(), Error> {
     // Threads that the back end starts while attaching are not confined to this core.
     let (local, driver) = store.local_on_tokio()?;
-    if let Err(error) = udepot_io::pin_to_core(core) {
+    if let Some(core) = core
+        && let Err(error) = udepot_io::pin_to_core(core)
+    {
         tracing::warn!(core, %error, "cannot pin a worker; it runs on any core");
     }
     let mut driver = tokio::task::spawn_local(driver);

@@ -17,10 +17,10 @@ use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use udepot_core::Store;
 
-use crate::Config;
 use crate::auth::{GREETING_PATIENCE, Pass};
 use crate::counters::Counters;
 use crate::socket::{Accepted, Port};
+use crate::{Config, exposure};
 
 /// One more takes the place of the oldest, so that silent clients cannot keep a probe out.
 const MAX_CONNECTIONS: usize = 64;
@@ -51,6 +51,7 @@ impl Admin {
     /// Dropping the future closes its connections.
     pub(crate) async fn serve(self: &Arc<Self>, port: &Port) -> Infallible {
         let (mut tasks, mut open) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
+        let has_metrics = !exposure::serves_only_probes(&self.config, &port.describe());
         loop {
             let client = port.accept().await;
             while tasks.try_join_next().is_some() {}
@@ -58,13 +59,13 @@ impl Admin {
             if open.len() >= MAX_CONNECTIONS {
                 open.pop_front().inspect(|oldest| oldest.abort());
             }
-            open.push_back(tasks.spawn(Arc::clone(self).converse(client)));
+            open.push_back(tasks.spawn(Arc::clone(self).converse(client, has_metrics)));
         }
     }
 
-    async fn converse(self: Arc<Self>, client: Accepted) {
+    async fn converse(self: Arc<Self>, client: Accepted, has_metrics: bool) {
         let Some(socket) = client.establish(self.config.tls.as_ref()).await else { return };
-        let service = service_fn(|request| std::future::ready(self.respond(&request)));
+        let service = service_fn(|request| std::future::ready(self.respond(&request, has_metrics)));
         let mut server = http1::Builder::new();
         server
             .timer(TokioTimer::new())
@@ -73,7 +74,11 @@ impl Admin {
         _ = server.serve_connection(TokioIo::new(socket), service).await;
     }
 
-    fn respond<B>(&self, request: &Request<B>) -> http::Result<Response<Full<Bytes>>> {
+    fn respond<B>(
+        &self,
+        request: &Request<B>,
+        has_metrics: bool,
+    ) -> http::Result<Response<Full<Bytes>>> {
         let phase = self.phase.lock().clone();
         let stats = if let Phase::Serving(store) = &phase { Some(store.stats()) } else { None };
         let mut response = Response::builder();
@@ -88,9 +93,11 @@ impl Admin {
             ("/ready", _) if stats.as_ref().is_some_and(|stats| stats.writable) => {
                 (StatusCode::OK, "ready\n")
             }
-            ("/ready", _) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "read-only after a device failure\n")
-            }
+            ("/ready", _) => (StatusCode::SERVICE_UNAVAILABLE, "read-only; see the server's log\n"),
+            ("/metrics", _) if !has_metrics => (
+                StatusCode::FORBIDDEN,
+                "without TLS this listener serves only /live and /ready, unless --insecure is given\n",
+            ),
             ("/metrics", _)
                 if Pass::new(self.config.tokens.as_ref()).show_header(request.headers()) =>
             {

@@ -66,6 +66,8 @@ pub(crate) struct Extended {
     /// That of each. A drive needs none, nor does a file that exists.
     pub(crate) size_bytes: Option<u64>,
     pub(crate) format_device: bool,
+    pub(crate) no_create: bool,
+    pub(crate) pin_workers: bool,
     pub(crate) durability: Option<Durability>,
     pub(crate) max_downtime: Option<Duration>,
     pub(crate) idle: Option<Duration>,
@@ -114,6 +116,8 @@ impl Extended {
                 self.size_bytes = bytes;
             }
             "format_device" if value.is_empty() => self.format_device = true,
+            "no_create" if value.is_empty() => self.no_create = true,
+            "pin_workers" if value.is_empty() => self.pin_workers = true,
             "durability" => {
                 let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
                 let level =

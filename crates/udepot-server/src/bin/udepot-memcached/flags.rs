@@ -17,6 +17,8 @@ Extended options (-o):
   max_downtime=SECONDS start empty after being down for longer than this
   idle_timeout=SECONDS disconnect clients that are idle for this long
   format_device        allow a block device at ext_path to be erased
+  no_create            stop if there is nothing at ext_path, and do not create it
+  pin_workers          pin the workers to cores, even if they do not cover all allowed cores
   ssl_chain_cert=FILE, ssl_key=FILE, ssl_ca_cert=FILE, ssl_verify_mode=0..3, ssl_min_version=0..3
 
 memcached's options for slabs, LRU, UDP and other tuning are accepted with a warning.
@@ -42,15 +44,16 @@ pub(crate) struct Flags {
     #[arg(short = 'a', long, value_name = "MASK", default_value = "700", value_parser = mask)]
     pub(crate) unix_mask: u32,
     /// The process's RAM, in megabytes. What the index and buffers leave of it is a read cache
-    #[arg(short, long, value_name = "N", default_value = "64", value_parser = megabytes)]
-    pub(crate) memory_limit: u64,
+    /// [default: as much as the index of the disk's items needs, within what the host allows]
+    #[arg(short, long, value_name = "N", value_parser = megabytes)]
+    pub(crate) memory_limit: Option<u64>,
     /// When full, refuse writes and evict nothing
     #[arg(short = 'M', long)]
     pub(crate) disable_evictions: bool,
     /// The most clients at a time
     #[arg(short, long, value_name = "N", default_value = "1024", value_parser = number(1..=MAX_CONNECTIONS as i64))]
     pub(crate) conn_limit: i64,
-    /// The number of worker threads [default: one for each allowed core, up to 4]
+    /// The number of worker threads [default: one for each allowed core, within the CPU quota, up to 4]
     #[arg(short, long, value_name = "N", value_parser = number(1..=MAX_THREADS as i64))]
     pub(crate) threads: Option<i64>,
     /// The longest value, up to half of -m

@@ -20,6 +20,8 @@ const THREAD_BYTES: u64 = MIB / 4;
 /// The least that leaves the store room to work.
 const LEAST_STORE_BYTES: u64 = 30 * MIB;
 const BUFFER_BYTES: [u64; 2] = [8 * MIB, 1024 * MIB];
+/// Without `-m`.
+const USUAL_READ_CACHE_BYTES: u64 = 16 * MIB;
 const PASSWORDS_VARIABLE: &str = "MEMCACHED_SASL_PWDB";
 
 /// Its `data` is empty if the flags name no file.
@@ -35,20 +37,28 @@ pub(crate) fn config(flags: &Flags, extended: &Extended) -> Result<Config> {
     config.limits.connections = flags.conn_limit as usize;
     config.limits.backlog = flags.listen_backlog.try_into().unwrap_or(u16::MAX);
     (config.limits.value_bytes, config.limits.idle) = (flags.max_item_size, extended.idle);
-    let cores = udepot_io::allowed_cores()?.len();
+    let cores = udepot_io::usable_cores();
     config.threads =
         NonZeroUsize::new(flags.threads.map_or(cores.min(USUAL_THREADS), |count| count as usize));
-    share_memory(&mut config, flags.memory_limit * MIB)?;
+    config.pin_workers = extended.pin_workers;
+    let memory_bytes = flags.memory_limit.map(|megabytes| megabytes * MIB);
+    match memory_bytes {
+        Some(bytes) => share_memory(&mut config, bytes)?,
+        // The index grows with the items, until the disk or the host's limit is full. The
+        // connections' share follows that limit, and keeps the read cache small on a small host.
+        None => {
+            config.read_cache_bytes = USUAL_READ_CACHE_BYTES.min(config.limits.buffer_bytes / 4)
+        }
+    }
 
     let usual =
-        extended.data.is_empty().then(|| USUAL_SIZE_BYTES.max(2 * flags.memory_limit * MIB));
+        extended.data.is_empty().then(|| USUAL_SIZE_BYTES.max(2 * memory_bytes.unwrap_or(0)));
     (config.data, config.size_bytes) = (extended.data.clone(), extended.size_bytes.or(usual));
     (config.grows, config.format_device) = (true, extended.format_device);
-    // An empty index is sized by the most keys. This is some twenty times what the memory holds.
-    let keys = flags.memory_limit * MIB / 2;
-    config.max_keys =
-        config.size_bytes.is_none_or(|bytes| keys < bytes / 128).then_some(keys.max(1 << 24));
+    config.create = !extended.no_create;
 
+    // memcached listens wherever it is told to, with or without authentication.
+    config.insecure = true;
     listen(&mut config, flags)?;
     guard(&mut config, flags)?;
     config.tls = tls(flags, extended)?;
@@ -75,7 +85,6 @@ fn share_memory(config: &mut Config, bytes: u64) -> Result<()> {
 }
 
 fn listen(config: &mut Config, flags: &Flags) -> Result<()> {
-    config.listeners.clear();
     if let Some(path) = &flags.unix_socket {
         ensure!(!flags.enable_ssl, "-Z is for TCP, which -s turns off");
         let endpoint = Endpoint::unix(path, flags.unix_mask);
@@ -217,7 +226,7 @@ mod tests {
             ("-o ext_path=a:1G,ext_path=b:2G", "one size"),
             ("-o ext_path=a:big", "FILE:SIZE"),
             ("-m 2G", "megabytes"),
-            ("-I 33m", "half of -m"),
+            ("-m 64 -I 33m", "half of -m"),
             ("-p 0", "nowhere"),
         ] {
             let error = parse(&line.split(' ').collect::<Vec<_>>()).unwrap_err();

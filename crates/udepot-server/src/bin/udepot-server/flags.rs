@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Parser, ValueEnum};
+use udepot_ado::Options;
 use udepot_core::{Backend, Durability, Mode};
 use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
 
@@ -27,10 +28,17 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The store's file or drive. Repeat it for several, or put commas between, in any order. A
-    /// missing file is created, and joins the store for good
+    /// The store's file or drive. Repeat it for several, or put commas between, in any order
     #[arg(long, value_name = "PATH", default_value = "udepot.data", value_delimiter = ',')]
     data: Vec<PathBuf>,
+
+    /// Stop if there is no store at --data, and do not create one
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    no_create: bool,
+
+    /// Create the store if there is none, and then stop without serving it
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub(crate) create_only: bool,
 
     /// The whole size of each new device, such as 128M or 4G. Units are powers of 1024
     /// [default: 1G for a file, or as the store's first; all of a drive]
@@ -50,8 +58,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "TIME", value_parser = time)]
     max_downtime: Option<Duration>,
 
-    /// The most keys that a new store takes. On a device of terabytes, a lower number saves memory
-    /// [default: at least one for each 128 bytes]
+    /// The most keys that a new store takes [default: at least one for each 128 bytes]
     #[arg(long, value_name = "N")]
     max_keys: Option<u64>,
 
@@ -60,7 +67,7 @@ pub(crate) struct Flags {
     format_device: bool,
 
     /// The most memory for the store's index, buffers and read cache. Connections take more
-    /// [default: no limit]
+    /// [default: what they and plugins leave of the host's, the cgroup's and the rlimits' memory]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<u64>,
 
@@ -68,8 +75,9 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
     read_cache: u64,
 
-    /// Where to listen for memcached clients, or `off`
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:11211", value_parser = address, value_delimiter = ',')]
+    /// Where to listen for memcached clients, or `off` [default: 127.0.0.1:11211, unless --native or
+    /// --grpc names an address]
+    #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
     memcache: Vec<Address>,
 
     /// Where to serve the native protocol [default: off]
@@ -102,6 +110,10 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
 
+    /// Allow listeners beyond loopback that have no authentication, or take tokens without TLS
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    insecure: bool,
+
     /// The most clients at a time
     #[arg(long, value_name = "N", default_value = "16384")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_CONNECTIONS))]
@@ -112,8 +124,9 @@ pub(crate) struct Flags {
     max_item_size: usize,
 
     /// The memory that connections share, for long requests and for values on their way out
-    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
-    connection_memory: u64,
+    /// [default: an eighth of the allowed memory, up to 256M]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    connection_memory: Option<u64>,
 
     /// Disconnect a client that neither sends nor receives for this long, such as 5m [default: never]
     #[arg(long, value_name = "TIME", value_parser = time)]
@@ -128,21 +141,27 @@ pub(crate) struct Flags {
     plugin_work_time: Duration,
 
     /// The most memory for a plugin's module, and as much again for the values that one run holds
-    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size)]
-    plugin_memory: u64,
+    /// [default: 64M, or less where memory is short]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    plugin_memory: Option<u64>,
 
-    /// The most for all plugins together, beside --memory
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size)]
-    plugin_total_memory: u64,
+    /// The most for all plugins together, beside --memory [default: 1G, or less where memory is short]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    plugin_total_memory: Option<u64>,
 
     /// The most for the ordered index of a pool that has one, beside --memory
-    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
-    plugin_index_memory: u64,
+    /// [default: 256M, or less where memory is short]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    plugin_index_memory: Option<u64>,
 
-    /// The number of worker threads [default: one for each allowed core]
+    /// The number of worker threads [default: one for each allowed core, within the CPU quota]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
     threads: Option<usize>,
+
+    /// Pin the workers to cores, even if they are too few to cover all allowed cores
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pin_workers: bool,
 
     /// What an acknowledged write survives [default: sync, and for a cache write]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
@@ -232,7 +251,12 @@ impl TryFrom<Flags> for Config {
         config.memory_bytes = flags.memory;
         config.read_cache_bytes = flags.read_cache;
         config.format_device = flags.format_device;
-        config.listeners.clear();
+        (config.create, config.insecure) = (!flags.no_create, flags.insecure);
+        // The admin port serves no data, so it does not take the default listener's place.
+        let mut others = flags.native.iter().chain(&flags.grpc);
+        if flags.memcache.is_empty() && others.all(|address| matches!(address, Address::Off)) {
+            config.listeners.push(Listener::default());
+        }
         for (service, addresses) in [
             (Service::Memcached, flags.memcache),
             (Service::Native, flags.native),
@@ -267,6 +291,7 @@ impl TryFrom<Flags> for Config {
         }
         config.tokens = flags.tokens.as_deref().map(Tokens::load).transpose()?;
         config.threads = flags.threads.and_then(NonZeroUsize::new);
+        config.pin_workers = flags.pin_workers;
         config.mode = match flags.mode {
             Kind::Store => Mode::Store,
             Kind::Cache => Mode::Cache,
@@ -274,14 +299,21 @@ impl TryFrom<Flags> for Config {
         config.max_downtime = flags.max_downtime;
         config.limits.connections = flags.max_connections;
         config.limits.value_bytes = flags.max_item_size;
-        config.limits.buffer_bytes = flags.connection_memory;
+        config.limits.buffer_bytes = flags.connection_memory.unwrap_or(config.limits.buffer_bytes);
         config.limits.idle = flags.idle_timeout;
-        config.plugins = udepot_ado::Options::new()
+        // The two limits depend on each other, so they follow the host only if neither is given.
+        if flags.plugin_memory.or(flags.plugin_total_memory).is_some() {
+            let options =
+                flags.plugin_memory.into_iter().fold(Options::new(), Options::memory_limit);
+            config.plugins =
+                flags.plugin_total_memory.into_iter().fold(options, Options::total_memory_limit);
+        }
+        config.plugins = flags
+            .plugin_index_memory
+            .into_iter()
+            .fold(config.plugins, Options::index_limit)
             .time_limit(flags.plugin_time)
-            .work_time_limit(flags.plugin_work_time)
-            .memory_limit(flags.plugin_memory)
-            .total_memory_limit(flags.plugin_total_memory)
-            .index_limit(flags.plugin_index_memory);
+            .work_time_limit(flags.plugin_work_time);
         config.durability = flags.durability.map(|level| match level {
             Level::Sync => Durability::Sync,
             Level::Write => Durability::Write,
@@ -313,7 +345,27 @@ mod tests {
 
     #[test]
     fn the_defaults_are_the_librarys() {
-        assert_eq!(format!("{:?}", parse("")), format!("{:?}", Config::default()));
+        let mut config = Config::default();
+        config.listeners.push(Listener::default());
+        assert_eq!(format!("{:?}", parse("")), format!("{config:?}"));
+    }
+
+    #[test]
+    fn the_default_listener_applies_unless_another_serves_the_data() {
+        for (flags, has_default) in [
+            ("--admin /a", true),
+            ("--native off", true),
+            ("--native /a", false),
+            ("--grpc /a", false),
+            ("--memcache /a", false),
+            ("--memcache off --admin /a", false),
+        ] {
+            assert_eq!(
+                parse(flags).listeners.contains(&Listener::default()),
+                has_default,
+                "{flags}"
+            );
+        }
     }
 
     #[test]
