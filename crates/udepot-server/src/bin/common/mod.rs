@@ -1,27 +1,44 @@
 //! What the two binaries have in common.
 
-use std::io::{self, IsTerminal};
+mod logging;
 
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Context;
 use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
 use udepot_server::Config;
+
+pub(crate) use logging::Log;
 
 pub(crate) const MAX_THREADS: u64 = 1024;
 pub(crate) const MAX_CONNECTIONS: u64 = 1 << 20;
 
-/// `RUST_LOG` takes the place of `level`.
-pub(crate) fn start_logging(level: LevelFilter) {
-    let filter = EnvFilter::builder().with_default_directive(level.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        // Reporting that stderr is closed, on stderr, would panic.
-        .log_internal_errors(false)
-        .init();
+/// Runs the body of `main` with a log, which has its last lines written afterwards.
+pub(crate) fn with_log(level: LevelFilter, main: impl FnOnce(&Log) -> ExitCode) -> ExitCode {
+    match Log::start(level) {
+        Ok(log) => {
+            let status = main(&log);
+            log.flush();
+            status
+        }
+        Err(cause) => {
+            eprintln!(
+                "{}: cannot start a thread for the log: {cause}; raise the limit on processes \
+                 (ulimit -u, TasksMax)",
+                env!("CARGO_BIN_NAME")
+            );
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Runs a future on this thread. `#[tokio::main]` would panic where this gives an error.
+pub(crate) fn block_on(main: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start the runtime; raise the limit on open files")?.block_on(main)
 }
 
 /// Handles the signals from now on, and finishes at the first.

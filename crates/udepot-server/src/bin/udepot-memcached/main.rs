@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod directory;
 mod extended;
 mod flags;
 mod process;
@@ -12,10 +13,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use nix::unistd::Gid;
 use tokio::signal::unix::SignalKind;
 use tracing::level_filters::LevelFilter;
 use udepot_server::Config;
 
+use common::Log;
 use extended::Extended;
 use flags::Flags;
 use process::PidFile;
@@ -31,10 +34,14 @@ fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { BAD_USAGE } else { 0 });
         }
     };
-    common::start_logging(if flags.verbose < 2 { LevelFilter::INFO } else { LevelFilter::DEBUG });
+    let level = if flags.verbose < 2 { LevelFilter::INFO } else { LevelFilter::DEBUG };
+    common::with_log(level, |log| start(&flags, log))
+}
+
+fn start(flags: &Flags, log: &Log) -> ExitCode {
     let fail = |status: ExitCode| {
         move |error: anyhow::Error| {
-            eprintln!("udepot-memcached: {error:#}");
+            log.fail(&format!("udepot-memcached: {error:#}"));
             status
         }
     };
@@ -43,20 +50,21 @@ fn main() -> ExitCode {
     }
     // Keys and passwords are read before privileges are dropped.
     let config =
-        Extended::parse(&flags.extended).and_then(|extended| settings::config(&flags, &extended));
+        Extended::parse(&flags.extended).and_then(|extended| settings::config(flags, &extended));
     match config {
-        Ok(config) => {
-            run(&flags, config).map_or_else(fail(ExitCode::FAILURE), |()| ExitCode::SUCCESS)
-        }
+        Ok(config) => common::block_on(run(flags, config, log))
+            .map_or_else(fail(ExitCode::FAILURE), |()| ExitCode::SUCCESS),
         Err(error) => fail(BAD_USAGE.into())(error),
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn run(flags: &Flags, mut config: Config) -> Result<()> {
-    process::become_user(flags.user.as_deref())?;
-    if config.data.is_empty() {
-        config.data = vec![process::private_directory()?.join(settings::file_name(&config))];
+async fn run(flags: &Flags, mut config: Config, log: &Log) -> Result<()> {
+    let user = process::user(flags.user.as_deref())?;
+    let group = user.map_or(Gid::effective(), |(_, group)| group);
+    let parent = config.data.is_empty().then(|| directory::parent(group));
+    user.map(process::become_user).transpose()?;
+    if let Some(parent) = &parent {
+        config.data = vec![directory::private(parent)?.join(settings::file_name(&config))];
     }
     config.data.iter().for_each(|path| tracing::info!("the items are kept in {path:?}"));
     let stop = common::any_signal(&[
@@ -69,6 +77,7 @@ async fn run(flags: &Flags, mut config: Config) -> Result<()> {
     let announce = |_| {
         pid_file = flags.pidfile.as_deref().and_then(PidFile::write);
         if flags.daemon {
+            log.flush();
             process::detach(flags.verbose > 0);
         }
     };

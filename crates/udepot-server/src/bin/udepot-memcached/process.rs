@@ -1,12 +1,11 @@
-//! The process's surroundings: its user, its directory, its pid file and going into the background.
+//! The process's surroundings: its user, its pid file and going into the background.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
 /// Set for the child that `-d` starts.
@@ -47,14 +46,14 @@ pub(crate) fn detach(keeps_logging: bool) {
     }
 }
 
-/// It counts only for root. A number that names no user is taken as a user's and a group's id.
-pub(crate) fn become_user(name: Option<&str>) -> Result<()> {
+/// The user that root is to become. A number that names none is taken as a user's and a group's id.
+pub(crate) fn user(name: Option<&str>) -> Result<Option<(Uid, Gid)>> {
     if !Uid::effective().is_root() {
-        return Ok(());
+        return Ok(None);
     }
     let Some(name) = name else {
         tracing::warn!("this runs as root: give -u");
-        return Ok(());
+        return Ok(None);
     };
     let id = name.parse().ok();
     let user = match id {
@@ -65,34 +64,14 @@ pub(crate) fn become_user(name: Option<&str>) -> Result<()> {
         .map(|user| (user.uid, user.gid))
         .or(id.map(|id| (Uid::from_raw(id), Gid::from_raw(id))));
     let (user, group) = ids.with_context(|| format!("there is no user called {name:?}"))?;
-    if user.is_root() {
-        return Ok(());
-    }
+    Ok((!user.is_root()).then_some((user, group)))
+}
+
+pub(crate) fn become_user((user, group): (Uid, Gid)) -> Result<()> {
     let changed = unistd::setgroups(&[])
         .and_then(|()| unistd::setgid(group))
         .and_then(|()| unistd::setuid(user));
-    changed.with_context(|| format!("cannot become the user {name:?}"))
-}
-
-/// A directory that only this user can enter. It is in systemd's cache directory for the service, or
-/// in `TMPDIR`, or in `/var/tmp`.
-pub(crate) fn private_directory() -> Result<PathBuf> {
-    let parent = ["CACHE_DIRECTORY", "TMPDIR"]
-        .into_iter()
-        .filter_map(std::env::var_os)
-        .find(|path| !path.is_empty());
-    let user = Uid::effective();
-    let path =
-        parent.map_or("/var/tmp".into(), PathBuf::from).join(format!("udepot-memcached-{user}"));
-    let advice = "name another place with -o ext_path=FILE:SIZE";
-    match DirBuilder::new().mode(0o700).create(&path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        made => made.with_context(|| format!("cannot create {path:?}; {advice}"))?,
-    }
-    let found = path.symlink_metadata()?;
-    let is_private = found.is_dir() && found.uid() == user.as_raw() && found.mode() & 0o077 == 0;
-    ensure!(is_private, "{path:?} is not a directory of this user alone; {advice}");
-    Ok(path)
+    changed.with_context(|| format!("cannot become the user {user}"))
 }
 
 /// It is removed on drop.

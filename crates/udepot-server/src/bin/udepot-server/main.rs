@@ -13,19 +13,33 @@ use tracing::level_filters::LevelFilter;
 use udepot_server::Config;
 
 fn main() -> ExitCode {
-    common::start_logging(LevelFilter::INFO);
-    match sources::gather().try_into().and_then(run) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("udepot-server: {error}");
-            ExitCode::FAILURE
+    common::with_log(LevelFilter::INFO, |log| {
+        let flags = match sources::gather() {
+            Ok(flags) => flags,
+            Err(error) => {
+                log.flush();
+                error.exit()
+            }
+        };
+        let creates_only = flags.create_only;
+        match flags.try_into().and_then(|config| common::block_on(run(config, creates_only))) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                log.fail(&format!("udepot-server: {error}"));
+                ExitCode::FAILURE
+            }
         }
-    }
+    })
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn run(config: Config) -> anyhow::Result<()> {
+async fn run(config: Config, creates_only: bool) -> anyhow::Result<()> {
     let stop = common::any_signal(&[SignalKind::terminate(), SignalKind::interrupt()])?;
     common::reload_on_hangup(&config)?;
+    // A stop that is due already takes effect once the store is open, before any client is served.
+    let stop = async {
+        if !creates_only {
+            stop.await;
+        }
+    };
     Ok(udepot_server::serve(config, stop).await?)
 }

@@ -18,8 +18,8 @@ fn variable(flag: &Arg) -> String {
     format!("{PREFIX}{}", flag.get_id().as_str().to_uppercase())
 }
 
-/// Ends the process if anything is wrong.
-pub(crate) fn gather() -> Flags {
+/// An error is also how `--help` and `--version` end.
+pub(crate) fn gather() -> Result<Flags, clap::Error> {
     let mut command = Flags::command().mut_args(|flag| {
         let name = variable(&flag);
         flag.env(name).hide_env_values(true)
@@ -31,16 +31,15 @@ pub(crate) fn gather() -> Flags {
             tracing::warn!("the variable {name:?} is not a setting{}", suggestion(&name, &known));
         }
     }
-    if let Some(path) = command.clone().get_matches().get_one::<PathBuf>("config") {
+    if let Some(path) = command.clone().try_get_matches()?.get_one::<PathBuf>("config") {
         let defaults = read(path).with_context(|| format!("cannot use {path:?}"));
-        let defaults = defaults.unwrap_or_else(|error| {
-            clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
-        });
+        let defaults = defaults
+            .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")))?;
         for (id, values) in defaults {
             command = command.mut_arg(id, |flag| flag.default_values(values));
         }
     }
-    Flags::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    Flags::from_arg_matches(&command.try_get_matches()?)
 }
 
 fn suggestion(name: &str, known: &[String]) -> String {
@@ -82,11 +81,15 @@ fn read(path: &Path) -> Result<Vec<(String, Vec<String>)>> {
 
 /// As they would be typed. Each is tried here, so that an error names the file.
 fn values(flag: &Arg, value: Value) -> Result<Vec<String>> {
-    let values = match value {
+    let mut values = match value {
         Value::Array(values) if matches!(flag.get_action(), ArgAction::Append) => values,
         Value::Boolean(false) if matches!(flag.get_action(), ArgAction::Append) => Vec::new(),
         value => vec![value],
     };
+    // With no value at all, the default listener could apply.
+    if values.is_empty() && flag.get_id() == "memcache" {
+        values.push("off".into());
+    }
     let typed = |value| {
         let text = match value {
             Value::String(text) => text,
