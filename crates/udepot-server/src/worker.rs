@@ -11,7 +11,7 @@ use udepot_ado::Plugins;
 use udepot_core::Store;
 
 use crate::auth::Pass;
-use crate::command::{Caller, Executor};
+use crate::command::{Caller, Executor, OutdatedKeys};
 use crate::connection::{Host, Spares, in_order};
 use crate::counters::{Counter, Counters};
 use crate::memcached::{Session, Shared};
@@ -30,6 +30,7 @@ pub(crate) struct Common {
     pub(crate) counters: Arc<Counters>,
     /// A random number, by which clients can tell that the server has started again.
     pub(crate) run: u64,
+    pub(crate) outdated: Arc<OutdatedKeys>,
 }
 
 /// What one worker's connections share.
@@ -139,6 +140,7 @@ async fn work(
         config.limits.value_bytes,
         Arc::clone(&common.counters),
         number,
+        Arc::clone(&common.outdated),
     );
     let local = Rc::new(Local { executor: Rc::new(executor), common, spares: Spares::default() });
     let reclaimer = tokio::task::spawn_local(Rc::clone(&local.executor).reclaim_streams());

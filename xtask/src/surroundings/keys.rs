@@ -90,15 +90,16 @@ impl Keys {
     /// Takes the reply to the oldest write that was sent. Only an I/O error leaves it in doubt.
     pub(super) fn receive(&mut self, client: &mut Client, (key, state): Write) -> Result<Reply> {
         let line = client.line()?;
-        let reply = match (line.split(';').next().unwrap_or_default(), state, self.0.known[key]) {
-            ("STORED", Some(_), _) | ("DELETED", None, Some(_)) | ("NOT_FOUND", None, None) => {
-                Reply::Done
-            }
-            ("SERVER_ERROR out of memory storing object", Some(_), _) => Reply::Full,
-            ("SERVER_ERROR read-only after a device failure", ..) => Reply::ReadOnly,
-            ("SERVER_ERROR device I/O failed", ..) => return Ok(Reply::Io),
-            (_, _, known) => bail!("the server said {line:?} to {state:?} over {known:?}"),
-        };
+        let reply =
+            match (line.split([';', ',']).next().unwrap_or_default(), state, self.0.known[key]) {
+                ("STORED", Some(_), _) | ("DELETED", None, Some(_)) | ("NOT_FOUND", None, None) => {
+                    Reply::Done
+                }
+                ("SERVER_ERROR out of memory storing object", Some(_), _) => Reply::Full,
+                ("SERVER_ERROR read-only after a device failure", ..) => Reply::ReadOnly,
+                ("SERVER_ERROR device I/O failed", ..) => return Ok(Reply::Io),
+                (_, _, known) => bail!("the server said {line:?} to {state:?} over {known:?}"),
+            };
         let in_doubt = &mut self.0.in_doubt[key];
         in_doubt.remove(in_doubt.iter().position(|&sent| sent == state).expect("it was sent"));
         if reply == Reply::Done {

@@ -162,12 +162,33 @@ impl Caller {
         let answer = match attempt {
             Ok(reply) => Ok(reply),
             Err(Stop::Needs(bytes)) => return Err(Needs(bytes)),
-            Err(Stop::Store(error)) => Err(self.count(self.executor.fault(&error))),
+            Err(Stop::Store(error)) => {
+                self.note_failure(&request.call, &error);
+                Err(self.count(self.executor.fault(&error)))
+            }
             Err(Stop::Plugin(error)) => Err(self.count(self.executor.plugin_fault(&error))),
             Err(Stop::Fault(fault)) => Err(self.count(fault)),
         };
         self.executor.tally().latencies.note(self.service, operation, start.elapsed());
         Ok(answer)
+    }
+
+    #[cold]
+    fn note_failure(&self, call: &Call, error: &Error) {
+        let key = match call {
+            Call::Put { key, .. }
+            | Call::Delete { key, .. }
+            | Call::Touch { key, .. }
+            | Call::PutRange { key, .. }
+            | Call::OpenWriter { key, .. } => Some(&key[..]),
+            Call::Apply(_)
+            | Call::Invoke { .. }
+            | Call::Clear
+            | Call::ClearAt(_)
+            | Call::DropPool => None,
+            _ => return,
+        };
+        self.executor.note_failed_write(key, error);
     }
 
     /// Notes a fault in the metrics.
@@ -178,6 +199,9 @@ impl Caller {
 
     #[inline]
     async fn get(&self, pool: &LocalStore, key: &[u8], allowed: usize) -> Attempt {
+        if self.executor.outdated.contains(key) {
+            return Ok(Reply::Absent);
+        }
         let bytes = match pool.get_within(key, allowed as u64).await {
             Ok(Some(value)) if value.len() <= MAX_INLINE_BYTES => {
                 let (head, data) = whole(value);

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use udepot_ado::Plugins;
 use udepot_core::{Durability, Error, LocalStore, Mode, Result};
 
+use super::OutdatedKeys;
 use super::streams::Streams;
 use crate::counters::{Counters, Tally};
 
@@ -24,6 +25,8 @@ pub(crate) struct Executor {
     pub(super) streams: Streams,
     /// For memcached's clients.
     pub(super) max_value_bytes: usize,
+    pub(super) outdated: Arc<OutdatedKeys>,
+    is_cache: bool,
     durability: Durability,
     counters: Arc<Counters>,
     worker: usize,
@@ -36,15 +39,18 @@ impl Executor {
         max_value_bytes: usize,
         counters: Arc<Counters>,
         worker: usize,
+        outdated: Arc<OutdatedKeys>,
     ) -> Self {
         let (pools, streams, last_logged) = Default::default();
-        let durability = store.stats().durability;
+        let udepot_core::Stats { durability, mode, .. } = store.stats();
         Self {
             store,
             plugins,
             pools,
             streams,
             max_value_bytes,
+            outdated,
+            is_cache: mode == Mode::Cache,
             durability,
             counters,
             worker,
@@ -93,12 +99,25 @@ impl Executor {
         key: &[u8],
         refusal: Error,
     ) -> Result<T> {
-        if matches!(refusal, Error::TooLarge { .. } | Error::Full { .. })
-            && self.store.stats().mode == Mode::Cache
+        if self.is_cache
+            && let Err(error) = pool.delete(key).await
         {
-            pool.delete(key).await?;
+            self.note_failed_write(Some(key), &error);
         }
         Err(refusal)
+    }
+
+    /// Hides the key of a write that a read-only cache has failed. `None` stands for any key.
+    #[cold]
+    pub(super) fn note_failed_write(&self, key: Option<&[u8]>, error: &Error) {
+        let is_read_only = || match error {
+            Error::ReadOnly { .. } => true,
+            Error::Io { .. } => !self.store.stats().writable,
+            _ => false,
+        };
+        if self.is_cache && is_read_only() {
+            key.map_or_else(|| self.outdated.add_all(), |key| self.outdated.add(key));
+        }
     }
 
     pub(super) fn log(&self, error: &impl std::fmt::Display) {

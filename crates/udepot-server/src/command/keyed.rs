@@ -15,6 +15,9 @@ impl Executor {
     pub(crate) async fn execute(&self, command: Command, bytes: usize) -> Outcome {
         let (operation, start) = (command.operation(), Instant::now());
         let outcome = match command {
+            Command::Get { key } | Command::Fetch { key, .. } if self.outdated.contains(&key) => {
+                Ok(Outcome::Absent)
+            }
             Command::Get { key } => match self.store.get_within(&key, bytes as u64).await {
                 Ok(Some(value)) => Ok(Outcome::Found { key, value: value.into() }),
                 Ok(None) => Ok(Outcome::Absent),
@@ -28,11 +31,15 @@ impl Executor {
                     Err(error) if condition == Condition::Always => {
                         Box::pin(self.drop_outdated(&self.store, &key, error)).await
                     }
-                    result => result.map(|version| Outcome::Stored(version, value_bytes)),
+                    result => result
+                        .map(|version| Outcome::Stored(version, value_bytes))
+                        .inspect_err(|error| self.note_failed_write(Some(&key), error)),
                 }
             }
             Command::Delete { key, condition } => {
-                let deleted = self.store.delete_if(key, condition).await;
+                let deleted = self.store.delete_if(&key, condition).await;
+                let deleted =
+                    deleted.inspect_err(|error| self.note_failed_write(Some(&key), error));
                 deleted.map(|deleted| if deleted { Outcome::Done } else { Outcome::Absent })
             }
             // In a box, they add nothing to the size of every command's future.
@@ -84,9 +91,13 @@ impl Executor {
             Command::Edit { key, edit } => {
                 self.update(&key, |old| edit.plan(old, self.max_value_bytes)).await
             }
-            Command::Clear(None) => self.store.clear().await.map(|()| Outcome::Done),
-            Command::Clear(Some(deadline)) => {
-                self.store.clear_at(deadline).await.map(|()| Outcome::Done)
+            Command::Clear(deadline) => {
+                let cleared = match deadline {
+                    None => self.store.clear().await,
+                    Some(deadline) => self.store.clear_at(deadline).await,
+                };
+                cleared.inspect_err(|error| self.note_failed_write(None, error))?;
+                Ok(Outcome::Done)
             }
             Command::Get { .. } | Command::Put { .. } | Command::Delete { .. } => {
                 unreachable!("it is usual")
@@ -101,7 +112,9 @@ impl Executor {
             (change, outcome) = plan(old);
             change
         };
-        match (self.store.update(key, change).await?, &mut outcome) {
+        let updated = self.store.update(key, change).await;
+        match (updated.inspect_err(|error| self.note_failed_write(Some(key), error))?, &mut outcome)
+        {
             (Some(new), Outcome::Stored(version, _)) => *version = new,
             (
                 Some(new),

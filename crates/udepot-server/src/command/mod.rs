@@ -10,6 +10,7 @@ mod faults;
 mod figures;
 mod item;
 mod keyed;
+mod outdated;
 mod plugins;
 mod streams;
 
@@ -20,6 +21,7 @@ pub(crate) use caller::{Answer, Caller, Needs, least_bytes};
 pub(crate) use edit::{Action, Count, Edit, Fetch};
 pub(crate) use executor::Executor;
 pub(crate) use item::{Data, Item};
+pub(crate) use outdated::OutdatedKeys;
 
 use crate::auth::Right;
 use crate::latencies::Operation;
@@ -189,7 +191,9 @@ impl Failure {
         match self {
             Self::Damaged => "stored data is damaged; see the server's log",
             Self::Io => "device I/O failed; see the server's log",
-            Self::ReadOnly => "read-only after a device failure; see the server's log",
+            Self::ReadOnly => {
+                "read-only after a device failure, or the loss of its file; see the server's log"
+            }
             Self::Forbidden => "the token lacks the right",
             _ => "the store refused the request; see the server's log",
         }

@@ -6,7 +6,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -203,7 +205,12 @@ impl Caller {
     }
 
     async fn open(&self, request: &Request, state: &mut State) -> Attempt {
+        let outdated = Arc::clone(&self.executor.outdated);
+        let is_current = move |entry: &Entry<Data>| ready(!outdated.contains(&entry.key));
         *state = match &request.call {
+            Call::OpenReader { key, .. } if self.executor.outdated.contains(key) => {
+                return Ok(Reply::Absent);
+            }
             Call::OpenReader { key, .. } => {
                 let Some(reader) = self.pool(request)?.reader(key).await? else {
                     return Ok(Reply::Absent);
@@ -224,7 +231,14 @@ impl Caller {
             }
             Call::OpenScan { has_values: false, prefix, .. } => {
                 let entry = |key: Vec<u8>| Entry { key: key.into(), value_bytes: 0, value: None };
-                State::Scan(self.pool(request)?.keys(prefix).map_ok(entry).boxed_local().fuse())
+                State::Scan(
+                    self.pool(request)?
+                        .keys(prefix)
+                        .map_ok(entry)
+                        .try_filter(is_current)
+                        .boxed_local()
+                        .fuse(),
+                )
             }
             Call::OpenScan { prefix, .. } => {
                 let entry = |udepot_core::Entry { key, value, value_bytes, .. }| Entry {
@@ -232,7 +246,14 @@ impl Caller {
                     value_bytes,
                     value: value.map(whole),
                 };
-                State::Scan(self.pool(request)?.entries(prefix).map_ok(entry).boxed_local().fuse())
+                State::Scan(
+                    self.pool(request)?
+                        .entries(prefix)
+                        .map_ok(entry)
+                        .try_filter(is_current)
+                        .boxed_local()
+                        .fuse(),
+                )
             }
             _ => State::Backup(self.executor.store.backup().boxed_local().fuse()),
         };
