@@ -6,9 +6,9 @@ use anyhow::Result;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tonic_health::pb::health_check_response::ServingStatus;
 use xtask::client::Client;
-use xtask::server::{Program, Server};
+use xtask::server::Server;
 
-use crate::fixture::{Fixture, binary, fails, metric, native, page};
+use crate::fixture::{After, Fixture, binary, fails, metric, native, page};
 use crate::grpc::health;
 
 #[test]
@@ -81,22 +81,12 @@ fn it_is_live_and_not_ready_while_the_store_opens() -> Result<()> {
     Ok(())
 }
 
-/// The server, for which a write past its limit on the size of files only fails.
-struct Limited;
-
-impl Program for Limited {
-    fn command(&self) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#]).arg(binary());
-        command
-    }
-}
-
 #[tokio::test]
 async fn it_is_not_ready_after_a_failed_write_and_still_reads() -> Result<()> {
     let (fixture, any) = (Fixture::new()?, "127.0.0.1:0");
     let server = Server::start(
-        &Limited,
+        // A write past the limit on the size of files then only fails.
+        &After("trap '' XFSZ", binary()),
         &fixture.data(),
         &["--size", "64M", "--admin", any, "--native", any, "--grpc", any],
     )?;

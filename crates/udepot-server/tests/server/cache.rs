@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use xtask::client::{Client, set_request, storage_request};
+use xtask::server::Server;
 
-use crate::fixture::{Fixture, MIB, converse, noise, packet, stat};
+use crate::fixture::{After, Fixture, MIB, binary, converse, native, noise, packet, stat};
 
 #[test]
 fn no_set_is_refused_and_after_a_kill_a_get_gives_the_latest_value_or_none() -> Result<()> {
@@ -69,6 +71,36 @@ fn a_set_that_would_fill_the_cache_drops_the_old_value() -> Result<()> {
     client.set("k", "old")?;
     client.send(set_request("k", 0, &vec![0; 40 * MIB]))?;
     converse(&mut client, "get k|", "SERVER_ERROR object too large for cache|END|");
+    Ok(())
+}
+
+#[test]
+fn a_read_only_cache_misses_on_the_keys_whose_writes_it_refuses() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let flags = ["--size", "64M", "--mode", "cache", "--native", "127.0.0.1:0"];
+    let server = Server::start(&After("trap '' XFSZ", binary()), &fixture.data(), &flags)?;
+    let (mut client, native) =
+        (Client::connect(server.address())?, native(&server).connect_blocking()?);
+    let keys = ["first", "set", "deleted", "counted", "put", "removed"];
+    keys.iter().chain(&["spared"]).try_for_each(|key| client.set(key, "1"))?;
+    let no_bytes = Rlimit { current: Some(0), maximum: Some(0) };
+    prlimit(Pid::from_raw(server.id() as i32), Resource::Fsize, no_bytes)?;
+    let mut refuse = |request: &str| {
+        client.send(request.replace('|', "\r\n")).unwrap();
+        assert!(client.line().unwrap().starts_with("SERVER_ERROR"), "{request}");
+    };
+    ["set first 0 0 1|2|", "set set 0 0 1|2|", "delete deleted|", "incr counted 1|"]
+        .into_iter()
+        .for_each(&mut refuse);
+    assert!(native.put("put", "2").is_err() && native.delete("removed").is_err());
+    let mut other = Client::connect(server.address())?;
+    for key in keys {
+        converse(&mut other, &format!("get {key}|mg {key} v|"), "END|EN|");
+        assert!(native.get(key)?.is_none() && native.reader(key)?.is_none(), "{key}");
+    }
+    assert!(other.get("spared")?.is_some() && native.entries("").count() == 1);
+    refuse("flush_all|");
+    assert!(other.get("spared")?.is_none());
     Ok(())
 }
 

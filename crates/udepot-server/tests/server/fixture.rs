@@ -2,11 +2,13 @@
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tempfile::TempDir;
 use xtask::client::Client;
-use xtask::server::{PATIENCE, Server};
+use xtask::server::{PATIENCE, Program, Server};
 
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -32,6 +34,13 @@ impl Fixture {
 
     pub(crate) fn data(&self) -> PathBuf {
         self.0.path().join("test.udepot")
+    }
+
+    /// The log of a server that must end with `code` before it listens.
+    pub(crate) fn refusal(&self, flags: &[&str], code: i32) -> Result<String> {
+        let log = refusal(Server::spawn(binary(), &self.data(), flags)?, code)?;
+        assert!(!log.contains("listening"), "{log}");
+        Ok(log)
     }
 
     /// Writes a file beside the store, and gives its path.
@@ -73,6 +82,25 @@ impl Fixture {
         let path =
             self.write(name, &(identity.cert.pem() + &identity.signing_key.serialize_pem()))?;
         Ok((identity, path))
+    }
+}
+
+/// The log of a server that must end with `code` before it serves.
+pub(crate) fn refusal(mut server: Server, code: i32) -> Result<String> {
+    assert!(server.await_line(" serving").is_err(), "it serves");
+    let exit = server.wait()?;
+    assert_eq!(exit.status.code(), Some(code), "{}", exit.log);
+    Ok(exit.log)
+}
+
+/// A binary that a shell becomes, once it has run some commands.
+pub(crate) struct After<'a>(pub(crate) &'a str, pub(crate) &'a Path);
+
+impl Program for After<'_> {
+    fn command(&self) -> Command {
+        let mut command = Command::new("sh");
+        command.arg("-ec").arg(format!("{}; exec \"$0\" \"$@\"", self.0)).arg(self.1);
+        command
     }
 }
 
@@ -136,6 +164,16 @@ pub(crate) fn packet(
     let mut body = vec![0; u32::from_be_bytes(header[8..12].try_into()?) as usize];
     client.socket().read_exact(&mut body)?;
     Ok((header[7], String::from_utf8(body)?))
+}
+
+/// Waits until something has happened.
+pub(crate) fn eventually(what: &str, mut has_happened: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !has_happened()? {
+        anyhow::ensure!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
 }
 
 pub(crate) fn noise(seed: usize, bytes: usize) -> Vec<u8> {

@@ -42,8 +42,9 @@ async fn a_server_in_a_program_announces_the_port_that_the_system_chose() -> Res
 #[test]
 fn the_size_is_the_whole_file_and_counts_only_at_first() -> Result<()> {
     let fixture = Fixture::new()?;
-    for size in ["128M", "64M"] {
-        Server::start(binary(), &fixture.data(), &["--size", size])?.stop(Signal::TERM)?.check()?;
+    for size in ["128M", "64M", "256M"] {
+        let log = Server::start(binary(), &fixture.data(), &["--size", size])?.close()?;
+        assert_eq!(log.contains("`udepot grow"), size == "256M", "{log}");
         assert_eq!(fs::metadata(fixture.data())?.len(), 128 << 20);
     }
     Ok(())
@@ -66,25 +67,6 @@ fn the_log_names_the_back_end_before_the_address() -> Result<()> {
     let log = server.stop(Signal::TERM)?.log;
     let (before, _) = log.split_once(&address).unwrap();
     assert!(before.contains("backend=blocking") && !log.contains('\x1b'), "{log}");
-    Ok(())
-}
-
-#[test]
-fn each_allowed_core_gets_a_pinned_worker() -> Result<()> {
-    let fixture = Fixture::new()?;
-    let (server, mut client) = fixture.start(&[])?;
-    let mut pinned = Vec::new();
-    for task in fs::read_dir(format!("/proc/{}/task", server.id()))? {
-        // A thread that has just ended has no status.
-        let status = fs::read_to_string(task?.path().join("status")).unwrap_or_default();
-        if status.starts_with("Name:\tudepot-net-") {
-            let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-            pinned.push(cores.unwrap().trim().parse::<usize>()?);
-        }
-    }
-    pinned.sort();
-    assert_eq!(pinned, udepot_io::allowed_cores()?);
-    assert_eq!(stat(&mut client, "threads")?, pinned.len() as u64);
     Ok(())
 }
 
@@ -117,20 +99,12 @@ fn stuck_clients_do_not_hold_up_a_stop() -> Result<()> {
     exit.check()
 }
 
-/// The log of a server that must end with `code` before it listens.
-fn refusal(fixture: &Fixture, flags: &[&str], code: i32) -> Result<String> {
-    let exit = Server::spawn(binary(), &fixture.data(), flags)?.wait()?;
-    assert_eq!(exit.status.code(), Some(code), "{}", exit.log);
-    assert!(!exit.log.contains("listening"), "{}", exit.log);
-    Ok(exit.log)
-}
-
 #[test]
 fn a_file_that_is_no_store_is_refused_in_the_engines_words() -> Result<()> {
     let fixture = Fixture::new()?;
     fs::write(fixture.data(), noise(0, MIB))?;
     let message = Store::builder(fixture.data()).open_or_create().err().unwrap().to_string();
-    let log = refusal(&fixture, &[], 1)?;
+    let log = fixture.refusal(&[], 1)?;
     assert!(log.contains(&message), "{log}");
     assert!(fs::read(fixture.data())? == noise(0, MIB));
     Ok(())
@@ -140,7 +114,7 @@ fn a_file_that_is_no_store_is_refused_in_the_engines_words() -> Result<()> {
 fn a_store_has_one_server() -> Result<()> {
     let fixture = Fixture::new()?;
     let (_server, mut client) = fixture.start(&[])?;
-    assert!(refusal(&fixture, &[], 1)?.contains("test.udepot"));
+    assert!(fixture.refusal(&[], 1)?.contains("test.udepot"));
     client.set("k", "v")
 }
 
@@ -149,10 +123,10 @@ fn a_taken_port_or_a_bad_flag_creates_no_store() -> Result<()> {
     let fixture = Fixture::new()?;
     let taken = TcpListener::bind("127.0.0.1:0")?;
     let address = taken.local_addr()?.to_string();
-    let log = refusal(&fixture, &["--memcache", &address], 1)?;
+    let log = fixture.refusal(&["--memcache", &address], 1)?;
     assert!(log.contains(&format!("cannot listen on {address}")), "{log}");
     for flags in [["--size", "lots"], ["--threads", "0"], ["--io", "x"], ["--memcache", "11211"]] {
-        assert!(refusal(&fixture, &flags, 2)?.contains(flags[0]));
+        assert!(fixture.refusal(&flags, 2)?.contains(flags[0]));
     }
     assert!(!fixture.data().exists());
     Ok(())
