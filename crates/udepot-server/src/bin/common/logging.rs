@@ -16,7 +16,7 @@ use tracing_subscriber::EnvFilter;
 const MAX_WAITING_LINES: usize = 1024;
 const MAX_LINE_BYTES: usize = 4096;
 /// How long a stop waits for stderr to take the last lines.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 enum Message {
     Line(Vec<u8>),
