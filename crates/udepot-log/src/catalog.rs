@@ -80,6 +80,15 @@ impl Catalog {
         Self { pools, ids, deadlines, next_id, lanes, keys, pool_entries, annex_bytes, loose }
     }
 
+    /// The same pools, with no key and no chunk.
+    pub(crate) fn without_records(&self) -> Self {
+        let mut catalog = Self::blank(self.next_id);
+        for pool in self.pools.values() {
+            catalog.insert(Pool { keys: 0, bytes: 0, has_expiring: false, ..pool.clone() });
+        }
+        catalog
+    }
+
     /// The pool with this id, unless it was cleared or dropped since.
     #[inline]
     pub fn pool(&self, id: u32) -> Option<&Pool> {

@@ -91,6 +91,29 @@ impl Ledger {
         Self { geometry, segments, cursors, last: checkpoint.cut, opened, usage, catalog }
     }
 
+    /// The same log with no live record. The pools stay, empty, with their settings.
+    pub fn without_records(&self) -> Self {
+        let vacate = |row: &SegmentUse| {
+            let SegmentUse { generation, last_commit, ordinal, wear, is_scarred, .. } = *row;
+            SegmentUse {
+                generation,
+                last_commit,
+                ordinal,
+                wear,
+                is_scarred,
+                ..SegmentUse::default()
+            }
+        };
+        let catalog = self.catalog.without_records();
+        Self {
+            segments: self.segments.iter().map(vacate).collect(),
+            cursors: self.cursors.clone(),
+            usage: Usage { catalog: catalog.entries(), ..Usage::default() },
+            catalog,
+            ..*self
+        }
+    }
+
     /// Adds empty segments, up to `segment_count`.
     pub fn grow(&mut self, segment_count: u32) {
         self.geometry.segment_count = segment_count;

@@ -2,17 +2,18 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use udepot_log::checkpoint::{Block, Content, Entry, Summary, encode_block};
+use udepot_log::checkpoint::{Block, Content, Digest, Entry, Summary, encode_block};
 use udepot_log::commit::Commit;
 use udepot_log::large::Large;
 use udepot_log::note::{Note, Terms};
 use udepot_log::record::{Header, Kind, Record, Replaced};
 use udepot_log::seal::Seal;
-use udepot_log::superblock::{KeyHash, Superblock, Unusable};
+use udepot_log::superblock::{ClockState, FORMAT_VERSION, KeyHash, Superblock, Unusable};
 use udepot_log::{
     Address, Geometry, Location, Member, Room, Salt, SegmentId, SegmentUse, Sequence, Stream,
     checksum,
 };
+use udepot_types::{Durability, Mode};
 
 const SALT: Salt = Salt(0x1234_5678_9abc_def0);
 const AT: Location = Location { segment: SegmentId(3), offset: 8192 };
@@ -27,6 +28,16 @@ fn each_flip(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         damaged[bit / 8] ^= 1 << (bit % 8);
         damaged
     })
+}
+
+/// Checks that `mend` undoes each flip among the first `covered` bytes, and touches no whole bytes.
+fn assert_mends(bytes: &[u8], covered: usize, mend: impl Fn(&mut [u8]) -> bool) {
+    assert!(!mend(&mut bytes.to_vec()));
+    for (bit, mut damaged) in each_flip(bytes).take(8 * covered).enumerate() {
+        assert!(mend(&mut damaged) && damaged == bytes, "bit {bit}");
+        damaged[bit / 8] ^= 3 << (bit % 7);
+        assert!(!mend(&mut damaged), "two bits at {bit}");
+    }
 }
 
 proptest! {
@@ -79,6 +90,20 @@ proptest! {
 }
 
 #[test]
+fn one_flipped_bit_of_a_record_is_corrected() {
+    let value = b"the value";
+    let header = Header { pool: 2, expiry_ms: 3, flags: 4, ..Header::new(Kind::Value, value) };
+    let record = Record { header: Header { version: Some(5), ..header }, key: b"the key" };
+    let mut bytes = vec![0; record.bytes()];
+    record.encode(value, SALT, Sequence(5), AT, &mut bytes);
+    let head = record.value_range().start;
+    assert_mends(&bytes, head, |bytes| Record::mend(bytes, SALT, Sequence(5), AT));
+    for mut damaged in each_flip(&bytes).skip(8 * head) {
+        assert!(Record::mend_value(&mut damaged, SALT, Sequence(5), AT) && damaged == bytes);
+    }
+}
+
+#[test]
 fn the_checksum_is_crc32c() {
     assert_eq!(checksum(b"123456789"), 0xe306_9283);
 }
@@ -108,6 +133,7 @@ fn commits() {
     commit.encode(SALT, &mut bytes);
     assert_eq!(Commit::decode(&bytes, SALT, &geometry(), AT), Some(commit));
     assert_eq!(Commit::decode(&bytes, SALT, &geometry(), AT.plus(4096)), None);
+    assert_mends(&bytes, bytes.len(), |bytes| Commit::mend(bytes, SALT, &geometry(), AT));
     assert!(
         each_flip(&bytes).all(|damaged| Commit::decode(&damaged, SALT, &geometry(), AT).is_none())
     );
@@ -138,6 +164,7 @@ fn checkpoint_blocks() {
         entries_read.extend(block.entries());
         assert!(Block::decode(&bytes, (SALT, Sequence(5), AT)).is_none());
         assert!(each_flip(&bytes[..used]).all(|damaged| Block::decode(&damaged, place).is_none()));
+        assert_mends(&bytes, used, |bytes| Block::mend(bytes, place));
     }
     assert_eq!((catalog_read, rows_read, entries_read), (catalog, rows, entries));
 }
@@ -165,6 +192,12 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         revision,
         salt: Salt(10),
         members: vec![Member { id: 2, room: Room::plain(1 << 30), name: "/größe".into() }],
+        mode: Some(Mode::Cache),
+        durability: Durability::Write,
+        cache_mark: 13,
+        unserved_since_ms: 14,
+        clock: ClockState { boot_id: 15, origin_ms: -16, lead_ms: -17 },
+        ceiling: Some(Sequence(18)),
         geometry: geometry(),
         hash: KeyHash::City,
         hash_key: [3, 4],
@@ -176,7 +209,12 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         recovered: Sequence(6),
         floor: Sequence(7),
         seal: Seal { durable: Sequence(8), time_ms: 9 },
-        checkpoint: Summary { blocks: 1, cursors: vec![None, Some(AT)], ..Summary::default() },
+        checkpoint: Summary {
+            blocks: 1,
+            digest: Digest(19),
+            cursors: vec![None, Some(AT)],
+            ..Summary::default()
+        },
     };
     let encoded = |store_id, revision| {
         let mut bytes = vec![0; 4096];
@@ -202,11 +240,11 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
     assert_eq!(Superblock::choose([&long, &blank]), Ok((many, 1)));
     assert!(each_flip(&long).step_by(61).all(|bad| Superblock::choose([&bad, &blank]).is_err()));
     let mut newer = new.clone();
-    newer[12] = 2;
+    newer[12] += 1;
     let sum = checksum(&newer[12..]);
     newer[8..12].copy_from_slice(&sum.to_le_bytes());
     assert_eq!(
         Superblock::choose([&old, &newer]),
-        Err(Unusable::Newer { verified: true, version: 2, features: 0 })
+        Err(Unusable::Newer { verified: true, version: FORMAT_VERSION + 1, features: 0 })
     );
 }

@@ -12,11 +12,11 @@ use udepot_index::Layout;
 use udepot_io::{Buffer, Driver};
 use udepot_log::checkpoint::Summary;
 use udepot_log::seal::Seal;
-use udepot_log::superblock::{KeyHash, MAX_BYTES, OFFSETS, Superblock};
+use udepot_log::superblock::{ClockState, KeyHash, MAX_BYTES, OFFSETS, Superblock};
 use udepot_log::{Geometry, Member, Room, Salt, Sequence};
 
 use crate::volume::{Array, Drive, Placement};
-use crate::{Error, Result};
+use crate::{Durability, Error, Result};
 
 #[derive(Clone)]
 pub(crate) struct Anchor {
@@ -68,6 +68,12 @@ impl Anchor {
             members: vec![member],
             device_id: lead.id,
             revision: 0,
+            mode: None,
+            durability: Durability::Buffer,
+            cache_mark: 0,
+            unserved_since_ms: 0,
+            clock: ClockState::default(),
+            ceiling: None,
             geometry,
             hash,
             hash_key: [random[2], random[3]],

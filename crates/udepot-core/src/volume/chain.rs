@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use udepot_index::Cursor;
 use udepot_io::{Buffer, Driver};
-use udepot_log::checkpoint::{Content, Entry, Summary, encode_block};
+use udepot_log::checkpoint::{Content, Digest, Entry, Summary, encode_block};
 use udepot_log::{Address, Ledger, Location, SegmentId, Sequence};
 
 use super::Volume;
@@ -18,6 +18,7 @@ pub(crate) struct Chain<'a> {
     id: Sequence,
     segments: &'a [SegmentId],
     blocks: u32,
+    digest: Digest,
 }
 
 impl Chain<'_> {
@@ -29,7 +30,8 @@ impl Chain<'_> {
         id: Sequence,
         segments: &[SegmentId],
     ) -> Result<(Summary, usize)> {
-        let mut chain = Chain { volume, driver, id, segments, blocks: 0 };
+        let mut chain =
+            Chain { volume, driver, id, segments, blocks: 0, digest: Digest::default() };
         chain.write_all(ledger).await?;
         let used = chain.blocks.div_ceil(chain.blocks_per_segment()) as usize;
         chain.leave(used - 1).await?;
@@ -38,6 +40,7 @@ impl Chain<'_> {
             cut: ledger.last(),
             first_segment: segments[0],
             blocks: chain.blocks,
+            digest: chain.digest,
             keys: ledger.usage().keys,
             cursors: ledger.cursors().to_vec(),
         };
@@ -102,6 +105,7 @@ impl Chain<'_> {
         let next = self.segments.get(position + 1).copied().unwrap_or_default();
         let mut block = Buffer::new(geometry.block_bytes as usize);
         let used = encode_block((*salt, self.id, at), next, content, &mut block);
+        self.digest.add(&block[..used]);
         if !geometry.spread.is_zoned {
             block.truncate(geometry.to_units(used));
         }

@@ -71,11 +71,11 @@ fn a_truncated_or_newer_store_is_refused() {
             matches!(refusal(&site), Error::Truncated { expected, .. } if expected == 32 << 20)
         );
     }
-    image[12] = 2;
+    image[12] = 3;
     let checksum = udepot_log::checksum(&image[12..4096]);
     image[8..12].copy_from_slice(&checksum.to_le_bytes());
     fs::write(&site.path, &image).unwrap();
-    assert!(matches!(refusal(&site), Error::NewerFormat { version: 2, .. }));
+    assert!(matches!(refusal(&site), Error::NewerFormat { version: 3, .. }));
 }
 
 #[test]

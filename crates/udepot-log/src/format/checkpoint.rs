@@ -2,10 +2,12 @@
 //!
 //! Nothing in it depends on how the index lays its entries out in memory.
 
+use std::mem::offset_of;
+
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::checksum::{Domain, Salt};
+use super::checksum::{Domain, Salt, correct_by_trial};
 use crate::{Address, Geometry, Location, SegmentId, SegmentUse, Sequence};
 
 /// The size of an [`Entry`].
@@ -23,10 +25,24 @@ pub struct Summary {
     pub first_segment: SegmentId,
     /// How many blocks it has.
     pub blocks: u32,
+    /// The digest of its blocks. Format 1 has none, and leaves it zero.
+    pub digest: Digest,
     /// How many keys there were at the cut.
     pub keys: u64,
     /// Where each [lane](crate::Stream::lane)'s next commit was due. Those at the end may be left out.
     pub cursors: Vec<Option<Location>>,
+}
+
+/// A second checksum, of all of a checkpoint's blocks. It is independent of theirs, so it shows
+/// whether a block was [mended](Block::mend) into what was written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest(pub u64);
+
+impl Digest {
+    /// Takes in the used part of the next block.
+    pub fn add(&mut self, block: &[u8]) {
+        self.0 = self.0.rotate_left(1) ^ crc_fast::crc64_nvme(block);
+    }
 }
 
 /// An entry of the index.
@@ -66,6 +82,15 @@ struct RawBlock {
     rows: U32,
     entries: U32,
     catalog_bytes: U32,
+}
+
+impl RawBlock {
+    fn used_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.catalog_bytes.get() as usize
+            + self.rows.get() as usize * size_of::<RawRow>()
+            + self.entries.get() as usize * ENTRY_BYTES
+    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -158,10 +183,7 @@ pub fn encode_block(
         entries: (entry_count as u32).into(),
         catalog_bytes: (catalog_bytes as u32).into(),
     };
-    let used = size_of::<RawBlock>()
-        + catalog_bytes
-        + row_count * size_of::<RawRow>()
-        + entry_count * ENTRY_BYTES;
+    let used = header.used_bytes();
     salt.bind(Domain::Checkpoint, id, at).stamp(&mut block[..used]);
     block[used..].fill(0);
     used
@@ -173,6 +195,8 @@ pub struct Block<'a> {
     pub next_segment: SegmentId,
     /// The next bytes of the catalog.
     pub catalog: &'a [u8],
+    /// All of it but the padding.
+    pub used: &'a [u8],
     rows: &'a [RawRow],
     entries: &'a [[u8; ENTRY_BYTES]],
 }
@@ -185,10 +209,25 @@ impl<'a> Block<'a> {
         let (rows, body) =
             <[RawRow]>::ref_from_prefix_with_elems(body, header.rows.get() as usize).ok()?;
         let entries = body.as_chunks().0.get(..header.entries.get() as usize)?;
-        let used = size_of::<RawBlock>() + catalog.len() + size_of_val(rows) + size_of_val(entries);
+        let used = &bytes[..header.used_bytes()];
         let next_segment = SegmentId(header.next_segment.get());
-        (header.magic == MAGIC && salt.bind(Domain::Checkpoint, id, at).verify(&bytes[..used]))
-            .then_some(Self { next_segment, catalog, rows, entries })
+        (header.magic == MAGIC && salt.bind(Domain::Checkpoint, id, at).verify(used))
+            .then_some(Self { next_segment, catalog, used, rows, entries })
+    }
+
+    /// Corrects one flipped bit in the block at the start of `bytes`. Returns whether the block was
+    /// unreadable and can now be [decoded](Self::decode).
+    ///
+    /// One garbled block in 2,000 passes for one with a flipped bit, so the checkpoint's [`Digest`]
+    /// has to confirm the result.
+    pub fn mend(bytes: &mut [u8], (salt, id, at): (Salt, Sequence, Location)) -> bool {
+        let Ok((header, _)) = RawBlock::ref_from_prefix(bytes) else { return false };
+        let used = header.used_bytes();
+        let is_valid = |bytes: &[u8]| Block::decode(bytes, (salt, id, at)).is_some();
+        let counts = offset_of!(RawBlock, rows)..size_of::<RawBlock>();
+        let binding = salt.bind(Domain::Checkpoint, id, at);
+        correct_by_trial(bytes, counts, is_valid)
+            || bytes.get_mut(..used).is_some_and(|used| binding.mend(used)) && is_valid(bytes)
     }
 
     /// Whether `bytes` look like a block of any checkpoint.

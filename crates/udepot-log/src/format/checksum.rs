@@ -1,4 +1,7 @@
-//! CRC32C, and its binding to a store and a place.
+//! CRC32C, its binding to a store and a place, and the correction of one flipped bit.
+
+use std::iter::successors;
+use std::ops::Range;
 
 use crate::{Location, Sequence};
 
@@ -6,6 +9,39 @@ use crate::{Location, Sequence};
 #[inline]
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
+}
+
+/// Undoes the one flipped bit that would explain why `bytes` lack the checksum `expected`. That
+/// bit may be in `expected` itself. Returns whether there is such a bit.
+///
+/// CRC32C never mistakes two flipped bits for one. It mistakes `n` random bits for one flipped bit
+/// with a chance of `n` in 2^32, so the caller must confirm the correction of anything long.
+pub(super) fn correct(bytes: &mut [u8], expected: u32) -> bool {
+    const POLYNOMIAL: u32 = 0x82f6_3b78;
+    let syndrome = checksum(bytes) ^ expected;
+    if syndrome.count_ones() <= 1 {
+        return syndrome != 0;
+    }
+    // A flip of the last bit gives the polynomial, and each bit before it one more shift.
+    let shift = |&state: &u32| Some(state >> 1 ^ if state & 1 == 0 { 0 } else { POLYNOMIAL });
+    let mut syndromes = (0..8 * bytes.len()).rev().zip(successors(Some(POLYNOMIAL), shift));
+    let bit = syndromes.find(|&(_, other)| other == syndrome);
+    bit.inspect(|&(bit, _)| bytes[bit / 8] ^= 1 << (bit % 8)).is_some()
+}
+
+/// Flips each bit of `field` in turn, and keeps the flip that makes `bytes` valid. This is for
+/// fields that say how many bytes a checksum covers, where [`correct`] cannot help.
+pub(super) fn correct_by_trial(
+    bytes: &mut [u8],
+    field: Range<usize>,
+    is_valid: impl Fn(&[u8]) -> bool,
+) -> bool {
+    (8 * field.start..8 * field.end).any(|bit| {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        let is_mended = is_valid(bytes);
+        bytes[bit / 8] ^= u8::from(!is_mended) << (bit % 8);
+        is_mended
+    })
 }
 
 /// A store's random secret. Checksums are bound with it to a generation and a location, so that
@@ -45,6 +81,16 @@ impl Binding {
     pub(super) fn stamp(self, bytes: &mut [u8]) {
         let sum = checksum(&bytes[4..]) ^ self.0;
         bytes[..4].copy_from_slice(&sum.to_le_bytes());
+    }
+
+    /// Corrects one flipped bit in what [`stamp`](Self::stamp) wrote. Returns whether it did.
+    pub(super) fn mend(self, bytes: &mut [u8]) -> bool {
+        let (stored, covered) = bytes.split_first_chunk_mut().expect("it starts with a checksum");
+        let is_mended = correct(covered, u32::from_le_bytes(*stored) ^ self.0);
+        if is_mended {
+            self.stamp(bytes);
+        }
+        is_mended
     }
 
     #[inline]

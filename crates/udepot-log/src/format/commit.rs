@@ -92,6 +92,21 @@ impl Commit {
         salt.bind(Domain::Commit, Sequence(0), self.at).stamp(&mut into[..HEADER_BYTES]);
     }
 
+    /// Corrects one flipped bit in the header at the start of `bytes`. Returns whether the header
+    /// was unreadable and can now be [decoded](Self::decode). Otherwise `bytes` are unchanged.
+    pub fn mend(bytes: &mut [u8], salt: Salt, geometry: &Geometry, at: Location) -> bool {
+        let Some(header) = bytes.first_chunk_mut::<HEADER_BYTES>() else { return false };
+        let wrong_bits = header[4..].iter().zip(COMMIT_MAGIC).map(|(a, b)| (a ^ b).count_ones());
+        let mut mended = *header;
+        let is_mended = wrong_bits.sum::<u32>() <= 1
+            && salt.bind(Domain::Commit, Sequence(0), at).mend(&mut mended)
+            && Self::decode(&mended, salt, geometry, at).is_some();
+        if is_mended {
+            *header = mended;
+        }
+        is_mended
+    }
+
     /// Reads the header at the start of `bytes`, of whichever generation.
     pub fn decode(bytes: &[u8], salt: Salt, geometry: &Geometry, at: Location) -> Option<Self> {
         let (raw, _) = RawCommit::ref_from_prefix(bytes).ok()?;

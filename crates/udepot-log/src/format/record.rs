@@ -1,10 +1,12 @@
 //! A record: a fixed header, the optional fields that are set, the key and the value.
 
+use std::mem::offset_of;
+
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::checkpoint::{ENTRY_BYTES, Entry};
-use super::checksum::{Domain, Salt, checksum};
+use super::checksum::{Domain, Salt, checksum, correct, correct_by_trial};
 use super::large::Large;
 use super::take;
 use crate::{Address, Geometry, Location, Sequence};
@@ -41,6 +43,22 @@ struct Fixed {
     sequence: U64,
     value_bytes: U32,
     shape: U32,
+}
+
+/// The length of the header and the key of a record with this shape.
+fn covered_bytes(shape: u32) -> usize {
+    let fields = [
+        (HAS_POOL, 4),
+        (HAS_EXPIRY, 8),
+        (HAS_FLAGS, 4),
+        (HAS_VERSION, 8),
+        (HAS_REPLACES, 12),
+        (HAS_LARGE, Large::BYTES),
+        (HAS_RELEASES, Large::BYTES),
+    ];
+    let present = fields.into_iter().filter(|(bit, _)| shape & bit != 0);
+    let key_bytes = shape as usize & ((1 << KEY_LENGTH_BITS) - 1);
+    size_of::<Fixed>() + present.map(|(_, bytes)| bytes).sum::<usize>() + key_bytes
 }
 
 /// What a record means.
@@ -267,6 +285,31 @@ impl<'a> Record<'a> {
     pub fn head_bytes(bytes: &[u8]) -> usize {
         let shape = Fixed::ref_from_prefix(bytes).map_or(0, |(fixed, _)| fixed.shape.get());
         MAX_HEADER_BYTES + (shape as usize & ((1 << KEY_LENGTH_BITS) - 1))
+    }
+
+    /// Corrects one flipped bit in the header or the key at the start of `bytes`. Returns whether
+    /// the record was unreadable and can now be [decoded](Self::decode). Otherwise `bytes` are
+    /// unchanged.
+    pub fn mend(bytes: &mut [u8], salt: Salt, generation: Sequence, at: Location) -> bool {
+        let is_valid = |bytes: &[u8]| Record::decode(bytes, salt, generation, at).is_some();
+        let Ok((fixed, _)) = Fixed::ref_from_prefix(bytes) else { return false };
+        if let Some(covered) = bytes.get(..covered_bytes(fixed.shape.get())) {
+            let mut mended = covered.to_vec();
+            if salt.bind(Domain::Record, generation, at).mend(&mut mended) && is_valid(&mended) {
+                bytes[..mended.len()].copy_from_slice(&mended);
+                return true;
+            }
+        }
+        correct_by_trial(bytes, offset_of!(Fixed, shape)..size_of::<Fixed>(), is_valid)
+    }
+
+    /// Corrects one flipped bit in the value of the record at the start of `bytes`, whose header is
+    /// whole. Returns whether it did. A garbled value of `n` bits passes with a chance of `n` in 2^32.
+    pub fn mend_value(bytes: &mut [u8], salt: Salt, generation: Sequence, at: Location) -> bool {
+        let Some(record) = Record::decode(bytes, salt, generation, at) else { return false };
+        let (range, expected) = (record.value_range(), record.header.value_checksum);
+        let Some(value) = bytes.get_mut(range) else { return false };
+        correct(value, expected) && checksum(value) == expected
     }
 
     /// Reads and verifies the header and key at the start of `bytes`. The value need not be there.

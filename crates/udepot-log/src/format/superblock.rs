@@ -1,9 +1,10 @@
 //! The superblock, which has two copies. They are written and flushed one after the other.
 
-use zerocopy::little_endian::{U32, U64};
+use udepot_types::{Durability, Mode};
+use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use super::checkpoint::Summary;
+use super::checkpoint::{Digest, Summary};
 use super::checksum::{Salt, checksum};
 use super::seal::Seal;
 use crate::{Geometry, Location, MAX_DEVICES, Member, Room, SegmentId, Sequence, Spread};
@@ -14,11 +15,18 @@ pub const OFFSETS: [u64; 2] = [0, 128 << 10];
 pub const BYTES: usize = 4096;
 /// The size of a copy with the most devices.
 pub const MAX_BYTES: usize = size_of::<Raw>() + MAX_DEVICES * size_of::<RawMember>();
-/// The format that this code reads and writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The format that this code writes. It reads the earlier one too.
+pub const FORMAT_VERSION: u32 = 2;
 /// The magic, the checksum and the version keep their places in every format.
 const MAGIC: [u8; 8] = *b"uDepotKV";
 const CHECKED_FROM: usize = 12;
+/// In the order of their codes, which start at 1 for modes and at 0 for durabilities.
+const MODES: [Mode; 2] = [Mode::Store, Mode::Cache];
+const DURABILITIES: [Durability; 3] = [Durability::Buffer, Durability::Write, Durability::Sync];
+
+fn code_in<T: PartialEq>(all: &[T], wanted: T) -> u8 {
+    all.iter().position(|one| *one == wanted).expect("each has a code") as u8
+}
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -59,7 +67,18 @@ struct Raw {
     overflow_checksum: U32,
     padding: [u8; 4],
     lineage: [U64; 2],
-    more_reserved: [u8; 816],
+    /// This and what follows are zero in format 1.
+    mode: u8,
+    durability: u8,
+    more_padding: [u8; 6],
+    cache_mark: U64,
+    boot_id: U64,
+    origin_ms: I64,
+    lead_ms: I64,
+    unserved_since_ms: U64,
+    ceiling: U64,
+    digest: U64,
+    more_reserved: [u8; 752],
 }
 
 /// As many follow the header as there are devices.
@@ -102,6 +121,18 @@ pub enum KeyHash {
     City = 2,
 }
 
+/// How the store's time stood to the host's clocks. The next opening works out from this how long
+/// the store was down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClockState {
+    /// Names the boot of the host. Zero is unknown.
+    pub boot_id: u64,
+    /// The store's time less that of the boot clock, which holds throughout that boot.
+    pub origin_ms: i64,
+    /// The store's time less that of the system's clock, which changes when that clock steps.
+    pub lead_ms: i64,
+}
+
 /// What the superblock says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
@@ -115,6 +146,18 @@ pub struct Superblock {
     pub device_id: u64,
     /// Rises with each change. Of two valid copies, the higher counts.
     pub revision: u64,
+    /// Whether it is a store or a cache. Format 1 does not say, and only that format has `None`.
+    pub mode: Option<Mode>,
+    /// What the acknowledged writes of the last opening survive.
+    pub durability: Durability,
+    /// Names the boot and the files of the last opening. While they are the same, the devices still
+    /// have the writes that were not flushed. Zero is unknown.
+    pub cache_mark: u64,
+    /// The store's time at which a cache was last served, if only tools have opened it since.
+    /// Otherwise zero.
+    pub unserved_since_ms: u64,
+    /// How the store's time stood to the host's clocks.
+    pub clock: ClockState,
     /// The store's dimensions.
     pub geometry: Geometry,
     /// The hash of keys.
@@ -135,6 +178,8 @@ pub struct Superblock {
     pub recovered: Sequence,
     /// That opening's numbers lie above this. Commits between `recovered` and here never count.
     pub floor: Sequence,
+    /// That opening writes no number above this, if it has promised so.
+    pub ceiling: Option<Sequence>,
     /// How far the log was durable, and the time.
     pub seal: Seal,
     /// The current checkpoint.
@@ -204,7 +249,16 @@ impl Superblock {
         into.fill(0);
         let raw = Raw {
             magic: MAGIC,
-            format_version: FORMAT_VERSION.into(),
+            format_version: self.mode.map_or(1, |_| FORMAT_VERSION).into(),
+            mode: self.mode.map_or(0, |mode| code_in(&MODES, mode) + 1),
+            durability: code_in(&DURABILITIES, self.durability),
+            cache_mark: self.cache_mark.into(),
+            boot_id: self.clock.boot_id.into(),
+            origin_ms: self.clock.origin_ms.into(),
+            lead_ms: self.clock.lead_ms.into(),
+            unserved_since_ms: self.unserved_since_ms.into(),
+            ceiling: self.ceiling.unwrap_or_default().0.into(),
+            digest: checkpoint.digest.0.into(),
             store_id: self.store_id.into(),
             device_id: self.device_id.into(),
             revision: self.revision.into(),
@@ -297,6 +351,21 @@ impl Superblock {
             revision: raw.revision.get(),
             salt: Salt(raw.salt.get()),
             members,
+            mode: match (version, raw.mode) {
+                (1, _) => None,
+                (_, code) => {
+                    Some(*MODES.get(usize::from(code).wrapping_sub(1)).ok_or(Unusable::Damaged)?)
+                }
+            },
+            durability: *DURABILITIES.get(usize::from(raw.durability)).ok_or(Unusable::Damaged)?,
+            cache_mark: raw.cache_mark.get(),
+            unserved_since_ms: raw.unserved_since_ms.get(),
+            clock: ClockState {
+                boot_id: raw.boot_id.get(),
+                origin_ms: raw.origin_ms.get(),
+                lead_ms: raw.lead_ms.get(),
+            },
+            ceiling: (raw.ceiling != 0).then(|| Sequence(raw.ceiling.get())),
             geometry: Geometry {
                 segment_bytes,
                 segment_count,
@@ -326,6 +395,7 @@ impl Superblock {
                 cut: Sequence(raw.cut.get()),
                 first_segment: SegmentId(raw.first_segment.get()),
                 blocks: raw.blocks.get(),
+                digest: Digest(raw.digest.get()),
                 keys: raw.keys.get(),
                 cursors: rows.iter().flat_map(|row| row.cursors.map(cursor)).collect(),
             },
@@ -347,6 +417,7 @@ impl Superblock {
         geometry.validate().is_ok()
             && numbers.iter().all(|number| number.0 < 1 << 63)
             && self.revision.max(self.seal.time_ms) < 1 << 63
+            && self.ceiling.is_none_or(|ceiling| ceiling.0 < 1 << 63)
             && self.recovered <= self.floor
             && self.members.iter().any(|member| member.id == self.device_id)
             && (1..=48).contains(&self.fingerprint_bits)
