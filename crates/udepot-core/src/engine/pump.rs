@@ -12,9 +12,9 @@ use udepot_log::Stream;
 use udepot_log::commit::encode_segment_header;
 
 use super::Engine;
-use crate::Result;
-use crate::log::{Bell, Completion, Job};
+use crate::log::{Bell, Completion, Job, Knowledge};
 use crate::volume::{Extent, Key, Volume};
+use crate::{Error, Result};
 
 type Running = Pin<Box<dyn Future<Output = Result<Completion>>>>;
 
@@ -86,8 +86,15 @@ async fn perform(volume: &Volume, driver: &Driver, job: Job) -> Result<Completio
     let array = &volume.array;
     match job {
         Job::Probe { flight, pool, key, hash } => {
-            let found = volume.find(driver, Key { pool, bytes: &key, hash }, Extent::Head).await;
-            Ok(Completion::Probed(flight, found.map(|found| found.map(|found| found.stored))))
+            let key = Key { pool, bytes: &key, hash };
+            let knowledge = match volume.find(driver, key, Extent::Head).await {
+                Ok(found) => Knowledge::Known(found.map(|found| found.stored)),
+                Err(error @ Error::Damaged { .. }) => Box::pin(volume.find_unreadable(driver, key))
+                    .await
+                    .map_or(Knowledge::Failed(error), Knowledge::Unreadable),
+                Err(error) => Knowledge::Failed(error),
+            };
+            Ok(Completion::Probed(flight, knowledge))
         }
         Job::Commit { commit, buffer, is_durable, leaves } => {
             if commit.stream == Stream::Hot {

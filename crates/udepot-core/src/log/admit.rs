@@ -12,7 +12,7 @@ use super::bell::Takers;
 use super::flights::{FlightId, KeyBytes, Knowledge};
 use super::{Answer, Bell, Job, Log, Member, Order, Reply};
 use crate::trace::reached;
-use crate::volume::{Key, PoolCell, Stored};
+use crate::volume::{Key, PoolCell, Stored, UNREADABLE_RECORD};
 use crate::{Condition, Error, Result};
 
 /// What a queued write takes beside its key and value, roughly.
@@ -169,7 +169,7 @@ impl Log {
         let fingerprint = self.volume.fingerprint(key.hash);
         let condemned = self.condemned.iter().find(|&&(other, _)| other == fingerprint);
         self.flights[flight].knowledge = if let Some(&(_, at)) = condemned {
-            Knowledge::Failed(self.volume.damaged(at, "the key's record is unreadable"))
+            Knowledge::Failed(self.volume.damaged(at, UNREADABLE_RECORD))
         } else if self.volume.index.get(fingerprint).is_empty() {
             Knowledge::Known(None)
         } else {
@@ -182,11 +182,10 @@ impl Log {
         flight
     }
 
-    pub(super) fn probed(&mut self, flight: FlightId, result: Result<Option<Stored>>) {
+    pub(super) fn probed(&mut self, flight: FlightId, knowledge: Knowledge) {
         // The cleaner may have met the key's record meanwhile, and moved it.
         if matches!(self.flights[flight].knowledge, Knowledge::Probing) {
-            self.flights[flight].knowledge =
-                result.map_or_else(Knowledge::Failed, Knowledge::Known);
+            self.flights[flight].knowledge = knowledge;
         }
         self.flights.release(flight);
     }

@@ -11,6 +11,7 @@ use udepot_log::{Effect, Location, Sequence, Stream, Usage};
 use super::bell::Takers;
 use super::flights::{FlightId, Knowledge};
 use super::{Job, Log, Mark};
+use crate::trace::{self, reached};
 use crate::volume::{Count, Found, Key, Stored};
 
 /// How many blocks a commit holds, unless its one record is larger.
@@ -161,6 +162,12 @@ impl Log {
         }
         self.attach(effect, Some(flight));
         self.flights.hold(flight);
+        if let Knowledge::Unreadable(old) = self.flights[flight].knowledge {
+            reached("an unreadable record is replaced", || true);
+            // The record may have been that of another key with the same fingerprint.
+            trace::evicting(None);
+            self.note_condemned(self.volume.fingerprint(self.flights[flight].hash), old.address);
+        }
         self.flights[flight].knowledge = Knowledge::Known(stored);
         self.flights[flight].last = self.last;
     }

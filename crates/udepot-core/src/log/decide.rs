@@ -10,8 +10,8 @@ use super::admit::{Queued, Request};
 use super::flights::{FlightId, Knowledge};
 use super::{Bell, Caller, Guard, Intent, Log, Look, Outcome, Reply};
 use crate::trace::reached;
-use crate::volume::{Count, Stage};
-use crate::{Durability, Error, Result, Shortage, Version};
+use crate::volume::{Count, Stage, UNREADABLE_RECORD, Unreadable};
+use crate::{Condition, Durability, Error, Result, Shortage, Version};
 
 /// What is kept of a record until it lands, roughly.
 const UNLANDED_BYTES: u64 = 256;
@@ -213,10 +213,14 @@ impl Log {
         let reveals = self.flights[flight].last.max(self.last_of_pools) > self.ledger.last();
         let refuse = |error| Some(Err(Verdict { result: Err(error), reveals }));
         let Ok(pool) = caller.pool.id(Stage::Decided) else { return refuse(caller.pool.gone()) };
-        let stored = match &self.flights[flight].knowledge {
+        let (stored, unreadable) = match &self.flights[flight].knowledge {
             Knowledge::Probing => return None,
             Knowledge::Failed(error) => return refuse(error.clone()),
-            Knowledge::Known(stored) => stored.as_ref(),
+            Knowledge::Known(stored) => (stored.as_ref(), None),
+            Knowledge::Unreadable(old) => match self.check_unreadable(flight, *old, intent.guard) {
+                Ok(()) => (None, Some(old.place())),
+                Err(error) => return refuse(error),
+            },
         };
         let live = stored.map(|stored| &stored.header);
         let live = live.filter(|header| !self.volume.clock.has_passed(header.expiry_ms));
@@ -244,11 +248,26 @@ impl Log {
         }
         let header = Header {
             pool: self.flights[flight].pool,
-            replaces: stored.map(|stored| stored.place),
+            replaces: stored.map(|stored| stored.place).or(unreadable),
             releases: old.filter(|_| new != old),
             ..intent.header
         };
-        Some(Ok(Ruling { header, exists: live.is_some(), reveals }))
+        Some(Ok(Ruling { header, exists: live.is_some() || unreadable.is_some(), reveals }))
+    }
+
+    /// Refuses to replace a record that is beyond correction, unless the write depends on nothing
+    /// in that record and no other write may be replacing it.
+    #[cold]
+    fn check_unreadable(&self, flight: FlightId, old: Unreadable, guard: Guard) -> Result<()> {
+        let volume = &self.volume;
+        let (fingerprint, at) =
+            (volume.fingerprint(self.flights[flight].hash), volume.geometry.location(old.address));
+        let sharers = self.flights.hashes().filter(|&hash| volume.fingerprint(hash) == fingerprint);
+        let is_allowed = matches!(guard, Guard::Condition(Condition::Always))
+            && sharers.count() == 1
+            && volume.generation(at.segment) == old.generation
+            && volume.is_indexed(fingerprint, old.address);
+        if is_allowed { Ok(()) } else { Err(volume.damaged(at, UNREADABLE_RECORD)) }
     }
 
     #[inline]

@@ -9,18 +9,20 @@ use smallvec::SmallVec;
 use udepot_log::Sequence;
 
 use crate::Error;
-use crate::volume::{Key, Stored};
+use crate::volume::{Key, Stored, Unreadable};
 
 pub(super) type KeyBytes = SmallVec<[u8; 32]>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FlightId(usize);
 
-pub(super) enum Knowledge {
+pub(crate) enum Knowledge {
     /// The key's record is being read.
     Probing,
     /// The key's record, expired or not, after every write that was decided.
     Known(Option<Stored>),
+    /// The key's record, if it has one, is damaged beyond correction.
+    Unreadable(Unreadable),
     /// The record could not be read.
     Failed(Error),
 }

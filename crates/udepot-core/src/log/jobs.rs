@@ -16,9 +16,8 @@ use udepot_log::seal::{self, Seal};
 use udepot_log::{SegmentId, Sequence};
 
 use super::bell::Takers;
-use super::flights::{FlightId, KeyBytes};
+use super::flights::{FlightId, KeyBytes, Knowledge};
 use super::{Bell, Log, Mark};
-use crate::volume::Stored;
 use crate::{Durability, Result};
 
 /// With two in flight on a device, the callers of one prepare their next writes while the device has the other.
@@ -47,7 +46,7 @@ pub(crate) enum Job {
 }
 
 pub(crate) enum Completion {
-    Probed(FlightId, Result<Option<Stored>>),
+    Probed(FlightId, Knowledge),
     /// The commit with this `last` is written.
     Committed(Sequence),
     Sealed(Seal),
@@ -248,7 +247,7 @@ impl Log {
         match completion {
             Err(error) => return self.fail(error),
             Ok(_) if self.failure.is_some() => return self.fail_waiters(),
-            Ok(Completion::Probed(flight, result)) => self.probed(flight, result),
+            Ok(Completion::Probed(flight, knowledge)) => self.probed(flight, knowledge),
             Ok(Completion::Committed(last)) => self.committed(last),
             Ok(Completion::Sealed(seal)) => {
                 self.written.time_ms = self.written.time_ms.max(seal.time_ms);

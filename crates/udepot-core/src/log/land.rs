@@ -119,10 +119,10 @@ impl Log {
             }
             assert!(self.volume.apply(&mut self.ledger, effect), "a write replaced no entry");
             effect.more.as_deref().inspect(|more| self.land_more(more));
-            match flight {
-                Some(flight) => self.flights.release(*flight),
-                None if effect.removes.is_some() => drop(self.condemned.remove(0)),
-                None => {}
+            flight.inspect(|&flight| self.flights.release(flight));
+            if let Some(old) = effect.removes.filter(|old| old.footprint == 0 || flight.is_none()) {
+                let removed = self.volume.geometry.location(old.address);
+                self.condemned.retain(|&(_, at)| at != removed);
             }
         }
         if *has_batch {

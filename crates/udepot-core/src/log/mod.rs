@@ -43,6 +43,7 @@ use append::{Draft, Submitted};
 pub(crate) use batch::Member;
 pub(crate) use bell::Bell;
 use flights::Flights;
+pub(crate) use flights::Knowledge;
 use itinerary::Itinerary;
 pub(crate) use itinerary::{ScanId, Sighting};
 pub(crate) use jobs::{Completion, Job};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use udepot_log::large::Chunk;
 use udepot_log::note::Note;
 use udepot_log::record::{Forgotten, Header, Kind, Record, Replaced};
-use udepot_log::{CHUNK_POOL, Claimant, Effect, Stream, UNKNOWN_POOL};
+use udepot_log::{Address, CHUNK_POOL, Claimant, Effect, Stream, UNKNOWN_POOL};
 
 use super::Log;
 use super::flights::{FlightId, Knowledge};
@@ -158,7 +158,7 @@ impl Log {
             }
             _ => self.volume.is_indexed(self.volume.fingerprint(key.hash), address),
         };
-        if !is_latest {
+        if !is_latest || self.is_condemned(address) {
             reached("a relocation loses to a user's write", || true);
             reached("the cleaner passes a record whose overwrite is not durable", || {
                 flight.is_some_and(|flight| self.flights[flight].last > self.durable.sequence)
@@ -225,10 +225,19 @@ impl Log {
             let at = self.append(Stream::Cold, &mut record, &[]);
             Effect::of(&record, fingerprint, &self.volume.geometry, at)
         };
+        self.attach(effect, None);
+        self.note_condemned(fingerprint, place.address);
+        true
+    }
+
+    /// Keeps other writes away from an unreadable record, until the one that removes it has landed.
+    pub(super) fn note_condemned(&mut self, fingerprint: u64, address: Address) {
         #[cfg(feature = "plugins")]
         self.kept.clear();
-        self.attach(effect, None);
-        self.condemned.push((fingerprint, self.volume.geometry.location(place.address)));
-        true
+        self.condemned.push((fingerprint, self.volume.geometry.location(address)));
+    }
+
+    fn is_condemned(&self, address: Address) -> bool {
+        self.condemned.iter().any(|&(_, at)| at == self.volume.geometry.location(address))
     }
 }

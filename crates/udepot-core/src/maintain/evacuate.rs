@@ -15,7 +15,7 @@ use crate::budget::MAX_BACKLOG_BYTES;
 use crate::engine::{Engine, outcome};
 use crate::log::{Answer, Cargo, Move};
 use crate::trace::reached;
-use crate::volume::{Stored, Volume, Window};
+use crate::volume::{CORRECTED, Stored, Volume, Window};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,8 +170,14 @@ impl Pass<'_> {
         }
         for (fingerprint, address) in entries {
             let read = self.volume.read_record(self.driver, address, usize::MAX).await;
-            let ((buffer, start), at) =
+            let ((mut buffer, start), at) =
                 (read.map_err(Halt::Unreadable)?, geometry.location(address));
+            if Record::decode(&buffer[start..], *salt, row.generation, at).is_none()
+                && Record::mend(&mut buffer[start..], *salt, row.generation, at)
+            {
+                reached("the cleaner corrects a flipped bit", || true);
+                tracing::warn!("{}", self.volume.damaged(at, CORRECTED));
+            }
             let bytes = &buffer[start..];
             let is_full = match Record::decode(bytes, *salt, row.generation, at) {
                 Some(record) if record.bytes() <= bytes.len() => {

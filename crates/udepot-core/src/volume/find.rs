@@ -10,7 +10,7 @@ use udepot_io::Buffer;
 use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, Replaced};
 use udepot_log::{Address, CHUNK_POOL, Location, Sequence};
 
-use super::{Count, Key, Reader, Volume};
+use super::{Count, Key, Reader, UNREADABLE_RECORD, Volume};
 use crate::Result;
 use crate::trace::reached;
 
@@ -86,7 +86,7 @@ impl Volume {
                 };
                 match Record::decode(&buffer[start..], self.salt, generation, at) {
                     Some(record) if record.header.kind != Kind::Value => {
-                        doubt = Some(self.damaged(at, "the key's record was lost to damage"));
+                        doubt = Some(self.damaged(at, UNREADABLE_RECORD));
                     }
                     Some(record) if record.key == key.bytes && record.header.pool == key.pool => {
                         let place = record.place(&self.geometry, at);
@@ -123,7 +123,11 @@ impl Volume {
                         extent = Extent::Whole;
                         continue 'lookup;
                     }
-                    None => doubt = Some(self.damaged(at, "the key's record is unreadable")),
+                    None => match self.identify((buffer, start), (generation, at), key) {
+                        Ok(Some(found)) => return Ok(Some(keep(found))),
+                        Ok(None) => {}
+                        Err(error) => doubt = Some(error),
+                    },
                 }
             }
             return doubt.map_or(Ok(None), Err);

@@ -1,0 +1,72 @@
+//! Lookups that meet a record whose header or key fails its checksum.
+//!
+//! Its key must stay an error for readers, and writers must be able to replace it.
+
+use udepot_io::Buffer;
+use udepot_log::record::{Header, Kind, Record, Replaced};
+use udepot_log::{Address, Location, Sequence};
+
+use super::{Found, Key, Reader, Stored, Volume};
+use crate::Result;
+use crate::sync::atomic::Ordering::SeqCst;
+use crate::trace::reached;
+
+pub(crate) const CORRECTED: &str = "one bit was flipped, and its checksum has located it";
+pub(crate) const UNREADABLE_RECORD: &str = "the key's record is unreadable; put or delete the key";
+
+/// An entry of the index whose record no longer says which key it had.
+#[derive(Clone, Copy)]
+pub(crate) struct Unreadable {
+    pub(crate) address: Address,
+    /// The generation of its segment when it was read.
+    pub(crate) generation: Sequence,
+}
+
+impl Unreadable {
+    pub(crate) fn place(self) -> Replaced {
+        Replaced { address: self.address, footprint: 0 }
+    }
+}
+
+impl Volume {
+    /// Corrects one flipped bit in the record at `buffer[start..]`, to learn whose it is. Returns
+    /// `None` if it is another key's. The key's own comes back marked as damaged.
+    #[cold]
+    pub(super) fn identify(
+        &self,
+        (mut buffer, start): (Buffer, usize),
+        (generation, at): (Sequence, Location),
+        key: Key<'_>,
+    ) -> Result<Option<Found>> {
+        Record::mend(&mut buffer[start..], self.salt, generation, at);
+        let record = Record::decode(&buffer[start..], self.salt, generation, at)
+            .filter(|record| record.header.kind == Kind::Value)
+            .ok_or_else(|| self.damaged(at, UNREADABLE_RECORD))?;
+        reached("a lookup corrects a flipped bit", || true);
+        let is_own = (record.header.pool, record.key) == (key.pool, key.bytes);
+        let header = Header { is_damaged: true, ..record.header };
+        let stored = Stored { header, place: record.place(&self.geometry, at) };
+        Ok(is_own.then_some(Found { stored, buffer, value: 0..0 }))
+    }
+
+    /// The one entry that can be that of `key`, if its record is beyond correction and all others
+    /// with its fingerprint belong to other keys.
+    pub(crate) async fn find_unreadable(
+        &self,
+        reader: &impl Reader,
+        key: Key<'_>,
+    ) -> Option<Unreadable> {
+        let (newest, mut found) = (self.newest_generation.load(SeqCst), None);
+        for address in self.index.get(self.fingerprint(key.hash)).into_iter().map(Address) {
+            let read = self.read_record(reader, address, usize::MAX).await.ok()?;
+            let at = self.geometry.location(address);
+            let generation = Some(self.generation(at.segment)).filter(|one| one.0 <= newest)?;
+            match self.identify(read, (generation, at), key) {
+                Ok(None) => {}
+                Err(_) if found.is_none() => found = Some(Unreadable { address, generation }),
+                _ => return None,
+            }
+        }
+        found
+    }
+}
