@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::Version;
+use crate::{Mode, Version};
 
 /// The result of an operation on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -123,12 +123,23 @@ pub enum Error {
         /// What the operating system said.
         cause: Arc<io::Error>,
     },
-    /// A device write or flush failed earlier. Reads still work.
-    #[error("the store refuses writes until it is reopened, because of this: {cause}")]
+    /// A device write or flush failed earlier, or a file is [no longer the store](Self::FileLost).
+    /// Reads still work.
+    #[error("the store refuses writes because of this: {cause}")]
     #[non_exhaustive]
     ReadOnly {
         /// That failure.
         cause: Arc<Error>,
+    },
+    /// Another program removed, replaced or overwrote a file of the open store. This is the cause
+    /// of an [`Error::ReadOnly`].
+    #[error("{path:?} {what}")]
+    #[non_exhaustive]
+    FileLost {
+        /// The file.
+        path: Arc<Path>,
+        /// What happened to the file, and what can still be saved.
+        what: &'static str,
     },
     /// The store was opened with [`Builder::read_only`](crate::Builder::read_only).
     #[error("the store was opened read-only")]
@@ -167,6 +178,49 @@ pub enum Error {
         /// The file.
         path: Arc<Path>,
     },
+    /// A store was opened as a cache, or a cache as a store. Nothing was changed.
+    #[error("{}", match recorded {
+        Mode::Cache => format!(
+            "{path:?} is a cache, which may drop keys, and was left as it is: open it as a cache, \
+             or make it a store with `udepot convert {path:?} --mode store`"
+        ),
+        _ => format!(
+            "{path:?} is a store, and was left as it is, since a cache would drop its keys: use \
+             another path, or make it a cache with `udepot convert {path:?} --mode cache`"
+        ),
+    })]
+    #[non_exhaustive]
+    WrongMode {
+        /// The store.
+        path: Arc<Path>,
+        /// The mode that it has.
+        recorded: Mode,
+    },
+    /// A file of format 1, which records no mode, would lose keys by opening as a cache. Nothing
+    /// was changed.
+    #[error(
+        "{path:?} does not record whether it is a store or a cache, and was left as it is. As a \
+         cache it would lose keys now, because {cause}. If it is a cache, allow that with \
+         `udepot convert {path:?} --mode cache`"
+    )]
+    #[non_exhaustive]
+    NotACache {
+        /// The store.
+        path: Arc<Path>,
+        /// Why a cache would discard keys.
+        cause: String,
+    },
+    /// A path that was given beside the store's own is missing or blank, and nobody asked to
+    /// [add](crate::Builder::add_devices) a device.
+    #[error(
+        "{path:?} is not one of the store's devices, and nothing was changed: correct the path, \
+         or add the device with `udepot grow --add` (or Builder::add_devices)"
+    )]
+    #[non_exhaustive]
+    NotAMember {
+        /// The path.
+        path: Arc<Path>,
+    },
     /// Creating a store, or adding a device to one, would erase a drive.
     #[error(
         "{path:?} is a raw drive, which is formatted only on an explicit order \
@@ -178,7 +232,10 @@ pub enum Error {
         path: Arc<Path>,
     },
     /// The store has a device that was not given.
-    #[error("the store on {path:?} lacks its device {missing:?}: give the paths of all {devices}")]
+    #[error(
+        "the store on {path:?} lacks its device {missing:?}: give the paths of all {devices}, or \
+         save what is left with `udepot repair`"
+    )]
     #[non_exhaustive]
     MissingDevice {
         /// One that was given.

@@ -8,6 +8,7 @@ use std::future::poll_fn;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use udepot_index::Cursor;
 use udepot_io::{Device, Driver};
@@ -20,9 +21,10 @@ use crate::engine::Engine;
 pub use crate::fill::{Fill, Name, Sink};
 use crate::handle::{Reactor, attach};
 use crate::inspect::{check, salvage};
-use crate::maintain::maintain;
-use crate::recover::{Anchor, Muster, Recruit, Rigour, Settings, join, recover};
-use crate::volume::{Array, Drive};
+use crate::log::Lease;
+use crate::maintain::{FileWatch, maintain};
+use crate::recover::{Anchor, Muster, Recruit, Rigour, Settings, choose_mode, join, recover};
+use crate::volume::{Array, Drive, TimeSource};
 use crate::{Durability, Error, Event, LocalDriver, LocalStore, Mode, Result, Summary};
 
 /// All that a real store derives or fixes.
@@ -46,21 +48,64 @@ pub struct Setup {
     pub chunking: Option<(usize, u32)>,
     /// The size of the read cache.
     pub cache_bytes: u64,
-    /// Gives the milliseconds of a monotonic clock, and of the system's.
+    /// The most keys that the memory limit holds.
+    pub max_keys: Option<u64>,
+    /// A cache that was down for longer starts empty.
+    pub max_downtime: Option<Duration>,
+    /// How many numbers an opening reserves at first.
+    pub lease_length: u64,
+    /// Names the boot of the host. Zero is unknown.
+    pub boot_id: u64,
+    /// Gives the milliseconds since that boot, and those of the system's clock.
     pub time: Arc<dyn Fn() -> (u64, u64) + Send + Sync>,
 }
 
 impl Setup {
-    fn settings(&self, anchor: &Anchor) -> Result<Settings> {
-        let (geometry, layout) = (anchor.superblock.geometry, anchor.layout(self.bucket_bits)?);
-        let allowance =
-            Allowance { cache_bytes: self.cache_bytes, mode: self.mode, ..Allowance::default() };
-        let mut budget = Budget::new(allowance, geometry, layout);
+    /// A store under `sync` with no special feature, whose clock stands still.
+    pub fn new(geometry: Geometry) -> Self {
+        Self {
+            geometry,
+            fingerprint_bits: 20,
+            random: [1, 2, 3, 4],
+            bucket_bits: 4,
+            durability: Durability::Sync,
+            mode: Mode::Store,
+            backlog_bytes: geometry.segment_bytes.into(),
+            chunking: None,
+            cache_bytes: 0,
+            max_keys: None,
+            max_downtime: None,
+            lease_length: Lease::FIRST_LENGTH,
+            boot_id: 0,
+            time: Arc::new(|| (0, 1)),
+        }
+    }
+
+    fn settings(&self, array: &Array, anchor: &Anchor) -> Result<Settings> {
+        let (superblock, layout) = (&anchor.superblock, anchor.layout(self.bucket_bits)?);
+        let allowance = Allowance {
+            cache_bytes: self.cache_bytes,
+            mode: choose_mode((&array.drives[0].path, superblock), self.mode, false)?,
+            limit_bytes: self.max_keys.map(|_| 1 << 40),
+            ..Allowance::default()
+        };
+        let mut budget = Budget::new(allowance, superblock.geometry, layout);
         budget.backlog_bytes = self.backlog_bytes;
+        self.max_keys.inspect(|&keys| budget.max_keys = keys);
         self.chunking.inspect(|&sizes| (budget.record_bytes, budget.chunk_bytes) = sizes);
-        let (durability, reach_bytes, time) =
-            (self.durability, geometry.segment_bytes.into(), self.time.clone());
-        Ok(Settings { durability, is_read_only: false, budget, reach_bytes, layout, time })
+        Ok(Settings {
+            durability: self.durability,
+            is_read_only: false,
+            is_serving: true,
+            max_downtime: self.max_downtime,
+            budget,
+            reach_bytes: superblock.geometry.segment_bytes.into(),
+            lease_length: self.lease_length,
+            layout,
+            time: TimeSource { boot_id: self.boot_id, read: self.time.clone() },
+            cache_mark: self.boot_id,
+            random: self.random.map(|word| word.wrapping_add(superblock.revision + 1)),
+        })
     }
 }
 
@@ -79,7 +124,7 @@ fn attach_to(devices: Vec<Device>) -> Result<(Arc<Array>, Driver)> {
 
 /// Finds the store, or formats it if asked, and has blank devices join.
 async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -> Result<Anchor> {
-    let Setup { geometry, fingerprint_bits, random, .. } = *setup;
+    let Setup { geometry, mode, fingerprint_bits, random, .. } = *setup;
     let recruit = |drive: usize| {
         let zone_bytes = array.drives[drive].device.zones().map_or(0, |zones| zones.size_bytes);
         let room = Room { capacity_bytes: 0, zone_bytes };
@@ -92,7 +137,8 @@ async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -
         }
     };
     let (mut anchor, blanks) = if format {
-        let anchor = Anchor::blank(geometry, recruit(0), KeyHash::Sip13, fingerprint_bits, random);
+        let anchor =
+            Anchor::blank(geometry, recruit(0), mode, KeyHash::Sip13, fingerprint_bits, random);
         anchor.format(array, driver, 0).await?;
         (anchor, (1..array.drives.len()).collect())
     } else {
@@ -100,6 +146,7 @@ async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -
         (anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?, blanks)
     };
     anchor.check_sizes(array)?;
+    setup.settings(array, &anchor)?;
     let joined = anchor.joined(array, &blanks.into_iter().map(recruit).collect::<Vec<_>>())?;
     join((array, driver), &mut anchor, joined, || {}).await.map(|()| anchor)
 }
@@ -115,7 +162,7 @@ pub async fn open(
     let opening = async {
         let mut anchor = assemble(&array, &driver, &setup, format).await?;
         anchor.mark(anchor.superblock.revision ^ (setup.time)().1);
-        let settings = setup.settings(&anchor)?;
+        let settings = setup.settings(&array, &anchor)?;
         let engine = recover((&array, &driver), &mut anchor, settings).await?;
         Ok::<_, Error>((Arc::new(engine), anchor))
     };
@@ -126,7 +173,7 @@ pub async fn open(
     };
     Ok((
         Simulated(engine.clone()),
-        drive(driver.clone(), maintain(engine, driver, anchor, in_place)),
+        drive(driver.clone(), maintain(engine, driver, (anchor, FileWatch::default()), in_place)),
     ))
 }
 
@@ -141,7 +188,7 @@ pub async fn inspect(
     drive(driver.clone(), async {
         let anchor = Muster::take(&array, &driver, Rigour::Refuse).await?.anchor;
         let anchor = anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?;
-        let volume = setup.settings(&anchor)?.volume(array, &anchor)?;
+        let volume = setup.settings(&array, &anchor)?.volume(array, &anchor)?;
         match sink {
             Some(sink) => salvage(&volume, &driver, &anchor.superblock, listener, sink).await,
             None => check(&volume, &driver, &anchor.superblock, listener).await,

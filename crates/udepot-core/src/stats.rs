@@ -50,6 +50,8 @@ pub struct Stats {
     pub expired: u64,
     /// Keys that a cache gave up, for space or memory.
     pub evicted: u64,
+    /// How many of those went because the memory limit, and not the device, was full.
+    pub evicted_for_memory: u64,
     /// Groups of records written.
     pub commits: u64,
     /// Reads of the device.
@@ -78,7 +80,8 @@ pub struct Stats {
     pub durability: Durability,
     /// What it does when it is full.
     pub mode: Mode,
-    /// False if the store is read-only or closed, or a device write or flush has failed.
+    /// False if the store is read-only or closed, a device write or flush has failed, or one of its
+    /// files was removed or replaced.
     pub writable: bool,
 }
 

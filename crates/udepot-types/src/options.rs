@@ -31,7 +31,8 @@ impl std::fmt::Display for Durability {
     }
 }
 
-/// What a store does when it is full. It is chosen at each opening, and is not part of the format.
+/// What a store does when it is full. The file records its mode, and refuses to be opened for
+/// writing in the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
@@ -39,8 +40,7 @@ pub enum Mode {
     #[default]
     Store,
     /// It evicts keys that were not read lately, from any pool. A get gives the latest value or
-    /// none, through all that the [`Durability`] covers. If its checkpoint or its log is damaged,
-    /// it opens empty.
+    /// none. If it cannot vouch for that after a crash, it opens empty.
     Cache,
 }
 

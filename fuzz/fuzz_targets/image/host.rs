@@ -27,16 +27,11 @@ pub struct Shape {
 impl Shape {
     fn setup(self, start_ms: u64, clock: Arc<AtomicU64>) -> Setup {
         Setup {
-            geometry: self.geometry,
             fingerprint_bits: self.fingerprint_bits,
             random: [0x5eed_0001, 2, 3, 4],
             bucket_bits: self.bucket_bits,
-            durability: Durability::Sync,
-            mode: udepot_core::Mode::Store,
-            backlog_bytes: self.geometry.segment_bytes.into(),
-            chunking: None,
-            cache_bytes: 0,
             time: Arc::new(move || (clock.load(Relaxed), start_ms + clock.load(Relaxed))),
+            ..Setup::new(self.geometry)
         }
     }
 

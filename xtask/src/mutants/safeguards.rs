@@ -205,7 +205,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     },
     Safeguard {
         name: "the restoring of the store's time",
-        file: "core/src/recover/mod.rs",
+        file: "core/src/recover/examine.rs",
         code: "volume.clock.advance_to(tail.seal.time_ms);",
         without: "",
         judge: Judge::Simulation,
@@ -339,8 +339,8 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the checkpoint after a lane skips",
         file: "core/src/recover/mod.rs",
-        code: "if has_skipped {",
-        without: "if has_skipped && false {",
+        code: "if has_skipped ||",
+        without: "if has_skipped && false ||",
         judge: Judge::Simulation,
     },
     Safeguard {

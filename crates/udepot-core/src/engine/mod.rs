@@ -111,6 +111,11 @@ impl Engine {
         .await
     }
 
+    /// Acts on the log once its lease has numbers for another commit.
+    pub(crate) async fn with_numbers<T>(&self, mut act: impl FnMut(&mut Log) -> T) -> T {
+        self.until(|log| log.has_numbers().then(|| act(log))).await
+    }
+
     /// Waits until all that was decided is durable. With `device`, so are writes outside the log.
     pub(crate) async fn barrier(&self, device: bool) -> Result<()> {
         outcome(self.with_log(|log| log.barrier(device))?).await.map(drop)

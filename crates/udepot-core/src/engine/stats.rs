@@ -23,7 +23,7 @@ impl Engine {
                 writable,
             )
         });
-        // A cache fills its segments further than a store, and may be opened as one afterwards.
+        // A cache fills its segments further than a store, and may be converted to one.
         let usable_bytes = if budget.is_cache() { capacity_bytes } else { geometry.charge_limit() };
         let usable_bytes = usable_bytes.max(usage.bytes());
         Stats {
@@ -45,6 +45,7 @@ impl Engine {
             deletes: counters.total(Count::Deletes),
             expired: counters.total(Count::Expired),
             evicted: counters.total(Count::Evicted),
+            evicted_for_memory: counters.total(Count::EvictedForMemory),
             commits: counters.total(Count::Commits),
             device_reads: counters.total(Count::Reads),
             device_read_bytes: counters.total(Count::ReadBytes),

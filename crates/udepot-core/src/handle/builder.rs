@@ -39,21 +39,38 @@ impl Builder {
     }
 
     /// Gives the store a further file or drive, up to [`MAX_DEVICES`](crate::MAX_DEVICES). Writes
-    /// are spread over them all. Every opening must name them all, in any order. With
-    /// [`open_or_create`](Self::open_or_create), one that is missing or blank joins for good.
+    /// are spread over them all. Every opening must name them all, in any order.
     ///
     /// ```
     /// # use udepot_core::Store;
     /// # let directory = tempfile::tempdir()?;
-    /// # let [a, b, c] = ["a", "b", "c"].map(|name| directory.path().join(name));
+    /// # let [a, b] = ["a", "b"].map(|name| directory.path().join(name));
     /// drop(Store::builder(&a).device(&b).capacity(32 << 20).create()?);
     /// assert!(Store::builder(&a).open().is_err());
-    /// let store = Store::builder(&c).device(&b).device(&a).open_or_create()?;
-    /// assert_eq!(store.stats().capacity_bytes, 96 << 20);
+    /// let store = Store::builder(&b).device(&a).open()?;
+    /// assert_eq!(store.stats().capacity_bytes, 64 << 20);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn device(mut self, path: impl AsRef<Path>) -> Self {
         self.options.places.push(Place::new(path.as_ref()));
+        self
+    }
+
+    /// Allows [`open_or_create`](Self::open_or_create) to add each [device](Self::device) that is
+    /// missing or blank to an existing store, for good. Without this, such a path is taken for a
+    /// mistake, and gives [`Error::NotAMember`](crate::Error::NotAMember).
+    ///
+    /// ```
+    /// # use udepot_core::Store;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let [old, new] = ["old", "new"].map(|name| directory.path().join(name));
+    /// drop(Store::builder(&old).capacity(32 << 20).create()?);
+    /// let store = Store::builder(&old).device(&new).add_devices(true).open_or_create()?;
+    /// assert_eq!(store.stats().devices, 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn add_devices(mut self, allowed: bool) -> Self {
+        self.options.adds_devices = allowed;
         self
     }
 
@@ -93,6 +110,9 @@ impl Builder {
 
     /// What the store does when it is full. The default is to refuse writes.
     ///
+    /// A new store records its mode. Opening it for writing in the other mode gives
+    /// [`Error::WrongMode`](crate::Error::WrongMode): see [`convert`](Self::convert).
+    ///
     /// ```
     /// use udepot_core::{Mode, Store};
     /// # let directory = tempfile::tempdir()?;
@@ -110,6 +130,22 @@ impl Builder {
         self
     }
 
+    /// Opens the store in whichever mode it records, as a maintenance tool should. Such an opening
+    /// does not end a cache's [downtime](Self::max_downtime). It fails where a cache would give up
+    /// keys for damage or for the memory limit.
+    pub fn any_mode(mut self) -> Self {
+        self.options.takes_any_mode = true;
+        self
+    }
+
+    /// Has a cache start empty if it was down for longer than this, since it has missed the deletes
+    /// that were meant for it meanwhile. Its pools stay, with their settings. The default is no
+    /// limit, and a store refuses the option.
+    pub fn max_downtime(mut self, limit: Duration) -> Self {
+        self.options.max_downtime = Some(limit);
+        self
+    }
+
     /// Has a cache keep this share of its segments free, whatever the write rate.
     #[cfg(feature = "measurement")]
     pub fn fixed_reserve(mut self, percent: u8) -> Self {
@@ -118,7 +154,7 @@ impl Builder {
     }
 
     /// What an acknowledged write survives. The default is power loss, and for a cache the death
-    /// of the process.
+    /// of the process. A cache that may have lost a write starts empty.
     pub fn durability(mut self, durability: Durability) -> Self {
         self.options.durability = Some(durability);
         self
@@ -136,9 +172,8 @@ impl Builder {
     /// recovery on. There is no limit by default.
     ///
     /// At the limit a store refuses new keys, and a cache evicts. With too many, a store does not
-    /// open, and a cache starts empty. What
-    /// callers hold is theirs, and does not count: values, and the few megabytes that each open
-    /// scan, reader or writer has in flight.
+    /// open, and a cache keeps the newest. What callers hold is theirs, and does not count: values,
+    /// and the few megabytes that each open scan, reader or writer has in flight.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
         self.options.allowance.limit_bytes = Some(bytes);
         self
@@ -224,7 +259,8 @@ impl Builder {
         self.start(Opening::Create)
     }
 
-    /// Opens the store, or creates it if the file is missing or empty.
+    /// Opens the store, or creates it if the file is missing or empty. A cache that has lost one of
+    /// its devices is created again, empty.
     pub fn open_or_create(self) -> Result<Store> {
         self.start(Opening::OpenOrCreate)
     }

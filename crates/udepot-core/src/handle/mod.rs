@@ -5,9 +5,12 @@ mod macros;
 
 mod blocking;
 mod builder;
+mod convert;
+mod discover;
 #[cfg(feature = "plugins")]
 pub mod extension;
 mod filler;
+mod host;
 mod items;
 mod local;
 mod offline;

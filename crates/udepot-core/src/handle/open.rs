@@ -1,19 +1,20 @@
-//! From paths to an engine: refusing what is not ours, and creating what is missing.
+//! From paths to an engine: creating what is missing, and recovering the rest.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::io;
-use std::sync::Arc;
+use std::ops::Range;
 
 use udepot_index::Layout;
 use udepot_io::{Device, Driver};
 use udepot_log::{Geometry, Room, Sequence};
 
+use super::discover::Contents;
 use super::options::{Opening, Options};
 use crate::engine::Engine;
-use crate::recover::{Anchor, Muster, Recruit, Rigour, join, recover};
+use crate::maintain::FileWatch;
+use crate::recover::{Anchor, Recruit, join, recover};
 use crate::volume::{Array, Drive};
-use crate::{Error, Mode, Result};
+use crate::{Error, Result};
 
 const DEFAULT_CAPACITY: u64 = 1 << 30;
 /// With this many bits beyond those that tell `max_keys` apart, under 1% of lookups meet a stranger.
@@ -21,10 +22,14 @@ const SPARE_FINGERPRINT_BITS: u32 = 7;
 const MAX_FINGERPRINT_BITS: u32 = 48;
 /// Two copies of the superblock, two seals, two lanes and a checkpoint.
 const OPEN_ZONES: u32 = 7;
+/// A store that stands for another numbers from a random point in here. An old version then matches
+/// its key's new one once in 800 million times, and 3 billion versions fit the 32 bits that some
+/// memcached clients keep.
+const SUCCESSOR_FLOORS: Range<u64> = 1 << 28..1 << 30;
 
 impl Options {
     /// Opens the store on the calling thread. The driver is that thread's.
-    pub(super) fn open(&self, opening: Opening) -> Result<(Engine, Driver, Anchor)> {
+    pub(super) fn open(&self, opening: Opening) -> Result<(Engine, Driver, Anchor, FileWatch)> {
         if self.is_read_only && opening != Opening::Open {
             return Err(Error::invalid("a store cannot be created read-only"));
         }
@@ -41,13 +46,39 @@ impl Options {
                 drives.push(drive);
             }
             let array = Array::new(drives);
-            let driver = array.driver()?;
+            let (driver, files) = (array.driver()?, self.watch(&array)?);
             let keep = || fresh.borrow_mut().clear();
             let mut anchor = driver.block_on(self.assemble(&array, &driver, opening, keep))?;
-            let engine = driver.block_on(self.start(&array, &driver, &mut anchor))?;
-            Ok((engine, driver, anchor))
+            let (is_new, settings) = (anchor.superblock.opening == 0, self.settings(&anchor)?);
+            anchor.mark(self.random()?[0]);
+            let engine = driver.block_on(recover((&array, &driver), &mut anchor, settings))?;
+            if is_new && !self.is_read_only {
+                self.log_creation(opening);
+            }
+            Ok((engine, driver, anchor, files))
         };
         attempt().inspect_err(|_| fresh.borrow().iter().for_each(Device::abandon))
+    }
+
+    /// The files that the next opening will look for. A restore's have no name yet.
+    fn watch(&self, array: &Array) -> Result<FileWatch> {
+        let mut files = FileWatch::default();
+        for (number, place) in self.places.iter().enumerate() {
+            if place.file.is_none() && !array.drives[number].device.is_raw() {
+                files.add(array, number)?;
+            }
+        }
+        Ok(files)
+    }
+
+    /// A mistyped path, or a volume that is not mounted, must not look like any other start.
+    fn log_creation(&self, opening: Opening) {
+        let path = std::path::absolute(self.path()).unwrap_or_else(|_| self.path().to_path_buf());
+        let mode = self.allowance.mode;
+        match opening {
+            Opening::OpenOrCreate => tracing::warn!(?path, %mode, "created a new store"),
+            _ => tracing::info!(?path, %mode, "created a new store"),
+        }
     }
 
     /// Finds the store or makes it, and has blank drives join. It calls `keep` before an old store
@@ -59,43 +90,33 @@ impl Options {
         opening: Opening,
         keep: impl FnOnce(),
     ) -> Result<Anchor> {
-        let Muster { anchor, blanks } = match opening {
-            Opening::Create => {
-                for drive in array.drives.iter().filter(|drive| !drive.device.is_raw()) {
-                    if drive.size()? > 0 {
-                        return Err(Error::AlreadyExists { path: drive.path.clone() });
-                    }
-                }
-                Muster { anchor: None, blanks: (0..array.drives.len()).collect() }
+        let Contents { anchor, blanks, remains } = self.discover(array, driver, opening).await?;
+        let old = anchor.as_ref().map(|anchor| &anchor.superblock).or(remains.values().next());
+        let usual = old.map_or(DEFAULT_CAPACITY, |old| old.members[0].room.capacity_bytes);
+        let recruit = |&drive: &usize| {
+            let Drive { path, device } = &array.drives[drive];
+            if device.is_raw() && !self.format_device && !remains.contains_key(&drive) {
+                return Err(Error::NotFormatted { path: path.clone() });
             }
-            _ => Muster::take(array, driver, Rigour::Refuse).await?,
+            self.recruit(array, drive, usual)
         };
-        if let Some(&blank) = blanks.first().filter(|_| opening == Opening::Open) {
-            return Err(Error::NotAStore { path: array.drives[blank].path.clone() });
-        }
-        if anchor.as_ref().is_some_and(|anchor| anchor.superblock.partial) {
-            return Err(Error::Unfinished { path: self.path().clone() });
-        }
-        let usual = anchor.as_ref().map(|anchor| anchor.superblock.members[0].room.capacity_bytes);
-        let recruit =
-            |&drive: &usize| self.recruit(array, drive, usual.unwrap_or(DEFAULT_CAPACITY));
         let mut recruits = blanks.iter().map(recruit).collect::<Result<Vec<_>>>()?;
         let is_new = anchor.is_none();
         let mut anchor = match anchor {
             Some(anchor) => anchor,
             None => {
                 recruits.sort_by_key(|recruit| Reverse(recruit.room.capacity_bytes));
-                let anchor = self.plan(array, &recruits)?;
+                let anchor = self.plan(array, &recruits, !remains.is_empty())?;
                 recruits.remove(0);
                 anchor
             }
         };
         let joined = anchor.joined(array, &recruits)?;
+        let budget = self.settings(&joined)?.budget;
         if is_new || !recruits.is_empty() {
-            // A cache that the limit does not hold starts empty.
-            let is_store = self.allowance.mode == Mode::Store;
-            let keys = u64::from(is_store) * anchor.superblock.checkpoint.keys;
-            self.settings(&joined)?.budget.check(self.path(), keys, 0)?;
+            // A cache evicts what the limit does not hold.
+            let keys = u64::from(!budget.is_cache()) * anchor.superblock.checkpoint.keys;
+            budget.check(self.path(), keys, 0)?;
         }
         if is_new {
             anchor.format(array, driver, 0).await?;
@@ -110,57 +131,15 @@ impl Options {
         Ok(anchor)
     }
 
-    async fn start(
-        &self,
-        array: &Arc<Array>,
-        driver: &Driver,
-        anchor: &mut Anchor,
-    ) -> Result<Engine> {
-        anchor.mark(self.random()?[0]);
-        let start = async |anchor: &mut Anchor| {
-            let settings = self.settings(anchor)?;
-            recover((array, driver), anchor, settings).await
-        };
-        match start(anchor).await {
-            Err(error @ (Error::Damaged { .. } | Error::MemoryLimit { .. }))
-                if self.allowance.mode == Mode::Cache
-                    && !self.is_read_only
-                    && self.settings(anchor)?.budget.check(self.path(), 0, 0).is_ok() =>
-            {
-                let cause = match error {
-                    Error::Damaged { path, offset, .. } => {
-                        format!("{path:?} is damaged at byte {offset}")
-                    }
-                    other => other.to_string(),
-                };
-                tracing::error!("the cache starts empty: {cause}");
-                *anchor = anchor.emptied(self.random()?);
-                let flush = async || array.flush(driver).await;
-                flush().await?;
-                anchor.write(array, driver, flush).await?;
-                start(anchor).await
-            }
-            other => other,
-        }
-    }
-
-    fn random(&self) -> Result<[u64; 4]> {
-        let word =
-            || getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"));
-        Ok([word()?, word()?, word()?, word()?])
-    }
-
     /// What a blank drive would give. Unless a capacity is set, a file gets `usual_bytes`.
     fn recruit(&self, array: &Array, drive: usize, usual_bytes: u64) -> Result<Recruit> {
         let (Drive { path, device }, size) = (&array.drives[drive], array.drives[drive].size()?);
-        if device.is_raw() && !self.format_device {
-            return Err(Error::NotFormatted { path: path.clone() });
-        }
         let capacity_bytes =
             self.capacity.unwrap_or(if device.is_raw() { size } else { usual_bytes });
         if device.is_raw() && size < capacity_bytes {
             return Err(Error::invalid(format!(
-                "the capacity is {capacity_bytes} bytes, and {path:?} has {size}"
+                "{capacity_bytes} bytes were asked for, and the drive {path:?} has only {size}: ask for \
+                 less, or for no size, which takes all of it"
             )));
         }
         if let Some(zones) = device.zones().filter(|zones| zones.max_open < OPEN_ZONES) {
@@ -173,20 +152,24 @@ impl Options {
         Ok(Recruit { drive, room: Room { capacity_bytes, zone_bytes }, id: self.random()?[0] })
     }
 
-    /// The superblock of a new store on the first of `recruits`, with room for the others.
-    fn plan(&self, array: &Array, recruits: &[Recruit]) -> Result<Anchor> {
+    /// The superblock of a new store on the first of `recruits`, with room for the others. It
+    /// `succeeds` another store if it takes the place of a cache that has lost a device.
+    fn plan(&self, array: &Array, recruits: &[Recruit], succeeds: bool) -> Result<Anchor> {
         let rooms: Vec<_> = recruits.iter().map(|recruit| recruit.room).collect();
         let holds =
             |recruit: &Recruit| Some(array.drives[recruit.drive].device.zones()?.capacity_bytes);
         let zone_capacity = holds(&recruits[0]).and(recruits.iter().filter_map(holds).min());
+        let blocks = recruits.iter().map(|recruit| array.drives[recruit.drive].rewritten_bytes());
         let geometry = Geometry::plan_over(&rooms, zone_capacity, self.max_capacity, self.max_keys)
+            .and_then(|geometry| geometry.for_blocks(blocks.fold(0, usize::max)))
             .map_err(Error::invalid)?;
-        let (fingerprint_bits, random) = (fingerprint_bits(&geometry), self.random()?);
-        let mut anchor = Anchor::blank(geometry, recruits[0], self.hash, fingerprint_bits, random);
-        if self.is_partial {
-            // No version of the store that it stands for may come up again. JSON holds 53 bits.
-            anchor.superblock.floor = Sequence(random[1] >> 13 | 1 << 51);
-            anchor.superblock.partial = true;
+        let (bits, random, mode) =
+            (fingerprint_bits(&geometry), self.random()?, self.allowance.mode);
+        let mut anchor = Anchor::blank(geometry, recruits[0], mode, self.hash, bits, random);
+        anchor.superblock.partial = self.is_partial;
+        if self.is_partial || succeeds {
+            let Range { start, end } = SUCCESSOR_FLOORS;
+            anchor.superblock.floor = Sequence(start + random[1] % (end - start));
         }
         Ok(anchor)
     }

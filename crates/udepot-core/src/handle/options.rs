@@ -3,14 +3,17 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use udepot_index::Layout;
 use udepot_io::{Backend, Device};
 use udepot_log::superblock::KeyHash;
 
+use super::host;
 use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
-use crate::recover::{Anchor, Settings};
-use crate::volume::{Drive, system_time};
+use crate::log::Lease;
+use crate::recover::{Anchor, Settings, choose_mode};
+use crate::volume::Drive;
 use crate::{Durability, Error, MAX_DEVICES, Mode, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +51,10 @@ pub(super) struct Options {
     pub(super) backend: Option<Backend>,
     pub(super) is_read_only: bool,
     pub(super) allowance: Allowance,
+    /// Whether the recorded mode counts, in place of the one in `allowance`.
+    pub(super) takes_any_mode: bool,
+    pub(super) adds_devices: bool,
+    pub(super) max_downtime: Option<Duration>,
     /// Whether a restore or a repair may take the place of a store.
     pub(super) replaces: bool,
     /// Whether one of them is making this store.
@@ -67,6 +74,9 @@ impl Options {
             backend: None,
             is_read_only: false,
             allowance: Allowance::default(),
+            takes_any_mode: false,
+            adds_devices: false,
+            max_downtime: None,
             replaces: false,
             is_partial: false,
         }
@@ -131,18 +141,38 @@ impl Options {
         }
     }
 
+    /// See [`Settings::is_serving`].
+    pub(super) fn is_serving(&self) -> bool {
+        !(self.takes_any_mode || self.is_read_only || self.is_partial)
+    }
+
+    /// Refuses a store that has the other mode.
     pub(super) fn settings(&self, anchor: &Anchor) -> Result<Settings> {
-        let layout = anchor.layout(Layout::BUCKET_BITS)?;
-        let usual =
-            if self.allowance.mode == Mode::Cache { Durability::Write } else { Durability::Sync };
+        let (superblock, layout) = (&anchor.superblock, anchor.layout(Layout::BUCKET_BITS)?);
+        let mode = choose_mode((self.path(), superblock), self.allowance.mode, !self.is_serving())?;
+        if mode == Mode::Store && self.max_downtime.is_some() {
+            return Err(Error::invalid("max_downtime empties a cache, and a store cannot have it"));
+        }
+        let usual = if mode == Mode::Cache { Durability::Write } else { Durability::Sync };
         Ok(Settings {
             durability: self.durability.unwrap_or(usual),
             is_read_only: self.is_read_only,
-            budget: Budget::new(self.allowance, anchor.superblock.geometry, layout),
+            is_serving: self.is_serving(),
+            max_downtime: self.max_downtime,
+            budget: Budget::new(Allowance { mode, ..self.allowance }, superblock.geometry, layout),
             reach_bytes: 2 * MAX_BACKLOG_BYTES,
+            lease_length: Lease::FIRST_LENGTH,
             layout,
-            time: system_time(),
+            time: host::time_source(),
+            cache_mark: host::cache_mark(self.places.iter().map(|place| &*place.path)).unwrap_or(0),
+            random: self.random()?,
         })
+    }
+
+    pub(super) fn random(&self) -> Result<[u64; 4]> {
+        let word =
+            || getrandom::u64().map_err(io::Error::from).map_err(self.failed("draw an id for"));
+        Ok([word()?, word()?, word()?, word()?])
     }
 
     pub(super) fn failed(&self, action: &'static str) -> impl Fn(io::Error) -> Error {

@@ -50,8 +50,10 @@ impl Owner {
             let (options, guests) = (options.clone(), guests.clone());
             move || {
                 IS_OURS.set(true);
-                let (engine, driver, anchor) = match options.open(opening) {
-                    Ok((engine, driver, anchor)) => (Arc::new(engine), driver, anchor),
+                let (engine, driver, devices) = match options.open(opening) {
+                    Ok((engine, driver, anchor, files)) => {
+                        (Arc::new(engine), driver, (anchor, files))
+                    }
                     Err(error) => return drop(report_open.send(Err(error))),
                 };
                 drop(report_open.send(Ok(engine.clone())));
@@ -59,7 +61,7 @@ impl Owner {
                 let offload = |work| {
                     std::thread::Builder::new().name("udepot-grow".into()).spawn(work).map(drop)
                 };
-                let life = maintain(engine.clone(), driver.clone(), anchor, offload);
+                let life = maintain(engine.clone(), driver.clone(), devices, offload);
                 let ticks = Cell::new(0);
                 let result =
                     driver.run(life, Duration::ZERO, Some(&|| tick(&engine, &guests, &ticks)));

@@ -121,6 +121,7 @@ impl Log {
     ) -> Location {
         self.make_draft_for(stream, record.bytes());
         self.last = self.draw();
+        debug_assert!(self.lease.ceiling().is_none_or(|ceiling| self.last <= ceiling));
         record.header.sequence = self.last;
         let Draft { commit, buffer, .. } = self.draft.as_mut().expect("just begun");
         let (start, bytes) =

@@ -142,7 +142,8 @@ impl Log {
         self.closed_commits.bytes - self.durable.bytes
     }
 
-    /// `None` if nothing more may be decided until some of the backlog has landed or is durable.
+    /// `None` if nothing more may be decided until some of the backlog has landed or is durable,
+    /// or until the lease is renewed.
     #[inline]
     pub(super) fn heed_backlog(&mut self) -> Option<()> {
         let limit = self.volume.budget.backlog_bytes;
@@ -152,7 +153,8 @@ impl Log {
         }
         let is_within = self.backlog_bytes() < limit;
         reached("a write waits for the backlog", || !is_within);
-        is_within.then_some(())
+        reached("a write waits for a lease", || !self.has_numbers());
+        (is_within && self.has_numbers()).then_some(())
     }
 
     #[inline]

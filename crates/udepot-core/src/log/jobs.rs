@@ -269,7 +269,12 @@ impl Log {
         self.clear_in_time();
         self.jobs.urged = self.last;
         self.jobs.is_overdue = true;
+        self.ticks += 1;
         if !self.closing {
+            // The next opening counts a cache's downtime from the last time that was written.
+            if let Some(interval_ms) = self.heartbeat_ms {
+                self.volume.clock.has_passed(self.written.time_ms.saturating_add(interval_ms));
+            }
             self.owe_time();
             // Later commits vouch for earlier ones, but one fault can hide a segment of them.
             self.jobs.seal_wanted.durable = self.durable.sequence;

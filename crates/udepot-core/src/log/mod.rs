@@ -21,6 +21,7 @@ mod kept;
 mod land;
 mod lanes;
 mod large;
+mod lease;
 #[cfg(feature = "plugins")]
 mod ordering;
 mod pools;
@@ -49,6 +50,7 @@ pub(crate) use itinerary::{ScanId, Sighting};
 pub(crate) use jobs::{Completion, Job};
 use land::Barrier;
 use lanes::Lanes;
+pub(crate) use lease::Lease;
 #[cfg(feature = "plugins")]
 pub(crate) use ordering::Ordering;
 pub(crate) use pools::Order;
@@ -115,7 +117,10 @@ pub(crate) struct Start {
     pub(crate) space: Space,
     pub(crate) opening: u32,
     pub(crate) floor: Sequence,
+    pub(crate) lease: Lease,
     pub(crate) time_ms: u64,
+    /// How often an idle store notes the time on the device.
+    pub(crate) heartbeat_ms: Option<u64>,
     pub(crate) tail_bytes: u64,
     pub(crate) capacity_bytes: u64,
     /// Why nothing may be written.
@@ -158,6 +163,7 @@ pub(crate) struct Log {
     lanes: Lanes,
     last: Sequence,
     drawn: Sequence,
+    lease: Lease,
     /// The last write of a user.
     last_of_users: Sequence,
     /// The last change to a pool.
@@ -183,6 +189,10 @@ pub(crate) struct Log {
     barriers: Vec<Barrier>,
 
     failure: Option<Arc<Error>>,
+    /// Why users' writes are refused although the log can still be written.
+    lost_file: Option<Arc<Error>>,
+    heartbeat_ms: Option<u64>,
+    ticks: u64,
     closing: bool,
     /// Rises whenever maintenance may have something to do.
     events: u64,
@@ -192,7 +202,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
-        let Start { ledger, space, opening, floor, time_ms, tail_bytes, capacity_bytes, refusal } =
+        let Start { ledger, space, opening, floor, time_ms, tail_bytes, capacity_bytes, .. } =
             start;
         let mark = Mark { sequence: ledger.last(), time_ms, bytes: tail_bytes };
         Self {
@@ -221,6 +231,7 @@ impl Log {
             lanes: Lanes::new(&ledger),
             last: ledger.last(),
             drawn: floor,
+            lease: start.lease,
             last_of_users: ledger.last(),
             last_of_pools: ledger.last(),
             last_of_deadlines: ledger.last(),
@@ -236,7 +247,10 @@ impl Log {
             jobs: jobs::Schedule::new(mark.sequence),
             awaiting: VecDeque::new(),
             barriers: Vec::new(),
-            failure: refusal.map(Arc::new),
+            failure: start.refusal.map(Arc::new),
+            lost_file: None,
+            heartbeat_ms: start.heartbeat_ms,
+            ticks: 0,
             closing: false,
             events: 0,
             watchers: Vec::new(),
@@ -255,7 +269,28 @@ impl Log {
     /// A number that nothing else has or will have.
     pub(crate) fn draw(&mut self) -> Sequence {
         self.drawn.0 += 1;
+        if self.drawn == self.lease.renewal() {
+            self.notify();
+        }
         self.drawn
+    }
+
+    /// Whether the lease has numbers for one more write. If not, an event follows its renewal.
+    #[inline]
+    pub(crate) fn has_numbers(&self) -> bool {
+        self.lease.allows(self.drawn) || self.failure.is_some()
+    }
+
+    /// The lease that the superblock should record now, if the present one is half used.
+    pub(crate) fn next_lease(&self) -> Option<Lease> {
+        (self.drawn >= self.lease.renewal()).then(|| self.lease.next(self.drawn))
+    }
+
+    /// Starts on a lease that is durable.
+    pub(crate) fn renew(&mut self, lease: Lease) {
+        self.lease = lease;
+        self.decide_queued();
+        self.notify();
     }
 
     /// Whether every write that was decided has landed.
@@ -296,8 +331,36 @@ impl Log {
         }
     }
 
-    pub(crate) fn check_writable(&self) -> Result<()> {
+    /// Whether the log takes records, although they may never be found again.
+    pub(super) fn check_running(&self) -> Result<()> {
         if self.closing { Err(Error::Closed) } else { self.check_health() }
+    }
+
+    /// Whether the store's files are where the next opening will look for them.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        self.lost_file.clone().map_or(Ok(()), |cause| Err(Error::ReadOnly { cause }))
+    }
+
+    /// Whether users' writes are taken.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.check_running()?;
+        self.check_files()
+    }
+
+    /// Refuses users' writes while a file is not at its path. What was admitted is still written,
+    /// so that reads and backups stay whole.
+    pub(crate) fn set_lost_file(&mut self, cause: Option<Error>) {
+        match (&self.lost_file, &cause) {
+            (None, Some(cause)) => tracing::error!("the store refuses writes: {cause}"),
+            (Some(_), None) => tracing::warn!("the store's files are back: it takes writes again"),
+            _ => {}
+        }
+        self.lost_file = cause.map(Arc::new);
+    }
+
+    /// How often the log has been [ticked](Self::tick).
+    pub(crate) fn ticks(&self) -> u64 {
+        self.ticks
     }
 
     /// Admits no more writes. Those in the queue are still carried out.

@@ -96,7 +96,7 @@ impl Log {
     pub(crate) fn admit_order(&mut self, caller: Caller<'_>, order: Order) -> Result<Answer> {
         // A reader who waits for a clear is not turned away because writers are.
         if matches!(order, Order::Settle) {
-            self.check_writable()
+            self.check_running()
         } else {
             self.check_admissible()
         }?;

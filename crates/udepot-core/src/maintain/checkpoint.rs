@@ -6,13 +6,14 @@
 
 use udepot_io::Driver;
 use udepot_log::checkpoint::{ENTRY_BYTES, Summary};
+use udepot_log::superblock::Superblock;
 
 use super::Signals;
 use super::grow::{Offload, extend};
 use super::recycle::recycle;
+use super::superblock::SuperblockWriter;
 use crate::engine::Engine;
 use crate::log::Log;
-use crate::recover::Anchor;
 use crate::trace::reached;
 use crate::volume::{Chain, Count};
 use crate::{Error, Result, Shortage};
@@ -26,7 +27,7 @@ const TAIL_ZONES: u64 = 4;
 pub(super) struct Checkpointer<'a> {
     engine: &'a Engine,
     driver: &'a Driver,
-    anchor: Anchor,
+    superblock: &'a SuperblockWriter<'a>,
     offload: Offload,
     /// The log's count of bytes at the current checkpoint's cut.
     bytes_at_cut: u64,
@@ -36,10 +37,10 @@ impl<'a> Checkpointer<'a> {
     pub(super) fn new(
         engine: &'a Engine,
         driver: &'a Driver,
-        anchor: Anchor,
+        superblock: &'a SuperblockWriter<'a>,
         offload: Offload,
     ) -> Self {
-        Self { engine, driver, anchor, offload, bytes_at_cut: 0 }
+        Self { engine, driver, superblock, offload, bytes_at_cut: 0 }
     }
 
     /// Takes checkpoints as they fall due, and grows the store when asked, until the cleaner stops.
@@ -68,12 +69,14 @@ impl<'a> Checkpointer<'a> {
 
     /// The new segments are used only once both copies of the superblock have them.
     async fn grow(&mut self, capacity_bytes: u64) -> Result<()> {
-        let grown = extend(&self.engine.volume, &self.anchor, capacity_bytes, self.offload).await;
+        let anchor = self.superblock.current().await;
+        let grown = extend(&self.engine.volume, &anchor, capacity_bytes, self.offload).await;
         if let Ok(geometry) = grown {
-            let superblock = &mut self.anchor.superblock;
-            (superblock.members[0].room.capacity_bytes, superblock.geometry) =
-                (capacity_bytes, geometry);
-            self.publish(self.anchor.superblock.checkpoint.clone(), false).await?;
+            let enlarge = |superblock: &mut Superblock| {
+                superblock.members[0].room.capacity_bytes = capacity_bytes;
+                superblock.geometry = geometry;
+            };
+            self.superblock.update(enlarge).await?;
         }
         self.engine.with_log(|log| log.finish_growth(grown.map(|grown| grown.segment_count)));
         Ok(())
@@ -90,7 +93,7 @@ impl<'a> Checkpointer<'a> {
     /// Leaves a store that opens without replay. No write may follow.
     pub(super) async fn close(&mut self) -> Result<()> {
         self.engine.barrier(false).await?;
-        let current = self.anchor.superblock.checkpoint.clone();
+        let current = self.superblock.current().await.superblock.checkpoint;
         if self.engine.with_log(|log| log.ledger.last()) == current.cut {
             self.publish(current, true).await
         } else {
@@ -136,13 +139,11 @@ impl<'a> Checkpointer<'a> {
         .await
     }
 
-    async fn publish(&mut self, checkpoint: Summary, closed: bool) -> Result<()> {
-        let superblock = &mut self.anchor.superblock;
-        (superblock.checkpoint, superblock.closed) = (checkpoint, closed);
-        superblock.partial &= !(closed && self.engine.is_filled());
-        superblock.seal = self.engine.with_log(|log| log.seal());
-        self.anchor
-            .write(&self.engine.volume.array, self.driver, async || self.engine.barrier(true).await)
-            .await
+    async fn publish(&self, checkpoint: Summary, closed: bool) -> Result<()> {
+        let change = |superblock: &mut Superblock| {
+            (superblock.checkpoint, superblock.closed) = (checkpoint, closed);
+            superblock.partial &= !(closed && self.engine.is_filled());
+        };
+        self.superblock.update(change).await
     }
 }

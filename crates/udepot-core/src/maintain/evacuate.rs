@@ -295,7 +295,7 @@ impl Pass<'_> {
         if self.engine.with_log(|log| log.backlog_bytes()) > MAX_BACKLOG_BYTES / 2 * 3 {
             self.engine.barrier(false).await.map_err(Halt::Failed)?;
         }
-        let landing = self.engine.with_log(|log| {
+        let landing = self.engine.with_numbers(|log| {
             let (claimant, without_room) = match self.purpose {
                 Purpose::Clean | Purpose::Evict(_) => (Claimant::Cleaner, Ending::Stuck),
                 Purpose::Sweep => (log.sweeper(), Ending::Interrupted),
@@ -308,7 +308,8 @@ impl Pass<'_> {
                 return Err(Halt::Ended(without_room));
             }
             log.landing().map_err(Halt::Failed)
-        })?;
+        });
+        let landing = landing.await?;
         self.cargo.moves.clear();
         self.cargo.bytes.clear();
         self.cargo.weight = 0;

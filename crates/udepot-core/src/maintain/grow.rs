@@ -29,7 +29,8 @@ pub(super) async fn extend(
     let size = reported.await.map_err(io::Error::other).and_then(|size| size).map_err(failed)?;
     if size < bytes {
         return Err(Error::invalid(format!(
-            "the capacity is {bytes} bytes, and {path:?} has {size}"
+            "cannot grow {path:?} to {bytes} bytes, since the drive has only {size}: enlarge the \
+             drive first, or add another with `udepot grow --add`"
         )));
     }
     Ok(grown)

@@ -2,29 +2,34 @@
 
 mod checkpoint;
 mod evacuate;
+mod files;
 mod grow;
 mod plan;
 mod reap;
 mod recycle;
+mod superblock;
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, join3};
+use futures_util::future::{join_all, join5};
 use udepot_io::Driver;
 
 use crate::Result;
 use crate::engine::{Engine, Pump};
 use crate::recover::Anchor;
+use crate::volume::{Count, Volume};
 use checkpoint::Checkpointer;
-use evacuate::{Purpose, evacuate};
+use evacuate::{Eviction, Purpose, evacuate};
+pub(crate) use files::FileWatch;
 use grow::Offload;
 use plan::{Chore, Planner, Step};
 use recycle::{discard, recycle};
+use superblock::SuperblockWriter;
 
-/// What the cleaner tells the checkpointer. Each change is followed by an event of the log.
+/// What the cleaner tells the other tasks. Each change is followed by an event of the log.
 #[derive(Default)]
 struct Signals {
     wants_checkpoint: Cell<bool>,
@@ -35,12 +40,12 @@ struct Signals {
 pub(crate) async fn maintain(
     engine: Arc<Engine>,
     driver: Driver,
-    anchor: Anchor,
+    (anchor, files): (Anchor, FileWatch),
     offload: Offload,
 ) -> Result<()> {
     let bell = engine.with_log(|log| log.maintenance_bell());
     let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
-    let mut life = pin!(live(&engine, &driver, anchor, offload));
+    let mut life = pin!(live(&engine, &driver, (anchor, files), offload));
     poll_fn(|context| {
         let result = life.as_mut().poll(context);
         pump.poll(context);
@@ -49,14 +54,20 @@ pub(crate) async fn maintain(
     .await
 }
 
-async fn live(engine: &Engine, driver: &Driver, anchor: Anchor, offload: Offload) -> Result<()> {
+async fn live(
+    engine: &Engine,
+    driver: &Driver,
+    (anchor, mut files): (Anchor, FileWatch),
+    offload: Offload,
+) -> Result<()> {
     if engine.is_read_only {
         engine.until(|log| log.is_drained().then_some(())).await;
         engine.volume.array.release();
         return Ok(());
     }
     let signals = Signals::default();
-    let mut checkpointer = Checkpointer::new(engine, driver, anchor, offload);
+    let superblock = SuperblockWriter::new(engine, driver, anchor);
+    let mut checkpointer = Checkpointer::new(engine, driver, &superblock, offload);
     let report = |result: Result<()>| {
         engine.with_log(|log| result.unwrap_or_else(|error| log.fail(error)));
     };
@@ -66,10 +77,13 @@ async fn live(engine: &Engine, driver: &Driver, anchor: Anchor, offload: Offload
         engine.with_log(|log| log.notify());
     };
     let checkpoints = async { report(checkpointer.run(&signals).await) };
-    join3(cleaner, checkpoints, discard(engine, driver, &signals)).await;
+    let leases = async { report(superblock.run(&signals).await) };
+    let watch = async { report(files.run((engine, driver), &superblock, &signals).await) };
+    join5(cleaner, checkpoints, leases, watch, discard(engine, driver, &signals)).await;
     engine.until(|log| log.is_drained().then_some(())).await;
     report(checkpointer.close().await);
-    let result = engine.until(|log| log.is_quiet().then(|| log.check_health())).await;
+    let result =
+        engine.until(|log| log.is_quiet().then(|| log.check_health().and(log.check_files()))).await;
     engine.volume.array.release();
     result
 }
@@ -101,7 +115,9 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
                 }
             }
             Step::Evict(segment, eviction) => {
+                let before = engine.volume.counters.total(Count::Evicted);
                 let ending = evacuate(engine, driver, segment, Purpose::Evict(eviction)).await?;
+                count_if_for_memory(&engine.volume, eviction, before);
                 planner.note(Chore::Segment(segment), ending);
             }
             Step::Sweep(segment) => {
@@ -114,4 +130,22 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
             Step::Refused => {}
         }
     }
+}
+
+/// Counts the keys that went since [`Count::Evicted`] was `before`, if memory was the reason.
+fn count_if_for_memory(volume: &Volume, eviction: Eviction, before: u64) {
+    let Volume { path, counters, budget, geometry, .. } = volume;
+    let evicted = counters.total(Count::Evicted) - before;
+    if evicted == 0 || eviction.keys == u64::MAX || budget.max_keys >= geometry.max_keys {
+        return;
+    }
+    if counters.total(Count::EvictedForMemory) == 0 {
+        tracing::warn!(
+            ?path,
+            "the cache evicts because its memory holds only {} keys, although the device has \
+             room: raise the memory limit (-m, --memory or Builder::memory_limit)",
+            budget.max_keys
+        );
+    }
+    counters.add(Count::EvictedForMemory, evicted as usize);
 }

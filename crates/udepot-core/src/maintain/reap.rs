@@ -68,7 +68,7 @@ pub(super) async fn reap(
     let relocate = |log: &mut Log| {
         log.relocate(&cargo, if is_cache { Claimant::Cleaner } else { log.sweeper() })
     };
-    if !engine.with_log(|log| log.check_health().map(|()| relocate(log)))? {
+    if !engine.with_numbers(|log| log.check_health().map(|()| relocate(log))).await? {
         return Ok(if is_cache { Ending::Stuck } else { Ending::Interrupted });
     }
     engine.landing().await.map(|()| Ending::Done)

@@ -15,8 +15,9 @@ use udepot_log::seal::Seal;
 use udepot_log::superblock::{ClockState, KeyHash, MAX_BYTES, OFFSETS, Superblock};
 use udepot_log::{Geometry, Member, Room, Salt, Sequence};
 
+use super::examine::is_unclean;
 use crate::volume::{Array, Drive, Placement};
-use crate::{Durability, Error, Result};
+use crate::{Durability, Error, Mode, Result};
 
 #[derive(Clone)]
 pub(crate) struct Anchor {
@@ -57,6 +58,7 @@ impl Anchor {
     pub(crate) fn blank(
         geometry: Geometry,
         lead: Recruit,
+        mode: Mode,
         hash: KeyHash,
         fingerprint_bits: u32,
         random: [u64; 4],
@@ -68,7 +70,7 @@ impl Anchor {
             members: vec![member],
             device_id: lead.id,
             revision: 0,
-            mode: None,
+            mode: Some(mode),
             durability: Durability::Buffer,
             cache_mark: 0,
             unserved_since_ms: 0,
@@ -91,19 +93,16 @@ impl Anchor {
     }
 
     /// The same store, empty. All that it held then fails its checksums, and its versions lie above
-    /// any that it gave out.
-    pub(crate) fn emptied(&self, random: [u64; 4]) -> Self {
+    /// any that it gave out. `seal` is the latest.
+    pub(crate) fn emptied(&self, seal: Seal, random: [u64; 4]) -> Self {
         let old = &self.superblock;
-        // A record takes more than 16 bytes, and no tail is longer than the devices.
-        let tail = if old.closed { 0 } else { old.capacity_bytes() / 16 };
-        let used = old.floor.max(old.seal.durable).max(old.checkpoint.id).0 + tail;
         let superblock = Superblock {
             salt: Salt(random[0]),
             hash_key: [random[2], random[3]],
             closed: true,
             recovered: Sequence(0),
-            floor: Sequence(used + super::SEQUENCE_GAP),
-            seal: Seal::default(),
+            floor: super::next_floor(old, seal.durable, is_unclean(old, seal)),
+            seal: Seal { durable: Sequence(0), ..seal },
             checkpoint: Summary::default(),
             ..old.clone()
         };
@@ -143,6 +142,7 @@ impl Anchor {
             if holds.is_some_and(|bytes| bytes < geometry.segment_bytes.into()) {
                 return Err(refuse(&"its zones are smaller than the others'"));
             }
+            check_blocks(&array.drives[recruit.drive], geometry).map_err(|cause| refuse(&cause))?;
             *geometry = geometry.joined(recruit.room).map_err(|cause| refuse(&cause))?;
             let (member, seat) = recruit.enrol();
             joined.superblock.members.push(member);
@@ -188,6 +188,19 @@ impl Anchor {
         Ok(())
     }
 
+    /// Refuses to write to a drive that would rewrite acknowledged commits along with a new one.
+    pub(super) fn check_write_unit(&self, array: &Array) -> Result<()> {
+        self.seats.iter().map(|seat| &array.drives[seat.drive]).try_for_each(|drive| {
+            check_blocks(drive, &self.superblock.geometry).map_err(|cause| {
+                Error::invalid(format!(
+                    "{:?} can be read, and is not safe to write: {cause}. Back the store up and \
+                     restore it, which gives it the right unit",
+                    drive.path
+                ))
+            })
+        })
+    }
+
     pub(crate) fn placement(&self) -> Placement {
         Placement::new(&self.superblock, self.seats.iter().map(|seat| seat.drive).collect())
     }
@@ -204,11 +217,13 @@ impl Anchor {
         }
         if bytes < capacity_bytes {
             return Err(Error::invalid(format!(
-                "the capacity is {bytes} bytes, and {path:?} has {capacity_bytes} already: \
+                "cannot grow {path:?} to {bytes} bytes, since it has {capacity_bytes} already: \
                  to shrink a store, restore a backup into a smaller one"
             )));
         }
-        geometry.grown(bytes).map_err(Error::invalid)
+        geometry
+            .grown(bytes)
+            .map_err(|cause| Error::invalid(format!("cannot grow {path:?}: {cause}")))
     }
 
     /// The layout of the store's index, unless that would be out of all proportion even when empty.
@@ -270,6 +285,17 @@ impl Anchor {
         }
         bytes_of(&copy)
     }
+}
+
+fn check_blocks(drive: &Drive, geometry: &Geometry) -> Result<(), String> {
+    let (block, unit) = (drive.rewritten_bytes(), geometry.write_unit_bytes);
+    if block <= unit as usize {
+        return Ok(());
+    }
+    Err(format!(
+        "its device rewrites {block} bytes at a time, and the store writes in units of {unit}, so \
+         a power cut could destroy earlier writes"
+    ))
 }
 
 fn bytes_of(copy: &Superblock) -> Arc<Buffer> {

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use udepot_io::Driver;
-use udepot_log::checkpoint::{Block, Summary};
+use udepot_log::checkpoint::{Block, Digest, Summary};
 use udepot_log::{Catalog, Ledger, Location, SegmentId, SegmentUse};
 
+use super::selection::Selection;
 use crate::Result;
 use crate::volume::{Volume, Window};
 
@@ -32,6 +33,8 @@ pub(crate) struct Loaded {
     rows: Vec<SegmentUse>,
     /// Its own.
     pub(crate) segments: Vec<SegmentId>,
+    /// The blocks in which a flipped bit was corrected.
+    pub(crate) mended: Vec<Location>,
 }
 
 impl Loaded {
@@ -42,9 +45,19 @@ impl Loaded {
         driver: &Driver,
         summary: &Summary,
     ) -> Result<Ledger> {
-        let (geometry, Self { catalog, rows, segments }) = (&volume.geometry, self);
+        self.load_selected(volume, driver, summary, &Selection::All).await
+    }
+
+    pub(super) async fn load_selected(
+        &mut self,
+        volume: &Volume,
+        driver: &Driver,
+        summary: &Summary,
+        selection: &Selection,
+    ) -> Result<Ledger> {
+        let (geometry, Self { catalog, rows, segments, mended }) = (&volume.geometry, self);
         let (mut window, mut progress) = (Window::new(volume, driver), Progress::start());
-        let (mut entries, mut keys) = (Vec::new(), 0);
+        let (mut entries, mut keys, mut digest) = (Vec::new(), 0, Digest::default());
         let first = Location { segment: summary.first_segment, offset: 0 };
         let damaged = |at| volume.damaged(at, "the checkpoint is unreadable; run `udepot repair`");
         let mut at = first;
@@ -56,8 +69,17 @@ impl Loaded {
             }
             segments.extend((at.offset == 0).then_some(at.segment));
             let bytes = window.bytes(at, geometry.block_bytes as usize).await?;
-            let block =
-                Block::decode(bytes, (volume.salt, summary.id, at)).ok_or_else(|| damaged(at))?;
+            let place = (volume.salt, summary.id, at);
+            let block = match Block::decode(bytes, place) {
+                Some(block) => block,
+                // Format 1 has no digest that could confirm a correction.
+                None if summary.digest == Digest::default() => return Err(damaged(at)),
+                None => {
+                    mended.extend(Block::mend(bytes, place).then_some(at));
+                    Block::decode(bytes, place).ok_or_else(|| damaged(at))?
+                }
+            };
+            digest.add(block.used);
             catalog.extend(block.catalog);
             rows.extend(block.rows());
             entries.clear();
@@ -69,7 +91,9 @@ impl Loaded {
                 {
                     return Err(damaged(at));
                 }
-                entries.push((entry.fingerprint, entry.address.0));
+                if selection.keeps(geometry, entry.address, summary.cut) {
+                    entries.push((entry.fingerprint, entry.address.0));
+                }
             }
             volume.index.insert_many(&entries);
             at = at.plus(geometry.block_bytes as usize);
@@ -77,6 +101,11 @@ impl Loaded {
                 at = Location { segment: block.next_segment, offset: 0 };
             }
             progress.report("loading the checkpoint", done.into(), summary.blocks.into());
+        }
+        if let Some(&at) = mended.first().filter(|_| digest != summary.digest) {
+            catalog.clear();
+            mended.clear();
+            return Err(damaged(at));
         }
         let catalog =
             if summary.blocks == 0 { Some(Catalog::default()) } else { Catalog::decode(catalog) };

@@ -3,92 +3,66 @@
 //! Nothing is written until all has been read, so a store that is refused keeps its bytes.
 
 mod anchor;
+mod cache;
+mod examine;
 mod join;
 mod load;
 mod muster;
 mod replay;
+mod selection;
+mod settings;
+mod shrink;
 mod survey;
 mod zones;
 
 use std::sync::Arc;
 
-use udepot_index::Layout;
 use udepot_io::{Buffer, Driver};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
-use udepot_log::{Ledger, SegmentId, Sequence, Space};
+use udepot_log::{Ledger, Sequence, Space};
 
-use crate::budget::Budget;
 use crate::engine::Engine;
-use crate::log::{Log, Start};
-use crate::volume::{Array, TimeSource, Volume};
+use crate::log::{Lease, Log, Start};
+use crate::trace::reached;
+use crate::volume::{Array, CORRECTED, Volume, milliseconds};
 use crate::{Durability, Error, Result};
 pub(crate) use anchor::{Anchor, Recruit};
+pub(crate) use examine::{Examined, examine};
 pub(crate) use join::join;
 pub(crate) use load::Loaded;
 pub(crate) use muster::{Muster, Rigour, read_copy, read_superblock};
+pub(crate) use settings::{Settings, choose_mode};
 pub(crate) use survey::read_seals;
 use zones::Tidier;
 
 /// More numbers than one opening can have drawn for writes that a crash then took: six times what
-/// the backlog holds. It is no larger, since some memcached clients keep only 32 bits of a version.
+/// the backlog holds.
 pub(crate) const SEQUENCE_GAP: u64 = 1 << 24;
+/// An idle cache notes the time this often in each `max_downtime`, within the bounds below.
+const HEARTBEATS: u64 = 10;
+const HEARTBEAT_BOUNDS_MS: [u64; 2] = [100, 60_000];
 
-/// How an engine runs. None of it is on the device.
-pub(crate) struct Settings {
-    pub(crate) durability: Durability,
-    pub(crate) is_read_only: bool,
-    pub(crate) budget: Budget,
-    /// How far beyond the log's end any earlier opening can have written.
-    pub(crate) reach_bytes: u64,
-    pub(crate) layout: Layout,
-    pub(crate) time: TimeSource,
+/// A store that has been read, and not yet changed.
+struct Found {
+    volume: Volume,
+    examined: Examined,
+    /// The ledger of what the index has, if a cache gives up the rest.
+    kept: Option<Ledger>,
+    /// Whether the rest may be out of date, and so must never be served.
+    is_stale: bool,
 }
 
-impl Settings {
-    /// The store with an empty index, unless the memory limit cannot hold its checkpoint.
-    pub(crate) fn volume(&self, array: Arc<Array>, anchor: &Anchor) -> Result<Volume> {
-        self.budget.check(&array.drives[0].path, anchor.superblock.checkpoint.keys, 0)?;
-        let (shape, time) = ((&anchor.superblock, anchor.placement()), self.time.clone());
-        Ok(Volume::new(array, shape, (self.layout, self.budget), time))
+impl Found {
+    async fn whole(
+        (array, driver): (&Arc<Array>, &Driver),
+        anchor: &Anchor,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let volume = settings.volume(array.clone(), anchor)?;
+        let examined = examine(&volume, driver, &anchor.superblock).await?;
+        Ok(Self { volume, examined, kept: None, is_stale: false })
     }
-}
-
-/// What reading a store has found. The index is in its volume.
-pub(crate) struct Examined {
-    pub(crate) ledger: Ledger,
-    pub(crate) is_unclean: bool,
-    checkpoint: Vec<SegmentId>,
-    tail_bytes: u64,
-}
-
-/// The part of recovery that only reads.
-pub(crate) async fn examine(
-    volume: &Volume,
-    driver: &Driver,
-    superblock: &Superblock,
-) -> Result<Examined> {
-    let mut loaded = Loaded::default();
-    let mut ledger = loaded.load(volume, driver, &superblock.checkpoint).await?;
-    let (sealed, outcome) = read_seals(volume, driver).await;
-    let seal = outcome.map(|()| superblock.seal.merge(sealed))?;
-    let mut tail = replay::Tail { seal, bytes: 0 };
-    // A seal beyond the cut shows that the device lost a later superblock.
-    let is_unclean = !superblock.closed || seal.durable > ledger.last();
-    if is_unclean {
-        tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
-        tail = replay::replay(volume, driver, superblock, seal, &mut ledger).await?;
-    }
-    volume.budget.check(&volume.path, ledger.usage().keys, ledger.catalog().pools().len() - 1)?;
-    if volume.index.entry_count() != ledger.usage().keys {
-        let what = "the checkpoint and the log disagree; run `udepot repair`";
-        return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
-    }
-    for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
-        volume.set_generation(segment, row.generation);
-    }
-    volume.clock.advance_to(tail.seal.time_ms);
-    Ok(Examined { ledger, is_unclean, checkpoint: loaded.segments, tail_bytes: tail.bytes })
 }
 
 pub(crate) async fn recover(
@@ -96,15 +70,29 @@ pub(crate) async fn recover(
     anchor: &mut Anchor,
     settings: Settings,
 ) -> Result<Engine> {
-    let superblock = anchor.superblock.clone();
-    let volume = Arc::new(settings.volume(array.clone(), anchor)?);
-    let Examined { mut ledger, is_unclean, checkpoint, mut tail_bytes } =
-        examine(&volume, driver, &superblock).await?;
+    if !settings.is_read_only {
+        anchor.check_write_unit(array)?;
+    }
+    let Found { volume, examined, kept, is_stale } = match settings.budget.is_cache() {
+        true => cache::read_cache((array, driver), anchor, &settings).await?,
+        false => Found::whole((array, driver), anchor, &settings).await?,
+    };
+    let (volume, superblock) = (Arc::new(volume), anchor.superblock.clone());
+    let Examined { ledger, is_unclean, mended, checkpoint, mut tail } = examined;
+    for &at in &mended {
+        reached("a flipped bit in a checkpoint is corrected", || true);
+        tracing::error!("{}; no key is affected", volume.damaged(at, CORRECTED));
+    }
+    // What a cache gives up keeps its segments until a new checkpoint counts.
     let mut space = Space::new(&ledger, superblock.firsts(), superblock.checkpoint.cut, checkpoint);
+    let is_outdated = kept.is_some() || !mended.is_empty();
+    let mut ledger = kept.unwrap_or(ledger);
     let (time_ms, last) = (volume.clock.now().store_ms, ledger.last());
-    let used = superblock.floor.max(last).max(superblock.checkpoint.id);
-    let mut floor = Sequence(used.0 + if is_unclean { SEQUENCE_GAP } else { 0 });
+    let mut floor = next_floor(&superblock, last, is_unclean);
     let opening = superblock.opening.saturating_add(1);
+    let lease = Lease::first(floor, settings.lease_length, &volume.geometry);
+    anchor.superblock.unserved_since_ms =
+        unserved_since(&superblock, &ledger, tail.seal, &settings);
     let mut tidier = Tidier { volume: &volume, driver, ledger: &mut ledger, space: &mut space };
     let zones = volume.geometry.spread.is_zoned.then(|| tidier.survey()).transpose()?;
     let flush = async || array.flush(driver).await;
@@ -127,24 +115,59 @@ pub(crate) async fn recover(
         };
         let next = &mut anchor.superblock;
         (next.opening, next.closed, next.recovered, next.floor) = (opening, false, last, floor);
-        next.seal = Seal { durable: last, time_ms };
+        (next.seal, next.clock) = (Seal { durable: last, time_ms }, volume.clock.state());
+        (next.mode, next.ceiling) = (Some(settings.budget.allowance.mode), lease.ceiling());
+        // Until the checkpoint without the stale keys counts, a crash must leave the cache stale.
+        next.durability = if is_stale { Durability::Buffer } else { settings.durability };
+        next.cache_mark = settings.cache_mark;
         anchor.write(array, driver, flush).await?;
-        if has_skipped {
-            (floor, tail_bytes) = (Sequence(floor.0 + 1), 0);
+        if has_skipped || is_outdated {
+            (floor, tail.bytes) = (Sequence(floor.0 + 1), 0);
             let publish = async |summary| {
                 anchor.superblock.checkpoint = summary;
+                anchor.superblock.durability = settings.durability;
                 anchor.write(array, driver, flush).await
             };
             tidier.checkpoint(floor, publish).await?;
         }
     }
-    tracing::info!(path = ?volume.path, keys = ledger.usage().keys, replayed_bytes = tail_bytes, "the store is open");
-    let (capacity_bytes, refusal) =
-        (superblock.capacity_bytes(), settings.is_read_only.then_some(Error::OpenedReadOnly));
-    let start =
-        Start { ledger, space, opening, floor, time_ms, tail_bytes, capacity_bytes, refusal };
+    tracing::info!(path = ?volume.path, keys = ledger.usage().keys, replayed_bytes = tail.bytes, "the store is open");
+    let [shortest, longest] = HEARTBEAT_BOUNDS_MS;
+    let heartbeat = |limit| (milliseconds(limit) / HEARTBEATS).clamp(shortest, longest);
+    let start = Start {
+        ledger,
+        space,
+        opening,
+        floor,
+        lease,
+        time_ms,
+        heartbeat_ms: settings.max_downtime.filter(|_| settings.is_serving).map(heartbeat),
+        tail_bytes: tail.bytes,
+        capacity_bytes: superblock.capacity_bytes(),
+        refusal: settings.is_read_only.then_some(Error::OpenedReadOnly),
+    };
     let log = Log::new(volume.clone(), settings.durability, start);
     Ok(Engine::new(volume, log, settings.is_read_only))
+}
+
+/// The highest number that the store can have written, if its log is known to reach `last`.
+fn next_floor(superblock: &Superblock, last: Sequence, is_unclean: bool) -> Sequence {
+    let used = superblock.floor.max(last).max(superblock.checkpoint.id);
+    // A closed superblock on an unclean store is not that of the last opening.
+    let ceiling = superblock.ceiling.filter(|&ceiling| !superblock.closed && used <= ceiling);
+    if is_unclean { ceiling.unwrap_or(Sequence(used.0 + SEQUENCE_GAP)) } else { used }
+}
+
+/// The next [`Superblock::unserved_since_ms`], for a store whose log ended with `seal`.
+fn unserved_since(old: &Superblock, ledger: &Ledger, seal: Seal, settings: &Settings) -> u64 {
+    match old.unserved_since_ms {
+        _ if settings.is_serving || !settings.budget.is_cache() => 0,
+        since if old.partial => since,
+        // What a tool puts into an empty cache is fresh.
+        _ if ledger.usage().keys == 0 => 0,
+        0 => seal.time_ms,
+        since => since,
+    }
 }
 
 /// Zeroes what a crash may have left beyond the open segments' ends. Those records pass their

@@ -158,6 +158,7 @@ impl Muster {
             // A crash leaves the lead one revision behind. So may a copy, which replay then shows up.
             if other.salt == superblock.salt && other.opening != 0 {
                 superblock.closed &= other.closed;
+                superblock.ceiling = superblock.ceiling.zip(other.ceiling).map(|(a, b)| a.max(b));
                 superblock.seal.durable = superblock.seal.durable.max(other.seal.durable);
             }
         }

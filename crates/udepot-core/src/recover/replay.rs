@@ -1,8 +1,8 @@
 //! Following the chain of commits from the checkpoint's cut to its end.
 //!
 //! The chain ends at the first commit that is missing or imperfect, unless something on the device
-//! says that the log was durable beyond it. Then it is damage: a value costs its key, and anything
-//! else fails the opening.
+//! says that the log was durable beyond it. Then it is damage. A damaged value costs its key, and so does
+//! one flipped bit in a header or a key, which its checksum locates. Worse damage fails the opening.
 
 use udepot_io::Driver;
 use udepot_log::commit::Commit;
@@ -13,10 +13,11 @@ use udepot_log::superblock::Superblock;
 use udepot_log::{Effect, Ledger, Location, Sequence};
 
 use super::load::Progress;
+use super::selection::Selection;
 use super::survey::Survey;
 use crate::Result;
 use crate::trace::reached;
-use crate::volume::{Volume, Window};
+use crate::volume::{CORRECTED, Volume, Window};
 
 pub(super) struct Tail {
     pub(super) seal: Seal,
@@ -34,6 +35,7 @@ struct Replay<'a> {
     volume: &'a Volume,
     driver: &'a Driver,
     superblock: &'a Superblock,
+    selection: &'a Selection,
     ledger: &'a mut Ledger,
     survey: Survey,
     /// One for each lane.
@@ -46,7 +48,7 @@ struct Replay<'a> {
 pub(super) async fn replay(
     volume: &Volume,
     driver: &Driver,
-    superblock: &Superblock,
+    (superblock, selection): (&Superblock, &Selection),
     seal: Seal,
     ledger: &mut Ledger,
 ) -> Result<Tail> {
@@ -54,6 +56,7 @@ pub(super) async fn replay(
         volume,
         driver,
         superblock,
+        selection,
         survey: Survey::take(volume, driver, ledger.last()).await?,
         windows: ledger.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
         ledger,
@@ -73,9 +76,13 @@ pub(super) async fn replay(
                 break;
             }
             Some(Flaw::Fatal(at)) => {
-                return Err(
-                    volume.damaged(at, "a record in the log is unreadable; run `udepot repair`")
-                );
+                replay.windows[commit.lane()].mend_records(commit).await?;
+                if let Some(Flaw::Fatal(at)) = replay.inspect(commit).await? {
+                    let what = "a record in the log is unreadable; run `udepot repair`";
+                    return Err(volume.damaged(at, what));
+                }
+                reached("replay corrects a flipped bit", || true);
+                tracing::error!("{}; at most one key is affected", volume.damaged(at, CORRECTED));
             }
             Some(Flaw::Harmless(at)) => {
                 reached("recovery meets a damaged value", || at != start);
@@ -87,7 +94,7 @@ pub(super) async fn replay(
             None => {}
         }
         replay.apply(&commit)?;
-        volume.budget.check(&volume.path, replay.ledger.usage().keys, 0)?;
+        volume.budget.check(&volume.path, volume.index.entry_count(), 0)?;
         bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
         progress.report("replaying the log", bytes, most_bytes);
     }
@@ -178,7 +185,10 @@ impl Replay<'_> {
                 self.volume.index.get(effect.fingerprint).len() > 1
             });
             reached("a note is replayed", || effect.note().is_some());
-            let found = self.volume.apply(self.ledger, effect);
+            let adds =
+                effect.adds.filter(|new| self.selection.keeps(geometry, new.address, commit.last));
+            let found = self.volume.change_entry(effect.fingerprint, effect.removes, adds);
+            self.ledger.apply(effect);
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }
         self.seal = self.seal.merge(Seal { durable: commit.durable, time_ms: commit.time_ms });

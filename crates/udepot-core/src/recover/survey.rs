@@ -34,7 +34,8 @@ impl Survey {
         let mut starts = stream::iter(geometry.segments()).map(read).buffered(READS_IN_FLIGHT);
         let mut survey = Self::default();
         while let Some((segment, start)) = starts.next().await {
-            let start = start?;
+            let mut start = start?;
+            Commit::mend(&mut start[unit..], *salt, geometry, geometry.first_commit(segment));
             let header = decode_segment_header(&start, *salt, segment);
             let first =
                 Commit::decode(&start[unit..], *salt, geometry, geometry.first_commit(segment));

@@ -102,7 +102,8 @@ impl Tidier<'_> {
         let (summary, used) = Chain::write((volume, driver), self.ledger, id, &segments).await?;
         volume.array.flush(driver).await?;
         publish(summary).await?;
-        let worn = volume.recycle(driver, self.space.checkpoint(), id).await?;
+        let zones = if volume.geometry.spread.is_zoned { self.space.checkpoint() } else { &[] };
+        let worn = volume.recycle(driver, zones, id).await?;
         self.space.finish_checkpoint(self.ledger.last(), used);
         worn.into_iter().for_each(|segment| self.space.retire(self.ledger, segment));
         Ok(())

@@ -18,6 +18,11 @@ pub(crate) struct Drive {
 }
 
 impl Drive {
+    /// The unit that a write may tear, beyond the bytes that it names. A zone is only appended to.
+    pub(crate) fn rewritten_bytes(&self) -> usize {
+        if self.device.zones().is_some() { 0 } else { self.device.block_bytes() }
+    }
+
     pub(crate) fn size(&self) -> Result<u64> {
         self.device.size().map_err(|cause| Error::io(&self.path, "open", cause))
     }

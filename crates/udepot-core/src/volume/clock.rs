@@ -1,30 +1,34 @@
-//! The store's time, which never decreases, so that what has expired stays expired.
+//! The store's time, in which lifetimes and deadlines are kept.
 //!
-//! It follows the system's clock forwards. When that steps back, the store's time runs on ahead
-//! of it, and times that users give or get are shifted by the lead.
+//! The store's time is the host's boot clock plus an origin. The boot clock never steps, and counts
+//! suspension and the store's downtime too, so a lifetime is real elapsed time. The superblock keeps
+//! the origin for the next opening in the same boot. Only across a reboot does the system's clock
+//! say how much time has passed.
+//!
+//! When the system's clock steps, the two clocks differ by a *lead*. Times that users give or get
+//! are shifted by the lead.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use udepot_log::superblock::ClockState;
 
 use crate::Expiry;
 
-/// A smaller lead is the jitter of reading two clocks.
-const SMALLEST_LEAD_MS: u64 = 1000;
+/// A smaller change of the lead is the jitter of reading two clocks.
+const SMALLEST_STEP_MS: u64 = 100;
 
-/// Gives the milliseconds of a monotonic clock that started lately, and of the system's clock.
-pub(crate) type TimeSource = Arc<dyn Fn() -> (u64, u64) + Send + Sync>;
-
-pub(crate) fn system_time() -> TimeSource {
-    let start = Instant::now();
-    // In this order, a pause between the two readings cannot put the store's time ahead.
-    Arc::new(move || {
-        let system = since_1970(SystemTime::now());
-        (milliseconds(start.elapsed()), system)
-    })
+/// The clocks of the host.
+#[derive(Clone)]
+pub(crate) struct TimeSource {
+    /// Names the boot that the boot clock counts from. Zero is unknown.
+    pub(crate) boot_id: u64,
+    /// Gives the milliseconds of the boot clock, and of the system's clock.
+    pub(crate) read: Arc<dyn Fn() -> (u64, u64) + Send + Sync>,
 }
 
-fn milliseconds(duration: Duration) -> u64 {
+pub(crate) fn milliseconds(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
@@ -37,11 +41,17 @@ pub(crate) fn since_1970(time: SystemTime) -> u64 {
     milliseconds(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
+fn signed(ms: u64) -> i64 {
+    ms.try_into().unwrap_or(i64::MAX)
+}
+
 pub(crate) struct Clock {
     source: TimeSource,
-    /// The store's time at the monotonic clock's zero.
-    origin_ms: AtomicU64,
-    /// The latest expiry that anyone was told had passed.
+    /// The store's time at the boot clock's zero. Only recovery changes it.
+    origin_ms: AtomicI64,
+    /// The store's time less the system's, as of the last step.
+    lead_ms: AtomicI64,
+    /// The latest time that must survive a restart, such as an expiry that was seen to pass.
     witnessed_ms: AtomicU64,
 }
 
@@ -49,25 +59,70 @@ pub(crate) struct Clock {
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
     pub(crate) store_ms: u64,
-    pub(crate) lead_ms: u64,
+    pub(crate) lead_ms: i64,
 }
 
 impl Clock {
-    pub(crate) fn new(source: TimeSource) -> Self {
-        Self { source, origin_ms: AtomicU64::new(0), witnessed_ms: AtomicU64::new(0) }
+    /// Resumes the time of a store whose superblock has `state`.
+    pub(crate) fn new(source: TimeSource, state: ClockState) -> Self {
+        let is_same_boot = source.boot_id != 0 && source.boot_id == state.boot_id;
+        let origin_ms = if is_same_boot {
+            state.origin_ms
+        } else {
+            let (boot, system) = (source.read)();
+            signed(system).saturating_add(state.lead_ms).saturating_sub(signed(boot))
+        };
+        let (origin_ms, lead_ms) = (origin_ms.into(), state.lead_ms.into());
+        Self { source, origin_ms, lead_ms, witnessed_ms: AtomicU64::new(0) }
     }
 
-    /// Moves the time up to one that was logged.
+    /// What the superblock must keep for the next opening.
+    pub(crate) fn state(&self) -> ClockState {
+        let (boot_id, origin_ms) = (self.source.boot_id, self.origin_ms.load(Relaxed));
+        ClockState { boot_id, origin_ms, lead_ms: self.now().lead_ms }
+    }
+
+    /// Moves the time up to one that was logged, so that what has expired stays expired.
     pub(crate) fn advance_to(&self, time_ms: u64) {
-        self.origin_ms.fetch_max(time_ms.saturating_sub((self.source)().0), Relaxed);
+        self.origin_ms.fetch_max(signed(time_ms) - signed((self.source.read)().0), Relaxed);
     }
 
     pub(crate) fn now(&self) -> Now {
-        let (monotonic, system) = (self.source)();
-        let origin = raise(&self.origin_ms, system.saturating_sub(monotonic));
-        let store_ms = origin.saturating_add(monotonic);
-        let lead_ms = store_ms - system;
-        Now { store_ms, lead_ms: if lead_ms < SMALLEST_LEAD_MS { 0 } else { lead_ms } }
+        let Now { store_ms, lead_ms: measured } = self.measure();
+        let lead_ms = self.lead_ms.load(Relaxed);
+        let has_stepped = measured.abs_diff(lead_ms) > SMALLEST_STEP_MS;
+        Now { store_ms, lead_ms: if has_stepped { self.follow_step(measured) } else { lead_ms } }
+    }
+
+    /// A reading whose lead has the jitter in it.
+    fn measure(&self) -> Now {
+        let (boot, system) = (self.source.read)();
+        let store_ms = self.origin_ms.load(Relaxed).saturating_add(signed(boot)).max(0);
+        Now { store_ms: store_ms as u64, lead_ms: store_ms - signed(system) }
+    }
+
+    /// A thread that was paused between reading the two clocks sees a step too, but only once.
+    #[cold]
+    fn follow_step(&self, measured: i64) -> i64 {
+        let again = self.measure().lead_ms;
+        if again.abs_diff(measured) <= SMALLEST_STEP_MS / 2 {
+            let is_level = again.unsigned_abs() <= SMALLEST_STEP_MS;
+            self.lead_ms.store(if is_level { 0 } else { again }, Relaxed);
+        }
+        self.lead_ms.load(Relaxed)
+    }
+
+    /// The most time that can have passed since `then_ms`, by either clock. The lead was
+    /// `lead_then_ms`. A system clock that has gone back counts as if it had gone forward.
+    pub(crate) fn longest_since(&self, then_ms: u64, lead_then_ms: i64) -> Duration {
+        let Now { store_ms, lead_ms } = self.measure();
+        let by_system = store_ms.saturating_add_signed(lead_then_ms.saturating_sub(lead_ms));
+        Duration::from_millis(store_ms.saturating_sub(then_ms).max(by_system.abs_diff(then_ms)))
+    }
+
+    /// Whether the host has been up ever since the store's time was `then_ms`.
+    pub(crate) fn is_in_this_boot(&self, then_ms: u64) -> bool {
+        self.origin_ms.load(Relaxed) <= signed(then_ms)
     }
 
     /// An expiry in the store's time. Zero is never.
@@ -75,7 +130,7 @@ impl Clock {
         match expiry {
             Expiry::Never => 0,
             Expiry::After(span) => self.now().store_ms.saturating_add(milliseconds(span)).max(1),
-            Expiry::At(time) => since_1970(time).saturating_add(self.now().lead_ms).max(1),
+            Expiry::At(time) => since_1970(time).saturating_add_signed(self.now().lead_ms).max(1),
             other => unreachable!("the store has no {other:?}"),
         }
     }
@@ -94,10 +149,10 @@ impl Clock {
         }
         let now = self.now();
         if deadline_ms <= now.store_ms {
-            raise(&self.witnessed_ms, deadline_ms);
+            self.witness(deadline_ms);
             return None;
         }
-        Some(deadline_ms.saturating_sub(now.lead_ms))
+        Some(deadline_ms.saturating_add_signed(now.lead_ms.saturating_neg()).max(1))
     }
 
     /// A deadline as users see it, unless it has passed. `Some(None)` is never.
@@ -105,13 +160,15 @@ impl Clock {
         self.system_expiry_ms(deadline_ms).map(time_of)
     }
 
+    /// Has the log make a time durable that is at least `time_ms`.
+    fn witness(&self, time_ms: u64) {
+        // The load leaves the cache line shared when there is nothing to change.
+        if self.witnessed_ms() < time_ms {
+            self.witnessed_ms.fetch_max(time_ms, Relaxed);
+        }
+    }
+
     pub(crate) fn witnessed_ms(&self) -> u64 {
         self.witnessed_ms.load(Relaxed)
     }
-}
-
-/// `fetch_max` that leaves the cache line shared when there is nothing to change.
-fn raise(cell: &AtomicU64, to: u64) -> u64 {
-    let seen = cell.load(Relaxed);
-    if seen >= to { seen } else { cell.fetch_max(to, Relaxed).max(to) }
 }

@@ -16,6 +16,7 @@ pub(crate) enum Count {
     Deletes,
     Expired,
     Evicted,
+    EvictedForMemory,
     Commits,
     Reads,
     ReadBytes,

@@ -1,6 +1,6 @@
 //! Bringing the index and the ledger up to date: the same when a record lands and in replay.
 
-use udepot_log::record::Record;
+use udepot_log::record::{Record, Replaced};
 use udepot_log::{Effect, Ledger};
 
 use super::Volume;
@@ -16,7 +16,19 @@ impl Volume {
     /// Returns whether the entry to remove, if any, was there. A checkpoint lacks those that were
     /// removed while it was being written.
     pub(crate) fn apply(&self, ledger: &mut Ledger, effect: &Effect) -> bool {
-        let Effect { fingerprint, removes, adds, .. } = *effect;
+        let found = self.change_entry(effect.fingerprint, effect.removes, effect.adds);
+        ledger.apply(effect);
+        found
+    }
+
+    /// The part of [`apply`](Self::apply) that leaves the ledger alone.
+    #[inline]
+    pub(crate) fn change_entry(
+        &self,
+        fingerprint: u64,
+        removes: Option<Replaced>,
+        adds: Option<Replaced>,
+    ) -> bool {
         let found = match (removes, adds) {
             (Some(old), Some(new)) => self.index.replace(fingerprint, old.address.0, new.address.0),
             (Some(old), None) => self.index.remove(fingerprint, old.address.0),
@@ -31,7 +43,6 @@ impl Volume {
         if let (Some(recency), Some(_), None) = (&self.recency, removes, adds) {
             recency.unmark(fingerprint);
         }
-        ledger.apply(effect);
         removes.is_none() || found
     }
 }

@@ -32,7 +32,7 @@ pub(crate) use ahead::ReadAhead;
 pub(crate) use array::{Array, Drive};
 use cache::Cache;
 pub(crate) use chain::Chain;
-pub(crate) use clock::{Clock, TimeSource, since_1970, system_time, time_of};
+pub(crate) use clock::{Clock, TimeSource, milliseconds, since_1970, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use damage::{CORRECTED, UNREADABLE_RECORD, Unreadable};
 pub(crate) use find::{Extent, Found, Stored};
@@ -98,7 +98,7 @@ impl Volume {
     pub(crate) fn new(
         array: Arc<Array>,
         (superblock, placement): (&Superblock, Placement),
-        (layout, budget): (Layout, Budget),
+        (layout, budget, expected_keys): (Layout, Budget, u64),
         time: TimeSource,
     ) -> Self {
         Self {
@@ -110,8 +110,8 @@ impl Volume {
             geometry: superblock.geometry,
             budget,
             salt: superblock.salt,
-            index: Index::new(layout, superblock.checkpoint.keys).limited_to(budget.index_bytes),
-            clock: Clock::new(time),
+            index: Index::new(layout, expected_keys).limited_to(budget.index_bytes),
+            clock: Clock::new(time, superblock.clock),
             cache: Some(budget.cache_bytes_beside(0)).filter(|&bytes| bytes > 0).map(Cache::new),
             recency: budget
                 .is_cache()

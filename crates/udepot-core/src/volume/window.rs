@@ -2,11 +2,12 @@
 
 use udepot_io::{Buffer, Driver};
 use udepot_log::commit::Commit;
-use udepot_log::record::Record;
+use udepot_log::record::{Kind, Record};
 use udepot_log::{Location, Sequence};
 
 use super::Volume;
 use crate::Result;
+use crate::trace::reached;
 
 /// How many blocks a read takes in.
 const READ_AHEAD_BLOCKS: usize = 4;
@@ -25,7 +26,8 @@ impl<'a> Window<'a> {
     }
 
     /// The `len` bytes at `at`, which is on a write unit. They lie within the segment.
-    pub(crate) async fn bytes(&mut self, at: Location, len: usize) -> Result<&[u8]> {
+    /// What a caller corrects in them stays so until the window moves.
+    pub(crate) async fn bytes(&mut self, at: Location, len: usize) -> Result<&mut [u8]> {
         let geometry = &self.volume.geometry;
         let held = at.segment == self.at.segment
             && at.offset >= self.at.offset
@@ -37,7 +39,7 @@ impl<'a> Window<'a> {
             self.buffer = self.volume.read(self.driver, at, wanted).await?;
             self.at = at;
         }
-        Ok(&self.buffer[(at.offset - self.at.offset) as usize..][..len])
+        Ok(&mut self.buffer[(at.offset - self.at.offset) as usize..][..len])
     }
 
     /// The header of the commit that starts at `at`, if one of `generation` does.
@@ -51,8 +53,34 @@ impl<'a> Window<'a> {
             return Ok(None);
         }
         let bytes = self.bytes(at, geometry.commit_header_bytes()).await?;
-        Ok(Commit::decode(bytes, *salt, geometry, at)
-            .filter(|commit| commit.generation == generation))
+        let commit = Commit::decode(bytes, *salt, geometry, at).or_else(|| {
+            let is_mended = Commit::mend(bytes, *salt, geometry, at);
+            reached("a flipped bit in a commit's header is corrected", || is_mended);
+            is_mended.then(|| Commit::decode(bytes, *salt, geometry, at))?
+        });
+        Ok(commit.filter(|commit| commit.generation == generation))
+    }
+
+    /// Corrects single flipped bits in what replay needs of a commit: headers, keys, and the values
+    /// that change the index or the catalog. The commit must have been durable, since a torn one
+    /// could be corrected into something that was never written.
+    pub(crate) async fn mend_records(&mut self, commit: Commit) -> Result<()> {
+        let Volume { geometry, salt, .. } = self.volume;
+        let (bytes, generation) =
+            (self.bytes(commit.at, commit.bytes as usize).await?, commit.generation);
+        let mut start = geometry.commit_header_bytes();
+        while let Some(rest) = bytes.get_mut(start..) {
+            let at = commit.at.plus(start);
+            if Record::decode(rest, *salt, generation, at).is_none() {
+                Record::mend(rest, *salt, generation, at);
+            }
+            let Some(record) = Record::decode(rest, *salt, generation, at) else { break };
+            start += geometry.to_grains(record.bytes());
+            if matches!(record.header.kind, Kind::Forget | Kind::Note) {
+                Record::mend_value(rest, *salt, generation, at);
+            }
+        }
+        Ok(())
     }
 
     /// A commit's records, each with its place and the bytes from there on. The place of one that
@@ -62,7 +90,7 @@ impl<'a> Window<'a> {
         commit: Commit,
     ) -> Result<impl Iterator<Item = Result<(Record<'_>, Location, &[u8]), Location>>> {
         let Volume { geometry, salt, .. } = self.volume;
-        let bytes = self.bytes(commit.at, commit.bytes as usize).await?;
+        let bytes = &*self.bytes(commit.at, commit.bytes as usize).await?;
         let mut start = geometry.commit_header_bytes();
         Ok(std::iter::from_fn(move || {
             let rest = bytes.get(start..).filter(|rest| !rest.is_empty())?;

@@ -11,6 +11,8 @@ use crate::{Address, Location, MAX_DEVICES, SegmentId};
 const SMALLEST_SEGMENT_BYTES: u64 = 9 << 18;
 const LARGEST_SEGMENT_BYTES: u64 = SMALLEST_SEGMENT_BYTES << 9;
 const SECTOR_BYTES: u32 = 512;
+/// The copies of the superblock and the seals lie this far apart.
+const LARGEST_UNIT_BYTES: u32 = 64 << 10;
 const SIZE_CLASS_BITS: u32 = 6;
 /// A checkpoint's entry has 48 bits for each of its two halves.
 const MAX_FIELD_BITS: u32 = 48;
@@ -95,7 +97,7 @@ impl Geometry {
         require(
             unit.is_power_of_two()
                 && grain.is_power_of_two()
-                && (SECTOR_BYTES..=64 << 10).contains(&unit)
+                && (SECTOR_BYTES..=LARGEST_UNIT_BYTES).contains(&unit)
                 && (8..=unit).contains(&grain)
                 && (4 * unit..=4 << 20).contains(&block)
                 && block % unit == 0

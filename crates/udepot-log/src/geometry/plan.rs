@@ -1,6 +1,9 @@
 //! Choosing the dimensions of a store that is new, grows, or gains a device.
 
-use super::{Geometry, GeometryError, LARGEST_SEGMENT_BYTES, SMALLEST_SEGMENT_BYTES, Spread};
+use super::{
+    Geometry, GeometryError, LARGEST_SEGMENT_BYTES, LARGEST_UNIT_BYTES, SMALLEST_SEGMENT_BYTES,
+    Spread,
+};
 use crate::Room;
 
 const BLOCK_BYTES: u32 = 256 << 10;
@@ -74,12 +77,26 @@ impl Geometry {
         geometry.validate().map(|()| geometry)
     }
 
+    /// The same dimensions, for devices that rewrite `block_bytes` at a time, a power of two.
+    pub fn for_blocks(self, block_bytes: usize) -> Result<Self, GeometryError> {
+        if block_bytes > LARGEST_UNIT_BYTES as usize {
+            return Err(GeometryError(format!(
+                "a device rewrites {block_bytes} bytes at a time, and a store can be kept safe only \
+                 on blocks of up to {LARGEST_UNIT_BYTES}: use another device"
+            )));
+        }
+        let fitted =
+            Self { write_unit_bytes: self.write_unit_bytes.max(block_bytes as u32), ..self };
+        fitted.validate().map(|()| fitted)
+    }
+
     /// The dimensions once the device has `capacity` bytes, which is no less than it has now.
     pub fn grown(&self, capacity: u64) -> Result<Self, GeometryError> {
         if capacity > self.max_capacity() {
             return Err(GeometryError(format!(
-                "the capacity is {capacity} bytes, and this store was formatted to grow to at most \
-                 {}: restore a backup into a larger one",
+                "{capacity} bytes were asked for, and the store was formatted to grow to at most {} \
+                 (its max_capacity): ask for no more than that, or back it up and restore it into \
+                 a larger store",
                 self.max_capacity()
             )));
         }
@@ -96,8 +113,9 @@ impl Geometry {
         let segment_count = self.segment_count.saturating_add(added);
         if segment_count > self.max_segments {
             return Err(GeometryError(format!(
-                "this store was formatted to grow to at most {} bytes: restore a backup into a \
-                 larger one",
+                "{} more bytes were asked for, and the store was formatted to grow to at most {} in \
+                 all (its max_capacity): add less, or back it up and restore it into a larger store",
+                room.capacity_bytes,
                 self.max_capacity()
             )));
         }
@@ -128,6 +146,19 @@ mod tests {
             let address = geometry.address(location, 8);
             assert_eq!(geometry.location(address), location);
             assert_eq!(address.0 >> geometry.address_bits(), 0);
+        }
+    }
+
+    #[test]
+    fn the_write_unit_follows_blocks_of_up_to_64_kib() {
+        for capacity in (25..=50).map(|bits| 1 << bits) {
+            let geometry = Geometry::plan(capacity, None, None).unwrap();
+            for (block, unit) in [(512, 4096), (16 << 10, 16 << 10), (64 << 10, 64 << 10)] {
+                let fitted = geometry.for_blocks(block).unwrap();
+                assert_eq!(fitted.write_unit_bytes, unit);
+                assert!(fitted.largest_commit_records() > 2 << 20);
+            }
+            assert!(geometry.for_blocks(128 << 10).is_err());
         }
     }
 

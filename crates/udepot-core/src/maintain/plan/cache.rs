@@ -122,7 +122,9 @@ impl Planner {
             self.urgent.steps += u32::from(log.need().is_some());
             return Some(step);
         }
-        if !plight.lacks_segments && plight.excess_keys == 0 {
+        // Opening a cache evicts nothing: only writes do.
+        let is_unwritten = log.user_bytes == 0 && log.need().is_none();
+        if is_unwritten || !plight.lacks_segments && plight.excess_keys == 0 {
             return None;
         }
         // Enough to visit every segment twice, in search of a large value's head.

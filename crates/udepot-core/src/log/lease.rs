@@ -1,0 +1,61 @@
+//! Leases on sequence numbers, which keep versions small.
+//!
+//! After a crash, numbering must resume above every number that the crash may have taken. Without
+//! a lease that is a jump of [`SEQUENCE_GAP`](crate::recover::SEQUENCE_GAP), and 256 crashes would
+//! push versions past the 32 bits that some memcached clients keep. So an opening records a ceiling
+//! in the superblock, stays below it, and raises it in good time. Once the opening has itself used
+//! a good part of that gap, it does without.
+
+use udepot_log::{Geometry, Sequence};
+
+use crate::MAX_BATCH_BYTES;
+
+/// Each lease is this many times as long as the one before.
+const GROWTH: u64 = 8;
+const RENEWALS: u8 = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lease {
+    start: Sequence,
+    /// `u64::MAX` is no limit.
+    length: u64,
+    /// The most numbers that one batch, or one commit of the cleaner, takes beyond the length.
+    margin: u64,
+    renewals_left: u8,
+}
+
+impl Lease {
+    pub(crate) const FIRST_LENGTH: u64 = 1 << 16;
+
+    pub(crate) fn first(floor: Sequence, length: u64, geometry: &Geometry) -> Self {
+        let margin = (MAX_BATCH_BYTES as u64 / 64).min((geometry.segment_bytes / 16).into());
+        Self { start: floor, length, margin, renewals_left: RENEWALS }
+    }
+
+    /// The lease that follows this one, when numbering has reached `drawn`.
+    pub(super) fn next(self, drawn: Sequence) -> Self {
+        match self.renewals_left.checked_sub(1) {
+            Some(renewals_left) => {
+                Self { start: drawn, length: self.length * GROWTH, renewals_left, ..self }
+            }
+            None => Self { start: drawn, length: u64::MAX, ..self },
+        }
+    }
+
+    /// What the superblock must record before the lease is used.
+    pub(crate) fn ceiling(self) -> Option<Sequence> {
+        self.start.0.checked_add(self.length)?.checked_add(self.margin).map(Sequence)
+    }
+
+    /// The number at which the next lease is asked for.
+    #[inline]
+    pub(super) fn renewal(self) -> Sequence {
+        Sequence(self.start.0.saturating_add(self.length / 2))
+    }
+
+    /// Whether a write may be decided when numbering has reached `drawn`.
+    #[inline]
+    pub(super) fn allows(self, drawn: Sequence) -> bool {
+        drawn.0.saturating_sub(self.start.0) < self.length
+    }
+}

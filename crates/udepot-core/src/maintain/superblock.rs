@@ -1,0 +1,67 @@
+//! The superblock of an open store, which several background tasks change.
+
+use futures_util::lock::{Mutex, MutexGuard};
+use udepot_io::Driver;
+use udepot_log::superblock::Superblock;
+
+use super::Signals;
+use crate::Result;
+use crate::engine::Engine;
+use crate::recover::Anchor;
+use crate::trace::reached;
+
+/// Writes the superblock, one change at a time.
+pub(super) struct SuperblockWriter<'a> {
+    engine: &'a Engine,
+    driver: &'a Driver,
+    anchor: Mutex<Anchor>,
+}
+
+impl<'a> SuperblockWriter<'a> {
+    pub(super) fn new(engine: &'a Engine, driver: &'a Driver, anchor: Anchor) -> Self {
+        Self { engine, driver, anchor: Mutex::new(anchor) }
+    }
+
+    /// What the devices have.
+    pub(super) async fn current(&self) -> Anchor {
+        self.anchor.lock().await.clone()
+    }
+
+    /// What the devices have, and keep while the guard lives. `None` during a write.
+    pub(super) fn hold(&self) -> Option<MutexGuard<'_, Anchor>> {
+        self.anchor.try_lock()
+    }
+
+    /// Makes `change` durable, along with the latest seal and the state of the clock.
+    pub(super) async fn update(&self, change: impl FnOnce(&mut Superblock)) -> Result<()> {
+        let (engine, mut anchor) = (self.engine, self.anchor.lock().await);
+        let seal = engine.with_log(|log| log.check_health().map(|()| log.seal()))?;
+        change(&mut anchor.superblock);
+        (anchor.superblock.seal, anchor.superblock.clock) = (seal, engine.volume.clock.state());
+        anchor.write(&engine.volume.array, self.driver, async || engine.barrier(true).await).await
+    }
+
+    /// Renews the log's lease, and records each step of the system's clock, until the cleaner stops.
+    pub(super) async fn run(&self, signals: &Signals) -> Result<()> {
+        loop {
+            let recorded = self.anchor.lock().await.superblock.clock;
+            let lease = self.engine.until(|log| {
+                let lease = log.next_lease();
+                let has_work = lease.is_some() || self.engine.volume.clock.state() != recorded;
+                (has_work || signals.has_stopped.get()).then_some(lease)
+            });
+            let lease = lease.await;
+            if signals.has_stopped.get() {
+                return Ok(());
+            }
+            let Some(lease) = lease else {
+                reached("a step of the clock is recorded", || true);
+                self.update(|_| {}).await?;
+                continue;
+            };
+            reached("an opening outgrows its leases", || lease.ceiling().is_none());
+            self.update(|superblock| superblock.ceiling = lease.ceiling()).await?;
+            self.engine.with_log(|log| log.renew(lease));
+        }
+    }
+}

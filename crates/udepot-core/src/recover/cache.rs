@@ -1,0 +1,135 @@
+//! What a cache gives up when it opens, where a store would keep everything or refuse to open.
+//!
+//! | The cache | gives up |
+//! |---|---|
+//! | may hold values that are out of date | all keys |
+//! | has more keys than its memory limit holds | the oldest keys |
+//! | is damaged beyond correction | all keys and pools |
+//!
+//! A file of format 1 may be a store that was opened as a cache by mistake, so it is refused in
+//! each of these cases.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use udepot_io::Driver;
+use udepot_log::seal::Seal;
+use udepot_log::superblock::Superblock;
+
+use super::examine::{examine_selected, is_unclean, latest_seal};
+use super::selection::Selection;
+use super::shrink::shrink;
+use super::{Anchor, Found, Settings};
+use crate::trace::reached;
+use crate::volume::{Array, Clock};
+use crate::{Durability, Error, Result};
+
+/// Reads a cache. It writes only if the cache has to start afresh.
+pub(super) async fn read_cache(
+    (array, driver): (&Arc<Array>, &Driver),
+    anchor: &mut Anchor,
+    settings: &Settings,
+) -> Result<Found> {
+    let path = &array.drives[0].path;
+    let cause = match read_what_is_usable((array, driver), anchor, settings).await {
+        Err(Error::Damaged { path, offset, .. }) if settings.is_serving => {
+            format!("{path:?} is damaged at byte {offset}")
+        }
+        Err(error @ Error::MemoryLimit { .. }) if is_memory_to_blame(array, settings) => {
+            error.to_string()
+        }
+        other => return other,
+    };
+    allow_loss(array, anchor, &cause)?;
+    reached("a cache starts afresh", || true);
+    tracing::error!(?path, "the cache starts empty, and without its pools, because {cause}");
+    let volume = settings.volume_for(array.clone(), anchor, 0)?;
+    let seal = latest_seal(&volume, driver, &anchor.superblock).await?;
+    drop(volume);
+    *anchor = anchor.emptied(seal, settings.random);
+    let flush = async || array.flush(driver).await;
+    flush().await?;
+    anchor.write(array, driver, flush).await?;
+    Found::whole((array, driver), anchor, settings).await
+}
+
+async fn read_what_is_usable(
+    (array, driver): (&Arc<Array>, &Driver),
+    anchor: &Anchor,
+    settings: &Settings,
+) -> Result<Found> {
+    if let Some(found) = read_if_stale((array, driver), anchor, settings).await? {
+        return Ok(found);
+    }
+    match Found::whole((array, driver), anchor, settings).await {
+        Err(error @ Error::MemoryLimit { .. }) if is_memory_to_blame(array, settings) => {
+            allow_loss(array, anchor, &error.to_string())?;
+            shrink((array, driver), anchor, settings).await
+        }
+        other => other,
+    }
+}
+
+/// The cache without its keys, if any of them may be out of date.
+async fn read_if_stale(
+    (array, driver): (&Arc<Array>, &Driver),
+    anchor: &Anchor,
+    settings: &Settings,
+) -> Result<Option<Found>> {
+    let superblock = &anchor.superblock;
+    let is_being_made = superblock.opening == 0 || superblock.partial;
+    if is_being_made || superblock.mode.is_none() && settings.is_read_only {
+        return Ok(None);
+    }
+    let volume = settings.volume_for(array.clone(), anchor, 0)?;
+    let seal = latest_seal(&volume, driver, superblock).await?;
+    let Some(cause) = staleness(superblock, seal, &volume.clock, settings) else { return Ok(None) };
+    reached("a cache starts empty", || true);
+    let examined = examine_selected(&volume, driver, superblock, &Selection::NOTHING).await?;
+    let has_keys = examined.ledger.usage().keys > 0;
+    if has_keys {
+        allow_loss(array, anchor, &cause)?;
+        tracing::warn!(path = ?volume.path, "the cache starts empty, because {cause}");
+    }
+    let kept = has_keys.then(|| examined.ledger.without_records());
+    Ok(Some(Found { volume, examined, kept, is_stale: has_keys }))
+}
+
+/// Why the cache may hold a value that has since been overwritten or deleted, if it may.
+fn staleness(
+    superblock: &Superblock,
+    seal: Seal,
+    clock: &Clock,
+    settings: &Settings,
+) -> Option<String> {
+    let has_every_write = match (superblock.mode, superblock.durability) {
+        _ if !is_unclean(superblock, seal) => true,
+        // Format 1 records neither the boot nor the durability, whose default was `write`.
+        (None, _) => clock.is_in_this_boot(seal.time_ms),
+        (_, Durability::Sync) => true,
+        (_, Durability::Write) => {
+            superblock.cache_mark != 0 && superblock.cache_mark == settings.cache_mark
+        }
+        _ => false,
+    };
+    if !has_every_write {
+        return Some("it was not closed, and its last writes may have been lost".into());
+    }
+    let served_ms =
+        Some(superblock.unserved_since_ms).filter(|&ms| ms != 0).unwrap_or(seal.time_ms);
+    let downtime = clock.longest_since(served_ms, superblock.clock.lead_ms);
+    let limit = settings.max_downtime.filter(|&limit| downtime > limit)?;
+    let [downtime, limit] = [downtime, limit].map(|span: Duration| span.as_secs_f64());
+    Some(format!("it was down for {downtime:.1} s, and its max_downtime is {limit} s"))
+}
+
+/// Whether giving up keys can meet the memory limit.
+fn is_memory_to_blame(array: &Array, settings: &Settings) -> bool {
+    settings.is_serving && settings.budget.check(&array.drives[0].path, 0, 0).is_ok()
+}
+
+/// Refuses to discard anything of a file that does not say that it is a cache.
+fn allow_loss(array: &Array, anchor: &Anchor, cause: &str) -> Result<()> {
+    let refusal = || Error::NotACache { path: array.drives[0].path.clone(), cause: cause.into() };
+    anchor.superblock.mode.map(drop).ok_or_else(refusal)
+}

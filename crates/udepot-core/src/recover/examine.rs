@@ -1,0 +1,82 @@
+//! The part of recovery that only reads: it loads the checkpoint and replays the tail.
+
+use udepot_io::Driver;
+use udepot_log::seal::Seal;
+use udepot_log::superblock::Superblock;
+use udepot_log::{Ledger, Location, SegmentId};
+
+use super::load::Loaded;
+use super::replay::{Tail, replay};
+use super::selection::Selection;
+use super::survey::read_seals;
+use crate::volume::Volume;
+use crate::{Error, Result};
+
+/// What reading a store has found. The index is in its volume.
+pub(crate) struct Examined {
+    pub(crate) ledger: Ledger,
+    pub(crate) is_unclean: bool,
+    /// The checkpoint's blocks in which a flipped bit was corrected.
+    pub(crate) mended: Vec<Location>,
+    pub(super) checkpoint: Vec<SegmentId>,
+    pub(super) tail: Tail,
+}
+
+/// Fills the volume's index, and checks it against the ledger.
+pub(crate) async fn examine(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+) -> Result<Examined> {
+    let examined = examine_selected(volume, driver, superblock, &Selection::All).await?;
+    check_index(volume, &examined.ledger).map(|()| examined)
+}
+
+/// Puts only some entries into the index. The ledger counts them all.
+pub(super) async fn examine_selected(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+    selection: &Selection,
+) -> Result<Examined> {
+    let mut loaded = Loaded::default();
+    let mut ledger =
+        loaded.load_selected(volume, driver, &superblock.checkpoint, selection).await?;
+    let seal = latest_seal(volume, driver, superblock).await?;
+    let (mut tail, is_unclean) = (Tail { seal, bytes: 0 }, is_unclean(superblock, seal));
+    if is_unclean {
+        tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
+        tail = replay(volume, driver, (superblock, selection), seal, &mut ledger).await?;
+    }
+    for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
+        volume.set_generation(segment, row.generation);
+    }
+    volume.clock.advance_to(tail.seal.time_ms);
+    Ok(Examined { ledger, is_unclean, mended: loaded.mended, checkpoint: loaded.segments, tail })
+}
+
+/// All that the superblock and the seals say of the log and the time.
+pub(super) async fn latest_seal(
+    volume: &Volume,
+    driver: &Driver,
+    superblock: &Superblock,
+) -> Result<Seal> {
+    let (sealed, outcome) = read_seals(volume, driver).await;
+    outcome.map(|()| superblock.seal.merge(sealed))
+}
+
+/// Whether the log may go on beyond the checkpoint. A seal beyond the cut of a closed store shows
+/// that the device lost a later superblock.
+pub(super) fn is_unclean(superblock: &Superblock, seal: Seal) -> bool {
+    !superblock.closed || seal.durable > superblock.checkpoint.cut
+}
+
+/// Refuses an index that disagrees with `ledger`, or that the memory limit does not hold.
+pub(super) fn check_index(volume: &Volume, ledger: &Ledger) -> Result<()> {
+    volume.budget.check(&volume.path, ledger.usage().keys, ledger.catalog().pools().len() - 1)?;
+    if volume.index.entry_count() != ledger.usage().keys {
+        let what = "the checkpoint and the log disagree; run `udepot repair`";
+        return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
+    }
+    Ok(())
+}
