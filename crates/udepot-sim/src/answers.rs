@@ -8,7 +8,7 @@ use udepot_core::{Error, Interruption, Mode, Shortage};
 
 use crate::call::{Call, Verb};
 use crate::client::Claim;
-use crate::history::{Effect, Moment, Request};
+use crate::history::{Effect, Moment, Request, Sight, Step};
 use crate::life::Life;
 use crate::tasks::Task;
 use crate::world::World;
@@ -98,7 +98,7 @@ impl Life<'_> {
 
     /// Panics unless something that was done to the store accounts for `error`.
     fn excuse(&mut self, pending: &Pending, error: &Error) {
-        let World { weather, damage, profile, tally, .. } = &mut *self.world;
+        let World { weather, damage, profile, tally, max_keys, .. } = &mut *self.world;
         let (features, keys) =
             (&profile.features, pending.call.keys(&profile.features, profile.keys));
         // Whether an expired key is absent can hang on a write whose outcome is unknown.
@@ -137,8 +137,9 @@ impl Life<'_> {
                             tally.add("values that are being written fill a cache", 1);
                             let in_flight = profile.depth * (profile.value_bytes + 400);
                             let may_fill = match cause {
-                                Shortage::Keys => {
-                                    6 * profile.depth as u64 > profile.geometry.max_keys
+                                Shortage::Keys | Shortage::Memory => {
+                                    6 * profile.depth as u64
+                                        > max_keys.unwrap_or(profile.geometry.max_keys)
                                 }
                                 _ => 2 * in_flight as u64 > profile.geometry.charge_limit(),
                             };
@@ -164,9 +165,14 @@ impl Life<'_> {
     ) {
         let (start, is_ordered) =
             (pending.start, pending.call.is_ordered(&self.world.profile.features));
-        for &(key, step, _) in
+        // A delete that has replaced an unreadable record cannot know whose that was.
+        let is_blind = self.world.since_opening.contains("an unreadable record is replaced");
+        for &(key, mut step, _) in
             claims.iter().filter(|(_, step, _)| is_certain || step.1 != Effect::None)
         {
+            if is_blind && step == Step(Sight::Present, Effect::Delete) {
+                step.0 = Sight::Anything;
+            }
             // One that found no pool did not wait its turn.
             let is_ordered =
                 is_ordered && (step.1 != Effect::None || !pending.attempt.borrow().is_empty());

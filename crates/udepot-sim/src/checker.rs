@@ -57,6 +57,11 @@ impl Register {
         self.remap(|old| [Explanation { state: old.survivor, ..old }; 2]);
     }
 
+    /// The key may be gone for good.
+    pub(crate) fn allow_eviction(&mut self) {
+        self.0.insert(Explanation::default());
+    }
+
     /// What was written survives. That a value was seen to expire need not have been written.
     pub(crate) fn lose_process(&mut self) {
         self.remap(|old| {

@@ -26,7 +26,7 @@ pub enum Mishap {
 pub(crate) enum Damage {
     /// Only these, and the store must open.
     Values(BTreeSet<usize>),
-    /// Any, and the store may be refused.
+    /// Any. The store may be refused, unless only one bit has flipped.
     Anywhere,
 }
 
@@ -130,7 +130,7 @@ impl World {
             && matches!(operation, InFlight::Write(range) if !seal::OFFSETS.contains(&(range.start % room.capacity_bytes)))
         {
             self.weather.misdirects_next = false;
-            self.damage = Damage::Anywhere;
+            (self.damage, self.must_open) = (Damage::Anywhere, false);
             return Outcome::Misdirected(self.draw_offset());
         }
         if !self.dice.one_in(self.weather.error_odds) {
@@ -192,11 +192,15 @@ impl World {
     /// Harms the disk once.
     pub(crate) fn decay(&mut self) {
         let mask = 1 << self.dice.below(8);
-        match self.dice.below(4) {
+        match self.dice.below(5) {
             0 => self.weather.misdirects_next = true,
-            1 => {
+            1 | 2 => {
                 let offset = self.draw_offset();
                 self.disk.flip(offset, mask);
+                // A crash may tear the other copy of a damaged superblock.
+                let room = self.profile.room();
+                self.must_open = offset % room.capacity_bytes >= room.data_offset()
+                    && matches!(&self.damage, Damage::Values(keys) if keys.is_empty());
                 self.damage = Damage::Anywhere;
                 self.tally.add("a bit flips anywhere", 1);
             }
@@ -216,8 +220,9 @@ impl World {
                     return;
                 };
                 self.disk.flip(first + (start + self.dice.below(value.len())) as u64, mask);
-                if let Damage::Values(keys) = &mut self.damage {
-                    keys.insert(key);
+                match &mut self.damage {
+                    Damage::Values(keys) => drop(keys.insert(key)),
+                    Damage::Anywhere => self.must_open = false,
                 }
                 self.tally.add("a bit flips in a value", 1);
             }

@@ -20,6 +20,7 @@ mod history;
 mod layout;
 mod life;
 mod profile;
+mod restarts;
 mod run;
 mod scripts;
 mod tally;

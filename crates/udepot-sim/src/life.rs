@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::task::Poll;
 
-use udepot_core::simulation::{self, Simulated};
+use udepot_core::simulation::{self, Setup, Simulated};
 use udepot_core::{Durability, Error, LocalStore};
 use udepot_io::simulated::InFlight;
 
@@ -55,7 +55,8 @@ impl<'a> Life<'a> {
         world.writes_durably = has_durable_writes && durability == Durability::Sync;
         world.tally.note("a life in which commits are durable writes", world.writes_durably);
         let devices = world.attach(&world.disk.clone());
-        let mut task = Task::new(simulation::open(devices, world.setup(durability), format));
+        let setup = Setup { max_keys: world.max_keys, ..world.setup(durability) };
+        let mut task = Task::new(simulation::open(devices, setup, format));
         let crash_odds = if world.weather.ambush_odds == 0 { 0 } else { 150 };
         let opened = loop {
             if !task.is_woken() {
@@ -107,7 +108,7 @@ impl<'a> Life<'a> {
 
     pub(crate) fn moment(&mut self) -> Moment {
         let time_ms = self.store.time_ms();
-        assert!(time_ms >= self.now.time_ms, "the store's time went back");
+        self.check_pace(time_ms);
         self.now = Moment { order: self.now.order + 1, time_ms };
         self.now
     }
@@ -164,6 +165,8 @@ impl<'a> Life<'a> {
             while !self.is_over() && self.step(false) {}
             quiet_ticks = if self.world.completions == before { quiet_ticks + 1 } else { 0 };
         }
+        // A store at rest has recorded each step of the clock.
+        self.world.interval.has_stepped &= self.is_over() || self.world.weather.has_failed_write;
     }
 
     /// Lets some seconds go by.
@@ -268,6 +271,7 @@ impl<'a> Life<'a> {
         self.is_closed = true;
         if result.is_ok() {
             self.flushed = self.close_start;
+            self.world.interval.unclosed.clear();
         }
     }
 

@@ -48,6 +48,9 @@ pub(crate) struct Profile {
     /// For each life.
     pub(crate) damage_odds: usize,
     pub(crate) clock_step_odds: usize,
+    pub(crate) downtime_odds: usize,
+    /// That a cache gets less memory than it had.
+    pub(crate) squeeze_odds: usize,
 }
 
 impl Profile {
@@ -96,6 +99,8 @@ impl Profile {
             error_odds: dice.pick(&[0, 0, 0, 300, 40]),
             damage_odds: dice.pick(&[0, 0, 0, 4]),
             clock_step_odds: dice.pick(&[0, 3]),
+            downtime_odds: dice.pick(&[0, 6]),
+            squeeze_odds: 0,
         };
         let mut drawn = match dice.below(12) {
             10 => drawn.crowded(dice),
@@ -107,7 +112,7 @@ impl Profile {
             drawn.keys = drawn.keys.max(drawn.features.pools);
         }
         if dice.one_in(4) {
-            drawn.features.mode = Mode::Cache;
+            (drawn.features.mode, drawn.squeeze_odds) = (Mode::Cache, dice.pick(&[0, 5]));
             drawn.keys = (drawn.keys * dice.pick(&[1, 3, 8])).min(1200);
         }
         drawn.layout = Layout::draw(dice, &mut drawn.geometry);
@@ -162,7 +167,7 @@ impl Profile {
 
     /// The same, without the faults that come at random.
     pub(crate) fn calm(self) -> Self {
-        Self { ambush_odds: 0, error_odds: 0, damage_odds: 0, ..self }
+        Self { ambush_odds: 0, error_odds: 0, damage_odds: 0, squeeze_odds: 0, ..self }
     }
 
     /// How many of the model's keys fit the store for certain, with values of one record.

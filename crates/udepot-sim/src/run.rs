@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use udepot_core::simulation::take_evicted;
-use udepot_core::{Durability, Error};
+use udepot_core::{Durability, Error, Mode};
 use udepot_log::SegmentId;
 
 use crate::checker::{Register, Terms};
@@ -22,6 +22,9 @@ const LEVELS: [(Durability, &str); 3] = [
     (Durability::Write, "a life under write"),
     (Durability::Buffer, "a life under buffer"),
 ];
+
+/// What a cache with too little memory holds.
+const SQUEEZED_KEYS: u64 = 40;
 
 /// What a run did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,6 +115,8 @@ impl Run {
         world.weather = Weather { error_odds, ambush_odds, drop_odds, ..Weather::default() };
         world.since_opening.clear();
         world.maybe_step_clock();
+        world.maybe_stay_down();
+        world.max_keys = world.dice.one_in(world.profile.squeeze_odds).then_some(SQUEEZED_KEYS);
         let format = self.needs_format;
         if format {
             world.tally.note(
@@ -121,7 +126,11 @@ impl Run {
             world.start_afresh();
             (self.full_streaks, self.was_killed_dirty) = ((0, 0), false);
         }
-        let repaired = if !format && world.dice.one_in(8) { world.autopsy() } else { Vec::new() };
+        let mut repaired =
+            if !format && world.dice.one_in(8) { world.autopsy() } else { Vec::new() };
+        if !format && world.dice.one_in(20) {
+            world.open_in_wrong_mode();
+        }
         if world.devices < world.profile.layout.shape.devices && world.dice.one_in(4) {
             (world.devices, world.is_joining) = (world.devices + 1, true);
         }
@@ -129,11 +138,15 @@ impl Run {
             Some(Ok(life)) => life,
             other => {
                 let error = other.and_then(Result::err);
-                self.fail_to_open(error);
+                self.fail_to_open(error, durability);
                 return false;
             }
         };
         self.needs_format = false;
+        if life.world.note_discards() {
+            repaired.clear();
+        }
+        life.check_restart();
         let (layout, devices) = (life.world.profile.layout, life.world.devices);
         assert_eq!(life.stats().devices, devices as u64, "a device has not joined");
         let has_joined = std::mem::take(&mut life.world.is_joining) && !format;
@@ -188,7 +201,7 @@ impl Run {
 
         let crash = self.crash(is_closed);
         if crash == Mishap::Kill && durability == Durability::Buffer {
-            self.world.registers.iter_mut().for_each(Register::lose_power);
+            self.lose_writes();
         }
         let is_cut = crash == Mishap::PowerCut;
         self.world.tally.note(
@@ -199,8 +212,11 @@ impl Run {
         is_faultless
     }
 
-    fn fail_to_open(&mut self, error: Option<Error>) {
+    fn fail_to_open(&mut self, error: Option<Error>, durability: Durability) {
         let world = &mut self.world;
+        world.gather_events();
+        world.note_discards();
+        world.interval.unclosed.push(durability);
         match error {
             None => {
                 world.tally.add("a crash during recovery", 1);
@@ -219,7 +235,7 @@ impl Run {
                 | Error::NewerFormat { .. }
                 | Error::MissingDevice { .. }
                 | Error::ForeignDevice { .. },
-            ) if matches!(world.damage, Damage::Anywhere) => {
+            ) if !world.must_open => {
                 world.tally.add("a damaged store is refused", 1);
                 self.needs_format = true;
             }
@@ -227,6 +243,15 @@ impl Run {
         }
         self.world.kill();
         self.was_killed_dirty &= self.crash(false) == Mishap::Kill;
+    }
+
+    /// A store may lose what was not durable. A cache must then start empty, and never go back.
+    fn lose_writes(&mut self) {
+        let World { profile, interval, registers, .. } = &mut self.world;
+        let may_go_back =
+            profile.features.mode == Mode::Store || interval.durability == Durability::Sync;
+        let loss = if may_go_back { Register::lose_power } else { Register::lose_process };
+        registers.iter_mut().for_each(loss);
     }
 
     /// Ends the process, which may have closed the store, and perhaps cuts the power too.
@@ -238,11 +263,13 @@ impl Run {
         assert_eq!(world.disk.broken_rule(), None, "the store broke a rule of zones");
         if crash == Mishap::PowerCut {
             world.disk.cut_power();
-            world.has_lost_power = true;
-            world.registers.iter_mut().for_each(Register::lose_power);
+            world.clock.reboot();
+            (world.has_lost_power, world.interval.has_rebooted) = (true, true);
+            self.lose_writes();
         } else {
             world.registers.iter_mut().for_each(Register::lose_process);
         }
+        let world = &mut self.world;
         world.gather_events();
         let events = std::mem::take(&mut world.since_flush);
         if is_closed {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use udepot_core::simulation::{Setup, take_evicted, take_reached};
-use udepot_core::{Durability, Version};
+use udepot_core::{Durability, Mode, Version};
 use udepot_io::Device;
 use udepot_io::simulated::Disk;
 use udepot_log::{Geometry, Salt, Spread};
@@ -18,12 +18,16 @@ use crate::dice::Dice;
 use crate::faults::{Damage, Mishap, Weather};
 use crate::features::POOL_NAMES;
 use crate::profile::Profile;
+use crate::restarts::{Interval, MAX_DOWNTIME};
 use crate::tally::Tally;
 use crate::witness::Witness;
 
 #[derive(Default)]
 pub(crate) struct Clock {
-    monotonic_ms: AtomicU64,
+    real_ms: AtomicU64,
+    /// The real time of the last boot, and the number of boots before it.
+    boot_ms: AtomicU64,
+    reboots: AtomicU64,
     system_ms: AtomicU64,
 }
 
@@ -32,8 +36,17 @@ impl Clock {
         self.system_ms.load(Relaxed)
     }
 
+    pub(crate) fn real_ms(&self) -> u64 {
+        self.real_ms.load(Relaxed)
+    }
+
+    pub(crate) fn reboot(&self) {
+        self.boot_ms.store(self.real_ms(), Relaxed);
+        self.reboots.fetch_add(1, Relaxed);
+    }
+
     pub(crate) fn advance(&self, ms: u64) {
-        self.monotonic_ms.fetch_add(ms, Relaxed);
+        self.real_ms.fetch_add(ms, Relaxed);
         self.system_ms.fetch_add(ms, Relaxed);
     }
 }
@@ -48,6 +61,9 @@ pub(crate) struct World {
     pub(crate) worn_zones: u32,
     pub(crate) clock: Arc<Clock>,
     random: [u64; 4],
+    pub(crate) interval: Interval,
+    /// The most keys that the memory limit of this life holds.
+    pub(crate) max_keys: Option<u64>,
 
     pub(crate) catalog: Rc<RefCell<Catalog>>,
     pub(crate) registers: Vec<Register>,
@@ -62,6 +78,8 @@ pub(crate) struct World {
     /// Since then too, where writes began that failed or that a kill met in flight.
     pub(crate) unfinished_writes: BTreeSet<u64>,
     pub(crate) damage: Damage,
+    /// Whether the damage is so slight that the store must open by itself.
+    pub(crate) must_open: bool,
     pub(crate) weather: Weather,
     /// How many I/Os have had their turn, and the one that a sweep has chosen.
     pub(crate) completions: u64,
@@ -89,6 +107,9 @@ impl World {
             worn_zones: 0,
             clock: Arc::new(clock),
             random: [0; 4],
+            interval: Interval::default(),
+            max_keys: None,
+            must_open: true,
             catalog: Rc::default(),
             registers: Vec::new(),
             versions: Vec::new(),
@@ -118,7 +139,8 @@ impl World {
         self.registers = vec![Register::default(); self.profile.keys];
         self.versions = vec![None; self.profile.keys];
         (self.deadlines, self.capacity_bytes) = Default::default();
-        self.damage = Damage::Values(BTreeSet::new());
+        (self.damage, self.must_open) = (Damage::Values(BTreeSet::new()), true);
+        self.interval = Interval::default();
     }
 
     /// The store's devices on `disk`, in any order.
@@ -131,7 +153,7 @@ impl World {
 
     pub(crate) fn setup(&mut self, durability: Durability) -> Setup {
         let Profile { geometry, features, fingerprint_bits, bucket_bits, .. } = self.profile;
-        let clock = self.clock.clone();
+        let (clock, boot_ms) = (self.clock.clone(), self.clock.boot_ms.load(Relaxed));
         Setup {
             geometry: Geometry { spread: Spread { retired: 0, ..geometry.spread }, ..geometry },
             fingerprint_bits,
@@ -143,15 +165,21 @@ impl World {
             backlog_bytes: u64::from(geometry.segment_bytes) * self.dice.pick(&[1, 8]) / 2,
             chunking: features.chunking,
             cache_bytes: features.cache_bytes,
-            time: Arc::new(move || (clock.monotonic_ms.load(Relaxed), clock.system_ms())),
+            max_keys: None,
+            max_downtime: (features.mode == Mode::Cache).then_some(MAX_DOWNTIME),
+            lease_length: self.dice.pick(&[4, 16, 1 << 16]),
+            boot_id: 1 + clock.reboots.load(Relaxed),
+            time: Arc::new(move || (clock.real_ms() - boot_ms, clock.system_ms())),
         }
     }
 
     pub(crate) fn maybe_step_clock(&mut self) {
         if self.dice.one_in(self.profile.clock_step_odds) {
             let step_ms = self.dice.pick(&[100, 3000, 1 << 30]);
-            if self.dice.one_in(3) {
+            self.interval.has_stepped = true;
+            if self.dice.one_in(2) {
                 self.clock.system_ms.fetch_add(step_ms, Relaxed);
+                self.tally.add("the clock steps forward", 1);
             } else {
                 self.clock.system_ms.fetch_sub(step_ms, Relaxed);
                 self.tally.add("the clock steps back", 1);

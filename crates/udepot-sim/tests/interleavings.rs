@@ -100,16 +100,11 @@ fn with_store(application: fn(&Simulated)) {
     };
     let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
     let setup = Setup {
-        geometry,
         fingerprint_bits: 3,
-        random: [1, 2, 3, 4],
         bucket_bits: 2,
         durability: levels[thread_rng().gen_range(0..3)],
-        mode: udepot_core::Mode::Store,
         backlog_bytes: 4096,
-        chunking: None,
-        cache_bytes: 0,
-        time: Arc::new(|| (0, 1)),
+        ..Setup::new(geometry)
     };
     let disk = Disk::new(vec![0; geometry.device_bytes() as usize], 512, 0);
     let (device, is_done) = (disk.devices(), Arc::new(AtomicBool::new(false)));

@@ -1,9 +1,11 @@
 //! Orders of events that the random simulation reaches only once in a very long while.
 #![cfg(not(shuttle))]
 
+mod damage;
 mod devices;
 mod reaping;
 mod recovery;
+mod restarts;
 mod rig;
 mod transactions;
 mod waiting;

@@ -24,19 +24,12 @@ pub(crate) const GEOMETRY: Geometry = Geometry {
 };
 pub(crate) const EIO: Outcome = Outcome::Error(5);
 
-fn setup(disk: &Disk, durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
+pub(crate) fn setup(disk: &Disk, durability: Durability, time_ms: Arc<AtomicU64>) -> Setup {
     let spread = Spread { is_zoned: disk.device().zones().is_some(), ..Spread::ONE };
     Setup {
-        geometry: Geometry { spread, ..GEOMETRY },
-        fingerprint_bits: 20,
-        random: [1, 2, 3, 4],
-        bucket_bits: 4,
         durability,
-        mode: Mode::Store,
-        backlog_bytes: 16384,
-        chunking: None,
-        cache_bytes: 0,
         time: Arc::new(move || (time_ms.load(Relaxed), (1 << 40) + time_ms.load(Relaxed))),
+        ..Setup::new(Geometry { spread, ..GEOMETRY })
     }
 }
 
@@ -137,7 +130,7 @@ impl Rig {
         Self::open_with(devices, disk, durability, |setup| Setup { mode, ..setup }, format)
     }
 
-    fn open_with(
+    pub(crate) fn open_with(
         devices: Vec<Device>,
         disk: Disk,
         durability: Durability,
@@ -176,6 +169,14 @@ impl Rig {
         complete_oldest(&self.disk);
         self.poll_driver();
         self.poll_maintenance();
+    }
+
+    /// Ticks until all that was written is durable and sealed.
+    pub(crate) fn rest(&mut self) {
+        for _ in 0..4 {
+            self.engine.tick();
+            (0..30).for_each(|_| self.step());
+        }
     }
 
     /// Closes the store, and shows `watch` the disk after each I/O.

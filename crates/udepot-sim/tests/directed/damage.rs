@@ -1,0 +1,60 @@
+use udepot_core::{Durability, Error, PoolOptions};
+use udepot_io::simulated::Disk;
+use udepot_log::Geometry;
+
+use crate::rig::{Rig, UNIT_BYTES};
+
+const KEYS: u8 = 8;
+
+/// Key 0 is deleted, and the others are overwritten. A pool is created, and a key swept.
+fn images() -> [Vec<u8>; 2] {
+    let mut rig = Rig::new(Durability::Sync, 0);
+    let store = rig.store.clone();
+    for value in ["old", "new"] {
+        (0..KEYS).for_each(|key| _ = rig.run(store.put([key; 3], value)).unwrap());
+    }
+    rig.run(store.delete([0; 3])).unwrap();
+    let pool = rig.run(store.create_pool("pool", PoolOptions::new())).unwrap();
+    rig.run(pool.put("cleared", "v")).unwrap();
+    rig.run(pool.clear()).unwrap();
+    rig.rest();
+    let killed = rig.disk.image();
+    rig.close(|_| {});
+    [killed, rig.disk.image()]
+}
+
+#[test]
+fn any_one_flipped_bit_costs_at_most_one_key_which_can_be_written_again() {
+    for image in images() {
+        let mut costly = 0;
+        // Beside zeros lie the fields that are zero.
+        let is_used = |&at: &usize| image[at & !15..][..16] != [0; 16];
+        for at in (Geometry::DATA_OFFSET as usize..image.len()).filter(is_used) {
+            let disk = Disk::new(image.clone(), UNIT_BYTES, 0);
+            disk.flip(at as u64, 1 << (at % 8));
+            let mut rig = Rig::on(disk, Durability::Sync, false);
+            let (store, mut damaged) = (rig.store.clone(), Vec::new());
+            for key in 0..KEYS {
+                match rig.run(store.get([key; 3])) {
+                    Ok(value) => assert_eq!(value.as_deref(), (key > 0).then_some(&b"new"[..])),
+                    Err(Error::Damaged { .. }) => damaged.push(key),
+                    Err(error) => panic!("{at}: {error}"),
+                }
+            }
+            assert!(damaged.len() <= 1, "{at}: {damaged:?}");
+            assert!(rig.run(store.pool("pool").unwrap().get("cleared")).unwrap().is_none());
+            let Some(&key) = damaged.first() else { continue };
+            costly += 1;
+            if at % 2 == 0 {
+                rig.run(store.put([key; 3], "again")).unwrap();
+                assert_eq!(&*rig.run(store.get([key; 3])).unwrap().unwrap(), b"again");
+            } else {
+                assert!(rig.run(store.delete([key; 3])).unwrap());
+                assert!(rig.run(store.get([key; 3])).unwrap().is_none());
+            }
+            rig.engine.audit();
+        }
+        // The header, the key and the value of each live record.
+        assert_eq!(costly, 7 * (36 + 3 + 3));
+    }
+}
