@@ -1,6 +1,8 @@
-use udepot_core::{BlockingStore, Builder, Durability, Error, Mode, PutOptions};
+use std::time::Duration;
 
-use crate::damage::flip;
+use udepot_core::{BlockingStore, Builder, Durability, Error, Mode, PoolOptions, PutOptions};
+
+use crate::damage::{flip, garble};
 use crate::memory::needed;
 use crate::{Site, bytes, eventually, read};
 
@@ -37,13 +39,39 @@ fn a_full_cache_keeps_what_is_new_and_what_is_read_and_is_warm_after_a_kill() {
         kept.len()
     );
     eventually(|| cache.stats().keys + cache.stats().evicted == 3000);
+    assert_eq!(cache.stats().evicted_for_memory, 0);
     cache.flush().unwrap();
     std::thread::sleep(std::time::Duration::from_millis(300));
-    let killed = site.copy();
-    assert!((2500..3000).all({
-        let cache = open(&killed);
-        move |key| has(&cache, key)
-    }));
+    let copy = site.copy();
+    site.kill(cache);
+    let cache = open(&site);
+    assert!((2500..3000).all(|key| has(&cache, key)));
+    // The copy lacks whatever was written after it was taken.
+    assert_eq!(open(&copy).stats().keys, 0);
+}
+
+#[test]
+fn a_cache_that_was_down_for_too_long_keeps_only_its_pools_and_a_tool_does_not_hide_that() {
+    let site = Site::new();
+    let open = |limit| builder(&site).max_downtime(limit).open_or_create().unwrap().blocking();
+    let cache = open(Duration::from_secs(600));
+    cache.create_pool("pool", PoolOptions::new().quota(5000)).unwrap().put("k", "v").unwrap();
+    let old = cache.put("k", "v").unwrap();
+    drop(cache);
+    assert_eq!(open(Duration::from_secs(600)).stats().keys, 2);
+
+    std::thread::sleep(Duration::from_millis(1100));
+    site.builder().any_mode().open().unwrap().blocking().put("from a tool", "v").unwrap();
+    let cache = open(Duration::from_secs(1));
+    assert_eq!((cache.stats().keys, read(&cache, "k")), (0, None));
+    assert_eq!(cache.pool("pool").unwrap().pool_info().unwrap().quota_bytes, Some(5000));
+    assert!(u64::from(cache.put("k", "w").unwrap()) > old.into());
+    drop(cache);
+    assert_eq!(site.builder().check(|_| {}).unwrap().keys, 1);
+
+    let other = Site::new();
+    let refused = other.builder().max_downtime(Duration::from_secs(1)).create();
+    assert!(matches!(refused, Err(Error::InvalidArgument { .. })) && !other.path.exists());
 }
 
 #[test]
@@ -85,19 +113,58 @@ fn at_its_memory_limit_the_read_cache_gives_way_and_then_keys_do() {
         (most / 10 * 9..=most).contains(&(cache.stats().keys as u32)) && has(&cache, 2 * most - 1)
     );
 
-    drop(cache);
-    let open = |bytes| site.builder().mode(Mode::Cache).memory_limit(bytes).open();
-    assert!(matches!(open(1 << 20), Err(Error::MemoryLimit { .. })));
-    assert!(open(limit).unwrap().stats().keys > 0);
-    assert_eq!(open(limit - (3 << 20)).unwrap().stats().keys, 0);
+    assert!(cache.stats().evicted_for_memory >= u64::from(most) / 2);
 }
 
 #[test]
-fn a_full_cache_that_is_opened_as_a_store_refuses_puts_until_it_is_cleared() {
+fn under_a_lower_memory_limit_a_cache_keeps_its_newest_keys_and_its_pools() {
+    let (site, killed) = (Site::new(), Site::new());
+    drop(open(&site));
+    let limit = needed(&site);
+    let open_within = |site, bytes| builder(site).memory_limit(bytes).open();
+    let most = open_within(&site, limit).unwrap().stats().max_keys as u32;
+    // The keys take several segments.
+    let len = (5 << 20) / most as usize;
+    for (site, is_killed) in [(&site, false), (&killed, true)] {
+        let cache = builder(site).open_or_create().unwrap().blocking();
+        let pool = cache.create_pool("pool", PoolOptions::new()).unwrap();
+        for keys in (0..2 * most).collect::<Vec<_>>().chunks((1 << 20) / (len + 100)) {
+            let mut batch = udepot_core::Batch::new();
+            keys.iter().for_each(|&key| _ = batch.put(key.to_le_bytes(), bytes(key.into(), len)));
+            cache.apply(&batch).unwrap();
+        }
+        pool.put("small", "v").unwrap();
+        pool.put("large", vec![0; 2 << 20]).unwrap();
+        drop(pool);
+        if is_killed {
+            site.kill(cache)
+        } else {
+            drop(cache)
+        }
+
+        assert!(matches!(open_within(site, 1 << 20), Err(Error::MemoryLimit { .. })));
+        let by_tool = site.builder().any_mode().memory_limit(limit).open();
+        assert!(matches!(by_tool, Err(Error::MemoryLimit { .. })));
+        let cache = open_within(site, limit).unwrap().blocking();
+        let stats = cache.stats();
+        assert!((most / 8 * 7..=most).contains(&(stats.keys as u32)), "{} of {most}", stats.keys);
+        assert_eq!(stats.keys + stats.evicted_for_memory, u64::from(2 * most + 2));
+        let kept = |from: u32| (from..from + 1000).filter(|&key| has(&cache, key)).count();
+        assert_eq!([kept(0), kept(2 * most - 1000)], [0, 1000]);
+        assert_eq!(read(&cache.pool("pool").unwrap(), "large"), None);
+        drop(cache);
+        let summary = site.builder().check(|_| {}).unwrap();
+        assert_eq!((summary.keys, summary.damaged, summary.lost), (stats.keys, 0, 0));
+    }
+}
+
+#[test]
+fn a_full_cache_that_is_converted_to_a_store_refuses_puts_until_it_is_cleared() {
     let site = Site::new();
     let cache = open(&site);
     (0..3000).for_each(|key| put(&cache, key, 61_000));
     drop(cache);
+    site.builder().convert(Mode::Store).unwrap();
     let store = site.open();
     assert!(matches!(store.put("new", "v"), Err(Error::Full { .. })));
     assert!(store.delete(2999u32.to_le_bytes()).unwrap() && has(&store, 2998));
@@ -117,11 +184,11 @@ fn a_damaged_key_is_evicted_in_its_turn_and_a_damaged_checkpoint_empties_the_cac
 
     let site = Site::new();
     let old = open(&site).put("k", "v").unwrap();
-    flip(&site, b"uDck");
-    assert!(matches!(site.builder().open(), Err(Error::Damaged { .. })));
+    garble(&site, b"uDck");
+    assert!(matches!(site.builder().any_mode().open(), Err(Error::Damaged { .. })));
     let cache = open(&site);
     assert_eq!((cache.stats().keys, cache.stats().capacity_bytes), (0, 64 << 20));
-    assert!(u64::from(cache.put("k", "w").unwrap()) > old.into());
+    assert!((u64::from(old) + 1..1000).contains(&cache.put("k", "w").unwrap().into()));
 }
 
 #[test]

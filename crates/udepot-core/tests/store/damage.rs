@@ -1,6 +1,6 @@
 use std::fs;
 
-use udepot_core::{BlockingStore, Durability, Error};
+use udepot_core::{BlockingStore, Condition, Durability, Error, PutOptions};
 
 use crate::{Site, bytes, read};
 
@@ -14,9 +14,18 @@ fn fill(store: &BlockingStore) {
 
 /// Flips a bit in the last copy of `needle`, and returns where.
 pub(crate) fn flip(site: &Site, needle: &[u8]) -> u64 {
+    damage(site, needle, 1)
+}
+
+/// The same with two bits, which no checksum locates.
+pub(crate) fn garble(site: &Site, needle: &[u8]) -> u64 {
+    damage(site, needle, 3)
+}
+
+fn damage(site: &Site, needle: &[u8], mask: u8) -> u64 {
     let mut image = fs::read(&site.path).unwrap();
     let at = memchr::memmem::rfind(&image, needle).unwrap() + 3;
-    image[at] ^= 1;
+    image[at] ^= mask;
     fs::write(&site.path, image).unwrap();
     at as u64
 }
@@ -59,26 +68,80 @@ fn a_damaged_value_costs_only_its_key_on_either_side_of_the_checkpoint() {
 }
 
 #[test]
-fn a_damaged_key_stays_an_error_through_cleaning_and_reopening() {
+fn a_garbled_key_stays_an_error_through_cleaning_and_reopening_until_it_is_written() {
     let site = Site::new();
     fill(&site.open());
-    flip(&site, KEY);
+    garble(&site, KEY);
     let store = site.open_with(Durability::Write);
     let offset = assert_only_the_key_is_damaged(&store);
     churn(&store);
     drop(store);
-    assert_ne!(assert_only_the_key_is_damaged(&site.open()), offset);
+    let store = site.open();
+    assert_ne!(assert_only_the_key_is_damaged(&store), offset);
+    store.put(KEY, "again").unwrap();
+    assert_eq!(read(&store, KEY).unwrap(), b"again");
 }
 
 #[test]
-fn a_damaged_key_in_the_tail_or_a_damaged_checkpoint_fails_the_opening() {
+fn a_put_or_a_delete_mends_a_damaged_key_for_good() {
+    for (harm, deletes) in [flip, garble].into_iter().flat_map(|harm| [(harm, false), (harm, true)])
+    {
+        let site = Site::new();
+        fill(&site.open());
+        harm(&site, KEY);
+        let store = site.open();
+        assert_only_the_key_is_damaged(&store);
+        // Nothing is known of the old value, so no write may depend on it.
+        let if_absent = store.put_with(KEY, "v", PutOptions::new().condition(Condition::Absent));
+        assert!(if_absent.is_err());
+        match deletes {
+            true => assert!(store.delete(KEY).unwrap()),
+            false => drop(store.put(KEY, "again").unwrap()),
+        }
+        let killed = site.copy();
+        drop(store);
+        for store in [site.open(), killed.open()] {
+            assert_eq!(read(&store, KEY), (!deletes).then(|| b"again".to_vec()));
+            assert_eq!(store.stats().keys, 21 - u64::from(deletes));
+            assert!(store.backup().all(|frame| frame.is_ok()));
+        }
+    }
+}
+
+#[test]
+fn the_cleaner_corrects_a_flipped_bit_in_a_key() {
+    let site = Site::new();
+    fill(&site.open());
+    flip(&site, KEY);
+    let store = site.open_with(Durability::Write);
+    churn(&store);
+    assert_eq!(read(&store, KEY), Some(bytes(99, 2000)));
+}
+
+#[test]
+fn a_flipped_bit_in_the_checkpoint_costs_nothing_and_one_in_the_tail_costs_its_key() {
+    let closed = Site::new();
+    let store = closed.open();
+    fill(&store);
+    let crashed = closed.copy();
+    drop(store);
+    flip(&crashed, KEY);
+    assert_only_the_key_is_damaged(&crashed.open());
+    flip(&closed, b"uDck");
+    assert_eq!(read(&closed.open(), KEY), Some(bytes(99, 2000)));
+    let summary = closed.builder().check(|_| {}).unwrap();
+    assert_eq!((summary.keys, summary.damaged, summary.gaps), (21, 0, 0));
+}
+
+#[test]
+fn a_garbled_key_in_the_tail_or_a_garbled_checkpoint_fails_the_opening() {
     let closed = Site::new();
     let store = closed.open();
     fill(&store);
     let crashed = closed.copy();
     drop(store);
     for (site, needle) in [(crashed, KEY), (closed, b"uDck")] {
-        let at = flip(&site, needle);
+        let at = garble(&site, needle);
         let before = fs::read(&site.path).unwrap();
         let error = site.builder().open().unwrap_err();
         assert!(

@@ -68,7 +68,7 @@ fn one_writer_uses_every_device_and_any_order_opens_them() {
 }
 
 #[test]
-fn a_device_joins_a_full_store_and_is_needed_from_then_on() {
+fn a_device_joins_a_full_store_only_on_an_order_and_is_needed_from_then_on() {
     let site = Site::new();
     let store = site.on("a").create().unwrap().blocking();
     let held = (0..).find(|&key: &u64| store.put(key.to_le_bytes(), bytes(key, 100_000)).is_err());
@@ -76,7 +76,12 @@ fn a_device_joins_a_full_store_and_is_needed_from_then_on() {
     store.close().unwrap();
     assert!(matches!(site.on("ab").open(), Err(Error::NotFound { .. })));
 
-    let store = site.on("ba").open_or_create().unwrap().blocking();
+    let before = site.contents("ab");
+    let error = site.on("ab").open_or_create().unwrap_err();
+    assert!(matches!(&error, Error::NotAMember { path, .. } if **path == site.file('b')));
+    assert!(error.to_string().contains("udepot grow --add") && site.contents("ab") == before);
+
+    let store = site.on("ba").add_devices(true).open_or_create().unwrap().blocking();
     // Twice as many, three times over, so the cleaner works on both.
     (0..3).for_each(|_| fill(&store, 0..2 * held, 100_000));
     assert!(store.grow(4 * SIZE).unwrap_err().to_string().contains("further device"));
@@ -120,7 +125,13 @@ fn a_wrong_set_of_devices_is_refused_by_name_and_left_as_it_is() {
         }
     }
     for size in [1 << 20, 1 << 40] {
-        let text = site.on("abcn").capacity(size).open_or_create().unwrap_err().to_string();
+        let text = site
+            .on("abcn")
+            .add_devices(true)
+            .capacity(size)
+            .open_or_create()
+            .unwrap_err()
+            .to_string();
         assert!(text.contains("cannot join"), "{text}");
     }
     assert!(site.contents("abcoABCtn") == before);
@@ -131,9 +142,12 @@ fn a_device_that_joined_another_copy_of_the_store_is_not_erased() {
     let site = Site::new();
     drop(site.on("a").create().unwrap());
     fs::copy(site.file('a'), site.file('A')).unwrap();
-    drop(site.on("ab").open_or_create().unwrap());
+    drop(site.on("ab").add_devices(true).open_or_create().unwrap());
     (0..3).for_each(|_| drop(site.on("A").open().unwrap()));
-    assert!(matches!(site.on("Ab").open_or_create(), Err(Error::ForeignDevice { .. })));
+    assert!(matches!(
+        site.on("Ab").add_devices(true).open_or_create(),
+        Err(Error::ForeignDevice { .. })
+    ));
     site.on("ab").open().unwrap();
 }
 
@@ -179,6 +193,26 @@ fn a_damaged_cache_on_several_devices_starts_empty() {
     }
     fill(&open(), 20..30, 10);
     verify(&open(), 20..30, 10);
+}
+
+#[test]
+fn a_cache_that_loses_a_device_starts_empty_on_all_that_it_is_given() {
+    let site = Site::new();
+    let open = || site.on("ab").mode(Mode::Cache).open_or_create().unwrap().blocking();
+    let losses: [&dyn Fn(); 4] = [
+        &|| fs::remove_file(site.file('a')).unwrap(),
+        &|| fs::rename(site.file('b'), site.file('B')).unwrap(),
+        &|| fs::rename(site.file('B'), site.file('b')).unwrap(),
+        &|| fs::File::options().write(true).open(site.file('b')).unwrap().set_len(1 << 20).unwrap(),
+    ];
+    for lose in losses {
+        let old = open().put("k", "old").unwrap();
+        lose();
+        let cache = open();
+        assert_eq!((cache.stats().keys, cache.stats().capacity_bytes), (0, 2 * SIZE));
+        let new = cache.put("k", "new").unwrap();
+        assert!(new != old && u64::from(new) < 1 << 31);
+    }
 }
 
 #[test]

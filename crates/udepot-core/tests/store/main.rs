@@ -4,9 +4,11 @@ mod batches;
 mod cache;
 mod damage;
 mod devices;
+mod files;
 mod handles;
 mod large;
 mod memory;
+mod modes;
 mod opening;
 mod operations;
 mod pools;
@@ -48,6 +50,14 @@ impl Site {
         let copy = Self::new();
         std::fs::write(&copy.path, std::fs::read(&self.path).unwrap()).unwrap();
         copy
+    }
+
+    /// Leaves in this very file what a kill would, if the store is quiet. A cache tells a copy from
+    /// its own file.
+    fn kill(&self, store: BlockingStore) {
+        let image = std::fs::read(&self.path).unwrap();
+        drop(store);
+        std::fs::write(&self.path, image).unwrap();
     }
 }
 

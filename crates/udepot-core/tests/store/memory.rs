@@ -4,7 +4,7 @@ use crate::{Site, bytes, read};
 
 /// The limit that the store asks for.
 pub(crate) fn needed(site: &Site) -> u64 {
-    match site.builder().memory_limit(1).open() {
+    match site.builder().any_mode().memory_limit(1).open() {
         Err(Error::MemoryLimit { needed, .. }) => needed,
         other => panic!("{other:?}"),
     }
