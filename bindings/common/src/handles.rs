@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
-use parking_lot::RwLock;
+use udepot_types::sync::RwLock;
 
 use crate::{Error, Kind, Result};
 

@@ -5,7 +5,7 @@ use std::process;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use parking_lot::{Mutex, RwLock};
+use udepot_types::sync::{Mutex, RwLock};
 
 use crate::backend::Either::{Local, Remote};
 use crate::backend::{Backend, Items};

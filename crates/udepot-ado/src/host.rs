@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures_util::future::FutureExt;
-use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::task::{AbortHandle, JoinError};
+use tokio::task::AbortHandle;
 use tokio::time::Sleep;
 
 use crate::memory::Memory;
+use crate::threads::Executor;
 use crate::{Error, Options, Result};
 
 /// The input of the invocations that a loop can hold up. A server's connections share the memory
@@ -21,13 +20,15 @@ const WAITING_OVERHEAD_BYTES: usize = 1024;
 pub(crate) struct Host {
     pub(crate) options: Options,
     pub(crate) memory: Arc<Memory>,
-    /// The plugins' own threads, which also keep the time.
-    pub(crate) threads: Handle,
+    /// The threads that run plugins, and keep the time.
+    runners: Vec<Executor>,
+    /// The thread that compiles modules, which would hold up runs and their deadlines.
+    pub(crate) loader: Executor,
     waiting: Semaphore,
 }
 
 /// A task that ends when this is dropped.
-pub(crate) struct Task(AbortHandle);
+pub(crate) struct Task(pub(crate) AbortHandle);
 
 impl Drop for Task {
     fn drop(&mut self) {
@@ -36,9 +37,9 @@ impl Drop for Task {
 }
 
 impl Host {
-    pub(crate) fn new(options: Options, threads: Handle) -> Self {
+    pub(crate) fn new(options: Options, runners: Vec<Executor>, loader: Executor) -> Self {
         let memory = Memory::new(options.memory_bytes, options.total_memory_bytes);
-        Self { options, memory, threads, waiting: Semaphore::new(MAX_WAITING_BYTES) }
+        Self { options, memory, runners, loader, waiting: Semaphore::new(MAX_WAITING_BYTES) }
     }
 
     /// For an invocation with so many bytes of input, which is long or takes turns.
@@ -48,37 +49,18 @@ impl Host {
     }
 
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
-        Task(self.threads.spawn(work).abort_handle())
+        Task(self.runner().0.spawn(work).abort_handle())
     }
 
-    /// Runs `work` on the plugins' threads, until it ends or the future is dropped.
-    pub(crate) fn offload<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
-        &self,
-        work: F,
-    ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
-        let task = self.threads.spawn(work);
-        let guard = Task(task.abort_handle());
-        task.map(outcome).inspect(move |_| drop(guard))
-    }
-
-    /// The same, but it runs to its end in any case.
-    pub(crate) async fn finish<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> Result<T> {
-        outcome(self.threads.spawn(work).await)
+    /// The thread with the fewest tasks.
+    pub(crate) fn runner(&self) -> &Executor {
+        let tasks = |runner: &&Executor| runner.0.metrics().num_alive_tasks();
+        self.runners.iter().min_by_key(tasks).expect("there is a thread")
     }
 
     /// It can be awaited on any executor.
     pub(crate) fn sleep_until(&self, deadline: Instant) -> Sleep {
-        let _threads = self.threads.enter();
+        let _runtime = self.runner().0.enter();
         tokio::time::sleep_until(deadline.into())
     }
-}
-
-fn outcome<T>(joined: Result<T, JoinError>) -> Result<T> {
-    joined.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => udepot_core::Error::Closed.into(),
-    })
 }

@@ -85,7 +85,7 @@ impl<'a, H: Transact> Invocation<'a, H> {
                     .await
                     .inspect(|&has_committed| queue.add(jobs.into_iter().filter(|_| has_committed)))
             };
-            Box::pin(self.deadline.host.finish(then_schedule)).await??
+            Box::pin(self.deadline.host.runner().finish(then_schedule)).await??
         };
         if !has_committed {
             return Err(Error::Conflict);
@@ -166,5 +166,5 @@ pub(crate) async fn run_long(
         );
         Invocation { is_long: true, ..short }.run().await
     };
-    Ok(host.offload(run).await??.expect("no run is too long for those threads"))
+    Ok(host.runner().offload(run).await??.expect("no run is too long for those threads"))
 }

@@ -46,6 +46,7 @@ mod queue;
 mod registry;
 mod session;
 mod stack;
+mod threads;
 mod transaction;
 mod turns;
 #[cfg(feature = "wasm")]

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::runtime::{self, Runtime};
 use udepot_core::extension::{Site, Transact};
 use udepot_core::{LocalStore, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, Store};
 
@@ -14,6 +13,7 @@ use crate::invocation::{Invocation, run_long};
 use crate::registry::Registry;
 use crate::session::Deadline;
 use crate::stack::to_binary;
+use crate::threads::Thread;
 use crate::{
     Error, MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Result,
 };
@@ -58,44 +58,28 @@ fn site(pool: &impl Handle) -> Site<'_> {
 #[derive(Clone)]
 pub struct Plugins {
     registry: Arc<Registry>,
-    _threads: Arc<Threads>,
-}
-
-struct Threads(Option<Runtime>);
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        // Tokio refuses to wait for its threads from within async code.
-        let runtime = self.0.take();
-        if let Ok(thread) = std::thread::Builder::new().spawn(|| drop(runtime)) {
-            drop(thread.join());
-        }
-    }
+    _threads: Arc<(Thread, Vec<Thread>)>,
 }
 
 impl Plugins {
-    /// Starts the plugins that are attached to the store's pools, and their threads: half as many
-    /// as there are cores, and at most 8.
+    /// Starts the plugins that are attached to the store's pools, and their threads: one that
+    /// compiles, and half as many that run as the process may use cores, at most 8. If the system
+    /// refuses a thread, that is [`Error::Overloaded`].
     pub fn open(store: &Store, options: Options) -> Result<Self> {
         options.check()?;
-        let cores = udepot_io::usable_cores();
-        let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads((cores / 2).clamp(1, MAX_THREADS))
-            .thread_name("udepot-plugins")
-            // Where that is refused, other threads only wait a little longer.
-            .on_thread_start(|| drop(udepot_io::give_way()))
-            // Each slice of a loop is one poll, and deadlines should not wait for many.
-            .event_interval(4)
-            .global_queue_interval(2)
-            .enable_time()
-            .build()
-            .map_err(|cause| {
-                Error::invalid(format!("cannot start the plugins' threads: {cause}"))
-            })?;
-        let host = Host::new(options, runtime.handle().clone());
+        let start = |name| {
+            let cause = "the system refuses the plugins a thread, as under a limit on processes";
+            Thread::start(name).map_err(|_| Error::Overloaded { cause })
+        };
+        let loader = start("udepot-compile")?;
+        let runners = (0..(udepot_io::usable_cores() / 2).clamp(1, MAX_THREADS))
+            .map(|_| start("udepot-plugins"))
+            .collect::<Result<Vec<_>>>()?;
+        let host =
+            Host::new(options, runners.iter().map(Thread::executor).collect(), loader.executor());
         let registry = Arc::new(Registry::new(host, store.clone()));
-        runtime.spawn(registry.clone().keep());
-        Ok(Self { registry, _threads: Arc::new(Threads(Some(runtime))) })
+        registry.host.loader.0.spawn(registry.clone().keep());
+        Ok(Self { registry, _threads: Arc::new((loader, runners)) })
     }
 
     /// Attaches a WebAssembly module, binary or text, to the handle's pool. It becomes the last
@@ -137,10 +121,10 @@ impl Plugins {
     ) -> Result<()> {
         let registry = self.registry.clone();
         let attach = async move {
-            let prepare = || Attachment::new(&name, &to_binary(&module)?, options);
-            registry.attach(pool, tokio::task::block_in_place(prepare)?).await
+            let attachment = Attachment::new(&name, &to_binary(&module)?, options)?;
+            registry.attach(pool, attachment).await
         };
-        self.registry.host.finish(attach).await?
+        self.registry.host.loader.finish(attach).await?
     }
 
     /// Takes a plugin off the handle's pool. Its keys stay, and invocations that have begun finish.
@@ -149,7 +133,7 @@ impl Plugins {
     pub async fn detach(&self, pool: &impl Handle, name: &str) -> Result<()> {
         let (registry, pool, name) =
             (self.registry.clone(), self.registry.pool(site(pool))?, name.to_owned());
-        self.registry.host.finish(async move { registry.detach(pool, &name).await }).await?
+        self.registry.host.loader.finish(async move { registry.detach(pool, &name).await }).await?
     }
 
     /// The plugins of the handle's pool, in the order in which they run. It does no I/O.

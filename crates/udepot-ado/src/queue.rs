@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
+use udepot_types::sync::Mutex;
 
 use crate::{Error, Result};
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
 use tokio::sync::Mutex;
 use udepot_core::Store;
 use udepot_core::extension::{Site, Transact, set_annex};
+use udepot_types::sync::RwLock;
 
 use crate::annex::{self, Attachment, MAX_LAYERS};
 use crate::host::{Host, Task};
@@ -64,7 +64,7 @@ impl Registry {
             return Ok(stack);
         }
         let (registry, pool) = (self.clone(), self.pool(site)?);
-        self.host.offload(Box::pin(async move { registry.load(pool).await })).await?
+        self.host.loader.offload(Box::pin(async move { registry.load(pool).await })).await?
     }
 
     /// `None` if it has yet to be loaded.
@@ -117,7 +117,7 @@ impl Registry {
         Ok(())
     }
 
-    /// This is for the plugins' threads, as is [`detach`](Self::detach).
+    /// This is for the thread that compiles, as is [`detach`](Self::detach).
     pub(crate) async fn attach(&self, pool: Store, new: Attachment) -> Result<()> {
         self.change(pool, |attachments| {
             let layer = Layer::load(&self.host, new.clone())?;

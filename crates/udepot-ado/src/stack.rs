@@ -45,7 +45,7 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    /// Compiling takes a while, so this is for the plugins' threads.
+    /// Compiling takes a while, so this is for the thread that compiles.
     pub(crate) fn load(host: &Host, attachment: Attachment) -> Result<Arc<Self>> {
         let name = &attachment.info.name[..];
         let missing = |cause| Error::NoSuchPlugin { cause };
@@ -55,9 +55,7 @@ impl Layer {
             })?),
             #[cfg(feature = "wasm")]
             Some(bytes) => {
-                // Another thread keeps the time meanwhile.
-                let compile = || crate::wasm::Module::new(&bytes, host.options.memory_bytes);
-                Code::Wasm(Box::new(tokio::task::block_in_place(compile)?))
+                Code::Wasm(Box::new(crate::wasm::Module::new(&bytes, host.options.memory_bytes)?))
             }
             #[cfg(not(feature = "wasm"))]
             Some(_) => Err(missing(format!(

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use udepot_types::sync::Mutex;
 
 /// With the number of those that hold it or wait.
 type Line = (Arc<Semaphore>, usize);

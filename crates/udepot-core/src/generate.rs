@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use futures_util::stream::{self, Stream};
-use parking_lot::Mutex;
+use udepot_types::sync::Mutex;
 
 use crate::Result;
 

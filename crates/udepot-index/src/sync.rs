@@ -1,12 +1,12 @@
 //! The synchronisation primitives, which `--cfg shuttle` swaps for ones that a model checker drives.
 
-#[cfg(not(shuttle))]
-pub(crate) use {
-    parking_lot::{Mutex, MutexGuard},
-    std::sync::atomic,
-};
 #[cfg(shuttle)]
 pub(crate) use {
     shuttle::sync::atomic,
     shuttle_parking_lot::{Mutex, MutexGuard},
+};
+#[cfg(not(shuttle))]
+pub(crate) use {
+    std::sync::atomic,
+    udepot_types::sync::{Mutex, MutexGuard},
 };

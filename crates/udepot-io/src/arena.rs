@@ -5,27 +5,34 @@
 //! size, and gives none back.
 
 use std::ptr::NonNull;
-use std::sync::{LazyLock, OnceLock};
 
 use buddy_system_allocator::FrameAllocator;
 use memmap2::{Advice, MmapMut, MmapRaw};
-use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
+use udepot_types::sync::Mutex;
+
+use crate::fork::PerProcess;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// For commits and the cleaner. Each core adds one, which holds a full queue of 4 KiB values.
 const SHARED_PAGES: usize = 3;
 const MAX_PAGES: usize = 16;
 const LARGEST_BLOCK_BYTES: usize = 1 << 20;
+/// The arena takes at most this part of the memory that the process is allowed.
+const ALLOWANCE_DIVISOR: u64 = 8;
 
-/// `None` if it could not be mapped.
-pub(crate) static ARENA: LazyLock<Option<Arena>> = LazyLock::new(|| Arena::new(arena_bytes()));
+static ARENA: PerProcess<Option<Arena>> = PerProcess::new();
 
-/// Memory that another process can map. Once there is any, it takes the place of [`ARENA`].
-pub(crate) static EXPORTED: OnceLock<Arena> = OnceLock::new();
+/// Memory that another process can map. Once there is any, it takes the place of [`arena`].
+pub(crate) static EXPORTED: PerProcess<Arena> = PerProcess::new();
 
-static ARENA_BYTES: OnceLock<usize> = OnceLock::new();
+static ARENA_BYTES: PerProcess<usize> = PerProcess::new();
+
+/// This process's arena, unless it could not be mapped.
+pub(crate) fn arena() -> Option<&'static Arena> {
+    ARENA.get_or_init(|| Arena::new(arena_bytes())).as_ref()
+}
 
 /// The most that this process keeps in huge pages for buffers.
 pub fn arena_bytes() -> usize {
@@ -36,6 +43,9 @@ pub fn arena_bytes() -> usize {
 pub fn arena_bytes_within(bytes: usize) -> usize {
     *ARENA_BYTES.get_or_init(|| {
         let cores = crate::usable_cores();
+        // Resource limits count the whole mapping at once.
+        let allowed = crate::memory_allowance().least_bytes().unwrap_or(u64::MAX);
+        let bytes = bytes.min(usize::try_from(allowed / ALLOWANCE_DIVISOR).unwrap_or(usize::MAX));
         (SHARED_PAGES + cores).min(MAX_PAGES).min(bytes / HUGE_PAGE_BYTES).max(1) * HUGE_PAGE_BYTES
     })
 }
@@ -67,6 +77,12 @@ impl Arena {
         let offset =
             (bytes <= self.largest_block_bytes).then(|| self.free.lock().alloc(bytes))??;
         NonNull::new(self.memory.as_mut_ptr().wrapping_add(offset))
+    }
+
+    /// Whether the byte is one of this arena's.
+    #[inline]
+    pub(crate) fn contains(&self, byte: *const u8) -> bool {
+        byte.addr().wrapping_sub(self.memory.as_ptr().addr()) < self.memory.len()
     }
 
     /// Takes back what [`take`](Self::take) gave.

@@ -6,12 +6,12 @@
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
 use std::ptr::NonNull;
-use std::sync::LazyLock;
 
 use crossbeam_queue::ArrayQueue;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::arena::{ARENA, Arena, EXPORTED};
+use crate::arena::{Arena, EXPORTED, arena};
+use crate::fork::PerProcess;
 
 const SMALLEST_BYTES: usize = 512;
 pub(crate) const MAX_ALIGNMENT: usize = 4096;
@@ -29,9 +29,13 @@ const PREFETCHED_BYTES: usize = 2048;
 /// Blocks of this size and more are mapped on their own: an allocator might keep their memory.
 const MAPPED_BYTES: usize = 64 << 10;
 
-static SHARED: LazyLock<[ArrayQueue<Block>; POOLED_CLASSES]> = LazyLock::new(|| {
-    std::array::from_fn(|class| ArrayQueue::new((SHARED_BYTES / capacity(class)).min(1024)))
-});
+/// The idle buffers that threads share, by class.
+fn shared() -> &'static [ArrayQueue<Block>; POOLED_CLASSES] {
+    static SHARED: PerProcess<[ArrayQueue<Block>; POOLED_CLASSES]> = PerProcess::new();
+    SHARED.get_or_init(|| {
+        std::array::from_fn(|class| ArrayQueue::new((SHARED_BYTES / capacity(class)).min(1024)))
+    })
+}
 
 thread_local! {
     static LOCAL: RefCell<[Vec<Block>; LOCAL_CLASSES]> = RefCell::default();
@@ -53,7 +57,7 @@ impl Home {
     fn arena(self) -> Option<&'static Arena> {
         match self {
             Self::Allocator => None,
-            Self::Arena => ARENA.as_ref(),
+            Self::Arena => arena(),
             Self::Exported => EXPORTED.get(),
         }
     }
@@ -74,6 +78,20 @@ impl Block {
     fn layout(class: usize) -> Layout {
         Layout::from_size_align(capacity(class), capacity(class).min(MAX_ALIGNMENT))
             .expect("a buffer is smaller than the address space")
+    }
+
+    /// The arena that it is from, if that is this process's.
+    fn arena(&self) -> Option<&'static Arena> {
+        self.home.arena().filter(|arena| arena.contains(self.start.as_ptr()))
+    }
+
+    /// Whether a new buffer may have it. A parent's exported memory is still the parent's.
+    #[inline]
+    fn is_reusable(&self) -> bool {
+        match EXPORTED.get() {
+            Some(exported) => exported.contains(self.start.as_ptr()),
+            None => self.home != Home::Exported,
+        }
     }
 
     fn allocate(class: usize) -> Self {
@@ -104,8 +122,11 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let layout = Self::layout(self.class.into());
-        if let Some(arena) = self.home.arena() {
-            arena.give_back(self.start, layout.size());
+        if self.home != Home::Allocator {
+            // A block from before a fork is of the parent's arena, and is leaked with it.
+            if let Some(arena) = self.arena() {
+                arena.give_back(self.start, layout.size());
+            }
         } else if layout.size() < MAPPED_BYTES {
             // SAFETY: `allocate` got this pointer with this layout.
             unsafe { alloc::dealloc(self.start.as_ptr(), layout) }
@@ -131,8 +152,8 @@ impl Buffer {
         let block = LOCAL
             .try_with(|local| local.borrow_mut().get_mut(class)?.pop())
             .unwrap_or(None)
-            .or_else(|| SHARED.get(class)?.pop())
-            .filter(|block| block.home == Home::Exported || EXPORTED.get().is_none())
+            .or_else(|| shared().get(class)?.pop())
+            .filter(Block::is_reusable)
             .unwrap_or_else(|| Block::allocate(class));
         Self { block: Some(block), len }
     }
@@ -155,7 +176,7 @@ impl Buffer {
     /// Frees a quarter of the idle buffers that threads share. Called every second or so, it gives
     /// back what a burst took.
     pub fn trim_pool() {
-        for idle in SHARED.iter() {
+        for idle in shared() {
             (0..idle.len().div_ceil(4)).for_each(|_| drop(idle.pop()));
         }
     }
@@ -232,7 +253,8 @@ impl Drop for Buffer {
         }
         // A large block goes back to the arena, for whichever size is needed next.
         if let Some(block) = self.block.take()
-            && let Some(idle) = SHARED.get(class).filter(|_| !is_in_arena || class < LOCAL_CLASSES)
+            && let Some(idle) =
+                shared().get(class).filter(|_| !is_in_arena || class < LOCAL_CLASSES)
         {
             drop(idle.push(block));
         }
@@ -254,9 +276,9 @@ mod tests {
     #[test]
     fn trimming_gives_back_what_a_burst_took() {
         drop([(); 2].map(|()| Buffer::new(capacity(12))));
-        assert_eq!(SHARED[12].len(), 2);
+        assert_eq!(shared()[12].len(), 2);
         (0..2).for_each(|_| Buffer::trim_pool());
-        assert!(SHARED[12].is_empty());
+        assert!(shared()[12].is_empty());
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::queue::Queue;
-use crate::{Buffer, Doorbell, Zone, Zones};
+use crate::queue::{Perform, Queue};
+use crate::{Buffer, Doorbell, Zone, Zones, fork, retry};
 
 /// What carries a device's I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,6 +107,15 @@ pub(crate) trait Medium: Send + Sync {
     fn release(&self) {}
     fn abandon(&self) {}
 
+    /// Blocking system calls for the same operations, if the kernel does its queues' I/O.
+    fn blocking_calls(&self) -> Option<Arc<dyn Perform>> {
+        None
+    }
+
+    fn make_private(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn allocate(&self, _bytes: u64) -> io::Result<()> {
         Ok(())
     }
@@ -182,7 +191,7 @@ impl Device {
 
     /// Asks a zoned device about `count` zones, from the one that starts at `offset`. It blocks.
     pub fn report(&self, offset: u64, count: usize) -> io::Result<Vec<Zone>> {
-        self.medium.report(offset, count)
+        retry::read(|| self.medium.report(offset, count))
     }
 
     /// Reserves `bytes` for a file, and makes its size and its name durable.
@@ -190,7 +199,13 @@ impl Device {
         self.medium.allocate(bytes)
     }
 
-    /// Undoes a failed attempt to fill an empty file: empties it, and removes it if `open` made it.
+    /// Gives a file that is about to become a store the mode 0600, as a new file has.
+    pub fn make_private(&self) -> io::Result<()> {
+        self.medium.make_private()
+    }
+
+    /// Undoes a failed attempt to fill an empty file: empties it and restores its mode, or removes
+    /// it if `open` made it.
     pub fn abandon(&self) {
         self.medium.abandon();
     }
@@ -198,7 +213,9 @@ impl Device {
     /// Reads on the calling thread, without a driver.
     pub fn read_blocking(&self, offset: u64, len: usize) -> io::Result<Buffer> {
         let mut buffer = Buffer::new(len);
-        self.medium.read_blocking(offset, &mut buffer)?;
+        retry::read(|| {
+            fork::read_safely(&mut buffer, |into| self.medium.read_blocking(offset, into))
+        })?;
         Ok(buffer)
     }
 

@@ -1,25 +1,26 @@
 //! Files and block devices: opening, locking, direct I/O and the choice of back end.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rustix::fs::{self, Advice, FallocateFlags, FsWord, OFlags};
 use rustix::io::Errno;
+use udepot_types::sync::Mutex;
 
 use crate::blocks::{self, SECTOR_BYTES};
 use crate::buffer::MAX_ALIGNMENT;
 use crate::device::{Abilities, Access, Medium, unsuitable};
-use crate::queue::{self, Queue};
+use crate::queue::{self, Perform, Queue};
 use crate::sysfs::{NO_POLL_QUEUES, Node};
-use crate::{Backend, Doorbell};
+use crate::{Backend, Doorbell, kernel};
 
 /// A killed process keeps its lock until the kernel has finished its I/O.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const PRIVATE_MODE: u32 = 0o600;
 /// ext4 and XFS. Others, such as FUSE's, may take `RWF_DSYNC` on a direct write and ignore it.
 const HONOURS_DSYNC: [FsWord; 2] = [0xef53, 0x5846_5342];
 
@@ -28,6 +29,10 @@ pub(crate) struct FileMedium {
     /// `None` if it is in no directory yet.
     path: Option<PathBuf>,
     created: bool,
+    /// The mode that the file had when it was opened.
+    first_mode: Permissions,
+    /// The process that holds the lock. A child shares the lock, and must not release it.
+    process: u32,
     raw: bool,
     discards: bool,
     /// A block device's exclusive claim, which also keeps it from being mounted.
@@ -47,7 +52,7 @@ impl FileMedium {
         let mut options = OpenOptions::new();
         // Opening a pipe for reading would wait for a writer.
         options.custom_flags(if writes { 0 } else { libc::O_NONBLOCK });
-        let file = options.read(true).write(writes).create(create).mode(0o600).open(path)?;
+        let file = options.read(true).write(writes).create(create).mode(PRIVATE_MODE).open(path)?;
         fs::fcntl_setfl(&file, fs::fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
         let metadata = file.metadata()?;
         let kind = metadata.file_type();
@@ -70,10 +75,14 @@ impl FileMedium {
             claim: Mutex::new((raw && writes).then(|| patiently(claim)).transpose()?),
             direct_alignment,
             block_bytes: blocks::block_bytes(&file, direct_alignment.is_some())?,
-            honours_dsync: raw || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type),
+            honours_dsync: raw
+                || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type)
+                    && kernel::syncs_preallocated_extents(),
             file: Arc::new(file),
             path: (metadata.nlink() > 0).then(|| path.canonicalize()).transpose()?,
             created,
+            first_mode: metadata.permissions(),
+            process: std::process::id(),
             raw,
             discards: raw && Node::of(&metadata).discards(),
             backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
@@ -173,9 +182,24 @@ impl Medium for FileMedium {
         directory.map_or(Ok(()), |directory| File::open(directory)?.sync_all())
     }
 
+    fn make_private(&self) -> io::Result<()> {
+        if self.raw || self.created {
+            return Ok(());
+        }
+        match self.file.set_permissions(Permissions::from_mode(PRIVATE_MODE)) {
+            Err(refusal) if self.first_mode.mode() & 0o006 != 0 => Err(io::Error::new(
+                refusal.kind(),
+                format!("all users have access to it ({refusal}): `chmod o=` it, or remove it"),
+            )),
+            // Its owner has given it to this user through a group or an access list.
+            _ => Ok(()),
+        }
+    }
+
     fn abandon(&self) {
         // The caller is already reporting the failure that led here.
-        let _ = self.file.set_len(0);
+        let _ =
+            self.file.set_len(0).and_then(|()| self.file.set_permissions(self.first_mode.clone()));
         if let Some(path) = self.path.as_ref().filter(|_| self.created) {
             let _ = std::fs::remove_file(path);
         }
@@ -187,8 +211,14 @@ impl Medium for FileMedium {
 
     fn release(&self) {
         self.claim.lock().take();
-        // If this fails, closing the file still unlocks it.
-        let _ = self.file.unlock();
+        if self.process == std::process::id() {
+            // If this fails, closing the file still unlocks it.
+            let _ = self.file.unlock();
+        }
+    }
+
+    fn blocking_calls(&self) -> Option<Arc<dyn Perform>> {
+        Some(self.file.clone())
     }
 
     fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>> {

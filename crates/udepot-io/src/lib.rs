@@ -32,7 +32,9 @@ mod device;
 mod doorbell;
 mod driver;
 mod file;
+mod fork;
 mod heap;
+mod kernel;
 mod mapped;
 mod nvme;
 mod park;
@@ -42,6 +44,7 @@ mod queue;
 #[cfg(feature = "ram")]
 mod ram;
 mod remote;
+mod retry;
 #[cfg(feature = "simulation")]
 pub mod simulated;
 mod sysfs;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use udepot_types::sync::Mutex;
 
 use crate::device::{Abilities, Access, Medium};
 use crate::queue::{Completion, Kind, Operation, Queue};

@@ -9,6 +9,7 @@ mod batch;
 mod options;
 mod plugin;
 mod pool;
+pub mod sync;
 mod version;
 
 pub use batch::{Action, Batch, Operation};

@@ -8,8 +8,8 @@ mod compile;
 mod imports;
 mod instance;
 
-use parking_lot::Mutex;
 use udepot_core::extension::Transact;
+use udepot_types::sync::Mutex;
 
 use crate::Result;
 use crate::error::Halt;

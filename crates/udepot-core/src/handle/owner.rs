@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_util::future::{FutureExt, Shared};
-use parking_lot::Mutex;
 use udepot_io::{Buffer, Remote};
+use udepot_types::sync::Mutex;
 
 use super::options::{Opening, Options};
 use super::workers::{Crew, IS_OURS, Staffing, Worker};

@@ -23,7 +23,7 @@ pub struct Reader<S> {
     opened: Arc<Opened>,
     /// For [`io::Read`]: the position, and what has been asked for from there on.
     position: u64,
-    ahead: parking_lot::Mutex<Option<(Bytes, BlockingItems<Bytes>)>>,
+    ahead: udepot_types::sync::Mutex<Option<(Bytes, BlockingItems<Bytes>)>>,
     handle: S,
 }
 

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores, usable_cores};
+use udepot_types::sync::Mutex;
 
 use crate::engine::{Engine, Port, Pump, Tripwire};
 use crate::log::Bell;
@@ -43,7 +43,11 @@ impl Staffing {
     pub(super) fn plan(self, path: &Arc<Path>) -> Result<Crew> {
         let cores =
             allowed_cores().map_err(|cause| Error::io(path, "find the cores for", cause))?;
-        let usable = usable_cores();
+        self.plan_for(&cores, usable_cores())
+    }
+
+    /// A CPU quota can make fewer cores `usable` than the process may run on.
+    fn plan_for(self, cores: &[usize], usable: usize) -> Result<Crew> {
         let threads = self.threads.unwrap_or(usable.min(DEFAULT_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::invalid(format!(
@@ -57,7 +61,7 @@ impl Staffing {
             )));
         }
         let places = (0..threads)
-            .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.clone() });
+            .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.to_vec() });
         Ok(Crew {
             spin,
             own_reads: (OWN_READS_PER_CORE * usable).div_ceil(threads),
@@ -121,7 +125,10 @@ impl Worker {
         let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
             IS_OURS.set(true);
-            if let Err(error) = confine_to_cores(&cores) {
+            // A thread that has asked for cores does not get those that its cpuset gains later.
+            if allowed_cores().is_ok_and(|inherited| inherited != cores)
+                && let Err(error) = confine_to_cores(&cores)
+            {
                 tracing::warn!("a worker cannot be kept on cores {cores:?}: {error}");
             }
             let driver = match engine.volume.array.driver() {
@@ -189,5 +196,14 @@ impl Drop for Worker {
         if !IS_OURS.get() {
             drop(thread.join());
         }
+    }
+}
+
+#[test]
+fn by_default_workers_follow_the_quota_and_none_is_pinned() {
+    let cores: Vec<_> = (0..64).collect();
+    for (usable, threads) in [(1, 1), (2, 2), (64, DEFAULT_THREADS)] {
+        let places = Staffing::default().plan_for(&cores, usable).unwrap().places;
+        assert_eq!(places, vec![cores.clone(); threads]);
     }
 }

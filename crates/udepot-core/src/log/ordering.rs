@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use udepot_types::sync::Mutex;
 
 use super::Log;
 use super::flights::FlightId;

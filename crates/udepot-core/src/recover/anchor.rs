@@ -158,6 +158,8 @@ impl Anchor {
         let revision = self.superblock.revision + u64::from(member > 0);
         let superblock = Superblock { opening: 0, revision, ..self.superblock.clone() };
         let bytes = Self { superblock, ..self.clone() }.encode(array, member);
+        let Drive { path, device } = &array.drives[drive];
+        device.make_private().map_err(|cause| Error::io(path, "restrict access to", cause))?;
         array.erase(driver, drive).await?;
         array.write_slot(driver, array.slot(drive, OFFSETS[0]), bytes).await?;
         array.flush(driver).await?;

@@ -5,6 +5,7 @@
 //!
 //! The driver owns each buffer until the kernel is done with it, whatever becomes of the future.
 
+mod bypass;
 mod state;
 
 use std::cell::RefCell;
@@ -22,6 +23,7 @@ use slab::Slab;
 use crate::patience::Patience;
 use crate::queue::Kind;
 use crate::{Buffer, Device, Doorbell, Remote};
+use bypass::Bypass;
 use state::{Memory, Port, Request, State, Waiter, WakeUp};
 
 /// This many waiting requests are submitted at once, so that the device works while more are made.
@@ -63,7 +65,15 @@ impl Driver {
         let port = |(number, device): (usize, &Device)| {
             let queue = device.medium.queue(&doorbell).map_err(|cause| (number, cause))?;
             let (alignment, is_writable) = (device.alignment(), device.is_writable);
-            Ok(Port { queue, alignment, is_writable, waiting: VecDeque::new(), in_flight: 0 })
+            Ok(Port {
+                queue,
+                blocking_calls: device.medium.blocking_calls(),
+                bypass: Bypass::default(),
+                alignment,
+                is_writable,
+                waiting: VecDeque::new(),
+                in_flight: 0,
+            })
         };
         Ok(Self(Rc::new(RefCell::new(State {
             ports: devices.into_iter().enumerate().map(port).collect::<Result<_, _>>()?,
@@ -73,6 +83,8 @@ impl Driver {
             waiting: 0,
             in_flight: 0,
             reads_in_flight: 0,
+            delayed: Vec::new(),
+            has_warned_of_blocking: false,
             patience: Patience::default(),
             completions: Vec::new(),
             wake_ups: Vec::new(),
@@ -155,7 +167,7 @@ impl Driver {
     /// Whether any request is unfinished.
     pub fn is_busy(&self) -> bool {
         let state = self.0.borrow();
-        state.in_flight + state.waiting > 0
+        state.in_flight + state.waiting + state.delayed.len() > 0
     }
 
     /// Submits what is queued and delivers what has completed, without blocking. The next
@@ -205,7 +217,7 @@ impl Driver {
         let (port, _) = split_position(position);
         if !state.ports[port].is_writable && !matches!(memory.parts().0, Kind::Read | Kind::Flush) {
             let waiter = Waiter::Finished(Err(ErrorKind::ReadOnlyFilesystem.into()));
-            let token = state.requests.insert(Request { position, memory, transferred: 0, waiter });
+            let token = state.requests.insert(Request::new(position, memory, waiter));
             return Pending { driver: self.clone(), token: Some(token) };
         }
         let first = (state.waiting == 0).then(|| state.remote.clone());

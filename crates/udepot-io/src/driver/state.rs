@@ -4,13 +4,17 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use super::bypass::Bypass;
 use super::split_position;
+use crate::fork::{self, Forks};
 use crate::patience::Patience;
-use crate::queue::{Completion, DEPTH, Kind, Operation, Queue};
+use crate::queue::{Completion, DEPTH, Kind, Operation, Perform, Queue};
 use crate::remote::Reply;
+use crate::retry::{self, IMMEDIATE_RETRIES};
 use crate::{Buffer, Doorbell, Remote};
 
 pub(super) struct State {
@@ -22,6 +26,9 @@ pub(super) struct State {
     pub(super) waiting: usize,
     pub(super) in_flight: usize,
     pub(super) reads_in_flight: usize,
+    /// The requests that have failed, each with the time of its next try.
+    pub(super) delayed: Vec<(Instant, usize)>,
+    pub(super) has_warned_of_blocking: bool,
     pub(super) patience: Patience,
     pub(super) completions: Vec<Completion>,
     pub(super) wake_ups: Vec<WakeUp>,
@@ -30,6 +37,8 @@ pub(super) struct State {
 /// The way to one device. A slow one holds up no other.
 pub(super) struct Port {
     pub(super) queue: Box<dyn Queue>,
+    pub(super) blocking_calls: Option<Arc<dyn Perform>>,
+    pub(super) bypass: Bypass,
     pub(super) alignment: usize,
     pub(super) is_writable: bool,
     pub(super) waiting: VecDeque<usize>,
@@ -37,10 +46,29 @@ pub(super) struct Port {
 }
 
 pub(super) struct Request {
-    pub(super) position: u64,
+    position: u64,
     pub(super) memory: Memory,
-    pub(super) transferred: usize,
+    transferred: usize,
+    retries: u8,
+    /// As of its last submission.
+    forks: Forks,
     pub(super) waiter: Waiter,
+}
+
+impl Request {
+    #[inline]
+    pub(super) fn new(position: u64, memory: Memory, waiter: Waiter) -> Self {
+        Self { position, memory, transferred: 0, retries: 0, forks: Forks::default(), waiter }
+    }
+
+    /// The part that is left to do.
+    #[inline]
+    fn rest(&self, token: usize) -> Operation {
+        let (kind, start, len) = self.memory.parts();
+        let start = if start.is_null() { start } else { start.wrapping_add(self.transferred) };
+        let offset = split_position(self.position).1 + self.transferred as u64;
+        Operation { token, kind, offset, start, len: len - self.transferred }
+    }
 }
 
 pub(super) enum Memory {
@@ -82,7 +110,7 @@ impl Memory {
 impl State {
     #[inline]
     pub(super) fn enqueue(&mut self, position: u64, memory: Memory, waiter: Waiter) -> usize {
-        let token = self.requests.insert(Request { position, memory, transferred: 0, waiter });
+        let token = self.requests.insert(Request::new(position, memory, waiter));
         self.queue_up(token);
         token
     }
@@ -109,6 +137,11 @@ impl State {
         while let Some((position, buffer, reply)) = self.remote.pop() {
             self.enqueue(position, Memory::Into(buffer), Waiter::Thread(reply));
         }
+        if !self.delayed.is_empty() {
+            let now = Instant::now();
+            let due: Vec<_> = self.delayed.extract_if(.., |(time, _)| *time <= now).collect();
+            due.into_iter().for_each(|(_, token)| self.queue_up(token));
+        }
         let mut completions = std::mem::take(&mut self.completions);
         for number in 0..self.ports.len() {
             loop {
@@ -129,6 +162,7 @@ impl State {
         let port = &mut self.ports[port];
         if port.in_flight > 0 {
             port.queue.turn(waker, completions);
+            completions.append(&mut port.bypass.completions);
             port.in_flight -= completions.len();
             self.in_flight -= completions.len();
         }
@@ -140,8 +174,8 @@ impl State {
             && let Some(token) = port.waiting.pop_front()
         {
             self.waiting -= 1;
-            let Request { position, memory, transferred, waiter } = &self.requests[token];
-            let unwanted = match waiter {
+            let request = &mut self.requests[token];
+            let unwanted = match &request.waiter {
                 Waiter::Thread(reply) => reply.is_closed(),
                 other => matches!(other, Waiter::Gone),
             };
@@ -149,26 +183,33 @@ impl State {
                 self.requests.remove(token);
                 continue;
             }
-            let (kind, start, len) = memory.parts();
-            let start = if start.is_null() { start } else { start.wrapping_add(*transferred) };
-            let (offset, len) =
-                (split_position(*position).1 + *transferred as u64, len - transferred);
-            // SAFETY: the request keeps its buffer, untouched, until `complete` sees the token;
-            // a shared buffer is only read; and the loop's condition bounds the depth.
-            unsafe { port.queue.push(Operation { token, kind, offset, start, len }) };
+            let operation = request.rest(token);
+            request.forks = Forks::now();
+            if !port.bypass.takes(operation) {
+                // SAFETY: the request keeps its buffer, untouched, until `complete` sees the token;
+                // a shared buffer is only read; and the loop's condition bounds the depth.
+                unsafe { port.queue.push(operation) };
+            }
             port.in_flight += 1;
             self.in_flight += 1;
-            self.reads_in_flight += usize::from(kind == Kind::Read);
+            self.reads_in_flight += usize::from(operation.kind == Kind::Read);
         }
     }
 
-    fn complete(&mut self, token: usize, result: io::Result<usize>) {
-        let request = &mut self.requests[token];
-        let (kind, _, len) = request.memory.parts();
-        let remaining = len - request.transferred;
-        let alignment = self.ports[split_position(request.position).0].alignment;
+    fn complete(&mut self, token: usize, mut result: io::Result<usize>) {
+        let request = &self.requests[token];
+        let Operation { kind, len: remaining, .. } = request.rest(token);
+        let port = &self.ports[split_position(request.position).0];
+        let alignment = port.alignment;
         self.reads_in_flight -= usize::from(kind == Kind::Read);
         self.patience.completed();
+        let may_be_lost =
+            kind == Kind::Read && request.forks.has_overlapped() && port.blocking_calls.is_some();
+        if may_be_lost || result.is_err() {
+            let Some(last) = self.retry(token, result) else { return };
+            result = last;
+        }
+        let request = &mut self.requests[token];
         let result = match result {
             Ok(bytes) if bytes == remaining => Ok(()),
             // The rest of a short transfer either goes through or gives the real error.
@@ -180,9 +221,6 @@ impl State {
                 ErrorKind::UnexpectedEof,
                 format!("the device moved {bytes} of {remaining} bytes"),
             )),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {
-                return self.queue_up(token);
-            }
             Err(error) => Err(error),
         };
         match std::mem::replace(&mut request.waiter, Waiter::Gone) {
@@ -200,6 +238,65 @@ impl State {
             }
             Waiter::Gone | Waiter::Finished(_) => drop(self.requests.remove(token)),
         }
+    }
+
+    /// Deals with a failure, or with a read that a fork has overlapped. Returns the result that
+    /// counts, or `None` if the request will be submitted again.
+    #[cold]
+    fn retry(&mut self, token: usize, mut result: io::Result<usize>) -> Option<io::Result<usize>> {
+        let request = &mut self.requests[token];
+        let (operation, retries) = (request.rest(token), request.retries);
+        request.retries = retries.saturating_add(1);
+        let needs_blocking = match &result {
+            // A program that forks all the time could overlap every try.
+            Ok(_) => retries >= IMMEDIATE_RETRIES,
+            Err(error) if retry::delay(operation.kind, error, retries).is_none() => false,
+            Err(error) => retry::needs_blocking(error, retries),
+        };
+        let port = &mut self.ports[split_position(request.position).0];
+        if let Some(calls) = port.blocking_calls.as_deref().filter(|_| needs_blocking) {
+            if result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ECANCELED)) {
+                port.bypass.note_cancellation(operation.kind);
+            }
+            if let Err(error) = &result
+                && !std::mem::replace(&mut self.has_warned_of_blocking, true)
+            {
+                tracing::warn!(
+                    "the kernel refuses asynchronous I/O ({error}), so this thread uses slower \
+                     blocking calls meanwhile: raise any limit on threads or processes"
+                );
+            }
+            // SAFETY: the request keeps its buffer, and the queue is done with it.
+            result = unsafe { perform(calls, operation) };
+            if result.is_ok() {
+                return Some(result);
+            }
+        }
+        let delay = match &result {
+            Ok(_) => Some(Duration::ZERO),
+            Err(error) => retry::delay(operation.kind, error, retries),
+        };
+        match delay {
+            None => return Some(result),
+            Some(Duration::ZERO) => self.queue_up(token),
+            Some(delay) => self.delayed.push((Instant::now() + delay, token)),
+        }
+        None
+    }
+}
+
+/// # Safety
+/// As for [`Perform::perform`].
+unsafe fn perform(calls: &dyn Perform, operation: Operation) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the operation's memory, and `read_safely` for any other.
+    unsafe {
+        if operation.kind != Kind::Read {
+            return calls.perform(operation);
+        }
+        let into = std::slice::from_raw_parts_mut(operation.start, operation.len);
+        fork::read_safely(into, |into| {
+            calls.perform(Operation { start: into.as_mut_ptr(), ..operation })
+        })
     }
 }
 

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::ptr::null_mut;
 
-use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MsyncFlags, ProtFlags};
 
 pub(super) struct Mapping {
@@ -49,24 +48,17 @@ impl Mapping {
         (offset + len as u64 <= self.len as u64).then(|| self.start.wrapping_add(offset as usize))
     }
 
-    /// Brings in the pages, so that a failure of the disk is an error here and not SIGBUS later.
-    pub(super) fn populate(&self, offset: u64, len: usize, writes: bool) -> io::Result<()> {
-        let lead = offset as usize % rustix::param::page_size();
-        let start = self.start.wrapping_add(offset as usize - lead).cast();
-        let advice = if writes { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
-        // SAFETY: no advice given here changes a byte.
-        let result = unsafe {
-            // One read for them all, and not one for each.
-            if len > rustix::param::page_size() {
-                mm::madvise(start, lead + len, Advice::WillNeed)?;
+    /// Brings in several pages with one read, and not one for each. The copy finds any failure.
+    pub(super) fn populate(&self, offset: u64, len: usize, writes: bool) {
+        let page_bytes = rustix::param::page_size();
+        let lead = offset as usize % page_bytes;
+        if lead + len > page_bytes {
+            let start = self.start.wrapping_add(offset as usize - lead).cast();
+            let fill = if writes { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+            for advice in [Advice::WillNeed, fill] {
+                // SAFETY: the range is ours, and the advice changes no byte.
+                let _ = unsafe { mm::madvise(start, lead + len, advice) };
             }
-            mm::madvise(start, lead + len, advice)
-        };
-        match result {
-            // Linux 5.14 added the advice.
-            Ok(()) | Err(Errno::INVAL) => Ok(()),
-            Err(Errno::FAULT) => Err(Errno::IO.into()),
-            Err(other) => Err(other.into()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The mapped back end. On a DAX file a write is a copy and a write-back of cache lines, and is
 //! durable at once. On any other, the copy goes to the page cache, and a flush is `msync`.
 
+mod faults;
 mod lines;
 mod mapping;
 
@@ -10,14 +11,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Waker;
 
-use parking_lot::RwLock;
 use rustix::fs::{Advice, fadvise};
+use udepot_types::sync::RwLock;
 
 use crate::device::{Abilities, Access, Medium};
 use crate::file::FileMedium;
 use crate::queue::{Completion, Kind, Operation, Perform, Queue, Routed};
 use crate::{Backend, Doorbell};
 use mapping::Mapping;
+
+/// What a lost page reads as. Zeros could pass for space that was never written.
+const LOST_BYTE: u8 = 0xdb;
 
 pub(crate) struct MappedMedium {
     view: Arc<View>,
@@ -32,10 +36,12 @@ struct View {
     is_synchronous: bool,
     /// Whether a process that died may have left cache lines that were not written back.
     is_first_flush: AtomicBool,
+    has_logged_loss: AtomicBool,
 }
 
 impl MappedMedium {
     pub(crate) fn new(file: FileMedium, access: Access) -> io::Result<Self> {
+        faults::prepare()?;
         let (handle, writes) = (file.file.clone(), access.writes());
         let is_synchronous = lines::IS_SUPPORTED && Mapping::new(&handle, 1, false, true).is_ok();
         let view = Arc::new(View {
@@ -43,6 +49,7 @@ impl MappedMedium {
             mapping: RwLock::new(Mapping::EMPTY),
             is_synchronous,
             is_first_flush: AtomicBool::new(true),
+            has_logged_loss: AtomicBool::new(false),
         });
         let medium = Self { view, file, writes };
         if !is_synchronous && access != Access::Probe {
@@ -55,6 +62,51 @@ impl MappedMedium {
     fn map(&self) -> io::Result<()> {
         let (view, len) = (&self.view, self.file.size()?.try_into().map_err(io::Error::other)?);
         *view.mapping.write() = Mapping::new(&view.file, len, self.writes, view.is_synchronous)?;
+        Ok(())
+    }
+}
+
+impl View {
+    /// # Safety
+    /// As for [`Perform::perform`].
+    unsafe fn perform_unmapped(&self, operation: Operation) -> io::Result<usize> {
+        // SAFETY: the caller's promise is the same.
+        let moved = unsafe { self.file.perform(operation) }?;
+        if operation.kind != Kind::Read {
+            // No flush of the mapping would cover this write.
+            self.file.sync_data()?;
+        }
+        Ok(moved)
+    }
+
+    /// Reads page by page. A page that is poisoned or cut off is lost for good, so it reads as bytes
+    /// that fail every checksum, and costs only its own records. A disk's failure may pass, so it
+    /// stays an error.
+    ///
+    /// # Safety
+    /// As for [`Perform::perform`], and the read's bytes must be mapped at `place`.
+    #[cold]
+    unsafe fn read_around_faults(&self, place: *const u8, read: Operation) -> io::Result<()> {
+        let (page_bytes, mut done) = (rustix::param::page_size(), 0);
+        while done < read.len {
+            let offset = read.offset + done as u64;
+            let (from, to) = (place.wrapping_add(done), read.start.wrapping_add(done));
+            let len = (page_bytes - offset as usize % page_bytes).min(read.len - done);
+            // SAFETY: these are parts of the ranges that the caller vouches for.
+            if !unsafe { faults::copy(from, to, len) } {
+                let cause = match offset < self.file.metadata()?.len() {
+                    false => "the file has been truncated",
+                    true if self.is_synchronous => "the persistent memory has failed",
+                    true => return Err(io::Error::from_raw_os_error(libc::EIO)),
+                };
+                if !self.has_logged_loss.swap(true, SeqCst) {
+                    tracing::error!("{cause}: the data at byte {offset} is lost, and perhaps more");
+                }
+                // SAFETY: as above.
+                unsafe { to.write_bytes(LOST_BYTE, len) };
+            }
+            done += len;
+        }
         Ok(())
     }
 }
@@ -76,27 +128,28 @@ impl Perform for View {
             _ => mapping.find(offset, len),
         };
         let Some(place) = place else {
-            // A file gets its superblock before its size. No flush of the mapping would cover that.
+            // A file gets its superblock before its size.
             // SAFETY: the caller's promise is the same.
-            let moved = unsafe { self.file.perform(operation) }?;
-            return if kind == Kind::Read {
-                Ok(moved)
-            } else {
-                self.file.sync_data().map(|()| moved)
-            };
+            return unsafe { self.perform_unmapped(operation) };
         };
         if !self.is_synchronous {
-            mapping.populate(offset, len, kind != Kind::Read)?;
+            mapping.populate(offset, len, kind != Kind::Read);
         }
         // SAFETY: both ranges are valid while the lock is held, and no reference points into the
         // mapping. A read that races with a write gets any bytes, as it would from a drive.
         unsafe {
-            match kind {
-                Kind::Read => start.copy_from_nonoverlapping(place, len),
-                _ => start.copy_to_nonoverlapping(place, len),
-            }
-            if kind != Kind::Read && self.is_synchronous {
-                lines::write_back(place, len);
+            if kind == Kind::Read {
+                if !faults::copy(place, start, len) {
+                    self.read_around_faults(place, operation)?;
+                }
+            } else if !faults::copy(start, place, len)
+                || self.is_synchronous && !lines::write_back(place, len)
+            {
+                if offset + len as u64 > self.file.metadata()?.len() {
+                    return Err(io::Error::other("the file has been truncated"));
+                }
+                // The system call clears poison, or else names the cause.
+                return self.perform_unmapped(operation);
             }
         }
         if kind == Kind::DurableWrite && !self.is_synchronous {
@@ -128,6 +181,10 @@ impl Medium for MappedMedium {
         self.file.allocate(bytes).and_then(|()| self.map())
     }
 
+    fn make_private(&self) -> io::Result<()> {
+        self.file.make_private()
+    }
+
     fn abandon(&self) {
         *self.view.mapping.write() = Mapping::EMPTY;
         self.file.abandon();
@@ -142,7 +199,7 @@ impl Medium for MappedMedium {
     }
 
     fn release(&self) {
-        // The next owner may shorten the file, and a late read would then be SIGBUS.
+        // The next owner may shorten the file, or put other data there.
         *self.view.mapping.write() = Mapping::EMPTY;
         self.file.release();
     }

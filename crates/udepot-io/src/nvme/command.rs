@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::Buffer;
-use crate::queue::kernel_result;
+use crate::retry::{self, Transient};
+use crate::{Buffer, fork};
 
 const IOCTL_NAMESPACE: libc::Ioctl = 0x4e40;
 const IOCTL_ADMIN: libc::Ioctl = 0xc048_4e41_u32 as libc::Ioctl;
@@ -22,6 +22,11 @@ const IDENTIFY: u8 = 0x06;
 pub(super) const DATASET_MANAGEMENT: u8 = 0x09;
 pub(super) const ZONE_SEND: u8 = 0x79;
 pub(super) const ZONE_RECEIVE: u8 = 0x7a;
+
+/// The fields of a status, as Linux passes it on.
+const STATUS_CODE: i32 = 0x07ff;
+const RETRY_DELAY: i32 = 0x1800;
+const DO_NOT_RETRY: i32 = 0x4000;
 
 /// Both `nvme_passthru_cmd` and `nvme_uring_cmd`.
 #[derive(Clone, Copy, Default, IntoBytes, Immutable)]
@@ -71,18 +76,35 @@ impl Command {
     unsafe fn ioctl(mut self, file: &File, request: libc::Ioctl) -> io::Result<()> {
         // SAFETY: the request takes this structure, and the caller vouches for its memory.
         match unsafe { libc::ioctl(file.as_raw_fd(), request, &raw mut self) } {
-            -1 => Err(io::Error::last_os_error()),
+            -1 => outcome(-io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)),
             status => outcome(status),
         }
     }
 }
 
-/// The kernel reports a negated error number, or the drive's status.
+/// The kernel reports a negated error number, or the drive's status. It retries no such command.
+#[inline]
 pub(super) fn outcome(status: i32) -> io::Result<()> {
-    let meaning = match status & 0x7ff {
-        _ if status <= 0 => return kernel_result(status.into()).map(drop),
+    if status == 0 { Ok(()) } else { Err(failure(status)) }
+}
+
+#[cold]
+fn failure(status: i32) -> io::Error {
+    let code = status & STATUS_CODE;
+    let meaning = match code {
+        _ if status == -libc::EACCES => {
+            let cause = "the kernel allows this NVMe command only with CAP_SYS_ADMIN: grant that, \
+                         or use the block device with another back end";
+            return io::Error::new(io::ErrorKind::PermissionDenied, cause);
+        }
+        _ if status == -libc::EAGAIN => {
+            let cause = "the drive's queue stays full".into();
+            return io::Error::other(Transient { cause, needs_time: true });
+        }
+        _ if status < 0 => return io::Error::from_raw_os_error(-status),
         0x020 => "the namespace is write-protected",
         0x080 => "the sector is out of range",
+        0x082 => "the namespace is not ready",
         0x1b8 => "the transfer crosses the end of a zone",
         0x1b9 => "the zone is full",
         0x1ba => "the zone is read-only",
@@ -90,9 +112,15 @@ pub(super) fn outcome(status: i32) -> io::Result<()> {
         0x1bc => "the write is not at the zone's write pointer",
         0x1bd | 0x1be => "too many zones are open",
         0x200..=0x2ff => "the medium has failed",
+        0x300..=0x3ff => "the path to the drive has failed",
         _ => "the command has failed",
     };
-    Err(io::Error::other(format!("{meaning} (NVMe status {:#05x})", status & 0x7ff)))
+    let cause = format!("{meaning} (NVMe status {code:#05x})");
+    if status & DO_NOT_RETRY != 0 {
+        return io::Error::other(cause);
+    }
+    let needs_time = status & RETRY_DELAY != 0 || matches!(code, 0x082 | 0x300..=0x3ff);
+    io::Error::other(Transient { cause, needs_time })
 }
 
 /// What the drive says of itself.
@@ -109,11 +137,13 @@ impl Identity {
         let namespace = u32::try_from(unsafe { libc::ioctl(file.as_raw_fd(), IOCTL_NAMESPACE) })
             .map_err(|_| io::Error::last_os_error())?;
         let identify = |namespace, structure| {
-            let page = Buffer::zeroed(4096);
-            let command = Command::new(IDENTIFY, namespace, structure, [0; 2])
-                .with_memory(page.start(), 4096);
+            let command = Command::new(IDENTIFY, namespace, structure, [0; 2]);
             // SAFETY: the page is ours, and as long as the command says.
-            unsafe { command.ioctl(file, IOCTL_ADMIN) }.map(|()| page)
+            let ask = |page: &mut [u8]| unsafe {
+                command.with_memory(page.as_mut_ptr(), page.len()).ioctl(file, IOCTL_ADMIN)
+            };
+            let mut page = Buffer::zeroed(4096);
+            retry::read(|| fork::read_safely(&mut page, ask)).map(|()| page)
         };
         let (space, controller) = (identify(namespace, 0)?, identify(0, 1)?);
         let chosen = usize::from(space[26] & 0x0f | space[26] >> 1 & 0x30);
@@ -125,4 +155,16 @@ impl Identity {
             has_volatile_cache: controller[525] & 1 != 0,
         })
     }
+}
+
+#[test]
+fn a_status_is_retried_unless_the_drive_forbids_that() {
+    use crate::queue::Kind;
+    let retries =
+        |status| (0..).map_while(|done| retry::delay(Kind::Flush, &failure(status), done)).count();
+    // An internal error, an unrecovered read error, a delay, and a path that is down.
+    assert_eq!([0x006, 0x281, 0x821, 0x370, -libc::EAGAIN].map(retries), [5, 5, 11, 11, 11]);
+    assert_eq!([0x4006, 0x4281, 0x4370, -libc::EIO, -libc::EACCES].map(retries), [0; 5]);
+    assert_eq!(failure(0x4281).to_string(), "the medium has failed (NVMe status 0x281)");
+    assert!(failure(-libc::EACCES).to_string().contains("CAP_SYS_ADMIN"));
 }

@@ -121,6 +121,10 @@ impl Medium for NvmeMedium {
         Ok(self.namespace.report(offset, count)?.into_iter().map(|(zone, _)| zone).collect())
     }
 
+    fn blocking_calls(&self) -> Option<Arc<dyn Perform>> {
+        Some(self.namespace.clone())
+    }
+
     fn release(&self) {
         self.block.release();
     }

@@ -7,7 +7,7 @@ use super::command::{
     Command, DATASET_MANAGEMENT, FLUSH, Identity, READ, WRITE, ZONE_RECEIVE, ZONE_SEND,
 };
 use crate::queue::{Kind, Operation, Perform};
-use crate::{Buffer, Zone, ZoneState};
+use crate::{Buffer, Zone, ZoneState, fork};
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const DEALLOCATE: u64 = 1 << 2;
@@ -51,11 +51,14 @@ impl Namespace {
         let mut skipped = 0;
         while zones.len() < count {
             let wanted = (1 + skipped + count - zones.len()) * DESCRIPTOR_BYTES;
-            let page = Buffer::zeroed(wanted.next_multiple_of(512).min(self.max_transfer_bytes));
+            let mut page =
+                Buffer::zeroed(wanted.next_multiple_of(512).min(self.max_transfer_bytes));
             let words = [page.len() as u32 / 4 - 1, PARTIAL_REPORT];
             let command = Command::new(ZONE_RECEIVE, namespace, offset >> sector_bits, words);
             // SAFETY: the page is ours, and as long as the command says.
-            unsafe { command.with_memory(page.start(), page.len()).run(&self.file) }?;
+            fork::read_safely(&mut page, |page| unsafe {
+                command.with_memory(page.as_mut_ptr(), page.len()).run(&self.file)
+            })?;
             let word = |bytes: &[u8], index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
             let found = word(&page, 0) as usize;
             if found <= skipped {

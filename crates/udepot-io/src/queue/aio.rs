@@ -80,13 +80,20 @@ impl AioQueue {
                     self.in_flight += submitted;
                     next += submitted;
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // A completion makes room, and brings the next turn.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && self.in_flight > 0 => {
+                    break;
+                }
                 Err(error) => {
                     let block = &self.queued[next];
                     // Before Linux 4.18, AIO could not flush.
                     let result = match (block.command, error.raw_os_error()) {
                         (COMMAND_SYNC_DATA, Some(libc::EINVAL)) => {
                             self.file.sync_data().map(|()| 0)
+                        }
+                        // The operation has not begun, so even a flush may be tried again.
+                        (_, Some(libc::EAGAIN)) => {
+                            Err(io::Error::from_raw_os_error(libc::ECANCELED))
                         }
                         _ => Err(error),
                     };

@@ -108,9 +108,11 @@ impl Queue for BlockingQueue {
         if self.threads.len() < self.in_flight.min(MAX_THREADS) {
             match self.helper.start() {
                 Ok(thread) => self.threads.push(thread),
-                Err(error) if self.threads.is_empty() => {
-                    let refusal = (operation.token, Err(error));
-                    return self.helper.completions.send(refusal).expect("it has the receiver");
+                Err(_) if self.threads.is_empty() => {
+                    // SAFETY: the caller's promise is the same.
+                    let done =
+                        (operation.token, unsafe { self.helper.performer.perform(operation) });
+                    return self.helper.completions.send(done).expect("it has the receiver");
                 }
                 // At a limit on threads, those that run already do the work.
                 Err(_) => {}

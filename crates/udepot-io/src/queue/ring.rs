@@ -9,7 +9,7 @@ use io_uring::{EnterFlags, IoUring, Probe, cqueue, squeue};
 
 use super::DEPTH;
 use crate::Doorbell;
-use crate::arena::{ARENA, Arena};
+use crate::arena::{Arena, arena};
 
 pub(crate) struct Ring<S: squeue::EntryMarker, C: cqueue::EntryMarker> {
     ring: IoUring<S, C>,
@@ -35,7 +35,7 @@ impl<S: squeue::EntryMarker, C: cqueue::EntryMarker> Ring<S, C> {
             .setup_taskrun_flag()
             .build(DEPTH as u32);
         // After a `fork`, an old kernel can move a registered page from under the ring.
-        let arena = ARENA.as_ref().filter(|_| recent.is_ok());
+        let arena = arena().filter(|_| recent.is_ok());
         let ring = recent.or_else(|_| plain.build(DEPTH as u32))?;
         let mut probe = Probe::new();
         ring.submitter().register_probe(&mut probe)?;

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use udepot_types::sync::Mutex;
 
 use crate::device::Access;
 use crate::queue::{Completion, Kind, Operation};

@@ -6,16 +6,17 @@ use std::os::fd::AsRawFd;
 
 use blkio::MemoryRegion;
 use memmap2::MmapRaw;
-use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
+use udepot_types::sync::Mutex;
 
 use crate::arena::{Arena, EXPORTED};
+use crate::fork::PerProcess;
 
 /// Small pages are taken only as they are used.
 const BYTES: usize = 128 << 20;
 const LARGEST_BLOCK_BYTES: usize = 8 << 20;
 
-static FILE: Mutex<Option<File>> = Mutex::new(None);
+static FILE: PerProcess<Mutex<Option<File>>> = PerProcess::new();
 
 fn map(flags: MemfdFlags) -> io::Result<(File, MmapRaw)> {
     let file = File::from(memfd_create("udepot-buffers", flags | MemfdFlags::CLOEXEC)?);
@@ -25,7 +26,7 @@ fn map(flags: MemfdFlags) -> io::Result<(File, MmapRaw)> {
 
 /// Has new buffers come from memory that a target can map, and describes that.
 pub(super) fn export() -> io::Result<MemoryRegion> {
-    let mut file = FILE.lock();
+    let mut file = FILE.get_or_init(Mutex::default).lock();
     let file = match &mut *file {
         Some(file) => file,
         none => {
@@ -41,12 +42,10 @@ pub(super) fn export() -> io::Result<MemoryRegion> {
             none.insert(file)
         }
     };
-    let addr = EXPORTED.wait().memory.as_ptr().expose_provenance();
+    let addr = EXPORTED.get().expect("it is set with the file").memory.as_ptr().expose_provenance();
     Ok(MemoryRegion { addr, iova: 0, len: BYTES, fd: file.as_raw_fd(), fd_offset: 0, flags: 0 })
 }
 
 pub(super) fn is_exported(start: *const u8) -> bool {
-    EXPORTED
-        .get()
-        .is_some_and(|arena| start.addr().wrapping_sub(arena.memory.as_ptr().addr()) < BYTES)
+    EXPORTED.get().is_some_and(|arena| arena.contains(start))
 }

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use udepot_types::sync::Mutex;
 
 use crate::buffer::MAX_ALIGNMENT;
 use crate::device::{Abilities, Access, Medium, unsuitable};
