@@ -132,3 +132,31 @@ fn a_power_cut_can_destroy_all_of_a_block_that_was_being_written() {
     };
     assert!((0..200).any(destroys));
 }
+
+#[test]
+fn what_the_kernel_puts_off_is_tried_again_but_no_flush_that_may_have_run() {
+    let disk = Disk::new(vec![0; 1024], 512, 0);
+    let driver = Driver::new(&disk.device()).unwrap();
+    let end_with = |outcomes: &[Outcome]| {
+        for &outcome in outcomes {
+            driver.turn(Waker::noop());
+            while disk.in_flight() == 0 {
+                assert!(driver.is_busy(), "the request has ended before {outcome:?}");
+                std::thread::sleep(std::time::Duration::from_millis(5));
+                driver.turn(Waker::noop());
+            }
+            disk.complete(0, outcome);
+        }
+        driver.turn(Waker::noop());
+    };
+    let [again, cancelled] = [libc::EAGAIN, libc::ECANCELED].map(Outcome::Error);
+    let write = driver.write(0, Buffer::copy_of(&[1; 512]).into());
+    end_with(&[again, cancelled, again, cancelled, Outcome::Success]);
+    write.now_or_never().unwrap().unwrap();
+    assert_eq!(disk.image()[..512], [1; 512]);
+    for (outcomes, is_flushed) in [(&[cancelled, Outcome::Success][..], true), (&[again], false)] {
+        let flush = driver.flush(0);
+        end_with(outcomes);
+        assert_eq!(flush.now_or_never().unwrap().is_ok(), is_flushed);
+    }
+}

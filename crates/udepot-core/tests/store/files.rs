@@ -1,9 +1,9 @@
-use std::fs;
-use std::os::unix::fs::{FileExt, symlink};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 
-use udepot_core::{BlockingStore, Error};
+use udepot_core::{Backend, BlockingStore, Error};
 
-use crate::{LEVELS, Site, eventually, read};
+use crate::{LEVELS, Site, bytes, eventually, read};
 
 /// Waits for the store to notice, and gives what it then says of a write.
 fn refusal(store: &BlockingStore) -> String {
@@ -64,7 +64,7 @@ fn a_store_whose_file_is_truncated_or_overwritten_writes_no_more_to_it() {
     for cause in ["was truncated", "was overwritten"] {
         let site = Site::new();
         let store = site.open();
-        let file = fs::File::options().write(true).open(&site.path).unwrap();
+        let file = File::options().write(true).open(&site.path).unwrap();
         match cause {
             "was truncated" => file.set_len(1 << 20).unwrap(),
             _ => file.write_all_at(&foreign, 0).unwrap(),
@@ -73,4 +73,33 @@ fn a_store_whose_file_is_truncated_or_overwritten_writes_no_more_to_it() {
         let before = fs::read(&site.path).unwrap();
         assert!(store.close().is_err() && fs::read(&site.path).unwrap() == before);
     }
+}
+
+#[test]
+fn an_empty_file_turns_private_when_it_becomes_a_store_and_only_then() {
+    let site = Site::new();
+    let set_mode = |mode| fs::set_permissions(&site.path, Permissions::from_mode(mode)).unwrap();
+    let mode = || fs::metadata(&site.path).unwrap().permissions().mode() & 0o777;
+    for backend in [Backend::Blocking, Backend::Mapped] {
+        File::create(&site.path).unwrap();
+        set_mode(0o644);
+        site.builder().io(backend).open().unwrap_err();
+        site.builder().io(backend).capacity(1 << 46).create().unwrap_err();
+        assert_eq!(mode(), 0o644);
+        drop(site.builder().io(backend).open_or_create().unwrap());
+        assert_eq!(mode(), 0o600);
+    }
+    set_mode(0o640);
+    site.open().grow(40 << 20).unwrap();
+    assert_eq!(mode(), 0o640);
+}
+
+#[test]
+fn a_page_that_a_mapped_store_has_lost_is_damage() {
+    let site = Site::new();
+    let store = site.builder().io(Backend::Mapped).create().unwrap().blocking();
+    store.put("k", bytes(1, 10_000)).unwrap();
+    File::options().write(true).open(&site.path).unwrap().set_len(0).unwrap();
+    let result = store.get("k");
+    assert!(matches!(result, Err(Error::Damaged { .. })), "{result:?}");
 }
