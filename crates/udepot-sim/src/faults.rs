@@ -191,35 +191,24 @@ impl World {
 
     /// Harms the disk once.
     pub(crate) fn decay(&mut self) {
-        let mask = 1 << self.dice.below(8);
-        match self.dice.below(5) {
+        let bit = self.dice.below(8);
+        match self.dice.below(8) {
             0 => self.weather.misdirects_next = true,
-            1 | 2 => {
+            1 => {
                 let offset = self.draw_offset();
-                self.disk.flip(offset, mask);
-                // A crash may tear the other copy of a damaged superblock.
-                let room = self.profile.room();
-                self.must_open = offset % room.capacity_bytes >= room.data_offset()
-                    && matches!(&self.damage, Damage::Values(keys) if keys.is_empty());
-                self.damage = Damage::Anywhere;
-                self.tally.add("a bit flips anywhere", 1);
+                self.flip_anywhere(offset, 1 << bit);
+            }
+            kind @ 2..=4 => {
+                let Some(offset) = self.draw_metadata() else { return };
+                // No checksum locates two bits.
+                self.flip_anywhere(offset, if kind == 2 { 3 << (bit % 7) } else { 1 << bit });
             }
             _ => {
-                let (image, skipped) = (self.disk.image(), self.dice.below(20));
-                let Some((key, value)) = self.catalog.borrow().recent().nth(skipped) else {
-                    return;
-                };
+                let Some((key, value)) = self.draw_recent_value() else { return };
                 // A part is enough to find it by, and may be all that one chunk has.
-                let value = &value[self.dice.below(value.len() - 11)..][..12];
-                let first = self.profile.room().data_offset();
-                let data = &image[first as usize..];
-                let Some(start) = data
-                    .windows(value.len())
-                    .rposition(|bytes| bytes[0] == value[0] && bytes == value)
-                else {
-                    return;
-                };
-                self.disk.flip(first + (start + self.dice.below(value.len())) as u64, mask);
+                let part = &value[self.dice.below(value.len() - 11)..][..12];
+                let Some(start) = self.find_last(part) else { return };
+                self.disk.flip(start + self.dice.below(part.len()) as u64, 1 << bit);
                 match &mut self.damage {
                     Damage::Values(keys) => drop(keys.insert(key)),
                     Damage::Anywhere => self.must_open = false,
@@ -227,5 +216,36 @@ impl World {
                 self.tally.add("a bit flips in a value", 1);
             }
         }
+    }
+
+    fn flip_anywhere(&mut self, offset: u64, mask: u8) {
+        self.disk.flip(offset, mask);
+        // A crash may tear the other copy of a damaged superblock.
+        let room = self.profile.room();
+        self.must_open = mask.is_power_of_two()
+            && offset % room.capacity_bytes >= room.data_offset()
+            && matches!(&self.damage, Damage::Values(keys) if keys.is_empty());
+        self.damage = Damage::Anywhere;
+        self.tally.add("a bit flips anywhere", 1);
+    }
+
+    /// A place in a block of a checkpoint, or in the header or the key of a recent record.
+    fn draw_metadata(&mut self) -> Option<u64> {
+        if self.dice.one_in(3) {
+            return Some(self.find_last(b"uDck")? + self.dice.below(200) as u64);
+        }
+        let (_, value) = self.draw_recent_value()?;
+        Some(self.find_last(&value[..12])? - 1 - self.dice.below(24) as u64)
+    }
+
+    fn draw_recent_value(&mut self) -> Option<(usize, Vec<u8>)> {
+        self.catalog.borrow().recent().nth(self.dice.below(20))
+    }
+
+    /// Where the last copy of `needle` starts in the segments.
+    fn find_last(&self, needle: &[u8]) -> Option<u64> {
+        let (image, first) = (self.disk.image(), self.profile.room().data_offset());
+        let mut places = image[first as usize..].windows(needle.len());
+        Some(first + places.rposition(|bytes| bytes[0] == needle[0] && bytes == needle)? as u64)
     }
 }

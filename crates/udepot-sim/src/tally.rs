@@ -62,6 +62,7 @@ const REQUIRED: &[&str] = &[
     "a lookup corrects a flipped bit",
     "the cleaner corrects a flipped bit",
     "replay corrects a flipped bit",
+    "a flipped bit in a checkpoint is corrected",
     "a damaged store is refused",
     "a batch of several records is logged",
     "a batch lands during a checkpoint's scan",
