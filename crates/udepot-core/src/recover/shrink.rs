@@ -47,7 +47,11 @@ pub(super) async fn shrink(
     for count in [Count::Evicted, Count::EvictedForMemory] {
         volume.counters.add(count, before.saturating_sub(after) as usize);
     }
-    tracing::warn!(path = ?volume.path, "the memory limit holds fewer keys than the cache has: it keeps the newest {after} of {before}");
+    tracing::warn!(
+        path = ?volume.path,
+        "the cache evicts all but the newest {after} of its {before} keys, since its memory holds \
+         no more: to keep more, raise the memory limit (-m, --memory or Builder::memory_limit)"
+    );
     Ok(Found { volume, examined, kept: Some(kept), is_stale: false })
 }
 

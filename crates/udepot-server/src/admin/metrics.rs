@@ -146,6 +146,11 @@ fn store(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
         ("deletes", "Keys deleted.", stats.deletes),
         ("expired_keys", "Expired keys that were swept.", stats.expired),
         ("evicted_keys", "Keys that a cache gave up.", stats.evicted),
+        (
+            "evicted_for_memory_keys",
+            "Evictions that the memory limit forced.",
+            stats.evicted_for_memory,
+        ),
         ("commits", "Groups of records written.", stats.commits),
         ("checkpoints", "Checkpoints completed.", stats.checkpoints),
         ("relocated_bytes", "Live records that the cleaner moved.", stats.relocated_bytes),

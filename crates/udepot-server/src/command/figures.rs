@@ -17,7 +17,7 @@ pub(super) fn figures(stats: &udepot_core::Stats) -> Stats {
         stats, number;
         keys max_keys capacity_bytes max_capacity_bytes usable_bytes used_bytes index_bytes
         cache_bytes segments free_segments gets hits cache_hits puts put_bytes deletes expired evicted
-        commits device_reads device_read_bytes device_writes device_write_bytes flushes
+        evicted_for_memory commits device_reads device_read_bytes device_writes device_write_bytes flushes
         io_errors relocated_bytes checkpoints devices retired_segments discarded_bytes direct_io writable
     };
     let mut texts = named! { stats, ToString::to_string; backend durability mode };
