@@ -106,9 +106,10 @@ pub struct Config {
     pub size_bytes: Option<u64>,
     /// Whether a store on one device that is smaller than `size_bytes` is grown to that.
     pub grows: bool,
-    /// What the store does when it is full.
+    /// What the store does when it is full. A file that records the other mode is refused.
     pub mode: Mode,
-    /// A cache that was not served for this long starts empty.
+    /// A cache that was not served for this long starts empty. `None` stands for 10 minutes, and
+    /// [`Duration::MAX`] for no limit.
     pub max_downtime: Option<Duration>,
     /// The most keys that a new store takes, or `None` for the default of its size.
     pub max_keys: Option<u64>,

@@ -20,7 +20,6 @@ mod command;
 mod config;
 mod connection;
 mod counters;
-mod downtime;
 mod error;
 mod exposure;
 mod grpc;

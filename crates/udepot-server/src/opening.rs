@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
-use udepot_core::{Builder, MAX_RECORD_VALUE_BYTES, Mode, Store};
+use udepot_core::{Builder, LocalStore, MAX_RECORD_VALUE_BYTES, Mode, Store};
 
 use crate::sizing::StoreMemory;
 use crate::{Config, Error};
+
+const USUAL_MAX_DOWNTIME: Duration = Duration::from_secs(10 * 60);
 
 /// Opens the store on a thread of its own. Tokio's pool would panic if it could not start one.
 pub(crate) async fn open(config: Arc<Config>) -> Result<Store, Error> {
@@ -41,6 +44,9 @@ fn builder(config: &Config) -> Result<Builder, Error> {
         .format_device(config.format_device)
         // A reply is held in memory, and the crate can store values of gigabytes.
         .max_get_bytes(MAX_RECORD_VALUE_BYTES.max(config.limits.value_bytes) as u64);
+    if let Some(limit) = max_downtime(config) {
+        builder = builder.max_downtime(limit);
+    }
     if let Some(durability) = config.durability {
         builder = builder.durability(durability);
     }
@@ -57,6 +63,21 @@ fn builder(config: &Config) -> Result<Builder, Error> {
         builder = builder.io(backend);
     }
     Ok(builder)
+}
+
+/// The limit that applies, if any does.
+pub(crate) fn max_downtime(config: &Config) -> Option<Duration> {
+    let usual = (config.mode == Mode::Cache).then_some(USUAL_MAX_DOWNTIME);
+    config.max_downtime.or(usual).filter(|&limit| limit != Duration::MAX)
+}
+
+/// Drops the empty pool in which the server of format 1 noted when a cache was last served.
+pub(crate) async fn drop_downtime_pool(store: &LocalStore, config: &Config) -> Result<(), Error> {
+    const POOL: &str = "udepot.downtime";
+    if config.mode == Mode::Cache && store.pool(POOL).is_ok() {
+        store.drop_pool(POOL).await?;
+    }
+    Ok(())
 }
 
 /// Opens the store, and also gives the builder with the memory limit that held it.

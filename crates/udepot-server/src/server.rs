@@ -13,7 +13,7 @@ use crate::counters::Counters;
 use crate::listener::{self, raise_descriptor_limit};
 use crate::memcached::Shared;
 use crate::memory::Memory;
-use crate::opening::open;
+use crate::opening::{max_downtime, open};
 use crate::socket::{Port, Reserved};
 use crate::worker::{Common, Worker};
 use crate::{Config, Error, Listener, Service, exposure, sizing};
@@ -41,7 +41,7 @@ pub async fn serve_and_announce(
     announce: impl FnOnce(Ready),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    if config.max_downtime.is_some() && config.mode != Mode::Cache {
+    if max_downtime(&config).is_some() && config.mode != Mode::Cache {
         return Err(Error::settings(
             "a limit on downtime empties the store, so only a cache may have one",
         ));

@@ -16,8 +16,9 @@ use crate::connection::{Host, Spares, in_order};
 use crate::counters::{Counter, Counters};
 use crate::memcached::{Session, Shared};
 use crate::memory::Memory;
+use crate::opening::drop_downtime_pool;
 use crate::socket::Accepted;
-use crate::{Config, Error, Service, connection, downtime, grpc, native};
+use crate::{Config, Error, Service, connection, grpc, native};
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
@@ -132,9 +133,9 @@ async fn work(
     }
     let mut driver = tokio::task::spawn_local(driver);
     let config = &common.config;
-    let heartbeat =
-        if number == 0 { downtime::check(&local, config.max_downtime).await? } else { None };
-    let heartbeat = heartbeat.map(tokio::task::spawn_local);
+    if number == 0 {
+        drop_downtime_pool(&local, config).await?;
+    }
     let executor = Executor::new(
         (local, plugins),
         config.limits.value_bytes,
@@ -161,7 +162,6 @@ async fn work(
 
     drop(stop);
     reclaimer.abort();
-    heartbeat.inspect(|task| task.abort());
     let finish = async { while connections.join_next().await.is_some() {} };
     if tokio::time::timeout(GRACE, finish).await.is_err() {
         tracing::warn!(

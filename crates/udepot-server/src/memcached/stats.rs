@@ -11,6 +11,7 @@ use udepot_proto::memcached::Topic;
 use super::VERSION;
 use super::record::{Recorder, Shared};
 use crate::counters::{Counter, Counters};
+use crate::opening::max_downtime;
 use crate::{Endpoint, Service};
 
 type Sink<'a> = dyn FnMut(&str, &dyn Display) + 'a;
@@ -69,6 +70,7 @@ fn settings(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink
     stat("binding_protocol", &protocol);
     stat("item_size_max", &limits.value_bytes);
     stat("idle_timeout", &limits.idle.unwrap_or_default().as_secs());
+    stat("udepot_max_downtime", &max_downtime(&shared.config).unwrap_or_default().as_secs_f64());
     for (name, is_on) in [
         ("cas_enabled", rules.cas),
         ("flush_enabled", rules.flush),
@@ -148,6 +150,7 @@ fn general(shared: &Shared, counters: &Counters, store: &Stats, stat: &mut Sink<
     stat("udepot_direct_io", &u8::from(store.direct_io));
     stat("udepot_durability", &store.durability);
     stat("udepot_mode", &store.mode);
+    stat("udepot_evicted_for_memory", &store.evicted_for_memory);
     stat("udepot_slow_kicks", &counters.total(Counter::SlowKicks));
     stat("udepot_read_cache_bytes", &store.cache_bytes);
     stat("udepot_read_cache_hits", &store.cache_hits);

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use udepot_core::{Mode, PoolOptions, Store};
 use xtask::client::{Client, set_request, storage_request};
 use xtask::server::Server;
 
-use crate::fixture::{After, Fixture, MIB, binary, converse, native, noise, packet, stat};
+use crate::fixture::{
+    After, Fixture, MIB, binary, converse, memcached_binary, metric, native, noise, packet, stat,
+};
 
 #[test]
 fn no_set_is_refused_and_after_a_kill_a_get_gives_the_latest_value_or_none() -> Result<()> {
@@ -154,10 +157,68 @@ fn a_cache_that_was_down_too_long_starts_empty() -> Result<()> {
         std::thread::sleep(Duration::from_millis(150));
         Ok(is_warm)
     };
-    let (long, short) = (&["--max-downtime", "1h"][..], &["--max-downtime", "100ms"][..]);
-    let lives: Result<Vec<_>> = [long, long, short, &[], short].into_iter().map(is_warm).collect();
-    assert_eq!(lives?, [false, true, false, true, true]);
-    let refusal = fixture.start(short).err().unwrap();
-    assert!(refusal.to_string().contains("only a cache"), "{refusal}");
+    let [long, short, off] = ["1h", "100ms", "off"].map(|limit| ["--max-downtime", limit]);
+    let lives: Result<Vec<_>> =
+        [&[][..], &long, &short, &off, &short].into_iter().map(is_warm).collect();
+    assert_eq!(lives?, [false, true, false, true, false]);
+    assert!(Fixture::new()?.refusal(&short, 1)?.contains("only a cache"));
+    Ok(())
+}
+
+#[test]
+fn a_cache_may_be_down_for_ten_minutes_unless_the_limit_is_turned_off() -> Result<()> {
+    let (cache, store) = (Fixture::new()?, Fixture::new()?);
+    let limit = |(_server, mut client): (Server, Client)| {
+        client.send("stats settings\r\nquit\r\n")?;
+        let settings = String::from_utf8(client.rest()?)?;
+        let line = settings.lines().find_map(|line| line.strip_prefix("STAT udepot_max_downtime "));
+        anyhow::Ok(line.unwrap().parse::<u32>()?)
+    };
+    assert_eq!(limit(cache.start_memcached(&[])?)?, 600);
+    assert_eq!(limit(cache.start_memcached(&["-o", "max_downtime=0"])?)?, 0);
+    assert_eq!(limit(cache.start(&["--mode", "cache"])?)?, 600);
+    assert_eq!(limit(cache.start(&["--mode", "cache", "--max-downtime", "off"])?)?, 0);
+    assert_eq!(limit(store.start_memcached(&["-M"])?)?, 0);
+    Ok(())
+}
+
+#[test]
+fn the_pool_that_noted_downtime_is_dropped() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let store = Store::builder(fixture.data()).capacity(64 << 20).mode(Mode::Cache).create()?;
+    for name in ["udepot.downtime", "mine"] {
+        store.blocking().create_pool(name, PoolOptions::new())?;
+    }
+    drop(store);
+    let server = fixture.serve(&["--mode", "cache"])?;
+    let pools = native(&server).connect_blocking()?.pools()?;
+    assert_eq!(pools.iter().map(|pool| &*pool.name).collect::<Vec<_>>(), ["", "mine"]);
+    assert_eq!(metric(&server, "udepot_evicted_for_memory_keys_total")?, 0.0);
+    Ok(())
+}
+
+#[test]
+fn memory_evicts_only_under_a_low_limit_and_then_the_log_and_a_statistic_say_so() -> Result<()> {
+    let fixture = Fixture::new()?;
+    // Sets new keys, as a share of what the least memory holds, and gives the statistics.
+    let mut keys = 0..;
+    let mut least = None;
+    let mut run = |flags: &[&str], percent: u64| {
+        let server = Server::start_memcached(memcached_binary(), &fixture.data(), "256M", flags)?;
+        let mut client = Client::connect(server.address())?;
+        let least = *least.get_or_insert(stat(&mut client, "udepot_max_keys")?);
+        let keys = keys.by_ref().take((least * percent / 100) as usize);
+        let sets = keys.map(|key: u64| format!("set {key} 0 0 0 noreply\r\n\r\n"));
+        client.send(sets.collect::<String>())?;
+        let percent_held = stat(&mut client, "curr_items")? * 100 / least;
+        let has_evicted = stat(&mut client, "udepot_evicted_for_memory")? > 0;
+        let log = server.close()?;
+        let says_so = log.lines().any(|line| line.contains("evicts") && line.contains("(-m"));
+        assert_eq!(says_so, has_evicted, "{log}");
+        anyhow::Ok((percent_held, has_evicted))
+    };
+    assert!(matches!(run(&["-m", "32"], 101)?, (80..=100, true)));
+    assert!(matches!(run(&[], 25)?, (105.., false)));
+    assert!(matches!(run(&["-m", "32"], 0)?, (80..=100, true)));
     Ok(())
 }

@@ -124,7 +124,7 @@ impl Extended {
                     levels.into_iter().find(|level| value.eq_ignore_ascii_case(&level.to_string()));
                 self.durability = Some(level.context("it must be sync, write or buffer")?);
             }
-            "max_downtime" => self.max_downtime = seconds()?,
+            "max_downtime" => self.max_downtime = Some(seconds()?.unwrap_or(Duration::MAX)),
             "idle_timeout" => self.idle = seconds()?,
             "ssl_chain_cert" => self.chain = Some(file(value)?),
             "ssl_key" => self.key = Some(file(value)?),

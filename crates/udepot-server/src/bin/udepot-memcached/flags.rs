@@ -14,7 +14,7 @@ Extended options (-o):
                        Repeat it for several of one size [default: a file in /var/tmp, of 1G or twice -m]
   durability=LEVEL     what an acknowledged write survives: sync (power loss), write (the death of
                        the process) or buffer [default: write, and with -M sync]
-  max_downtime=SECONDS start empty after being down for longer than this
+  max_downtime=SECONDS start empty after being down for longer than this, or with 0 never [default: 600]
   idle_timeout=SECONDS disconnect clients that are idle for this long
   format_device        allow a block device at ext_path to be erased
   no_create            stop if there is nothing at ext_path, and do not create it

@@ -54,8 +54,8 @@ pub(crate) struct Flags {
     #[arg(long, default_value = "store", ignore_case = true)]
     mode: Kind,
 
-    /// Start a cache empty if it was down for longer than this, such as 10m
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    /// A cache that was down for longer than this starts empty, or `off` [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = time_or_off)]
     max_downtime: Option<Duration>,
 
     /// The most keys that a new store takes [default: at least one for each 128 bytes]
@@ -215,6 +215,10 @@ fn time(text: &str) -> anyhow::Result<Duration> {
     let time = humantime::parse_duration(text)?;
     ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
     Ok(time)
+}
+
+fn time_or_off(text: &str) -> anyhow::Result<Duration> {
+    if text.trim().eq_ignore_ascii_case("off") { Ok(Duration::MAX) } else { time(text) }
 }
 
 #[derive(Clone)]
