@@ -14,6 +14,7 @@ pub mod interleavings;
 pub mod kills;
 pub mod libraries;
 pub mod memcached;
+pub mod memory;
 pub mod mutants;
 pub mod plugins;
 pub mod sandbox;

@@ -42,6 +42,8 @@ enum Task {
         #[arg(long, default_value_t = 1000)]
         gets: usize,
     },
+    /// Fill a store and a cache under RLIMIT_DATA, and a cache of 4 GiB without -m
+    Memory,
     /// Compare the replies to random requests with memcached's, import from it, and run memccapable
     Memcached {
         /// How many rounds of 24 pipelined requests
@@ -142,6 +144,10 @@ fn main() -> anyhow::Result<()> {
         Task::Crowd { gets } => {
             xtask::crowd::run(&workspace::release_binary("udepot-memcached")?, gets)
         }
+        Task::Memory => xtask::memory::run(
+            &workspace::release_server()?,
+            &workspace::release_binary("udepot-memcached")?,
+        ),
         Task::Kills { kills, seed, site } => {
             let seed = seed.unwrap_or_else(|| fastrand::u64(..));
             let plan = kills::Plan {
