@@ -1,4 +1,4 @@
-//! The index against a set of entries, through displacement, the stash and growth.
+//! The index against a set of entries, through displacement, the stash, growth and wide tables.
 #![no_main]
 
 use std::collections::BTreeSet;
@@ -8,9 +8,11 @@ use libfuzzer_sys::fuzz_target;
 use udepot_fuzz::reached;
 use udepot_index::{Cursor, Index, Layout, Scanner};
 
+/// The most bits of a fingerprint above the bucket's.
+const MAX_DEPTH: u32 = 20;
 /// Fingerprints that the input chooses can double the directory once for each bit above the
 /// bucket's. A keyed hash denies users that choice, and this limit denies it to the fuzzer.
-const MAX_DEPTH: u32 = 12;
+const MAX_INDEX_BYTES: u64 = 4 << 20;
 const MAX_ENTRIES: usize = 1500;
 /// A neighbourhood's slots. Further entries with one fingerprint can only be in the stash.
 const NEIGHBOURHOOD: usize = 32;
@@ -70,12 +72,22 @@ impl Pair {
         let fingerprint_bits = input.int_in_range(1..=bucket_bits + MAX_DEPTH)?;
         let payload_bits = input.int_in_range(1..=52)?;
         let layout = Layout::with_bucket_bits(fingerprint_bits, payload_bits, bucket_bits);
+        let mut layout =
+            layout.expect("it fits").stretched(input.int_in_range(1..=2 << bucket_bits)?);
+        let tag_bits = input.int_in_range(0..=2 * MAX_DEPTH)?;
+        let prefix_bits = fingerprint_bits.saturating_sub(bucket_bits + tag_bits);
+        if prefix_bits > 0 {
+            layout = layout.with_tag_bits(tag_bits);
+        }
+        reached("tables start wide", prefix_bits > 0);
+        reached("a prefix has two parts", prefix_bits > 16);
         let scanner = if input.arbitrary()? { Scanner::portable() } else { Scanner::detect() };
         reached("the portable scan", scanner == Scanner::portable());
         reached("the vector scan", scanner != Scanner::portable());
         let expected_entries = input.arbitrary::<u8>()?.into();
         Ok(Self {
-            index: Index::with_scanner(layout.expect("it fits"), expected_entries, scanner),
+            index: Index::with_scanner(layout, expected_entries, scanner)
+                .limited_to(MAX_INDEX_BYTES),
             model: BTreeSet::new(),
             walk: None,
             fingerprint_mask: (1 << fingerprint_bits) - 1,

@@ -2,42 +2,67 @@
 //!
 //! Tables and outgrown pointer arrays live as long as the directory, so readers need neither a
 //! lock nor a reclamation scheme. The outgrown arrays sum to less than the current one.
-
-use std::sync::Arc;
+//!
+//! A method that allocates returns `None` if memory is refused, and the directory stays usable.
 
 use crate::layout::Layout;
 use crate::memory::prefetch;
 use crate::scan::GLANCE;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::atomic::{AtomicPtr, AtomicU64};
+use crate::sync::atomic::{AtomicPtr, AtomicU16, AtomicU64};
 use crate::table::Table;
 
 struct Level {
     depth: u32,
-    links: Box<[Link]>,
+    links: Vec<Link>,
 }
 
+#[derive(Default)]
 struct Link {
     table: AtomicPtr<Table>,
-    /// Only for prefetching, which then need not wait for the table's own cache line.
+    // These two are only for prefetching, which then need not wait for the table's own cache line.
     words: AtomicPtr<AtomicU64>,
+    prefixes: AtomicPtr<AtomicU16>,
 }
 
 impl Link {
-    fn to(table: &Table) -> Self {
-        Self {
-            table: AtomicPtr::new(std::ptr::from_ref(table).cast_mut()),
-            words: AtomicPtr::new(table.first_word().cast_mut()),
-        }
+    fn set(&self, table: &Table) {
+        self.words.store(table.first_word().cast_mut(), Relaxed);
+        self.prefixes.store(table.first_prefix().cast_mut(), Relaxed);
+        self.table.store(std::ptr::from_ref(table).cast_mut(), Release);
     }
 
     fn copy(&self) -> Self {
         Self {
             table: AtomicPtr::new(self.table.load(Relaxed)),
             words: AtomicPtr::new(self.words.load(Relaxed)),
+            prefixes: AtomicPtr::new(self.prefixes.load(Relaxed)),
         }
     }
+}
+
+/// Values that never move. Each has a `Vec` of its own, since a `Box` cannot report a failure to
+/// allocate.
+struct Arena<T>(Vec<Vec<T>>);
+
+impl<T> Arena<T> {
+    /// Calls `make` only once there is room for its result.
+    fn add(&mut self, make: impl FnOnce() -> Option<T>) -> Option<*mut T> {
+        let mut home = Vec::new();
+        home.try_reserve_exact(1).and(self.0.try_reserve(1)).ok()?;
+        home.push(make()?);
+        let address = home.as_mut_ptr();
+        self.0.push(home);
+        Some(address)
+    }
+}
+
+fn try_collect<T>(count: usize, item: impl FnMut(usize) -> T) -> Option<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(count).ok()?;
+    items.extend((0..count).map(item));
+    Some(items)
 }
 
 pub(crate) struct Directory {
@@ -46,74 +71,92 @@ pub(crate) struct Directory {
 }
 
 struct Owned {
-    levels: Vec<Arc<Level>>,
-    tables: Vec<Arc<Table>>,
+    levels: Arena<Level>,
+    tables: Arena<Table>,
 }
 
 impl Directory {
-    /// `tables` are a power of two in number, and in fingerprint order.
-    pub(crate) fn new(tables: Vec<Arc<Table>>) -> Self {
-        let links = tables.iter().map(|table| Link::to(table)).collect();
-        let level = Arc::new(Level { depth: tables.len().ilog2(), links });
-        Self {
-            current: AtomicPtr::new(Arc::as_ptr(&level).cast_mut()),
-            owned: Mutex::new(Owned { levels: vec![level], tables }),
+    /// A directory of `2^depth` tables, which `make` gives in fingerprint order.
+    pub(crate) fn new(depth: u32, mut make: impl FnMut(u64) -> Option<Table>) -> Option<Self> {
+        let (mut levels, mut tables) = (Arena(Vec::new()), Arena(Vec::new()));
+        let links = try_collect(1 << depth, |_| Link::default())?;
+        for (place, link) in (0..).zip(&links) {
+            // SAFETY: `tables` has just given the address, and keeps the table there.
+            link.set(unsafe { &*tables.add(|| make(place))? });
         }
+        let current = AtomicPtr::new(levels.add(|| Some(Level { depth, links }))?);
+        Some(Self { current, owned: Mutex::new(Owned { levels, tables }) })
     }
 
     #[inline]
-    fn link(&self, layout: Layout, fingerprint: u64) -> &Link {
-        // SAFETY: the pointer comes from an `Arc` in `owned`, which releases none until the
-        // directory is dropped.
-        let level = unsafe { &*self.current.load(Acquire) };
-        &level.links[layout.prefix(fingerprint, level.depth) as usize]
+    fn level(&self) -> &Level {
+        // SAFETY: the pointer comes from `owned`, which frees nothing until the directory is dropped.
+        unsafe { &*self.current.load(Acquire) }
+    }
+
+    #[inline]
+    fn link(&self, layout: &Layout, fingerprint: u64) -> &Link {
+        let level = self.level();
+        &level.links[layout.leading(fingerprint, level.depth) as usize]
     }
 
     /// The table that covered `fingerprint` a moment ago.
     #[inline]
-    pub(crate) fn table(&self, layout: Layout, fingerprint: u64) -> &Table {
-        // SAFETY: as in `link`.
+    pub(crate) fn table(&self, layout: &Layout, fingerprint: u64) -> &Table {
+        // SAFETY: as in `level`.
         unsafe { &*self.link(layout, fingerprint).table.load(Acquire) }
     }
 
     /// Starts to load what an operation on `fingerprint` will most likely touch.
     #[inline]
-    pub(crate) fn prefetch<const WRITES: bool>(&self, layout: Layout, fingerprint: u64) {
-        let link = self.link(layout, fingerprint);
-        let bucket = link.words.load(Relaxed).wrapping_add(layout.bucket(fingerprint));
-        prefetch::<WRITES>(bucket.cast());
-        prefetch::<WRITES>(bucket.wrapping_add(GLANCE - usize::from(!WRITES)).cast());
+    pub(crate) fn prefetch<const WRITES: bool>(&self, layout: &Layout, fingerprint: u64) {
+        let (link, bucket) = (self.link(layout, fingerprint), layout.bucket(fingerprint));
+        let word = link.words.load(Relaxed).wrapping_add(bucket);
+        prefetch::<WRITES>(word.cast());
+        prefetch::<WRITES>(word.wrapping_add(GLANCE - usize::from(!WRITES)).cast());
         if WRITES {
-            prefetch::<WRITES>(bucket.wrapping_add(2 * GLANCE).cast());
+            prefetch::<WRITES>(word.wrapping_add(2 * GLANCE).cast());
         }
         prefetch::<WRITES>(link.table.load(Relaxed).cast());
+        let prefixes = link.prefixes.load(Relaxed);
+        if !prefixes.is_null() {
+            prefetch::<WRITES>(prefixes.wrapping_add(bucket).cast());
+            prefetch::<WRITES>(prefixes.wrapping_add(bucket + GLANCE - 1).cast());
+        }
     }
 
-    /// Points the new half of a split table's fingerprints at it.
-    pub(crate) fn publish(&self, layout: Layout, table: Table) {
-        let (first, depth) = table.range();
-        let table = Arc::new(table);
+    /// Keeps the table of `depth` that `make` gives, and makes room for its links. No lookup
+    /// finds the table until it is [published](Self::publish).
+    pub(crate) fn add(&self, depth: u32, make: impl FnOnce() -> Option<Table>) -> Option<&Table> {
         let mut owned = self.owned.lock();
-        let mut level = owned.levels.last().expect("a directory has a level").clone();
-        if depth > level.depth {
-            let doubled = level.links.iter().flat_map(|link| [link.copy(), link.copy()]);
-            level = Arc::new(Level { depth, links: doubled.collect() });
-            owned.levels.push(level.clone());
+        let Level { depth: current, links } = self.level();
+        if depth > *current {
+            let links = try_collect(2 * links.len(), |place| links[place / 2].copy())?;
+            self.current.store(owned.levels.add(|| Some(Level { depth, links }))?, Release);
         }
-        let start = layout.prefix(first, level.depth) as usize;
-        for link in &level.links[start..][..1 << (level.depth - depth)] {
-            link.words.store(table.first_word().cast_mut(), Relaxed);
-            link.table.store(Arc::as_ptr(&table).cast_mut(), Release);
-        }
-        owned.tables.push(table);
-        self.current.store(Arc::as_ptr(&level).cast_mut(), Release);
+        // SAFETY: as in `level`.
+        Some(unsafe { &*owned.tables.add(make)? })
     }
 
-    pub(crate) fn tables(&self) -> Vec<Arc<Table>> {
-        self.owned.lock().tables.clone()
+    /// Points the fingerprints of each half of a split table at that half.
+    ///
+    /// # Safety
+    ///
+    /// Both must be tables of this directory.
+    pub(crate) unsafe fn publish(&self, layout: &Layout, halves: [&Table; 2]) {
+        // A level that was copied meanwhile would miss some of the new links.
+        let _owned = self.owned.lock();
+        let level = self.level();
+        for table in halves {
+            let (first, depth) = table.range();
+            let start = layout.leading(first, level.depth) as usize;
+            level.links[start..][..1 << (level.depth - depth)]
+                .iter()
+                .for_each(|link| link.set(table));
+        }
     }
 
     pub(crate) fn table_count(&self) -> usize {
-        self.owned.lock().tables.len()
+        self.owned.lock().tables.0.len()
     }
 }

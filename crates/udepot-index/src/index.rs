@@ -1,27 +1,42 @@
 //! The index's operations: find the table, act on it, and split it when it is full.
 
-use std::sync::Arc;
-
 use crate::directory::Directory;
-use crate::memory::{self, Words};
-use crate::sync::Mutex;
-use crate::table::{Locked, Table};
-use crate::{Candidates, Layout, Scanner};
+use crate::memory::{Arrays, Memory};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::table::{Locked, Stash, Table};
+use crate::{Candidates, Layout, Scanner, sizing};
 
 /// How far a batch prefetches ahead of the entry in hand.
 const AHEAD: usize = 12;
+/// A small index keeps a spare table for each two in use, up to this.
+const FEW_SPARE_TABLES: usize = 16;
 
 /// A concurrent multimap from fingerprints to payloads.
 ///
 /// Fingerprints and payloads must fit their [`Layout`], and a payload is never zero: methods
 /// panic otherwise. Each method is atomic, and a batch for each of its entries.
+///
+/// No method aborts when the system refuses memory. The index then stops growing, and its owner is
+/// to keep within [`room`](Self::room). If a stash cannot grow either, the entry is dropped and
+/// the index is no longer [whole](Self::is_whole).
 pub struct Index {
     layout: Layout,
     scanner: Scanner,
     directory: Directory,
-    spare: Mutex<Vec<Words>>,
-    max_tables: usize,
+    /// The tables in `directory` point into this.
+    memory: Memory,
+    initial_depth: u32,
+    /// No table splits beyond this.
+    max_depth: u32,
+    room: AtomicU64,
+    is_whole: AtomicBool,
 }
+
+/// The system refused the memory for a new index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the system refused the memory for an index")]
+pub struct OutOfMemory;
 
 /// How far a walk over the index has come. The default is the start.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,39 +44,78 @@ pub struct Cursor(u64);
 
 impl Index {
     /// An empty index that takes about `entries` entries before it grows.
+    ///
+    /// # Panics
+    ///
+    /// Where [`Index::try_new`] fails.
     pub fn new(layout: Layout, entries: u64) -> Self {
         Self::with_scanner(layout, entries, Scanner::detect())
     }
 
     /// As [`Index::new`], with a chosen scan.
     pub fn with_scanner(layout: Layout, entries: u64, scanner: Scanner) -> Self {
-        let wanted = (entries + entries / 4).div_ceil(layout.buckets() as u64).next_power_of_two();
-        let depth = wanted.ilog2().clamp(layout.initial_depth(), layout.max_depth());
-        let mut tables = Vec::new();
-        let mut spare = Vec::new();
-        for prefix in 0..1 << depth {
-            if spare.is_empty() {
-                spare = memory::allocate(layout.slots(), memory::batch(layout.slots(), 1 << depth));
-            }
-            let slots = spare.pop().expect("just refilled");
-            tables.push(Arc::new(Table::new(slots, prefix * layout.span(depth), depth)));
-        }
-        let (directory, spare) = (Directory::new(tables), Mutex::new(spare));
-        Self { layout, scanner, directory, spare, max_tables: usize::MAX }
+        Self { scanner, ..Self::try_new(layout, entries).expect("memory for an index") }
+    }
+
+    /// As [`Index::new`], but fails if the system refuses the memory for that many entries.
+    pub fn try_new(layout: Layout, entries: u64) -> Result<Self, OutOfMemory> {
+        // An index that was refused memory ends fuller than a new one starts. It must fit again.
+        let tight = sizing::depth_of(&layout, entries);
+        let roomy = Self::at_depth(layout, sizing::depth_for(&layout, entries));
+        roomy.or_else(|| Self::at_depth(layout, tight)).ok_or(OutOfMemory)
+    }
+
+    fn at_depth(layout: Layout, depth: u32) -> Option<Self> {
+        let (memory, arrays) = (Memory::new(&layout), Arrays::of(&layout, depth, 1 << depth));
+        memory.reserve(arrays, arrays)?;
+        let directory = Directory::new(depth, |place| {
+            // SAFETY: only the index reaches its tables, and it owns `memory`.
+            let storage = unsafe { memory.take(layout.prefix_parts(depth)) }?;
+            Some(Table::new(&layout, (place * layout.span(depth), depth), storage, Stash::new()))
+        })?;
+        Some(Self {
+            layout,
+            scanner: Scanner::detect(),
+            directory,
+            memory,
+            initial_depth: depth,
+            max_depth: layout.max_depth(),
+            room: AtomicU64::new(u64::MAX),
+            is_whole: AtomicBool::new(true),
+        })
     }
 
     /// How many entries an index holds well in `bytes` of memory.
     pub fn capacity_within(layout: Layout, bytes: u64) -> u64 {
-        // Tables fill at the same pace, so they come in powers of two.
-        let depth = memory::tables_within(layout.slots(), bytes).checked_ilog2();
-        let depth = depth.filter(|&depth| depth >= layout.initial_depth());
-        depth.map_or(0, |depth| ((layout.buckets() as u64) << depth) / 5 * 4)
+        sizing::capacity_within(&layout, bytes)
+    }
+
+    /// `layout`, with the smallest tables at which `bytes` of memory hold `entries` entries, or
+    /// else with those at which it holds the most.
+    pub fn layout_within(layout: Layout, bytes: u64, entries: u64) -> Layout {
+        let shortfall =
+            |size: &Layout| entries.saturating_sub(sizing::capacity_within(size, bytes));
+        sizing::sizes(layout).min_by_key(shortfall).unwrap_or(layout)
     }
 
     /// Keeps the tables within `bytes`. What finds no place in them goes to the slow stash, which
     /// is next to nothing up to [`capacity_within`](Self::capacity_within).
     pub fn limited_to(self, bytes: u64) -> Self {
-        Self { max_tables: memory::tables_within(self.layout.slots(), bytes), ..self }
+        let depth = sizing::depth_within(&self.layout, bytes).unwrap_or(0);
+        Self { max_depth: depth.min(self.layout.max_depth()), ..self }
+    }
+
+    /// While the system refuses the index more memory, how many entries it holds well. It may
+    /// already have a few more. Otherwise `u64::MAX`.
+    #[inline]
+    pub fn room(&self) -> u64 {
+        self.room.load(Relaxed)
+    }
+
+    /// Whether every insert has found memory. If not, a lookup may miss an entry.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.is_whole.load(Acquire)
     }
 
     /// Every payload filed under `fingerprint`. Takes no lock unless it meets a writer.
@@ -96,9 +150,9 @@ impl Index {
 
     #[inline(always)]
     fn glance(&self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
-        let table = self.directory.table(self.layout, fingerprint);
+        let table = self.directory.table(&self.layout, fingerprint);
         table.try_read(
-            self.layout,
+            &self.layout,
             fingerprint,
             #[inline(always)]
             |slots| slots.glance(scanner, fingerprint),
@@ -107,10 +161,13 @@ impl Index {
 
     #[cold]
     fn search(&self, fingerprint: u64) -> Candidates {
-        let table = self.directory.table(self.layout, fingerprint);
-        let found = table.try_read(self.layout, fingerprint, |slots| {
-            slots.matching(fingerprint).map(|(_, payload)| payload).collect()
-        });
+        let table = self.directory.table(&self.layout, fingerprint);
+        let found = table.try_read(
+            &self.layout,
+            fingerprint,
+            #[inline(always)]
+            |slots| slots.payloads(fingerprint),
+        );
         found.unwrap_or_else(|| self.lock(fingerprint).get(fingerprint))
     }
 
@@ -118,13 +175,13 @@ impl Index {
     /// their cache misses overlap.
     #[inline]
     pub fn prefetch(&self, fingerprint: u64) {
-        self.directory.prefetch::<false>(self.layout, fingerprint);
+        self.directory.prefetch::<false>(&self.layout, fingerprint);
     }
 
     /// As [`prefetch`](Self::prefetch), before an insert, a replacement or a removal.
     #[inline]
     pub fn prefetch_for_change(&self, fingerprint: u64) {
-        self.directory.prefetch::<true>(self.layout, fingerprint);
+        self.directory.prefetch::<true>(&self.layout, fingerprint);
     }
 
     /// Adds an entry, beside any others with the same fingerprint. At worst it splits one table.
@@ -153,29 +210,69 @@ impl Index {
     fn place(&self, fingerprint: u64, payload: u64) {
         self.check(payload);
         let mut table = self.lock(fingerprint);
-        if !table.insert(fingerprint, payload) {
+        if table.is_full_with_stash() || !table.insert(fingerprint, payload) {
             self.grow(table, fingerprint, payload);
         }
     }
 
     #[cold]
     fn grow<'a>(&'a self, mut table: Locked<'a>, fingerprint: u64, payload: u64) {
-        if table.is_worth_splitting() && self.table_count() < self.max_tables {
-            table.split(self.take_spare(), |upper| self.directory.publish(self.layout, upper));
-            drop(table);
-            table = self.lock(fingerprint);
+        if table.is_worth_splitting() && table.table().range().1 < self.max_depth {
+            // While memory is refused, `prepare_growth` does the asking, and not every insert.
+            match self.split(&mut table, self.room() == u64::MAX) {
+                Some(()) => {
+                    drop(table);
+                    table = self.lock(fingerprint);
+                }
+                None => self.note_refusal(),
+            }
         }
-        table.insert_or_stash(fingerprint, payload);
+        if !table.insert_or_stash(fingerprint, payload) {
+            self.is_whole.store(false, Release);
+        }
+    }
+
+    /// `None` if there is no memory for it. The table is then unchanged.
+    fn split(&self, lower: &mut Locked<'_>, may_map: bool) -> Option<()> {
+        let (layout, (first, depth)) = (&self.layout, lower.table().range());
+        let (depth, mut stash) = (depth + 1, Stash::new());
+        let upper = self.directory.add(depth, || {
+            // SAFETY: as in `at_depth`.
+            let take = || unsafe { self.memory.take(layout.prefix_parts(depth)) };
+            stash.try_reserve_exact(lower.stash_length()).ok()?;
+            let storage = take().or_else(|| {
+                may_map
+                    .then(|| self.memory.reserve(Arrays::of(layout, depth, 1), self.most()))??;
+                take()
+            })?;
+            Some(Table::new(layout, (first + layout.span(depth), depth), storage, stash))
+        })?;
+        let outgrown = lower.split(upper);
+        // SAFETY: both come from the directory.
+        unsafe { self.directory.publish(layout, [lower.table(), upper]) };
+        outgrown.inspect(|part| self.memory.discard(part));
+        Some(())
+    }
+
+    /// The arrays that the index will have taken once all its tables are at the greatest depth.
+    fn most(&self) -> Arrays {
+        Arrays::on_the_way(&self.layout, self.initial_depth, self.max_depth)
+    }
+
+    fn note_refusal(&self) {
+        self.room.store(sizing::capacity_at(&self.layout, self.memory.tables().ilog2()), Relaxed);
     }
 
     /// Changes an entry's payload from `old` to `new`. Returns whether there was such an entry.
     pub fn replace(&self, fingerprint: u64, old: u64, new: u64) -> bool {
         self.check(new);
+        self.prefetch_for_change(fingerprint);
         self.lock(fingerprint).update(fingerprint, old, Some(new))
     }
 
     /// Removes an entry. Returns whether it was there.
     pub fn remove(&self, fingerprint: u64, payload: u64) -> bool {
+        self.prefetch_for_change(fingerprint);
         self.lock(fingerprint).update(fingerprint, payload, None)
     }
 
@@ -187,20 +284,34 @@ impl Index {
     pub fn visit(&self, cursor: Cursor, visit: impl FnMut(u64, u64)) -> Option<Cursor> {
         let table = self.lock(cursor.0);
         table.for_each(visit);
-        let next = cursor.0 + self.layout.span(table.depth());
+        self.after(&table)
+    }
+
+    fn after(&self, table: &Locked<'_>) -> Option<Cursor> {
+        let (first, depth) = table.table().range();
+        let next = first + self.layout.span(depth);
         (next < self.layout.span(0)).then_some(Cursor(next))
     }
 
+    fn sum(&self, count: impl Fn(&Locked<'_>) -> u64) -> u64 {
+        let (mut sum, mut cursor) = (0, Some(Cursor::default()));
+        while let Some(Cursor(first)) = cursor {
+            let table = self.lock(first);
+            (sum, cursor) = (sum + count(&table), self.after(&table));
+        }
+        sum
+    }
+
     /// Allocates and touches the memory for the next splits. Call it from a background thread,
-    /// or an insert has to do so.
+    /// or an insert has to do so. Once memory has been refused, only this asks for it again.
     pub fn prepare_growth(&self) {
         let tables = self.directory.table_count();
-        let batch = memory::batch(self.layout.slots(), tables);
         // Tables fill at the same pace, so splits come in waves that are wider in a larger index.
-        let wanted = batch.div_ceil(2).max(tables / 32).min(self.max_tables.saturating_sub(tables));
-        while self.spare.lock().len() < wanted {
-            let fresh = memory::allocate(self.layout.slots(), batch);
-            self.spare.lock().extend(fresh);
+        let wanted = tables.div_ceil(2).min(FEW_SPARE_TABLES).max(tables / 32);
+        let spare = Arrays::of(&self.layout, tables.ilog2() + 1, wanted);
+        match self.memory.reserve(spare, self.most()) {
+            Some(()) => self.room.store(u64::MAX, Relaxed),
+            None => self.note_refusal(),
         }
     }
 
@@ -211,37 +322,27 @@ impl Index {
 
     /// How many entries there are. It locks each table in turn.
     pub fn entry_count(&self) -> u64 {
-        self.directory.tables().iter().map(|table| table.entry_count()).sum()
+        self.sum(|table| table.entry_count())
     }
 
     /// How many inserts have moved other entries aside. It locks each table in turn.
     pub fn displacements(&self) -> u64 {
-        self.directory.tables().iter().map(|table| table.displacements()).sum()
+        self.sum(|table| table.displacements())
     }
 
-    /// The memory held by tables, spare ones included.
+    /// The memory held by the directory and the tables, spare ones included.
     pub fn memory_bytes(&self) -> u64 {
-        let tables = self.directory.table_count() + self.spare.lock().len();
-        (tables * (self.layout.slots() * 8 + size_of::<Table>())) as u64
+        self.memory.bytes() + self.table_count() as u64 * sizing::UPKEEP_BYTES
     }
 
     #[inline(always)]
     fn lock(&self, fingerprint: u64) -> Locked<'_> {
         loop {
-            let table = self.directory.table(self.layout, fingerprint);
-            if let Some(locked) = table.lock(self.layout, fingerprint) {
+            let table = self.directory.table(&self.layout, fingerprint);
+            if let Some(locked) = table.lock(&self.layout, fingerprint) {
                 return locked;
             }
         }
-    }
-
-    fn take_spare(&self) -> Words {
-        let mut spare = self.spare.lock();
-        if spare.is_empty() {
-            let batch = memory::batch(self.layout.slots(), self.directory.table_count());
-            *spare = memory::allocate(self.layout.slots(), batch);
-        }
-        spare.pop().expect("just refilled")
     }
 
     #[inline]

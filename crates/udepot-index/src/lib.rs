@@ -20,13 +20,18 @@
 mod directory;
 mod index;
 mod layout;
+mod mapping;
 mod memory;
+mod pool;
+mod prefixes;
+mod rlimit;
 mod scan;
+mod sizing;
 mod slots;
 mod sync;
 mod table;
 
-pub use index::{Cursor, Index};
+pub use index::{Cursor, Index, OutOfMemory};
 pub use layout::{Layout, LayoutError};
 pub use scan::Scanner;
 

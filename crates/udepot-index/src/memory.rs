@@ -1,77 +1,113 @@
-//! Zeroed memory for tables, cut from huge pages so that lookups seldom miss the TLB.
+//! The memory of an index's tables: one pool for their entries, and one for their prefixes.
+//!
+//! Nothing here aborts when memory is refused.
 
-use crate::sync::atomic::AtomicU64;
+use crate::layout::{Layout, MAX_PREFIX_PARTS};
+use crate::mapping::Cell;
+use crate::pool::{Array, Pool};
+use crate::prefixes::Part;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU16, AtomicU64};
 
-/// The slots of one table, all empty at first.
-#[cfg(not(shuttle))]
-pub(crate) struct Words {
-    first: *const AtomicU64,
-    count: usize,
-    _block: std::sync::Arc<memmap2::MmapRaw>,
+/// A number of arrays in each pool.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrays {
+    pub(crate) words: usize,
+    pub(crate) parts: usize,
 }
 
-// SAFETY: the pointer leads only to atomics, in a mapping that `_block` keeps alive.
-#[cfg(not(shuttle))]
-unsafe impl Send for Words {}
-// SAFETY: as for `Send`.
-#[cfg(not(shuttle))]
-unsafe impl Sync for Words {}
+impl Arrays {
+    /// Those of `tables` tables at `depth`.
+    pub(crate) fn of(layout: &Layout, depth: u32, tables: usize) -> Self {
+        Self { words: tables, parts: tables * layout.prefix_parts(depth) }
+    }
 
-#[cfg(not(shuttle))]
-impl std::ops::Deref for Words {
-    type Target = [AtomicU64];
-
-    #[inline]
-    fn deref(&self) -> &[AtomicU64] {
-        // SAFETY: `allocate` gave this table `count` aligned, zeroed words of the live mapping.
-        unsafe { std::slice::from_raw_parts(self.first, self.count) }
+    /// Those that an index takes in all, if it starts at depth `from` and grows to depth `to`.
+    pub(crate) fn on_the_way(layout: &Layout, from: u32, to: u32) -> Self {
+        (from + 1..=to).fold(Self::of(layout, from, 1 << from), |sum, depth| {
+            let added = Self::of(layout, depth, 1 << (depth - 1));
+            Self { words: sum.words + added.words, parts: sum.parts + added.parts }
+        })
     }
 }
 
-#[cfg(shuttle)]
-pub(crate) type Words = Box<[AtomicU64]>;
-
-const HUGE_PAGE_BYTES: usize = 2 << 20;
-
-/// How many tables to allocate next: as many as exist, up to what fills one huge page.
-pub(crate) fn batch(slots: usize, existing: usize) -> usize {
-    existing.clamp(1, HUGE_PAGE_BYTES / (slots * 8))
+/// The arrays of one table.
+pub(crate) struct Storage {
+    pub(crate) words: Array<AtomicU64>,
+    pub(crate) parts: [Part; MAX_PREFIX_PARTS],
 }
 
-/// How many tables fit in `bytes`, with their upkeep and the spare ones of the last batch.
-pub(crate) fn tables_within(slots: usize, bytes: u64) -> usize {
-    const UPKEEP_BYTES: usize = 512;
-    let each = HUGE_PAGE_BYTES / batch(slots, usize::MAX) + UPKEEP_BYTES;
-    bytes.saturating_sub(HUGE_PAGE_BYTES as u64) as usize / each
+struct Pools {
+    words: Pool<AtomicU64>,
+    parts: Pool<AtomicU16>,
 }
 
-/// Maps `tables` tables and touches their pages, so that no insert takes the page faults.
-#[cfg(not(shuttle))]
-pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Words> {
-    use std::alloc::{Layout, handle_alloc_error};
-    use std::sync::atomic::Ordering::Relaxed;
-
-    let needed = slots * 8 * tables;
-    // The kernel aligns a mapping to a huge page only if its length is a multiple of one.
-    let bytes = if needed > HUGE_PAGE_BYTES * 3 / 4 { HUGE_PAGE_BYTES.max(needed) } else { needed };
-    let Ok(block) = memmap2::MmapMut::map_anon(bytes) else {
-        handle_alloc_error(Layout::array::<u8>(bytes).expect("a few megabytes"));
-    };
-    // Only advice: a kernel without huge pages refuses it, and small pages serve.
-    let _ = block.advise(memmap2::Advice::HugePage);
-    let block = std::sync::Arc::new(memmap2::MmapRaw::from(block));
-    let cut = |table: usize| {
-        let first = block.as_mut_ptr().cast::<AtomicU64>().wrapping_add(table * slots);
-        let table = Words { first, count: slots, _block: block.clone() };
-        table.iter().step_by(512).for_each(|slot| slot.store(0, Relaxed));
-        table
-    };
-    (0..tables).map(cut).collect()
+pub(crate) struct Memory {
+    pools: Mutex<Pools>,
+    /// Held while a block is mapped, so that a split can take a spare array meanwhile.
+    mapping: Mutex<()>,
 }
 
-#[cfg(shuttle)]
-pub(crate) fn allocate(slots: usize, tables: usize) -> Vec<Words> {
-    (0..tables).map(|_| (0..slots).map(|_| AtomicU64::new(0)).collect()).collect()
+impl Memory {
+    pub(crate) fn new(layout: &Layout) -> Self {
+        let pools = Pools { words: Pool::new(layout.slots()), parts: Pool::new(layout.slots()) };
+        Self { pools: Mutex::new(pools), mapping: Mutex::new(()) }
+    }
+
+    /// Maps blocks until each pool has `spare` spare arrays, or `most` in all. `None` if memory
+    /// is refused.
+    pub(crate) fn reserve(&self, spare: Arrays, most: Arrays) -> Option<()> {
+        self.fill(|pools| &mut pools.words, spare.words, most.words)?;
+        self.fill(|pools| &mut pools.parts, spare.parts, most.parts)
+    }
+
+    fn fill<T: Cell>(
+        &self,
+        pool: fn(&mut Pools) -> &mut Pool<T>,
+        spare: usize,
+        most: usize,
+    ) -> Option<()> {
+        loop {
+            let _mapping = self.mapping.lock();
+            let Some(order) = pool(&mut self.pools.lock()).order(spare, most) else {
+                return Some(());
+            };
+            let block = order.map()?;
+            pool(&mut self.pools.lock()).add(block)?;
+        }
+    }
+
+    /// Spare arrays for a table with `parts` parts of each prefix, if there are any.
+    ///
+    /// # Safety
+    ///
+    /// They must not be read once this is dropped.
+    pub(crate) unsafe fn take(&self, parts: usize) -> Option<Storage> {
+        let mut pools = self.pools.lock();
+        if pools.words.spare() == 0 || pools.parts.spare() < parts {
+            return None;
+        }
+        // SAFETY: the caller's promise covers both pools.
+        unsafe {
+            let part = |part| if part < parts { pools.parts.take() } else { Part::default() };
+            Some(Storage { parts: std::array::from_fn(part), words: pools.words.take() })
+        }
+    }
+
+    /// Frees the memory of prefixes that their table has outgrown.
+    pub(crate) fn discard(&self, part: &Part) {
+        self.pools.lock().parts.discard(part);
+    }
+
+    /// How many tables have memory for their entries, spare ones included.
+    pub(crate) fn tables(&self) -> usize {
+        self.pools.lock().words.mapped()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        let pools = self.pools.lock();
+        pools.words.bytes() + pools.parts.bytes()
+    }
 }
 
 /// Hints that the cache line at `address`, which need not be valid, is about to be used.

@@ -14,7 +14,19 @@ fn fingerprint(payload: u64) -> u64 {
 
 #[test]
 fn nothing_is_missed_or_seen_twice_during_growth() {
-    let index = Index::new(Layout::with_bucket_bits(26, 36, 7).unwrap(), 0);
+    grow(Layout::with_bucket_bits(26, 36, 7).unwrap());
+}
+
+/// The tables outgrow the only part of their prefixes at depth 10, or the second at depth 3.
+#[test]
+fn nothing_is_missed_or_seen_twice_while_wide_tables_free_their_prefixes() {
+    for tag_bits in [9, 0] {
+        grow(Layout::with_bucket_bits(26, 36, 7).unwrap().with_tag_bits(tag_bits).stretched(150));
+    }
+}
+
+fn grow(layout: Layout) {
+    let index = Index::new(layout, 0);
     let inserted = [AtomicU64::new(0), AtomicU64::new(0)];
     let payload = |writer: usize, n: u64| 1 + writer as u64 + 2 * n;
     let running = || inserted.iter().any(|count| count.load(SeqCst) < EACH);

@@ -27,41 +27,49 @@ fn explore(iterations: usize, test: fn()) {
 
 #[test]
 fn lookups_and_walks_miss_nothing_while_entries_are_displaced_and_tables_split() {
-    explore(300, || {
-        let index = Arc::new(Index::new(Layout::with_bucket_bits(12, 20, 5).unwrap(), 0));
-        // Entry `i` has payload `i + 1`. The first 44 crowd the low buckets, and stay.
-        let fingerprint = |i: u64| (i * 37 % 128) << 5 | i % 14;
-        (0..44).for_each(|i| index.insert(fingerprint(i), i + 1));
-        let (tables, displacements) = (index.table_count(), index.displacements());
-        let writers = [100, 200].map(|first| {
-            let index = index.clone();
-            thread::spawn(move || {
-                for i in first..first + 8 {
-                    index.insert(fingerprint(i) & !31, i);
-                    assert!(index.replace(fingerprint(i) & !31, i, i + 1000));
-                }
-                assert!(index.remove(fingerprint(first) & !31, first + 1000));
-            })
-        });
-        for i in 0..44 {
-            let found = index.get(fingerprint(i));
-            assert_eq!(found.iter().filter(|&&payload| payload == i + 1).count(), 1);
-        }
-        let walk = || {
-            let (mut seen, mut cursor) = (Vec::new(), Some(Cursor::default()));
-            while let Some(table) = cursor {
-                cursor = index.visit(table, |_, payload| seen.push(payload));
+    explore(300, || race_over(Layout::with_bucket_bits(12, 20, 5).unwrap()));
+}
+
+/// With tags of 5 bits, the tables outgrow their prefixes and free them at the second split.
+#[test]
+fn lookups_and_walks_miss_nothing_while_wide_tables_split_and_free_their_prefixes() {
+    explore(150, || race_over(Layout::with_bucket_bits(12, 20, 5).unwrap().with_tag_bits(5)));
+}
+
+fn race_over(layout: Layout) {
+    let index = Arc::new(Index::new(layout, 0));
+    // Entry `i` has payload `i + 1`. The first 44 crowd the low buckets, and stay.
+    let fingerprint = |i: u64| (i * 37 % 128) << 5 | i % 14;
+    (0..44).for_each(|i| index.insert(fingerprint(i), i + 1));
+    let (tables, displacements) = (index.table_count(), index.displacements());
+    let writers = [100, 200].map(|first| {
+        let index = index.clone();
+        thread::spawn(move || {
+            for i in first..first + 8 {
+                index.insert(fingerprint(i) & !31, i);
+                assert!(index.replace(fingerprint(i) & !31, i, i + 1000));
             }
-            seen.sort();
-            seen
-        };
-        let first = index.clone();
-        let grower = thread::spawn(move || (300..340).for_each(|i| first.insert(i * 97 % 4096, i)));
-        assert!(walk().into_iter().take_while(|&payload| payload < 100).eq(1..=44));
-        writers.into_iter().chain([grower]).for_each(|writer| writer.join().unwrap());
-        assert_eq!(walk().len(), 44 + 14 + 40);
-        assert!(index.table_count() > tables && index.displacements() > displacements);
+            assert!(index.remove(fingerprint(first) & !31, first + 1000));
+        })
     });
+    for i in 0..44 {
+        let found = index.get(fingerprint(i));
+        assert_eq!(found.iter().filter(|&&payload| payload == i + 1).count(), 1);
+    }
+    let walk = || {
+        let (mut seen, mut cursor) = (Vec::new(), Some(Cursor::default()));
+        while let Some(table) = cursor {
+            cursor = index.visit(table, |_, payload| seen.push(payload));
+        }
+        seen.sort();
+        seen
+    };
+    let first = index.clone();
+    let grower = thread::spawn(move || (300..340).for_each(|i| first.insert(i * 97 % 4096, i)));
+    assert!(walk().into_iter().take_while(|&payload| payload < 100).eq(1..=44));
+    writers.into_iter().chain([grower]).for_each(|writer| writer.join().unwrap());
+    assert_eq!(walk().len(), 44 + 14 + 40);
+    assert!(index.table_count() > tables && index.displacements() > displacements);
 }
 
 const ROUNDS: u8 = 12;

@@ -228,19 +228,11 @@ impl Anchor {
             .map_err(|cause| Error::invalid(format!("cannot grow {path:?}: {cause}")))
     }
 
-    /// The layout of the store's index, unless that would be out of all proportion even when empty.
+    /// The layout of the store's index.
     pub(crate) fn layout(&self, bucket_bits: u32) -> Result<Layout> {
         let Superblock { fingerprint_bits, geometry, .. } = self.superblock;
-        let capacity_bytes = self.superblock.capacity_bytes();
-        let limit = (capacity_bytes / 32).max(64 << 20);
-        let layout =
-            Layout::with_bucket_bits(fingerprint_bits, geometry.address_bits(), bucket_bits);
-        layout.ok().filter(|layout| layout.empty_bytes() <= limit).ok_or_else(|| {
-            Error::invalid(format!(
-                "max_keys and max_capacity are too high for a store of {capacity_bytes} bytes: \
-                 its empty index would take more than {limit} bytes of memory"
-            ))
-        })
+        Layout::with_bucket_bits(fingerprint_bits, geometry.address_bits(), bucket_bits)
+            .map_err(Error::invalid)
     }
 
     /// Makes the superblock's changes durable. A crash leaves the old one or the new.

@@ -32,7 +32,7 @@ fn a_creation_that_fails_leaves_no_file() {
         site.builder().capacity(1000),
         site.builder().threads(0),
         site.builder().max_keys(0),
-        site.builder().max_keys(1 << 41),
+        site.builder().max_keys((1 << 41) + 1),
     ];
     for builder in builders {
         assert!(matches!(builder.open_or_create(), Err(Error::InvalidArgument { .. })));
