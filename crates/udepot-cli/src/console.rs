@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::exit::Status;
@@ -25,8 +26,8 @@ impl Console {
     }
 
     /// Prints a result. Empty text prints nothing.
-    pub(crate) fn say(&self, object: Value, text: impl Display) -> io::Result<()> {
-        match if self.json { object.to_string() } else { text.to_string() } {
+    pub(crate) fn say(&self, object: impl Serialize, text: impl Display) -> io::Result<()> {
+        match if self.json { serde_json::to_string(&object)? } else { text.to_string() } {
             line if line.is_empty() => Ok(()),
             line if self.is_output_taken.get() => writeln!(io::stderr(), "{line}"),
             line => writeln!(io::stdout(), "{line}"),

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
-use serde::Serialize;
-use serde_json::json;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 use udepot_core::{Builder, Segment};
 
 use crate::arguments::{Shape, StoreAt};
@@ -92,6 +92,28 @@ figures! {
     free_segments retired_segments devices
 }
 
+#[derive(Serialize)]
+struct Info {
+    #[serde(flatten)]
+    object: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    segment_use: Option<SegmentUse>,
+}
+
+/// Segments become JSON one at a time, since a tree of a million values takes 100 MB.
+struct SegmentUse(Vec<Segment>);
+
+impl Serialize for SegmentUse {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|segment| match segment {
+            Segment::Log { live_percent, .. } => json!(live_percent),
+            Segment::Checkpoint => json!("checkpoint"),
+            Segment::Retired => json!("retired"),
+            _ => json!("free"),
+        }))
+    }
+}
+
 pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     let store = at.read()?;
     let (stats, pools) = (figures(&store)?, store.pools()?);
@@ -99,15 +121,6 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     let segments = if let Handle::Local(store) = &store { Some(store.segments()) } else { None };
     let mut object = json!(stats);
     object["pools"] = pools.iter().map(pools::object).collect();
-    let describe = |segment: &Segment| match segment {
-        Segment::Log { live_percent, .. } => json!(live_percent),
-        Segment::Checkpoint => json!("checkpoint"),
-        Segment::Retired => json!("retired"),
-        _ => json!("free"),
-    };
-    if let Some(segments) = &segments {
-        object["segment_use"] = segments.iter().map(describe).collect();
-    }
 
     let Figures { keys, max_keys, free_segments, backend, .. } = &stats;
     let [capacity, most, usable, used, index] = [
@@ -135,10 +148,10 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
             if stats.direct_io { "direct" } else { "through the page cache" }
         ),
         format!("Segments  {}, of which {free_segments} are free{retired}", stats.segments),
-        segments.map_or(String::new(), |segments| format!("\n{}\n", picture(&segments))),
+        segments.as_ref().map_or(String::new(), |segments| format!("\n{}\n", picture(segments))),
         pools::table(&pools),
     ];
-    console.say(object, text.join("\n"))?;
+    console.say(Info { object, segment_use: segments.map(SegmentUse) }, text.join("\n"))?;
     Ok(Status::Done)
 }
 

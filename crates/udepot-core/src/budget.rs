@@ -1,5 +1,6 @@
 //! How much each part of an open store may hold, and how a memory limit is shared among them.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ const MIN_QUEUE_BYTES: u64 = 4 << 20;
 const MAINTENANCE_BYTES: u64 = 6 << 20;
 /// A further device's: a pass of the cleaner, or two lanes of a replay.
 const DEVICE_BYTES: u64 = 3 << 20;
-/// A segment's row, its copy for a checkpoint, and its place in the allocator and in a survey.
+/// A segment's rows, its copy for a checkpoint, and its place in the allocator and in a survey.
 const SEGMENT_BYTES: u64 = 256;
 
 /// What scans have yet to visit, all together.
@@ -87,27 +88,28 @@ impl Budget {
         let queue_bytes = (limit / 16).clamp(MIN_QUEUE_BYTES, MAX_QUEUE_BYTES);
         let scan_bytes = (limit / 32).min(MAX_SCAN_BYTES);
         let max_pools = (limit / 64 / POOL_BYTES).min(MAX_POOLS as u64);
-        let segments = SEGMENT_BYTES * u64::from(geometry.segment_count)
-            + 8 * u64::from(geometry.max_segments);
-        let (mark_bytes, segments) = match allowance.mode {
-            Mode::Cache => {
-                let keys = (geometry.device_bytes() / MARKED_RECORD_BYTES).min(limit / 16);
-                let bytes = (keys / 2).clamp(8, MAX_MARK_BYTES);
-                (bytes, segments + bytes + 16 * u64::from(geometry.max_segments))
-            }
-            _ => (0, segments),
+        let marks = |segments: u32| {
+            let keys = Geometry { segment_count: segments, ..geometry }.device_bytes()
+                / MARKED_RECORD_BYTES;
+            let bytes = (keys.min(limit / 16) / 2).clamp(8, MAX_MARK_BYTES);
+            if allowance.mode == Mode::Cache { bytes } else { 0 }
         };
+        let of_size = |segments: u32| SEGMENT_BYTES * u64::from(segments) + marks(segments);
+        // Up to a 64th is set aside for growth, which then leaves the index its share.
+        let segments =
+            of_size(geometry.segment_count).max(of_size(geometry.max_segments).min(limit / 64));
         // The backlog counts twice: for its commits, and for what is kept of each record.
         let maintenance = MAINTENANCE_BYTES + DEVICE_BYTES * u64::from(geometry.spread.devices - 1);
         let buffers = udepot_io::arena_bytes() as u64 + maintenance + 2 * backlog_bytes;
         let index_bytes = limit
             .saturating_sub(segments + buffers + queue_bytes + scan_bytes + max_pools * POOL_BYTES)
             .saturating_sub(allowance.cache_bytes);
+        let layout = Index::layout_within(layout, index_bytes, geometry.max_keys);
         Self {
             allowance,
             backlog_bytes,
             queue_bytes: allowance.queue_bytes.unwrap_or(queue_bytes),
-            mark_bytes,
+            mark_bytes: marks(geometry.segment_count),
             cache_bytes: allowance.cache_bytes,
             scan_bytes,
             max_pools: max_pools as usize,
@@ -118,6 +120,12 @@ impl Budget {
             geometry,
             layout,
         }
+    }
+
+    /// An empty index that is about to get `keys` entries.
+    pub(crate) fn index(&self, path: &Arc<Path>, keys: u64) -> Result<Index> {
+        let index = Index::try_new(self.layout, keys).map_err(|_| out_of_memory(path))?;
+        Ok(index.limited_to(self.index_bytes))
     }
 
     #[inline]
@@ -166,5 +174,41 @@ impl Budget {
             |&bytes: &u64| bytes.checked_add(bytes / 64 + 1)?.checked_next_multiple_of(1 << 20);
         let needed = std::iter::successors(Some(limit), higher).find(suffices).unwrap_or(u64::MAX);
         Err(Error::MemoryLimit { path: path.clone(), limit, needed })
+    }
+}
+
+#[cold]
+pub(crate) fn out_of_memory(path: &Arc<Path>) -> Error {
+    let cause = "the system refuses the memory; raise the process's limit (ulimit -d or -v)";
+    Error::io(path, "hold the index of", io::Error::new(io::ErrorKind::OutOfMemory, cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn budget(limit: u64, geometry: Geometry) -> Budget {
+        let allowance = Allowance { limit_bytes: Some(limit), ..Allowance::default() };
+        Budget::new(allowance, geometry, Layout::new(42, geometry.address_bits()).unwrap())
+    }
+
+    fn limits() -> impl Iterator<Item = u64> {
+        std::iter::successors(Some(1 << 30), |limit| Some(limit / 100 * 101)).take(300)
+    }
+
+    #[test]
+    fn every_limit_gives_nearly_all_the_keys_that_it_holds() {
+        let geometry = Geometry::plan(4 << 40, None, None).unwrap();
+        for budget in limits().map(|limit| budget(limit, geometry)) {
+            let bytes = budget.index_bytes as f64 / budget.max_keys as f64;
+            assert!(bytes < if budget.max_keys < 120_000_000 { 13.6 } else { 10.9 }, "{budget:?}");
+        }
+    }
+
+    #[test]
+    fn an_ample_limit_never_stands_in_the_way_of_growth() {
+        let geometry = Geometry::plan(4 << 40, None, None).unwrap();
+        let (path, grown) = (Path::new("store").into(), geometry.grown(8 << 40).unwrap());
+        limits().for_each(|limit| budget(limit, geometry).check_growth(&path, grown).unwrap());
     }
 }

@@ -332,7 +332,7 @@ pub enum Shortage {
     /// The pool has reached its quota.
     #[error("the pool has reached its quota")]
     Quota,
-    /// The index has reached what the memory limit leaves for it.
+    /// The index has reached what the memory limit leaves for it, or the system refuses it more.
     #[error("it has as many keys as its memory limit holds")]
     Memory,
     /// It has [`MAX_POOLS`](crate::MAX_POOLS) pools, or as many as its memory limit holds, or has

@@ -101,7 +101,6 @@ impl Setup {
             budget,
             reach_bytes: superblock.geometry.segment_bytes.into(),
             lease_length: self.lease_length,
-            layout,
             time: TimeSource { boot_id: self.boot_id, read: self.time.clone() },
             cache_mark: self.boot_id,
             random: self.random.map(|word| word.wrapping_add(superblock.revision + 1)),

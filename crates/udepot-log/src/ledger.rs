@@ -6,7 +6,7 @@
 use crate::checkpoint::{ENTRY_BYTES, Summary};
 use crate::commit::Commit;
 use crate::record::Replaced;
-use crate::{Catalog, Cleared, Effect, Geometry, Location, SegmentId, Sequence};
+use crate::{Catalog, Cleared, Effect, Geometry, Location, SegmentId, SegmentTable, Sequence};
 
 /// One segment's row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Usage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ledger {
     geometry: Geometry,
-    segments: Vec<SegmentUse>,
+    segments: SegmentTable<SegmentUse>,
     cursors: Vec<Option<Location>>,
     last: Sequence,
     opened: u64,
@@ -76,10 +76,10 @@ impl Ledger {
     pub fn new(
         geometry: Geometry,
         checkpoint: &Summary,
-        mut segments: Vec<SegmentUse>,
+        mut segments: SegmentTable<SegmentUse>,
         catalog: Catalog,
     ) -> Self {
-        segments.resize(geometry.segment_count as usize, SegmentUse::default());
+        segments.resize(geometry.segment_count as usize);
         let usage = Usage {
             keys: segments.iter().map(|row| u64::from(row.records)).sum(),
             charge: segments.iter().map(|row| u64::from(row.charge)).sum(),
@@ -117,7 +117,7 @@ impl Ledger {
     /// Adds empty segments, up to `segment_count`.
     pub fn grow(&mut self, segment_count: u32) {
         self.geometry.segment_count = segment_count;
-        self.segments.resize(segment_count as usize, SegmentUse::default());
+        self.segments.resize(segment_count as usize);
     }
 
     /// The pools and the loose chunks.
@@ -131,13 +131,13 @@ impl Ledger {
     }
 
     /// Every segment's row.
-    pub fn segments(&self) -> &[SegmentUse] {
+    pub fn segments(&self) -> &SegmentTable<SegmentUse> {
         &self.segments
     }
 
     /// One segment's row.
     pub fn segment(&self, segment: SegmentId) -> &SegmentUse {
-        &self.segments[segment.row()]
+        &self.segments[segment]
     }
 
     /// Where each [lane](crate::Stream::lane)'s next commit is due.
@@ -154,12 +154,12 @@ impl Ledger {
     pub fn skip_to(&mut self, lane: usize, offset: u32) {
         let cursor = self.cursors[lane].as_mut().expect("the lane has a segment");
         cursor.offset = offset;
-        self.segments[cursor.segment.row()].is_scarred = true;
+        self.segments[cursor.segment].is_scarred = true;
     }
 
     /// Notes that a checkpoint is written to the segment.
     pub fn note_wear(&mut self, segment: SegmentId) {
-        let row = &mut self.segments[segment.row()];
+        let row = &mut self.segments[segment];
         row.wear = row.wear.saturating_add(1);
     }
 
@@ -191,7 +191,7 @@ impl Ledger {
 
     /// Notes the next commit of the chain. Its records follow through `apply`.
     pub fn begin(&mut self, commit: &Commit) {
-        let row = &mut self.segments[commit.at.segment.row()];
+        let row = &mut self.segments[commit.at.segment];
         if commit.opens_segment() {
             debug_assert_eq!(row.records, 0, "a segment with live records was reused");
             self.opened += 1;
@@ -213,7 +213,7 @@ impl Ledger {
         effect.adds.inspect(|&new| self.add(new, effect));
         effect.removes.inspect(|&old| self.remove(old));
         if let Some(Cleared { bit, is_alone }) = self.catalog.apply(effect) {
-            for row in self.segments.iter_mut().filter(|row| row.pools & bit != 0) {
+            for row in self.segments.used_mut().filter(|row| row.pools & bit != 0) {
                 row.cleared = self.last;
                 row.pools &= if is_alone { !bit } else { !0 };
             }
@@ -223,7 +223,7 @@ impl Ledger {
 
     fn add(&mut self, record: Replaced, &Effect { pool, expiry_ms, .. }: &Effect) {
         let charge = self.geometry.charge(record.footprint);
-        let row = &mut self.segments[self.geometry.location(record.address).segment.row()];
+        let row = &mut self.segments[self.geometry.location(record.address).segment];
         row.pools |= self.catalog.bits(pool);
         row.records += 1;
         row.charge += charge as u32;
@@ -240,7 +240,7 @@ impl Ledger {
     /// The charge of a record of unknown size goes with the segment's last.
     fn remove(&mut self, record: Replaced) {
         let own = self.geometry.charge(record.footprint);
-        let row = &mut self.segments[self.geometry.location(record.address).segment.row()];
+        let row = &mut self.segments[self.geometry.location(record.address).segment];
         row.records -= 1;
         let charge = if row.records == 0 { row.charge } else { row.charge.min(own as u32) };
         row.charge -= charge;
@@ -251,7 +251,7 @@ impl Ledger {
     /// Records a sweep of all that the segment held when its row was `before`, and what that found
     /// to expire next.
     pub fn note_sweep(&mut self, segment: SegmentId, before: &SegmentUse, next_expiry_ms: u64) {
-        let row = &mut self.segments[segment.row()];
+        let row = &mut self.segments[segment];
         if row.last_commit == before.last_commit {
             row.earliest_expiry_ms = next_expiry_ms;
         }

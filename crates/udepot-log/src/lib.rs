@@ -15,6 +15,7 @@ mod ledger;
 mod member;
 mod names;
 mod space;
+mod table;
 mod victim;
 
 pub use catalog::{CHUNK_POOL, Catalog, Cleared, Pool, UNKNOWN_POOL};
@@ -27,4 +28,5 @@ pub use ledger::{Ledger, SegmentUse, Usage};
 pub use member::{MAX_DEVICES, Member, Room};
 pub use names::{Address, Location, SegmentId, Sequence, Stream};
 pub use space::{Claimant, Space};
+pub use table::SegmentTable;
 pub use victim::{Victim, choose_victim};

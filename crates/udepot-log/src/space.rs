@@ -9,7 +9,7 @@
 //!
 //! Several devices and zoned ones keep a cushion besides, which is not spare, for the cleaner.
 
-use crate::{Geometry, Ledger, SegmentId, Sequence};
+use crate::{Geometry, Ledger, SegmentId, SegmentTable, Sequence};
 
 /// Who wants space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +24,9 @@ pub enum Claimant {
     Cleaner = 0,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Role {
+    #[default]
     Free,
     Log {
         generation: Sequence,
@@ -41,7 +42,7 @@ enum Role {
 #[derive(Debug)]
 pub struct Space {
     geometry: Geometry,
-    roles: Vec<Role>,
+    roles: SegmentTable<Role>,
     /// Where each device's segments start.
     firsts: Vec<SegmentId>,
     /// A stack for each device: a segment that was written before is cheaper to write than a
@@ -65,25 +66,31 @@ impl Space {
         cut: Sequence,
         checkpoint: Vec<SegmentId>,
     ) -> Self {
-        let geometry = *ledger.geometry();
-        let mut roles: Vec<Role> =
-            ledger.segments().iter().map(|row| Role::Log { generation: row.generation }).collect();
-        checkpoint.iter().for_each(|segment| roles[segment.row()] = Role::Checkpoint);
         let mut space = Self {
-            geometry,
-            roles,
+            geometry: *ledger.geometry(),
+            roles: SegmentTable::default(),
             free: vec![Vec::new(); firsts.len()],
             firsts,
             free_count: 0,
-            is_stale: vec![false; ledger.segments().len()],
+            is_stale: ledger.segments().iter().map(|row| row.wear > 0).collect(),
             is_lending: false,
             checkpoint,
             next_checkpoint: Vec::new(),
             cut,
         };
-        let dead = space.dead(ledger);
-        dead.into_iter().for_each(|segment| space.release(segment));
-        space.is_stale = ledger.segments().iter().map(|row| row.wear > 0).collect();
+        space.roles.resize(ledger.segments().len());
+        space.checkpoint.iter().for_each(|&segment| space.roles[segment] = Role::Checkpoint);
+        let open: Vec<_> = ledger.open_ends().map(|end| end.segment).collect();
+        for segment in ledger.geometry().segments().rev() {
+            if space.is_checkpoint(segment) {
+                continue;
+            }
+            if space.is_dead(ledger, segment) && !open.contains(&segment) {
+                space.push_free(segment);
+            } else {
+                space.roles[segment] = Role::Log { generation: ledger.segment(segment).generation };
+            }
+        }
         space
     }
 
@@ -93,13 +100,13 @@ impl Space {
         self.free_count += added.len() as u32;
         self.free.last_mut().expect("a store has a device").splice(..0, added);
         self.is_stale.resize(segment_count as usize, false);
-        self.roles.resize(segment_count as usize, Role::Free);
+        self.roles.resize(segment_count as usize);
         self.geometry.segment_count = segment_count;
     }
 
     /// Whether the segment holds a checkpoint, or is about to.
     pub fn is_checkpoint(&self, segment: SegmentId) -> bool {
-        self.roles[segment.row()] == Role::Checkpoint
+        self.roles[segment] == Role::Checkpoint
     }
 
     /// The current checkpoint's segments.
@@ -109,12 +116,12 @@ impl Space {
 
     /// Whether the segment is free.
     pub fn is_free(&self, segment: SegmentId) -> bool {
-        self.roles[segment.row()] == Role::Free
+        self.roles[segment] == Role::Free
     }
 
     /// Whether the segment has worn out.
     pub fn is_retired(&self, segment: SegmentId) -> bool {
-        self.roles[segment.row()] == Role::Retired
+        self.roles[segment] == Role::Retired
     }
 
     /// The place of the segment's device among the store's.
@@ -185,7 +192,7 @@ impl Space {
 
     fn remove(&mut self, device: usize, place: usize, role: Role) -> SegmentId {
         let segment = self.free[device].remove(place);
-        self.roles[segment.row()] = role;
+        self.roles[segment] = role;
         self.free_count -= 1;
         segment
     }
@@ -225,7 +232,7 @@ impl Space {
 
     /// Whether the segment is part of the log, and its first commit has landed.
     pub fn is_logged(&self, ledger: &Ledger, segment: SegmentId) -> bool {
-        self.roles[segment.row()] == Role::Log { generation: ledger.segment(segment).generation }
+        self.roles[segment] == Role::Log { generation: ledger.segment(segment).generation }
     }
 
     /// The segments of the log that will get no more commits.
@@ -245,19 +252,24 @@ impl Space {
 
     /// The segments that nothing needs, once all that the ledger holds is durable.
     pub fn dead(&self, ledger: &Ledger) -> Vec<SegmentId> {
-        let is_dead = |&segment: &SegmentId| {
-            ledger.segment(segment).records == 0 && !self.is_in_tail(ledger, segment)
-        };
-        self.closed(ledger).filter(is_dead).collect()
+        self.closed(ledger).filter(|&segment| self.is_dead(ledger, segment)).collect()
+    }
+
+    fn is_dead(&self, ledger: &Ledger, segment: SegmentId) -> bool {
+        ledger.segment(segment).records == 0 && !self.is_in_tail(ledger, segment)
     }
 
     /// Frees a segment.
     pub fn release(&mut self, segment: SegmentId) {
-        assert_ne!(std::mem::replace(&mut self.roles[segment.row()], Role::Free), Role::Free);
+        assert_ne!(std::mem::replace(&mut self.roles[segment], Role::Free), Role::Free);
+        self.push_free(segment);
+        self.is_stale[segment.row()] = true;
+    }
+
+    fn push_free(&mut self, segment: SegmentId) {
         let device = self.device_of(segment);
         self.free[device].push(segment);
         self.free_count += 1;
-        self.is_stale[segment.row()] = true;
     }
 
     /// Takes the segments for a checkpoint of `entries` entries, if there are enough.
@@ -294,7 +306,7 @@ mod tests {
     use super::*;
     use crate::{SegmentUse, Spread};
 
-    fn empty(spread: Spread, rows: Vec<SegmentUse>) -> (Ledger, Space) {
+    fn empty(spread: Spread, rows: SegmentTable<SegmentUse>) -> (Ledger, Space) {
         let geometry = Geometry { spread, ..Geometry::plan(1 << 30, None, None).unwrap() };
         let ledger = Ledger::new(geometry, &Default::default(), rows, Default::default());
         let space = Space::new(&ledger, vec![SegmentId(0)], Sequence(0), Vec::new());
@@ -303,7 +315,7 @@ mod tests {
 
     #[test]
     fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
-        let (mut ledger, mut space) = empty(Spread::ONE, Vec::new());
+        let (mut ledger, mut space) = empty(Spread::ONE, SegmentTable::default());
         let segments = space.begin_checkpoint(&mut ledger, 4_000_000).unwrap();
         while space.admits(Claimant::Cleaner, true, 3_400_000) {
             space.open(&ledger, 0, Sequence(1));

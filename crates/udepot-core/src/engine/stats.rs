@@ -28,7 +28,7 @@ impl Engine {
         let usable_bytes = usable_bytes.max(usage.bytes());
         Stats {
             keys,
-            max_keys: geometry.max_keys.min(budget.max_keys),
+            max_keys: geometry.max_keys.min(self.volume.max_keys()),
             capacity_bytes,
             max_capacity_bytes: geometry.max_capacity(),
             usable_bytes,

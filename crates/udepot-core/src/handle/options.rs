@@ -162,7 +162,6 @@ impl Options {
             budget: Budget::new(Allowance { mode, ..self.allowance }, superblock.geometry, layout),
             reach_bytes: 2 * MAX_BACKLOG_BYTES,
             lease_length: Lease::FIRST_LENGTH,
-            layout,
             time: host::time_source(),
             cache_mark: host::cache_mark(self.places.iter().map(|place| &*place.path)).unwrap_or(0),
             random: self.random()?,

@@ -117,6 +117,9 @@ fn tick(engine: &Engine, guests: &Guests, ticks: &Cell<u32>) {
     }
     engine.volume.index.prepare_growth();
     engine.volume.fit_cache();
+    if let Some(recency) = &engine.volume.recency {
+        recency.fit(engine.with_log(|log| log.ledger.usage().keys));
+    }
     let mut busy = Vec::new();
     guests.lock().retain(|guest| {
         let Some(guest) = guest.upgrade() else { return false };

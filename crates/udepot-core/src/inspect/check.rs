@@ -67,7 +67,7 @@ pub(crate) async fn check(
     };
     let geometry = &volume.geometry;
     // Any other may have been handed out again.
-    let in_use = geometry.segments().zip(ledger.segments());
+    let in_use = geometry.segments().zip(ledger.segments().iter());
     let stretches: Vec<_> = in_use
         .filter(|(_, row)| row.records > 0 || row.last_commit > superblock.checkpoint.cut)
         .map(|(segment, row)| {
@@ -251,7 +251,7 @@ impl Audit<'_> {
 
     fn finish(mut self) -> Summary {
         let (geometry, catalog) = (&self.volume.geometry, self.ledger.catalog());
-        for (segment, row) in geometry.segments().zip(self.ledger.segments()) {
+        for (segment, row) in geometry.segments().zip(self.ledger.segments().iter()) {
             let offset = self.volume.placement.start(segment);
             for _ in self.records[segment.row()]..row.records {
                 self.reporter.report(

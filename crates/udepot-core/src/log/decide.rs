@@ -342,7 +342,8 @@ impl Log {
         if usage.keys > geometry.max_keys {
             return Some(Shortage::Keys);
         }
-        if usage.keys > self.volume.budget.max_keys {
+        // Once the system refuses memory, the index may hold more keys than it has room for.
+        if usage.keys > self.volume.max_keys() && usage.keys > self.usage.keys {
             return Some(Shortage::Memory);
         }
         let is_cache = self.volume.budget.is_cache();

@@ -113,7 +113,7 @@ impl Log {
         }
         let (geometry, bits) =
             (self.ledger.geometry(), pool.map_or(!0, |pool| self.ledger.catalog().bits(pool)));
-        let rows = geometry.segments().zip(self.ledger.segments());
+        let rows = geometry.segments().zip(self.ledger.segments().iter());
         let stops: BTreeMap<_, _> = rows
             .filter(|(_, row)| row.records > 0 && row.pools & bits != 0)
             .map(|(segment, row)| {

@@ -117,7 +117,8 @@ impl Log {
             if !self.scans.is_empty() {
                 self.follow(effect, *flight, commit.stream);
             }
-            assert!(self.volume.apply(&mut self.ledger, effect), "a write replaced no entry");
+            let was_found = self.volume.apply(&mut self.ledger, effect);
+            assert!(was_found || !self.volume.index.is_whole(), "a write replaced no entry");
             effect.more.as_deref().inspect(|more| self.land_more(more));
             flight.inspect(|&flight| self.flights.release(flight));
             if let Some(old) = effect.removes.filter(|old| old.footprint == 0 || flight.is_none()) {
@@ -128,6 +129,9 @@ impl Log {
         if *has_batch {
             self.volume.is_landing_batch.store(false, SeqCst);
             self.last_batch = commit.last;
+        }
+        if let Err(error) = self.volume.check_index() {
+            self.fail(error);
         }
         if commit.opens_segment() && commit.stream == Stream::Hot {
             self.notify();

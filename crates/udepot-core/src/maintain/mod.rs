@@ -134,9 +134,9 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
 
 /// Counts the keys that went since [`Count::Evicted`] was `before`, if memory was the reason.
 fn count_if_for_memory(volume: &Volume, eviction: Eviction, before: u64) {
-    let Volume { path, counters, budget, geometry, .. } = volume;
+    let Volume { path, counters, geometry, .. } = volume;
     let evicted = counters.total(Count::Evicted) - before;
-    if evicted == 0 || eviction.keys == u64::MAX || budget.max_keys >= geometry.max_keys {
+    if evicted == 0 || eviction.keys == u64::MAX || volume.max_keys() >= geometry.max_keys {
         return;
     }
     if counters.total(Count::EvictedForMemory) == 0 {
@@ -144,7 +144,7 @@ fn count_if_for_memory(volume: &Volume, eviction: Eviction, before: u64) {
             ?path,
             "the cache evicts because its memory holds only {} keys, although the device has \
              room: raise the memory limit (-m, --memory or Builder::memory_limit)",
-            budget.max_keys
+            volume.max_keys()
         );
     }
     counters.add(Count::EvictedForMemory, evicted as usize);

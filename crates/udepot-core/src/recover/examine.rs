@@ -48,8 +48,11 @@ pub(super) async fn examine_selected(
         tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
         tail = replay(volume, driver, (superblock, selection), seal, &mut ledger).await?;
     }
-    for (segment, row) in volume.geometry.segments().zip(ledger.segments()) {
-        volume.set_generation(segment, row.generation);
+    volume.check_index()?;
+    for (segment, row) in volume.geometry.segments().zip(ledger.segments().iter()) {
+        if row.generation != volume.generation(segment) {
+            volume.set_generation(segment, row.generation);
+        }
     }
     volume.clock.advance_to(tail.seal.time_ms);
     Ok(Examined { ledger, is_unclean, mended: loaded.mended, checkpoint: loaded.segments, tail })

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use udepot_io::Driver;
 use udepot_log::checkpoint::{Block, Digest, Summary};
-use udepot_log::{Catalog, Ledger, Location, SegmentId, SegmentUse};
+use udepot_log::{Catalog, Ledger, Location, SegmentId, SegmentTable, SegmentUse};
 
 use super::selection::Selection;
 use crate::Result;
@@ -30,7 +30,7 @@ impl Progress {
 #[derive(Default)]
 pub(crate) struct Loaded {
     pub(crate) catalog: Vec<u8>,
-    rows: Vec<SegmentUse>,
+    rows: SegmentTable<SegmentUse>,
     /// Its own.
     pub(crate) segments: Vec<SegmentId>,
     /// The blocks in which a flipped bit was corrected.
@@ -96,6 +96,7 @@ impl Loaded {
                 }
             }
             volume.index.insert_many(&entries);
+            volume.check_index()?;
             at = at.plus(geometry.block_bytes as usize);
             if at.offset == geometry.segment_bytes {
                 at = Location { segment: block.next_segment, offset: 0 };

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use udepot_index::Layout;
 use udepot_log::superblock::Superblock;
 
 use super::Anchor;
@@ -25,7 +24,6 @@ pub(crate) struct Settings {
     pub(crate) reach_bytes: u64,
     /// How many numbers the first [lease](crate::log::Lease) covers.
     pub(crate) lease_length: u64,
-    pub(crate) layout: Layout,
     pub(crate) time: TimeSource,
     /// This opening's [`Superblock::cache_mark`].
     pub(crate) cache_mark: u64,
@@ -47,8 +45,9 @@ impl Settings {
         keys: u64,
     ) -> Result<Volume> {
         self.budget.check(&array.drives[0].path, keys, 0)?;
+        let index = self.budget.index(&array.drives[0].path, keys)?;
         let (shape, time) = ((&anchor.superblock, anchor.placement()), self.time.clone());
-        Ok(Volume::new(array, shape, (self.layout, self.budget, keys), time))
+        Ok(Volume::new(array, shape, (index, self.budget), time))
     }
 }
 

@@ -71,9 +71,19 @@ impl Chain<'_> {
             !is_reused && at.offset < ledger.written_bytes(at.segment)
         };
         let (catalog, mut entries) = (ledger.catalog().encode(), Vec::new());
-        let (mut catalog, mut rows) = (&catalog[..], ledger.segments());
+        let (mut catalog, mut rows) = (&catalog[..], Vec::new());
         let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
         let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
+        for run in ledger.segments().runs() {
+            rows.extend(run);
+            let mut rest = Content { catalog, rows: &rows, entries: &[] };
+            while rest.bytes() >= geometry.block_bytes as usize {
+                self.write_block(&mut rest).await?;
+            }
+            catalog = &catalog[catalog.len() - rest.catalog.len()..];
+            rows.drain(..rows.len() - rest.rows.len());
+        }
+        let mut rows = &rows[..];
         while let Some(table) = cursor {
             cursor = index.visit(table, |fingerprint, address| {
                 entries.extend(
@@ -94,7 +104,7 @@ impl Chain<'_> {
             index.displacements() > displacements
         });
         reached("the index grows during a checkpoint's scan", || index.table_count() > tables);
-        Ok(())
+        self.volume.check_index()
     }
 
     async fn write_block(&mut self, content: &mut Content<'_>) -> Result<()> {

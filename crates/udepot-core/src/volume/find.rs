@@ -130,6 +130,7 @@ impl Volume {
                     },
                 }
             }
+            self.check_index()?;
             return doubt.map_or(Ok(None), Err);
         }
     }

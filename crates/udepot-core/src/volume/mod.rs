@@ -9,6 +9,7 @@ mod counters;
 mod damage;
 mod effect;
 mod find;
+mod lazy;
 mod placement;
 mod pool;
 mod recency;
@@ -20,12 +21,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use udepot_index::{Index, Layout};
+use udepot_index::Index;
 use udepot_io::{Buffer, Device, Driver, ZoneState};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Address, Geometry, Hasher, Location, Salt, SegmentId, Sequence};
 
-use crate::budget::Budget;
+use crate::budget::{Budget, out_of_memory};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
 pub(crate) use ahead::ReadAhead;
@@ -36,6 +37,7 @@ pub(crate) use clock::{Clock, TimeSource, milliseconds, since_1970, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use damage::{CORRECTED, UNREADABLE_RECORD, Unreadable};
 pub(crate) use find::{Extent, Found, Stored};
+use lazy::LazyArray;
 pub(crate) use placement::Placement;
 pub(crate) use pool::{PoolCell, Stage};
 pub(crate) use recency::Recency;
@@ -90,7 +92,7 @@ pub(crate) struct Volume {
     hasher: Hasher,
     fingerprint_shift: u32,
     /// Each is set before its segment is written again or emptied, so a reader can tell that it lost a race.
-    generations: Box<[AtomicU64]>,
+    generations: LazyArray<AtomicU64>,
     newest_generation: AtomicU64,
 }
 
@@ -98,7 +100,7 @@ impl Volume {
     pub(crate) fn new(
         array: Arc<Array>,
         (superblock, placement): (&Superblock, Placement),
-        (layout, budget, expected_keys): (Layout, Budget, u64),
+        (index, budget): (Index, Budget),
         time: TimeSource,
     ) -> Self {
         Self {
@@ -110,7 +112,7 @@ impl Volume {
             geometry: superblock.geometry,
             budget,
             salt: superblock.salt,
-            index: Index::new(layout, expected_keys).limited_to(budget.index_bytes),
+            index,
             clock: Clock::new(time, superblock.clock),
             cache: Some(budget.cache_bytes_beside(0)).filter(|&bytes| bytes > 0).map(Cache::new),
             recency: budget
@@ -119,7 +121,7 @@ impl Volume {
             is_landing_batch: AtomicBool::new(false),
             hasher: Hasher { function: superblock.hash, key: superblock.hash_key },
             fingerprint_shift: 64 - superblock.fingerprint_bits,
-            generations: (0..superblock.geometry.max_segments).map(|_| AtomicU64::new(0)).collect(),
+            generations: LazyArray::new(superblock.geometry.max_segments as usize),
             newest_generation: AtomicU64::new(0),
         }
     }
@@ -145,13 +147,26 @@ impl Volume {
 
     #[inline]
     pub(crate) fn generation(&self, segment: SegmentId) -> Sequence {
-        Sequence(self.generations[segment.row()].load(SeqCst))
+        Sequence(self.generations.get(segment.row()).map_or(0, |number| number.load(SeqCst)))
     }
 
     pub(crate) fn set_generation(&self, segment: SegmentId, generation: Sequence) {
-        self.generations[segment.row()].store(generation.0, SeqCst);
+        self.generations.touch(segment.row()).store(generation.0, SeqCst);
         self.newest_generation.fetch_max(generation.0, SeqCst);
         self.recency.iter().for_each(|recency| recency.reopen(segment));
+    }
+
+    /// The most keys that memory holds: the limit's number, or fewer while the system refuses the
+    /// index more.
+    #[inline]
+    pub(crate) fn max_keys(&self) -> u64 {
+        self.budget.max_keys.min(self.index.room())
+    }
+
+    /// Fails if the index has had to drop an entry for lack of memory.
+    #[inline]
+    pub(crate) fn check_index(&self) -> Result<()> {
+        if self.index.is_whole() { Ok(()) } else { Err(out_of_memory(&self.path)) }
     }
 
     /// Has the read cache give way to the index.

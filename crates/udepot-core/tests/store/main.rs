@@ -12,6 +12,7 @@ mod modes;
 mod opening;
 mod operations;
 mod pools;
+mod resident;
 mod scans;
 mod space;
 

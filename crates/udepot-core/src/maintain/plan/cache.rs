@@ -152,7 +152,7 @@ impl Planner {
     fn plight(&mut self, log: &Log, awaits_checkpoint: bool) -> Plight {
         let Watermarks { low, high } = self.evictor.watermarks(log);
         let spare = log.space.spare(log.most_entries()) - Claimant::Cached as i64;
-        let max_keys = log.ledger.geometry().max_keys.min(log.volume.budget.max_keys);
+        let max_keys = log.ledger.geometry().max_keys.min(log.volume.max_keys());
         let wants_keys = matches!(log.need(), Some(Shortage::Keys | Shortage::Memory));
         let margin = max_keys / SPARE_KEYS;
         let is_crowded = wants_keys || log.usage().keys + margin > max_keys;

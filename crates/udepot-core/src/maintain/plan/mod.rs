@@ -199,7 +199,7 @@ impl Planner {
     /// The next step against what users have let go of, and still counts as live.
     fn discarded(&self, log: &Log) -> Option<Step> {
         self.reaping(log, false).or_else(|| {
-            let rows = log.ledger.geometry().segments().zip(log.ledger.segments());
+            let rows = log.ledger.geometry().segments().zip(log.ledger.segments().iter());
             let cleared = rows.filter(|&(segment, row)| {
                 row.records > 0 && row.cleared.0 != 0 && !self.shuns(segment)
             });
@@ -287,7 +287,7 @@ impl Planner {
     /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold
     /// no others.
     fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUse) -> bool) -> Option<SegmentId> {
-        let rows = log.ledger.geometry().segments().zip(log.ledger.segments());
+        let rows = log.ledger.geometry().segments().zip(log.ledger.segments().iter());
         rows.filter(|(segment, row)| {
             row.records > 0 && row.earliest_expiry_ms != 0 && is_due(row) && !self.shuns(*segment)
         })
