@@ -325,7 +325,8 @@ impl Index {
         self.sum(|table| table.entry_count())
     }
 
-    /// How many inserts have moved other entries aside. It locks each table in turn.
+    /// How many inserts have moved other entries aside, for tests: a table's count wraps around at
+    /// 65,536. It locks each table in turn.
     pub fn displacements(&self) -> u64 {
         self.sum(|table| table.displacements())
     }

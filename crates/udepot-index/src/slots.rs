@@ -149,7 +149,7 @@ impl Slots<'_> {
     /// Moves the entries from fingerprint `middle` on to the empty `upper`, and closes the gaps.
     /// Returns how many each half has.
     #[inline(always)]
-    pub(crate) fn deal(self, first: u64, middle: u64, upper: Slots<'_>) -> [u32; 2] {
+    pub(crate) fn deal(self, first: u64, middle: u64, upper: Slots<'_>) -> [u16; 2] {
         let layout = *self.layout;
         let (mut ends, mut counts) = ((0, 0), [0; 2]);
         for (slot, word) in self.words.iter().enumerate() {
@@ -168,8 +168,8 @@ impl Slots<'_> {
                 select_unpredictable(moves, upper.prefixes, self.prefixes).set(to, prefix);
             }
             ends = select_unpredictable(moves, (ends.0, to + 1), (to + 1, ends.1));
-            counts[0] += u32::from(!moves);
-            counts[1] += u32::from(moves);
+            counts[0] += u16::from(!moves);
+            counts[1] += u16::from(moves);
         }
         counts
     }

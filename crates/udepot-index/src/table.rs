@@ -37,11 +37,15 @@ pub(crate) struct Table {
     stash: Mutex<Stash>,
 }
 
+#[cfg(not(shuttle))]
+const _: () = assert!(std::mem::offset_of!(Table, parts) + size_of::<Part>() <= 64);
+
 #[derive(Default)]
 struct Counts {
-    /// Not those of the stash.
-    entries: u32,
-    displacements: u32,
+    /// Not those of the stash. No table has more than 16,415 slots.
+    entries: u16,
+    /// It wraps around.
+    displacements: u16,
 }
 
 impl Table {
