@@ -10,8 +10,8 @@ use udepot_fuzz::reached;
 use udepot_log::checksum;
 
 /// The stream of `docs/format.md`, with a frame for every `each` bytes of content.
-fn frame(content: &[u8], each: usize) -> Vec<u8> {
-    let (mut stream, mut sum) = (b"uDepotBK\x01\0\0\0".to_vec(), 0);
+fn frame(version: u32, content: &[u8], each: usize) -> Vec<u8> {
+    let (mut stream, mut sum) = ([&b"uDepotBK"[..], &version.to_le_bytes()].concat(), version - 1);
     for payload in content.chunks(each) {
         let bytes = payload.len() as u32;
         sum = checksum([sum, bytes, checksum(payload)].map(u32::to_le_bytes).as_flattened());
@@ -39,13 +39,14 @@ fn read(stream: &[u8]) -> Result<Vec<Vec<u8>>> {
     .map(|()| entries)
 }
 
-fuzz_target!(|input: (u8, u16, u8, &[u8])| {
-    let (each, place, mask, middle) = input;
-    // The dimensions, a pool with id 0, the input, and an end that counts one entry.
-    let content = &[&[0; 24][..], &[1], &[0; 21], middle, &[3], &1u64.to_le_bytes()].concat();
-    let stream = frame(content, usize::from(each) + 1);
+fuzz_target!(|input: (bool, u8, u16, u8, &[u8])| {
+    let (is_old, each, place, mask, middle) = input;
+    let (version, origin) = if is_old { (1, &[0; 24][..]) } else { (2, &[0; 65][..]) };
+    // The origin, a pool with id 0, the input, and an end that counts one entry.
+    let content = &[origin, &[1], &[0; 21], middle, &[3], &1u64.to_le_bytes()].concat();
+    let stream = frame(version, content, usize::from(each) + 1);
     let entries = read(&stream);
-    assert_eq!(entries.as_ref().ok(), read(&frame(content, 1 << 16)).as_ref().ok());
+    assert_eq!(entries.as_ref().ok(), read(&frame(version, content, 1 << 16)).as_ref().ok());
     let Ok(entries) = entries else { return };
     reached("a backup with entries is accepted", !entries.is_empty());
     let (place, mut damaged) = (usize::from(place) % stream.len(), stream.clone());

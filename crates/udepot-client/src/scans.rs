@@ -71,7 +71,8 @@ methods! {
     }
 
     /// The bytes of a backup of every pool of one server, which goes on serving. It is a scan, and
-    /// no snapshot. Any error ends it.
+    /// no snapshot. Any error ends it. [`Error::Damaged`] comes after the last byte, and the backup then
+    /// has every key but the damaged ones.
     stream fn backup(&self) -> Bytes {
         let open = |stream| Request { pool: Bytes::new(), call: Call::OpenBackup { stream } };
         let steps = stream::iter([self.inner.only_link("a backup").cloned()]).map_ok(move |link| steps(link, open));

@@ -4,8 +4,10 @@
 
 use udepot_log::Geometry;
 use udepot_log::note::Terms;
+use udepot_log::record::Header;
+use udepot_log::superblock::ClockState;
 
-use crate::Result;
+use crate::{Mode, Result};
 
 /// What a store that takes another's place needs, to hold as much and grow as far.
 #[derive(Clone, Copy)]
@@ -26,7 +28,26 @@ impl Dimensions {
     }
 }
 
-/// All of an entry but its value. Times here are by the system's clock.
+/// What a store that takes another's place inherits, beside the content.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    pub(crate) dimensions: Dimensions,
+    pub(crate) mode: Mode,
+    pub(crate) times: Times,
+}
+
+/// The old store's time. The new store goes on from it, so that keys and deadlines age between a
+/// backup and a restore just as they do while a store is closed. The default is the system's clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Times {
+    pub(crate) clock: ClockState,
+    /// The time when the content was taken.
+    pub(crate) taken_ms: u64,
+    /// When the store was last served. A cache's downtime counts from there.
+    pub(crate) served_ms: u64,
+}
+
+/// All of an entry but its value. Times here, and those of pools, are in the old store's time.
 #[derive(Clone, Copy)]
 pub struct Name<'a> {
     /// The id of a pool that came before.
@@ -39,6 +60,15 @@ pub struct Name<'a> {
     pub is_stale: bool,
     /// Zero is never.
     pub expiry_ms: u64,
+}
+
+impl<'a> Name<'a> {
+    pub(crate) fn of(
+        &Header { pool, flags, marks, expiry_ms, .. }: &Header,
+        key: &'a [u8],
+    ) -> Self {
+        Self { pool, key, flags, is_stale: marks.is_stale, expiry_ms }
+    }
 }
 
 /// The next piece of content.

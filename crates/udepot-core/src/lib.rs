@@ -43,6 +43,7 @@ mod trace;
 mod value;
 mod volume;
 
+pub use backup::verify_backup;
 pub use error::{Error, Interruption, Part, Result, Shortage};
 #[cfg(feature = "plugins")]
 pub use handle::extension;

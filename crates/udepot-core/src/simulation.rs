@@ -189,7 +189,9 @@ pub async fn inspect(
         let anchor = anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?;
         let volume = setup.settings(&array, &anchor)?.volume(array, &anchor)?;
         match sink {
-            Some(sink) => salvage(&volume, &driver, &anchor.superblock, listener, sink).await,
+            Some(sink) => {
+                salvage(&volume, &driver, (&anchor.superblock, false), listener, sink).await
+            }
             None => check(&volume, &driver, &anchor.superblock, listener).await,
         }
     })
@@ -198,7 +200,7 @@ pub async fn inspect(
 
 /// Gives `sink` the content of a backup.
 pub fn read_backup(bytes: &[u8], sink: &mut Sink<'_>) -> Result<()> {
-    Backup::open(bytes)?.read(sink)
+    Backup::open(bytes)?.read(&mut drop, sink).map(drop)
 }
 
 async fn drive<T>(driver: Driver, future: impl Future<Output = T>) -> T {

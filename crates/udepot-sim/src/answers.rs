@@ -115,7 +115,11 @@ impl Life<'_> {
             Error::Io { .. } => weather.has_failed_read || weather.has_failed_write && may_wait,
             Error::ReadOnly { .. } => weather.has_failed_write && may_wait,
             Error::Damaged { .. } => {
-                keys.iter().any(|&key| damage.excuses(key)) || damage.excuses(usize::MAX)
+                // A scan takes a sector that fails twice for a bad one.
+                let is_scan = matches!(pending.call, Call::Scan(_) | Call::Backup);
+                keys.iter().any(|&key| damage.excuses(key))
+                    || damage.excuses(usize::MAX)
+                    || is_scan && weather.has_failed_read
             }
             Error::Closed => self.is_closing,
             Error::Interrupted { cause: Interruption::Changed, .. } => {

@@ -86,6 +86,7 @@ impl World {
             });
             let is_explained = match finding.harm {
                 Harm::Lost => named.is_some_and(|key| harmed.contains(&key)),
+                Harm::Correctable => !harmed.is_empty(),
                 Harm::Damaged => is_torn || !harmed.is_empty(),
                 _ => false,
             };
@@ -93,6 +94,8 @@ impl World {
             lost.extend(named.filter(|_| finding.harm == Harm::Lost));
         }
         self.tally.note("a repair names a key that is lost", !lost.is_empty());
+        let corrects = repaired.iter().any(|finding| finding.harm == Harm::Correctable);
+        self.tally.note("a repair corrects a flipped bit", corrects);
         let mut claims = census.borrow().claims(&(0..self.profile.keys).collect::<Vec<_>>());
         // After the clock has stepped back, a commit that recovery gives up can show a later time.
         let may_expire_early = self.profile.clock_step_odds != 0;

@@ -91,7 +91,7 @@ const REQUIRED: &[&str] = &[
     "reads from the cache",
     "the store grows",
     "a crashed store is checked and repaired",
-    "a repair names a key that is lost",
+    "a repair corrects a flipped bit",
     "a crash follows the reuse of an evicted overwrite's segment, while the old value's survives",
     "a cache copies in place of evicting",
     "a cache drops a segment whole",

@@ -31,6 +31,7 @@ pub fn repair(specimen: &Specimen, image: &[u8], mut model: Model) {
         findings.iter().any(|finding| finding.harm == harm && names(finding))
     };
     reached("repair loses a key", has(Harm::Lost, None));
+    reached("repair corrects a bit", has(Harm::Correctable, None));
     reached("repair doubts a key", has(Harm::Doubtful, None));
     for (key, flags) in saved.into_iter().enumerate() {
         let is_reported = match flags {

@@ -373,9 +373,9 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     },
     Safeguard {
         name: "the lists of evicted records in a repair",
-        file: "core/src/inspect/salvage.rs",
-        code: "*list = header.sequence.max(*list);",
-        without: "*list = Sequence(0);",
+        file: "core/src/inspect/rebuild.rs",
+        code: "removes: Some(record.address),",
+        without: "removes: Some(record.address).filter(|_| false),",
         judge: Judge::Simulation,
     },
     Safeguard {

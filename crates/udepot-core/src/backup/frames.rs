@@ -12,7 +12,8 @@ use udepot_log::checksum;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"uDepotBK";
-const VERSION: u32 = 1;
+/// The version that this code writes. It reads the earlier one too.
+const VERSION: u32 = 2;
 /// The payload's length, and the checksum.
 const HEADER_BYTES: usize = 8;
 const FRAME_BYTES: usize = 256 << 10;
@@ -21,6 +22,11 @@ fn chain(previous: u32, payload: &[u8]) -> u32 {
     checksum(
         [previous, payload.len() as u32, checksum(payload)].map(u32::to_le_bytes).as_flattened(),
     )
+}
+
+/// What the first frame's checksum takes in, so that the checksums cover the version too.
+fn first_checksum(version: u32) -> u32 {
+    version - 1
 }
 
 pub(super) struct Framer {
@@ -34,7 +40,8 @@ pub(super) struct Framer {
 impl Framer {
     pub(super) fn new() -> Self {
         let ready = vec![[&MAGIC[..], &VERSION.to_le_bytes()].concat().into()];
-        Self { frame: Buffer::new(FRAME_BYTES), filled: HEADER_BYTES, checksum: 0, ready }
+        let checksum = first_checksum(VERSION);
+        Self { frame: Buffer::new(FRAME_BYTES), filled: HEADER_BYTES, checksum, ready }
     }
 
     #[inline]
@@ -65,6 +72,7 @@ impl Framer {
 /// Gives only bytes whose frame has passed its checksum.
 pub(super) struct Deframer<R> {
     source: R,
+    pub(super) version: u32,
     payload: Vec<u8>,
     taken: usize,
     checksum: u32,
@@ -75,14 +83,23 @@ pub(super) struct Deframer<R> {
 
 impl<R: Read> Deframer<R> {
     pub(super) fn new(source: R) -> Result<Self> {
-        let mut this =
-            Self { source, payload: Vec::new(), taken: 0, checksum: 0, start: 0, end: 0 };
+        let mut this = Self {
+            source,
+            version: 0,
+            payload: Vec::new(),
+            taken: 0,
+            checksum: 0,
+            start: 0,
+            end: 0,
+        };
         if this.read(MAGIC.len())? != MAGIC {
             return Err(this.refuse("it is not a uDepot backup"));
         }
-        if this.read_all(4)? != VERSION.to_le_bytes() {
+        this.version = u32::from_le_bytes(this.read_all(4)?.try_into().expect("measured"));
+        if !(1..=VERSION).contains(&this.version) {
             return Err(this.refuse("it has a newer format: upgrade uDepot"));
         }
+        this.checksum = first_checksum(this.version);
         this.payload.clear();
         Ok(this)
     }

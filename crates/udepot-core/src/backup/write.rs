@@ -5,38 +5,81 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use udepot_log::Pool;
 use udepot_log::note::Terms;
+use udepot_log::{Pool, checksum};
 
 use super::frames::Framer;
-use super::{END, ENTRY, POOL, STALE_ENTRY};
+use super::{END, ENTRY, GAP, LOST, MODES, PARTED_ENTRY, POOL, STALE_ENTRY, STALE_PARTED_ENTRY};
 use crate::engine::{Engine, Item, Port, Scope};
-use crate::fill::{Dimensions, Name};
+use crate::fill::{Dimensions, Name, Origin, Times};
 use crate::generate::{Outlet, generate};
-use crate::volume::since_1970;
-use crate::{Result, Value};
+use crate::{Error, Result};
+
+const LACKS_KEYS: &str =
+    "the backup is complete but for the damaged keys, which `udepot verify` lists";
 
 struct Encoder {
     framer: Framer,
     outlet: Outlet<Bytes>,
     entries: u64,
+    /// The first damage that was met.
+    damage: Option<Error>,
 }
 
 impl Encoder {
+    fn put_origin(&mut self, Origin { dimensions, mode, times }: Origin) {
+        let Dimensions { capacity_bytes, max_capacity_bytes, max_keys } = dimensions;
+        self.framer.put(
+            [capacity_bytes, max_capacity_bytes, max_keys].map(u64::to_le_bytes).as_flattened(),
+        );
+        let code = MODES.iter().position(|&one| one == mode).expect("each has a code");
+        self.framer.put(&[code as u8]);
+        let Times { clock, taken_ms, served_ms } = times;
+        self.framer.put([taken_ms, served_ms, clock.boot_id].map(u64::to_le_bytes).as_flattened());
+        self.framer.put([clock.origin_ms, clock.lead_ms].map(i64::to_le_bytes).as_flattened());
+    }
+
     /// All of an entry that comes before its value.
-    fn begin(&mut self, name: Name<'_>, value_bytes: u64) {
-        let Name { pool, key, flags, is_stale, expiry_ms } = name;
-        self.framer.put(&[if is_stale { STALE_ENTRY } else { ENTRY }]);
+    fn begin(&mut self, kind: u8, name: Name<'_>, value_bytes: u64) {
+        let Name { pool, key, flags, expiry_ms, .. } = name;
+        self.framer.put(&[kind]);
         self.framer.put([pool, flags, key.len() as u32].map(u32::to_le_bytes).as_flattened());
         self.framer.put([expiry_ms, value_bytes].map(u64::to_le_bytes).as_flattened());
         self.framer.put(key);
+    }
+
+    fn put_entry(&mut self, name: Name<'_>, value: &[u8]) {
+        self.begin(if name.is_stale { STALE_ENTRY } else { ENTRY }, name, value.len() as u64);
+        self.framer.put(value);
         self.entries += 1;
+    }
+
+    fn put_part(&mut self, part: &[u8]) {
+        self.framer.put(&(part.len() as u32).to_le_bytes());
+        self.framer.put(part);
+    }
+
+    /// Notes what the backup lacks because of `damage`.
+    fn put_loss(&mut self, name: Option<Name<'_>>, damage: Error) {
+        self.damage.get_or_insert(damage);
+        let Some(Name { pool, key, .. }) = name else { return self.framer.put(&[GAP]) };
+        self.framer.put(&[LOST]);
+        self.framer.put([pool, key.len() as u32].map(u32::to_le_bytes).as_flattened());
+        self.framer.put(key);
     }
 
     async fn send(&mut self) {
         for frame in self.framer.ready.drain(..) {
             self.outlet.send(frame).await;
         }
+    }
+
+    /// Gives the first damage as an error, once all of the backup has been sent.
+    async fn finish(mut self) -> Result<()> {
+        self.framer.put(&[&[END][..], &self.entries.to_le_bytes()].concat());
+        self.framer.end_frame();
+        self.send().await;
+        self.damage.map_or(Ok(()), Err)
     }
 }
 
@@ -46,22 +89,21 @@ impl Engine {
         port: &impl Port,
         outlet: Outlet<Bytes>,
     ) -> Result<()> {
-        let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0 };
-        let by_system_clock = |pool: &Pool| Terms {
-            clear_at_ms: self.describe(pool).clear_at.map_or(0, since_1970),
-            ..pool.terms.clone()
+        let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0, damage: None };
+        let clock = &self.volume.clock;
+        let taken_ms = clock.now().store_ms;
+        let served_ms = Some(self.unserved_since_ms).filter(|&ms| ms != 0).unwrap_or(taken_ms);
+        let times = Times { clock: clock.state(), taken_ms, served_ms };
+        // The scan leaves out the keys of a pool whose deadline has passed.
+        let terms = |Pool { terms, .. }: &Pool| Terms {
+            clear_at_ms: if clock.has_passed(terms.clear_at_ms) { 0 } else { terms.clear_at_ms },
+            ..terms.clone()
         };
         let (dimensions, pools): (_, Vec<_>) = self.with_log(|log| {
             let pools = log.catalog_at(self.stage()).pools();
-            (
-                Dimensions::of(&self.volume.geometry, log.capacity_bytes),
-                pools.map(by_system_clock).collect(),
-            )
+            (Dimensions::of(&self.volume.geometry, log.capacity_bytes), pools.map(terms).collect())
         });
-        let Dimensions { capacity_bytes, max_capacity_bytes, max_keys } = dimensions;
-        encoder.framer.put(
-            [capacity_bytes, max_capacity_bytes, max_keys].map(u64::to_le_bytes).as_flattened(),
-        );
+        encoder.put_origin(Origin { dimensions, mode: self.volume.budget.allowance.mode, times });
         for terms in &pools {
             let mut item = vec![POOL];
             terms.encode(&mut item);
@@ -71,39 +113,66 @@ impl Engine {
         // Any other id is of a pool that was created or cleared after the start.
         let pools: BTreeSet<u32> = pools.into_iter().map(|terms| terms.id).collect();
 
-        let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: true };
+        // Values are checked here, where a damaged one can be given its key.
+        let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: false };
         let mut found = generate(|outlet| self.scan(port, scope, outlet));
         while let Some(items) = found.next().await {
             for item in items? {
-                let Item { key, value, header, expiry_ms } = item?;
-                if !pools.contains(&header.pool) {
-                    continue;
-                }
-                let (flags, is_stale) = (header.flags, header.marks.is_stale);
-                let name = Name { pool: header.pool, key: &key, flags, is_stale, expiry_ms };
-                if header.large.is_none() {
-                    encoder.begin(name, value.len() as u64);
-                    encoder.framer.put(&value);
-                } else if let Some(opened) =
-                    self.open_hashed(port, self.volume.key(header.pool, &key)).await?
-                {
-                    let Value { flags, marks, expiry_ms, .. } = opened.head;
-                    encoder.begin(
-                        Name { flags, is_stale: marks.is_stale, expiry_ms, ..name },
-                        opened.bytes(),
-                    );
-                    let mut parts = std::pin::pin!(opened.parts(port, 0..opened.bytes()));
-                    while let Some(part) = parts.next().await {
-                        encoder.framer.put(&part?);
-                        encoder.send().await;
+                match item {
+                    Ok(item) if pools.contains(&item.header.pool) => {
+                        self.back_up_item(port, item, &mut encoder).await?;
                     }
+                    Ok(_) => {}
+                    Err(Error::Damaged { path, offset, .. }) => {
+                        encoder.put_loss(None, Error::Damaged { path, offset, what: LACKS_KEYS });
+                    }
+                    Err(error) => return Err(error),
                 }
                 encoder.send().await;
             }
         }
-        encoder.framer.put(&[&[END][..], &encoder.entries.to_le_bytes()].concat());
-        encoder.framer.end_frame();
-        encoder.send().await;
+        encoder.finish().await
+    }
+
+    async fn back_up_item(
+        self: &Arc<Self>,
+        port: &impl Port,
+        Item { key, value, header, at, .. }: Item,
+        encoder: &mut Encoder,
+    ) -> Result<()> {
+        let name = Name::of(&header, &key);
+        if header.large.is_some() {
+            match self.back_up_large(port, name, encoder).await {
+                Err(Error::Damaged { .. }) => {}
+                Err(error) if self.is_bad_sector(port, at, &error).await => {}
+                other => return other,
+            }
+        } else if !header.is_damaged && checksum(&value) == header.value_checksum {
+            encoder.put_entry(name, &value);
+            return Ok(());
+        }
+        encoder.put_loss(Some(name), self.volume.damaged(at, LACKS_KEYS));
+        Ok(())
+    }
+
+    async fn back_up_large(
+        self: &Arc<Self>,
+        port: &impl Port,
+        name: Name<'_>,
+        encoder: &mut Encoder,
+    ) -> Result<()> {
+        let key = self.volume.key(name.pool, name.key);
+        let Some(opened) = self.open_hashed(port, key).await? else { return Ok(()) };
+        let name = Name::of(&opened.stored.header, name.key);
+        let kind = if name.is_stale { STALE_PARTED_ENTRY } else { PARTED_ENTRY };
+        encoder.begin(kind, name, opened.bytes());
+        let mut parts = std::pin::pin!(opened.parts(port, 0..opened.bytes()));
+        while let Some(part) = parts.next().await {
+            encoder.put_part(part.as_deref().unwrap_or_default());
+            part?;
+            encoder.send().await;
+        }
+        encoder.entries += 1;
         Ok(())
     }
 }

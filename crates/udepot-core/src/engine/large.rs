@@ -24,7 +24,7 @@ const READ_AHEAD: usize = 16;
 pub(crate) struct Opened {
     /// Empty, if the value is in chunks.
     pub(crate) head: Value,
-    pub(super) stored: Stored,
+    pub(crate) stored: Stored,
     stage: Stage,
     engine: Arc<Engine>,
 }

@@ -55,6 +55,8 @@ impl<T: Port> Port for &T {
 
 pub(crate) struct Engine {
     pub(crate) volume: Arc<Volume>,
+    /// When a cache that a tool has opened was last served. Otherwise zero.
+    pub(crate) unserved_since_ms: u64,
     pub(crate) is_read_only: bool,
     /// Whether the restore or repair that made the store has put everything in.
     is_filled: AtomicBool,
@@ -75,10 +77,23 @@ impl Drop for Tripwire<'_> {
 }
 
 impl Engine {
-    pub(crate) fn new(volume: Arc<Volume>, log: Log, is_read_only: bool) -> Self {
+    pub(crate) fn new(
+        volume: Arc<Volume>,
+        log: Log,
+        is_read_only: bool,
+        unserved_since_ms: u64,
+    ) -> Self {
         let (durability, closing) = (log.durability, AtomicBool::new(false));
         let is_filled = AtomicBool::new(false);
-        Self { volume, is_read_only, is_filled, durability, closing, log: Mutex::new(log) }
+        Self {
+            volume,
+            is_read_only,
+            unserved_since_ms,
+            is_filled,
+            durability,
+            closing,
+            log: Mutex::new(log),
+        }
     }
 
     /// Acts on the log, and then delivers the replies and wake-ups that follow.

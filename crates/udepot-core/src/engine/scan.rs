@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use udepot_io::Buffer;
+use udepot_io::{Buffer, position, split_position};
 use udepot_log::record::{Header, Kind};
 use udepot_log::{Location, checksum};
 
@@ -14,7 +14,7 @@ use super::{Engine, Port};
 use crate::generate::Outlet;
 use crate::log::{Log, ScanId, Sighting};
 use crate::volume::{Part, PoolCell, ReadAhead, Stage, Stretch};
-use crate::{Entry, Result, Value, Version};
+use crate::{Entry, Error, Result, Value, Version};
 
 /// Each is of another segment.
 const READS_IN_FLIGHT: usize = 6;
@@ -47,10 +47,11 @@ pub(crate) struct Item {
     pub(crate) header: Header,
     /// By the system's clock.
     pub(crate) expiry_ms: u64,
+    pub(crate) at: Location,
 }
 
 impl From<Item> for Entry {
-    fn from(Item { key, value, header, expiry_ms }: Item) -> Self {
+    fn from(Item { key, value, header, expiry_ms, .. }: Item) -> Self {
         let value = header.large.is_none().then(|| Value {
             buffer: Buffer::copy_of(&value),
             range: 0..value.len(),
@@ -92,7 +93,7 @@ impl Engine {
         outlet: Outlet<Vec<Result<Item>>>,
     ) -> Result<()> {
         self.check_open()?;
-        let (port, volume) = (port.overlapping(), &*self.volume);
+        let port = port.overlapping();
         let is_due = self.log.lock().due(self.stage()).is_some();
         let is_overdue = is_due && !self.meet_deadlines(port).await?;
         if self.stage() == Stage::Decided && !self.log.lock().is_settled() {
@@ -113,9 +114,9 @@ impl Engine {
                     log.next_stretch(id, &busy)?.filter(|_| busy.len() < READS_IN_FLIGHT)
                 {
                     busy.push(stretch.generation);
-                    reads.push(async move { (stretch, stretch.read(volume, port).await) });
+                    reads.push(async move { (stretch, self.read_stretch(port, stretch).await) });
                 }
-                Ok::<_, crate::Error>(())
+                Ok::<_, Error>(())
             })?;
             let items = if lookups.is_empty() {
                 let Some((stretch, buffer)) = reads.next().await else { return Ok(()) };
@@ -129,6 +130,38 @@ impl Engine {
             };
             outlet.send(items).await;
         }
+    }
+
+    /// Bad sectors are zeros in the result, and so show as damage.
+    async fn read_stretch(&self, port: &impl Port, stretch: Stretch) -> Result<Buffer> {
+        let volume = &*self.volume;
+        let (start, unit) = (stretch.start(volume), volume.geometry.write_unit_bytes as usize);
+        match stretch.read(volume, port).await {
+            Err(error) if self.is_bad_sector(port, start, &error).await => {}
+            other => return other,
+        }
+        let mut buffer = Buffer::zeroed(stretch.read_bytes(volume));
+        for (number, into) in buffer.chunks_mut(unit).enumerate() {
+            match volume.read(port, start.plus(number * unit), unit).await {
+                Ok(bytes) => into.copy_from_slice(&bytes),
+                Err(error) if self.is_bad_sector(port, start, &error).await => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(buffer)
+    }
+
+    /// Whether a read near `at` has failed on a device that still reads its first
+    /// bytes. A device that has gone must end a scan, or a backup would come out empty.
+    pub(crate) async fn is_bad_sector(
+        &self,
+        port: &impl Port,
+        at: Location,
+        error: &Error,
+    ) -> bool {
+        let (drive, _) = split_position(self.volume.placement.position(at));
+        let unit = self.volume.geometry.write_unit_bytes as usize;
+        matches!(error, Error::Io { .. }) && port.read(position(drive, 0), unit).await.is_ok()
     }
 }
 
@@ -144,6 +177,7 @@ impl Scan<'_> {
             expiry_ms: value.expiry_ms,
             value: value.into(),
             header: stored.header,
+            at: engine.volume.geometry.location(stored.place.address),
         }))
     }
 
@@ -184,7 +218,7 @@ impl Scan<'_> {
             {
                 return Err(volume.damaged(at, UNREADABLE_VALUE));
             }
-            Ok(Item { key: bytes.slice(key.clone()), value, header, expiry_ms })
+            Ok(Item { key: bytes.slice(key.clone()), value, header, expiry_ms, at })
         };
         live.into_iter()
             .map(item)

@@ -10,12 +10,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 use udepot_io::Device;
 use udepot_log::Geometry;
 use udepot_log::note::Terms;
 
+use super::fit::Fit;
 use super::options::{Opening, Options, Place};
-use crate::fill::{Dimensions, Fill, Name};
+use crate::fill::{Fill, Name, Origin};
 use crate::recover::read_superblock;
 use crate::volume::{Array, Drive, time_of};
 use crate::{
@@ -23,11 +25,16 @@ use crate::{
     Writer,
 };
 
+/// The place of a new store, which is locked and not yet written.
+pub(super) struct Destination {
+    builder: Builder,
+    targets: Vec<Target>,
+}
+
 pub(super) struct Filler {
     writer: Option<Writer<BlockingStore>>,
     pools: BTreeMap<u32, (BlockingStore, Terms)>,
     store: BlockingStore,
-    summary: Summary,
     targets: Vec<Target>,
 }
 
@@ -54,7 +61,11 @@ impl Target {
         }
         // A link keeps pointing at the store.
         let target = if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
-        let file = target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
+        // An empty file's permissions were not chosen for a store.
+        let has_content = path.metadata().is_ok_and(|old| old.len() > 0);
+        let file = target.and_then(|target| {
+            AtomicWriteFile::options().mode(0o600).preserve_mode(has_content).open(target)
+        });
         let file = file.map_err(|cause| Error::io(&path, "create", cause))?;
         place.file = Some(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
         Ok(Self { path, file: Some(file), old })
@@ -74,13 +85,17 @@ fn replaceable(drive: Drive, replaces: bool) -> Result<Device> {
     Ok(drive.device)
 }
 
-fn expiry(ms: u64) -> Expiry {
-    time_of(ms).map_or(Expiry::Never, Expiry::At)
+/// A time of the old store, which is the new `store`'s too, as users give it.
+fn expiry(store: &BlockingStore, ms: u64) -> Expiry {
+    let clock = &store.engine().volume.clock;
+    let by_system = || ms.saturating_add_signed(clock.now().lead_ms.saturating_neg()).max(1);
+    time_of(if ms == 0 { 0 } else { by_system() }).map_or(Expiry::Never, Expiry::At)
 }
 
-impl Filler {
-    /// Files whose builder names no capacity share the dimensions of the `original`.
-    pub(super) fn new(mut builder: Builder, original: Dimensions) -> Result<Self> {
+impl Destination {
+    /// Files whose builder names no capacity share the dimensions of the `origin`.
+    pub(super) fn prepare(mut builder: Builder, origin: Origin) -> Result<Self> {
+        let original = origin.dimensions;
         let options = &mut builder.options;
         options.check_places()?;
         let mut places = options.places.clone();
@@ -94,22 +109,35 @@ impl Filler {
             options.max_capacity.get_or_insert(original.max_capacity_bytes.max(each * count));
             options.max_keys.get_or_insert(original.max_keys);
         }
-        options.is_partial = true;
-        let store = builder.durability(Durability::Buffer).create()?.blocking();
-        Ok(Self {
-            writer: None,
-            pools: BTreeMap::new(),
-            store,
-            summary: Summary::default(),
-            targets,
-        })
+        (options.is_partial, options.inherited) = (true, origin.times);
+        let builder = builder.mode(origin.mode).durability(Durability::Buffer);
+        Ok(Self { builder, targets })
     }
 
+    /// Whether filling it erases a drive. A file is replaced only once the new store is whole.
+    pub(super) fn erases(&self) -> bool {
+        self.targets.iter().any(|target| target.file.is_none())
+    }
+
+    /// What tells whether content would fit.
+    pub(super) fn fit(&self) -> Result<Fit> {
+        self.builder.options.rehearse().map(|(geometry, budget)| Fit::new(geometry, budget))
+    }
+
+    /// Creates the store.
+    pub(super) fn begin(self) -> Result<Filler> {
+        let store = self.builder.create()?.blocking();
+        Ok(Filler { writer: None, pools: BTreeMap::new(), store, targets: self.targets })
+    }
+}
+
+impl Filler {
     pub(super) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
         let options = |name: Name<'_>| {
-            PutOptions::new().flags(name.flags).stale(name.is_stale).expiry(expiry(name.expiry_ms))
+            let expiry = expiry(&self.store, name.expiry_ms);
+            PutOptions::new().flags(name.flags).stale(name.is_stale).expiry(expiry)
         };
-        let (keys, bytes) = match fill {
+        match fill {
             Fill::Pool(terms) => {
                 let pool = match &*terms.name {
                     "" => self.store.clone(),
@@ -120,28 +148,22 @@ impl Filler {
                     pollster::block_on(pool.engine().set_annex(&port, &pool.pool, annex))?;
                 }
                 self.pools.insert(terms.id, (pool, terms));
-                (0, 0)
             }
             Fill::Whole(name, value) => {
                 self.writer = None;
                 self.pools[&name.pool].0.put_with(name.key, value, options(name))?;
-                (1, name.key.len() + value.len())
             }
             Fill::Begin(name) => {
                 self.writer = Some(self.pools[&name.pool].0.writer(name.key, options(name))?);
-                (0, name.key.len())
             }
-            Fill::More(part) => {
-                self.writer.as_mut().expect("begun").append(part).map(|()| (0, part.len()))?
-            }
-            Fill::End => self.writer.take().expect("begun").finish().map(|_| (1, 0))?,
-        };
-        self.summary.keys += keys;
-        self.summary.bytes += bytes as u64;
+            Fill::More(part) => self.writer.as_mut().expect("begun").append(part)?,
+            Fill::End => _ = self.writer.take().expect("begun").finish()?,
+        }
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<Summary> {
+    /// Makes the store appear. `summary` is that of the content.
+    pub(super) fn finish(mut self, summary: Summary) -> Result<Summary> {
         self.writer = None;
         // Last, since the content may be above a quota that was lowered, and goes at the deadline.
         for (pool, terms) in self.pools.values() {
@@ -149,7 +171,7 @@ impl Filler {
                 pool.set_quota(Some(terms.quota_bytes))?;
             }
             if terms.clear_at_ms != 0 {
-                pool.clear_at(expiry(terms.clear_at_ms))?;
+                pool.clear_at(expiry(pool, terms.clear_at_ms))?;
             }
         }
         self.store.engine().mark_filled();
@@ -162,6 +184,6 @@ impl Filler {
             let committed = file.take().map_or(Ok(()), AtomicWriteFile::commit);
             committed.map_err(|cause| Error::io(path, "create", cause))?;
         }
-        Ok(self.summary)
+        Ok(Summary { evicted: self.store.stats().evicted, ..summary })
     }
 }

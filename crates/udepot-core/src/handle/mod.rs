@@ -10,6 +10,7 @@ mod discover;
 #[cfg(feature = "plugins")]
 pub mod extension;
 mod filler;
+mod fit;
 mod host;
 mod items;
 mod local;

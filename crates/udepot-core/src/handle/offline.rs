@@ -1,23 +1,27 @@
 //! What is done to a store that nobody has open: check, repair and restore.
 
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use udepot_io::{Device, Driver};
 use udepot_log::superblock::Superblock;
 
-use super::filler::Filler;
+use super::filler::Destination;
 use super::options::{Opening, Options};
 use crate::backup::Backup;
-use crate::fill::Dimensions;
+use crate::fill::{Dimensions, Origin, Sink, Times};
 use crate::inspect::{check, salvage};
-use crate::recover::{Muster, Rigour};
+use crate::recover::{Anchor, Muster, Rigour, last_served, read_seals, staleness};
 use crate::volume::{Array, Drive, Volume};
-use crate::{Builder, Error, Event, Result, Summary};
+use crate::{Builder, Error, Event, Mode, Result, Summary};
+
+fn for_reading(options: &Options) -> Options {
+    Options { is_read_only: true, max_downtime: None, ..options.clone() }
+}
 
 /// The store, locked for reading and with an empty index.
-fn volume(options: &Options, rigour: Rigour) -> Result<(Volume, Driver, Superblock)> {
-    let options = Options { is_read_only: true, ..options.clone() };
+fn volume(options: &Options, rigour: Rigour) -> Result<(Volume, Driver, Anchor)> {
+    let options = for_reading(options);
     options.check_places()?;
     let drives = options.places.iter().map(|place| options.drive(place, Opening::Open));
     let mut array = Array::new(drives.collect::<Result<_>>()?);
@@ -42,7 +46,49 @@ fn volume(options: &Options, rigour: Rigour) -> Result<(Volume, Driver, Superblo
         array = Array::new(array.drives.iter().cloned().chain(stand_ins).collect());
         driver = array.driver()?;
     }
-    Ok((options.settings(&anchor)?.volume(array, &anchor)?, driver, anchor.superblock))
+    Ok((options.settings(&anchor)?.volume(array, &anchor)?, driver, anchor))
+}
+
+/// The store that a repair reads.
+struct Damaged {
+    volume: Volume,
+    driver: Driver,
+    superblock: Superblock,
+    origin: Origin,
+    /// Whether it is a cache that would start empty, since it may lack its last writes.
+    is_stale: bool,
+}
+
+impl Damaged {
+    fn open(options: &Options) -> Result<Self> {
+        let (volume, driver, anchor) = volume(options, Rigour::MakeDo)?;
+        let settings = for_reading(options).settings(&anchor)?;
+        let superblock = anchor.superblock;
+        let seal = superblock.seal.merge(driver.block_on(read_seals(&volume, &driver)).0);
+        volume.clock.advance_to(seal.time_ms);
+        let times = Times {
+            clock: volume.clock.state(),
+            taken_ms: volume.clock.now().store_ms,
+            served_ms: last_served(&superblock, seal),
+        };
+        let dimensions = Dimensions::of(&superblock.geometry, superblock.capacity_bytes());
+        let origin = Origin { dimensions, mode: superblock.mode.unwrap_or_default(), times };
+        let is_stale = origin.mode == Mode::Cache
+            && staleness(&superblock, seal, &volume.clock, &settings).is_some();
+        Ok(Self { volume, driver, superblock, origin, is_stale })
+    }
+
+    /// This uses up the index.
+    fn salvage(self, listener: &mut dyn FnMut(Event), sink: &mut Sink<'_>) -> Result<Summary> {
+        let Self { volume, driver, superblock, is_stale, .. } = &self;
+        driver.block_on(salvage(volume, driver, (superblock, *is_stale), listener, sink))
+    }
+}
+
+fn fill_from(destination: Destination, backup: Backup<impl Read>) -> Result<Summary> {
+    let mut filler = destination.begin()?;
+    let summary = backup.read(&mut drop, &mut |fill| filler.take(fill))?;
+    filler.finish(summary)
 }
 
 impl Builder {
@@ -59,16 +105,16 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn check(self, mut listener: impl FnMut(Event)) -> Result<Summary> {
-        let (volume, driver, superblock) = volume(&self.options, Rigour::Refuse)?;
-        driver.block_on(check(&volume, &driver, &superblock, &mut listener))
+        let (volume, driver, anchor) = volume(&self.options, Rigour::Refuse)?;
+        driver.block_on(check(&volume, &driver, &anchor.superblock, &mut listener))
     }
 
     /// Creates this store from all that can be read of the `damaged` one, which is not changed, and
     /// may lack some of its devices.
     /// `listener` hears what was lost, and which values may have come back. Otherwise it is as
-    /// [`restore`](Self::restore).
+    /// [`restore_seekable`](Self::restore_seekable).
     ///
-    /// It takes up to 200 bytes of memory for each key, whatever the memory limit.
+    /// It holds the index of each store in memory, and nothing else for each key.
     ///
     /// ```
     /// # use udepot_core::Store;
@@ -80,31 +126,48 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn repair(self, damaged: Self, mut listener: impl FnMut(Event)) -> Result<Summary> {
-        let (volume, driver, superblock) = volume(&damaged.options, Rigour::MakeDo)?;
-        let mut filler =
-            Filler::new(self, Dimensions::of(&superblock.geometry, superblock.capacity_bytes()))?;
-        let summary = driver.block_on(salvage(
-            &volume,
-            &driver,
-            &superblock,
-            &mut listener,
-            &mut |fill| filler.take(fill),
-        ))?;
-        filler.finish().map(|_| summary)
+        let mut source = Damaged::open(&damaged.options)?;
+        let destination = Destination::prepare(self, source.origin)?;
+        if destination.erases() {
+            let mut fit = destination.fit()?;
+            source.salvage(&mut drop, &mut |fill| fit.take(fill))?;
+            source = Damaged::open(&damaged.options)?;
+        }
+        let mut filler = destination.begin()?;
+        let summary = source.salvage(&mut listener, &mut |fill| filler.take(fill))?;
+        filler.finish(summary)
     }
 
-    /// Creates this store from a [backup](crate::Store::backup), and closes it. It blocks. Unless a
-    /// capacity is set, a file gets the capacity and the limits of the backup's store. Every key gets
-    /// a new version.
+    /// Creates this store from a [backup](crate::Store::backup), and closes it. It blocks. The store
+    /// gets the mode of the backup's. Unless a capacity is set, a file also gets the capacity and the
+    /// limits. Every key gets a new version. Lifetimes, and a cache's downtime, have gone on since the
+    /// backup was taken.
     ///
     /// The store appears only once all of the backup has been verified and is durable. If that
-    /// fails, a file at the path stays as it was; a drive has been erased. Several files get
-    /// their names one after the other.
+    /// fails, a file at the path stays as it was. A drive has been erased by then, so give a
+    /// backup in a file to [`restore_seekable`](Self::restore_seekable). Several files get their names
+    /// one after the other.
+    ///
+    /// [`Summary::lost`] and [`Summary::gaps`] count what the backup lacks, since its store was damaged.
     pub fn restore(self, backup: impl Read) -> Result<Summary> {
         let backup = Backup::open(backup)?;
-        let mut filler = Filler::new(self, backup.dimensions)?;
-        backup.read(&mut |fill| filler.take(fill))?;
-        filler.finish()
+        fill_from(Destination::prepare(self, backup.origin)?, backup)
+    }
+
+    /// As [`restore`](Self::restore), from a backup that can be read twice. No drive is erased
+    /// before the whole backup has been verified, and is known to fit.
+    pub fn restore_seekable(self, mut backup: impl Read + Seek) -> Result<Summary> {
+        let failed = |cause| Error::io(&Path::new("the backup").into(), "read", cause);
+        let start = backup.stream_position().map_err(failed)?;
+        let first = Backup::open(&mut backup)?;
+        let destination = Destination::prepare(self, first.origin)?;
+        if !destination.erases() {
+            return fill_from(destination, first);
+        }
+        let mut fit = destination.fit()?;
+        first.read(&mut drop, &mut |fill| fit.take(fill))?;
+        backup.seek(SeekFrom::Start(start)).map_err(failed)?;
+        fill_from(destination, Backup::open(backup)?)
     }
 
     /// Allows [`restore`](Self::restore) and [`repair`](Self::repair) to take the place of a store
@@ -112,5 +175,53 @@ impl Builder {
     pub fn replace(mut self, allowed: bool) -> Self {
         self.options.replaces = allowed;
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use udepot_io::Ram;
+
+    use crate::{Builder, Durability, Error, Store};
+
+    const DRIVE_BYTES: usize = 32 << 20;
+
+    fn on(drive: &Ram) -> Builder {
+        let mut builder = Store::builder("drive").format_device(true).replace(true);
+        builder.options.places[0].device = Some(drive.device());
+        builder
+    }
+
+    #[test]
+    fn a_drive_is_erased_only_for_content_that_is_whole_and_fits() {
+        let (drive, directory) = (Ram::new(DRIVE_BYTES), tempfile::tempdir().unwrap());
+        let key = |number: u32| format!("key {number}");
+        let value = |number: u32| vec![1; if number == 0 { 3 << 20 } else { 5000 }];
+        // The drive shows by itself how many of these it takes.
+        let old = on(&drive).durability(Durability::Buffer).create().unwrap().blocking();
+        let most = (0..).take_while(|&number| old.put(key(number), value(number)).is_ok()).count();
+        old.put(key(1), "old").unwrap();
+        drop(old);
+
+        let source = Store::builder(directory.path().join("source"));
+        let store = source.clone().capacity(64 << 20).durability(Durability::Buffer);
+        let store = store.create().unwrap().blocking();
+        let back_up = || store.backup().flat_map(Result::unwrap).collect::<Vec<u8>>();
+        (0..most as u32).for_each(|number| _ = store.put(key(number), value(number)).unwrap());
+        let fitting = back_up();
+        store.put(key(most as u32), value(1)).unwrap();
+        let too_large = back_up();
+        drop(store);
+
+        let restore = |backup: &[u8]| on(&drive).restore_seekable(Cursor::new(backup));
+        assert!(matches!(restore(&fitting[..fitting.len() - 10]), Err(Error::BadBackup { .. })));
+        assert!(matches!(restore(&too_large), Err(Error::Full { .. })));
+        assert!(matches!(on(&drive).repair(source, drop), Err(Error::Full { .. })));
+        let old = on(&drive).open().unwrap().blocking();
+        assert_eq!(old.get(key(1)).unwrap().as_deref(), Some(&b"old"[..]));
+        drop(old);
+        assert_eq!(restore(&fitting).unwrap().keys, most as u64);
     }
 }

@@ -10,7 +10,9 @@ use udepot_log::{Geometry, Room, Sequence};
 
 use super::discover::Contents;
 use super::options::{Opening, Options};
+use crate::budget::Budget;
 use crate::engine::Engine;
+use crate::fill::Times;
 use crate::maintain::FileWatch;
 use crate::recover::{Anchor, Recruit, join, recover};
 use crate::volume::{Array, Drive};
@@ -131,6 +133,22 @@ impl Options {
         Ok(anchor)
     }
 
+    /// The dimensions and the budget that a store would have if it were created. Nothing is written.
+    pub(super) fn rehearse(&self) -> Result<(Geometry, Budget)> {
+        let drives = self.places.iter().map(|place| self.drive(place, Opening::Create));
+        let array = Array::new(drives.collect::<Result<_>>()?);
+        if let Some(raw) =
+            array.drives.iter().find(|one| one.device.is_raw() && !self.format_device)
+        {
+            return Err(Error::NotFormatted { path: raw.path.clone() });
+        }
+        let recruit = |drive| self.recruit(&array, drive, DEFAULT_CAPACITY);
+        let mut recruits = (0..array.drives.len()).map(recruit).collect::<Result<Vec<_>>>()?;
+        recruits.sort_by_key(|recruit| Reverse(recruit.room.capacity_bytes));
+        let anchor = self.plan(&array, &recruits, false)?.joined(&array, &recruits[1..])?;
+        Ok((anchor.superblock.geometry, self.settings(&anchor)?.budget))
+    }
+
     /// What a blank drive would give. Unless a capacity is set, a file gets `usual_bytes`.
     fn recruit(&self, array: &Array, drive: usize, usual_bytes: u64) -> Result<Recruit> {
         let (Drive { path, device }, size) = (&array.drives[drive], array.drives[drive].size()?);
@@ -167,6 +185,9 @@ impl Options {
             (fingerprint_bits(&geometry), self.random()?, self.allowance.mode);
         let mut anchor = Anchor::blank(geometry, recruits[0], mode, self.hash, bits, random);
         anchor.superblock.partial = self.is_partial;
+        let Times { clock, taken_ms, served_ms } = self.inherited;
+        (anchor.superblock.clock, anchor.superblock.seal.time_ms) = (clock, taken_ms);
+        anchor.superblock.unserved_since_ms = served_ms;
         if self.is_partial || succeeds {
             let Range { start, end } = SUCCESSOR_FLOORS;
             anchor.superblock.floor = Sequence(start + random[1] % (end - start));

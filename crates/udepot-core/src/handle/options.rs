@@ -11,6 +11,7 @@ use udepot_log::superblock::KeyHash;
 
 use super::host;
 use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
+use crate::fill::Times;
 use crate::log::Lease;
 use crate::recover::{Anchor, Settings, choose_mode};
 use crate::volume::Drive;
@@ -59,6 +60,8 @@ pub(super) struct Options {
     pub(super) replaces: bool,
     /// Whether one of them is making this store.
     pub(super) is_partial: bool,
+    /// The time that it goes on from.
+    pub(super) inherited: Times,
 }
 
 impl Options {
@@ -79,6 +82,7 @@ impl Options {
             max_downtime: None,
             replaces: false,
             is_partial: false,
+            inherited: Times::default(),
         }
     }
 

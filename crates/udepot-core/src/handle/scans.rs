@@ -63,8 +63,12 @@ methods! {
     /// store goes on serving.
     ///
     /// It is a scan, and no snapshot: each key has a value that it had at some moment meanwhile, and
-    /// a batch that is applied meanwhile may be there in part. Any error ends it: damage too,
-    /// and a [`put_range`](Self::put_range) into a large value while that is being copied.
+    /// a batch that is applied meanwhile may be there in part. Any error ends it, such as
+    /// that of a [`put_range`](Self::put_range) into a large value while that is being copied.
+    ///
+    /// Damage does not stop it. [`Error::Damaged`](crate::Error::Damaged) comes after the last
+    /// byte, and the backup then has every key but the damaged ones, which
+    /// [`verify_backup`](crate::verify_backup) lists.
     ///
     #[doc = example!(
         r#"store.put("k", "v").await?;"#

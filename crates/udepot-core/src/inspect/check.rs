@@ -1,6 +1,7 @@
 //! Verifying every checksum that is in use, and the index and the counts against the log.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::num::NonZeroU64;
 
 use futures_util::stream::{self, StreamExt};
@@ -12,8 +13,10 @@ use udepot_log::seal::{self, Seal};
 use udepot_log::superblock::{self, Superblock};
 use udepot_log::{CHUNK_POOL, Ledger, Location};
 
-use super::walk::{Step, read_despite_faults, walk};
-use super::{Event, Harm, Reporter, Summary};
+use super::walk::{Gap, Step, read_despite_faults, walk};
+use super::{
+    Event, FLIPPED_IN_CHECKPOINT, FLIPPED_IN_COMMIT, FLIPPED_IN_RECORD, Harm, Reporter, Summary,
+};
 use crate::recover::{examine, read_copy, read_superblock};
 use crate::volume::{Stretch, Volume};
 use crate::{Error, Result};
@@ -57,24 +60,29 @@ pub(crate) async fn check(
 ) -> Result<Summary> {
     let mut reporter = Reporter::new(&volume.array, listener);
     check_anchors(volume, driver, superblock, &mut reporter).await;
-    let ledger = match examine(volume, driver, superblock).await {
-        Ok(examined) => examined.ledger,
+    let (ledger, mended) = match examine(volume, driver, superblock).await {
+        Ok(examined) => (examined.ledger, examined.mended),
         Err(error @ Error::Damaged { what, .. }) => {
             reporter.report(Harm::Gap, volume.array.position_of(&error), what);
             return Ok(reporter.summary);
         }
         Err(error) => return Err(error),
     };
+    for at in mended {
+        reporter.report(Harm::Correctable, volume.placement.position(at), FLIPPED_IN_CHECKPOINT);
+    }
     let geometry = &volume.geometry;
     // Any other may have been handed out again.
     let in_use = geometry.segments().zip(ledger.segments().iter());
-    let stretches: Vec<_> = in_use
+    let mut stretches: Vec<_> = in_use
         .filter(|(_, row)| row.records > 0 || row.last_commit > superblock.checkpoint.cut)
         .map(|(segment, row)| {
             let (from, end) = (geometry.first_commit(segment), ledger.written_bytes(segment));
             Stretch::new(row.generation, from, end, row.last_commit)
         })
         .collect();
+    // In this order, a large value's chunks come close to each other.
+    stretches.sort_unstable_by_key(|stretch| stretch.generation);
     reporter.total = stretches.iter().map(|one| u64::from(one.end - one.from.offset)).sum();
 
     let header = async |stretch: &Stretch| {
@@ -98,10 +106,17 @@ pub(crate) async fn check(
     let (records, (pools, larges)) = (vec![0; ledger.segments().len()], Default::default());
     let mut audit = Audit { volume, ledger: &ledger, reporter, records, pools, larges };
     walk(volume, driver, &stretches, |step| match step {
-        Step::Record { record, at, value } => audit.take(&record, at, value.is_some()),
+        Step::Record { record, at, value, is_corrected, .. } => {
+            audit.take(&record, at, value.is_some(), is_corrected);
+        }
         // The counts show whether anything live was there.
-        Step::Gap(at, _) if ledger.segment(at.segment).is_scarred => {}
-        Step::Gap(at, _) => {
+        Step::Gap(Gap { at, .. }) | Step::Headless(at, _) | Step::Corrected(at)
+            if ledger.segment(at.segment).is_scarred => {}
+        Step::Corrected(at) => {
+            let offset = volume.placement.position(at);
+            audit.reporter.report(Harm::Correctable, offset, FLIPPED_IN_COMMIT);
+        }
+        Step::Gap(Gap { at, .. }) | Step::Headless(at, _) => {
             audit.reporter.report(
                 Harm::Damaged,
                 volume.placement.position(at),
@@ -158,7 +173,7 @@ async fn check_anchors(
 }
 
 impl Audit<'_> {
-    fn take(&mut self, record: &Record<'_>, at: Location, is_sound: bool) {
+    fn take(&mut self, record: &Record<'_>, at: Location, is_sound: bool, is_corrected: bool) {
         let (volume, header) = (self.volume, &record.header);
         let (geometry, offset) = (&volume.geometry, volume.placement.position(at));
         let fingerprint = volume.fingerprint_of(record);
@@ -169,6 +184,12 @@ impl Audit<'_> {
         // It may be one that a crash took.
         if !is_live && self.ledger.segment(at.segment).is_scarred {
             return;
+        }
+        if is_corrected {
+            let pool = self.ledger.catalog().pool(header.pool).map(|pool| &*pool.terms.name);
+            let pool = pool.filter(|_| is_live && header.kind == Kind::Value);
+            let key = pool.map(|_| record.key);
+            self.reporter.report_of(Harm::Correctable, offset, FLIPPED_IN_RECORD, pool, key);
         }
         if let Some(old) = header.replaces
             && is_indexed(old.address)
@@ -205,7 +226,7 @@ impl Audit<'_> {
             let pieces = self.larges.entry(chunk.id).or_default();
             pieces.chunks += 1;
             pieces.damage = pieces.damage.or((!is_sound).then_some(offset));
-            return;
+            return self.conclude_if_whole(chunk.id);
         }
         let (keys, bytes) = self.pools.entry(header.pool).or_default();
         *keys += 1;
@@ -225,9 +246,20 @@ impl Audit<'_> {
                 is_visible,
             };
             self.larges.entry(large.id).or_default().head = Some(head);
+            self.conclude_if_whole(large.id);
         } else {
             let damage = (!is_sound).then_some(offset);
             self.conclude(header.pool, record.key, header.value_bytes.into(), is_visible, damage);
+        }
+    }
+
+    /// Lets go of a large value once all its pieces were met, so that few are held at a time.
+    fn conclude_if_whole(&mut self, id: NonZeroU64) {
+        if let Entry::Occupied(pieces) = self.larges.entry(id)
+            && pieces.get().head.as_ref().is_some_and(|head| head.chunks == pieces.get().chunks)
+            && let Pieces { head: Some(head), damage, .. } = pieces.remove()
+        {
+            self.conclude(head.pool, &head.key, head.bytes, head.is_visible, damage);
         }
     }
 

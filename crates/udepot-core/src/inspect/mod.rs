@@ -1,8 +1,11 @@
 //! Going through a store that nobody has open, and writing nothing: checking it, and salvaging it.
 
+mod blocks;
 mod check;
 mod history;
+mod rebuild;
 mod salvage;
+mod segments;
 mod walk;
 
 use std::path::Path;
@@ -11,6 +14,10 @@ use std::sync::Arc;
 use crate::volume::Array;
 pub(crate) use check::check;
 pub(crate) use salvage::salvage;
+
+const FLIPPED_IN_CHECKPOINT: &str = "a bit is flipped in the checkpoint";
+const FLIPPED_IN_RECORD: &str = "a bit is flipped in a record";
+const FLIPPED_IN_COMMIT: &str = "a bit is flipped in a commit's header";
 
 /// What [`Builder::check`](crate::Builder::check) and [`Builder::repair`](crate::Builder::repair)
 /// say while they run.
@@ -61,9 +68,11 @@ pub enum Harm {
     Gap,
     /// Repair kept this value, but a later write or delete of the key may be missing.
     Doubtful,
+    /// One bit is flipped, and a checksum shows which. Repair corrects it, and loses nothing by it.
+    Correctable,
 }
 
-/// What a check, a repair or a restore came to.
+/// What a check, a repair, a restore or the verification of a backup came to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
@@ -79,6 +88,23 @@ pub struct Summary {
     pub gaps: u64,
     /// How many were [`Harm::Doubtful`].
     pub doubtful: u64,
+    /// How many were [`Harm::Correctable`].
+    pub correctable: u64,
+    /// How many keys a new cache had no room for. They are among the `keys`.
+    pub evicted: u64,
+}
+
+impl Summary {
+    pub(crate) fn count(&mut self, harm: Harm) {
+        match harm {
+            Harm::None => {}
+            Harm::Damaged => self.damaged += 1,
+            Harm::Lost => self.lost += 1,
+            Harm::Gap => self.gaps += 1,
+            Harm::Doubtful => self.doubtful += 1,
+            Harm::Correctable => self.correctable += 1,
+        }
+    }
 }
 
 /// Counts the findings, and passes them on.
@@ -112,13 +138,7 @@ impl<'a> Reporter<'a> {
         pool: Option<&str>,
         key: Option<&[u8]>,
     ) {
-        match harm {
-            Harm::None => {}
-            Harm::Damaged => self.summary.damaged += 1,
-            Harm::Lost => self.summary.lost += 1,
-            Harm::Gap => self.summary.gaps += 1,
-            Harm::Doubtful => self.summary.doubtful += 1,
-        }
+        self.summary.count(harm);
         let (pool, key) = (pool.map(str::to_owned), key.map(<[u8]>::to_vec));
         let place = position.into().map(|position| self.array.locate(position));
         let (path, offset) = place.map(|(drive, offset)| (drive.path.clone(), offset)).unzip();

@@ -1,189 +1,233 @@
-//! Rebuilding a store's content from its records: for each key, the one with the highest number.
+//! Saving what is left of a store: the index is rebuilt, and the records that it leads to are
+//! handed over in one pass through the segments.
 //!
-//! That is wrong only where a later record is gone. A readable checkpoint vouches for all before its
-//! cut. Without it, tombstones may have been cleaned away, so whatever is older than the last hole
-//! in the log is kept, and reported as doubtful.
+//! A saved value is wrong only where a later record is gone. A readable checkpoint vouches for all
+//! before its cut. Without one, tombstones may have been cleaned away. So a value that is older than
+//! the last hole in the log is *doubtful*: a store keeps and reports it, and a cache leaves it out.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 use udepot_index::Cursor;
-use udepot_io::{Buffer, Driver, position};
+use udepot_io::{Driver, position};
 use udepot_log::large::Large;
 use udepot_log::note::{Note, Terms};
-use udepot_log::record::{Forgotten, Kind, Record};
+use udepot_log::record::{Header, Kind, Record};
 use udepot_log::superblock::Superblock;
-use udepot_log::{Address, CHUNK_POOL, Catalog, Location, Sequence, checksum};
+use udepot_log::{Address, CHUNK_POOL, Catalog, Ledger, Location, Sequence};
 
-use super::history::{History, find_segments};
-use super::walk::{Step, read_despite_faults, walk};
-use super::{Event, Harm, Reporter, Summary};
-use crate::Result;
+use super::blocks::{visit_blocks, with_digest};
+use super::history::History;
+use super::rebuild::Rebuild;
+use super::segments::{Search, Segments};
+use super::walk::{Fetched, Step, Walker, walk_by_reads};
+use super::{
+    Event, FLIPPED_IN_CHECKPOINT, FLIPPED_IN_COMMIT, FLIPPED_IN_RECORD, Harm, Reporter, Summary,
+};
 use crate::fill::{Fill, Name, Sink};
 use crate::recover::{Loaded, read_seals};
-use crate::volume::Volume;
+use crate::volume::{Stretch, Volume};
+use crate::{Mode, Result};
 
-const READS_IN_FLIGHT: usize = 32;
+const CHUNKS_IN_FLIGHT: usize = 8;
 const MAY_BE_OLD: &str = "the key may have been overwritten or deleted since this value";
-
-/// Stands for a key in its pool: two independent hashes.
-type Identity = (u64, u32);
-
-#[derive(Clone, Copy)]
-struct Winner {
-    number: Sequence,
-    /// `None` for a tombstone.
-    address: Option<Address>,
-    is_chunk: bool,
-}
+/// An entry of the index has this bit of its address inverted, if a readable block of a damaged
+/// checkpoint vouches for it. The bit is part of the size class, so the place stays the same.
+const VOUCHED: u64 = 1;
 
 struct Salvage<'a> {
     volume: &'a Volume,
     driver: &'a Driver,
     reporter: Reporter<'a>,
-    winners: HashMap<Identity, Winner>,
-    /// The last list that dropped the record at each place. An evicted one bears no sign itself.
-    forgotten: HashMap<Address, Sequence>,
+    history: History,
     /// The names of the pools that were handed over, by id. `None` for one that was cleared.
     pools: BTreeMap<u32, Option<Arc<str>>>,
     /// Any other id below this was cleared too.
     known_ids: u32,
     /// Records up to here may have a successor that is gone.
     doubted: Sequence,
-    cut: Sequence,
-    /// The entries of the index, by the superblock's count and the records since its cut.
-    entries: u64,
+    is_cache: bool,
+    /// Whether a cache has left out a doubtful value.
+    has_left_out: bool,
+    /// The entries of the chunks that were met. They stay in the index, where their heads find them.
+    chunks: Vec<u64>,
+    /// The heads of the last read, which wait for their chunks.
+    heads: Vec<(Live, Vec<u8>, Large)>,
 }
 
+/// A key's last record.
+#[derive(Clone, Copy)]
+struct Live {
+    header: Header,
+    offset: u64,
+    is_doubtful: bool,
+}
+
+/// A cache that `is_stale` may lack its last writes, so all of its values are doubtful.
 pub(crate) async fn salvage(
     volume: &Volume,
     driver: &Driver,
-    superblock: &Superblock,
+    (superblock, is_stale): (&Superblock, bool),
     listener: &mut dyn FnMut(Event),
     sink: &mut Sink<'_>,
 ) -> Result<Summary> {
-    let (mut reporter, mut loaded, geometry) =
-        (Reporter::new(&volume.array, listener), Loaded::default(), &volume.geometry);
-    let mut lacks_device = false;
-    for &drive in &volume.placement.drives {
-        if volume.array.drives[drive].size().is_ok_and(|size| size == 0) {
-            reporter.report(Harm::Gap, position(drive, 0), "the device is missing, with its keys");
-            lacks_device = true;
+    let (mut reporter, mut loaded) = (Reporter::new(&volume.array, listener), Loaded::default());
+    let checkpoint = with_digest(volume, driver, &superblock.checkpoint).await;
+    let cut = checkpoint.cut;
+    let lacks_device = report_missing_devices(volume, &mut reporter);
+    let ledger = match loaded.load(volume, driver, &checkpoint).await {
+        Ok(ledger) => {
+            for &at in &loaded.mended {
+                let offset = volume.placement.position(at);
+                reporter.report(Harm::Correctable, offset, FLIPPED_IN_CHECKPOINT);
+            }
+            Some(ledger)
         }
-    }
-    let cut = superblock.checkpoint.cut;
-    let vouched = match loaded.load(volume, driver, &superblock.checkpoint).await {
-        Ok(_) => cut,
         Err(error) => {
             let offset = volume.array.position_of(&error);
             reporter.report(Harm::Damaged, offset, "the checkpoint is unreadable");
-            Sequence(0)
+            drain_index(volume, |_| {});
+            None
         }
     };
-    let (segments, headless) = find_segments(volume, driver).await;
-    segments.iter().for_each(|one| volume.set_generation(one.from.segment, one.generation));
-    let pass: u64 = segments.iter().map(|one| u64::from(one.end - one.from.offset)).sum();
-    reporter.total = 3 * pass;
-    let seal = superblock.seal.merge(read_seals(volume, driver).await.0);
-    let history =
-        History::read((volume, driver), superblock, seal, (&segments, &headless), &mut reporter)
-            .await;
-    // Before a checkpoint that is readable, its entries tell what was lost.
-    for &(at, _) in history.gaps.iter().filter(|&&(_, number)| number > vouched) {
-        let offset = volume.placement.position(at);
-        reporter.report(Harm::Gap, offset, "records are unreadable, with their keys");
+    let (segments, mut history) =
+        read_history((volume, driver), superblock, ledger.as_ref(), &mut reporter).await;
+    let rebuild = Rebuild::new(volume, driver, &mut history);
+    let added = rebuild.run(&segments.tail, cut, &mut reporter).await;
+    report_gaps(volume, &history, cut, &mut reporter);
+
+    // In a store, the cleaner changes no key's value, and removes only what has expired or was cleared.
+    let is_store = superblock.mode == Some(Mode::Store);
+    let mut doubted = history.last_hole(|gap| !(is_store && gap.is_cleaners && gap.after >= cut));
+    // The last commits, and the seals that would tell of them, may have been on a missing device.
+    if is_stale || lacks_device && !superblock.closed {
+        doubted = Sequence(u64::MAX);
     }
-    if history.whole_after > cut && history.gaps.iter().all(|&(_, number)| number <= cut) {
-        reporter.report(Harm::Gap, None, "part of the log is missing, with its keys");
+    let is_cache = superblock.mode == Some(Mode::Cache);
+    if ledger.is_none() {
+        report_shortfall(volume, superblock, added, &mut reporter);
+        // Only its checkpoint shows that a cache has started again empty.
+        doubted = doubted.max(if is_cache { cut } else { Sequence(0) });
+        if (Sequence(1)..=cut).contains(&doubted) {
+            mark_vouched(volume, driver, superblock).await;
+        }
     }
 
-    let doubted = Some(history.whole_after).filter(|&hole| hole > vouched).unwrap_or_default();
-    // The last commits, and the seals that would tell of them, may have been on a missing device.
-    let doubted = if lacks_device && !superblock.closed { Sequence(u64::MAX) } else { doubted };
-    let ((winners, forgotten, pools), entries) = (Default::default(), superblock.checkpoint.keys);
+    let notes = std::mem::take(&mut history.notes);
+    let (pools, chunks, heads) = Default::default();
     let mut salvage = Salvage {
         volume,
         driver,
         reporter,
-        winners,
-        forgotten,
+        history,
         pools,
         known_ids: 0,
         doubted,
-        cut,
-        entries,
+        is_cache,
+        has_left_out: false,
+        chunks,
+        heads,
     };
     let (catalog, since) =
         Catalog::decode(&loaded.catalog).map_or_else(Default::default, |catalog| (catalog, cut));
-    salvage.hand_over_pools(
-        catalog,
-        history.notes.iter().filter(|(number, _)| *number > since),
-        sink,
-    )?;
-    walk(volume, driver, &segments, |step| match step {
-        Step::Record { record, at, value } if history.counts(record.header.sequence) => {
-            salvage.consider(&record, at, value, vouched);
+    salvage.hand_over_pools(catalog, notes.iter().filter(|(number, _)| *number > since), sink)?;
+    salvage.hand_over_entries(&segments.in_use, sink).await?;
+    Ok(salvage.finish())
+}
+
+/// Returns whether any is missing.
+fn report_missing_devices(volume: &Volume, reporter: &mut Reporter<'_>) -> bool {
+    let is_missing = |&&drive: &&usize| volume.array.drives[drive].size().is_ok_and(|all| all == 0);
+    let missing: Vec<_> = volume.placement.drives.iter().filter(is_missing).collect();
+    for &&drive in &missing {
+        reporter.report(Harm::Gap, position(drive, 0), "the device is missing, with its keys");
+    }
+    !missing.is_empty()
+}
+
+/// Segments that look unused are searched only if the log has a hole.
+async fn read_history(
+    (volume, driver): (&Volume, &Driver),
+    superblock: &Superblock,
+    ledger: Option<&Ledger>,
+    reporter: &mut Reporter<'_>,
+) -> (Segments, History) {
+    let seal = superblock.seal.merge(read_seals(volume, driver).await.0);
+    let known = (seal, ledger.map_or(Sequence(0), Ledger::last));
+    let bytes = |all: &[Stretch]| -> u64 {
+        all.iter().map(|one| u64::from(one.end - one.from.offset)).sum()
+    };
+    let mut search = Search::Written;
+    loop {
+        let segments = Segments::find((volume, driver), ledger, search).await;
+        (reporter.done, reporter.total) = (0, 2 * bytes(&segments.tail) + bytes(&segments.in_use));
+        let history = History::read((volume, driver), superblock, known, &segments, reporter).await;
+        if search == Search::All || history.last_hole(|_| false).0 == 0 {
+            return (segments, history);
         }
-        Step::Advanced(bytes) => salvage.reporter.advance(bytes),
-        _ => {}
+        search = Search::All;
+    }
+}
+
+fn report_gaps(volume: &Volume, history: &History, cut: Sequence, reporter: &mut Reporter<'_>) {
+    let mut has_gap_in_tail = false;
+    for (gap, is_superseded) in history.gaps() {
+        let offset = volume.placement.position(gap.at);
+        if is_superseded {
+            reporter.report(Harm::Damaged, offset, "records that were replaced are unreadable");
+        } else {
+            reporter.report(Harm::Gap, offset, "records are unreadable, with their keys");
+            has_gap_in_tail |= gap.last > cut;
+        }
+    }
+    if !has_gap_in_tail && history.last_hole(|_| false) > cut {
+        reporter.report(Harm::Gap, None, "part of the log is missing, with its keys");
+    }
+}
+
+/// Without a checkpoint, only a short device or the number of entries shows that keys are gone.
+fn report_shortfall(
+    volume: &Volume,
+    superblock: &Superblock,
+    added: i64,
+    reporter: &mut Reporter<'_>,
+) {
+    let end =
+        superblock.members.iter().zip(&volume.placement.drives).find_map(|(member, &drive)| {
+            let size = volume.array.drives[drive].size().ok()?;
+            (size < member.room.capacity_bytes).then(|| position(drive, size))
+        });
+    let entries = superblock.checkpoint.keys.saturating_add_signed(added);
+    if end.is_some() || volume.index.entry_count() < entries {
+        reporter.report(Harm::Gap, end, "records are gone, and no checkpoint says which");
+    }
+}
+
+/// Marks the entries that the readable blocks of a damaged checkpoint have too.
+async fn mark_vouched(volume: &Volume, driver: &Driver, superblock: &Superblock) {
+    visit_blocks(volume, driver, &superblock.checkpoint, |block| {
+        for entry in block.entries() {
+            if volume.is_fingerprint(entry.fingerprint) && volume.geometry.contains(entry.address) {
+                let Address(address) = entry.address;
+                volume.index.replace(entry.fingerprint, address, address ^ VOUCHED);
+            }
+        }
     })
     .await;
-    for Winner { number, address, .. } in salvage.winners.values_mut() {
-        address.take_if(|address| salvage.forgotten.get(address).is_some_and(|list| list > number));
-    }
-    let mut cursor = (vouched.0 > 0).then(Cursor::default);
+}
+
+/// Empties the index, and shows `visit` each entry's address.
+fn drain_index(volume: &Volume, mut visit: impl FnMut(u64)) {
+    let (mut cursor, mut entries) = (Some(Cursor::default()), Vec::new());
     while let Some(table) = cursor {
-        cursor = volume.index.visit(table, |_, address| {
-            let offset = volume.placement.position(geometry.location(Address(address)));
-            salvage.reporter.report(
-                Harm::Lost,
-                offset,
-                "a live record is unreadable, with its key",
-            );
-        });
-    }
-    if vouched.0 == 0 {
-        let found = salvage.winners.values().filter(|winner| winner.address.is_some()).count();
-        let size =
-            superblock.members.iter().zip(&volume.placement.drives).find_map(|(member, &drive)| {
-                let size = volume.array.drives[drive].size().ok()?;
-                (size < member.room.capacity_bytes).then(|| position(drive, size))
-            });
-        if size.is_some() || (found as u64) < salvage.entries {
-            salvage.reporter.report(
-                Harm::Gap,
-                size,
-                "records are gone, and no checkpoint says which",
-            );
+        cursor =
+            volume.index.visit(table, |fingerprint, address| entries.push((fingerprint, address)));
+        for (fingerprint, address) in entries.drain(..) {
+            volume.index.remove(fingerprint, address);
+            visit(address);
         }
     }
-    salvage.hand_over_entries(pass, sink).await?;
-    Ok(salvage.reporter.summary)
-}
-
-fn identity(volume: &Volume, pool: u32, key: &[u8]) -> Identity {
-    (volume.key(pool, key).hash, checksum(key) ^ pool)
-}
-
-async fn fetch(volume: &Volume, driver: &Driver, address: Address) -> (Buffer, usize, Location) {
-    let (geometry, at) = (&volume.geometry, volume.geometry.location(address));
-    let span = geometry.span(address, usize::MAX, geometry.write_unit_bytes as usize);
-    let buffer =
-        read_despite_faults(volume, driver, Location { offset: span.start, ..at }, span.len())
-            .await;
-    (buffer, (at.offset - span.start) as usize, at)
-}
-
-/// The record, and its value if that may be served.
-fn decode<'a>(
-    volume: &Volume,
-    (buffer, start, at): &'a (Buffer, usize, Location),
-) -> Option<(Record<'a>, Option<&'a [u8]>)> {
-    let record =
-        Record::decode(&buffer[*start..], volume.salt, volume.generation(at.segment), *at)?;
-    Some((record, record.verified_value(&buffer[*start..]).filter(|_| !record.header.is_damaged)))
 }
 
 impl Salvage<'_> {
@@ -201,145 +245,134 @@ impl Salvage<'_> {
         }
         self.pools = seen.into_iter().map(|id| (id, None)).collect();
         for pool in catalog.pools() {
-            let clear_at_ms = self.volume.clock.system_expiry_ms(pool.terms.clear_at_ms);
-            if clear_at_ms.is_none() && self.doubted.0 > 0 {
+            let is_cleared = self.volume.clock.has_passed(pool.terms.clear_at_ms);
+            if is_cleared && self.doubted.0 > 0 {
                 let what =
                     "the pool's keys are left out for its deadline, which may have been put off";
                 self.reporter.report_of(Harm::Gap, None, what, Some(&pool.terms.name), None);
             }
-            self.pools.insert(pool.terms.id, clear_at_ms.map(|_| pool.terms.name.clone()));
-            sink(Fill::Pool(Terms {
-                clear_at_ms: clear_at_ms.unwrap_or(0),
-                ..pool.terms.clone()
-            }))?;
+            self.pools.insert(pool.terms.id, (!is_cleared).then(|| pool.terms.name.clone()));
+            let clear_at_ms = if is_cleared { 0 } else { pool.terms.clear_at_ms };
+            sink(Fill::Pool(Terms { clear_at_ms, ..pool.terms.clone() }))?;
         }
         Ok(())
     }
 
-    /// Enters a record for its key. Each entry of the checkpoint that is met or replaced is taken
-    /// out of the index, so those that stay are lost.
-    fn consider(
+    async fn hand_over_entries(&mut self, segments: &[Stretch], sink: &mut Sink<'_>) -> Result<()> {
+        let (volume, driver) = (self.volume, self.driver);
+        walk_by_reads(volume, driver, segments, async |walker: &mut Walker, bytes| {
+            let mut result = Ok(());
+            walker.parse(volume, bytes, &mut |step| {
+                if result.is_ok() {
+                    result = self.take(step, sink);
+                }
+            });
+            result?;
+            while let Some((live, key, large)) = self.heads.pop() {
+                self.hand_over_large(live, &key, large, sink).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    fn take(&mut self, step: Step<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let position = |at| self.volume.placement.position(at);
+        match step {
+            Step::Record { record, at, value, is_corrected, .. } => {
+                if !self.history.counts(record.header.sequence) {
+                    return Ok(());
+                }
+                if is_corrected {
+                    let pool = self.pools.get(&record.header.pool).and_then(Option::as_deref);
+                    let pool = pool.filter(|_| record.header.kind == Kind::Value);
+                    let (what, key) = (FLIPPED_IN_RECORD, pool.map(|_| record.key));
+                    self.reporter.report_of(Harm::Correctable, position(at), what, pool, key);
+                }
+                return self.take_record(&record, at, value, sink);
+            }
+            Step::Corrected(at) => {
+                self.reporter.report(Harm::Correctable, position(at), FLIPPED_IN_COMMIT);
+            }
+            Step::Advanced(bytes) => self.reporter.advance(bytes),
+            // The entries that stay in the index show what a gap has cost.
+            Step::Commit { .. } | Step::Headless(..) | Step::Gap(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Hands a record over if the index leads to it, and takes its entry out.
+    fn take_record(
         &mut self,
         record: &Record<'_>,
         at: Location,
         value: Option<&[u8]>,
-        vouched: Sequence,
-    ) {
-        let (volume, header) = (self.volume, &record.header);
-        let strike = |fingerprint, address: Address| {
-            vouched.0 > 0
-                && volume.is_fingerprint(fingerprint)
-                && volume.index.remove(fingerprint, address.0)
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
+        let (volume, header) = (self.volume, record.header);
+        let fingerprint = volume.fingerprint_of(record);
+        if !matches!(header.kind, Kind::Value | Kind::Lost) || !volume.is_fingerprint(fingerprint) {
+            return Ok(());
+        }
+        let Address(address) = record.place(&volume.geometry, at).address;
+        let mut entries = volume.index.get(fingerprint).into_iter();
+        let Some(entry) = entries.find(|entry| entry | VOUCHED == address | VOUCHED) else {
+            return Ok(());
         };
-        let (fingerprint, address) =
-            (volume.fingerprint_of(record), record.place(&volume.geometry, at).address);
-        if header.sequence > self.cut {
-            let listed = value.filter(|_| header.kind == Kind::Forget).map_or(0, <[u8]>::len);
-            let removed = listed / Forgotten::BYTES + usize::from(header.replaces.is_some());
-            let added = matches!(header.kind, Kind::Value | Kind::Lost);
-            // Segments are met in no order, so the sum may pass below zero on its way.
-            self.entries = self.entries.wrapping_add(added.into()).wrapping_sub(removed as u64);
+        if header.kind == Kind::Value && header.pool == CHUNK_POOL {
+            self.chunks.push(entry);
+            return Ok(());
         }
-        if header.sequence <= vouched {
-            if !strike(fingerprint, address) {
-                return;
-            }
-        } else if header.kind == Kind::Forget {
-            for Forgotten { fingerprint, record, .. } in
-                Forgotten::decode_all(value.unwrap_or_default())
-            {
-                strike(fingerprint, record.address);
-                let list = self.forgotten.entry(record.address).or_default();
-                *list = header.sequence.max(*list);
-            }
-        } else {
-            header.replaces.inspect(|old| _ = strike(fingerprint, old.address));
-        }
-        let identity = match header.kind {
-            Kind::Value | Kind::Tombstone => identity(volume, header.pool, record.key),
-            // Its copies replace each other.
-            Kind::Lost => identity(volume, udepot_log::UNKNOWN_POOL, record.key),
-            Kind::Forget | Kind::Note => return,
-        };
-        let address = (header.kind != Kind::Tombstone).then_some(address);
-        let new = Winner { number: header.sequence, address, is_chunk: header.pool == CHUNK_POOL };
-        match self.winners.entry(identity) {
-            Entry::Occupied(old) if old.get().number > new.number => {}
-            entry => _ = entry.insert_entry(new),
-        }
-    }
-
-    async fn hand_over_entries(&mut self, work: u64, sink: &mut Sink<'_>) -> Result<()> {
-        let (volume, driver) = (self.volume, self.driver);
-        let winners = self.winners.values().filter(|winner| !winner.is_chunk);
-        let mut addresses: Vec<_> = winners.filter_map(|winner| winner.address).collect();
-        addresses.sort_unstable();
-        let share = work.div_ceil(addresses.len().max(1) as u64);
-        let mut reads = stream::iter(addresses)
-            .map(|address| fetch(volume, driver, address))
-            .buffered(READS_IN_FLIGHT);
-        while let Some(read) = reads.next().await {
-            let offset = volume.placement.position(read.2);
-            match decode(volume, &read).filter(|(record, _)| record.header.kind == Kind::Value) {
-                Some((record, value)) => self.hand_over(&record, value, offset, sink).await?,
-                None => self.reporter.report(
-                    Harm::Lost,
-                    offset,
-                    "a record was lost to earlier damage, with its key",
-                ),
-            }
-            self.reporter.advance(share);
+        volume.index.remove(fingerprint, entry);
+        let offset = volume.placement.position(at);
+        let is_doubtful = header.sequence <= self.doubted && entry == address;
+        let live = Live { header, offset, is_doubtful };
+        if header.kind == Kind::Lost {
+            let what = "a record was lost to earlier damage, with its key";
+            self.reporter.report(Harm::Lost, offset, what);
+        } else if let Some(large) = header.large {
+            self.heads.push((live, record.key.to_vec(), large));
+        } else if let Some(name) = self.name(live, record.key, sink)? {
+            let value = value.filter(|_| !header.is_damaged);
+            value.map(|value| sink(Fill::Whole(name, value))).transpose()?;
+            self.conclude(live, record.key, value.is_some());
         }
         Ok(())
     }
 
-    async fn hand_over(
+    /// `None` if the key has expired, was cleared, or is a cache's and doubtful.
+    fn name<'k>(
         &mut self,
-        record: &Record<'_>,
-        value: Option<&[u8]>,
-        offset: u64,
+        Live { header, offset, is_doubtful }: Live,
+        key: &'k [u8],
         sink: &mut Sink<'_>,
-    ) -> Result<()> {
-        let (header, key) = (&record.header, record.key);
-        let Some(expiry_ms) = self.volume.clock.system_expiry_ms(header.expiry_ms) else {
-            return Ok(());
-        };
-        let Some(pool) = self.pool(header.pool, offset, sink)? else { return Ok(()) };
-        let name = Name {
-            pool: header.pool,
-            key,
-            flags: header.flags,
-            is_stale: header.marks.is_stale,
-            expiry_ms,
-        };
-        // The oldest record that the value rests on.
-        let oldest = match (header.large, value) {
-            (Some(large), _) => self.hand_over_chunks(name, large, header.version(), sink).await?,
-            (None, Some(value)) => {
-                sink(Fill::Whole(name, value)).map(|()| Some(header.sequence))?
-            }
-            (None, None) => None,
-        };
-        let Some(oldest) = oldest else {
-            self.reporter.report_of(
-                Harm::Lost,
-                offset,
-                "the key's value is unreadable",
-                Some(&pool),
-                Some(key),
-            );
-            return Ok(());
-        };
-        if oldest.min(header.sequence) <= self.doubted {
-            self.reporter.report_of(Harm::Doubtful, offset, MAY_BE_OLD, Some(&pool), Some(key));
+    ) -> Result<Option<Name<'k>>> {
+        if self.volume.clock.has_passed(header.expiry_ms) {
+            return Ok(None);
+        }
+        if is_doubtful && self.is_cache {
+            self.has_left_out = true;
+            return Ok(None);
+        }
+        Ok(self.has_pool(header.pool, offset, sink)?.then(|| Name::of(&header, key)))
+    }
+
+    /// Counts or reports a key that has a [name](Self::name).
+    fn conclude(&mut self, Live { header, offset, is_doubtful }: Live, key: &[u8], is_saved: bool) {
+        let pool = self.pools[&header.pool].as_deref();
+        if !is_saved {
+            let what = "the key's value is unreadable";
+            return self.reporter.report_of(Harm::Lost, offset, what, pool, Some(key));
+        }
+        if is_doubtful {
+            self.reporter.report_of(Harm::Doubtful, offset, MAY_BE_OLD, pool, Some(key));
         }
         self.reporter.summary.keys += 1;
         self.reporter.summary.bytes += key.len() as u64 + header.whole_bytes();
-        Ok(())
     }
 
-    /// The name of the pool with this id, unless it was cleared. One that nothing names gets a name.
-    fn pool(&mut self, id: u32, offset: u64, sink: &mut Sink<'_>) -> Result<Option<Arc<str>>> {
+    /// Whether the pool with this id was not cleared. One that nothing names gets a name.
+    fn has_pool(&mut self, id: u32, offset: u64, sink: &mut Sink<'_>) -> Result<bool> {
         if id >= self.known_ids && !self.pools.contains_key(&id) {
             let mut name = format!("recovered-{id}");
             while self.pools.values().flatten().any(|taken| **taken == name) {
@@ -350,38 +383,73 @@ impl Salvage<'_> {
             sink(Fill::Pool(Terms::new(name[..].into(), id)))?;
             self.pools.insert(id, Some(name.into()));
         }
-        Ok(self.pools.get(&id).cloned().flatten())
+        Ok(self.pools.get(&id).is_some_and(Option::is_some))
     }
 
-    /// Returns the number of the oldest chunk, or `None` if any is missing.
-    async fn hand_over_chunks(
-        &self,
-        name: Name<'_>,
+    async fn hand_over_large(
+        &mut self,
+        mut live: Live,
+        key: &[u8],
         large: Large,
-        version: u64,
         sink: &mut Sink<'_>,
-    ) -> Result<Option<Sequence>> {
-        let (volume, mut oldest) = (self.volume, Sequence(u64::MAX));
+    ) -> Result<()> {
+        let Some(name) = self.name(live, key, sink)? else { return Ok(()) };
+        let (volume, driver) = (self.volume, self.driver);
         let read = async |number| {
-            let winner =
-                self.winners.get(&identity(volume, CHUNK_POOL, &large.chunk(number).key()))?;
-            Some((large.span(number), fetch(volume, self.driver, winner.address?).await))
+            let key = large.chunk(number).key();
+            for entry in volume.index.get(volume.fingerprint(volume.key(CHUNK_POOL, &key).hash)) {
+                // With the bit set, the size class is the true one or the next larger.
+                let read =
+                    Fetched::read(volume, driver, Address(entry | VOUCHED), usize::MAX).await;
+                let record = read.record(volume);
+                if record.is_some_and(|one| one.header.pool == CHUNK_POOL && one.key == key) {
+                    return Some((large.span(number), Address(entry), read));
+                }
+            }
+            None
         };
         sink(Fill::Begin(name))?;
-        let mut chunks = stream::iter(0..large.chunks()).map(read).buffered(READS_IN_FLIGHT / 4);
+        let mut chunks = stream::iter(0..large.chunks()).map(read).buffered(CHUNKS_IN_FLIGHT);
         while let Some(chunk) = chunks.next().await {
-            let Some((span, read)) = chunk else { return Ok(None) };
-            match decode(volume, &read) {
-                Some((record, Some(value)))
-                    if record.header.version() <= version
-                        && value.len() as u64 == span.end - span.start =>
-                {
-                    oldest = oldest.min(record.header.sequence);
-                    sink(Fill::More(value))?;
+            let part = chunk.as_ref().and_then(|(span, entry, read)| {
+                let record = read.record(volume)?;
+                let is_vouched = record.place(&volume.geometry, read.at).address != *entry;
+                live.is_doubtful |= record.header.sequence <= self.doubted && !is_vouched;
+                read.value(&record).filter(|value| {
+                    record.header.version() <= live.header.version()
+                        && value.len() as u64 == span.end - span.start
+                })
+            });
+            match part {
+                Some(_) if live.is_doubtful && self.is_cache => {
+                    self.has_left_out = true;
+                    return Ok(());
                 }
-                _ => return Ok(None),
+                Some(part) => sink(Fill::More(part))?,
+                None => {
+                    self.conclude(live, key, false);
+                    return Ok(());
+                }
             }
         }
-        sink(Fill::End).map(|()| Some(oldest))
+        sink(Fill::End).map(|()| self.conclude(live, key, true))
+    }
+
+    /// Reports the entries that no readable record has claimed.
+    fn finish(mut self) -> Summary {
+        let volume = self.volume;
+        self.chunks.sort_unstable();
+        drain_index(volume, |entry| {
+            if self.chunks.binary_search(&entry).is_err() {
+                let offset = volume.placement.position(volume.geometry.location(Address(entry)));
+                let what = "a live record is unreadable, with its key";
+                self.reporter.report(Harm::Lost, offset, what);
+            }
+        });
+        if self.has_left_out {
+            let what = "values that may be out of date are left out, since this is a cache";
+            self.reporter.report(Harm::Gap, None, what);
+        }
+        self.reporter.summary
     }
 }

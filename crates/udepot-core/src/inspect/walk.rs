@@ -1,15 +1,22 @@
 //! Going through whole segments: every commit, every record, and every gap between them.
+//!
+//! Where a header is due and fails its checksum, the walk reads that place again and tries to
+//! correct one flipped bit. Nothing is written.
 
 use futures_util::future::join_all;
 use udepot_io::{Buffer, Driver};
 use udepot_log::commit::Commit;
-use udepot_log::record::Record;
-use udepot_log::{Location, Sequence};
+use udepot_log::record::{Kind, MAX_HEADER_BYTES, MAX_KEY_BYTES, Record};
+use udepot_log::{Address, Location, Sequence, Stream};
 
+use crate::Result;
 use crate::volume::{Part, ReadAhead, Stretch, Volume};
 
 /// Each is of another segment.
 const READS_IN_FLIGHT: usize = 6;
+/// The longest value of a user that is corrected. A garbled value of this length passes for one with
+/// a flipped bit once in 131,072 times, and a longer one more often.
+const MAX_CORRECTED_VALUE_BYTES: u32 = 4096;
 
 pub(super) enum Step<'a> {
     Record {
@@ -17,61 +24,97 @@ pub(super) enum Step<'a> {
         at: Location,
         /// `None` if it fails its checksum.
         value: Option<&'a [u8]>,
+        /// Whether the device has a flipped bit in it.
+        is_corrected: bool,
+        /// Whether its commit's header was readable.
+        has_commit: bool,
     },
-    /// After its records. It is whole if each of them was there, and sound if their values were too.
-    Commit { commit: Commit, is_whole: bool, is_sound: bool },
-    /// Something is missing here, from the log at about this number.
-    Gap(Location, Sequence),
+    /// After its records. It is sound if each of them was there, and needed no correction.
+    Commit {
+        commit: Commit,
+        is_sound: bool,
+    },
+    /// The header of the commit here has a flipped bit.
+    Corrected(Location),
+    /// The header of the commit here is unreadable, but not its first record, which has this number.
+    Headless(Location, Sequence),
+    Gap(Gap),
     /// This much more of the stretches is done.
     Advanced(u64),
 }
 
+/// A part of a segment where records are missing.
+#[derive(Clone, Copy)]
+pub(super) struct Gap {
+    pub(super) at: Location,
+    /// The offset at which it ends.
+    pub(super) end: u32,
+    /// The missing numbers lie above `after`, up to `last`.
+    pub(super) after: Sequence,
+    pub(super) last: Sequence,
+    /// Whether it starts with a commit's header, which has one of those numbers.
+    pub(super) has_header: bool,
+    /// Whether it is known to lie within one of the cleaner's commits.
+    pub(super) is_cleaners: bool,
+}
+
 /// One segment's walk.
-struct Walker {
+pub(super) struct Walker {
     stretch: Stretch,
     /// Where the next record or, after rounding, the next commit is due.
     due: Location,
+    /// The last number before that.
     latest: Sequence,
-    commit: Option<Commit>,
-    is_whole: bool,
-    is_sound: bool,
+    position: Position,
+    /// The last place at which a header was due and unreadable.
+    suspect: Option<Location>,
+    /// The last place at which a header was corrected.
+    corrected: Option<Location>,
 }
 
+#[derive(Clone, Copy)]
+enum Position {
+    BetweenCommits,
+    InCommit {
+        commit: Commit,
+        is_sound: bool,
+    },
+    /// Among records whose commit's header is unreadable.
+    Adrift,
+}
+
+/// Shows `visit` every step of the `stretches`, which start with a segment's first commit or at a
+/// checkpoint's cut.
 pub(super) async fn walk(
     volume: &Volume,
     driver: &Driver,
     stretches: &[Stretch],
     mut visit: impl FnMut(Step<'_>),
 ) {
-    let (mut waiting, mut running) = (stretches.iter(), ReadAhead::new());
-    let read = async |walker: Walker| {
-        let (start, bytes) = (walker.stretch.start(volume), walker.stretch.read_bytes(volume));
-        (read_despite_faults(volume, driver, start, bytes).await, walker)
+    let parse = async |walker: &mut Walker, bytes| {
+        walker.parse(volume, bytes, &mut visit);
+        Ok(())
     };
+    walk_by_reads(volume, driver, stretches, parse).await.expect("parsing cannot fail");
+}
+
+/// Reads the `stretches`, and has `parse` give each read to its walker, until that fails.
+pub(super) async fn walk_by_reads(
+    volume: &Volume,
+    driver: &Driver,
+    stretches: &[Stretch],
+    mut parse: impl AsyncFnMut(&mut Walker, Buffer) -> Result<()>,
+) -> Result<()> {
+    let (mut waiting, mut running) = (stretches.iter(), ReadAhead::new());
+    let read = async |walker: Walker| (walker.read(volume, driver).await, walker);
     loop {
         for &stretch in waiting.by_ref().take(READS_IN_FLIGHT - running.len()) {
-            let (due, latest) = (stretch.from, stretch.generation);
-            running.push(read(Walker {
-                stretch,
-                due,
-                latest,
-                commit: None,
-                is_whole: true,
-                is_sound: true,
-            }));
+            running.push(read(Walker::new(stretch)));
         }
-        let Some((bytes, mut walker)) = running.next().await else { return };
-        let mut stretch = walker.stretch;
-        stretch.parse(volume, &bytes, |part| walker.take(volume, part, &mut visit));
-        let reached = if stretch.is_empty() { stretch.end } else { stretch.from.offset };
-        visit(Step::Advanced((reached - walker.stretch.from.offset).into()));
-        walker.stretch = stretch;
-        if !stretch.is_empty() {
+        let Some((bytes, mut walker)) = running.next().await else { return Ok(()) };
+        parse(&mut walker, bytes).await?;
+        if !walker.is_done() {
             running.push(read(walker));
-        } else if walker.commit.is_some() {
-            walker.break_off(&mut visit);
-        } else if stretch.last.0 != u64::MAX && walker.latest < stretch.last {
-            visit(Step::Gap(walker.due, stretch.last));
         }
     }
 }
@@ -100,52 +143,206 @@ pub(super) async fn read_despite_faults(
     buffer
 }
 
+/// Corrects one flipped bit in the value of the record at the start of `bytes`.
+fn correct_value(volume: &Volume, bytes: &mut [u8], generation: Sequence, at: Location) -> bool {
+    Record::decode(bytes, volume.salt, generation, at).is_some_and(|Record { header, .. }| {
+        header.kind != Kind::Value || header.value_bytes <= MAX_CORRECTED_VALUE_BYTES
+    }) && Record::mend_value(bytes, volume.salt, generation, at)
+}
+
+/// One record that was read by its address, and corrected as a walk would.
+pub(super) struct Fetched {
+    buffer: Buffer,
+    start: usize,
+    pub(super) at: Location,
+}
+
+impl Fetched {
+    /// Reads up to `at_most` bytes of it.
+    pub(super) async fn read(
+        volume: &Volume,
+        driver: &Driver,
+        address: Address,
+        at_most: usize,
+    ) -> Self {
+        let (geometry, at) = (&volume.geometry, volume.geometry.location(address));
+        let span = geometry.span(address, at_most, geometry.write_unit_bytes as usize);
+        let first = Location { offset: span.start, ..at };
+        let mut buffer = read_despite_faults(volume, driver, first, span.len()).await;
+        let (start, generation) =
+            ((at.offset - span.start) as usize, volume.generation(at.segment));
+        let bytes = &mut buffer[start..];
+        if Record::decode(bytes, volume.salt, generation, at).is_none() {
+            Record::mend(bytes, volume.salt, generation, at);
+        }
+        correct_value(volume, bytes, generation, at);
+        Self { buffer, start, at }
+    }
+
+    pub(super) fn record(&self, volume: &Volume) -> Option<Record<'_>> {
+        let generation = volume.generation(self.at.segment);
+        Record::decode(&self.buffer[self.start..], volume.salt, generation, self.at)
+    }
+
+    /// The value of its `record`, if that may be served.
+    pub(super) fn value<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
+        record.verified_value(&self.buffer[self.start..]).filter(|_| !record.header.is_damaged)
+    }
+}
+
 impl Walker {
-    fn take<'a>(&mut self, volume: &Volume, part: Part<'a>, visit: &mut impl FnMut(Step<'_>)) {
-        let geometry = &volume.geometry;
-        let end = |commit: &Commit| commit.at.plus(commit.bytes as usize);
-        match part {
-            Part::Junk(_) => {}
-            Part::Commit(commit) => {
-                if self.commit.is_some() {
-                    self.break_off(visit);
-                } else if commit.at.offset as usize != geometry.to_units(self.due.offset as usize) {
-                    visit(Step::Gap(self.due, commit.previous));
-                }
-                (self.commit, self.is_whole, self.is_sound) = (Some(commit), true, true);
-                self.due = commit.at.plus(geometry.commit_header_bytes());
+    pub(super) fn new(stretch: Stretch) -> Self {
+        Self {
+            stretch,
+            due: stretch.from,
+            latest: Sequence(stretch.generation.0.saturating_sub(1)),
+            position: Position::BetweenCommits,
+            suspect: None,
+            corrected: None,
+        }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.stretch.is_empty()
+    }
+
+    /// The bytes to [parse](Self::parse) next.
+    pub(super) async fn read(&self, volume: &Volume, driver: &Driver) -> Buffer {
+        let (start, bytes) = (self.stretch.start(volume), self.stretch.read_bytes(volume));
+        read_despite_faults(volume, driver, start, bytes).await
+    }
+
+    pub(super) fn parse(
+        &mut self,
+        volume: &Volume,
+        mut bytes: Buffer,
+        visit: &mut impl FnMut(Step<'_>),
+    ) {
+        let (before, mut stretch, mut suspect) = (self.stretch, self.stretch, None);
+        if self.suspect == Some(before.from) {
+            let start = before.from.offset - before.start(volume).offset;
+            self.correct_header(volume, &mut bytes[start as usize..]);
+        }
+        stretch.parse(volume, &bytes, |part| match part {
+            _ if suspect.is_some() => {}
+            Part::Junk(at) if self.suspect != Some(at) && self.is_due(volume, at) => {
+                suspect = Some(at);
             }
-            Part::Record(record, at, bytes) => {
-                if self.commit.is_some_and(|commit| at >= end(&commit)) {
-                    self.break_off(visit);
-                } else if at != self.due {
-                    visit(Step::Gap(
-                        self.due,
-                        self.commit.map_or(record.header.sequence, |commit| commit.last),
-                    ));
-                    self.is_whole = false;
-                }
-                let value = record.verified_value(bytes);
-                visit(Step::Record { record, at, value });
-                self.is_sound &= value.is_some();
-                (self.due, self.latest) =
-                    (at.plus(geometry.to_grains(bytes.len())), record.header.sequence);
-                if let Some(commit) = self.commit.take_if(|commit| end(commit) == self.due) {
-                    visit(Step::Commit {
-                        commit,
-                        is_whole: self.is_whole,
-                        is_sound: self.is_sound,
-                    });
-                    self.due = commit.end(geometry);
-                }
+            Part::Junk(_) => {}
+            Part::Commit(commit) => self.take_commit(volume, commit, visit),
+            Part::Record(record, at, bytes) => self.take_record(volume, record, at, bytes, visit),
+        });
+        if let Some(from) = suspect {
+            self.suspect = suspect;
+            stretch = Stretch { from, needs: MAX_HEADER_BYTES + MAX_KEY_BYTES, ..before };
+        }
+        self.stretch = stretch;
+        let reached = if stretch.is_empty() { stretch.end } else { stretch.from.offset };
+        visit(Step::Advanced((reached - before.from.offset).into()));
+        if stretch.is_empty() {
+            self.break_off(volume, visit);
+            if stretch.last.0 != u64::MAX && self.latest < stretch.last {
+                visit(Step::Gap(self.gap(stretch.end, stretch.last)));
             }
         }
     }
 
-    /// The commit in hand lacks its last records.
-    fn break_off(&mut self, visit: &mut impl FnMut(Step<'_>)) {
-        let commit = self.commit.take().expect("one is in hand");
-        visit(Step::Gap(self.due, commit.last));
-        visit(Step::Commit { commit, is_whole: false, is_sound: false });
+    fn next_commit(&self, volume: &Volume) -> Location {
+        Location { offset: volume.geometry.to_units(self.due.offset as usize) as u32, ..self.due }
+    }
+
+    /// Whether a record or a commit may start here, by all that came before.
+    fn is_due(&self, volume: &Volume, at: Location) -> bool {
+        at == self.due
+            || matches!(self.position, Position::Adrift) && at == self.next_commit(volume)
+    }
+
+    /// `bytes` start where the stretch does.
+    fn correct_header(&mut self, volume: &Volume, bytes: &mut [u8]) {
+        let (Volume { salt, geometry, .. }, Stretch { from: at, generation, .. }) =
+            (volume, self.stretch);
+        let is_corrected = Record::decode(bytes, *salt, generation, at).is_none()
+            && (at == self.next_commit(volume) && Commit::mend(bytes, *salt, geometry, at)
+                || !matches!(self.position, Position::BetweenCommits)
+                    && Record::mend(bytes, *salt, generation, at));
+        self.corrected = is_corrected.then_some(at);
+    }
+
+    /// From what is due, up to the offset `end` and the number `last`.
+    fn gap(&self, end: u32, last: Sequence) -> Gap {
+        let is_cleaners = matches!(
+            self.position,
+            Position::InCommit { commit, .. } if commit.stream == Stream::Cold
+        );
+        let has_header = matches!(self.position, Position::BetweenCommits);
+        Gap { at: self.due, end, after: self.latest, last, has_header, is_cleaners }
+    }
+
+    fn take_commit(&mut self, volume: &Volume, commit: Commit, visit: &mut impl FnMut(Step<'_>)) {
+        self.break_off(volume, visit);
+        if commit.at > self.next_commit(volume) {
+            visit(Step::Gap(self.gap(commit.at.offset, commit.previous)));
+        }
+        if self.corrected == Some(commit.at) {
+            visit(Step::Corrected(commit.at));
+        }
+        self.position = Position::InCommit { commit, is_sound: true };
+        self.due = commit.at.plus(volume.geometry.commit_header_bytes());
+        self.latest = commit.sequence;
+    }
+
+    fn take_record(
+        &mut self,
+        volume: &Volume,
+        record: Record<'_>,
+        at: Location,
+        bytes: &[u8],
+        visit: &mut impl FnMut(Step<'_>),
+    ) {
+        let (geometry, number) = (&volume.geometry, record.header.sequence);
+        let end = |commit: &Commit| commit.at.plus(commit.bytes as usize);
+        if matches!(self.position, Position::InCommit { commit, .. } if at >= end(&commit)) {
+            self.break_off(volume, visit);
+        }
+        let is_between = matches!(self.position, Position::BetweenCommits);
+        if is_between && at == self.due.plus(geometry.commit_header_bytes()) {
+            visit(Step::Headless(self.due, number));
+        } else if at != self.due {
+            visit(Step::Gap(self.gap(at.offset, Sequence(number.0.saturating_sub(1)))));
+        }
+
+        let (mut value, mut is_corrected) =
+            (record.verified_value(bytes), self.corrected == Some(at));
+        let mut copy;
+        if value.is_none() {
+            copy = bytes.to_vec();
+            if correct_value(volume, &mut copy, self.stretch.generation, at) {
+                (value, is_corrected) = (Some(&copy[record.value_range()]), true);
+            }
+        }
+        let has_commit = matches!(self.position, Position::InCommit { .. });
+        visit(Step::Record { record, at, value, is_corrected, has_commit });
+
+        let is_in_place = at == self.due;
+        (self.due, self.latest) = (at.plus(geometry.to_grains(bytes.len())), number);
+        let Position::InCommit { commit, is_sound } = self.position else {
+            self.position = Position::Adrift;
+            return;
+        };
+        let is_sound = is_sound && is_in_place && value.is_some() && !is_corrected;
+        self.position = Position::InCommit { commit, is_sound };
+        if end(&commit) == self.due {
+            visit(Step::Commit { commit, is_sound });
+            (self.position, self.due) = (Position::BetweenCommits, commit.end(geometry));
+        }
+    }
+
+    /// Ends the commit in hand, if any, which lacks its last records.
+    fn break_off(&mut self, volume: &Volume, visit: &mut impl FnMut(Step<'_>)) {
+        let Position::InCommit { commit, .. } = self.position else { return };
+        let end = commit.end(&volume.geometry);
+        visit(Step::Gap(self.gap(end.offset, commit.last)));
+        visit(Step::Commit { commit, is_sound: false });
+        (self.position, self.due, self.latest) = (Position::BetweenCommits, end, commit.last);
     }
 }

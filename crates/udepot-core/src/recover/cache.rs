@@ -96,7 +96,7 @@ async fn read_if_stale(
 }
 
 /// Why the cache may hold a value that has since been overwritten or deleted, if it may.
-fn staleness(
+pub(crate) fn staleness(
     superblock: &Superblock,
     seal: Seal,
     clock: &Clock,
@@ -115,12 +115,15 @@ fn staleness(
     if !has_every_write {
         return Some("it was not closed, and its last writes may have been lost".into());
     }
-    let served_ms =
-        Some(superblock.unserved_since_ms).filter(|&ms| ms != 0).unwrap_or(seal.time_ms);
-    let downtime = clock.longest_since(served_ms, superblock.clock.lead_ms);
+    let downtime = clock.longest_since(last_served(superblock, seal), superblock.clock.lead_ms);
     let limit = settings.max_downtime.filter(|&limit| downtime > limit)?;
     let [downtime, limit] = [downtime, limit].map(|span: Duration| span.as_secs_f64());
     Some(format!("it was down for {downtime:.1} s, and its max_downtime is {limit} s"))
+}
+
+/// The store's time at which the cache was last served.
+pub(crate) fn last_served(superblock: &Superblock, seal: Seal) -> u64 {
+    Some(superblock.unserved_since_ms).filter(|&ms| ms != 0).unwrap_or(seal.time_ms)
 }
 
 /// Whether giving up keys can meet the memory limit.

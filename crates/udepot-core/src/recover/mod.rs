@@ -28,6 +28,7 @@ use crate::trace::reached;
 use crate::volume::{Array, CORRECTED, Volume, milliseconds};
 use crate::{Durability, Error, Result};
 pub(crate) use anchor::{Anchor, Recruit};
+pub(crate) use cache::{last_served, staleness};
 pub(crate) use examine::{Examined, examine};
 pub(crate) use join::join;
 pub(crate) use load::Loaded;
@@ -147,7 +148,7 @@ pub(crate) async fn recover(
         refusal: settings.is_read_only.then_some(Error::OpenedReadOnly),
     };
     let log = Log::new(volume.clone(), settings.durability, start);
-    Ok(Engine::new(volume, log, settings.is_read_only))
+    Ok(Engine::new(volume, log, settings.is_read_only, anchor.superblock.unserved_since_ms))
 }
 
 /// The highest number that the store can have written, if its log is known to reach `last`.

@@ -1,6 +1,7 @@
 //! Orders of events that the random simulation reaches only once in a very long while.
 #![cfg(not(shuttle))]
 
+mod backups;
 mod damage;
 mod devices;
 mod reaping;

@@ -1,0 +1,97 @@
+//! Working out whether content fits a store, before that store is made.
+
+use std::num::NonZeroU64;
+
+use udepot_log::large::Large;
+use udepot_log::record::{Header, Kind, Record};
+use udepot_log::{CHUNK_POOL, Catalog, Geometry, Usage};
+
+use crate::budget::Budget;
+use crate::fill::{Fill, Name};
+use crate::{Error, Part, Result, Shortage};
+
+/// Adds up content as the log does when it admits writes, and refuses what the log would.
+pub(super) struct Fit {
+    geometry: Geometry,
+    budget: Budget,
+    usage: Usage,
+    named_pools: usize,
+    /// The id that the content gives the default pool. Only that pool's records carry none.
+    default_pool: Option<u32>,
+    /// The header, the length of the key and the length so far, of a value that comes in parts.
+    parted: (Header, usize, u64),
+}
+
+impl Fit {
+    pub(super) fn new(geometry: Geometry, budget: Budget) -> Self {
+        let (usage, parted) = (Usage::default(), (Header::new(Kind::Value, &[]), 0, 0));
+        Self { geometry, budget, usage, named_pools: 0, default_pool: None, parted }
+    }
+
+    pub(super) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
+        match fill {
+            Fill::Pool(terms) => {
+                self.usage.catalog += Catalog::entries_for(&terms);
+                match terms.name.is_empty() {
+                    true => self.default_pool = Some(terms.id),
+                    false => self.named_pools += 1,
+                }
+            }
+            Fill::Whole(name, value) => {
+                self.add_value(self.header(name), name.key.len(), value.len() as u64)?;
+            }
+            Fill::Begin(name) => self.parted = (self.header(name), name.key.len(), 0),
+            Fill::More(part) => self.parted.2 += part.len() as u64,
+            Fill::End => self.add_value(self.parted.0, self.parted.1, self.parted.2)?,
+        }
+        self.shortage().map_or(Ok(()), |cause| Err(Error::Full { cause }))
+    }
+
+    fn header(&self, Name { pool, flags, expiry_ms, .. }: Name<'_>) -> Header {
+        let pool = u32::from(Some(pool) != self.default_pool);
+        Header { pool, flags, expiry_ms, ..Header::new(Kind::Value, &[]) }
+    }
+
+    fn add_value(&mut self, header: Header, key_bytes: usize, bytes: u64) -> Result<()> {
+        if bytes <= self.budget.record_bytes as u64 {
+            self.add_record(Header { value_bytes: bytes as u32, ..header }, key_bytes);
+            return Ok(());
+        }
+        let limit = self.budget.max_value_bytes(&self.geometry);
+        if bytes > limit {
+            return Err(Error::TooLarge { part: Part::Value, bytes, limit });
+        }
+        let (last_byte, chunk_bytes) = ((bytes - 1) as u32, self.budget.chunk_bytes);
+        let large = Large { id: NonZeroU64::MIN, last_byte, chunk_bytes };
+        for number in 0..large.chunks() {
+            let span = large.span(number);
+            let value_bytes = (span.end - span.start) as u32;
+            let chunk = Header { pool: CHUNK_POOL, value_bytes, ..Header::new(Kind::Value, &[]) };
+            self.add_record(chunk, large.chunk(number).key().len());
+        }
+        self.add_record(Header { large: Some(large), ..header }, key_bytes);
+        Ok(())
+    }
+
+    fn add_record(&mut self, header: Header, key_bytes: usize) {
+        // A key takes the room that so many more bytes of value would.
+        let header = Header { value_bytes: header.value_bytes + key_bytes as u32, ..header };
+        let footprint = Record { header, key: &[] }.footprint(&self.geometry);
+        self.usage.keys += 1;
+        self.usage.charge += self.geometry.charge(footprint);
+    }
+
+    fn shortage(&self) -> Option<Shortage> {
+        if self.named_pools > self.budget.max_pools {
+            Some(Shortage::Pools)
+        } else if self.budget.is_cache() {
+            None
+        } else if self.usage.keys > self.geometry.max_keys {
+            Some(Shortage::Keys)
+        } else if self.usage.keys > self.budget.max_keys {
+            Some(Shortage::Memory)
+        } else {
+            (self.usage.bytes() > self.geometry.charge_limit()).then_some(Shortage::Capacity)
+        }
+    }
+}
