@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use clap_complete::Shell;
+use udepot_core::{Backend, Mode};
 
 use crate::plugins::{Invoke, PluginCommand};
 use crate::remote::{Access, address};
@@ -31,7 +32,7 @@ Exit status:
   5  the store, the pool or the memory limit is full
   6  the store is in use
   7  the operating system reported a failure, or there was another
-  8  done in part: repair lost or doubts something, or import skipped lines
+  8  done in part: damaged keys are missing, repair doubts some, or import skipped lines
   9  the server cannot be reached or did not answer, or the store was too busy
   10  the server has refused the token or TLS
   11  a plugin has refused the request, or was stopped
@@ -54,6 +55,7 @@ pub(crate) enum Command {
     /// Create a store
     #[command(after_help = "Examples:
   udepot format app.udepot --size 512M
+  udepot format cache.udepot --size 64G --mode cache
   udepot format /dev/nvme1n1 --data /dev/nvme2n1 --format-device --max-keys 2000000000")]
     Format {
         /// A file that is missing or empty, or a block device
@@ -61,8 +63,23 @@ pub(crate) enum Command {
         path: PathBuf,
         #[command(flatten)]
         shape: Shape,
+        /// What it does when it is full
+        #[arg(long, value_enum, default_value_t = ModeName::Store)]
+        mode: ModeName,
+        /// Erase a block device even if it holds a store
+        #[arg(long, requires = "format_device")]
+        force: bool,
     },
-    /// Show a store's size, its pools and how its segments are used
+    /// Make a store a cache, or a cache a store. This discards no key
+    #[command(after_help = "Example:\n  udepot convert app.udepot --mode cache")]
+    Convert {
+        #[command(flatten)]
+        store: StoreAt,
+        /// What it is from now on
+        #[arg(long, value_enum)]
+        mode: ModeName,
+    },
+    /// Show a store's mode, its size, its pools and how its segments are used
     #[command(after_help = "Examples:
   udepot info app.udepot
   udepot info app.udepot --json | jq .used_bytes
@@ -156,10 +173,13 @@ pub(crate) enum Command {
         /// Each further device of the damaged store that is left
         #[arg(long, value_name = "PATH", value_parser = store_path())]
         damaged_data: Vec<PathBuf>,
+        /// The back end for the damaged store [default: that of --io]
+        #[arg(long, value_enum, value_name = "IO")]
+        damaged_io: Option<Io>,
         #[command(flatten)]
         new: NewStore,
     },
-    /// Write every pool, key, flag and expiry to a checksummed stream
+    /// Write every pool, key, flag and expiry to a checksummed stream. Damaged keys are reported and left out
     #[command(after_help = "Examples:
   udepot backup app.udepot app.backup
   udepot backup app.udepot - | udepot restore - smaller.udepot --size 512M")]
@@ -171,6 +191,14 @@ pub(crate) enum Command {
         /// Replace the file if it exists
         #[arg(long)]
         force: bool,
+    },
+    /// Verify that a backup is whole, and list the damaged keys that it lacks. Nothing is written
+    #[command(after_help = "Examples:
+  udepot verify app.backup
+  zstd -dc app.backup.zst | udepot verify -")]
+    Verify {
+        /// The backup, or - for standard input
+        file: PathBuf,
     },
     /// Create a store from a backup. Each file appears whole or not at all
     #[command(after_help = "Examples:
@@ -271,6 +299,9 @@ pub(crate) struct StoreAt {
     /// The most memory for the index and buffers [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(crate) memory: Option<u64>,
+    /// The back end for I/O
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) io: Io,
     #[command(flatten)]
     pub(crate) access: Access,
 }
@@ -367,6 +398,9 @@ pub(crate) struct Shape {
     /// Allow a block device to be formatted, which erases it
     #[arg(long)]
     pub(crate) format_device: bool,
+    /// The back end for I/O
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) io: Io,
 }
 
 #[derive(Args)]
@@ -376,9 +410,64 @@ pub(crate) struct NewStore {
     pub(crate) target: PathBuf,
     #[command(flatten)]
     pub(crate) shape: Shape,
-    /// Replace the store at PATH, once the new one is whole. A block device is erased first
+    /// Replace the store at PATH: a file once the new store is whole, and a block device once the
+    /// content is verified and known to fit. A backup from a pipe is verified only after that erasure
     #[arg(long)]
     pub(crate) force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ModeName {
+    /// It keeps every key, and refuses writes when it is full
+    Store,
+    /// It evicts keys, and starts empty if its values may be out of date
+    Cache,
+}
+
+impl From<ModeName> for Mode {
+    fn from(name: ModeName) -> Self {
+        match name {
+            ModeName::Store => Self::Store,
+            ModeName::Cache => Self::Cache,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Io {
+    /// What a device needs, and otherwise the first of the next three that the kernel allows
+    #[default]
+    Auto,
+    /// io_uring
+    #[value(alias = "io_uring")]
+    Uring,
+    /// Linux AIO
+    Aio,
+    /// Blocking calls on a pool of threads
+    Blocking,
+    /// io_uring without interrupts, on a block device
+    Polled,
+    /// NVMe commands, on /dev/ngXnY
+    Passthrough,
+    /// The socket of a vhost-user-blk target, in a build with the spdk feature
+    Spdk,
+    /// A file in memory, for persistent memory
+    Mapped,
+}
+
+impl Io {
+    pub(crate) fn backend(self) -> Option<Backend> {
+        match self {
+            Self::Auto => None,
+            Self::Uring => Some(Backend::Uring),
+            Self::Aio => Some(Backend::Aio),
+            Self::Blocking => Some(Backend::Blocking),
+            Self::Polled => Some(Backend::Polled),
+            Self::Passthrough => Some(Backend::Passthrough),
+            Self::Spdk => Some(Backend::Spdk),
+            Self::Mapped => Some(Backend::Mapped),
+        }
+    }
 }
 
 fn store_path() -> impl TypedValueParser<Value = PathBuf> {

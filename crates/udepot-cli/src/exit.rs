@@ -101,6 +101,9 @@ impl Status {
             | Error::NotFound { .. }
             | Error::NotAStore { .. }
             | Error::NotFormatted { .. }
+            | Error::WrongMode { .. }
+            | Error::NotACache { .. }
+            | Error::NotAMember { .. }
             | Error::MissingDevice { .. }
             | Error::ForeignDevice { .. }
             | Error::NewerFormat { .. } => Self::Usage,

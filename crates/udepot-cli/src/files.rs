@@ -1,16 +1,17 @@
 //! The stores and files that the arguments name.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use indicatif::ProgressBar;
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressBarIter};
 use udepot_core::{Builder, Durability, Error, Store};
 
-use crate::arguments::{NewStore, Shape, StoreAt};
+use crate::arguments::{Io, NewStore, Shape, StoreAt};
 use crate::console::{BYTES, progress};
 use crate::exit::{Failure, Status};
 use crate::remote::address;
@@ -20,9 +21,14 @@ pub(crate) const STANDARD: &str = "-";
 pub(crate) const BUFFER_BYTES: usize = 128 << 10;
 pub(crate) const STORE: &str = "a uDepot store";
 pub(crate) const BACKUP: &str = "a uDepot backup";
+pub(crate) const BACKUP_MAGIC: &[u8] = b"uDepotBK";
+const STORE_MAGIC: &[u8] = b"uDepotKV";
+/// Where a store has the second copy of its superblock.
+const SECOND_SUPERBLOCK: u64 = 128 << 10;
 
-pub(crate) fn devices(first: &Path, others: &[PathBuf]) -> Builder {
-    others.iter().fold(Store::builder(first), Builder::device).threads(1)
+pub(crate) fn devices(first: &Path, others: &[PathBuf], io: Io) -> Builder {
+    let builder = others.iter().fold(Store::builder(first), Builder::device).threads(1);
+    io.backend().into_iter().fold(builder, Builder::io)
 }
 
 impl StoreAt {
@@ -32,15 +38,16 @@ impl StoreAt {
             let text = "this command reads the device: stop the server, and give its file";
             return Err(Failure(Status::Usage, text.into()).into());
         }
-        let builder = devices(&self.path, &self.data).spin(Duration::ZERO);
+        let builder = devices(&self.path, &self.data, self.io).any_mode().spin(Duration::ZERO);
         Ok(self.memory.into_iter().fold(builder, Builder::memory_limit))
     }
 
     /// `prepare` is for a file.
     fn open(&self, prepare: impl FnOnce(Builder) -> Builder) -> Result<Handle> {
         Ok(match address(&self.path) {
-            Some(_) if !self.data.is_empty() => {
-                return Err(Failure(Status::Usage, "a server takes no --data".into()).into());
+            Some(_) if !self.data.is_empty() || self.io != Io::Auto => {
+                let text = "a server takes no --data and no --io";
+                return Err(Failure(Status::Usage, text.into()).into());
             }
             Some(address) => Handle::Remote(self.access.connect(address)?),
             None => Handle::Local(prepare(self.builder()?).open()?.blocking()),
@@ -71,12 +78,30 @@ impl StoreAt {
     }
 }
 
+/// Whether something is at `path` that is no regular file, such as a block device.
+pub(crate) fn is_drive(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+/// Refuses --format-device if no path exists. A mistyped drive would become a file otherwise.
+pub(crate) fn expect_drive<'a>(paths: impl IntoIterator<Item = &'a Path> + Clone) -> Result<()> {
+    let first = paths.clone().into_iter().next().unwrap_or("".as_ref());
+    let text = format!(
+        "there is no drive at {first:?}: correct the path, or leave out --format-device to make a file"
+    );
+    ensure!(paths.into_iter().any(Path::exists), Failure(Status::Usage, text));
+    Ok(())
+}
+
 impl Shape {
-    pub(crate) fn builder(&self, path: &Path) -> Builder {
-        let builder = devices(path, &self.data).format_device(self.format_device);
+    pub(crate) fn builder(&self, path: &Path) -> Result<Builder> {
+        if self.format_device {
+            expect_drive([path].into_iter().chain(self.data.iter().map(PathBuf::as_path)))?;
+        }
+        let builder = devices(path, &self.data, self.io).format_device(self.format_device);
         let builder = self.size.into_iter().fold(builder, Builder::capacity);
         let builder = self.max_size.into_iter().fold(builder, Builder::max_capacity);
-        self.max_keys.into_iter().fold(builder, Builder::max_keys)
+        Ok(self.max_keys.into_iter().fold(builder, Builder::max_keys))
     }
 }
 
@@ -87,10 +112,13 @@ impl NewStore {
         fill: impl FnOnce(Builder) -> udepot_core::Result<T>,
     ) -> Result<T> {
         let path = &self.target;
-        fill(self.shape.builder(path).replace(self.force)).map_err(|error| match error {
+        fill(self.shape.builder(path)?.replace(self.force)).map_err(|error| match error {
             Error::AlreadyExists { path, .. } => exists(&path).into(),
             Error::Full { cause, .. } => {
-                let text = format!("{path:?} was not made, as it would be too small ({cause}): raise --size or --max-keys");
+                let text = format!(
+                    "the store at {path:?} was not made, as it would be too small ({cause}): \
+                     raise --size or --max-keys, or give a larger drive"
+                );
                 Failure(Status::Full, text).into()
             }
             other => other.into(),
@@ -106,7 +134,10 @@ pub(crate) fn exists(path: &Path) -> Failure {
 }
 
 /// A file or standard input, and the bar that follows the reading of it.
-pub(crate) fn input(path: &Path, doing: &'static str) -> Result<(impl Read + use<>, ProgressBar)> {
+pub(crate) fn input(
+    path: &Path,
+    doing: &'static str,
+) -> Result<(ProgressBarIter<File>, ProgressBar)> {
     let file = match path == Path::new(STANDARD) {
         true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         false => File::open(path),
@@ -123,17 +154,22 @@ pub(crate) fn input(path: &Path, doing: &'static str) -> Result<(impl Read + use
 /// What a file that starts with these bytes is, if it is known not to be text.
 pub(crate) fn kind_of(start: &[u8]) -> Option<&'static str> {
     let kinds: [(&[u8], _); 4] = [
-        (b"uDepotKV", STORE),
-        (b"uDepotBK", BACKUP),
+        (STORE_MAGIC, STORE),
+        (BACKUP_MAGIC, BACKUP),
         (b"\x1f\x8b", "compressed by gzip"),
         (b"\x28\xb5\x2f\xfd", "compressed by zstd"),
     ];
     kinds.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, kind)| kind)
 }
 
-/// The same, of a file or a block device.
+/// The same, of a file or a block device. A store may have lost its first superblock.
 pub(crate) fn kind_at(path: &Path) -> Option<&'static str> {
-    let mut start = [0; 8];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).ok()?;
-    kind_of(&start)
+    // Opening a pipe could wait for ever.
+    path.metadata().ok().filter(|found| found.is_file() || found.file_type().is_block_device())?;
+    let file = File::open(path).ok()?;
+    let kind = |offset| {
+        let mut start = [0; 8];
+        file.read_exact_at(&mut start, offset).ok().and_then(|()| kind_of(&start))
+    };
+    kind(0).or_else(|| kind(SECOND_SUPERBLOCK).filter(|&kind| kind == STORE))
 }

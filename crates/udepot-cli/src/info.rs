@@ -1,16 +1,17 @@
-//! `format`, `grow` and `info`.
+//! `format`, `convert`, `grow` and `info`.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use udepot_core::{Builder, Segment};
+use udepot_core::{Builder, Error, Mode, Segment};
 
-use crate::arguments::{Shape, StoreAt};
+use crate::arguments::{Io, Shape, StoreAt};
 use crate::console::{Console, printable};
-use crate::exit::Status;
+use crate::exit::{Failure, Status};
+use crate::files::{devices, expect_drive, is_drive};
 use crate::pools;
 use crate::store::Handle;
 
@@ -18,10 +19,39 @@ const COLUMNS: usize = 64;
 const MAX_ROWS: usize = 16;
 const LEVELS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub(crate) fn format(path: &Path, shape: &Shape, console: &Console) -> Result<Status> {
-    let store = shape.builder(path).create()?.blocking();
+/// Whether a drive holds a store, or a part of one, in whatever state.
+fn holds_store(path: &Path, io: Io) -> Result<bool> {
+    // The limit ends the opening before it loads any key.
+    match devices(path, &[], io).read_only(true).memory_limit(1).open() {
+        Err(Error::NotAStore { .. } | Error::Unfinished { .. }) => Ok(false),
+        Err(error @ (Error::Io { .. } | Error::Locked { .. })) => Err(error.into()),
+        _ => Ok(true),
+    }
+}
+
+pub(crate) fn format(
+    path: &PathBuf,
+    shape: &Shape,
+    mode: Mode,
+    force: bool,
+    console: &Console,
+) -> Result<Status> {
+    for drive in shape.data.iter().chain([path]).filter(|path| !force && is_drive(path)) {
+        let text = format!(
+            "{drive:?} holds a store, and was left as it is: --format-device --force erases it"
+        );
+        ensure!(!holds_store(drive, shape.io)?, Failure(Status::Conflict, text));
+    }
+    let store = shape.builder(path)?.mode(mode).create()?.blocking();
     store.close()?;
     report_size("Formatted", path, &figures(&Handle::Local(store))?, console)
+}
+
+pub(crate) fn convert(at: &StoreAt, mode: Mode, console: &Console) -> Result<Status> {
+    at.builder()?.convert(mode)?;
+    let text = format!("{:?} is now a {mode}.", at.path);
+    console.say(json!({ "mode": mode.to_string() }), text)?;
+    Ok(Status::Done)
 }
 
 pub(crate) fn grow(at: &StoreAt, bytes: u64, console: &Console) -> Result<Status> {
@@ -44,7 +74,11 @@ pub(crate) fn add(
 ) -> Result<Status> {
     // Only a store that is there grows.
     drop(at.builder()?.read_only(true).open()?);
-    let builder = paths.iter().fold(at.builder()?.format_device(format_device), Builder::device);
+    if format_device {
+        expect_drive(paths.iter().map(PathBuf::as_path))?;
+    }
+    let builder = at.builder()?.add_devices(true).format_device(format_device);
+    let builder = paths.iter().fold(builder, Builder::device);
     let store = bytes.into_iter().fold(builder, Builder::capacity).open_or_create()?.blocking();
     store.close()?;
     report_size("Grew", &at.path, &figures(&Handle::Local(store))?, console)
@@ -64,6 +98,7 @@ macro_rules! figures {
         #[derive(Serialize)]
         struct Figures {
             $($name: u64,)*
+            mode: String,
             backend: String,
             direct_io: bool,
         }
@@ -73,14 +108,15 @@ macro_rules! figures {
                 Handle::Local(store) => {
                     let stats = store.stats();
                     let (backend, direct_io) = (stats.backend.to_string(), stats.direct_io);
-                    Figures { $($name: stats.$name,)* backend, direct_io }
+                    Figures { $($name: stats.$name,)* mode: stats.mode.to_string(), backend, direct_io }
                 }
                 Handle::Remote(client) => {
                     let stats = client.stats()?;
                     let number = |name| stats.number(name).context("the server left out a figure");
-                    let backend = printable(stats.text("backend").unwrap_or("?").as_bytes());
+                    let text = |name| printable(stats.text(name).unwrap_or("?").as_bytes());
+                    let (mode, backend) = (text("mode"), text("backend"));
                     let direct_io = number("direct_io")? == 1;
-                    Figures { $($name: number(stringify!($name))?,)* backend, direct_io }
+                    Figures { $($name: number(stringify!($name))?,)* mode, backend, direct_io }
                 }
             })
         }
@@ -122,7 +158,7 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     let mut object = json!(stats);
     object["pools"] = pools.iter().map(pools::object).collect();
 
-    let Figures { keys, max_keys, free_segments, backend, .. } = &stats;
+    let Figures { keys, max_keys, free_segments, mode, backend, .. } = &stats;
     let [capacity, most, usable, used, index] = [
         stats.capacity_bytes,
         stats.max_capacity_bytes,
@@ -136,6 +172,7 @@ pub(crate) fn show(at: &StoreAt, console: &Console) -> Result<Status> {
     let retired = Some(stats.retired_segments).filter(|&count| count > 0);
     let retired = retired.map_or(String::new(), |count| format!(" and {count} worn out (x)"));
     let text = [
+        format!("Mode      {mode}"),
         format!("Size      {capacity}{devices}, and can grow to {most}"),
         format!(
             "Used      {used} of {usable} ({}%)",

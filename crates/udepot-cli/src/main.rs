@@ -13,6 +13,8 @@ mod backup;
 mod console;
 mod exit;
 mod files;
+mod findings;
+mod hints;
 mod info;
 mod inspect;
 mod keys;
@@ -34,8 +36,8 @@ use tracing_subscriber::EnvFilter;
 
 use arguments::{Arguments, Command};
 use console::Console;
-use exit::{Failure, Status};
-use files::{BACKUP, kind_at};
+use exit::Status;
+use hints::explain;
 
 fn main() -> ExitCode {
     let Arguments { json, command } = Arguments::try_parse().unwrap_or_else(|error| {
@@ -60,36 +62,12 @@ fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-fn looks_like_address(path: &std::path::Path) -> bool {
-    path.to_string_lossy().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
-}
-
-fn explain(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref() {
-        Some(udepot_core::Error::NotAStore { path, .. }) if kind_at(path) == Some(BACKUP) => {
-            let text =
-                format!("{path:?} is {BACKUP}, not a store: `udepot restore` makes a store of one");
-            Failure(Status::Usage, text).into()
-        }
-        Some(udepot_core::Error::Locked { .. }) => Failure(
-            Status::InUse,
-            format!("{error}; if a server has it, give its native port, as udepot://HOST:PORT"),
-        )
-        .into(),
-        Some(udepot_core::Error::NotFound { path, .. }) if looks_like_address(path) => {
-            Failure(Status::Usage, format!("{error}; a server is given as udepot://HOST:PORT"))
-                .into()
-        }
-        Some(udepot_core::Error::MissingDevice { .. }) => {
-            Failure(Status::Usage, format!("{error}, the others each after --data")).into()
-        }
-        _ => error,
-    }
-}
-
 fn run(command: Command, console: &Console) -> Result<Status> {
     match command {
-        Command::Format { path, shape } => info::format(&path, &shape, console),
+        Command::Format { path, shape, mode, force } => {
+            info::format(&path, &shape, mode.into(), force, console)
+        }
+        Command::Convert { store, mode } => info::convert(&store, mode.into(), console),
         Command::Info { store, probe: true } => probe::show(&store, console),
         Command::Info { store, .. } => info::show(&store, console),
         Command::Grow { store, size: Some(size), add, .. } if add.is_empty() => {
@@ -106,10 +84,11 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Invoke(invoke) => plugins::invoke(&invoke, console),
         Command::Plugin(command) => plugins::run(&command, console),
         Command::Check { store } => inspect::check(&store, console),
-        Command::Repair { path, damaged_data, new } => {
-            inspect::repair(&path, &damaged_data, &new, console)
+        Command::Repair { path, damaged_data, damaged_io, new } => {
+            inspect::repair(&path, &damaged_data, damaged_io.unwrap_or(new.shape.io), &new, console)
         }
         Command::Backup { store, file, force } => backup::take(&store, &file, force, console),
+        Command::Verify { file } => backup::verify(&file, console),
         Command::Restore { file, new } => backup::restore(&file, &new, console),
         Command::Import { pool, from_memcached: Some(address), .. } => {
             memcached::import(&pool, &address, console)

@@ -1,6 +1,6 @@
 //! Where data goes. A regular file appears only when it is finished and durable.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 
 use crate::arguments::StoreAt;
 use crate::console::Console;
@@ -19,7 +20,13 @@ pub(crate) struct Output {
     path: PathBuf,
     unnamed: Option<AtomicWriteFile>,
     /// Whether a file with content is at the path.
-    pub(crate) replaces: bool,
+    replaces: bool,
+}
+
+fn is_among_devices(path: &Path) -> bool {
+    let directory =
+        std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
+    directory.is_some_and(|found| found.starts_with("/dev") && !found.starts_with("/dev/shm"))
 }
 
 impl Output {
@@ -47,6 +54,8 @@ impl Output {
         ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), refusal("names a directory"));
         let (target, replaces) = match path.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                let text = "does not exist, and a new file among the devices would be in memory";
+                ensure!(!is_among_devices(path), refusal(text));
                 (path.into(), false)
             }
             other => {
@@ -67,13 +76,34 @@ impl Output {
                 (path.canonicalize()?, has_content)
             }
         };
-        let unnamed = AtomicWriteFile::options().mode(0o600).open(target).with_context(failed)?;
+        // An empty file's permissions were not chosen for this data.
+        let unnamed = AtomicWriteFile::options().mode(0o600).preserve_mode(replaces).open(target);
+        let unnamed = unnamed.with_context(failed)?;
         let output = Self::new(unnamed.as_file().try_clone()?, path);
         Ok(Self { unnamed: Some(unnamed), replaces, ..output })
     }
 
     pub(crate) fn is_terminal(&self) -> bool {
         self.writer.get_ref().is_terminal()
+    }
+
+    /// For data that lacks damaged keys: keeps the file that it replaces, which may be their last
+    /// copy. A file that was kept earlier stays, since the one at the path then lacks them too.
+    /// Returns a sentence that says so.
+    pub(crate) fn keep_earlier(&self) -> Result<String> {
+        if !self.replaces {
+            return Ok(String::new());
+        }
+        let earlier = self.path.canonicalize()?;
+        let mut kept = earlier.clone();
+        kept.as_mut_os_string().push(".before-damage");
+        if kept.exists() {
+            return Ok(format!(" {kept:?} is from before an earlier damage, and stays."));
+        }
+        // Not every filesystem has links.
+        let linked = fs::hard_link(&earlier, &kept).or_else(|_| fs::rename(&earlier, &kept));
+        linked.with_context(|| format!("cannot keep {earlier:?} as {kept:?}"))?;
+        Ok(format!(" The earlier file is kept as {kept:?}."))
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {

@@ -27,7 +27,7 @@ pub(crate) type Reader =
     Either<udepot_core::Reader<BlockingStore>, udepot_client::Reader<BlockingClient>>;
 pub(crate) type Writer =
     Either<udepot_core::Writer<BlockingStore>, udepot_client::Writer<BlockingClient>>;
-type Items<T> = Box<dyn Iterator<Item = Result<T>>>;
+pub(crate) type Items<T> = Box<dyn Iterator<Item = Result<T>>>;
 
 /// What a value was stored with.
 pub(crate) struct Label {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Line;
 use crate::arguments::Export;
 use crate::console::{Console, count, progress};
-use crate::exit::{Failure, Status};
+use crate::exit::Status;
 use crate::output::Output;
 use crate::store::{Entry, Handle};
 
@@ -54,17 +54,14 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
         }
     }
     let is_whole = status == Status::Done;
-    if !is_whole && output.replaces {
-        let text = format!("{:?} was left as it is, since the export is not whole", export.file);
-        return Err(Failure(status, text).into());
-    }
+    let kept = if is_whole { String::new() } else { output.keep_earlier()? };
     output.finish()?;
     let keys = bar.position();
     drop(bar);
     let lack = if is_whole { "" } else { " Damaged keys are missing: `udepot check` lists them." };
-    let text = format!("Exported {}.{lack}", count(keys, "key"));
+    let text = format!("Exported {}.{lack}{kept}", count(keys, "key"));
     console.say(json!({ "keys": keys, "whole": is_whole }), text)?;
-    Ok(status)
+    Ok(if is_whole { Status::Done } else { Status::Partial })
 }
 
 /// Returns how many keys that was: none if it has just expired.

@@ -20,9 +20,11 @@ const MAX_ENCODED_KEY_BYTES: usize = 186;
 const MAX_LINE_BYTES: u64 = 4096;
 /// memcached's own limit.
 const MAX_VALUE_BYTES: u64 = 1 << 30;
-/// Its crawler does one thing at a time, and may be at its own round.
+/// Its crawler does one thing at a time, and may be at its own round. Nor can it walk the hash table
+/// while that grows, and then it gives this line in place of `END`.
+const LOCKED: &str = "ERROR locked try again later";
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
-const BUSY_TRIES: u32 = 120;
+const BUSY_TRIES: u32 = 480;
 
 trait Socket: Read + Write {}
 impl<T: Read + Write> Socket for T {}
@@ -87,14 +89,15 @@ fn start_listing(listing: &mut Connection) -> Result<String> {
         let line = listing.line()?;
         match line.split([' ', '=']).next() {
             Some("key" | "END") => return Ok(line),
-            Some("BUSY") => std::thread::sleep(BUSY_PAUSE),
+            Some(word) if word == "BUSY" || line == LOCKED => std::thread::sleep(BUSY_PAUSE),
             Some("BADCLASS") if walk == "hash" => walk = "all",
             _ => bail!(
                 "`lru_crawler metadump` gives {line:?}: it needs memcached 1.6 with its crawler, and without -X or -Y"
             ),
         }
     }
-    bail!("memcached's crawler stays busy")
+    let text = "memcached's crawler stays busy, or its hash table is growing: try again later";
+    bail!(Failure(Status::NoAnswer, text.into()))
 }
 
 impl Source {

@@ -32,15 +32,17 @@ fn a_damaged_or_cut_backup_is_refused_and_leaves_nothing() {
     for end in [11, 12, 30, frame(1), frame(20), backup.len() - 1] {
         site.feed("restore - s --force", &backup[..end]).ends(4, "it is cut off");
     }
-    for at in [14, 17, 40, backup.len() / 2, backup.len() - 1] {
+    for at in [2, 14, 17, 40, backup.len() / 2, backup.len() - 1] {
         let mut damaged = backup.clone();
         damaged[at] ^= 4;
-        site.feed("restore - new", &damaged).ends(4, "it is damaged");
+        site.feed("restore - new", &damaged)
+            .ends(4, if at < 8 { "not a" } else { "it is damaged" });
     }
     site.feed("restore - new", &[&backup[..frame(3)], &backup[frame(4)..]].concat())
         .ends(4, "damaged");
     site.feed("restore - new", &[&backup[..], b"\n"].concat()).ends(4, "something follows");
-    site.run("restore s new").ends(4, "not a uDepot backup");
+    site.feed("verify -", &backup[..backup.len() - 10]).ends(4, "it is cut off");
+    assert_eq!(site.feed("verify - --json", &backup).ends(0, "").figures(["keys"]), [5]);
     site.run("restore - new").ends(4, "not a uDepot backup");
     assert_eq!(site.files(), ["s"]);
     assert!(site.read("s") == store);
@@ -108,17 +110,30 @@ fn a_file_that_is_replaced_keeps_its_permissions_and_a_store_its_limits() {
 }
 
 #[test]
-fn a_restored_store_gives_out_no_version_of_the_one_that_it_replaces() {
+fn an_empty_file_does_not_pass_on_its_permissions() {
     let site = Site::new();
+    for (command, name) in [("backup s", "file"), ("export s", "lines"), ("restore file", "new")] {
+        std::fs::write(site.path(name), "").unwrap();
+        std::fs::set_permissions(site.path(name), Permissions::from_mode(0o644)).unwrap();
+        site.ok(&format!("{command} {name}"));
+        assert_eq!(site.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn after_a_restore_or_a_repair_old_versions_fail_and_new_ones_fit_32_bits() {
+    let site = Site::new();
+    let mut versions = BTreeSet::from(site.ok("put s k v --json").figures(["version"]));
     site.ok("backup s file");
-    let put = || site.ok("put s k v --json").last()["version"].as_u64().unwrap();
-    let mut versions = BTreeSet::from([put(), put(), put()]);
-    for _ in 0..2 {
-        site.ok("restore file s --force");
-        assert!(
-            [put(), put(), put()]
-                .into_iter()
-                .all(|version| version < 1 << 53 && versions.insert(version))
-        );
+    for command in ["restore file s --force", "restore file s --force", "repair old s --force"] {
+        std::fs::copy(site.path("s"), site.path("old")).unwrap();
+        site.ok(command);
+        for old in &versions {
+            site.run(&format!("put s k stale --if-version {old}")).ends(3, "condition");
+        }
+        for command in ["get s k --json", "put s k v --json"] {
+            let [version] = site.ok(command).figures(["version"]);
+            assert!(version < 1 << 31 && versions.insert(version), "{version}");
+        }
     }
 }

@@ -1,21 +1,9 @@
 use std::io::Write;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{Ran, Site, bytes, furnish};
-
-/// Flips a bit in the last copy of `needle`.
-fn flip(site: &Site, needle: &[u8]) {
-    let mut image = site.read("s");
-    let at = memchr::memmem::rfind(&image, needle).unwrap();
-    image[at + 3] ^= 1;
-    std::fs::write(site.path("s"), image).unwrap();
-}
-
-fn keys_of(ran: &Ran, finding: &str) -> Vec<Value> {
-    let found = ran.objects().into_iter().filter(|object| object["finding"] == finding);
-    found.map(|object| object["key"].clone()).collect()
-}
+use crate::remote::served;
+use crate::{Site, TWO_BITS, bytes, furnish};
 
 #[test]
 fn a_killed_store_passes_and_is_not_written() {
@@ -36,24 +24,17 @@ fn damaged_values_are_named_and_never_replaced_by_older_ones() {
     let site = Site::new();
     furnish(&site);
     site.ok("put s greeting the-second-greeting");
-    site.ok("export s whole");
-    let whole = site.read("whole");
-    flip(&site, b"the-second-greeting");
-    flip(&site, &bytes(1, 9 << 20)[5 << 20..][..32]);
+    site.invert(b"the-second-greeting", TWO_BITS);
+    site.invert(&bytes(1, 9 << 20)[5 << 20..][..32], TWO_BITS);
     let lost = [json!("greeting"), json!("film")];
-    assert_eq!(keys_of(&site.run("check s --json").ends(4, ""), "lost"), lost);
+    assert_eq!(site.run("check s --json").ends(4, "").keys_of("lost"), lost);
     site.run("get s greeting").ends(4, "damaged at byte");
-    site.run("backup s file").ends(4, "not whole");
-    assert_eq!(site.run("export s").ends(4, "damaged at byte").objects().len(), 3);
-
-    site.run("export s whole --force").ends(4, "was left as it is");
-    assert!(site.read("whole") == whole);
     let repair = site.run("repair s new --json").ends(8, "");
-    assert!(lost.iter().all(|key| keys_of(&repair, "lost").contains(key)));
+    assert!(lost.iter().all(|key| repair.keys_of("lost").contains(key)));
     assert_eq!(["keys", "lost", "doubtful"].map(|name| repair.last()[name].clone()), [3, 2, 0]);
     site.run("get new greeting").ends(1, "absent");
     site.ok("check new");
-    assert_eq!(site.files(), ["new", "s", "whole"]);
+    assert_eq!(site.files(), ["new", "s"]);
 }
 
 #[test]
@@ -62,7 +43,7 @@ fn a_damaged_key_is_counted_and_costs_no_other() {
     let lines: String =
         (0..100).map(|i| format!("{{\"key\":\"key-{i:03}\",\"value\":\"v\"}}\n")).collect();
     site.feed("import s", lines.as_bytes()).ends(0, "");
-    flip(&site, b"key-050");
+    site.invert(b"key-050", TWO_BITS);
     assert_eq!(site.run("check s --json").ends(4, "").last()["lost"], 1);
     assert_eq!(site.run("list s").ends(4, "unreadable").text().lines().count(), 99);
     let summary = site.run("repair s new --json").ends(8, "").last();
@@ -71,11 +52,11 @@ fn a_damaged_key_is_counted_and_costs_no_other() {
 
 /// Makes every checkpoint in the file unreadable.
 fn lose_checkpoints(site: &Site) {
-    let mut image = site.read("s");
-    for at in memchr::memmem::find_iter(&image.clone(), b"uDck") {
-        image[at - 4..][..4096].fill(0);
-    }
-    std::fs::write(site.path("s"), image).unwrap();
+    site.edit(|image| {
+        for at in memchr::memmem::find_iter(&image.clone(), b"uDck") {
+            image[at - 4..][..4096].fill(0);
+        }
+    });
 }
 
 #[test]
@@ -111,7 +92,7 @@ fn whatever_comes_back_is_reported() {
     drop(store);
     assert_eq!(site.ok("repair s exact --json").last()["keys"], 3);
     lose_checkpoints(&site);
-    let doubtful = keys_of(&site.run("repair s new --json").ends(8, ""), "doubtful");
+    let doubtful = site.run("repair s new --json").ends(8, "").keys_of("doubtful");
     assert_eq!(site.ok("get new deleted").output, b"old");
     assert!(
         doubtful.contains(&json!("deleted")) && !doubtful.contains(&json!("churn")),
@@ -141,4 +122,55 @@ fn a_loss_of_unknown_size_is_not_given_as_a_count_of_keys() {
     std::fs::File::options().write(true).open(site.path("s")).unwrap().set_len(4 << 20).unwrap();
     let repair = site.run("repair s new").ends(8, "");
     assert!(repair.text().contains(", and an unknown number in"), "{}", repair.text());
+}
+
+#[test]
+fn a_backup_and_an_export_save_all_but_what_is_damaged() {
+    let site = Site::new();
+    furnish(&site);
+    site.ok("put s unreadable-key v");
+    site.ok("put s named unreadable-value");
+    site.feed("put s sound-film", &bytes(2, 2 << 20)).ends(0, "");
+    site.ok("backup s nightly");
+    site.ok("export s lines");
+    let (whole, mut rest) = (["nightly", "lines"].map(|name| site.read(name)), site.content("s"));
+    rest.retain(|line| !["unreadable", "\"film\""].iter().any(|word| line.contains(word)));
+    for needle in [b"unreadable-key", &b"unreadable-value"[..], &bytes(1, 9 << 20)[5 << 20..][..32]]
+    {
+        site.invert(needle, 1);
+    }
+    let save = |at: &str| {
+        let backup = site.run(&format!("backup {at} nightly --force --json")).ends(8, "");
+        for ran in [backup, site.run("verify nightly --json").ends(8, "")] {
+            let mut lost = ran.keys_of("lost");
+            lost.sort_by_key(ToString::to_string);
+            assert_eq!(lost, ["film", "named"]);
+            assert_eq!(ran.figures(["keys", "lost", "gaps"]), [5, 2, 1]);
+        }
+        site.run("restore nightly new --force").ends(8, "");
+        assert!(site.content("new") == rest);
+        let export = site.run(&format!("export {at} lines --force --json")).ends(8, "damaged");
+        assert_eq!(export.figures(["keys"]), [5]);
+    };
+    save("s");
+    served(&site, None, save);
+    assert!(["nightly", "lines"].map(|name| site.read(&format!("{name}.before-damage"))) == whole);
+    site.ok("verify nightly.before-damage");
+}
+
+#[test]
+fn check_and_repair_take_a_back_end() {
+    let site = Site::new();
+    site.ok("put s k v --io blocking");
+    assert_eq!(site.ok("info s --io blocking --json").last()["backend"], "blocking");
+    site.ok("check s --io mapped");
+    site.ok("repair s new --io blocking --damaged-io mapped");
+    for command in [
+        "check s --io polled",
+        "repair s other --io polled --damaged-io auto",
+        "repair s other --damaged-io polled",
+    ] {
+        site.run(command).ends(2, "the polled back end needs");
+    }
+    assert_eq!(site.files(), ["new", "s"]);
 }

@@ -63,7 +63,7 @@ fn info_shows_growth_and_pools_and_reading_changes_no_byte() {
     assert_eq!(info["pools"], site.ok("pool list s --json").last()["pools"]);
     assert_eq!(info["pools"].as_array().unwrap().len(), 2);
     assert_eq!(info["pools"][1]["quota_bytes"], json!(null));
-    let picture = site.ok("info s").text().lines().nth(7).unwrap().trim().to_owned();
+    let picture = site.ok("info s").text().lines().nth(8).unwrap().trim().to_owned();
     assert_eq!(json!(picture.chars().count()), info["segments"]);
     assert!(picture.contains('█') && picture.contains('C') && picture.ends_with('·'), "{picture}");
     for read in ["list s", "export s", "backup s -", "check s", "get s film --pool users"] {

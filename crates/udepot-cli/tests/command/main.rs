@@ -3,11 +3,16 @@
 mod backups;
 mod damage;
 mod devices;
+mod doubt;
 mod keys;
 mod lines;
 mod memcached;
+mod memory;
+mod mistakes;
+mod modes;
 mod plugins;
 mod remote;
+mod time;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,6 +20,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use udepot_core::{BlockingStore, Store};
+
+/// More than a checksum can correct.
+const TWO_BITS: u8 = 3;
 
 /// A directory with a store called `s`.
 struct Site(tempfile::TempDir);
@@ -42,6 +50,21 @@ impl Site {
 
     fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap()
+    }
+
+    /// Changes the bytes of the store `s`.
+    fn edit(&self, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut image = self.read("s");
+        change(&mut image);
+        std::fs::write(self.path("s"), image).unwrap();
+    }
+
+    /// Inverts the bits of `mask` in the last copy of `needle` in the store `s`.
+    fn invert(&self, needle: &[u8], mask: u8) {
+        self.edit(|image| {
+            let at = memchr::memmem::rfind(image, needle).unwrap();
+            image[at + 3] ^= mask;
+        });
     }
 
     fn files(&self) -> Vec<String> {
@@ -109,6 +132,18 @@ impl Ran {
 
     fn objects(&self) -> Vec<Value> {
         self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// These numbers of the last object.
+    fn figures<const N: usize>(&self, names: [&str; N]) -> [u64; N] {
+        let last = self.last();
+        names.map(|name| last[name].as_u64().unwrap())
+    }
+
+    /// The keys of the findings of one kind.
+    fn keys_of(&self, finding: &str) -> Vec<Value> {
+        let found = self.objects().into_iter().filter(|object| object["finding"] == finding);
+        found.map(|object| object["key"].clone()).collect()
     }
 
     fn last(&self) -> Value {

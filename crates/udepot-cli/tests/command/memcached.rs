@@ -29,10 +29,10 @@ fn import(site: &Site, listing: &str, items: &str) -> Ran {
 }
 
 #[test]
-fn a_busy_or_older_crawler_is_asked_again_and_a_key_may_be_gone() {
+fn a_busy_locked_or_older_crawler_is_asked_again_and_a_key_may_be_gone() {
     let site = Site::new();
     let listing = &format!(
-        "BUSY now\r\nBADCLASS invalid class id\r\nkey={} exp=-1\nkey=a%20b exp=-1\nkey=gone exp=-1\nEND\r\n",
+        "BUSY now\r\nERROR locked try again later\r\nBADCLASS invalid class id\r\nkey={} exp=-1\nkey=a%20b exp=-1\nkey=gone exp=-1\nEND\r\n",
         "%20".repeat(187)
     );
     let counts = import(&site, listing, "VA 2 f7 t-1 X W\r\nhi\r\nEN\r\n").ends(0, "").last();
