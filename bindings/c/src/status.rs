@@ -26,19 +26,19 @@ pub enum udepot_status {
     UDEPOT_POOL_EXISTS = -6,
     /// A long read or a scan was overtaken by writes. Another try may succeed.
     UDEPOT_INTERRUPTED = -7,
-    /// Too much is waiting or open. Another try may succeed.
+    /// Too much is waiting or open, or no thread can start. Another try may succeed.
     UDEPOT_OVERLOADED = -8,
     /// Stored bytes fail their checksum.
     UDEPOT_DAMAGED = -9,
     /// The operating system reported a failure of the file or drive.
     UDEPOT_DEVICE = -10,
-    /// The store was opened read-only, or its device failed earlier.
+    /// The store was opened read-only, its device failed earlier, or its file is gone.
     UDEPOT_READ_ONLY = -11,
     UDEPOT_CLOSED = -12,
     /// The store is open already, in this process or another.
     UDEPOT_LOCKED = -13,
     UDEPOT_NO_SUCH_STORE = -14,
-    /// The path holds something else, or the store cannot be opened with these options.
+    /// The path holds something else, or a store that needs another mode or other options.
     UDEPOT_CANNOT_OPEN = -15,
     /// The token or TLS was refused.
     UDEPOT_UNAUTHENTICATED = -16,

@@ -69,6 +69,7 @@ impl Error {
     pub(crate) fn of_opening(error: udepot_core::Error) -> Self {
         let udepot_core::Error::Io { cause, .. } = &error else { return error.into() };
         let kind = match cause.kind() {
+            ErrorKind::WouldBlock => return error.into(),
             ErrorKind::NotFound => Kind::NoSuchStore,
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Kind::Full,
             _ if cause.raw_os_error() == Some(Errno::EIO as i32) => Kind::Device,
@@ -108,13 +109,22 @@ impl From<udepot_core::Error> for Error {
             E::Interrupted { .. } => Kind::Interrupted,
             E::Overloaded { .. } | E::TooManyScans { .. } => Kind::Overloaded,
             E::Damaged { .. } | E::Truncated { .. } => Kind::Damaged,
+            // The system has refused a thread, so nothing was begun.
+            E::Io { action, ref cause, .. }
+                if action.starts_with("start") && cause.kind() == ErrorKind::WouldBlock =>
+            {
+                Kind::Overloaded
+            }
             E::Io { .. } => Kind::Device,
-            E::ReadOnly { .. } | E::OpenedReadOnly => Kind::ReadOnly,
-            E::Closed => Kind::Closed,
+            E::ReadOnly { .. } | E::FileLost { .. } | E::OpenedReadOnly => Kind::ReadOnly,
+            E::Closed | E::DriverStopped => Kind::Closed,
             E::Locked { .. } => Kind::Locked,
             E::NotFound { .. } => Kind::NoSuchStore,
             E::AlreadyExists { .. }
             | E::NotAStore { .. }
+            | E::WrongMode { .. }
+            | E::NotACache { .. }
+            | E::NotAMember { .. }
             | E::NotFormatted { .. }
             | E::MissingDevice { .. }
             | E::ForeignDevice { .. }

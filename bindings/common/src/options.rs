@@ -8,11 +8,11 @@ use std::time::Duration;
 use udepot_client::{BlockingClient, Client};
 use udepot_core::{Backend, BlockingStore, Durability, Mode};
 
-use crate::{Error, Result, signals};
+use crate::{Error, Kind, Result, signals};
 
 const FOR_OPENING: &str = "create, read_only, capacity, max_capacity, max_keys, device, \
-    format_device, durability, mode, memory_limit, read_cache, elastic_read_cache, io, threads, \
-    max_get_bytes";
+    add_devices, format_device, durability, mode, max_downtime_ms, memory_limit, read_cache, \
+    elastic_read_cache, io, threads, max_get_bytes";
 const FOR_CONNECTING: &str = "token, timeout_ms, wait_for_server, hash_tag, tls_ca, tls_cert, \
     tls_key, tls_server_name, max_get_bytes";
 
@@ -67,6 +67,13 @@ impl Setting {
         self.text()?.parse().map_err(|_| self.refuse("a whole number that is not negative"))
     }
 
+    fn milliseconds(&self) -> Result<Duration> {
+        match self.number()? {
+            0 => Err(self.refuse("above zero")),
+            count => Ok(Duration::from_millis(count)),
+        }
+    }
+
     /// Its value as a number of bytes.
     pub fn size(&self) -> Result<u64> {
         let size = parse_size::Config::new().with_binary().parse_size(self.text()?);
@@ -94,9 +101,11 @@ pub(crate) fn open(path: &Path, settings: &[Setting]) -> Result<BlockingStore> {
             "max_capacity" => builder = builder.max_capacity(setting.size()?),
             "max_keys" => builder = builder.max_keys(setting.number()?),
             "device" => builder = builder.device(setting.path()),
+            "add_devices" => builder = builder.add_devices(setting.one_of(TRUTHS)?),
             "format_device" => builder = builder.format_device(setting.one_of(TRUTHS)?),
             "durability" => builder = builder.durability(setting.one_of(DURABILITIES)?),
             "mode" => builder = builder.mode(setting.one_of(MODES)?),
+            "max_downtime_ms" => builder = builder.max_downtime(setting.milliseconds()?),
             "memory_limit" => builder = builder.memory_limit(setting.size()?),
             "read_cache" => builder = builder.read_cache(setting.size()?),
             "elastic_read_cache" => builder = builder.elastic_read_cache(setting.one_of(TRUTHS)?),
@@ -110,9 +119,11 @@ pub(crate) fn open(path: &Path, settings: &[Setting]) -> Result<BlockingStore> {
     signals::masked(|| {
         let store = if creates && !reads_only { builder.open_or_create() } else { builder.open() };
         let store = store.map_err(Error::of_opening)?.blocking();
-        // The first get starts the workers.
-        drop(store.get("k"));
-        Ok(store)
+        // The first get starts the workers. A later start would leave their signals unblocked.
+        match store.get("k").map_err(Error::from) {
+            Err(error) if error.kind == Kind::Overloaded => Err(error),
+            _ => Ok(store),
+        }
     })
 }
 
@@ -121,10 +132,7 @@ pub(crate) fn connect(addresses: &str, settings: &[Setting]) -> Result<BlockingC
     for setting in settings {
         match &*setting.name {
             "token" => builder = builder.token(setting.value.as_encoded_bytes()),
-            "timeout_ms" => match setting.number()? {
-                0 => return Err(setting.refuse("above zero")),
-                ms => builder = builder.timeout(Duration::from_millis(ms)),
-            },
+            "timeout_ms" => builder = builder.timeout(setting.milliseconds()?),
             "wait_for_server" => builder = builder.wait_for_server(setting.one_of(TRUTHS)?),
             "hash_tag" => {
                 let tag = setting.text()?.as_bytes().try_into();

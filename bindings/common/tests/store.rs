@@ -44,6 +44,34 @@ fn a_bad_path_is_no_failure_of_the_device_and_a_devices_name_is_trimmed() {
 }
 
 #[test]
+fn no_opening_changes_the_mode_or_the_devices_unasked() {
+    let directory = tempfile::tempdir().unwrap();
+    let other = directory.path().join("t");
+    let device = ("device", other.to_str().unwrap());
+    open(&directory, &[]).unwrap().put(b"k", b"v", Terms::default()).unwrap();
+    for (option, words) in [(("mode", "cache"), "udepot convert"), (device, "add_devices")] {
+        let error = open(&directory, &[option]).err().unwrap();
+        assert!(error.kind == Kind::CannotOpen && error.message.contains(words), "{error}");
+    }
+    assert!(!other.exists());
+    let store = open(&directory, &[device, ("add_devices", "true")]).unwrap();
+    assert!(store.contains(b"k").unwrap() && other.exists());
+    std::fs::remove_file(other).unwrap();
+    assert_eq!(kind(store.close()), Kind::ReadOnly);
+}
+
+#[test]
+fn a_cache_that_was_down_for_too_long_starts_empty() {
+    let directory = tempfile::tempdir().unwrap();
+    let cache = |limit| open(&directory, &[("mode", "cache"), ("max_downtime_ms", limit)]);
+    assert_eq!(kind(cache("0")), Kind::InvalidArgument);
+    cache("600000").unwrap().put(b"k", b"v", Terms::default()).unwrap();
+    assert!(cache("600000").unwrap().contains(b"k").unwrap());
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    assert!(!cache("10").unwrap().contains(b"k").unwrap());
+}
+
+#[test]
 fn a_pools_handle_follows_its_name() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(&directory, &[]).unwrap();

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -32,6 +33,43 @@ def test_opening_fails_by_cause(tmp_path):
     (tmp_path / "text").write_text("precious")
     with pytest.raises(udepot.CannotOpenError):
         udepot.open(tmp_path / "text")
+
+
+def test_modes_and_devices_change_only_on_request(tmp_path):
+    path, devices = tmp_path / "c", [tmp_path / "d"]
+    with udepot.open(path, capacity="32M", mode="cache") as cache:
+        cache[b"k"] = b"v"
+    with pytest.raises(udepot.CannotOpenError, match="udepot convert"):
+        udepot.open(path)
+    with pytest.raises(udepot.CannotOpenError, match="add_devices"):
+        udepot.open(path, mode="cache", devices=devices)
+    with udepot.open(path, mode="cache", devices=devices, add_devices=True) as cache:
+        assert b"k" in cache
+    time.sleep(0.05)
+    with udepot.open(path, mode="cache", devices=devices, max_downtime=0.01) as cache:
+        assert b"k" not in cache
+
+
+def test_a_thread_that_the_system_refuses_fails_the_opening(tmp_path):
+    # Each thread in turn is the first that is refused. Root is exempt from the limit.
+    script = """
+import resource
+os.chdir(sys.argv[1])
+if os.getuid() == 0:
+    import tempfile
+    os.setuid(65534)
+    directory = tempfile.TemporaryDirectory()
+    os.chdir(directory.name)
+most = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+for limit in range(1, 100_000):
+    resource.setrlimit(resource.RLIMIT_NPROC, (limit, most))
+    try: s = udepot.open('s', capacity='32M')
+    except udepot.OverloadedError: continue
+    s[b'k'] = b'v'
+    s.close()
+    sys.exit(7 if limit > 1 else 1)
+"""
+    assert run(script, tmp_path) == 7
 
 
 def test_a_panic_is_an_ordinary_exception(tmp_path):
@@ -102,7 +140,7 @@ def test_the_gil_is_released_while_a_call_waits(tmp_path):
 
 def test_a_lost_server_fails_by_cause_and_is_found_again(serve):
     server = serve()
-    reader, writer, patient = (udepot.connect(server.address, timeout=time) for time in (2, 2, 60))
+    reader, writer, patient = (udepot.connect(server.address, timeout=wait) for wait in (2, 2, 60))
     patient[b"k"] = b"v"
     server.process.send_signal(signal.SIGSTOP)
     os.waitpid(server.process.pid, os.WUNTRACED)

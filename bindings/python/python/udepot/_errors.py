@@ -43,7 +43,7 @@ class OvertakenError(Error):
 
 
 class OverloadedError(Error):
-    """Too much is waiting or open. Another try may succeed."""
+    """Too much is waiting or open, or no thread can start. Another try may succeed."""
 
 
 class DamagedError(Error):
@@ -55,7 +55,7 @@ class DeviceError(Error, OSError):
 
 
 class ReadOnlyError(Error):
-    """The store was opened read-only, or its device failed earlier."""
+    """The store was opened read-only, its device failed earlier, or its file is gone."""
 
 
 class ClosedError(Error, ValueError):
@@ -71,7 +71,7 @@ class NoSuchStoreError(Error, FileNotFoundError):
 
 
 class CannotOpenError(Error):
-    """The path holds something else, or the store cannot be opened with these options."""
+    """The path holds something else, or a store that needs another mode or other options."""
 
 
 class UnauthenticatedError(Error, PermissionError):

@@ -95,9 +95,11 @@ def open(
     max_capacity: Size | None = None,
     max_keys: int | None = None,
     devices: Iterable[Path] = (),
+    add_devices: bool = False,
     format_device: bool = False,
     durability: Literal["sync", "write", "buffer"] | None = None,
     mode: Literal["store", "cache"] = "store",
+    max_downtime: Seconds | None = None,
     memory_limit: Size | None = None,
     read_cache: Size | None = None,
     elastic_read_cache: bool = False,
@@ -109,8 +111,12 @@ def open(
 ) -> Store:
     """Opens the store in a file or on a drive, or creates one of `capacity`, by default 1 GiB.
 
-    A store that spans several has the others as `devices`. Unless `durability` says otherwise, a
-    write survives power loss by the time it returns.
+    A store that spans several has the others as `devices`. A new one joins an existing store only
+    with `add_devices`. Unless `durability` says otherwise, a write survives power loss by the time
+    it returns.
+
+    A file keeps the `mode` that it was made with, and refuses the other. A cache that was closed
+    for longer than `max_downtime` starts empty.
     """
     # Each of its letters would become a device for good.
     if isinstance(devices, str | bytes):
@@ -121,9 +127,11 @@ def open(
         capacity=capacity,
         max_capacity=max_capacity,
         max_keys=max_keys,
+        add_devices=add_devices,
         format_device=format_device,
         durability=durability,
         mode=mode,
+        max_downtime_ms=milliseconds("max_downtime", max_downtime) or None,
         memory_limit=memory_limit,
         read_cache=read_cache,
         elastic_read_cache=elastic_read_cache,

@@ -1,6 +1,7 @@
 package udepot;
 
 import java.nio.file.Path;
+import java.time.Duration;
 
 /** How {@link Store#open(Path, OpenOptions)} opens or creates a store. */
 public final class OpenOptions {
@@ -48,9 +49,14 @@ public final class OpenOptions {
         return set("max_capacity", Long.toString(bytes));
     }
 
-    /** Gives the store a further file or drive, for good. Every opening must name them all. */
+    /** Names a further file or drive of the store. Every opening must name them all. */
     public OpenOptions device(Path path) {
         return set("device", path.toString());
+    }
+
+    /** Whether a device that is missing or blank joins an existing store, for good. */
+    public OpenOptions addDevices(boolean adds) {
+        return set("add_devices", Boolean.toString(adds));
     }
 
     /** What an acknowledged write survives. The default is power loss, unless it is a cache. */
@@ -58,9 +64,17 @@ public final class OpenOptions {
         return set("durability", durability.name());
     }
 
-    /** Whether it evicts keys when it is full, in place of refusing writes. */
+    /**
+     * Whether it evicts keys when it is full, in place of refusing writes. A file keeps the mode
+     * that it was made with, and refuses the other.
+     */
     public OpenOptions cache(boolean isCache) {
         return set("mode", isCache ? "cache" : "store");
+    }
+
+    /** Has a cache start empty if it was closed for longer. The default is no limit. */
+    public OpenOptions maxDowntime(Duration limit) {
+        return set("max_downtime_ms", Long.toString(Checks.milliseconds("the downtime", limit)));
     }
 
     /** The most native memory for the index, the buffers and the read cache. */

@@ -101,7 +101,7 @@ public abstract class UdepotException extends RuntimeException {
         }
     }
 
-    /** Too much is waiting or open. Another try may succeed. */
+    /** Too much is waiting or open, or no thread can start. Another try may succeed. */
     public static final class Overloaded extends UdepotException {
         Overloaded(String message) {
             super(message);
@@ -122,7 +122,7 @@ public abstract class UdepotException extends RuntimeException {
         }
     }
 
-    /** The store was opened read-only, or its device failed earlier. */
+    /** The store was opened read-only, its device failed earlier, or its file is gone. */
     public static final class ReadOnly extends UdepotException {
         ReadOnly(String message) {
             super(message);
@@ -150,7 +150,7 @@ public abstract class UdepotException extends RuntimeException {
         }
     }
 
-    /** The path holds something else, or the store cannot be opened with these options. */
+    /** The path holds something else, or a store that needs another mode or other options. */
     public static final class CannotOpen extends UdepotException {
         CannotOpen(String message) {
             super(message);

@@ -1,6 +1,7 @@
 package udepot;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -8,6 +9,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
@@ -40,6 +42,23 @@ class OpeningTest {
         var impatient = new ConnectOptions().waitForServer(false);
         assertThrows(UdepotException.Unreachable.class,
                 () -> Store.connect(directory.resolve("socket").toString(), impatient));
+    }
+
+    @Test
+    void modesAndDevicesChangeOnlyOnRequest() throws InterruptedException {
+        try (var cache = open(new OpenOptions().cache(true))) {
+            cache.put(K, K);
+        }
+        assertThrows(UdepotException.CannotOpen.class, () -> open(new OpenOptions()));
+        var options = new OpenOptions().cache(true).device(directory.resolve("d"));
+        assertThrows(UdepotException.CannotOpen.class, () -> open(options));
+        try (var cache = open(options.addDevices(true))) {
+            assertArrayEquals(K, cache.get(K));
+        }
+        Thread.sleep(50);
+        try (var cache = open(options.maxDowntime(Duration.ofMillis(10)))) {
+            assertNull(cache.get(K));
+        }
     }
 
     @Test
