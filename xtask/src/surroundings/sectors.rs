@@ -71,6 +71,7 @@ fn large_blocks(sandbox: &Sandbox) -> Result<String> {
     let counts = used().map(|block| String::from_utf8_lossy(block).matches("<the value").count());
     let counts: Vec<_> = counts.filter(|&count| count > 0).collect();
     ensure!(counts == [1; KEYS], "the blocks hold {counts:?} commits");
+    client.send("flush_all\r\n").and_then(|()| client.expect("OK"))?;
     let mut workload = fill(&server)?;
     workload.load_and_kill(server, SMALL_BYTES)?;
     let (server, _) = start(sandbox, &node, &[])?;
