@@ -38,7 +38,7 @@ impl Drop for Task {
 
 impl Host {
     pub(crate) fn new(options: Options, runners: Vec<Executor>, loader: Executor) -> Self {
-        let memory = Memory::new(options.memory_bytes, options.total_memory_bytes);
+        let memory = Memory::new(options.memory_bytes, options.total_bytes());
         Self { options, memory, runners, loader, waiting: Semaphore::new(MAX_WAITING_BYTES) }
     }
 

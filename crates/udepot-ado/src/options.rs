@@ -8,6 +8,7 @@ use crate::native::Native;
 use crate::{Error, Plugin, Result};
 
 const MIN_MEMORY_BYTES: u64 = 1 << 20;
+const USUAL_TOTAL_BYTES: u64 = 1 << 30;
 const MAX_TIME: Duration = Duration::from_secs(3600);
 
 /// How a store's plugins run. None of it is stored.
@@ -17,7 +18,7 @@ pub struct Options {
     pub(crate) time: Duration,
     pub(crate) work_time: Duration,
     pub(crate) memory_bytes: u64,
-    pub(crate) total_memory_bytes: u64,
+    total_memory_bytes: Option<u64>,
     pub(crate) index_bytes: u64,
     pub(crate) natives: BTreeMap<String, Arc<dyn Native>>,
 }
@@ -28,7 +29,7 @@ impl Default for Options {
             time: Duration::from_secs(5),
             work_time: Duration::from_secs(60),
             memory_bytes: 64 << 20,
-            total_memory_bytes: 1 << 30,
+            total_memory_bytes: None,
             index_bytes: 256 << 20,
             natives: BTreeMap::new(),
         }
@@ -65,10 +66,11 @@ impl Options {
         Self { memory_bytes, ..self }
     }
 
-    /// Sets the most that all runs take together. The default is 1 GiB, and the least is three
-    /// times [`memory_limit`](Self::memory_limit).
+    /// Sets the most that all runs take together. The default is a quarter of the memory that the
+    /// process is allowed, up to 1 GiB. The least is three times
+    /// [`memory_limit`](Self::memory_limit).
     pub fn total_memory_limit(self, total_memory_bytes: u64) -> Self {
-        Self { total_memory_bytes, ..self }
+        Self { total_memory_bytes: Some(total_memory_bytes), ..self }
     }
 
     /// Sets the most that a pool's ordered index may take, at 64 bytes for each key beside the key
@@ -77,11 +79,21 @@ impl Options {
         Self { index_bytes, ..self }
     }
 
+    /// The most that all runs take together in this process.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.total_bytes_within(udepot_io::memory_allowance().least_bytes().unwrap_or(u64::MAX))
+    }
+
+    fn total_bytes_within(&self, allowed_bytes: u64) -> u64 {
+        let usual = (allowed_bytes / 4).max(self.memory_bytes.saturating_mul(3));
+        self.total_memory_bytes.unwrap_or(usual.min(USUAL_TOTAL_BYTES))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if [self.time, self.work_time].iter().any(|time| time.is_zero() || *time > MAX_TIME) {
             return Err(Error::invalid("a plugin's time limit is above zero, and at most an hour"));
         }
-        let (one, total) = (self.memory_bytes, self.total_memory_bytes);
+        let (one, total) = (self.memory_bytes, self.total_bytes());
         if one < MIN_MEMORY_BYTES || one > total / 3 {
             return Err(Error::invalid(format!(
                 "a plugin's memory limit is {one} bytes, and must be from {MIN_MEMORY_BYTES} to a \
@@ -99,9 +111,17 @@ impl std::fmt::Debug for Options {
             .field("time_limit", &self.time)
             .field("work_time_limit", &self.work_time)
             .field("memory_limit", &self.memory_bytes)
-            .field("total_memory_limit", &self.total_memory_bytes)
+            .field("total_memory_limit", &self.total_bytes())
             .field("index_limit", &self.index_bytes)
             .field("natives", &self.natives.keys())
             .finish()
     }
+}
+
+#[test]
+fn the_default_total_follows_the_memory_that_is_allowed() {
+    let total =
+        |options: Options, mebibytes: u64| options.total_bytes_within(mebibytes << 20) >> 20;
+    assert_eq!([256, 2048, 65_536].map(|allowed| total(Options::new(), allowed)), [192, 512, 1024]);
+    assert_eq!(total(Options::new().total_memory_limit(2 << 30), 256), 2048);
 }
