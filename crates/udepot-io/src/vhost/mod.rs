@@ -2,13 +2,11 @@
 //! no kernel on the way to the drive. The target reads and writes our buffers in place.
 
 mod channel;
+mod claim;
 mod memory;
 mod session;
 
-use std::io::{self, ErrorKind};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
@@ -17,10 +15,10 @@ use udepot_types::sync::Mutex;
 
 use crate::buffer::MAX_ALIGNMENT;
 use crate::device::{Abilities, Access, Medium, unsuitable};
-use crate::file::patiently;
 use crate::queue::{Completion, Kind, Operation, Queue};
 use crate::{Backend, Doorbell};
 use channel::Channel;
+use claim::Claim;
 use session::{Offer, Session};
 
 pub(crate) struct VhostMedium(Arc<Target>);
@@ -29,25 +27,13 @@ struct Target {
     offer: Offer,
     /// They are dropped before the session, as they must be.
     channels: Vec<Mutex<Channel>>,
-    session: Mutex<Option<(Session, UnixDatagram)>>,
-}
-
-/// A socket cannot be locked, and a target may take several clients. A name in the abstract
-/// namespace is held as a lock is: by one process, until it ends.
-fn claim(path: &Path) -> io::Result<UnixDatagram> {
-    let metadata = path.metadata()?;
-    let name = format!("udepot/{}/{}", metadata.dev(), metadata.ino());
-    let name = SocketAddr::from_abstract_name(name)?;
-    patiently(|| match UnixDatagram::bind_addr(&name) {
-        Err(taken) if taken.kind() == ErrorKind::AddrInUse => Err(ErrorKind::ResourceBusy.into()),
-        other => other,
-    })
+    session: Mutex<Option<(Session, Claim)>>,
 }
 
 impl VhostMedium {
     pub(crate) fn connect(path: &Path, access: Access) -> io::Result<Self> {
         let text = path.to_str().ok_or_else(|| unsuitable("a target's path must be UTF-8"))?;
-        let claim = claim(path)?;
+        let claim = Claim::new(path)?;
         let (session, offer, queues) = Session::start(text.to_owned(), access.writes())?;
         let channel = |queue| Channel::new(queue, offer, session.pulse.clone()).map(Mutex::new);
         let channels = queues.into_iter().map(channel).collect::<io::Result<_>>()?;
