@@ -20,7 +20,7 @@ fn put_many(store: &BlockingStore, count: usize) {
 
 /// A store that was killed, with 100 keys in its checkpoint and the writes of `tail` after that.
 fn killed(tail: impl FnOnce(&BlockingStore)) -> (Site, Vec<String>) {
-    let site = Site::new();
+    let site = Site::of_size("32M");
     put_many(&site.open("s"), 100);
     let store = site.open("s");
     tail(&store);
@@ -118,7 +118,7 @@ fn only_values_older_than_a_missing_record_are_doubtful() {
 fn the_readable_blocks_of_a_checkpoint_vouch_for_their_keys() {
     const KEYS: usize = 24_000;
     const BLOCK_BYTES: usize = 256 << 10;
-    let site = Site::new();
+    let site = Site::of_size("32M");
     let store = site.open("s");
     put_many(&store, KEYS);
     store.put("a-hole-in-the-log", "v").unwrap();

@@ -35,8 +35,12 @@ struct Ran {
 
 impl Site {
     fn new() -> Self {
+        Self::of_size("64M")
+    }
+
+    fn of_size(size: &str) -> Self {
         let site = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
-        site.ok("format s --size 64M");
+        site.ok(&format!("format s --size {size}"));
         site
     }
 

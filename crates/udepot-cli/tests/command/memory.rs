@@ -27,7 +27,7 @@ fn measure(site: &Site, arguments: &str) -> u64 {
 
 #[test]
 fn check_and_repair_take_at_most_three_times_the_memory_of_an_opening() {
-    let site = Site::new();
+    let site = Site::of_size("32M");
     let builder = Store::builder(site.path("big")).capacity(128 << 20);
     let store = builder.durability(Durability::Write).create().unwrap().blocking();
     for first in (0..KEYS).step_by(10_000) {

@@ -25,7 +25,7 @@ fn lead_by(site: &Site, ms: i64) {
 #[test]
 fn an_hour_stays_an_hour_in_every_copy_of_a_store_whose_time_leads_or_lags() {
     for lead_ms in [DAY_MS, -DAY_MS] {
-        let site = Site::new();
+        let site = Site::of_size("32M");
         lead_by(&site, lead_ms);
         let earliest = SystemTime::now() + Duration::from_secs(3599);
         site.ok("put s small v --ttl 1h");

@@ -10,7 +10,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use atomic_write_file::AtomicWriteFile;
-use atomic_write_file::unix::OpenOptionsExt as _;
 use udepot_io::Device;
 use udepot_log::Geometry;
 use udepot_log::note::Terms;
@@ -61,11 +60,7 @@ impl Target {
         }
         // A link keeps pointing at the store.
         let target = if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
-        // An empty file's permissions were not chosen for a store.
-        let has_content = path.metadata().is_ok_and(|old| old.len() > 0);
-        let file = target.and_then(|target| {
-            AtomicWriteFile::options().mode(0o600).preserve_mode(has_content).open(target)
-        });
+        let file = target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
         let file = file.map_err(|cause| Error::io(&path, "create", cause))?;
         place.file = Some(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
         Ok(Self { path, file: Some(file), old })
@@ -181,7 +176,13 @@ impl Filler {
             return Err(Error::AlreadyExists { path: path.clone() });
         }
         for Target { path, file, .. } in &mut self.targets {
-            let committed = file.take().map_or(Ok(()), AtomicWriteFile::commit);
+            let committed = file.take().map_or(Ok(()), |file| {
+                // A new store has mode 0600. One that replaces a store gets that one's mode.
+                if let Some(old) = path.metadata().ok().filter(|old| old.len() > 0) {
+                    file.set_permissions(old.permissions())?;
+                }
+                file.commit()
+            });
             committed.map_err(|cause| Error::io(path, "create", cause))?;
         }
         Ok(Summary { evicted: self.store.stats().evicted, ..summary })
