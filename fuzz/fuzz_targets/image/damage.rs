@@ -28,6 +28,7 @@ pub enum Sector {
 #[derive(Arbitrary, Debug)]
 pub enum Damage {
     Flip { sector: Sector, byte: u16, mask: u8 },
+    FlipBit { sector: Sector, byte: u16, bit: u8 },
     Zero { first: Sector, more: u8 },
     Swap(Sector, Sector),
     Copy { from: Sector, to: Sector, more: u8 },
@@ -78,6 +79,9 @@ impl Damage {
             Self::Flip { sector, byte, mask } => {
                 image[sector.offset(specimen) + usize::from(byte) % SECTOR_BYTES] ^= mask;
             }
+            Self::FlipBit { sector, byte, bit } => {
+                Self::Flip { sector, byte, mask: 1 << (bit % 8) }.apply(specimen, image);
+            }
             Self::Zero { first, more } => image[first.run(more, specimen)].fill(0),
             Self::Swap(first, second) => {
                 let (first, second) = (first.run(0, specimen), second.run(0, specimen));
@@ -95,9 +99,10 @@ impl Edit {
     /// The places of the fields are those of `docs/format.md`.
     fn field(&self) -> Range<usize> {
         // Each of these ends where the next starts.
-        const HEAD: [usize; 35] = [
+        const HEAD: [usize; 45] = [
             12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80, 84, 88, 92, 93, 94, 95, 96, 104, 112, 116,
-            120, 128, 136, 144, 152, 160, 168, 176, 180, 184, 188, 192, 200, 208,
+            120, 128, 136, 144, 152, 160, 168, 176, 180, 184, 188, 192, 200, 208, 209, 210, 216,
+            224, 232, 240, 248, 256, 264, 272,
         ];
         const REST: [Range<usize>; 8] = [
             1024..1032,
@@ -138,6 +143,11 @@ pub fn is_harmless(specimen: &Specimen, image: &[u8]) -> bool {
         && superblock::OFFSETS
             .into_iter()
             .any(|offset| is_whole(offset as usize..offset as usize + superblock::BYTES))
+}
+
+/// Whether one bit is flipped, which must not stop an opening or cost a repair anything.
+pub fn is_one_bit(specimen: &Specimen, image: &[u8]) -> bool {
+    image.iter().zip(&specimen.image).map(|(new, old)| (new ^ old).count_ones()).sum::<u32>() == 1
 }
 
 /// The number from which writes may be dropped: that of the first damaged commit which no whole

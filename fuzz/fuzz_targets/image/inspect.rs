@@ -14,7 +14,7 @@ pub fn passes(specimen: &Specimen, image: &[u8]) -> bool {
 }
 
 /// Repair saves only values that were written. It says so if one is old, or if a key is missing.
-pub fn repair(specimen: &Specimen, image: &[u8], mut model: Model) {
+pub fn repair(specimen: &Specimen, image: &[u8], is_one_bit: bool, mut model: Model) {
     let mut saved = vec![None; specimen.keys];
     let mut sink = |fill: Fill<'_>| {
         if let Fill::Whole(name, value) = fill {
@@ -33,6 +33,8 @@ pub fn repair(specimen: &Specimen, image: &[u8], mut model: Model) {
     reached("repair loses a key", has(Harm::Lost, None));
     reached("repair corrects a bit", has(Harm::Correctable, None));
     reached("repair doubts a key", has(Harm::Doubtful, None));
+    let has_cost = [Harm::Lost, Harm::Gap, Harm::Doubtful].into_iter().any(|harm| has(harm, None));
+    assert!(!(is_one_bit && has_cost), "one flipped bit costs a repair keys: {findings:?}");
     for (key, flags) in saved.into_iter().enumerate() {
         let is_reported = match flags {
             Some(_) => has(Harm::Doubtful, Some(key)),

@@ -73,7 +73,8 @@ fn open(shape: Shape, image: &[u8]) -> Result<Host> {
 fn use_damaged(specimen: &Specimen, image: &[u8], writes: u8) {
     let is_harmless = damage::is_harmless(specimen, image);
     let model = || Model::new(specimen.keys, &specimen.writes, damage::droppable(specimen, image));
-    inspect::repair(specimen, image, model());
+    let is_one_bit = damage::is_one_bit(specimen, image);
+    inspect::repair(specimen, image, is_one_bit, model());
     // What passes the check must open, and serve every key.
     let passes = inspect::passes(specimen, image);
     reached("a damaged store fails the check", !passes);
@@ -81,6 +82,7 @@ fn use_damaged(specimen: &Specimen, image: &[u8], writes: u8) {
     let is_harmless = is_harmless || passes;
     let mut host = match open(specimen.shape, image) {
         Ok(host) => host,
+        Err(error) if is_one_bit => panic!("one flipped bit stops the opening: {error}"),
         Err(Error::Damaged { what, .. }) if !is_harmless => return reached(what, true),
         Err(Error::NotAStore { .. } | Error::NewerFormat { .. }) if !is_harmless => {
             return reached("a store is no longer recognised", true);
