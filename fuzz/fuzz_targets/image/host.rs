@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use udepot_core::simulation::{self, Setup, Simulated, Sink};
-use udepot_core::{Durability, Event, Finding, LocalDriver, LocalStore, Result};
+use udepot_core::{Event, Finding, LocalDriver, LocalStore, Result};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
 
