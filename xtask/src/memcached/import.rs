@@ -47,6 +47,7 @@ pub fn import(command: &Path, server: &Path) -> Result<()> {
     workspace::run(
         Command::new(command).arg("import").arg(&data).arg("--from-memcached").arg(&socket),
     )?;
+    workspace::run(Command::new(command).arg("convert").arg(&data).args(["--mode", "cache"]))?;
     let server = Server::start(server, &data, &["--mode", "cache"])?;
     let mut client = Client::connect(server.address())?;
     ensure!(client.stat("curr_items")? == u64::from(KEYS) + 2, "keys are missing");
