@@ -129,7 +129,11 @@ fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
     println!("== a cache on zones");
     let options = ["format", "--format-device"];
     run(Command::new(&kit.command).args(options).arg(&character))?;
-    kit.refuse(&character, &["--data", "/tmp/plain"], "either all devices have zones, or none")?;
+    let mut add = Command::new(&kit.command);
+    let added = add.arg("grow").arg(&character).args(["--add", "/tmp/plain"]).output()?;
+    let refusal = String::from_utf8_lossy(&added.stderr);
+    ensure!(refusal.contains("either all devices have zones, or none"), "{added:?}");
+    run(Command::new(&kit.command).arg("convert").arg(&character).args(["--mode", "cache"]))?;
     let server = Server::start(kit.server.as_path(), &character, &["--mode", "cache"])?;
     Workload::fill(&server, if is_brief { 96 } else { DRIVE_MIB } << 20, Rng::new())?;
     let mut client = crate::client::Client::connect(server.address())?;
