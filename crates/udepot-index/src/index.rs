@@ -95,7 +95,8 @@ impl Index {
     pub fn layout_within(layout: Layout, bytes: u64, entries: u64) -> Layout {
         let shortfall =
             |size: &Layout| entries.saturating_sub(sizing::capacity_within(size, bytes));
-        sizing::sizes(layout).min_by_key(shortfall).unwrap_or(layout)
+        let enough = sizing::sizes(layout).find(|size| shortfall(size) == 0);
+        enough.or_else(|| sizing::sizes(layout).min_by_key(shortfall)).unwrap_or(layout)
     }
 
     /// Keeps the tables within `bytes`. What finds no place in them goes to the slow stash, which
