@@ -41,6 +41,8 @@ struct Replay<'a> {
     /// One for each lane.
     windows: Vec<Window<'a>>,
     effects: Vec<Effect>,
+    /// How many the index has. Asking the index would visit each of its tables.
+    entries: u64,
     seal: Seal,
     has_searched: bool,
 }
@@ -61,6 +63,7 @@ pub(super) async fn replay(
         windows: ledger.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
         ledger,
         effects: Vec::new(),
+        entries: volume.index.entry_count(),
         seal,
         has_searched: false,
     };
@@ -94,7 +97,7 @@ pub(super) async fn replay(
             None => {}
         }
         replay.apply(&commit)?;
-        volume.budget.check(&volume.path, volume.index.entry_count(), 0)?;
+        volume.budget.check(&volume.path, replay.entries, 0)?;
         bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
         progress.report("replaying the log", bytes, most_bytes);
     }
@@ -188,6 +191,8 @@ impl Replay<'_> {
             let adds =
                 effect.adds.filter(|new| self.selection.keeps(geometry, new.address, commit.last));
             let found = self.volume.change_entry(effect.fingerprint, effect.removes, adds);
+            self.entries += u64::from(adds.is_some());
+            self.entries -= u64::from(found && effect.removes.is_some());
             self.ledger.apply(effect);
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }

@@ -35,10 +35,9 @@ impl Survey {
         let mut survey = Self::default();
         while let Some((segment, start)) = starts.next().await {
             let mut start = start?;
-            Commit::mend(&mut start[unit..], *salt, geometry, geometry.first_commit(segment));
+
             let header = decode_segment_header(&start, *salt, segment);
-            let first =
-                Commit::decode(&start[unit..], *salt, geometry, geometry.first_commit(segment));
+            let first = volume.commit_header(&mut start[unit..], geometry.first_commit(segment));
             let first = first.filter(|commit| commit.opens_segment() && commit.generation > cut);
             let generation = header.max(first.map(|commit| commit.generation));
             survey.segments.extend(

@@ -1,8 +1,9 @@
-//! Lookups that meet a record whose header or key fails its checksum.
+//! Reading headers and keys that fail their checksums.
 //!
-//! Its key must stay an error for readers, and writers must be able to replace it.
+//! The key of a damaged record must stay an error for readers, and writers must be able to replace it.
 
 use udepot_io::Buffer;
+use udepot_log::commit::Commit;
 use udepot_log::record::{Header, Kind, Record, Replaced};
 use udepot_log::{Address, Location, Sequence};
 
@@ -29,6 +30,17 @@ impl Unreadable {
 }
 
 impl Volume {
+    /// The header of the commit at the start of `bytes`, with one flipped bit corrected.
+    pub(crate) fn commit_header(&self, bytes: &mut [u8], at: Location) -> Option<Commit> {
+        let Self { salt, geometry, .. } = self;
+        Commit::decode(bytes, *salt, geometry, at).or_else(|| {
+            Commit::mend(bytes, *salt, geometry, at).then_some(())?;
+            reached("a flipped bit in a commit's header is corrected", || true);
+            tracing::error!("{}; no key is affected", self.damaged(at, CORRECTED));
+            Commit::decode(bytes, *salt, geometry, at)
+        })
+    }
+
     /// Corrects one flipped bit in the record at `buffer[start..]`, to learn whose it is. Returns
     /// `None` if it is another key's. The key's own comes back marked as damaged.
     #[cold]

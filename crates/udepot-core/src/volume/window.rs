@@ -7,7 +7,6 @@ use udepot_log::{Location, Sequence};
 
 use super::Volume;
 use crate::Result;
-use crate::trace::reached;
 
 /// How many blocks a read takes in.
 const READ_AHEAD_BLOCKS: usize = 4;
@@ -48,17 +47,12 @@ impl<'a> Window<'a> {
         at: Location,
         generation: Sequence,
     ) -> Result<Option<Commit>> {
-        let Volume { geometry, salt, .. } = self.volume;
-        if at.offset >= geometry.segment_bytes {
+        let volume = self.volume;
+        if at.offset >= volume.geometry.segment_bytes {
             return Ok(None);
         }
-        let bytes = self.bytes(at, geometry.commit_header_bytes()).await?;
-        let commit = Commit::decode(bytes, *salt, geometry, at).or_else(|| {
-            let is_mended = Commit::mend(bytes, *salt, geometry, at);
-            reached("a flipped bit in a commit's header is corrected", || is_mended);
-            is_mended.then(|| Commit::decode(bytes, *salt, geometry, at))?
-        });
-        Ok(commit.filter(|commit| commit.generation == generation))
+        let bytes = self.bytes(at, volume.geometry.commit_header_bytes()).await?;
+        Ok(volume.commit_header(bytes, at).filter(|commit| commit.generation == generation))
     }
 
     /// Corrects single flipped bits in what replay needs of a commit: headers, keys, and the values
