@@ -81,7 +81,7 @@ impl World {
             !is_stale || may_lack_writes || *is_too_long || *has_stepped || is_damaged,
             "a cache starts empty without a reason"
         );
-        assert!(!is_afresh || is_shrunk || !self.must_open, "a cache loses its pools");
+        assert!(!is_afresh || !self.must_open, "a cache loses its pools");
         if is_stale {
             // The opening may have left its own mark that the cache is stale.
             self.interval.unclosed.push(Durability::Buffer);

@@ -93,5 +93,10 @@ async fn remains_of_cache(array: &Array, driver: &Driver) -> Option<BTreeMap<usi
             _ => return None,
         }
     }
-    Some(remains)
+    let is_whole = |one: &Superblock| {
+        let given = remains.values().filter(|other| other.store_id == one.store_id).count();
+        one.opening > 0 && (one.members.len()..remains.len()).contains(&given)
+    };
+    // A whole cache beside a stranger has lost nothing: a path is wrong.
+    (!remains.values().any(is_whole)).then_some(remains)
 }

@@ -35,9 +35,6 @@ pub(super) async fn read_cache(
         Err(Error::Damaged { path, offset, .. }) if settings.is_serving => {
             format!("{path:?} is damaged at byte {offset}")
         }
-        Err(error @ Error::MemoryLimit { .. }) if is_memory_to_blame(array, settings) => {
-            error.to_string()
-        }
         other => return other,
     };
     allow_loss(array, anchor, &cause)?;

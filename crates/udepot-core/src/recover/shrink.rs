@@ -14,9 +14,9 @@ use super::examine::{check_index, examine_selected};
 use super::load::Progress;
 use super::selection::Selection;
 use super::{Anchor, Found, Settings};
-use crate::Result;
 use crate::trace::reached;
 use crate::volume::{Array, Count, Volume, Window};
+use crate::{Error, Result};
 
 pub(super) async fn shrink(
     (array, driver): (&Arc<Array>, &Driver),
@@ -24,17 +24,33 @@ pub(super) async fn shrink(
     settings: &Settings,
 ) -> Result<Found> {
     reached("a cache evicts to fit its memory limit", || true);
-    // The margin is for entries that the tail removes again, and for the chance in a selection.
-    let (superblock, most) = (&anchor.superblock, settings.budget.max_keys);
-    let keys = most - most.div_ceil(16);
-    let selection = {
+    let all = {
         let volume = settings.volume_for(array.clone(), anchor, 0)?;
-        let all = examine_selected(&volume, driver, superblock, &Selection::NOTHING).await?;
-        Selection::newest(&all.ledger, keys)
+        examine_selected(&volume, driver, &anchor.superblock, &Selection::NOTHING).await?.ledger
     };
+    // The margin is for entries that the tail removes again, and for the chance in a selection.
+    let most = settings.budget.max_keys;
+    for keys in [most - most.div_ceil(16), most / 2] {
+        match keep_newest((array, driver), anchor, settings, (&all, keys)).await {
+            Err(Error::MemoryLimit { .. } | Error::Damaged { .. }) => {}
+            other => return other,
+        }
+    }
+    // This fails only if the limit does not hold the pools, which are never given up for memory.
+    keep_newest((array, driver), anchor, settings, (&all, 0)).await
+}
+
+/// Loads about `keys` entries of the log whose ledger is `all`.
+async fn keep_newest(
+    (array, driver): (&Arc<Array>, &Driver),
+    anchor: &Anchor,
+    settings: &Settings,
+    (all, keys): (&Ledger, u64),
+) -> Result<Found> {
+    let (superblock, selection) = (&anchor.superblock, Selection::newest(all, keys));
     let volume = settings.volume_for(array.clone(), anchor, keys)?;
     let examined = examine_selected(&volume, driver, superblock, &selection).await?;
-    let (all, mut kept) = (&examined.ledger, examined.ledger.without_records());
+    let mut kept = all.without_records();
     let segments: Vec<_> =
         volume.geometry.segments().filter(|&one| selection.touches(one)).collect();
     let mut progress = Progress::start();

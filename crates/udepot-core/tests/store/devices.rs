@@ -213,6 +213,10 @@ fn a_cache_that_loses_a_device_starts_empty_on_all_that_it_is_given() {
         let new = cache.put("k", "new").unwrap();
         assert!(new != old && u64::from(new) < 1 << 31);
     }
+    drop(site.on("o").mode(Mode::Cache).create().unwrap());
+    let before = site.contents("abo");
+    let error = site.on("abo").mode(Mode::Cache).open_or_create().unwrap_err();
+    assert!(matches!(error, Error::ForeignDevice { .. }) && site.contents("abo") == before);
 }
 
 #[test]
