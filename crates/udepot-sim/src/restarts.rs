@@ -34,7 +34,8 @@ pub(crate) struct Interval {
     /// Whether the system's clock has taken a step that the store may not have recorded.
     pub(crate) has_stepped: bool,
     is_too_long: bool,
-    /// The durabilities of the openings that did not end in a close.
+    /// The durabilities of the openings that did not end in a close. One that failed counts as
+    /// `buffer`.
     pub(crate) unclosed: Vec<Durability>,
 }
 

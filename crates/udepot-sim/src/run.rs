@@ -197,6 +197,9 @@ impl Run {
             |request: &Request| request.step.1 != Effect::None && request.end.order > life.flushed;
         let has_unflushed =
             durability == Durability::Write && life.history.last().is_some_and(is_unflushed);
+        if life.world.weather.has_failed_write {
+            life.world.interval.unclosed.push(Durability::Buffer);
+        }
         check(life);
 
         let crash = self.crash(is_closed);

@@ -101,6 +101,7 @@ const REQUIRED: &[&str] = &[
     "an unreadable record is evicted",
     "a cache starts empty",
     "a cache was down for too long",
+    "a failed cache is marked as stale",
     "a cache keeps some keys under a lower limit",
     "a life on several devices",
     "a device joins a store",

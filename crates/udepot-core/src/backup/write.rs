@@ -92,7 +92,12 @@ impl Engine {
         let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0, damage: None };
         let clock = &self.volume.clock;
         let taken_ms = clock.now().store_ms;
-        let served_ms = Some(self.unserved_since_ms).filter(|&ms| ms != 0).unwrap_or(taken_ms);
+        let served_ms = match (self.with_log(|log| log.check_health()), self.unserved_since_ms) {
+            // A cache that refuses writes has missed deletes, as if it had been down for ever.
+            (Err(Error::ReadOnly { .. }), _) => 1,
+            (_, 0) => taken_ms,
+            (_, since_ms) => since_ms,
+        };
         let times = Times { clock: clock.state(), taken_ms, served_ms };
         // The scan leaves out the keys of a pool whose deadline has passed.
         let terms = |Pool { terms, .. }: &Pool| Terms {

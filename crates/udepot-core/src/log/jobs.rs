@@ -241,7 +241,7 @@ impl Log {
     pub(crate) fn finish(&mut self, completion: Result<Completion>) {
         let was_counted = !matches!(completion, Ok(Completion::Probed(..)));
         self.jobs.running = self.jobs.running.saturating_sub(was_counted.into());
-        if self.closing {
+        if self.closing || self.failure.is_some() {
             self.notify();
         }
         match completion {

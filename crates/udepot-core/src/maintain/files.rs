@@ -74,7 +74,11 @@ impl FileWatch {
             for file in &mut self.0 {
                 lost = lost.or(file.check((&engine.volume.array, driver), superblock).await?);
             }
-            engine.with_log(|log| log.set_lost_file(lost));
+            match lost {
+                // A cache that has refused a delete is out of date, even once its file is back.
+                Some(cause) if engine.volume.budget.is_cache() => return Err(cause),
+                lost => engine.with_log(|log| log.set_lost_file(lost)),
+            }
         }
         Ok(())
     }

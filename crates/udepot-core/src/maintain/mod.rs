@@ -7,6 +7,7 @@ mod grow;
 mod plan;
 mod reap;
 mod recycle;
+mod stale;
 mod superblock;
 
 use std::cell::Cell;
@@ -27,6 +28,7 @@ pub(crate) use files::FileWatch;
 use grow::Offload;
 use plan::{Chore, Planner, Step};
 use recycle::{discard, recycle};
+use stale::mark_stale;
 use superblock::SuperblockWriter;
 
 /// What the cleaner tells the other tasks. Each change is followed by an event of the log.
@@ -80,6 +82,12 @@ async fn live(
     let leases = async { report(superblock.run(&signals).await) };
     let watch = async { report(files.run((engine, driver), &superblock, &signals).await) };
     join5(cleaner, checkpoints, leases, watch, discard(engine, driver, &signals)).await;
+    if engine.volume.budget.is_cache()
+        && engine.with_log(|log| log.check_health().is_err())
+        && let Err(error) = mark_stale(engine, driver, &superblock.current().await).await
+    {
+        tracing::error!("the cache cannot note that it is out of date, so clear it: {error}");
+    }
     engine.until(|log| log.is_drained().then_some(())).await;
     report(checkpointer.close().await);
     let result =

@@ -110,7 +110,7 @@ pub(crate) fn staleness(
         _ => false,
     };
     if !has_every_write {
-        return Some("it was not closed, and its last writes may have been lost".into());
+        return Some("it was not closed, and may have lost or refused writes".into());
     }
     let downtime = clock.longest_since(last_served(superblock, seal), superblock.clock.lead_ms);
     let limit = settings.max_downtime.filter(|&limit| downtime > limit)?;

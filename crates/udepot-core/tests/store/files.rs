@@ -103,3 +103,21 @@ fn a_page_that_a_mapped_store_has_lost_is_damage() {
     let result = store.get("k");
     assert!(matches!(result, Err(Error::Damaged { .. })), "{result:?}");
 }
+
+#[test]
+fn a_cache_whose_file_was_away_starts_empty_and_so_does_its_backup() {
+    let (site, restored) = (Site::new(), Site::new());
+    let open = |site: &Site| {
+        let builder = site.builder().mode(udepot_core::Mode::Cache);
+        builder.max_downtime(std::time::Duration::from_secs(600)).open_or_create().unwrap()
+    };
+    let (cache, away) = (open(&site).blocking(), site.path.with_extension("away"));
+    cache.put("k", "old").unwrap();
+    fs::rename(&site.path, &away).unwrap();
+    refusal(&cache);
+    fs::rename(&away, &site.path).unwrap();
+    let backup: Vec<u8> = cache.backup().flat_map(Result::unwrap).collect();
+    restored.builder().restore(&backup[..]).unwrap();
+    drop(cache);
+    assert_eq!([open(&site).stats().keys, open(&restored).stats().keys], [0, 0]);
+}

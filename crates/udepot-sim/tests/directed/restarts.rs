@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use udepot_core::simulation::{self, Setup};
 use udepot_core::{Durability, Expiry, Mode, PutOptions};
-use udepot_io::simulated::Disk;
+use udepot_io::simulated::{Disk, InFlight};
 
-use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, complete_oldest, run};
+use crate::rig::{EIO, GEOMETRY, Rig, UNIT_BYTES, complete_oldest, run};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -138,6 +138,21 @@ fn a_cache_stays_warm_exactly_if_its_durability_covers_the_crash() {
             assert_eq!(has(&mut host.open(Sync), "k"), is_warm, "{durability} {closes} {cuts}");
         }
     }
+}
+
+#[test]
+fn a_cache_whose_flush_has_failed_starts_empty_in_the_same_boot() {
+    let mut host = Host::new(Mode::Cache);
+    let mut rig = host.open(Durability::Write);
+    put(&mut rig, "k", Expiry::Never);
+    rig.engine.tick();
+    while rig.disk.in_flight() == 0 || !matches!(rig.disk.describe(0), InFlight::Flush) {
+        rig.step();
+    }
+    rig.disk.complete(0, EIO);
+    rig.rest();
+    drop(rig);
+    assert!(!has(&mut host.open(Durability::Write), "k"));
 }
 
 #[test]

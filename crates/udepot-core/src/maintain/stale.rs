@@ -1,0 +1,31 @@
+//! Telling the next opening that a cache has stopped taking writes.
+//!
+//! Such a cache misses its users' deletes from then on, and a failed flush may have lost writes that
+//! were acknowledged. A restart in the same boot would otherwise take it for one that was merely killed.
+
+use udepot_io::Driver;
+
+use crate::engine::Engine;
+use crate::recover::{Anchor, Muster, Rigour};
+use crate::trace::reached;
+use crate::{Durability, Result};
+
+/// Marks a cache whose log has failed as one that was not closed under `buffer`. `own` is what it
+/// last wrote, or tried to. The device may refuse this write too.
+pub(super) async fn mark_stale(engine: &Engine, driver: &Driver, own: &Anchor) -> Result<()> {
+    let array = &*engine.volume.array;
+    // Only one flush may run at a time.
+    engine.until(|log| log.is_quiet().then_some(())).await;
+    // A failed write may have torn either copy, so the superblock is read again.
+    let found = Muster::take(array, driver, Rigour::Refuse).await?.anchor;
+    let is_own = |found: &Anchor| found.superblock.lineage == own.superblock.lineage;
+    let Some(mut anchor) = found.filter(is_own) else { return Ok(()) };
+    anchor.check_sizes(array)?;
+    (anchor.superblock.closed, anchor.superblock.durability) = (false, Durability::Buffer);
+    let flush = async || array.flush(driver).await;
+    // A copy that the failure has left in the device's cache must not be torn along with the other.
+    flush().await?;
+    anchor.write(array, driver, flush).await?;
+    reached("a failed cache is marked as stale", || true);
+    Ok(())
+}
