@@ -9,8 +9,8 @@ impl Builder {
     /// Changes the mode that the store records, and nothing else. Nobody may have it open. It blocks.
     ///
     /// From then on a new cache evicts keys from any pool, and starts empty where a cache does.
-    /// Its [downtime](Self::max_downtime) counts from now. A file of format 1 may have been a cache
-    /// already, so its downtime counts from when it was last open.
+    /// Its keys count as current, and its [downtime](Self::max_downtime) from now. A file of format 1 may have been a cache
+    /// already, so its downtime counts from when it was last served.
     ///
     /// # Errors
     ///
@@ -43,6 +43,8 @@ impl Builder {
             let superblock = &mut anchor.superblock;
             match superblock.mode.replace(mode) {
                 Some(old) if old == mode => return Ok(()),
+                // Only tools have opened it since it had format 1.
+                Some(Mode::Store) if superblock.unserved_since_ms != 0 => {}
                 // A store has missed no write that was meant for it, and its users accept what a
                 // crash has left. So none of it is stale.
                 Some(Mode::Store) => {

@@ -44,6 +44,9 @@ pub(crate) const SEQUENCE_GAP: u64 = 1 << 24;
 const HEARTBEATS: u64 = 10;
 const HEARTBEAT_BOUNDS_MS: [u64; 2] = [100, 60_000];
 
+const NOW_A_CACHE: &str = "the file recorded no mode, and is a cache from now on, which may drop any \
+                           key: if it is a store, stop now and run `udepot convert PATH --mode store`";
+
 /// A store that has been read, and not yet changed.
 struct Found {
     volume: Volume,
@@ -114,6 +117,9 @@ pub(crate) async fn recover(
             Some(zones) => tidier.tidy(zones).await?,
             None => false,
         };
+        if superblock.mode.is_none() && settings.budget.is_cache() {
+            tracing::warn!(path = ?volume.path, "{NOW_A_CACHE}");
+        }
         let next = &mut anchor.superblock;
         (next.opening, next.closed, next.recovered, next.floor) = (opening, false, last, floor);
         (next.seal, next.clock) = (Seal { durable: last, time_ms }, volume.clock.state());
@@ -162,7 +168,11 @@ fn next_floor(superblock: &Superblock, last: Sequence, is_unclean: bool) -> Sequ
 /// The next [`Superblock::unserved_since_ms`], for a store whose log ended with `seal`.
 fn unserved_since(old: &Superblock, ledger: &Ledger, seal: Seal, settings: &Settings) -> u64 {
     match old.unserved_since_ms {
-        _ if settings.is_serving || !settings.budget.is_cache() => 0,
+        _ if settings.is_serving => 0,
+        // A tool takes format 1 for a store. It may have been a cache, and be converted to one.
+        _ if old.mode.is_none() && old.closed => seal.time_ms,
+        _ if old.mode.is_none() => 1,
+        _ if old.partial && !settings.budget.is_cache() => 0,
         since if old.partial => since,
         // What a tool puts into an empty cache is fresh.
         _ if ledger.usage().keys == 0 => 0,

@@ -123,6 +123,13 @@ fn format_1_is_refused_wherever_a_cache_would_discard_something() {
         assert!(matches!(error, Error::NotACache { .. }), "{error}");
         assert!(error.to_string().contains(cause) && error.to_string().contains("udepot convert"));
     }
+    // That a tool has taken it for a store meanwhile makes it no fresher.
+    let touched = site.copy();
+    assert_eq!(touched.builder().any_mode().open().unwrap().stats().mode, Mode::Store);
+    touched.builder().convert(Mode::Cache).unwrap();
+    let cache = as_cache(&touched).max_downtime(Duration::from_secs(600));
+    assert_eq!(cache.open().unwrap().stats().keys, 0);
+
     site.builder().convert(Mode::Cache).unwrap();
     assert_eq!(site.builder().read_only(true).open().unwrap().stats().keys, keys);
     assert_eq!(with_downtime().open().unwrap().stats().keys, 0);

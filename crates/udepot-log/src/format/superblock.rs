@@ -153,8 +153,8 @@ pub struct Superblock {
     /// Names the boot and the files of the last opening. While they are the same, the devices still
     /// have the writes that were not flushed. Zero is unknown.
     pub cache_mark: u64,
-    /// The store's time at which a cache was last served, if only tools have opened it since.
-    /// Otherwise zero.
+    /// The store's time at which a cache, or a file that had format 1, was last served, if only
+    /// tools have opened it since. Otherwise zero.
     pub unserved_since_ms: u64,
     /// How the store's time stood to the host's clocks.
     pub clock: ClockState,
