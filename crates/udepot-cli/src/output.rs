@@ -15,12 +15,21 @@ use crate::console::Console;
 use crate::exit::{Failure, Status};
 use crate::files::{BUFFER_BYTES, STANDARD, STORE, exists, kind_at};
 
+/// The suffix of the last whole file, once one that lacks damaged keys has replaced it.
+const KEPT: &str = ".before-damage";
+
 pub(crate) struct Output {
     writer: BufWriter<File>,
     path: PathBuf,
     unnamed: Option<AtomicWriteFile>,
     /// Whether a file with content is at the path.
     replaces: bool,
+    /// Whether the data lacks damaged keys.
+    is_partial: bool,
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    [path.as_os_str(), suffix.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
 }
 
 fn is_among_devices(path: &Path) -> bool {
@@ -37,7 +46,7 @@ impl Output {
 
     fn new(file: File, path: &Path) -> Self {
         let writer = BufWriter::with_capacity(BUFFER_BYTES, file);
-        Self { writer, path: path.into(), unnamed: None, replaces: false }
+        Self { writer, path: path.into(), unnamed: None, replaces: false, is_partial: false }
     }
 
     pub(crate) fn create(
@@ -88,15 +97,15 @@ impl Output {
     }
 
     /// For data that lacks damaged keys: keeps the file that it replaces, which may be their last
-    /// copy. A file that was kept earlier stays, since the one at the path then lacks them too.
+    /// copy. A file that is kept already stays, since no whole one has been written since.
     /// Returns a sentence that says so.
-    pub(crate) fn keep_earlier(&self) -> Result<String> {
+    pub(crate) fn keep_earlier(&mut self) -> Result<String> {
+        self.is_partial = true;
         if !self.replaces {
             return Ok(String::new());
         }
         let earlier = self.path.canonicalize()?;
-        let mut kept = earlier.clone();
-        kept.as_mut_os_string().push(".before-damage");
+        let kept = with_suffix(&earlier, KEPT);
         if kept.exists() {
             return Ok(format!(" {kept:?} is from before an earlier damage, and stays."));
         }
@@ -106,11 +115,22 @@ impl Output {
         Ok(format!(" The earlier file is kept as {kept:?}."))
     }
 
+    /// Gives a number to the file that was kept, so that the next damage keeps a whole one again.
+    fn end_damage(&self) -> io::Result<()> {
+        let kept = with_suffix(&self.path.canonicalize().unwrap_or(self.path.clone()), KEPT);
+        if !kept.exists() {
+            return Ok(());
+        }
+        let mut names = (1u32..).map(|number| with_suffix(&kept, &format!(".{number}")));
+        fs::rename(&kept, names.find(|name| !name.exists()).expect("one is free"))
+    }
+
     pub(crate) fn finish(mut self) -> Result<()> {
         self.flush()?;
         let is_device = self.writer.get_ref().metadata()?.file_type().is_block_device();
         let result = match self.unnamed.take() {
-            Some(unnamed) => unnamed.commit(),
+            Some(unnamed) if self.is_partial => unnamed.commit(),
+            Some(unnamed) => self.end_damage().and_then(|()| unnamed.commit()),
             None if is_device => self.writer.get_ref().sync_all(),
             None => Ok(()),
         };

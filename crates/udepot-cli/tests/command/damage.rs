@@ -156,6 +156,15 @@ fn a_backup_and_an_export_save_all_but_what_is_damaged() {
     served(&site, None, save);
     assert!(["nightly", "lines"].map(|name| site.read(&format!("{name}.before-damage"))) == whole);
     site.ok("verify nightly.before-damage");
+
+    // Once the keys are mended, the next damage keeps the backup of the night before.
+    site.ok("restore nightly.before-damage mended");
+    site.ok("put mended later v");
+    site.ok("backup mended nightly --force");
+    let later = site.read("nightly");
+    site.run("backup s nightly --force").ends(8, "");
+    assert!(site.read("nightly.before-damage") == later);
+    assert!(site.read("nightly.before-damage.1") == whole[0]);
 }
 
 #[test]

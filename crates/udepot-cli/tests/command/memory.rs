@@ -41,7 +41,10 @@ fn check_and_repair_take_at_most_three_times_the_memory_of_an_opening() {
     let opening = measure(&site, "put big k v");
     for command in ["check killed", "repair killed new"] {
         let peak = measure(&site, command);
-        assert!(peak <= 3 * opening, "{command} takes {peak} KiB, and an opening {opening}");
+        assert!(
+            (1..=3 * opening).contains(&peak),
+            "{command} takes {peak} KiB, and an opening {opening}"
+        );
     }
     assert_eq!(site.ok("info new --json").figures(["keys"]), [u64::from(KEYS)]);
 }
