@@ -29,7 +29,8 @@ pub(crate) fn parent(group: Gid) -> PathBuf {
     if is_temporary(&parent) {
         tracing::warn!(
             "the items will not survive a restart of the service or the machine, since {parent:?} \
-             is private (PrivateTmp) or in memory: set CacheDirectory= in the unit, or {ADVICE}"
+             is private (PrivateTmp) or in memory: set User= and CacheDirectory= in the unit, or \
+             {ADVICE}"
         );
     }
     parent
