@@ -127,7 +127,7 @@ fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
     }
 
     println!("== a cache on zones");
-    let options = ["format", "--format-device"];
+    let options = ["format", "--format-device", "--force"];
     run(Command::new(&kit.command).args(options).arg(&character))?;
     let mut add = Command::new(&kit.command);
     let added = add.arg("grow").arg(&character).args(["--add", "/tmp/plain"]).output()?;
