@@ -80,6 +80,10 @@ pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) ->
     };
     let (status, bytes) = (status_of(&summary), bar.position());
     let kept = if status == Status::Done { String::new() } else { output.keep_earlier()? };
+    if output.is_drive()? {
+        // This tells a restore that what follows on the drive is no part of the backup.
+        output.write_all(&[0; 8])?;
+    }
     output.finish()?;
     let text = format!("Wrote a backup of {}.{}{kept}", HumanBytes(bytes), lack(&summary));
     listener.conclude(&summary, json!({ "backup_bytes": bytes }), &text)?;

@@ -96,6 +96,10 @@ impl Output {
         self.writer.get_ref().is_terminal()
     }
 
+    pub(crate) fn is_drive(&self) -> io::Result<bool> {
+        Ok(self.writer.get_ref().metadata()?.file_type().is_block_device())
+    }
+
     /// For data that lacks damaged keys: keeps the file that it replaces, which may be their last
     /// copy. A file that is kept already stays, since no whole one has been written since.
     /// Returns a sentence that says so.
@@ -127,11 +131,10 @@ impl Output {
 
     pub(crate) fn finish(mut self) -> Result<()> {
         self.flush()?;
-        let is_device = self.writer.get_ref().metadata()?.file_type().is_block_device();
         let result = match self.unnamed.take() {
             Some(unnamed) if self.is_partial => unnamed.commit(),
             Some(unnamed) => self.end_damage().and_then(|()| unnamed.commit()),
-            None if is_device => self.writer.get_ref().sync_all(),
+            None if self.is_drive()? => self.writer.get_ref().sync_all(),
             None => Ok(()),
         };
         Ok(result.map_err(|cause| self.name(cause))?)

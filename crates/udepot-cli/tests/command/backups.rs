@@ -41,6 +41,7 @@ fn a_damaged_or_cut_backup_is_refused_and_leaves_nothing() {
     site.feed("restore - new", &[&backup[..frame(3)], &backup[frame(4)..]].concat())
         .ends(4, "damaged");
     site.feed("restore - new", &[&backup[..], b"\n"].concat()).ends(4, "something follows");
+    site.feed("verify -", &[&backup[..], &[0; 8], b"the rest of a drive"].concat()).ends(0, "");
     site.feed("verify -", &backup[..backup.len() - 10]).ends(4, "it is cut off");
     assert_eq!(site.feed("verify - --json", &backup).ends(0, "").figures(["keys"]), [5]);
     site.run("restore - new").ends(4, "not a uDepot backup");

@@ -162,7 +162,9 @@ impl<R: Read> Deframer<R> {
 
     pub(super) fn finish(&mut self) -> Result<()> {
         let offset = self.end;
-        if self.taken < self.payload.len() || !self.read(1)?.is_empty() {
+        // A drive goes on after the backup on it, so there a frame header of zeros is the end.
+        let is_end = |rest: &[u8]| rest.is_empty() || rest == [0; HEADER_BYTES];
+        if self.taken < self.payload.len() || !is_end(self.read(HEADER_BYTES)?) {
             return Err(Error::BadBackup { offset, what: "something follows its end" });
         }
         Ok(())
