@@ -72,7 +72,8 @@ async fn a_cache_never_evicts_a_plugin() {
     }
     assert!(store.stats().evicted > 100);
     drop(store);
-    let (store, plugins) = site.open(Options::new());
+    let store = site.builder().mode(Mode::Cache).open().unwrap();
+    let plugins = Plugins::open(&store, Options::new()).unwrap();
     assert_eq!(names(&plugins, &store), ["swap"]);
 }
 

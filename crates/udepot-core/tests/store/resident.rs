@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use udepot_core::{Builder, Durability, Error, Mode, Shortage, Store};
+use udepot_core::{BlockingStore, Builder, Durability, Error, Mode, Shortage, Store, Version};
 use udepot_log::Geometry;
 use udepot_log::superblock::{self, Superblock};
 
@@ -21,6 +21,8 @@ fn alone(test: impl FnOnce()) {
     }
     let name = std::thread::current().name().unwrap().to_owned();
     let mut command = Command::new(std::env::current_exe().unwrap());
+    // Printing a backtrace under a limit on memory can deadlock.
+    command.env("RUST_BACKTRACE", "0");
     let output =
         command.args([&name, "--exact", "--nocapture"]).env(IS_ALONE, "").output().unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
@@ -79,6 +81,14 @@ fn with_one_table(site: &Site, mode: Mode) -> Builder {
     builder.durability(Durability::Buffer).mode(mode)
 }
 
+/// The index learns of a refusal when a write reaches it, so only a few may be ahead of that.
+fn put_paced(store: &BlockingStore, key: u32) -> Result<Version, Error> {
+    if key.is_multiple_of(500) {
+        store.flush()?;
+    }
+    store.put(key.to_le_bytes(), "v")
+}
+
 /// The index leaves an eighth of the limit to the rest of the process, and so gets no more. Memory
 /// that is never touched makes that eighth enough for the store's buffers.
 fn refuse_the_index_memory() {
@@ -95,7 +105,7 @@ fn a_store_whose_index_meets_an_rlimit_refuses_only_new_keys_until_that_is_lifte
         let store = with_one_table(&site, Mode::Store).create().unwrap().blocking();
         store.put("first", "v").unwrap();
         refuse_the_index_memory();
-        let put = |key: u32| store.put(key.to_le_bytes(), "v");
+        let put = |key| put_paced(&store, key);
         let keys = (0..50_000).take_while(|&key| put(key).is_ok()).count() as u32;
         assert!(matches!(put(keys), Err(Error::Full { cause: Shortage::Memory, .. })));
         put(0).unwrap();
@@ -118,7 +128,7 @@ fn a_cache_whose_index_meets_an_rlimit_evicts() {
         let cache = with_one_table(&site, Mode::Cache).create().unwrap().blocking();
         cache.put("first", "v").unwrap();
         refuse_the_index_memory();
-        (0..20_000u32).for_each(|key| _ = cache.put(key.to_le_bytes(), "v").unwrap());
-        assert!(cache.stats().keys < 16_000 && read(&cache, 19_999u32.to_le_bytes()).is_some());
+        (0..40_000u32).for_each(|key| _ = put_paced(&cache, key).unwrap());
+        assert!(cache.stats().keys < 20_000 && read(&cache, 39_999u32.to_le_bytes()).is_some());
     });
 }
