@@ -192,16 +192,16 @@ impl World {
     /// Harms the disk once.
     pub(crate) fn decay(&mut self) {
         let bit = self.dice.below(8);
-        match self.dice.below(8) {
+        match self.dice.below(9) {
             0 => self.weather.misdirects_next = true,
             1 => {
                 let offset = self.draw_offset();
                 self.flip_anywhere(offset, 1 << bit);
             }
-            kind @ 2..=4 => {
+            kind @ 2..=5 => {
                 let Some(offset) = self.draw_metadata() else { return };
                 // No checksum locates two bits.
-                self.flip_anywhere(offset, if kind == 2 { 3 << (bit % 7) } else { 1 << bit });
+                self.flip_anywhere(offset, if kind < 4 { 3 << (bit % 7) } else { 1 << bit });
             }
             _ => {
                 let Some((key, value)) = self.draw_recent_value() else { return };

@@ -113,6 +113,8 @@ impl Profile {
         }
         if dice.one_in(4) {
             (drawn.features.mode, drawn.squeeze_odds) = (Mode::Cache, dice.pick(&[0, 5]));
+            // A cache starts afresh after most damage, so its cleaner seldom meets any.
+            drawn.damage_odds = dice.pick(&[0, 0, 2]);
             drawn.keys = (drawn.keys * dice.pick(&[1, 3, 8])).min(1200);
         }
         drawn.layout = Layout::draw(dice, &mut drawn.geometry);
