@@ -121,18 +121,19 @@ impl Builder {
     /// The connections run on the caller's Tokio runtime, which needs I/O and timers. Outside
     /// Tokio they get a thread of their own.
     pub async fn connect(self) -> Result<Client> {
-        Ok(Client { inner: self.start(Handle::try_current().ok()).await? })
+        Ok(Client { inner: self.start(Handle::try_current().ok(), false).await? })
     }
 
     /// The same for a handle that blocks. Its connections get a thread of their own.
     pub fn connect_blocking(self) -> Result<BlockingClient> {
-        Ok(BlockingClient { inner: block_on(self.start(None))? })
+        Ok(BlockingClient { inner: block_on(self.start(None, true))? })
     }
 
-    async fn start(self, runtime: Option<Handle>) -> Result<Inner> {
+    async fn start(self, runtime: Option<Handle>, may_block: bool) -> Result<Inner> {
         let (names, dialers): (Vec<_>, Vec<_>) = self.dialers()?.into_iter().unzip();
         let (links, tasks): (Vec<_>, Vec<_>) =
             dialers.into_iter().map(|dialer| Link::new(dialer, self.timeout, self.waits)).unzip();
+        let (running, ended) = std::sync::mpsc::channel();
         match runtime {
             Some(runtime) => tasks.into_iter().for_each(|task| drop(runtime.spawn(task))),
             None => {
@@ -140,9 +141,9 @@ impl Builder {
                     |runtime| {
                         let thread = std::thread::Builder::new().name("udepot-client".into());
                         thread.spawn(move || {
-                            runtime.block_on(join_all(
-                                tasks.into_iter().map(|task| runtime.spawn(task)),
-                            ))
+                            let tasks = tasks.into_iter().map(|task| runtime.spawn(task));
+                            drop(runtime.block_on(join_all(tasks)));
+                            drop((runtime, running));
                         })
                     },
                 );
@@ -165,8 +166,9 @@ impl Builder {
         let ring = Ring::new(&names, self.hash_tag);
         let servers =
             names.into_iter().map(|(name, _)| name).zip(links.into_iter().map(Arc::new)).collect();
+        let (max_get_bytes, ended) = (self.max_get_bytes, may_block.then(|| ended.into()));
         Ok(Inner {
-            cluster: Arc::new(Cluster { servers, ring, max_get_bytes: self.max_get_bytes }),
+            cluster: Arc::new(Cluster { servers, ring, max_get_bytes, ended }),
             pool: Bytes::new(),
         })
     }

@@ -1,7 +1,8 @@
 //! The two handles, and what they share.
 
 use std::fmt::{self, Debug, Formatter};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -44,6 +45,19 @@ pub(crate) struct Cluster {
     pub(crate) servers: Vec<(String, Arc<Link>)>,
     pub(crate) ring: Ring,
     pub(crate) max_get_bytes: u64,
+    /// For a blocking client: disconnects when its thread has freed the connections.
+    pub(crate) ended: Option<std::sync::Mutex<mpsc::Receiver<()>>>,
+}
+
+impl Drop for Cluster {
+    /// A program that exits next would otherwise find the connections in its leak check.
+    fn drop(&mut self) {
+        // An open stream keeps its connection, and so the thread.
+        let is_last = self.servers.drain(..).all(|(_, link)| Arc::into_inner(link).is_some());
+        if let Some(Ok(ended)) = self.ended.take().filter(|_| is_last).map(|one| one.into_inner()) {
+            _ = ended.recv_timeout(Duration::from_millis(500));
+        }
+    }
 }
 
 /// On a thread of Tokio's, its channels would otherwise yield to a scheduler that cannot run.
@@ -96,7 +110,8 @@ methods! {
         let Inner { cluster, pool } = &self.inner;
         let alone = |server: &(String, Arc<Link>)| {
             let (servers, ring) = (vec![server.clone()], Ring::new(&[], None));
-            let cluster = Arc::new(Cluster { servers, ring, max_get_bytes: cluster.max_get_bytes });
+            let max_get_bytes = cluster.max_get_bytes;
+            let cluster = Arc::new(Cluster { servers, ring, max_get_bytes, ended: None });
             (server.0.clone(), Self { inner: Inner { cluster, pool: pool.clone() } })
         };
         cluster.servers.iter().map(alone).collect()
