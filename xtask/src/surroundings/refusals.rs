@@ -73,7 +73,7 @@ fn truncated(sandbox: &Sandbox) -> Result<String> {
 /// Raises the version, and then sets a required feature instead, as `docs/format.md` lays them out.
 fn newer_format(sandbox: &Sandbox) -> Result<String> {
     let ((data, file), mut said) = (killed_store(sandbox)?, Vec::new());
-    for (version, features) in [(2_u32, 0_u64), (1, 1 << 63)] {
+    for (version, features) in [(3_u32, 0_u64), (2, 1 << 63)] {
         for offset in SUPERBLOCKS {
             let mut copy = [0; 4096];
             file.read_exact_at(&mut copy, offset)?;

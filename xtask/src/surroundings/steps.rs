@@ -51,10 +51,14 @@ pub(super) fn exercise(program: &impl Program, data: &Path) -> Result<Vec<Life>>
         } else {
             workload.insert(fill(&server)?).load_and_kill(server, SMALL_BYTES)?
         };
+        // The first life warns that it has created the store, in any surroundings.
+        let is_expected = |line: &str| lives.is_empty() && line.contains("created a new store");
+        let warnings = log.lines().filter(|line| !line.contains(" INFO ") && !is_expected(line));
+        let warnings = warnings.map(Into::into).collect();
         lives.push(Life {
             backend: stats["udepot_backend"].clone(),
             direct_io: stats["udepot_direct_io"] == "1",
-            warnings: log.lines().filter(|line| !line.contains(" INFO ")).map(Into::into).collect(),
+            warnings,
         });
     }
     Ok(lives)
