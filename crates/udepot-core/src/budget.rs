@@ -145,7 +145,7 @@ impl Budget {
     /// The longest value. One that filled a cache would evict everything, and still not fit.
     pub(crate) fn max_value_bytes(&self, geometry: &Geometry) -> u64 {
         if self.is_cache() {
-            MAX_VALUE_BYTES.min(geometry.charge_limit() / 2)
+            MAX_VALUE_BYTES.min(geometry.usable_bytes() / 2)
         } else {
             MAX_VALUE_BYTES
         }

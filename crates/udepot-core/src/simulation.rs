@@ -236,7 +236,7 @@ impl Simulated {
 
     /// The segment that users' writes last landed in.
     pub fn open_segment(&self) -> Option<SegmentId> {
-        self.0.with_log(|log| log.ledger.cursors()[Stream::Hot as usize].map(|at| at.segment))
+        self.0.with_log(|log| log.usage_table.cursors()[Stream::Hot as usize].map(|at| at.segment))
     }
 
     /// The store's time at which the pool is to be cleared, even if that has passed. Zero is never.
@@ -254,19 +254,20 @@ impl Simulated {
         self.0.volume.index.table_count()
     }
 
-    /// Panics unless the index and the ledger agree on how many records each segment has.
+    /// Panics unless the index and the usage table agree on how many records each segment has.
     pub fn audit(&self) {
         let volume = &self.0.volume;
-        let mut records = vec![0; self.0.with_log(|log| log.ledger.segments().len())];
+        let mut records = vec![0; self.0.with_log(|log| log.usage_table.segments().len())];
         let mut cursor = Some(Cursor::default());
         while let Some(table) = cursor {
             cursor = volume.index.visit(table, |_, address| {
                 records[volume.geometry.location(Address(address)).segment.row()] += 1;
             });
         }
-        let ledger: Vec<u32> =
-            self.0.with_log(|log| log.ledger.segments().iter().map(|row| row.records).collect());
-        assert_eq!(records, ledger, "the index and the ledger disagree");
+        let usage_table: Vec<u32> = self
+            .0
+            .with_log(|log| log.usage_table.segments().iter().map(|row| row.records).collect());
+        assert_eq!(records, usage_table, "the index and the ledger disagree");
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Pool {
 /// Which segments may hold the keys that a note has cleared.
 #[derive(Clone, Copy, Debug)]
 pub struct Cleared {
-    /// Their bit in [`SegmentUse::pools`](crate::SegmentUse::pools).
+    /// Their bit in [`SegmentUsage::pools`](crate::SegmentUsage::pools).
     pub bit: u64,
     /// Whether that stands for no other pool.
     pub is_alone: bool,
@@ -95,7 +95,7 @@ impl Catalog {
         self.pools.get(&id)
     }
 
-    /// The bits that a record with this id sets in its segment's [`pools`](crate::SegmentUse::pools).
+    /// The bits that a record with this id sets in its segment's [`pools`](crate::SegmentUsage::pools).
     #[inline]
     pub fn bits(&self, id: u32) -> u64 {
         if id == UNKNOWN_POOL { !0 } else { self.pool(id).map_or(0, |pool| 1 << pool.lane) }

@@ -2,10 +2,10 @@
 
 use crate::large::{Chunk, Large};
 use crate::note::Note;
-use crate::record::{Forgotten, Kind, Record, Replaced};
+use crate::record::{Kind, Record, RecordRef, RemovedEntry};
 use crate::{CHUNK_POOL, Geometry, Location, UNKNOWN_POOL};
 
-/// One change to the index, the ledger and the catalog.
+/// One change to the index, the usage table and the catalog.
 #[derive(Clone, Debug, Default)]
 pub struct Effect {
     /// What the entry is filed under.
@@ -13,9 +13,9 @@ pub struct Effect {
     /// The id of its pool.
     pub pool: u32,
     /// The record that it led to.
-    pub removes: Option<Replaced>,
+    pub removes: Option<RecordRef>,
     /// The record that it leads to.
-    pub adds: Option<Replaced>,
+    pub adds: Option<RecordRef>,
     /// When that expires. Zero is never.
     pub expiry_ms: u64,
     /// What else changes.
@@ -73,8 +73,8 @@ impl Effect {
     }
 }
 
-impl From<Forgotten> for Effect {
-    fn from(Forgotten { fingerprint, record, pool }: Forgotten) -> Self {
+impl From<RemovedEntry> for Effect {
+    fn from(RemovedEntry { fingerprint, record, pool }: RemovedEntry) -> Self {
         Self { fingerprint, pool, removes: Some(record), ..Self::default() }
     }
 }

@@ -9,11 +9,11 @@
 //!
 //! Several devices and zoned ones keep a cushion besides, which is not spare, for the cleaner.
 
-use crate::{Geometry, Ledger, SegmentId, SegmentTable, Sequence};
+use crate::{Geometry, SegmentId, SegmentTable, Sequence, UsageTable};
 
 /// Who wants space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claimant {
+pub enum SpacePriority {
     /// A put, or anything else that frees no segment.
     Put = 3,
     /// Any write to a cache.
@@ -58,37 +58,38 @@ pub struct Space {
 }
 
 impl Space {
-    /// The allocation that follows from a durable ledger and the checkpoint that it grew from.
+    /// The allocation that follows from a durable usage table and the checkpoint that it grew from.
     /// `firsts` has the first segment of each device.
     pub fn new(
-        ledger: &Ledger,
+        usage_table: &UsageTable,
         firsts: Vec<SegmentId>,
         cut: Sequence,
         checkpoint: Vec<SegmentId>,
     ) -> Self {
         let mut space = Self {
-            geometry: *ledger.geometry(),
+            geometry: *usage_table.geometry(),
             roles: SegmentTable::default(),
             free: vec![Vec::new(); firsts.len()],
             firsts,
             free_count: 0,
-            is_stale: ledger.segments().iter().map(|row| row.wear > 0).collect(),
+            is_stale: usage_table.segments().iter().map(|row| row.wear > 0).collect(),
             is_lending: false,
             checkpoint,
             next_checkpoint: Vec::new(),
             cut,
         };
-        space.roles.resize(ledger.segments().len());
+        space.roles.resize(usage_table.segments().len());
         space.checkpoint.iter().for_each(|&segment| space.roles[segment] = Role::Checkpoint);
-        let open: Vec<_> = ledger.open_ends().map(|end| end.segment).collect();
-        for segment in ledger.geometry().segments().rev() {
+        let open: Vec<_> = usage_table.open_ends().map(|end| end.segment).collect();
+        for segment in usage_table.geometry().segments().rev() {
             if space.is_checkpoint(segment) {
                 continue;
             }
-            if space.is_dead(ledger, segment) && !open.contains(&segment) {
+            if space.is_dead(usage_table, segment) && !open.contains(&segment) {
                 space.push_free(segment);
             } else {
-                space.roles[segment] = Role::Log { generation: ledger.segment(segment).generation };
+                space.roles[segment] =
+                    Role::Log { generation: usage_table.segment(segment).generation };
             }
         }
         space
@@ -157,34 +158,39 @@ impl Space {
         i64::from(self.free()) - held.max(0) - i64::from(self.geometry.spread.cushion())
     }
 
-    /// Whether `claimant` may write, in a new segment if `opens`, and leave `entries` entries.
-    pub fn admits(&self, claimant: Claimant, opens: bool, entries: u64) -> bool {
-        match claimant {
-            Claimant::Delete | Claimant::Cleaner if !opens => true,
+    /// Whether `priority` may write, in a new segment if `opens`, and leave `entries` entries.
+    pub fn admits(&self, priority: SpacePriority, opens: bool, entries: u64) -> bool {
+        match priority {
+            SpacePriority::Delete | SpacePriority::Cleaner if !opens => true,
             // It goes on while the cleaner has borrowed one.
-            Claimant::Cached if !opens => self.spare(entries) > 0,
+            SpacePriority::Cached if !opens => self.spare(entries) > 0,
             _ => {
-                let borrowed = match claimant {
-                    Claimant::Cleaner => self.geometry.spread.cushion(),
-                    Claimant::Delete => self.geometry.spread.for_wear() / 2,
-                    Claimant::Put | Claimant::Cached => 0,
+                let borrowed = match priority {
+                    SpacePriority::Cleaner => self.geometry.spread.cushion(),
+                    SpacePriority::Delete => self.geometry.spread.for_wear() / 2,
+                    SpacePriority::Put | SpacePriority::Cached => 0,
                 };
-                self.spare(entries) + i64::from(borrowed) - i64::from(opens) >= claimant as i64
+                self.spare(entries) + i64::from(borrowed) - i64::from(opens) >= priority as i64
             }
         }
     }
 
     /// Takes a segment for the log. The caller has asked [`admits`](Self::admits).
-    pub fn open(&mut self, ledger: &Ledger, device: usize, generation: Sequence) -> SegmentId {
-        self.take(ledger, device, Role::Log { generation })
+    pub fn open(
+        &mut self,
+        usage_table: &UsageTable,
+        device: usize,
+        generation: Sequence,
+    ) -> SegmentId {
+        self.take(usage_table, device, Role::Log { generation })
     }
 
     /// Of zones, the least worn is taken first.
-    fn take(&mut self, ledger: &Ledger, device: usize, role: Role) -> SegmentId {
+    fn take(&mut self, usage_table: &UsageTable, device: usize, role: Role) -> SegmentId {
         let free = &self.free[device];
         let mut places = (0..free.len()).rev();
         let place = match self.geometry.spread.is_zoned {
-            true => places.min_by_key(|&place| ledger.segment(free[place]).wear),
+            true => places.min_by_key(|&place| usage_table.segment(free[place]).wear),
             false => places.next(),
         };
         self.remove(device, place.expect("admitted"), role)
@@ -197,18 +203,18 @@ impl Space {
         segment
     }
 
-    /// Takes a free segment out of use for good, and lowers the ledger's capacity.
-    pub fn retire(&mut self, ledger: &mut Ledger, segment: SegmentId) {
+    /// Takes a free segment out of use for good, and lowers the usage table's capacity.
+    pub fn retire(&mut self, usage_table: &mut UsageTable, segment: SegmentId) {
         let device = self.device_of(segment);
         let place = self.free[device].iter().position(|&other| other == segment);
         self.remove(device, place.expect("it is free"), Role::Retired);
-        ledger.retire();
+        usage_table.retire();
     }
 
     /// Takes out the stale segment that has been free longest on a device that `discards`, if puts
     /// can do without it.
     pub fn lend(&mut self, entries: u64, discards: impl Fn(usize) -> bool) -> Option<SegmentId> {
-        if self.is_lending || self.spare(entries) - 2 < Claimant::Put as i64 {
+        if self.is_lending || self.spare(entries) - 2 < SpacePriority::Put as i64 {
             return None;
         }
         let stale = |device: usize| {
@@ -231,32 +237,32 @@ impl Space {
     }
 
     /// Whether the segment is part of the log, and its first commit has landed.
-    pub fn is_logged(&self, ledger: &Ledger, segment: SegmentId) -> bool {
-        self.roles[segment] == Role::Log { generation: ledger.segment(segment).generation }
+    pub fn is_logged(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
+        self.roles[segment] == Role::Log { generation: usage_table.segment(segment).generation }
     }
 
     /// The segments of the log that will get no more commits.
-    pub fn closed(&self, ledger: &Ledger) -> impl Iterator<Item = SegmentId> {
-        let mut open: Vec<_> = ledger.open_ends().map(|end| end.segment).collect();
+    pub fn closed(&self, usage_table: &UsageTable) -> impl Iterator<Item = SegmentId> {
+        let mut open: Vec<_> = usage_table.open_ends().map(|end| end.segment).collect();
         open.sort_unstable();
         let all = self.geometry.segments().rev();
         all.filter(move |&segment| {
-            self.is_logged(ledger, segment) && open.binary_search(&segment).is_err()
+            self.is_logged(usage_table, segment) && open.binary_search(&segment).is_err()
         })
     }
 
     /// Whether replay still needs the segment.
-    pub fn is_in_tail(&self, ledger: &Ledger, segment: SegmentId) -> bool {
-        ledger.segment(segment).last_commit > self.cut
+    pub fn is_in_tail(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
+        usage_table.segment(segment).last_commit > self.cut
     }
 
-    /// The segments that nothing needs, once all that the ledger holds is durable.
-    pub fn dead(&self, ledger: &Ledger) -> Vec<SegmentId> {
-        self.closed(ledger).filter(|&segment| self.is_dead(ledger, segment)).collect()
+    /// The segments that nothing needs, once all that the usage table holds is durable.
+    pub fn dead(&self, usage_table: &UsageTable) -> Vec<SegmentId> {
+        self.closed(usage_table).filter(|&segment| self.is_dead(usage_table, segment)).collect()
     }
 
-    fn is_dead(&self, ledger: &Ledger, segment: SegmentId) -> bool {
-        ledger.segment(segment).records == 0 && !self.is_in_tail(ledger, segment)
+    fn is_dead(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
+        usage_table.segment(segment).records == 0 && !self.is_in_tail(usage_table, segment)
     }
 
     /// Frees a segment.
@@ -275,7 +281,7 @@ impl Space {
     /// Takes the segments for a checkpoint of `entries` entries, if there are enough.
     pub fn begin_checkpoint(
         &mut self,
-        ledger: &mut Ledger,
+        usage_table: &mut UsageTable,
         entries: u64,
     ) -> Option<Vec<SegmentId>> {
         let needed = self.geometry.checkpoint_segments(entries);
@@ -284,8 +290,8 @@ impl Space {
         }
         for _ in 0..needed {
             let roomiest = (0..self.free.len()).max_by_key(|&device| self.free[device].len())?;
-            let segment = self.take(ledger, roomiest, Role::Checkpoint);
-            ledger.note_wear(segment);
+            let segment = self.take(usage_table, roomiest, Role::Checkpoint);
+            usage_table.note_wear(segment);
             self.next_checkpoint.push(segment);
         }
         Some(self.next_checkpoint.clone())
@@ -304,36 +310,36 @@ impl Space {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{SegmentUse, Spread};
+    use crate::{SegmentUsage, Spread};
 
-    fn empty(spread: Spread, rows: SegmentTable<SegmentUse>) -> (Ledger, Space) {
+    fn empty(spread: Spread, rows: SegmentTable<SegmentUsage>) -> (UsageTable, Space) {
         let geometry = Geometry { spread, ..Geometry::plan(1 << 30, None, None).unwrap() };
-        let ledger = Ledger::new(geometry, &Default::default(), rows, Default::default());
-        let space = Space::new(&ledger, vec![SegmentId(0)], Sequence(0), Vec::new());
-        (ledger, space)
+        let usage_table = UsageTable::new(geometry, &Default::default(), rows, Default::default());
+        let space = Space::new(&usage_table, vec![SegmentId(0)], Sequence(0), Vec::new());
+        (usage_table, space)
     }
 
     #[test]
     fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
-        let (mut ledger, mut space) = empty(Spread::ONE, SegmentTable::default());
-        let segments = space.begin_checkpoint(&mut ledger, 4_000_000).unwrap();
-        while space.admits(Claimant::Cleaner, true, 3_400_000) {
-            space.open(&ledger, 0, Sequence(1));
+        let (mut usage_table, mut space) = empty(Spread::ONE, SegmentTable::default());
+        let segments = space.begin_checkpoint(&mut usage_table, 4_000_000).unwrap();
+        while space.admits(SpacePriority::Cleaner, true, 3_400_000) {
+            space.open(&usage_table, 0, Sequence(1));
         }
         space.finish_checkpoint(Sequence(1), segments.len());
-        assert!(space.begin_checkpoint(&mut ledger, 3_400_000).is_some());
+        assert!(space.begin_checkpoint(&mut usage_table, 3_400_000).is_some());
     }
 
     #[test]
     fn the_least_worn_zone_is_taken_first_and_a_retired_one_never() {
         let wear = |row: u32| if (5..8).contains(&row) { 8 - row } else { 9 };
-        let rows = (0..1000).map(|row| SegmentUse { wear: wear(row), ..SegmentUse::default() });
-        let (mut ledger, mut space) =
+        let rows = (0..1000).map(|row| SegmentUsage { wear: wear(row), ..SegmentUsage::default() });
+        let (mut usage_table, mut space) =
             empty(Spread { is_zoned: true, ..Spread::ONE }, rows.collect());
-        let limit = ledger.geometry().charge_limit();
-        space.retire(&mut ledger, SegmentId(6));
-        assert_eq!([(); 3].map(|()| space.open(&ledger, 0, Sequence(1)).0), [7, 5, 0]);
-        let geometry = ledger.geometry();
-        assert_eq!(limit - geometry.charge_limit(), geometry.segment_charge().into());
+        let limit = usage_table.geometry().usable_bytes();
+        space.retire(&mut usage_table, SegmentId(6));
+        assert_eq!([(); 3].map(|()| space.open(&usage_table, 0, Sequence(1)).0), [7, 5, 0]);
+        let geometry = usage_table.geometry();
+        assert_eq!(limit - geometry.usable_bytes(), geometry.segment_capacity().into());
     }
 }

@@ -1,6 +1,6 @@
 //! Which segment to clean next.
 
-use crate::{Ledger, SegmentId, Space};
+use crate::{SegmentId, Space, UsageTable};
 
 /// The cleaner's best move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,27 +17,28 @@ pub enum Victim {
 /// of reading it and copying the rest. Ageing lets cold segments be cleaned while fuller than hot
 /// ones, which would soon have emptied themselves. With `urgent`, only the space counts.
 pub fn choose_victim(
-    ledger: &Ledger,
+    usage_table: &UsageTable,
     space: &Space,
     urgent: bool,
     eligible: impl Fn(SegmentId) -> bool,
 ) -> Victim {
-    let whole = ledger.geometry().segment_charge();
+    let whole = usage_table.geometry().segment_capacity();
     let (mut best, mut best_score) = (None, 0.0);
     // The most that one segment gives back, outside the tail and in it.
     let mut gains = [0; 2];
-    for segment in space.closed(ledger).filter(|&segment| eligible(segment)) {
-        let charge = ledger.segment(segment).charge;
-        let (gain, in_tail) = (whole.saturating_sub(charge), space.is_in_tail(ledger, segment));
+    for segment in space.closed(usage_table).filter(|&segment| eligible(segment)) {
+        let live_bytes = usage_table.segment(segment).live_bytes;
+        let (gain, in_tail) =
+            (whole.saturating_sub(live_bytes), space.is_in_tail(usage_table, segment));
         gains[usize::from(in_tail)] = gains[usize::from(in_tail)].max(gain);
-        let age = if urgent { 1.0 } else { (ledger.age(segment) + 1) as f64 };
-        let score = f64::from(gain) * age / f64::from(whole + charge);
+        let age = if urgent { 1.0 } else { (usage_table.age(segment) + 1) as f64 };
+        let score = f64::from(gain) * age / f64::from(whole + live_bytes);
         if !in_tail && score > best_score {
             (best, best_score) = (Some(segment), score);
         }
     }
     // A checkpoint costs little beside cleaning nearly full segments, unless the index is large.
-    let checkpoint_cost = ledger.geometry().checkpoint_segments(ledger.usage().entries());
+    let checkpoint_cost = usage_table.geometry().checkpoint_segments(usage_table.usage().entries());
     let tail_is_far_better =
         u64::from(gains[1]) > u64::from(gains[0]) * u64::from(1 + checkpoint_cost);
     match best {

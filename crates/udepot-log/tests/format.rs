@@ -6,11 +6,11 @@ use udepot_log::checkpoint::{Block, Content, Digest, Entry, Summary, encode_bloc
 use udepot_log::commit::Commit;
 use udepot_log::large::Large;
 use udepot_log::note::{Note, Terms};
-use udepot_log::record::{Header, Kind, Record, Replaced};
+use udepot_log::record::{Header, Kind, Record, RecordRef};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::{ClockState, FORMAT_VERSION, KeyHash, Superblock, Unusable};
 use udepot_log::{
-    Address, Geometry, Location, Member, Room, Salt, SegmentId, SegmentUse, Sequence, Stream,
+    Address, Geometry, Location, Member, Room, Salt, SegmentId, SegmentUsage, Sequence, Stream,
     checksum,
 };
 use udepot_types::{Durability, Mode};
@@ -67,7 +67,7 @@ proptest! {
             version,
             expiry_ms: expiry.unwrap_or(0),
             flags: flags.unwrap_or(0),
-            replaces: replaces.map(|(address, footprint)| Replaced { address: Address(address), footprint }),
+            replaces: replaces.map(|(address, footprint)| RecordRef { address: Address(address), footprint }),
             ..Header::new(Kind::Value, &value)
         };
         let record = Record { header, key: &key };
@@ -142,12 +142,12 @@ fn commits() {
 #[test]
 fn checkpoint_blocks() {
     let rows: Vec<_> = (0..15)
-        .map(|n| SegmentUse {
+        .map(|n| SegmentUsage {
             records: n,
             ordinal: 9,
             pools: 5,
             cleared: Sequence(6),
-            ..SegmentUse::default()
+            ..SegmentUsage::default()
         })
         .collect();
     let entries: Vec<_> =

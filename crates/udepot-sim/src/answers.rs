@@ -145,7 +145,7 @@ impl Life<'_> {
                                     6 * profile.depth as u64
                                         > max_keys.unwrap_or(profile.geometry.max_keys)
                                 }
-                                _ => 2 * in_flight as u64 > profile.geometry.charge_limit(),
+                                _ => 2 * in_flight as u64 > profile.geometry.usable_bytes(),
                             };
                             damage.excuses(usize::MAX) || profile.can_fill() && may_fill
                         }

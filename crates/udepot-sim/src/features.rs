@@ -43,10 +43,10 @@ impl Features {
     pub(crate) fn draw(dice: &mut Dice, geometry: &Geometry, value_bytes: usize) -> Self {
         let is_chunked = value_bytes >= 60 && dice.one_in(2);
         let chunking = is_chunked.then_some((value_bytes / 2, (value_bytes / 4) as u32));
-        let share = geometry.segment_charge() as usize / (2 * MAX_MEMBERS) - 200;
+        let share = geometry.segment_capacity() as usize / (2 * MAX_MEMBERS) - 200;
         Self {
             pools: dice.pick(&[1, 3]),
-            quota_bytes: dice.one_in(4).then_some(geometry.charge_limit() / 4),
+            quota_bytes: dice.one_in(4).then_some(geometry.usable_bytes() / 4),
             batch_odds: dice.pick(&[0, 12, 3]),
             order_odds: dice.pick(&[0, 5000, 200, 25]),
             scan_odds: dice.pick(&[0, 100, 25]),

@@ -74,8 +74,8 @@ impl Profile {
         };
         geometry.validate().expect("a possible geometry");
         let value_bytes =
-            dice.pick(&[8, 60, 300, 1000, geometry.segment_charge() as usize / 2 - 200]);
-        let fitting = geometry.charge_limit() as usize / (100 + value_bytes / 2);
+            dice.pick(&[8, 60, 300, 1000, geometry.segment_capacity() as usize / 2 - 200]);
+        let fitting = geometry.usable_bytes() as usize / (100 + value_bytes / 2);
         let drawn = Self {
             geometry,
             layout: Layout::PLAIN,
@@ -153,7 +153,7 @@ impl Profile {
     /// Few keys in a nearly full store, so that clients keep meeting the cleaner.
     fn contested(self) -> Self {
         let geometry = Geometry { segment_count: 10, ..self.geometry };
-        let keys = geometry.charge_limit() as usize / 500;
+        let keys = geometry.usable_bytes() as usize / 500;
         Self {
             geometry,
             keys,
@@ -174,8 +174,8 @@ impl Profile {
 
     /// How many of the model's keys fit the store for certain, with values of one record.
     pub(crate) fn fitting_keys(&self) -> usize {
-        let largest = self.geometry.charge(self.value_bytes as u32 + 200) + 24;
-        let room = self.geometry.charge_limit() - 100 * (self.features.pools as u64 - 1);
+        let largest = self.geometry.live_bytes(self.value_bytes as u32 + 200) + 24;
+        let room = self.geometry.usable_bytes() - 100 * (self.features.pools as u64 - 1);
         (room / largest).min(self.geometry.max_keys) as usize / self.features.sides(1)
     }
 

@@ -57,7 +57,7 @@ pub fn sweep(seed: u64, mishap: Option<(u64, Mishap)>) -> Report {
     let drawn = Profile::draw(&mut dice).calm();
     let segment_count = if drawn.geometry.spread.is_zoned { 16 } else { 12 };
     let geometry = udepot_log::Geometry { segment_count, max_keys: 1 << 20, ..drawn.geometry };
-    let keys = geometry.charge_limit() as usize / 800;
+    let keys = geometry.usable_bytes() as usize / 800;
     let profile = Profile {
         features: Features::draw(&mut dice, &geometry, 1000),
         geometry,

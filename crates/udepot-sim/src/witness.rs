@@ -8,7 +8,7 @@ use udepot_core::Mode;
 use udepot_io::simulated::Disk;
 use udepot_log::commit::{Commit, decode_segment_header};
 use udepot_log::note::Note;
-use udepot_log::record::{Forgotten, Kind, Record};
+use udepot_log::record::{Kind, Record, RemovedEntry};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Geometry, Location, Room, Salt, SegmentId, Sequence, Spread, Stream};
 
@@ -139,7 +139,7 @@ impl Witness {
             Record::decode(rest, self.salt, commit.generation, commit.at.plus(start))
         }) {
             let header = record.header;
-            if header.kind == Kind::Forget && self.features.mode == Mode::Cache {
+            if header.kind == Kind::Removals && self.features.mode == Mode::Cache {
                 self.saw_list(record.verified_value(&bytes[start..]).unwrap_or_default());
             }
             if commit.stream == Stream::Cold {
@@ -177,7 +177,7 @@ impl Witness {
 
     fn saw_list(&mut self, list: &[u8]) {
         for at in
-            Forgotten::decode_all(list).map(|item| self.geometry.location(item.record.address))
+            RemovedEntry::decode_all(list).map(|item| self.geometry.location(item.record.address))
         {
             let shadow =
                 |old| Shadow { old, generation: Sequence(0), expiry_ms: 0, is_evicted: true };

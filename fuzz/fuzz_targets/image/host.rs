@@ -108,7 +108,7 @@ impl Host {
         drive(&self.disk.clone(), |_| self.serve())
     }
 
-    /// Panics unless the index and the ledger agree.
+    /// Panics unless the index and the usage table agree.
     pub fn audit(&self) {
         self.engine.audit();
     }

@@ -94,7 +94,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the wait of a refusal for what it reveals",
         file: "core/src/log/decide.rs",
-        code: "self.flights[flight].last.max(self.last_of_pools) > self.ledger.last()",
+        code: "self.flights[flight].last.max(self.last_of_pools) > self.usage_table.last()",
         without: "false",
         judge: Judge::Simulation,
     },
@@ -164,21 +164,21 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the pin on the tail's segments",
         file: "log/src/space.rs",
-        code: "ledger.segment(segment).last_commit > self.cut",
+        code: "usage_table.segment(segment).last_commit > self.cut",
         without: "false",
         judge: Judge::Simulation,
     },
     Safeguard {
         name: "the reserve for deletes and cleaning",
         file: "log/src/space.rs",
-        code: "claimant as i64",
+        code: "priority as i64",
         without: "0",
         judge: Judge::Simulation,
     },
     Safeguard {
         name: "the checkpoint's omission of later entries",
         file: "core/src/volume/chain.rs",
-        code: "!is_reused && at.offset < ledger.written_bytes(at.segment)",
+        code: "!is_reused && at.offset < usage_table.written_bytes(at.segment)",
         without: "true",
         judge: Judge::Simulation,
     },

@@ -267,7 +267,7 @@ impl Scan<'_> {
         if header.kind == Kind::Lost {
             return Some(0);
         }
-        let pool = log.ledger.catalog().pool(header.pool)?;
+        let pool = log.usage_table.catalog().pool(header.pool)?;
         if self.pool.is_some_and(|wanted| wanted != header.pool)
             || !self.scope.takes(key)
             || self.is_overdue && volume.clock.has_passed(pool.terms.clear_at_ms)

@@ -15,7 +15,7 @@ impl Engine {
             let keys = log.catalog.keys();
             let writable = log.check_writable().is_ok();
             (
-                *log.ledger.geometry(),
+                *log.usage_table.geometry(),
                 log.capacity_bytes,
                 keys,
                 log.usage(),
@@ -24,7 +24,7 @@ impl Engine {
             )
         });
         // A cache fills its segments further than a store, and may be converted to one.
-        let usable_bytes = if budget.is_cache() { capacity_bytes } else { geometry.charge_limit() };
+        let usable_bytes = if budget.is_cache() { capacity_bytes } else { geometry.usable_bytes() };
         let usable_bytes = usable_bytes.max(usage.bytes());
         Stats {
             keys,
@@ -68,7 +68,8 @@ impl Engine {
 
     pub(crate) fn segments(&self) -> Vec<Segment> {
         self.with_log(|log| {
-            let (ledger, whole) = (&log.ledger, u64::from(log.ledger.geometry().segment_charge()));
+            let (usage_table, whole) =
+                (&log.usage_table, u64::from(log.usage_table.geometry().segment_capacity()));
             let describe = |segment| {
                 if log.space.is_checkpoint(segment) {
                     return Segment::Checkpoint;
@@ -76,14 +77,15 @@ impl Engine {
                 if log.space.is_retired(segment) {
                     return Segment::Retired;
                 }
-                if !log.space.is_logged(ledger, segment) {
+                if !log.space.is_logged(usage_table, segment) {
                     return Segment::Free;
                 }
-                let percent = (100 * u64::from(ledger.segment(segment).charge)).div_ceil(whole);
-                let is_open = ledger.open_ends().any(|at| at.segment == segment);
+                let percent =
+                    (100 * u64::from(usage_table.segment(segment).live_bytes)).div_ceil(whole);
+                let is_open = usage_table.open_ends().any(|at| at.segment == segment);
                 Segment::Log { live_percent: percent.min(100) as u8, is_open }
             };
-            ledger.geometry().segments().map(describe).collect()
+            usage_table.geometry().segments().map(describe).collect()
         })
     }
 }

@@ -109,7 +109,7 @@ impl Engine {
         let log = self.log.lock();
         let (stored, value) = log.kept.get(key)?;
         reached("a transaction reads a record that was kept", || true);
-        let is_pending = stored.header.sequence > log.ledger.last() || log.is_pool_pending();
+        let is_pending = stored.header.sequence > log.usage_table.last() || log.is_pool_pending();
         (!self.volume.clock.has_passed(stored.header.expiry_ms))
             .then(|| Seen { live: Some((stored, Content::Kept(value.to_vec()))), is_pending })
     }

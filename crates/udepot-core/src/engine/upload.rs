@@ -59,7 +59,7 @@ impl Upload {
             self.held.extend(bytes);
             return Ok(());
         }
-        let limit = self.engine.with_log(|log| budget.max_value_bytes(log.ledger.geometry()));
+        let limit = self.engine.with_log(|log| budget.max_value_bytes(log.usage_table.geometry()));
         check_length(Part::Value, self.bytes, limit)?;
         let (each, mut held) = (budget.chunk_bytes as usize, std::mem::take(&mut self.held));
         let missing = held.len().next_multiple_of(each) - held.len();

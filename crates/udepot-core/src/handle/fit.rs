@@ -78,7 +78,7 @@ impl Fit {
         let header = Header { value_bytes: header.value_bytes + key_bytes as u32, ..header };
         let footprint = Record { header, key: &[] }.footprint(&self.geometry);
         self.usage.keys += 1;
-        self.usage.charge += self.geometry.charge(footprint);
+        self.usage.live_bytes += self.geometry.live_bytes(footprint);
     }
 
     fn shortage(&self) -> Option<Shortage> {
@@ -91,7 +91,7 @@ impl Fit {
         } else if self.usage.keys > self.budget.max_keys {
             Some(Shortage::Memory)
         } else {
-            (self.usage.bytes() > self.geometry.charge_limit()).then_some(Shortage::Capacity)
+            (self.usage.bytes() > self.geometry.usable_bytes()).then_some(Shortage::Capacity)
         }
     }
 }

@@ -118,7 +118,7 @@ fn tick(engine: &Engine, guests: &Guests, ticks: &Cell<u32>) {
     engine.volume.index.prepare_growth();
     engine.volume.fit_cache();
     if let Some(recency) = &engine.volume.recency {
-        recency.fit(engine.with_log(|log| log.ledger.usage().keys));
+        recency.fit(engine.with_log(|log| log.usage_table.usage().keys));
     }
     let mut busy = Vec::new();
     guests.lock().retain(|guest| {

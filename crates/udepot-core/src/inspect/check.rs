@@ -11,7 +11,7 @@ use udepot_log::large::Chunk;
 use udepot_log::record::{Kind, Record};
 use udepot_log::seal::{self, Seal};
 use udepot_log::superblock::{self, Superblock};
-use udepot_log::{CHUNK_POOL, Ledger, Location};
+use udepot_log::{CHUNK_POOL, Location, UsageTable};
 
 use super::walk::{Gap, Step, read_despite_faults, walk};
 use super::{
@@ -26,7 +26,7 @@ const HEADERS_IN_FLIGHT: usize = 64;
 /// What the live records add up to.
 struct Audit<'a> {
     volume: &'a Volume,
-    ledger: &'a Ledger,
+    usage_table: &'a UsageTable,
     reporter: Reporter<'a>,
     /// By segment.
     records: Vec<u32>,
@@ -60,8 +60,8 @@ pub(crate) async fn check(
 ) -> Result<Summary> {
     let mut reporter = Reporter::new(&volume.array, listener);
     check_anchors(volume, driver, superblock, &mut reporter).await;
-    let (ledger, mended) = match examine(volume, driver, superblock).await {
-        Ok(examined) => (examined.ledger, examined.mended),
+    let (usage_table, mended) = match examine(volume, driver, superblock).await {
+        Ok(examined) => (examined.usage_table, examined.mended),
         Err(error @ Error::Damaged { what, .. }) => {
             reporter.report(Harm::Gap, volume.array.position_of(&error), what);
             return Ok(reporter.summary);
@@ -73,11 +73,11 @@ pub(crate) async fn check(
     }
     let geometry = &volume.geometry;
     // Any other may have been handed out again.
-    let in_use = geometry.segments().zip(ledger.segments().iter());
+    let in_use = geometry.segments().zip(usage_table.segments().iter());
     let mut stretches: Vec<_> = in_use
         .filter(|(_, row)| row.records > 0 || row.last_commit > superblock.checkpoint.cut)
         .map(|(segment, row)| {
-            let (from, end) = (geometry.first_commit(segment), ledger.written_bytes(segment));
+            let (from, end) = (geometry.first_commit(segment), usage_table.written_bytes(segment));
             Stretch::new(row.generation, from, end, row.last_commit)
         })
         .collect();
@@ -103,15 +103,15 @@ pub(crate) async fn check(
         });
     }
 
-    let (records, (pools, larges)) = (vec![0; ledger.segments().len()], Default::default());
-    let mut audit = Audit { volume, ledger: &ledger, reporter, records, pools, larges };
+    let (records, (pools, larges)) = (vec![0; usage_table.segments().len()], Default::default());
+    let mut audit = Audit { volume, usage_table: &usage_table, reporter, records, pools, larges };
     walk(volume, driver, &stretches, |step| match step {
         Step::Record { record, at, value, is_corrected, .. } => {
             audit.take(&record, at, value.is_some(), is_corrected);
         }
         // The counts show whether anything live was there.
         Step::Gap(Gap { at, .. }) | Step::Headless(at, _) | Step::Corrected(at)
-            if ledger.segment(at.segment).is_scarred => {}
+            if usage_table.segment(at.segment).is_scarred => {}
         Step::Corrected(at) => {
             let offset = volume.placement.position(at);
             audit.reporter.report(Harm::Correctable, offset, FLIPPED_IN_COMMIT);
@@ -182,11 +182,11 @@ impl Audit<'_> {
         let place = record.place(geometry, at);
         let is_live = matches!(header.kind, Kind::Value | Kind::Lost) && is_indexed(place.address);
         // It may be one that a crash took.
-        if !is_live && self.ledger.segment(at.segment).is_scarred {
+        if !is_live && self.usage_table.segment(at.segment).is_scarred {
             return;
         }
         if is_corrected {
-            let pool = self.ledger.catalog().pool(header.pool).map(|pool| &*pool.terms.name);
+            let pool = self.usage_table.catalog().pool(header.pool).map(|pool| &*pool.terms.name);
             let pool = pool.filter(|_| is_live && header.kind == Kind::Value);
             let key = pool.map(|_| record.key);
             self.reporter.report_of(Harm::Correctable, offset, FLIPPED_IN_RECORD, pool, key);
@@ -232,7 +232,7 @@ impl Audit<'_> {
         *keys += 1;
         *bytes += u64::from(place.footprint) + header.large.map_or(0, |large| large.bytes());
         let is_live = |deadline_ms| !volume.clock.has_passed(deadline_ms);
-        let pool = self.ledger.catalog().pool(header.pool);
+        let pool = self.usage_table.catalog().pool(header.pool);
         let is_visible =
             is_live(header.expiry_ms) && pool.is_some_and(|pool| is_live(pool.terms.clear_at_ms));
         if let Some(large) = header.large {
@@ -272,7 +272,7 @@ impl Audit<'_> {
         damage: Option<u64>,
     ) {
         if let Some(offset) = damage {
-            let pool = self.ledger.catalog().pool(pool).map(|pool| &*pool.terms.name);
+            let pool = self.usage_table.catalog().pool(pool).map(|pool| &*pool.terms.name);
             let harm = if is_visible { Harm::Lost } else { Harm::Damaged };
             self.reporter.report_of(harm, offset, "the key's value is unreadable", pool, Some(key));
         } else if is_visible {
@@ -282,8 +282,8 @@ impl Audit<'_> {
     }
 
     fn finish(mut self) -> Summary {
-        let (geometry, catalog) = (&self.volume.geometry, self.ledger.catalog());
-        for (segment, row) in geometry.segments().zip(self.ledger.segments().iter()) {
+        let (geometry, catalog) = (&self.volume.geometry, self.usage_table.catalog());
+        for (segment, row) in geometry.segments().zip(self.usage_table.segments().iter()) {
             let offset = self.volume.placement.start(segment);
             for _ in self.records[segment.row()]..row.records {
                 self.reporter.report(

@@ -93,7 +93,7 @@ impl History {
                         }
                         None => true,
                     },
-                    (Kind::Forget, value) => value.is_none(),
+                    (Kind::Removals, value) => value.is_none(),
                     _ => false,
                 };
                 gaps.extend(is_missing.then_some(Gap {
@@ -102,7 +102,7 @@ impl History {
                     after: Sequence(number.0.saturating_sub(1)),
                     last: number,
                     has_header: false,
-                    is_cleaners: record.header.kind == Kind::Forget,
+                    is_cleaners: record.header.kind == Kind::Removals,
                 }));
             }
             Step::Headless(_, first) => adrift.extend((first.0 > 0).then(|| first.0 - 1..first.0)),

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::stream::{self, StreamExt};
 use udepot_io::Driver;
-use udepot_log::record::{Forgotten, Kind, MAX_HEADER_BYTES, Record};
+use udepot_log::record::{Kind, MAX_HEADER_BYTES, Record, RemovedEntry};
 use udepot_log::{Address, Location, Sequence, UNKNOWN_POOL, checksum};
 
 use super::Reporter;
@@ -117,13 +117,15 @@ impl<'a> Rebuild<'a> {
             Change { number, kind, fingerprint: 0, identity: None, adds: None, removes: None };
         match kind {
             Kind::Note => {}
-            Kind::Forget => changes.extend(Forgotten::decode_all(value.unwrap_or_default()).map(
-                |Forgotten { fingerprint, record, .. }| Change {
-                    fingerprint,
-                    removes: Some(record.address),
-                    ..idle
-                },
-            )),
+            Kind::Removals => {
+                changes.extend(RemovedEntry::decode_all(value.unwrap_or_default()).map(
+                    |RemovedEntry { fingerprint, record, .. }| Change {
+                        fingerprint,
+                        removes: Some(record.address),
+                        ..idle
+                    },
+                ))
+            }
             Kind::Value | Kind::Tombstone | Kind::Lost => changes.push_back(Change {
                 fingerprint: volume.fingerprint_of(record),
                 identity: self.has_holes.then(|| Identity::of(volume, record)),

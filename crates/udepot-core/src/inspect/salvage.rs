@@ -15,7 +15,7 @@ use udepot_log::large::Large;
 use udepot_log::note::{Note, Terms};
 use udepot_log::record::{Header, Kind, Record};
 use udepot_log::superblock::Superblock;
-use udepot_log::{Address, CHUNK_POOL, Catalog, Ledger, Location, Sequence};
+use udepot_log::{Address, CHUNK_POOL, Catalog, Location, Sequence, UsageTable};
 
 use super::blocks::{visit_blocks, with_digest};
 use super::history::History;
@@ -76,13 +76,13 @@ pub(crate) async fn salvage(
     let checkpoint = with_digest(volume, driver, &superblock.checkpoint).await;
     let cut = checkpoint.cut;
     let lacks_device = report_missing_devices(volume, &mut reporter);
-    let ledger = match loaded.load(volume, driver, &checkpoint).await {
-        Ok(ledger) => {
+    let usage_table = match loaded.load(volume, driver, &checkpoint).await {
+        Ok(usage_table) => {
             for &at in &loaded.mended {
                 let offset = volume.placement.position(at);
                 reporter.report(Harm::Correctable, offset, FLIPPED_IN_CHECKPOINT);
             }
-            Some(ledger)
+            Some(usage_table)
         }
         Err(error) => {
             let offset = volume.array.position_of(&error);
@@ -92,7 +92,7 @@ pub(crate) async fn salvage(
         }
     };
     let (segments, mut history) =
-        read_history((volume, driver), superblock, ledger.as_ref(), &mut reporter).await;
+        read_history((volume, driver), superblock, usage_table.as_ref(), &mut reporter).await;
     let rebuild = Rebuild::new(volume, driver, &mut history);
     let added = rebuild.run(&segments.tail, cut, &mut reporter).await;
     report_gaps(volume, &history, cut, &mut reporter);
@@ -105,7 +105,7 @@ pub(crate) async fn salvage(
         doubted = Sequence(u64::MAX);
     }
     let is_cache = superblock.mode == Some(Mode::Cache);
-    if ledger.is_none() {
+    if usage_table.is_none() {
         report_shortfall(volume, superblock, added, &mut reporter);
         // Only its checkpoint shows that a cache has started again empty.
         doubted = doubted.max(if is_cache { cut } else { Sequence(0) });
@@ -150,17 +150,17 @@ fn report_missing_devices(volume: &Volume, reporter: &mut Reporter<'_>) -> bool 
 async fn read_history(
     (volume, driver): (&Volume, &Driver),
     superblock: &Superblock,
-    ledger: Option<&Ledger>,
+    usage_table: Option<&UsageTable>,
     reporter: &mut Reporter<'_>,
 ) -> (Segments, History) {
     let seal = superblock.seal.merge(read_seals(volume, driver).await.0);
-    let known = (seal, ledger.map_or(Sequence(0), Ledger::last));
+    let known = (seal, usage_table.map_or(Sequence(0), UsageTable::last));
     let bytes = |all: &[Stretch]| -> u64 {
         all.iter().map(|one| u64::from(one.end - one.from.offset)).sum()
     };
     let mut search = Search::Written;
     loop {
-        let segments = Segments::find((volume, driver), ledger, search).await;
+        let segments = Segments::find((volume, driver), usage_table, search).await;
         (reporter.done, reporter.total) = (0, 2 * bytes(&segments.tail) + bytes(&segments.in_use));
         let history = History::read((volume, driver), superblock, known, &segments, reporter).await;
         if search == Search::All || history.last_hole(|_| false).0 == 0 {

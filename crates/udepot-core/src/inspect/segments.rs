@@ -6,7 +6,7 @@ use futures_util::stream::{self, StreamExt};
 use udepot_io::Driver;
 use udepot_log::checkpoint::Block;
 use udepot_log::commit::{Commit, decode_segment_header};
-use udepot_log::{Ledger, Location, SegmentId, Sequence};
+use udepot_log::{Location, SegmentId, Sequence, UsageTable};
 
 use super::walk::read_despite_faults;
 use crate::volume::{Stretch, Volume};
@@ -33,25 +33,26 @@ pub(super) struct Segments {
 }
 
 impl Segments {
-    /// Also tells the `volume` each generation. `ledger` is that of the checkpoint.
+    /// Also tells the `volume` each generation. `usage_table` is that of the checkpoint.
     pub(super) async fn find(
         (volume, driver): (&Volume, &Driver),
-        ledger: Option<&Ledger>,
+        usage_table: Option<&UsageTable>,
         search: Search,
     ) -> Self {
         let (geometry, mut this) = (&volume.geometry, Self::default());
         let find = async |segment| (segment, generations(volume, driver, segment, search).await);
         let mut found = stream::iter(geometry.segments()).map(find).buffered(SEGMENTS_IN_FLIGHT);
         while let Some((segment, [header, latest])) = found.next().await {
-            let row = ledger.map(|ledger| ledger.segment(segment));
-            let cursor = ledger.and_then(|one| one.open_ends().find(|at| at.segment == segment));
+            let row = usage_table.map(|usage_table| usage_table.segment(segment));
+            let cursor =
+                usage_table.and_then(|one| one.open_ends().find(|at| at.segment == segment));
             let row = row.filter(|row| row.records > 0 || cursor.is_some());
             let Some(generation) = latest.max(row.map(|row| row.generation)) else { continue };
             volume.set_generation(segment, generation);
             this.headless.extend((header != Some(generation)).then_some(segment));
             let (from, end) = (geometry.first_commit(segment), geometry.segment_bytes);
             let whole = Stretch::new(generation, from, end, Sequence(u64::MAX));
-            if ledger.is_none_or(|ledger| generation > ledger.last()) {
+            if usage_table.is_none_or(|usage_table| generation > usage_table.last()) {
                 this.tail.push(whole);
                 this.in_use.push(whole);
             } else if let Some(from) = cursor.filter(|cursor| cursor.offset < end) {

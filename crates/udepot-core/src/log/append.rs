@@ -5,7 +5,7 @@ use std::sync::Arc;
 use udepot_io::Buffer;
 use udepot_log::commit::Commit;
 use udepot_log::note::Note;
-use udepot_log::record::{Header, Kind, Record, Replaced};
+use udepot_log::record::{Header, Kind, Record, RecordRef};
 use udepot_log::{Effect, Location, Sequence, Stream, Usage};
 
 use super::bell::Takers;
@@ -59,18 +59,18 @@ impl Log {
     pub(super) fn usage_after(
         &self,
         usage: Usage,
-        removes: Option<Replaced>,
+        removes: Option<RecordRef>,
         adds: Option<u32>,
     ) -> Usage {
-        let charge = |footprint: Option<u32>| {
-            footprint.map_or(0, |bytes| self.volume.geometry.charge(bytes))
+        let live_bytes = |footprint: Option<u32>| {
+            footprint.map_or(0, |bytes| self.volume.geometry.live_bytes(bytes))
         };
-        let Usage { keys, charge: before, catalog } = usage;
+        let Usage { keys, live_bytes: before, catalog } = usage;
         Usage {
             catalog,
             keys: keys + u64::from(adds.is_some()) - u64::from(removes.is_some()),
-            charge: (before + charge(adds))
-                .saturating_sub(charge(removes.map(|old| old.footprint))),
+            live_bytes: (before + live_bytes(adds))
+                .saturating_sub(live_bytes(removes.map(|old| old.footprint))),
         }
     }
 
@@ -178,7 +178,7 @@ impl Log {
         let (geometry, sequence) = (self.volume.geometry, self.draw());
         let (device, at) = self.place(stream, record_bytes);
         let at = at.unwrap_or_else(|| {
-            let segment = self.space.open(&self.ledger, device, sequence);
+            let segment = self.space.open(&self.usage_table, device, sequence);
             self.volume.set_generation(segment, sequence);
             self.notify();
             geometry.first_commit(segment)
@@ -250,21 +250,21 @@ impl Log {
     fn pending_record(&self, key: Key<'_>) -> Option<Option<Stored>> {
         let flight = &self.flights[self.flights.find(key)?];
         let Knowledge::Known(stored) = flight.knowledge else { return None };
-        (flight.last > self.ledger.last()).then_some(stored)
+        (flight.last > self.usage_table.last()).then_some(stored)
     }
 
     /// Whether a user's write of `key`, or its eviction, was decided and has not landed.
     pub(crate) fn is_pending(&self, key: Key<'_>) -> bool {
         self.flights
             .find(key)
-            .is_some_and(|flight| self.flights[flight].last_visible > self.ledger.last())
+            .is_some_and(|flight| self.flights[flight].last_visible > self.usage_table.last())
     }
 
     /// The same without evictions, which leave an expired key as absent as it is.
     pub(crate) fn is_being_written(&self, key: Key<'_>) -> bool {
         self.flights
             .find(key)
-            .is_some_and(|flight| self.flights[flight].last_of_users > self.ledger.last())
+            .is_some_and(|flight| self.flights[flight].last_of_users > self.usage_table.last())
     }
 
     /// The pending record, with a copy of its value.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use udepot_log::large::Large;
 use udepot_log::record::{Header, Kind, Record};
-use udepot_log::{CHUNK_POOL, Claimant, Pool, SegmentUse, Stream, Usage};
+use udepot_log::{CHUNK_POOL, Pool, SegmentUsage, SpacePriority, Stream, Usage};
 
 use super::admit::{Queued, Request};
 use super::flights::{FlightId, Knowledge};
@@ -40,7 +40,7 @@ pub(super) struct Demand {
     growth: i64,
     /// By how many the values without a head grow. Each is an entry of the next checkpoint.
     loosened: i64,
-    claimant: Claimant,
+    priority: SpacePriority,
 }
 
 impl Demand {
@@ -212,7 +212,7 @@ impl Log {
         flight: FlightId,
         intent: &Intent,
     ) -> Option<Result<Ruling, Verdict>> {
-        let reveals = self.flights[flight].last.max(self.last_of_pools) > self.ledger.last();
+        let reveals = self.flights[flight].last.max(self.last_of_pools) > self.usage_table.last();
         let refuse = |error| Some(Err(Verdict { result: Err(error), reveals }));
         let Ok(pool) = caller.pool.id(Stage::Decided) else { return refuse(caller.pool.gone()) };
         let (stored, unreadable) = match &self.flights[flight].knowledge {
@@ -274,7 +274,13 @@ impl Log {
 
     #[inline]
     pub(super) fn no_demand(&self) -> Demand {
-        Demand { bytes: 0, usage: self.usage, growth: 0, loosened: 0, claimant: Claimant::Delete }
+        Demand {
+            bytes: 0,
+            usage: self.usage,
+            growth: 0,
+            loosened: 0,
+            priority: SpacePriority::Delete,
+        }
     }
 
     #[inline]
@@ -290,15 +296,15 @@ impl Log {
         }
         demand.loosened += self.catalog.entries_added_by(record);
         if adds.is_some() {
-            demand.claimant = Claimant::Put;
+            demand.priority = SpacePriority::Put;
         }
     }
 
     /// What a note of `bytes` takes, if it adds `entries` to the catalog.
     pub(super) fn demand_of_note(&self, bytes: usize, entries: u64) -> Demand {
         let usage = Usage { catalog: self.usage.catalog + entries, ..self.usage };
-        let claimant = if entries > 0 { Claimant::Put } else { Claimant::Delete };
-        Demand { bytes, usage, growth: 0, loosened: 0, claimant }
+        let priority = if entries > 0 { SpacePriority::Put } else { SpacePriority::Delete };
+        Demand { bytes, usage, growth: 0, loosened: 0, priority }
     }
 
     /// Whether there is room. `None` if that is for the cleaner to say.
@@ -322,23 +328,23 @@ impl Log {
         self.need.is_none().then_some(Ok(()))
     }
 
-    /// Only under `buffer` can a key that was acknowledged be missing from the ledger.
+    /// Only under `buffer` can a key that was acknowledged be missing from the usage table.
     #[cold]
     fn may_have_expired(&self, pool: &Pool) -> bool {
         let (bits, now_ms) = (self.catalog.bits(pool.terms.id), self.volume.clock.now().store_ms);
-        let is_due = |row: &SegmentUse| {
+        let is_due = |row: &SegmentUsage| {
             row.records > 0
                 && row.pools & bits != 0
                 && (1..=now_ms).contains(&row.earliest_expiry_ms)
         };
         let is_hidden = self.durability == Durability::Buffer && !self.is_settled();
-        pool.has_expiring && (is_hidden || self.ledger.segments().iter().any(is_due))
+        pool.has_expiring && (is_hidden || self.usage_table.segments().iter().any(is_due))
     }
 
     #[inline]
     fn shortage(&self, demand: &Demand) -> Option<Shortage> {
-        let Demand { bytes, usage, claimant, .. } = *demand;
-        let geometry = self.ledger.geometry();
+        let Demand { bytes, usage, priority, .. } = *demand;
+        let geometry = self.usage_table.geometry();
         if usage.keys > geometry.max_keys {
             return Some(Shortage::Keys);
         }
@@ -347,13 +353,13 @@ impl Log {
             return Some(Shortage::Memory);
         }
         let is_cache = self.volume.budget.is_cache();
-        let claimant = if is_cache { Claimant::Cached } else { claimant };
-        if !is_cache && usage.bytes() > geometry.charge_limit().max(self.usage.bytes()) {
+        let priority = if is_cache { SpacePriority::Cached } else { priority };
+        if !is_cache && usage.bytes() > geometry.usable_bytes().max(self.usage.bytes()) {
             return Some(Shortage::Capacity);
         }
         let opens = self.opens_segment(Stream::Hot, bytes);
         let admitted =
-            self.space.admits(claimant, opens, demand.entries().max(self.most_entries()));
+            self.space.admits(priority, opens, demand.entries().max(self.most_entries()));
         (!admitted).then_some(Shortage::Segments)
     }
 

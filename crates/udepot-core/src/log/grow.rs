@@ -22,7 +22,7 @@ impl Log {
         let Some((capacity_bytes, reply)) = self.growths.pop_front() else { return };
         if let Ok(count) = segment_count {
             self.capacity_bytes = capacity_bytes;
-            self.ledger.grow(count);
+            self.usage_table.grow(count);
             self.space.grow(count);
         }
         self.outbox.replies.push((reply, segment_count.map(|_| Outcome::Passed)));

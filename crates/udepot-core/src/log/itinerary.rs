@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use udepot_log::record::Replaced;
+use udepot_log::record::RecordRef;
 use udepot_log::{CHUNK_POOL, Effect, Location, SegmentId, Sequence, Stream, UNKNOWN_POOL};
 
 use super::Log;
@@ -28,7 +28,7 @@ pub(crate) struct ScanId(usize);
 /// A record that a scan has read.
 pub(crate) struct Sighting {
     pub(crate) fingerprint: u64,
-    pub(crate) place: Replaced,
+    pub(crate) place: RecordRef,
 }
 
 pub(super) struct Itinerary {
@@ -111,13 +111,15 @@ impl Log {
         if self.scans.len() >= MAX_SCANS {
             return Err(Error::TooManyScans { limit: MAX_SCANS as u64 });
         }
-        let (geometry, bits) =
-            (self.ledger.geometry(), pool.map_or(!0, |pool| self.ledger.catalog().bits(pool)));
-        let rows = geometry.segments().zip(self.ledger.segments().iter());
+        let (geometry, bits) = (
+            self.usage_table.geometry(),
+            pool.map_or(!0, |pool| self.usage_table.catalog().bits(pool)),
+        );
+        let rows = geometry.segments().zip(self.usage_table.segments().iter());
         let stops: BTreeMap<_, _> = rows
             .filter(|(_, row)| row.records > 0 && row.pools & bits != 0)
             .map(|(segment, row)| {
-                let end = self.ledger.written_bytes(segment);
+                let end = self.usage_table.written_bytes(segment);
                 let extents = std::iter::once(geometry.first_commit(segment).offset..end).collect();
                 let (live, last) = (row.records, row.last_commit);
                 (row.generation, Stop { extents, live, end, last, ..Stop::new(segment) })
@@ -139,18 +141,18 @@ impl Log {
     /// Tells every scan of an effect that is about to land.
     pub(super) fn follow(&mut self, effect: &Effect, flight: Option<FlightId>, stream: Stream) {
         let Some(old) = effect.removes else { return };
-        let (geometry, ledger) = (&self.volume.geometry, &self.ledger);
+        let (geometry, usage_table) = (&self.volume.geometry, &self.usage_table);
         let from = geometry.location(old.address);
         let limit = MAX_BYTES.min(self.volume.budget.scan_bytes as usize / self.scans.len());
         for (_, scan) in &mut self.scans {
-            let is_owed = scan.strike(ledger.segment(from.segment).generation, from.offset)
+            let is_owed = scan.strike(usage_table.segment(from.segment).generation, from.offset)
                 && scan.wants(effect.pool);
             let Some(new) = effect.adds else { continue };
             if stream == Stream::Cold {
                 reached("a scan follows a record that the cleaner moves", || is_owed);
                 let to = geometry.location(new.address);
                 let end = (to.offset + new.footprint).min(geometry.segment_bytes);
-                scan.arrive(ledger.segment(to.segment).generation, to, end, is_owed);
+                scan.arrive(usage_table.segment(to.segment).generation, to, end, is_owed);
             } else if is_owed {
                 reached("a scan follows a key that is overwritten", || true);
                 let key = &self.flights[flight.expect("a user's write has one")].key;
@@ -199,7 +201,7 @@ impl Log {
     /// Whether a record that was read is the scan's to report. If so, it is not waited for again.
     #[inline]
     pub(crate) fn sight(&mut self, scan: ScanId, generation: Sequence, record: &Sighting) -> bool {
-        let Sighting { fingerprint, place: Replaced { address, .. } } = *record;
+        let Sighting { fingerprint, place: RecordRef { address, .. } } = *record;
         self.volume.is_indexed(fingerprint, address)
             && self.scans[scan.0].strike(generation, self.volume.geometry.location(address).offset)
     }

@@ -80,9 +80,13 @@ impl Log {
         }
         if self.is_settled() {
             // The two differ only by records whose size was lost to damage.
-            self.usage = self.ledger.usage();
+            self.usage = self.usage_table.usage();
         }
-        while self.awaiting.front().is_some_and(|&(sequence, ..)| sequence <= self.ledger.last()) {
+        while self
+            .awaiting
+            .front()
+            .is_some_and(|&(sequence, ..)| sequence <= self.usage_table.last())
+        {
             self.outbox
                 .replies
                 .extend(self.awaiting.pop_front().map(|(_, reply, result)| (reply, result)));
@@ -97,7 +101,7 @@ impl Log {
     }
 
     fn land_commit(&mut self, Submitted { commit, effects, has_batch, .. }: &Submitted) {
-        self.ledger.begin(commit);
+        self.usage_table.begin(commit);
         self.unlanded -= effects.len() as u64;
         if *has_batch {
             self.volume.is_landing_batch.store(true, SeqCst);
@@ -117,7 +121,7 @@ impl Log {
             if !self.scans.is_empty() {
                 self.follow(effect, *flight, commit.stream);
             }
-            let was_found = self.volume.apply(&mut self.ledger, effect);
+            let was_found = self.volume.apply(&mut self.usage_table, effect);
             assert!(was_found || !self.volume.index.is_whole(), "a write replaced no entry");
             effect.more.as_deref().inspect(|more| self.land_more(more));
             flight.inspect(|&flight| self.flights.release(flight));

@@ -4,7 +4,7 @@
 //! write needs a new segment only if no device has room, as it would with one device.
 
 use udepot_log::commit::Commit;
-use udepot_log::{Claimant, Ledger, Location, SegmentId, Stream};
+use udepot_log::{Location, SegmentId, SpacePriority, Stream, UsageTable};
 
 use super::Log;
 use crate::trace::reached;
@@ -19,8 +19,8 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
-    pub(super) fn new(ledger: &Ledger) -> Self {
-        let cursors = ledger.cursors().to_vec();
+    pub(super) fn new(usage_table: &UsageTable) -> Self {
+        let cursors = usage_table.cursors().to_vec();
         Self { loads: vec![0; cursors.len() / 2], cursors, turns: [0; 2] }
     }
 
@@ -61,7 +61,7 @@ impl Log {
     pub(super) fn place(&self, stream: Stream, bytes: usize) -> (usize, Option<Location>) {
         let Lanes { loads, turns, .. } = &self.lanes;
         let may_open = !self.has_open_room(stream, bytes)
-            || loads.len() > 1 && self.space.admits(Claimant::Put, true, self.most_entries());
+            || loads.len() > 1 && self.space.admits(SpacePriority::Put, true, self.most_entries());
         let in_turn = (1..=loads.len()).map(|step| (turns[stream as usize] + step) % loads.len());
         let (device, at) = in_turn
             .map(|device| (device, self.room_on(device, stream, bytes)))

@@ -64,13 +64,13 @@ impl Log {
         if self.catalog.pool(pool).is_some_and(|pool| at_least > pool.terms.quota_bytes) {
             return Err(Error::Full { cause: Shortage::Quota });
         }
-        let (budget, geometry) = (&self.volume.budget, self.ledger.geometry());
+        let (budget, geometry) = (&self.volume.budget, self.usage_table.geometry());
         let unfinished = || {
             let counts = self.holds.uploads.iter().filter_map(|id| self.catalog.loose().get(id));
             let chunks = counts.map(|&count| u64::from(count)).sum::<u64>() + 1;
-            chunks * geometry.charge(budget.chunk_bytes + CHUNK_OVERHEAD_BYTES)
+            chunks * geometry.live_bytes(budget.chunk_bytes + CHUNK_OVERHEAD_BYTES)
         };
-        if budget.is_cache() && unfinished() > geometry.charge_limit() {
+        if budget.is_cache() && unfinished() > geometry.usable_bytes() {
             return Err(Error::Full { cause: Shortage::Capacity });
         }
         Ok(())
@@ -114,7 +114,7 @@ impl Log {
     pub(crate) fn reapable(&self, despite_readers: bool) -> impl Iterator<Item = Chunk> {
         let is_free = move |(id, chunks): &(&NonZeroU64, &u32)| {
             // Readers see the head until its replacement has landed.
-            self.ledger.catalog().loose().get(id) == Some(chunks)
+            self.usage_table.catalog().loose().get(id) == Some(chunks)
                 && !self.holds.uploads.contains(id)
                 && self.holds.pins.get(id).is_none_or(|pin| despite_readers || pin.has_given_way)
         };

@@ -4,7 +4,7 @@
 //! its commit, and *durable* after a flush. It *lands*, which makes it visible in the index, when
 //! it is durable under `sync`, and when it is written otherwise.
 //!
-//! Every stage keeps the order of the one before. So the index, the ledger and what a crash leaves
+//! Every stage keeps the order of the one before. So the index, the usage table and what a crash leaves
 //! are each a prefix of one history.
 
 mod admit;
@@ -34,7 +34,7 @@ use std::task::Waker;
 use slab::Slab;
 use udepot_io::Device;
 use udepot_log::seal::Seal;
-use udepot_log::{Catalog, Ledger, Location, Sequence, Space, Usage};
+use udepot_log::{Catalog, Location, Sequence, Space, Usage, UsageTable};
 
 use crate::volume::{PoolCell, Volume};
 use crate::{Durability, Error, Result, Shortage, Version};
@@ -113,7 +113,7 @@ impl Mark {
 
 /// What recovery hands over. All of it is durable.
 pub(crate) struct Start {
-    pub(crate) ledger: Ledger,
+    pub(crate) usage_table: UsageTable,
     pub(crate) space: Space,
     pub(crate) opening: u32,
     pub(crate) floor: Sequence,
@@ -135,7 +135,7 @@ pub(crate) struct Log {
     opening: u32,
     pub(crate) capacity_bytes: u64,
     /// The segments, as of the last commit that landed.
-    pub(crate) ledger: Ledger,
+    pub(crate) usage_table: UsageTable,
     pub(crate) space: Space,
 
     queue: VecDeque<Queued>,
@@ -202,9 +202,10 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
-        let Start { ledger, space, opening, floor, time_ms, tail_bytes, capacity_bytes, .. } =
-            start;
-        let mark = Mark { sequence: ledger.last(), time_ms, bytes: tail_bytes };
+        let Start {
+            usage_table, space, opening, floor, time_ms, tail_bytes, capacity_bytes, ..
+        } = start;
+        let mark = Mark { sequence: usage_table.last(), time_ms, bytes: tail_bytes };
         Self {
             writes_durably: durability == Durability::Sync
                 && volume.array.devices().all(Device::has_durable_writes),
@@ -218,7 +219,7 @@ impl Log {
             needy_pool: 0,
             flights: Flights::default(),
             condemned: Vec::new(),
-            cells: pools::Cells::new(ledger.catalog()),
+            cells: pools::Cells::new(usage_table.catalog()),
             holds: large::Holds::default(),
             scans: Slab::new(),
             #[cfg(feature = "plugins")]
@@ -226,16 +227,16 @@ impl Log {
             #[cfg(feature = "plugins")]
             kept: kept::Kept::default(),
             growths: VecDeque::new(),
-            usage: ledger.usage(),
-            catalog: ledger.catalog().clone(),
-            lanes: Lanes::new(&ledger),
-            last: ledger.last(),
+            usage: usage_table.usage(),
+            catalog: usage_table.catalog().clone(),
+            lanes: Lanes::new(&usage_table),
+            last: usage_table.last(),
             drawn: floor,
             lease: start.lease,
-            last_of_users: ledger.last(),
-            last_of_pools: ledger.last(),
-            last_of_deadlines: ledger.last(),
-            last_batch: ledger.last(),
+            last_of_users: usage_table.last(),
+            last_of_pools: usage_table.last(),
+            last_of_deadlines: usage_table.last(),
+            last_batch: usage_table.last(),
             unlanded: 0,
             draft: None,
             submitted: VecDeque::new(),
@@ -255,7 +256,7 @@ impl Log {
             events: 0,
             watchers: Vec::new(),
             outbox: Outbox::default(),
-            ledger,
+            usage_table,
             space,
         }
     }
@@ -295,7 +296,7 @@ impl Log {
 
     /// Whether every write that was decided has landed.
     pub(crate) fn is_settled(&self) -> bool {
-        self.ledger.last() == self.last
+        self.usage_table.last() == self.last
     }
 
     /// Changes whenever a user's write is decided and logged.
@@ -320,7 +321,7 @@ impl Log {
 
     /// The entries that the next checkpoint may have to hold.
     pub(crate) fn most_entries(&self) -> u64 {
-        self.usage.entries().max(self.ledger.usage().entries())
+        self.usage.entries().max(self.usage_table.usage().entries())
     }
 
     pub(crate) fn check_health(&self) -> Result<()> {

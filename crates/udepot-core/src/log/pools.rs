@@ -80,17 +80,17 @@ impl Log {
     }
 
     pub(crate) fn catalog_at(&self, stage: Stage) -> &Catalog {
-        if stage == Stage::Decided { &self.catalog } else { self.ledger.catalog() }
+        if stage == Stage::Decided { &self.catalog } else { self.usage_table.catalog() }
     }
 
     /// Whether a change to any pool was decided and has not landed.
     pub(crate) fn is_pool_pending(&self) -> bool {
-        self.last_of_pools > self.ledger.last()
+        self.last_of_pools > self.usage_table.last()
     }
 
     /// The same, of a change to a deadline.
     pub(crate) fn is_deadline_pending(&self) -> bool {
-        self.last_of_deadlines > self.ledger.last()
+        self.last_of_deadlines > self.usage_table.last()
     }
 
     pub(crate) fn admit_order(&mut self, caller: Caller<'_>, order: Order) -> Result<Answer> {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use udepot_log::large::Chunk;
 use udepot_log::note::Note;
-use udepot_log::record::{Forgotten, Header, Kind, Record, Replaced};
-use udepot_log::{Address, CHUNK_POOL, Claimant, Effect, Stream, UNKNOWN_POOL};
+use udepot_log::record::{Header, Kind, Record, RecordRef, RemovedEntry};
+use udepot_log::{Address, CHUNK_POOL, Effect, SpacePriority, Stream, UNKNOWN_POOL};
 
 use super::Log;
 use super::flights::{FlightId, Knowledge};
@@ -21,7 +21,7 @@ pub(crate) enum Move {
     /// Drop it although it is live, as a cache may.
     Evict { stored: Stored, hash: u64, key: Range<usize> },
     /// Its record is unreadable. A store keeps it, so that its key is an error and not a miss.
-    Condemn { fingerprint: u64, place: Replaced },
+    Condemn { fingerprint: u64, place: RecordRef },
 }
 
 /// Moves that are decided together.
@@ -49,7 +49,7 @@ impl Log {
     }
 
     /// Logs moves in the cold stream. Returns false if some found no space.
-    pub(crate) fn relocate(&mut self, cargo: &Cargo, claimant: Claimant) -> bool {
+    pub(crate) fn relocate(&mut self, cargo: &Cargo, priority: SpacePriority) -> bool {
         let mut forgotten = Vec::new();
         let mut complete = true;
         for step in &cargo.moves {
@@ -59,7 +59,7 @@ impl Log {
                     (stored, *hash, key, None)
                 }
                 Move::Condemn { fingerprint, place } => {
-                    complete = complete && self.condemn(claimant, *fingerprint, *place);
+                    complete = complete && self.condemn(priority, *fingerprint, *place);
                     continue;
                 }
             };
@@ -90,14 +90,14 @@ impl Log {
                     let fingerprint = self.volume.fingerprint(hash);
                     forgotten.push((
                         flight,
-                        Forgotten { fingerprint, record: stored.place, pool: old.pool },
+                        RemovedEntry { fingerprint, record: stored.place, pool: old.pool },
                         is_evicted,
                     ));
                     continue;
                 }
             };
             let record = Record { header, key: key.bytes };
-            complete = complete && self.has_room(claimant, record.bytes());
+            complete = complete && self.has_room(priority, record.bytes());
             if complete {
                 self.append_for_key(Stream::Cold, flight, record, value);
                 match header.kind {
@@ -107,11 +107,11 @@ impl Log {
             }
             self.flights.release(flight);
         }
-        complete &= forgotten.is_empty() || self.forget(claimant, &forgotten);
+        complete &= forgotten.is_empty() || self.forget(priority, &forgotten);
         forgotten.into_iter().for_each(|(flight, ..)| self.flights.release(flight));
         for &chunk in &cargo.trims {
             let note = Note::Trimmed(chunk);
-            complete = complete && self.has_room(claimant, self.note_bytes(&note));
+            complete = complete && self.has_room(priority, self.note_bytes(&note));
             if complete {
                 self.append_note(Stream::Cold, note);
             }
@@ -125,9 +125,13 @@ impl Log {
 
     /// What sweeps and the reaper may take. They free no segment by themselves, so that is what a
     /// put may, unless the segments are fuller than a store lets them get.
-    pub(crate) fn sweeper(&self) -> Claimant {
-        let is_overfull = self.usage.bytes() > self.ledger.geometry().charge_limit();
-        if is_overfull || self.volume.budget.is_cache() { Claimant::Delete } else { Claimant::Put }
+    pub(crate) fn sweeper(&self) -> SpacePriority {
+        let is_overfull = self.usage.bytes() > self.usage_table.geometry().usable_bytes();
+        if is_overfull || self.volume.budget.is_cache() {
+            SpacePriority::Delete
+        } else {
+            SpacePriority::Put
+        }
     }
 
     pub(crate) fn has_room_to_sweep(&self) -> bool {
@@ -144,8 +148,8 @@ impl Log {
         self.volume.counters.add(Count::Expired, self.catalog.pool(pool).is_some().into());
     }
 
-    fn has_room(&self, claimant: Claimant, bytes: usize) -> bool {
-        self.space.admits(claimant, self.opens_segment(Stream::Cold, bytes), self.most_entries())
+    fn has_room(&self, priority: SpacePriority, bytes: usize) -> bool {
+        self.space.admits(priority, self.opens_segment(Stream::Cold, bytes), self.most_entries())
     }
 
     /// Holds the key's flight, if `stored` is the key's latest record.
@@ -173,8 +177,12 @@ impl Log {
         Some(flight)
     }
 
-    fn forget(&mut self, claimant: Claimant, items: &[(FlightId, Forgotten, bool)]) -> bool {
-        if !self.append_list(claimant, items.iter().map(|(_, item, _)| item)) {
+    fn forget(
+        &mut self,
+        priority: SpacePriority,
+        items: &[(FlightId, RemovedEntry, bool)],
+    ) -> bool {
+        if !self.append_list(priority, items.iter().map(|(_, item, _)| item)) {
             return false;
         }
         for &(flight, item, is_evicted) in items {
@@ -187,20 +195,20 @@ impl Log {
     /// Returns whether there was room.
     fn append_list<'a>(
         &mut self,
-        claimant: Claimant,
-        items: impl ExactSizeIterator<Item = &'a Forgotten>,
+        priority: SpacePriority,
+        items: impl ExactSizeIterator<Item = &'a RemovedEntry>,
     ) -> bool {
-        let mut value = Vec::with_capacity(items.len() * Forgotten::BYTES);
+        let mut value = Vec::with_capacity(items.len() * RemovedEntry::BYTES);
         items.for_each(|item| item.encode(&mut value));
-        let mut record = Record { header: Header::new(Kind::Forget, &value), key: &[] };
-        let has_room = self.has_room(claimant, record.bytes());
+        let mut record = Record { header: Header::new(Kind::Removals, &value), key: &[] };
+        let has_room = self.has_room(priority, record.bytes());
         if has_room {
             self.append(Stream::Cold, &mut record, &value);
         }
         has_room
     }
 
-    fn condemn(&mut self, claimant: Claimant, fingerprint: u64, place: Replaced) -> bool {
+    fn condemn(&mut self, priority: SpacePriority, fingerprint: u64, place: RecordRef) -> bool {
         // A write in flight may have read the record while it was whole, and be replacing it.
         let is_contested =
             self.flights.hashes().any(|hash| self.volume.fingerprint(hash) == fingerprint);
@@ -208,8 +216,8 @@ impl Log {
             return true;
         }
         let effect = if self.volume.budget.is_cache() {
-            let item = Forgotten { fingerprint, record: place, pool: UNKNOWN_POOL };
-            if !self.append_list(claimant, [item].iter()) {
+            let item = RemovedEntry { fingerprint, record: place, pool: UNKNOWN_POOL };
+            if !self.append_list(priority, [item].iter()) {
                 return false;
             }
             reached("an unreadable record is evicted", || true);
@@ -218,7 +226,7 @@ impl Log {
         } else {
             let header = Header { replaces: Some(place), ..Header::new(Kind::Lost, &[]) };
             let mut record = Record { header, key: &fingerprint.to_le_bytes() };
-            if !self.has_room(claimant, record.bytes()) {
+            if !self.has_room(priority, record.bytes()) {
                 return false;
             }
             reached("an unreadable record is cleaned", || true);

@@ -1,6 +1,6 @@
 //! Writing the index to the device while writes go on.
 //!
-//! The ledger is copied at the cut. The index is copied later, a table at a time, without entries
+//! The usage table is copied at the cut. The index is copied later, a table at a time, without entries
 //! that were made after the cut. It lacks those that were removed meanwhile, so the checkpoint
 //! counts only once those removals are durable.
 
@@ -83,8 +83,8 @@ impl<'a> Checkpointer<'a> {
     }
 
     fn is_due(&self, log: &Log) -> bool {
-        let limit = TAIL_BYTES.max(TAIL_RATIO * ENTRY_BYTES as u64 * log.ledger.usage().keys);
-        let geometry = log.ledger.geometry();
+        let limit = TAIL_BYTES.max(TAIL_RATIO * ENTRY_BYTES as u64 * log.usage_table.usage().keys);
+        let geometry = log.usage_table.geometry();
         let zones =
             u64::from(geometry.spread.is_zoned) * TAIL_ZONES * u64::from(geometry.segment_bytes);
         log.written_bytes() - self.bytes_at_cut >= limit.max(zones).min(geometry.device_bytes() / 4)
@@ -94,7 +94,7 @@ impl<'a> Checkpointer<'a> {
     pub(super) async fn close(&mut self) -> Result<()> {
         self.engine.barrier(false).await?;
         let current = self.superblock.current().await.superblock.checkpoint;
-        if self.engine.with_log(|log| log.ledger.last()) == current.cut {
+        if self.engine.with_log(|log| log.usage_table.last()) == current.cut {
             self.publish(current, true).await
         } else {
             self.checkpoint(true).await
@@ -103,30 +103,32 @@ impl<'a> Checkpointer<'a> {
 
     async fn checkpoint(&mut self, closed: bool) -> Result<()> {
         let volume = &*self.engine.volume;
-        let (id, segments, ledger, bytes) = loop {
+        let (id, segments, usage_table, bytes) = loop {
             let begun = self.engine.with_log(|log| {
                 log.check_health()?;
-                let entries = log.ledger.usage().entries();
-                let Some(segments) = log.space.begin_checkpoint(&mut log.ledger, entries) else {
+                let entries = log.usage_table.usage().entries();
+                let Some(segments) = log.space.begin_checkpoint(&mut log.usage_table, entries)
+                else {
                     // The room that is held back counts on deletes that may not have landed.
                     let full = Error::Full { cause: Shortage::Segments };
                     return if log.is_settled() { Err(full) } else { Ok(None) };
                 };
                 let id = log.draw();
                 segments.iter().for_each(|&segment| volume.set_generation(segment, id));
-                Ok(Some((id, segments, log.ledger.clone(), log.written_bytes())))
+                Ok(Some((id, segments, log.usage_table.clone(), log.written_bytes())))
             });
             match begun? {
                 Some(begun) => break begun,
                 None => self.engine.barrier(false).await?,
             }
         };
-        let (summary, used) = Chain::write((volume, self.driver), &ledger, id, &segments).await?;
+        let (summary, used) =
+            Chain::write((volume, self.driver), &usage_table, id, &segments).await?;
         reached("writes land during a checkpoint's scan", || {
-            self.engine.with_log(|log| log.ledger.last() > ledger.last())
+            self.engine.with_log(|log| log.usage_table.last() > usage_table.last())
         });
         reached("a batch lands during a checkpoint's scan", || {
-            self.engine.with_log(|log| log.last_batch > ledger.last())
+            self.engine.with_log(|log| log.last_batch > usage_table.last())
         });
         self.engine.barrier(true).await?;
         self.publish(summary, closed).await?;
@@ -134,7 +136,7 @@ impl<'a> Checkpointer<'a> {
         volume.counters.add(Count::Checkpoints, 1);
         let outdated = self.engine.with_log(|log| log.space.checkpoint().to_vec());
         recycle(self.engine, self.driver, &outdated, |space| {
-            space.finish_checkpoint(ledger.last(), used)
+            space.finish_checkpoint(usage_table.last(), used)
         })
         .await
     }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use udepot_index::Cursor;
 use udepot_io::Driver;
-use udepot_log::record::{Forgotten, Kind, Record, Replaced};
-use udepot_log::{Address, CHUNK_POOL, Claimant, Location, SegmentId, SegmentUse, checksum};
+use udepot_log::record::{Kind, Record, RecordRef, RemovedEntry};
+use udepot_log::{Address, CHUNK_POOL, Location, SegmentId, SegmentUsage, SpacePriority, checksum};
 
 use crate::budget::MAX_BACKLOG_BYTES;
 use crate::engine::{Engine, outcome};
@@ -108,8 +108,9 @@ impl Pass<'_> {
         self.scan(&before).await?;
         self.finish().await?;
         if self.purpose == Purpose::Sweep {
-            self.engine
-                .with_log(|log| log.ledger.note_sweep(self.segment, &before, self.next_expiry_ms));
+            self.engine.with_log(|log| {
+                log.usage_table.note_sweep(self.segment, &before, self.next_expiry_ms)
+            });
             return Ok(Ending::Done);
         }
         if self.is_sated() || self.row().last_commit != before.last_commit {
@@ -127,15 +128,15 @@ impl Pass<'_> {
         matches!(self.purpose, Purpose::Evict(Eviction { keys: 0, .. }))
     }
 
-    fn row(&self) -> SegmentUse {
-        self.engine.with_log(|log| *log.ledger.segment(self.segment))
+    fn row(&self) -> SegmentUsage {
+        self.engine.with_log(|log| *log.usage_table.segment(self.segment))
     }
 
-    async fn scan(&mut self, row: &SegmentUse) -> Result<(), Halt> {
+    async fn scan(&mut self, row: &SegmentUsage) -> Result<(), Halt> {
         let geometry = &self.volume.geometry;
         let mut window = Window::new(self.volume, self.driver);
         let mut at = geometry.first_commit(self.segment);
-        let end = self.engine.with_log(|log| log.ledger.written_bytes(self.segment));
+        let end = self.engine.with_log(|log| log.usage_table.written_bytes(self.segment));
         while at.offset < end {
             let Some(commit) = window.commit(at, row.generation).await.map_err(Halt::Unreadable)?
             else {
@@ -157,7 +158,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn salvage(&mut self, row: &SegmentUse) -> Result<(), Halt> {
+    async fn salvage(&mut self, row: &SegmentUsage) -> Result<(), Halt> {
         let Volume { geometry, index, salt, .. } = self.volume;
         let (mut entries, mut cursor) = (Vec::new(), Some(Cursor::default()));
         while let Some(table) = cursor {
@@ -185,7 +186,7 @@ impl Pass<'_> {
                 }
                 _ => {
                     tracing::error!("{}", self.volume.damaged(at, "a record is lost"));
-                    let place = Replaced { address, footprint: 0 };
+                    let place = RecordRef { address, footprint: 0 };
                     self.push(Move::Condemn { fingerprint, place }, geometry.to_grains(64))
                 }
             };
@@ -220,8 +221,9 @@ impl Pass<'_> {
         }
         let mut stored = Stored { header, place };
         // Keys count too, to bound the cargo's memory.
-        let weight_of_dropping =
-            header.large.map_or(Forgotten::BYTES + record.key.len(), |_| place.footprint as usize);
+        let weight_of_dropping = header
+            .large
+            .map_or(RemovedEntry::BYTES + record.key.len(), |_| place.footprint as usize);
         if header.kind == Kind::Lost {
             self.push(Move::Condemn { fingerprint, place }, place.footprint as usize)
         } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
@@ -296,15 +298,15 @@ impl Pass<'_> {
             self.engine.barrier(false).await.map_err(Halt::Failed)?;
         }
         let landing = self.engine.with_numbers(|log| {
-            let (claimant, without_room) = match self.purpose {
-                Purpose::Clean | Purpose::Evict(_) => (Claimant::Cleaner, Ending::Stuck),
+            let (priority, without_room) = match self.purpose {
+                Purpose::Clean | Purpose::Evict(_) => (SpacePriority::Cleaner, Ending::Stuck),
                 Purpose::Sweep => (log.sweeper(), Ending::Interrupted),
             };
             log.check_health().map_err(Halt::Failed)?;
             if log.is_drained() {
                 return Err(Halt::Ended(Ending::Interrupted));
             }
-            if !log.relocate(&self.cargo, claimant) {
+            if !log.relocate(&self.cargo, priority) {
                 return Err(Halt::Ended(without_room));
             }
             log.landing().map_err(Halt::Failed)

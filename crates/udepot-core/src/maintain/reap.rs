@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use udepot_io::Driver;
 use udepot_log::large::Chunk;
-use udepot_log::{CHUNK_POOL, Claimant};
+use udepot_log::{CHUNK_POOL, SpacePriority};
 
 use super::evacuate::Ending;
 use crate::engine::Engine;
@@ -66,7 +66,7 @@ pub(super) async fn reap(
     // For a cache that holds only large values, this is the one way to free a segment.
     let is_cache = volume.budget.is_cache();
     let relocate = |log: &mut Log| {
-        log.relocate(&cargo, if is_cache { Claimant::Cleaner } else { log.sweeper() })
+        log.relocate(&cargo, if is_cache { SpacePriority::Cleaner } else { log.sweeper() })
     };
     if !engine.with_numbers(|log| log.check_health().map(|()| relocate(log))).await? {
         return Ok(if is_cache { Ending::Stuck } else { Ending::Interrupted });

@@ -32,7 +32,7 @@ pub(super) async fn recycle(
     reached("a zone is retired", || !worn.is_empty());
     engine.with_log(|log| {
         release(&mut log.space);
-        worn.into_iter().for_each(|segment| log.space.retire(&mut log.ledger, segment));
+        worn.into_iter().for_each(|segment| log.space.retire(&mut log.usage_table, segment));
         log.decide_queued();
         log.notify();
     });

@@ -83,12 +83,12 @@ async fn read_if_stale(
     let Some(cause) = staleness(superblock, seal, &volume.clock, settings) else { return Ok(None) };
     reached("a cache starts empty", || true);
     let examined = examine_selected(&volume, driver, superblock, &Selection::NOTHING).await?;
-    let has_keys = examined.ledger.usage().keys > 0;
+    let has_keys = examined.usage_table.usage().keys > 0;
     if has_keys {
         allow_loss(array, anchor, &cause)?;
         tracing::warn!(path = ?volume.path, "the cache starts empty, because {cause}");
     }
-    let kept = has_keys.then(|| examined.ledger.without_records());
+    let kept = has_keys.then(|| examined.usage_table.without_records());
     Ok(Some(Found { volume, examined, kept, is_stale: has_keys }))
 }
 

@@ -3,7 +3,7 @@
 use udepot_io::Driver;
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
-use udepot_log::{Ledger, Location, SegmentId};
+use udepot_log::{Location, SegmentId, UsageTable};
 
 use super::load::Loaded;
 use super::replay::{Tail, replay};
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// What reading a store has found. The index is in its volume.
 pub(crate) struct Examined {
-    pub(crate) ledger: Ledger,
+    pub(crate) usage_table: UsageTable,
     pub(crate) is_unclean: bool,
     /// The checkpoint's blocks in which a flipped bit was corrected.
     pub(crate) mended: Vec<Location>,
@@ -22,17 +22,17 @@ pub(crate) struct Examined {
     pub(super) tail: Tail,
 }
 
-/// Fills the volume's index, and checks it against the ledger.
+/// Fills the volume's index, and checks it against the usage table.
 pub(crate) async fn examine(
     volume: &Volume,
     driver: &Driver,
     superblock: &Superblock,
 ) -> Result<Examined> {
     let examined = examine_selected(volume, driver, superblock, &Selection::All).await?;
-    check_index(volume, &examined.ledger).map(|()| examined)
+    check_index(volume, &examined.usage_table).map(|()| examined)
 }
 
-/// Puts only some entries into the index. The ledger counts them all.
+/// Puts only some entries into the index. The usage table counts them all.
 pub(super) async fn examine_selected(
     volume: &Volume,
     driver: &Driver,
@@ -40,22 +40,28 @@ pub(super) async fn examine_selected(
     selection: &Selection,
 ) -> Result<Examined> {
     let mut loaded = Loaded::default();
-    let mut ledger =
+    let mut usage_table =
         loaded.load_selected(volume, driver, &superblock.checkpoint, selection).await?;
     let seal = latest_seal(volume, driver, superblock).await?;
     let (mut tail, is_unclean) = (Tail { seal, bytes: 0 }, is_unclean(superblock, seal));
     if is_unclean {
         tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
-        tail = replay(volume, driver, (superblock, selection), seal, &mut ledger).await?;
+        tail = replay(volume, driver, (superblock, selection), seal, &mut usage_table).await?;
     }
     volume.check_index()?;
-    for (segment, row) in volume.geometry.segments().zip(ledger.segments().iter()) {
+    for (segment, row) in volume.geometry.segments().zip(usage_table.segments().iter()) {
         if row.generation != volume.generation(segment) {
             volume.set_generation(segment, row.generation);
         }
     }
     volume.clock.advance_to(tail.seal.time_ms);
-    Ok(Examined { ledger, is_unclean, mended: loaded.mended, checkpoint: loaded.segments, tail })
+    Ok(Examined {
+        usage_table,
+        is_unclean,
+        mended: loaded.mended,
+        checkpoint: loaded.segments,
+        tail,
+    })
 }
 
 /// All that the superblock and the seals say of the log and the time.
@@ -74,10 +80,14 @@ pub(super) fn is_unclean(superblock: &Superblock, seal: Seal) -> bool {
     !superblock.closed || seal.durable > superblock.checkpoint.cut
 }
 
-/// Refuses an index that disagrees with `ledger`, or that the memory limit does not hold.
-pub(super) fn check_index(volume: &Volume, ledger: &Ledger) -> Result<()> {
-    volume.budget.check(&volume.path, ledger.usage().keys, ledger.catalog().pools().len() - 1)?;
-    if volume.index.entry_count() != ledger.usage().keys {
+/// Refuses an index that disagrees with `usage_table`, or that the memory limit does not hold.
+pub(super) fn check_index(volume: &Volume, usage_table: &UsageTable) -> Result<()> {
+    volume.budget.check(
+        &volume.path,
+        usage_table.usage().keys,
+        usage_table.catalog().pools().len() - 1,
+    )?;
+    if volume.index.entry_count() != usage_table.usage().keys {
         let what = "the checkpoint and the log disagree; run `udepot repair`";
         return Err(Error::Damaged { path: volume.path.clone(), offset: 0, what });
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use udepot_io::Driver;
 use udepot_log::checkpoint::{Block, Digest, Summary};
-use udepot_log::{Catalog, Ledger, Location, SegmentId, SegmentTable, SegmentUse};
+use udepot_log::{Catalog, Location, SegmentId, SegmentTable, SegmentUsage, UsageTable};
 
 use super::selection::Selection;
 use crate::Result;
@@ -30,7 +30,7 @@ impl Progress {
 #[derive(Default)]
 pub(crate) struct Loaded {
     pub(crate) catalog: Vec<u8>,
-    rows: SegmentTable<SegmentUse>,
+    rows: SegmentTable<SegmentUsage>,
     /// Its own.
     pub(crate) segments: Vec<SegmentId>,
     /// The blocks in which a flipped bit was corrected.
@@ -38,13 +38,13 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    /// Puts the entries into the index, and returns the ledger at the cut.
+    /// Puts the entries into the index, and returns the usage table at the cut.
     pub(crate) async fn load(
         &mut self,
         volume: &Volume,
         driver: &Driver,
         summary: &Summary,
-    ) -> Result<Ledger> {
+    ) -> Result<UsageTable> {
         self.load_selected(volume, driver, summary, &Selection::All).await
     }
 
@@ -54,7 +54,7 @@ impl Loaded {
         driver: &Driver,
         summary: &Summary,
         selection: &Selection,
-    ) -> Result<Ledger> {
+    ) -> Result<UsageTable> {
         let (geometry, Self { catalog, rows, segments, mended }) = (&volume.geometry, self);
         let (mut window, mut progress) = (Window::new(volume, driver), Progress::start());
         let (mut entries, mut keys, mut digest) = (Vec::new(), 0, Digest::default());
@@ -110,7 +110,7 @@ impl Loaded {
         }
         let catalog =
             if summary.blocks == 0 { Some(Catalog::default()) } else { Catalog::decode(catalog) };
-        Ok(Ledger::new(
+        Ok(UsageTable::new(
             *geometry,
             summary,
             std::mem::take(rows),

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use udepot_io::{Buffer, Driver};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
-use udepot_log::{Ledger, Sequence, Space};
+use udepot_log::{Sequence, Space, UsageTable};
 
 use crate::engine::Engine;
 use crate::log::{Lease, Log, Start};
@@ -51,8 +51,8 @@ const NOW_A_CACHE: &str = "the file recorded no mode, and is a cache from now on
 struct Found {
     volume: Volume,
     examined: Examined,
-    /// The ledger of what the index has, if a cache gives up the rest.
-    kept: Option<Ledger>,
+    /// The usage table of what the index has, if a cache gives up the rest.
+    kept: Option<UsageTable>,
     /// Whether the rest may be out of date, and so must never be served.
     is_stale: bool,
 }
@@ -82,22 +82,24 @@ pub(crate) async fn recover(
         false => Found::whole((array, driver), anchor, &settings).await?,
     };
     let (volume, superblock) = (Arc::new(volume), anchor.superblock.clone());
-    let Examined { ledger, is_unclean, mended, checkpoint, mut tail } = examined;
+    let Examined { usage_table, is_unclean, mended, checkpoint, mut tail } = examined;
     for &at in &mended {
         reached("a flipped bit in a checkpoint is corrected", || true);
         tracing::error!("{}; no key is affected", volume.damaged(at, CORRECTED));
     }
     // What a cache gives up keeps its segments until a new checkpoint counts.
-    let mut space = Space::new(&ledger, superblock.firsts(), superblock.checkpoint.cut, checkpoint);
+    let mut space =
+        Space::new(&usage_table, superblock.firsts(), superblock.checkpoint.cut, checkpoint);
     let is_outdated = kept.is_some() || !mended.is_empty();
-    let mut ledger = kept.unwrap_or(ledger);
-    let (time_ms, last) = (volume.clock.now().store_ms, ledger.last());
+    let mut usage_table = kept.unwrap_or(usage_table);
+    let (time_ms, last) = (volume.clock.now().store_ms, usage_table.last());
     let mut floor = next_floor(&superblock, last, is_unclean);
     let opening = superblock.opening.saturating_add(1);
     let lease = Lease::first(floor, settings.lease_length, &volume.geometry);
     anchor.superblock.unserved_since_ms =
-        unserved_since(&superblock, &ledger, tail.seal, &settings);
-    let mut tidier = Tidier { volume: &volume, driver, ledger: &mut ledger, space: &mut space };
+        unserved_since(&superblock, &usage_table, tail.seal, &settings);
+    let mut tidier =
+        Tidier { volume: &volume, driver, usage_table: &mut usage_table, space: &mut space };
     let zones = volume.geometry.spread.is_zoned.then(|| tidier.survey()).transpose()?;
     let flush = async || array.flush(driver).await;
     if settings.is_read_only {
@@ -108,7 +110,7 @@ pub(crate) async fn recover(
     } else {
         anchor.mend_other_copy(array, driver).await?;
         if is_unclean && zones.is_none() {
-            wipe(&volume, driver, tidier.ledger, settings.reach_bytes).await?;
+            wipe(&volume, driver, tidier.usage_table, settings.reach_bytes).await?;
         }
         // A process that died, even while closing, may have left commits or a copy of the
         // superblock in the device's cache. What follows relies on both.
@@ -138,11 +140,11 @@ pub(crate) async fn recover(
             tidier.checkpoint(floor, publish).await?;
         }
     }
-    tracing::info!(path = ?volume.path, keys = ledger.usage().keys, replayed_bytes = tail.bytes, "the store is open");
+    tracing::info!(path = ?volume.path, keys = usage_table.usage().keys, replayed_bytes = tail.bytes, "the store is open");
     let [shortest, longest] = HEARTBEAT_BOUNDS_MS;
     let heartbeat = |limit| (milliseconds(limit) / HEARTBEATS).clamp(shortest, longest);
     let start = Start {
-        ledger,
+        usage_table,
         space,
         opening,
         floor,
@@ -166,7 +168,12 @@ fn next_floor(superblock: &Superblock, last: Sequence, is_unclean: bool) -> Sequ
 }
 
 /// The next [`Superblock::unserved_since_ms`], for a store whose log ended with `seal`.
-fn unserved_since(old: &Superblock, ledger: &Ledger, seal: Seal, settings: &Settings) -> u64 {
+fn unserved_since(
+    old: &Superblock,
+    usage_table: &UsageTable,
+    seal: Seal,
+    settings: &Settings,
+) -> u64 {
     match old.unserved_since_ms {
         _ if settings.is_serving => 0,
         // A tool takes format 1 for a store. It may have been a cache, and be converted to one.
@@ -175,7 +182,7 @@ fn unserved_since(old: &Superblock, ledger: &Ledger, seal: Seal, settings: &Sett
         _ if old.partial && !settings.budget.is_cache() => 0,
         since if old.partial => since,
         // What a tool puts into an empty cache is fresh.
-        _ if ledger.usage().keys == 0 => 0,
+        _ if usage_table.usage().keys == 0 => 0,
         0 => seal.time_ms,
         since => since,
     }
@@ -183,9 +190,14 @@ fn unserved_since(old: &Superblock, ledger: &Ledger, seal: Seal, settings: &Sett
 
 /// Zeroes what a crash may have left beyond the open segments' ends. Those records pass their
 /// checksums, and would be served if the device ever lost a write that goes over them.
-async fn wipe(volume: &Volume, driver: &Driver, ledger: &Ledger, reach: u64) -> Result<()> {
+async fn wipe(
+    volume: &Volume,
+    driver: &Driver,
+    usage_table: &UsageTable,
+    reach: u64,
+) -> Result<()> {
     let geometry = &volume.geometry;
-    for start in ledger.open_ends() {
+    for start in usage_table.open_ends() {
         let bytes = u64::from(geometry.segment_bytes - start.offset).min(reach) as usize;
         let step = 4 * geometry.block_bytes as usize;
         for done in (0..bytes).step_by(step) {

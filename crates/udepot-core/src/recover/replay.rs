@@ -7,10 +7,10 @@
 use udepot_io::Driver;
 use udepot_log::commit::Commit;
 use udepot_log::note::Note;
-use udepot_log::record::{Forgotten, Kind};
+use udepot_log::record::{Kind, RemovedEntry};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
-use udepot_log::{Effect, Ledger, Location, Sequence};
+use udepot_log::{Effect, Location, Sequence, UsageTable};
 
 use super::load::Progress;
 use super::selection::Selection;
@@ -36,7 +36,7 @@ struct Replay<'a> {
     driver: &'a Driver,
     superblock: &'a Superblock,
     selection: &'a Selection,
-    ledger: &'a mut Ledger,
+    usage_table: &'a mut UsageTable,
     survey: Survey,
     /// One for each lane.
     windows: Vec<Window<'a>>,
@@ -52,16 +52,16 @@ pub(super) async fn replay(
     driver: &Driver,
     (superblock, selection): (&Superblock, &Selection),
     seal: Seal,
-    ledger: &mut Ledger,
+    usage_table: &mut UsageTable,
 ) -> Result<Tail> {
     let mut replay = Replay {
         volume,
         driver,
         superblock,
         selection,
-        survey: Survey::take(volume, driver, ledger.last()).await?,
-        windows: ledger.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
-        ledger,
+        survey: Survey::take(volume, driver, usage_table.last()).await?,
+        windows: usage_table.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
+        usage_table,
         effects: Vec::new(),
         entries: volume.index.entry_count(),
         seal,
@@ -101,7 +101,7 @@ pub(super) async fn replay(
         bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
         progress.report("replaying the log", bytes, most_bytes);
     }
-    if replay.proven().await? > replay.ledger.last() {
+    if replay.proven().await? > replay.usage_table.last() {
         let what = "the log breaks off here or at another open segment's end, and was durable \
                     beyond; run `udepot repair`";
         return Err(volume.damaged(replay.expected(), what));
@@ -112,11 +112,11 @@ pub(super) async fn replay(
 impl Replay<'_> {
     /// The commit that follows the last, and whether its segment's header is in place.
     async fn next(&mut self) -> Result<Option<(Commit, bool)>> {
-        let last = self.ledger.last();
+        let last = self.usage_table.last();
         let mut best = self.survey.openers.get(&last).copied();
-        for (lane, &cursor) in self.ledger.cursors().iter().enumerate() {
+        for (lane, &cursor) in self.usage_table.cursors().iter().enumerate() {
             let Some(at) = cursor else { continue };
-            let generation = self.ledger.segment(at.segment).generation;
+            let generation = self.usage_table.segment(at.segment).generation;
             if let Some(commit) = self.windows[lane].commit(at, generation).await?
                 && commit.previous == last
                 && best.is_none_or(|(other, _)| other.sequence < commit.sequence)
@@ -144,13 +144,13 @@ impl Replay<'_> {
                 Err(at) => return Ok(Some(Flaw::Fatal(at))),
             };
             match (record.header.kind, record.verified_value(bytes)) {
-                (Kind::Forget, None) => return Ok(Some(Flaw::Fatal(at))),
+                (Kind::Removals, None) => return Ok(Some(Flaw::Fatal(at))),
                 (Kind::Note, value) => match value.and_then(Note::decode) {
                     Some(note) => self.effects.push(note.into()),
                     None => return Ok(Some(Flaw::Fatal(at))),
                 },
-                (Kind::Forget, Some(value)) => {
-                    self.effects.extend(Forgotten::decode_all(value).map(Effect::from))
+                (Kind::Removals, Some(value)) => {
+                    self.effects.extend(RemovedEntry::decode_all(value).map(Effect::from))
                 }
                 (_, value) => {
                     flaw = flaw.or(value.is_none().then_some(Flaw::Harmless(at)));
@@ -168,16 +168,16 @@ impl Replay<'_> {
     fn apply(&mut self, commit: &Commit) -> Result<()> {
         let Volume { geometry, .. } = self.volume;
         let nonsense = || self.volume.damaged(commit.at, "a commit contradicts the log before it");
-        if commit.opens_segment() && self.ledger.segment(commit.at.segment).records > 0
+        if commit.opens_segment() && self.usage_table.segment(commit.at.segment).records > 0
             || commit.device != self.volume.placement.device_of(commit.at.segment)
         {
             return Err(nonsense());
         }
-        self.ledger.begin(commit);
+        self.usage_table.begin(commit);
         for effect in &self.effects {
-            let is_live = |old: udepot_log::record::Replaced| {
+            let is_live = |old: udepot_log::record::RecordRef| {
                 geometry.contains(old.address)
-                    && self.ledger.segment(geometry.location(old.address).segment).records > 0
+                    && self.usage_table.segment(geometry.location(old.address).segment).records > 0
             };
             if !self.volume.is_fingerprint(effect.fingerprint)
                 || !effect.removes.is_none_or(is_live)
@@ -193,7 +193,7 @@ impl Replay<'_> {
             let found = self.volume.change_entry(effect.fingerprint, effect.removes, adds);
             self.entries += u64::from(adds.is_some());
             self.entries -= u64::from(found && effect.removes.is_some());
-            self.ledger.apply(effect);
+            self.usage_table.apply(effect);
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }
         self.seal = self.seal.merge(Seal { durable: commit.durable, time_ms: commit.time_ms });
@@ -203,7 +203,8 @@ impl Replay<'_> {
     /// How far the log is known to have been durable.
     async fn proven(&mut self) -> Result<Sequence> {
         if !std::mem::replace(&mut self.has_searched, true) {
-            let claim = self.survey.furthest_claim(self.volume, self.driver, self.ledger).await?;
+            let claim =
+                self.survey.furthest_claim(self.volume, self.driver, self.usage_table).await?;
             self.seal.durable = self.seal.durable.max(claim);
         }
         Ok(self.seal.durable)
@@ -213,10 +214,10 @@ impl Replay<'_> {
     fn expected(&self) -> Location {
         let geometry = &self.volume.geometry;
         let headless = self.survey.segments.iter().find(|&(_, &generation)| {
-            generation > self.ledger.last()
+            generation > self.usage_table.last()
                 && self.survey.openers.values().all(|(first, _)| first.generation != generation)
         });
         let headless = headless.map(|(&segment, _)| geometry.first_commit(segment));
-        headless.or(self.ledger.open_ends().next()).unwrap_or_default()
+        headless.or(self.usage_table.open_ends().next()).unwrap_or_default()
     }
 }

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use udepot_log::{Address, Geometry, Ledger, SegmentId, Sequence};
+use udepot_log::{Address, Geometry, SegmentId, Sequence, UsageTable};
 
 /// The denominator of [`Kept::share`].
 const WHOLE: u64 = 1 << 16;
 
-/// The entries to load. The ledger follows all entries, whichever are selected.
+/// The entries to load. The usage table follows all entries, whichever are selected.
 pub(super) enum Selection {
     All,
     /// Those of some segments, by row. Rows that are left out keep nothing.
@@ -25,9 +25,9 @@ pub(super) struct Kept {
 impl Selection {
     pub(super) const NOTHING: Self = Self::Segments(Vec::new());
 
-    /// About `keys` entries, from the segments of `ledger` that were written last.
-    pub(super) fn newest(ledger: &Ledger, mut keys: u64) -> Self {
-        let mut rows: Vec<_> = ledger.segments().iter().enumerate().collect();
+    /// About `keys` entries, from the segments of `usage_table` that were written last.
+    pub(super) fn newest(usage_table: &UsageTable, mut keys: u64) -> Self {
+        let mut rows: Vec<_> = usage_table.segments().iter().enumerate().collect();
         let mut kept = vec![Kept::default(); rows.len()];
         rows.sort_by_key(|(_, row)| Reverse(row.last_commit));
         for (number, row) in rows.into_iter().filter(|(_, row)| row.records > 0) {

@@ -1,6 +1,6 @@
 //! Opening a cache that has more keys than its memory limit holds, within that limit.
 //!
-//! The first pass over the checkpoint and the tail builds only the ledger, which says how many
+//! The first pass over the checkpoint and the tail builds only the usage table, which says how many
 //! entries each segment has. The second loads the entries of the newest segments. An entry names
 //! neither its pool nor its size, so those segments are then read to count what is left.
 
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use udepot_io::Driver;
 use udepot_log::record::{Kind, Record};
-use udepot_log::{Effect, Ledger, Location, SegmentId};
+use udepot_log::{Effect, Location, SegmentId, UsageTable};
 
 use super::examine::{check_index, examine_selected};
 use super::load::Progress;
@@ -26,7 +26,9 @@ pub(super) async fn shrink(
     reached("a cache evicts to fit its memory limit", || true);
     let all = {
         let volume = settings.volume_for(array.clone(), anchor, 0)?;
-        examine_selected(&volume, driver, &anchor.superblock, &Selection::NOTHING).await?.ledger
+        examine_selected(&volume, driver, &anchor.superblock, &Selection::NOTHING)
+            .await?
+            .usage_table
     };
     // The margin is for entries that the tail removes again, and for the chance in a selection.
     let most = settings.budget.max_keys;
@@ -40,12 +42,12 @@ pub(super) async fn shrink(
     keep_newest((array, driver), anchor, settings, (&all, 0)).await
 }
 
-/// Loads about `keys` entries of the log whose ledger is `all`.
+/// Loads about `keys` entries of the log whose usage table is `all`.
 async fn keep_newest(
     (array, driver): (&Arc<Array>, &Driver),
     anchor: &Anchor,
     settings: &Settings,
-    (all, keys): (&Ledger, u64),
+    (all, keys): (&UsageTable, u64),
 ) -> Result<Found> {
     let (superblock, selection) = (&anchor.superblock, Selection::newest(all, keys));
     let volume = settings.volume_for(array.clone(), anchor, keys)?;
@@ -71,12 +73,12 @@ async fn keep_newest(
     Ok(Found { volume, examined, kept: Some(kept), is_stale: false })
 }
 
-/// Adds to `kept` the records of `segment` that the index has. `all` is the ledger of the whole log.
+/// Adds to `kept` the records of `segment` that the index has. `all` is the usage table of the whole log.
 async fn recount(
     (volume, driver): (&Volume, &Driver),
-    all: &Ledger,
+    all: &UsageTable,
     segment: SegmentId,
-    kept: &mut Ledger,
+    kept: &mut UsageTable,
 ) -> Result<()> {
     let (geometry, generation) = (&volume.geometry, all.segment(segment).generation);
     let (mut window, mut at) = (Window::new(volume, driver), geometry.first_commit(segment));
@@ -97,7 +99,7 @@ async fn recount(
 }
 
 /// A large value goes whole, since some of its chunks may lie in segments that were given up.
-fn count(volume: &Volume, record: &Record<'_>, at: Location, kept: &mut Ledger) {
+fn count(volume: &Volume, record: &Record<'_>, at: Location, kept: &mut UsageTable) {
     let (header, fingerprint) = (&record.header, volume.fingerprint_of(record));
     let address = record.place(&volume.geometry, at).address;
     if !volume.is_fingerprint(fingerprint) || !volume.is_indexed(fingerprint, address) {

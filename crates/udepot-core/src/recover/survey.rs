@@ -6,7 +6,7 @@ use futures_util::stream::{self, StreamExt};
 use udepot_io::Driver;
 use udepot_log::commit::{Commit, decode_segment_header};
 use udepot_log::seal::{self, Seal};
-use udepot_log::{Ledger, Location, SegmentId, Sequence};
+use udepot_log::{Location, SegmentId, Sequence, UsageTable};
 
 use crate::Result;
 use crate::trace::reached;
@@ -57,17 +57,18 @@ impl Survey {
         Ok(survey)
     }
 
-    /// The furthest that any commit beyond the ledger's end says that the log was durable.
+    /// The furthest that any commit beyond the usage table's end says that the log was durable.
     pub(super) async fn furthest_claim(
         &self,
         volume: &Volume,
         driver: &Driver,
-        ledger: &Ledger,
+        usage_table: &UsageTable,
     ) -> Result<Sequence> {
         let geometry = &volume.geometry;
-        let resumed = ledger.open_ends().map(|at| (at, ledger.segment(at.segment).generation));
+        let resumed =
+            usage_table.open_ends().map(|at| (at, usage_table.segment(at.segment).generation));
         let unreached = self.segments.iter().filter(|&(&segment, &generation)| {
-            generation > ledger.last().max(ledger.segment(segment).generation)
+            generation > usage_table.last().max(usage_table.segment(segment).generation)
         });
         let unreached =
             unreached.map(|(&segment, &generation)| (geometry.first_commit(segment), generation));
@@ -77,8 +78,8 @@ impl Survey {
                 if let Some(commit) = window.commit(at, generation).await? {
                     furthest = furthest.max(commit.durable);
                     reached("recovery finds a commit beyond a missing one", || {
-                        commit.previous > ledger.last()
-                            && ledger.cursors()[0].is_some_and(|hot| hot.segment == at.segment)
+                        commit.previous > usage_table.last()
+                            && usage_table.cursors()[0].is_some_and(|hot| hot.segment == at.segment)
                     });
                 }
                 at = at.plus(geometry.write_unit_bytes as usize);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use udepot_io::{Buffer, Driver, Zone, ZoneState};
 use udepot_log::checkpoint::Summary;
-use udepot_log::{Ledger, Location, Sequence, Space};
+use udepot_log::{Location, Sequence, Space, UsageTable};
 
 use crate::trace::reached;
 use crate::volume::{Chain, Volume, Window};
@@ -16,7 +16,7 @@ use crate::{Error, Result, Shortage};
 pub(super) struct Tidier<'a> {
     pub(super) volume: &'a Volume,
     pub(super) driver: &'a Driver,
-    pub(super) ledger: &'a mut Ledger,
+    pub(super) usage_table: &'a mut UsageTable,
     pub(super) space: &'a mut Space,
 }
 
@@ -32,7 +32,7 @@ impl Tidier<'_> {
         }
         for (segment, zone) in geometry.segments().zip(&zones) {
             if zone.state.is_worn_out() && self.space.is_free(segment) {
-                self.space.retire(self.ledger, segment);
+                self.space.retire(self.usage_table, segment);
             }
         }
         Ok(zones)
@@ -44,23 +44,23 @@ impl Tidier<'_> {
         for (segment, zone) in volume.geometry.segments().zip(zones) {
             if zone.state != ZoneState::Empty && self.space.is_free(segment) {
                 for worn in volume.recycle(driver, &[segment], Sequence(0)).await? {
-                    self.space.retire(self.ledger, worn);
+                    self.space.retire(self.usage_table, worn);
                 }
             } else if zone.state == ZoneState::Open
-                && self.ledger.open_ends().all(|end| end.segment != segment)
+                && self.usage_table.open_ends().all(|end| end.segment != segment)
             {
                 volume.array.finish(driver, volume.placement.start(segment)).await?;
             }
         }
         let mut has_skipped = false;
-        for lane in 0..self.ledger.cursors().len() {
-            let Some(cursor) = self.ledger.cursors()[lane] else { continue };
+        for lane in 0..self.usage_table.cursors().len() {
+            let Some(cursor) = self.usage_table.cursors()[lane] else { continue };
             let offset = self.resumption(cursor, zones[cursor.segment.row()]).await?;
             if offset != cursor.offset {
                 reached("a lane goes on behind what a crash left in its zone", || {
                     offset < volume.geometry.segment_bytes
                 });
-                self.ledger.skip_to(lane, offset);
+                self.usage_table.skip_to(lane, offset);
                 has_skipped = true;
             }
         }
@@ -72,7 +72,7 @@ impl Tidier<'_> {
     async fn resumption(&self, cursor: Location, zone: Zone) -> Result<u32> {
         let (Volume { geometry, array, placement, .. }, driver) = (self.volume, self.driver);
         let written = zone.written_bytes.min(geometry.segment_bytes.into()) as u32;
-        let generation = self.ledger.segment(cursor.segment).generation;
+        let generation = self.usage_table.segment(cursor.segment).generation;
         let (mut window, mut end) = (Window::new(self.volume, driver), Some(cursor));
         while let Some(at) = end.filter(|end| zone.state == ZoneState::Open && end.offset < written)
         {
@@ -96,16 +96,18 @@ impl Tidier<'_> {
         id: Sequence,
         publish: impl AsyncFnOnce(Summary) -> Result<()>,
     ) -> Result<()> {
-        let (volume, driver, entries) = (self.volume, self.driver, self.ledger.usage().entries());
-        let segments = self.space.begin_checkpoint(self.ledger, entries);
+        let (volume, driver, entries) =
+            (self.volume, self.driver, self.usage_table.usage().entries());
+        let segments = self.space.begin_checkpoint(self.usage_table, entries);
         let segments = segments.ok_or(Error::Full { cause: Shortage::Segments })?;
-        let (summary, used) = Chain::write((volume, driver), self.ledger, id, &segments).await?;
+        let (summary, used) =
+            Chain::write((volume, driver), self.usage_table, id, &segments).await?;
         volume.array.flush(driver).await?;
         publish(summary).await?;
         let zones = if volume.geometry.spread.is_zoned { self.space.checkpoint() } else { &[] };
         let worn = volume.recycle(driver, zones, id).await?;
-        self.space.finish_checkpoint(self.ledger.last(), used);
-        worn.into_iter().for_each(|segment| self.space.retire(self.ledger, segment));
+        self.space.finish_checkpoint(self.usage_table.last(), used);
+        worn.into_iter().for_each(|segment| self.space.retire(self.usage_table, segment));
         Ok(())
     }
 }

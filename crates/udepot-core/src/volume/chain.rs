@@ -5,7 +5,7 @@ use std::sync::Arc;
 use udepot_index::Cursor;
 use udepot_io::{Buffer, Driver};
 use udepot_log::checkpoint::{Content, Digest, Entry, Summary, encode_block};
-use udepot_log::{Address, Ledger, Location, SegmentId, Sequence};
+use udepot_log::{Address, Location, SegmentId, Sequence, UsageTable};
 
 use super::Volume;
 use crate::Result;
@@ -22,27 +22,27 @@ pub(crate) struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    /// Writes the ledger, and the index as of the ledger's end, to `segments`. Also returns how many
+    /// Writes the usage table, and the index as of the usage table's end, to `segments`. Also returns how many
     /// of them that took.
     pub(crate) async fn write(
         (volume, driver): (&Volume, &Driver),
-        ledger: &Ledger,
+        usage_table: &UsageTable,
         id: Sequence,
         segments: &[SegmentId],
     ) -> Result<(Summary, usize)> {
         let mut chain =
             Chain { volume, driver, id, segments, blocks: 0, digest: Digest::default() };
-        chain.write_all(ledger).await?;
+        chain.write_all(usage_table).await?;
         let used = chain.blocks.div_ceil(chain.blocks_per_segment()) as usize;
         chain.leave(used - 1).await?;
         let summary = Summary {
             id,
-            cut: ledger.last(),
+            cut: usage_table.last(),
             first_segment: segments[0],
             blocks: chain.blocks,
             digest: chain.digest,
-            keys: ledger.usage().keys,
-            cursors: ledger.cursors().to_vec(),
+            keys: usage_table.usage().keys,
+            cursors: usage_table.cursors().to_vec(),
         };
         Ok((summary, used))
     }
@@ -60,21 +60,21 @@ impl Chain<'_> {
         self.volume.geometry.segment_bytes / self.volume.geometry.block_bytes
     }
 
-    async fn write_all(&mut self, ledger: &Ledger) -> Result<()> {
+    async fn write_all(&mut self, usage_table: &UsageTable) -> Result<()> {
         let Volume { geometry, index, .. } = self.volume;
         let precedes_cut = |entry: &Entry| {
             let at = geometry.location(entry.address);
-            let is_reused = self.volume.generation(at.segment) > ledger.last();
+            let is_reused = self.volume.generation(at.segment) > usage_table.last();
             reached("a segment is reused during a checkpoint's scan", || {
-                is_reused && ledger.segment(at.segment).records > 0
+                is_reused && usage_table.segment(at.segment).records > 0
             });
-            !is_reused && at.offset < ledger.written_bytes(at.segment)
+            !is_reused && at.offset < usage_table.written_bytes(at.segment)
         };
-        let (catalog, mut entries) = (ledger.catalog().encode(), Vec::new());
+        let (catalog, mut entries) = (usage_table.catalog().encode(), Vec::new());
         let (mut catalog, mut rows) = (&catalog[..], Vec::new());
         let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
         let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
-        for run in ledger.segments().runs() {
+        for run in usage_table.segments().runs() {
             rows.extend(run);
             let mut rest = Content { catalog, rows: &rows, entries: &[] };
             while rest.bytes() >= geometry.block_bytes as usize {

@@ -4,7 +4,7 @@
 
 use udepot_io::Buffer;
 use udepot_log::commit::Commit;
-use udepot_log::record::{Header, Kind, Record, Replaced};
+use udepot_log::record::{Header, Kind, Record, RecordRef};
 use udepot_log::{Address, Location, Sequence};
 
 use super::{Found, Key, Reader, Stored, Volume};
@@ -24,8 +24,8 @@ pub(crate) struct Unreadable {
 }
 
 impl Unreadable {
-    pub(crate) fn place(self) -> Replaced {
-        Replaced { address: self.address, footprint: 0 }
+    pub(crate) fn place(self) -> RecordRef {
+        RecordRef { address: self.address, footprint: 0 }
     }
 }
 

@@ -1,7 +1,7 @@
-//! Bringing the index and the ledger up to date: the same when a record lands and in replay.
+//! Bringing the index and the usage table up to date: the same when a record lands and in replay.
 
-use udepot_log::record::{Record, Replaced};
-use udepot_log::{Effect, Ledger};
+use udepot_log::record::{Record, RecordRef};
+use udepot_log::{Effect, UsageTable};
 
 use super::Volume;
 
@@ -15,19 +15,19 @@ impl Volume {
 
     /// Returns whether the entry to remove, if any, was there. A checkpoint lacks those that were
     /// removed while it was being written.
-    pub(crate) fn apply(&self, ledger: &mut Ledger, effect: &Effect) -> bool {
+    pub(crate) fn apply(&self, usage_table: &mut UsageTable, effect: &Effect) -> bool {
         let found = self.change_entry(effect.fingerprint, effect.removes, effect.adds);
-        ledger.apply(effect);
+        usage_table.apply(effect);
         found
     }
 
-    /// The part of [`apply`](Self::apply) that leaves the ledger alone.
+    /// The part of [`apply`](Self::apply) that leaves the usage table alone.
     #[inline]
     pub(crate) fn change_entry(
         &self,
         fingerprint: u64,
-        removes: Option<Replaced>,
-        adds: Option<Replaced>,
+        removes: Option<RecordRef>,
+        adds: Option<RecordRef>,
     ) -> bool {
         let found = match (removes, adds) {
             (Some(old), Some(new)) => self.index.replace(fingerprint, old.address.0, new.address.0),

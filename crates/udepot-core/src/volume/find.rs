@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use udepot_io::Buffer;
-use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, Replaced};
+use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, RecordRef};
 use udepot_log::{Address, CHUNK_POOL, Location, Sequence};
 
 use super::{Count, Key, Reader, UNREADABLE_RECORD, Volume};
@@ -25,7 +25,7 @@ pub(crate) enum Extent {
 #[derive(Clone, Copy)]
 pub(crate) struct Stored {
     pub(crate) header: Header,
-    pub(crate) place: Replaced,
+    pub(crate) place: RecordRef,
 }
 
 pub(crate) struct Found {

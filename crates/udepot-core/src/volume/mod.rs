@@ -76,7 +76,7 @@ pub(crate) struct Volume {
     pub(crate) path: Arc<Path>,
     pub(crate) array: Arc<Array>,
     pub(crate) placement: Placement,
-    /// With the segments that it had at its opening. The ledger's follows growth.
+    /// With the segments that it had at its opening. The usage table's follows growth.
     pub(crate) geometry: Geometry,
     pub(crate) budget: Budget,
     pub(crate) salt: Salt,

@@ -8,7 +8,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::checksum::{Domain, Salt, correct_by_trial};
-use crate::{Address, Geometry, Location, SegmentId, SegmentUse, Sequence};
+use crate::{Address, Geometry, Location, SegmentId, SegmentUsage, Sequence};
 
 /// The size of an [`Entry`].
 pub const ENTRY_BYTES: usize = 12;
@@ -103,7 +103,7 @@ struct RawRow {
     latest_expiry_ms: U64,
     pools: U64,
     cleared: U64,
-    charge: U32,
+    live_bytes: U32,
     records: U32,
     wear: U32,
     flags: U32,
@@ -124,7 +124,7 @@ pub struct Content<'a> {
     /// The encoded catalog.
     pub catalog: &'a [u8],
     /// The segments.
-    pub rows: &'a [SegmentUse],
+    pub rows: &'a [SegmentUsage],
     /// The index.
     pub entries: &'a [Entry],
 }
@@ -163,7 +163,7 @@ pub fn encode_block(
             latest_expiry_ms: row.latest_expiry_ms.into(),
             pools: row.pools.into(),
             cleared: row.cleared.0.into(),
-            charge: row.charge.into(),
+            live_bytes: row.live_bytes.into(),
             records: row.records.into(),
             wear: row.wear.into(),
             flags: u32::from(row.is_scarred).into(),
@@ -236,8 +236,8 @@ impl<'a> Block<'a> {
     }
 
     /// The rows of the next segments.
-    pub fn rows(&self) -> impl Iterator<Item = SegmentUse> {
-        self.rows.iter().map(|raw| SegmentUse {
+    pub fn rows(&self) -> impl Iterator<Item = SegmentUsage> {
+        self.rows.iter().map(|raw| SegmentUsage {
             generation: Sequence(raw.generation.get()),
             last_commit: Sequence(raw.last_commit.get()),
             ordinal: raw.ordinal.get(),
@@ -245,7 +245,7 @@ impl<'a> Block<'a> {
             latest_expiry_ms: raw.latest_expiry_ms.get(),
             pools: raw.pools.get(),
             cleared: Sequence(raw.cleared.get()),
-            charge: raw.charge.get(),
+            live_bytes: raw.live_bytes.get(),
             records: raw.records.get(),
             wear: raw.wear.get(),
             is_scarred: raw.flags.get() & 1 != 0,

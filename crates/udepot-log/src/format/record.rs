@@ -68,8 +68,8 @@ pub enum Kind {
     Value = 1,
     /// A key's deletion. It matters only until the next checkpoint.
     Tombstone = 2,
-    /// The removal of expired, cleared or abandoned entries from the index. Its value lists [`Forgotten`] ones.
-    Forget = 3,
+    /// The removal of expired, cleared or abandoned entries from the index. Its value lists [`RemovedEntry`] ones.
+    Removals = 3,
     /// Stands in for a record whose key could not be read. Its key is that key's fingerprint.
     Lost = 4,
     /// A change to the catalog. Its value is a [`Note`](super::note::Note).
@@ -78,7 +78,7 @@ pub enum Kind {
 
 /// The record that another makes dead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Replaced {
+pub struct RecordRef {
     /// Where it is.
     pub address: Address,
     /// Its [`Record::footprint`], or zero if that could not be read.
@@ -112,7 +112,7 @@ pub struct Header {
     /// The user's marks.
     pub marks: Marks,
     /// The key's previous record.
-    pub replaces: Option<Replaced>,
+    pub replaces: Option<RecordRef>,
     /// The chunks that hold the value, if this record does not.
     pub large: Option<Large>,
     /// The chunks that the previous record had, and this one lets go.
@@ -203,10 +203,10 @@ impl<'a> Record<'a> {
         geometry.to_grains(bytes + self.header.value_bytes as usize) as u32
     }
 
-    /// How the index and the ledger know it.
+    /// How the index and the usage table know it.
     #[inline]
-    pub fn place(&self, geometry: &Geometry, at: Location) -> Replaced {
-        Replaced {
+    pub fn place(&self, geometry: &Geometry, at: Location) -> RecordRef {
+        RecordRef {
             address: geometry.address(at, self.bytes()),
             footprint: self.footprint(geometry),
         }
@@ -320,7 +320,7 @@ impl<'a> Record<'a> {
         let kind = match shape >> KEY_LENGTH_BITS & ((1 << KIND_BITS) - 1) {
             1 => Kind::Value,
             2 => Kind::Tombstone,
-            3 => Kind::Forget,
+            3 => Kind::Removals,
             4 => Kind::Lost,
             5 => Kind::Note,
             _ => return None,
@@ -362,7 +362,7 @@ impl<'a> Record<'a> {
         if shape & HAS_REPLACES != 0 {
             let address = Address(u64::from_le_bytes(take(&mut rest)?));
             header.replaces =
-                Some(Replaced { address, footprint: u32::from_le_bytes(take(&mut rest)?) });
+                Some(RecordRef { address, footprint: u32::from_le_bytes(take(&mut rest)?) });
         }
         if shape & HAS_LARGE != 0 {
             header.large = Some(Large::decode(&mut rest)?);
@@ -376,18 +376,18 @@ impl<'a> Record<'a> {
     }
 }
 
-/// One item of a [`Kind::Forget`] record's value.
+/// One item of a [`Kind::Removals`] record's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Forgotten {
+pub struct RemovedEntry {
     /// The entry's fingerprint.
     pub fingerprint: u64,
     /// The record that it led to.
-    pub record: Replaced,
+    pub record: RecordRef,
     /// That record's pool.
     pub pool: u32,
 }
 
-impl Forgotten {
+impl RemovedEntry {
     /// The size of an item.
     pub const BYTES: usize = ENTRY_BYTES + 8;
 
@@ -405,7 +405,7 @@ impl Forgotten {
             let Entry { fingerprint, address } = Entry::decode(&take(&mut value)?);
             let footprint = u32::from_le_bytes(take(&mut value)?);
             let pool = u32::from_le_bytes(take(&mut value)?);
-            Some(Self { fingerprint, record: Replaced { address, footprint }, pool })
+            Some(Self { fingerprint, record: RecordRef { address, footprint }, pool })
         })
     }
 }

@@ -222,14 +222,14 @@ impl Geometry {
 
     /// How much charge a segment counts for. The slack below its size is why cleaning a segment
     /// that holds less always fits a fresh one, and gains space.
-    pub fn segment_charge(&self) -> u32 {
+    pub fn segment_capacity(&self) -> u32 {
         self.payload_bytes() - (self.payload_bytes() / 16).max(self.worst_padding_bytes())
     }
 
     /// What a record with this footprint counts against the capacity: its share of a segment that
     /// is filled with its like, so that the gaps that large records leave are paid for.
-    pub fn charge(&self, footprint: u32) -> u64 {
-        let whole = self.segment_charge();
+    pub fn live_bytes(&self, footprint: u32) -> u64 {
+        let whole = self.segment_capacity();
         whole.div_ceil((whole / footprint.max(1)).max(1)).into()
     }
 
@@ -237,7 +237,7 @@ impl Geometry {
     pub fn chunk_bytes(&self) -> u32 {
         let longest =
             (self.block_bytes - self.write_unit_bytes).min(record::MAX_VALUE_BYTES as u32);
-        let footprint = self.segment_charge() / self.segment_charge().div_ceil(longest);
+        let footprint = self.segment_capacity() / self.segment_capacity().div_ceil(longest);
         footprint / self.grain_bytes * self.grain_bytes - record::MAX_HEADER_BYTES as u32
     }
 
@@ -252,9 +252,9 @@ impl Geometry {
     }
 
     /// The charge that the store can hold.
-    pub fn charge_limit(&self) -> u64 {
+    pub fn usable_bytes(&self) -> u64 {
         let usable = self.segment_count.saturating_sub(self.reserved_segments());
-        u64::from(usable) * u64::from(self.segment_charge())
+        u64::from(usable) * u64::from(self.segment_capacity())
     }
 
     /// How many segments a checkpoint of `entries` entries needs.

@@ -138,7 +138,7 @@ mod tests {
                 continue;
             };
             assert!(geometry.device_bytes() <= capacity);
-            assert!(geometry.segment_charge() as usize > 2 * (record::MAX_VALUE_BYTES + 4096));
+            assert!(geometry.segment_capacity() as usize > 2 * (record::MAX_VALUE_BYTES + 4096));
             assert!(geometry.max_keys >= (capacity / 128).min(1 << 41));
             let last = SegmentId(geometry.max_segments - 1);
             let location =
@@ -191,7 +191,7 @@ mod tests {
         for &room in &rooms[1..] {
             let before = geometry;
             geometry = before.joined(room).unwrap();
-            assert!(geometry.charge_limit() > before.charge_limit() + (20 << 20));
+            assert!(geometry.usable_bytes() > before.usable_bytes() + (20 << 20));
         }
         assert!(geometry.joined(rooms[0]).is_err());
     }

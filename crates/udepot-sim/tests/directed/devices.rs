@@ -75,7 +75,7 @@ fn a_zone_that_goes_offline_costs_its_keys_and_is_retired() {
     for _ in 0..2 {
         let store = rig.store.clone();
         assert_eq!(store.segments()[segment.row()], Segment::Retired);
-        assert_eq!(usable - store.stats().usable_bytes, u64::from(GEOMETRY.segment_charge()));
+        assert_eq!(usable - store.stats().usable_bytes, u64::from(GEOMETRY.segment_capacity()));
         assert!(matches!(rig.run(store.get("lost")), Err(Error::Damaged { .. })));
         assert_eq!(*rig.run(store.get([1, 16])).unwrap().unwrap(), [16; 3000]);
         rig.disk.kill();

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use udepot_log::record::Forgotten;
-use udepot_log::{Claimant, SegmentId, Sequence, Victim, choose_victim};
+use udepot_log::record::RemovedEntry;
+use udepot_log::{SegmentId, Sequence, SpacePriority, Victim, choose_victim};
 
 use super::pressure::{Gauge, LIVE_SHARES, Watermarks};
 use super::{Chore, Effort, Eviction, PATIENCE, Planner, Step, for_spreading};
@@ -86,10 +86,10 @@ impl Evictor {
     }
 
     fn watermarks(&self, log: &Log) -> Watermarks {
-        let segments = log.ledger.geometry().segment_count;
+        let segments = log.usage_table.geometry().segment_count;
         let marks = self.gauge.watermarks(segments);
         let fixed = log.volume.budget.allowance.reserve_percent.map(|percent| {
-            i64::from(segments) * i64::from(percent) / 100 - Claimant::Cached as i64
+            i64::from(segments) * i64::from(percent) / 100 - SpacePriority::Cached as i64
         });
         Watermarks { high: fixed.unwrap_or(marks.high + for_spreading(log)), ..marks }
     }
@@ -128,7 +128,7 @@ impl Planner {
             return None;
         }
         // Enough to visit every segment twice, in search of a large value's head.
-        let patience = PATIENCE + 2 * log.ledger.geometry().segment_count;
+        let patience = PATIENCE + 2 * log.usage_table.geometry().segment_count;
         let progress = (log.last_of_users(), log.usage().keys);
         let is_hopeful = *self.evictor.fruitless.steps_since(progress) < patience;
         let step = match is_hopeful.then(|| self.relieve(log, plight)).flatten() {
@@ -151,8 +151,8 @@ impl Planner {
 
     fn plight(&mut self, log: &Log, awaits_checkpoint: bool) -> Plight {
         let Watermarks { low, high } = self.evictor.watermarks(log);
-        let spare = log.space.spare(log.most_entries()) - Claimant::Cached as i64;
-        let max_keys = log.ledger.geometry().max_keys.min(log.volume.max_keys());
+        let spare = log.space.spare(log.most_entries()) - SpacePriority::Cached as i64;
+        let max_keys = log.usage_table.geometry().max_keys.min(log.volume.max_keys());
         let wants_keys = matches!(log.need(), Some(Shortage::Keys | Shortage::Memory));
         let margin = max_keys / SPARE_KEYS;
         let is_crowded = wants_keys || log.usage().keys + margin > max_keys;
@@ -177,9 +177,11 @@ impl Planner {
         }
         // With the reserve broken into, only what is sure to free a segment will do. So it is when
         // two rounds have found nothing but the chunks of values that are being written.
-        let is_all_chunks = self.evictor.fruitless.steps > 2 * log.ledger.geometry().segment_count;
+        let is_all_chunks =
+            self.evictor.fruitless.steps > 2 * log.usage_table.geometry().segment_count;
         if plight.spare < 0 || is_all_chunks && log.need() == Some(Shortage::Segments) {
-            match choose_victim(&log.ledger, &log.space, true, |segment| !self.shuns(segment)) {
+            match choose_victim(&log.usage_table, &log.space, true, |segment| !self.shuns(segment))
+            {
                 Victim::Segment(segment) => {
                     return Some(Step::Evict(segment, Eviction { moves_chunks: true, ..WHOLE }));
                 }
@@ -194,12 +196,14 @@ impl Planner {
         if wants_segment && let Some(step) = self.compaction(log, plight) {
             return Some(step);
         }
-        let may_free =
-            |&segment: &SegmentId| !wants_segment || !log.space.is_in_tail(&log.ledger, segment);
-        let has_records =
-            |&segment: &SegmentId| log.ledger.segment(segment).records > 0 && !self.shuns(segment);
+        let may_free = |&segment: &SegmentId| {
+            !wants_segment || !log.space.is_in_tail(&log.usage_table, segment)
+        };
+        let has_records = |&segment: &SegmentId| {
+            log.usage_table.segment(segment).records > 0 && !self.shuns(segment)
+        };
         let coldness = |&segment: &SegmentId| {
-            let (row, recency) = (log.ledger.segment(segment), recency(log));
+            let (row, recency) = (log.usage_table.segment(segment), recency(log));
             let since =
                 row.last_commit.max(self.evictor.visits.get(&segment).copied().unwrap_or_default());
             // While reads can be spared one by one, a single hot key need not keep a whole segment.
@@ -212,14 +216,22 @@ impl Planner {
                 false => (since, false, since),
             }
         };
-        let closed =
-            log.space.closed(&log.ledger).filter(may_free).filter(has_records).min_by_key(coldness);
-        let open =
-            log.ledger.open_ends().map(|at| at.segment).filter(has_records).min_by_key(coldness);
-        let is_in_tail = |segment| log.space.is_in_tail(&log.ledger, segment);
-        let has_tail = wants_segment && log.space.closed(&log.ledger).any(is_in_tail);
+        let closed = log
+            .space
+            .closed(&log.usage_table)
+            .filter(may_free)
+            .filter(has_records)
+            .min_by_key(coldness);
+        let open = log
+            .usage_table
+            .open_ends()
+            .map(|at| at.segment)
+            .filter(has_records)
+            .min_by_key(coldness);
+        let is_in_tail = |segment| log.space.is_in_tail(&log.usage_table, segment);
+        let has_tail = wants_segment && log.space.closed(&log.usage_table).any(is_in_tail);
         // When a round of the closed segments has brought nothing, the open ones join in.
-        let is_barren = self.evictor.fruitless.steps > log.ledger.geometry().segment_count;
+        let is_barren = self.evictor.fruitless.steps > log.usage_table.geometry().segment_count;
         let open =
             open.filter(|open| closed.is_none_or(|closed| coldness(open) < coldness(&closed)));
         let segment = match (closed, open) {
@@ -256,7 +268,7 @@ impl Planner {
         let keys =
             if wants_segment || plight.excess_keys == 0 { u64::MAX } else { plight.excess_keys };
         // A mark has no age. Where nothing was read for half a round, all are old.
-        let (rows, last_read) = (log.ledger.segments(), recency(log).last_read(segment));
+        let (rows, last_read) = (log.usage_table.segments(), recency(log).last_read(segment));
         let is_forsaken =
             rows.iter().filter(|row| row.generation > last_read).count() > rows.len() / 2;
         if plight.is_pressed || wants_segment && is_forsaken {
@@ -264,40 +276,42 @@ impl Planner {
         }
         // What is rescued, and the list of the rest, fit one segment.
         let (geometry, records) =
-            (log.ledger.geometry(), log.ledger.segment(segment).records as usize);
-        let room = (geometry.segment_charge() as usize).saturating_sub(records * Forgotten::BYTES);
+            (log.usage_table.geometry(), log.usage_table.segment(segment).records as usize);
+        let room =
+            (geometry.segment_capacity() as usize).saturating_sub(records * RemovedEntry::BYTES);
         let credit = self.evictor.credit_bytes as usize + geometry.segment_bytes as usize / 2;
         Eviction { rescue_bytes: room.min(credit), keys, ..WHOLE }
     }
 
     /// A step that gains space and loses no key, if there is one that is worth its writes.
     fn compaction(&self, log: &Log, plight: Plight) -> Option<Step> {
-        let (ledger, geometry) = (&log.ledger, log.ledger.geometry());
+        let (usage_table, geometry) = (&log.usage_table, log.usage_table.geometry());
         // A cache that is half empty has cheap victims, however busy it is.
         let is_roomy =
-            log.usage().bytes() < geometry.device_bytes().min(2 * geometry.charge_limit()) / 2;
-        let whole = geometry.segment_charge();
+            log.usage().bytes() < geometry.device_bytes().min(2 * geometry.usable_bytes()) / 2;
+        let whole = geometry.segment_capacity();
         let share = match (is_roomy, plight.is_pressed) {
             (true, _) => LIVE_SHARES[1],
             (false, true) => LIVE_SHARES[0],
             (false, false) => self.evictor.gauge.live_share(),
         };
         let most = (share * f64::from(whole)) as u32;
-        let charge = |segment: SegmentId| ledger.segment(segment).charge;
+        let live_bytes = |segment: SegmentId| usage_table.segment(segment).live_bytes;
         let cheap = || {
             log.space
-                .closed(ledger)
-                .filter(|&segment| charge(segment) <= most && !self.shuns(segment))
+                .closed(usage_table)
+                .filter(|&segment| live_bytes(segment) <= most && !self.shuns(segment))
         };
-        let is_in_tail = |&segment: &SegmentId| log.space.is_in_tail(ledger, segment);
-        if let Some(segment) =
-            cheap().filter(|segment| !is_in_tail(segment)).min_by_key(|&segment| charge(segment))
+        let is_in_tail = |&segment: &SegmentId| log.space.is_in_tail(usage_table, segment);
+        if let Some(segment) = cheap()
+            .filter(|segment| !is_in_tail(segment))
+            .min_by_key(|&segment| live_bytes(segment))
         {
             reached("a cache copies in place of evicting", || true);
             return Some(Step::Clean(segment));
         }
         let gain: u64 =
-            cheap().filter(is_in_tail).map(|segment| u64::from(whole - charge(segment))).sum();
+            cheap().filter(is_in_tail).map(|segment| u64::from(whole - live_bytes(segment))).sum();
         let cost = u64::from(geometry.checkpoint_segments(log.most_entries()));
         let is_worthwhile = gain > if is_roomy { 0 } else { 2 * cost * u64::from(whole) };
         // Writers cannot wait for a long one.

@@ -5,7 +5,9 @@ mod pressure;
 
 use std::collections::BTreeSet;
 
-use udepot_log::{Claimant, Location, SegmentId, SegmentUse, Sequence, Victim, choose_victim};
+use udepot_log::{
+    Location, SegmentId, SegmentUsage, Sequence, SpacePriority, Victim, choose_victim,
+};
 
 use super::evacuate::{Ending, Eviction};
 use crate::log::Log;
@@ -80,7 +82,7 @@ pub(super) struct Planner {
 
 /// The free segments that it takes for writers to find one on whichever device is least loaded.
 fn for_spreading(log: &Log) -> i64 {
-    let geometry = log.ledger.geometry();
+    let geometry = log.usage_table.geometry();
     (4 * (geometry.spread.devices - 1)).min(geometry.segment_count / 16).into()
 }
 
@@ -104,7 +106,7 @@ impl Planner {
     }
 
     fn choose(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
-        let (dead, now_ms) = (log.space.dead(&log.ledger), self.now_ms);
+        let (dead, now_ms) = (log.space.dead(&log.usage_table), self.now_ms);
         if !dead.is_empty() {
             return Some(Step::Release(dead));
         }
@@ -129,7 +131,7 @@ impl Planner {
         }
         let expired = |pools: u64| {
             let is_due =
-                |row: &SegmentUse| row.earliest_expiry_ms <= now_ms && row.pools & pools != 0;
+                |row: &SegmentUsage| row.earliest_expiry_ms <= now_ms && row.pools & pools != 0;
             self.expiring(log, is_due).map(Step::Sweep)
         };
         let relief = match need {
@@ -171,18 +173,20 @@ impl Planner {
     /// The victim and, so that each device is read at once, the best of each other device that is
     /// about as good. The cushion of free segments has room for what they all hold.
     pub(super) fn with_companions(&self, log: &Log, victim: SegmentId) -> Vec<SegmentId> {
-        let (ledger, space, geometry) = (&log.ledger, &log.space, log.ledger.geometry());
+        let (usage_table, space, geometry) =
+            (&log.usage_table, &log.space, log.usage_table.geometry());
         if geometry.spread.devices == 1 || space.spare(log.most_entries()) < 1 {
             return vec![victim];
         }
-        let (whole, charge) = (geometry.segment_charge(), |one| ledger.segment(one).charge);
-        let most = (charge(victim) + whole / 8).min(whole - whole / 16);
+        let (whole, live_bytes) =
+            (geometry.segment_capacity(), |one| usage_table.segment(one).live_bytes);
+        let most = (live_bytes(victim) + whole / 8).min(whole - whole / 16);
         let mut best: Vec<Option<SegmentId>> = vec![None; geometry.spread.devices as usize];
-        for one in space.closed(ledger).filter(|&one| charge(one) <= most) {
+        for one in space.closed(usage_table).filter(|&one| live_bytes(one) <= most) {
             let place = &mut best[space.device_of(one)];
-            if !space.is_in_tail(ledger, one)
+            if !space.is_in_tail(usage_table, one)
                 && !self.shuns(one)
-                && place.is_none_or(|other| charge(one) < charge(other))
+                && place.is_none_or(|other| live_bytes(one) < live_bytes(other))
             {
                 *place = Some(one);
             }
@@ -199,7 +203,7 @@ impl Planner {
     /// The next step against what users have let go of, and still counts as live.
     fn discarded(&self, log: &Log) -> Option<Step> {
         self.reaping(log, false).or_else(|| {
-            let rows = log.ledger.geometry().segments().zip(log.ledger.segments().iter());
+            let rows = log.usage_table.geometry().segments().zip(log.usage_table.segments().iter());
             let cleared = rows.filter(|&(segment, row)| {
                 row.records > 0 && row.cleared.0 != 0 && !self.shuns(segment)
             });
@@ -219,7 +223,8 @@ impl Planner {
     }
 
     fn make_room(&mut self, log: &Log) -> Option<Step> {
-        let victim = choose_victim(&log.ledger, &log.space, true, |segment| !self.shuns(segment));
+        let victim =
+            choose_victim(&log.usage_table, &log.space, true, |segment| !self.shuns(segment));
         let steps = self.urgent.steps_since(log.last_of_users());
         *steps = steps.saturating_add(1);
         // The last resort is a checkpoint, which frees the segments that deletes have filled.
@@ -227,7 +232,7 @@ impl Planner {
             _ if *steps > PATIENCE => return None,
             Victim::Segment(segment) if *steps < PATIENCE => (Step::Clean(segment), *steps),
             Victim::Checkpoint => (Step::Checkpoint, *steps),
-            _ if log.ledger.last() > log.space.cut() => (Step::Checkpoint, *steps),
+            _ if log.usage_table.last() > log.space.cut() => (Step::Checkpoint, *steps),
             // Perhaps they can be read by now.
             _ if !self.shunned.is_empty() => {
                 self.shunned.clear();
@@ -246,21 +251,21 @@ impl Planner {
         if self.has_discarded {
             return discarded;
         }
-        let geometry = log.ledger.geometry();
-        let spare = log.space.spare(log.most_entries()) - Claimant::Put as i64;
-        let hot = log.ledger.cursors().iter().step_by(2).flatten();
-        let hot = hot.map(|at| log.ledger.segment(at.segment).generation).max();
+        let geometry = log.usage_table.geometry();
+        let spare = log.space.spare(log.most_entries()) - SpacePriority::Put as i64;
+        let hot = log.usage_table.cursors().iter().step_by(2).flatten();
+        let hot = hot.map(|at| log.usage_table.segment(at.segment).generation).max();
         let shunned = &self.shunned;
         let steps = self.background.steps_since(hot.unwrap_or_default());
         let wanted = i64::from(geometry.segment_count / 128).clamp(2, 16) + for_spreading(log);
         if spare <= wanted && *steps < PATIENCE {
             // A segment that gives back little is worth its cost only to a write that waits.
-            let worthwhile = geometry.segment_charge() - geometry.segment_charge() / 16;
+            let worthwhile = geometry.segment_capacity() - geometry.segment_capacity() / 16;
             let eligible = |segment: SegmentId| {
-                log.ledger.segment(segment).charge <= worthwhile
+                log.usage_table.segment(segment).live_bytes <= worthwhile
                     && !shunned.contains(&Chore::Segment(segment))
             };
-            let step = match choose_victim(&log.ledger, &log.space, spare < 0, eligible) {
+            let step = match choose_victim(&log.usage_table, &log.space, spare < 0, eligible) {
                 Victim::Segment(segment) => Some(Step::Clean(segment)),
                 Victim::Checkpoint => Some(Step::Checkpoint),
                 Victim::None => None,
@@ -276,9 +281,9 @@ impl Planner {
     /// The sweep of a segment in which all that expires has done so.
     fn ripe(&self, log: &Log) -> Option<Step> {
         // One pass takes all of a segment's expiring records, unless it is open and gets more.
-        let generation = |end: Location| log.ledger.segment(end.segment).generation;
-        let open: Vec<_> = log.ledger.open_ends().map(generation).collect();
-        let is_ripe = |row: &SegmentUse| {
+        let generation = |end: Location| log.usage_table.segment(end.segment).generation;
+        let open: Vec<_> = log.usage_table.open_ends().map(generation).collect();
+        let is_ripe = |row: &SegmentUsage| {
             row.latest_expiry_ms <= self.now_ms && !open.contains(&row.generation)
         };
         self.expiring(log, is_ripe).map(Step::Sweep)
@@ -286,8 +291,8 @@ impl Planner {
 
     /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold
     /// no others.
-    fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUse) -> bool) -> Option<SegmentId> {
-        let rows = log.ledger.geometry().segments().zip(log.ledger.segments().iter());
+    fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUsage) -> bool) -> Option<SegmentId> {
+        let rows = log.usage_table.geometry().segments().zip(log.usage_table.segments().iter());
         rows.filter(|(segment, row)| {
             row.records > 0 && row.earliest_expiry_ms != 0 && is_due(row) && !self.shuns(*segment)
         })

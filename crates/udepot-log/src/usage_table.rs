@@ -5,12 +5,12 @@
 
 use crate::checkpoint::{ENTRY_BYTES, Summary};
 use crate::commit::Commit;
-use crate::record::Replaced;
+use crate::record::RecordRef;
 use crate::{Catalog, Cleared, Effect, Geometry, Location, SegmentId, SegmentTable, Sequence};
 
 /// One segment's row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SegmentUse {
+pub struct SegmentUsage {
     /// The number of its first commit. Zero if it never had one.
     pub generation: Sequence,
     /// The last number in it. While that is above the checkpoint's cut, replay needs the segment.
@@ -27,7 +27,7 @@ pub struct SegmentUse {
     /// The last clear that may have left records in it, if it was not swept since. Otherwise zero.
     pub cleared: Sequence,
     /// What its live records count against the capacity.
-    pub charge: u32,
+    pub live_bytes: u32,
     /// How many live records it has.
     pub records: u32,
     /// How often it was taken, for the log or a checkpoint.
@@ -42,7 +42,7 @@ pub struct Usage {
     /// Entries in the index.
     pub keys: u64,
     /// The charge of their records.
-    pub charge: u64,
+    pub live_bytes: u64,
     /// The [`Catalog::entries`].
     pub catalog: u64,
 }
@@ -55,15 +55,15 @@ impl Usage {
 
     /// The charge, and two checkpoints.
     pub fn bytes(self) -> u64 {
-        self.charge + self.entries() * 2 * ENTRY_BYTES as u64
+        self.live_bytes + self.entries() * 2 * ENTRY_BYTES as u64
     }
 }
 
 /// The table of segments, and the end of the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ledger {
+pub struct UsageTable {
     geometry: Geometry,
-    segments: SegmentTable<SegmentUse>,
+    segments: SegmentTable<SegmentUsage>,
     cursors: Vec<Option<Location>>,
     last: Sequence,
     opened: u64,
@@ -71,18 +71,18 @@ pub struct Ledger {
     catalog: Catalog,
 }
 
-impl Ledger {
-    /// The ledger at a checkpoint's cut. Segments without a row are empty.
+impl UsageTable {
+    /// The usage table at a checkpoint's cut. Segments without a row are empty.
     pub fn new(
         geometry: Geometry,
         checkpoint: &Summary,
-        mut segments: SegmentTable<SegmentUse>,
+        mut segments: SegmentTable<SegmentUsage>,
         catalog: Catalog,
     ) -> Self {
         segments.resize(geometry.segment_count as usize);
         let usage = Usage {
             keys: segments.iter().map(|row| u64::from(row.records)).sum(),
-            charge: segments.iter().map(|row| u64::from(row.charge)).sum(),
+            live_bytes: segments.iter().map(|row| u64::from(row.live_bytes)).sum(),
             catalog: catalog.entries(),
         };
         let mut cursors = checkpoint.cursors.clone();
@@ -93,15 +93,15 @@ impl Ledger {
 
     /// The same log with no live record. The pools stay, empty, with their settings.
     pub fn without_records(&self) -> Self {
-        let vacate = |row: &SegmentUse| {
-            let SegmentUse { generation, last_commit, ordinal, wear, is_scarred, .. } = *row;
-            SegmentUse {
+        let vacate = |row: &SegmentUsage| {
+            let SegmentUsage { generation, last_commit, ordinal, wear, is_scarred, .. } = *row;
+            SegmentUsage {
                 generation,
                 last_commit,
                 ordinal,
                 wear,
                 is_scarred,
-                ..SegmentUse::default()
+                ..SegmentUsage::default()
             }
         };
         let catalog = self.catalog.without_records();
@@ -131,12 +131,12 @@ impl Ledger {
     }
 
     /// Every segment's row.
-    pub fn segments(&self) -> &SegmentTable<SegmentUse> {
+    pub fn segments(&self) -> &SegmentTable<SegmentUsage> {
         &self.segments
     }
 
     /// One segment's row.
-    pub fn segment(&self, segment: SegmentId) -> &SegmentUse {
+    pub fn segment(&self, segment: SegmentId) -> &SegmentUsage {
         &self.segments[segment]
     }
 
@@ -195,11 +195,11 @@ impl Ledger {
         if commit.opens_segment() {
             debug_assert_eq!(row.records, 0, "a segment with live records was reused");
             self.opened += 1;
-            *row = SegmentUse {
+            *row = SegmentUsage {
                 generation: commit.generation,
                 ordinal: self.opened,
                 wear: row.wear.saturating_add(1),
-                ..SegmentUse::default()
+                ..SegmentUsage::default()
             };
         }
         row.last_commit = commit.last;
@@ -221,12 +221,12 @@ impl Ledger {
         self.usage.catalog = self.catalog.entries();
     }
 
-    fn add(&mut self, record: Replaced, &Effect { pool, expiry_ms, .. }: &Effect) {
-        let charge = self.geometry.charge(record.footprint);
+    fn add(&mut self, record: RecordRef, &Effect { pool, expiry_ms, .. }: &Effect) {
+        let live_bytes = self.geometry.live_bytes(record.footprint);
         let row = &mut self.segments[self.geometry.location(record.address).segment];
         row.pools |= self.catalog.bits(pool);
         row.records += 1;
-        row.charge += charge as u32;
+        row.live_bytes += live_bytes as u32;
         if expiry_ms != 0 {
             if row.earliest_expiry_ms == 0 || expiry_ms < row.earliest_expiry_ms {
                 row.earliest_expiry_ms = expiry_ms;
@@ -234,23 +234,24 @@ impl Ledger {
             row.latest_expiry_ms = row.latest_expiry_ms.max(expiry_ms);
         }
         self.usage.keys += 1;
-        self.usage.charge += charge;
+        self.usage.live_bytes += live_bytes;
     }
 
     /// The charge of a record of unknown size goes with the segment's last.
-    fn remove(&mut self, record: Replaced) {
-        let own = self.geometry.charge(record.footprint);
+    fn remove(&mut self, record: RecordRef) {
+        let own = self.geometry.live_bytes(record.footprint);
         let row = &mut self.segments[self.geometry.location(record.address).segment];
         row.records -= 1;
-        let charge = if row.records == 0 { row.charge } else { row.charge.min(own as u32) };
-        row.charge -= charge;
+        let live_bytes =
+            if row.records == 0 { row.live_bytes } else { row.live_bytes.min(own as u32) };
+        row.live_bytes -= live_bytes;
         self.usage.keys -= 1;
-        self.usage.charge -= u64::from(charge);
+        self.usage.live_bytes -= u64::from(live_bytes);
     }
 
     /// Records a sweep of all that the segment held when its row was `before`, and what that found
     /// to expire next.
-    pub fn note_sweep(&mut self, segment: SegmentId, before: &SegmentUse, next_expiry_ms: u64) {
+    pub fn note_sweep(&mut self, segment: SegmentId, before: &SegmentUsage, next_expiry_ms: u64) {
         let row = &mut self.segments[segment];
         if row.last_commit == before.last_commit {
             row.earliest_expiry_ms = next_expiry_ms;
