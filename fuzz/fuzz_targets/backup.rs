@@ -26,7 +26,7 @@ fn read(stream: &[u8]) -> Result<Vec<Vec<u8>>> {
     let (mut pools, mut entries) = (BTreeSet::new(), Vec::new());
     read_backup(stream, &mut |fill| {
         match fill {
-            Fill::Pool(terms) => assert!(pools.insert(terms.id)),
+            Fill::Pool(settings) => assert!(pools.insert(settings.id)),
             Fill::Whole(name, value) => {
                 assert!(pools.contains(&name.pool) && name.key.len() <= MAX_KEY_BYTES);
                 entries.push([name.key, value].concat());

@@ -31,7 +31,6 @@
 //! native plugin is trusted: nothing stops it between two calls of its [`Context`].
 #![forbid(unsafe_code)]
 
-mod annex;
 mod background;
 mod callbacks;
 mod error;
@@ -41,6 +40,7 @@ mod invocation;
 mod memory;
 mod native;
 mod options;
+mod plugin_metadata;
 mod plugins;
 mod queue;
 mod registry;

@@ -7,9 +7,9 @@ use udepot_core::extension::{Site, Transact};
 use udepot_core::{LocalStore, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, Store};
 
 use self::sealed::Pass;
-use crate::annex::{self, Attachment};
 use crate::host::Host;
 use crate::invocation::{Invocation, run_long};
+use crate::plugin_metadata::{self, Attachment};
 use crate::registry::Registry;
 use crate::session::Deadline;
 use crate::stack::to_binary;
@@ -138,7 +138,10 @@ impl Plugins {
 
     /// The plugins of the handle's pool, in the order in which they run. It does no I/O.
     pub fn list(&self, pool: &impl Handle) -> Result<Vec<PluginInfo>> {
-        Ok(annex::decode(&site(pool).annex()?)?.into_iter().map(|one| one.info).collect())
+        Ok(plugin_metadata::decode(&site(pool).plugin_metadata()?)?
+            .into_iter()
+            .map(|one| one.info)
+            .collect())
     }
 
     /// Runs the pool's plugins on a request about `key`, as one transaction, and gives their

@@ -1,4 +1,4 @@
-//! Which plugins are loaded for which pool. The store's annexes are the truth, and this follows them.
+//! Which plugins are loaded for which pool. The store's plugin metadata are the truth, and this follows them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::Mutex;
 use udepot_core::Store;
-use udepot_core::extension::{Site, Transact, set_annex};
+use udepot_core::extension::{Site, Transact, set_plugin_metadata};
 use udepot_types::sync::RwLock;
 
-use crate::annex::{self, Attachment, MAX_LAYERS};
 use crate::host::{Host, Task};
+use crate::plugin_metadata::{self, Attachment, MAX_LAYERS};
 use crate::queue::Queue;
 use crate::stack::{Layer, Parts, Stack};
 use crate::{Error, Result, background};
@@ -21,7 +21,7 @@ const MAX_MODULES_BYTES: u64 = 64 << 20;
 
 struct Loaded {
     pool: Store,
-    annex: Arc<[u8]>,
+    plugin_metadata: Arc<[u8]>,
     module_bytes: u64,
     stack: Result<Arc<Stack>>,
     queue: Arc<Queue>,
@@ -44,7 +44,7 @@ pub(crate) struct Registry {
     pub(crate) host: Arc<Host>,
     store: Store,
     loaded: RwLock<HashMap<Arc<str>, Loaded>>,
-    /// Held to change an annex, or to load one.
+    /// Held to change plugin metadata, or to load one.
     changing: Mutex<()>,
 }
 
@@ -69,8 +69,8 @@ impl Registry {
 
     /// `None` if it has yet to be loaded.
     fn find(&self, site: Site<'_>) -> Result<Option<Arc<Stack>>> {
-        let annex = site.annex()?;
-        if annex.is_empty() {
+        let plugin_metadata = site.plugin_metadata()?;
+        if plugin_metadata.is_empty() {
             let pool = match &**site.name() {
                 "" => "the default pool".into(),
                 name => format!("the pool {name:?}"),
@@ -79,8 +79,9 @@ impl Registry {
         }
         let loaded = self.loaded.read();
         let loaded = loaded.get(site.name());
-        let loaded =
-            loaded.filter(|one| Arc::ptr_eq(&one.annex, &annex) && one.pool.site().is(site));
+        let loaded = loaded.filter(|one| {
+            Arc::ptr_eq(&one.plugin_metadata, &plugin_metadata) && one.pool.site().is(site)
+        });
         loaded.map(|one| one.stack.clone()).transpose()
     }
 
@@ -95,13 +96,14 @@ impl Registry {
     }
 
     fn reload(&self, pool: &Store, new: Option<Arc<Layer>>) -> Result<()> {
-        let (name, annex) = (pool.site().name(), pool.site().annex()?);
+        let (name, plugin_metadata) = (pool.site().name(), pool.site().plugin_metadata()?);
         let old = self.loaded.write().remove(name);
         let old = old.filter(|old| old.pool.site().is(pool.site()));
         let mut parts = old.map(Loaded::into_parts).unwrap_or_default();
         parts.layers.extend(new);
-        if !annex.is_empty() {
-            let (queue, attachments) = (parts.queue.clone(), annex::decode(&annex));
+        if !plugin_metadata.is_empty() {
+            let (queue, attachments) =
+                (parts.queue.clone(), plugin_metadata::decode(&plugin_metadata));
             let module_bytes = attachments.as_deref().map_or(0, module_bytes);
             let load = |attachments| Stack::load(&self.host, pool.clone(), attachments, parts);
             let stack = attachments.and_then(load).map(Arc::new);
@@ -111,7 +113,14 @@ impl Registry {
             let _background = stack.as_ref().ok().map(work);
             self.loaded.write().insert(
                 name.clone(),
-                Loaded { pool: pool.clone(), annex, module_bytes, stack, queue, _background },
+                Loaded {
+                    pool: pool.clone(),
+                    plugin_metadata,
+                    module_bytes,
+                    stack,
+                    queue,
+                    _background,
+                },
             );
         }
         Ok(())
@@ -150,7 +159,7 @@ impl Registry {
         change: impl FnOnce(&mut Vec<Attachment>) -> Result<Option<Arc<Layer>>>,
     ) -> Result<()> {
         let _changing = self.changing.lock().await;
-        let mut attachments = annex::decode(&pool.site().annex()?)?;
+        let mut attachments = plugin_metadata::decode(&pool.site().plugin_metadata()?)?;
         let before = module_bytes(&attachments);
         let new = change(&mut attachments)?;
         let after = module_bytes(&attachments);
@@ -159,7 +168,7 @@ impl Registry {
                 "a store's modules may take {MAX_MODULES_BYTES} bytes: detach some"
             )));
         }
-        set_annex(&pool, annex::encode(&attachments)).await?;
+        set_plugin_metadata(&pool, plugin_metadata::encode(&attachments)).await?;
         let plugins: Vec<_> = attachments.iter().map(|one| &one.info.name).collect();
         tracing::info!(pool = ?pool.site().name(), ?plugins, "changed a pool's plugins");
         self.reload(&pool, new)
@@ -173,8 +182,11 @@ impl Registry {
     /// Loads every pool's plugins, so that their work resumes. Then it frees what is no longer used.
     pub(crate) async fn keep(self: Arc<Self>) {
         for info in self.store.pools() {
-            let has_plugins =
-                |pool: &Store| pool.site().annex().is_ok_and(|annex| !annex.is_empty());
+            let has_plugins = |pool: &Store| {
+                pool.site()
+                    .plugin_metadata()
+                    .is_ok_and(|plugin_metadata| !plugin_metadata.is_empty())
+            };
             if let Some(pool) = self.store.pool(&info.name).ok().filter(has_plugins)
                 && let Err(error) = self.load(pool).await
             {

@@ -7,11 +7,11 @@ use tokio::sync::Semaphore;
 use udepot_core::Store;
 use udepot_core::extension::Transact;
 
-use crate::annex::Attachment;
 use crate::error::Halt;
 use crate::host::Host;
 use crate::index::Index;
 use crate::native::{self, Native};
+use crate::plugin_metadata::Attachment;
 use crate::queue::Queue;
 use crate::session::{Input, Session};
 use crate::turns::Turns;

@@ -3,7 +3,7 @@
 #![cfg_attr(not(feature = "simulation"), allow(unreachable_pub))]
 
 use udepot_log::Geometry;
-use udepot_log::note::Terms;
+use udepot_log::catalog_record::PoolSettings;
 use udepot_log::record::Header;
 use udepot_log::superblock::ClockState;
 
@@ -74,7 +74,7 @@ impl<'a> Name<'a> {
 /// The next piece of content.
 pub enum Fill<'a> {
     /// A pool, which comes before its entries.
-    Pool(Terms),
+    Pool(PoolSettings),
     /// An entry.
     Whole(Name<'a>, &'a [u8]),
     /// An entry whose value follows in parts. It does not count without its end.

@@ -241,7 +241,7 @@ impl Simulated {
 
     /// The store's time at which the pool is to be cleared, even if that has passed. Zero is never.
     pub fn deadline_ms(&self, pool: &str) -> u64 {
-        self.0.with_log(|log| log.catalog.named(pool).map_or(0, |pool| pool.terms.clear_at_ms))
+        self.0.with_log(|log| log.catalog.named(pool).map_or(0, |pool| pool.settings.clear_at_ms))
     }
 
     /// How many entries the index has, by all that was decided.

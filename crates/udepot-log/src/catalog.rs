@@ -7,18 +7,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use crate::catalog_record::{CatalogRecord, PoolSettings};
 use crate::checkpoint::ENTRY_BYTES;
 use crate::format::take;
 use crate::large::Chunk;
-use crate::note::{Note, Terms};
 use crate::record::Record;
-use crate::{Effect, More};
+use crate::{CatalogChange, Effect};
 
 /// The pool id of the chunks of large values.
 pub const CHUNK_POOL: u32 = u32::MAX;
 /// Stands for the pool of a record that was unreadable. Real ids are below it.
 pub const UNKNOWN_POOL: u32 = u32::MAX - 1;
-/// A pool in a checkpoint, without its name and its annex.
+/// A pool in a checkpoint, without its name and its plugin metadata.
 const ROW_BYTES: usize = 43;
 
 /// A segment notes which pools it holds with one bit for each lane. Pools share a lane only when
@@ -29,7 +29,7 @@ const LANES: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
     /// What it is.
-    pub terms: Terms,
+    pub settings: PoolSettings,
     /// Its keys, expired ones included.
     pub keys: u64,
     /// The footprints of their records, and the lengths of their large values.
@@ -60,24 +60,24 @@ pub struct Catalog {
     keys: u64,
     /// How many of a checkpoint's entries the pools are worth.
     pool_entries: u64,
-    annex_bytes: usize,
+    metadata_bytes: usize,
     /// How many chunks each value has that is being written, was abandoned, or was replaced.
-    loose: BTreeMap<NonZeroU64, u32>,
+    orphaned: BTreeMap<NonZeroU64, u32>,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
         let mut catalog = Self::blank(0);
-        catalog.note(&Note::Pool(Terms::new("".into(), 0)));
+        catalog.apply_record(&CatalogRecord::Pool(PoolSettings::new("".into(), 0)));
         catalog
     }
 }
 
 impl Catalog {
     fn blank(next_id: u32) -> Self {
-        let (pools, ids, deadlines, loose) = Default::default();
-        let (lanes, keys, pool_entries, annex_bytes) = ([0; LANES], 0, 0, 0);
-        Self { pools, ids, deadlines, next_id, lanes, keys, pool_entries, annex_bytes, loose }
+        let (pools, ids, deadlines, orphaned) = Default::default();
+        let (lanes, keys, pool_entries, metadata_bytes) = ([0; LANES], 0, 0, 0);
+        Self { pools, ids, deadlines, next_id, lanes, keys, pool_entries, metadata_bytes, orphaned }
     }
 
     /// The same pools, with no key and no chunk.
@@ -123,58 +123,60 @@ impl Catalog {
 
     /// The pool that is to be cleared first.
     #[inline]
-    pub fn next_to_clear(&self) -> Option<&Terms> {
-        self.deadlines.first().map(|(_, id)| &self.pools[id].terms)
+    pub fn next_to_clear(&self) -> Option<&PoolSettings> {
+        self.deadlines.first().map(|(_, id)| &self.pools[id].settings)
     }
 
     /// The values without a head, and how many chunks each has.
-    pub fn loose(&self) -> &BTreeMap<NonZeroU64, u32> {
-        &self.loose
+    pub fn orphaned(&self) -> &BTreeMap<NonZeroU64, u32> {
+        &self.orphaned
     }
 
     /// How many entries would take as much of a checkpoint as this does, beyond an empty one.
     #[inline]
     pub fn entries(&self) -> u64 {
-        self.pool_entries + self.loose.len() as u64
+        self.pool_entries + self.orphaned.len() as u64
     }
 
     /// What a pool adds to [`entries`](Self::entries).
-    pub fn entries_for(Terms { name, annex, .. }: &Terms) -> u64 {
+    pub fn entries_for(PoolSettings { name, plugin_metadata, .. }: &PoolSettings) -> u64 {
         let row_bytes = if name.is_empty() { 0 } else { ROW_BYTES + name.len() };
-        (row_bytes + annex.len()).div_ceil(ENTRY_BYTES) as u64
+        (row_bytes + plugin_metadata.len()).div_ceil(ENTRY_BYTES) as u64
     }
 
     /// By how many a key's record would raise the [`entries`](Self::entries).
     #[inline]
     pub fn entries_added_by(&self, record: &Record<'_>) -> i64 {
-        let is_loose = |id| i64::from(self.loose.contains_key(&id));
-        match More::of(record) {
-            Some(More::Grows(chunk)) => 1 - is_loose(chunk.id),
-            Some(More::Holds { large, releases }) => {
-                i64::from(releases.is_some()) - large.map_or(0, |large| is_loose(large.id))
+        let is_orphaned = |id| i64::from(self.orphaned.contains_key(&id));
+        match CatalogChange::of(record) {
+            Some(CatalogChange::Grows(chunk)) => 1 - is_orphaned(chunk.id),
+            Some(CatalogChange::Holds { large, releases }) => {
+                i64::from(releases.is_some()) - large.map_or(0, |large| is_orphaned(large.id))
             }
             _ => 0,
         }
     }
 
-    /// The length of all pools' annexes.
-    pub fn annex_bytes(&self) -> usize {
-        self.annex_bytes
+    /// The length of all pools' plugin metadata.
+    pub fn metadata_bytes(&self) -> usize {
+        self.metadata_bytes
     }
 
     /// Takes in an effect. Says so if that has cleared any keys.
     #[inline]
     pub fn apply(&mut self, effect: &Effect) -> Option<Cleared> {
         let (mut gained, mut lost) = (0, 0);
-        match effect.more.as_deref() {
+        match effect.catalog_change.as_deref() {
             None => {}
-            Some(More::Note(note)) => return self.note(note),
-            Some(More::Grows(chunk)) => {
-                self.loose.insert(chunk.id, chunk.number.saturating_add(1));
+            Some(CatalogChange::Record(catalog_record)) => {
+                return self.apply_record(catalog_record);
             }
-            Some(&More::Holds { large, releases }) => {
-                let adopted = large.filter(|large| self.loose.remove(&large.id).is_some());
-                self.loose.extend(releases.map(|old| (old.id, old.chunks())));
+            Some(CatalogChange::Grows(chunk)) => {
+                self.orphaned.insert(chunk.id, chunk.number.saturating_add(1));
+            }
+            Some(&CatalogChange::Holds { large, releases }) => {
+                let adopted = large.filter(|large| self.orphaned.remove(&large.id).is_some());
+                self.orphaned.extend(releases.map(|old| (old.id, old.chunks())));
                 [gained, lost] = [adopted, releases].map(|one| one.map_or(0, |one| one.bytes()));
             }
         }
@@ -191,42 +193,49 @@ impl Catalog {
     }
 
     /// As [`apply`](Self::apply), for a note.
-    pub fn note(&mut self, note: &Note) -> Option<Cleared> {
-        let old = match note {
-            Note::Trimmed(Chunk { id, number: 0 }) => return self.loose.remove(id).and(None),
-            Note::Trimmed(chunk) => return self.loose.insert(chunk.id, chunk.number).and(None),
-            Note::Dropped(name) => self.remove(name),
-            Note::Pool(terms) => {
-                let mut old = self.remove(&terms.name);
+    pub fn apply_record(&mut self, catalog_record: &CatalogRecord) -> Option<Cleared> {
+        let old = match catalog_record {
+            CatalogRecord::Trimmed(Chunk { id, number: 0 }) => {
+                return self.orphaned.remove(id).and(None);
+            }
+            CatalogRecord::Trimmed(chunk) => {
+                return self.orphaned.insert(chunk.id, chunk.number).and(None);
+            }
+            CatalogRecord::Dropped(name) => self.remove(name),
+            CatalogRecord::Pool(settings) => {
+                let mut old = self.remove(&settings.name);
                 let emptiest =
                     || (1..LANES).min_by_key(|&lane| self.lanes[lane]).expect("there are some");
                 let lane = match &old {
                     Some(old) => old.lane,
-                    None if terms.name.is_empty() => 0,
+                    None if settings.name.is_empty() => 0,
                     None => emptiest() as u8,
                 };
-                let kept = old.take_if(|old| old.terms.id == terms.id);
+                let kept = old.take_if(|old| old.settings.id == settings.id);
                 let (keys, bytes, has_expiring) =
                     kept.map(|old| (old.keys, old.bytes, old.has_expiring)).unwrap_or_default();
-                self.insert(Pool { terms: terms.clone(), keys, bytes, has_expiring, lane });
+                self.insert(Pool { settings: settings.clone(), keys, bytes, has_expiring, lane });
                 old
             }
         };
-        let (lane, itself) = (old.filter(|old| old.keys > 0)?.lane, matches!(note, Note::Pool(_)));
+        let (lane, itself) = (
+            old.filter(|old| old.keys > 0)?.lane,
+            matches!(catalog_record, CatalogRecord::Pool(_)),
+        );
         Some(Cleared { bit: 1 << lane, is_alone: self.lanes[usize::from(lane)] == itself.into() })
     }
 
     fn insert(&mut self, pool: Pool) {
-        let Terms { ref name, id, clear_at_ms, .. } = pool.terms;
+        let PoolSettings { ref name, id, clear_at_ms, .. } = pool.settings;
         // Only a forged log gives one id to two names.
-        if let Some(other) = self.pools.get(&id).map(|other| other.terms.name.clone()) {
+        if let Some(other) = self.pools.get(&id).map(|other| other.settings.name.clone()) {
             self.remove(&other);
         }
         self.ids.insert(name.clone(), id);
         self.deadlines.extend((clear_at_ms != 0).then_some((clear_at_ms, id)));
         self.next_id = self.next_id.max(id + 1);
-        self.pool_entries += Self::entries_for(&pool.terms);
-        self.annex_bytes += pool.terms.annex.len();
+        self.pool_entries += Self::entries_for(&pool.settings);
+        self.metadata_bytes += pool.settings.plugin_metadata.len();
         self.lanes[usize::from(pool.lane)] += 1;
         self.keys = self.keys.wrapping_add(pool.keys);
         self.pools.insert(id, pool);
@@ -234,9 +243,9 @@ impl Catalog {
 
     fn remove(&mut self, name: &str) -> Option<Pool> {
         let pool = self.pools.remove(&self.ids.remove(name)?)?;
-        self.deadlines.remove(&(pool.terms.clear_at_ms, pool.terms.id));
-        self.pool_entries -= Self::entries_for(&pool.terms);
-        self.annex_bytes -= pool.terms.annex.len();
+        self.deadlines.remove(&(pool.settings.clear_at_ms, pool.settings.id));
+        self.pool_entries -= Self::entries_for(&pool.settings);
+        self.metadata_bytes -= pool.settings.plugin_metadata.len();
         self.lanes[usize::from(pool.lane)] -= 1;
         self.keys = self.keys.wrapping_sub(pool.keys);
         Some(pool)
@@ -244,39 +253,39 @@ impl Catalog {
 
     /// Its bytes in a checkpoint.
     pub fn encode(&self) -> Vec<u8> {
-        let counts = [self.next_id, self.pools.len() as u32, self.loose.len() as u32];
+        let counts = [self.next_id, self.pools.len() as u32, self.orphaned.len() as u32];
         let mut bytes = counts.map(u32::to_le_bytes).concat();
         for pool in self.pools.values() {
-            pool.terms.encode(&mut bytes);
+            pool.settings.encode(&mut bytes);
             bytes.extend([pool.keys, pool.bytes].map(u64::to_le_bytes).concat());
             bytes.extend([pool.has_expiring.into(), pool.lane]);
         }
-        bytes.extend(self.loose.iter().flat_map(|(&id, &number)| Chunk { id, number }.key()));
+        bytes.extend(self.orphaned.iter().flat_map(|(&id, &number)| Chunk { id, number }.key()));
         bytes
     }
 
     /// Reads it from a checkpoint.
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let bytes = &mut bytes;
-        let [next_id, pools, loose] =
+        let [next_id, pools, orphaned] =
             [take(bytes)?, take(bytes)?, take(bytes)?].map(u32::from_le_bytes);
         let mut catalog = Self::blank(next_id);
         for _ in 0..pools {
-            let terms = Terms::decode(bytes)?;
+            let settings = PoolSettings::decode(bytes)?;
             let [keys, held] = [take(bytes)?, take(bytes)?].map(u64::from_le_bytes);
-            catalog.remove(&terms.name);
+            catalog.remove(&settings.name);
             let [has_expiring, lane] =
                 take(bytes).filter(|&[_, lane]| usize::from(lane) < LANES)?;
             catalog.insert(Pool {
-                terms,
+                settings,
                 keys,
                 bytes: held,
                 has_expiring: has_expiring != 0,
                 lane,
             });
         }
-        for _ in 0..loose {
-            catalog.note(&Note::Trimmed(Chunk::decode(bytes)?));
+        for _ in 0..orphaned {
+            catalog.apply_record(&CatalogRecord::Trimmed(Chunk::decode(bytes)?));
         }
         (bytes.is_empty() && catalog.named("").is_some()).then_some(catalog)
     }
@@ -289,12 +298,24 @@ fn a_catalog_reads_back_and_fits_the_room_that_it_claims() {
     assert!(empty <= 64);
     for id in 1..256 {
         let name = "n".repeat(id as usize).into();
-        let (clear_at_ms, annex) = (999 - id as u64, vec![1; id as usize % 30].into());
-        catalog.note(&Note::Pool(Terms { name, id, quota_bytes: 7, clear_at_ms, annex }));
-        catalog.note(&Note::Trimmed(Chunk { id: NonZeroU64::new(id.into()).unwrap(), number: 3 }));
+        let (clear_at_ms, plugin_metadata) = (999 - id as u64, vec![1; id as usize % 30].into());
+        catalog.apply_record(&CatalogRecord::Pool(PoolSettings {
+            name,
+            id,
+            quota_bytes: 7,
+            clear_at_ms,
+            plugin_metadata,
+        }));
+        catalog.apply_record(&CatalogRecord::Trimmed(Chunk {
+            id: NonZeroU64::new(id.into()).unwrap(),
+            number: 3,
+        }));
     }
-    catalog.note(&Note::Pool(Terms { annex: vec![2; 5000].into(), ..Terms::new("".into(), 0) }));
-    catalog.note(&Note::Dropped("n".repeat(255).into()));
+    catalog.apply_record(&CatalogRecord::Pool(PoolSettings {
+        plugin_metadata: vec![2; 5000].into(),
+        ..PoolSettings::new("".into(), 0)
+    }));
+    catalog.apply_record(&CatalogRecord::Dropped("n".repeat(255).into()));
     let bytes = catalog.encode();
     assert!(bytes.len() - empty <= catalog.entries() as usize * ENTRY_BYTES);
     assert_eq!((catalog.next_id(), catalog.next_to_clear().unwrap().id), (256, 254));

@@ -1,7 +1,7 @@
 //! What a record does: the same when it is decided, when it lands and when it is replayed.
 
+use crate::catalog_record::CatalogRecord;
 use crate::large::{Chunk, Large};
-use crate::note::Note;
 use crate::record::{Kind, Record, RecordRef, RemovedEntry};
 use crate::{CHUNK_POOL, Geometry, Location, UNKNOWN_POOL};
 
@@ -19,12 +19,12 @@ pub struct Effect {
     /// When that expires. Zero is never.
     pub expiry_ms: u64,
     /// What else changes.
-    pub more: Option<Box<More>>,
+    pub catalog_change: Option<Box<CatalogChange>>,
 }
 
 /// What few records do.
 #[derive(Clone, Debug)]
-pub enum More {
+pub enum CatalogChange {
     /// A value that has no head yet gains this chunk.
     Grows(Chunk),
     /// The key has one set of chunks, and lets go of another.
@@ -35,10 +35,10 @@ pub enum More {
         releases: Option<Large>,
     },
     /// The catalog changes.
-    Note(Note),
+    Record(CatalogRecord),
 }
 
-impl More {
+impl CatalogChange {
     /// What a key's record does to chunks, if anything.
     #[inline]
     pub(crate) fn of(Record { header, key }: &Record<'_>) -> Option<Self> {
@@ -63,13 +63,17 @@ impl Effect {
             removes: header.replaces,
             adds: (header.kind != Kind::Tombstone).then(|| record.place(geometry, at)),
             expiry_ms: header.expiry_ms,
-            more: More::of(record).map(Box::new),
+            catalog_change: CatalogChange::of(record).map(Box::new),
         }
     }
 
     /// Its note, if it is one.
-    pub fn note(&self) -> Option<&Note> {
-        if let More::Note(note) = self.more.as_deref()? { Some(note) } else { None }
+    pub fn catalog_record(&self) -> Option<&CatalogRecord> {
+        if let CatalogChange::Record(catalog_record) = self.catalog_change.as_deref()? {
+            Some(catalog_record)
+        } else {
+            None
+        }
     }
 }
 
@@ -79,8 +83,11 @@ impl From<RemovedEntry> for Effect {
     }
 }
 
-impl From<Note> for Effect {
-    fn from(note: Note) -> Self {
-        Self { more: Some(Box::new(More::Note(note))), ..Self::default() }
+impl From<CatalogRecord> for Effect {
+    fn from(catalog_record: CatalogRecord) -> Self {
+        Self {
+            catalog_change: Some(Box::new(CatalogChange::Record(catalog_record))),
+            ..Self::default()
+        }
     }
 }

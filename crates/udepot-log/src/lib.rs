@@ -19,9 +19,9 @@ mod usage_table;
 mod victim;
 
 pub use catalog::{CHUNK_POOL, Catalog, Cleared, Pool, UNKNOWN_POOL};
-pub use effect::{Effect, More};
+pub use effect::{CatalogChange, Effect};
 pub use format::checksum::{Salt, checksum};
-pub use format::{checkpoint, commit, large, note, record, seal, superblock};
+pub use format::{catalog_record, checkpoint, commit, large, record, seal, superblock};
 pub use geometry::{Geometry, GeometryError, Spread};
 pub use hasher::Hasher;
 pub use member::{MAX_DEVICES, Member, Room};

@@ -120,7 +120,7 @@ impl UsageTable {
         self.segments.resize(segment_count as usize);
     }
 
-    /// The pools and the loose chunks.
+    /// The pools and the orphaned chunks.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
     }

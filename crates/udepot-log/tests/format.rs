@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
 use udepot_log::checkpoint::{Block, Content, Digest, Entry, Summary, encode_block};
 use udepot_log::commit::Commit;
 use udepot_log::large::Large;
-use udepot_log::note::{Note, Terms};
 use udepot_log::record::{Header, Kind, Record, RecordRef};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::{ClockState, FORMAT_VERSION, KeyHash, Superblock, Unusable};
@@ -175,12 +175,19 @@ fn notes() {
     assert_eq!((large.bytes(), large.chunks()), (1 << 32, 4_294_968));
     assert_eq!(large.span(4_294_967), 4_294_967_000..1 << 32);
     assert_eq!(large.covering(&(999..2001)), 0..3);
-    let terms =
-        Terms {
-            name: "größe".into(), id: 3, quota_bytes: 4, clear_at_ms: 5, annex: [6, 7].into()
-        };
-    for note in [Note::Pool(terms), Note::Dropped("old".into()), Note::Trimmed(large.chunk(2))] {
-        assert_eq!(Note::decode(&note.encode()), Some(note));
+    let settings = PoolSettings {
+        name: "größe".into(),
+        id: 3,
+        quota_bytes: 4,
+        clear_at_ms: 5,
+        plugin_metadata: [6, 7].into(),
+    };
+    for catalog_record in [
+        CatalogRecord::Pool(settings),
+        CatalogRecord::Dropped("old".into()),
+        CatalogRecord::Trimmed(large.chunk(2)),
+    ] {
+        assert_eq!(CatalogRecord::decode(&catalog_record.encode()), Some(catalog_record));
     }
 }
 

@@ -40,9 +40,9 @@ impl Census {
 
     pub(crate) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
         match fill {
-            Fill::Pool(terms) => {
-                let pool = POOL_NAMES.iter().position(|name| **name == *terms.name);
-                self.pools.extend(pool.map(|pool| (terms.id, pool)));
+            Fill::Pool(settings) => {
+                let pool = POOL_NAMES.iter().position(|name| **name == *settings.name);
+                self.pools.extend(pool.map(|pool| (settings.id, pool)));
             }
             Fill::Whole(name, value) => {
                 return [Fill::Begin(name), Fill::More(value), Fill::End]

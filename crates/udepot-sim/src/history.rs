@@ -1,4 +1,4 @@
-//! What clients asked and were told, in the terms of one key's register.
+//! What clients asked and were told, in the settings of one key's register.
 
 use udepot_core::Version;
 

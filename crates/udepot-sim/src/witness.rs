@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use udepot_core::Mode;
 use udepot_io::simulated::Disk;
+use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::{Commit, decode_segment_header};
-use udepot_log::note::Note;
 use udepot_log::record::{Kind, Record, RemovedEntry};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Geometry, Location, Room, Salt, SegmentId, Sequence, Spread, Stream};
@@ -100,7 +100,7 @@ impl Witness {
                 );
                 tally.note(
                     "a checkpoint's cut falls between a relocation and a clear that raced it",
-                    race.contains(&cut) && kind == Kind::Note,
+                    race.contains(&cut) && kind == Kind::Catalog,
                 );
             }
         }
@@ -149,12 +149,12 @@ impl Witness {
                 let pool =
                     POOL_NAMES.iter().position(is_its).filter(|_| header.kind == Kind::Value);
                 self.just_moved = pool.map(|pool| self.features.key_named(pool, record.key));
-            } else if header.kind == Kind::Note {
-                let note = record.verified_value(&bytes[start..]).and_then(Note::decode);
+            } else if header.kind == Kind::Catalog {
+                let note = record.verified_value(&bytes[start..]).and_then(CatalogRecord::decode);
                 let cleared = note.and_then(|note| self.cleared_by(note));
                 let moved = cleared.and_then(|pool| self.last_moves.remove(&pool));
                 let raced = moved.filter(|&moved| moved > commit.durable);
-                self.races.extend(raced.map(|moved| (moved..header.sequence, Kind::Note)));
+                self.races.extend(raced.map(|moved| (moved..header.sequence, Kind::Catalog)));
             } else if let Some(old) = header.replaces.map(|old| self.geometry.location(old.address))
             {
                 let raced = self.relocations.remove(&old).filter(|&moved| moved > commit.durable);
@@ -189,13 +189,13 @@ impl Witness {
     }
 
     /// The pool id that a note ends.
-    fn cleared_by(&mut self, note: Note) -> Option<u32> {
+    fn cleared_by(&mut self, note: CatalogRecord) -> Option<u32> {
         match note {
-            Note::Pool(terms) => {
-                self.pools.insert(terms.name, terms.id).filter(|&old| old != terms.id)
+            CatalogRecord::Pool(settings) => {
+                self.pools.insert(settings.name, settings.id).filter(|&old| old != settings.id)
             }
-            Note::Dropped(name) => self.pools.remove(&name),
-            Note::Trimmed(_) => None,
+            CatalogRecord::Dropped(name) => self.pools.remove(&name),
+            CatalogRecord::Trimmed(_) => None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
-use udepot_log::note::{MAX_ANNEX_BYTES, Terms};
+use udepot_log::catalog_record::{MAX_PLUGIN_METADATA_BYTES, PoolSettings};
 use udepot_log::superblock::ClockState;
 
 use super::frames::Deframer;
@@ -101,7 +101,7 @@ impl<R: Read> Backup<R> {
         self.input.array().map(u32::from_le_bytes)
     }
 
-    fn read_pool(&mut self) -> Result<Terms> {
+    fn read_pool(&mut self) -> Result<PoolSettings> {
         let id = self.read_word()?;
         let [quota_bytes, clear_at_ms] =
             [self.input.array()?, self.input.array()?].map(u64::from_le_bytes);
@@ -110,9 +110,15 @@ impl<R: Read> Backup<R> {
         let name = String::from_utf8(name).ok().map(Arc::<str>::from);
         let name = name.filter(|name| self.pools.insert(id, name.clone()).is_none());
         let name = name.ok_or_else(|| self.input.refuse(NONSENSE))?;
-        let (annex_bytes, mut annex) = (self.read_word()?, Vec::new());
-        self.read_bytes(annex_bytes, MAX_ANNEX_BYTES, &mut annex)?;
-        Ok(Terms { name, id, quota_bytes, clear_at_ms, annex: annex.into() })
+        let (metadata_bytes, mut plugin_metadata) = (self.read_word()?, Vec::new());
+        self.read_bytes(metadata_bytes, MAX_PLUGIN_METADATA_BYTES, &mut plugin_metadata)?;
+        Ok(PoolSettings {
+            name,
+            id,
+            quota_bytes,
+            clear_at_ms,
+            plugin_metadata: plugin_metadata.into(),
+        })
     }
 
     /// `key` and `value` are buffers for it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use udepot_log::note::Terms;
+use udepot_log::catalog_record::PoolSettings;
 use udepot_log::{Pool, checksum};
 
 use super::frames::Framer;
@@ -100,23 +100,30 @@ impl Engine {
         };
         let times = Times { clock: clock.state(), taken_ms, served_ms };
         // The scan leaves out the keys of a pool whose deadline has passed.
-        let terms = |Pool { terms, .. }: &Pool| Terms {
-            clear_at_ms: if clock.has_passed(terms.clear_at_ms) { 0 } else { terms.clear_at_ms },
-            ..terms.clone()
+        let settings = |Pool { settings, .. }: &Pool| PoolSettings {
+            clear_at_ms: if clock.has_passed(settings.clear_at_ms) {
+                0
+            } else {
+                settings.clear_at_ms
+            },
+            ..settings.clone()
         };
         let (dimensions, pools): (_, Vec<_>) = self.with_log(|log| {
             let pools = log.catalog_at(self.stage()).pools();
-            (Dimensions::of(&self.volume.geometry, log.capacity_bytes), pools.map(terms).collect())
+            (
+                Dimensions::of(&self.volume.geometry, log.capacity_bytes),
+                pools.map(settings).collect(),
+            )
         });
         encoder.put_origin(Origin { dimensions, mode: self.volume.budget.allowance.mode, times });
-        for terms in &pools {
+        for settings in &pools {
             let mut item = vec![POOL];
-            terms.encode(&mut item);
+            settings.encode(&mut item);
             encoder.framer.put(&item);
             encoder.send().await;
         }
         // Any other id is of a pool that was created or cleared after the start.
-        let pools: BTreeSet<u32> = pools.into_iter().map(|terms| terms.id).collect();
+        let pools: BTreeSet<u32> = pools.into_iter().map(|settings| settings.id).collect();
 
         // Values are checked here, where a damaged one can be given its key.
         let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: false };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use udepot_log::note::MAX_ANNEX_BYTES;
+use udepot_log::catalog_record::MAX_PLUGIN_METADATA_BYTES;
 use udepot_log::{Pool, UNKNOWN_POOL};
 
 use super::{Engine, Port, outcome};
@@ -33,12 +33,12 @@ impl Engine {
         })
     }
 
-    pub(crate) fn describe(&self, Pool { terms, keys, bytes, .. }: &Pool) -> PoolInfo {
-        let clear_at = self.volume.clock.system_expiry(terms.clear_at_ms);
+    pub(crate) fn describe(&self, Pool { settings, keys, bytes, .. }: &Pool) -> PoolInfo {
+        let clear_at = self.volume.clock.system_expiry(settings.clear_at_ms);
         let (keys, bytes) = if clear_at.is_some() { (*keys, *bytes) } else { (0, 0) };
-        let quota_bytes = Some(terms.quota_bytes).filter(|&quota| quota != u64::MAX);
+        let quota_bytes = Some(settings.quota_bytes).filter(|&quota| quota != u64::MAX);
         let mut info = PoolInfo::default();
-        (info.name, info.keys, info.bytes) = (terms.name.to_string(), keys, bytes);
+        (info.name, info.keys, info.bytes) = (settings.name.to_string(), keys, bytes);
         (info.quota_bytes, info.clear_at) = (quota_bytes, clear_at.flatten());
         info
     }
@@ -93,19 +93,19 @@ impl Engine {
         self.order(port, pool, Order::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
     }
 
-    pub(crate) async fn set_annex(
+    pub(crate) async fn set_plugin_metadata(
         &self,
         port: &impl Port,
         pool: &Arc<PoolCell>,
-        annex: Arc<[u8]>,
+        plugin_metadata: Arc<[u8]>,
     ) -> Result<()> {
-        if annex.len() > MAX_ANNEX_BYTES {
+        if plugin_metadata.len() > MAX_PLUGIN_METADATA_BYTES {
             return Err(Error::invalid(format!(
-                "the pool's plugins would take {} bytes, compressed, and the limit is {MAX_ANNEX_BYTES}",
-                annex.len()
+                "the pool's plugins would take {} bytes, compressed, and the limit is {MAX_PLUGIN_METADATA_BYTES}",
+                plugin_metadata.len()
             )));
         }
-        self.order(port, pool, Order::Annex(annex)).await.map(drop)
+        self.order(port, pool, Order::PluginMetadata(plugin_metadata)).await.map(drop)
     }
 
     async fn order(&self, port: &impl Port, pool: &Arc<PoolCell>, order: Order) -> Result<Outcome> {

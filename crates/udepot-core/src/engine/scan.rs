@@ -270,7 +270,7 @@ impl Scan<'_> {
         let pool = log.usage_table.catalog().pool(header.pool)?;
         if self.pool.is_some_and(|wanted| wanted != header.pool)
             || !self.scope.takes(key)
-            || self.is_overdue && volume.clock.has_passed(pool.terms.clear_at_ms)
+            || self.is_overdue && volume.clock.has_passed(pool.settings.clear_at_ms)
         {
             return None;
         }

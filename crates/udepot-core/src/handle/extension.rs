@@ -1,4 +1,4 @@
-//! What `udepot-ado` needs of a store: transactions, pools' annexes and ordered indexes. It is not
+//! What `udepot-ado` needs of a store: transactions, pools' plugin metadata and ordered indexes. It is not
 //! a stable interface.
 
 use std::ops::Range;
@@ -110,19 +110,19 @@ impl<'a> Site<'a> {
         self.engine.pool_info(self.pool)
     }
 
-    /// What was last stored by [`set_annex`], or nothing.
-    pub fn annex(self) -> Result<Arc<[u8]>> {
+    /// What was last stored by [`set_plugin_metadata`], or nothing.
+    pub fn plugin_metadata(self) -> Result<Arc<[u8]>> {
         let stage = self.engine.stage();
         self.engine.with_log(|log| {
             let pool = log.catalog_at(stage).pool(self.pool.id(stage)?);
-            Ok(pool.expect("a cell follows the catalog").terms.annex.clone())
+            Ok(pool.expect("a cell follows the catalog").settings.plugin_metadata.clone())
         })
     }
 }
 
 /// Stores bytes with the handle's pool. They outlast a clear, go with a drop, and are in backups.
-pub async fn set_annex(pool: &Store, annex: Arc<[u8]>) -> Result<()> {
-    pool.engine().set_annex(&pool.port()?, &pool.pool, annex).await
+pub async fn set_plugin_metadata(pool: &Store, plugin_metadata: Arc<[u8]>) -> Result<()> {
+    pool.engine().set_plugin_metadata(&pool.port()?, &pool.pool, plugin_metadata).await
 }
 
 /// A pool's keys in order, as all writers change them.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use atomic_write_file::AtomicWriteFile;
 use udepot_io::Device;
 use udepot_log::Geometry;
-use udepot_log::note::Terms;
+use udepot_log::catalog_record::PoolSettings;
 
 use super::fit::Fit;
 use super::options::{Opening, Options, Place};
@@ -32,7 +32,7 @@ pub(super) struct Destination {
 
 pub(super) struct Filler {
     writer: Option<Writer<BlockingStore>>,
-    pools: BTreeMap<u32, (BlockingStore, Terms)>,
+    pools: BTreeMap<u32, (BlockingStore, PoolSettings)>,
     store: BlockingStore,
     targets: Vec<Target>,
 }
@@ -133,16 +133,20 @@ impl Filler {
             PutOptions::new().flags(name.flags).stale(name.is_stale).expiry(expiry)
         };
         match fill {
-            Fill::Pool(terms) => {
-                let pool = match &*terms.name {
+            Fill::Pool(settings) => {
+                let pool = match &*settings.name {
                     "" => self.store.clone(),
                     name => self.store.create_pool(name, PoolOptions::new())?,
                 };
-                if !terms.annex.is_empty() {
-                    let (port, annex) = (pool.port()?, terms.annex.clone());
-                    pollster::block_on(pool.engine().set_annex(&port, &pool.pool, annex))?;
+                if !settings.plugin_metadata.is_empty() {
+                    let (port, plugin_metadata) = (pool.port()?, settings.plugin_metadata.clone());
+                    pollster::block_on(pool.engine().set_plugin_metadata(
+                        &port,
+                        &pool.pool,
+                        plugin_metadata,
+                    ))?;
                 }
-                self.pools.insert(terms.id, (pool, terms));
+                self.pools.insert(settings.id, (pool, settings));
             }
             Fill::Whole(name, value) => {
                 self.writer = None;
@@ -161,12 +165,12 @@ impl Filler {
     pub(super) fn finish(mut self, summary: Summary) -> Result<Summary> {
         self.writer = None;
         // Last, since the content may be above a quota that was lowered, and goes at the deadline.
-        for (pool, terms) in self.pools.values() {
-            if terms.quota_bytes != u64::MAX {
-                pool.set_quota(Some(terms.quota_bytes))?;
+        for (pool, settings) in self.pools.values() {
+            if settings.quota_bytes != u64::MAX {
+                pool.set_quota(Some(settings.quota_bytes))?;
             }
-            if terms.clear_at_ms != 0 {
-                pool.clear_at(expiry(pool, terms.clear_at_ms))?;
+            if settings.clear_at_ms != 0 {
+                pool.clear_at(expiry(pool, settings.clear_at_ms))?;
             }
         }
         self.store.engine().mark_filled();

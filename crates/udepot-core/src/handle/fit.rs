@@ -30,10 +30,10 @@ impl Fit {
 
     pub(super) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
         match fill {
-            Fill::Pool(terms) => {
-                self.usage.catalog += Catalog::entries_for(&terms);
-                match terms.name.is_empty() {
-                    true => self.default_pool = Some(terms.id),
+            Fill::Pool(settings) => {
+                self.usage.catalog += Catalog::entries_for(&settings);
+                match settings.name.is_empty() {
+                    true => self.default_pool = Some(settings.id),
                     false => self.named_pools += 1,
                 }
             }

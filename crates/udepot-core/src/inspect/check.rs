@@ -186,7 +186,8 @@ impl Audit<'_> {
             return;
         }
         if is_corrected {
-            let pool = self.usage_table.catalog().pool(header.pool).map(|pool| &*pool.terms.name);
+            let pool =
+                self.usage_table.catalog().pool(header.pool).map(|pool| &*pool.settings.name);
             let pool = pool.filter(|_| is_live && header.kind == Kind::Value);
             let key = pool.map(|_| record.key);
             self.reporter.report_of(Harm::Correctable, offset, FLIPPED_IN_RECORD, pool, key);
@@ -233,8 +234,8 @@ impl Audit<'_> {
         *bytes += u64::from(place.footprint) + header.large.map_or(0, |large| large.bytes());
         let is_live = |deadline_ms| !volume.clock.has_passed(deadline_ms);
         let pool = self.usage_table.catalog().pool(header.pool);
-        let is_visible =
-            is_live(header.expiry_ms) && pool.is_some_and(|pool| is_live(pool.terms.clear_at_ms));
+        let is_visible = is_live(header.expiry_ms)
+            && pool.is_some_and(|pool| is_live(pool.settings.clear_at_ms));
         if let Some(large) = header.large {
             let (pool, key) = (header.pool, record.key.to_vec());
             let head = Head {
@@ -272,7 +273,7 @@ impl Audit<'_> {
         damage: Option<u64>,
     ) {
         if let Some(offset) = damage {
-            let pool = self.usage_table.catalog().pool(pool).map(|pool| &*pool.terms.name);
+            let pool = self.usage_table.catalog().pool(pool).map(|pool| &*pool.settings.name);
             let harm = if is_visible { Harm::Lost } else { Harm::Damaged };
             self.reporter.report_of(harm, offset, "the key's value is unreadable", pool, Some(key));
         } else if is_visible {
@@ -299,7 +300,7 @@ impl Audit<'_> {
                 let damage = damage.or((chunks != head.chunks).then_some(head.offset));
                 self.conclude(head.pool, &head.key, head.bytes, head.is_visible, damage);
             } else {
-                has_strays |= catalog.loose().get(&id).is_none_or(|&loose| loose < chunks);
+                has_strays |= catalog.orphaned().get(&id).is_none_or(|&orphaned| orphaned < chunks);
                 damage.inspect(|&at| {
                     self.reporter.report(
                         Harm::Damaged,
@@ -319,7 +320,7 @@ impl Audit<'_> {
                 );
             }
             for pool in catalog.pools() {
-                if self.pools.get(&pool.terms.id).copied().unwrap_or_default()
+                if self.pools.get(&pool.settings.id).copied().unwrap_or_default()
                     != (pool.keys, pool.bytes)
                 {
                     let what = "the pool's counts disagree with its records";
@@ -327,7 +328,7 @@ impl Audit<'_> {
                         Harm::Damaged,
                         None,
                         what,
-                        Some(&pool.terms.name),
+                        Some(&pool.settings.name),
                         None,
                     );
                 }

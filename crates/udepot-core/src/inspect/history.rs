@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rangemap::RangeSet;
 use udepot_io::Driver;
+use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::Commit;
-use udepot_log::note::Note;
 use udepot_log::record::Kind;
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
@@ -32,7 +32,7 @@ pub(super) struct History {
     /// By their place, each with how many of its records are known to have been replaced.
     gaps: BTreeMap<Location, (Gap, u64)>,
     /// The changes to pools, in order.
-    pub(super) notes: Vec<(Sequence, Note)>,
+    pub(super) notes: Vec<(Sequence, CatalogRecord)>,
 }
 
 /// Whether each record of the gap was replaced by a readable one, so that none of them matters.
@@ -85,10 +85,10 @@ impl History {
                 }
                 // Without its value, a note or a list of swept keys is as good as missing.
                 let is_missing = match (record.header.kind, value) {
-                    (Kind::Note, value) => match value.and_then(Note::decode) {
-                        Some(Note::Trimmed(_)) => false,
-                        Some(note) => {
-                            notes.push((number, note));
+                    (Kind::Catalog, value) => match value.and_then(CatalogRecord::decode) {
+                        Some(CatalogRecord::Trimmed(_)) => false,
+                        Some(catalog_record) => {
+                            notes.push((number, catalog_record));
                             false
                         }
                         None => true,

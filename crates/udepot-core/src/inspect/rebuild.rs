@@ -116,7 +116,7 @@ impl<'a> Rebuild<'a> {
         let idle =
             Change { number, kind, fingerprint: 0, identity: None, adds: None, removes: None };
         match kind {
-            Kind::Note => {}
+            Kind::Catalog => {}
             Kind::Removals => {
                 changes.extend(RemovedEntry::decode_all(value.unwrap_or_default()).map(
                     |RemovedEntry { fingerprint, record, .. }| Change {

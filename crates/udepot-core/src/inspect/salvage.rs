@@ -11,8 +11,8 @@ use std::sync::Arc;
 use futures_util::stream::{self, StreamExt};
 use udepot_index::Cursor;
 use udepot_io::{Driver, position};
+use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
 use udepot_log::large::Large;
-use udepot_log::note::{Note, Terms};
 use udepot_log::record::{Header, Kind, Record};
 use udepot_log::superblock::Superblock;
 use udepot_log::{Address, CHUNK_POOL, Catalog, Location, Sequence, UsageTable};
@@ -234,26 +234,30 @@ impl Salvage<'_> {
     fn hand_over_pools<'n>(
         &mut self,
         mut catalog: Catalog,
-        notes: impl Iterator<Item = &'n (Sequence, Note)>,
+        notes: impl Iterator<Item = &'n (Sequence, CatalogRecord)>,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
         self.known_ids = catalog.next_id();
         let mut seen = BTreeSet::new();
-        for (_, note) in notes {
-            catalog.note(note);
-            seen.extend(if let Note::Pool(terms) = note { Some(terms.id) } else { None });
+        for (_, catalog_record) in notes {
+            catalog.apply_record(catalog_record);
+            seen.extend(if let CatalogRecord::Pool(settings) = catalog_record {
+                Some(settings.id)
+            } else {
+                None
+            });
         }
         self.pools = seen.into_iter().map(|id| (id, None)).collect();
         for pool in catalog.pools() {
-            let is_cleared = self.volume.clock.has_passed(pool.terms.clear_at_ms);
+            let is_cleared = self.volume.clock.has_passed(pool.settings.clear_at_ms);
             if is_cleared && self.doubted.0 > 0 {
                 let what =
                     "the pool's keys are left out for its deadline, which may have been put off";
-                self.reporter.report_of(Harm::Gap, None, what, Some(&pool.terms.name), None);
+                self.reporter.report_of(Harm::Gap, None, what, Some(&pool.settings.name), None);
             }
-            self.pools.insert(pool.terms.id, (!is_cleared).then(|| pool.terms.name.clone()));
-            let clear_at_ms = if is_cleared { 0 } else { pool.terms.clear_at_ms };
-            sink(Fill::Pool(Terms { clear_at_ms, ..pool.terms.clone() }))?;
+            self.pools.insert(pool.settings.id, (!is_cleared).then(|| pool.settings.name.clone()));
+            let clear_at_ms = if is_cleared { 0 } else { pool.settings.clear_at_ms };
+            sink(Fill::Pool(PoolSettings { clear_at_ms, ..pool.settings.clone() }))?;
         }
         Ok(())
     }
@@ -380,7 +384,7 @@ impl Salvage<'_> {
             }
             let what = "a pool's name is lost, and it may have been cleared or dropped";
             self.reporter.report_of(Harm::Doubtful, offset, what, Some(&name), None);
-            sink(Fill::Pool(Terms::new(name[..].into(), id)))?;
+            sink(Fill::Pool(PoolSettings::new(name[..].into(), id)))?;
             self.pools.insert(id, Some(name.into()));
         }
         Ok(self.pools.get(&id).is_some_and(Option::is_some))

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use udepot_io::Buffer;
+use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::Commit;
-use udepot_log::note::Note;
 use udepot_log::record::{Header, Kind, Record, RecordRef};
 use udepot_log::{Effect, Location, Sequence, Stream, Usage};
 
@@ -90,17 +90,17 @@ impl Log {
         record.header
     }
 
-    pub(super) fn note_bytes(&self, note: &Note) -> usize {
-        let header = Header::new(Kind::Note, &note.encode());
+    pub(super) fn note_bytes(&self, catalog_record: &CatalogRecord) -> usize {
+        let header = Header::new(Kind::Catalog, &catalog_record.encode());
         self.volume.geometry.to_grains(Record { header, key: &[] }.bytes())
     }
 
     /// Logs a note. The caller has made sure of the space.
-    pub(super) fn append_note(&mut self, stream: Stream, note: Note) {
-        let value = note.encode();
-        let mut record = Record { header: Header::new(Kind::Note, &value), key: &[] };
+    pub(super) fn append_note(&mut self, stream: Stream, catalog_record: CatalogRecord) {
+        let value = catalog_record.encode();
+        let mut record = Record { header: Header::new(Kind::Catalog, &value), key: &[] };
         self.append(stream, &mut record, &value);
-        self.attach(note.into(), None);
+        self.attach(catalog_record.into(), None);
     }
 
     /// The draft, once it has room for records of `bytes`.

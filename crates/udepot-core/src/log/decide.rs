@@ -311,7 +311,7 @@ impl Log {
     #[inline]
     pub(super) fn grant(&mut self, pool: u32, demand: &Demand) -> Option<Result<(), Verdict>> {
         let pool = self.catalog.pool(pool).filter(|pool| {
-            demand.growth > 0 && pool.bytes + demand.growth as u64 > pool.terms.quota_bytes
+            demand.growth > 0 && pool.bytes + demand.growth as u64 > pool.settings.quota_bytes
         });
         self.need = match pool {
             // With nothing to sweep, other pools' writes need not wait behind this one.
@@ -320,7 +320,7 @@ impl Log {
                 return Some(Err(Verdict { result, reveals: true }));
             }
             Some(pool) => {
-                self.needy_pool = self.catalog.bits(pool.terms.id);
+                self.needy_pool = self.catalog.bits(pool.settings.id);
                 Some(Shortage::Quota)
             }
             None => self.shortage(demand),
@@ -331,7 +331,8 @@ impl Log {
     /// Only under `buffer` can a key that was acknowledged be missing from the usage table.
     #[cold]
     fn may_have_expired(&self, pool: &Pool) -> bool {
-        let (bits, now_ms) = (self.catalog.bits(pool.terms.id), self.volume.clock.now().store_ms);
+        let (bits, now_ms) =
+            (self.catalog.bits(pool.settings.id), self.volume.clock.now().store_ms);
         let is_due = |row: &SegmentUsage| {
             row.records > 0
                 && row.pools & bits != 0

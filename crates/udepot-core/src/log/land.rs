@@ -1,7 +1,7 @@
 //! What follows when I/O completes: commits land in order, and replies and barriers are released.
 
-use udepot_log::note::Note;
-use udepot_log::{More, Sequence, Stream};
+use udepot_log::catalog_record::CatalogRecord;
+use udepot_log::{CatalogChange, Sequence, Stream};
 
 use super::append::Submitted;
 use super::{Answer, Log, Outcome, Reply};
@@ -123,7 +123,7 @@ impl Log {
             }
             let was_found = self.volume.apply(&mut self.usage_table, effect);
             assert!(was_found || !self.volume.index.is_whole(), "a write replaced no entry");
-            effect.more.as_deref().inspect(|more| self.land_more(more));
+            effect.catalog_change.as_deref().inspect(|more| self.land_more(more));
             flight.inspect(|&flight| self.flights.release(flight));
             if let Some(old) = effect.removes.filter(|old| old.footprint == 0 || flight.is_none()) {
                 let removed = self.volume.geometry.location(old.address);
@@ -143,13 +143,13 @@ impl Log {
     }
 
     #[cold]
-    fn land_more(&mut self, more: &More) {
+    fn land_more(&mut self, more: &CatalogChange) {
         match more {
-            More::Note(Note::Pool(terms)) => self.cells.land(Some(terms)),
-            More::Note(Note::Dropped(_)) => self.cells.land(None),
-            More::Grows(chunk) => return self.call_reaper(chunk.id),
-            More::Holds { releases: None, .. } => return,
-            More::Holds { .. } | More::Note(Note::Trimmed(_)) => {}
+            CatalogChange::Record(CatalogRecord::Pool(settings)) => self.cells.land(Some(settings)),
+            CatalogChange::Record(CatalogRecord::Dropped(_)) => self.cells.land(None),
+            CatalogChange::Grows(chunk) => return self.call_reaper(chunk.id),
+            CatalogChange::Holds { releases: None, .. } => return,
+            CatalogChange::Holds { .. } | CatalogChange::Record(CatalogRecord::Trimmed(_)) => {}
         }
         self.notify();
     }

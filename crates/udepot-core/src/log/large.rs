@@ -43,13 +43,13 @@ impl Log {
 
     pub(crate) fn end_upload(&mut self, id: NonZeroU64) {
         self.holds.uploads.remove(&id);
-        reached("a large value is abandoned", || self.catalog.loose().contains_key(&id));
+        reached("a large value is abandoned", || self.catalog.orphaned().contains_key(&id));
         self.call_reaper(id);
     }
 
     /// Fails unless the value is still being written, and has exactly the chunks before `next`.
     pub(super) fn check_upload(&self, next: Chunk) -> Result<()> {
-        let chunks = self.catalog.loose().get(&next.id).copied().unwrap_or(0);
+        let chunks = self.catalog.orphaned().get(&next.id).copied().unwrap_or(0);
         if self.holds.uploads.contains(&next.id) && chunks == next.number {
             return Ok(());
         }
@@ -61,12 +61,12 @@ impl Log {
     pub(super) fn check_chunk(&self, pool: u32, chunk: Chunk, bytes: u32) -> Result<()> {
         self.check_upload(chunk)?;
         let at_least = (u64::from(chunk.number) + 1) * u64::from(bytes);
-        if self.catalog.pool(pool).is_some_and(|pool| at_least > pool.terms.quota_bytes) {
+        if self.catalog.pool(pool).is_some_and(|pool| at_least > pool.settings.quota_bytes) {
             return Err(Error::Full { cause: Shortage::Quota });
         }
         let (budget, geometry) = (&self.volume.budget, self.usage_table.geometry());
         let unfinished = || {
-            let counts = self.holds.uploads.iter().filter_map(|id| self.catalog.loose().get(id));
+            let counts = self.holds.uploads.iter().filter_map(|id| self.catalog.orphaned().get(id));
             let chunks = counts.map(|&count| u64::from(count)).sum::<u64>() + 1;
             chunks * geometry.live_bytes(budget.chunk_bytes + CHUNK_OVERHEAD_BYTES)
         };
@@ -105,7 +105,7 @@ impl Log {
     }
 
     pub(super) fn call_reaper(&mut self, id: NonZeroU64) {
-        if self.catalog.loose().contains_key(&id) && !self.holds.uploads.contains(&id) {
+        if self.catalog.orphaned().contains_key(&id) && !self.holds.uploads.contains(&id) {
             self.notify();
         }
     }
@@ -114,11 +114,11 @@ impl Log {
     pub(crate) fn reapable(&self, despite_readers: bool) -> impl Iterator<Item = Chunk> {
         let is_free = move |(id, chunks): &(&NonZeroU64, &u32)| {
             // Readers see the head until its replacement has landed.
-            self.usage_table.catalog().loose().get(id) == Some(chunks)
+            self.usage_table.catalog().orphaned().get(id) == Some(chunks)
                 && !self.holds.uploads.contains(id)
                 && self.holds.pins.get(id).is_none_or(|pin| despite_readers || pin.has_given_way)
         };
-        let free = self.catalog.loose().iter().filter(is_free);
+        let free = self.catalog.orphaned().iter().filter(is_free);
         free.flat_map(|(&id, &chunks)| (0..chunks).rev().map(move |number| Chunk { id, number }))
     }
 

@@ -223,7 +223,7 @@ impl Log {
             return;
         }
         let (pool, key) = (self.flights[flight].pool, &self.flights[flight].key[..]);
-        let Some(name) = self.catalog.pool(pool).map(|pool| &pool.terms.name) else { return };
+        let Some(name) = self.catalog.pool(pool).map(|pool| &pool.settings.name) else { return };
         let Some(orderings) = self.orderings.get_mut(name) else { return };
         let decide = |one: Arc<Ordering>| one.decide(pool, key, expiry_ms, &self.volume.clock);
         orderings.retain(|one| one.upgrade().map(decide).is_some());

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::large::Chunk;
-use udepot_log::note::Note;
 use udepot_log::record::{Header, Kind, Record, RecordRef, RemovedEntry};
 use udepot_log::{Address, CHUNK_POOL, Effect, SpacePriority, Stream, UNKNOWN_POOL};
 
@@ -110,10 +110,10 @@ impl Log {
         complete &= forgotten.is_empty() || self.forget(priority, &forgotten);
         forgotten.into_iter().for_each(|(flight, ..)| self.flights.release(flight));
         for &chunk in &cargo.trims {
-            let note = Note::Trimmed(chunk);
-            complete = complete && self.has_room(priority, self.note_bytes(&note));
+            let catalog_record = CatalogRecord::Trimmed(chunk);
+            complete = complete && self.has_room(priority, self.note_bytes(&catalog_record));
             if complete {
-                self.append_note(Stream::Cold, note);
+                self.append_note(Stream::Cold, catalog_record);
             }
         }
         if self.draft.as_ref().is_some_and(|draft| draft.commit.stream == Stream::Cold) {

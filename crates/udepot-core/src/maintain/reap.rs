@@ -28,7 +28,7 @@ pub(super) async fn reap(
     let volume = &*engine.volume;
     let each = volume.geometry.to_grains(BYTES_PER_CHUNK);
     let limit = (volume.geometry.block_bytes as usize / each).min(MAX_CHUNKS);
-    // A value can look loose because its head has yet to land, with a write of a range and its
+    // A value can look orphaned because its head has yet to land, with a write of a range and its
     // replacement behind it. So the choice comes before the wait, after which only the cleaner
     // would move the chunks.
     let chosen: BTreeSet<_> = engine

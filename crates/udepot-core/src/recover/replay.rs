@@ -5,8 +5,8 @@
 //! one flipped bit in a header or a key, which its checksum locates. Worse damage fails the opening.
 
 use udepot_io::Driver;
+use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::Commit;
-use udepot_log::note::Note;
 use udepot_log::record::{Kind, RemovedEntry};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::Superblock;
@@ -145,8 +145,8 @@ impl Replay<'_> {
             };
             match (record.header.kind, record.verified_value(bytes)) {
                 (Kind::Removals, None) => return Ok(Some(Flaw::Fatal(at))),
-                (Kind::Note, value) => match value.and_then(Note::decode) {
-                    Some(note) => self.effects.push(note.into()),
+                (Kind::Catalog, value) => match value.and_then(CatalogRecord::decode) {
+                    Some(catalog_record) => self.effects.push(catalog_record.into()),
                     None => return Ok(Some(Flaw::Fatal(at))),
                 },
                 (Kind::Removals, Some(value)) => {
@@ -187,7 +187,7 @@ impl Replay<'_> {
             reached("a key that shares its fingerprint is replayed", || {
                 self.volume.index.get(effect.fingerprint).len() > 1
             });
-            reached("a note is replayed", || effect.note().is_some());
+            reached("a note is replayed", || effect.catalog_record().is_some());
             let adds =
                 effect.adds.filter(|new| self.selection.keeps(geometry, new.address, commit.last));
             let found = self.volume.change_entry(effect.fingerprint, effect.removes, adds);

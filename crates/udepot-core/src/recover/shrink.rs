@@ -68,7 +68,7 @@ async fn keep_newest(
     tracing::warn!(
         path = ?volume.path,
         "the cache evicts all but the newest {after} of its {before} keys, since its memory holds \
-         no more: to keep more, raise the memory limit (-m, --memory or Builder::memory_limit)"
+         no catalog_change: to keep more, raise the memory limit (-m, --memory or Builder::memory_limit)"
     );
     Ok(Found { volume, examined, kept: Some(kept), is_stale: false })
 }
@@ -108,7 +108,7 @@ fn count(volume: &Volume, record: &Record<'_>, at: Location, kept: &mut UsageTab
     let is_in_pool = header.kind == Kind::Value && kept.catalog().pool(header.pool).is_some();
     if is_in_pool && header.large.is_none() {
         let effect = Effect::of(record, fingerprint, &volume.geometry, at);
-        kept.apply(&Effect { removes: None, more: None, ..effect });
+        kept.apply(&Effect { removes: None, catalog_change: None, ..effect });
     } else {
         volume.index.remove(fingerprint, address.0);
     }

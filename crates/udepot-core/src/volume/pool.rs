@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use udepot_log::note::Terms;
+use udepot_log::catalog_record::PoolSettings;
 
 use crate::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
@@ -30,11 +30,11 @@ impl PoolCell {
     }
 
     /// `None` drops the pool.
-    pub(crate) fn set(&self, stage: Stage, terms: Option<&Terms>) {
+    pub(crate) fn set(&self, stage: Stage, settings: Option<&PoolSettings>) {
         let (id, clear_at_ms) = &self.stages[stage as usize];
         // Whoever finds that a deadline is gone then finds the id that its clear gave.
-        id.store(terms.map_or(GONE, |terms| terms.id), SeqCst);
-        clear_at_ms.store(terms.map_or(0, |terms| terms.clear_at_ms), SeqCst);
+        id.store(settings.map_or(GONE, |settings| settings.id), SeqCst);
+        clear_at_ms.store(settings.map_or(0, |settings| settings.clear_at_ms), SeqCst);
     }
 
     #[inline]

@@ -70,7 +70,7 @@ impl<'a> Window<'a> {
             }
             let Some(record) = Record::decode(rest, *salt, generation, at) else { break };
             start += geometry.to_grains(record.bytes());
-            if matches!(record.header.kind, Kind::Removals | Kind::Note) {
+            if matches!(record.header.kind, Kind::Removals | Kind::Catalog) {
                 Record::mend_value(rest, *salt, generation, at);
             }
         }

@@ -72,8 +72,8 @@ pub enum Kind {
     Removals = 3,
     /// Stands in for a record whose key could not be read. Its key is that key's fingerprint.
     Lost = 4,
-    /// A change to the catalog. Its value is a [`Note`](super::note::Note).
-    Note = 5,
+    /// A change to the catalog. Its value is a [`CatalogRecord`](super::catalog_record::CatalogRecord).
+    Catalog = 5,
 }
 
 /// The record that another makes dead.
@@ -322,7 +322,7 @@ impl<'a> Record<'a> {
             2 => Kind::Tombstone,
             3 => Kind::Removals,
             4 => Kind::Lost,
-            5 => Kind::Note,
+            5 => Kind::Catalog,
             _ => return None,
         };
         let key_bytes = shape as usize & ((1 << KEY_LENGTH_BITS) - 1);

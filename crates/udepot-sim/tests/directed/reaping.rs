@@ -2,7 +2,7 @@ use udepot_core::Condition;
 
 use crate::rig::{Rig, complete_oldest, run};
 
-/// A value whose head has not landed is loose on the device, and once deleted it is loose by the
+/// A value whose head has not landed is orphaned on the device, and once deleted it is orphaned by the
 /// decisions too. Its chunks must still wait for what was decided in between.
 #[test]
 fn a_value_that_is_stored_patched_and_deleted_within_one_commit_leaves_no_chunk() {

@@ -54,20 +54,20 @@ fn unreadable() -> Error {
 }
 
 pub(crate) fn encode(attachments: &[Attachment]) -> Arc<[u8]> {
-    let mut annex = Vec::from_iter(attachments.first().map(|_| VERSION));
+    let mut plugin_metadata = Vec::from_iter(attachments.first().map(|_| VERSION));
     for Attachment { info, deflated } in attachments {
-        annex.put_u8(u8::from(info.options.has_ordered_index) * ORDERED_INDEX);
-        annex.put_u8(info.name.len() as u8);
-        annex.put_u32_le(info.module_bytes as u32);
-        annex.put_u32_le(deflated.len() as u32);
-        annex.put_slice(info.name.as_bytes());
-        annex.put_slice(deflated);
+        plugin_metadata.put_u8(u8::from(info.options.has_ordered_index) * ORDERED_INDEX);
+        plugin_metadata.put_u8(info.name.len() as u8);
+        plugin_metadata.put_u32_le(info.module_bytes as u32);
+        plugin_metadata.put_u32_le(deflated.len() as u32);
+        plugin_metadata.put_slice(info.name.as_bytes());
+        plugin_metadata.put_slice(deflated);
     }
-    annex.into()
+    plugin_metadata.into()
 }
 
-pub(crate) fn decode(annex: &Arc<[u8]>) -> Result<Vec<Attachment>> {
-    let (mut rest, mut attachments) = (Bytes::from_owner(annex.clone()), Vec::new());
+pub(crate) fn decode(plugin_metadata: &Arc<[u8]>) -> Result<Vec<Attachment>> {
+    let (mut rest, mut attachments) = (Bytes::from_owner(plugin_metadata.clone()), Vec::new());
     if rest.try_get_u8().is_ok_and(|version| version != VERSION) {
         return Err(unreadable());
     }
@@ -93,16 +93,16 @@ fn take(rest: &mut Bytes) -> Option<Attachment> {
 }
 
 #[test]
-fn an_annex_reads_back_and_one_that_is_cut_or_newer_is_refused() {
+fn metadata_reads_back_and_is_refused_if_cut_or_newer() {
     let ordered = PluginOptions::new().ordered_index(true);
     let two = [("größe", &b"module"[..], ordered), ("native", b"", PluginOptions::new())];
     let two = two.map(|(name, module, options)| Attachment::new(name, module, options).unwrap());
-    let annex = encode(&two);
-    let read = decode(&annex).unwrap();
+    let plugin_metadata = encode(&two);
+    let read = decode(&plugin_metadata).unwrap();
     assert!(read.iter().map(|one| &one.info).eq(two.iter().map(|one| &one.info)));
     assert_eq!(read[0].module().unwrap().unwrap(), b"module");
     assert_eq!(read[1].module().unwrap(), None);
     assert!(encode(&[]).is_empty() && decode(&encode(&[])).unwrap().is_empty());
-    assert!(decode(&annex[..annex.len() - 1].into()).is_err());
-    assert!(decode(&[&[2], &annex[1..]].concat().into()).is_err());
+    assert!(decode(&plugin_metadata[..plugin_metadata.len() - 1].into()).is_err());
+    assert!(decode(&[&[2], &plugin_metadata[1..]].concat().into()).is_err());
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::large::Chunk;
 use super::take;
 
-/// The longest annex. With the rest of its terms, it fits one record.
-pub const MAX_ANNEX_BYTES: usize = 1_000_000;
+/// The longest plugin metadata. With the rest of its settings, it fits one record.
+pub const MAX_PLUGIN_METADATA_BYTES: usize = 1_000_000;
 
 /// What a pool is, apart from its content.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct PoolSettings {
     /// At most 255 bytes. The default pool's is empty.
     pub name: Arc<str>,
     /// What its records carry. Clearing the pool gives it a new one.
@@ -20,13 +20,13 @@ pub struct Terms {
     /// When it is to be cleared, in the store's time. Zero is never.
     pub clear_at_ms: u64,
     /// Its plugins, which mean nothing to the store. They outlast a clear, and are never evicted.
-    pub annex: Arc<[u8]>,
+    pub plugin_metadata: Arc<[u8]>,
 }
 
-impl Terms {
-    /// A pool with no quota, no deadline and no annex.
+impl PoolSettings {
+    /// A pool with no quota, no deadline and no plugin metadata.
     pub fn new(name: Arc<str>, id: u32) -> Self {
-        Self { name, id, quota_bytes: u64::MAX, clear_at_ms: 0, annex: Arc::default() }
+        Self { name, id, quota_bytes: u64::MAX, clear_at_ms: 0, plugin_metadata: Arc::default() }
     }
 
     /// Appends them as a note, a checkpoint and a backup have them.
@@ -36,8 +36,8 @@ impl Terms {
         into.extend(self.clear_at_ms.to_le_bytes());
         into.push(self.name.len().try_into().expect("a name was checked"));
         into.extend(self.name.as_bytes());
-        into.extend((self.annex.len() as u32).to_le_bytes());
-        into.extend_from_slice(&self.annex);
+        into.extend((self.plugin_metadata.len() as u32).to_le_bytes());
+        into.extend_from_slice(&self.plugin_metadata);
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
@@ -46,36 +46,36 @@ impl Terms {
         let clear_at_ms = u64::from_le_bytes(take(bytes)?);
         let [name_bytes] = take(bytes)?;
         let name = str::from_utf8(bytes.split_off(..usize::from(name_bytes))?).ok()?.into();
-        let annex_bytes = u32::from_le_bytes(take(bytes)?) as usize;
-        let annex = bytes.split_off(..annex_bytes)?.into();
-        (id < crate::UNKNOWN_POOL && annex_bytes <= MAX_ANNEX_BYTES).then_some(Self {
+        let metadata_bytes = u32::from_le_bytes(take(bytes)?) as usize;
+        let plugin_metadata = bytes.split_off(..metadata_bytes)?.into();
+        (id < crate::UNKNOWN_POOL && metadata_bytes <= MAX_PLUGIN_METADATA_BYTES).then_some(Self {
             name,
             id,
             quota_bytes,
             clear_at_ms,
-            annex,
+            plugin_metadata,
         })
     }
 }
 
 /// A change to the catalog. Each stands alone, so that repair can use those that it finds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Note {
-    /// The pool of this name has these terms. If the id is new, the pool is empty.
-    Pool(Terms),
+pub enum CatalogRecord {
+    /// The pool of this name has these settings. If the id is new, the pool is empty.
+    Pool(PoolSettings),
     /// The pool of this name is gone.
     Dropped(Arc<str>),
     /// This chunk, and all that followed it, are gone.
     Trimmed(Chunk),
 }
 
-impl Note {
+impl CatalogRecord {
     /// The value of its record.
     pub fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Pool(terms) => {
+            Self::Pool(settings) => {
                 let mut bytes = vec![1];
-                terms.encode(&mut bytes);
+                settings.encode(&mut bytes);
                 bytes
             }
             Self::Dropped(name) => [&[2], name.as_bytes()].concat(),
@@ -86,7 +86,7 @@ impl Note {
     /// Reads the value of a record.
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         match take(&mut bytes)? {
-            [1] => Terms::decode(&mut bytes).map(Self::Pool),
+            [1] => PoolSettings::decode(&mut bytes).map(Self::Pool),
             [2] if !bytes.is_empty() => Some(Self::Dropped(str::from_utf8(bytes).ok()?.into())),
             [3] => Chunk::decode(&mut bytes).map(Self::Trimmed),
             _ => None,
