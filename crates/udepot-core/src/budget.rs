@@ -18,7 +18,7 @@ const MIN_QUEUE_BYTES: u64 = 4 << 20;
 const MAINTENANCE_BYTES: u64 = 6 << 20;
 /// A further device's: a pass of the cleaner, or two lanes of a replay.
 const DEVICE_BYTES: u64 = 3 << 20;
-/// A segment's rows, its copy for a checkpoint, and its place in the allocator and in a survey.
+/// A segment's rows, its copy for a checkpoint, and its place in the allocator and in a segment scan.
 const SEGMENT_BYTES: u64 = 256;
 
 /// What scans have yet to visit, all together.

@@ -23,7 +23,9 @@ use crate::handle::{Reactor, attach};
 use crate::inspect::{check, salvage};
 use crate::log::Lease;
 use crate::maintain::{FileWatch, maintain};
-use crate::recover::{Anchor, Muster, Recruit, Rigour, Settings, choose_mode, join, recover};
+use crate::recover::{
+    Anchor, Discovery, NewDevice, Settings, Strictness, choose_mode, join, recover,
+};
 use crate::volume::{Array, Drive, TimeSource};
 use crate::{Durability, Error, Event, LocalDriver, LocalStore, Mode, Result, Summary};
 
@@ -124,12 +126,12 @@ fn attach_to(devices: Vec<Device>) -> Result<(Arc<Array>, Driver)> {
 /// Finds the store, or formats it if asked, and has blank devices join.
 async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -> Result<Anchor> {
     let Setup { geometry, mode, fingerprint_bits, random, .. } = *setup;
-    let recruit = |drive: usize| {
+    let new_device = |drive: usize| {
         let zone_bytes = array.drives[drive].device.zones().map_or(0, |zones| zones.size_bytes);
         let room = Room { capacity_bytes: 0, zone_bytes };
         let segments = u64::from(geometry.segment_count) * room.stride(geometry.segment_bytes);
         let room = Room { capacity_bytes: room.data_offset() + segments, ..room };
-        Recruit {
+        NewDevice {
             drive,
             room,
             id: random[1].wrapping_add(drive as u64) ^ (array.drives.len() as u64) << 32,
@@ -137,16 +139,17 @@ async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -
     };
     let (mut anchor, blanks) = if format {
         let anchor =
-            Anchor::blank(geometry, recruit(0), mode, KeyHash::Sip13, fingerprint_bits, random);
+            Anchor::blank(geometry, new_device(0), mode, KeyHash::Sip13, fingerprint_bits, random);
         anchor.format(array, driver, 0).await?;
         (anchor, (1..array.drives.len()).collect())
     } else {
-        let Muster { anchor, blanks } = Muster::take(array, driver, Rigour::Refuse).await?;
+        let Discovery { anchor, blanks } =
+            Discovery::take(array, driver, Strictness::Refuse).await?;
         (anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?, blanks)
     };
     anchor.check_sizes(array)?;
     setup.settings(array, &anchor)?;
-    let joined = anchor.joined(array, &blanks.into_iter().map(recruit).collect::<Vec<_>>())?;
+    let joined = anchor.joined(array, &blanks.into_iter().map(new_device).collect::<Vec<_>>())?;
     join((array, driver), &mut anchor, joined, || {}).await.map(|()| anchor)
 }
 
@@ -185,7 +188,7 @@ pub async fn inspect(
 ) -> Result<Summary> {
     let (array, driver) = attach_to(devices)?;
     drive(driver.clone(), async {
-        let anchor = Muster::take(&array, &driver, Rigour::Refuse).await?.anchor;
+        let anchor = Discovery::take(&array, &driver, Strictness::Refuse).await?.anchor;
         let anchor = anchor.ok_or(Error::NotAStore { path: array.drives[0].path.clone() })?;
         let volume = setup.settings(&array, &anchor)?.volume(array, &anchor)?;
         match sink {

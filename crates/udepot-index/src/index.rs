@@ -124,7 +124,7 @@ impl Index {
     pub fn get(&self, fingerprint: u64) -> Candidates {
         match self.scanner.run(
             #[inline(always)]
-            move |scanner| self.glance(scanner, fingerprint),
+            move |scanner| self.find_single(scanner, fingerprint),
         ) {
             Some(payload) => Candidates::from_buf_and_len([payload, 0], (payload != 0).into()),
             None => self.search(fingerprint),
@@ -139,7 +139,7 @@ impl Index {
                 fingerprints.iter().take(AHEAD).for_each(|&early| self.prefetch(early));
                 for (place, &fingerprint) in fingerprints.iter().enumerate() {
                     fingerprints.get(place + AHEAD).inspect(|&&later| self.prefetch(later));
-                    match self.glance(scanner, fingerprint) {
+                    match self.find_single(scanner, fingerprint) {
                         Some(0) => each(place, &[]),
                         Some(payload) => each(place, &[payload]),
                         None => each(place, &self.search(fingerprint)),
@@ -150,13 +150,13 @@ impl Index {
     }
 
     #[inline(always)]
-    fn glance(&self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
+    fn find_single(&self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
         let table = self.directory.table(&self.layout, fingerprint);
         table.try_read(
             &self.layout,
             fingerprint,
             #[inline(always)]
-            |slots| slots.glance(scanner, fingerprint),
+            |slots| slots.find_single(scanner, fingerprint),
         )?
     }
 

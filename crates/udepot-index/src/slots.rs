@@ -35,7 +35,7 @@ impl Slots<'_> {
     /// No branch that is hard to predict waits for the slots, so the next lookup's cache miss
     /// can overlap this one's.
     #[inline(always)]
-    pub(crate) fn glance(self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
+    pub(crate) fn find_single(self, scanner: Scanner, fingerprint: u64) -> Option<u64> {
         let (layout, step) = (self.layout, self.layout.step());
         let bucket = layout.bucket(fingerprint);
         self.prefixes.prefetch(bucket);

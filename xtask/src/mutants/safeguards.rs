@@ -318,7 +318,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the clears that come before a scan",
         file: "core/src/engine/scan.rs",
-        code: "is_due && !self.meet_deadlines(port).await?",
+        code: "is_due && !self.meet_deadlines(io).await?",
         without: "false",
         judge: Judge::Simulation,
     },

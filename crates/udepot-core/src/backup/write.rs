@@ -10,7 +10,7 @@ use udepot_log::{Pool, checksum};
 
 use super::frames::Framer;
 use super::{END, ENTRY, GAP, LOST, MODES, PARTED_ENTRY, POOL, STALE_ENTRY, STALE_PARTED_ENTRY};
-use crate::engine::{Engine, Item, Port, Scope};
+use crate::engine::{Engine, IoContext, Item, Scope};
 use crate::fill::{Dimensions, Name, Origin, Times};
 use crate::generate::{Outlet, generate};
 use crate::{Error, Result};
@@ -86,7 +86,7 @@ impl Encoder {
 impl Engine {
     pub(crate) async fn back_up(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         outlet: Outlet<Bytes>,
     ) -> Result<()> {
         let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0, damage: None };
@@ -127,12 +127,12 @@ impl Engine {
 
         // Values are checked here, where a damaged one can be given its key.
         let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: false };
-        let mut found = generate(|outlet| self.scan(port, scope, outlet));
+        let mut found = generate(|outlet| self.scan(io, scope, outlet));
         while let Some(items) = found.next().await {
             for item in items? {
                 match item {
                     Ok(item) if pools.contains(&item.header.pool) => {
-                        self.back_up_item(port, item, &mut encoder).await?;
+                        self.back_up_item(io, item, &mut encoder).await?;
                     }
                     Ok(_) => {}
                     Err(Error::Damaged { path, offset, .. }) => {
@@ -148,15 +148,15 @@ impl Engine {
 
     async fn back_up_item(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         Item { key, value, header, at, .. }: Item,
         encoder: &mut Encoder,
     ) -> Result<()> {
         let name = Name::of(&header, &key);
         if header.large.is_some() {
-            match self.back_up_large(port, name, encoder).await {
+            match self.back_up_large(io, name, encoder).await {
                 Err(Error::Damaged { .. }) => {}
-                Err(error) if self.is_bad_sector(port, at, &error).await => {}
+                Err(error) if self.is_bad_sector(io, at, &error).await => {}
                 other => return other,
             }
         } else if !header.is_damaged && checksum(&value) == header.value_checksum {
@@ -169,16 +169,16 @@ impl Engine {
 
     async fn back_up_large(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         name: Name<'_>,
         encoder: &mut Encoder,
     ) -> Result<()> {
         let key = self.volume.key(name.pool, name.key);
-        let Some(opened) = self.open_hashed(port, key).await? else { return Ok(()) };
+        let Some(opened) = self.open_hashed(io, key).await? else { return Ok(()) };
         let name = Name::of(&opened.stored.header, name.key);
         let kind = if name.is_stale { STALE_PARTED_ENTRY } else { PARTED_ENTRY };
         encoder.begin(kind, name, opened.bytes());
-        let mut parts = std::pin::pin!(opened.parts(port, 0..opened.bytes()));
+        let mut parts = std::pin::pin!(opened.parts(io, 0..opened.bytes()));
         while let Some(part) = parts.next().await {
             encoder.put_part(part.as_deref().unwrap_or_default());
             part?;

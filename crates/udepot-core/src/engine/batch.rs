@@ -6,7 +6,7 @@ use std::sync::Arc;
 use udepot_types::{Action, Operation};
 
 use super::write::deletion;
-use super::{Engine, Port, check_length, outcome};
+use super::{Engine, IoContext, check_length, outcome};
 use crate::log::{Caller, Member, Outcome};
 use crate::volume::PoolCell;
 use crate::{Batch, MAX_BATCH_BYTES, MAX_RECORD_VALUE_BYTES, Part, Result, Version};
@@ -14,7 +14,7 @@ use crate::{Batch, MAX_BATCH_BYTES, MAX_RECORD_VALUE_BYTES, Part, Result, Versio
 impl Engine {
     pub(crate) async fn apply(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         batch: &Batch,
     ) -> Result<Vec<Option<Version>>> {
@@ -32,7 +32,7 @@ impl Engine {
             members.push(Member::new(self.hash_for_write(pool, key), value, intent, writes));
         }
         members.reverse();
-        match self.write_together(port, pool, members).await? {
+        match self.write_together(io, pool, members).await? {
             Outcome::Batched(versions) => Ok(versions),
             other => unreachable!("a batch ended in {other:?}"),
         }
@@ -40,11 +40,11 @@ impl Engine {
 
     pub(super) async fn write_together(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         members: Vec<Member>,
     ) -> Result<Outcome> {
-        let caller = Caller { pool, bell: port.bell() };
+        let caller = Caller { pool, bell: io.bell() };
         outcome(self.with_log(|log| log.admit_batch(caller, members, false))?).await
     }
 }

@@ -12,7 +12,7 @@ use udepot_io::Buffer;
 use udepot_log::CHUNK_POOL;
 use udepot_log::large::Large;
 
-use super::{Engine, Port, check_length};
+use super::{Engine, IoContext, check_length};
 use crate::trace::reached;
 use crate::volume::{Key, PoolCell, Stage, Stored};
 use crate::{Error, Interruption, Part, Result, Value};
@@ -32,21 +32,21 @@ pub(crate) struct Opened {
 impl Engine {
     pub(crate) async fn open(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &PoolCell,
         key: &[u8],
     ) -> Result<Option<Opened>> {
-        let Some(key) = self.resolve(port, pool, self.stage(), key).await? else { return Ok(None) };
-        self.open_hashed(port, key).await
+        let Some(key) = self.resolve(io, pool, self.stage(), key).await? else { return Ok(None) };
+        self.open_hashed(io, key).await
     }
 
     pub(crate) async fn open_hashed(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         key: Key<'_>,
     ) -> Result<Option<Opened>> {
         loop {
-            let Some(live) = self.snapshot(port, key, self.stage()).await?.live else {
+            let Some(live) = self.snapshot(io, key, self.stage()).await?.live else {
                 return Ok(None);
             };
             if let Some(opened) = self.pin(key, live, self.stage()) {
@@ -70,15 +70,15 @@ impl Engine {
     /// A get, whatever the value's length and the pool's deadline.
     pub(super) async fn get_whole(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &PoolCell,
         key: &[u8],
         limit: u64,
     ) -> Result<Option<Value>> {
         loop {
-            let Some(opened) = self.open(port, pool, key).await? else { return Ok(None) };
+            let Some(opened) = self.open(io, pool, key).await? else { return Ok(None) };
             check_length(Part::Value, opened.stored.header.large.map_or(0, Large::bytes), limit)?;
-            if let Some(value) = opened.whole(port).await? {
+            if let Some(value) = opened.whole(io).await? {
                 return Ok(Some(value));
             }
         }
@@ -91,11 +91,11 @@ impl Opened {
     }
 
     /// All of it in memory. `None` if it has changed.
-    pub(super) async fn whole(&self, port: &impl Port) -> Result<Option<Value>> {
+    pub(super) async fn whole(&self, io: &impl IoContext) -> Result<Option<Value>> {
         if self.stored.header.large.is_some() {
             check_length(Part::Value, self.bytes(), self.engine.volume.budget.allowance.get_bytes)?;
         }
-        match self.gather(port, 0..self.bytes()).await {
+        match self.gather(io, 0..self.bytes()).await {
             Ok(buffer) => Ok(Some(Value { range: 0..buffer.len(), buffer, ..self.head })),
             Err(Error::Interrupted { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -103,9 +103,9 @@ impl Opened {
     }
 
     /// The bytes of a range that lies within the value, in one buffer.
-    pub(crate) async fn gather(&self, port: &impl Port, range: Range<u64>) -> Result<Buffer> {
+    pub(crate) async fn gather(&self, io: &impl IoContext, range: Range<u64>) -> Result<Buffer> {
         let (mut buffer, mut filled) = (Buffer::new((range.end - range.start) as usize), 0);
-        let mut parts = std::pin::pin!(self.parts(port, range));
+        let mut parts = std::pin::pin!(self.parts(io, range));
         while let Some(part) = parts.next().await.transpose()? {
             buffer[filled..][..part.len()].copy_from_slice(&part);
             filled += part.len();
@@ -116,20 +116,20 @@ impl Opened {
     /// The same, in order, a chunk at a time.
     pub(crate) fn parts(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         range: Range<u64>,
     ) -> impl Stream<Item = Result<Bytes>> {
         let numbers = match self.stored.header.large {
             Some(large) => large.covering(&range),
             None => 0..u32::from(!range.is_empty()),
         };
-        let port = port.overlapping();
+        let io = io.overlapping();
         stream::iter(numbers)
-            .map(move |number| self.part(port, range.clone(), number))
+            .map(move |number| self.part(io, range.clone(), number))
             .buffered(READ_AHEAD)
     }
 
-    async fn part(&self, port: &impl Port, range: Range<u64>, number: u32) -> Result<Bytes> {
+    async fn part(&self, io: &impl IoContext, range: Range<u64>, number: u32) -> Result<Bytes> {
         let Some(large) = self.stored.header.large else {
             return Ok(Bytes::copy_from_slice(
                 &self.head[range.start as usize..range.end as usize],
@@ -138,15 +138,20 @@ impl Opened {
         let span = large.span(number);
         let [start, end] =
             [range.start, range.end].map(|at| at.clamp(span.start, span.end) - span.start);
-        Ok(Bytes::from(self.chunk(port, large, number).await?).slice(start as usize..end as usize))
+        Ok(Bytes::from(self.chunk(io, large, number).await?).slice(start as usize..end as usize))
     }
 
-    pub(super) async fn chunk(&self, port: &impl Port, large: Large, number: u32) -> Result<Value> {
+    pub(super) async fn chunk(
+        &self,
+        io: &impl IoContext,
+        large: Large,
+        number: u32,
+    ) -> Result<Value> {
         let (engine, key, span) = (&*self.engine, large.chunk(number).key(), large.span(number));
         engine.check_open()?;
         let key = engine.volume.key(CHUNK_POOL, &key);
         let changed = Err(Error::Interrupted { cause: Interruption::Changed });
-        match engine.snapshot(port, key, self.stage).await?.live {
+        match engine.snapshot(io, key, self.stage).await?.live {
             Some((value, _)) if u64::from(value.version) > u64::from(self.head.version) => {
                 reached("a chunk is changed under a reader", || true);
                 changed

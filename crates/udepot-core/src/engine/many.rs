@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use super::{Engine, Port};
+use super::{Engine, IoContext};
 use crate::volume::PoolCell;
 use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
 
@@ -14,7 +14,7 @@ const DEPTH: usize = 128;
 impl Engine {
     pub(crate) async fn get_many(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         keys: &[impl AsRef<[u8]>],
     ) -> Result<Vec<Result<Option<Value>>>> {
@@ -25,7 +25,7 @@ impl Engine {
             });
         }
         self.check_open()?;
-        let port = port.overlapping();
+        let io = io.overlapping();
         let mut results: Vec<_> = keys.iter().map(|_| Ok(None)).collect();
         let (mut running, mut started) = (FuturesUnordered::new(), 0);
         loop {
@@ -39,7 +39,7 @@ impl Engine {
                             self.volume.index.prefetch(self.volume.fingerprint(key.hash))
                         });
                         running.push(async move {
-                            (place, self.get_hashed(port, pool, key, hashed, u64::MAX).await)
+                            (place, self.get_hashed(io, pool, key, hashed, u64::MAX).await)
                         });
                     }
                     Err(error) => results[place] = Err(error),

@@ -31,8 +31,8 @@ pub use transaction::{Commit, Seen, Step, Write};
 pub(crate) use upload::Upload;
 
 /// A handle's way into the engine: where its reads go, and which pump runs the jobs it causes.
-pub(crate) trait Port: Reader {
-    type Overlapping: Port;
+pub(crate) trait IoContext: Reader {
+    type Overlapping: IoContext;
 
     fn bell(&self) -> &Arc<Bell>;
 
@@ -40,7 +40,7 @@ pub(crate) trait Port: Reader {
     fn overlapping(&self) -> &Self::Overlapping;
 }
 
-impl<T: Port> Port for &T {
+impl<T: IoContext> IoContext for &T {
     type Overlapping = T::Overlapping;
 
     #[inline]
@@ -67,9 +67,9 @@ pub(crate) struct Engine {
 
 /// Fails the log when a bug unwinds past it, so that nothing is written from a broken state and
 /// nobody waits for ever.
-pub(crate) struct Tripwire<'a>(pub(crate) &'a Engine);
+pub(crate) struct PanicGuard<'a>(pub(crate) &'a Engine);
 
-impl Drop for Tripwire<'_> {
+impl Drop for PanicGuard<'_> {
     fn drop(&mut self) {
         let cause = std::io::Error::other("uDepot panicked, which is a bug");
         self.0.with_log(|log| log.abandon(Error::io(&self.0.volume.path, "write", cause)));
@@ -99,10 +99,10 @@ impl Engine {
     /// Acts on the log, and then delivers the replies and wake-ups that follow.
     #[inline]
     pub(crate) fn with_log<T>(&self, act: impl FnOnce(&mut Log) -> T) -> T {
-        let tripwire = Tripwire(self);
+        let panic_guard = PanicGuard(self);
         let mut log = self.log.lock();
         let result = act(&mut log);
-        std::mem::forget(tripwire);
+        std::mem::forget(panic_guard);
         let outbox = log.take_outbox();
         drop(log);
         outbox.deliver();

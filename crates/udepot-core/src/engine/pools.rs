@@ -5,7 +5,7 @@ use std::sync::Arc;
 use udepot_log::catalog_record::MAX_PLUGIN_METADATA_BYTES;
 use udepot_log::{Pool, UNKNOWN_POOL};
 
-use super::{Engine, Port, outcome};
+use super::{Engine, IoContext, outcome};
 use crate::log::{Caller, Order, Outcome};
 use crate::volume::{Key, PoolCell, Stage};
 use crate::{Error, Expiry, MAX_POOL_NAME_BYTES, PoolInfo, PoolOptions, Result};
@@ -45,7 +45,7 @@ impl Engine {
 
     pub(crate) async fn create_pool(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         name: &str,
         options: PoolOptions,
     ) -> Result<Arc<PoolCell>> {
@@ -58,44 +58,44 @@ impl Engine {
             name: name.into(),
             quota_bytes: options.quota_bytes.unwrap_or(u64::MAX),
         };
-        match self.order(port, &self.default_pool(), order).await? {
+        match self.order(io, &self.default_pool(), order).await? {
             Outcome::Pool(cell) => Ok(cell),
             other => unreachable!("creating a pool ended in {other:?}"),
         }
     }
 
-    pub(crate) async fn drop_pool(&self, port: &impl Port, name: &str) -> Result<()> {
+    pub(crate) async fn drop_pool(&self, io: &impl IoContext, name: &str) -> Result<()> {
         if name.is_empty() {
             return Err(Error::invalid("the default pool cannot be dropped: clear it"));
         }
-        self.order(port, &self.default_pool(), Order::Drop { name: name.into() }).await.map(drop)
+        self.order(io, &self.default_pool(), Order::Drop { name: name.into() }).await.map(drop)
     }
 
-    pub(crate) async fn clear(&self, port: &impl Port, pool: &Arc<PoolCell>) -> Result<()> {
-        self.order(port, pool, Order::Clear).await.map(drop)
+    pub(crate) async fn clear(&self, io: &impl IoContext, pool: &Arc<PoolCell>) -> Result<()> {
+        self.order(io, pool, Order::Clear).await.map(drop)
     }
 
     pub(crate) async fn clear_at(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         when: Expiry,
     ) -> Result<()> {
-        self.order(port, pool, Order::ClearAt(self.volume.clock.deadline(when))).await.map(drop)
+        self.order(io, pool, Order::ClearAt(self.volume.clock.deadline(when))).await.map(drop)
     }
 
     pub(crate) async fn set_quota(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         bytes: Option<u64>,
     ) -> Result<()> {
-        self.order(port, pool, Order::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
+        self.order(io, pool, Order::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
     }
 
     pub(crate) async fn set_plugin_metadata(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         plugin_metadata: Arc<[u8]>,
     ) -> Result<()> {
@@ -105,18 +105,23 @@ impl Engine {
                 plugin_metadata.len()
             )));
         }
-        self.order(port, pool, Order::PluginMetadata(plugin_metadata)).await.map(drop)
+        self.order(io, pool, Order::PluginMetadata(plugin_metadata)).await.map(drop)
     }
 
-    async fn order(&self, port: &impl Port, pool: &Arc<PoolCell>, order: Order) -> Result<Outcome> {
-        outcome(self.with_log(|log| log.admit_order(Caller { pool, bell: port.bell() }, order))?)
+    async fn order(
+        &self,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        order: Order,
+    ) -> Result<Outcome> {
+        outcome(self.with_log(|log| log.admit_order(Caller { pool, bell: io.bell() }, order))?)
             .await
     }
 
     /// Waits until the clears that are due have landed. Returns false if they cannot be logged,
     /// and so have to be taken for granted.
-    pub(super) async fn meet_deadlines(&self, port: &impl Port) -> Result<bool> {
-        match self.order(port, &self.default_pool(), Order::Settle).await {
+    pub(super) async fn meet_deadlines(&self, io: &impl IoContext) -> Result<bool> {
+        match self.order(io, &self.default_pool(), Order::Settle).await {
             Ok(_) => Ok(true),
             Err(error @ (Error::Closed | Error::Full { .. })) => Err(error),
             // The write that failed may have put the deadline off.
@@ -146,7 +151,7 @@ impl Engine {
     /// As [`hash`](Self::hash), but it waits for the clear. `None` if the pool counts as empty.
     pub(super) async fn resolve<'a>(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &PoolCell,
         stage: Stage,
         key: &'a [u8],
@@ -154,7 +159,7 @@ impl Engine {
         self.check_key(key)?;
         loop {
             match self.hash(pool, stage, key) {
-                Ok(None) if self.meet_deadlines(port).await? => {}
+                Ok(None) if self.meet_deadlines(io).await? => {}
                 // A crash could still undo the drop.
                 Err(gone) if stage != self.stage() => return self.landing().await.and(Err(gone)),
                 other => return other,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use udepot_log::{Address, checksum};
 
-use super::{Engine, Port, check_length, outcome};
+use super::{Engine, IoContext, check_length, outcome};
 use crate::sync::atomic::Ordering::SeqCst;
 use crate::volume::{Count, Extent, Found, Key, PoolCell, Stage, Stored};
 use crate::{Part, Result, Value, Version};
@@ -12,7 +12,7 @@ use crate::{Part, Result, Value, Version};
 pub(super) const UNREADABLE_VALUE: &str = "the key's value is unreadable; put or delete the key";
 
 /// A key's state at one moment.
-pub(super) struct Snapshot {
+pub(super) struct KeyState {
     /// `None` if it is absent or has expired. The value of a large one is empty.
     pub(super) live: Option<(Value, Stored)>,
     /// Whether that rests on a write that has not landed.
@@ -20,7 +20,7 @@ pub(super) struct Snapshot {
 }
 
 /// What the usual get needs of a record.
-enum Glance {
+enum LookupResult {
     Live(Value),
     Expired(Address),
     /// It is damaged, or its value is in chunks.
@@ -31,18 +31,18 @@ impl Engine {
     #[inline]
     pub(crate) async fn get(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
     ) -> Result<Option<Value>> {
         self.check_key(key)?;
-        self.get_hashed(port, pool, key, self.hash(pool, self.stage(), key)?, u64::MAX).await
+        self.get_hashed(io, pool, key, self.hash(pool, self.stage(), key)?, u64::MAX).await
     }
 
     #[inline]
     pub(crate) async fn get_within(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         limit: u64,
@@ -54,14 +54,14 @@ impl Engine {
             hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64,
             limit,
         )?;
-        self.get_hashed(port, pool, key, hashed, limit).await
+        self.get_hashed(io, pool, key, hashed, limit).await
     }
 
     /// `hashed` is what [`hash`](Self::hash) gave. `limit` is on a large value.
     #[inline]
     pub(super) async fn get_hashed(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         hashed: Option<Key<'_>>,
@@ -71,36 +71,34 @@ impl Engine {
             let is_pending =
                 |key| self.stage() == Stage::Decided && self.log.lock().is_pending(key);
             if let Some(key) = hashed.filter(|&key| !is_pending(key)) {
-                let glance = self
-                    .volume
-                    .find_as(port, key, Extent::Whole, |found| self.glance(found))
-                    .await?;
+                let lookup =
+                    self.volume.find_as(io, key, Extent::Whole, |found| self.lookup(found)).await?;
                 self.pass_batch();
-                match glance {
+                match lookup {
                     None => break 'found None,
-                    Some(Glance::Live(value)) => break 'found Some(value),
-                    Some(Glance::Expired(address)) if self.is_latest(key, address) => {
+                    Some(LookupResult::Live(value)) => break 'found Some(value),
+                    Some(LookupResult::Expired(address)) if self.is_latest(key, address) => {
                         break 'found None;
                     }
                     Some(_) => {}
                 }
             }
             // In a box, it adds nothing to the size of the usual get's future.
-            Box::pin(self.get_whole(port, pool, key, limit)).await?
+            Box::pin(self.get_whole(io, pool, key, limit)).await?
         };
         self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
         Ok(value)
     }
 
     #[inline(always)]
-    fn glance(&self, found: Found) -> Glance {
+    fn lookup(&self, found: Found) -> LookupResult {
         let Stored { header, place } = &found.stored;
         match self.volume.clock.system_expiry_ms(header.expiry_ms) {
-            None => Glance::Expired(place.address),
+            None => LookupResult::Expired(place.address),
             Some(expiry_ms) if header.large.is_none() && found.is_sound() => {
-                Glance::Live(found.into_value(expiry_ms))
+                LookupResult::Live(found.into_value(expiry_ms))
             }
-            Some(_) => Glance::Unusual,
+            Some(_) => LookupResult::Unusual,
         }
     }
 
@@ -122,10 +120,10 @@ impl Engine {
     #[inline]
     pub(super) async fn snapshot(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         key: Key<'_>,
         stage: Stage,
-    ) -> Result<Snapshot> {
+    ) -> Result<KeyState> {
         let decided = stage == Stage::Decided;
         // The next lookup sees every write that was decided before this time.
         let mut settled_ms = 0;
@@ -134,28 +132,28 @@ impl Engine {
             let is_pending = pending.is_some();
             let found = match pending {
                 Some(found) => found,
-                None => self.volume.find(port, key, Extent::Whole).await?,
+                None => self.volume.find(io, key, Extent::Whole).await?,
             };
             self.pass_batch();
-            let Some(found) = found else { return Ok(Snapshot { live: None, is_pending }) };
+            let Some(found) = found else { return Ok(KeyState { live: None, is_pending }) };
             let stored = found.stored;
             if let Some(expiry_ms) = self.volume.clock.system_expiry_ms(stored.header.expiry_ms) {
                 if !found.is_sound() {
                     let at = self.volume.geometry.location(stored.place.address);
                     return Err(self.volume.damaged(at, UNREADABLE_VALUE));
                 }
-                return Ok(Snapshot {
+                return Ok(KeyState {
                     live: Some((found.into_value(expiry_ms), stored)),
                     is_pending,
                 });
             }
             if stored.header.expiry_ms <= settled_ms {
-                return Ok(Snapshot { live: None, is_pending });
+                return Ok(KeyState { live: None, is_pending });
             }
             // A write that was decided before it expired, such as a touch, means that it never did.
             settled_ms = self.volume.clock.now().store_ms;
             if self.is_latest(key, stored.place.address) {
-                return Ok(Snapshot { live: None, is_pending: false });
+                return Ok(KeyState { live: None, is_pending: false });
             }
             // The write that failed may be a later one, of another key.
             if !decided

@@ -10,7 +10,7 @@ use udepot_log::record::{Header, Kind};
 use udepot_log::{Location, checksum};
 
 use super::read::UNREADABLE_VALUE;
-use super::{Engine, Port};
+use super::{Engine, IoContext};
 use crate::generate::Outlet;
 use crate::log::{Log, ScanId, Sighting};
 use crate::volume::{Part, PoolCell, ReadAhead, Stage, Stretch};
@@ -88,14 +88,14 @@ impl Engine {
     /// Sends what each read finds. Damage is an item, and any other error the end.
     pub(crate) async fn scan(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         scope: &Scope,
         outlet: Outlet<Vec<Result<Item>>>,
     ) -> Result<()> {
         self.check_open()?;
-        let port = port.overlapping();
+        let io = io.overlapping();
         let is_due = self.log.lock().due(self.stage()).is_some();
-        let is_overdue = is_due && !self.meet_deadlines(port).await?;
+        let is_overdue = is_due && !self.meet_deadlines(io).await?;
         if self.stage() == Stage::Decided && !self.log.lock().is_settled() {
             self.landing().await?;
         }
@@ -114,7 +114,7 @@ impl Engine {
                     log.next_stretch(id, &busy)?.filter(|_| busy.len() < READS_IN_FLIGHT)
                 {
                     busy.push(stretch.generation);
-                    reads.push(async move { (stretch, self.read_stretch(port, stretch).await) });
+                    reads.push(async move { (stretch, self.read_stretch(io, stretch).await) });
                 }
                 Ok::<_, Error>(())
             })?;
@@ -124,8 +124,7 @@ impl Engine {
                 scan.sift(stretch, Bytes::from_owner(buffer?), &mut lookups)
             } else {
                 let some = lookups.split_off(lookups.len().saturating_sub(LOOKUPS_IN_FLIGHT));
-                let found =
-                    join_all(some.into_iter().map(|lookup| scan.look_up(port, lookup))).await;
+                let found = join_all(some.into_iter().map(|lookup| scan.look_up(io, lookup))).await;
                 found.into_iter().filter_map(Result::transpose).collect()
             };
             outlet.send(items).await;
@@ -133,18 +132,18 @@ impl Engine {
     }
 
     /// Bad sectors are zeros in the result, and so show as damage.
-    async fn read_stretch(&self, port: &impl Port, stretch: Stretch) -> Result<Buffer> {
+    async fn read_stretch(&self, io: &impl IoContext, stretch: Stretch) -> Result<Buffer> {
         let volume = &*self.volume;
         let (start, unit) = (stretch.start(volume), volume.geometry.write_unit_bytes as usize);
-        match stretch.read(volume, port).await {
-            Err(error) if self.is_bad_sector(port, start, &error).await => {}
+        match stretch.read(volume, io).await {
+            Err(error) if self.is_bad_sector(io, start, &error).await => {}
             other => return other,
         }
         let mut buffer = Buffer::zeroed(stretch.read_bytes(volume));
         for (number, into) in buffer.chunks_mut(unit).enumerate() {
-            match volume.read(port, start.plus(number * unit), unit).await {
+            match volume.read(io, start.plus(number * unit), unit).await {
                 Ok(bytes) => into.copy_from_slice(&bytes),
-                Err(error) if self.is_bad_sector(port, start, &error).await => {}
+                Err(error) if self.is_bad_sector(io, start, &error).await => {}
                 Err(error) => return Err(error),
             }
         }
@@ -155,23 +154,23 @@ impl Engine {
     /// bytes. A device that has gone must end a scan, or a backup would come out empty.
     pub(crate) async fn is_bad_sector(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         at: Location,
         error: &Error,
     ) -> bool {
         let (drive, _) = split_position(self.volume.placement.position(at));
         let unit = self.volume.geometry.write_unit_bytes as usize;
-        matches!(error, Error::Io { .. }) && port.read(position(drive, 0), unit).await.is_ok()
+        matches!(error, Error::Io { .. }) && io.read(position(drive, 0), unit).await.is_ok()
     }
 }
 
 impl Scan<'_> {
-    async fn look_up(&self, port: &impl Port, (pool, key): Lookup) -> Result<Option<Item>> {
+    async fn look_up(&self, io: &impl IoContext, (pool, key): Lookup) -> Result<Option<Item>> {
         if !self.scope.takes(&key) {
             return Ok(None);
         }
         let engine = self.engine;
-        let snapshot = engine.snapshot(port, engine.volume.key(pool, &key), engine.stage()).await?;
+        let snapshot = engine.snapshot(io, engine.volume.key(pool, &key), engine.stage()).await?;
         Ok(snapshot.live.map(|(value, stored)| Item {
             key: key.into(),
             expiry_ms: value.expiry_ms,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::write::{deletion, keeping};
-use super::{Engine, Opened, Port, check_length, outcome};
+use super::{Engine, IoContext, Opened, check_length, outcome};
 use crate::log::{Answer, Caller, Guard, Intent, Look, Member, Outcome};
 use crate::trace::reached;
 use crate::volume::{PoolCell, Stage, Stored};
@@ -116,15 +116,15 @@ impl Engine {
 
     pub(crate) async fn see(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &PoolCell,
         key: &[u8],
     ) -> Result<Seen> {
         loop {
-            let Some(key) = self.resolve(port, pool, Stage::Decided, key).await? else {
+            let Some(key) = self.resolve(io, pool, Stage::Decided, key).await? else {
                 return Ok(Seen { live: None, is_pending: false });
             };
-            let snapshot = self.snapshot(port, key, Stage::Decided).await?;
+            let snapshot = self.snapshot(io, key, Stage::Decided).await?;
             let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
             let live = match snapshot.live.map(|live| self.pin(key, live, Stage::Decided)) {
                 Some(None) => continue,
@@ -138,12 +138,12 @@ impl Engine {
 
     pub(crate) fn commit(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         steps: &[Step<'_>],
         is_pending: bool,
     ) -> Result<Commit> {
-        let caller = Caller { pool, bell: port.bell() };
+        let caller = Caller { pool, bell: io.bell() };
         // A record lands after all that was decided before it. A delete may need none.
         let is_put = |step: &Step<'_>| matches!(step.write, Some(Write::Put { .. }));
         let reveals = is_pending && !steps.iter().any(is_put);

@@ -10,7 +10,7 @@ use udepot_log::large::Large;
 use udepot_log::record::Header;
 
 use super::write::{Label, deletion, keeping};
-use super::{Engine, Opened, Port, check_length};
+use super::{Engine, IoContext, Opened, check_length};
 use crate::log::{Guard, Intent, Look, Member, Outcome};
 use crate::volume::{Key, PoolCell, Stage, Stored};
 use crate::{
@@ -30,18 +30,18 @@ struct Latest<'a> {
 impl Engine {
     pub(crate) async fn update(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         mut change: impl FnMut(Option<&Value>) -> Change,
     ) -> Result<Option<Version>> {
         loop {
             let Latest { key: hashed, live, is_pending, guard } =
-                self.latest(port, pool, key).await?;
+                self.latest(io, pool, key).await?;
             let (value, old) = match live {
                 Some(live @ (_, Stored { header, .. })) if header.large.is_some() => {
                     let Some(opened) = self.pin(hashed, live, Stage::Decided) else { continue };
-                    let Some(value) = Box::pin(opened.whole(port)).await? else { continue };
+                    let Some(value) = Box::pin(opened.whole(io)).await? else { continue };
                     (Some(value), Some(header))
                 }
                 live => live.map(|(value, stored)| (value, stored.header)).unzip(),
@@ -49,14 +49,14 @@ impl Engine {
             let current = value.as_ref().map(Value::version);
             let outcome = match change(value.as_ref()) {
                 Change::Keep => return self.settle(is_pending).await.map(|()| current),
-                Change::Delete => self.write(port, pool, key, &[], &deletion(guard)).await?,
+                Change::Delete => self.write(io, pool, key, &[], &deletion(guard)).await?,
                 Change::Put { options: Some(options), .. } if !options.condition.holds(current) => {
                     self.settle(is_pending).await?;
                     return Err(Error::ConditionFailed { current, position: 0 });
                 }
                 Change::Put { value, options, .. } => {
                     let label = options.map_or(keeping(old.as_ref(), guard), |new| self.label(new));
-                    self.store(port, pool, key, &value, Label { guard, ..label }).await?
+                    self.store(io, pool, key, &value, Label { guard, ..label }).await?
                 }
                 other => unreachable!("the store cannot make {other:?}"),
             };
@@ -70,14 +70,14 @@ impl Engine {
 
     pub(crate) async fn touch(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         expiry: Expiry,
     ) -> Result<bool> {
         let expiry_ms = self.volume.clock.deadline(expiry);
         loop {
-            let Latest { live, is_pending, guard, .. } = self.latest(port, pool, key).await?;
+            let Latest { live, is_pending, guard, .. } = self.latest(io, pool, key).await?;
             let Some((value, Stored { header: old, .. })) = live else {
                 return self.settle(is_pending).await.map(|()| false);
             };
@@ -86,7 +86,7 @@ impl Engine {
                 guard,
                 is_kept: false,
             };
-            if !matches!(self.write(port, pool, key, &value, &intent).await?, Outcome::Conflict) {
+            if !matches!(self.write(io, pool, key, &value, &intent).await?, Outcome::Conflict) {
                 return Ok(true);
             }
         }
@@ -94,7 +94,7 @@ impl Engine {
 
     pub(crate) async fn put_range(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         (offset, bytes): (u64, &[u8]),
@@ -104,7 +104,7 @@ impl Engine {
         let end = offset.saturating_add(bytes.len() as u64);
         loop {
             let Latest { key: hashed, live, is_pending, guard } =
-                self.latest(port, pool, key).await?;
+                self.latest(io, pool, key).await?;
             let current = live.as_ref().map(|(value, _)| value.version());
             let checked = match live.filter(|_| condition.holds(current)) {
                 Some((_, old)) if end > old.header.whole_bytes() => {
@@ -119,7 +119,7 @@ impl Engine {
             let label = keeping(Some(&old.header), guard);
             let outcome = if let Some(large) = old.header.large {
                 let Some(opened) = self.pin(hashed, (value, old), Stage::Decided) else { continue };
-                let chunks = match self.patched(port, &opened, large, offset, bytes).await {
+                let chunks = match self.patched(io, &opened, large, offset, bytes).await {
                     Err(Error::Interrupted { .. }) => continue,
                     chunks => chunks?,
                 };
@@ -129,11 +129,11 @@ impl Engine {
                 let [first, last] =
                     [false, true].map(|writes| Member::new(hashed, &[], intent, writes));
                 let members = [first].into_iter().chain(chunks).chain([last]).collect();
-                self.write_together(port, pool, members).await?
+                self.write_together(io, pool, members).await?
             } else {
                 let mut new = value.to_vec();
                 new[offset as usize..end as usize].copy_from_slice(bytes);
-                self.write(port, pool, key, &new, &label.intent(&new)).await?
+                self.write(io, pool, key, &new, &label.intent(&new)).await?
             };
             match outcome {
                 Outcome::Conflict => {}
@@ -146,7 +146,7 @@ impl Engine {
     /// The writes of the chunks that `bytes` at `offset` fall in.
     async fn patched(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         opened: &Opened,
         large: Large,
         offset: u64,
@@ -160,7 +160,7 @@ impl Engine {
             let mut new = if part == span {
                 part_bytes.to_vec()
             } else {
-                opened.chunk(port, large, number).await?.to_vec()
+                opened.chunk(io, large, number).await?.to_vec()
             };
             new[(part.start - span.start) as usize..][..part_bytes.len()]
                 .copy_from_slice(part_bytes);
@@ -175,14 +175,14 @@ impl Engine {
 
     async fn latest<'a>(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &PoolCell,
         key: &'a [u8],
     ) -> Result<Latest<'a>> {
         loop {
             self.log.lock().check_writable()?;
-            let Some(key) = self.resolve(port, pool, Stage::Decided, key).await? else { continue };
-            let snapshot = self.snapshot(port, key, Stage::Decided).await?;
+            let Some(key) = self.resolve(io, pool, Stage::Decided, key).await? else { continue };
+            let snapshot = self.snapshot(io, key, Stage::Decided).await?;
             let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
             let seen = snapshot.live.as_ref().map(|(_, old)| Look::of(&old.header));
             return Ok(Latest {

@@ -11,7 +11,7 @@ use udepot_log::large::{Chunk, Large};
 use udepot_log::record::{Header, Kind};
 
 use super::write::Label;
-use super::{Engine, Port, check_length, outcome};
+use super::{Engine, IoContext, check_length, outcome};
 use crate::log::{Answer, Caller, Guard, Intent, Outcome};
 use crate::volume::PoolCell;
 use crate::{Error, Interruption, Part, Result};
@@ -40,11 +40,11 @@ impl Upload {
         Ok(Self { engine, pool, key, held, bytes: 0, id: None, chunks: 0, answers, failure: None })
     }
 
-    pub(crate) async fn write(&mut self, port: &impl Port, bytes: &[u8]) -> Result<()> {
+    pub(crate) async fn write(&mut self, io: &impl IoContext, bytes: &[u8]) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
         // It stays if this future is dropped, since the caller cannot know how much was taken.
         self.failure = Some(Error::Interrupted { cause: Interruption::Write });
-        let result = self.take(port, bytes).await;
+        let result = self.take(io, bytes).await;
         if result.is_err() {
             self.wait_for_all().await.ok();
         }
@@ -52,7 +52,7 @@ impl Upload {
         result
     }
 
-    async fn take(&mut self, port: &impl Port, mut bytes: &[u8]) -> Result<()> {
+    async fn take(&mut self, io: &impl IoContext, mut bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
         let budget = &self.engine.volume.budget;
         if self.bytes <= budget.record_bytes as u64 {
@@ -65,7 +65,7 @@ impl Upload {
         let missing = held.len().next_multiple_of(each) - held.len();
         held.extend(bytes.split_off(..missing.min(bytes.len())).expect("measured"));
         for chunk in held.chunks_exact(each).chain(bytes.chunks_exact(each)) {
-            self.send(port, chunk).await?;
+            self.send(io, chunk).await?;
         }
         held.drain(..held.len() / each * each);
         held.extend(&bytes[bytes.len() / each * each..]);
@@ -73,7 +73,7 @@ impl Upload {
         Ok(())
     }
 
-    async fn send(&mut self, port: &impl Port, bytes: &[u8]) -> Result<()> {
+    async fn send(&mut self, io: &impl IoContext, bytes: &[u8]) -> Result<()> {
         if self.answers.len() == WINDOW {
             outcome(self.answers.pop_front().expect("counted")).await?;
         }
@@ -85,7 +85,7 @@ impl Upload {
             guard: Guard::Chunk(chunk),
             is_kept: false,
         };
-        let (key, caller) = (chunk.key(), Caller { pool: &self.pool, bell: port.bell() });
+        let (key, caller) = (chunk.key(), Caller { pool: &self.pool, bell: io.bell() });
         let key = engine.volume.key(CHUNK_POOL, &key);
         self.answers.push_back(engine.with_log(|log| log.admit(caller, key, bytes, &intent))?);
         self.chunks += 1;
@@ -98,16 +98,13 @@ impl Upload {
         answers.into_iter().try_for_each(|answer| answer.map(drop))
     }
 
-    pub(crate) async fn finish(mut self, port: &impl Port, label: Label) -> Result<Outcome> {
+    pub(crate) async fn finish(mut self, io: &impl IoContext, label: Label) -> Result<Outcome> {
         self.failure.take().map_or(Ok(()), Err)?;
         let held = std::mem::take(&mut self.held);
         if self.bytes <= self.engine.volume.budget.record_bytes as u64 {
-            return self
-                .engine
-                .write(port, &self.pool, &self.key, &held, &label.intent(&held))
-                .await;
+            return self.engine.write(io, &self.pool, &self.key, &held, &label.intent(&held)).await;
         }
-        let sent = if held.is_empty() { Ok(()) } else { self.send(port, &held).await };
+        let sent = if held.is_empty() { Ok(()) } else { self.send(io, &held).await };
         sent.and(self.wait_for_all().await)?;
         // A reader knows a chunk that has changed by a version above the head's.
         if label.version.is_some() {
@@ -117,7 +114,7 @@ impl Upload {
             ((self.bytes - 1) as u32, self.engine.volume.budget.chunk_bytes);
         let mut intent = label.intent(&[]);
         intent.header.large = self.id.map(|id| Large { id, last_byte, chunk_bytes });
-        self.engine.write(port, &self.pool, &self.key, &[], &intent).await
+        self.engine.write(io, &self.pool, &self.key, &[], &intent).await
     }
 }
 

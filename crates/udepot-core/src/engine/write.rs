@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use udepot_log::record::{Header, Kind, Marks};
 
-use super::{Engine, Port, Upload, outcome};
+use super::{Engine, IoContext, Upload, outcome};
 use crate::log::{Caller, Guard, Intent, Outcome};
 use crate::volume::PoolCell;
 use crate::{Condition, PutOptions, Result, Version};
@@ -54,23 +54,23 @@ pub(super) fn deletion(guard: Guard) -> Intent {
 impl Engine {
     pub(crate) async fn put(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         value: &[u8],
         options: PutOptions,
     ) -> Result<Version> {
-        self.store(port, pool, key, value, self.label(options)).await.map(Outcome::version)
+        self.store(io, pool, key, value, self.label(options)).await.map(Outcome::version)
     }
 
     pub(crate) async fn delete(
         &self,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         condition: Condition,
     ) -> Result<bool> {
-        match self.write(port, pool, key, &[], &deletion(Guard::Condition(condition))).await? {
+        match self.write(io, pool, key, &[], &deletion(Guard::Condition(condition))).await? {
             Outcome::Deleted { existed } => Ok(existed),
             other => unreachable!("a delete ended in {other:?}"),
         }
@@ -97,37 +97,36 @@ impl Engine {
     #[inline]
     pub(super) async fn store(
         self: &Arc<Self>,
-        port: &impl Port,
+        io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
         value: &[u8],
         label: Label,
     ) -> Result<Outcome> {
         if value.len() <= self.volume.budget.record_bytes {
-            let answer = self.write(port, pool, key, value, &label.intent(value));
+            let answer = self.write(io, pool, key, value, &label.intent(value));
             return answer.await;
         }
         Box::pin(async {
             let mut upload = Upload::new(self, pool, key)?;
-            upload.write(port, value).await?;
-            upload.finish(port, label).await
+            upload.write(io, value).await?;
+            upload.finish(io, label).await
         })
         .await
     }
 
     /// Admits the write of one record.
     #[inline]
-    pub(super) fn write<P: Port>(
+    pub(super) fn write<P: IoContext>(
         &self,
-        port: &P,
+        io: &P,
         pool: &Arc<PoolCell>,
         key: &[u8],
         value: &[u8],
         intent: &Intent,
     ) -> impl Future<Output = Result<Outcome>> + use<P> {
         let answer = self.check_key(key).and_then(|()| {
-            let (caller, key) =
-                (Caller { pool, bell: port.bell() }, self.hash_for_write(pool, key));
+            let (caller, key) = (Caller { pool, bell: io.bell() }, self.hash_for_write(pool, key));
             self.with_log(|log| log.admit(caller, key, value, intent))
         });
         async { outcome(answer?).await }

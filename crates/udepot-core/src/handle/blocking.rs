@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use udepot_io::Buffer;
 
-use super::owner::Owner;
+use super::shared::SharedState;
 use super::workers::Worker;
 use crate::Result;
-use crate::engine::{Engine, Port};
+use crate::engine::{Engine, IoContext};
 use crate::log::Bell;
 use crate::volume::{Array, PoolCell, Reader};
 
@@ -30,7 +30,7 @@ use crate::volume::{Array, PoolCell, Reader};
 /// ```
 #[derive(Clone)]
 pub struct BlockingStore {
-    pub(super) owner: Arc<Owner>,
+    pub(super) shared: Arc<SharedState>,
     pub(super) pool: Arc<PoolCell>,
 }
 
@@ -40,21 +40,21 @@ pub(super) struct Caller<'a> {
 }
 
 impl BlockingStore {
-    pub(super) fn new(owner: Arc<Owner>, pool: Arc<PoolCell>) -> Self {
-        Self { owner, pool }
+    pub(super) fn new(shared: Arc<SharedState>, pool: Arc<PoolCell>) -> Self {
+        Self { shared, pool }
     }
 
     /// As [`Store::close`](crate::Store::close).
     pub fn close(&self) -> Result<()> {
-        pollster::block_on(self.owner.close())
+        pollster::block_on(self.shared.close())
     }
 
     pub(super) fn engine(&self) -> &Arc<Engine> {
-        &self.owner.engine
+        &self.shared.engine
     }
 
-    pub(super) fn port(&self) -> Result<Caller<'_>> {
-        Ok(Caller { array: &self.engine().volume.array, worker: self.owner.worker()? })
+    pub(super) fn io(&self) -> Result<Caller<'_>> {
+        Ok(Caller { array: &self.engine().volume.array, worker: self.shared.worker()? })
     }
 }
 
@@ -69,7 +69,7 @@ impl Reader for Caller<'_> {
     }
 }
 
-impl Port for Caller<'_> {
+impl IoContext for Caller<'_> {
     type Overlapping = Worker;
 
     fn overlapping(&self) -> &Worker {
@@ -93,7 +93,7 @@ fn a_crowd_of_reads_goes_to_the_worker_until_it_is_gone() {
     let builder = crate::Store::builder(directory.path().join("store")).capacity(32 << 20);
     let store = builder.create().unwrap().blocking();
     store.put("k", "v").unwrap();
-    let worker = store.owner.worker().unwrap();
+    let worker = store.shared.worker().unwrap();
 
     let crowd: Vec<_> = (0..10_000).map(|_| worker.count_blocking_read()).collect();
     assert!(!crowd[0].is_for_worker && crowd[9_999].is_for_worker);

@@ -7,8 +7,8 @@ use udepot_io::Backend;
 use udepot_log::superblock::KeyHash;
 
 use super::options::{Opening, Options, Place};
-use super::owner::Owner;
-use super::workers::Staffing;
+use super::shared::SharedState;
+use super::workers::ThreadSettings;
 use crate::{Durability, Mode, Result, Store};
 
 /// Opens or creates a [`Store`]. [`Store::builder`] makes one.
@@ -30,12 +30,12 @@ use crate::{Durability, Mode, Result, Store};
 #[must_use]
 pub struct Builder {
     pub(super) options: Options,
-    staffing: Staffing,
+    thread_settings: ThreadSettings,
 }
 
 impl Builder {
     pub(super) fn new(path: &Path) -> Self {
-        Self { options: Options::new(path), staffing: Staffing::default() }
+        Self { options: Options::new(path), thread_settings: ThreadSettings::default() }
     }
 
     /// Gives the store a further file or drive, up to [`MAX_DEVICES`](crate::MAX_DEVICES). Writes
@@ -219,13 +219,13 @@ impl Builder {
     /// How many workers do the I/O of [`Store`] handles, from 1 to 1024. The default is one for
     /// each core, up to four. They start when first needed, which is never for local handles.
     pub fn threads(mut self, count: usize) -> Self {
-        self.staffing.threads = Some(count);
+        self.thread_settings.threads = Some(count);
         self
     }
 
     /// Pins each worker to a core of its own, among those that the opening thread may use.
     pub fn pin_workers(mut self, pinned: bool) -> Self {
-        self.staffing.pinned = pinned;
+        self.thread_settings.pinned = pinned;
         self
     }
 
@@ -233,7 +233,7 @@ impl Builder {
     /// a local handle for a lone read. This spends processor time to save the wake-up. The default
     /// is 100 µs, and zero turns it off. Reads that take longer are seldom polled for.
     pub fn spin(mut self, limit: Duration) -> Self {
-        self.staffing.spin = Some(limit);
+        self.thread_settings.spin = Some(limit);
         self
     }
 
@@ -266,6 +266,6 @@ impl Builder {
     }
 
     fn start(self, opening: Opening) -> Result<Store> {
-        Owner::start(self.options, self.staffing, opening).map(Store::new)
+        SharedState::start(self.options, self.thread_settings, opening).map(Store::new)
     }
 }

@@ -6,7 +6,7 @@ use udepot_io::Driver;
 use udepot_log::superblock::Superblock;
 
 use super::options::{Opening, Options};
-use crate::recover::{Anchor, Muster, Rigour, read_superblock};
+use crate::recover::{Anchor, Discovery, Strictness, read_superblock};
 use crate::volume::Array;
 use crate::{Error, Mode, Result};
 
@@ -64,7 +64,8 @@ impl Options {
         driver: &Driver,
         opening: Opening,
     ) -> Result<Contents> {
-        let Muster { anchor, blanks } = Muster::take(array, driver, Rigour::Refuse).await?;
+        let Discovery { anchor, blanks } =
+            Discovery::take(array, driver, Strictness::Refuse).await?;
         let blank = blanks.first().map(|&blank| array.drives[blank].path.clone());
         if let Some(path) = blank.clone().filter(|_| opening == Opening::Open) {
             return Err(Error::NotAStore { path });

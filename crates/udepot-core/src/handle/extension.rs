@@ -52,12 +52,12 @@ macro_rules! transact {
                     return Ok(seen);
                 }
                 // In a box, it adds nothing to the size of every run's future.
-                Box::pin(async { self.engine().see(&self.port()?, &self.pool, key).await }).await
+                Box::pin(async { self.engine().see(&self.io()?, &self.pool, key).await }).await
             }
 
             async fn gather(&self, seen: &Seen, range: Range<u64>) -> Result<Option<Bytes>> {
                 let opened = seen.opened().expect("the value is large");
-                match opened.gather(&self.port()?, range).await {
+                match opened.gather(&self.io()?, range).await {
                     Err(Error::Interrupted { .. }) => Ok(None),
                     read => Ok(Some(Bytes::from_owner(read?))),
                 }
@@ -68,7 +68,7 @@ macro_rules! transact {
             }
 
             fn commit(&self, steps: &[Step<'_>], is_pending: bool) -> Result<Commit> {
-                self.engine().commit(&self.port()?, &self.pool, steps, is_pending)
+                self.engine().commit(&self.io()?, &self.pool, steps, is_pending)
             }
         }
     )*};
@@ -122,7 +122,7 @@ impl<'a> Site<'a> {
 
 /// Stores bytes with the handle's pool. They outlast a clear, go with a drop, and are in backups.
 pub async fn set_plugin_metadata(pool: &Store, plugin_metadata: Arc<[u8]>) -> Result<()> {
-    pool.engine().set_plugin_metadata(&pool.port()?, &pool.pool, plugin_metadata).await
+    pool.engine().set_plugin_metadata(&pool.io()?, &pool.pool, plugin_metadata).await
 }
 
 /// A pool's keys in order, as all writers change them.
@@ -134,7 +134,7 @@ pub struct OrderedKeys {
 impl OrderedKeys {
     /// Scans the handle's pool, while writes go on.
     pub async fn build(pool: &Store, limit_bytes: usize) -> Result<Self> {
-        let (engine, port) = (pool.engine(), pool.port()?);
+        let (engine, io) = (pool.engine(), pool.io()?);
         let ordering = engine.with_log(|log| log.begin_ordering(&pool.pool, limit_bytes))?;
         // What was decided before this must be there for the scan to find.
         if !engine.is_read_only {
@@ -142,7 +142,7 @@ impl OrderedKeys {
         }
         let scope =
             Scope { pool: Some(pool.pool.clone()), prefix: Vec::new(), checks_values: false };
-        let mut reads = generate(|outlet| engine.scan(&port, &scope, outlet));
+        let mut reads = generate(|outlet| engine.scan(&io, &scope, outlet));
         while let Some(items) = reads.next().await {
             // A key that is unreadable cannot be listed, and a list without it would be wrong.
             let items = items?.into_iter().collect::<Result<Vec<_>>>()?;

@@ -139,9 +139,9 @@ impl Filler {
                     name => self.store.create_pool(name, PoolOptions::new())?,
                 };
                 if !settings.plugin_metadata.is_empty() {
-                    let (port, plugin_metadata) = (pool.port()?, settings.plugin_metadata.clone());
+                    let (io, plugin_metadata) = (pool.io()?, settings.plugin_metadata.clone());
                     pollster::block_on(pool.engine().set_plugin_metadata(
-                        &port,
+                        &io,
                         &pool.pool,
                         plugin_metadata,
                     ))?;

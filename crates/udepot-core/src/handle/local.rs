@@ -12,8 +12,8 @@ use std::time::Duration;
 use futures_util::future::{self, Either};
 use udepot_io::{Buffer, Doorbell, Driver, Watcher};
 
-use super::owner::{Guest, Owner};
-use crate::engine::{Engine, Port, Pump};
+use super::shared::{AttachedDriver, SharedState};
+use crate::engine::{Engine, IoContext, Pump};
 use crate::log::Bell;
 use crate::volume::{PoolCell, Reader};
 use crate::{Error, Result};
@@ -40,14 +40,14 @@ pub struct LocalDriver {
     spin: Duration,
 }
 
-/// The pump goes before the owner, whose closing waits for the pump's jobs.
+/// The pump goes before the shared state, whose closing waits for the pump's jobs.
 pub(super) struct Attachment {
     pump: RefCell<Option<Pump>>,
     engine: Arc<Engine>,
     driver: Driver,
     bell: Arc<Bell>,
-    guest: Arc<Guest>,
-    _owner: Option<Arc<Owner>>,
+    attached: Arc<AttachedDriver>,
+    _shared: Option<Arc<SharedState>>,
 }
 
 /// What wakes the task when the kernel has completions.
@@ -100,20 +100,27 @@ impl Reactor {
 
 pub(crate) fn attach(
     engine: &Arc<Engine>,
-    owner: Option<Arc<Owner>>,
+    shared: Option<Arc<SharedState>>,
     pool: Arc<PoolCell>,
     reactor: impl FnOnce(Doorbell) -> io::Result<Reactor>,
 ) -> Result<(LocalStore, LocalDriver)> {
     let failed = |cause| Error::io(&engine.volume.path, "start I/O on", cause);
     let driver = engine.volume.array.driver()?;
     let reactor = reactor(driver.doorbell()).map_err(failed)?;
-    let guest = Arc::new(Guest { remote: driver.remote(), is_busy: AtomicBool::new(false) });
-    owner.iter().for_each(|owner| owner.welcome(&guest));
-    let spin = owner.as_deref().map_or(Duration::ZERO, Owner::spin);
+    let attached =
+        Arc::new(AttachedDriver { remote: driver.remote(), is_busy: AtomicBool::new(false) });
+    shared.iter().for_each(|shared| shared.register(&attached));
+    let spin = shared.as_deref().map_or(Duration::ZERO, SharedState::spin);
     let bell = Arc::<Bell>::default();
     let pump = RefCell::new(Some(Pump::new(engine.clone(), driver.clone(), bell.clone())));
-    let attachment =
-        Rc::new(Attachment { pump, engine: engine.clone(), driver, bell, guest, _owner: owner });
+    let attachment = Rc::new(Attachment {
+        pump,
+        engine: engine.clone(),
+        driver,
+        bell,
+        attached,
+        _shared: shared,
+    });
     let driver = LocalDriver { attachment: Rc::downgrade(&attachment), reactor, spin };
     Ok((LocalStore { attachment, pool }, driver))
 }
@@ -124,7 +131,7 @@ impl LocalStore {
     }
 
     #[inline]
-    pub(super) fn port(&self) -> Result<&Attachment> {
+    pub(super) fn io(&self) -> Result<&Attachment> {
         if self.attachment.has_driver() { Ok(&self.attachment) } else { Err(Error::DriverStopped) }
     }
 }
@@ -147,7 +154,7 @@ impl Reader for Attachment {
     }
 }
 
-impl Port for Attachment {
+impl IoContext for Attachment {
     type Overlapping = Self;
 
     fn overlapping(&self) -> &Self {
@@ -163,7 +170,7 @@ impl Port for Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         // The driver's task ends at its next poll.
-        self.guest.remote.wake();
+        self.attached.remote.wake();
     }
 }
 
@@ -178,7 +185,7 @@ impl Future for LocalDriver {
             pump.poll(context);
         }
         attachment.driver.turn(context.waker());
-        attachment.guest.is_busy.store(attachment.driver.is_busy(), Relaxed);
+        attachment.attached.is_busy.store(attachment.driver.is_busy(), Relaxed);
         if attachment.driver.is_worth_polling(self.spin) {
             self.reactor.poll_again(context);
         }

@@ -1,6 +1,6 @@
 //! How a method is written once for the three handles.
 //!
-//! Each handle has `engine()`, `port()` and `pool`. A body is async code that uses only those.
+//! Each handle has `engine()`, `io()` and `pool`. A body is async code that uses only those.
 //!
 //! Blocking is by `pollster`, which has no thread-local state, and so works in the destructors that
 //! run when a thread or a C program ends.

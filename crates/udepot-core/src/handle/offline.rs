@@ -11,7 +11,7 @@ use super::options::{Opening, Options};
 use crate::backup::Backup;
 use crate::fill::{Dimensions, Origin, Sink, Times};
 use crate::inspect::{check, salvage};
-use crate::recover::{Anchor, Muster, Rigour, last_served, read_seals, staleness};
+use crate::recover::{Anchor, Discovery, Strictness, last_served, read_seals, staleness};
 use crate::volume::{Array, Drive, Volume};
 use crate::{Builder, Error, Event, Mode, Result, Summary};
 
@@ -20,17 +20,18 @@ fn for_reading(options: &Options) -> Options {
 }
 
 /// The store, locked for reading and with an empty index.
-fn volume(options: &Options, rigour: Rigour) -> Result<(Volume, Driver, Anchor)> {
+fn volume(options: &Options, strictness: Strictness) -> Result<(Volume, Driver, Anchor)> {
     let options = for_reading(options);
     options.check_places()?;
     let drives = options.places.iter().map(|place| options.drive(place, Opening::Open));
     let mut array = Array::new(drives.collect::<Result<_>>()?);
     let mut driver = array.driver()?;
-    let Muster { anchor, blanks } = driver.block_on(Muster::take(&array, &driver, rigour))?;
+    let Discovery { anchor, blanks } =
+        driver.block_on(Discovery::take(&array, &driver, strictness))?;
     let Some(anchor) = anchor.filter(|_| blanks.is_empty()) else {
         return Err(Error::NotAStore { path: array.drives[blanks[0]].path.clone() });
     };
-    if rigour == Rigour::Refuse {
+    if strictness == Strictness::Refuse {
         anchor.check_sizes(&array)?;
     }
     if anchor.superblock.partial {
@@ -61,7 +62,7 @@ struct Damaged {
 
 impl Damaged {
     fn open(options: &Options) -> Result<Self> {
-        let (volume, driver, anchor) = volume(options, Rigour::MakeDo)?;
+        let (volume, driver, anchor) = volume(options, Strictness::MakeDo)?;
         let settings = for_reading(options).settings(&anchor)?;
         let superblock = anchor.superblock;
         let seal = superblock.seal.merge(driver.block_on(read_seals(&volume, &driver)).0);
@@ -105,7 +106,7 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn check(self, mut listener: impl FnMut(Event)) -> Result<Summary> {
-        let (volume, driver, anchor) = volume(&self.options, Rigour::Refuse)?;
+        let (volume, driver, anchor) = volume(&self.options, Strictness::Refuse)?;
         driver.block_on(check(&volume, &driver, &anchor.superblock, &mut listener))
     }
 
@@ -171,7 +172,7 @@ impl Builder {
     }
 
     /// Allows [`restore`](Self::restore) and [`repair`](Self::repair) to take the place of a store
-    /// that nobody has open. Its owner and permissions stay. They never overwrite a file that is not a store.
+    /// that nobody has open. Its shared state and permissions stay. They never overwrite a file that is not a store.
     pub fn replace(mut self, allowed: bool) -> Self {
         self.options.replaces = allowed;
         self

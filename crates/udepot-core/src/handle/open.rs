@@ -14,7 +14,7 @@ use crate::budget::Budget;
 use crate::engine::Engine;
 use crate::fill::Times;
 use crate::maintain::FileWatch;
-use crate::recover::{Anchor, Recruit, join, recover};
+use crate::recover::{Anchor, NewDevice, join, recover};
 use crate::volume::{Array, Drive};
 use crate::{Error, Result};
 
@@ -95,27 +95,27 @@ impl Options {
         let Contents { anchor, blanks, remains } = self.discover(array, driver, opening).await?;
         let old = anchor.as_ref().map(|anchor| &anchor.superblock).or(remains.values().next());
         let usual = old.map_or(DEFAULT_CAPACITY, |old| old.members[0].room.capacity_bytes);
-        let recruit = |&drive: &usize| {
+        let new_device = |&drive: &usize| {
             let Drive { path, device } = &array.drives[drive];
             if device.is_raw() && !self.format_device && !remains.contains_key(&drive) {
                 return Err(Error::NotFormatted { path: path.clone() });
             }
-            self.recruit(array, drive, usual)
+            self.new_device(array, drive, usual)
         };
-        let mut recruits = blanks.iter().map(recruit).collect::<Result<Vec<_>>>()?;
+        let mut new_devices = blanks.iter().map(new_device).collect::<Result<Vec<_>>>()?;
         let is_new = anchor.is_none();
         let mut anchor = match anchor {
             Some(anchor) => anchor,
             None => {
-                recruits.sort_by_key(|recruit| Reverse(recruit.room.capacity_bytes));
-                let anchor = self.plan(array, &recruits, !remains.is_empty())?;
-                recruits.remove(0);
+                new_devices.sort_by_key(|new_device| Reverse(new_device.room.capacity_bytes));
+                let anchor = self.plan(array, &new_devices, !remains.is_empty())?;
+                new_devices.remove(0);
                 anchor
             }
         };
-        let joined = anchor.joined(array, &recruits)?;
+        let joined = anchor.joined(array, &new_devices)?;
         let budget = self.settings(&joined)?.budget;
-        if is_new || !recruits.is_empty() {
+        if is_new || !new_devices.is_empty() {
             // A cache evicts what the limit does not hold.
             let keys = u64::from(!budget.is_cache()) * anchor.superblock.checkpoint.keys;
             budget.check(self.path(), keys, 0)?;
@@ -127,8 +127,8 @@ impl Options {
         }
         anchor.check_sizes(array)?;
         join((array, driver), &mut anchor, joined, || _ = (!is_new).then(keep)).await?;
-        for recruit in recruits.iter().filter(|_| !is_new) {
-            tracing::info!(path = ?array.drives[recruit.drive].path, "a device has joined the store");
+        for new_device in new_devices.iter().filter(|_| !is_new) {
+            tracing::info!(path = ?array.drives[new_device.drive].path, "a device has joined the store");
         }
         Ok(anchor)
     }
@@ -142,15 +142,16 @@ impl Options {
         {
             return Err(Error::NotFormatted { path: raw.path.clone() });
         }
-        let recruit = |drive| self.recruit(&array, drive, DEFAULT_CAPACITY);
-        let mut recruits = (0..array.drives.len()).map(recruit).collect::<Result<Vec<_>>>()?;
-        recruits.sort_by_key(|recruit| Reverse(recruit.room.capacity_bytes));
-        let anchor = self.plan(&array, &recruits, false)?.joined(&array, &recruits[1..])?;
+        let new_device = |drive| self.new_device(&array, drive, DEFAULT_CAPACITY);
+        let mut new_devices =
+            (0..array.drives.len()).map(new_device).collect::<Result<Vec<_>>>()?;
+        new_devices.sort_by_key(|new_device| Reverse(new_device.room.capacity_bytes));
+        let anchor = self.plan(&array, &new_devices, false)?.joined(&array, &new_devices[1..])?;
         Ok((anchor.superblock.geometry, self.settings(&anchor)?.budget))
     }
 
     /// What a blank drive would give. Unless a capacity is set, a file gets `usual_bytes`.
-    fn recruit(&self, array: &Array, drive: usize, usual_bytes: u64) -> Result<Recruit> {
+    fn new_device(&self, array: &Array, drive: usize, usual_bytes: u64) -> Result<NewDevice> {
         let (Drive { path, device }, size) = (&array.drives[drive], array.drives[drive].size()?);
         let capacity_bytes =
             self.capacity.unwrap_or(if device.is_raw() { size } else { usual_bytes });
@@ -167,23 +168,25 @@ impl Options {
             )));
         }
         let zone_bytes = device.zones().map_or(0, |zones| zones.size_bytes);
-        Ok(Recruit { drive, room: Room { capacity_bytes, zone_bytes }, id: self.random()?[0] })
+        Ok(NewDevice { drive, room: Room { capacity_bytes, zone_bytes }, id: self.random()?[0] })
     }
 
-    /// The superblock of a new store on the first of `recruits`, with room for the others. It
+    /// The superblock of a new store on the first of `new_devices`, with room for the others. It
     /// `succeeds` another store if it takes the place of a cache that has lost a device.
-    fn plan(&self, array: &Array, recruits: &[Recruit], succeeds: bool) -> Result<Anchor> {
-        let rooms: Vec<_> = recruits.iter().map(|recruit| recruit.room).collect();
-        let holds =
-            |recruit: &Recruit| Some(array.drives[recruit.drive].device.zones()?.capacity_bytes);
-        let zone_capacity = holds(&recruits[0]).and(recruits.iter().filter_map(holds).min());
-        let blocks = recruits.iter().map(|recruit| array.drives[recruit.drive].rewritten_bytes());
+    fn plan(&self, array: &Array, new_devices: &[NewDevice], succeeds: bool) -> Result<Anchor> {
+        let rooms: Vec<_> = new_devices.iter().map(|new_device| new_device.room).collect();
+        let holds = |new_device: &NewDevice| {
+            Some(array.drives[new_device.drive].device.zones()?.capacity_bytes)
+        };
+        let zone_capacity = holds(&new_devices[0]).and(new_devices.iter().filter_map(holds).min());
+        let blocks =
+            new_devices.iter().map(|new_device| array.drives[new_device.drive].rewritten_bytes());
         let geometry = Geometry::plan_over(&rooms, zone_capacity, self.max_capacity, self.max_keys)
             .and_then(|geometry| geometry.for_blocks(blocks.fold(0, usize::max)))
             .map_err(Error::invalid)?;
         let (bits, random, mode) =
             (fingerprint_bits(&geometry), self.random()?, self.allowance.mode);
-        let mut anchor = Anchor::blank(geometry, recruits[0], mode, self.hash, bits, random);
+        let mut anchor = Anchor::blank(geometry, new_devices[0], mode, self.hash, bits, random);
         anchor.superblock.partial = self.is_partial;
         let Times { clock, taken_ms, served_ms } = self.inherited;
         (anchor.superblock.clock, anchor.superblock.seal.time_ms) = (clock, taken_ms);

@@ -14,7 +14,7 @@ methods! {
         r#"assert!(store.get("other").await?.is_none());"#
     )]
     async fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
-        self.engine().get(&self.port()?, &self.pool, key.as_ref()).await
+        self.engine().get(&self.io()?, &self.pool, key.as_ref()).await
     }
 
     /// As [`get`](Self::get), for a caller who budgets memory. If the read would take more than `bytes`,
@@ -30,7 +30,7 @@ methods! {
         r#"assert_eq!(store.get_within("k", bytes).await?.unwrap().len(), 100_000);"#
     )]
     async fn get_within(&self, key: impl AsRef<[u8]>, bytes: u64) -> Option<Value> {
-        self.engine().get_within(&self.port()?, &self.pool, key.as_ref(), bytes).await
+        self.engine().get_within(&self.io()?, &self.pool, key.as_ref(), bytes).await
     }
 
     /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. Each key
@@ -45,7 +45,7 @@ methods! {
         r#"assert!(matches!(&values?[..], [Some(_), None]));"#
     )]
     async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Vec<crate::Result<Option<Value>>> {
-        self.engine().get_many(&self.port()?, &self.pool, keys).await
+        self.engine().get_many(&self.io()?, &self.pool, keys).await
     }
 
     /// Stores a value, with no flags and no expiry, and returns its version.
@@ -58,7 +58,7 @@ methods! {
     )]
     async fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Version {
         let (key, value) = (key.as_ref(), value.as_ref());
-        self.engine().put(&self.port()?, &self.pool, key, value, PutOptions::new()).await
+        self.engine().put(&self.io()?, &self.pool, key, value, PutOptions::new()).await
     }
 
     /// As [`put`](Self::put), with a condition, an expiry or flags.
@@ -77,7 +77,7 @@ methods! {
         value: impl AsRef<[u8]>,
         options: PutOptions,
     ) -> Version {
-        self.engine().put(&self.port()?, &self.pool, key.as_ref(), value.as_ref(), options).await
+        self.engine().put(&self.io()?, &self.pool, key.as_ref(), value.as_ref(), options).await
     }
 
     /// Overwrites part of a value atomically, and returns its new version. The length, the flags and
@@ -99,7 +99,7 @@ methods! {
         condition: Condition,
     ) -> Version {
         let (key, part) = (key.as_ref(), (offset, bytes.as_ref()));
-        self.engine().put_range(&self.port()?, &self.pool, key, part, condition).await
+        self.engine().put_range(&self.io()?, &self.pool, key, part, condition).await
     }
 
     /// Deletes a key, and returns whether it was present. It works in a full store too.
@@ -112,7 +112,7 @@ methods! {
         r#"assert!(!store.delete("k").await?);"#
     )]
     async fn delete(&self, key: impl AsRef<[u8]>) -> bool {
-        self.engine().delete(&self.port()?, &self.pool, key.as_ref(), Condition::Always).await
+        self.engine().delete(&self.io()?, &self.pool, key.as_ref(), Condition::Always).await
     }
 
     /// As [`delete`](Self::delete), with a condition.
@@ -124,7 +124,7 @@ methods! {
         r#"assert!(store.delete_if("lock", Condition::Version(mine)).await?);"#
     )]
     async fn delete_if(&self, key: impl AsRef<[u8]>, condition: Condition) -> bool {
-        self.engine().delete(&self.port()?, &self.pool, key.as_ref(), condition).await
+        self.engine().delete(&self.io()?, &self.pool, key.as_ref(), condition).await
     }
 
     /// Gives a key a new expiry, and returns whether it was present. The value, the flags and the
@@ -138,7 +138,7 @@ methods! {
         r#"assert!(store.touch("session", hour).await?);"#
     )]
     async fn touch(&self, key: impl AsRef<[u8]>, expiry: Expiry) -> bool {
-        self.engine().touch(&self.port()?, &self.pool, key.as_ref(), expiry).await
+        self.engine().touch(&self.io()?, &self.pool, key.as_ref(), expiry).await
     }
 
     /// Changes a key atomically, by a function of its value. Returns the key's version afterwards.
@@ -159,7 +159,7 @@ methods! {
         key: impl AsRef<[u8]>,
         change: impl FnMut(Option<&Value>) -> Change,
     ) -> Option<Version> {
-        self.engine().update(&self.port()?, &self.pool, key.as_ref(), change).await
+        self.engine().update(&self.io()?, &self.pool, key.as_ref(), change).await
     }
 
     /// Carries out all of a batch or none of it, both to readers and across a crash. Returns, for
@@ -178,7 +178,7 @@ methods! {
         r#"assert!(matches!(again, Err(Error::ConditionFailed { position: 0, .. })));"#
     )]
     async fn apply(&self, batch: &Batch) -> Vec<Option<Version>> {
-        self.engine().apply(&self.port()?, &self.pool, batch).await
+        self.engine().apply(&self.io()?, &self.pool, batch).await
     }
 
     /// Waits until every write that has been acknowledged, through any handle, survives power loss.

@@ -46,7 +46,7 @@ methods! {
         r#"assert!(matches!(refused, Err(Error::Full { cause: Shortage::Quota, .. })));"#
     )]
     async fn create_pool(&self, name: &str, options: PoolOptions) -> Self {
-        let pool = self.engine().create_pool(&self.port()?, name, options).await?;
+        let pool = self.engine().create_pool(&self.io()?, name, options).await?;
         Ok(Self { pool, ..self.clone() })
     }
 
@@ -61,7 +61,7 @@ methods! {
         r#"assert!(matches!(old.get("k").await, Err(Error::NoSuchPool { .. })));"#
     )]
     async fn drop_pool(&self, name: &str) -> () {
-        self.engine().drop_pool(&self.port()?, name).await
+        self.engine().drop_pool(&self.io()?, name).await
     }
 
     /// Removes every key of this handle's pool, as [`drop_pool`](Self::drop_pool) does, and cancels
@@ -75,7 +75,7 @@ methods! {
         r#"assert!(store.get("k").await?.is_none());"#
     )]
     async fn clear(&self) -> () {
-        self.engine().clear(&self.port()?, &self.pool).await
+        self.engine().clear(&self.io()?, &self.pool).await
     }
 
     /// Has this handle's pool cleared at a deadline, of all that it holds by then, across restarts
@@ -88,7 +88,7 @@ methods! {
         r#"assert!(store.pool_info()?.clear_at.is_some());"#
     )]
     async fn clear_at(&self, deadline: Expiry) -> () {
-        self.engine().clear_at(&self.port()?, &self.pool, deadline).await
+        self.engine().clear_at(&self.io()?, &self.pool, deadline).await
     }
 
     /// Sets or lifts the quota of this handle's pool. A pool that is above its quota keeps its keys,
@@ -101,6 +101,6 @@ methods! {
         r#"assert_eq!(store.pool_info()?.quota_bytes, Some(1 << 20));"#
     )]
     async fn set_quota(&self, bytes: Option<u64>) -> () {
-        self.engine().set_quota(&self.port()?, &self.pool, bytes).await
+        self.engine().set_quota(&self.io()?, &self.pool, bytes).await
     }
 }

@@ -39,7 +39,7 @@ methods! {
         r#"assert_eq!(reader.parts(3..).try_collect::<Vec<_>>().await?.concat(), b"def");"#
     )]
     async fn reader(&self, key: impl AsRef<[u8]>) -> Option<Reader<Self>> {
-        let opened = self.engine().open(&self.port()?, &self.pool, key.as_ref()).await?;
+        let opened = self.engine().open(&self.io()?, &self.pool, key.as_ref()).await?;
         Ok(opened.map(|opened| {
             let (opened, ahead) = (Arc::new(opened), Default::default());
             Reader { opened, position: 0, ahead, handle: self.clone() }
@@ -55,15 +55,15 @@ methods! {
     ///
     /// The future may be dropped at any point.
     async fn read_range(&self, range: impl RangeBounds<u64>) -> Bytes {
-        self.opened.gather(&self.handle.port()?, self.clamp(range)).await.map(Bytes::from_owner)
+        self.opened.gather(&self.handle.io()?, self.clamp(range)).await.map(Bytes::from_owner)
     }
 
     /// The same bytes in order, a chunk at a time, with about 4 MB read ahead. An error ends them.
     stream fn parts(&self, range: impl RangeBounds<u64>) -> Bytes {
         let (handle, opened, range) = (self.handle.clone(), self.opened.clone(), self.clamp(range));
         generate(|outlet| async move {
-            let port = handle.port()?;
-            let mut parts = std::pin::pin!(opened.parts(&port, range));
+            let io = handle.io()?;
+            let mut parts = std::pin::pin!(opened.parts(&io, range));
             while let Some(part) = parts.next().await {
                 outlet.send(part?).await;
             }

@@ -21,9 +21,7 @@ macro_rules! scan {
         let (handle, prefix) = ($handle.clone(), $prefix.as_ref().to_vec());
         let scope =
             Scope { pool: Some(handle.pool.clone()), prefix, checks_values: $checks_values };
-        generate(
-            |outlet| async move { handle.engine().scan(&handle.port()?, &scope, outlet).await },
-        )
+        generate(|outlet| async move { handle.engine().scan(&handle.io()?, &scope, outlet).await })
     }};
 }
 
@@ -78,6 +76,6 @@ methods! {
     )]
     stream fn backup(&self) -> Bytes {
         let handle = self.clone();
-        generate(|outlet| async move { handle.engine().back_up(&handle.port()?, outlet).await })
+        generate(|outlet| async move { handle.engine().back_up(&handle.io()?, outlet).await })
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::local::{Reactor, attach};
-use super::owner::Owner;
+use super::shared::SharedState;
 use super::workers::Worker;
 use crate::engine::Engine;
 use crate::volume::PoolCell;
@@ -23,7 +23,7 @@ use crate::{BlockingStore, Builder, LocalDriver, LocalStore, Result};
 /// [`close`](Self::close) does the same without blocking, and reports any failure.
 #[derive(Clone)]
 pub struct Store {
-    pub(super) owner: Arc<Owner>,
+    pub(super) shared: Arc<SharedState>,
     pub(super) pool: Arc<PoolCell>,
 }
 
@@ -33,13 +33,13 @@ impl Store {
         Builder::new(path.as_ref())
     }
 
-    pub(super) fn new(owner: Arc<Owner>) -> Self {
-        Self { pool: owner.engine.default_pool(), owner }
+    pub(super) fn new(shared: Arc<SharedState>) -> Self {
+        Self { pool: shared.engine.default_pool(), shared }
     }
 
     /// A handle whose methods block.
     pub fn blocking(&self) -> BlockingStore {
-        BlockingStore::new(self.owner.clone(), self.pool.clone())
+        BlockingStore::new(self.shared.clone(), self.pool.clone())
     }
 
     /// A handle that does its I/O on the calling thread, under any executor. Spawn the driver on
@@ -56,7 +56,7 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn local(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(self.engine(), Some(self.owner.clone()), self.pool.clone(), Reactor::watcher)
+        attach(self.engine(), Some(self.shared.clone()), self.pool.clone(), Reactor::watcher)
     }
 
     /// As [`local`](Self::local), but Tokio's reactor watches for completions, with no helper
@@ -79,7 +79,7 @@ impl Store {
     /// ```
     #[cfg(feature = "tokio")]
     pub fn local_on_tokio(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(self.engine(), Some(self.owner.clone()), self.pool.clone(), Reactor::tokio)
+        attach(self.engine(), Some(self.shared.clone()), self.pool.clone(), Reactor::tokio)
     }
 
     /// Makes every acknowledged write durable, writes a checkpoint and releases the file. Other
@@ -87,16 +87,16 @@ impl Store {
     ///
     /// If the future is dropped after its first poll, the store still closes.
     pub async fn close(&self) -> Result<()> {
-        self.owner.close().await
+        self.shared.close().await
     }
 
     pub(super) fn engine(&self) -> &Arc<Engine> {
-        &self.owner.engine
+        &self.shared.engine
     }
 
     #[inline]
-    pub(super) fn port(&self) -> Result<&Worker> {
-        self.owner.worker()
+    pub(super) fn io(&self) -> Result<&Worker> {
+        self.shared.worker()
     }
 }
 

@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores, usable_cores};
 use udepot_types::sync::Mutex;
 
-use crate::engine::{Engine, Port, Pump, Tripwire};
+use crate::engine::{Engine, IoContext, PanicGuard, Pump};
 use crate::log::Bell;
 use crate::volume::{Reader, thread_number};
 use crate::{Error, Result};
@@ -33,21 +33,21 @@ thread_local! {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Staffing {
+pub(super) struct ThreadSettings {
     pub(super) threads: Option<usize>,
     pub(super) pinned: bool,
     pub(super) spin: Option<Duration>,
 }
 
-impl Staffing {
-    pub(super) fn plan(self, path: &Arc<Path>) -> Result<Crew> {
+impl ThreadSettings {
+    pub(super) fn plan(self, path: &Arc<Path>) -> Result<WorkerPool> {
         let cores =
             allowed_cores().map_err(|cause| Error::io(path, "find the cores for", cause))?;
         self.plan_for(&cores, usable_cores())
     }
 
     /// A CPU quota can make fewer cores `usable` than the process may run on.
-    fn plan_for(self, cores: &[usize], usable: usize) -> Result<Crew> {
+    fn plan_for(self, cores: &[usize], usable: usize) -> Result<WorkerPool> {
         let threads = self.threads.unwrap_or(usable.min(DEFAULT_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::invalid(format!(
@@ -62,7 +62,7 @@ impl Staffing {
         }
         let places = (0..threads)
             .map(|i| if self.pinned { vec![cores[i % cores.len()]] } else { cores.to_vec() });
-        Ok(Crew {
+        Ok(WorkerPool {
             spin,
             own_reads: (OWN_READS_PER_CORE * usable).div_ceil(threads),
             places: places.collect(),
@@ -72,7 +72,7 @@ impl Staffing {
     }
 }
 
-pub(super) struct Crew {
+pub(super) struct WorkerPool {
     pub(super) spin: Duration,
     /// Each worker's share of the blocking reads that callers may make themselves.
     own_reads: usize,
@@ -82,7 +82,7 @@ pub(super) struct Crew {
     workers: OnceLock<Vec<Worker>>,
 }
 
-impl Crew {
+impl WorkerPool {
     /// The calling thread's worker.
     #[inline]
     pub(super) fn worker(&self, engine: &Arc<Engine>) -> Result<&Worker> {
@@ -104,7 +104,7 @@ impl Crew {
         Ok(self.workers.get_or_init(|| workers))
     }
 
-    pub(super) fn dismiss(&mut self) {
+    pub(super) fn stop(&mut self) {
         self.workers.take();
     }
 }
@@ -120,8 +120,8 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn start(engine: Arc<Engine>, cores: Vec<usize>, crew: &Crew) -> io::Result<Self> {
-        let Crew { spin, own_reads, .. } = *crew;
+    fn start(engine: Arc<Engine>, cores: Vec<usize>, worker_pool: &WorkerPool) -> io::Result<Self> {
+        let WorkerPool { spin, own_reads, .. } = *worker_pool;
         let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
             IS_OURS.set(true);
@@ -138,13 +138,13 @@ impl Worker {
             let bell = Arc::<Bell>::default();
             drop(report.send(Ok((driver.remote(), bell.clone()))));
             let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
-            let tripwire = Tripwire(&engine);
+            let panic_guard = PanicGuard(&engine);
             let work = poll_fn(|context| {
                 pump.poll(context);
                 stopped.poll_unpin(context).map(drop)
             });
             driver.run(work, spin, None);
-            std::mem::forget(tripwire);
+            std::mem::forget(panic_guard);
         })?;
         let (remote, bell) = started.recv().map_err(io::Error::other)??;
         let blocking_reads = AtomicUsize::new(0);
@@ -177,7 +177,7 @@ impl Reader for Worker {
     }
 }
 
-impl Port for Worker {
+impl IoContext for Worker {
     type Overlapping = Self;
 
     fn overlapping(&self) -> &Self {
@@ -203,7 +203,7 @@ impl Drop for Worker {
 fn by_default_workers_follow_the_quota_and_none_is_pinned() {
     let cores: Vec<_> = (0..64).collect();
     for (usable, threads) in [(1, 1), (2, 2), (64, DEFAULT_THREADS)] {
-        let places = Staffing::default().plan_for(&cores, usable).unwrap().places;
+        let places = ThreadSettings::default().plan_for(&cores, usable).unwrap().places;
         assert_eq!(places, vec![cores.clone(); threads]);
     }
 }

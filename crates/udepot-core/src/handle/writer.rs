@@ -39,7 +39,7 @@ methods! {
 
     /// Adds bytes to the value. If this fails, or its future is dropped, so does all that follows.
     async fn append(&mut self, bytes: impl AsRef<[u8]>) -> () {
-        self.upload.write(&self.handle.port()?, bytes.as_ref()).await
+        self.upload.write(&self.handle.io()?, bytes.as_ref()).await
     }
 
     /// Makes what was appended the key's value, and returns its version.
@@ -47,7 +47,7 @@ methods! {
     /// If the future is dropped, the write may still happen, but never after a later one.
     async fn finish(self) -> Version {
         let label = self.handle.engine().label(self.options);
-        Ok(self.upload.finish(&self.handle.port()?, label).await?.version())
+        Ok(self.upload.finish(&self.handle.io()?, label).await?.version())
     }
 }
 

@@ -26,7 +26,7 @@ use checkpoint::Checkpointer;
 use evacuate::{Eviction, Purpose, evacuate};
 pub(crate) use files::FileWatch;
 use grow::Offload;
-use plan::{Chore, Planner, Step};
+use plan::{Planner, Step, Task};
 use recycle::{discard, recycle};
 use stale::mark_stale;
 use superblock::SuperblockWriter;
@@ -119,21 +119,21 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
                 let passes =
                     victims.iter().map(|&one| evacuate(engine, driver, one, Purpose::Clean));
                 for (ending, &victim) in join_all(passes).await.into_iter().zip(&victims) {
-                    planner.note(Chore::Segment(victim), ending?);
+                    planner.note(Task::Segment(victim), ending?);
                 }
             }
             Step::Evict(segment, eviction) => {
                 let before = engine.volume.counters.total(Count::Evicted);
                 let ending = evacuate(engine, driver, segment, Purpose::Evict(eviction)).await?;
                 count_if_for_memory(&engine.volume, eviction, before);
-                planner.note(Chore::Segment(segment), ending);
+                planner.note(Task::Segment(segment), ending);
             }
             Step::Sweep(segment) => {
                 let ending = evacuate(engine, driver, segment, Purpose::Sweep).await?;
-                planner.note(Chore::Segment(segment), ending);
+                planner.note(Task::Segment(segment), ending);
             }
             Step::Reap { despite_readers } => {
-                planner.note(Chore::Reaping, reap::reap(engine, driver, despite_readers).await?);
+                planner.note(Task::Reaping, reap::reap(engine, driver, despite_readers).await?);
             }
             Step::Refused => {}
         }

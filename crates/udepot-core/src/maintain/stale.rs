@@ -6,7 +6,7 @@
 use udepot_io::Driver;
 
 use crate::engine::Engine;
-use crate::recover::{Anchor, Muster, Rigour};
+use crate::recover::{Anchor, Discovery, Strictness};
 use crate::trace::reached;
 use crate::{Durability, Result};
 
@@ -17,7 +17,7 @@ pub(super) async fn mark_stale(engine: &Engine, driver: &Driver, own: &Anchor) -
     // Only one flush may run at a time.
     engine.until(|log| log.is_quiet().then_some(())).await;
     // A failed write may have torn either copy, so the superblock is read again.
-    let found = Muster::take(array, driver, Rigour::Refuse).await?.anchor;
+    let found = Discovery::take(array, driver, Strictness::Refuse).await?.anchor;
     let is_own = |found: &Anchor| found.superblock.lineage == own.superblock.lineage;
     let Some(mut anchor) = found.filter(is_own) else { return Ok(()) };
     anchor.check_sizes(array)?;

@@ -37,14 +37,14 @@ pub(crate) struct Seat {
 
 /// A drive that is about to be formatted for a store.
 #[derive(Clone, Copy)]
-pub(crate) struct Recruit {
+pub(crate) struct NewDevice {
     pub(crate) drive: usize,
     pub(crate) room: Room,
     /// Random.
     pub(crate) id: u64,
 }
 
-impl Recruit {
+impl NewDevice {
     fn enrol(self) -> (Member, Seat) {
         (
             Member { id: self.id, room: self.room, name: String::new() },
@@ -57,7 +57,7 @@ impl Anchor {
     /// The superblock of an empty store on one drive. `random` gives its id, salt and hash key.
     pub(crate) fn blank(
         geometry: Geometry,
-        lead: Recruit,
+        lead: NewDevice,
         mode: Mode,
         hash: KeyHash,
         fingerprint_bits: u32,
@@ -127,11 +127,11 @@ impl Anchor {
     }
 
     /// The same store with further devices. Nothing is written.
-    pub(crate) fn joined(&self, array: &Array, recruits: &[Recruit]) -> Result<Self> {
+    pub(crate) fn joined(&self, array: &Array, new_devices: &[NewDevice]) -> Result<Self> {
         let mut joined = self.clone();
-        for &recruit in recruits {
+        for &new_device in new_devices {
             let (Drive { path, device }, geometry) =
-                (&array.drives[recruit.drive], &mut joined.superblock.geometry);
+                (&array.drives[new_device.drive], &mut joined.superblock.geometry);
             let holds = device.zones().map(|zones| zones.capacity_bytes);
             let refuse = |cause: &dyn std::fmt::Display| {
                 Error::invalid(format!("{path:?} cannot join the store: {cause}"))
@@ -142,9 +142,10 @@ impl Anchor {
             if holds.is_some_and(|bytes| bytes < geometry.segment_bytes.into()) {
                 return Err(refuse(&"its zones are smaller than the others'"));
             }
-            check_blocks(&array.drives[recruit.drive], geometry).map_err(|cause| refuse(&cause))?;
-            *geometry = geometry.joined(recruit.room).map_err(|cause| refuse(&cause))?;
-            let (member, seat) = recruit.enrol();
+            check_blocks(&array.drives[new_device.drive], geometry)
+                .map_err(|cause| refuse(&cause))?;
+            *geometry = geometry.joined(new_device.room).map_err(|cause| refuse(&cause))?;
+            let (member, seat) = new_device.enrol();
             joined.superblock.members.push(member);
             joined.seats.push(seat);
         }

@@ -7,8 +7,8 @@ use udepot_log::{Location, SegmentId, UsageTable};
 
 use super::load::Loaded;
 use super::replay::{Tail, replay};
+use super::segment_scan::read_seals;
 use super::selection::Selection;
-use super::survey::read_seals;
 use crate::volume::Volume;
 use crate::{Error, Result};
 

@@ -4,15 +4,15 @@
 
 mod anchor;
 mod cache;
+mod discovery;
 mod examine;
 mod join;
 mod load;
-mod muster;
 mod replay;
+mod segment_scan;
 mod selection;
 mod settings;
 mod shrink;
-mod survey;
 mod zones;
 
 use std::sync::Arc;
@@ -27,14 +27,14 @@ use crate::log::{Lease, Log, Start};
 use crate::trace::reached;
 use crate::volume::{Array, CORRECTED, Volume, milliseconds};
 use crate::{Durability, Error, Result};
-pub(crate) use anchor::{Anchor, Recruit};
+pub(crate) use anchor::{Anchor, NewDevice};
 pub(crate) use cache::{last_served, staleness};
+pub(crate) use discovery::{Discovery, Strictness, read_copy, read_superblock};
 pub(crate) use examine::{Examined, examine};
 pub(crate) use join::join;
 pub(crate) use load::Loaded;
-pub(crate) use muster::{Muster, Rigour, read_copy, read_superblock};
+pub(crate) use segment_scan::read_seals;
 pub(crate) use settings::{Settings, choose_mode};
-pub(crate) use survey::read_seals;
 use zones::Tidier;
 
 /// More numbers than one opening can have drawn for writes that a crash then took: six times what
@@ -100,7 +100,7 @@ pub(crate) async fn recover(
         unserved_since(&superblock, &usage_table, tail.seal, &settings);
     let mut tidier =
         Tidier { volume: &volume, driver, usage_table: &mut usage_table, space: &mut space };
-    let zones = volume.geometry.spread.is_zoned.then(|| tidier.survey()).transpose()?;
+    let zones = volume.geometry.spread.is_zoned.then(|| tidier.segment_scan()).transpose()?;
     let flush = async || array.flush(driver).await;
     if settings.is_read_only {
         // So that a power cut does not undo what is read. A medium that takes no writes may refuse.

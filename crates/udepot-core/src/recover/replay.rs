@@ -13,8 +13,8 @@ use udepot_log::superblock::Superblock;
 use udepot_log::{Effect, Location, Sequence, UsageTable};
 
 use super::load::Progress;
+use super::segment_scan::SegmentScan;
 use super::selection::Selection;
-use super::survey::Survey;
 use crate::Result;
 use crate::trace::reached;
 use crate::volume::{CORRECTED, Volume, Window};
@@ -37,7 +37,7 @@ struct Replay<'a> {
     superblock: &'a Superblock,
     selection: &'a Selection,
     usage_table: &'a mut UsageTable,
-    survey: Survey,
+    segment_scan: SegmentScan,
     /// One for each lane.
     windows: Vec<Window<'a>>,
     effects: Vec<Effect>,
@@ -59,7 +59,7 @@ pub(super) async fn replay(
         driver,
         superblock,
         selection,
-        survey: Survey::take(volume, driver, usage_table.last()).await?,
+        segment_scan: SegmentScan::take(volume, driver, usage_table.last()).await?,
         windows: usage_table.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
         usage_table,
         effects: Vec::new(),
@@ -68,7 +68,7 @@ pub(super) async fn replay(
         has_searched: false,
     };
     let most_bytes =
-        (replay.survey.segments.len() as u64 + 1) * u64::from(volume.geometry.segment_bytes);
+        (replay.segment_scan.segments.len() as u64 + 1) * u64::from(volume.geometry.segment_bytes);
     let (mut bytes, mut progress) = (0, Progress::start());
     while let Some((commit, has_header)) = replay.next().await? {
         let start = Location { offset: 0, ..commit.at };
@@ -113,7 +113,7 @@ impl Replay<'_> {
     /// The commit that follows the last, and whether its segment's header is in place.
     async fn next(&mut self) -> Result<Option<(Commit, bool)>> {
         let last = self.usage_table.last();
-        let mut best = self.survey.openers.get(&last).copied();
+        let mut best = self.segment_scan.openers.get(&last).copied();
         for (lane, &cursor) in self.usage_table.cursors().iter().enumerate() {
             let Some(at) = cursor else { continue };
             let generation = self.usage_table.segment(at.segment).generation;
@@ -203,8 +203,10 @@ impl Replay<'_> {
     /// How far the log is known to have been durable.
     async fn proven(&mut self) -> Result<Sequence> {
         if !std::mem::replace(&mut self.has_searched, true) {
-            let claim =
-                self.survey.furthest_claim(self.volume, self.driver, self.usage_table).await?;
+            let claim = self
+                .segment_scan
+                .furthest_claim(self.volume, self.driver, self.usage_table)
+                .await?;
             self.seal.durable = self.seal.durable.max(claim);
         }
         Ok(self.seal.durable)
@@ -213,9 +215,13 @@ impl Replay<'_> {
     /// The likeliest place of a missing commit.
     fn expected(&self) -> Location {
         let geometry = &self.volume.geometry;
-        let headless = self.survey.segments.iter().find(|&(_, &generation)| {
+        let headless = self.segment_scan.segments.iter().find(|&(_, &generation)| {
             generation > self.usage_table.last()
-                && self.survey.openers.values().all(|(first, _)| first.generation != generation)
+                && self
+                    .segment_scan
+                    .openers
+                    .values()
+                    .all(|(first, _)| first.generation != generation)
         });
         let headless = headless.map(|(&segment, _)| geometry.first_commit(segment));
         headless.or(self.usage_table.open_ends().next()).unwrap_or_default()

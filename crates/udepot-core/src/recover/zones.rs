@@ -1,4 +1,4 @@
-//! Bringing zones into line with the log, after a crash or another owner.
+//! Bringing zones into line with the log, after a crash or another shared state.
 //!
 //! What a crash left beyond the log's end cannot be overwritten. The lane goes on behind it, and a
 //! checkpoint says so before anything is written there.
@@ -22,7 +22,7 @@ pub(super) struct Tidier<'a> {
 
 impl Tidier<'_> {
     /// The zone of each segment. Free ones that have worn out are retired.
-    pub(super) fn survey(&mut self) -> Result<Vec<Zone>> {
+    pub(super) fn segment_scan(&mut self) -> Result<Vec<Zone>> {
         let Volume { array, placement, geometry, .. } = self.volume;
         let (segments, mut zones): (Vec<_>, _) = (geometry.segments().collect(), Vec::new());
         for run in

@@ -43,7 +43,7 @@ impl Array {
         }
     }
 
-    /// Empties all zones of a drive, so that none is open for an earlier owner.
+    /// Empties all zones of a drive, so that none is open for an earlier shared state.
     pub(crate) async fn erase(&self, driver: &Driver, drive: usize) -> Result<()> {
         let Some(shape) = self.drives[drive].device.zones() else { return Ok(()) };
         let count = self.drives[drive].size()? / shape.size_bytes;

@@ -8,7 +8,7 @@ use udepot_log::record::RemovedEntry;
 use udepot_log::{SegmentId, Sequence, SpacePriority, Victim, choose_victim};
 
 use super::pressure::{Gauge, LIVE_SHARES, Watermarks};
-use super::{Chore, Effort, Eviction, PATIENCE, Planner, Step, for_spreading};
+use super::{Effort, Eviction, PATIENCE, Planner, Step, Task, for_spreading};
 use crate::Shortage;
 use crate::log::Log;
 use crate::trace::reached;
@@ -97,7 +97,7 @@ impl Evictor {
 
 /// How the cache stands.
 #[derive(Clone, Copy)]
-struct Plight {
+struct Pressure {
     /// Free segments beyond the reserve.
     spare: i64,
     lacks_segments: bool,
@@ -113,9 +113,9 @@ fn recency(log: &Log) -> &Recency {
 
 impl Planner {
     pub(super) fn in_cache(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
-        let plight = self.plight(log, awaits_checkpoint);
+        let pressure = self.pressure(log, awaits_checkpoint);
         let sweep = || self.discarded(log).or_else(|| self.ripe(log));
-        if !plight.is_pressed
+        if !pressure.is_pressed
             && log.has_room_to_sweep()
             && let Some(step) = sweep()
         {
@@ -124,14 +124,14 @@ impl Planner {
         }
         // Opening a cache evicts nothing: only writes do.
         let is_unwritten = log.user_bytes == 0 && log.need().is_none();
-        if is_unwritten || !plight.lacks_segments && plight.excess_keys == 0 {
+        if is_unwritten || !pressure.lacks_segments && pressure.excess_keys == 0 {
             return None;
         }
         // Enough to visit every segment twice, in search of a large value's head.
         let patience = PATIENCE + 2 * log.usage_table.geometry().segment_count;
         let progress = (log.last_of_users(), log.usage().keys);
         let is_hopeful = *self.evictor.fruitless.steps_since(progress) < patience;
-        let step = match is_hopeful.then(|| self.relieve(log, plight)).flatten() {
+        let step = match is_hopeful.then(|| self.relieve(log, pressure)).flatten() {
             Some(Step::Checkpoint) if awaits_checkpoint => return None,
             None if log.need().is_some() && !log.is_settled() => return Some(Step::Settle),
             None => return log.need().map(|need| self.refuse(log, need)),
@@ -143,13 +143,13 @@ impl Planner {
         if let Step::Evict(segment, Eviction { keys, .. }) = step
             && (keys == u64::MAX || self.evictor.fruitless.steps > 1)
         {
-            reached("a cache drops a segment whole", || plight.is_pressed && keys == u64::MAX);
+            reached("a cache drops a segment whole", || pressure.is_pressed && keys == u64::MAX);
             self.evictor.visits.insert(segment, log.draw());
         }
         Some(step)
     }
 
-    fn plight(&mut self, log: &Log, awaits_checkpoint: bool) -> Plight {
+    fn pressure(&mut self, log: &Log, awaits_checkpoint: bool) -> Pressure {
         let Watermarks { low, high } = self.evictor.watermarks(log);
         let spare = log.space.spare(log.most_entries()) - SpacePriority::Cached as i64;
         let max_keys = log.usage_table.geometry().max_keys.min(log.volume.max_keys());
@@ -157,7 +157,7 @@ impl Planner {
         let margin = max_keys / SPARE_KEYS;
         let is_crowded = wants_keys || log.usage().keys + margin > max_keys;
         let waited = *self.urgent.steps_since(log.last_of_users());
-        Plight {
+        Pressure {
             spare,
             lacks_segments: spare < high || log.need().is_some() && !wants_keys,
             excess_keys: if is_crowded { margin + 1 } else { 0 },
@@ -166,11 +166,11 @@ impl Planner {
         }
     }
 
-    fn relieve(&mut self, log: &Log, plight: Plight) -> Option<Step> {
+    fn relieve(&mut self, log: &Log, pressure: Pressure) -> Option<Step> {
         let is_waited_for = log.need().is_some();
         // Loose chunks may be all that is left, and a failed read of them may pass.
         if is_waited_for && self.evictor.fruitless.steps % GENTLE_STEPS == GENTLE_STEPS - 1 {
-            self.shunned.remove(&Chore::Reaping);
+            self.skipped.remove(&Task::Reaping);
         }
         if let Some(step) = self.reaping(log, is_waited_for && self.urgent.steps >= GENTLE_STEPS) {
             return Some(step);
@@ -179,35 +179,36 @@ impl Planner {
         // two rounds have found nothing but the chunks of values that are being written.
         let is_all_chunks =
             self.evictor.fruitless.steps > 2 * log.usage_table.geometry().segment_count;
-        if plight.spare < 0 || is_all_chunks && log.need() == Some(Shortage::Segments) {
-            match choose_victim(&log.usage_table, &log.space, true, |segment| !self.shuns(segment))
+        if pressure.spare < 0 || is_all_chunks && log.need() == Some(Shortage::Segments) {
+            match choose_victim(&log.usage_table, &log.space, true, |segment| !self.skips(segment))
             {
                 Victim::Segment(segment) => {
                     return Some(Step::Evict(segment, Eviction { moves_chunks: true, ..WHOLE }));
                 }
-                Victim::Checkpoint if !plight.awaits_checkpoint || plight.spare < -1 => {
+                Victim::Checkpoint if !pressure.awaits_checkpoint || pressure.spare < -1 => {
                     return Some(Step::Checkpoint);
                 }
                 _ => {}
             }
         }
         // Writes that wait for keys get them first, unless that takes a segment that is not there.
-        let wants_segment = plight.lacks_segments && (plight.excess_keys == 0 || plight.spare <= 0);
-        if wants_segment && let Some(step) = self.compaction(log, plight) {
+        let wants_segment =
+            pressure.lacks_segments && (pressure.excess_keys == 0 || pressure.spare <= 0);
+        if wants_segment && let Some(step) = self.compaction(log, pressure) {
             return Some(step);
         }
         let may_free = |&segment: &SegmentId| {
             !wants_segment || !log.space.is_in_tail(&log.usage_table, segment)
         };
         let has_records = |&segment: &SegmentId| {
-            log.usage_table.segment(segment).records > 0 && !self.shuns(segment)
+            log.usage_table.segment(segment).records > 0 && !self.skips(segment)
         };
         let coldness = |&segment: &SegmentId| {
             let (row, recency) = (log.usage_table.segment(segment), recency(log));
             let since =
                 row.last_commit.max(self.evictor.visits.get(&segment).copied().unwrap_or_default());
             // While reads can be spared one by one, a single hot key need not keep a whole segment.
-            match plight.is_pressed {
+            match pressure.is_pressed {
                 true => (
                     since.max(recency.last_read(segment)),
                     recency.records_read(segment) > row.records / 2,
@@ -240,38 +241,41 @@ impl Planner {
             (_, Some(segment)) if is_waited_for || !wants_segment => {
                 return Some(Step::Evict(
                     segment,
-                    self.eviction(log, segment, Plight { is_pressed: true, ..plight }, false),
+                    self.eviction(log, segment, Pressure { is_pressed: true, ..pressure }, false),
                 ));
             }
             (Some(segment), _) => segment,
             // Perhaps they can be read by now.
-            _ if is_waited_for && !self.shunned.is_empty() => {
-                self.shunned.clear();
+            _ if is_waited_for && !self.skipped.is_empty() => {
+                self.skipped.clear();
                 self.evictor.fruitless.steps += PATIENCE / 8;
                 return Some(Step::Settle);
             }
             _ => return None,
         };
-        Some(Step::Evict(segment, self.eviction(log, segment, plight, wants_segment)))
+        Some(Step::Evict(segment, self.eviction(log, segment, pressure, wants_segment)))
     }
 
     fn eviction(
         &self,
         log: &Log,
         segment: SegmentId,
-        plight: Plight,
+        pressure: Pressure,
         wants_segment: bool,
     ) -> Eviction {
         reached("a cache evicts for its limit of keys", || {
-            !wants_segment && plight.excess_keys > 0
+            !wants_segment && pressure.excess_keys > 0
         });
-        let keys =
-            if wants_segment || plight.excess_keys == 0 { u64::MAX } else { plight.excess_keys };
+        let keys = if wants_segment || pressure.excess_keys == 0 {
+            u64::MAX
+        } else {
+            pressure.excess_keys
+        };
         // A mark has no age. Where nothing was read for half a round, all are old.
         let (rows, last_read) = (log.usage_table.segments(), recency(log).last_read(segment));
         let is_forsaken =
             rows.iter().filter(|row| row.generation > last_read).count() > rows.len() / 2;
-        if plight.is_pressed || wants_segment && is_forsaken {
+        if pressure.is_pressed || wants_segment && is_forsaken {
             return Eviction { keys, ..WHOLE };
         }
         // What is rescued, and the list of the rest, fit one segment.
@@ -284,13 +288,13 @@ impl Planner {
     }
 
     /// A step that gains space and loses no key, if there is one that is worth its writes.
-    fn compaction(&self, log: &Log, plight: Plight) -> Option<Step> {
+    fn compaction(&self, log: &Log, pressure: Pressure) -> Option<Step> {
         let (usage_table, geometry) = (&log.usage_table, log.usage_table.geometry());
         // A cache that is half empty has cheap victims, however busy it is.
         let is_roomy =
             log.usage().bytes() < geometry.device_bytes().min(2 * geometry.usable_bytes()) / 2;
         let whole = geometry.segment_capacity();
-        let share = match (is_roomy, plight.is_pressed) {
+        let share = match (is_roomy, pressure.is_pressed) {
             (true, _) => LIVE_SHARES[1],
             (false, true) => LIVE_SHARES[0],
             (false, false) => self.evictor.gauge.live_share(),
@@ -300,7 +304,7 @@ impl Planner {
         let cheap = || {
             log.space
                 .closed(usage_table)
-                .filter(|&segment| live_bytes(segment) <= most && !self.shuns(segment))
+                .filter(|&segment| live_bytes(segment) <= most && !self.skips(segment))
         };
         let is_in_tail = |&segment: &SegmentId| log.space.is_in_tail(usage_table, segment);
         if let Some(segment) = cheap()
@@ -315,9 +319,9 @@ impl Planner {
         let cost = u64::from(geometry.checkpoint_segments(log.most_entries()));
         let is_worthwhile = gain > if is_roomy { 0 } else { 2 * cost * u64::from(whole) };
         // Writers cannot wait for a long one.
-        let is_in_time = !plight.awaits_checkpoint
+        let is_in_time = !pressure.awaits_checkpoint
             || is_roomy
-            || !plight.is_pressed && (log.need().is_none() || cost <= 2);
+            || !pressure.is_pressed && (log.need().is_none() || cost <= 2);
         (is_worthwhile && is_in_time).then_some(Step::Checkpoint)
     }
 }

@@ -41,7 +41,7 @@ pub(super) enum Step {
 
 /// What can get stuck.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Chore {
+pub(super) enum Task {
     Segment(SegmentId),
     Reaping,
 }
@@ -69,10 +69,10 @@ pub(super) struct Planner {
     /// Since users last took a segment.
     background: Effort<Sequence>,
     /// What got stuck when it was last tried, and the device's error if there was one.
-    shunned: BTreeSet<Chore>,
+    skipped: BTreeSet<Task>,
     fault: Option<Error>,
     /// When all of the above is forgotten.
-    amnesty_ms: Option<u64>,
+    retry_at_ms: Option<u64>,
     now_ms: u64,
     /// Whether the last step in the background was against what users have let go of.
     has_discarded: bool,
@@ -93,7 +93,7 @@ impl Planner {
             return Some(Step::Stop);
         }
         let now_ms = log.seal().time_ms;
-        if self.amnesty_ms.is_some_and(|amnesty_ms| amnesty_ms <= now_ms) {
+        if self.retry_at_ms.is_some_and(|retry_at_ms| retry_at_ms <= now_ms) {
             *self = Self { evictor: std::mem::take(&mut self.evictor), ..Self::default() };
             self.evictor.forgive();
         }
@@ -150,15 +150,15 @@ impl Planner {
     }
 
     fn refuse(&mut self, log: &mut Log, need: Shortage) -> Step {
-        self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
+        self.retry_at_ms.get_or_insert(self.now_ms + SETBACK_MS);
         let is_evictable = log.volume.budget.is_cache() && need != Shortage::Quota;
-        let is_to_blame = need == Shortage::Segments || is_evictable || !self.shunned.is_empty();
+        let is_to_blame = need == Shortage::Segments || is_evictable || !self.skipped.is_empty();
         log.refuse_for_space(self.fault.clone().filter(|_| is_to_blame));
         Step::Refused
     }
 
-    pub(super) fn note(&mut self, chore: Chore, ending: Ending) {
-        if let Chore::Segment(segment) = chore {
+    pub(super) fn note(&mut self, task: Task, ending: Ending) {
+        if let Task::Segment(segment) = task {
             self.last_segment = segment;
         }
         match ending {
@@ -166,8 +166,8 @@ impl Planner {
             Ending::Stuck => {}
             Ending::Unreadable(error) => self.fault = Some(error),
         }
-        self.shunned.insert(chore);
-        self.amnesty_ms.get_or_insert(self.now_ms + SETBACK_MS);
+        self.skipped.insert(task);
+        self.retry_at_ms.get_or_insert(self.now_ms + SETBACK_MS);
     }
 
     /// The victim and, so that each device is read at once, the best of each other device that is
@@ -185,7 +185,7 @@ impl Planner {
         for one in space.closed(usage_table).filter(|&one| live_bytes(one) <= most) {
             let place = &mut best[space.device_of(one)];
             if !space.is_in_tail(usage_table, one)
-                && !self.shuns(one)
+                && !self.skips(one)
                 && place.is_none_or(|other| live_bytes(one) < live_bytes(other))
             {
                 *place = Some(one);
@@ -196,8 +196,8 @@ impl Planner {
         best.into_iter().flatten().collect()
     }
 
-    fn shuns(&self, segment: SegmentId) -> bool {
-        self.shunned.contains(&Chore::Segment(segment))
+    fn skips(&self, segment: SegmentId) -> bool {
+        self.skipped.contains(&Task::Segment(segment))
     }
 
     /// The next step against what users have let go of, and still counts as live.
@@ -205,7 +205,7 @@ impl Planner {
         self.reaping(log, false).or_else(|| {
             let rows = log.usage_table.geometry().segments().zip(log.usage_table.segments().iter());
             let cleared = rows.filter(|&(segment, row)| {
-                row.records > 0 && row.cleared.0 != 0 && !self.shuns(segment)
+                row.records > 0 && row.cleared.0 != 0 && !self.skips(segment)
             });
             // Going round, so that frequent clears starve no segment.
             let next = cleared
@@ -218,13 +218,13 @@ impl Planner {
     fn reaping(&self, log: &Log, despite_readers: bool) -> Option<Step> {
         let first = log.reapable(despite_readers).next();
         first
-            .filter(|_| !self.shunned.contains(&Chore::Reaping))
+            .filter(|_| !self.skipped.contains(&Task::Reaping))
             .map(|_| Step::Reap { despite_readers })
     }
 
     fn make_room(&mut self, log: &Log) -> Option<Step> {
         let victim =
-            choose_victim(&log.usage_table, &log.space, true, |segment| !self.shuns(segment));
+            choose_victim(&log.usage_table, &log.space, true, |segment| !self.skips(segment));
         let steps = self.urgent.steps_since(log.last_of_users());
         *steps = steps.saturating_add(1);
         // The last resort is a checkpoint, which frees the segments that deletes have filled.
@@ -234,8 +234,8 @@ impl Planner {
             Victim::Checkpoint => (Step::Checkpoint, *steps),
             _ if log.usage_table.last() > log.space.cut() => (Step::Checkpoint, *steps),
             // Perhaps they can be read by now.
-            _ if !self.shunned.is_empty() => {
-                self.shunned.clear();
+            _ if !self.skipped.is_empty() => {
+                self.skipped.clear();
                 (Step::Settle, *steps + PATIENCE / 8)
             }
             _ => return None,
@@ -255,7 +255,7 @@ impl Planner {
         let spare = log.space.spare(log.most_entries()) - SpacePriority::Put as i64;
         let hot = log.usage_table.cursors().iter().step_by(2).flatten();
         let hot = hot.map(|at| log.usage_table.segment(at.segment).generation).max();
-        let shunned = &self.shunned;
+        let skipped = &self.skipped;
         let steps = self.background.steps_since(hot.unwrap_or_default());
         let wanted = i64::from(geometry.segment_count / 128).clamp(2, 16) + for_spreading(log);
         if spare <= wanted && *steps < PATIENCE {
@@ -263,7 +263,7 @@ impl Planner {
             let worthwhile = geometry.segment_capacity() - geometry.segment_capacity() / 16;
             let eligible = |segment: SegmentId| {
                 log.usage_table.segment(segment).live_bytes <= worthwhile
-                    && !shunned.contains(&Chore::Segment(segment))
+                    && !skipped.contains(&Task::Segment(segment))
             };
             let step = match choose_victim(&log.usage_table, &log.space, spare < 0, eligible) {
                 Victim::Segment(segment) => Some(Step::Clean(segment)),
@@ -294,7 +294,7 @@ impl Planner {
     fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUsage) -> bool) -> Option<SegmentId> {
         let rows = log.usage_table.geometry().segments().zip(log.usage_table.segments().iter());
         rows.filter(|(segment, row)| {
-            row.records > 0 && row.earliest_expiry_ms != 0 && is_due(row) && !self.shuns(*segment)
+            row.records > 0 && row.earliest_expiry_ms != 0 && is_due(row) && !self.skips(*segment)
         })
         .min_by_key(|(_, row)| row.latest_expiry_ms)
         .map(|(segment, _)| segment)

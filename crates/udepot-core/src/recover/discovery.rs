@@ -10,7 +10,7 @@ use crate::volume::Array;
 use crate::{Error, Result};
 
 /// What the drives hold.
-pub(crate) struct Muster {
+pub(crate) struct Discovery {
     /// `None` if all are blank.
     pub(crate) anchor: Option<Anchor>,
     /// Empty files, drives without a superblock, and those that did not get to join.
@@ -19,7 +19,7 @@ pub(crate) struct Muster {
 
 /// What to do about members that are missing or out of date.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rigour {
+pub(crate) enum Strictness {
     Refuse,
     /// Missing ones get the drives after the last, in order.
     MakeDo,
@@ -84,8 +84,12 @@ async fn read_claim(array: &Array, driver: &Driver, drive: usize) -> Result<Clai
     Ok(Claim { superblock, seat: Seat { drive, first }, failure, is_lone })
 }
 
-impl Muster {
-    pub(crate) async fn take(array: &Array, driver: &Driver, rigour: Rigour) -> Result<Self> {
+impl Discovery {
+    pub(crate) async fn take(
+        array: &Array,
+        driver: &Driver,
+        strictness: Strictness,
+    ) -> Result<Self> {
         let (mut claims, mut blanks) = (Vec::new(), Vec::new());
         for (number, drive) in array.drives.iter().enumerate() {
             match read_claim(array, driver, number).await {
@@ -131,7 +135,7 @@ impl Muster {
         let mut stand_ins = array.drives.len()..;
         let seats = superblock.members.iter().zip(&seated).map(|(member, claim)| match claim {
             Some(claim) => Ok(claim.seat),
-            None if rigour == Rigour::MakeDo => {
+            None if strictness == Strictness::MakeDo => {
                 Ok(Seat { drive: stand_ins.next().expect("endless"), first: 0 })
             }
             None => Err(Error::MissingDevice {
@@ -144,15 +148,15 @@ impl Muster {
         let [lead_mark, _] = superblock.lineage;
         for claim in seated.into_iter().flatten() {
             let other = &claim.superblock;
-            if rigour == Rigour::Refuse && other.revision < superblock.revision {
+            if strictness == Strictness::Refuse && other.revision < superblock.revision {
                 return foreign(claim, chief, OUTDATED);
             }
-            if rigour == Rigour::Refuse && other.revision > superblock.revision + 1 {
+            if strictness == Strictness::Refuse && other.revision > superblock.revision + 1 {
                 return foreign(chief, claim, OUTDATED);
             }
             let [own, before] = other.lineage;
             let is_cut_short = before == lead_mark && other.revision > superblock.revision;
-            if own != lead_mark && !is_cut_short && rigour == Rigour::Refuse {
+            if own != lead_mark && !is_cut_short && strictness == Strictness::Refuse {
                 return foreign(claim, chief, FORKED);
             }
             // A crash leaves the lead one revision behind. So may a copy, which replay then shows up.

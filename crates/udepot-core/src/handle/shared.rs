@@ -12,8 +12,8 @@ use udepot_io::{Buffer, Remote};
 use udepot_types::sync::Mutex;
 
 use super::options::{Opening, Options};
-use super::workers::{Crew, IS_OURS, Staffing, Worker};
-use crate::engine::{Engine, Tripwire};
+use super::workers::{IS_OURS, ThreadSettings, Worker, WorkerPool};
+use crate::engine::{Engine, PanicGuard};
 use crate::maintain::maintain;
 use crate::{Error, Result};
 
@@ -21,33 +21,33 @@ const TICKS_PER_TRIM: u32 = 20;
 
 /// A driver on an application's thread. The ticker wakes it while it has I/O in flight, so that a
 /// lost wake-up delays a request and cannot hang it.
-pub(super) struct Guest {
+pub(super) struct AttachedDriver {
     pub(super) remote: Remote,
     pub(super) is_busy: AtomicBool,
 }
 
-type Guests = Mutex<Vec<Weak<Guest>>>;
+type AttachedDrivers = Mutex<Vec<Weak<AttachedDriver>>>;
 
-pub(crate) struct Owner {
+pub(crate) struct SharedState {
     pub(super) engine: Arc<Engine>,
-    crew: Crew,
-    guests: Arc<Guests>,
+    worker_pool: WorkerPool,
+    attached_drivers: Arc<AttachedDrivers>,
     maintenance: Option<JoinHandle<()>>,
     closed: Shared<oneshot::Receiver<Result<()>>>,
 }
 
-impl Owner {
+impl SharedState {
     pub(super) fn start(
         options: Options,
-        staffing: Staffing,
+        thread_settings: ThreadSettings,
         opening: Opening,
     ) -> Result<Arc<Self>> {
-        let crew = staffing.plan(options.path())?;
-        let guests = Arc::<Guests>::default();
+        let worker_pool = thread_settings.plan(options.path())?;
+        let attached_drivers = Arc::<AttachedDrivers>::default();
         let ((report_open, opened), (report_closed, closed)) =
             (mpsc::channel(), oneshot::channel());
         let body = {
-            let (options, guests) = (options.clone(), guests.clone());
+            let (options, attached_drivers) = (options.clone(), attached_drivers.clone());
             move || {
                 IS_OURS.set(true);
                 let (engine, driver, devices) = match options.open(opening) {
@@ -57,15 +57,18 @@ impl Owner {
                     Err(error) => return drop(report_open.send(Err(error))),
                 };
                 drop(report_open.send(Ok(engine.clone())));
-                let tripwire = Tripwire(&engine);
+                let panic_guard = PanicGuard(&engine);
                 let offload = |work| {
                     std::thread::Builder::new().name("udepot-grow".into()).spawn(work).map(drop)
                 };
                 let life = maintain(engine.clone(), driver.clone(), devices, offload);
                 let ticks = Cell::new(0);
-                let result =
-                    driver.run(life, Duration::ZERO, Some(&|| tick(&engine, &guests, &ticks)));
-                std::mem::forget(tripwire);
+                let result = driver.run(
+                    life,
+                    Duration::ZERO,
+                    Some(&|| tick(&engine, &attached_drivers, &ticks)),
+                );
+                std::mem::forget(panic_guard);
                 drop(report_closed.send(result));
             }
         };
@@ -74,8 +77,8 @@ impl Owner {
         match opened.recv() {
             Ok(Ok(engine)) => Ok(Arc::new(Self {
                 engine,
-                crew,
-                guests,
+                worker_pool,
+                attached_drivers,
                 maintenance: Some(thread),
                 closed: closed.shared(),
             })),
@@ -91,15 +94,15 @@ impl Owner {
     /// The calling thread's worker.
     #[inline]
     pub(super) fn worker(&self) -> Result<&Worker> {
-        self.crew.worker(&self.engine)
+        self.worker_pool.worker(&self.engine)
     }
 
     pub(super) fn spin(&self) -> Duration {
-        self.crew.spin
+        self.worker_pool.spin
     }
 
-    pub(super) fn welcome(&self, guest: &Arc<Guest>) {
-        self.guests.lock().push(Arc::downgrade(guest));
+    pub(super) fn register(&self, attached: &Arc<AttachedDriver>) {
+        self.attached_drivers.lock().push(Arc::downgrade(attached));
     }
 
     pub(super) async fn close(&self) -> Result<()> {
@@ -109,7 +112,7 @@ impl Owner {
     }
 }
 
-fn tick(engine: &Engine, guests: &Guests, ticks: &Cell<u32>) {
+fn tick(engine: &Engine, attached_drivers: &AttachedDrivers, ticks: &Cell<u32>) {
     engine.tick();
     ticks.set((ticks.get() + 1) % TICKS_PER_TRIM);
     if ticks.get() == 0 {
@@ -121,18 +124,18 @@ fn tick(engine: &Engine, guests: &Guests, ticks: &Cell<u32>) {
         recency.fit(engine.with_log(|log| log.usage_table.usage().keys));
     }
     let mut busy = Vec::new();
-    guests.lock().retain(|guest| {
-        let Some(guest) = guest.upgrade() else { return false };
-        busy.extend(guest.is_busy.load(Relaxed).then_some(guest));
+    attached_drivers.lock().retain(|attached| {
+        let Some(attached) = attached.upgrade() else { return false };
+        busy.extend(attached.is_busy.load(Relaxed).then_some(attached));
         true
     });
-    busy.iter().for_each(|guest| guest.remote.wake());
+    busy.iter().for_each(|attached| attached.remote.wake());
 }
 
-impl Drop for Owner {
+impl Drop for SharedState {
     fn drop(&mut self) {
         self.engine.begin_closing();
-        self.crew.dismiss();
+        self.worker_pool.stop();
         // A waker that one of our threads calls can drop a task, and the last handle with it.
         if let Some(thread) = self.maintenance.take().filter(|_| !IS_OURS.get()) {
             // A failure was logged when it happened, and so was a panic.

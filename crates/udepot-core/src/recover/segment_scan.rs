@@ -15,7 +15,7 @@ use crate::volume::{Volume, Window};
 const READS_IN_FLIGHT: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct SegmentScan {
     /// The generations of the segments that were opened after the cut.
     pub(super) segments: BTreeMap<SegmentId, Sequence>,
     /// Their first commits, by the number that each follows, and whether the segment's header is
@@ -23,7 +23,7 @@ pub(super) struct Survey {
     pub(super) openers: BTreeMap<Sequence, (Commit, bool)>,
 }
 
-impl Survey {
+impl SegmentScan {
     /// Reads the start of every segment.
     pub(super) async fn take(volume: &Volume, driver: &Driver, cut: Sequence) -> Result<Self> {
         let Volume { geometry, salt, .. } = volume;
@@ -32,7 +32,7 @@ impl Survey {
             (segment, volume.read(driver, Location { segment, offset: 0 }, 2 * unit).await)
         };
         let mut starts = stream::iter(geometry.segments()).map(read).buffered(READS_IN_FLIGHT);
-        let mut survey = Self::default();
+        let mut segment_scan = Self::default();
         while let Some((segment, start)) = starts.next().await {
             let mut start = start?;
 
@@ -40,21 +40,23 @@ impl Survey {
             let first = volume.commit_header(&mut start[unit..], geometry.first_commit(segment));
             let first = first.filter(|commit| commit.opens_segment() && commit.generation > cut);
             let generation = header.max(first.map(|commit| commit.generation));
-            survey.segments.extend(
+            segment_scan.segments.extend(
                 generation
                     .filter(|&generation| generation > cut)
                     .map(|generation| (segment, generation)),
             );
             if let Some(commit) = first
-                && survey
+                && segment_scan
                     .openers
                     .get(&commit.previous)
                     .is_none_or(|(other, _)| other.sequence < commit.sequence)
             {
-                survey.openers.insert(commit.previous, (commit, header == Some(commit.generation)));
+                segment_scan
+                    .openers
+                    .insert(commit.previous, (commit, header == Some(commit.generation)));
             }
         }
-        Ok(survey)
+        Ok(segment_scan)
     }
 
     /// The furthest that any commit beyond the usage table's end says that the log was durable.
