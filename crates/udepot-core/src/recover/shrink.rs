@@ -68,7 +68,7 @@ async fn keep_newest(
     tracing::warn!(
         path = ?volume.path,
         "the cache evicts all but the newest {after} of its {before} keys, since its memory holds \
-         no catalog_change: to keep more, raise the memory limit (-m, --memory or Builder::memory_limit)"
+         no more: to keep more, raise the memory limit (-m, --memory or Builder::memory_limit)"
     );
     Ok(Found { volume, examined, kept: Some(kept), is_stale: false })
 }
