@@ -1,4 +1,5 @@
-//! The hash of keys. Checkpoints hold its leading bits, so it is part of the format.
+//! Hashing keys. Checkpoints store the leading bits of each hash, so the hash function is part of
+//! the on-device format.
 
 use siphasher::sip::SipHasher13;
 
@@ -7,9 +8,9 @@ use crate::superblock::KeyHash;
 /// A store's hash function, with its secret.
 #[derive(Clone, Copy, Debug)]
 pub struct Hasher {
-    /// Which function.
+    /// The hash function.
     pub function: KeyHash,
-    /// Its secret.
+    /// The function's secret key, which the superblock stores.
     pub key: [u64; 2],
 }
 

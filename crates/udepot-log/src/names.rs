@@ -1,4 +1,4 @@
-//! The log's identifiers.
+//! The log's identifiers: segment numbers, sequence numbers, locations, addresses and streams.
 
 /// A segment's number within its store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,22 +11,25 @@ impl SegmentId {
     }
 }
 
-/// A position in the order of all writes. Each commit, record and checkpoint draws its own, and
-/// none is drawn twice. A segment's generation is the number of its first commit.
+/// A sequence number: a position in the order of all writes. Each commit, record and checkpoint
+/// takes its own number, and no number is used twice.
+///
+/// A segment's *generation* is the number of its first commit. The generation tells the segment's
+/// current content from what earlier uses left there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sequence(pub u64);
 
-/// A place in a segment.
+/// A byte position in a segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     /// The segment.
     pub segment: SegmentId,
-    /// Bytes from its start.
+    /// The offset from the start of the segment.
     pub offset: u32,
 }
 
 impl Location {
-    /// The place `bytes` further on.
+    /// The location `bytes` further on in the same segment.
     pub fn plus(self, bytes: usize) -> Self {
         Self { offset: self.offset + bytes as u32, ..self }
     }
@@ -36,17 +39,19 @@ impl Location {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub u64);
 
-/// Which open segment a commit goes to. The streams share one order.
+/// Who wrote a commit. Each stream appends to its own open segments, but all commits share one
+/// order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     /// Users' writes.
     Hot = 0,
-    /// The cleaner's, so that data that has outlived a segment gathers apart.
+    /// The cleaner's writes. Keeping them apart gathers long-lived data in segments of its own.
     Cold = 1,
 }
 
 impl Stream {
-    /// The number of this stream's *lane* on a device: its open segment there, and those after it.
+    /// The number of this stream's *lane* on a device. A lane is the stream's open segment on that
+    /// device, whichever segment that is at the time.
     #[inline]
     pub fn lane(self, device: usize) -> usize {
         2 * device + self as usize

@@ -1,17 +1,23 @@
-//! Who has which segment, and who may take a free one.
+//! The segment allocator: what each segment is used for, and which writes may take a free segment.
 //!
-//! Room for the next checkpoint is always held back. Of the spare segments beyond that, puts leave
-//! three and deletes leave one. So a delete can always move on to a new segment, which closes the
-//! one of tombstones behind it for a checkpoint to free; and the cleaner, which takes at most one
-//! segment for each that it frees, always has one.
+//! Room for the next checkpoint is always held back. The free segments beyond that room are
+//! *spare*. A put must leave three spare segments, a delete must leave one, and the cleaner may
+//! take the last. This order keeps a full store from getting stuck:
 //!
-//! A cache can always evict, so its deletes need no place ahead of its puts, and both leave two.
+//! - A delete can always move on to a new segment. That closes the segment of tombstones behind it,
+//!   which the next checkpoint frees.
+//! - The cleaner takes at most one segment for each segment that it frees, so it always finds one.
 //!
-//! Several devices and zoned ones keep a cushion besides, which is not spare, for the cleaner.
+//! A cache can always evict, so its deletes need no priority over its puts. Both leave two spare
+//! segments.
+//!
+//! A store with zones or several devices also keeps a *cushion* of free segments for the cleaner.
+//! The cushion does not count as spare.
 
 use crate::{Geometry, SegmentId, SegmentTable, Sequence, UsageTable};
 
-/// Who wants space.
+/// The kind of write that asks for space. Each variant's value is the number of spare segments that
+/// such a write must leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpacePriority {
     /// A put, or anything else that frees no segment.
@@ -24,6 +30,7 @@ pub enum SpacePriority {
     Cleaner = 0,
 }
 
+/// What a segment is used for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Role {
     #[default]
@@ -32,8 +39,8 @@ enum Role {
         generation: Sequence,
     },
     Checkpoint,
-    /// It is being discarded.
-    Lent,
+    /// The segment is otherwise free, but must not be taken while the device discards it.
+    Discarding,
     /// A zone that has worn out.
     Retired,
 }
@@ -43,14 +50,14 @@ enum Role {
 pub struct Space {
     geometry: Geometry,
     roles: SegmentTable<Role>,
-    /// Where each device's segments start.
+    /// The first segment of each device.
     firsts: Vec<SegmentId>,
-    /// A stack for each device: a segment that was written before is cheaper to write than a
-    /// file's fresh extent.
+    /// The free segments of each device. Each list is a stack, because a segment that was written
+    /// before is cheaper to write than a file's fresh extent.
     free: Vec<Vec<SegmentId>>,
     free_count: u32,
-    /// Whether a free segment was written since it was last discarded.
-    is_stale: Vec<bool>,
+    /// For each free segment, whether it has been written since it was last discarded.
+    needs_discard: Vec<bool>,
     is_lending: bool,
     checkpoint: Vec<SegmentId>,
     next_checkpoint: Vec<SegmentId>,
@@ -58,8 +65,8 @@ pub struct Space {
 }
 
 impl Space {
-    /// The allocation that follows from a durable usage table and the checkpoint that it grew from.
-    /// `firsts` has the first segment of each device.
+    /// Derives the allocation from a durable usage table, and from the cut and the segments of the
+    /// current checkpoint. `firsts` has the first segment of each device.
     pub fn new(
         usage_table: &UsageTable,
         firsts: Vec<SegmentId>,
@@ -72,7 +79,7 @@ impl Space {
             free: vec![Vec::new(); firsts.len()],
             firsts,
             free_count: 0,
-            is_stale: usage_table.segments().iter().map(|row| row.wear > 0).collect(),
+            needs_discard: usage_table.segments().iter().map(|row| row.wear > 0).collect(),
             is_lending: false,
             checkpoint,
             next_checkpoint: Vec::new(),
@@ -95,12 +102,13 @@ impl Space {
         space
     }
 
-    /// Adds free segments to the last device, up to `segment_count`. They are the last to be taken.
+    /// Adds free segments to the last device, up to `segment_count`. The new segments are the last
+    /// to be taken.
     pub fn grow(&mut self, segment_count: u32) {
         let added = (self.geometry.segment_count..segment_count).rev().map(SegmentId);
         self.free_count += added.len() as u32;
         self.free.last_mut().expect("a store has a device").splice(..0, added);
-        self.is_stale.resize(segment_count as usize, false);
+        self.needs_discard.resize(segment_count as usize, false);
         self.roles.resize(segment_count as usize);
         self.geometry.segment_count = segment_count;
     }
@@ -125,7 +133,7 @@ impl Space {
         self.roles[segment] == Role::Retired
     }
 
-    /// The place of the segment's device among the store's.
+    /// The index of the segment's device among the store's devices.
     pub fn device_of(&self, segment: SegmentId) -> usize {
         self.firsts.partition_point(|&first| first <= segment) - 1
     }
@@ -135,7 +143,7 @@ impl Space {
         !self.free[device].is_empty()
     }
 
-    /// The current checkpoint's cut.
+    /// The current checkpoint's cut: the last sequence number whose effect the checkpoint holds.
     pub fn cut(&self) -> Sequence {
         self.cut
     }
@@ -145,11 +153,13 @@ impl Space {
         self.free_count
     }
 
-    /// The free segments beyond those that checkpoints of `entries` entries will need.
+    /// The number of free segments, less the cushion and the room for checkpoints of `entries`
+    /// entries. The result may be negative.
     pub fn spare(&self, entries: u64) -> i64 {
         let needed = i64::from(self.geometry.checkpoint_segments(entries));
         let (current, next) = (self.checkpoint.len() as i64, self.next_checkpoint.len() as i64);
-        // One that is being written will free the current one, and then be current itself.
+        // A checkpoint that is being written will free the current checkpoint's segments, and then
+        // become current itself.
         let held = if next == 0 {
             needed.max(2 * needed - current)
         } else {
@@ -158,16 +168,18 @@ impl Space {
         i64::from(self.free()) - held.max(0) - i64::from(self.geometry.spread.cushion())
     }
 
-    /// Whether `priority` may write, in a new segment if `opens`, and leave `entries` entries.
+    /// Whether a write of this `priority` may go ahead. `opens` says that the write needs a new
+    /// segment, and `entries` is the size of a checkpoint after the write.
     pub fn admits(&self, priority: SpacePriority, opens: bool, entries: u64) -> bool {
         match priority {
             SpacePriority::Delete | SpacePriority::Cleaner if !opens => true,
-            // It goes on while the cleaner has borrowed one.
+            // A cache's writes continue in the open segment while the cleaner has borrowed a spare
+            // segment.
             SpacePriority::Cached if !opens => self.spare(entries) > 0,
             _ => {
                 let borrowed = match priority {
                     SpacePriority::Cleaner => self.geometry.spread.cushion(),
-                    SpacePriority::Delete => self.geometry.spread.for_wear() / 2,
+                    SpacePriority::Delete => self.geometry.spread.wear_reserve() / 2,
                     SpacePriority::Put | SpacePriority::Cached => 0,
                 };
                 self.spare(entries) + i64::from(borrowed) - i64::from(opens) >= priority as i64
@@ -175,7 +187,7 @@ impl Space {
         }
     }
 
-    /// Takes a segment for the log. The caller has asked [`admits`](Self::admits).
+    /// Takes a free segment for the log. The caller must have checked [`admits`](Self::admits).
     pub fn open(
         &mut self,
         usage_table: &UsageTable,
@@ -185,7 +197,7 @@ impl Space {
         self.take(usage_table, device, Role::Log { generation })
     }
 
-    /// Of zones, the least worn is taken first.
+    /// Takes the device's most recently freed segment or, with zones, its least worn free segment.
     fn take(&mut self, usage_table: &UsageTable, device: usize, role: Role) -> SegmentId {
         let free = &self.free[device];
         let mut places = (0..free.len()).rev();
@@ -211,32 +223,37 @@ impl Space {
         usage_table.retire();
     }
 
-    /// Takes out the stale segment that has been free longest on a device that `discards`, if puts
-    /// can do without it.
+    /// Lends out a free segment to be discarded. The choice is the segment that has been free
+    /// longest, among those that were written since their last discard and whose device `discards`.
+    ///
+    /// Only one segment is lent at a time, and only if puts can do without it.
     pub fn lend(&mut self, entries: u64, discards: impl Fn(usize) -> bool) -> Option<SegmentId> {
         if self.is_lending || self.spare(entries) - 2 < SpacePriority::Put as i64 {
             return None;
         }
-        let stale = |device: usize| {
-            Some(device).zip(self.free[device].iter().position(|one| self.is_stale[one.row()]))
+        let undiscarded = |device: usize| {
+            Some(device)
+                .zip(self.free[device].iter().position(|segment| self.needs_discard[segment.row()]))
         };
-        let (device, place) = (0..self.free.len()).filter(|&one| discards(one)).find_map(stale)?;
+        let (device, place) =
+            (0..self.free.len()).filter(|&device| discards(device)).find_map(undiscarded)?;
         self.is_lending = true;
-        Some(self.remove(device, place, Role::Lent))
+        Some(self.remove(device, place, Role::Discarding))
     }
 
-    /// Whether a segment is lent.
+    /// Whether a segment is lent out to be discarded.
     pub fn is_lending(&self) -> bool {
         self.is_lending
     }
 
-    /// Frees the segment that was lent, and has been discarded.
+    /// Frees the segment that was [lent](Self::lend), now that it has been discarded.
     pub fn take_back(&mut self, segment: SegmentId) {
         self.release(segment);
-        (self.is_stale[segment.row()], self.is_lending) = (false, false);
+        (self.needs_discard[segment.row()], self.is_lending) = (false, false);
     }
 
-    /// Whether the segment is part of the log, and its first commit has landed.
+    /// Whether the segment is part of the log, and its first commit has been applied to the usage
+    /// table.
     pub fn is_logged(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
         self.roles[segment] == Role::Log { generation: usage_table.segment(segment).generation }
     }
@@ -256,7 +273,8 @@ impl Space {
         usage_table.segment(segment).last_commit > self.cut
     }
 
-    /// The segments that nothing needs, once all that the usage table holds is durable.
+    /// The closed segments that have no live record and that replay does not need. They may be
+    /// freed once every commit in the usage table is durable.
     pub fn dead(&self, usage_table: &UsageTable) -> Vec<SegmentId> {
         self.closed(usage_table).filter(|&segment| self.is_dead(usage_table, segment)).collect()
     }
@@ -269,7 +287,7 @@ impl Space {
     pub fn release(&mut self, segment: SegmentId) {
         assert_ne!(std::mem::replace(&mut self.roles[segment], Role::Free), Role::Free);
         self.push_free(segment);
-        self.is_stale[segment.row()] = true;
+        self.needs_discard[segment.row()] = true;
     }
 
     fn push_free(&mut self, segment: SegmentId) {
@@ -289,15 +307,16 @@ impl Space {
             return None;
         }
         for _ in 0..needed {
-            let roomiest = (0..self.free.len()).max_by_key(|&device| self.free[device].len())?;
-            let segment = self.take(usage_table, roomiest, Role::Checkpoint);
+            let emptiest = (0..self.free.len()).max_by_key(|&device| self.free[device].len())?;
+            let segment = self.take(usage_table, emptiest, Role::Checkpoint);
             usage_table.note_wear(segment);
             self.next_checkpoint.push(segment);
         }
         Some(self.next_checkpoint.clone())
     }
 
-    /// Makes the new checkpoint current. It filled the first `used` of its segments.
+    /// Makes the new checkpoint current. Frees the old checkpoint's segments, and all but the first
+    /// `used` of the segments that were taken for the new checkpoint.
     pub fn finish_checkpoint(&mut self, cut: Sequence, used: usize) {
         let mut next = std::mem::take(&mut self.next_checkpoint);
         let unused = next.split_off(used);

@@ -1,6 +1,7 @@
-//! A value for each segment, which takes memory only near the segments that have been used.
+//! A sparse table with one row for each segment.
 //!
-//! The largest store has about a million segments, and an empty one uses a handful.
+//! The largest store has about a million segments, and an empty store uses a handful. So rows are
+//! allocated a page at a time, when a row in the page is first changed.
 
 use std::ops::{Index, IndexMut};
 
@@ -32,7 +33,8 @@ impl<T: Copy + Default + PartialEq> SegmentTable<T> {
         (0..self.length as u32).map(|segment| &self[SegmentId(segment)])
     }
 
-    /// The rows, in runs, as far as any may differ from the default.
+    /// The rows, a page at a time, up to the last allocated page. All later rows have the default
+    /// value.
     pub fn runs(&self) -> impl Iterator<Item = impl Iterator<Item = T>> {
         let pages = self.pages.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         (0..pages).map(|page| {
@@ -41,7 +43,7 @@ impl<T: Copy + Default + PartialEq> SegmentTable<T> {
         })
     }
 
-    /// The rows that may differ from the default.
+    /// The rows of the allocated pages. All other rows have the default value.
     pub(crate) fn used_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.pages.iter_mut().flatten().flat_map(|page| page.iter_mut())
     }

@@ -1,25 +1,29 @@
-//! Notes: the values of records that change the catalog and no key.
+//! Catalog records: log records that change the [catalog](crate::Catalog) and no key.
+//!
+//! A catalog record creates, changes, clears or drops a pool, or says that orphaned chunks of a
+//! large value are gone. This file encodes the values of such records.
 
 use std::sync::Arc;
 
 use super::large::Chunk;
 use super::take;
 
-/// The longest plugin metadata. With the rest of its settings, it fits one record.
+/// The longest plugin metadata. The limit lets all of a pool's settings fit one record.
 pub const MAX_PLUGIN_METADATA_BYTES: usize = 1_000_000;
 
-/// What a pool is, apart from its content.
+/// A pool's name, id, limits and plugins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolSettings {
-    /// At most 255 bytes. The default pool's is empty.
+    /// The pool's name, of at most 255 bytes. The default pool's name is empty.
     pub name: Arc<str>,
-    /// What its records carry. Clearing the pool gives it a new one.
+    /// The id that the pool's records carry. Clearing the pool gives it a new id.
     pub id: u32,
-    /// The most that it may hold. The highest number is no limit.
+    /// The most bytes that the pool may hold. `u64::MAX` is no limit.
     pub quota_bytes: u64,
-    /// When it is to be cleared, in the store's time. Zero is never.
+    /// When the pool is to be cleared, in the store's time. Zero is never.
     pub clear_at_ms: u64,
-    /// Its plugins, which mean nothing to the store. They outlast a clear, and are never evicted.
+    /// The pool's plugins, as bytes that the store does not interpret. The bytes outlast a clear,
+    /// and are never evicted.
     pub plugin_metadata: Arc<[u8]>,
 }
 
@@ -29,7 +33,8 @@ impl PoolSettings {
         Self { name, id, quota_bytes: u64::MAX, clear_at_ms: 0, plugin_metadata: Arc::default() }
     }
 
-    /// Appends them as a note, a checkpoint and a backup have them.
+    /// Appends the settings to `into`. Catalog records, checkpoints and backups share this
+    /// encoding.
     pub fn encode(&self, into: &mut Vec<u8>) {
         into.extend(self.id.to_le_bytes());
         into.extend(self.quota_bytes.to_le_bytes());
@@ -58,19 +63,20 @@ impl PoolSettings {
     }
 }
 
-/// A change to the catalog. Each stands alone, so that repair can use those that it finds.
+/// A change to the catalog. No change depends on an earlier change, so repair can use whichever
+/// records it finds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CatalogRecord {
     /// The pool of this name has these settings. If the id is new, the pool is empty.
     Pool(PoolSettings),
     /// The pool of this name is gone.
     Dropped(Arc<str>),
-    /// This chunk, and all that followed it, are gone.
+    /// This orphaned chunk, and all later chunks of the same large value, are gone.
     Trimmed(Chunk),
 }
 
 impl CatalogRecord {
-    /// The value of its record.
+    /// Encodes the change as a record's value.
     pub fn encode(&self) -> Vec<u8> {
         match self {
             Self::Pool(settings) => {
@@ -83,7 +89,7 @@ impl CatalogRecord {
         }
     }
 
-    /// Reads the value of a record.
+    /// Decodes a record's value.
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         match take(&mut bytes)? {
             [1] => PoolSettings::decode(&mut bytes).map(Self::Pool),

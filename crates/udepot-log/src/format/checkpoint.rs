@@ -1,6 +1,11 @@
-//! A checkpoint: a chain of blocks that hold the catalog, a row for each segment, and the index.
+//! The checkpoint format. A checkpoint is a snapshot that spares recovery from replaying the whole
+//! log.
 //!
-//! Nothing in it depends on how the index lays its entries out in memory.
+//! A checkpoint is a chain of blocks, which fill one segment after another. The blocks hold the
+//! catalog, then the usage table's row for each segment, then the entries of the index. The
+//! superblock holds a [`Summary`] that leads to the first block.
+//!
+//! Nothing in the format depends on how the index lays its entries out in memory.
 
 use std::mem::offset_of;
 
@@ -14,32 +19,34 @@ use crate::{Address, Geometry, Location, SegmentId, SegmentUsage, Sequence};
 pub const ENTRY_BYTES: usize = 12;
 const MAGIC: [u8; 4] = *b"uDck";
 
-/// What the superblock says of the current checkpoint. The default is that of an empty store.
+/// The superblock's description of the current checkpoint. The default describes an empty store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
-    /// A number drawn for this checkpoint, to which its checksums are bound.
+    /// The checkpoint's own sequence number, to which the checksums of its blocks are bound.
     pub id: Sequence,
-    /// It holds the effect of every commit up to this number, and replay applies the rest.
+    /// The checkpoint holds the effect of every commit up to this number. Replay applies the later
+    /// commits.
     pub cut: Sequence,
-    /// Where its first block is.
+    /// The segment that holds the first block.
     pub first_segment: SegmentId,
-    /// How many blocks it has.
+    /// The number of blocks.
     pub blocks: u32,
-    /// The digest of its blocks. Format 1 has none, and leaves it zero.
+    /// The digest of the blocks. Format 1 has no digest, and leaves this field zero.
     pub digest: Digest,
     /// How many keys there were at the cut.
     pub keys: u64,
-    /// Where each [lane](crate::Stream::lane)'s next commit was due. Those at the end may be left out.
+    /// Where the next commit of each [lane](crate::Stream::lane) was due at the cut. A lane that is
+    /// `None`, or beyond the end of the list, had no open segment.
     pub cursors: Vec<Option<Location>>,
 }
 
-/// A second checksum, of all of a checkpoint's blocks. It is independent of theirs, so it shows
-/// whether a block was [mended](Block::mend) into what was written.
+/// A second checksum, over all of a checkpoint's blocks. The digest is independent of the blocks'
+/// own checksums, so it shows whether [correcting](Block::mend) a block restored what was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest(pub u64);
 
 impl Digest {
-    /// Takes in the used part of the next block.
+    /// Adds the used part of the next block to the digest.
     pub fn add(&mut self, block: &[u8]) {
         self.0 = self.0.rotate_left(1) ^ crc_fast::crc64_nvme(block);
     }
@@ -50,7 +57,7 @@ impl Digest {
 pub struct Entry {
     /// The leading bits of the key's hash: at most 48.
     pub fingerprint: u64,
-    /// The key's record.
+    /// The address of the key's record.
     pub address: Address,
 }
 
@@ -118,19 +125,19 @@ pub(crate) fn blocks_needed(geometry: &Geometry, entries: u64) -> u64 {
     )
 }
 
-/// What is still to be written, in this order.
+/// The part of a checkpoint that is still to be written. The fields are written in order.
 #[derive(Clone, Copy, Debug)]
 pub struct Content<'a> {
     /// The encoded catalog.
     pub catalog: &'a [u8],
-    /// The segments.
+    /// The rows of the usage table.
     pub rows: &'a [SegmentUsage],
-    /// The index.
+    /// The entries of the index.
     pub entries: &'a [Entry],
 }
 
 impl Content<'_> {
-    /// How long it is.
+    /// The encoded length of the content.
     pub fn bytes(&self) -> usize {
         self.catalog.len()
             + self.rows.len() * size_of::<RawRow>()
@@ -138,8 +145,9 @@ impl Content<'_> {
     }
 }
 
-/// Fills `block` with as much of the content as fits, and advances that.
-/// `next_segment` is where the chain goes on after this segment. Returns the bytes used.
+/// Fills `block` with as much of the content as fits, and removes that much from the content.
+/// `next_segment` is where the chain continues after this block's segment. Returns the number of
+/// bytes used.
 pub fn encode_block(
     (salt, id, at): (Salt, Sequence, Location),
     next_segment: SegmentId,
@@ -189,13 +197,13 @@ pub fn encode_block(
     used
 }
 
-/// A verified block.
+/// A checkpoint block that has passed its checksum.
 pub struct Block<'a> {
     /// Where the chain goes on after this block's segment.
     pub next_segment: SegmentId,
     /// The next bytes of the catalog.
     pub catalog: &'a [u8],
-    /// All of it but the padding.
+    /// The whole block, without its padding.
     pub used: &'a [u8],
     rows: &'a [RawRow],
     entries: &'a [[u8; ENTRY_BYTES]],
@@ -218,8 +226,8 @@ impl<'a> Block<'a> {
     /// Corrects one flipped bit in the block at the start of `bytes`. Returns whether the block was
     /// unreadable and can now be [decoded](Self::decode).
     ///
-    /// One garbled block in 2,000 passes for one with a flipped bit, so the checkpoint's [`Digest`]
-    /// has to confirm the result.
+    /// One garbled block in 2,000 looks like a block with one flipped bit, so the checkpoint's
+    /// [`Digest`] has to confirm the result.
     pub fn mend(bytes: &mut [u8], (salt, id, at): (Salt, Sequence, Location)) -> bool {
         let Ok((header, _)) = RawBlock::ref_from_prefix(bytes) else { return false };
         let used = header.used_bytes();
@@ -230,12 +238,12 @@ impl<'a> Block<'a> {
             || bytes.get_mut(..used).is_some_and(|used| binding.mend(used)) && is_valid(bytes)
     }
 
-    /// Whether `bytes` look like a block of any checkpoint.
+    /// Whether `bytes` start with the magic of a checkpoint block. The checksum is not verified.
     pub fn is_marked(bytes: &[u8]) -> bool {
         RawBlock::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.magic == MAGIC)
     }
 
-    /// The rows of the next segments.
+    /// The usage table's rows for the next segments.
     pub fn rows(&self) -> impl Iterator<Item = SegmentUsage> {
         self.rows.iter().map(|raw| SegmentUsage {
             generation: Sequence(raw.generation.get()),

@@ -1,4 +1,8 @@
-//! CRC32C, its binding to a store and a place, and the correction of one flipped bit.
+//! Checksums, and the correction of one flipped bit.
+//!
+//! Every checksum is a CRC32C. Most are XORed with a *binding*: a hash of the store's salt, the
+//! kind of structure, its generation and its location. So bytes pass their checksum only in the
+//! store and at the place for which they were written.
 
 use std::iter::successors;
 use std::ops::Range;
@@ -11,8 +15,9 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
-/// Undoes the one flipped bit that would explain why `bytes` lack the checksum `expected`. That
-/// bit may be in `expected` itself. Returns whether there is such a bit.
+/// Looks for one flipped bit that explains why the checksum of `bytes` is not `expected`, and flips
+/// the bit back. The flipped bit may be in `expected`, and then `bytes` stay as they are. Returns
+/// whether there is such a bit.
 ///
 /// CRC32C never mistakes two flipped bits for one. It mistakes `n` random bits for one flipped bit
 /// with a chance of `n` in 2^32, so the caller must confirm the correction of anything long.
@@ -22,15 +27,17 @@ pub(super) fn correct(bytes: &mut [u8], expected: u32) -> bool {
     if syndrome.count_ones() <= 1 {
         return syndrome != 0;
     }
-    // A flip of the last bit gives the polynomial, and each bit before it one more shift.
+    // Flipping the last bit changes the checksum by the polynomial. Each earlier bit adds one more
+    // shift.
     let shift = |&state: &u32| Some(state >> 1 ^ if state & 1 == 0 { 0 } else { POLYNOMIAL });
     let mut syndromes = (0..8 * bytes.len()).rev().zip(successors(Some(POLYNOMIAL), shift));
     let bit = syndromes.find(|&(_, other)| other == syndrome);
     bit.inspect(|&(bit, _)| bytes[bit / 8] ^= 1 << (bit % 8)).is_some()
 }
 
-/// Flips each bit of `field` in turn, and keeps the flip that makes `bytes` valid. This is for
-/// fields that say how many bytes a checksum covers, where [`correct`] cannot help.
+/// Flips each bit of `field` in turn, and keeps the flip that makes `bytes` valid. Returns whether
+/// any flip did. [`correct`] cannot repair a field that says how many bytes the checksum covers, so
+/// such fields need this search.
 pub(super) fn correct_by_trial(
     bytes: &mut [u8],
     field: Range<usize>,
@@ -44,12 +51,13 @@ pub(super) fn correct_by_trial(
     })
 }
 
-/// A store's random secret. Checksums are bound with it to a generation and a location, so that
+/// A store's random secret. The salt binds a checksum to a generation and a location, so that
 /// leftovers, misplaced writes and values that look like records never pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Salt(pub u64);
 
-/// The kinds of structure, so that one never passes for another.
+/// The kind of structure that a checksum covers. Binding the kind keeps one structure from passing
+/// for another.
 #[derive(Clone, Copy)]
 pub(super) enum Domain {
     Record = 1,
@@ -59,7 +67,7 @@ pub(super) enum Domain {
     Seal = 5,
 }
 
-/// What the checksum of one structure in one place is combined with.
+/// The mask that is XORed into the checksum of one structure at one location.
 #[derive(Clone, Copy)]
 pub(super) struct Binding(u32);
 
@@ -83,7 +91,8 @@ impl Binding {
         bytes[..4].copy_from_slice(&sum.to_le_bytes());
     }
 
-    /// Corrects one flipped bit in what [`stamp`](Self::stamp) wrote. Returns whether it did.
+    /// Corrects one flipped bit in bytes that were [stamped](Self::stamp). Returns whether a bit
+    /// was corrected.
     pub(super) fn mend(self, bytes: &mut [u8]) -> bool {
         let (stored, covered) = bytes.split_first_chunk_mut().expect("it starts with a checksum");
         let is_mended = correct(covered, u32::from_le_bytes(*stored) ^ self.0);

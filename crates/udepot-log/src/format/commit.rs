@@ -1,6 +1,8 @@
-//! The headers of commits and of segments.
+//! The headers of commits and of log segments.
 //!
-//! Each commit names the one before it, whatever its stream or device, so the log is one chain.
+//! A log segment is a header followed by commits. A commit is a header followed by records, padded
+//! to the write unit. Each commit names its predecessor, whichever stream or device that went to,
+//! so the log is one chain.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -9,7 +11,7 @@ use super::checksum::{Domain, Salt};
 use crate::{Geometry, Location, SegmentId, Sequence, Stream};
 
 pub(crate) const HEADER_BYTES: usize = size_of::<RawCommit>();
-/// The longest commit. It bounds what recovery holds in memory.
+/// The longest commit. The limit bounds what recovery holds in memory.
 pub const MAX_COMMIT_BYTES: usize = 8 << 20;
 const COMMIT_MAGIC: [u8; 3] = *b"uDc";
 const SEGMENT_MAGIC: [u8; 4] = *b"uDsg";
@@ -30,28 +32,30 @@ struct RawCommit {
     time_ms: U64,
 }
 
-/// The header of a commit: records that are written together, and count together or not at all.
+/// The header of a commit. A commit is a group of records that are written together, and that take
+/// effect together or not at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Commit {
-    /// Where it starts.
+    /// Where the commit starts.
     pub at: Location,
-    /// Whose open segment that was.
+    /// The stream that wrote the commit.
     pub stream: Stream,
-    /// The place of its device among the store's.
+    /// The index of the commit's device among the store's devices.
     pub device: usize,
-    /// Its length with this header, before padding to the write unit.
+    /// The commit's length, with this header and without the padding to the write unit.
     pub bytes: u32,
     /// How many times the store had been opened.
     pub opening: u32,
     /// The segment's generation.
     pub generation: Sequence,
-    /// The commit's own number. Its records have the ones that follow.
+    /// The commit's own sequence number. Its records take the numbers that follow.
     pub sequence: Sequence,
-    /// The number of its last record.
+    /// The number of the commit's last record.
     pub last: Sequence,
-    /// The `last` of the commit before it.
+    /// The `last` of the preceding commit in the log.
     pub previous: Sequence,
-    /// How far the log was durable. A fault at or before that is damage, not a torn write.
+    /// How far the log was durable when this commit was written. A fault at or before that number
+    /// is damage, not a torn write.
     pub durable: Sequence,
     /// The store's time, in milliseconds since 1970.
     pub time_ms: u64,
@@ -63,12 +67,12 @@ impl Commit {
         self.generation == self.sequence
     }
 
-    /// The number of its [lane](Stream::lane).
+    /// The number of the commit's [lane](Stream::lane).
     pub fn lane(&self) -> usize {
         self.stream.lane(self.device)
     }
 
-    /// Where the lane's next commit starts, if it fits.
+    /// Where the lane's next commit starts, if that commit fits in the segment.
     pub fn end(&self, geometry: &Geometry) -> Location {
         self.at.plus(geometry.to_units(self.bytes as usize))
     }
@@ -107,7 +111,8 @@ impl Commit {
         is_mended
     }
 
-    /// Reads the header at the start of `bytes`, of whichever generation.
+    /// Reads the header at the start of `bytes`. The header may be left from an earlier use of the
+    /// segment, so the caller must check its generation.
     pub fn decode(bytes: &[u8], salt: Salt, geometry: &Geometry, at: Location) -> Option<Self> {
         let (raw, _) = RawCommit::ref_from_prefix(bytes).ok()?;
         if raw.magic != COMMIT_MAGIC
@@ -144,8 +149,8 @@ struct RawSegment {
     generation: U64,
 }
 
-/// Writes a segment's header at the start of `into`. It repeats the first commit's generation, in
-/// a write of its own, so that no single fault hides a segment from recovery.
+/// Writes a segment's header at the start of `into`. The header repeats the first commit's
+/// generation in a separate write, so that no single fault hides a segment from recovery.
 pub fn encode_segment_header(
     salt: Salt,
     segment: SegmentId,

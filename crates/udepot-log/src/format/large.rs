@@ -1,4 +1,8 @@
-//! A large value: chunks that are records of their own, and a head that is written last.
+//! Large values, which do not fit one record.
+//!
+//! A large value is cut into *chunks*, and each chunk is an ordinary record in a hidden pool. The
+//! *head*, a record under the user's key, is written last. The head holds a [`Large`], from which
+//! the keys of the chunks follow.
 
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -8,10 +12,10 @@ use super::take;
 /// The longest value.
 pub const MAX_LARGE_BYTES: u64 = 1 << 32;
 
-/// What a head says of its chunks.
+/// A head's description of its chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Large {
-    /// A number that was drawn for the value, and is in the keys of its chunks.
+    /// A sequence number that identifies the value. The key of each chunk contains this id.
     pub id: NonZeroU64,
     /// The value's length less one.
     pub last_byte: u32,
@@ -27,23 +31,23 @@ impl Large {
         u64::from(self.last_byte) + 1
     }
 
-    /// How many chunks it has.
+    /// How many chunks the value has.
     pub fn chunks(self) -> u32 {
         (self.last_byte / self.chunk_bytes).saturating_add(1)
     }
 
-    /// One of them.
+    /// The chunk with this number, counting from zero.
     pub fn chunk(self, number: u32) -> Chunk {
         Chunk { id: self.id, number }
     }
 
-    /// The bytes of the value that a chunk holds.
+    /// The range of the value's bytes that a chunk holds.
     pub fn span(self, number: u32) -> Range<u64> {
         let start = u64::from(number) * u64::from(self.chunk_bytes);
         start..self.bytes().min(start + u64::from(self.chunk_bytes))
     }
 
-    /// The chunks that hold any of `bytes`, which lie within the value.
+    /// The numbers of the chunks that hold any of `bytes`. The range must lie within the value.
     pub fn covering(self, bytes: &Range<u64>) -> Range<u32> {
         let each = u64::from(self.chunk_bytes);
         if bytes.is_empty() {
@@ -65,23 +69,23 @@ impl Large {
     }
 }
 
-/// Names a chunk.
+/// Identifies one chunk of a large value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunk {
-    /// Its value's.
+    /// The [id](Large::id) of the large value.
     pub id: NonZeroU64,
-    /// How many come before it.
+    /// The chunk's position in the value, counting from zero.
     pub number: u32,
 }
 
 impl Chunk {
-    /// The key of its record, in [`CHUNK_POOL`](crate::CHUNK_POOL).
+    /// The key of the chunk's record, in [`CHUNK_POOL`](crate::CHUNK_POOL).
     pub fn key(self) -> [u8; 12] {
         let packed = u128::from(self.id.get()) | u128::from(self.number) << 64;
         *packed.to_le_bytes().first_chunk().expect("12 of 16 bytes")
     }
 
-    /// The chunk whose key is at the start of `bytes`, which it advances.
+    /// Splits a chunk's key off the start of `bytes`.
     pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let id = NonZeroU64::new(u64::from_le_bytes(take(bytes)?))?;
         Some(Self { id, number: u32::from_le_bytes(take(bytes)?) })

@@ -1,5 +1,8 @@
-//! The structures on the device. Integers are little-endian. Each starts with its checksum, and
-//! each decoder returns nothing for bytes that fail it.
+//! The structures on the device, with their encoders and decoders. `docs/format.md` gives the byte
+//! layouts.
+//!
+//! Integers are little-endian. Each structure carries a checksum, and its decoder rejects bytes
+//! that fail the checksum.
 
 pub mod catalog_record;
 pub mod checkpoint;
@@ -10,7 +13,7 @@ pub mod record;
 pub mod seal;
 pub mod superblock;
 
-/// The first `N` of `bytes`, which it advances.
+/// Splits the first `N` bytes off `bytes`.
 #[inline]
 pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     let (first, rest) = bytes.split_first_chunk()?;

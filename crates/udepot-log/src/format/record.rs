@@ -1,4 +1,10 @@
-//! A record: a fixed header, the optional fields that are set, the key and the value.
+//! The record format: a fixed header, the optional fields that are set, the key and the value.
+//!
+//! The header's *shape* word holds the key's length, the record's kind and a bit for each optional
+//! field. One checksum covers the header and the key, and another covers the value. So a key can be
+//! verified without reading its value, and a damaged value still says whose it is.
+//!
+//! A record names the record that it replaces, so replay never has to read the old record.
 
 use std::mem::offset_of;
 
@@ -15,9 +21,10 @@ use crate::{Address, Geometry, Location, Sequence};
 pub const MAX_KEY_BYTES: usize = 64 << 10;
 /// The longest value that one record holds.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
-/// A header with every optional field.
+/// The length of a header with every optional field.
 pub const MAX_HEADER_BYTES: usize = size_of::<Fixed>() + 4 + 8 + 4 + MOVED_BYTES + 2 * Large::BYTES;
-/// The fields that relocation adds: a version, and what the record replaces.
+/// The length of the fields that the cleaner adds when it moves a record: the version, and the
+/// reference to the replaced record.
 const MOVED_BYTES: usize = 8 + 12;
 
 const KEY_LENGTH_BITS: u32 = 17;
@@ -32,7 +39,8 @@ const HAS_LARGE: u32 = 1 << 27;
 const HAS_RELEASES: u32 = 1 << 28;
 const IS_STALE: u32 = 1 << 29;
 const IS_CLAIMED: u32 = 1 << 30;
-/// One more mark, or further fields. A feature bit of the superblock announces its use.
+/// Kept for one more mark, or for further fields. A feature bit in the superblock must announce any
+/// use of this bit.
 const RESERVED: u32 = 1 << 31;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -66,31 +74,34 @@ fn covered_bytes(shape: u32) -> usize {
 pub enum Kind {
     /// A key's value.
     Value = 1,
-    /// A key's deletion. It matters only until the next checkpoint.
+    /// A key's deletion. A tombstone matters only until the next checkpoint.
     Tombstone = 2,
-    /// The removal of expired, cleared or abandoned entries from the index. Its value lists [`RemovedEntry`] ones.
+    /// Removes expired, cleared, evicted or orphaned entries from the index. The record's value is
+    /// a list of [`RemovedEntry`].
     Removals = 3,
-    /// Stands in for a record whose key could not be read. Its key is that key's fingerprint.
+    /// Stands in for a record whose key could not be read. The stand-in's key is the fingerprint of
+    /// the lost key.
     Lost = 4,
-    /// A change to the catalog. Its value is a [`CatalogRecord`](super::catalog_record::CatalogRecord).
+    /// A change to the catalog. The record's value is a
+    /// [`CatalogRecord`](super::catalog_record::CatalogRecord).
     Catalog = 5,
 }
 
-/// The record that another makes dead.
+/// A reference to a record, with what the index and the usage table need to add or remove it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecordRef {
-    /// Where it is.
+    /// The record's address.
     pub address: Address,
-    /// Its [`Record::footprint`], or zero if that could not be read.
+    /// The record's [footprint](Record::footprint), or zero if the record could not be read.
     pub footprint: u32,
 }
 
-/// What users have said of a value. It means nothing to the store.
+/// Marks that users set on a value. The store keeps the marks and does not act on them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
-    /// It is out of date.
+    /// The value is out of date.
     pub is_stale: bool,
-    /// Someone has undertaken to replace it.
+    /// Some client has undertaken to replace the value.
     pub is_claimed: bool,
 }
 
@@ -99,11 +110,12 @@ pub struct Marks {
 pub struct Header {
     /// What the record means.
     pub kind: Kind,
-    /// The id of the key space.
+    /// The id of the record's pool.
     pub pool: u32,
-    /// Its place in the order of writes.
+    /// The record's position in the order of writes.
     pub sequence: Sequence,
-    /// The version, where it is not the sequence number.
+    /// The value's version, if that differs from the sequence number, as it does once the cleaner
+    /// has moved the record.
     pub version: Option<u64>,
     /// When the value expires, in milliseconds since 1970. Zero is never.
     pub expiry_ms: u64,
@@ -113,12 +125,12 @@ pub struct Header {
     pub marks: Marks,
     /// The key's previous record.
     pub replaces: Option<RecordRef>,
-    /// The chunks that hold the value, if this record does not.
+    /// The chunks that hold the value, if this record is the head of a large value.
     pub large: Option<Large>,
-    /// The chunks that the previous record had, and this one lets go.
+    /// The chunks of the key's previous record, which this record orphans.
     pub releases: Option<Large>,
-    /// The value failed its checksum before the record was moved, and must not be served. It has a
-    /// fresh checksum, or its new commit would pass for a torn one.
+    /// The value failed its checksum before the record was moved, and must not be served. The moved
+    /// value has a fresh checksum, because otherwise its new commit would look torn.
     pub is_damaged: bool,
     /// The CRC32C of the value.
     pub value_checksum: u32,
@@ -127,7 +139,7 @@ pub struct Header {
 }
 
 impl Header {
-    /// A header with no optional field and no number yet.
+    /// A header with no optional field and no sequence number yet.
     pub fn new(kind: Kind, value: &[u8]) -> Self {
         Self {
             kind,
@@ -151,13 +163,14 @@ impl Header {
         self.version.unwrap_or(self.sequence.0)
     }
 
-    /// The value's length, wherever it is held.
+    /// The value's length, whether this record or its chunks hold the value.
     pub fn whole_bytes(&self) -> u64 {
         self.large.map_or(self.value_bytes.into(), Large::bytes)
     }
 
+    /// The length of the fixed header and of the optional fields that a move copies unchanged.
     #[inline]
-    fn lasting_bytes(&self) -> usize {
+    fn copied_bytes(&self) -> usize {
         size_of::<Fixed>()
             + 4 * usize::from(self.pool != 0)
             + 8 * usize::from(self.expiry_ms != 0)
@@ -167,7 +180,7 @@ impl Header {
 
     #[inline]
     fn bytes(&self) -> usize {
-        self.lasting_bytes()
+        self.copied_bytes()
             + 8 * usize::from(self.version.is_some())
             + 12 * usize::from(self.replaces.is_some())
             + Large::BYTES * usize::from(self.releases.is_some())
@@ -177,9 +190,9 @@ impl Header {
 /// A record's header and key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
-    /// Its header.
+    /// The header.
     pub header: Header,
-    /// Its key.
+    /// The key.
     pub key: &'a [u8],
 }
 
@@ -197,13 +210,14 @@ impl<'a> Record<'a> {
         self.value_range().end
     }
 
-    /// The space that the record takes once it has been moved.
+    /// The space that the record takes once the cleaner has moved it.
     pub fn footprint(&self, geometry: &Geometry) -> u32 {
-        let bytes = self.header.lasting_bytes() + MOVED_BYTES + self.key.len();
+        let bytes = self.header.copied_bytes() + MOVED_BYTES + self.key.len();
         geometry.to_grains(bytes + self.header.value_bytes as usize) as u32
     }
 
-    /// How the index and the usage table know it.
+    /// The reference by which the index and the usage table know this record, if the record is at
+    /// `at`.
     #[inline]
     pub fn place(&self, geometry: &Geometry, at: Location) -> RecordRef {
         RecordRef {
@@ -219,13 +233,13 @@ impl<'a> Record<'a> {
         Some(u64::from_le_bytes(*bytes))
     }
 
-    /// The value, if `bytes`, which start at the record, hold it undamaged.
+    /// The value, if all of it is in `bytes` and passes its checksum. `bytes` start at the record.
     #[inline]
     pub fn verified_value(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
         bytes.get(self.value_range()).filter(|value| checksum(value) == self.header.value_checksum)
     }
 
-    /// Writes the record at the start of `into`, and zeroes the rest of that.
+    /// Writes the record at the start of `into`, and zeroes the rest of `into`.
     pub fn encode(
         &self,
         value: &[u8],
@@ -303,8 +317,10 @@ impl<'a> Record<'a> {
         correct_by_trial(bytes, offset_of!(Fixed, shape)..size_of::<Fixed>(), is_valid)
     }
 
-    /// Corrects one flipped bit in the value of the record at the start of `bytes`, whose header is
-    /// whole. Returns whether it did. A garbled value of `n` bits passes with a chance of `n` in 2^32.
+    /// Corrects one flipped bit in the value of the record at the start of `bytes`. The record's
+    /// header must be intact. Returns whether a bit was corrected.
+    ///
+    /// A garbled value of `n` bits is wrongly taken as corrected with a chance of `n` in 2^32.
     pub fn mend_value(bytes: &mut [u8], salt: Salt, generation: Sequence, at: Location) -> bool {
         let Some(record) = Record::decode(bytes, salt, generation, at) else { return false };
         let (range, expected) = (record.value_range(), record.header.value_checksum);
@@ -312,7 +328,8 @@ impl<'a> Record<'a> {
         correct(value, expected) && checksum(value) == expected
     }
 
-    /// Reads and verifies the header and key at the start of `bytes`. The value need not be there.
+    /// Reads and verifies the header and key at the start of `bytes`. `bytes` need not include the
+    /// value.
     #[inline]
     pub fn decode(bytes: &'a [u8], salt: Salt, generation: Sequence, at: Location) -> Option<Self> {
         let (fixed, mut rest) = Fixed::ref_from_prefix(bytes).ok()?;
@@ -381,9 +398,9 @@ impl<'a> Record<'a> {
 pub struct RemovedEntry {
     /// The entry's fingerprint.
     pub fingerprint: u64,
-    /// The record that it led to.
+    /// The record that the entry pointed to.
     pub record: RecordRef,
-    /// That record's pool.
+    /// The id of that record's pool.
     pub pool: u32,
 }
 

@@ -1,6 +1,8 @@
-//! The seal: a note, outside the log, of how far the log is durable.
+//! The seal: a small structure outside the log that says how far the log is durable.
 //!
-//! It vouches for the last commits, which no later commit does. Its two slots are written in turn.
+//! Recovery must tell damage to a durable commit from a write that a crash tore. Each commit says
+//! how far the log before it was durable, but no commit vouches for the last commits. The seal
+//! does. The seal's two slots are written in turn, so a torn write leaves the other slot intact.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -21,17 +23,17 @@ struct Raw {
     time_ms: U64,
 }
 
-/// What a slot says.
+/// The content of a seal's slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Seal {
     /// The log is durable up to this number.
     pub durable: Sequence,
-    /// The store's time has reached this.
+    /// A time that the store's clock has reached.
     pub time_ms: u64,
 }
 
 impl Seal {
-    /// All that either seal says.
+    /// Combines two seals, taking the later value of each field.
     pub fn merge(self, other: Self) -> Self {
         Self { durable: self.durable.max(other.durable), time_ms: self.time_ms.max(other.time_ms) }
     }

@@ -1,4 +1,11 @@
-//! The superblock, which has two copies. They are written and flushed one after the other.
+//! The superblock: a store's identity, dimensions and devices, and the root of its checkpoint.
+//!
+//! Each device has two copies. The copies are written and flushed one after the other, so a crash
+//! leaves at least one intact.
+//!
+//! An *opening* is one run of a store, from an open to the close or crash that ends it. The
+//! superblock describes the last opening, so that recovery can tell which commits belong to the log
+//! and whether a cache may be out of date.
 
 use udepot_types::{Durability, Mode};
 use zerocopy::little_endian::{I64, U32, U64};
@@ -15,12 +22,16 @@ pub const OFFSETS: [u64; 2] = [0, 128 << 10];
 pub const BYTES: usize = 4096;
 /// The size of a copy with the most devices.
 pub const MAX_BYTES: usize = size_of::<Raw>() + MAX_DEVICES * size_of::<RawMember>();
-/// The format that this code writes. It reads the earlier one too.
+/// The format that this code writes. The code also reads format 1.
 pub const FORMAT_VERSION: u32 = 2;
+/// The [`Superblock::unserved_since_ms`] of a file that must count as never served. It is the earliest
+/// time that is not zero, so a cache's downtime since then exceeds any practical limit.
+pub const NEVER_SERVED_MS: u64 = 1;
 /// The magic, the checksum and the version keep their places in every format.
 const MAGIC: [u8; 8] = *b"uDepotKV";
 const CHECKED_FROM: usize = 12;
-/// In the order of their codes, which start at 1 for modes and at 0 for durabilities.
+/// The modes and, below, the durabilities in the order of their codes. Codes start at 1 for modes
+/// and at 0 for durabilities.
 const MODES: [Mode; 2] = [Mode::Store, Mode::Cache];
 const DURABILITIES: [Durability; 3] = [Durability::Buffer, Durability::Write, Durability::Sync];
 
@@ -63,11 +74,11 @@ struct Raw {
     keys: U64,
     first_segment: U32,
     blocks: U32,
-    /// Of the bytes beyond the first 4096.
+    /// The checksum of the bytes beyond the first 4096.
     overflow_checksum: U32,
     padding: [u8; 4],
     lineage: [U64; 2],
-    /// This and what follows are zero in format 1.
+    /// This field and all later fields are zero in format 1.
     mode: u8,
     durability: u8,
     more_padding: [u8; 6],
@@ -81,7 +92,7 @@ struct Raw {
     more_reserved: [u8; 752],
 }
 
-/// As many follow the header as there are devices.
+/// One device's row. A row for each device follows the header.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct RawMember {
@@ -89,7 +100,8 @@ struct RawMember {
     capacity_bytes: U64,
     zone_bytes: U64,
     reserved: [u8; 8],
-    /// Segment and offset. An offset of zero means that the stream has no open segment here.
+    /// For each stream, the segment and offset of its next commit. An offset of zero means that the
+    /// stream has no open segment on this device.
     cursors: [[U32; 2]; 2],
     /// The end of the path, padded with zeros.
     name: [u8; 192],
@@ -114,61 +126,63 @@ fn bytes_with(devices: usize) -> usize {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyHash {
-    /// SipHash-1-3 with a random key. Nobody who lacks the key can choose keys that collide.
+    /// SipHash-1-3 with a random key. Nobody who lacks that secret can choose keys that collide.
     #[default]
     Sip13 = 1,
-    /// CityHash64, for trusted keys only: keys that collide under it do so under every seed.
+    /// CityHash64, for trusted keys only: keys can be chosen that collide under every seed.
     City = 2,
 }
 
-/// How the store's time stood to the host's clocks. The next opening works out from this how long
-/// the store was down.
+/// The offsets between the store's time and the host's clocks. The next opening uses the offsets to
+/// work out how long the store was down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClockState {
-    /// Names the boot of the host. Zero is unknown.
+    /// Identifies the host's boot. Zero is unknown.
     pub boot_id: u64,
-    /// The store's time less that of the boot clock, which holds throughout that boot.
+    /// The store's time minus the boot clock. This offset stays the same throughout that boot.
     pub origin_ms: i64,
-    /// The store's time less that of the system's clock, which changes when that clock steps.
+    /// The store's time minus the system clock. This offset changes when the system clock steps.
     pub lead_ms: i64,
 }
 
-/// What the superblock says.
+/// A decoded superblock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
-    /// Random, and the same on all its devices.
+    /// A random number that identifies the store. All of the store's devices have the same id here.
     pub store_id: u64,
-    /// That of all other checksums. It changes when a cache starts again empty.
+    /// The salt that binds the checksums of the log, the checkpoint and the seals. The salt changes
+    /// when a damaged cache starts again empty.
     pub salt: Salt,
-    /// The first one has the superblock that counts.
+    /// The store's devices. The first device, the *lead*, has the authoritative superblock.
     pub members: Vec<Member>,
-    /// The member that this copy is on.
+    /// The id of the device that this copy is on.
     pub device_id: u64,
-    /// Rises with each change. Of two valid copies, the higher counts.
+    /// Rises with each change. Of two valid copies, the copy with the higher revision wins.
     pub revision: u64,
-    /// Whether it is a store or a cache. Format 1 does not say, and only that format has `None`.
+    /// Whether the file is a store or a cache. `None` means format 1, which does not record a mode.
     pub mode: Option<Mode>,
     /// What the acknowledged writes of the last opening survive.
     pub durability: Durability,
-    /// Names the boot and the files of the last opening. While they are the same, the devices still
-    /// have the writes that were not flushed. Zero is unknown.
+    /// A hash of the last opening's boot and files. If the next opening computes the same hash, the
+    /// devices still have the writes that were not flushed. Zero is unknown.
     pub cache_mark: u64,
     /// The store's time at which a cache, or a file that had format 1, was last served, if only
-    /// tools have opened it since. Otherwise zero.
+    /// tools have opened the file since. Otherwise zero. See also [`NEVER_SERVED_MS`].
     pub unserved_since_ms: u64,
-    /// How the store's time stood to the host's clocks.
+    /// The offsets between the store's time and the host's clocks.
     pub clock: ClockState,
     /// The store's dimensions.
     pub geometry: Geometry,
-    /// The hash of keys.
+    /// The hash function for keys.
     pub hash: KeyHash,
-    /// Its random key.
+    /// The hash function's random secret.
     pub hash_key: [u64; 2],
     /// How many leading bits of a hash the index keeps.
     pub fingerprint_bits: u32,
     /// How many times the store has been opened. Zero means that formatting may be unfinished.
     pub opening: u32,
-    /// A random mark of the last opening, and that of the one before. They tell copies of a store apart.
+    /// The random marks of the last opening and of the opening before it. The marks tell apart
+    /// copies of a store that were opened separately.
     pub lineage: [u64; 2],
     /// Whether the store was closed, so that nothing follows the checkpoint.
     pub closed: bool,
@@ -176,28 +190,32 @@ pub struct Superblock {
     pub partial: bool,
     /// Where the log ended when the store was last opened.
     pub recovered: Sequence,
-    /// That opening's numbers lie above this. Commits between `recovered` and here never count.
+    /// The last opening's sequence numbers lie above this number. Commits between `recovered` and
+    /// `floor` were lost in a crash, and are never replayed.
     pub floor: Sequence,
-    /// That opening writes no number above this, if it has promised so.
+    /// The last opening writes no sequence number above this number. `None` if the opening has made
+    /// no such promise.
     pub ceiling: Option<Sequence>,
-    /// How far the log was durable, and the time.
+    /// How far the log was durable, and the store's time, when the superblock was written.
     pub seal: Seal,
     /// The current checkpoint.
     pub checkpoint: Summary,
 }
 
-/// Why a device's superblock cannot be used, from the least telling reason to the most.
+/// Why a device's superblock cannot be used. The variants are ordered from the least informative
+/// reason to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unusable {
     /// The magic is missing.
     NotAStore,
     /// The checksum fails, or the content makes no sense.
     Damaged,
-    /// It needs a later version of the format, or features that this code lacks.
+    /// The superblock needs a later version of the format, or features that this code lacks.
     Newer {
-        /// Whether the checksum bears that out.
+        /// Whether the checksum is valid. If not, damage may have produced the version or the
+        /// features.
         verified: bool,
-        /// The version.
+        /// The format version.
         version: u32,
         /// The feature bits that a reader must know.
         features: u64,
@@ -205,7 +223,7 @@ pub enum Unusable {
 }
 
 impl Superblock {
-    /// The size of all its devices.
+    /// The total capacity of the store's devices.
     pub fn capacity_bytes(&self) -> u64 {
         self.members.iter().map(|member| member.room.capacity_bytes).sum()
     }
@@ -225,12 +243,14 @@ impl Superblock {
         bytes_with(self.members.len())
     }
 
-    /// Chooses between the copies, and says which of them to overwrite first: the one not chosen.
+    /// Chooses the copy to use. Also returns the index of the other copy, which is the copy to
+    /// overwrite first.
     pub fn choose(copies: [&[u8]; 2]) -> Result<(Self, usize), Unusable> {
         match copies.map(Self::decode) {
             [Err(newer @ Unusable::Newer { verified: true, .. }), _]
             | [_, Err(newer @ Unusable::Newer { verified: true, .. })] => Err(newer),
-            // Formatting writes the first copy first, so that one wins if the stores differ.
+            // Formatting writes the first copy first, so the first copy wins if the two belong to
+            // different stores.
             [Ok(first), Ok(second)]
                 if first.store_id == second.store_id && second.revision > first.revision =>
             {

@@ -1,4 +1,9 @@
 //! A store's dimensions, and the arithmetic that follows from them.
+//!
+//! A store is cut into *segments*, which are allocated and cleaned whole. Within a segment, commits
+//! are aligned to the *write unit* and records to the *grain*. [`Geometry`] holds these sizes. It
+//! packs a record's location and size into an [`Address`], and works out how many live bytes the
+//! store can hold while the cleaner still makes progress.
 
 mod plan;
 
@@ -7,42 +12,43 @@ use std::ops::Range;
 use crate::format::{checkpoint, commit, record};
 use crate::{Address, Location, MAX_DEVICES, SegmentId};
 
-/// Holds two of the largest records, where 2 MiB would hold one.
+/// 2.25 MiB holds two of the largest records, where 2 MiB would hold only one.
 const SMALLEST_SEGMENT_BYTES: u64 = 9 << 18;
 const LARGEST_SEGMENT_BYTES: u64 = SMALLEST_SEGMENT_BYTES << 9;
 const SECTOR_BYTES: u32 = 512;
-/// The copies of the superblock and the seals lie this far apart.
+/// The slots for the superblock and the seals lie this far apart, so a larger write unit would span
+/// two slots.
 const LARGEST_UNIT_BYTES: u32 = 64 << 10;
 const SIZE_CLASS_BITS: u32 = 6;
-/// A checkpoint's entry has 48 bits for each of its two halves.
+/// A checkpoint's entry has 48 bits for the fingerprint and 48 for the address.
 const MAX_FIELD_BITS: u32 = 48;
 const MAX_SEGMENTS: u32 = 1 << 24;
 
-/// A store's dimensions. All but the number of segments are fixed when it is formatted.
+/// A store's dimensions. Formatting fixes all of them but the number of segments and the `spread`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
     /// The size of a segment.
     pub segment_bytes: u32,
     /// How many segments there are.
     pub segment_count: u32,
-    /// How many there can be after growth. It sets the width of an address.
+    /// The most segments that the store can grow to. This limit sets the width of an address.
     pub max_segments: u32,
-    /// Commits start and end on multiples of this, so no write shares a sector with another.
+    /// Commits start and end on multiples of this size, so no write shares a sector with another.
     pub write_unit_bytes: u32,
-    /// Records start on multiples of this.
+    /// Records start on multiples of this size.
     pub grain_bytes: u32,
     /// The size of a checkpoint's block, and the least that the cleaner gathers for a commit.
     pub block_bytes: u32,
     /// The most keys that the store takes.
     pub max_keys: u64,
-    /// What its segments lie on.
+    /// The devices that the segments lie on.
     pub spread: Spread,
 }
 
-/// What a store's devices mean for the segments that it must keep in reserve.
+/// The facts about a store's devices that decide how many segments the store keeps in reserve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spread {
-    /// How many there are. Each has an open segment for either stream.
+    /// The number of devices. Each device has an open segment for each stream.
     pub devices: u32,
     /// Whether segments are zones.
     pub is_zoned: bool,
@@ -54,14 +60,16 @@ impl Spread {
     /// One device without zones.
     pub const ONE: Self = Self { devices: 1, is_zoned: false, retired: 0 };
 
-    /// Free segments that stand in for zones that wear out just as they were to be freed.
-    pub(crate) fn for_wear(self) -> u32 {
+    /// The number of free segments that are kept to replace zones which wear out just as they are
+    /// being freed.
+    pub(crate) fn wear_reserve(self) -> u32 {
         2 * u32::from(self.is_zoned)
     }
 
-    /// Those, and one for each further device, so that all can be cleaned at once.
+    /// The number of free segments that are kept for the cleaner: the reserve for worn zones, and
+    /// one for each device after the first, so that all devices can be cleaned at once.
     pub(crate) fn cushion(self) -> u32 {
-        self.for_wear() + self.devices - 1
+        self.wear_reserve() + self.devices - 1
     }
 }
 
@@ -77,11 +85,11 @@ impl Geometry {
     pub const MIN_CAPACITY: u64 = 32 << 20;
     /// The largest store.
     pub const MAX_CAPACITY: u64 = 1 << 50;
-    /// Segments of one device that users' data may not fill: two open ones, two for the rounding
-    /// of two checkpoints, and four that keep deletes and the cleaner going.
+    /// The segments that users' data may not fill, in a store on one device: two open segments, two
+    /// for rounding up two checkpoints, and four that keep deletes and the cleaner going.
     const RESERVED_SEGMENTS: u32 = 8;
 
-    /// Checks all that the other methods rely on.
+    /// Checks every invariant that the other methods rely on.
     pub fn validate(&self) -> Result<(), GeometryError> {
         let Self {
             segment_bytes,
@@ -199,8 +207,8 @@ impl Geometry {
             && (self.write_unit_bytes..self.segment_bytes).contains(&offset)
     }
 
-    /// The bytes of its segment to read for an addressed record, or for its first `at_most`
-    /// bytes. `alignment` is a power of two.
+    /// The range of its segment to read for the record at `address`, or for the record's first
+    /// `at_most` bytes. The range is widened to `alignment`, which is a power of two.
     #[inline]
     pub fn span(&self, address: Address, at_most: usize, alignment: usize) -> Range<u32> {
         let (start, mask) = (self.location(address).offset, alignment as u32 - 1);
@@ -214,26 +222,30 @@ impl Geometry {
         self.segment_bytes - self.write_unit_bytes
     }
 
-    /// The most that the cleaner adds to one segment's records when it moves them.
+    /// The most padding and header bytes that the cleaner adds when it moves one segment's records.
     fn worst_padding_bytes(&self) -> u32 {
         let per_commit = self.commit_header_bytes() + self.to_grains(record::MAX_HEADER_BYTES);
         (self.payload_bytes() / self.block_bytes + 2) * (self.write_unit_bytes + per_commit as u32)
     }
 
-    /// How much charge a segment counts for. The slack below its size is why cleaning a segment
-    /// that holds less always fits a fresh one, and gains space.
+    /// How many live bytes a full segment counts as. The figure is below the segment's size, so
+    /// that cleaning a segment with fewer live bytes always fits a fresh segment, and gains space.
     pub fn segment_capacity(&self) -> u32 {
         self.payload_bytes() - (self.payload_bytes() / 16).max(self.worst_padding_bytes())
     }
 
-    /// What a record with this footprint counts against the capacity: its share of a segment that
-    /// is filled with its like, so that the gaps that large records leave are paid for.
+    /// The live bytes that a record with this footprint counts against the capacity.
+    ///
+    /// Records do not span segments, so a 2.25 MiB segment holds only two 800 KiB values. Each of
+    /// the two counts as half a segment, which pays for the gap that they leave. In general, a
+    /// record counts as one segment divided by how many such records fit in a segment.
     pub fn live_bytes(&self, footprint: u32) -> u64 {
-        let whole = self.segment_capacity();
-        whole.div_ceil((whole / footprint.max(1)).max(1)).into()
+        let capacity = self.segment_capacity();
+        capacity.div_ceil((capacity / footprint.max(1)).max(1)).into()
     }
 
-    /// The length of a large value's chunks: two share a commit, and they fill a segment evenly.
+    /// The length of a large value's chunks. The length is chosen so that two chunks share a
+    /// commit, and chunks fill a segment evenly.
     pub fn chunk_bytes(&self) -> u32 {
         let longest =
             (self.block_bytes - self.write_unit_bytes).min(record::MAX_VALUE_BYTES as u32);
@@ -251,7 +263,7 @@ impl Geometry {
         Self::RESERVED_SEGMENTS + 2 * (devices - 1) + self.spread.cushion() + retired
     }
 
-    /// The charge that the store can hold.
+    /// How many live bytes the store can hold.
     pub fn usable_bytes(&self) -> u64 {
         let usable = self.segment_count.saturating_sub(self.reserved_segments());
         u64::from(usable) * u64::from(self.segment_capacity())
@@ -264,7 +276,8 @@ impl Geometry {
     }
 }
 
-/// Exact up to 32 sectors, and then four classes to each doubling, up to 4 MiB.
+/// Rounds a count of sectors up to a 6-bit class. Classes are exact up to 32 sectors. Beyond that,
+/// there are four classes to each doubling, up to 4 MiB.
 #[inline]
 fn size_class(sectors: u32) -> u32 {
     if sectors <= 32 {

@@ -7,8 +7,9 @@ use super::{
 use crate::Room;
 
 const BLOCK_BYTES: u32 = 256 << 10;
-/// A further device must hold this many, well above what it adds to the reserve.
-const LEAST_ADDED_SEGMENTS: u32 = 8;
+/// A device that joins a store must hold this many segments, which is well above what the device
+/// adds to the reserve.
+const MIN_ADDED_SEGMENTS: u32 = 8;
 
 impl Geometry {
     /// The dimensions for a device of `capacity` bytes.
@@ -20,8 +21,9 @@ impl Geometry {
         Self::plan_over(&[Room::plain(capacity)], None, max_capacity, max_keys)
     }
 
-    /// The dimensions of a store on the first of `rooms`, which the others are about to
-    /// [join](Self::joined). `zone_capacity` is what each of their zones holds, at the least.
+    /// The dimensions of a new store on the first of `rooms`. The other rooms are about to
+    /// [join](Self::joined), so the sizes are chosen for all rooms together. `zone_capacity` is the
+    /// least that any of their zones holds.
     pub fn plan_over(
         rooms: &[Room],
         zone_capacity: Option<u64>,
@@ -35,8 +37,9 @@ impl Geometry {
             let roomy = capacity.saturating_mul(64).min(256 << 30);
             roomy.max(capacity.saturating_mul(2)).min(Self::MAX_CAPACITY)
         });
-        let is_odd = |bytes: &u64| !(Self::MIN_CAPACITY..=Self::MAX_CAPACITY).contains(bytes);
-        if let Some(capacity) = [smallest, capacity].into_iter().find(is_odd) {
+        let is_out_of_range =
+            |bytes: &u64| !(Self::MIN_CAPACITY..=Self::MAX_CAPACITY).contains(bytes);
+        if let Some(capacity) = [smallest, capacity].into_iter().find(is_out_of_range) {
             return Err(GeometryError(format!(
                 "the capacity is {capacity} bytes, and must be from 32 MiB to 1 PiB"
             )));
@@ -46,7 +49,8 @@ impl Geometry {
                 "max_capacity is {max_capacity} bytes, and must be from the capacity to 1 PiB"
             )));
         }
-        // At least 256 segments keep the reserve small. At most 16,384 keep a restart's survey short.
+        // At least 256 segments keep the reserve small. At most 16,384 keep recovery's segment scan
+        // short.
         let doublings = |bytes: u64| (bytes / SMALLEST_SEGMENT_BYTES).max(1).ilog2();
         let doublings = doublings(smallest / 256).min(5).max(doublings(capacity / 8192));
         let segment_bytes = zone_capacity.map_or(SMALLEST_SEGMENT_BYTES << doublings, |bytes| {
@@ -57,7 +61,8 @@ impl Geometry {
             return Err(GeometryError("a zone must hold at least 2.25 MiB".into()));
         }
         let max_keys = max_keys.unwrap_or((capacity / 128).max(max_capacity / 512).min(1 << 41));
-        // A coarser grain frees address bits for the index's tags, at half a grain for each record.
+        // A coarser grain frees address bits for the index's tags, but wastes half a grain for each
+        // record on average.
         let coarsest = (capacity / max_keys.max(1) / 2).clamp(8, 4096);
         let finest = max_capacity.next_power_of_two() >> 41;
         let grain = (max_capacity >> 36).min(coarsest).max(finest).max(8);
@@ -77,7 +82,8 @@ impl Geometry {
         geometry.validate().map(|()| geometry)
     }
 
-    /// The same dimensions, for devices that rewrite `block_bytes` at a time, a power of two.
+    /// Raises the write unit for devices that rewrite `block_bytes` at a time. `block_bytes` is a
+    /// power of two.
     pub fn for_blocks(self, block_bytes: usize) -> Result<Self, GeometryError> {
         if block_bytes > LARGEST_UNIT_BYTES as usize {
             return Err(GeometryError(format!(
@@ -90,7 +96,8 @@ impl Geometry {
         fitted.validate().map(|()| fitted)
     }
 
-    /// The dimensions once the device has `capacity` bytes, which is no less than it has now.
+    /// The dimensions once the store's only device has grown to `capacity` bytes. `capacity` must
+    /// be at least the device's present size.
     pub fn grown(&self, capacity: u64) -> Result<Self, GeometryError> {
         if capacity > self.max_capacity() {
             return Err(GeometryError(format!(
@@ -105,7 +112,7 @@ impl Geometry {
 
     /// The dimensions with one more device.
     pub fn joined(&self, room: Room) -> Result<Self, GeometryError> {
-        let (added, least) = (room.segments(self.segment_bytes), LEAST_ADDED_SEGMENTS);
+        let (added, least) = (room.segments(self.segment_bytes), MIN_ADDED_SEGMENTS);
         if added < least {
             let bytes = room.data_offset() + u64::from(least) * room.stride(self.segment_bytes);
             return Err(GeometryError(format!("each device of this store needs {bytes} bytes")));
