@@ -1,8 +1,9 @@
-//! Opening a cache that has more keys than its memory limit holds, within that limit.
+//! Opening a cache that has more keys than its memory limit holds, without exceeding the limit.
 //!
 //! The first pass over the checkpoint and the tail builds only the usage table, which says how many
-//! entries each segment has. The second loads the entries of the newest segments. An entry names
-//! neither its pool nor its size, so those segments are then read to count what is left.
+//! entries each segment has. The second pass loads the entries of the newest segments. An entry
+//! holds neither its record's pool nor its exact size, so those segments are then read to build the
+//! usage table of the keys that remain.
 
 use std::sync::Arc;
 
@@ -30,19 +31,21 @@ pub(super) async fn shrink(
             .await?
             .usage_table
     };
-    // The margin is for entries that the tail removes again, and for the chance in a selection.
-    let most = settings.budget.max_keys;
-    for keys in [most - most.div_ceil(16), most / 2] {
+    // The margin allows for entries that the tail removes again, and for a selection's sampling
+    // error.
+    let max_keys = settings.budget.max_keys;
+    for keys in [max_keys - max_keys.div_ceil(16), max_keys / 2] {
         match keep_newest((array, driver), anchor, settings, (&all, keys)).await {
             Err(Error::MemoryLimit { .. } | Error::Damaged { .. }) => {}
             other => return other,
         }
     }
-    // This fails only if the limit does not hold the pools, which are never given up for memory.
+    // This last try fails only if the limit does not hold the pools, which are never dropped to
+    // save memory.
     keep_newest((array, driver), anchor, settings, (&all, 0)).await
 }
 
-/// Loads about `keys` entries of the log whose usage table is `all`.
+/// Loads about `keys` of the newest entries. `all` is the usage table of the whole log.
 async fn keep_newest(
     (array, driver): (&Arc<Array>, &Driver),
     anchor: &Anchor,
@@ -54,7 +57,7 @@ async fn keep_newest(
     let examined = examine_selected(&volume, driver, superblock, &selection).await?;
     let mut kept = all.without_records();
     let segments: Vec<_> =
-        volume.geometry.segments().filter(|&one| selection.touches(one)).collect();
+        volume.geometry.segments().filter(|&segment| selection.touches(segment)).collect();
     let mut progress = Progress::start();
     for (done, &segment) in segments.iter().enumerate() {
         recount((&volume, driver), all, segment, &mut kept).await?;
@@ -73,7 +76,8 @@ async fn keep_newest(
     Ok(Found { volume, examined, kept: Some(kept), is_stale: false })
 }
 
-/// Adds to `kept` the records of `segment` that the index has. `all` is the usage table of the whole log.
+/// Adds to `kept` each record of `segment` that is in the index. `all` is the usage table of the
+/// whole log.
 async fn recount(
     (volume, driver): (&Volume, &Driver),
     all: &UsageTable,
@@ -82,11 +86,8 @@ async fn recount(
 ) -> Result<()> {
     let (geometry, generation) = (&volume.geometry, all.segment(segment).generation);
     let (mut window, mut at) = (Window::new(volume, driver), geometry.first_commit(segment));
-    while at.offset < all.written_bytes(segment) {
-        let Some(commit) = window.commit(at, generation).await? else {
-            at = at.plus(geometry.write_unit_bytes as usize);
-            continue;
-        };
+    let end = all.written_bytes(segment);
+    while let Some(commit) = window.next_commit(at, end, generation).await? {
         if window.records(commit).await?.any(|record| record.is_err()) {
             window.mend_records(commit).await?;
         }
@@ -98,7 +99,8 @@ async fn recount(
     Ok(())
 }
 
-/// A large value goes whole, since some of its chunks may lie in segments that were given up.
+/// Adds a record to `kept` if the record is in the index and can stay. Otherwise removes any entry
+/// for it. No large value stays, because some of its chunks may lie in segments that were dropped.
 fn count(volume: &Volume, record: &Record<'_>, at: Location, kept: &mut UsageTable) {
     let (header, fingerprint) = (&record.header, volume.fingerprint_of(record));
     let address = record.place(&volume.geometry, at).address;

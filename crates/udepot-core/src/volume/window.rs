@@ -1,4 +1,7 @@
-//! Reading a segment from front to back, in few large reads.
+//! Reading a segment from front to back, in a few large reads.
+//!
+//! A [`Window`] buffers the part of a segment that was read last, and decodes commits and records
+//! from the buffer. Recovery and the cleaner read the log this way.
 
 use udepot_io::{Buffer, Driver};
 use udepot_log::commit::Commit;
@@ -8,10 +11,10 @@ use udepot_log::{Location, Sequence};
 use super::Volume;
 use crate::Result;
 
-/// How many blocks a read takes in.
+/// The least number of blocks that a read fetches, short of the segment's end.
 const READ_AHEAD_BLOCKS: usize = 4;
 
-/// The part of a segment that was read last.
+/// A read-ahead buffer over one segment at a time.
 pub(crate) struct Window<'a> {
     volume: &'a Volume,
     driver: &'a Driver,
@@ -24,8 +27,8 @@ impl<'a> Window<'a> {
         Self { volume, driver, at: Location::default(), buffer: Buffer::new(0) }
     }
 
-    /// The `len` bytes at `at`, which is on a write unit. They lie within the segment.
-    /// What a caller corrects in them stays so until the window moves.
+    /// The `len` bytes at `at`. `at` must be aligned to the write unit, and the bytes must lie
+    /// within the segment. A caller's corrections to the bytes last until the window moves.
     pub(crate) async fn bytes(&mut self, at: Location, len: usize) -> Result<&mut [u8]> {
         let geometry = &self.volume.geometry;
         let held = at.segment == self.at.segment
@@ -41,7 +44,7 @@ impl<'a> Window<'a> {
         Ok(&mut self.buffer[(at.offset - self.at.offset) as usize..][..len])
     }
 
-    /// The header of the commit that starts at `at`, if one of `generation` does.
+    /// The header of the commit at `at`, if a commit of this `generation` starts there.
     pub(crate) async fn commit(
         &mut self,
         at: Location,
@@ -55,9 +58,28 @@ impl<'a> Window<'a> {
         Ok(volume.commit_header(bytes, at).filter(|commit| commit.generation == generation))
     }
 
-    /// Corrects single flipped bits in what replay needs of a commit: headers, keys, and the values
-    /// that change the index or the catalog. The commit must have been durable, since a torn one
-    /// could be corrected into something that was never written.
+    /// The header of the first commit of this `generation` that starts at or after `from`, and
+    /// before the offset `end`. `from` must be aligned to the write unit.
+    ///
+    /// Where no header is readable, the search skips to the next write unit, so it passes over
+    /// damage and over what a crash left. To walk a segment, call again from [`Commit::end`].
+    pub(crate) async fn next_commit(
+        &mut self,
+        from: Location,
+        end: u32,
+        generation: Sequence,
+    ) -> Result<Option<Commit>> {
+        for offset in (from.offset..end).step_by(self.volume.geometry.write_unit_bytes as usize) {
+            if let Some(commit) = self.commit(Location { offset, ..from }, generation).await? {
+                return Ok(Some(commit));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Corrects single flipped bits in the parts of a commit that replay needs: headers, keys, and
+    /// the values that change the index or the catalog. The commit must have been durable, since a
+    /// torn commit could be corrected into something that was never written.
     pub(crate) async fn mend_records(&mut self, commit: Commit) -> Result<()> {
         let Volume { geometry, salt, .. } = self.volume;
         let (bytes, generation) =
@@ -77,8 +99,8 @@ impl<'a> Window<'a> {
         Ok(())
     }
 
-    /// A commit's records, each with its place and the bytes from there on. The place of one that
-    /// is unreadable is the last item.
+    /// A commit's records, each with its location and the commit's bytes from that location on. An
+    /// unreadable record ends the iteration with an `Err` of its location.
     pub(crate) async fn records(
         &mut self,
         commit: Commit,
@@ -89,7 +111,8 @@ impl<'a> Window<'a> {
         Ok(std::iter::from_fn(move || {
             let rest = bytes.get(start..).filter(|rest| !rest.is_empty())?;
             let at = commit.at.plus(start);
-            // A torn commit can lie over one from before a crash, whose records pass their checks.
+            // A torn commit can lie over a commit from before a crash, whose records still pass
+            // their checksums. Their sequence numbers give them away.
             let record = Record::decode(rest, *salt, commit.generation, at).filter(|record| {
                 (commit.sequence..=commit.last).contains(&record.header.sequence)
                     && record.bytes() <= rest.len()
