@@ -1,12 +1,12 @@
-//! Large reads that keep the device busy while their results are worked through.
+//! Read-ahead: keeping several large reads in flight while the caller processes earlier results.
 
 use std::collections::VecDeque;
 
 use futures_lite::future::{poll_once, yield_now};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-/// A plain `FuturesUnordered` starts a new read only once every finished one has been taken, so the
-/// device and the processor would take turns.
+/// A set of reads in flight. A plain `FuturesUnordered` starts a new read only once every finished
+/// read has been taken, so the device and the processor would take turns.
 pub(crate) struct ReadAhead<F: Future> {
     running: FuturesUnordered<F>,
     finished: VecDeque<F::Output>,
@@ -25,7 +25,7 @@ impl<F: Future> ReadAhead<F> {
         self.running.push(read);
     }
 
-    /// The result of any read, once all have been submitted.
+    /// Starts every read that was pushed, and then returns the result of any finished read.
     pub(crate) async fn next(&mut self) -> Option<F::Output> {
         while let Some(Some(result)) = poll_once(self.running.next()).await {
             self.finished.push_back(result);

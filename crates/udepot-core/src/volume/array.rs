@@ -1,4 +1,7 @@
-//! The devices that a store was given, in the order of their paths. A *position* names a byte of one.
+//! The drives of a store, in the order in which the user gave their paths.
+//!
+//! A *position* is a drive's number and a byte offset in one `u64`. [`Array`] writes by position,
+//! counts the I/O, remembers which drives need a flush, and puts the drive's path into errors.
 
 use std::io;
 use std::path::Path;
@@ -18,7 +21,8 @@ pub(crate) struct Drive {
 }
 
 impl Drive {
-    /// The unit that a write may tear, beyond the bytes that it names. A zone is only appended to.
+    /// The size of the block that a torn write may destroy, beyond the bytes being written. Zero
+    /// for a zoned drive, where writes only append.
     pub(crate) fn rewritten_bytes(&self) -> usize {
         if self.device.zones().is_some() { 0 } else { self.device.block_bytes() }
     }
@@ -31,13 +35,14 @@ impl Drive {
 pub(crate) struct Array {
     pub(crate) drives: Vec<Drive>,
     pub(crate) counters: Arc<Counters>,
-    /// A bit for each drive that may hold a write that no flush has been started for.
+    /// A bit for each drive that may have completed a write since its last flush began.
     unflushed: AtomicU64,
 }
 
 impl Array {
     pub(crate) fn new(drives: Vec<Drive>) -> Arc<Self> {
-        // A process that died may have left writes in any cache.
+        // A process that died may have left writes in any drive's cache, so all drives start as
+        // unflushed.
         Arc::new(Self { drives, counters: Arc::default(), unflushed: AtomicU64::new(u64::MAX) })
     }
 
@@ -55,14 +60,14 @@ impl Array {
         self.devices().for_each(Device::release);
     }
 
-    /// The drive that has a position, and the offset in it.
+    /// Splits a position into its drive and the offset on that drive.
     #[inline]
     pub(crate) fn locate(&self, position: u64) -> (&Drive, u64) {
         let (drive, offset) = split_position(position);
         (&self.drives[drive], offset)
     }
 
-    /// The position that an error speaks of, if it is one of damage.
+    /// The position that an [`Error::Damaged`] reports. `None` for other errors.
     pub(crate) fn position_of(&self, error: &Error) -> Option<u64> {
         let Error::Damaged { path, offset, .. } = error else { return None };
         let drive = self.drives.iter().position(|drive| drive.path == *path)?;
@@ -78,7 +83,8 @@ impl Array {
         self.write_as(driver, position, buffer, false).await
     }
 
-    /// A write that `is_durable` is its own flush, and counts as one.
+    /// Writes `buffer`. With `is_durable`, the write is durable when it completes, and the
+    /// statistics count it as a flush too.
     pub(crate) async fn write_as(
         &self,
         driver: &Driver,
@@ -99,7 +105,7 @@ impl Array {
         result.map_err(|cause| self.failed(position, "write", cause))
     }
 
-    /// Makes every write durable that has completed. Only one call may run at a time.
+    /// Makes every completed write durable. Only one call may run at a time.
     pub(crate) async fn flush(&self, driver: &Driver) -> Result<()> {
         let unflushed = self.unflushed.swap(0, SeqCst);
         let flush = async |drive| {

@@ -1,5 +1,8 @@
-//! The read cache. It holds records by their place, where nothing ever changes, so it cannot be
-//! stale: the index alone says which record is a key's.
+//! The read cache, which keeps whole records in memory.
+//!
+//! The cache's key is a record's address and its segment's generation. The bytes at such a place
+//! never change, so the cache needs no invalidation: the index alone says which record is a key's
+//! current record.
 
 use std::sync::Arc;
 
@@ -14,7 +17,8 @@ use udepot_log::{Address, CHUNK_POOL, Sequence};
 
 use super::Volume;
 
-/// What an entry takes beside its record: its slot, a ghost's, and the slack of their tables.
+/// The memory that an entry takes beside its record: its slot, the slot of a ghost entry that
+/// remembers an evicted key, and the slack in their hash tables.
 const OVERHEAD_BYTES: u64 = 256;
 /// A shard has room for a few of the largest records.
 const SHARD_BYTES: u64 = 8 << 20;
@@ -22,25 +26,26 @@ const MAX_SHARDS: u64 = 64;
 /// The cache remembers evicted keys in proportion to how many records of this size it would hold.
 const USUAL_RECORD_BYTES: u64 = 2048;
 const SHRINKING_STEPS: u64 = 8;
-/// Up to this, the old records are gone before the index or their successors can grow beside them.
+/// A cache of up to this size is freed quickly: its records are gone before the index or the new
+/// cache can grow beside them.
 const QUICKLY_FREED_BYTES: u64 = 64 << 20;
 
-type Place = (Sequence, Address);
+type CacheKey = (Sequence, Address);
 
 #[derive(Clone)]
-struct Size;
+struct RecordWeight;
 
-impl Weighter<Place, Arc<[u8]>> for Size {
-    fn weight(&self, _: &Place, record: &Arc<[u8]>) -> u64 {
+impl Weighter<CacheKey, Arc<[u8]>> for RecordWeight {
+    fn weight(&self, _: &CacheKey, record: &Arc<[u8]>) -> u64 {
         record.len() as u64 + OVERHEAD_BYTES
     }
 }
 
-type Records = quick_cache::sync::Cache<Place, Arc<[u8]>, Size, FixedState>;
+type Records = quick_cache::sync::Cache<CacheKey, Arc<[u8]>, RecordWeight, FixedState>;
 
 pub(crate) struct Cache {
     records: ShardedLock<Records>,
-    first_bytes: u64,
+    initial_bytes: u64,
 }
 
 fn records(bytes: u64) -> Records {
@@ -50,12 +55,12 @@ fn records(bytes: u64) -> Records {
         .weight_capacity(bytes)
         .build()
         .expect("both capacities are set");
-    Records::with_options(options, Size, FixedState::default(), DefaultLifecycle::default())
+    Records::with_options(options, RecordWeight, FixedState::default(), DefaultLifecycle::default())
 }
 
 impl Cache {
     pub(crate) fn new(bytes: u64) -> Self {
-        Self { records: ShardedLock::new(records(bytes)), first_bytes: bytes }
+        Self { records: ShardedLock::new(records(bytes)), initial_bytes: bytes }
     }
 
     fn records(&self) -> ShardedLockReadGuard<'_, Records> {
@@ -74,14 +79,16 @@ impl Cache {
         self.records().remove(&(generation, address));
     }
 
-    /// Evicting would leave its tables as they are, and holes all over the heap. So it starts afresh,
-    /// and only once for each of a few steps.
+    /// Shrinks the cache to `bytes` by replacing it with an empty cache. Evicting would leave the
+    /// hash tables at their old size, and holes all over the heap. Since a replacement loses every
+    /// record, it happens only once the size has fallen by a whole step, or to zero.
     pub(super) fn shrink_to(&self, bytes: u64) {
         let capacity = self.records().capacity();
-        let step = self.first_bytes.div_ceil(SHRINKING_STEPS);
+        let step = self.initial_bytes.div_ceil(SHRINKING_STEPS);
         if bytes + step > capacity && (bytes > 0 || capacity == 0) {
-            // Where memory is small and the index has most of it, what others freed counts too.
-            if self.first_bytes <= QUICKLY_FREED_BYTES && capacity < self.first_bytes / 2 {
+            // When memory is small and the index has most of it, memory that other parts have freed
+            // is worth returning to the system too.
+            if self.initial_bytes <= QUICKLY_FREED_BYTES && capacity < self.initial_bytes / 2 {
                 udepot_io::trim_heap();
             }
             return;
@@ -93,7 +100,8 @@ impl Cache {
             drop(old);
             udepot_io::trim_heap();
         };
-        // Gigabytes take seconds to free. Without a thread, they are freed here.
+        // Gigabytes take seconds to free, so another thread frees them. If no thread can be
+        // started, the failed spawn frees them here.
         if capacity > QUICKLY_FREED_BYTES {
             drop(std::thread::Builder::new().spawn(free))
         } else {
@@ -107,7 +115,8 @@ impl Cache {
 }
 
 impl Volume {
-    /// In cache mode, keeps the values of a commit: what was missed once is soon asked for again.
+    /// In cache mode, puts a commit's values into the read cache. A cache's users write a key after
+    /// a miss, and are likely to ask for the key again soon.
     pub(crate) fn cache_written(&self, commit: &Commit, bytes: &[u8]) {
         let Some(cache) = self.cache.as_ref().filter(|_| self.budget.is_cache()) else { return };
         let mut start = self.geometry.commit_header_bytes();

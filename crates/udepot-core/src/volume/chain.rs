@@ -1,4 +1,8 @@
-//! Writing a checkpoint's blocks.
+//! Writing a checkpoint as a chain of blocks.
+//!
+//! The usage table is a copy as of the cut. The index is scanned one table at a time while writes
+//! continue, so the scan leaves out entries whose records were written after the cut. Replay adds
+//! those entries again.
 
 use std::sync::Arc;
 
@@ -11,7 +15,7 @@ use super::Volume;
 use crate::Result;
 use crate::trace::reached;
 
-/// The blocks of one checkpoint.
+/// The writer of one checkpoint's blocks.
 pub(crate) struct Chain<'a> {
     volume: &'a Volume,
     driver: &'a Driver,
@@ -22,8 +26,8 @@ pub(crate) struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    /// Writes the usage table, and the index as of the usage table's end, to `segments`. Also returns how many
-    /// of them that took.
+    /// Writes `usage_table`, and the index as of that table's last commit, to `segments`. Returns
+    /// the checkpoint's summary, and how many of the segments it used.
     pub(crate) async fn write(
         (volume, driver): (&Volume, &Driver),
         usage_table: &UsageTable,
@@ -34,7 +38,7 @@ impl Chain<'_> {
             Chain { volume, driver, id, segments, blocks: 0, digest: Digest::default() };
         chain.write_all(usage_table).await?;
         let used = chain.blocks.div_ceil(chain.blocks_per_segment()) as usize;
-        chain.leave(used - 1).await?;
+        chain.finish_zone(used - 1).await?;
         let summary = Summary {
             id,
             cut: usage_table.last(),
@@ -47,8 +51,9 @@ impl Chain<'_> {
         Ok((summary, used))
     }
 
-    /// A zone is not left open.
-    async fn leave(&self, position: usize) -> Result<()> {
+    /// On a zoned drive, finishes the checkpoint's segment at `position`, so that its zone does not
+    /// stay open.
+    async fn finish_zone(&self, position: usize) -> Result<()> {
         let Volume { array, placement, geometry, .. } = self.volume;
         if geometry.spread.is_zoned {
             array.finish(self.driver, placement.start(self.segments[position])).await?;
@@ -120,7 +125,7 @@ impl Chain<'_> {
             block.truncate(geometry.to_units(used));
         }
         if offset == 0 && position > 0 {
-            self.leave(position - 1).await?;
+            self.finish_zone(position - 1).await?;
         }
         self.blocks += 1;
         self.volume.write(self.driver, at, Arc::new(block)).await

@@ -1,12 +1,12 @@
 //! The store's time, in which lifetimes and deadlines are kept.
 //!
 //! The store's time is the host's boot clock plus an origin. The boot clock never steps, and counts
-//! suspension and the store's downtime too, so a lifetime is real elapsed time. The superblock keeps
-//! the origin for the next opening in the same boot. Only across a reboot does the system's clock
-//! say how much time has passed.
+//! suspension and the store's downtime too, so a lifetime is real elapsed time. The superblock
+//! keeps the origin for the next opening in the same boot. Only across a reboot does the system
+//! clock say how much time has passed.
 //!
-//! When the system's clock steps, the two clocks differ by a *lead*. Times that users give or get
-//! are shifted by the lead.
+//! When the system clock steps, the store's time and the system clock come to differ by an offset,
+//! the *lead*. Times that users give or get are shifted by the lead.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
@@ -16,15 +16,15 @@ use udepot_log::superblock::ClockState;
 
 use crate::Expiry;
 
-/// A smaller change of the lead is the jitter of reading two clocks.
+/// A smaller change of the lead is taken as jitter from reading two clocks, not as a step.
 const SMALLEST_STEP_MS: u64 = 100;
 
 /// The clocks of the host.
 #[derive(Clone)]
 pub(crate) struct TimeSource {
-    /// Names the boot that the boot clock counts from. Zero is unknown.
+    /// Identifies the boot that the boot clock counts from. Zero is unknown.
     pub(crate) boot_id: u64,
-    /// Gives the milliseconds of the boot clock, and of the system's clock.
+    /// Reads the boot clock and the system clock, in milliseconds.
     pub(crate) read: Arc<dyn Fn() -> (u64, u64) + Send + Sync>,
 }
 
@@ -32,7 +32,7 @@ pub(crate) fn milliseconds(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-/// Zero is never.
+/// Converts milliseconds since 1970 to a time. Zero means never, and gives `None`.
 pub(crate) fn time_of(ms: u64) -> Option<SystemTime> {
     (ms != 0).then(|| SystemTime::UNIX_EPOCH + Duration::from_millis(ms))
 }
@@ -47,9 +47,9 @@ fn signed(ms: u64) -> i64 {
 
 pub(crate) struct Clock {
     source: TimeSource,
-    /// The store's time at the boot clock's zero. Only recovery changes it.
+    /// The store's time at the boot clock's zero. Only recovery changes the origin.
     origin_ms: AtomicI64,
-    /// The store's time less the system's, as of the last step.
+    /// The store's time minus the system clock, as of the system clock's last step.
     lead_ms: AtomicI64,
     /// The latest time that must survive a restart, such as an expiry that was seen to pass.
     witnessed_ms: AtomicU64,
@@ -82,7 +82,8 @@ impl Clock {
         ClockState { boot_id, origin_ms, lead_ms: self.now().lead_ms }
     }
 
-    /// Moves the time up to one that was logged, so that what has expired stays expired.
+    /// Advances the store's time to at least `time_ms`, a time from the log, so that what has
+    /// expired stays expired.
     pub(crate) fn advance_to(&self, time_ms: u64) {
         self.origin_ms.fetch_max(signed(time_ms) - signed((self.source.read)().0), Relaxed);
     }
@@ -94,14 +95,16 @@ impl Clock {
         Now { store_ms, lead_ms: if has_stepped { self.follow_step(measured) } else { lead_ms } }
     }
 
-    /// A reading whose lead has the jitter in it.
+    /// Reads the clocks. The lead in the result includes the jitter.
     fn measure(&self) -> Now {
         let (boot, system) = (self.source.read)();
         let store_ms = self.origin_ms.load(Relaxed).saturating_add(signed(boot)).max(0);
         Now { store_ms: store_ms as u64, lead_ms: store_ms - signed(system) }
     }
 
-    /// A thread that was paused between reading the two clocks sees a step too, but only once.
+    /// Adopts a changed lead if a second reading confirms the change, and returns the lead. A
+    /// thread that was paused between reading the two clocks also sees a step, but does not see it
+    /// twice.
     #[cold]
     fn follow_step(&self, measured: i64) -> i64 {
         let again = self.measure().lead_ms;
@@ -112,8 +115,9 @@ impl Clock {
         self.lead_ms.load(Relaxed)
     }
 
-    /// The most time that can have passed since `then_ms`, by either clock. The lead was
-    /// `lead_then_ms`. A system clock that has gone back counts as if it had gone forward.
+    /// The most time that can have passed since `then_ms`, by the store's time or the system clock.
+    /// `lead_then_ms` is the lead at that moment. A system clock that has gone back counts as if it
+    /// had gone forward.
     pub(crate) fn longest_since(&self, then_ms: u64, lead_then_ms: i64) -> Duration {
         let Now { store_ms, lead_ms } = self.measure();
         let by_system = store_ms.saturating_add_signed(lead_then_ms.saturating_sub(lead_ms));
@@ -125,7 +129,7 @@ impl Clock {
         self.origin_ms.load(Relaxed) <= signed(then_ms)
     }
 
-    /// An expiry in the store's time. Zero is never.
+    /// Converts an expiry to a deadline in the store's time. Zero is never.
     pub(crate) fn deadline(&self, expiry: Expiry) -> u64 {
         match expiry {
             Expiry::Never => 0,
@@ -135,13 +139,15 @@ impl Clock {
         }
     }
 
-    /// Whether a deadline has passed. If so, the log owes the device a time at least as late.
+    /// Whether a deadline has passed. If so, the log must make a time durable that is at least as
+    /// late, so that a restart cannot undo the expiry.
     #[inline]
     pub(crate) fn has_passed(&self, deadline_ms: u64) -> bool {
         self.system_expiry_ms(deadline_ms).is_none()
     }
 
-    /// A deadline by the system's clock, unless it [has passed](Self::has_passed). Zero is never.
+    /// Converts a deadline to the system clock, or returns `None` if the deadline [has
+    /// passed](Self::has_passed). Zero is never.
     #[inline]
     pub(crate) fn system_expiry_ms(&self, deadline_ms: u64) -> Option<u64> {
         if deadline_ms == 0 {
@@ -155,12 +161,13 @@ impl Clock {
         Some(deadline_ms.saturating_add_signed(now.lead_ms.saturating_neg()).max(1))
     }
 
-    /// A deadline as users see it, unless it has passed. `Some(None)` is never.
+    /// Converts a deadline to the expiry that users see, or returns `None` if the deadline has
+    /// passed. `Some(None)` is never.
     pub(crate) fn system_expiry(&self, deadline_ms: u64) -> Option<Option<SystemTime>> {
         self.system_expiry_ms(deadline_ms).map(time_of)
     }
 
-    /// Has the log make a time durable that is at least `time_ms`.
+    /// Asks the log to make a time durable that is at least `time_ms`.
     fn witness(&self, time_ms: u64) {
         // The load leaves the cache line shared when there is nothing to change.
         if self.witnessed_ms() < time_ms {

@@ -1,6 +1,8 @@
 //! Reading headers and keys that fail their checksums.
 //!
-//! The key of a damaged record must stay an error for readers, and writers must be able to replace it.
+//! Reading the key of a damaged record must keep giving an error, and writing the key must replace
+//! the record. Both need to know whose record it is. Correcting one flipped bit recovers the key.
+//! After worse damage, the record is attributed to a key by elimination.
 
 use udepot_io::Buffer;
 use udepot_log::commit::Commit;
@@ -15,11 +17,11 @@ use crate::trace::reached;
 pub(crate) const CORRECTED: &str = "one bit was flipped, and its checksum has located it";
 pub(crate) const UNREADABLE_RECORD: &str = "the key's record is unreadable; put or delete the key";
 
-/// An entry of the index whose record no longer says which key it had.
+/// An index entry whose record is too damaged to say which key it had.
 #[derive(Clone, Copy)]
 pub(crate) struct Unreadable {
     pub(crate) address: Address,
-    /// The generation of its segment when it was read.
+    /// The generation of the record's segment at the time of the read.
     pub(crate) generation: Sequence,
 }
 
@@ -41,8 +43,9 @@ impl Volume {
         })
     }
 
-    /// Corrects one flipped bit in the record at `buffer[start..]`, to learn whose it is. Returns
-    /// `None` if it is another key's. The key's own comes back marked as damaged.
+    /// Corrects one flipped bit in the record at `buffer[start..]`, to learn the record's key.
+    /// Returns the record, marked as damaged, if it belongs to `key`, and `None` if it belongs to
+    /// another key. Fails if the record is beyond correction.
     #[cold]
     pub(super) fn identify(
         &self,
@@ -61,8 +64,8 @@ impl Volume {
         Ok(is_own.then_some(Found { stored, buffer, value: 0..0 }))
     }
 
-    /// The one entry that can be that of `key`, if its record is beyond correction and all others
-    /// with its fingerprint belong to other keys.
+    /// Finds the entry of `key` by elimination. Succeeds if exactly one record with the key's
+    /// fingerprint is beyond correction, and all other such records belong to other keys.
     pub(crate) async fn find_unreadable(
         &self,
         reader: &impl Reader,

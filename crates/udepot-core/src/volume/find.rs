@@ -1,7 +1,10 @@
-//! From a key to its record, without a lock.
+//! The lookup from a key to its record, which takes no lock.
 //!
-//! Nothing pins a segment. A reader checks afterwards that the segment was not handed out again
-//! since the lookup, and otherwise starts over.
+//! The index gives the addresses of all records with the key's fingerprint. The lookup reads each
+//! candidate, from the read cache or the device, and compares the key.
+//!
+//! Nothing pins a segment during the read. The reader checks afterwards that the segment has not
+//! been reused since the index lookup, and starts over if it has.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,26 +20,30 @@ use crate::trace::reached;
 /// How much of a record to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Extent {
+    /// The header and the key.
     Head,
     Whole,
 }
 
-/// A key's record, without the key and the value.
+/// The header and the reference of a key's record.
 #[derive(Clone, Copy)]
 pub(crate) struct Stored {
     pub(crate) header: Header,
     pub(crate) place: RecordRef,
 }
 
+/// A key's record, and the buffer that it was read into.
 pub(crate) struct Found {
     pub(crate) stored: Stored,
     pub(crate) buffer: Buffer,
-    /// Where the value is in the buffer, if the whole record was read. It is not yet verified.
+    /// Where the value is in the buffer, if the whole record was read. The value's checksum is not
+    /// yet verified.
     pub(crate) value: Range<usize>,
 }
 
 impl Volume {
-    /// The record that the index had for `key` at some moment of the call, expired or not.
+    /// Finds the record that the index had for `key` at some moment during the call, whether or not
+    /// the record has expired.
     #[inline]
     pub(crate) async fn find(
         &self,
@@ -47,7 +54,8 @@ impl Volume {
         self.find_as(reader, key, extent, |found| found).await
     }
 
-    /// The same, cut down by `keep` before it is passed up through the futures.
+    /// Like [`find`](Self::find), but `keep` reduces the result first, so that less is copied up
+    /// through the callers' futures.
     #[inline]
     pub(crate) async fn find_as<T>(
         &self,
@@ -58,8 +66,9 @@ impl Volume {
     ) -> Result<Option<T>> {
         'lookup: loop {
             let newest = self.newest_generation.load(SeqCst);
-            // An unreadable candidate may be this key's, unless another turns out to be.
-            let mut doubt = None;
+            // An unreadable candidate may be this key's record, so its error is returned unless
+            // another candidate matches.
+            let mut unreadable = None;
             for address in self.index.get(self.fingerprint(key.hash)) {
                 let at = self.geometry.location(Address(address));
                 let at_most = match extent {
@@ -80,13 +89,13 @@ impl Volume {
                 let (buffer, start) = match read {
                     Ok(read) => read,
                     Err(error) => {
-                        doubt = Some(error);
+                        unreadable = Some(error);
                         continue;
                     }
                 };
                 match Record::decode(&buffer[start..], self.salt, generation, at) {
                     Some(record) if record.header.kind != Kind::Value => {
-                        doubt = Some(self.damaged(at, UNREADABLE_RECORD));
+                        unreadable = Some(self.damaged(at, UNREADABLE_RECORD));
                     }
                     Some(record) if record.key == key.bytes && record.header.pool == key.pool => {
                         let place = record.place(&self.geometry, at);
@@ -99,7 +108,8 @@ impl Volume {
                                 Sequence(newest),
                             );
                         }
-                        // A large value that streams past would push out everything else.
+                        // Chunks are not cached: streaming a large value would push out everything
+                        // else.
                         if let Some(cache) = &self.cache
                             && !is_cached
                             && extent == Extent::Whole
@@ -118,7 +128,7 @@ impl Volume {
                         return Ok(Some(keep(Found { stored, buffer, value })));
                     }
                     Some(_) => reached("a read meets another key with its fingerprint", || true),
-                    // It may be another key's, and longer.
+                    // The record may belong to a longer key, which the short read has cut off.
                     None if extent == Extent::Head => {
                         extent = Extent::Whole;
                         continue 'lookup;
@@ -126,12 +136,12 @@ impl Volume {
                     None => match self.identify((buffer, start), (generation, at), key) {
                         Ok(Some(found)) => return Ok(Some(keep(found))),
                         Ok(None) => {}
-                        Err(error) => doubt = Some(error),
+                        Err(error) => unreadable = Some(error),
                     },
                 }
             }
             self.check_index()?;
-            return doubt.map_or(Ok(None), Err);
+            return unreadable.map_or(Ok(None), Err);
         }
     }
 
@@ -151,7 +161,7 @@ impl Volume {
         Some(found)
     }
 
-    /// Reads up to `at_most` bytes of a record. Also returns where it starts in the buffer.
+    /// Reads up to `at_most` bytes of a record. Also returns the record's offset in the buffer.
     #[inline]
     pub(crate) async fn read_record(
         &self,

@@ -11,13 +11,14 @@ impl<T: Default> LazyArray<T> {
         Self((0..length.div_ceil(PAGE_ITEMS)).map(|_| OnceLock::new()).collect())
     }
 
-    /// `None` stands for an item that still has its default value.
+    /// The item at `place`, or `None` if its page is not allocated, in which case the item still
+    /// has its default value.
     #[inline]
     pub(super) fn get(&self, place: usize) -> Option<&T> {
         self.0[place / PAGE_ITEMS].get().map(|page| &page[place % PAGE_ITEMS])
     }
 
-    /// The item, in order to change it.
+    /// The item at `place`, for a caller that will change it. Allocates the item's page if needed.
     #[inline]
     pub(super) fn touch(&self, place: usize) -> &T {
         let page = || {

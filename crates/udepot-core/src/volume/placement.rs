@@ -1,17 +1,19 @@
-//! Which drive has each segment, and where.
+//! The map from a location in a segment to a position on a drive.
 
 use udepot_io::position;
 use udepot_log::superblock::Superblock;
 use udepot_log::{Location, Member, SegmentId};
 
+/// One device's range of segments.
 struct Run {
     first: SegmentId,
-    /// The position of that segment.
+    /// The position of the segment `first`.
     start: u64,
     stride: u64,
 }
 
-/// The last device's run has no end, so growth changes nothing here.
+/// The range of segments on each device. The last device's range has no end, so growing the store
+/// changes nothing here.
 pub(crate) struct Placement {
     runs: Box<[Run]>,
     /// The drive of each member.
@@ -30,7 +32,7 @@ impl Placement {
         Self { runs, drives }
     }
 
-    /// The place of the segment's device among the members.
+    /// The index of the segment's device among the store's members.
     #[inline]
     pub(crate) fn device_of(&self, segment: SegmentId) -> usize {
         self.runs[1..].partition_point(|run| run.first <= segment)

@@ -1,5 +1,8 @@
-//! What a cache knows of reads: which keys had one since they were last spared, and when each
-//! segment last had one. It is lost at a restart, and a wrong mark costs only a hit or a copy.
+//! The record of recent reads that guides a cache's eviction.
+//!
+//! A *mark* is one bit that says that a key was read since the cleaner last spared the key. Keys
+//! may share a mark. Each segment also has a stamp of its last read. All of this is lost at a
+//! restart, and a wrong mark costs only a cache hit or a needless copy.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -7,27 +10,28 @@ use udepot_log::{SegmentId, Sequence};
 
 use super::lazy::LazyArray;
 
-/// The marks start with at most this many words, which are 8 MiB.
-const FIRST_WORDS: usize = 1 << 20;
-/// They double once they have fewer than four bits for each key.
+/// The marks start with at most this many words, which take 8 MiB.
+const INITIAL_WORDS: usize = 1 << 20;
+/// The marks double once there are fewer than four bits for each key.
 const KEYS_PER_WORD: u64 = 16;
 
 #[derive(Default)]
-struct Visits {
-    /// The newest generation at the time. So reads between two openings of a segment share a
-    /// stamp, and only the first of them writes here.
+struct SegmentReads {
+    /// The store's newest generation at the time of the segment's last read. All reads share one
+    /// stamp until the log opens another segment, so only the first of those reads writes this
+    /// field.
     last: AtomicU64,
-    /// The reads that set a mark.
+    /// How many reads of the segment have set a mark.
     first_reads: AtomicU32,
 }
 
 pub(crate) struct Recency {
-    /// A bit for each key, by its fingerprint.
+    /// A bit for each key, indexed by the key's fingerprint.
     marks: LazyArray<AtomicU64>,
-    /// How many words of `marks` are in use. It is a power of two, and so is `max_words`.
+    /// How many words of `marks` are in use. This number and `max_words` are powers of two.
     words: AtomicUsize,
     max_words: usize,
-    segments: LazyArray<Visits>,
+    segments: LazyArray<SegmentReads>,
 }
 
 impl Recency {
@@ -35,17 +39,17 @@ impl Recency {
         let max_words = 1 << (mark_bytes / 8).ilog2();
         Self {
             marks: LazyArray::new(max_words),
-            words: AtomicUsize::new(max_words.min(FIRST_WORDS)),
+            words: AtomicUsize::new(max_words.min(INITIAL_WORDS)),
             max_words,
             segments: LazyArray::new(segments as usize),
         }
     }
 
-    /// Has the marks grow with the keys. Only one thread calls it.
+    /// Grows the marks to suit this many keys. Only one thread may call this method.
     pub(crate) fn fit(&self, keys: u64) {
         let mut words = self.words.load(Relaxed);
         while words < self.max_words && keys > words as u64 * KEYS_PER_WORD {
-            // A key's mark either stays or moves up by `words`, so both places get it.
+            // A key's mark either stays or moves up by `words`, so both places get a copy.
             for place in 0..words {
                 if let Some(word) = self.marks.get(place) {
                     self.marks.touch(words + place).store(word.load(Relaxed), Relaxed);
@@ -65,13 +69,13 @@ impl Recency {
     #[inline]
     pub(super) fn note_read(&self, fingerprint: u64, segment: SegmentId, now: Sequence) {
         let (place, bit) = self.mark(fingerprint);
-        let (word, visits) = (self.marks.touch(place), self.segments.touch(segment.row()));
+        let (word, reads) = (self.marks.touch(place), self.segments.touch(segment.row()));
         if word.load(Relaxed) & bit == 0 {
             word.fetch_or(bit, Relaxed);
-            visits.first_reads.fetch_add(1, Relaxed);
+            reads.first_reads.fetch_add(1, Relaxed);
         }
-        if visits.last.load(Relaxed) < now.0 {
-            visits.last.store(now.0, Relaxed);
+        if reads.last.load(Relaxed) < now.0 {
+            reads.last.store(now.0, Relaxed);
         }
     }
 
@@ -84,29 +88,29 @@ impl Recency {
     }
 
     pub(super) fn reopen(&self, segment: SegmentId) {
-        self.segments.get(segment.row()).inspect(|visits| visits.first_reads.store(0, Relaxed));
+        self.segments.get(segment.row()).inspect(|reads| reads.first_reads.store(0, Relaxed));
     }
 
     pub(crate) fn last_read(&self, segment: SegmentId) -> Sequence {
-        Sequence(self.segments.get(segment.row()).map_or(0, |visits| visits.last.load(Relaxed)))
+        Sequence(self.segments.get(segment.row()).map_or(0, |reads| reads.last.load(Relaxed)))
     }
 
-    /// About how many of the segment's records were read since it was written.
+    /// About how many of the segment's records were read since the segment was written.
     pub(crate) fn records_read(&self, segment: SegmentId) -> u32 {
-        self.segments.get(segment.row()).map_or(0, |visits| visits.first_reads.load(Relaxed))
+        self.segments.get(segment.row()).map_or(0, |reads| reads.first_reads.load(Relaxed))
     }
 }
 
 #[test]
 fn marks_grow_with_the_keys_and_none_is_lost() {
     let recency = Recency::new(64 << 20, 1);
-    // The two share a mark until the marks have doubled twice.
-    let (low, high) = (77, 77 + 2 * 64 * FIRST_WORDS as u64);
+    // The two fingerprints share a mark until the marks have doubled twice.
+    let (low, high) = (77, 77 + 2 * 64 * INITIAL_WORDS as u64);
     let read = |fingerprint| recency.note_read(fingerprint, SegmentId(0), Sequence(1));
     read(low);
     assert!(recency.unmark(high));
     read(high);
-    recency.fit(2 * KEYS_PER_WORD * FIRST_WORDS as u64 + 1);
+    recency.fit(2 * KEYS_PER_WORD * INITIAL_WORDS as u64 + 1);
     assert!(recency.unmark(high));
     read(low);
     assert!(!recency.unmark(high));

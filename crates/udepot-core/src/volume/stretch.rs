@@ -1,7 +1,8 @@
-//! Finding the records in any stretch of a segment, with or without the headers of their commits.
+//! Finding the records in a *stretch*, a byte range of a segment, whether or not the headers of
+//! their commits are readable. Scans, checks and repair read the log this way.
 //!
-//! A checksum is bound to its place, so trying each grain in turn finds every whole record and
-//! nothing else. That steps over padding and damage alike.
+//! A record's checksum is bound to its location, so trying to decode at each grain in turn finds
+//! every intact record and nothing else. The search steps over padding and damage alike.
 
 use udepot_io::Buffer;
 use udepot_log::commit::Commit;
@@ -11,37 +12,39 @@ use udepot_log::{Location, Sequence};
 use super::{Reader, Volume};
 use crate::Result;
 
-/// How many blocks a read takes in.
+/// How many blocks a read fetches.
 const READ_BLOCKS: usize = 4;
-/// A record's number ends within this, and is never zero.
+/// A record's sequence number is never zero, and ends within this many bytes of the record's start.
+/// So no record starts earlier than this before the end of a run of zeros.
 const NONZERO_WITHIN: usize = 16;
 
-/// What is left to go through, of one segment.
+/// The part of one segment that is still to be parsed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stretch {
     pub(crate) generation: Sequence,
-    /// Where a record, a commit or padding starts.
+    /// The next location to parse, where a record, a commit or padding starts.
     pub(crate) from: Location,
     /// Records that start here or later are not wanted.
     pub(crate) until: u32,
-    /// No wanted record ends after this.
+    /// No wanted record ends after this offset.
     pub(crate) end: u32,
-    /// Nothing is wanted after the record with this number.
+    /// The stretch ends after the record with this sequence number.
     pub(crate) last: Sequence,
-    /// How much the next read must take in.
+    /// The least number of bytes that the next read must fetch at `from`.
     pub(crate) needs: usize,
 }
 
+/// One thing that parsing a stretch finds.
 pub(crate) enum Part<'a> {
     Commit(Commit),
-    /// With its place, and its own bytes.
+    /// A record, with its location and its bytes.
     Record(Record<'a>, Location, &'a [u8]),
-    /// Bytes that are neither, nor zero.
+    /// Bytes that are not a commit's header, a record or zeros.
     Junk(Location),
 }
 
 impl Stretch {
-    /// The commits of a segment that end by `end`.
+    /// The stretch from `from` up to the offset `end`, or up to the record numbered `last`.
     pub(crate) fn new(generation: Sequence, from: Location, end: u32, last: Sequence) -> Self {
         Self { generation, from, until: end, end, last, needs: 0 }
     }
@@ -56,7 +59,7 @@ impl Stretch {
         Location { offset, ..self.from }
     }
 
-    /// How long it is.
+    /// The length of the next read.
     pub(crate) fn read_bytes(&self, volume: &Volume) -> usize {
         let (geometry, start) = (&volume.geometry, self.start(volume).offset as usize);
         let end = start + READ_BLOCKS * geometry.block_bytes as usize;
@@ -68,7 +71,8 @@ impl Stretch {
         volume.read(reader, self.start(volume), self.read_bytes(volume)).await
     }
 
-    /// Shows `visit` what is whole in the `bytes` of a read, and moves past that.
+    /// Calls `visit` for each part that lies wholly in `bytes`, the result of the next read, and
+    /// advances the stretch past those parts.
     pub(crate) fn parse<'a>(
         &mut self,
         volume: &Volume,

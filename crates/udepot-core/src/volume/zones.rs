@@ -1,7 +1,9 @@
-//! What zones need beyond reads and writes: resets, finishing, and slots that cannot be overwritten.
+//! The operations that zoned drives need beyond reads and writes: resetting and finishing zones,
+//! and updating slots without overwriting.
 //!
-//! A *slot* holds a superblock or a seal. On a zoned drive it is a zone, to which each version is
-//! appended, and which is reset when it is full. Meanwhile the other slot of the pair is whole.
+//! A *slot* holds a superblock or a seal. On a zoned drive a slot is a whole zone. Each new version
+//! is appended to the zone, and the zone is reset when it is full. Slots come in pairs, so the
+//! other slot is intact during the reset.
 
 use std::sync::Arc;
 
@@ -12,7 +14,8 @@ use super::Array;
 use crate::Result;
 
 impl Array {
-    /// The zones from the one that starts at `position`. It blocks for as long as a read takes.
+    /// Reports `count` zones, starting with the zone at `position`. The call blocks for about as
+    /// long as a read takes.
     pub(crate) fn zones(&self, position: u64, count: usize) -> Result<Vec<Zone>> {
         let (drive, offset) = self.locate(position);
         let zones = drive.device.report(offset, count);
@@ -23,17 +26,18 @@ impl Array {
         self.zones(position, 1).map(|zones| zones[0])
     }
 
-    /// Empties a zone. Returns false if it has worn out.
+    /// Empties a zone. Returns false if the zone has worn out.
     pub(crate) async fn reset(&self, driver: &Driver, position: u64) -> Result<bool> {
         let result = driver.reset_zone(position).await;
-        // A reset may succeed, and be the zone's last.
+        // A reset can succeed and still wear the zone out, so check the state whatever the result.
         if self.zone(position)?.state.is_worn_out() {
             return Ok(false);
         }
         result.map(|()| true).map_err(|cause| self.failed(position, "reset a zone of", cause))
     }
 
-    /// Sees to it that a zone does not count as open.
+    /// Finishes a zone, so that it no longer counts against the drive's limit of open zones. A
+    /// failure matters only if the zone is still open.
     pub(crate) async fn finish(&self, driver: &Driver, position: u64) -> Result<()> {
         match driver.finish_zone(position).await {
             Err(cause) if self.zone(position)?.state == ZoneState::Open => {
@@ -43,7 +47,7 @@ impl Array {
         }
     }
 
-    /// Empties all zones of a drive, so that none is open for an earlier shared state.
+    /// Empties all zones of a drive, so that no zone is left open from the drive's earlier use.
     pub(crate) async fn erase(&self, driver: &Driver, drive: usize) -> Result<()> {
         let Some(shape) = self.drives[drive].device.zones() else { return Ok(()) };
         let count = self.drives[drive].size()? / shape.size_bytes;
@@ -61,7 +65,8 @@ impl Array {
         position(drive, Room { capacity_bytes: 0, zone_bytes }.slot_offset(plain_offset))
     }
 
-    /// What was last written to a slot. All versions in a zone have the same `len`.
+    /// Reads the last version that was written to a slot. All versions in a zone have the same
+    /// `len`.
     pub(crate) async fn read_slot(&self, driver: &Driver, slot: u64, len: usize) -> Result<Buffer> {
         let read = async |version: u64| {
             let bytes = driver.read(slot + version * len as u64, len).await;
@@ -76,7 +81,8 @@ impl Array {
             ZoneState::Empty | ZoneState::Offline => return Ok(Buffer::zeroed(len)),
             ZoneState::Full | ZoneState::ReadOnly => 0..written_bytes / len as u64,
         };
-        // A drive may finish a zone by itself, and then does not say how far it was written.
+        // A drive may finish a zone by itself, and then does not say how far the zone was written.
+        // So search for the last version that is not blank.
         while versions.end - versions.start > 1 {
             let middle = versions.start.midpoint(versions.end);
             let is_blank = read(middle).await?.iter().all(|&byte| byte == 0);
@@ -96,7 +102,7 @@ impl Array {
         };
         let (mut end, len) = (self.zone(slot)?.written_bytes, bytes.len() as u64);
         if end + len > shape.capacity_bytes || !end.is_multiple_of(len) {
-            // If it has worn out, the write says so.
+            // If the zone has worn out, the write below reports the error.
             self.reset(driver, slot).await?;
             end = 0;
         }
