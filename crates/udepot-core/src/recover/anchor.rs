@@ -1,7 +1,11 @@
-//! The superblock, and writing its two copies on each device.
+//! The [`Anchor`]: the superblock in memory, and the protocol for writing it to a store's devices.
 //!
-//! That of the first member, the *lead*, is the one that counts. The others get each revision
-//! before it does, so theirs show whether any device is an old copy.
+//! Each device, or *member*, has two copies of the superblock. The copies are written and flushed
+//! one after the other, so a crash leaves one of them intact.
+//!
+//! The first member, the *lead*, has the authoritative superblock. The other members get each
+//! revision before the lead does, so comparing revisions shows whether any device was replaced by
+//! an old copy.
 
 use std::ops::Range;
 use std::path::Path;
@@ -19,19 +23,22 @@ use super::examine::is_unclean;
 use crate::volume::{Array, Drive, Placement};
 use crate::{Durability, Error, Mode, Result};
 
+/// A store's superblock, and the drives to which it is written.
 #[derive(Clone)]
 pub(crate) struct Anchor {
     pub(crate) superblock: Superblock,
-    /// One for each member.
-    pub(crate) seats: Vec<Seat>,
-    /// The lead's superblock as it was read, while its other copy is older, torn or unread.
-    pub(super) lone_copy: Option<Arc<Superblock>>,
+    /// The drive of each member, in the order of [`Superblock::members`].
+    pub(crate) seats: Vec<MemberDrive>,
+    /// The lead's superblock as it was read, if the lead's other copy is older, torn or unreadable.
+    /// `None` once both copies are equal.
+    pub(super) unmirrored: Option<Arc<Superblock>>,
 }
 
+/// The drive that holds a member.
 #[derive(Clone, Copy)]
-pub(crate) struct Seat {
+pub(crate) struct MemberDrive {
     pub(crate) drive: usize,
-    /// The copy to write first: the other is known to be whole.
+    /// The copy of the superblock to write first. The other copy is known to be intact.
     pub(crate) first: usize,
 }
 
@@ -40,21 +47,22 @@ pub(crate) struct Seat {
 pub(crate) struct NewDevice {
     pub(crate) drive: usize,
     pub(crate) room: Room,
-    /// Random.
+    /// The random id that the device will have as a member.
     pub(crate) id: u64,
 }
 
 impl NewDevice {
-    fn enrol(self) -> (Member, Seat) {
+    fn into_member(self) -> (Member, MemberDrive) {
         (
             Member { id: self.id, room: self.room, name: String::new() },
-            Seat { drive: self.drive, first: 1 },
+            MemberDrive { drive: self.drive, first: 1 },
         )
     }
 }
 
 impl Anchor {
-    /// The superblock of an empty store on one drive. `random` gives its id, salt and hash key.
+    /// The superblock of an empty store on one drive. `random` gives the store's id, salt and hash
+    /// key.
     pub(crate) fn blank(
         geometry: Geometry,
         lead: NewDevice,
@@ -63,7 +71,7 @@ impl Anchor {
         fingerprint_bits: u32,
         random: [u64; 4],
     ) -> Self {
-        let (member, seat) = lead.enrol();
+        let (member, seat) = lead.into_member();
         let superblock = Superblock {
             store_id: random[1],
             salt: Salt(random[0]),
@@ -89,11 +97,12 @@ impl Anchor {
             seal: Seal::default(),
             checkpoint: Summary::default(),
         };
-        Self { superblock, seats: vec![seat], lone_copy: None }
+        Self { superblock, seats: vec![seat], unmirrored: None }
     }
 
-    /// The same store, empty. All that it held then fails its checksums, and its versions lie above
-    /// any that it gave out. `seal` is the latest.
+    /// The anchor of this store with all of its content dropped. The new salt makes everything on
+    /// the device fail its checksum, and new versions lie above every version that the store gave
+    /// out. `seal` is the store's latest seal.
     pub(crate) fn emptied(&self, seal: Seal, random: [u64; 4]) -> Self {
         let old = &self.superblock;
         let superblock = Superblock {
@@ -109,53 +118,54 @@ impl Anchor {
         Self { superblock, ..self.clone() }
     }
 
-    /// Begins an opening, whose superblocks will bear this random mark.
+    /// Begins an opening. Every superblock that the opening writes will bear this random mark.
     pub(crate) fn mark(&mut self, mark: u64) {
         self.superblock.lineage = [mark, self.superblock.lineage[0]];
     }
 
-    /// Makes the lead's copies equal, which must come before an opening's first change. After a
-    /// crash either may be the only one that is readable, and the one that this opening did not go
-    /// by would not fit what it has done.
+    /// Makes the lead's two copies equal. This must happen before an opening changes anything: a
+    /// later crash may leave either copy as the only readable one, and the outdated copy would not
+    /// match what this opening has written.
     pub(super) async fn mend_other_copy(&mut self, array: &Array, driver: &Driver) -> Result<()> {
-        let Some(superblock) = self.lone_copy.take() else { return Ok(()) };
-        let Seat { drive, first } = self.seats[0];
-        // The good copy may be only in the device's cache.
+        let Some(superblock) = self.unmirrored.take() else { return Ok(()) };
+        let MemberDrive { drive, first } = self.seats[0];
+        // The good copy may be only in the device's cache, so make it durable before overwriting
+        // the other copy.
         array.flush(driver).await?;
-        array.write_slot(driver, array.slot(drive, OFFSETS[first]), bytes_of(&superblock)).await?;
+        array.write_slot(driver, array.slot(drive, OFFSETS[first]), to_buffer(&superblock)).await?;
         array.flush(driver).await
     }
 
-    /// The same store with further devices. Nothing is written.
+    /// The anchor of this store with `new_devices` as further members. Nothing is written.
     pub(crate) fn joined(&self, array: &Array, new_devices: &[NewDevice]) -> Result<Self> {
         let mut joined = self.clone();
         for &new_device in new_devices {
             let (Drive { path, device }, geometry) =
                 (&array.drives[new_device.drive], &mut joined.superblock.geometry);
-            let holds = device.zones().map(|zones| zones.capacity_bytes);
+            let zone_capacity = device.zones().map(|zones| zones.capacity_bytes);
             let refuse = |cause: &dyn std::fmt::Display| {
                 Error::invalid(format!("{path:?} cannot join the store: {cause}"))
             };
-            if holds.is_some() != geometry.spread.is_zoned {
+            if zone_capacity.is_some() != geometry.spread.is_zoned {
                 return Err(refuse(&"either all devices have zones, or none"));
             }
-            if holds.is_some_and(|bytes| bytes < geometry.segment_bytes.into()) {
+            if zone_capacity.is_some_and(|bytes| bytes < geometry.segment_bytes.into()) {
                 return Err(refuse(&"its zones are smaller than the others'"));
             }
             check_blocks(&array.drives[new_device.drive], geometry)
                 .map_err(|cause| refuse(&cause))?;
             *geometry = geometry.joined(new_device.room).map_err(|cause| refuse(&cause))?;
-            let (member, seat) = new_device.enrol();
+            let (member, seat) = new_device.into_member();
             joined.superblock.members.push(member);
             joined.seats.push(seat);
         }
         Ok(joined)
     }
 
-    /// Makes a member's drive part of this store, by one write. Until the lead has that member
-    /// too, the drive counts as blank.
+    /// Makes a member's drive part of this store, by one write. Until the lead's superblock lists
+    /// the member too, discovery treats the drive as blank.
     pub(crate) async fn format(&self, array: &Array, driver: &Driver, member: usize) -> Result<()> {
-        let Seat { drive, .. } = self.seats[member];
+        let MemberDrive { drive, .. } = self.seats[member];
         let revision = self.superblock.revision + u64::from(member > 0);
         let superblock = Superblock { opening: 0, revision, ..self.superblock.clone() };
         let bytes = Self { superblock, ..self.clone() }.encode(array, member);
@@ -167,14 +177,15 @@ impl Anchor {
         self.reserve(array, member)
     }
 
-    /// Gives a member's file its size.
+    /// Allocates a member's file to its full size.
     pub(crate) fn reserve(&self, array: &Array, member: usize) -> Result<()> {
         let Drive { path, device } = &array.drives[self.seats[member].drive];
         let reserved = device.allocate(self.superblock.members[member].room.capacity_bytes);
         reserved.map_err(|cause| Error::io(path, "reserve space for", cause))
     }
 
-    /// Refuses a drive that is too short for its part of the store, or has other zones.
+    /// Refuses a drive that is too short for its part of the store, or whose zone size differs from
+    /// the recorded size.
     pub(crate) fn check_sizes(&self, array: &Array) -> Result<()> {
         for (Member { room, .. }, seat) in self.superblock.members.iter().zip(&self.seats) {
             let drive = &array.drives[seat.drive];
@@ -191,7 +202,8 @@ impl Anchor {
         Ok(())
     }
 
-    /// Refuses to write to a drive that would rewrite acknowledged commits along with a new one.
+    /// Refuses to write to a drive whose blocks are larger than the store's write unit. Such a
+    /// drive would rewrite acknowledged commits along with a new commit.
     pub(super) fn check_write_unit(&self, array: &Array) -> Result<()> {
         self.seats.iter().map(|seat| &array.drives[seat.drive]).try_for_each(|drive| {
             check_blocks(drive, &self.superblock.geometry).map_err(|cause| {
@@ -208,7 +220,7 @@ impl Anchor {
         Placement::new(&self.superblock, self.seats.iter().map(|seat| seat.drive).collect())
     }
 
-    /// The store's dimensions once it is this large.
+    /// The store's dimensions once it has grown to `bytes`.
     pub(crate) fn plan_growth(&self, path: &Arc<Path>, bytes: u64) -> Result<Geometry> {
         let (capacity_bytes, geometry) =
             (self.superblock.capacity_bytes(), self.superblock.geometry);
@@ -236,7 +248,8 @@ impl Anchor {
             .map_err(Error::invalid)
     }
 
-    /// Makes the superblock's changes durable. A crash leaves the old one or the new.
+    /// Writes the superblock to every member, durably. A crash leaves either the old superblock or
+    /// the new.
     pub(crate) async fn write(
         &mut self,
         array: &Array,
@@ -246,7 +259,8 @@ impl Anchor {
         self.write_to(1..self.seats.len(), array, driver, flush).await
     }
 
-    /// The same, on the lead and on these `others`.
+    /// Like [`write`](Self::write), but writes only to the members in `others` and then to the
+    /// lead.
     pub(crate) async fn write_to(
         &mut self,
         others: Range<usize>,
@@ -259,7 +273,7 @@ impl Anchor {
         for members in [others, 0..1].into_iter().filter(|members| !members.is_empty()) {
             for step in 0..2 {
                 let writes = members.clone().map(|member| {
-                    let Seat { drive, first } = self.seats[member];
+                    let MemberDrive { drive, first } = self.seats[member];
                     let slot = array.slot(drive, OFFSETS[first ^ step]);
                     array.write_slot(driver, slot, self.encode(array, member))
                 });
@@ -278,7 +292,7 @@ impl Anchor {
             member.name =
                 std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
         }
-        bytes_of(&copy)
+        to_buffer(&copy)
     }
 }
 
@@ -293,7 +307,7 @@ fn check_blocks(drive: &Drive, geometry: &Geometry) -> Result<(), String> {
     ))
 }
 
-fn bytes_of(copy: &Superblock) -> Arc<Buffer> {
+fn to_buffer(copy: &Superblock) -> Arc<Buffer> {
     let is_zoned = copy.geometry.spread.is_zoned;
     let mut buffer = Buffer::zeroed(if is_zoned { MAX_BYTES } else { copy.bytes() });
     copy.encode(&mut buffer);

@@ -1,13 +1,14 @@
-//! What a cache gives up when it opens, where a store would keep everything or refuse to open.
+//! Opening a cache. A cache drops data in cases where a store would keep everything or refuse to
+//! open.
 //!
-//! | The cache | gives up |
+//! | If the cache | it drops |
 //! |---|---|
 //! | may hold values that are out of date | all keys |
 //! | has more keys than its memory limit holds | the oldest keys |
 //! | is damaged beyond correction | all keys and pools |
 //!
-//! A file of format 1 may be a store that was opened as a cache by mistake, so it is refused in
-//! each of these cases.
+//! A file of format 1 may be a store that was opened as a cache by mistake, so such a file is
+//! refused in each of these cases.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ use crate::trace::reached;
 use crate::volume::{Array, Clock};
 use crate::{Durability, Error, Result};
 
-/// Reads a cache. It writes only if the cache has to start afresh.
+/// Reads a cache. Writes to the device only if the cache is damaged and has to start again empty.
 pub(super) async fn read_cache(
     (array, driver): (&Arc<Array>, &Driver),
     anchor: &mut Anchor,
@@ -59,7 +60,7 @@ async fn read_what_is_usable(
         return Ok(found);
     }
     match Found::whole((array, driver), anchor, settings).await {
-        Err(error @ Error::MemoryLimit { .. }) if is_memory_to_blame(array, settings) => {
+        Err(error @ Error::MemoryLimit { .. }) if can_evict_to_fit(array, settings) => {
             allow_loss(array, anchor, &error.to_string())?;
             shrink((array, driver), anchor, settings).await
         }
@@ -67,7 +68,7 @@ async fn read_what_is_usable(
     }
 }
 
-/// The cache without its keys, if any of them may be out of date.
+/// Reads the cache without its keys, if any value may be out of date. Otherwise returns `None`.
 async fn read_if_stale(
     (array, driver): (&Arc<Array>, &Driver),
     anchor: &Anchor,
@@ -92,7 +93,8 @@ async fn read_if_stale(
     Ok(Some(Found { volume, examined, kept, is_stale: has_keys }))
 }
 
-/// Why the cache may hold a value that has since been overwritten or deleted, if it may.
+/// Returns the reason why the cache may hold a value that users have since overwritten or deleted,
+/// or `None` if the cache is up to date.
 pub(crate) fn staleness(
     superblock: &Superblock,
     seal: Seal,
@@ -123,12 +125,12 @@ pub(crate) fn last_served(superblock: &Superblock, seal: Seal) -> u64 {
     Some(superblock.unserved_since_ms).filter(|&ms| ms != 0).unwrap_or(seal.time_ms)
 }
 
-/// Whether giving up keys can meet the memory limit.
-fn is_memory_to_blame(array: &Array, settings: &Settings) -> bool {
+/// Whether dropping keys can meet the memory limit. A tool's opening never drops keys for memory.
+fn can_evict_to_fit(array: &Array, settings: &Settings) -> bool {
     settings.is_serving && settings.budget.check(&array.drives[0].path, 0, 0).is_ok()
 }
 
-/// Refuses to discard anything of a file that does not say that it is a cache.
+/// Refuses to drop any data from a file that does not record that it is a cache.
 fn allow_loss(array: &Array, anchor: &Anchor, cause: &str) -> Result<()> {
     let refusal = || Error::NotACache { path: array.drives[0].path.clone(), cause: cause.into() };
     anchor.superblock.mode.map(drop).ok_or_else(refusal)

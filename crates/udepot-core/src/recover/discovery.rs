@@ -1,19 +1,25 @@
-//! Finding out which drive is which member of a store, whatever their order.
+//! Device discovery: finding out which drive is which member of a store.
+//!
+//! Users may give the drives in any order. Discovery reads each drive's superblock and matches
+//! device ids to the store's list of members. It refuses a drive that belongs to another store,
+//! that is an old copy of a member, or that belongs to a copy of the store which was opened
+//! separately.
 
 use std::path::Path;
 
 use udepot_io::{Buffer, Driver};
 use udepot_log::superblock::{BYTES, MAX_BYTES, OFFSETS, Superblock, Unusable};
 
-use super::anchor::{Anchor, Seat};
+use super::anchor::{Anchor, MemberDrive};
 use crate::volume::Array;
 use crate::{Error, Result};
 
-/// What the drives hold.
+/// What discovery found on the drives.
 pub(crate) struct Discovery {
-    /// `None` if all are blank.
+    /// The store's superblock and drives, or `None` if all drives are blank.
     pub(crate) anchor: Option<Anchor>,
-    /// Empty files, drives without a superblock, and those that did not get to join.
+    /// The blank drives: empty files, raw drives without a superblock, and drives that were
+    /// formatted but did not finish joining the store.
     pub(crate) blanks: Vec<usize>,
 }
 
@@ -21,21 +27,23 @@ pub(crate) struct Discovery {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Strictness {
     Refuse,
-    /// Missing ones get the drives after the last, in order.
+    /// Accepts members that are out of date. Missing members get the drive numbers after the last
+    /// real drive, in order.
     MakeDo,
 }
 
-/// A drive's superblock.
-struct Claim {
+/// The superblock that was read from one drive.
+struct Candidate {
     superblock: Superblock,
-    seat: Seat,
-    /// Why one copy could not be read. That may have been the later.
+    seat: MemberDrive,
+    /// The error from reading one of the two copies, if any. The unread copy may have been the
+    /// newer.
     failure: Option<Error>,
-    /// Whether the other copy says anything else, or nothing.
-    is_lone: bool,
+    /// Whether the other copy differs from `superblock`, or is unreadable.
+    is_unmirrored: bool,
 }
 
-/// One copy of a drive's superblock, or as much of it as the drive has.
+/// Reads one copy of a drive's superblock, or as much of the copy as a short drive has.
 pub(crate) async fn read_copy(
     array: &Array,
     driver: &Driver,
@@ -55,10 +63,10 @@ pub(crate) async fn read_superblock(
     driver: &Driver,
     drive: usize,
 ) -> Result<Superblock> {
-    read_claim(array, driver, drive).await.map(|claim| claim.superblock)
+    read_candidate(array, driver, drive).await.map(|candidate| candidate.superblock)
 }
 
-async fn read_claim(array: &Array, driver: &Driver, drive: usize) -> Result<Claim> {
+async fn read_candidate(array: &Array, driver: &Driver, drive: usize) -> Result<Candidate> {
     let (mut copies, mut failure) = ([Buffer::new(0), Buffer::new(0)], None);
     for (number, copy) in copies.iter_mut().enumerate() {
         match read_copy(array, driver, drive, number).await {
@@ -80,8 +88,8 @@ async fn read_claim(array: &Array, driver: &Driver, drive: usize) -> Result<Clai
             },
         })
     })?;
-    let is_lone = Superblock::decode(&copies[first]).ok().as_ref() != Some(&superblock);
-    Ok(Claim { superblock, seat: Seat { drive, first }, failure, is_lone })
+    let is_unmirrored = Superblock::decode(&copies[first]).ok().as_ref() != Some(&superblock);
+    Ok(Candidate { superblock, seat: MemberDrive { drive, first }, failure, is_unmirrored })
 }
 
 impl Discovery {
@@ -90,84 +98,93 @@ impl Discovery {
         driver: &Driver,
         strictness: Strictness,
     ) -> Result<Self> {
-        let (mut claims, mut blanks) = (Vec::new(), Vec::new());
+        let (mut candidates, mut blanks) = (Vec::new(), Vec::new());
         for (number, drive) in array.drives.iter().enumerate() {
-            match read_claim(array, driver, number).await {
-                Ok(claim) => claims.push(claim),
+            match read_candidate(array, driver, number).await {
+                Ok(candidate) => candidates.push(candidate),
                 Err(Error::NotAStore { .. }) if drive.device.is_raw() || drive.size()? == 0 => {
                     blanks.push(number);
                 }
                 Err(error) => return Err(error),
             }
         }
-        // The store is the one that most of them belong to. Its lead speaks for it, if that is here.
-        let standing = |Claim { superblock, .. }: &&Claim| {
+        // The store to open is the store that most drives belong to. The reference superblock is
+        // that store's lead, or its highest revision if the lead is missing.
+        let rank = |Candidate { superblock, .. }: &&Candidate| {
             let peers =
-                claims.iter().filter(|other| other.superblock.store_id == superblock.store_id);
+                candidates.iter().filter(|other| other.superblock.store_id == superblock.store_id);
             let is_lead = superblock.device_id == superblock.members[0].id;
             (peers.count(), is_lead, superblock.revision)
         };
-        let Some(chief) = claims.iter().rev().max_by_key(standing) else {
+        let Some(reference) = candidates.iter().rev().max_by_key(rank) else {
             return Ok(Self { anchor: None, blanks });
         };
-        let foreign = |claim: &Claim, other: &Claim, what| {
-            let [path, other] = [claim, other].map(|one| array.drives[one.seat.drive].path.clone());
-            let failure = claim.failure.clone().or_else(|| chief.failure.clone());
+        let foreign = |candidate: &Candidate, other: &Candidate, what| {
+            let [path, other] =
+                [candidate, other].map(|one| array.drives[one.seat.drive].path.clone());
+            let failure = candidate.failure.clone().or_else(|| reference.failure.clone());
             Err(failure.unwrap_or(Error::ForeignDevice { path, other, what }))
         };
-        let mut superblock = chief.superblock.clone();
-        let mut seated: Vec<Option<&Claim>> = vec![None; superblock.members.len()];
-        for claim in &claims {
-            let Superblock { store_id, device_id, opening, revision, .. } = claim.superblock;
+        let mut superblock = reference.superblock.clone();
+        let mut by_member: Vec<Option<&Candidate>> = vec![None; superblock.members.len()];
+        for candidate in &candidates {
+            let Superblock { store_id, device_id, opening, revision, .. } = candidate.superblock;
             if store_id != superblock.store_id {
-                return foreign(claim, chief, "it belongs to another store");
+                return foreign(candidate, reference, "it belongs to another store");
             }
             match superblock.members.iter().position(|member| member.id == device_id) {
-                Some(member) => match seated[member].replace(claim) {
-                    Some(twin) => return foreign(claim, twin, "they are copies of one device"),
+                Some(member) => match by_member[member].replace(candidate) {
+                    Some(duplicate) => {
+                        return foreign(candidate, duplicate, "they are copies of one device");
+                    }
                     None => continue,
                 },
-                None if opening == 0 => blanks.push(claim.seat.drive),
-                None if revision > superblock.revision => return foreign(chief, claim, OUTDATED),
-                None => return foreign(claim, chief, FORKED),
+                None if opening == 0 => blanks.push(candidate.seat.drive),
+                None if revision > superblock.revision => {
+                    return foreign(reference, candidate, OUTDATED);
+                }
+                None => return foreign(candidate, reference, FORKED),
             }
         }
-        let mut stand_ins = array.drives.len()..;
-        let seats = superblock.members.iter().zip(&seated).map(|(member, claim)| match claim {
-            Some(claim) => Ok(claim.seat),
-            None if strictness == Strictness::MakeDo => {
-                Ok(Seat { drive: stand_ins.next().expect("endless"), first: 0 })
-            }
-            None => Err(Error::MissingDevice {
-                path: array.drives[chief.seat.drive].path.clone(),
-                missing: Path::new(&member.name).into(),
-                devices: seated.len(),
-            }),
-        });
+        let mut placeholders = array.drives.len()..;
+        let seats =
+            superblock.members.iter().zip(&by_member).map(|(member, candidate)| match candidate {
+                Some(candidate) => Ok(candidate.seat),
+                None if strictness == Strictness::MakeDo => {
+                    Ok(MemberDrive { drive: placeholders.next().expect("endless"), first: 0 })
+                }
+                None => Err(Error::MissingDevice {
+                    path: array.drives[reference.seat.drive].path.clone(),
+                    missing: Path::new(&member.name).into(),
+                    devices: by_member.len(),
+                }),
+            });
         let seats = seats.collect::<Result<_>>()?;
         let [lead_mark, _] = superblock.lineage;
-        for claim in seated.into_iter().flatten() {
-            let other = &claim.superblock;
+        for candidate in by_member.into_iter().flatten() {
+            let other = &candidate.superblock;
             if strictness == Strictness::Refuse && other.revision < superblock.revision {
-                return foreign(claim, chief, OUTDATED);
+                return foreign(candidate, reference, OUTDATED);
             }
             if strictness == Strictness::Refuse && other.revision > superblock.revision + 1 {
-                return foreign(chief, claim, OUTDATED);
+                return foreign(reference, candidate, OUTDATED);
             }
             let [own, before] = other.lineage;
             let is_cut_short = before == lead_mark && other.revision > superblock.revision;
             if own != lead_mark && !is_cut_short && strictness == Strictness::Refuse {
-                return foreign(claim, chief, FORKED);
+                return foreign(candidate, reference, FORKED);
             }
-            // A crash leaves the lead one revision behind. So may a copy, which replay then shows up.
+            // A crash can leave the lead one revision behind. An old copy of the lead can look the
+            // same, so take the other members' evidence too, and replay will detect the missing
+            // commits.
             if other.salt == superblock.salt && other.opening != 0 {
                 superblock.closed &= other.closed;
                 superblock.ceiling = superblock.ceiling.zip(other.ceiling).map(|(a, b)| a.max(b));
                 superblock.seal.durable = superblock.seal.durable.max(other.seal.durable);
             }
         }
-        let lone_copy = chief.is_lone.then(|| chief.superblock.clone().into());
-        Ok(Self { anchor: Some(Anchor { superblock, seats, lone_copy }), blanks })
+        let unmirrored = reference.is_unmirrored.then(|| reference.superblock.clone().into());
+        Ok(Self { anchor: Some(Anchor { superblock, seats, unmirrored }), blanks })
     }
 }
 

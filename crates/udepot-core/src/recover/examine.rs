@@ -1,4 +1,5 @@
-//! The part of recovery that only reads: it loads the checkpoint and replays the tail.
+//! The read-only part of recovery, which loads the checkpoint and replays the tail. Opening a store
+//! and checking a store share this code.
 
 use udepot_io::Driver;
 use udepot_log::seal::Seal;
@@ -12,17 +13,18 @@ use super::selection::Selection;
 use crate::volume::Volume;
 use crate::{Error, Result};
 
-/// What reading a store has found. The index is in its volume.
+/// The result of reading a store. The rebuilt index is in the [`Volume`].
 pub(crate) struct Examined {
     pub(crate) usage_table: UsageTable,
     pub(crate) is_unclean: bool,
     /// The checkpoint's blocks in which a flipped bit was corrected.
     pub(crate) mended: Vec<Location>,
+    /// The segments that hold the checkpoint.
     pub(super) checkpoint: Vec<SegmentId>,
     pub(super) tail: Tail,
 }
 
-/// Fills the volume's index, and checks it against the usage table.
+/// Fills the volume's index, and checks the index against the usage table.
 pub(crate) async fn examine(
     volume: &Volume,
     driver: &Driver,
@@ -32,7 +34,8 @@ pub(crate) async fn examine(
     check_index(volume, &examined.usage_table).map(|()| examined)
 }
 
-/// Puts only some entries into the index. The usage table counts them all.
+/// Loads the checkpoint and replays the tail, but puts only the selected entries into the index.
+/// The usage table still counts every entry.
 pub(super) async fn examine_selected(
     volume: &Volume,
     driver: &Driver,
@@ -64,7 +67,7 @@ pub(super) async fn examine_selected(
     })
 }
 
-/// All that the superblock and the seals say of the log and the time.
+/// The latest durable number and time that the superblock or any seal records.
 pub(super) async fn latest_seal(
     volume: &Volume,
     driver: &Driver,
@@ -74,8 +77,8 @@ pub(super) async fn latest_seal(
     outcome.map(|()| superblock.seal.merge(sealed))
 }
 
-/// Whether the log may go on beyond the checkpoint. A seal beyond the cut of a closed store shows
-/// that the device lost a later superblock.
+/// Whether the log may continue beyond the checkpoint. If the superblock says that the store was
+/// closed, but a seal lies beyond the cut, then the device has lost a later superblock.
 pub(super) fn is_unclean(superblock: &Superblock, seal: Seal) -> bool {
     !superblock.closed || seal.durable > superblock.checkpoint.cut
 }

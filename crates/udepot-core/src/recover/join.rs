@@ -1,4 +1,4 @@
-//! Formatting a new store's drives, and those that are added to an old one.
+//! Adding devices to a store, whether the store is new or already holds data.
 
 use udepot_io::Driver;
 
@@ -6,8 +6,9 @@ use super::Anchor;
 use crate::Result;
 use crate::volume::Array;
 
-/// Has the members of `joined` that `anchor` lacks join. `committing` is called before the write
-/// after which the store may need them.
+/// Formats the members that `joined` has and `anchor` lacks, and then makes `joined` the store's
+/// anchor. `committing` is called just before the superblock write after which the store may need
+/// the new devices.
 pub(crate) async fn join(
     (array, driver): (&Array, &Driver),
     anchor: &mut Anchor,

@@ -1,4 +1,8 @@
-//! Loading a checkpoint into the index.
+//! Loading a checkpoint: its entries go into the index, and its rows and catalog become the usage
+//! table.
+//!
+//! One flipped bit in a block is corrected, if the checkpoint's digest confirms the correction. Any
+//! other damage fails the load.
 
 use std::time::{Duration, Instant};
 
@@ -26,19 +30,20 @@ impl Progress {
     }
 }
 
-/// What a checkpoint holds beside its entries, as far as it could be read.
+/// The parts of a checkpoint other than its entries. After a failed load, the fields hold as much
+/// as could be read, which repair uses.
 #[derive(Default)]
 pub(crate) struct Loaded {
     pub(crate) catalog: Vec<u8>,
     rows: SegmentTable<SegmentUsage>,
-    /// Its own.
+    /// The segments that hold the checkpoint.
     pub(crate) segments: Vec<SegmentId>,
     /// The blocks in which a flipped bit was corrected.
     pub(crate) mended: Vec<Location>,
 }
 
 impl Loaded {
-    /// Puts the entries into the index, and returns the usage table at the cut.
+    /// Puts the checkpoint's entries into the index, and returns the usage table at the cut.
     pub(crate) async fn load(
         &mut self,
         volume: &Volume,

@@ -1,8 +1,12 @@
-//! Following the chain of commits from the checkpoint's cut to its end.
+//! Replaying the tail: following the chain of commits from the checkpoint's cut to the log's end.
 //!
-//! The chain ends at the first commit that is missing or imperfect, unless something on the device
-//! says that the log was durable beyond it. Then it is damage. A damaged value costs its key, and so does
-//! one flipped bit in a header or a key, which its checksum locates. Worse damage fails the opening.
+//! The log ends at the first commit that is missing or flawed, because a crash can tear the last
+//! writes. But if a later commit, a seal or the superblock says that the commit was durable, the
+//! flaw is damage:
+//!
+//! - A damaged value costs only its key.
+//! - One flipped bit in a header or a key is located by the checksum, and costs at most that key.
+//! - Worse damage fails the opening.
 
 use udepot_io::Driver;
 use udepot_log::catalog_record::CatalogRecord;
@@ -19,15 +23,17 @@ use crate::Result;
 use crate::trace::reached;
 use crate::volume::{CORRECTED, Volume, Window};
 
+/// The latest durable number and time that replay found, and how many bytes it replayed.
 pub(super) struct Tail {
     pub(super) seal: Seal,
     pub(super) bytes: u64,
 }
 
-/// The worst that is wrong with a commit.
+/// The worst flaw in a commit, with its location.
 enum Flaw {
-    /// Its effects are known all the same.
+    /// A value or the segment's header is unreadable, but the commit's effects are still known.
     Harmless(Location),
+    /// Some of the commit's effects cannot be read.
     Fatal(Location),
 }
 
@@ -38,10 +44,10 @@ struct Replay<'a> {
     selection: &'a Selection,
     usage_table: &'a mut UsageTable,
     segment_scan: SegmentScan,
-    /// One for each lane.
+    /// A read window for each lane.
     windows: Vec<Window<'a>>,
     effects: Vec<Effect>,
-    /// How many the index has. Asking the index would visit each of its tables.
+    /// The number of entries in the index. Asking the index would visit each of its tables.
     entries: u64,
     seal: Seal,
     has_searched: bool,
@@ -72,15 +78,15 @@ pub(super) async fn replay(
     let (mut bytes, mut progress) = (0, Progress::start());
     while let Some((commit, has_header)) = replay.next().await? {
         let start = Location { offset: 0, ..commit.at };
-        let flaw = replay.inspect(commit).await?.or((!has_header).then_some(Flaw::Harmless(start)));
+        let flaw = replay.verify(commit).await?.or((!has_header).then_some(Flaw::Harmless(start)));
         match flaw {
-            Some(_) if replay.proven().await? < commit.last => {
+            Some(_) if replay.known_durable().await? < commit.last => {
                 reached("recovery meets a torn commit", || true);
                 break;
             }
             Some(Flaw::Fatal(at)) => {
                 replay.windows[commit.lane()].mend_records(commit).await?;
-                if let Some(Flaw::Fatal(at)) = replay.inspect(commit).await? {
+                if let Some(Flaw::Fatal(at)) = replay.verify(commit).await? {
                     let what = "a record in the log is unreadable; run `udepot repair`";
                     return Err(volume.damaged(at, what));
                 }
@@ -101,19 +107,20 @@ pub(super) async fn replay(
         bytes += volume.geometry.to_units(commit.bytes as usize) as u64;
         progress.report("replaying the log", bytes, most_bytes);
     }
-    if replay.proven().await? > replay.usage_table.last() {
+    if replay.known_durable().await? > replay.usage_table.last() {
         let what = "the log breaks off here or at another open segment's end, and was durable \
                     beyond; run `udepot repair`";
-        return Err(volume.damaged(replay.expected(), what));
+        return Err(volume.damaged(replay.missing_commit_location(), what));
     }
     Ok(Tail { seal: replay.seal, bytes })
 }
 
 impl Replay<'_> {
-    /// The commit that follows the last, and whether its segment's header is in place.
+    /// Finds the commit that follows the last applied commit. Also returns whether the header of
+    /// the commit's segment is intact.
     async fn next(&mut self) -> Result<Option<(Commit, bool)>> {
         let last = self.usage_table.last();
-        let mut best = self.segment_scan.openers.get(&last).copied();
+        let mut best = self.segment_scan.first_commits.get(&last).copied();
         for (lane, &cursor) in self.usage_table.cursors().iter().enumerate() {
             let Some(at) = cursor else { continue };
             let generation = self.usage_table.segment(at.segment).generation;
@@ -124,7 +131,8 @@ impl Replay<'_> {
                 best = Some((commit, true));
             }
         }
-        // An earlier recovery ended before these, and its users have seen them gone.
+        // An earlier recovery ended the log before these commits, and users have since seen the
+        // store without them.
         let is_void = |commit: &Commit| {
             self.superblock.recovered < commit.sequence && commit.sequence <= self.superblock.floor
         };
@@ -134,8 +142,8 @@ impl Replay<'_> {
         Ok(best.filter(|(commit, _)| !is_void(commit)))
     }
 
-    /// Checks every record, and gathers their effects.
-    async fn inspect(&mut self, commit: Commit) -> Result<Option<Flaw>> {
+    /// Verifies every record of a commit, and collects the records' effects in `self.effects`.
+    async fn verify(&mut self, commit: Commit) -> Result<Option<Flaw>> {
         let mut flaw = None;
         self.effects.clear();
         for item in self.windows[commit.lane()].records(commit).await? {
@@ -167,11 +175,12 @@ impl Replay<'_> {
 
     fn apply(&mut self, commit: &Commit) -> Result<()> {
         let Volume { geometry, .. } = self.volume;
-        let nonsense = || self.volume.damaged(commit.at, "a commit contradicts the log before it");
+        let contradiction =
+            || self.volume.damaged(commit.at, "a commit contradicts the log before it");
         if commit.opens_segment() && self.usage_table.segment(commit.at.segment).records > 0
             || commit.device != self.volume.placement.device_of(commit.at.segment)
         {
-            return Err(nonsense());
+            return Err(contradiction());
         }
         self.usage_table.begin(commit);
         for effect in &self.effects {
@@ -182,7 +191,7 @@ impl Replay<'_> {
             if !self.volume.is_fingerprint(effect.fingerprint)
                 || !effect.removes.is_none_or(is_live)
             {
-                return Err(nonsense());
+                return Err(contradiction());
             }
             reached("a key that shares its fingerprint is replayed", || {
                 self.volume.index.get(effect.fingerprint).len() > 1
@@ -200,26 +209,27 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// How far the log is known to have been durable.
-    async fn proven(&mut self) -> Result<Sequence> {
+    /// How far the log is known to have been durable. The first call searches the commits beyond
+    /// the last applied commit for evidence.
+    async fn known_durable(&mut self) -> Result<Sequence> {
         if !std::mem::replace(&mut self.has_searched, true) {
-            let claim = self
+            let durable = self
                 .segment_scan
-                .furthest_claim(self.volume, self.driver, self.usage_table)
+                .highest_durable(self.volume, self.driver, self.usage_table)
                 .await?;
-            self.seal.durable = self.seal.durable.max(claim);
+            self.seal.durable = self.seal.durable.max(durable);
         }
         Ok(self.seal.durable)
     }
 
-    /// The likeliest place of a missing commit.
-    fn expected(&self) -> Location {
+    /// The most likely location of the missing commit, for the error message.
+    fn missing_commit_location(&self) -> Location {
         let geometry = &self.volume.geometry;
         let headless = self.segment_scan.segments.iter().find(|&(_, &generation)| {
             generation > self.usage_table.last()
                 && self
                     .segment_scan
-                    .openers
+                    .first_commits
                     .values()
                     .all(|(first, _)| first.generation != generation)
         });

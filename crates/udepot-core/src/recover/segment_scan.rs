@@ -1,4 +1,8 @@
 //! Finding the segments of the tail, and the evidence of how far the log was durable.
+//!
+//! The *tail* is the log after the checkpoint's cut. Nothing lists the segments that the tail has
+//! opened, so recovery reads the start of every segment. When replay meets a flawed or missing
+//! commit, later commits and the seals show whether that commit had been durable.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +18,15 @@ use crate::volume::{Volume, Window};
 
 const READS_IN_FLIGHT: usize = 64;
 
+/// The result of reading the start of every segment.
 #[derive(Default)]
 pub(super) struct SegmentScan {
     /// The generations of the segments that were opened after the cut.
     pub(super) segments: BTreeMap<SegmentId, Sequence>,
-    /// Their first commits, by the number that each follows, and whether the segment's header is
-    /// there too. Of two that follow one number, the earlier is left from a crash.
-    pub(super) openers: BTreeMap<Sequence, (Commit, bool)>,
+    /// The first commit of each of those segments, keyed by the commit's `previous`, and whether
+    /// the segment's header is intact too. If two commits follow the same number, the earlier
+    /// commit is left from a crash and is dropped.
+    pub(super) first_commits: BTreeMap<Sequence, (Commit, bool)>,
 }
 
 impl SegmentScan {
@@ -32,7 +38,7 @@ impl SegmentScan {
             (segment, volume.read(driver, Location { segment, offset: 0 }, 2 * unit).await)
         };
         let mut starts = stream::iter(geometry.segments()).map(read).buffered(READS_IN_FLIGHT);
-        let mut segment_scan = Self::default();
+        let mut scan = Self::default();
         while let Some((segment, start)) = starts.next().await {
             let mut start = start?;
 
@@ -40,27 +46,26 @@ impl SegmentScan {
             let first = volume.commit_header(&mut start[unit..], geometry.first_commit(segment));
             let first = first.filter(|commit| commit.opens_segment() && commit.generation > cut);
             let generation = header.max(first.map(|commit| commit.generation));
-            segment_scan.segments.extend(
+            scan.segments.extend(
                 generation
                     .filter(|&generation| generation > cut)
                     .map(|generation| (segment, generation)),
             );
             if let Some(commit) = first
-                && segment_scan
-                    .openers
+                && scan
+                    .first_commits
                     .get(&commit.previous)
                     .is_none_or(|(other, _)| other.sequence < commit.sequence)
             {
-                segment_scan
-                    .openers
+                scan.first_commits
                     .insert(commit.previous, (commit, header == Some(commit.generation)));
             }
         }
-        Ok(segment_scan)
+        Ok(scan)
     }
 
-    /// The furthest that any commit beyond the usage table's end says that the log was durable.
-    pub(super) async fn furthest_claim(
+    /// The highest durable number that any commit beyond the usage table's end reports.
+    pub(super) async fn highest_durable(
         &self,
         volume: &Volume,
         driver: &Driver,
@@ -74,11 +79,11 @@ impl SegmentScan {
         });
         let unreached =
             unreached.map(|(&segment, &generation)| (geometry.first_commit(segment), generation));
-        let (mut window, mut furthest) = (Window::new(volume, driver), Sequence(0));
+        let (mut window, mut highest) = (Window::new(volume, driver), Sequence(0));
         for (mut at, generation) in resumed.chain(unreached) {
             while at.offset < geometry.segment_bytes {
                 if let Some(commit) = window.commit(at, generation).await? {
-                    furthest = furthest.max(commit.durable);
+                    highest = highest.max(commit.durable);
                     reached("recovery finds a commit beyond a missing one", || {
                         commit.previous > usage_table.last()
                             && usage_table.cursors()[0].is_some_and(|hot| hot.segment == at.segment)
@@ -87,11 +92,12 @@ impl SegmentScan {
                 at = at.plus(geometry.write_unit_bytes as usize);
             }
         }
-        Ok(furthest)
+        Ok(highest)
     }
 }
 
-/// All that the seals say, and whether all could be read. One that is torn says nothing.
+/// Merges the seals of all drives. Also returns an error if any slot could not be read. A torn seal
+/// is ignored.
 pub(crate) async fn read_seals(volume: &Volume, driver: &Driver) -> (Seal, Result<()>) {
     let (mut merged, mut outcome) = (Seal::default(), Ok(()));
     for slot in seal::OFFSETS.into_iter().flat_map(|offset| volume.seal_slots(offset)) {

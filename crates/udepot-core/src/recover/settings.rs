@@ -1,4 +1,4 @@
-//! What an opening is told, and the mode that follows from it.
+//! The settings with which a store is opened, and the choice between store mode and cache mode.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,33 +11,35 @@ use crate::budget::Budget;
 use crate::volume::{Array, TimeSource, Volume};
 use crate::{Durability, Error, Mode, Result};
 
-/// How an engine runs.
+/// The settings of one opening of a store.
 pub(crate) struct Settings {
     pub(crate) durability: Durability,
     pub(crate) is_read_only: bool,
-    /// Whether the store's users are reached through this opening. A tool's opening does not end a
-    /// cache's downtime, and fails where a cache would give up keys for damage or for memory.
+    /// Whether this opening serves the store's users, as opposed to a tool's opening. A tool's
+    /// opening does not end a cache's downtime, and fails where a cache would drop keys because of
+    /// damage or for lack of memory.
     pub(crate) is_serving: bool,
     pub(crate) max_downtime: Option<Duration>,
     pub(crate) budget: Budget,
     /// How far beyond the log's end any earlier opening can have written.
     pub(crate) reach_bytes: u64,
-    /// How many numbers the first [lease](crate::log::Lease) covers.
+    /// How many sequence numbers the first [lease](crate::log::Lease) covers.
     pub(crate) lease_length: u64,
     pub(crate) time: TimeSource,
     /// This opening's [`Superblock::cache_mark`].
     pub(crate) cache_mark: u64,
-    /// The salt and the hash key of a cache that has to start afresh.
+    /// The new salt and hash key for a cache that has to start again empty.
     pub(crate) random: [u64; 4],
 }
 
 impl Settings {
-    /// The store with an empty index, unless the memory limit cannot hold its checkpoint.
+    /// Makes the store's volume, with an empty index that is sized for the checkpoint's keys. Fails
+    /// if the memory limit cannot hold that many keys.
     pub(crate) fn volume(&self, array: Arc<Array>, anchor: &Anchor) -> Result<Volume> {
         self.volume_for(array, anchor, anchor.superblock.checkpoint.keys)
     }
 
-    /// The same, for an index that is about to get `keys` entries.
+    /// Like [`volume`](Self::volume), for an index that is about to get `keys` entries.
     pub(super) fn volume_for(
         &self,
         array: Arc<Array>,
@@ -51,7 +53,8 @@ impl Settings {
     }
 }
 
-/// The mode of an opening that has `asked` for one. Unless it `takes_any`, the file must agree.
+/// The mode to open the store in. The mode that the file records must be the `asked` mode, unless
+/// the caller `takes_any`. A file that records no mode gets the `asked` mode.
 pub(crate) fn choose_mode(
     (path, superblock): (&Arc<Path>, &Superblock),
     asked: Mode,

@@ -1,7 +1,11 @@
-//! Bringing zones into line with the log, after a crash or another shared state.
+//! Bringing zones into line with the log, after a crash or after another program has used the
+//! drive.
 //!
-//! What a crash left beyond the log's end cannot be overwritten. The lane goes on behind it, and a
-//! checkpoint says so before anything is written there.
+//! A zone cannot be overwritten, so whatever a crash left beyond the log's end stays there. The
+//! lane continues after those leftovers, and a checkpoint records the lane's new position before
+//! anything is written there.
+//!
+//! This file also writes recovery's own checkpoint, which stores without zones use too.
 
 use std::sync::Arc;
 
@@ -13,6 +17,8 @@ use crate::trace::reached;
 use crate::volume::{Chain, Volume, Window};
 use crate::{Error, Result, Shortage};
 
+/// Makes the changes to zones and the checkpoint that a recovered store needs before it takes
+/// writes.
 pub(super) struct Tidier<'a> {
     pub(super) volume: &'a Volume,
     pub(super) driver: &'a Driver,
@@ -21,7 +27,7 @@ pub(super) struct Tidier<'a> {
 }
 
 impl Tidier<'_> {
-    /// The zone of each segment. Free ones that have worn out are retired.
+    /// Returns the state of each segment's zone, and retires the free zones that have worn out.
     pub(super) fn segment_scan(&mut self) -> Result<Vec<Zone>> {
         let Volume { array, placement, geometry, .. } = self.volume;
         let (segments, mut zones): (Vec<_>, _) = (geometry.segments().collect(), Vec::new());
@@ -38,7 +44,8 @@ impl Tidier<'_> {
         Ok(zones)
     }
 
-    /// Leaves free zones empty, and none open but the lanes'. Returns whether a lane had to skip.
+    /// Resets the free zones, and finishes each open zone that no lane writes to. Returns whether
+    /// any lane had to skip what a crash left.
     pub(super) async fn tidy(&mut self, zones: &[Zone]) -> Result<bool> {
         let (volume, driver) = (self.volume, self.driver);
         for (segment, zone) in volume.geometry.segments().zip(zones) {
@@ -55,7 +62,7 @@ impl Tidier<'_> {
         let mut has_skipped = false;
         for lane in 0..self.usage_table.cursors().len() {
             let Some(cursor) = self.usage_table.cursors()[lane] else { continue };
-            let offset = self.resumption(cursor, zones[cursor.segment.row()]).await?;
+            let offset = self.resume_offset(cursor, zones[cursor.segment.row()]).await?;
             if offset != cursor.offset {
                 reached("a lane goes on behind what a crash left in its zone", || {
                     offset < volume.geometry.segment_bytes
@@ -67,9 +74,9 @@ impl Tidier<'_> {
         Ok(has_skipped)
     }
 
-    /// Where the next commit can go. A torn commit is padded to the length that it claims, so that
-    /// no reader who believes it passes over a later one.
-    async fn resumption(&self, cursor: Location, zone: Zone) -> Result<u32> {
+    /// The offset at which a lane's next commit can go. A torn commit is padded to the length in
+    /// its header, so that a reader who trusts that length does not skip a later commit.
+    async fn resume_offset(&self, cursor: Location, zone: Zone) -> Result<u32> {
         let (Volume { geometry, array, placement, .. }, driver) = (self.volume, self.driver);
         let written = zone.written_bytes.min(geometry.segment_bytes.into()) as u32;
         let generation = self.usage_table.segment(cursor.segment).generation;
@@ -90,7 +97,8 @@ impl Tidier<'_> {
         Ok(end.offset)
     }
 
-    /// Writes a checkpoint with the number `id`, and has `publish` make it count.
+    /// Writes a checkpoint with the number `id`, and calls `publish` to make the checkpoint
+    /// current.
     pub(super) async fn checkpoint(
         &mut self,
         id: Sequence,
