@@ -1,4 +1,4 @@
-//! Going through a checkpoint's blocks past any that are unreadable.
+//! Reading a damaged checkpoint's blocks, skipping those that are unreadable.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use udepot_log::checkpoint::{Block, Digest, Summary};
 use super::walk::read_despite_faults;
 use crate::volume::Volume;
 
-/// Shows `visit` each block that is readable, if need be with one bit corrected. It ends early if a
-/// segment has no such block, since only those name the next segment.
+/// Calls `visit` for each readable block, after correcting one flipped bit if needed. Stops early
+/// at a segment with no readable block, because only a segment's blocks name the next segment.
 pub(super) async fn visit_blocks(
     volume: &Volume,
     driver: &Driver,
@@ -39,9 +39,9 @@ pub(super) async fn visit_blocks(
     }
 }
 
-/// Gives a checkpoint of format 1 the digest that it lacks, so that loading corrects a flipped bit.
-/// An opening cannot risk a wrong correction. A repair can, since it reports each entry that leads
-/// to no record.
+/// Computes the digest that a checkpoint of format 1 lacks, so that loading the checkpoint corrects
+/// a flipped bit. A normal opening cannot risk a wrong correction. A repair can, because it reports
+/// each entry that points to no record.
 pub(super) async fn with_digest(volume: &Volume, driver: &Driver, checkpoint: &Summary) -> Summary {
     let mut digest = checkpoint.digest;
     if digest == Digest::default() {

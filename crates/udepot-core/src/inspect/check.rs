@@ -1,4 +1,9 @@
-//! Verifying every checksum that is in use, and the index and the counts against the log.
+//! Checking a store: verifying every checksum that is in use, and the index and the counts against
+//! the log.
+//!
+//! The check verifies the superblocks and the seals, and recovers the store in memory as an opening
+//! would. It then walks every segment that is in use, and compares the live records with the usage
+//! table and the catalog.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -23,23 +28,24 @@ use crate::{Error, Result};
 
 const HEADERS_IN_FLIGHT: usize = 64;
 
-/// What the live records add up to.
+/// Adds up the live records, to compare them with the usage table and the catalog.
 struct Audit<'a> {
     volume: &'a Volume,
     usage_table: &'a UsageTable,
     reporter: Reporter<'a>,
-    /// By segment.
+    /// The number of live records in each segment.
     records: Vec<u32>,
     /// The keys and bytes of each pool id.
     pools: BTreeMap<u32, (u64, u64)>,
-    larges: BTreeMap<NonZeroU64, Pieces>,
+    large_values: BTreeMap<NonZeroU64, LargeParts>,
 }
 
+/// The parts of one large value that the walk has met so far.
 #[derive(Default)]
-struct Pieces {
+struct LargeParts {
     head: Option<Head>,
     chunks: u32,
-    /// Of the first damaged chunk.
+    /// The position of the first damaged chunk.
     damage: Option<u64>,
 }
 
@@ -59,7 +65,7 @@ pub(crate) async fn check(
     listener: &mut dyn FnMut(Event),
 ) -> Result<Summary> {
     let mut reporter = Reporter::new(&volume.array, listener);
-    check_anchors(volume, driver, superblock, &mut reporter).await;
+    check_superblocks_and_seals(volume, driver, superblock, &mut reporter).await;
     let (usage_table, mended) = match examine(volume, driver, superblock).await {
         Ok(examined) => (examined.usage_table, examined.mended),
         Err(error @ Error::Damaged { what, .. }) => {
@@ -72,7 +78,8 @@ pub(crate) async fn check(
         reporter.report(Harm::Correctable, volume.placement.position(at), FLIPPED_IN_CHECKPOINT);
     }
     let geometry = &volume.geometry;
-    // Any other may have been handed out again.
+    // Only segments with live records and segments of the tail are checked. Any other segment may
+    // have been reused.
     let in_use = geometry.segments().zip(usage_table.segments().iter());
     let mut stretches: Vec<_> = in_use
         .filter(|(_, row)| row.records > 0 || row.last_commit > superblock.checkpoint.cut)
@@ -83,7 +90,8 @@ pub(crate) async fn check(
         .collect();
     // In this order, a large value's chunks come close to each other.
     stretches.sort_unstable_by_key(|stretch| stretch.generation);
-    reporter.total = stretches.iter().map(|one| u64::from(one.end - one.from.offset)).sum();
+    reporter.total =
+        stretches.iter().map(|stretch| u64::from(stretch.end - stretch.from.offset)).sum();
 
     let header = async |stretch: &Stretch| {
         let at = Location { offset: 0, ..stretch.from };
@@ -103,13 +111,16 @@ pub(crate) async fn check(
         });
     }
 
-    let (records, (pools, larges)) = (vec![0; usage_table.segments().len()], Default::default());
-    let mut audit = Audit { volume, usage_table: &usage_table, reporter, records, pools, larges };
+    let (records, (pools, large_values)) =
+        (vec![0; usage_table.segments().len()], Default::default());
+    let mut audit =
+        Audit { volume, usage_table: &usage_table, reporter, records, pools, large_values };
     walk(volume, driver, &stretches, |step| match step {
         Step::Record { record, at, value, is_corrected, .. } => {
             audit.take(&record, at, value.is_some(), is_corrected);
         }
-        // The counts show whether anything live was there.
+        // A scarred zone holds leftovers of a crash, so its flaws are not reported. The counts show
+        // whether a live record was there.
         Step::Gap(Gap { at, .. }) | Step::Headless(at, _) | Step::Corrected(at)
             if usage_table.segment(at.segment).is_scarred => {}
         Step::Corrected(at) => {
@@ -130,7 +141,7 @@ pub(crate) async fn check(
     Ok(audit.finish())
 }
 
-async fn check_anchors(
+async fn check_superblocks_and_seals(
     volume: &Volume,
     driver: &Driver,
     superblock: &Superblock,
@@ -143,7 +154,8 @@ async fn check_anchors(
         let offset = array.slot(drive, superblock::OFFSETS[number]);
         let copy = read_copy(array, driver, drive, number).await.ok();
         if copy.is_none_or(|copy| Superblock::decode(&copy).is_err()) {
-            // A drive has one copy until its first opening, and a zone is reset before it is rewritten.
+            // A missing copy is not always damage: a drive has one copy until its first opening,
+            // and a zone is reset before it is rewritten.
             let is_new =
                 read_superblock(array, driver, drive).await.is_ok_and(|own| own.opening == 0);
             let is_reset = volume.geometry.spread.is_zoned
@@ -181,7 +193,7 @@ impl Audit<'_> {
             |address| volume.is_fingerprint(fingerprint) && volume.is_indexed(fingerprint, address);
         let place = record.place(geometry, at);
         let is_live = matches!(header.kind, Kind::Value | Kind::Lost) && is_indexed(place.address);
-        // It may be one that a crash took.
+        // In a scarred zone, a dead record may be a leftover of a crash.
         if !is_live && self.usage_table.segment(at.segment).is_scarred {
             return;
         }
@@ -224,9 +236,9 @@ impl Audit<'_> {
         if let Some(chunk) =
             Chunk::decode(&mut { record.key }).filter(|_| header.pool == CHUNK_POOL)
         {
-            let pieces = self.larges.entry(chunk.id).or_default();
-            pieces.chunks += 1;
-            pieces.damage = pieces.damage.or((!is_sound).then_some(offset));
+            let parts = self.large_values.entry(chunk.id).or_default();
+            parts.chunks += 1;
+            parts.damage = parts.damage.or((!is_sound).then_some(offset));
             return self.conclude_if_whole(chunk.id);
         }
         let (keys, bytes) = self.pools.entry(header.pool).or_default();
@@ -246,7 +258,7 @@ impl Audit<'_> {
                 bytes: large.bytes(),
                 is_visible,
             };
-            self.larges.entry(large.id).or_default().head = Some(head);
+            self.large_values.entry(large.id).or_default().head = Some(head);
             self.conclude_if_whole(large.id);
         } else {
             let damage = (!is_sound).then_some(offset);
@@ -254,11 +266,12 @@ impl Audit<'_> {
         }
     }
 
-    /// Lets go of a large value once all its pieces were met, so that few are held at a time.
+    /// Concludes and forgets a large value once its head and all chunks were met, so that few large
+    /// values are in memory at a time.
     fn conclude_if_whole(&mut self, id: NonZeroU64) {
-        if let Entry::Occupied(pieces) = self.larges.entry(id)
-            && pieces.get().head.as_ref().is_some_and(|head| head.chunks == pieces.get().chunks)
-            && let Pieces { head: Some(head), damage, .. } = pieces.remove()
+        if let Entry::Occupied(parts) = self.large_values.entry(id)
+            && parts.get().head.as_ref().is_some_and(|head| head.chunks == parts.get().chunks)
+            && let LargeParts { head: Some(head), damage, .. } = parts.remove()
         {
             self.conclude(head.pool, &head.key, head.bytes, head.is_visible, damage);
         }
@@ -295,7 +308,7 @@ impl Audit<'_> {
             }
         }
         let mut has_strays = false;
-        for (id, Pieces { head, chunks, damage }) in std::mem::take(&mut self.larges) {
+        for (id, LargeParts { head, chunks, damage }) in std::mem::take(&mut self.large_values) {
             if let Some(head) = head {
                 let damage = damage.or((chunks != head.chunks).then_some(head.offset));
                 self.conclude(head.pool, &head.key, head.bytes, head.is_visible, damage);
@@ -310,7 +323,7 @@ impl Audit<'_> {
                 });
             }
         }
-        // What is lost puts the counts off, and has been reported.
+        // Lost records make the counts disagree, and have been reported already.
         if self.reporter.summary.lost == 0 {
             if has_strays {
                 self.reporter.report(

@@ -1,5 +1,8 @@
-//! What is left of the log's tail, pieced together from its commits: where it ends, which numbers
-//! never counted, and where anything may be missing.
+//! Piecing together what is left of the log's tail from its surviving commits and records.
+//!
+//! A [`History`] says where the log ends, which sequence numbers were never part of the store, and
+//! where records may be missing. Salvage uses the history to choose the records to apply, and to
+//! tell which values may be out of date.
 
 use std::collections::BTreeMap;
 
@@ -17,25 +20,26 @@ use super::segments::Segments;
 use super::walk::{Gap, Step, walk};
 use crate::volume::Volume;
 
-/// The most runs of commits that are remembered. Forgetting the oldest can only widen the doubt.
+/// The most runs of consecutive commits that are remembered. Forgetting the oldest run is safe,
+/// because it can only make more values doubtful.
 const MAX_RUNS: usize = 1 << 18;
 
 pub(super) struct History {
-    /// Numbers of writes that a crash took, and that recovery then gave up.
+    /// The sequence numbers of writes that were lost in a crash, and that a recovery then skipped.
     void: RangeSet<u64>,
-    /// A readable checkpoint stands for the log up to here.
-    vouched: Sequence,
-    /// Where recovery would end the log, if it got that far.
+    /// A readable checkpoint covers the log up to this number.
+    checkpointed: Sequence,
+    /// Where recovery would end the log, if no earlier damage stopped it.
     end: Sequence,
     /// The numbers that a readable checkpoint, commit header or record accounts for.
     accounted: RangeSet<u64>,
-    /// By their place, each with how many of its records are known to have been replaced.
+    /// The gaps by location, each with how many of its records are known to have been replaced.
     gaps: BTreeMap<Location, (Gap, u64)>,
-    /// The changes to pools, in order.
-    pub(super) notes: Vec<(Sequence, CatalogRecord)>,
+    /// The catalog records that change pools, in the log's order.
+    pub(super) catalog_records: Vec<(Sequence, CatalogRecord)>,
 }
 
-/// Whether each record of the gap was replaced by a readable one, so that none of them matters.
+/// Whether a readable record has replaced each record of the gap, so that the gap costs nothing.
 fn is_superseded(&(gap, replaced): &(Gap, u64)) -> bool {
     replaced > 0 && gap.after.0.saturating_add(u64::from(gap.has_header) + replaced) == gap.last.0
 }
@@ -44,27 +48,28 @@ impl History {
     pub(super) async fn read(
         (volume, driver): (&Volume, &Driver),
         superblock: &Superblock,
-        (seal, vouched): (Seal, Sequence),
+        (seal, checkpointed): (Seal, Sequence),
         segments: &Segments,
         reporter: &mut Reporter<'_>,
     ) -> Self {
-        let (mut chained, mut void, mut adrift) =
+        let (mut chained, mut void, mut headless) =
             (RangeSet::new(), RangeSet::new(), RangeSet::new());
-        let (mut notes, mut gaps, mut unsound) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut catalog_records, mut gaps, mut unsound) = (Vec::new(), Vec::new(), Vec::new());
         let mut durable = seal.durable.max(superblock.checkpoint.cut);
         let Superblock { recovered, floor, .. } = *superblock;
-        let given_up = (recovered < floor).then(|| recovered.0 + 1..floor.0 + 1);
-        void.extend(given_up.clone());
-        chained.extend(given_up);
-        chained.extend((vouched.0 > 0).then(|| 1..vouched.0 + 1));
+        let skipped = (recovered < floor).then(|| recovered.0 + 1..floor.0 + 1);
+        void.extend(skipped.clone());
+        chained.extend(skipped);
+        chained.extend((checkpointed.0 > 0).then(|| 1..checkpointed.0 + 1));
         volume.clock.advance_to(seal.time_ms);
         walk(volume, driver, &segments.tail, |step| match step {
             Step::Commit { commit, is_sound } => {
                 let Commit { previous, sequence, last, .. } = commit;
                 durable = durable.max(commit.durable);
                 volume.clock.advance_to(commit.time_ms);
-                // The chain has no record between a commit and the one before it. A commit that a
-                // crash took would have two of those numbers, or more.
+                // The log has no record between a commit and its predecessor, so any numbers in
+                // between are void. A commit that was lost in a crash would have used at least two
+                // such numbers.
                 if sequence.0 - previous.0 > 2 {
                     void.insert(previous.0 + 1..sequence.0);
                 }
@@ -81,14 +86,15 @@ impl History {
             Step::Record { record, at, value, has_commit, .. } => {
                 let number = record.header.sequence;
                 if !has_commit && number.0 < u64::MAX {
-                    adrift.insert(number.0..number.0 + 1);
+                    headless.insert(number.0..number.0 + 1);
                 }
-                // Without its value, a note or a list of swept keys is as good as missing.
+                // A catalog record or a list of removals is useless without its value, so it counts
+                // as a gap.
                 let is_missing = match (record.header.kind, value) {
                     (Kind::Catalog, value) => match value.and_then(CatalogRecord::decode) {
                         Some(CatalogRecord::Trimmed(_)) => false,
                         Some(catalog_record) => {
-                            notes.push((number, catalog_record));
+                            catalog_records.push((number, catalog_record));
                             false
                         }
                         None => true,
@@ -105,33 +111,36 @@ impl History {
                     is_cleaners: record.header.kind == Kind::Removals,
                 }));
             }
-            Step::Headless(_, first) => adrift.extend((first.0 > 0).then(|| first.0 - 1..first.0)),
+            Step::Headless(_, first) => {
+                headless.extend((first.0 > 0).then(|| first.0 - 1..first.0))
+            }
             Step::Gap(gap) => gaps.push(gap),
             Step::Corrected(_) => {}
             Step::Advanced(bytes) => reporter.advance(bytes),
         })
         .await;
 
-        // Beyond what is known to have been durable, the first flaw is a torn write.
+        // Beyond the part of the log that is known to have been durable, the first flaw is a torn
+        // write, and ends the log.
         let torn = unsound.iter().filter(|(_, last)| *last > durable && !void.contains(&last.0));
         let torn = torn.map(|&(previous, _)| previous.max(durable)).min();
         let next = chained.get(&durable.0.saturating_add(1));
         let end = next.map_or(durable, |run| Sequence(run.end - 1));
         let end = end.min(torn.unwrap_or(end));
-        chained.extend(adrift);
+        chained.extend(headless);
         let mut history = Self {
             void,
-            vouched,
+            checkpointed,
             end,
             accounted: chained,
             gaps: BTreeMap::new(),
-            notes: Vec::new(),
+            catalog_records: Vec::new(),
         };
-        notes.retain(|&(number, _)| history.is_in_tail(number));
-        notes.sort_by_key(|&(number, _)| number);
+        catalog_records.retain(|&(number, _)| history.is_in_tail(number));
+        catalog_records.sort_by_key(|&(number, _)| number);
         gaps.retain(|gap| history.is_in_tail(gap.last));
         history.gaps = gaps.into_iter().map(|gap| (gap.at, (gap, 0))).collect();
-        Self { notes, ..history }
+        Self { catalog_records, ..history }
     }
 
     /// Whether the record with this number was ever part of the store.
@@ -139,12 +148,14 @@ impl History {
         number <= self.end && !self.void.contains(&number.0)
     }
 
-    /// Whether it counts, and no readable checkpoint stands for it.
+    /// Whether the record with this number [counts](Self::counts), and no readable checkpoint
+    /// covers it.
     pub(super) fn is_in_tail(&self, number: Sequence) -> bool {
-        number > self.vouched && self.counts(number)
+        number > self.checkpointed && self.counts(number)
     }
 
-    /// Notes that a readable record with this `number` replaces one at `place`, for the same key.
+    /// Notes that the readable record with this `number` replaces a record of the same key at
+    /// `place`.
     pub(super) fn note_replaced(&mut self, place: Location, number: Sequence) {
         if let Some((_, (gap, replaced))) = self.gaps.range_mut(..=place).next_back()
             && gap.at.segment == place.segment
@@ -160,8 +171,8 @@ impl History {
         self.gaps.values().map(|entry| (entry.0, is_superseded(entry)))
     }
 
-    /// The highest number that may be that of a missing record, or zero. Gaps that were superseded
-    /// do not count, nor do those that `matters` rejects.
+    /// The highest sequence number that a missing record may have, or zero if no record is missing.
+    /// Superseded gaps are ignored, and so are gaps for which `matters` is false.
     pub(super) fn last_hole(&self, matters: impl Fn(&Gap) -> bool) -> Sequence {
         let (mut accounted, mut last) = (self.accounted.clone(), Sequence(0));
         for (gap, is_superseded) in self.gaps() {

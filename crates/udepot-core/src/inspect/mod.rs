@@ -1,4 +1,8 @@
-//! Going through a store that nobody has open, and writing nothing: checking it, and salvaging it.
+//! Checking and salvaging a store that nobody has open. Nothing here writes to the store.
+//!
+//! A *check* recovers the store in memory and verifies everything that is in use. A *salvage*, the
+//! reading half of a repair, rebuilds the index despite damage and hands the surviving keys to a
+//! new store. This file has the findings and the summary that both report.
 
 mod blocks;
 mod check;
@@ -20,16 +24,16 @@ const FLIPPED_IN_RECORD: &str = "a bit is flipped in a record";
 const FLIPPED_IN_COMMIT: &str = "a bit is flipped in a commit's header";
 
 /// What [`Builder::check`](crate::Builder::check) and [`Builder::repair`](crate::Builder::repair)
-/// say while they run.
+/// report while they run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// How far the work has come.
     #[non_exhaustive]
     Progress {
-        /// In no particular unit.
+        /// The work done so far, in no particular unit.
         done: u64,
-        /// The same.
+        /// All of the work, in the same unit as `done`.
         total: u64,
     },
     /// Something is wrong.
@@ -40,17 +44,17 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// How bad it is.
+    /// How bad the problem is.
     pub harm: Harm,
-    /// The device, if it is in any one place.
+    /// The device that has the problem, if the problem is in one place.
     pub path: Option<Arc<Path>>,
-    /// Where it is there.
+    /// The problem's byte offset on that device.
     pub offset: Option<u64>,
-    /// What it is.
+    /// A description of the problem.
     pub what: &'static str,
-    /// The pool, where that is known.
+    /// The affected pool, if known.
     pub pool: Option<String>,
-    /// The key, where that is known.
+    /// The affected key, if known.
     pub key: Option<Vec<u8>>,
 }
 
@@ -58,7 +62,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Harm {
-    /// A power cut can leave this, and it costs nothing.
+    /// The finding costs nothing. A power cut can leave such a state.
     None,
     /// Bytes are wrong, and no key is known to depend on them.
     Damaged,
@@ -68,29 +72,29 @@ pub enum Harm {
     Gap,
     /// Repair kept this value, but a later write or delete of the key may be missing.
     Doubtful,
-    /// One bit is flipped, and a checksum shows which. Repair corrects it, and loses nothing by it.
+    /// One bit is flipped, and a checksum shows which. Repair corrects the bit and loses nothing.
     Correctable,
 }
 
-/// What a check, a repair, a restore or the verification of a backup came to.
+/// The result of a check, a repair, a restore or the verification of a backup.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The keys that were found whole, or were stored.
+    /// How many keys were found intact, or were stored.
     pub keys: u64,
-    /// The lengths of those keys and their values.
+    /// The total length of those keys and their values.
     pub bytes: u64,
     /// How many findings were [`Harm::Damaged`].
     pub damaged: u64,
-    /// How many were [`Harm::Lost`].
+    /// How many findings were [`Harm::Lost`].
     pub lost: u64,
-    /// How many were [`Harm::Gap`].
+    /// How many findings were [`Harm::Gap`].
     pub gaps: u64,
-    /// How many were [`Harm::Doubtful`].
+    /// How many findings were [`Harm::Doubtful`].
     pub doubtful: u64,
-    /// How many were [`Harm::Correctable`].
+    /// How many findings were [`Harm::Correctable`].
     pub correctable: u64,
-    /// How many keys a new cache had no room for. They are among the `keys`.
+    /// How many keys a new cache had no room for. `keys` includes these keys.
     pub evicted: u64,
 }
 
@@ -107,7 +111,7 @@ impl Summary {
     }
 }
 
-/// Counts the findings, and passes them on.
+/// Counts the findings, and passes findings and progress to the caller's listener.
 struct Reporter<'a> {
     array: &'a Array,
     listener: &'a mut dyn FnMut(Event),

@@ -1,8 +1,10 @@
-//! Replaying a log that may have holes into the index, which then leads to each key's last record.
+//! Rebuilding the index from a log that may have holes, so that the index points to each key's last
+//! surviving record.
 //!
-//! Records are applied in the order of their numbers, and each names the one that it replaces. So
-//! the index holds no more than it did in the running store, but for keys whose deletion is gone.
-//! Where a hole breaks a key's chain, the other entries with its fingerprint are read and compared.
+//! Records are applied in the order of their sequence numbers, and each record names the record
+//! that it replaces. So the index holds no more entries than it did in the running store, except
+//! for keys whose deletion was lost. Where a hole breaks a key's chain of replacements, the other
+//! records with the key's fingerprint are read, and their keys are compared.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -17,28 +19,29 @@ use super::walk::{Fetched, Step, Walker};
 use crate::volume::{Stretch, Volume};
 
 const READS_IN_FLIGHT: usize = 64;
-/// The most comparisons that wait for their reads.
-const MAX_RIVALS: usize = 4096;
+/// The most comparisons that are queued before their reads are made.
+const MAX_COMPARISONS: usize = 4096;
 
-/// Stands for a key in its pool: two independent hashes, and its length.
+/// Identifies a key in its pool without holding the key: two independent hashes, and the key's
+/// length.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Identity(u64, u32, u32);
+struct KeyId(u64, u32, u32);
 
-impl Identity {
+impl KeyId {
     fn of(volume: &Volume, Record { header, key }: &Record<'_>) -> Self {
         let pool = if header.kind == Kind::Lost { UNKNOWN_POOL } else { header.pool };
         Self(volume.key(pool, key).hash, checksum(key) ^ pool, key.len() as u32)
     }
 }
 
-/// What a record, or one item of a list of swept keys, does to the index.
+/// The change that a record, or one item of a [`Kind::Removals`] record, makes to the index.
 #[derive(Clone, Copy)]
 struct Change {
     number: Sequence,
     kind: Kind,
     fingerprint: u64,
-    /// Only if the log has holes, and the record has a key.
-    identity: Option<Identity>,
+    /// Set only if the log has holes and the record has a key.
+    key_id: Option<KeyId>,
     adds: Option<Address>,
     removes: Option<Address>,
 }
@@ -48,25 +51,28 @@ pub(super) struct Rebuild<'a> {
     driver: &'a Driver,
     history: &'a mut History,
     has_holes: bool,
-    /// Entries that may be of the same key as a change whose chain is broken.
-    rivals: Vec<(Address, Change)>,
+    /// Queued comparisons. Each pairs a change whose chain of replacements is broken with an entry
+    /// that may belong to the same key.
+    comparisons: Vec<(Address, Change)>,
 }
 
 impl<'a> Rebuild<'a> {
     pub(super) fn new(volume: &'a Volume, driver: &'a Driver, history: &'a mut History) -> Self {
         let has_holes = history.last_hole(|_| true).0 > 0;
-        Self { volume, driver, history, has_holes, rivals: Vec::new() }
+        Self { volume, driver, history, has_holes, comparisons: Vec::new() }
     }
 
-    /// Applies the records of the `tail`. Returns how many entries those after `cut` add in all.
+    /// Applies the records of the `tail`. Returns the net number of entries that the records after
+    /// `cut` add.
     pub(super) async fn run(
         mut self,
         tail: &[Stretch],
         cut: Sequence,
         reporter: &mut Reporter<'_>,
     ) -> i64 {
-        // Each segment is filed under the lowest number that it may still give. Only those that
-        // were open at the same time hold changes, and only those of one read.
+        // This is a merge of the segments by sequence number. Each segment is keyed by the lowest
+        // number that it may still yield. Only segments that were open at the same time hold
+        // buffered changes, and each holds only the changes from one read.
         let source = |&stretch: &Stretch| {
             ((stretch.generation, stretch.from.segment), (Walker::new(stretch), VecDeque::new()))
         };
@@ -89,8 +95,8 @@ impl<'a> Rebuild<'a> {
                     added += i64::from(change.adds.is_some()) - i64::from(change.removes.is_some());
                 }
                 self.apply(change);
-                if self.rivals.len() >= MAX_RIVALS {
-                    self.compare_rivals().await;
+                if self.comparisons.len() >= MAX_COMPARISONS {
+                    self.remove_duplicates().await;
                 }
             }
             if !changes.is_empty() || !walker.is_done() {
@@ -98,7 +104,7 @@ impl<'a> Rebuild<'a> {
                 sources.insert((lowest, segment), (walker, changes));
             }
         }
-        self.compare_rivals().await;
+        self.remove_duplicates().await;
         added
     }
 
@@ -113,8 +119,8 @@ impl<'a> Rebuild<'a> {
         if !self.history.is_in_tail(number) {
             return;
         }
-        let idle =
-            Change { number, kind, fingerprint: 0, identity: None, adds: None, removes: None };
+        let no_change =
+            Change { number, kind, fingerprint: 0, key_id: None, adds: None, removes: None };
         match kind {
             Kind::Catalog => {}
             Kind::Removals => {
@@ -122,16 +128,16 @@ impl<'a> Rebuild<'a> {
                     |RemovedEntry { fingerprint, record, .. }| Change {
                         fingerprint,
                         removes: Some(record.address),
-                        ..idle
+                        ..no_change
                     },
                 ))
             }
             Kind::Value | Kind::Tombstone | Kind::Lost => changes.push_back(Change {
                 fingerprint: volume.fingerprint_of(record),
-                identity: self.has_holes.then(|| Identity::of(volume, record)),
+                key_id: self.has_holes.then(|| KeyId::of(volume, record)),
                 adds: (kind != Kind::Tombstone).then(|| record.place(&volume.geometry, at).address),
                 removes: record.header.replaces.map(|old| old.address),
-                ..idle
+                ..no_change
             }),
         }
     }
@@ -144,38 +150,41 @@ impl<'a> Rebuild<'a> {
         }
         let is_chained = removes.is_some_and(|old| index.remove(fingerprint, old.0));
         let others = index.get(fingerprint);
-        if !is_chained && change.identity.is_some() {
-            self.rivals.extend(others.iter().map(|&other| (Address(other), change)));
+        if !is_chained && change.key_id.is_some() {
+            self.comparisons.extend(others.iter().map(|&other| (Address(other), change)));
             if let Some(old) = removes.filter(|_| change.kind != Kind::Lost) {
                 self.history.note_replaced(geometry.location(old), change.number);
             }
         }
-        // An entry whose removal is missing may lead to the same place, in an earlier generation.
+        // An entry whose removal was lost may point to the same address, from an earlier generation
+        // of the segment.
         if let Some(new) = adds.filter(|new| !others.contains(&new.0)) {
             index.insert(fingerprint, new.0);
         }
     }
 
-    /// Of two entries for one key, removes the older.
-    async fn compare_rivals(&mut self) {
+    /// Reads the record of each queued entry. Where two entries belong to one key, removes the
+    /// older entry.
+    async fn remove_duplicates(&mut self) {
         let (volume, driver) = (self.volume, self.driver);
-        let read = async |(rival, change): (Address, Change)| {
-            let key_bytes = change.identity.map_or(0, |Identity(.., bytes)| bytes as usize);
+        let read = async |(other, change): (Address, Change)| {
+            let key_bytes = change.key_id.map_or(0, |KeyId(.., bytes)| bytes as usize);
             (
-                Fetched::read(volume, driver, rival, MAX_HEADER_BYTES + key_bytes).await,
-                rival,
+                Fetched::read(volume, driver, other, MAX_HEADER_BYTES + key_bytes).await,
+                other,
                 change,
             )
         };
-        let mut reads = stream::iter(self.rivals.drain(..)).map(read).buffered(READS_IN_FLIGHT);
-        while let Some((fetched, rival, change)) = reads.next().await {
+        let mut reads =
+            stream::iter(self.comparisons.drain(..)).map(read).buffered(READS_IN_FLIGHT);
+        while let Some((fetched, other, change)) = reads.next().await {
             let Some(record) = fetched.record(volume) else { continue };
             let number = record.header.sequence;
-            if Some(Identity::of(volume, &record)) == change.identity
+            if Some(KeyId::of(volume, &record)) == change.key_id
                 && number != change.number
                 && self.history.counts(number)
             {
-                let older = if number < change.number { Some(rival) } else { change.adds };
+                let older = if number < change.number { Some(other) } else { change.adds };
                 older.inspect(|older| _ = volume.index.remove(change.fingerprint, older.0));
             }
         }

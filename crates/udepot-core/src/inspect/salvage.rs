@@ -1,9 +1,10 @@
-//! Saving what is left of a store: the index is rebuilt, and the records that it leads to are
-//! handed over in one pass through the segments.
+//! Salvaging what is left of a store. The index is rebuilt, and then one pass through the segments
+//! hands each indexed record to a [`Sink`].
 //!
-//! A saved value is wrong only where a later record is gone. A readable checkpoint vouches for all
-//! before its cut. Without one, tombstones may have been cleaned away. So a value that is older than
-//! the last hole in the log is *doubtful*: a store keeps and reports it, and a cache leaves it out.
+//! A salvaged value is wrong only if a later record of its key is gone. A readable checkpoint
+//! vouches for everything before its cut. Without a checkpoint, tombstones may have been cleaned
+//! away. So a value that is older than the last hole in the log is *doubtful*. A store keeps and
+//! reports a doubtful value, and a cache leaves it out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,8 +33,8 @@ use crate::{Mode, Result};
 
 const CHUNKS_IN_FLIGHT: usize = 8;
 const MAY_BE_OLD: &str = "the key may have been overwritten or deleted since this value";
-/// An entry of the index has this bit of its address inverted, if a readable block of a damaged
-/// checkpoint vouches for it. The bit is part of the size class, so the place stays the same.
+/// This bit of an entry's address is inverted if a readable block of a damaged checkpoint vouches
+/// for the entry. The bit is part of the size class, so the entry's location stays the same.
 const VOUCHED: u64 = 1;
 
 struct Salvage<'a> {
@@ -41,30 +42,32 @@ struct Salvage<'a> {
     driver: &'a Driver,
     reporter: Reporter<'a>,
     history: History,
-    /// The names of the pools that were handed over, by id. `None` for one that was cleared.
+    /// The names of the pools that were handed over, by id. `None` for a pool that was cleared.
     pools: BTreeMap<u32, Option<Arc<str>>>,
-    /// Any other id below this was cleared too.
+    /// An id that is below this number and not in `pools` belongs to a cleared pool too.
     known_ids: u32,
-    /// Records up to here may have a successor that is gone.
-    doubted: Sequence,
+    /// A record up to this number may have been replaced by a record that is gone.
+    doubtful_through: Sequence,
     is_cache: bool,
     /// Whether a cache has left out a doubtful value.
     has_left_out: bool,
-    /// The entries of the chunks that were met. They stay in the index, where their heads find them.
+    /// The index entries of the chunks that the pass has met. These entries stay in the index, so
+    /// that the heads of large values can find their chunks.
     chunks: Vec<u64>,
-    /// The heads of the last read, which wait for their chunks.
-    heads: Vec<(Live, Vec<u8>, Large)>,
+    /// The heads of large values from the last read, whose chunks are yet to be fetched.
+    heads: Vec<(LiveRecord, Vec<u8>, Large)>,
 }
 
 /// A key's last record.
 #[derive(Clone, Copy)]
-struct Live {
+struct LiveRecord {
     header: Header,
     offset: u64,
     is_doubtful: bool,
 }
 
-/// A cache that `is_stale` may lack its last writes, so all of its values are doubtful.
+/// Hands the store's pools and surviving keys to `sink`, and reports what is lost to `listener`. A
+/// cache that `is_stale` may lack its last writes, so all of its values are doubtful.
 pub(crate) async fn salvage(
     volume: &Volume,
     driver: &Driver,
@@ -97,24 +100,27 @@ pub(crate) async fn salvage(
     let added = rebuild.run(&segments.tail, cut, &mut reporter).await;
     report_gaps(volume, &history, cut, &mut reporter);
 
-    // In a store, the cleaner changes no key's value, and removes only what has expired or was cleared.
+    // In a store, the cleaner changes no key's value, and removes only what has expired or was
+    // cleared. So a gap in the cleaner's commits makes no value doubtful.
     let is_store = superblock.mode == Some(Mode::Store);
-    let mut doubted = history.last_hole(|gap| !(is_store && gap.is_cleaners && gap.after >= cut));
+    let mut doubtful_through =
+        history.last_hole(|gap| !(is_store && gap.is_cleaners && gap.after >= cut));
     // The last commits, and the seals that would tell of them, may have been on a missing device.
     if is_stale || lacks_device && !superblock.closed {
-        doubted = Sequence(u64::MAX);
+        doubtful_through = Sequence(u64::MAX);
     }
     let is_cache = superblock.mode == Some(Mode::Cache);
     if usage_table.is_none() {
         report_shortfall(volume, superblock, added, &mut reporter);
-        // Only its checkpoint shows that a cache has started again empty.
-        doubted = doubted.max(if is_cache { cut } else { Sequence(0) });
-        if (Sequence(1)..=cut).contains(&doubted) {
+        // Only the checkpoint shows whether a cache has dropped its keys, so without the checkpoint
+        // everything up to the cut is doubtful.
+        doubtful_through = doubtful_through.max(if is_cache { cut } else { Sequence(0) });
+        if (Sequence(1)..=cut).contains(&doubtful_through) {
             mark_vouched(volume, driver, superblock).await;
         }
     }
 
-    let notes = std::mem::take(&mut history.notes);
+    let catalog_records = std::mem::take(&mut history.catalog_records);
     let (pools, chunks, heads) = Default::default();
     let mut salvage = Salvage {
         volume,
@@ -123,7 +129,7 @@ pub(crate) async fn salvage(
         history,
         pools,
         known_ids: 0,
-        doubted,
+        doubtful_through,
         is_cache,
         has_left_out: false,
         chunks,
@@ -131,12 +137,16 @@ pub(crate) async fn salvage(
     };
     let (catalog, since) =
         Catalog::decode(&loaded.catalog).map_or_else(Default::default, |catalog| (catalog, cut));
-    salvage.hand_over_pools(catalog, notes.iter().filter(|(number, _)| *number > since), sink)?;
+    salvage.hand_over_pools(
+        catalog,
+        catalog_records.iter().filter(|(number, _)| *number > since),
+        sink,
+    )?;
     salvage.hand_over_entries(&segments.in_use, sink).await?;
     Ok(salvage.finish())
 }
 
-/// Returns whether any is missing.
+/// Reports each missing device, and returns whether there is any.
 fn report_missing_devices(volume: &Volume, reporter: &mut Reporter<'_>) -> bool {
     let is_missing = |&&drive: &&usize| volume.array.drives[drive].size().is_ok_and(|all| all == 0);
     let missing: Vec<_> = volume.placement.drives.iter().filter(is_missing).collect();
@@ -146,7 +156,8 @@ fn report_missing_devices(volume: &Volume, reporter: &mut Reporter<'_>) -> bool 
     !missing.is_empty()
 }
 
-/// Segments that look unused are searched only if the log has a hole.
+/// Finds the log's segments and reads its history. Segments that look unused are searched only if
+/// the log has a hole.
 async fn read_history(
     (volume, driver): (&Volume, &Driver),
     superblock: &Superblock,
@@ -186,7 +197,8 @@ fn report_gaps(volume: &Volume, history: &History, cut: Sequence, reporter: &mut
     }
 }
 
-/// Without a checkpoint, only a short device or the number of entries shows that keys are gone.
+/// Reports keys that are gone when the checkpoint is unreadable. The only evidence is then a short
+/// device, or fewer entries than the superblock and the tail add up to.
 fn report_shortfall(
     volume: &Volume,
     superblock: &Superblock,
@@ -204,7 +216,8 @@ fn report_shortfall(
     }
 }
 
-/// Marks the entries that the readable blocks of a damaged checkpoint have too.
+/// Marks as [`VOUCHED`] each index entry that also appears in a readable block of the damaged
+/// checkpoint.
 async fn mark_vouched(volume: &Volume, driver: &Driver, superblock: &Superblock) {
     visit_blocks(volume, driver, &superblock.checkpoint, |block| {
         for entry in block.entries() {
@@ -217,7 +230,7 @@ async fn mark_vouched(volume: &Volume, driver: &Driver, superblock: &Superblock)
     .await;
 }
 
-/// Empties the index, and shows `visit` each entry's address.
+/// Empties the index, and calls `visit` with each entry's address.
 fn drain_index(volume: &Volume, mut visit: impl FnMut(u64)) {
     let (mut cursor, mut entries) = (Some(Cursor::default()), Vec::new());
     while let Some(table) = cursor {
@@ -234,12 +247,12 @@ impl Salvage<'_> {
     fn hand_over_pools<'n>(
         &mut self,
         mut catalog: Catalog,
-        notes: impl Iterator<Item = &'n (Sequence, CatalogRecord)>,
+        catalog_records: impl Iterator<Item = &'n (Sequence, CatalogRecord)>,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
         self.known_ids = catalog.next_id();
         let mut seen = BTreeSet::new();
-        for (_, catalog_record) in notes {
+        for (_, catalog_record) in catalog_records {
             catalog.apply_record(catalog_record);
             seen.extend(if let CatalogRecord::Pool(settings) = catalog_record {
                 Some(settings.id)
@@ -250,7 +263,7 @@ impl Salvage<'_> {
         self.pools = seen.into_iter().map(|id| (id, None)).collect();
         for pool in catalog.pools() {
             let is_cleared = self.volume.clock.has_passed(pool.settings.clear_at_ms);
-            if is_cleared && self.doubted.0 > 0 {
+            if is_cleared && self.doubtful_through.0 > 0 {
                 let what =
                     "the pool's keys are left out for its deadline, which may have been put off";
                 self.reporter.report_of(Harm::Gap, None, what, Some(&pool.settings.name), None);
@@ -299,13 +312,15 @@ impl Salvage<'_> {
                 self.reporter.report(Harm::Correctable, position(at), FLIPPED_IN_COMMIT);
             }
             Step::Advanced(bytes) => self.reporter.advance(bytes),
-            // The entries that stay in the index show what a gap has cost.
+            // Gaps are not reported here. The entries that are left in the index at the end show
+            // what the gaps have cost.
             Step::Commit { .. } | Step::Headless(..) | Step::Gap(_) => {}
         }
         Ok(())
     }
 
-    /// Hands a record over if the index leads to it, and takes its entry out.
+    /// Hands a record over if the index points to it, and removes the record's entry from the
+    /// index.
     fn take_record(
         &mut self,
         record: &Record<'_>,
@@ -329,8 +344,8 @@ impl Salvage<'_> {
         }
         volume.index.remove(fingerprint, entry);
         let offset = volume.placement.position(at);
-        let is_doubtful = header.sequence <= self.doubted && entry == address;
-        let live = Live { header, offset, is_doubtful };
+        let is_doubtful = header.sequence <= self.doubtful_through && entry == address;
+        let live = LiveRecord { header, offset, is_doubtful };
         if header.kind == Kind::Lost {
             let what = "a record was lost to earlier damage, with its key";
             self.reporter.report(Harm::Lost, offset, what);
@@ -344,10 +359,11 @@ impl Salvage<'_> {
         Ok(())
     }
 
-    /// `None` if the key has expired, was cleared, or is a cache's and doubtful.
+    /// The description under which a key is handed over. `None` if the key has expired or was
+    /// cleared, or if its value is doubtful and the store is a cache.
     fn name<'k>(
         &mut self,
-        Live { header, offset, is_doubtful }: Live,
+        LiveRecord { header, offset, is_doubtful }: LiveRecord,
         key: &'k [u8],
         sink: &mut Sink<'_>,
     ) -> Result<Option<Name<'k>>> {
@@ -361,8 +377,13 @@ impl Salvage<'_> {
         Ok(self.has_pool(header.pool, offset, sink)?.then(|| Name::of(&header, key)))
     }
 
-    /// Counts or reports a key that has a [name](Self::name).
-    fn conclude(&mut self, Live { header, offset, is_doubtful }: Live, key: &[u8], is_saved: bool) {
+    /// Counts a key as saved, or reports it as lost. The key must have a [name](Self::name).
+    fn conclude(
+        &mut self,
+        LiveRecord { header, offset, is_doubtful }: LiveRecord,
+        key: &[u8],
+        is_saved: bool,
+    ) {
         let pool = self.pools[&header.pool].as_deref();
         if !is_saved {
             let what = "the key's value is unreadable";
@@ -375,7 +396,8 @@ impl Salvage<'_> {
         self.reporter.summary.bytes += key.len() as u64 + header.whole_bytes();
     }
 
-    /// Whether the pool with this id was not cleared. One that nothing names gets a name.
+    /// Whether the pool with this id still exists. A pool whose settings are lost is handed over
+    /// under a made-up name.
     fn has_pool(&mut self, id: u32, offset: u64, sink: &mut Sink<'_>) -> Result<bool> {
         if id >= self.known_ids && !self.pools.contains_key(&id) {
             let mut name = format!("recovered-{id}");
@@ -392,7 +414,7 @@ impl Salvage<'_> {
 
     async fn hand_over_large(
         &mut self,
-        mut live: Live,
+        mut live: LiveRecord,
         key: &[u8],
         large: Large,
         sink: &mut Sink<'_>,
@@ -418,7 +440,7 @@ impl Salvage<'_> {
             let part = chunk.as_ref().and_then(|(span, entry, read)| {
                 let record = read.record(volume)?;
                 let is_vouched = record.place(&volume.geometry, read.at).address != *entry;
-                live.is_doubtful |= record.header.sequence <= self.doubted && !is_vouched;
+                live.is_doubtful |= record.header.sequence <= self.doubtful_through && !is_vouched;
                 read.value(&record).filter(|value| {
                     record.header.version() <= live.header.version()
                         && value.len() as u64 == span.end - span.start
@@ -439,7 +461,7 @@ impl Salvage<'_> {
         sink(Fill::End).map(|()| self.conclude(live, key, true))
     }
 
-    /// Reports the entries that no readable record has claimed.
+    /// Reports the entries that are left in the index, whose records were unreadable.
     fn finish(mut self) -> Summary {
         let volume = self.volume;
         self.chunks.sort_unstable();

@@ -1,4 +1,7 @@
-//! Finding the segments that hold commits, and the generation of each.
+//! Finding the segments of a damaged store that hold commits, and the generation of each.
+//!
+//! A segment's generation normally comes from its header or its first commit. If both are
+//! unreadable, the whole segment is searched for commit headers.
 
 use std::collections::BTreeSet;
 
@@ -13,27 +16,28 @@ use crate::volume::{Stretch, Volume};
 
 const SEGMENTS_IN_FLIGHT: usize = 8;
 
-/// Which segments are read in full, if nothing at their start says what they hold.
+/// Which segments to search in full, among those whose start does not say what they hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Search {
-    /// Not those that start with zeros, as every segment does that was never used.
+    /// Skips segments that start with zeros, as every unused segment does.
     Written,
     All,
 }
 
-/// The lists are in the order of generations.
+/// The stretches of the log to read. Both lists are sorted by generation.
 #[derive(Default)]
 pub(super) struct Segments {
     /// The log after the checkpoint's cut, or all of it if no checkpoint is readable.
     pub(super) tail: Vec<Stretch>,
-    /// All that may hold a live record.
+    /// Every segment that may hold a live record.
     pub(super) in_use: Vec<Stretch>,
-    /// Those whose header is unreadable or out of date.
+    /// The segments whose header is unreadable or out of date.
     pub(super) headless: BTreeSet<SegmentId>,
 }
 
 impl Segments {
-    /// Also tells the `volume` each generation. `usage_table` is that of the checkpoint.
+    /// Finds the segments, and sets each segment's generation in the `volume`. `usage_table` is the
+    /// checkpoint's table, if the checkpoint is readable.
     pub(super) async fn find(
         (volume, driver): (&Volume, &Driver),
         usage_table: Option<&UsageTable>,
@@ -45,7 +49,7 @@ impl Segments {
         while let Some((segment, [header, latest])) = found.next().await {
             let row = usage_table.map(|usage_table| usage_table.segment(segment));
             let cursor =
-                usage_table.and_then(|one| one.open_ends().find(|at| at.segment == segment));
+                usage_table.and_then(|table| table.open_ends().find(|at| at.segment == segment));
             let row = row.filter(|row| row.records > 0 || cursor.is_some());
             let Some(generation) = latest.max(row.map(|row| row.generation)) else { continue };
             volume.set_generation(segment, generation);
@@ -69,7 +73,8 @@ impl Segments {
     }
 }
 
-/// The generation in a segment's header, and the latest that it shows anywhere.
+/// Returns the generation in a segment's header, and the latest generation that was found in the
+/// segment.
 async fn generations(
     volume: &Volume,
     driver: &Driver,

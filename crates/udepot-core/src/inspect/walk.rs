@@ -1,7 +1,8 @@
-//! Going through whole segments: every commit, every record, and every gap between them.
+//! Walking whole segments, and reporting every commit, every record and every gap as a [`Step`].
 //!
-//! Where a header is due and fails its checksum, the walk reads that place again and tries to
-//! correct one flipped bit. Nothing is written.
+//! A [`Stretch`] finds whatever is intact. A [`Walker`] tracks where the next header is due, and so
+//! notices what is missing. Where a header is due and fails its checksum, the walker reads that
+//! place again and tries to correct one flipped bit in memory. Nothing is written.
 
 use futures_util::future::join_all;
 use udepot_io::{Buffer, Driver};
@@ -12,34 +13,37 @@ use udepot_log::{Address, Location, Sequence, Stream};
 use crate::Result;
 use crate::volume::{Part, ReadAhead, Stretch, Volume};
 
-/// Each is of another segment.
+/// How many segments are read at once, with one read each.
 const READS_IN_FLIGHT: usize = 6;
-/// The longest value of a user that is corrected. A garbled value of this length passes for one with
-/// a flipped bit once in 131,072 times, and a longer one more often.
+/// The longest user value in which a flipped bit is corrected. A garbled value of this length looks
+/// like a value with one flipped bit once in 131,072 times, and a longer value more often.
 const MAX_CORRECTED_VALUE_BYTES: u32 = 4096;
 
+/// One thing that a walk finds.
 pub(super) enum Step<'a> {
     Record {
         record: Record<'a>,
         at: Location,
-        /// `None` if it fails its checksum.
+        /// `None` if the value fails its checksum.
         value: Option<&'a [u8]>,
-        /// Whether the device has a flipped bit in it.
+        /// Whether the record has a flipped bit on the device, which the walk has corrected.
         is_corrected: bool,
-        /// Whether its commit's header was readable.
+        /// Whether the header of the record's commit was readable.
         has_commit: bool,
     },
-    /// After its records. It is sound if each of them was there, and needed no correction.
+    /// A commit, reported after its records. The commit is sound if every record was present and
+    /// needed no correction.
     Commit {
         commit: Commit,
         is_sound: bool,
     },
-    /// The header of the commit here has a flipped bit.
+    /// The header of the commit at this location has a flipped bit.
     Corrected(Location),
-    /// The header of the commit here is unreadable, but not its first record, which has this number.
+    /// The header of the commit at this location is unreadable. The commit's first record is
+    /// readable, and has this number.
     Headless(Location, Sequence),
     Gap(Gap),
-    /// This much more of the stretches is done.
+    /// Progress: the walk has covered this many more bytes.
     Advanced(u64),
 }
 
@@ -47,23 +51,24 @@ pub(super) enum Step<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Gap {
     pub(super) at: Location,
-    /// The offset at which it ends.
+    /// The offset at which the gap ends.
     pub(super) end: u32,
     /// The missing numbers lie above `after`, up to `last`.
     pub(super) after: Sequence,
     pub(super) last: Sequence,
-    /// Whether it starts with a commit's header, which has one of those numbers.
+    /// Whether the gap starts with a commit's header, which takes one of the missing numbers.
     pub(super) has_header: bool,
-    /// Whether it is known to lie within one of the cleaner's commits.
+    /// Whether the gap is known to lie within one of the cleaner's commits.
     pub(super) is_cleaners: bool,
 }
 
-/// One segment's walk.
+/// The state of the walk through one segment.
 pub(super) struct Walker {
     stretch: Stretch,
-    /// Where the next record or, after rounding, the next commit is due.
+    /// Where the next record is due. Rounded up to the write unit, this is where the next commit is
+    /// due.
     due: Location,
-    /// The last number before that.
+    /// The last sequence number before `due`.
     latest: Sequence,
     position: Position,
     /// The last place at which a header was due and unreadable.
@@ -80,11 +85,11 @@ enum Position {
         is_sound: bool,
     },
     /// Among records whose commit's header is unreadable.
-    Adrift,
+    InHeadlessCommit,
 }
 
-/// Shows `visit` every step of the `stretches`, which start with a segment's first commit or at a
-/// checkpoint's cut.
+/// Calls `visit` for every step of the `stretches`. Each stretch must start at a segment's first
+/// commit or at a checkpoint's cut.
 pub(super) async fn walk(
     volume: &Volume,
     driver: &Driver,
@@ -98,7 +103,8 @@ pub(super) async fn walk(
     walk_by_reads(volume, driver, stretches, parse).await.expect("parsing cannot fail");
 }
 
-/// Reads the `stretches`, and has `parse` give each read to its walker, until that fails.
+/// Reads the `stretches`, and calls `parse` with each read and its segment's walker. Stops at the
+/// first error from `parse`.
 pub(super) async fn walk_by_reads(
     volume: &Volume,
     driver: &Driver,
@@ -119,7 +125,8 @@ pub(super) async fn walk_by_reads(
     }
 }
 
-/// What the device cannot read is zeros, and so shows as damage.
+/// Reads `bytes` bytes at `at`, and never fails. Each write unit that the device cannot read comes
+/// back as zeros, and so shows as damage.
 pub(super) async fn read_despite_faults(
     volume: &Volume,
     driver: &Driver,
@@ -158,7 +165,7 @@ pub(super) struct Fetched {
 }
 
 impl Fetched {
-    /// Reads up to `at_most` bytes of it.
+    /// Reads up to `at_most` bytes of the record at `address`.
     pub(super) async fn read(
         volume: &Volume,
         driver: &Driver,
@@ -184,7 +191,7 @@ impl Fetched {
         Record::decode(&self.buffer[self.start..], volume.salt, generation, self.at)
     }
 
-    /// The value of its `record`, if that may be served.
+    /// The value of `record`, unless the value fails its checksum or is marked as damaged.
     pub(super) fn value<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
         record.verified_value(&self.buffer[self.start..]).filter(|_| !record.header.is_damaged)
     }
@@ -206,7 +213,7 @@ impl Walker {
         self.stretch.is_empty()
     }
 
-    /// The bytes to [parse](Self::parse) next.
+    /// Reads the bytes to [parse](Self::parse) next.
     pub(super) async fn read(&self, volume: &Volume, driver: &Driver) -> Buffer {
         let (start, bytes) = (self.stretch.start(volume), self.stretch.read_bytes(volume));
         read_despite_faults(volume, driver, start, bytes).await
@@ -240,7 +247,7 @@ impl Walker {
         let reached = if stretch.is_empty() { stretch.end } else { stretch.from.offset };
         visit(Step::Advanced((reached - before.from.offset).into()));
         if stretch.is_empty() {
-            self.break_off(volume, visit);
+            self.end_incomplete_commit(volume, visit);
             if stretch.last.0 != u64::MAX && self.latest < stretch.last {
                 visit(Step::Gap(self.gap(stretch.end, stretch.last)));
             }
@@ -251,13 +258,14 @@ impl Walker {
         Location { offset: volume.geometry.to_units(self.due.offset as usize) as u32, ..self.due }
     }
 
-    /// Whether a record or a commit may start here, by all that came before.
+    /// Whether a record or a commit is expected at `at`, judging by what the walk has seen so far.
     fn is_due(&self, volume: &Volume, at: Location) -> bool {
         at == self.due
-            || matches!(self.position, Position::Adrift) && at == self.next_commit(volume)
+            || matches!(self.position, Position::InHeadlessCommit) && at == self.next_commit(volume)
     }
 
-    /// `bytes` start where the stretch does.
+    /// Tries to correct one flipped bit in the commit header or the record at the start of the
+    /// stretch. `bytes` start there too.
     fn correct_header(&mut self, volume: &Volume, bytes: &mut [u8]) {
         let (Volume { salt, geometry, .. }, Stretch { from: at, generation, .. }) =
             (volume, self.stretch);
@@ -268,7 +276,7 @@ impl Walker {
         self.corrected = is_corrected.then_some(at);
     }
 
-    /// From what is due, up to the offset `end` and the number `last`.
+    /// The gap from `due` up to the offset `end` and the sequence number `last`.
     fn gap(&self, end: u32, last: Sequence) -> Gap {
         let is_cleaners = matches!(
             self.position,
@@ -279,7 +287,7 @@ impl Walker {
     }
 
     fn take_commit(&mut self, volume: &Volume, commit: Commit, visit: &mut impl FnMut(Step<'_>)) {
-        self.break_off(volume, visit);
+        self.end_incomplete_commit(volume, visit);
         if commit.at > self.next_commit(volume) {
             visit(Step::Gap(self.gap(commit.at.offset, commit.previous)));
         }
@@ -302,7 +310,7 @@ impl Walker {
         let (geometry, number) = (&volume.geometry, record.header.sequence);
         let end = |commit: &Commit| commit.at.plus(commit.bytes as usize);
         if matches!(self.position, Position::InCommit { commit, .. } if at >= end(&commit)) {
-            self.break_off(volume, visit);
+            self.end_incomplete_commit(volume, visit);
         }
         let is_between = matches!(self.position, Position::BetweenCommits);
         if is_between && at == self.due.plus(geometry.commit_header_bytes()) {
@@ -326,7 +334,7 @@ impl Walker {
         let is_in_place = at == self.due;
         (self.due, self.latest) = (at.plus(geometry.to_grains(bytes.len())), number);
         let Position::InCommit { commit, is_sound } = self.position else {
-            self.position = Position::Adrift;
+            self.position = Position::InHeadlessCommit;
             return;
         };
         let is_sound = is_sound && is_in_place && value.is_some() && !is_corrected;
@@ -337,8 +345,9 @@ impl Walker {
         }
     }
 
-    /// Ends the commit in hand, if any, which lacks its last records.
-    fn break_off(&mut self, volume: &Volume, visit: &mut impl FnMut(Step<'_>)) {
+    /// If the walk is inside a commit, reports the commit's remaining records as a gap and ends the
+    /// commit.
+    fn end_incomplete_commit(&mut self, volume: &Volume, visit: &mut impl FnMut(Step<'_>)) {
         let Position::InCommit { commit, .. } = self.position else { return };
         let end = commit.end(&volume.geometry);
         visit(Step::Gap(self.gap(end.offset, commit.last)));
