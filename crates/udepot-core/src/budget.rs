@@ -1,4 +1,8 @@
-//! How much each part of an open store may hold, and how a memory limit is shared among them.
+//! The memory budget: how much each part of an open store may hold.
+//!
+//! An [`Allowance`] is what the user asked for. A [`Budget`] divides the user's memory limit. The
+//! segment tables, the I/O buffers, the write queue, scans, pools and the read cache each get a
+//! bounded share. The index gets the rest, which decides how many keys the store can hold.
 
 use std::io;
 use std::path::Path;
@@ -9,38 +13,43 @@ use udepot_log::Geometry;
 
 use crate::{Error, MAX_POOLS, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, Mode, Result};
 
-/// The most that any opening leaves unflushed.
+/// The most bytes of commits that any opening leaves unflushed.
 pub(crate) const MAX_BACKLOG_BYTES: u64 = 32 << 20;
 const MIN_BACKLOG_BYTES: u64 = 2 << 20;
 const MAX_QUEUE_BYTES: u64 = 1 << 30;
 const MIN_QUEUE_BYTES: u64 = 4 << 20;
-/// The buffers of the cleaner and a checkpoint, or of recovery.
+/// The memory for the buffers of the cleaner and a checkpoint, or of recovery.
 const MAINTENANCE_BYTES: u64 = 6 << 20;
-/// A further device's: a pass of the cleaner, or two lanes of a replay.
+/// The memory for each device after the first: a pass of the cleaner, or replay's buffers for two
+/// lanes.
 const DEVICE_BYTES: u64 = 3 << 20;
-/// A segment's rows, its copy for a checkpoint, and its place in the allocator and in a segment scan.
+/// The memory for each segment: its row in the usage table, a checkpoint's copy of the row, and its
+/// entries in the allocator and in recovery's segment scan.
 const SEGMENT_BYTES: u64 = 256;
 
-/// What scans have yet to visit, all together.
+/// The most memory that all scans together use to track what they have yet to visit.
 const MAX_SCAN_BYTES: u64 = 256 << 20;
-/// A pool in two catalogs, in a checkpoint's copy, and among the handles' cells.
+/// The memory for each pool: its entries in two catalogs and in a checkpoint's copy, and the cell
+/// that its handles share.
 const POOL_BYTES: u64 = 1024;
 
-/// A cache's marks of what was read: four bits for each key that it may hold, up to this.
+/// The most memory for a cache's marks of which keys were read. Below this limit, the marks take
+/// four bits for each key that the cache may hold.
 const MAX_MARK_BYTES: u64 = 64 << 20;
+/// The record size that is assumed in estimating how many keys a cache may hold.
 const MARKED_RECORD_BYTES: u64 = 128;
 
-/// What the user asked for.
+/// The limits that the user asked for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Allowance {
     pub(crate) limit_bytes: Option<u64>,
     pub(crate) cache_bytes: u64,
-    /// Whether the read cache also takes what the index does not use.
+    /// Whether the read cache also takes the memory that the index does not use yet.
     pub(crate) is_elastic: bool,
     pub(crate) get_bytes: u64,
     pub(crate) queue_bytes: Option<u64>,
     pub(crate) mode: Mode,
-    /// The share of a cache that is kept free, in place of what the write rate calls for.
+    /// The share of a cache to keep free. `None` lets the write rate decide.
     pub(crate) reserve_percent: Option<u8>,
 }
 
@@ -58,23 +67,25 @@ impl Default for Allowance {
     }
 }
 
+/// Each part's share of the memory limit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     pub(crate) allowance: Allowance,
-    /// Writes are not decided while this much is not yet durable.
+    /// No further write is decided while this many bytes of commits are not yet durable.
     pub(crate) backlog_bytes: u64,
-    /// The most that undecided writes may hold.
+    /// The most memory that queued, undecided writes may hold.
     pub(crate) queue_bytes: u64,
     pub(crate) cache_bytes: u64,
     pub(crate) scan_bytes: u64,
-    /// For a cache's marks of what was read.
+    /// The memory for a cache's marks of which keys were read.
     pub(crate) mark_bytes: u64,
-    /// Beside the default one.
+    /// The most pools, not counting the default pool.
     pub(crate) max_pools: usize,
     pub(crate) index_bytes: u64,
-    /// The entries that the index holds in that.
+    /// How many entries the index holds in `index_bytes`.
     pub(crate) max_keys: u64,
-    /// A longer value is cut into chunks, of `chunk_bytes`.
+    /// The longest value that is stored as one record. A longer value is cut into chunks of
+    /// `chunk_bytes`.
     pub(crate) record_bytes: usize,
     pub(crate) chunk_bytes: u32,
     geometry: Geometry,
@@ -88,17 +99,20 @@ impl Budget {
         let queue_bytes = (limit / 16).clamp(MIN_QUEUE_BYTES, MAX_QUEUE_BYTES);
         let scan_bytes = (limit / 32).min(MAX_SCAN_BYTES);
         let max_pools = (limit / 64 / POOL_BYTES).min(MAX_POOLS as u64);
-        let marks = |segments: u32| {
+        let mark_bytes_for = |segments: u32| {
             let keys = Geometry { segment_count: segments, ..geometry }.device_bytes()
                 / MARKED_RECORD_BYTES;
             let bytes = (keys.min(limit / 16) / 2).clamp(8, MAX_MARK_BYTES);
             if allowance.mode == Mode::Cache { bytes } else { 0 }
         };
-        let of_size = |segments: u32| SEGMENT_BYTES * u64::from(segments) + marks(segments);
-        // Up to a 64th is set aside for growth, which then leaves the index its share.
-        let segments =
-            of_size(geometry.segment_count).max(of_size(geometry.max_segments).min(limit / 64));
-        // The backlog counts twice: for its commits, and for what is kept of each record.
+        let segment_memory =
+            |segments: u32| SEGMENT_BYTES * u64::from(segments) + mark_bytes_for(segments);
+        // Up to a 64th of the limit is set aside for segments that growth may add, so that growing
+        // does not shrink the index's share.
+        let segments = segment_memory(geometry.segment_count)
+            .max(segment_memory(geometry.max_segments).min(limit / 64));
+        // The backlog counts twice: once for its commits, and once for the bookkeeping of each
+        // record.
         let maintenance = MAINTENANCE_BYTES + DEVICE_BYTES * u64::from(geometry.spread.devices - 1);
         let buffers = udepot_io::arena_bytes() as u64 + maintenance + 2 * backlog_bytes;
         let index_bytes = limit
@@ -109,7 +123,7 @@ impl Budget {
             allowance,
             backlog_bytes,
             queue_bytes: allowance.queue_bytes.unwrap_or(queue_bytes),
-            mark_bytes: marks(geometry.segment_count),
+            mark_bytes: mark_bytes_for(geometry.segment_count),
             cache_bytes: allowance.cache_bytes,
             scan_bytes,
             max_pools: max_pools as usize,
@@ -142,7 +156,8 @@ impl Budget {
         self.cache_bytes + if is_elastic { unused } else { 0 }
     }
 
-    /// The longest value. One that filled a cache would evict everything, and still not fit.
+    /// The longest value. A cache takes at most half its capacity, because a value that filled the
+    /// cache would evict everything and still not fit.
     pub(crate) fn max_value_bytes(&self, geometry: &Geometry) -> u64 {
         if self.is_cache() {
             MAX_VALUE_BYTES.min(geometry.usable_bytes() / 2)
@@ -160,7 +175,8 @@ impl Budget {
         )
     }
 
-    /// Refuses a store with this many entries in its index and named pools, unless the limit holds them.
+    /// Refuses a store with this many index entries and named pools, unless the memory limit holds
+    /// them. The error names a limit that would suffice.
     pub(crate) fn check(&self, path: &Arc<Path>, keys: u64, pools: usize) -> Result<()> {
         let holds = |budget: &Self| keys.max(1) <= budget.max_keys && pools <= budget.max_pools;
         let Some(limit) = self.allowance.limit_bytes.filter(|_| !holds(self)) else {

@@ -1,4 +1,4 @@
-//! The one error type.
+//! [`Error`], the one error type of a store's operations, and the causes that its variants carry.
 
 use std::io;
 use std::path::Path;
@@ -22,7 +22,7 @@ pub enum Error {
     ConditionFailed {
         /// The key's version, if it is present.
         current: Option<Version>,
-        /// In a batch, how many operations come before the one that failed. Otherwise zero.
+        /// In a batch, the index of the operation that failed. Otherwise zero.
         position: usize,
     },
     /// There is no room for the write. Reads and deletes still work.
@@ -41,27 +41,27 @@ pub enum Error {
     #[error("the {part} has {bytes} bytes, and the limit is {limit}")]
     #[non_exhaustive]
     TooLarge {
-        /// Which.
+        /// The part that is too long.
         part: Part,
-        /// Its length.
+        /// The part's length.
         bytes: u64,
-        /// The longest that is allowed.
+        /// The longest allowed length.
         limit: u64,
     },
     /// One call names too many keys.
     #[error("the call has {keys} keys, and the limit is {limit}: split it")]
     #[non_exhaustive]
     TooMany {
-        /// How many it names.
+        /// How many keys the call names.
         keys: u64,
-        /// The most that are allowed.
+        /// The most keys that one call may name.
         limit: u64,
     },
     /// Too many scans and backups are open at once.
     #[error("{limit} scans are open already: finish or drop one")]
     #[non_exhaustive]
     TooManyScans {
-        /// The most that are allowed.
+        /// The most scans and backups that may be open.
         limit: u64,
     },
     /// A range does not lie within its value.
@@ -77,21 +77,21 @@ pub enum Error {
     #[error("there is no pool called {name:?}")]
     #[non_exhaustive]
     NoSuchPool {
-        /// The name.
+        /// The pool's name.
         name: Arc<str>,
     },
-    /// A pool cannot be created, since one has its name.
+    /// A pool cannot be created, since another pool has the same name.
     #[error("there is a pool called {name:?} already")]
     #[non_exhaustive]
     PoolExists {
-        /// The name.
+        /// The pool's name.
         name: Arc<str>,
     },
     /// A long read, write or scan cannot go on. Another try may succeed.
     #[error("{cause}: start again")]
     #[non_exhaustive]
     Interrupted {
-        /// What stopped it.
+        /// What stopped the operation.
         cause: Interruption,
     },
     /// More writes are waiting than the store will hold.
@@ -105,7 +105,7 @@ pub enum Error {
     #[error("{path:?} is damaged at byte {offset}: {what}")]
     #[non_exhaustive]
     Damaged {
-        /// The store.
+        /// The damaged file or device.
         path: Arc<Path>,
         /// Where the damaged structure starts.
         offset: u64,
@@ -116,7 +116,7 @@ pub enum Error {
     #[error("cannot {action} {path:?}: {cause}")]
     #[non_exhaustive]
     Io {
-        /// The store.
+        /// The file or device.
         path: Arc<Path>,
         /// What was tried.
         action: &'static str,
@@ -128,7 +128,7 @@ pub enum Error {
     #[error("the store refuses writes because of this: {cause}")]
     #[non_exhaustive]
     ReadOnly {
-        /// That failure.
+        /// The earlier failure.
         cause: Arc<Error>,
     },
     /// Another program removed, replaced or overwrote a file of the open store. This is the cause
@@ -191,9 +191,9 @@ pub enum Error {
     })]
     #[non_exhaustive]
     WrongMode {
-        /// The store.
+        /// The store's path.
         path: Arc<Path>,
-        /// The mode that it has.
+        /// The mode that the file records.
         recorded: Mode,
     },
     /// A file of format 1, which records no mode, would lose keys by opening as a cache. Nothing
@@ -205,7 +205,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NotACache {
-        /// The store.
+        /// The file's path.
         path: Arc<Path>,
         /// Why a cache would discard keys.
         cause: String,
@@ -238,33 +238,33 @@ pub enum Error {
     )]
     #[non_exhaustive]
     MissingDevice {
-        /// One that was given.
+        /// A device that was given.
         path: Arc<Path>,
-        /// The other's path when the store was last opened.
+        /// The missing device's path when the store was last opened.
         missing: Arc<Path>,
-        /// How many the store has.
+        /// How many devices the store has.
         devices: usize,
     },
     /// A device does not belong with the others.
     #[error("{path:?} does not go with {other:?}, and was left as it is: {what}")]
     #[non_exhaustive]
     ForeignDevice {
-        /// The device.
+        /// The device that does not belong.
         path: Arc<Path>,
-        /// One of the store's.
+        /// The device that it was compared with.
         other: Arc<Path>,
-        /// Why not.
+        /// Why the two devices do not belong together.
         what: &'static str,
     },
     /// The file is shorter than the store that it holds.
     #[error("{path:?} is truncated: it has {bytes} of {expected} bytes; run `udepot repair`")]
     #[non_exhaustive]
     Truncated {
-        /// The store.
+        /// The truncated file.
         path: Arc<Path>,
-        /// Its size.
+        /// The file's size.
         bytes: u64,
-        /// The size that it needs.
+        /// The size that the store needs the file to have.
         expected: u64,
     },
     /// A later release wrote the store.
@@ -275,7 +275,7 @@ pub enum Error {
     NewerFormat {
         /// The store.
         path: Arc<Path>,
-        /// Its format version.
+        /// The store's format version.
         version: u32,
         /// The feature bits that a reader must know.
         features: u64,
@@ -288,7 +288,7 @@ pub enum Error {
         path: Arc<Path>,
         /// The limit.
         limit: u64,
-        /// What it would have to be for the keys that were found so far.
+        /// The limit that the keys found so far would need.
         needed: u64,
     },
     /// A restore or a repair was filling this store, and did not finish.
@@ -298,11 +298,11 @@ pub enum Error {
         /// The store.
         path: Arc<Path>,
     },
-    /// What was given to restore is not a whole backup. Nothing was restored.
+    /// The input to a restore is not a complete, intact backup. Nothing was restored.
     #[error("the backup is refused at byte {offset}: {what}")]
     #[non_exhaustive]
     BadBackup {
-        /// Where in the stream.
+        /// The byte offset in the backup.
         offset: u64,
         /// What is wrong.
         what: &'static str,
@@ -311,7 +311,7 @@ pub enum Error {
     #[error("{cause}")]
     #[non_exhaustive]
     InvalidArgument {
-        /// Which, and its range.
+        /// Which option or argument is wrong, and its allowed range.
         cause: String,
     },
 }
@@ -320,10 +320,10 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Shortage {
-    /// Live data fills it.
+    /// Live data fills the store.
     #[error("its data has reached the capacity")]
     Capacity,
-    /// It has `max_keys` keys.
+    /// The store has `max_keys` keys.
     #[error("it has as many keys as its max_keys allows")]
     Keys,
     /// There is garbage, but no free segment.
@@ -332,11 +332,11 @@ pub enum Shortage {
     /// The pool has reached its quota.
     #[error("the pool has reached its quota")]
     Quota,
-    /// The index has reached what the memory limit leaves for it, or the system refuses it more.
+    /// The index has reached its share of the memory limit, or the system refuses it more memory.
     #[error("it has as many keys as its memory limit holds")]
     Memory,
-    /// It has [`MAX_POOLS`](crate::MAX_POOLS) pools, or as many as its memory limit holds, or has
-    /// created and cleared four billion.
+    /// The store has [`MAX_POOLS`](crate::MAX_POOLS) pools, or as many as its memory limit holds,
+    /// or has created and cleared four billion pools.
     #[error("it takes no more pools")]
     Pools,
 }
@@ -345,7 +345,8 @@ pub enum Shortage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Interruption {
-    /// Part of the value was overwritten, or all of it was and a write needed its space.
+    /// Part of the value was overwritten, or the whole value was replaced and a write needed its
+    /// space.
     #[error("the value changed while it was being read")]
     Changed,
     /// An earlier call of this writer failed or was cancelled.

@@ -1,4 +1,7 @@
-//! The content of a store, as a backup or a repair hands it to a new one.
+//! The content of a store, as a restore or a repair hands it to a new store.
+//!
+//! The source describes the old store in an [`Origin`], and then passes each pool and entry to a
+//! [`Sink`] as a [`Fill`].
 
 #![cfg_attr(not(feature = "simulation"), allow(unreachable_pub))]
 
@@ -9,7 +12,8 @@ use udepot_log::superblock::ClockState;
 
 use crate::{Mode, Result};
 
-/// What a store that takes another's place needs, to hold as much and grow as far.
+/// The sizes that a new store needs in order to hold as much, and grow as far, as the store that it
+/// replaces.
 #[derive(Clone, Copy)]
 pub(crate) struct Dimensions {
     pub(crate) capacity_bytes: u64,
@@ -28,7 +32,7 @@ impl Dimensions {
     }
 }
 
-/// What a store that takes another's place inherits, beside the content.
+/// What a new store inherits from the store that it replaces, beside the content.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub(crate) dimensions: Dimensions,
@@ -36,29 +40,30 @@ pub(crate) struct Origin {
     pub(crate) times: Times,
 }
 
-/// The old store's time. The new store goes on from it, so that keys and deadlines age between a
-/// backup and a restore just as they do while a store is closed. The default is the system's clock.
+/// The old store's time. The new store continues from that time, so that keys and deadlines age
+/// between a backup and a restore just as they do while a store is closed. The default is the
+/// system clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Times {
     pub(crate) clock: ClockState,
-    /// The time when the content was taken.
+    /// When the content was read from the old store.
     pub(crate) taken_ms: u64,
-    /// When the store was last served. A cache's downtime counts from there.
+    /// When the old store was last served. A cache's downtime counts from this time.
     pub(crate) served_ms: u64,
 }
 
-/// All of an entry but its value. Times here, and those of pools, are in the old store's time.
+/// All of an entry but its value. The expiry, like a pool's deadline, is in the old store's time.
 #[derive(Clone, Copy)]
 pub struct Name<'a> {
-    /// The id of a pool that came before.
+    /// The id of the entry's pool. An earlier [`Fill::Pool`] has introduced the pool.
     pub pool: u32,
     /// The key.
     pub key: &'a [u8],
     /// The user's flags.
     pub flags: u32,
-    /// Whether the user marked it so.
+    /// Whether the user marked the value as stale.
     pub is_stale: bool,
-    /// Zero is never.
+    /// When the entry expires. Zero is never.
     pub expiry_ms: u64,
 }
 
@@ -75,15 +80,16 @@ impl<'a> Name<'a> {
 pub enum Fill<'a> {
     /// A pool, which comes before its entries.
     Pool(PoolSettings),
-    /// An entry.
+    /// An entry with its whole value.
     Whole(Name<'a>, &'a [u8]),
-    /// An entry whose value follows in parts. It does not count without its end.
+    /// An entry whose value follows in parts. The entry is dropped unless [`End`](Self::End)
+    /// follows.
     Begin(Name<'a>),
-    /// A part.
+    /// The next part of the value.
     More(&'a [u8]),
-    /// The end.
+    /// The end of a value that came in parts.
     End,
 }
 
-/// Takes the pieces.
+/// Receives a store's content, one piece at a time.
 pub type Sink<'a> = dyn FnMut(Fill<'_>) -> Result<()> + 'a;

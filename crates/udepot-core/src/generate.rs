@@ -1,4 +1,5 @@
-//! A stream that is written as an async function, so that it can own what its reads borrow.
+//! A generator: a stream that is written as an async function, so that the stream can own what its
+//! reads borrow.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -9,17 +10,18 @@ use udepot_types::sync::Mutex;
 
 use crate::Result;
 
+/// The handle through which a generator's body yields items.
 pub(crate) struct Outlet<T>(Arc<Mutex<Option<T>>>);
 
 impl<T> Outlet<T> {
-    /// Returns when the stream is asked for the item after this.
+    /// Yields `item`, and returns when the stream is polled for the following item.
     pub(crate) async fn send(&self, item: T) {
         *self.0.lock() = Some(item);
         poll_fn(|_| if self.0.lock().is_some() { Poll::Pending } else { Poll::Ready(()) }).await;
     }
 }
 
-/// What `body` sends, and then its error, if it fails.
+/// A stream of the items that `body` sends. If `body` fails, its error is the last item.
 pub(crate) fn generate<T, F: Future<Output = Result<()>>>(
     body: impl FnOnce(Outlet<T>) -> F,
 ) -> impl Stream<Item = Result<T>> + Unpin {

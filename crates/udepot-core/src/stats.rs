@@ -1,4 +1,4 @@
-//! What a store says of itself.
+//! A store's statistics, and the map of what its segments are used for.
 
 use udepot_io::Backend;
 
@@ -8,21 +8,21 @@ use crate::{Durability, Mode};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Keys in all pools. An expired one counts until it is swept.
+    /// Keys in all pools. An expired key counts until the cleaner sweeps it from the index.
     pub keys: u64,
-    /// The most keys that it takes, by its format and its memory limit. Each chunk of a large value
-    /// counts as one.
+    /// The most keys that the store's format and memory limit allow. Each chunk of a large value
+    /// counts as a key.
     pub max_keys: u64,
-    /// How many devices it has.
+    /// How many devices the store has.
     pub devices: u64,
-    /// The size of them all.
+    /// The total size of the devices.
     pub capacity_bytes: u64,
-    /// The size that it can grow to.
+    /// The size that the store can grow to.
     pub max_capacity_bytes: u64,
     /// How high `used_bytes` can go.
     pub usable_bytes: u64,
-    /// What the keys and values take, with their headers and their share of checkpoints. What
-    /// was cleared, and the chunks of large values that are gone, count until they are swept.
+    /// The space that keys and values take, with their headers and their share of checkpoints.
+    /// Cleared keys, and the chunks of large values that are gone, count until they are swept.
     pub used_bytes: u64,
     /// The memory that the index holds.
     pub index_bytes: u64,
@@ -30,9 +30,9 @@ pub struct Stats {
     pub cache_bytes: u64,
     /// How many segments the devices are cut into.
     pub segments: u64,
-    /// How many of them are free.
+    /// How many segments are free.
     pub free_segments: u64,
-    /// How many are zones that have worn out.
+    /// How many segments are zones that have worn out.
     pub retired_segments: u64,
     /// Gets.
     pub gets: u64,
@@ -42,25 +42,26 @@ pub struct Stats {
     pub cache_hits: u64,
     /// Values stored, by puts, touches and updates.
     pub puts: u64,
-    /// The lengths of the keys and values of all writes: what the device would take with no overhead.
+    /// The total length of the keys and values of all writes, which is what the device would take
+    /// with no overhead.
     pub put_bytes: u64,
     /// Keys deleted.
     pub deletes: u64,
     /// Expired keys swept.
     pub expired: u64,
-    /// Keys that a cache gave up, for space or memory.
+    /// Keys that a cache evicted, for space or memory.
     pub evicted: u64,
-    /// How many of those went because the memory limit, and not the device, was full.
+    /// How many of the evicted keys went because the memory limit, and not the device, was full.
     pub evicted_for_memory: u64,
-    /// Groups of records written.
+    /// Commits written. A commit is a group of records that share one write.
     pub commits: u64,
     /// Reads of the device.
     pub device_reads: u64,
-    /// Their bytes.
+    /// Bytes read from the device.
     pub device_read_bytes: u64,
     /// Writes to the device.
     pub device_writes: u64,
-    /// Their bytes.
+    /// Bytes written to the device.
     pub device_write_bytes: u64,
     /// Flushes of the device, and writes that were their own flush.
     pub flushes: u64,
@@ -68,17 +69,17 @@ pub struct Stats {
     pub io_errors: u64,
     /// Bytes of live records that the cleaner moved.
     pub relocated_bytes: u64,
-    /// Bytes of free segments that drives were told they need not keep.
+    /// Bytes of free segments that were discarded (trimmed) on the drives.
     pub discarded_bytes: u64,
     /// Checkpoints completed.
     pub checkpoints: u64,
-    /// What carries the I/O of its first device.
+    /// The I/O back end of the store's first device.
     pub backend: Backend,
     /// Whether I/O bypasses the page cache.
     pub direct_io: bool,
     /// What an acknowledged write survives.
     pub durability: Durability,
-    /// What it does when it is full.
+    /// Whether this is a store, which refuses writes when it is full, or a cache, which evicts.
     pub mode: Mode,
     /// False if the store is read-only or closed, a device write or flush has failed, or one of its
     /// files was removed or replaced.
@@ -89,18 +90,18 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Segment {
-    /// Nothing.
+    /// The segment is free.
     Free,
-    /// A copy of the index.
+    /// The segment holds part of a checkpoint, a saved copy of the index.
     Checkpoint,
-    /// A zone that has worn out.
+    /// The segment is a zone that has worn out.
     Retired,
-    /// Records.
+    /// The segment holds records.
     #[non_exhaustive]
     Log {
-        /// How much of it the live ones take, from 0 to 100.
+        /// How much of the segment its live records take, from 0 to 100.
         live_percent: u8,
-        /// Whether more are being added.
+        /// Whether records are still being appended to the segment.
         is_open: bool,
     },
 }

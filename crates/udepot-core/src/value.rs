@@ -1,4 +1,4 @@
-//! What a read returns.
+//! What reads return: a [`Value`] from a get, and an [`Entry`] from a scan.
 
 use std::ops::{Deref, Range};
 use std::time::SystemTime;
@@ -12,40 +12,41 @@ use crate::volume::time_of;
 
 /// A value, in the buffer that the device read it into. It derefs to `[u8]`.
 ///
-/// It may be kept for any time, past the store's closing too, and costs only its buffer: the
-/// record's sectors, rounded up to a power of two. [`Bytes::from`] shares it without a copy.
+/// A `Value` may be kept for any time, even after the store is closed, and costs only its buffer:
+/// the record's sectors, rounded up to a power of two. [`Bytes::from`] shares the buffer without a
+/// copy.
 pub struct Value {
     pub(crate) buffer: Buffer,
     pub(crate) range: Range<usize>,
     pub(crate) version: Version,
-    /// By the system's clock. Zero is never.
+    /// When the value expires, by the system clock. Zero is never.
     pub(crate) expiry_ms: u64,
     pub(crate) flags: u32,
     pub(crate) marks: Marks,
 }
 
 impl Value {
-    /// The version of the write that stored it.
+    /// The version of the write that stored the value.
     pub fn version(&self) -> Version {
         self.version
     }
 
-    /// The flags that it was stored with.
+    /// The flags that the value was stored with.
     pub fn flags(&self) -> u32 {
         self.flags
     }
 
-    /// Whether it was stored as [stale](crate::PutOptions::stale).
+    /// Whether the value was stored as [stale](crate::PutOptions::stale).
     pub fn is_stale(&self) -> bool {
         self.marks.is_stale
     }
 
-    /// Whether it was stored as [claimed](crate::PutOptions::claimed).
+    /// Whether the value was stored as [claimed](crate::PutOptions::claimed).
     pub fn is_claimed(&self) -> bool {
         self.marks.is_claimed
     }
 
-    /// When it expires, if ever.
+    /// When the value expires, if ever.
     pub fn expiry(&self) -> Option<SystemTime> {
         time_of(self.expiry_ms)
     }
@@ -58,8 +59,8 @@ pub struct Entry {
     /// The key.
     pub key: Vec<u8>,
     /// The value, or `None` if it is longer than
-    /// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), so that a scan's memory is
-    /// bounded. [`Store::reader`](crate::Store::reader) reads such a one.
+    /// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES). The limit bounds a scan's memory.
+    /// Read a longer value with [`Store::reader`](crate::Store::reader).
     pub value: Option<Value>,
     /// The value's length.
     pub value_bytes: u64,
