@@ -34,6 +34,8 @@ mod handle;
 mod inspect;
 mod log;
 mod maintain;
+#[cfg(feature = "measurement")]
+pub mod measurement;
 mod recover;
 #[cfg(feature = "simulation")]
 pub mod simulation;

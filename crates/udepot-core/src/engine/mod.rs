@@ -101,9 +101,13 @@ impl Engine {
     pub(crate) fn with_log<T>(&self, act: impl FnOnce(&mut Log) -> T) -> T {
         let panic_guard = PanicGuard(self);
         let mut log = self.log.lock();
+        #[cfg(feature = "measurement")]
+        let timer = crate::measurement::LockTimer::start();
         let result = act(&mut log);
         std::mem::forget(panic_guard);
         let outbox = log.take_outbox();
+        #[cfg(feature = "measurement")]
+        drop(timer);
         drop(log);
         outbox.deliver();
         result

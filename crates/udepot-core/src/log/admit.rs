@@ -106,6 +106,8 @@ impl Log {
             self.conclude(reply, caller.bell, verdict);
             return Ok(answer);
         }
+        #[cfg(feature = "measurement")]
+        crate::measurement::count_recopied(value.len());
         let bytes = [key.bytes, value].concat();
         let cost = if is_upload { 0 } else { bytes.len() as u64 + QUEUED_OVERHEAD_BYTES };
         Ok(self.enqueue(caller, Request::Write { flight, intent: *intent, bytes }, cost))
