@@ -39,6 +39,11 @@ impl Disk {
         parse_reads(&self.counters()?).context("cannot make sense of the disk's counters")
     }
 
+    /// The bytes written since boot, the filesystem's journal included.
+    pub(crate) fn written_bytes(&self) -> Result<u64> {
+        parse_written_bytes(&self.counters()?).context("cannot make sense of the disk's counters")
+    }
+
     /// Waits for a moment in which the disk does nothing, such as discarding a removed file.
     /// Returns whether one came.
     pub(crate) fn settle(&self) -> Result<bool> {
@@ -64,6 +69,11 @@ fn parse_reads(stat: &str) -> Option<u64> {
     Some(fields.next()?? + fields.next()??)
 }
 
+/// The kernel counts sectors of 512 bytes, whatever the disk's own are.
+fn parse_written_bytes(stat: &str) -> Option<u64> {
+    Some(stat.split_whitespace().nth(6)?.parse::<u64>().ok()? * 512)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -74,6 +84,13 @@ mod tests {
         assert_eq!(parse_reads(stat), Some(53161 + 8750));
         assert_eq!(parse_reads("53161"), None);
         assert_eq!(parse_reads("53161 many"), None);
+    }
+
+    #[test]
+    fn written_sectors_are_given_as_bytes() {
+        let stat = "   53161     8750  2835602     4888     9674    14748  2163984    17529\n";
+        assert_eq!(parse_written_bytes(stat), Some(2_163_984 * 512));
+        assert_eq!(parse_written_bytes("53161 8750"), None);
     }
 
     #[test]

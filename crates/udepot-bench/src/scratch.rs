@@ -7,13 +7,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::{Advice, SeekFrom, fadvise, seek};
+use rustix::fs::{Advice, FsWord, SeekFrom, fadvise, seek};
 use rustix::io::Errno;
 use tempfile::TempDir;
 use udepot_io::Device;
 use udepot_log::Geometry;
 
 pub(crate) const FILE_NAME: &str = "bench.udepot";
+const TMPFS_MAGIC: FsWord = 0x0102_1994;
 
 /// A directory for one contender.
 pub(crate) struct Scratch {
@@ -28,12 +29,22 @@ impl Scratch {
             )?;
         let scratch = Self { directory };
         // Freeing the extents of earlier files is work that would fall into the next measurement.
-        rustix::fs::syncfs(File::open(scratch.directory())?)?;
+        scratch.sync_filesystem()?;
         Ok(scratch)
+    }
+
+    /// Has the filesystem write all that it has put off.
+    pub(crate) fn sync_filesystem(&self) -> Result<()> {
+        Ok(rustix::fs::syncfs(File::open(self.directory())?)?)
     }
 
     pub(crate) fn directory(&self) -> &Path {
         self.directory.path()
+    }
+
+    /// Whether its files are in memory.
+    pub(crate) fn is_on_tmpfs(&self) -> Result<bool> {
+        Ok(rustix::fs::statfs(self.directory())?.f_type == TMPFS_MAGIC)
     }
 
     /// Where its store goes, if it has one.

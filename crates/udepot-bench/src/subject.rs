@@ -17,7 +17,7 @@ pub(crate) const WRITE_UNIT_BYTES: u64 = 4096;
 pub(crate) enum Handle {
     #[default]
     Local,
-    /// It queues to one worker, on the same core.
+    /// It queues to a worker. By default there is one, on the same core.
     Send,
     Blocking,
 }
@@ -66,6 +66,19 @@ impl Subject {
         Ok(Sample { io_bytes: (count > 0).then(|| bytes as f64 / count as f64), ..sample })
     }
 
+    /// Runs one thread on each of `cores`. `load` is given the thread's number.
+    pub(crate) fn run_on_cores(
+        &self,
+        store: &Store,
+        cores: &[usize],
+        load: impl Fn(usize) -> Load + Sync,
+    ) -> Result<Sample> {
+        on_threads(cores.len(), async |thread| {
+            udepot_io::pin_to_core(cores[thread])?;
+            self.drive(store, &load(thread)).await
+        })
+    }
+
     /// Runs on the current `LocalSet`.
     pub(crate) async fn drive(&self, store: &Store, load: &Load) -> Result<Latencies> {
         match self.handle {
@@ -87,6 +100,14 @@ pub(crate) fn roomy_capacity(inserts: &Load) -> u64 {
     let record = (MAX_HEADER_BYTES + KEY_BYTES + inserts.value_bytes) as u64;
     let padding = 2 * WRITE_UNIT_BYTES / u64::from(inserts.depth);
     (inserts.calls * (record + padding)) / 4 * 7 + 2 * Geometry::MIN_CAPACITY
+}
+
+/// Waits until the cleaner has caught up: until the store has written nothing for `pause`.
+pub(crate) fn settle(store: &Store, pause: Duration) {
+    let mut writes = 0;
+    while std::mem::replace(&mut writes, store.stats().device_writes) != writes {
+        std::thread::sleep(pause);
+    }
 }
 
 struct Ours<H>(H);

@@ -1,6 +1,7 @@
 //! A store whose keys and values are three quarters of its file, under overwrites.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join;
@@ -12,6 +13,7 @@ use super::DEPTH;
 use crate::bench::Bench;
 use crate::report::Target::AtMost;
 use crate::statistics::Spread;
+use crate::subject::settle;
 
 const BUSY: &str = "uDepot, while cleaning";
 const QUIET: &str = "uDepot, quiet";
@@ -72,7 +74,7 @@ fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
                 .report()
                 .warn("A run was too short for the cleaner and a checkpoint: raise --seconds.");
         }
-        settle(store);
+        settle(store, Duration::from_millis(200));
         Ok(sample)
     };
     let work = format!("GET beside {WRITERS} overwrites in flight, depth {depth}");
@@ -83,12 +85,4 @@ fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
         format!("GET p99 at depth {depth} while cleaning and checkpointing: times the quiet p99");
     bench.report().figure(&name, ratio, was_busy.get().then_some(AtMost(3.0)));
     Ok(())
-}
-
-/// Waits until the cleaner has caught up.
-fn settle(store: &Store) {
-    let mut writes = 0;
-    while std::mem::replace(&mut writes, store.stats().device_writes) != writes {
-        std::thread::sleep(std::time::Duration::from_millis(200));
-    }
 }

@@ -25,6 +25,7 @@ pub(crate) mod restart;
 mod scale;
 mod tcp;
 mod threads;
+mod writes;
 mod ycsb;
 
 use anyhow::Result;
@@ -36,6 +37,8 @@ use crate::peer::{self, crates, cuckoo, fio, memcaslap, rocksdb, storage_daemon}
 
 /// Our usual contender: the local handle.
 const OURS: &str = "uDepot";
+const ONE_THREAD: &str = "uDepot, one thread";
+const TWO_THREADS: &str = "uDepot, two threads";
 const DEPTH: u32 = 128;
 const KIB: usize = 1024;
 
@@ -54,8 +57,10 @@ pub(crate) enum Experiment {
     Backends,
     /// From 1 to 24 simulated devices of fixed speed
     Devices,
-    /// Two threads against one
+    /// GETs on two threads against one
     Threads,
+    /// PUTs on two threads against one, in memory and on a file, and their time under a lock
+    Writes,
     /// The processor time of a GET of 100 bytes, on a device in memory
     Engine,
     /// Pipelined GETs of 1 KiB from the server, beside fio
@@ -140,6 +145,7 @@ impl Experiment {
             Self::Backends => backends::run(bench),
             Self::Devices => devices::run(bench),
             Self::Threads => threads::run(bench),
+            Self::Writes => writes::run(bench),
             Self::Engine => engine::run(bench),
             Self::Tcp => tcp::run(bench),
             Self::Grpc => tcp::grpc(bench),

@@ -11,16 +11,20 @@ use udepot_load::{Choice, Load, Sample, Work};
 
 use super::OURS;
 use crate::bench::Bench;
+use crate::disk::Disk;
 use crate::peer::fio::{self, Job, Writes};
 use crate::peer::rocksdb;
-use crate::report::Target::AtLeast;
+use crate::report::Target::{AtLeast, AtMost};
 use crate::scratch::Scratch;
+use crate::statistics::Spread;
 use crate::subject::{Subject, WRITE_UNIT_BYTES, roomy_capacity};
 
 pub(super) const DEPTH: u32 = 64;
 const HOT: &str = "uDepot, one hot key";
 /// Buffered PUTs do not wait for their commits, so the depth does not limit how many overlap.
 const BUFFERED_COMMITS_IN_FLIGHT: u32 = 16;
+/// Enough to fill several segments, so that what a segment costs is in the mean.
+const LONE_PUTS: u64 = 2000;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let options = bench.options;
@@ -60,6 +64,28 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             bench.report().figure(&format!("PUT into {file}: {name}"), ratio, target.map(AtLeast));
         }
     }
+    bench.disk.as_ref().map_or(Ok(()), |disk| lone_puts(bench, disk))
+}
+
+/// Reports what the disk is given for a small sync PUT that has its commit to itself.
+fn lone_puts(bench: &Bench, disk: &Disk) -> Result<()> {
+    bench.say("lone PUTs");
+    let load = Load { depth: 1, ..Bench::chore(Work::INSERT, 0..0, 100, LONE_PUTS) };
+    let subject = bench.subject();
+    let round = |_| {
+        let scratch = bench.scratch()?;
+        let store = subject.create(&scratch.file(), roomy_capacity(&load))?;
+        // What creation leaves for the filesystem to write must not count.
+        scratch.sync_filesystem()?;
+        let before = disk.written_bytes()?;
+        subject.run(&store, &load)?;
+        let written = disk.written_bytes()?.saturating_sub(before);
+        store.blocking().close()?;
+        Ok(written as f64 / 1e3 / LONE_PUTS as f64)
+    };
+    let rounds = (0..bench.slow_rounds()).map(round).collect::<Result<Vec<_>>>()?;
+    let name = "KB that reach the disk for a lone 100-byte sync PUT to a new file";
+    bench.report().figure(name, Spread::of(rounds).expect("it ran"), AtMost(4.5));
     Ok(())
 }
 
