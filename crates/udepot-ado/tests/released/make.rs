@@ -40,7 +40,7 @@ fn kinds(image: &[u8]) -> BTreeSet<(u8, u8)> {
             while start < commit.bytes as usize {
                 let at = commit.at.plus(start);
                 let record = Record::decode(from(at), salt, commit.generation, at).unwrap();
-                let note = (record.header.kind == Kind::Note)
+                let note = (record.header.kind == Kind::Catalog)
                     .then(|| from(at)[record.value_range().start]);
                 kinds.insert((record.header.kind as u8, note.unwrap_or(0)));
                 start += geometry.to_grains(record.bytes());
