@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
-use serde::Serialize;
-use udepot_core::{Backend, MAX_RECORD_VALUE_BYTES};
+use serde::{Serialize, Serializer};
+use udepot_core::MAX_RECORD_VALUE_BYTES;
+use udepot_io::BackendChoice;
 
 use crate::experiment::Experiment;
 
@@ -61,8 +63,9 @@ pub(crate) struct Options {
     pub(crate) durability: Durability,
 
     /// The I/O back end, for the embedded store and for fio
-    #[arg(long, value_enum, default_value_t = Io::Auto)]
-    pub(crate) io: Io,
+    #[arg(long, default_value = "auto", value_parser = file_backend())]
+    #[serde(serialize_with = "backend_name")]
+    pub(crate) io: BackendChoice,
 
     /// The core to measure on. Clients and second threads take another [default: the first allowed]
     #[arg(long)]
@@ -116,24 +119,14 @@ impl From<Durability> for udepot_core::Durability {
     }
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Io {
-    Auto,
-    Uring,
-    Aio,
-    Blocking,
+/// Takes only the back ends that fio has too, and that work on any file.
+fn file_backend() -> impl TypedValueParser<Value = BackendChoice> {
+    PossibleValuesParser::new(["auto", "uring", "aio", "blocking"])
+        .try_map(|name| BackendChoice::from_str(&name, false))
 }
 
-impl Io {
-    pub(crate) fn backend(self) -> Option<Backend> {
-        match self {
-            Self::Auto => None,
-            Self::Uring => Some(Backend::Uring),
-            Self::Aio => Some(Backend::Aio),
-            Self::Blocking => Some(Backend::Blocking),
-        }
-    }
+fn backend_name<S: Serializer>(choice: &BackendChoice, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(choice.to_possible_value().expect("none is hidden").get_name())
 }
 
 fn size(text: &str) -> Result<usize> {

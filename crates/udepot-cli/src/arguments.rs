@@ -7,7 +7,8 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use clap_complete::Shell;
-use udepot_core::{Backend, Mode};
+use udepot_core::Mode;
+use udepot_io::BackendChoice;
 
 use crate::plugins::{Invoke, PluginCommand};
 use crate::remote::{Access, address};
@@ -175,7 +176,7 @@ pub(crate) enum Command {
         damaged_data: Vec<PathBuf>,
         /// The back end for the damaged store [default: that of --io]
         #[arg(long, value_enum, value_name = "IO")]
-        damaged_io: Option<Io>,
+        damaged_io: Option<BackendChoice>,
         #[command(flatten)]
         new: NewStore,
     },
@@ -301,7 +302,7 @@ pub(crate) struct StoreAt {
     pub(crate) memory: Option<u64>,
     /// The back end for I/O
     #[arg(long, value_enum, default_value_t)]
-    pub(crate) io: Io,
+    pub(crate) io: BackendChoice,
     #[command(flatten)]
     pub(crate) access: Access,
 }
@@ -400,7 +401,7 @@ pub(crate) struct Shape {
     pub(crate) format_device: bool,
     /// The back end for I/O
     #[arg(long, value_enum, default_value_t)]
-    pub(crate) io: Io,
+    pub(crate) io: BackendChoice,
 }
 
 #[derive(Args)]
@@ -429,43 +430,6 @@ impl From<ModeName> for Mode {
         match name {
             ModeName::Store => Self::Store,
             ModeName::Cache => Self::Cache,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Io {
-    /// What a device needs, and otherwise the first of the next three that the kernel allows
-    #[default]
-    Auto,
-    /// io_uring
-    #[value(alias = "io_uring")]
-    Uring,
-    /// Linux AIO
-    Aio,
-    /// Blocking calls on a pool of threads
-    Blocking,
-    /// io_uring without interrupts, on a block device
-    Polled,
-    /// NVMe commands, on /dev/ngXnY
-    Passthrough,
-    /// The socket of a vhost-user-blk target, in a build with the spdk feature
-    Spdk,
-    /// A file in memory, for persistent memory
-    Mapped,
-}
-
-impl Io {
-    pub(crate) fn backend(self) -> Option<Backend> {
-        match self {
-            Self::Auto => None,
-            Self::Uring => Some(Backend::Uring),
-            Self::Aio => Some(Backend::Aio),
-            Self::Blocking => Some(Backend::Blocking),
-            Self::Polled => Some(Backend::Polled),
-            Self::Passthrough => Some(Backend::Passthrough),
-            Self::Spdk => Some(Backend::Spdk),
-            Self::Mapped => Some(Backend::Mapped),
         }
     }
 }

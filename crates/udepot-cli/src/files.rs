@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressBarIter};
 use udepot_core::{Builder, Durability, Error, Store};
+use udepot_io::BackendChoice;
 
-use crate::arguments::{Io, NewStore, Shape, StoreAt};
+use crate::arguments::{NewStore, Shape, StoreAt};
 use crate::console::{BYTES, progress};
 use crate::exit::{Failure, Status};
 use crate::remote::address;
@@ -26,7 +27,7 @@ const STORE_MAGIC: &[u8] = b"uDepotKV";
 /// Where a store has the second copy of its superblock.
 const SECOND_SUPERBLOCK: u64 = 128 << 10;
 
-pub(crate) fn devices(first: &Path, others: &[PathBuf], io: Io) -> Builder {
+pub(crate) fn devices(first: &Path, others: &[PathBuf], io: BackendChoice) -> Builder {
     let builder = others.iter().fold(Store::builder(first), Builder::device).threads(1);
     io.backend().into_iter().fold(builder, Builder::io)
 }
@@ -45,7 +46,7 @@ impl StoreAt {
     /// `prepare` is for a file.
     fn open(&self, prepare: impl FnOnce(Builder) -> Builder) -> Result<Handle> {
         Ok(match address(&self.path) {
-            Some(_) if !self.data.is_empty() || self.io != Io::Auto => {
+            Some(_) if !self.data.is_empty() || self.io != BackendChoice::Auto => {
                 let text = "a server takes no --data and no --io";
                 return Err(Failure(Status::Usage, text.into()).into());
             }

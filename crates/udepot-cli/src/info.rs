@@ -7,8 +7,9 @@ use indicatif::HumanBytes;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use udepot_core::{Builder, Error, Mode, Segment};
+use udepot_io::BackendChoice;
 
-use crate::arguments::{Io, Shape, StoreAt};
+use crate::arguments::{Shape, StoreAt};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status};
 use crate::files::{devices, expect_drive, is_drive};
@@ -20,7 +21,7 @@ const MAX_ROWS: usize = 16;
 const LEVELS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Whether a drive holds a store, or a part of one, in whatever state.
-fn holds_store(path: &Path, io: Io) -> Result<bool> {
+fn holds_store(path: &Path, io: BackendChoice) -> Result<bool> {
     // The limit ends the opening before it loads any key.
     match devices(path, &[], io).read_only(true).memory_limit(1).open() {
         Err(Error::NotAStore { .. } | Error::Unfinished { .. }) => Ok(false),

@@ -6,8 +6,9 @@ use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar};
 use serde_json::json;
 use udepot_core::Summary;
+use udepot_io::BackendChoice;
 
-use crate::arguments::{Io, NewStore, StoreAt};
+use crate::arguments::{NewStore, StoreAt};
 use crate::console::{Console, count, progress};
 use crate::exit::{Failure, Status};
 use crate::files::devices;
@@ -41,7 +42,7 @@ pub(crate) fn check(at: &StoreAt, console: &Console) -> Result<Status> {
 pub(crate) fn repair(
     damaged: &PathBuf,
     others: &[PathBuf],
-    io: Io,
+    io: BackendChoice,
     new: &NewStore,
     console: &Console,
 ) -> Result<Status> {

@@ -32,6 +32,8 @@ mod device;
 mod doorbell;
 mod driver;
 mod file;
+#[cfg(feature = "clap")]
+mod flag;
 mod fork;
 mod heap;
 mod kernel;
@@ -61,6 +63,8 @@ pub use cores::{allowed_cores, confine_to_cores, give_way, pin_to_core, usable_c
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::{Driver, position, split_position};
+#[cfg(feature = "clap")]
+pub use flag::BackendChoice;
 pub use heap::trim_heap;
 pub use park::TICK;
 pub use probe::Probe;

@@ -9,7 +9,8 @@ use anyhow::ensure;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Parser, ValueEnum};
 use udepot_ado::Options;
-use udepot_core::{Backend, Durability, Mode};
+use udepot_core::{Durability, Mode};
+use udepot_io::BackendChoice;
 use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
 
 use crate::common::{MAX_CONNECTIONS, MAX_THREADS, size, value_size};
@@ -169,7 +170,7 @@ pub(crate) struct Flags {
 
     /// How to reach the devices. `udepot info --probe PATH` tells which work
     #[arg(long, value_name = "BACKEND", default_value = "auto", ignore_case = true)]
-    io: Io,
+    io: BackendChoice,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -188,27 +189,6 @@ enum Level {
     Write,
     /// Only a clean stop, until it is flushed in the background
     Buffer,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Io {
-    /// What a device needs, and otherwise the first of the next three that the kernel allows
-    Auto,
-    /// io_uring
-    #[value(alias = "io_uring")]
-    Uring,
-    /// Linux AIO
-    Aio,
-    /// Blocking calls on a pool of threads
-    Blocking,
-    /// io_uring without interrupts, on a block device
-    Polled,
-    /// NVMe commands, on /dev/ngXnY
-    Passthrough,
-    /// The socket of a vhost-user-blk target, in a build with the spdk feature
-    Spdk,
-    /// A file in memory, for persistent memory
-    Mapped,
 }
 
 fn time(text: &str) -> anyhow::Result<Duration> {
@@ -323,16 +303,7 @@ impl TryFrom<Flags> for Config {
             Level::Write => Durability::Write,
             Level::Buffer => Durability::Buffer,
         });
-        config.io = match flags.io {
-            Io::Auto => None,
-            Io::Uring => Some(Backend::Uring),
-            Io::Aio => Some(Backend::Aio),
-            Io::Blocking => Some(Backend::Blocking),
-            Io::Polled => Some(Backend::Polled),
-            Io::Passthrough => Some(Backend::Passthrough),
-            Io::Spdk => Some(Backend::Spdk),
-            Io::Mapped => Some(Backend::Mapped),
-        };
+        config.io = flags.io.backend();
         Ok(config)
     }
 }
