@@ -1,5 +1,6 @@
-//! A stream of bytes, cut into frames. Each frame's checksum takes in that of the one before, so
-//! one that is missing, repeated, out of order or from another backup fails too.
+//! Cuts a backup into checksummed frames. Each frame's checksum covers the previous frame's
+//! checksum, so a reader also detects a frame that is missing, repeated, out of order or from
+//! another backup.
 
 use std::io::{ErrorKind, Read};
 use std::path::Path;
@@ -12,9 +13,9 @@ use udepot_log::checksum;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"uDepotBK";
-/// The version that this code writes. It reads the earlier one too.
+/// The format version of new backups. Version 1 can still be read.
 const VERSION: u32 = 2;
-/// The payload's length, and the checksum.
+/// A frame's header holds the payload's length and the checksum.
 const HEADER_BYTES: usize = 8;
 const FRAME_BYTES: usize = 256 << 10;
 
@@ -24,16 +25,17 @@ fn chain(previous: u32, payload: &[u8]) -> u32 {
     )
 }
 
-/// What the first frame's checksum takes in, so that the checksums cover the version too.
+/// The seed of the checksum chain. It depends on the version, so that a damaged version is detected.
 fn first_checksum(version: u32) -> u32 {
     version - 1
 }
 
+/// Collects bytes into frames.
 pub(super) struct Framer {
     frame: Buffer,
     filled: usize,
     checksum: u32,
-    /// What is ready to be sent.
+    /// The finished frames that have not been sent yet.
     pub(super) ready: Vec<Bytes>,
 }
 
@@ -69,14 +71,14 @@ impl Framer {
     }
 }
 
-/// Gives only bytes whose frame has passed its checksum.
+/// Reads frames, and returns a byte only after its whole frame has passed the checksum.
 pub(super) struct Deframer<R> {
     source: R,
     pub(super) version: u32,
     payload: Vec<u8>,
     taken: usize,
     checksum: u32,
-    /// Where the frame in hand starts and ends in the stream.
+    /// The offsets in the stream of the current frame's start and end.
     start: u64,
     end: u64,
 }
@@ -108,7 +110,7 @@ impl<R: Read> Deframer<R> {
         Error::BadBackup { offset: self.start, what }
     }
 
-    /// Fewer than `count` only at the end.
+    /// Reads `count` bytes from the source, or fewer if the source ends.
     fn read(&mut self, count: usize) -> Result<&[u8]> {
         self.payload.clear();
         self.payload.reserve(count);
@@ -129,7 +131,7 @@ impl<R: Read> Deframer<R> {
         Ok(&self.payload)
     }
 
-    /// The next bytes: at least one, and at most `limit`.
+    /// Returns the next verified bytes: at least one, and at most `limit`.
     pub(super) fn some(&mut self, limit: u64) -> Result<&[u8]> {
         if self.taken == self.payload.len() {
             (self.start, self.taken) = (self.end, 0);
@@ -160,9 +162,10 @@ impl<R: Read> Deframer<R> {
         self.fill(&mut bytes).map(|()| bytes)
     }
 
+    /// Checks that nothing follows the last item.
     pub(super) fn finish(&mut self) -> Result<()> {
         let offset = self.end;
-        // A drive goes on after the backup on it, so there a frame header of zeros is the end.
+        // On a drive, old data follows the backup, so a frame header of zeros also ends the stream.
         let is_end = |rest: &[u8]| rest.is_empty() || rest == [0; HEADER_BYTES];
         if self.taken < self.payload.len() || !is_end(self.read(HEADER_BYTES)?) {
             return Err(Error::BadBackup { offset, what: "something follows its end" });

@@ -1,4 +1,4 @@
-//! Reading a backup.
+//! Decodes and verifies a backup, for `verify_backup` and for a restore.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -33,16 +33,18 @@ const NONSENSE: &str = "its content makes no sense";
 ///
 /// # Errors
 ///
-/// [`Error::BadBackup`](crate::Error::BadBackup) if it is damaged, cut off or followed by other bytes.
+/// [`Error::BadBackup`](crate::Error::BadBackup) if the backup is damaged, cut off or followed by
+/// other bytes.
 pub fn verify_backup(backup: impl Read, mut listener: impl FnMut(Event)) -> Result<Summary> {
     Backup::open(backup)?.read(&mut listener, &mut |_| Ok(()))
 }
 
+/// A backup whose header and first frame have been verified.
 pub(crate) struct Backup<R> {
     input: Deframer<R>,
-    /// Of the store that it was taken from.
+    /// The size, mode and clock of the store that the backup was taken from.
     pub(crate) origin: Origin,
-    /// The names of the pools so far, by id.
+    /// The names of the pools that have been read so far, by id.
     pools: BTreeMap<u32, Arc<str>>,
     summary: Summary,
 }
@@ -67,7 +69,8 @@ impl<R: Read> Backup<R> {
         Ok(Self { input, origin, pools: BTreeMap::new(), summary: Summary::default() })
     }
 
-    /// Gives `sink` all that it holds. It is whole only if this returns `Ok`.
+    /// Passes each pool and entry to `sink`. Damage can show as late as the last frame, so the caller
+    /// must not publish what `sink` has received unless this returns `Ok`.
     pub(crate) fn read(
         mut self,
         listener: &mut dyn FnMut(Event),
@@ -121,7 +124,7 @@ impl<R: Read> Backup<R> {
         })
     }
 
-    /// `key` and `value` are buffers for it.
+    /// Passes one entry to `sink`. `key` and `value` are buffers that all entries share.
     fn read_entry(
         &mut self,
         kind: u8,
@@ -163,6 +166,7 @@ impl<R: Read> Backup<R> {
         Ok(())
     }
 
+    /// Reads a `LOST` or `GAP` item, which records damage in the backup's source store.
     fn read_loss(&mut self, kind: u8) -> Result<Finding> {
         let (harm, what, pool, key) = if kind == LOST {
             let ([pool, key_bytes], mut key) = ([self.read_word()?, self.read_word()?], Vec::new());

@@ -1,4 +1,5 @@
-//! Taking a backup of an open store.
+//! Encodes a scan of an open store as a backup. Damaged keys are recorded and skipped, so that one
+//! bad record does not prevent a backup of the others.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,11 +19,12 @@ use crate::{Error, Result};
 const LACKS_KEYS: &str =
     "the backup is complete but for the damaged keys, which `udepot verify` lists";
 
+/// Encodes a backup's items, and sends the finished frames to the backup's stream.
 struct Encoder {
     framer: Framer,
     outlet: Outlet<Bytes>,
     entries: u64,
-    /// The first damage that was met.
+    /// The first damage that the scan found. The stream reports it after the last frame.
     damage: Option<Error>,
 }
 
@@ -39,7 +41,7 @@ impl Encoder {
         self.framer.put([clock.origin_ms, clock.lead_ms].map(i64::to_le_bytes).as_flattened());
     }
 
-    /// All of an entry that comes before its value.
+    /// Encodes an entry's header and key. The caller adds the value.
     fn begin(&mut self, kind: u8, name: Name<'_>, value_bytes: u64) {
         let Name { pool, key, flags, expiry_ms, .. } = name;
         self.framer.put(&[kind]);
@@ -59,7 +61,7 @@ impl Encoder {
         self.framer.put(part);
     }
 
-    /// Notes what the backup lacks because of `damage`.
+    /// Records that `damage` has cost the named key, or without a name an unknown number of keys.
     fn put_loss(&mut self, name: Option<Name<'_>>, damage: Error) {
         self.damage.get_or_insert(damage);
         let Some(Name { pool, key, .. }) = name else { return self.framer.put(&[GAP]) };
@@ -74,7 +76,7 @@ impl Encoder {
         }
     }
 
-    /// Gives the first damage as an error, once all of the backup has been sent.
+    /// Sends the end of the backup, and then returns the first damage as an error.
     async fn finish(mut self) -> Result<()> {
         self.framer.put(&[&[END][..], &self.entries.to_le_bytes()].concat());
         self.framer.end_frame();
@@ -93,13 +95,14 @@ impl Engine {
         let clock = &self.volume.clock;
         let taken_ms = clock.now().store_ms;
         let served_ms = match (self.with_log(|log| log.check_health()), self.unserved_since_ms) {
-            // A cache that refuses writes has missed deletes, as if it had been down for ever.
+            // A cache that refuses writes has missed deletes. The earliest possible time makes its
+            // restored copy exceed any `max_downtime`.
             (Err(Error::ReadOnly { .. }), _) => 1,
             (_, 0) => taken_ms,
             (_, since_ms) => since_ms,
         };
         let times = Times { clock: clock.state(), taken_ms, served_ms };
-        // The scan leaves out the keys of a pool whose deadline has passed.
+        // The scan omits the old keys of a pool whose deadline has passed, so that deadline is spent.
         let settings = |Pool { settings, .. }: &Pool| PoolSettings {
             clear_at_ms: if clock.has_passed(settings.clear_at_ms) {
                 0
@@ -122,10 +125,10 @@ impl Engine {
             encoder.framer.put(&item);
             encoder.send().await;
         }
-        // Any other id is of a pool that was created or cleared after the start.
+        // A pool that is created or cleared during the backup gets a new id, and its keys are skipped.
         let pools: BTreeSet<u32> = pools.into_iter().map(|settings| settings.id).collect();
 
-        // Values are checked here, where a damaged one can be given its key.
+        // `back_up_item` checks the values, since a scan's own report of damage does not name the key.
         let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: false };
         let mut found = generate(|outlet| self.scan(io, scope, outlet));
         while let Some(items) = found.next().await {
