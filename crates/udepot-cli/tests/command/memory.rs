@@ -26,7 +26,7 @@ fn measure(site: &Site, arguments: &str) -> u64 {
 }
 
 #[test]
-fn check_and_repair_take_at_most_three_times_the_memory_of_an_opening() {
+fn check_and_repair_take_at_most_twice_the_memory_of_an_opening() {
     let site = Site::of_size("32M");
     let builder = Store::builder(site.path("big")).capacity(128 << 20);
     let store = builder.durability(Durability::Write).create().unwrap().blocking();
@@ -42,7 +42,7 @@ fn check_and_repair_take_at_most_three_times_the_memory_of_an_opening() {
     for command in ["check killed", "repair killed new"] {
         let peak = measure(&site, command);
         assert!(
-            (1..=3 * opening).contains(&peak),
+            (1..=2 * opening).contains(&peak),
             "{command} takes {peak} KiB, and an opening {opening}"
         );
     }
