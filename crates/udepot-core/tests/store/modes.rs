@@ -95,13 +95,9 @@ fn format_1_is_refused_wherever_a_cache_would_discard_something() {
     let (site, month) = (Site::new(), Duration::from_secs(30 * 24 * 3600));
     drop(site.open());
     let limit = needed(&site) + (1 << 20);
+    let keys = site.builder().memory_limit(limit).open().unwrap().stats().max_keys * 11 / 10;
     let store = site.open_with(Durability::Buffer);
-    (0u32..).take_while(|&key| key % 1000 != 0 || store.stats().index_bytes < 3 << 20).for_each(
-        |key| {
-            store.put(key.to_le_bytes(), "").unwrap();
-        },
-    );
-    let keys = store.stats().keys;
+    (0..keys as u32).for_each(|key| _ = store.put(key.to_le_bytes(), "").unwrap());
     drop(store);
     make_format_1(&site, month);
     let (damaged, unclean) = (site.copy(), Site::new());
