@@ -132,6 +132,12 @@ pub(crate) fn is_uncertain(error: &anyhow::Error) -> bool {
     matches!(client_error(error), Some(udepot_client::Error::Uncertain { .. }))
 }
 
+/// Whether the store has refused a request for its size.
+pub(crate) fn is_too_large(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::TooLarge { .. }))
+        || matches!(client_error(error), Some(udepot_client::Error::TooLarge { .. }))
+}
+
 /// A flag that the first SIGINT or SIGTERM sets. A second ends the process, which may be waiting.
 pub(crate) fn stop_flag() -> io::Result<Arc<AtomicBool>> {
     let is_stopped = Arc::new(AtomicBool::new(false));

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use serde_json::json;
-use udepot_core::{Batch, MAX_BATCH_BYTES};
 
 use super::parse::{Entry, parse};
+use super::pending::{BATCH_BYTES, Pending};
 use crate::arguments::PoolIn;
 use crate::console::{Console, count, printable};
 use crate::exit::{Failure, Status, is_uncertain, stop_flag};
@@ -18,8 +18,6 @@ use crate::files::{BUFFER_BYTES, input, kind_of};
 use crate::store::{Handle, Writer};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
-/// A batch that has less than this takes any further entry of less than this.
-const BATCH_BYTES: usize = MAX_BATCH_BYTES / 4;
 /// Files that were joined have one at the start of each.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -36,11 +34,9 @@ struct Import<'a> {
     name: String,
     /// That of `--pool`.
     usual: &'a str,
-    batch: Batch,
+    pending: Pending,
     unfinished: Option<Unfinished>,
     line: u64,
-    /// The first line that is in the batch.
-    batch_line: u64,
     stored: u64,
     expired: u64,
     skipped: u64,
@@ -56,16 +52,14 @@ pub(crate) fn import(
     let (source, bar) = input(file, "Importing")?;
     let source = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
     let store = store.fill()?;
-    let (name, batch, unfinished, [line, batch_line, stored, expired, skipped]) =
-        Default::default();
+    let (name, pending, unfinished, [line, stored, expired, skipped]) = Default::default();
     let mut import = Import {
         pool: store.clone(),
         name,
         usual,
-        batch,
+        pending,
         unfinished,
         line,
-        batch_line,
         stored,
         expired,
         skipped,
@@ -133,7 +127,7 @@ impl Import<'_> {
 
     fn first_unstored(&self) -> u64 {
         let unfinished = self.unfinished.as_ref().map_or(self.line, |value| value.first_line);
-        if self.batch.is_empty() { unfinished } else { self.batch_line }
+        self.pending.first_line().unwrap_or(unfinished)
     }
 
     fn skip(&mut self, line: u64, cause: &str) {
@@ -175,7 +169,7 @@ impl Import<'_> {
             return Ok(());
         }
         let is_small = value.len() as u64 == total_bytes && value.len() < BATCH_BYTES;
-        if name != self.name || !is_small || self.batch.bytes() >= BATCH_BYTES {
+        if name != self.name || !is_small || self.pending.is_full() {
             self.apply()?;
         }
         if name != self.name {
@@ -189,8 +183,7 @@ impl Import<'_> {
             self.name = name;
         }
         if is_small {
-            self.batch_line = if self.batch.is_empty() { self.line } else { self.batch_line };
-            self.batch.put_with(place.0, value, options);
+            self.pending.push(self.line, place.0, value, options);
             return Ok(());
         }
         let unfinished = match &mut self.unfinished {
@@ -211,11 +204,6 @@ impl Import<'_> {
     }
 
     fn apply(&mut self) -> Result<()> {
-        // A token may have no right on the pool that the import starts from.
-        if !self.batch.is_empty() {
-            self.pool.apply(&self.batch)?;
-        }
-        self.stored += std::mem::take(&mut self.batch).len() as u64;
-        Ok(())
+        self.pending.store(&self.pool, &mut self.stored)
     }
 }

@@ -3,6 +3,7 @@
 mod export;
 mod import;
 mod parse;
+mod pending;
 
 use std::io::{self, Write};
 use std::ops::Range;

@@ -3,6 +3,7 @@ use std::io::Write;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::remote::served;
 use crate::{Site, furnish};
 
 const CLEAN: &str = "{\"key\":\"größe\",\"value\":\"a\\nb\"}\n{\"key\":\"k\",\"value_base64\":\"AP8=\",\"flags\":3}\n";
@@ -96,6 +97,28 @@ fn an_import_that_fills_its_pool_says_exactly_what_was_stored() {
         site.ok("list s --pool small").text().lines().map(|key| key.parse().unwrap()).collect();
     keys.sort();
     assert!(keys.into_iter().eq(1..=stored));
+}
+
+#[test]
+fn an_import_splits_its_batches_for_a_store_that_pads_its_records() {
+    // This store pads each record to 512 bytes, and its commits hold 2.25 MiB.
+    let site = Site::of_size("64M --max-size 32T --max-keys 17000");
+    let lines: String = (1..=6500)
+        .map(|i| json!({ "key": i.to_string(), "value": "v" }).to_string() + "\n")
+        .collect();
+    let import = |at: &str, pool: &str| {
+        site.feed(&format!("import {at} --pool {pool} --json"), lines.as_bytes())
+    };
+    assert_eq!(import("s", "local").ends(0, "").figures(["stored"]), [6500]);
+    served(&site, None, |at| {
+        assert_eq!(import(at, "remote").ends(0, "").figures(["stored"]), [6500])
+    });
+    assert_eq!(site.content("s").len(), 13_000);
+
+    // The store fills up after a part of the split batch, and the report is still exact.
+    let [stored, stop] = import("s", "last").ends(5, "full").figures(["stored", "stopped_at_line"]);
+    assert!(stored > 0 && stop == stored + 1, "{stored}, {stop}");
+    assert_eq!(site.ok("list s --pool last").text().lines().count() as u64, stored);
 }
 
 #[test]
