@@ -132,6 +132,12 @@ pub(crate) fn is_uncertain(error: &anyhow::Error) -> bool {
     matches!(client_error(error), Some(udepot_client::Error::Uncertain { .. }))
 }
 
+/// Whether the store's device has failed a request. An error of the command's own files is not one.
+pub(crate) fn is_device_failure(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Io { .. }))
+        || matches!(client_error(error), Some(udepot_client::Error::Io { .. }))
+}
+
 /// Whether the store has refused a request for its size.
 pub(crate) fn is_too_large(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Error::TooLarge { .. }))

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::Line;
 use crate::arguments::Export;
-use crate::console::{Console, count, progress};
-use crate::exit::Status;
+use crate::console::{Console, count, printable, progress};
+use crate::exit::{Failure, Status, is_device_failure};
 use crate::output::Output;
 use crate::store::{Entry, Handle};
 
@@ -64,13 +64,33 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
     Ok(if is_whole { Status::Done } else { Status::Partial })
 }
 
-/// Returns how many keys that was: none if it has just expired.
+/// Writes one entry, and returns the number of keys written: zero if the key has just expired.
 fn write(pool: &Handle, name: &str, (key, value): Entry, output: &mut Output) -> Result<u64> {
     let line = Line::of_key(name, &key);
     if let Some((label, value)) = value {
         line.with_value(&value, label).write(output)?;
         return Ok(1);
     }
-    let Some(reader) = pool.reader(&key)? else { return Ok(0) };
+    write_large(pool, &key, line, output).map_err(|error| {
+        if Status::of(&error) != Status::Damaged && !is_bad_sector(pool, &error) {
+            return error;
+        }
+        let text = format!("the value of \"{}\" is unreadable: {error:#}", printable(&key));
+        Failure(Status::Damaged, text).into()
+    })
+}
+
+fn write_large(pool: &Handle, key: &[u8], line: Line, output: &mut Output) -> Result<u64> {
+    let Some(reader) = pool.reader(key)? else { return Ok(0) };
     line.write_value(&reader, 0..reader.len(), output).map(|()| 1)
+}
+
+/// Whether a read has failed on a device that still works. A new scan tells the two apart: it
+/// reports a bad sector as damage, and ends with another error if the device has gone.
+fn is_bad_sector(pool: &Handle, error: &anyhow::Error) -> bool {
+    is_device_failure(error)
+        && match pool.keys(b"").next() {
+            Some(Err(error)) => Status::of(&error) == Status::Damaged,
+            Some(Ok(_)) | None => true,
+        }
 }

@@ -1,9 +1,9 @@
-use std::io::Write;
+use std::io::{Read, Write};
 
 use serde_json::json;
 
 use crate::remote::served;
-use crate::{Site, TWO_BITS, bytes, furnish};
+use crate::{Ran, Site, TWO_BITS, bytes, furnish};
 
 #[test]
 fn a_killed_store_passes_and_is_not_written() {
@@ -165,6 +165,35 @@ fn a_backup_and_an_export_save_all_but_what_is_damaged() {
     site.run("backup s nightly --force").ends(8, "");
     assert!(site.read("nightly.before-damage") == later);
     assert!(site.read("nightly.before-damage.1") == whole[0]);
+}
+
+/// Exports a large value and then another pool. In the middle of the value, reads start to fail
+/// from the offset that `first_bad` makes of the place of the value's end.
+fn export_while_reads_fail(first_bad: impl FnOnce(u64) -> u64) -> Ran {
+    let (site, film) = (Site::of_size("32M"), bytes(1, 9 << 20));
+    site.ok("pool create s users");
+    site.ok("put s sound v --pool users");
+    site.feed("put s film", &film).ends(0, "");
+    let end = memchr::memmem::rfind(&site.read("s"), &film[film.len() - 32..]).unwrap();
+    let mut child = site.command("export s").spawn().unwrap();
+    // The value's first line is far longer than a pipe holds, so its last part is not read yet.
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let store = std::fs::File::options().write(true).open(site.path("s")).unwrap();
+    store.set_len(first_bad(end as u64)).unwrap();
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn a_bad_sector_in_a_large_value_costs_an_export_only_that_key() {
+    let export = export_while_reads_fail(|end| end - 8192);
+    let export = export.ends(8, "the value of \"film\" is unreadable: cannot read");
+    assert!(export.text().ends_with("{\"pool\":\"users\",\"key\":\"sound\",\"value\":\"v\"}\n"));
+}
+
+#[test]
+fn a_device_that_has_gone_ends_an_export() {
+    let export = export_while_reads_fail(|_| 0).ends(7, "cannot read");
+    assert!(!export.errors.contains("unreadable"), "{}", export.errors);
 }
 
 #[test]

@@ -16,7 +16,7 @@ mod time;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 use udepot_core::{BlockingStore, Store};
@@ -91,13 +91,11 @@ impl Site {
     fn feed(&self, arguments: &str, input: &[u8]) -> Ran {
         let mut child = self.command(arguments).spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
-        let output = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             // It may refuse the input before it has read all.
             scope.spawn(move || stdin.write_all(input).is_ok());
-            child.wait_with_output().unwrap()
-        });
-        let errors = String::from_utf8(output.stderr).unwrap();
-        Ran { status: output.status.code().unwrap(), output: output.stdout, errors }
+            child.wait_with_output().unwrap().into()
+        })
     }
 
     fn run(&self, arguments: &str) -> Ran {
@@ -115,6 +113,13 @@ impl Site {
             self.ok(&format!("export {name}")).text().lines().map(String::from).collect();
         lines.sort();
         lines
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let errors = String::from_utf8(stderr).unwrap();
+        Self { status: status.code().unwrap(), output: stdout, errors }
     }
 }
 
