@@ -29,7 +29,7 @@ Exit status:
   1  the key, the pool or the plugin is absent
   2  the arguments are wrong, or a path is not what they say
   3  the condition does not hold, or the thing to create exists
-  4  the store or the backup is damaged
+  4  the store or the backup is damaged, or the cache to copy may have lost writes
   5  the store, the pool or the memory limit is full
   6  the store is in use
   7  the operating system reported a failure, or there was another
@@ -210,6 +210,10 @@ pub(crate) enum Command {
         file: PathBuf,
         #[command(flatten)]
         new: NewStore,
+        /// Let a backup from a pipe replace a store on a block device. That store is erased before
+        /// the backup is verified, and is lost even if the restore fails
+        #[arg(long, requires = "force")]
+        erase_first: bool,
     },
     /// Store the entries of a JSON Lines file, or of a live memcached. Bad lines are reported and skipped
     #[command(
@@ -412,7 +416,7 @@ pub(crate) struct NewStore {
     #[command(flatten)]
     pub(crate) shape: Shape,
     /// Replace the store at PATH: a file once the new store is whole, and a block device once the
-    /// content is verified and known to fit. A backup from a pipe is verified only after that erasure
+    /// content is verified and known to fit
     #[arg(long)]
     pub(crate) force: bool,
 }

@@ -60,7 +60,7 @@ fn lack(summary: &Summary) -> String {
 }
 
 pub(crate) fn take(at: &StoreAt, file: &Path, force: bool, console: &Console) -> Result<Status> {
-    let store = at.read()?;
+    let store = at.read_for_copy()?;
     let mut output = Output::create(file, force, at, console)?;
     if output.is_terminal() {
         bail!(Failure(Status::Usage, "a backup is binary: send it to a file or a pipe".into()));
@@ -126,7 +126,12 @@ fn with_hint(error: &anyhow::Error, hint: &str) -> anyhow::Error {
     Failure(Status::Usage, format!("{error:#}; {hint}")).into()
 }
 
-pub(crate) fn restore(file: &Path, new: &NewStore, console: &Console) -> Result<Status> {
+pub(crate) fn restore(
+    file: &Path,
+    new: &NewStore,
+    erase_first: bool,
+    console: &Console,
+) -> Result<Status> {
     let (mut source, bar) = open(file, "Restoring").map_err(|error| {
         match kind_at(file) == Some(STORE) || kind_at(&new.target) == Some(BACKUP) {
             true => with_hint(&error, "are the arguments swapped? It is `restore BACKUP STORE`"),
@@ -136,6 +141,7 @@ pub(crate) fn restore(file: &Path, new: &NewStore, console: &Console) -> Result<
     let is_seekable = source.stream_position().is_ok();
     let summary = new.create(|builder| match is_seekable {
         true => builder.restore_seekable(source),
+        false if erase_first => builder.restore_erasing(source),
         false => builder.restore(source),
     })?;
     drop(bar);

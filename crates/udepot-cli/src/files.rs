@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressBarIter};
-use udepot_core::{Builder, Durability, Error, Store};
+use udepot_core::{Builder, Durability, Error, Mode, Stats, Store};
 use udepot_io::BackendChoice;
 
 use crate::arguments::{NewStore, Shape, StoreAt};
@@ -57,6 +57,26 @@ impl StoreAt {
 
     pub(crate) fn read(&self) -> Result<Handle> {
         self.open(|builder| builder.read_only(true))
+    }
+
+    /// Opens the store for a backup or an export. A cache that opens without its keys is refused,
+    /// since its empty copy would pass for a good one, and could replace one.
+    pub(crate) fn read_for_copy(&self) -> Result<Handle> {
+        let store = self.read()?;
+        let Handle::Local(local) = &store else { return Ok(store) };
+        let Stats { mode: Mode::Cache, keys: 0, .. } = local.stats() else { return Ok(store) };
+        // Some back ends allow only one opening at a time.
+        store.close()?;
+        drop(store);
+        let path = &self.path;
+        let text = format!(
+            "{path:?} is a cache that was not closed and may have lost writes, so it opens without \
+             its keys, and nothing was written. Copy a cache through its server or after a clean \
+             stop. To save these keys, which may be out of date, first run \
+             `udepot convert {path:?} --mode store`"
+        );
+        ensure!(!self.builder()?.may_lack_writes()?, Failure(Status::Damaged, text));
+        self.read()
     }
 
     /// Nothing may be reported as stored until closing has made it durable.

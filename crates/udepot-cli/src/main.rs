@@ -89,7 +89,9 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         }
         Command::Backup { store, file, force } => backup::take(&store, &file, force, console),
         Command::Verify { file } => backup::verify(&file, console),
-        Command::Restore { file, new } => backup::restore(&file, &new, console),
+        Command::Restore { file, new, erase_first } => {
+            backup::restore(&file, &new, erase_first, console)
+        }
         Command::Import { pool, from_memcached: Some(address), .. } => {
             memcached::import(&pool, &address, console)
         }

@@ -30,7 +30,7 @@ pub(crate) fn pass_damage<T>(
 }
 
 pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
-    let store = export.store.read()?;
+    let store = export.store.read_for_copy()?;
     let pools = match &export.pool {
         Some(name) => vec![store.pool(name)?.pool_info()?],
         None => store.pools()?,

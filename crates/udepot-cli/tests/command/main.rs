@@ -4,6 +4,7 @@ mod backups;
 mod damage;
 mod devices;
 mod doubt;
+mod drives;
 mod keys;
 mod lines;
 mod memcached;

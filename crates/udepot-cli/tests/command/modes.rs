@@ -65,14 +65,24 @@ fn a_restored_or_repaired_cache_is_no_fresher_than_its_source() {
 }
 
 #[test]
-fn a_cache_that_may_lack_its_last_writes_gives_no_key_to_a_backup_or_a_repair() {
+fn a_cache_that_may_lack_its_last_writes_is_not_copied_as_if_it_were_empty() {
     let site = Site::new();
     site.ok("convert s --mode cache");
     let cache = Store::builder(site.path("s")).mode(Mode::Cache).open().unwrap().blocking();
     cache.put("k", "v").unwrap();
     std::fs::copy(site.path("s"), site.path("copy")).unwrap();
-    assert_eq!(site.ok("backup copy file --json").figures(["keys"]), [0]);
+    std::fs::write(site.path("earlier"), "last night's").unwrap();
+    for command in ["backup copy file", "backup copy earlier --force", "export copy"] {
+        let ran = site.run(command).ends(4, "a cache that was not closed");
+        assert!(ran.ends(4, "`udepot convert \"copy\" --mode store`").output.is_empty());
+    }
+    assert_eq!(site.files(), ["copy", "earlier", "s"]);
+    assert_eq!(site.read("earlier"), b"last night's");
     assert_eq!(site.run("repair copy new --json").ends(8, "").figures(["keys"]), [0]);
+    // The repaired cache is really empty, and can be backed up.
+    assert_eq!(site.ok("backup new empty --json").figures(["keys"]), [0]);
+    site.ok("convert copy --mode store");
+    assert_eq!(site.ok("backup copy file --json").figures(["keys"]), [1]);
 }
 
 #[test]

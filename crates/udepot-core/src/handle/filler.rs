@@ -44,40 +44,48 @@ struct Target {
     file: Option<AtomicWriteFile>,
     /// The lock on what it replaces.
     old: Option<Device>,
+    /// Whether a finished store is at the path, in whatever state.
+    holds_store: bool,
 }
 
 impl Target {
     /// Locks what is at the place, if that may be replaced, and points the place at its stand-in.
     fn prepare(options: &Options, place: &mut Place) -> Result<Self> {
         let path = place.path.clone();
-        let old = match options.drive(place, Opening::Open) {
-            Err(Error::NotFound { .. }) if !udepot_io::is_among_drives(&path) => None,
-            drive => Some(replaceable(drive?, options.replaces)?),
+        let (old, holds_store) = match options.drive(place, Opening::Open) {
+            Err(Error::NotFound { .. }) if !udepot_io::is_among_drives(&path) => (None, false),
+            Err(error) => return Err(error),
+            Ok(drive) => {
+                let holds_store = holds_store(&drive)?;
+                if holds_store && !options.replaces {
+                    return Err(Error::AlreadyExists { path });
+                }
+                (Some(drive.device), holds_store)
+            }
         };
         if old.as_ref().is_some_and(Device::is_raw) {
             place.device.clone_from(&old);
-            return Ok(Self { path, file: None, old });
+            return Ok(Self { path, file: None, old, holds_store });
         }
         // A link keeps pointing at the store.
         let target = if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
         let file = target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
         let file = file.map_err(|cause| Error::io(&path, "create", cause))?;
         place.file = Some(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
-        Ok(Self { path, file: Some(file), old })
+        Ok(Self { path, file: Some(file), old, holds_store })
     }
 }
 
-fn replaceable(drive: Drive, replaces: bool) -> Result<Device> {
+/// Whether `drive` holds a finished store. A file with any other content is an error.
+fn holds_store(drive: &Drive) -> Result<bool> {
     let array = Array::new(vec![drive.clone()]);
     let driver = array.driver()?;
     match driver.block_on(read_superblock(&array, &driver, 0)) {
-        Err(Error::NotAStore { .. }) if drive.device.is_raw() || drive.size()? == 0 => {}
-        Err(error @ (Error::NotAStore { .. } | Error::Io { .. })) => return Err(error),
-        Ok(superblock) if superblock.partial => {}
-        _ if replaces => {}
-        _ => return Err(Error::AlreadyExists { path: drive.path }),
+        Err(Error::NotAStore { .. }) if drive.device.is_raw() || drive.size()? == 0 => Ok(false),
+        Err(error @ (Error::NotAStore { .. } | Error::Io { .. })) => Err(error),
+        Err(_) => Ok(true),
+        Ok(superblock) => Ok(!superblock.partial),
     }
-    Ok(drive.device)
 }
 
 /// A time of the old store, which is the new `store`'s too, as users give it.
@@ -112,6 +120,12 @@ impl Destination {
     /// Whether filling it erases a drive. A file is replaced only once the new store is whole.
     pub(super) fn erases(&self) -> bool {
         self.targets.iter().any(|target| target.file.is_none())
+    }
+
+    /// The first drive whose store would be erased before the new store is whole.
+    pub(super) fn endangered_store(&self) -> Option<&Arc<Path>> {
+        let is_endangered = |target: &&Target| target.file.is_none() && target.holds_store;
+        self.targets.iter().find(is_endangered).map(|target| &target.path)
     }
 
     /// What tells whether content would fit.

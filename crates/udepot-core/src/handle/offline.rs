@@ -50,8 +50,8 @@ fn volume(options: &Options, strictness: Strictness) -> Result<(Volume, Driver, 
     Ok((options.settings(&anchor)?.volume(array, &anchor)?, driver, anchor))
 }
 
-/// The store that a repair reads.
-struct Damaged {
+/// A store whose superblock and seals have been read, and whose keys have not.
+struct Source {
     volume: Volume,
     driver: Driver,
     superblock: Superblock,
@@ -60,9 +60,9 @@ struct Damaged {
     is_stale: bool,
 }
 
-impl Damaged {
-    fn open(options: &Options) -> Result<Self> {
-        let (volume, driver, anchor) = volume(options, Strictness::MakeDo)?;
+impl Source {
+    fn open(options: &Options, strictness: Strictness) -> Result<Self> {
+        let (volume, driver, anchor) = volume(options, strictness)?;
         let settings = for_reading(options).settings(&anchor)?;
         let superblock = anchor.superblock;
         let seal = superblock.seal.merge(driver.block_on(read_seals(&volume, &driver)).0);
@@ -79,7 +79,7 @@ impl Damaged {
         Ok(Self { volume, driver, superblock, origin, is_stale })
     }
 
-    /// This uses up the index.
+    /// Gives `sink` all that can be read. The pass empties the index, so it runs only once.
     fn salvage(self, listener: &mut dyn FnMut(Event), sink: &mut Sink<'_>) -> Result<Summary> {
         let Self { volume, driver, superblock, is_stale, .. } = &self;
         driver.block_on(salvage(volume, driver, (superblock, *is_stale), listener, sink))
@@ -110,6 +110,26 @@ impl Builder {
         driver.block_on(check(&volume, &driver, &anchor.superblock, &mut listener))
     }
 
+    /// Whether the store is a cache that may lack its last writes, as after a power cut. Such a cache
+    /// opens without its keys, so its backup is empty. This call writes nothing, and blocks. It
+    /// ignores [`max_downtime`](Self::max_downtime).
+    ///
+    /// ```
+    /// # use udepot_core::{Mode, Store};
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// Store::builder(&path).mode(Mode::Cache).capacity(32 << 20).create()?.blocking().close()?;
+    /// assert!(!Store::builder(&path).may_lack_writes()?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open) that concern the devices, such as [`Error::Locked`].
+    pub fn may_lack_writes(self) -> Result<bool> {
+        Ok(Source::open(&self.options, Strictness::Refuse)?.is_stale)
+    }
+
     /// Creates this store from all that can be read of the `damaged` one, which is not changed, and
     /// may lack some of its devices.
     /// `listener` hears what was lost, and which values may have come back. Otherwise it is as
@@ -127,12 +147,12 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn repair(self, damaged: Self, mut listener: impl FnMut(Event)) -> Result<Summary> {
-        let mut source = Damaged::open(&damaged.options)?;
+        let mut source = Source::open(&damaged.options, Strictness::MakeDo)?;
         let destination = Destination::prepare(self, source.origin)?;
         if destination.erases() {
             let mut fit = destination.fit()?;
             source.salvage(&mut drop, &mut |fill| fit.take(fill))?;
-            source = Damaged::open(&damaged.options)?;
+            source = Source::open(&damaged.options, Strictness::MakeDo)?;
         }
         let mut filler = destination.begin()?;
         let summary = source.salvage(&mut listener, &mut |fill| filler.take(fill))?;
@@ -145,12 +165,34 @@ impl Builder {
     /// backup was taken.
     ///
     /// The store appears only once all of the backup has been verified and is durable. If that
-    /// fails, a file at the path stays as it was. A drive has been erased by then, so give a
-    /// backup in a file to [`restore_seekable`](Self::restore_seekable). Several files get their names
-    /// one after the other.
+    /// fails, a file at the path stays as it was. Several files get their names one after the other.
+    /// A drive is erased as soon as the backup's first frame has been verified.
     ///
     /// [`Summary::lost`] and [`Summary::gaps`] count what the backup lacks, since its store was damaged.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadBackup`] if the backup is damaged or cut off, and [`Error::Full`] if it does not
+    /// fit. [`Error::InvalidArgument`] for a drive that holds a store, even with
+    /// [`replace`](Self::replace), since a bad backup would leave neither store: use
+    /// [`restore_seekable`](Self::restore_seekable) or [`restore_erasing`](Self::restore_erasing).
     pub fn restore(self, backup: impl Read) -> Result<Summary> {
+        let backup = Backup::open(backup)?;
+        let destination = Destination::prepare(self, backup.origin)?;
+        if let Some(path) = destination.endangered_store() {
+            return Err(Error::invalid(format!(
+                "{path:?} holds a store, and was left as it is, since a backup from a pipe cannot \
+                 be verified before the drive is erased: restore from a file \
+                 (Builder::restore_seekable), or give up that store with --erase-first \
+                 (Builder::restore_erasing)"
+            )));
+        }
+        fill_from(destination, backup)
+    }
+
+    /// As [`restore`](Self::restore), but [`replace`](Self::replace) also allows it to erase a store
+    /// on a drive. That store is lost even if the backup then proves damaged or too large.
+    pub fn restore_erasing(self, backup: impl Read) -> Result<Summary> {
         let backup = Backup::open(backup)?;
         fill_from(Destination::prepare(self, backup.origin)?, backup)
     }
@@ -172,7 +214,8 @@ impl Builder {
     }
 
     /// Allows [`restore`](Self::restore) and [`repair`](Self::repair) to take the place of a store
-    /// that nobody has open. Its shared state and permissions stay. They never overwrite a file that is not a store.
+    /// that nobody has open. The file keeps its owner and permissions. A file that is not a store is
+    /// never overwritten.
     pub fn replace(mut self, allowed: bool) -> Self {
         self.options.replaces = allowed;
         self
@@ -219,6 +262,11 @@ mod tests {
         let restore = |backup: &[u8]| on(&drive).restore_seekable(Cursor::new(backup));
         assert!(matches!(restore(&fitting[..fitting.len() - 10]), Err(Error::BadBackup { .. })));
         assert!(matches!(restore(&too_large), Err(Error::Full { .. })));
+        let cut = &fitting[..fitting.len() - 10];
+        let refusal = on(&drive).restore(cut).unwrap_err();
+        assert!(refusal.to_string().contains("holds a store"), "{refusal}");
+        let refusal = on(&drive).restore_erasing(&fitting[..1000]).unwrap_err();
+        assert!(matches!(refusal, Error::BadBackup { .. }), "{refusal}");
         assert!(matches!(on(&drive).repair(source, drop), Err(Error::Full { .. })));
         let old = on(&drive).open().unwrap().blocking();
         assert_eq!(old.get(key(1)).unwrap().as_deref(), Some(&b"old"[..]));
