@@ -17,6 +17,9 @@ struct Write {
 
 #[derive(Default)]
 pub(crate) struct Catalog {
+    /// Whether a write has replaced an unreadable record. That record may have been one twin's
+    /// alone, so from then on the second twin says nothing of the first.
+    pub(crate) twins_may_differ: bool,
     writes: Vec<Write>,
     by_version: HashMap<Version, WriteId>,
     /// Values that were written in part, and so do not start with their name.

@@ -65,8 +65,9 @@ impl Census {
 
     /// Each of `keys` was as it was found, or absent, at some moment.
     pub(crate) fn claims(&self, keys: &[usize]) -> Vec<Claim> {
-        let sides =
-            keys.iter().flat_map(|&key| (0..self.features.sides(key)).map(move |side| (key, side)));
+        let twins_may_differ = self.catalog.borrow().twins_may_differ;
+        let count = |key| if twins_may_differ { 1 } else { self.features.sides(key) };
+        let sides = keys.iter().flat_map(|&key| (0..count(key)).map(move |side| (key, side)));
         let sight = |place| self.found.get(&place).copied().unwrap_or(Sight::Absent);
         sides.map(|place| (place.0, Step(sight(place), Effect::None), None)).collect()
     }

@@ -146,7 +146,13 @@ impl Client {
             Verb::Get(side) => {
                 let value = store.get(self.features.key_bytes(key, side)).await?;
                 let version = value.as_ref().filter(|_| side == 0).map(Value::version);
-                Ok((key, Step(self.see(key, value.as_ref(), side), Effect::None), version))
+                let sight = self.see(key, value.as_ref(), side);
+                let is_moot = side == 1 && self.catalog.borrow().twins_may_differ;
+                Ok((
+                    key,
+                    Step(if is_moot { Sight::Anything } else { sight }, Effect::None),
+                    version,
+                ))
             }
             Verb::Put { condition, .. } => {
                 let (value, options, step) = self.mint(key, verb);

@@ -192,6 +192,8 @@ impl World {
         let mut is_new = false;
         for (event, count) in take_reached() {
             self.tally.add(event, count);
+            self.catalog.borrow_mut().twins_may_differ |=
+                event == "an unreadable record is replaced";
             self.since_flush.insert(event);
             is_new |= self.since_opening.insert(event);
         }
