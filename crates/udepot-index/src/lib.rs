@@ -33,6 +33,7 @@ mod table;
 
 pub use index::{Cursor, Index, OutOfMemory};
 pub use layout::{Layout, LayoutError};
+pub use memory::prefetch_for_write;
 pub use scan::Scanner;
 
 /// The payloads filed under one fingerprint. There is rarely more than one.

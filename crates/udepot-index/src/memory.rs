@@ -110,6 +110,15 @@ impl Memory {
     }
 }
 
+/// Starts to load a small `value` that is about to be changed, so that the miss overlaps with one
+/// in the index. The value may straddle two cache lines.
+#[inline(always)]
+pub fn prefetch_for_write<T>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    prefetch::<true>(start);
+    prefetch::<true>(start.wrapping_add(size_of::<T>().saturating_sub(1)));
+}
+
 /// Hints that the cache line at `address`, which need not be valid, is about to be used.
 #[inline(always)]
 pub(crate) fn prefetch<const WRITES: bool>(address: *const u8) {

@@ -142,6 +142,16 @@ impl Header {
     /// A header with no optional field and no sequence number yet.
     pub fn new(kind: Kind, value: &[u8]) -> Self {
         Self {
+            value_checksum: checksum(value),
+            value_bytes: value.len() as u32,
+            ..Self::empty(kind)
+        }
+    }
+
+    /// As [`new`](Self::new), for an empty value, whose checksum is zero.
+    #[inline]
+    pub fn empty(kind: Kind) -> Self {
+        Self {
             kind,
             pool: 0,
             sequence: Sequence(0),
@@ -153,8 +163,8 @@ impl Header {
             releases: None,
             marks: Marks::default(),
             is_damaged: false,
-            value_checksum: checksum(value),
-            value_bytes: value.len() as u32,
+            value_checksum: 0,
+            value_bytes: 0,
         }
     }
 
@@ -248,6 +258,14 @@ impl<'a> Record<'a> {
         at: Location,
         into: &mut [u8],
     ) {
+        self.encode_head(salt, generation, at, into);
+        into[self.value_range()].copy_from_slice(value);
+        into[self.bytes()..].fill(0);
+    }
+
+    /// Writes the header and the key at the start of `into`, for a value that is already in place.
+    #[inline]
+    pub fn encode_head(&self, salt: Salt, generation: Sequence, at: Location, into: &mut [u8]) {
         let header = &self.header;
         let mut shape = self.key.len() as u32 | (header.kind as u32) << KEY_LENGTH_BITS;
         shape |= if header.is_damaged { IS_DAMAGED } else { 0 };
@@ -291,8 +309,6 @@ impl<'a> Record<'a> {
         };
         into[..size_of::<Fixed>()].copy_from_slice(fixed.as_bytes());
         salt.bind(Domain::Record, generation, at).stamp(&mut into[..end]);
-        into[self.value_range()].copy_from_slice(value);
-        into[self.bytes()..].fill(0);
     }
 
     /// How many bytes [`decode`](Self::decode) may need, if a record starts at `bytes`.

@@ -169,6 +169,30 @@ impl Geometry {
         (self.payload_bytes() as usize).min(commit::MAX_COMMIT_BYTES) - self.commit_header_bytes()
     }
 
+    /// The most that a commit takes, unless its first record or batch is larger.
+    #[inline]
+    pub fn usual_commit_bytes(&self) -> usize {
+        (2 * self.block_bytes).min(self.payload_bytes()) as usize
+    }
+
+    /// With several devices, about this much of a burst of writes goes to one before the next.
+    #[inline]
+    pub fn stripe_bytes(&self) -> usize {
+        self.to_units(self.block_bytes as usize / 4)
+    }
+
+    /// The longest commit that one group of single writes may make.
+    #[inline]
+    pub fn group_bytes(&self) -> usize {
+        if self.spread.devices > 1 { self.stripe_bytes() } else { self.usual_commit_bytes() }
+    }
+
+    /// The bytes that the segment has left for the records of a commit which starts at `at`.
+    #[inline]
+    pub fn room_for_records(&self, at: Location) -> usize {
+        ((self.segment_bytes - at.offset) as usize).saturating_sub(self.commit_header_bytes())
+    }
+
     /// The width of an [`Address`].
     pub fn address_bits(&self) -> u32 {
         self.max_segments.next_power_of_two().ilog2() + self.offset_bits() + SIZE_CLASS_BITS
