@@ -85,7 +85,8 @@ fn sparse(sandbox: &Sandbox, mount: &Mount) -> Result<String> {
         .args(["--sparse=always", "--preserve"])
         .arg(mount.path("dense"))
         .arg(&data))?;
-    fs::remove_file(mount.path("dense"))?;
+    // The kernel closes a dead process's rings late, so removing the file might free nothing yet.
+    fs::write(mount.path("dense"), [])?;
 
     use_up(&ballast, 6 * MIB)?;
     let (server, mut client) = start(sandbox, &data, &[])?;
