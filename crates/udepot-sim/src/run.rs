@@ -220,6 +220,9 @@ impl Run {
         world.gather_events();
         world.note_discards();
         world.interval.unclosed.push(durability);
+        // If only the other devices got this opening's superblock, the first device looks like an old
+        // copy of itself, and its word that the store was closed no longer counts.
+        world.interval.unclosed.extend((world.devices > 1).then_some(world.interval.durability));
         match error {
             None => {
                 world.tally.add("a crash during recovery", 1);
