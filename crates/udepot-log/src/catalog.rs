@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use crate::catalog_record::{CatalogRecord, PoolSettings};
 use crate::checkpoint::ENTRY_BYTES;
+use crate::delta::PoolDelta;
 use crate::format::take;
-use crate::large::Chunk;
-use crate::record::Record;
-use crate::{CatalogChange, Effect};
+use crate::large::{Chunk, Large};
+use crate::{CatalogChange, Effect, UsageDelta};
 
 /// The pool id of the chunks of large values.
 pub const CHUNK_POOL: u32 = u32::MAX;
@@ -21,30 +21,30 @@ pub const UNKNOWN_POOL: u32 = u32::MAX - 1;
 /// A pool in a checkpoint, without its name and its plugin metadata.
 const ROW_BYTES: usize = 43;
 
-/// A segment notes which pools it holds with one bit for each lane. Pools share a lane only when
-/// there are more of them than this, and the default pool never does.
-const LANES: usize = 64;
+/// A segment's row has a filter of this many bits, which says what pools it may hold. Pools share a
+/// bit only when there are more pools than bits, and the default pool never shares one.
+const FILTER_BITS: usize = 64;
 
 /// A pool, and what it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
-    /// What it is.
+    /// The pool's name, id and limits.
     pub settings: PoolSettings,
-    /// Its keys, expired ones included.
+    /// The number of keys, expired ones included.
     pub keys: u64,
-    /// The footprints of their records, and the lengths of their large values.
+    /// The footprints of the keys' records, and the lengths of their large values.
     pub bytes: u64,
-    /// Whether a key was given an expiry since it was last empty.
+    /// Whether a key was given an expiry since the pool was last empty.
     pub has_expiring: bool,
-    lane: u8,
+    filter_bit: u8,
 }
 
-/// Which segments may hold the keys that a note has cleared.
+/// Which segments may hold the keys that a catalog record has cleared.
 #[derive(Clone, Copy, Debug)]
 pub struct Cleared {
-    /// Their bit in [`SegmentUsage::pools`](crate::SegmentUsage::pools).
+    /// The pool's bit in [`SegmentUsage::pools`](crate::SegmentUsage::pools).
     pub bit: u64,
-    /// Whether that stands for no other pool.
+    /// Whether the bit stands for no other pool.
     pub is_alone: bool,
 }
 
@@ -55,8 +55,9 @@ pub struct Catalog {
     ids: BTreeMap<Arc<str>, u32>,
     deadlines: BTreeSet<(u64, u32)>,
     next_id: u32,
-    /// How many pools each lane has, and how many keys they all have.
-    lanes: [u32; LANES],
+    /// How many pools have each bit of the filter.
+    pools_per_bit: [u32; FILTER_BITS],
+    /// The keys of all pools.
     keys: u64,
     /// How many of a checkpoint's entries the pools are worth.
     pool_entries: u64,
@@ -76,8 +77,18 @@ impl Default for Catalog {
 impl Catalog {
     fn blank(next_id: u32) -> Self {
         let (pools, ids, deadlines, orphaned) = Default::default();
-        let (lanes, keys, pool_entries, metadata_bytes) = ([0; LANES], 0, 0, 0);
-        Self { pools, ids, deadlines, next_id, lanes, keys, pool_entries, metadata_bytes, orphaned }
+        let (pools_per_bit, keys, pool_entries, metadata_bytes) = ([0; FILTER_BITS], 0, 0, 0);
+        Self {
+            pools,
+            ids,
+            deadlines,
+            next_id,
+            pools_per_bit,
+            keys,
+            pool_entries,
+            metadata_bytes,
+            orphaned,
+        }
     }
 
     /// The same pools, with no key and no chunk.
@@ -98,7 +109,7 @@ impl Catalog {
     /// The bits that a record with this id sets in its segment's [`pools`](crate::SegmentUsage::pools).
     #[inline]
     pub fn bits(&self, id: u32) -> u64 {
-        if id == UNKNOWN_POOL { !0 } else { self.pool(id).map_or(0, |pool| 1 << pool.lane) }
+        if id == UNKNOWN_POOL { !0 } else { self.pool(id).map_or(0, |pool| 1 << pool.filter_bit) }
     }
 
     /// The keys of all pools.
@@ -127,12 +138,12 @@ impl Catalog {
         self.deadlines.first().map(|(_, id)| &self.pools[id].settings)
     }
 
-    /// The values without a head, and how many chunks each has.
+    /// The large values that no head holds, and how many chunks each has.
     pub fn orphaned(&self) -> &BTreeMap<NonZeroU64, u32> {
         &self.orphaned
     }
 
-    /// How many entries would take as much of a checkpoint as this does, beyond an empty one.
+    /// The catalog's size in a checkpoint, beyond that of an empty catalog, counted in index entries.
     #[inline]
     pub fn entries(&self) -> u64 {
         self.pool_entries + self.orphaned.len() as u64
@@ -144,17 +155,37 @@ impl Catalog {
         (row_bytes + plugin_metadata.len()).div_ceil(ENTRY_BYTES) as u64
     }
 
-    /// By how many a key's record would raise the [`entries`](Self::entries).
-    #[inline]
-    pub fn entries_added_by(&self, record: &Record<'_>) -> i64 {
+    /// The change in [`entries`](Self::entries) that `delta` would make. A pool that shrinks counts
+    /// as no change.
+    pub fn entries_added_by(&self, delta: &UsageDelta) -> i64 {
         let is_orphaned = |id| i64::from(self.orphaned.contains_key(&id));
-        match CatalogChange::of(record) {
-            Some(CatalogChange::Grows(chunk)) => 1 - is_orphaned(chunk.id),
-            Some(CatalogChange::Holds { large, releases }) => {
+        let added = |change: &CatalogChange| match change {
+            CatalogChange::Grows(chunk) => 1 - is_orphaned(chunk.id),
+            CatalogChange::Holds { large, releases } => {
                 i64::from(releases.is_some()) - large.map_or(0, |large| is_orphaned(large.id))
             }
-            _ => 0,
-        }
+            CatalogChange::Record(CatalogRecord::Pool(new)) => {
+                let old = self.named(&new.name).map_or(0, |old| Self::entries_for(&old.settings));
+                Self::entries_for(new).saturating_sub(old) as i64
+            }
+            CatalogChange::Record(_) => 0,
+        };
+        delta.catalog_changes().map(added).sum()
+    }
+
+    /// The change in the [`bytes`](Pool::bytes) of the pool `id` that `delta` would make.
+    pub fn bytes_added_by(&self, delta: &UsageDelta, id: u32) -> i64 {
+        let records = delta.pools.iter().filter(|pool| pool.id == id).map(|pool| pool.bytes);
+        let changes = delta.catalog_changes.iter().filter(|(pool, _)| *pool == id);
+        records.chain(changes.map(|(_, change)| self.chunk_bytes_added_by(change))).sum()
+    }
+
+    /// A pool counts a large value's length from when a head adopts the chunks.
+    fn chunk_bytes_added_by(&self, change: &CatalogChange) -> i64 {
+        let CatalogChange::Holds { large, releases } = *change else { return 0 };
+        let adopted = large.filter(|large| self.orphaned.contains_key(&large.id));
+        let [gained, lost] = [adopted, releases].map(|one| one.map_or(0, Large::bytes) as i64);
+        gained - lost
     }
 
     /// The length of all pools' plugin metadata.
@@ -162,37 +193,50 @@ impl Catalog {
         self.metadata_bytes
     }
 
-    /// Takes in an effect. Says so if that has cleared any keys.
+    /// Applies one effect. If that clears a pool with keys, says where those may lie.
     #[inline]
     pub fn apply(&mut self, effect: &Effect) -> Option<Cleared> {
-        let (mut gained, mut lost) = (0, 0);
-        match effect.catalog_change.as_deref() {
-            None => {}
-            Some(CatalogChange::Record(catalog_record)) => {
-                return self.apply_record(catalog_record);
-            }
-            Some(CatalogChange::Grows(chunk)) => {
+        let mut delta = PoolDelta { id: effect.pool, ..PoolDelta::default() };
+        delta.add(effect);
+        self.change_pool(&delta);
+        self.apply_change(effect.pool, effect.catalog_change.as_deref()?)
+    }
+
+    /// Applies a group of effects. Tells `on_clear` of each pool with keys that it clears.
+    pub fn apply_delta(&mut self, delta: &UsageDelta, mut on_clear: impl FnMut(Cleared)) {
+        delta.pools.iter().for_each(|pool| self.change_pool(pool));
+        for (pool, change) in &delta.catalog_changes {
+            self.apply_change(*pool, change).map(&mut on_clear);
+        }
+    }
+
+    /// The counts saturate because the pool and the size of an unreadable record are unknown.
+    #[inline]
+    fn change_pool(&mut self, delta: &PoolDelta) {
+        let Some(pool) = self.pools.get_mut(&delta.id) else { return };
+        let keys = pool.keys.saturating_add_signed(delta.keys);
+        self.keys = self.keys.wrapping_sub(pool.keys).wrapping_add(keys);
+        (pool.keys, pool.bytes) = (keys, pool.bytes.saturating_add_signed(delta.bytes));
+        pool.has_expiring = keys > 0 && (pool.has_expiring || delta.has_expiring);
+    }
+
+    fn apply_change(&mut self, pool: u32, change: &CatalogChange) -> Option<Cleared> {
+        let bytes = self.chunk_bytes_added_by(change);
+        self.change_pool(&PoolDelta { id: pool, bytes, ..PoolDelta::default() });
+        match change {
+            CatalogChange::Record(record) => return self.apply_record(record),
+            CatalogChange::Grows(chunk) => {
                 self.orphaned.insert(chunk.id, chunk.number.saturating_add(1));
             }
-            Some(&CatalogChange::Holds { large, releases }) => {
-                let adopted = large.filter(|large| self.orphaned.remove(&large.id).is_some());
+            CatalogChange::Holds { large, releases } => {
+                large.inspect(|large| _ = self.orphaned.remove(&large.id));
                 self.orphaned.extend(releases.map(|old| (old.id, old.chunks())));
-                [gained, lost] = [adopted, releases].map(|one| one.map_or(0, |one| one.bytes()));
             }
         }
-        let pool = self.pools.get_mut(&effect.pool)?;
-        gained += effect.adds.map_or(0, |new| u64::from(new.footprint));
-        lost += effect.removes.map_or(0, |old| u64::from(old.footprint));
-        pool.bytes = (pool.bytes + gained).saturating_sub(lost);
-        self.keys = self.keys.wrapping_sub(pool.keys);
-        pool.keys += u64::from(effect.adds.is_some());
-        pool.keys = pool.keys.saturating_sub(effect.removes.is_some().into());
-        self.keys = self.keys.wrapping_add(pool.keys);
-        pool.has_expiring = pool.keys > 0 && (pool.has_expiring || effect.expiry_ms != 0);
         None
     }
 
-    /// As [`apply`](Self::apply), for a note.
+    /// As [`apply`](Self::apply), for a catalog record.
     pub fn apply_record(&mut self, catalog_record: &CatalogRecord) -> Option<Cleared> {
         let old = match catalog_record {
             CatalogRecord::Trimmed(Chunk { id, number: 0 }) => {
@@ -204,25 +248,37 @@ impl Catalog {
             CatalogRecord::Dropped(name) => self.remove(name),
             CatalogRecord::Pool(settings) => {
                 let mut old = self.remove(&settings.name);
-                let emptiest =
-                    || (1..LANES).min_by_key(|&lane| self.lanes[lane]).expect("there are some");
-                let lane = match &old {
-                    Some(old) => old.lane,
+                let emptiest = || {
+                    (1..FILTER_BITS)
+                        .min_by_key(|&filter_bit| self.pools_per_bit[filter_bit])
+                        .expect("there are some")
+                };
+                let filter_bit = match &old {
+                    Some(old) => old.filter_bit,
                     None if settings.name.is_empty() => 0,
                     None => emptiest() as u8,
                 };
                 let kept = old.take_if(|old| old.settings.id == settings.id);
                 let (keys, bytes, has_expiring) =
                     kept.map(|old| (old.keys, old.bytes, old.has_expiring)).unwrap_or_default();
-                self.insert(Pool { settings: settings.clone(), keys, bytes, has_expiring, lane });
+                self.insert(Pool {
+                    settings: settings.clone(),
+                    keys,
+                    bytes,
+                    has_expiring,
+                    filter_bit,
+                });
                 old
             }
         };
-        let (lane, itself) = (
-            old.filter(|old| old.keys > 0)?.lane,
+        let (filter_bit, itself) = (
+            old.filter(|old| old.keys > 0)?.filter_bit,
             matches!(catalog_record, CatalogRecord::Pool(_)),
         );
-        Some(Cleared { bit: 1 << lane, is_alone: self.lanes[usize::from(lane)] == itself.into() })
+        Some(Cleared {
+            bit: 1 << filter_bit,
+            is_alone: self.pools_per_bit[usize::from(filter_bit)] == itself.into(),
+        })
     }
 
     fn insert(&mut self, pool: Pool) {
@@ -236,7 +292,7 @@ impl Catalog {
         self.next_id = self.next_id.max(id + 1);
         self.pool_entries += Self::entries_for(&pool.settings);
         self.metadata_bytes += pool.settings.plugin_metadata.len();
-        self.lanes[usize::from(pool.lane)] += 1;
+        self.pools_per_bit[usize::from(pool.filter_bit)] += 1;
         self.keys = self.keys.wrapping_add(pool.keys);
         self.pools.insert(id, pool);
     }
@@ -246,25 +302,25 @@ impl Catalog {
         self.deadlines.remove(&(pool.settings.clear_at_ms, pool.settings.id));
         self.pool_entries -= Self::entries_for(&pool.settings);
         self.metadata_bytes -= pool.settings.plugin_metadata.len();
-        self.lanes[usize::from(pool.lane)] -= 1;
+        self.pools_per_bit[usize::from(pool.filter_bit)] -= 1;
         self.keys = self.keys.wrapping_sub(pool.keys);
         Some(pool)
     }
 
-    /// Its bytes in a checkpoint.
+    /// The catalog's bytes in a checkpoint.
     pub fn encode(&self) -> Vec<u8> {
         let counts = [self.next_id, self.pools.len() as u32, self.orphaned.len() as u32];
         let mut bytes = counts.map(u32::to_le_bytes).concat();
         for pool in self.pools.values() {
             pool.settings.encode(&mut bytes);
             bytes.extend([pool.keys, pool.bytes].map(u64::to_le_bytes).concat());
-            bytes.extend([pool.has_expiring.into(), pool.lane]);
+            bytes.extend([pool.has_expiring.into(), pool.filter_bit]);
         }
         bytes.extend(self.orphaned.iter().flat_map(|(&id, &number)| Chunk { id, number }.key()));
         bytes
     }
 
-    /// Reads it from a checkpoint.
+    /// Reads a catalog from a checkpoint.
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let bytes = &mut bytes;
         let [next_id, pools, orphaned] =
@@ -274,14 +330,14 @@ impl Catalog {
             let settings = PoolSettings::decode(bytes)?;
             let [keys, held] = [take(bytes)?, take(bytes)?].map(u64::from_le_bytes);
             catalog.remove(&settings.name);
-            let [has_expiring, lane] =
-                take(bytes).filter(|&[_, lane]| usize::from(lane) < LANES)?;
+            let [has_expiring, filter_bit] =
+                take(bytes).filter(|&[_, filter_bit]| usize::from(filter_bit) < FILTER_BITS)?;
             catalog.insert(Pool {
                 settings,
                 keys,
                 bytes: held,
                 has_expiring: has_expiring != 0,
-                lane,
+                filter_bit,
             });
         }
         for _ in 0..orphaned {

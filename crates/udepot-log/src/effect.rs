@@ -1,4 +1,4 @@
-//! What a record does: the same when it is decided, when it lands and when it is replayed.
+//! What a record changes. A running store and replay work that out by the same code.
 
 use crate::catalog_record::CatalogRecord;
 use crate::large::{Chunk, Large};
@@ -8,33 +8,33 @@ use crate::{CHUNK_POOL, Geometry, Location, UNKNOWN_POOL};
 /// One change to the index, the usage table and the catalog.
 #[derive(Clone, Debug, Default)]
 pub struct Effect {
-    /// What the entry is filed under.
+    /// The fingerprint of the index's entry.
     pub fingerprint: u64,
-    /// The id of its pool.
+    /// The id of the key's pool.
     pub pool: u32,
-    /// The record that it led to.
+    /// The record that the entry led to.
     pub removes: Option<RecordRef>,
-    /// The record that it leads to.
+    /// The record that the entry leads to from now on.
     pub adds: Option<RecordRef>,
-    /// When that expires. Zero is never.
+    /// When the new record expires. Zero is never.
     pub expiry_ms: u64,
-    /// What else changes.
+    /// What changes in the catalog, beside the pool's counts.
     pub catalog_change: Option<Box<CatalogChange>>,
 }
 
-/// What few records do.
+/// A change to the catalog's pools or to its orphaned chunks. Few records make one.
 #[derive(Clone, Debug)]
 pub enum CatalogChange {
     /// A value that has no head yet gains this chunk.
     Grows(Chunk),
     /// The key has one set of chunks, and lets go of another.
     Holds {
-        /// Those that it has.
+        /// The chunks that the key has.
         large: Option<Large>,
-        /// Those that it had.
+        /// The chunks that the key had, which are now orphaned.
         releases: Option<Large>,
     },
-    /// The catalog changes.
+    /// A catalog record is applied.
     Record(CatalogRecord),
 }
 
@@ -67,7 +67,7 @@ impl Effect {
         }
     }
 
-    /// Its note, if it is one.
+    /// The catalog record that has this effect, if any.
     pub fn catalog_record(&self) -> Option<&CatalogRecord> {
         if let CatalogChange::Record(catalog_record) = self.catalog_change.as_deref()? {
             Some(catalog_record)

@@ -1,38 +1,41 @@
-//! What each segment holds, as of the last commit that landed.
+//! The segment usage table: what each segment holds, as of the last commit that was applied.
 //!
-//! A running store and recovery both bring it up to date by the same calls, in the log's order,
-//! so a checkpoint's copy and a replay of the rest give exactly what the store had.
+//! A running store and recovery both update the table in the log's order. So a checkpoint's copy of
+//! the table, and a replay of the later commits, give what the store had.
 
 use crate::checkpoint::{ENTRY_BYTES, Summary};
 use crate::commit::Commit;
-use crate::record::RecordRef;
-use crate::{Catalog, Cleared, Effect, Geometry, Location, SegmentId, SegmentTable, Sequence};
+use crate::delta::{Added, earlier_expiry};
+use crate::{
+    Catalog, Cleared, Effect, Geometry, Location, SegmentId, SegmentTable, Sequence, UsageDelta,
+};
 
 /// One segment's row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SegmentUsage {
-    /// The number of its first commit. Zero if it never had one.
+    /// The number of the segment's first commit. Zero if it never had a commit.
     pub generation: Sequence,
-    /// The last number in it. While that is above the checkpoint's cut, replay needs the segment.
+    /// The last number in the segment. While that number is above the checkpoint's cut, replay needs the segment.
     pub last_commit: Sequence,
-    /// How many segments were opened before it. Sequence numbers jump at a restart, so age is
-    /// measured in this.
+    /// How many segments were opened before this one. Age is measured by the ordinal, because
+    /// sequence numbers jump at a restart.
     pub ordinal: u64,
     /// No live record expires before this. Zero if none expires.
     pub earliest_expiry_ms: u64,
     /// No live record that expires does so after this.
     pub latest_expiry_ms: u64,
-    /// The [`Catalog::bits`] of its records, but for cleared ones.
+    /// The [`Catalog::bits`] of the records' pools, without those of cleared records.
     pub pools: u64,
-    /// The last clear that may have left records in it, if it was not swept since. Otherwise zero.
+    /// The last clear that may have left records in the segment. Zero once they have been swept.
     pub cleared: Sequence,
-    /// What its live records count against the capacity.
+    /// What the live records count against the capacity.
     pub live_bytes: u32,
-    /// How many live records it has.
+    /// The number of live records.
     pub records: u32,
-    /// How often it was taken, for the log or a checkpoint.
+    /// How often the segment was taken, for the log or a checkpoint.
     pub wear: u32,
-    /// Whether it is a zone that holds writes which a crash took, and which cannot be overwritten.
+    /// Whether the segment is a zone with writes that never counted, because of a crash. A zone
+    /// cannot be overwritten, so they stay.
     pub is_scarred: bool,
 }
 
@@ -41,7 +44,7 @@ pub struct SegmentUsage {
 pub struct Usage {
     /// Entries in the index.
     pub keys: u64,
-    /// The charge of their records.
+    /// What the entries' records count against the capacity.
     pub live_bytes: u64,
     /// The [`Catalog::entries`].
     pub catalog: u64,
@@ -53,7 +56,7 @@ impl Usage {
         self.keys + self.catalog
     }
 
-    /// The charge, and two checkpoints.
+    /// The live bytes, and room for two checkpoints.
     pub fn bytes(self) -> u64 {
         self.live_bytes + self.entries() * 2 * ENTRY_BYTES as u64
     }
@@ -145,7 +148,7 @@ impl UsageTable {
         &self.cursors
     }
 
-    /// The same, of the lanes that have a segment.
+    /// The [`cursors`](Self::cursors) of the lanes that have an open segment.
     pub fn open_ends(&self) -> impl Iterator<Item = Location> {
         self.cursors.iter().flatten().copied()
     }
@@ -168,7 +171,7 @@ impl UsageTable {
         self.geometry.spread.retired += 1;
     }
 
-    /// The last number that has landed.
+    /// The last number that was applied.
     pub fn last(&self) -> Sequence {
         self.last
     }
@@ -189,7 +192,7 @@ impl UsageTable {
         open.map_or(self.geometry.segment_bytes, |cursor| cursor.offset)
     }
 
-    /// Notes the next commit of the chain. Its records follow through `apply`.
+    /// Moves on to the next commit of the chain, whose effects are then applied.
     pub fn begin(&mut self, commit: &Commit) {
         let row = &mut self.segments[commit.at.segment];
         if commit.opens_segment() {
@@ -207,46 +210,54 @@ impl UsageTable {
         self.last = commit.last;
     }
 
-    /// Notes an effect of the commit that was begun last.
+    /// Applies an effect of the commit that was begun last.
     #[inline]
     pub fn apply(&mut self, effect: &Effect) {
-        effect.adds.inspect(|&new| self.add(new, effect));
-        effect.removes.inspect(|&old| self.remove(old));
-        if let Some(Cleared { bit, is_alone }) = self.catalog.apply(effect) {
-            for row in self.segments.used_mut().filter(|row| row.pools & bit != 0) {
-                row.cleared = self.last;
-                row.pools &= if is_alone { !bit } else { !0 };
-            }
+        if let Some((new, added)) = effect.adds.zip(Added::by(effect, &self.geometry)) {
+            let segment = self.geometry.location(new.address).segment;
+            self.add(segment, added, self.catalog.bits(effect.pool));
+        }
+        if let Some(old) = effect.removes {
+            let segment = self.geometry.location(old.address).segment;
+            self.remove(segment, self.geometry.live_bytes(old.footprint) as u32);
+        }
+        if let Some(cleared) = self.catalog.apply(effect) {
+            mark_cleared(&mut self.segments, cleared, self.last);
         }
         self.usage.catalog = self.catalog.entries();
     }
 
-    fn add(&mut self, record: RecordRef, &Effect { pool, expiry_ms, .. }: &Effect) {
-        let live_bytes = self.geometry.live_bytes(record.footprint);
-        let row = &mut self.segments[self.geometry.location(record.address).segment];
-        row.pools |= self.catalog.bits(pool);
-        row.records += 1;
-        row.live_bytes += live_bytes as u32;
-        if expiry_ms != 0 {
-            if row.earliest_expiry_ms == 0 || expiry_ms < row.earliest_expiry_ms {
-                row.earliest_expiry_ms = expiry_ms;
-            }
-            row.latest_expiry_ms = row.latest_expiry_ms.max(expiry_ms);
-        }
-        self.usage.keys += 1;
-        self.usage.live_bytes += live_bytes;
+    /// Applies a group of effects of the commit that was begun last, which lies in `segment`.
+    pub fn apply_delta(&mut self, segment: SegmentId, delta: &UsageDelta) {
+        let pools = delta.written_pools().fold(0, |bits, id| bits | self.catalog.bits(id));
+        self.add(segment, delta.added, pools);
+        delta.removed.iter().for_each(|&(segment, live_bytes)| self.remove(segment, live_bytes));
+        self.catalog
+            .apply_delta(delta, |cleared| mark_cleared(&mut self.segments, cleared, self.last));
+        self.usage.catalog = self.catalog.entries();
     }
 
-    /// The charge of a record of unknown size goes with the segment's last.
-    fn remove(&mut self, record: RecordRef) {
-        let own = self.geometry.live_bytes(record.footprint);
-        let row = &mut self.segments[self.geometry.location(record.address).segment];
+    #[inline]
+    fn add(&mut self, segment: SegmentId, added: Added, pools: u64) {
+        let row = &mut self.segments[segment];
+        row.pools |= pools;
+        row.records += added.records;
+        row.live_bytes += added.live_bytes;
+        row.earliest_expiry_ms = earlier_expiry(row.earliest_expiry_ms, added.earliest_expiry_ms);
+        row.latest_expiry_ms = row.latest_expiry_ms.max(added.latest_expiry_ms);
+        self.usage.keys += u64::from(added.records);
+        self.usage.live_bytes += u64::from(added.live_bytes);
+    }
+
+    /// The size of an unreadable record is unknown, so its bytes go with the segment's last record.
+    #[inline]
+    fn remove(&mut self, segment: SegmentId, live_bytes: u32) {
+        let row = &mut self.segments[segment];
         row.records -= 1;
-        let live_bytes =
-            if row.records == 0 { row.live_bytes } else { row.live_bytes.min(own as u32) };
-        row.live_bytes -= live_bytes;
+        let freed = if row.records == 0 { row.live_bytes } else { row.live_bytes.min(live_bytes) };
+        row.live_bytes -= freed;
         self.usage.keys -= 1;
-        self.usage.live_bytes -= u64::from(live_bytes);
+        self.usage.live_bytes -= u64::from(freed);
     }
 
     /// Records a sweep of all that the segment held when its row was `before`, and what that found
@@ -259,5 +270,14 @@ impl UsageTable {
         if row.cleared == before.cleared {
             row.cleared = Sequence(0);
         }
+    }
+}
+
+/// Has the cleaner sweep the segments that may hold keys of a pool which was cleared at `sequence`.
+fn mark_cleared(segments: &mut SegmentTable<SegmentUsage>, cleared: Cleared, sequence: Sequence) {
+    let Cleared { bit, is_alone } = cleared;
+    for row in segments.used_mut().filter(|row| row.pools & bit != 0) {
+        row.cleared = sequence;
+        row.pools &= if is_alone { !bit } else { !0 };
     }
 }

@@ -294,7 +294,9 @@ impl Log {
         if let Knowledge::Known(Some(old)) = &self.flights[flight].knowledge {
             demand.growth -= i64::from(old.place.footprint) + length(old.header.large);
         }
-        demand.loosened += self.catalog.entries_added_by(record);
+        let mut delta = udepot_log::UsageDelta::default();
+        delta.push(&udepot_log::Effect::of(record, 0, geometry, Default::default()), geometry);
+        demand.loosened += self.catalog.entries_added_by(&delta);
         if adds.is_some() {
             demand.priority = SpacePriority::Put;
         }
