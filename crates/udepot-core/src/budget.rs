@@ -18,6 +18,9 @@ pub(crate) const MAX_BACKLOG_BYTES: u64 = 32 << 20;
 const MIN_BACKLOG_BYTES: u64 = 2 << 20;
 const MAX_QUEUE_BYTES: u64 = 1 << 30;
 const MIN_QUEUE_BYTES: u64 = 4 << 20;
+/// A few times the writes that a core has in flight, so that two cores seldom use a shard at once.
+const CLAIM_SHARDS_PER_CORE: usize = 512;
+const MAX_CLAIM_SHARDS: usize = 8192;
 /// The memory for the buffers of the cleaner and a checkpoint, or of recovery.
 const MAINTENANCE_BYTES: u64 = 6 << 20;
 /// The memory for each device after the first: a pass of the cleaner, or replay's buffers for two
@@ -75,6 +78,8 @@ pub(crate) struct Budget {
     pub(crate) backlog_bytes: u64,
     /// The most memory that queued, undecided writes may hold.
     pub(crate) queue_bytes: u64,
+    /// The shards of the table of claimed keys.
+    pub(crate) claim_shards: usize,
     pub(crate) cache_bytes: u64,
     pub(crate) scan_bytes: u64,
     /// The memory for a cache's marks of which keys were read.
@@ -125,6 +130,7 @@ impl Budget {
             queue_bytes: allowance.queue_bytes.unwrap_or(queue_bytes),
             mark_bytes: mark_bytes_for(geometry.segment_count),
             cache_bytes: allowance.cache_bytes,
+            claim_shards: (CLAIM_SHARDS_PER_CORE * udepot_io::usable_cores()).min(MAX_CLAIM_SHARDS),
             scan_bytes,
             max_pools: max_pools as usize,
             index_bytes,

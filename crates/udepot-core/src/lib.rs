@@ -36,6 +36,7 @@ mod log;
 mod maintain;
 #[cfg(feature = "measurement")]
 pub mod measurement;
+mod pending;
 mod recover;
 #[cfg(feature = "simulation")]
 pub mod simulation;
@@ -44,6 +45,7 @@ mod sync;
 mod trace;
 mod value;
 mod volume;
+mod write;
 
 pub use backup::verify_backup;
 pub use error::{Error, Interruption, Part, Result, Shortage};

@@ -26,7 +26,8 @@ use crate::maintain::{FileWatch, maintain};
 use crate::recover::{
     Anchor, Discovery, NewDevice, Settings, Strictness, choose_mode, join, recover,
 };
-use crate::volume::{Array, Drive, TimeSource};
+use crate::volume::{Array, Drive, Stage, TimeSource};
+use crate::write::WriteQueue;
 use crate::{Durability, Error, Event, LocalDriver, LocalStore, Mode, Result, Summary};
 
 /// All that a real store derives or fixes.
@@ -93,6 +94,8 @@ impl Setup {
         };
         let mut budget = Budget::new(allowance, superblock.geometry, layout);
         budget.backlog_bytes = self.backlog_bytes;
+        // So few that they overflow.
+        budget.claim_shards = 4;
         self.max_keys.inspect(|&keys| budget.max_keys = keys);
         self.chunking.inspect(|&sizes| (budget.record_bytes, budget.chunk_bytes) = sizes);
         Ok(Settings {
@@ -110,9 +113,9 @@ impl Setup {
     }
 }
 
-/// An open store.
+/// An open store, with the queue that its `Store` handles would share.
 #[derive(Clone)]
-pub struct Simulated(Arc<Engine>);
+pub struct Simulated(Arc<Engine>, Arc<WriteQueue>);
 
 fn attach_to(devices: Vec<Device>) -> Result<(Arc<Array>, Driver)> {
     let drive = |(number, device)| Drive {
@@ -174,7 +177,7 @@ pub async fn open(
         Ok(())
     };
     Ok((
-        Simulated(engine.clone()),
+        Simulated(engine.clone(), engine.writes().new_queue()),
         drive(driver.clone(), maintain(engine, driver, (anchor, FileWatch::default()), in_place)),
     ))
 }
@@ -217,14 +220,22 @@ async fn drive<T>(driver: Driver, future: impl Future<Output = T>) -> T {
 }
 
 impl Simulated {
-    /// A further worker: a handle with a driver of its own.
+    /// A further worker: a handle with a driver and a write queue of its own.
     pub fn attach(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(&self.0, None, self.0.default_pool(), |_| Ok(Reactor::None))
+        attach(&self.0, None, (self.0.default_pool(), self.0.writes().new_queue()), |_| {
+            Ok(Reactor::None)
+        })
+    }
+
+    /// A further worker that shares its write queue with others, as those of a `Store` do. Its driver
+    /// must always be polled.
+    pub fn attach_shared(&self) -> Result<(LocalStore, LocalDriver)> {
+        attach(&self.0, None, (self.0.default_pool(), self.1.clone()), |_| Ok(Reactor::None))
     }
 
     /// What a real store does every 50 ms.
     pub fn tick(&self) {
-        self.0.tick();
+        self.0.writes().tick();
     }
 
     /// Has the maintenance task close the store.
@@ -237,19 +248,28 @@ impl Simulated {
         self.0.volume.clock.now().store_ms
     }
 
-    /// The segment that users' writes last landed in.
+    /// The segment that users' writes were last applied in.
     pub fn open_segment(&self) -> Option<SegmentId> {
-        self.0.with_log(|log| log.usage_table.cursors()[Stream::Hot as usize].map(|at| at.segment))
+        self.0
+            .log()
+            .with(|log| log.usage_table().cursors()[Stream::Hot as usize].map(|at| at.segment))
     }
 
     /// The store's time at which the pool is to be cleared, even if that has passed. Zero is never.
     pub fn deadline_ms(&self, pool: &str) -> u64 {
-        self.0.with_log(|log| log.catalog.named(pool).map_or(0, |pool| pool.settings.clear_at_ms))
+        self.0.log().with(|log| {
+            log.catalog(Stage::Decided).named(pool).map_or(0, |pool| pool.settings.clear_at_ms)
+        })
     }
 
     /// How many entries the index has, by all that was decided.
     pub fn index_entries(&self) -> u64 {
-        self.0.with_log(|log| log.usage().keys)
+        self.0.log().with(|log| log.usage().keys)
+    }
+
+    /// How many keys have a write in flight, or a read for one.
+    pub fn claimed_keys(&self) -> usize {
+        self.0.writes().claims().len()
     }
 
     /// How many tables the index has.
@@ -257,10 +277,14 @@ impl Simulated {
         self.0.volume.index.table_count()
     }
 
-    /// Panics unless the index and the usage table agree on how many records each segment has.
+    /// Panics unless the index and the usage table agree on how many records each segment has. They
+    /// may differ while a commit is being applied, and nothing is checked then.
     pub fn audit(&self) {
+        if self.0.log().peek(|log| log.is_applying()) {
+            return;
+        }
         let volume = &self.0.volume;
-        let mut records = vec![0; self.0.with_log(|log| log.usage_table.segments().len())];
+        let mut records = vec![0; self.0.log().with(|log| log.usage_table().segments().len())];
         let mut cursor = Some(Cursor::default());
         while let Some(table) = cursor {
             cursor = volume.index.visit(table, |_, address| {
@@ -269,8 +293,9 @@ impl Simulated {
         }
         let usage_table: Vec<u32> = self
             .0
-            .with_log(|log| log.usage_table.segments().iter().map(|row| row.records).collect());
-        assert_eq!(records, usage_table, "the index and the ledger disagree");
+            .log()
+            .with(|log| log.usage_table().segments().iter().map(|row| row.records).collect());
+        assert_eq!(records, usage_table, "the index and the usage table disagree");
     }
 }
 
@@ -282,4 +307,16 @@ pub fn take_reached() -> BTreeMap<&'static str, u64> {
 /// The keys that this thread has set out to evict since the last call. `None` is an unreadable one.
 pub fn take_evicted() -> Vec<Option<Vec<u8>>> {
     crate::trace::EVICTED.take()
+}
+
+/// Has this thread's tasks stop between the steps of a write that no lock joins, as if another
+/// thread had got in between. Each bit, from the lowest, is for one such place that is reached.
+pub fn preempt(places: u64) {
+    crate::trace::PREEMPTIONS.set(places);
+}
+
+/// Whether a task of this thread has stopped in such a place. A real thread would go on, so the
+/// task must be polled again even if nobody waits for it.
+pub fn is_preempted() -> bool {
+    crate::trace::PREEMPTED.with(std::rc::Rc::strong_count) > 1
 }

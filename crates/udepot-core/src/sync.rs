@@ -1,6 +1,12 @@
 //! The synchronisation primitives, which `--cfg shuttle` swaps for ones that a model checker drives.
 
 #[cfg(shuttle)]
-pub(crate) use {shuttle::sync::atomic, shuttle_parking_lot::Mutex};
+pub(crate) use {
+    shuttle::sync::atomic,
+    shuttle_parking_lot::{Mutex, RwLock},
+};
 #[cfg(not(shuttle))]
-pub(crate) use {std::sync::atomic, udepot_types::sync::Mutex};
+pub(crate) use {
+    std::sync::atomic,
+    udepot_types::sync::{Mutex, RwLock},
+};

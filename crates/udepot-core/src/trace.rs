@@ -1,4 +1,7 @@
-//! Notes of rare paths, by which the simulation shows that it reaches them.
+//! Hooks for the simulation and the benchmark. In other builds they compile to nothing.
+
+#[cfg(feature = "measurement")]
+pub(crate) use crate::measurement::{LockTimer, count_recopied};
 
 #[cfg(feature = "simulation")]
 thread_local! {
@@ -6,6 +9,10 @@ thread_local! {
         const { std::cell::RefCell::new(std::collections::BTreeMap::new()) };
     pub(crate) static EVICTED: std::cell::RefCell<Vec<Option<Vec<u8>>>> =
         const { std::cell::RefCell::new(Vec::new()) };
+    /// One bit for each of the next preemption points, which says whether a task stops there.
+    pub(crate) static PREEMPTIONS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+    /// Each task that has stopped at such a point holds a clone.
+    pub(crate) static PREEMPTED: std::rc::Rc<()> = std::rc::Rc::default();
 }
 
 /// Counts `event` if it `happened`. Outside the simulation nothing is evaluated.
@@ -27,3 +34,27 @@ pub(crate) fn evicting(key: Option<&[u8]>) {
     #[cfg(not(feature = "simulation"))]
     let _ = key;
 }
+
+/// A place between two steps that no lock joins, so that another thread can get in between. The
+/// simulation, which has one thread, may run other tasks here.
+#[inline(always)]
+pub(crate) async fn preemption_point() {
+    #[cfg(feature = "simulation")]
+    if PREEMPTIONS.replace(PREEMPTIONS.get() >> 1) & 1 != 0 {
+        let _stopped = PREEMPTED.with(Clone::clone);
+        futures_lite::future::yield_now().await;
+    }
+}
+
+#[cfg(not(feature = "measurement"))]
+pub(crate) struct LockTimer;
+
+#[cfg(not(feature = "measurement"))]
+impl LockTimer {
+    pub(crate) fn start() -> Self {
+        Self
+    }
+}
+
+#[cfg(not(feature = "measurement"))]
+pub(crate) fn count_recopied(_: usize) {}

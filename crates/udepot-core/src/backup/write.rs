@@ -14,6 +14,7 @@ use super::{END, ENTRY, GAP, LOST, MODES, PARTED_ENTRY, POOL, STALE_ENTRY, STALE
 use crate::engine::{Engine, IoContext, Item, Scope};
 use crate::fill::{Dimensions, Name, Origin, Times};
 use crate::generate::{Outlet, generate};
+use crate::log::{Log, outcome};
 use crate::{Error, Result};
 
 const LACKS_KEYS: &str =
@@ -92,9 +93,11 @@ impl Engine {
         outlet: Outlet<Bytes>,
     ) -> Result<()> {
         let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0, damage: None };
+        // The catalog must have every pool that the caller may already have read from.
+        outcome(self.log().with(Log::when_caught_up)).await?;
         let clock = &self.volume.clock;
         let taken_ms = clock.now().store_ms;
-        let served_ms = match (self.with_log(|log| log.check_health()), self.unserved_since_ms) {
+        let served_ms = match (self.log().check_health(), self.unserved_since_ms) {
             // A cache that refuses writes has missed deletes. The earliest possible time makes its
             // restored copy exceed any `max_downtime`.
             (Err(Error::ReadOnly { .. }), _) => 1,
@@ -111,10 +114,10 @@ impl Engine {
             },
             ..settings.clone()
         };
-        let (dimensions, pools): (_, Vec<_>) = self.with_log(|log| {
-            let pools = log.catalog_at(self.stage()).pools();
+        let (dimensions, pools): (_, Vec<_>) = self.log().peek(|log| {
+            let pools = log.catalog(self.stage()).pools();
             (
-                Dimensions::of(&self.volume.geometry, log.capacity_bytes),
+                Dimensions::of(&self.volume.geometry, log.accounts().capacity_bytes()),
                 pools.map(settings).collect(),
             )
         });

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use udepot_types::{Action, Operation};
 
 use super::write::deletion;
-use super::{Engine, IoContext, check_length, outcome};
-use crate::log::{Caller, Member, Outcome};
+use super::{Engine, IoContext, check_length};
+use crate::log::{Outcome, outcome};
 use crate::volume::PoolCell;
+use crate::write::{Submission, Write};
 use crate::{Batch, MAX_BATCH_BYTES, MAX_RECORD_VALUE_BYTES, Part, Result, Version};
 
 impl Engine {
@@ -22,14 +23,14 @@ impl Engine {
         let (mut members, mut written) = (Vec::with_capacity(batch.len()), HashSet::new());
         for Operation { key, action, options, .. } in batch.operations().iter().rev() {
             self.check_key(key)?;
-            let label = self.label(*options);
+            let intent = self.intent(*options);
             let (value, intent) = match action {
-                Action::Put(value) => (&value[..], label.intent(value)),
-                _ => (&[][..], deletion(label.guard)),
+                Action::Put(value) => (&value[..], intent),
+                _ => (&[][..], deletion(intent.guard)),
             };
             check_length(Part::Value, value.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
-            let writes = !matches!(action, Action::Require) && written.insert(key);
-            members.push(Member::new(self.hash_for_write(pool, key), value, intent, writes));
+            let is_check_only = matches!(action, Action::Require) || !written.insert(key);
+            members.push(Write { is_check_only, ..Write::new(&key[..], value, intent) });
         }
         members.reverse();
         match self.write_together(io, pool, members).await? {
@@ -42,9 +43,10 @@ impl Engine {
         &self,
         io: &impl IoContext,
         pool: &Arc<PoolCell>,
-        members: Vec<Member>,
+        writes: Vec<Write<'_>>,
     ) -> Result<Outcome> {
-        let caller = Caller { pool, bell: io.bell() };
-        outcome(self.with_log(|log| log.admit_batch(caller, members, false))?).await
+        let answer =
+            self.writes.submit(io.caller(), pool, &Submission::Batch { writes, reveals: false })?;
+        outcome(answer).await
     }
 }

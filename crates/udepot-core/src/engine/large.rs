@@ -46,7 +46,7 @@ impl Engine {
         key: Key<'_>,
     ) -> Result<Option<Opened>> {
         loop {
-            let Some(live) = self.snapshot(io, key, self.stage()).await?.live else {
+            let Some(live) = self.key_state(io, key, self.stage()).await?.live else {
                 return Ok(None);
             };
             if let Some(opened) = self.pin(key, live, self.stage()) {
@@ -55,16 +55,20 @@ impl Engine {
         }
     }
 
-    /// `None` if the record was replaced since it was read.
+    /// Keeps the chunks of a large value. `None` if the record was replaced since it was read.
     pub(super) fn pin(
         self: &Arc<Self>,
         key: Key<'_>,
         (head, stored): (Value, Stored),
         stage: Stage,
     ) -> Option<Opened> {
-        let large = stored.header.large;
-        let is_pinned = large.is_none_or(|large| self.log.lock().pin(key, &stored, large.id));
-        is_pinned.then(|| Opened { head, stored, stage, engine: self.clone() })
+        let opened = Opened { head, stored, stage, engine: self.clone() };
+        let Some(large) = stored.header.large else { return Some(opened) };
+        // The pin comes first. If the head is the key's after that, no reaper has missed the pin.
+        self.log().with(|log| log.large_values().pin(large.id));
+        let is_held = self.writes.claims().has_record(key, |one| one.header.large == Some(large))
+            || self.volume.is_current(key, &stored);
+        is_held.then_some(opened)
     }
 
     /// A get, whatever the value's length and the pool's deadline.
@@ -90,7 +94,7 @@ impl Opened {
         self.stored.header.whole_bytes()
     }
 
-    /// All of it in memory. `None` if it has changed.
+    /// The whole value, in memory. `None` if the value has changed.
     pub(super) async fn whole(&self, io: &impl IoContext) -> Result<Option<Value>> {
         if self.stored.header.large.is_some() {
             check_length(Part::Value, self.bytes(), self.engine.volume.budget.allowance.get_bytes)?;
@@ -113,7 +117,7 @@ impl Opened {
         Ok(buffer)
     }
 
-    /// The same, in order, a chunk at a time.
+    /// The bytes of such a range in order, a chunk at a time.
     pub(crate) fn parts(
         &self,
         io: &impl IoContext,
@@ -151,13 +155,13 @@ impl Opened {
         engine.check_open()?;
         let key = engine.volume.key(CHUNK_POOL, &key);
         let changed = Err(Error::Interrupted { cause: Interruption::Changed });
-        match engine.snapshot(io, key, self.stage).await?.live {
+        match engine.key_state(io, key, self.stage).await?.live {
             Some((value, _)) if u64::from(value.version) > u64::from(self.head.version) => {
                 reached("a chunk is changed under a reader", || true);
                 changed
             }
             Some((value, _)) if value.len() as u64 == span.end - span.start => Ok(value),
-            None if engine.log.lock().has_given_way(large.id) => changed,
+            None if engine.log().with(|log| log.large_values().is_pin_broken(large.id)) => changed,
             _ => {
                 let at = engine.volume.geometry.location(self.stored.place.address);
                 Err(engine
@@ -170,6 +174,10 @@ impl Opened {
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        self.stored.header.large.inspect(|large| self.engine.with_log(|log| log.unpin(large.id)));
+        let Some(Large { id, .. }) = self.stored.header.large else { return };
+        self.engine.log().with(|log| {
+            log.large_values().unpin(id);
+            log.call_reaper(id);
+        });
     }
 }

@@ -2,35 +2,40 @@
 
 use std::sync::Arc;
 
+use udepot_log::Pool;
 use udepot_log::catalog_record::MAX_PLUGIN_METADATA_BYTES;
-use udepot_log::{Pool, UNKNOWN_POOL};
 
-use super::{Engine, IoContext, outcome};
-use crate::log::{Caller, Order, Outcome};
+use super::{Engine, IoContext};
+use crate::log::{Outcome, outcome};
 use crate::volume::{Key, PoolCell, Stage};
+use crate::write::{PoolChange, Submission};
 use crate::{Error, Expiry, MAX_POOL_NAME_BYTES, PoolInfo, PoolOptions, Result};
 
 impl Engine {
     pub(crate) fn pool(&self, name: &str) -> Result<Arc<PoolCell>> {
-        let cell = self.with_log(|log| log.cell(self.stage(), name));
+        let cell = self.writes.pool(self.stage(), name);
         cell.ok_or_else(|| Error::NoSuchPool { name: name.into() })
     }
 
     pub(crate) fn default_pool(&self) -> Arc<PoolCell> {
-        self.pool("").expect("it cannot be dropped")
+        self.pool("").expect("the default pool cannot be dropped")
     }
 
     pub(crate) fn pools(&self) -> Vec<PoolInfo> {
-        self.with_log(|log| {
-            log.catalog_at(self.stage()).pools().map(|pool| self.describe(pool)).collect()
-        })
+        self.log()
+            .with(|log| log.catalog(self.stage()).pools().map(|pool| self.describe(pool)).collect())
     }
 
     pub(crate) fn pool_info(&self, pool: &PoolCell) -> Result<PoolInfo> {
-        self.with_log(|log| {
-            let found = log.catalog_at(self.stage()).pool(pool.id(self.stage())?);
-            Ok(self.describe(found.expect("a cell follows the catalog")))
-        })
+        self.with_pool(pool, |pool| self.describe(pool))
+    }
+
+    /// Shows `read` the pool's row in the catalog.
+    pub(crate) fn with_pool<T>(&self, pool: &PoolCell, read: impl FnOnce(&Pool) -> T) -> Result<T> {
+        pool.id(self.stage())?;
+        // The cell and the catalog change one after the other, so the row is found by its name.
+        let row = self.log().peek(|log| log.catalog(self.stage()).named(&pool.name).cloned());
+        row.as_ref().map(read).ok_or_else(|| pool.gone())
     }
 
     pub(crate) fn describe(&self, Pool { settings, keys, bytes, .. }: &Pool) -> PoolInfo {
@@ -54,11 +59,11 @@ impl Engine {
                 "a pool's name has from 1 to {MAX_POOL_NAME_BYTES} bytes, and no control character"
             )));
         }
-        let order = Order::Create {
+        let change = PoolChange::Create {
             name: name.into(),
             quota_bytes: options.quota_bytes.unwrap_or(u64::MAX),
         };
-        match self.order(io, &self.default_pool(), order).await? {
+        match self.change_pool(io, &self.default_pool(), change).await? {
             Outcome::Pool(cell) => Ok(cell),
             other => unreachable!("creating a pool ended in {other:?}"),
         }
@@ -68,11 +73,13 @@ impl Engine {
         if name.is_empty() {
             return Err(Error::invalid("the default pool cannot be dropped: clear it"));
         }
-        self.order(io, &self.default_pool(), Order::Drop { name: name.into() }).await.map(drop)
+        self.change_pool(io, &self.default_pool(), PoolChange::Drop { name: name.into() })
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn clear(&self, io: &impl IoContext, pool: &Arc<PoolCell>) -> Result<()> {
-        self.order(io, pool, Order::Clear).await.map(drop)
+        self.change_pool(io, pool, PoolChange::Clear).await.map(drop)
     }
 
     pub(crate) async fn clear_at(
@@ -81,7 +88,9 @@ impl Engine {
         pool: &Arc<PoolCell>,
         when: Expiry,
     ) -> Result<()> {
-        self.order(io, pool, Order::ClearAt(self.volume.clock.deadline(when))).await.map(drop)
+        self.change_pool(io, pool, PoolChange::ClearAt(self.volume.clock.deadline(when)))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn set_quota(
@@ -90,7 +99,7 @@ impl Engine {
         pool: &Arc<PoolCell>,
         bytes: Option<u64>,
     ) -> Result<()> {
-        self.order(io, pool, Order::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
+        self.change_pool(io, pool, PoolChange::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
     }
 
     pub(crate) async fn set_plugin_metadata(
@@ -105,28 +114,29 @@ impl Engine {
                 plugin_metadata.len()
             )));
         }
-        self.order(io, pool, Order::PluginMetadata(plugin_metadata)).await.map(drop)
+        self.change_pool(io, pool, PoolChange::PluginMetadata(plugin_metadata)).await.map(drop)
     }
 
-    async fn order(
+    async fn change_pool(
         &self,
         io: &impl IoContext,
         pool: &Arc<PoolCell>,
-        order: Order,
+        change: PoolChange,
     ) -> Result<Outcome> {
-        outcome(self.with_log(|log| log.admit_order(Caller { pool, bell: io.bell() }, order))?)
-            .await
+        let answer = self.writes.submit(io.caller(), pool, &Submission::Pool(change))?;
+        outcome(answer).await
     }
 
-    /// Waits until the clears that are due have landed. Returns false if they cannot be logged,
+    /// Waits until the clears that are due are applied. Returns false if they cannot be logged,
     /// and so have to be taken for granted.
     pub(super) async fn meet_deadlines(&self, io: &impl IoContext) -> Result<bool> {
-        match self.order(io, &self.default_pool(), Order::Settle).await {
+        match self.change_pool(io, &self.default_pool(), PoolChange::MeetDeadlines).await {
             Ok(_) => Ok(true),
             Err(error @ (Error::Closed | Error::Full { .. })) => Err(error),
             // The write that failed may have put the deadline off.
             Err(error)
-                if self.log.lock().is_deadline_pending() && self.stage() == Stage::Landed =>
+                if self.log().peek(|log| log.accounts().is_deadline_pending())
+                    && self.stage() == Stage::Applied =>
             {
                 Err(error)
             }
@@ -161,16 +171,9 @@ impl Engine {
             match self.hash(pool, stage, key) {
                 Ok(None) if self.meet_deadlines(io).await? => {}
                 // A crash could still undo the drop.
-                Err(gone) if stage != self.stage() => return self.landing().await.and(Err(gone)),
+                Err(gone) if stage != self.stage() => return self.applied().await.and(Err(gone)),
                 other => return other,
             }
         }
-    }
-
-    /// A key for writing. The log hashes it again if the pool is cleared first, and refuses it if
-    /// the pool is gone.
-    #[inline]
-    pub(super) fn hash_for_write<'a>(&self, pool: &PoolCell, key: &'a [u8]) -> Key<'a> {
-        self.volume.key(pool.id(Stage::Decided).unwrap_or(UNKNOWN_POOL), key)
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use udepot_io::Buffer;
 use udepot_log::{Address, checksum};
 
-use super::{Engine, IoContext, check_length, outcome};
-use crate::sync::atomic::Ordering::SeqCst;
+use super::{Engine, IoContext, check_length};
+use crate::pending::{Decided, Staged};
 use crate::volume::{Count, Extent, Found, Key, PoolCell, Stage, Stored};
 use crate::{Part, Result, Value, Version};
 
@@ -13,9 +14,9 @@ pub(super) const UNREADABLE_VALUE: &str = "the key's value is unreadable; put or
 
 /// A key's state at one moment.
 pub(super) struct KeyState {
-    /// `None` if it is absent or has expired. The value of a large one is empty.
+    /// `None` if the key is absent or has expired. A large value is given as empty.
     pub(super) live: Option<(Value, Stored)>,
-    /// Whether that rests on a write that has not landed.
+    /// Whether that rests on a write that is not yet applied.
     pub(super) is_pending: bool,
 }
 
@@ -23,7 +24,7 @@ pub(super) struct KeyState {
 enum LookupResult {
     Live(Value),
     Expired(Address),
-    /// It is damaged, or its value is in chunks.
+    /// The record is damaged, or its value is in chunks.
     Unusual,
 }
 
@@ -68,12 +69,14 @@ impl Engine {
         limit: u64,
     ) -> Result<Option<Value>> {
         let value = 'found: {
-            let is_pending =
-                |key| self.stage() == Stage::Decided && self.log.lock().is_pending(key);
+            let is_pending = |key| {
+                self.stage() == Stage::Decided
+                    && self.writes.claims().may_have_visible_change(key, self.log().applied())
+            };
             if let Some(key) = hashed.filter(|&key| !is_pending(key)) {
                 let lookup =
                     self.volume.find_as(io, key, Extent::Whole, |found| self.lookup(found)).await?;
-                self.pass_batch();
+                self.writes.wait_for_batches();
                 match lookup {
                     None => break 'found None,
                     Some(LookupResult::Live(value)) => break 'found Some(value),
@@ -83,7 +86,7 @@ impl Engine {
                     Some(_) => {}
                 }
             }
-            // In a box, it adds nothing to the size of the usual get's future.
+            // In a box, the rare path adds nothing to the size of the usual get's future.
             Box::pin(self.get_whole(io, pool, key, limit)).await?
         };
         self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
@@ -102,39 +105,32 @@ impl Engine {
         }
     }
 
-    /// Whoever has seen part of a batch returns only once the index has the rest.
-    #[inline]
-    fn pass_batch(&self) {
-        if self.volume.is_landing_batch.load(SeqCst) {
-            drop(self.log.lock());
-        }
-    }
-
     /// Whether no user's write of the key has been decided since the record at `address`.
     fn is_latest(&self, key: Key<'_>, address: Address) -> bool {
-        let is_pending = self.log.lock().is_being_written(key);
+        let is_pending = self.writes.claims().may_have_user_write(key, self.log().applied());
         !is_pending && self.volume.is_indexed(self.volume.fingerprint(key.hash), address)
     }
 
     /// The key after the writes that have reached `stage`.
     #[inline]
-    pub(super) async fn snapshot(
+    pub(super) async fn key_state(
         &self,
         io: &impl IoContext,
         key: Key<'_>,
         stage: Stage,
     ) -> Result<KeyState> {
-        let decided = stage == Stage::Decided;
+        let (decided, claims) = (stage == Stage::Decided, self.writes.claims());
         // The next lookup sees every write that was decided before this time.
         let mut settled_ms = 0;
         loop {
-            let pending = if decided { self.log.lock().pending(key) } else { None };
+            let pending =
+                if decided { claims.decided(key, self.log().applied()).await } else { None };
             let is_pending = pending.is_some();
             let found = match pending {
-                Some(found) => found,
+                Some(Decided { record }) => record.map(Found::copy_of),
                 None => self.volume.find(io, key, Extent::Whole).await?,
             };
-            self.pass_batch();
+            self.writes.wait_for_batches();
             let Some(found) = found else { return Ok(KeyState { live: None, is_pending }) };
             let stored = found.stored;
             if let Some(expiry_ms) = self.volume.clock.system_expiry_ms(stored.header.expiry_ms) {
@@ -150,29 +146,30 @@ impl Engine {
             if stored.header.expiry_ms <= settled_ms {
                 return Ok(KeyState { live: None, is_pending });
             }
-            // A write that was decided before it expired, such as a touch, means that it never did.
+            // If a write such as a touch was decided before the key expired, the key never did.
             settled_ms = self.volume.clock.now().store_ms;
             if self.is_latest(key, stored.place.address) {
                 return Ok(KeyState { live: None, is_pending: false });
             }
             // The write that failed may be a later one, of another key.
             if !decided
-                && self.log.lock().is_being_written(key)
-                && let Err(error) = self.landing().await
-                && self.log.lock().is_being_written(key)
+                && claims.has_user_write(key, self.log().applied()).await
+                && let Err(error) = self.applied().await
+                && claims.has_user_write(key, self.log().applied()).await
             {
                 return Err(error);
             }
         }
     }
-
-    /// Waits until every write that was decided has landed.
-    pub(crate) async fn landing(&self) -> Result<()> {
-        outcome(self.with_log(|log| log.landing())?).await.map(drop)
-    }
 }
 
 impl Found {
+    /// A record that is still in its staging buffer.
+    fn copy_of((stored, staged): (Stored, Staged)) -> Self {
+        let buffer = staged.with_value(stored.header.value_bytes, Buffer::copy_of);
+        Self { stored, value: 0..buffer.len(), buffer }
+    }
+
     #[inline]
     fn is_sound(&self) -> bool {
         let header = &self.stored.header;

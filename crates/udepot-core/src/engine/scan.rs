@@ -1,5 +1,6 @@
 //! Scans: reading the segments in large pieces, and reporting the records that are live.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,20 +8,22 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use udepot_io::{Buffer, position, split_position};
 use udepot_log::record::{Header, Kind};
-use udepot_log::{Location, checksum};
+use udepot_log::{Address, Location, checksum};
 
+use super::cursor::ScanCursor;
 use super::read::UNREADABLE_VALUE;
 use super::{Engine, IoContext};
 use crate::generate::Outlet;
-use crate::log::{Log, ScanId, Sighting};
+use crate::log::{Log, outcome};
+use crate::pending::Observer;
 use crate::volume::{Part, PoolCell, ReadAhead, Stage, Stretch};
 use crate::{Entry, Error, Result, Value, Version};
 
-/// Each is of another segment.
+/// Each read is of another segment.
 const READS_IN_FLIGHT: usize = 6;
 const LOOKUPS_IN_FLIGHT: usize = 16;
-/// How many records are checked against the index in one hold of the log's lock.
-const RECORDS_PER_LOCK: usize = 512;
+/// How many records are checked against the index while commits wait to be applied.
+const RECORDS_PER_PAUSE: usize = 512;
 const UNREADABLE: &str =
     "records are unreadable, and the scan has missed them; run `udepot repair`";
 
@@ -66,7 +69,7 @@ impl From<Item> for Entry {
 
 struct Scan<'a> {
     engine: &'a Engine,
-    id: ScanId,
+    cursor: Arc<ScanCursor>,
     pool: Option<u32>,
     scope: &'a Scope,
     /// Whether deadlines count that the log has not met, since it cannot be written.
@@ -75,7 +78,8 @@ struct Scan<'a> {
 
 /// A record that was read, and may be live.
 struct Candidate {
-    sighting: Sighting,
+    fingerprint: u64,
+    address: Address,
     header: Header,
     at: Location,
     key: Range<usize>,
@@ -94,24 +98,23 @@ impl Engine {
     ) -> Result<()> {
         self.check_open()?;
         let io = io.overlapping();
-        let is_due = self.log.lock().due(self.stage()).is_some();
+        let is_due = self.log().peek(|log| log.due_clear(self.stage()).is_some());
         let is_overdue = is_due && !self.meet_deadlines(io).await?;
-        if self.stage() == Stage::Decided && !self.log.lock().is_settled() {
-            self.landing().await?;
+        if self.stage() == Stage::Decided && !self.log().peek(Log::is_settled) {
+            self.applied().await?;
         }
-        let (id, pool) = self.with_log(|log| {
-            let pool = scope.pool.as_ref().map(|pool| pool.id(Stage::Landed)).transpose()?;
-            log.begin_scan(pool).map(|id| (id, pool))
-        })?;
-        let scan = Scan { engine: self, id, pool, scope, is_overdue };
+        let pool = scope.pool.as_ref().map(|pool| pool.id(Stage::Applied)).transpose()?;
+        let cursor = ScanCursor::new(self.volume.clone(), pool, self.open_scans.clone())?;
+        let scan = Scan { engine: self, cursor, pool, scope, is_overdue };
+        outcome(self.log().with(|log| log.subscribe(scan.cursor.clone()))).await?;
         let (mut reads, mut busy, mut lookups) = (ReadAhead::new(), Vec::new(), Vec::new());
         loop {
             self.check_open()?;
-            self.with_log(|log| {
+            scan.cursor.with(|unvisited| {
                 let wanted = LOOKUPS_IN_FLIGHT.saturating_sub(lookups.len());
-                lookups.extend(std::iter::from_fn(|| log.next_detour(id)).take(wanted));
+                lookups.extend(std::iter::from_fn(|| unvisited.next_key()).take(wanted));
                 while let Some(stretch) =
-                    log.next_stretch(id, &busy)?.filter(|_| busy.len() < READS_IN_FLIGHT)
+                    unvisited.next_stretch(&busy)?.filter(|_| busy.len() < READS_IN_FLIGHT)
                 {
                     busy.push(stretch.generation);
                     reads.push(async move { (stretch, self.read_stretch(io, stretch).await) });
@@ -170,8 +173,8 @@ impl Scan<'_> {
             return Ok(None);
         }
         let engine = self.engine;
-        let snapshot = engine.snapshot(io, engine.volume.key(pool, &key), engine.stage()).await?;
-        Ok(snapshot.live.map(|(value, stored)| Item {
+        let state = engine.key_state(io, engine.volume.key(pool, &key), engine.stage()).await?;
+        Ok(state.live.map(|(value, stored)| Item {
             key: key.into(),
             expiry_ms: value.expiry_ms,
             value: value.into(),
@@ -191,22 +194,31 @@ impl Scan<'_> {
         let (candidates, junk) = self.parse(&mut stretch, &bytes);
         let (mut rest, mut live, mut missing) = (&candidates[..], Vec::new(), None);
         loop {
-            let some = rest.split_off(..rest.len().min(RECORDS_PER_LOCK)).expect("counted");
+            let some = rest.split_off(..rest.len().min(RECORDS_PER_PAUSE)).expect("counted");
             let from = rest.first().map_or(stretch.from, |next| next.at);
-            self.engine.with_log(|log| {
+            let _paused = self.engine.writes.pause_applying();
+            self.cursor.with(|unvisited| {
                 for candidate in some {
-                    if log.sight(self.id, stretch.generation, &candidate.sighting) {
+                    if volume.is_indexed(candidate.fingerprint, candidate.address)
+                        && unvisited.strike(stretch.generation, candidate.at.offset)
+                    {
                         let key = &bytes[candidate.key.clone()];
-                        let expiry_ms = self.judge(log, &candidate.header, key, lookups);
+                        let expiry_ms = self.expiry_if_wanted(&candidate.header, key, lookups);
                         live.extend(expiry_ms.map(|expiry_ms| (candidate, expiry_ms)));
                     }
                 }
-                missing = missing.or(log.pass(self.id, Stretch { from, ..stretch }, junk));
+                let start = volume.geometry.first_commit(from.segment);
+                missing = missing.or(unvisited.pass(Stretch { from, ..stretch }, junk, start));
             });
             if rest.is_empty() {
                 break;
             }
         }
+        let mut pools = BTreeMap::new();
+        live.retain(|(Candidate { header, .. }, _)| {
+            header.kind == Kind::Lost
+                || *pools.entry(header.pool).or_insert_with(|| self.is_live_pool(header.pool))
+        });
         let item = |(&Candidate { header, at, ref key, .. }, expiry_ms): (&Candidate, u64)| {
             let value = bytes.slice(key.end..key.end + header.value_bytes as usize);
             if header.kind == Kind::Lost {
@@ -235,13 +247,19 @@ impl Scan<'_> {
                 if matches!(record.header.kind, Kind::Value | Kind::Lost) =>
             {
                 let fingerprint = volume.fingerprint_of(&record);
-                let sighting = Sighting { fingerprint, place: record.place(geometry, at) };
+                let address = record.place(geometry, at).address;
                 let value = (at.offset - start) as usize + record.value_range().start;
                 let key = value - record.key.len()..value;
                 end = end.max(at.offset as usize + record.bytes());
                 if volume.is_fingerprint(fingerprint) {
                     volume.index.prefetch(fingerprint);
-                    candidates.push(Candidate { sighting, header: record.header, at, key });
+                    candidates.push(Candidate {
+                        fingerprint,
+                        address,
+                        header: record.header,
+                        at,
+                        key,
+                    });
                 }
             }
             Part::Junk(at) => junk = junk.or(Some(at)),
@@ -254,36 +272,47 @@ impl Scan<'_> {
         (candidates, junk)
     }
 
-    /// The expiry of a live record, if it is to be reported.
-    fn judge(
+    /// The expiry of a live record, if the record is to be reported.
+    fn expiry_if_wanted(
         &self,
-        log: &Log,
         header: &Header,
         key: &[u8],
         lookups: &mut Vec<Lookup>,
     ) -> Option<u64> {
-        let volume = &*self.engine.volume;
+        let (engine, volume) = (self.engine, &*self.engine.volume);
         if header.kind == Kind::Lost {
             return Some(0);
         }
-        let pool = log.usage_table.catalog().pool(header.pool)?;
-        if self.pool.is_some_and(|wanted| wanted != header.pool)
-            || !self.scope.takes(key)
-            || self.is_overdue && volume.clock.has_passed(pool.settings.clear_at_ms)
-        {
+        if self.pool.is_some_and(|wanted| wanted != header.pool) || !self.scope.takes(key) {
             return None;
         }
         let expiry_ms = volume.clock.system_expiry_ms(header.expiry_ms);
-        // A touch that was decided in time means that it never expired.
-        if expiry_ms.is_none() && log.is_pending(volume.key(header.pool, key)) {
+        // If a touch was decided in time, the key never expired.
+        if expiry_ms.is_none()
+            && engine
+                .writes
+                .claims()
+                .may_have_visible_change(volume.key(header.pool, key), engine.log().applied())
+            && self.is_live_pool(header.pool)
+        {
             lookups.push((header.pool, key.to_vec()));
         }
         expiry_ms
+    }
+
+    /// Whether the pool with this id has not been cleared, and is not the pool of chunks.
+    fn is_live_pool(&self, id: u32) -> bool {
+        let deadline = |log: &Log| Some(log.catalog(Stage::Applied).pool(id)?.settings.clear_at_ms);
+        let is_overdue =
+            |clear_at_ms| self.is_overdue && self.engine.volume.clock.has_passed(clear_at_ms);
+        self.engine.log().peek(deadline).is_some_and(|clear_at_ms| !is_overdue(clear_at_ms))
     }
 }
 
 impl Drop for Scan<'_> {
     fn drop(&mut self) {
-        self.engine.with_log(|log| log.end_scan(self.id));
+        let observer: Arc<dyn Observer> = self.cursor.clone();
+        self.engine.log().with(|log| log.unsubscribe(&observer));
+        self.cursor.close();
     }
 }

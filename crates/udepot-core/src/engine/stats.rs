@@ -3,7 +3,7 @@
 use udepot_io::Device;
 
 use super::Engine;
-use crate::volume::{Count, Volume};
+use crate::volume::{Count, Stage, Volume};
 use crate::{Segment, Stats};
 
 impl Engine {
@@ -11,15 +11,15 @@ impl Engine {
         let Volume { array, counters, index, budget, cache, .. } = &*self.volume;
         let (hits, index_bytes) = (counters.total(Count::Hits), index.memory_bytes());
         let cache_bytes = cache.as_ref().map_or(0, |cache| cache.bytes());
-        let (geometry, capacity_bytes, keys, usage, free, writable) = self.with_log(|log| {
-            let keys = log.catalog.keys();
-            let writable = log.check_writable().is_ok();
+        let (geometry, capacity_bytes, keys, usage, free, writable) = self.log().peek(|log| {
+            let keys = log.catalog(Stage::Decided).keys();
+            let writable = log.health().is_writable();
             (
-                *log.usage_table.geometry(),
-                log.capacity_bytes,
+                *log.usage_table().geometry(),
+                log.accounts().capacity_bytes(),
                 keys,
                 log.usage(),
-                log.space.free(),
+                log.space().free(),
                 writable,
             )
         });
@@ -60,24 +60,24 @@ impl Engine {
             retired_segments: geometry.spread.retired.into(),
             backend: array.drives[0].device.backend(),
             direct_io: array.devices().all(Device::is_direct),
-            durability: self.durability,
+            durability: self.writes.durability(),
             mode: budget.allowance.mode,
             writable,
         }
     }
 
     pub(crate) fn segments(&self) -> Vec<Segment> {
-        self.with_log(|log| {
+        self.log().peek(|log| {
             let (usage_table, whole) =
-                (&log.usage_table, u64::from(log.usage_table.geometry().segment_capacity()));
+                (log.usage_table(), u64::from(log.usage_table().geometry().segment_capacity()));
             let describe = |segment| {
-                if log.space.is_checkpoint(segment) {
+                if log.space().is_checkpoint(segment) {
                     return Segment::Checkpoint;
                 }
-                if log.space.is_retired(segment) {
+                if log.space().is_retired(segment) {
                     return Segment::Retired;
                 }
-                if !log.space.is_logged(usage_table, segment) {
+                if !log.space().is_logged(usage_table, segment) {
                     return Segment::Free;
                 }
                 let percent =

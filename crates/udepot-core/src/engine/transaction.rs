@@ -1,14 +1,15 @@
 //! Optimistic transactions: read keys, then write on condition that none of them has changed.
 //!
-//! As in an update, the reads see what is decided, and the answer waits until that has landed.
+//! As in an update, the reads see what is decided, and the answer waits until that is applied.
 
 use std::sync::Arc;
 
 use super::write::{deletion, keeping};
-use super::{Engine, IoContext, Opened, check_length, outcome};
-use crate::log::{Answer, Caller, Guard, Intent, Look, Member, Outcome};
+use super::{Engine, IoContext, Opened, check_length};
+use crate::log::{Answer, Outcome, outcome};
 use crate::trace::reached;
 use crate::volume::{PoolCell, Stage, Stored};
+use crate::write::{self, Guard, Intent, ObservedVersion, Submission};
 use crate::{Condition, Expiry, MAX_RECORD_VALUE_BYTES, Part, Result};
 
 /// A key at one moment.
@@ -18,7 +19,7 @@ pub struct Seen {
 }
 
 enum Content {
-    Kept(Vec<u8>),
+    Cached(Vec<u8>),
     Read(Box<Opened>),
 }
 
@@ -40,15 +41,15 @@ impl Commit {
 pub struct Step<'a> {
     /// The key. No other step has it.
     pub key: &'a [u8],
-    /// How it must still be.
+    /// The state that the key must still be in.
     pub seen: Option<&'a Seen>,
-    /// What becomes of it.
+    /// What becomes of the key.
     pub write: Option<&'a Write>,
 }
 
 /// A key's next state.
 pub enum Write {
-    /// It has a value.
+    /// The key has a value.
     Put {
         /// At most [`MAX_RECORD_VALUE_BYTES`].
         value: Vec<u8>,
@@ -57,7 +58,7 @@ pub enum Write {
         /// A new expiry.
         expiry: Option<Expiry>,
     },
-    /// It is absent.
+    /// The key is absent.
     Delete,
 }
 
@@ -70,21 +71,21 @@ impl Seen {
     /// The value, if it is present and in one record.
     pub fn value(&self) -> Option<&[u8]> {
         match self.live.as_ref()? {
-            (_, Content::Kept(value)) => Some(value),
+            (_, Content::Cached(value)) => Some(value),
             (stored, Content::Read(opened)) => {
                 stored.header.large.is_none().then_some(&opened.head)
             }
         }
     }
 
-    /// Its flags and its version, if the key is present.
+    /// The key's flags and version, if the key is present.
     #[cfg(feature = "simulation")]
     pub fn label(&self) -> Option<(u32, crate::Version)> {
         let header = &self.live.as_ref()?.0.header;
         Some((header.flags, header.version().into()))
     }
 
-    /// Whether a crash could still undo it.
+    /// Whether a crash could still undo this state.
     pub fn is_pending(&self) -> bool {
         self.is_pending
     }
@@ -106,12 +107,12 @@ impl Engine {
     pub(crate) fn recall(&self, pool: &PoolCell, key: &[u8]) -> Option<Seen> {
         self.check_key(key).ok()?;
         let key = self.hash(pool, Stage::Decided, key).ok()??;
-        let log = self.log.lock();
-        let (stored, value) = log.kept.get(key)?;
-        reached("a transaction reads a record that was kept", || true);
-        let is_pending = stored.header.sequence > log.usage_table.last() || log.is_pool_pending();
+        let (stored, value) = self.writes.write_cache().get(key)?;
+        reached("a transaction reads from the write cache", || true);
+        let log = self.log();
+        let is_pending = stored.header.sequence > log.applied() || log.is_pool_change_pending();
         (!self.volume.clock.has_passed(stored.header.expiry_ms))
-            .then(|| Seen { live: Some((stored, Content::Kept(value.to_vec()))), is_pending })
+            .then_some(Seen { live: Some((stored, Content::Cached(value))), is_pending })
     }
 
     pub(crate) async fn see(
@@ -124,9 +125,9 @@ impl Engine {
             let Some(key) = self.resolve(io, pool, Stage::Decided, key).await? else {
                 return Ok(Seen { live: None, is_pending: false });
             };
-            let snapshot = self.snapshot(io, key, Stage::Decided).await?;
-            let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
-            let live = match snapshot.live.map(|live| self.pin(key, live, Stage::Decided)) {
+            let state = self.key_state(io, key, Stage::Decided).await?;
+            let is_pending = state.is_pending || self.log().is_pool_change_pending();
+            let live = match state.live.map(|live| self.pin(key, live, Stage::Decided)) {
                 Some(None) => continue,
                 opened => {
                     opened.flatten().map(|opened| (opened.stored, Content::Read(Box::new(opened))))
@@ -143,51 +144,46 @@ impl Engine {
         steps: &[Step<'_>],
         is_pending: bool,
     ) -> Result<Commit> {
-        let caller = Caller { pool, bell: io.bell() };
-        // A record lands after all that was decided before it. A delete may need none.
+        // A record is applied after all that its transaction has read. A delete may need no record.
         let is_put = |step: &Step<'_>| matches!(step.write, Some(Write::Put { .. }));
         let reveals = is_pending && !steps.iter().any(is_put);
-        let answer =
-            match steps {
-                // Nothing changes in a store that is read-only, and its log takes no request.
-                _ if self.is_read_only && steps.iter().all(|step| step.write.is_none()) => None,
-                [] if !reveals => None,
-                [step @ Step { write: Some(_), .. }] if !reveals => {
-                    let ((value, intent), key) =
-                        (self.intent(step)?, self.hash_for_write(pool, step.key));
-                    Some(self.with_log(|log| {
-                        log.admit_seen(caller, (key, step.stored()), value, &intent)
-                    })?)
-                }
-                _ => {
-                    let members =
-                        steps.iter().map(|step| self.member(pool, step)).collect::<Result<_>>()?;
-                    Some(self.with_log(|log| log.admit_batch(caller, members, reveals))?)
-                }
-            };
-        Ok(Commit(answer))
+        let submission = match steps {
+            // Nothing changes in a store that is read-only, and its log takes no request.
+            _ if self.is_read_only && steps.iter().all(|step| step.write.is_none()) => {
+                return Ok(Commit(None));
+            }
+            [] if !reveals => return Ok(Commit(None)),
+            [step @ Step { write: Some(_), .. }] if !reveals => {
+                Submission::Write(self.write_of(step)?)
+            }
+            _ => {
+                let writes = steps.iter().map(|step| self.write_of(step)).collect::<Result<_>>()?;
+                Submission::Batch { writes, reveals }
+            }
+        };
+        self.writes.submit(io.caller(), pool, &submission).map(|answer| Commit(Some(answer)))
     }
 
-    fn member(&self, pool: &PoolCell, step: &Step<'_>) -> Result<Member> {
-        let ((value, intent), key) = (self.intent(step)?, self.hash_for_write(pool, step.key));
-        let mut member = Member::new(key, value, intent, step.write.is_some());
-        member.seen = step.stored();
-        Ok(member)
-    }
-
-    fn intent<'a>(&self, step: &Step<'a>) -> Result<(&'a [u8], Intent)> {
+    fn write_of<'a>(&self, step: &Step<'a>) -> Result<write::Write<'a>> {
         self.check_key(step.key)?;
-        let header = step.seen.and_then(|seen| Some(&seen.live.as_ref()?.0.header));
+        let seen = step.stored();
+        let header = seen.as_ref().map(|seen| &seen.header);
         let guard = match step.seen {
-            Some(_) => Guard::Unchanged(header.map(Look::of)),
+            Some(_) => Guard::Unchanged(header.map(ObservedVersion::of)),
             None => Guard::Condition(Condition::Always),
         };
-        let Some(Write::Put { value, is_edit, expiry }) = step.write else {
-            return Ok((&[], deletion(guard)));
+        let (value, intent) = match step.write {
+            Some(Write::Put { value, is_edit, expiry }) => {
+                check_length(Part::Value, value.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
+                let mut intent = keeping(header.filter(|_| *is_edit), guard);
+                expiry.inspect(|&expiry| {
+                    intent.header.expiry_ms = self.volume.clock.deadline(expiry)
+                });
+                (&value[..], Intent { is_cached: true, ..intent })
+            }
+            _ => (&[][..], deletion(guard)),
         };
-        check_length(Part::Value, value.len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
-        let mut label = keeping(header.filter(|_| *is_edit), guard);
-        expiry.inspect(|&expiry| label.expiry_ms = self.volume.clock.deadline(expiry));
-        Ok((value, Intent { is_kept: true, ..label.intent(value) }))
+        let is_check_only = step.write.is_none();
+        Ok(write::Write { seen, is_check_only, ..write::Write::new(step.key, value, intent) })
     }
 }

@@ -1,7 +1,7 @@
 //! Updates, touches and writes of a range: read the key, then write on condition that it is unchanged.
 //!
 //! The read sees writes that are decided and not yet durable, so a hot key takes many updates for
-//! each flush. The reply still waits until all that it rests on has landed.
+//! each flush. The reply still waits until all that it rests on is applied.
 
 use std::sync::Arc;
 
@@ -9,10 +9,11 @@ use udepot_log::CHUNK_POOL;
 use udepot_log::large::Large;
 use udepot_log::record::Header;
 
-use super::write::{Label, deletion, keeping};
+use super::write::{deletion, keeping};
 use super::{Engine, IoContext, Opened, check_length};
-use crate::log::{Guard, Intent, Look, Member, Outcome};
+use crate::log::Outcome;
 use crate::volume::{Key, PoolCell, Stage, Stored};
+use crate::write::{Guard, Intent, ObservedVersion, Write};
 use crate::{
     Change, Condition, Error, Expiry, MAX_RECORD_VALUE_BYTES, Part, Result, Value, Version,
 };
@@ -21,9 +22,9 @@ use crate::{
 struct Latest<'a> {
     key: Key<'a>,
     live: Option<(Value, Stored)>,
-    /// Whether a reply that reveals it has to wait.
+    /// Whether a reply that reveals this state has to wait.
     is_pending: bool,
-    /// That it is still so.
+    /// Holds if the key is still in this state.
     guard: Guard,
 }
 
@@ -38,25 +39,29 @@ impl Engine {
         loop {
             let Latest { key: hashed, live, is_pending, guard } =
                 self.latest(io, pool, key).await?;
-            let (value, old) = match live {
+            let (value, seen) = match live {
                 Some(live @ (_, Stored { header, .. })) if header.large.is_some() => {
                     let Some(opened) = self.pin(hashed, live, Stage::Decided) else { continue };
                     let Some(value) = Box::pin(opened.whole(io)).await? else { continue };
-                    (Some(value), Some(header))
+                    (Some(value), Some(opened.stored))
                 }
-                live => live.map(|(value, stored)| (value, stored.header)).unzip(),
+                live => live.unzip(),
             };
             let current = value.as_ref().map(Value::version);
             let outcome = match change(value.as_ref()) {
                 Change::Keep => return self.settle(is_pending).await.map(|()| current),
-                Change::Delete => self.write(io, pool, key, &[], &deletion(guard)).await?,
+                Change::Delete => {
+                    self.write(io, pool, Write { seen, ..Write::new(key, &[], deletion(guard)) })
+                        .await?
+                }
                 Change::Put { options: Some(options), .. } if !options.condition.holds(current) => {
                     self.settle(is_pending).await?;
                     return Err(Error::ConditionFailed { current, position: 0 });
                 }
                 Change::Put { value, options, .. } => {
-                    let label = options.map_or(keeping(old.as_ref(), guard), |new| self.label(new));
-                    self.store(io, pool, key, &value, Label { guard, ..label }).await?
+                    let old = seen.as_ref().map(|seen| &seen.header);
+                    let intent = options.map_or(keeping(old, guard), |new| self.intent(new));
+                    self.put_any(io, pool, (key, seen), &value, Intent { guard, ..intent }).await?
                 }
                 other => unreachable!("the store cannot make {other:?}"),
             };
@@ -78,15 +83,13 @@ impl Engine {
         let expiry_ms = self.volume.clock.deadline(expiry);
         loop {
             let Latest { live, is_pending, guard, .. } = self.latest(io, pool, key).await?;
-            let Some((value, Stored { header: old, .. })) = live else {
+            let Some((value, old)) = live else {
                 return self.settle(is_pending).await.map(|()| false);
             };
-            let intent = Intent {
-                header: Header { expiry_ms, version: Some(old.version()), ..old },
-                guard,
-                is_kept: false,
-            };
-            if !matches!(self.write(io, pool, key, &value, &intent).await?, Outcome::Conflict) {
+            let header = Header { expiry_ms, version: Some(old.header.version()), ..old.header };
+            let write =
+                Write { seen: Some(old), ..Write::new(key, &*value, Intent::new(header, guard)) };
+            if !matches!(self.write(io, pool, write).await?, Outcome::Conflict) {
                 return Ok(true);
             }
         }
@@ -116,24 +119,24 @@ impl Engine {
                 Ok(live) => live,
                 Err(error) => return self.settle(is_pending).await.and(Err(error)),
             };
-            let label = keeping(Some(&old.header), guard);
+            let (mut intent, seen) = (keeping(Some(&old.header), guard), Some(old));
             let outcome = if let Some(large) = old.header.large {
                 let Some(opened) = self.pin(hashed, (value, old), Stage::Decided) else { continue };
                 let chunks = match self.patched(io, &opened, large, offset, bytes).await {
                     Err(Error::Interrupted { .. }) => continue,
                     chunks => chunks?,
                 };
-                let mut intent = label.intent(&[]);
+
                 intent.header.large = Some(large);
                 // The head is judged first, and numbered last.
-                let [first, last] =
-                    [false, true].map(|writes| Member::new(hashed, &[], intent, writes));
-                let members = [first].into_iter().chain(chunks).chain([last]).collect();
+                let head =
+                    |is_check_only| Write { seen, is_check_only, ..Write::new(key, &[], intent) };
+                let members = [head(true)].into_iter().chain(chunks).chain([head(false)]).collect();
                 self.write_together(io, pool, members).await?
             } else {
                 let mut new = value.to_vec();
                 new[offset as usize..end as usize].copy_from_slice(bytes);
-                self.write(io, pool, key, &new, &label.intent(&new)).await?
+                self.write(io, pool, Write { seen, ..Write::new(key, new, intent) }).await?
             };
             match outcome {
                 Outcome::Conflict => {}
@@ -151,7 +154,7 @@ impl Engine {
         large: Large,
         offset: u64,
         bytes: &[u8],
-    ) -> Result<Vec<Member>> {
+    ) -> Result<Vec<Write<'static>>> {
         let (range, mut members) = (offset..offset + bytes.len() as u64, Vec::new());
         for number in large.covering(&range) {
             let span = large.span(number);
@@ -164,11 +167,9 @@ impl Engine {
             };
             new[(part.start - span.start) as usize..][..part_bytes.len()]
                 .copy_from_slice(part_bytes);
-            let (key, intent) = (
-                large.chunk(number).key(),
-                keeping(None, Guard::Condition(Condition::Present)).intent(&new),
-            );
-            members.push(Member::new(self.volume.key(CHUNK_POOL, &key), &new, intent, true));
+            let mut intent = keeping(None, Guard::Condition(Condition::Present));
+            intent.header.pool = CHUNK_POOL;
+            members.push(Write::new(large.chunk(number).key().to_vec(), new, intent));
         }
         Ok(members)
     }
@@ -180,24 +181,19 @@ impl Engine {
         key: &'a [u8],
     ) -> Result<Latest<'a>> {
         loop {
-            self.log.lock().check_writable()?;
+            self.log().check_writable()?;
             let Some(key) = self.resolve(io, pool, Stage::Decided, key).await? else { continue };
-            let snapshot = self.snapshot(io, key, Stage::Decided).await?;
-            let is_pending = snapshot.is_pending || self.log.lock().is_pool_pending();
-            let seen = snapshot.live.as_ref().map(|(_, old)| Look::of(&old.header));
-            return Ok(Latest {
-                key,
-                live: snapshot.live,
-                is_pending,
-                guard: Guard::Unchanged(seen),
-            });
+            let state = self.key_state(io, key, Stage::Decided).await?;
+            let is_pending = state.is_pending || self.log().is_pool_change_pending();
+            let seen = state.live.as_ref().map(|(_, old)| ObservedVersion::of(&old.header));
+            return Ok(Latest { key, live: state.live, is_pending, guard: Guard::Unchanged(seen) });
         }
     }
 
     /// Waits until a reply may reveal what was read.
     async fn settle(&self, is_pending: bool) -> Result<()> {
-        if is_pending && self.stage() == Stage::Landed {
-            self.landing().await?;
+        if is_pending && self.stage() == Stage::Applied {
+            self.applied().await?;
         }
         Ok(())
     }

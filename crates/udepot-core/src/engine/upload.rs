@@ -10,10 +10,11 @@ use udepot_log::CHUNK_POOL;
 use udepot_log::large::{Chunk, Large};
 use udepot_log::record::{Header, Kind};
 
-use super::write::Label;
-use super::{Engine, IoContext, check_length, outcome};
-use crate::log::{Answer, Caller, Guard, Intent, Outcome};
-use crate::volume::PoolCell;
+use super::{Engine, IoContext, check_length};
+use crate::log::{Answer, Outcome, outcome};
+use crate::trace::reached;
+use crate::volume::{PoolCell, Stage};
+use crate::write::{Guard, Intent, Submission, Write};
 use crate::{Error, Interruption, Part, Result};
 
 /// The most chunks that are on their way to the device.
@@ -42,7 +43,7 @@ impl Upload {
 
     pub(crate) async fn write(&mut self, io: &impl IoContext, bytes: &[u8]) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        // It stays if this future is dropped, since the caller cannot know how much was taken.
+        // This error stays if the future is dropped, since the caller cannot know how much was taken.
         self.failure = Some(Error::Interrupted { cause: Interruption::Write });
         let result = self.take(io, bytes).await;
         if result.is_err() {
@@ -59,7 +60,8 @@ impl Upload {
             self.held.extend(bytes);
             return Ok(());
         }
-        let limit = self.engine.with_log(|log| budget.max_value_bytes(log.usage_table.geometry()));
+        let limit =
+            self.engine.log().with(|log| budget.max_value_bytes(log.usage_table().geometry()));
         check_length(Part::Value, self.bytes, limit)?;
         let (each, mut held) = (budget.chunk_bytes as usize, std::mem::take(&mut self.held));
         let missing = held.len().next_multiple_of(each) - held.len();
@@ -78,48 +80,65 @@ impl Upload {
             outcome(self.answers.pop_front().expect("counted")).await?;
         }
         let engine = &self.engine;
-        let id = *self.id.get_or_insert_with(|| engine.with_log(|log| log.begin_upload()));
+        let id = *self.id.get_or_insert_with(|| {
+            engine.log().with(|log| {
+                let id = NonZeroU64::new(log.draw().0).expect("numbers start above zero");
+                log.large_values().begin_upload(id);
+                id
+            })
+        });
         let chunk = Chunk { id, number: self.chunks };
-        let intent = Intent {
-            header: Header::new(Kind::Value, bytes),
-            guard: Guard::Chunk(chunk),
-            is_kept: false,
-        };
-        let (key, caller) = (chunk.key(), Caller { pool: &self.pool, bell: io.bell() });
-        let key = engine.volume.key(CHUNK_POOL, &key);
-        self.answers.push_back(engine.with_log(|log| log.admit(caller, key, bytes, &intent))?);
+        let (key, header) =
+            (chunk.key(), Header { pool: CHUNK_POOL, ..Header::empty(Kind::Value) });
+        let write = Write::new(&key[..], bytes, Intent::new(header, Guard::Chunk(chunk)));
+        self.answers.push_back(engine.writes.submit(
+            io.caller(),
+            &self.pool,
+            &Submission::Write(write),
+        )?);
         self.chunks += 1;
         Ok(())
     }
 
-    /// Even after a failure, since this thread may be writing the chunks that follow it.
+    /// Waits for every chunk even after a failure, since this thread may be writing the later ones.
     async fn wait_for_all(&mut self) -> Result<()> {
         let answers = join_all(self.answers.drain(..).map(outcome)).await;
         answers.into_iter().try_for_each(|answer| answer.map(drop))
     }
 
-    pub(crate) async fn finish(mut self, io: &impl IoContext, label: Label) -> Result<Outcome> {
+    pub(crate) async fn finish(
+        mut self,
+        io: &impl IoContext,
+        mut intent: Intent,
+    ) -> Result<Outcome> {
         self.failure.take().map_or(Ok(()), Err)?;
         let held = std::mem::take(&mut self.held);
         if self.bytes <= self.engine.volume.budget.record_bytes as u64 {
-            return self.engine.write(io, &self.pool, &self.key, &held, &label.intent(&held)).await;
+            return self.engine.write(io, &self.pool, Write::new(&self.key, held, intent)).await;
         }
         let sent = if held.is_empty() { Ok(()) } else { self.send(io, &held).await };
         sent.and(self.wait_for_all().await)?;
         // A reader knows a chunk that has changed by a version above the head's.
-        if label.version.is_some() {
+        if intent.header.version.is_some() {
             return Err(Error::invalid("a large value cannot be given a version"));
         }
         let (last_byte, chunk_bytes) =
             ((self.bytes - 1) as u32, self.engine.volume.budget.chunk_bytes);
-        let mut intent = label.intent(&[]);
+
         intent.header.large = self.id.map(|id| Large { id, last_byte, chunk_bytes });
-        self.engine.write(io, &self.pool, &self.key, &[], &intent).await
+        self.engine.write(io, &self.pool, Write::new(&self.key, &[], intent)).await
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        self.id.inspect(|&id| self.engine.with_log(|log| log.end_upload(id)));
+        let Some(id) = self.id else { return };
+        self.engine.log().with(|log| {
+            reached("a large value is abandoned", || {
+                log.catalog(Stage::Decided).orphaned().contains_key(&id)
+            });
+            log.large_values().end_upload(id);
+            log.call_reaper(id);
+        });
     }
 }

@@ -4,33 +4,11 @@ use std::sync::Arc;
 
 use udepot_log::record::{Header, Kind, Marks};
 
-use super::{Engine, IoContext, Upload, outcome};
-use crate::log::{Caller, Guard, Intent, Outcome};
-use crate::volume::PoolCell;
+use super::{Engine, IoContext, Upload};
+use crate::log::{Outcome, outcome};
+use crate::volume::{PoolCell, Stored};
+use crate::write::{Guard, Intent, Submission, Write};
 use crate::{Condition, PutOptions, Result, Version};
-
-/// All of a put but its key and value.
-#[derive(Clone, Copy)]
-pub(crate) struct Label {
-    pub(super) expiry_ms: u64,
-    pub(super) flags: u32,
-    pub(super) marks: Marks,
-    pub(super) version: Option<u64>,
-    pub(super) guard: Guard,
-}
-
-impl Label {
-    /// The write of a record that holds `value`.
-    #[inline]
-    pub(super) fn intent(self, value: &[u8]) -> Intent {
-        let Self { expiry_ms, flags, marks, version, guard } = self;
-        Intent {
-            header: Header { expiry_ms, flags, marks, version, ..Header::new(Kind::Value, value) },
-            guard,
-            is_kept: false,
-        }
-    }
-}
 
 impl Outcome {
     #[inline]
@@ -40,15 +18,15 @@ impl Outcome {
     }
 }
 
-/// A put that keeps the key's flags, marks and expiry.
-pub(super) fn keeping(old: Option<&Header>, guard: Guard) -> Label {
+/// A put that keeps the flags, the marks and the expiry of the key's `old` record.
+pub(super) fn keeping(old: Option<&Header>, guard: Guard) -> Intent {
     let (expiry_ms, flags, marks) =
         old.map(|old| (old.expiry_ms, old.flags, old.marks)).unwrap_or_default();
-    Label { expiry_ms, flags, marks, version: None, guard }
+    Intent::new(Header { expiry_ms, flags, marks, ..Header::empty(Kind::Value) }, guard)
 }
 
 pub(super) fn deletion(guard: Guard) -> Intent {
-    Intent { header: Header::new(Kind::Tombstone, &[]), guard, is_kept: false }
+    Intent::new(Header::empty(Kind::Tombstone), guard)
 }
 
 impl Engine {
@@ -60,7 +38,14 @@ impl Engine {
         value: &[u8],
         options: PutOptions,
     ) -> Result<Version> {
-        self.store(io, pool, key, value, self.label(options)).await.map(Outcome::version)
+        // The write is submitted before the first await, so that it adds nothing to the future's size.
+        if value.len() <= self.volume.budget.record_bytes {
+            let written = self.write(io, pool, Write::new(key, value, self.intent(options)));
+            return written.await.map(Outcome::version);
+        }
+        Box::pin(self.put_any(io, pool, (key, None), value, self.intent(options)))
+            .await
+            .map(Outcome::version)
     }
 
     pub(crate) async fn delete(
@@ -70,65 +55,65 @@ impl Engine {
         key: &[u8],
         condition: Condition,
     ) -> Result<bool> {
-        match self.write(io, pool, key, &[], &deletion(Guard::Condition(condition))).await? {
+        let written =
+            self.write(io, pool, Write::new(key, &[], deletion(Guard::Condition(condition))));
+        match written.await? {
             Outcome::Deleted { existed } => Ok(existed),
             other => unreachable!("a delete ended in {other:?}"),
         }
     }
 
     pub(crate) async fn flush(&self) -> Result<()> {
-        let answer = self.with_log(|log| log.check_writable().and_then(|()| log.barrier(false)));
-        outcome(answer?).await.map(drop)
+        self.log().check_writable()?;
+        self.barrier(false).await
     }
 
+    /// A put with these options.
     #[inline]
-    pub(crate) fn label(&self, options: PutOptions) -> Label {
+    pub(crate) fn intent(&self, options: PutOptions) -> Intent {
         let PutOptions { condition, expiry, flags, is_stale, is_claimed, version, .. } = options;
-        Label {
+        let header = Header {
             expiry_ms: self.volume.clock.deadline(expiry),
             flags,
             marks: Marks { is_stale, is_claimed },
             version: Some(version.into()).filter(|&version| version != 0),
-            guard: Guard::Condition(condition),
-        }
+            ..Header::empty(Kind::Value)
+        };
+        Intent::new(header, Guard::Condition(condition))
     }
 
-    /// Puts a value of any length.
-    #[inline]
-    pub(super) async fn store(
+    /// Puts a value of any length. `seen` is the key's record, if the caller has read it.
+    pub(super) async fn put_any(
         self: &Arc<Self>,
         io: &impl IoContext,
         pool: &Arc<PoolCell>,
-        key: &[u8],
+        (key, seen): (&[u8], Option<Stored>),
         value: &[u8],
-        label: Label,
+        intent: Intent,
     ) -> Result<Outcome> {
         if value.len() <= self.volume.budget.record_bytes {
-            let answer = self.write(io, pool, key, value, &label.intent(value));
-            return answer.await;
+            let written = self.write(io, pool, Write { seen, ..Write::new(key, value, intent) });
+            return written.await;
         }
         Box::pin(async {
             let mut upload = Upload::new(self, pool, key)?;
             upload.write(io, value).await?;
-            upload.finish(io, label).await
+            upload.finish(io, intent).await
         })
         .await
     }
 
-    /// Admits the write of one record.
+    /// Submits the write of one record.
     #[inline]
-    pub(super) fn write<P: IoContext>(
+    pub(super) fn write<I: IoContext>(
         &self,
-        io: &P,
+        io: &I,
         pool: &Arc<PoolCell>,
-        key: &[u8],
-        value: &[u8],
-        intent: &Intent,
-    ) -> impl Future<Output = Result<Outcome>> + use<P> {
-        let answer = self.check_key(key).and_then(|()| {
-            let (caller, key) = (Caller { pool, bell: io.bell() }, self.hash_for_write(pool, key));
-            self.with_log(|log| log.admit(caller, key, value, intent))
-        });
+        write: Write<'_>,
+    ) -> impl Future<Output = Result<Outcome>> + use<I> {
+        let answer = self
+            .check_key(&write.key)
+            .and_then(|()| self.writes.submit(io.caller(), pool, &Submission::Write(write)));
         async { outcome(answer?).await }
     }
 }

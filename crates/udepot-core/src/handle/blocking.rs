@@ -9,8 +9,8 @@ use super::shared::SharedState;
 use super::workers::Worker;
 use crate::Result;
 use crate::engine::{Engine, IoContext};
-use crate::log::Bell;
 use crate::volume::{Array, PoolCell, Reader};
+use crate::write::Caller;
 
 /// A handle whose methods block. A get reads the device on the caller's own thread, unless many
 /// threads are reading: a worker then submits their reads together.
@@ -34,7 +34,7 @@ pub struct BlockingStore {
     pub(super) pool: Arc<PoolCell>,
 }
 
-pub(super) struct Caller<'a> {
+pub(super) struct CallingThread<'a> {
     array: &'a Array,
     worker: &'a Worker,
 }
@@ -53,12 +53,12 @@ impl BlockingStore {
         &self.shared.engine
     }
 
-    pub(super) fn io(&self) -> Result<Caller<'_>> {
-        Ok(Caller { array: &self.engine().volume.array, worker: self.shared.worker()? })
+    pub(super) fn io(&self) -> Result<CallingThread<'_>> {
+        Ok(CallingThread { array: &self.engine().volume.array, worker: self.shared.worker()? })
     }
 }
 
-impl Reader for Caller<'_> {
+impl Reader for CallingThread<'_> {
     async fn read(&self, position: u64, len: usize) -> io::Result<Buffer> {
         let read = self.worker.count_blocking_read();
         if read.is_for_worker {
@@ -69,15 +69,15 @@ impl Reader for Caller<'_> {
     }
 }
 
-impl IoContext for Caller<'_> {
+impl IoContext for CallingThread<'_> {
     type Overlapping = Worker;
 
     fn overlapping(&self) -> &Worker {
         self.worker
     }
 
-    fn bell(&self) -> &Arc<Bell> {
-        self.worker.bell()
+    fn caller(&self) -> Caller<'_> {
+        Caller { queue: None, ..self.worker.caller() }
     }
 }
 

@@ -11,8 +11,8 @@ use futures_util::StreamExt;
 pub use crate::engine::{Commit, Seen, Step, Write};
 use crate::engine::{Engine, Scope};
 use crate::generate::generate;
-use crate::log::Ordering;
 use crate::volume::{PoolCell, Stage};
+use crate::write::OrderedIndex;
 use crate::{Error, LocalStore, PoolInfo, Result, Store};
 
 /// A handle that transactions run on.
@@ -112,11 +112,7 @@ impl<'a> Site<'a> {
 
     /// What was last stored by [`set_plugin_metadata`], or nothing.
     pub fn plugin_metadata(self) -> Result<Arc<[u8]>> {
-        let stage = self.engine.stage();
-        self.engine.with_log(|log| {
-            let pool = log.catalog_at(stage).pool(self.pool.id(stage)?);
-            Ok(pool.expect("a cell follows the catalog").settings.plugin_metadata.clone())
-        })
+        self.engine.with_pool(self.pool, |pool| pool.settings.plugin_metadata.clone())
     }
 }
 
@@ -127,7 +123,7 @@ pub async fn set_plugin_metadata(pool: &Store, plugin_metadata: Arc<[u8]>) -> Re
 
 /// A pool's keys in order, as all writers change them.
 pub struct OrderedKeys {
-    ordering: Arc<Ordering>,
+    index: Arc<OrderedIndex>,
     engine: Arc<Engine>,
 }
 
@@ -135,10 +131,10 @@ impl OrderedKeys {
     /// Scans the handle's pool, while writes go on.
     pub async fn build(pool: &Store, limit_bytes: usize) -> Result<Self> {
         let (engine, io) = (pool.engine(), pool.io()?);
-        let ordering = engine.with_log(|log| log.begin_ordering(&pool.pool, limit_bytes))?;
+        let index = engine.writes().ordered_indexes().add(&pool.pool, limit_bytes)?;
         // What was decided before this must be there for the scan to find.
         if !engine.is_read_only {
-            engine.landing().await?;
+            engine.applied().await?;
         }
         let scope =
             Scope { pool: Some(pool.pool.clone()), prefix: Vec::new(), checks_values: false };
@@ -147,10 +143,10 @@ impl OrderedKeys {
             // A key that is unreadable cannot be listed, and a list without it would be wrong.
             let items = items?.into_iter().collect::<Result<Vec<_>>>()?;
             let found = items.iter();
-            ordering.fill(found.map(|item| (item.header.pool, &*item.key, item.header.expiry_ms)));
+            index.fill(found.map(|item| (item.header.pool, &*item.key, item.header.expiry_ms)));
         }
-        ordering.finish_filling();
-        Ok(Self { ordering, engine: engine.clone() })
+        index.finish_filling();
+        Ok(Self { index, engine: engine.clone() })
     }
 
     /// Gives `take` the keys that start with `prefix`, from `start` on, until it returns false.
@@ -161,6 +157,6 @@ impl OrderedKeys {
         start: &[u8],
         take: impl FnMut(&[u8]) -> bool,
     ) -> Result<Option<Vec<u8>>> {
-        self.ordering.visit((prefix, start), &self.engine.volume.clock, take)
+        self.index.visit((prefix, start), &self.engine.volume.clock, take)
     }
 }

@@ -13,9 +13,9 @@ use futures_util::future::{self, Either};
 use udepot_io::{Buffer, Doorbell, Driver, Watcher};
 
 use super::shared::{AttachedDriver, SharedState};
-use crate::engine::{Engine, IoContext, Pump};
-use crate::log::Bell;
+use crate::engine::{Engine, IoContext};
 use crate::volume::{PoolCell, Reader};
+use crate::write::{Caller, JobRunner, Mailbox, WriteQueue};
 use crate::{Error, Result};
 
 /// A handle that stays on one thread and does its I/O there, with no hop. It is cheap to clone.
@@ -40,14 +40,15 @@ pub struct LocalDriver {
     spin: Duration,
 }
 
-/// The pump goes before the shared state, whose closing waits for the pump's jobs.
+/// The runner is dropped before the shared state, whose closing waits for the runner's jobs.
 pub(super) struct Attachment {
-    pump: RefCell<Option<Pump>>,
+    runner: RefCell<Option<JobRunner>>,
     engine: Arc<Engine>,
     driver: Driver,
-    bell: Arc<Bell>,
+    mailbox: Arc<Mailbox>,
+    queue: Arc<WriteQueue>,
     attached: Arc<AttachedDriver>,
-    _shared: Option<Arc<SharedState>>,
+    shared: Option<Arc<SharedState>>,
 }
 
 /// What wakes the task when the kernel has completions.
@@ -101,7 +102,7 @@ impl Reactor {
 pub(crate) fn attach(
     engine: &Arc<Engine>,
     shared: Option<Arc<SharedState>>,
-    pool: Arc<PoolCell>,
+    (pool, queue): (Arc<PoolCell>, Arc<WriteQueue>),
     reactor: impl FnOnce(Doorbell) -> io::Result<Reactor>,
 ) -> Result<(LocalStore, LocalDriver)> {
     let failed = |cause| Error::io(&engine.volume.path, "start I/O on", cause);
@@ -111,16 +112,11 @@ pub(crate) fn attach(
         Arc::new(AttachedDriver { remote: driver.remote(), is_busy: AtomicBool::new(false) });
     shared.iter().for_each(|shared| shared.register(&attached));
     let spin = shared.as_deref().map_or(Duration::ZERO, SharedState::spin);
-    let bell = Arc::<Bell>::default();
-    let pump = RefCell::new(Some(Pump::new(engine.clone(), driver.clone(), bell.clone())));
-    let attachment = Rc::new(Attachment {
-        pump,
-        engine: engine.clone(),
-        driver,
-        bell,
-        attached,
-        _shared: shared,
-    });
+    let mailbox = engine.writes().new_mailbox();
+    let runner = JobRunner::new(engine.writes().clone(), driver.clone(), mailbox.clone());
+    let (runner, engine) = (RefCell::new(Some(runner)), engine.clone());
+    let attachment =
+        Rc::new(Attachment { runner, engine, driver, mailbox, queue, attached, shared });
     let driver = LocalDriver { attachment: Rc::downgrade(&attachment), reactor, spin };
     Ok((LocalStore { attachment, pool }, driver))
 }
@@ -139,7 +135,7 @@ impl LocalStore {
 impl Attachment {
     #[inline]
     fn has_driver(&self) -> bool {
-        !self.pump.try_borrow().is_ok_and(|pump| pump.is_none())
+        !self.runner.try_borrow().is_ok_and(|runner| runner.is_none())
     }
 }
 
@@ -162,8 +158,10 @@ impl IoContext for Attachment {
     }
 
     #[inline]
-    fn bell(&self) -> &Arc<Bell> {
-        &self.bell
+    fn caller(&self) -> Caller<'_> {
+        // Only a simulated handle has no shared state.
+        let keeps_thread_order = self.shared.is_some();
+        Caller { queue: Some(&self.queue), mailbox: &self.mailbox, keeps_thread_order }
     }
 }
 
@@ -181,8 +179,8 @@ impl Future for LocalDriver {
         let Some(attachment) = self.attachment.upgrade() else { return Poll::Ready(()) };
         self.reactor.arm(context);
         // What completes wakes this task again, so that the others run first and share a submission.
-        if let Some(pump) = attachment.pump.borrow_mut().as_mut() {
-            pump.poll(context);
+        if let Some(runner) = attachment.runner.borrow_mut().as_mut() {
+            runner.poll(context);
         }
         attachment.driver.turn(context.waker());
         attachment.attached.is_busy.store(attachment.driver.is_busy(), Relaxed);
@@ -195,7 +193,7 @@ impl Future for LocalDriver {
 
 impl Drop for LocalDriver {
     fn drop(&mut self) {
-        drop(self.attachment.upgrade().and_then(|attachment| attachment.pump.take()));
+        drop(self.attachment.upgrade().and_then(|attachment| attachment.runner.take()));
     }
 }
 

@@ -13,8 +13,9 @@ use udepot_types::sync::Mutex;
 
 use super::options::{Opening, Options};
 use super::workers::{IS_OURS, ThreadSettings, Worker, WorkerPool};
-use crate::engine::{Engine, PanicGuard};
+use crate::engine::Engine;
 use crate::maintain::maintain;
+use crate::write::PanicGuard;
 use crate::{Error, Result};
 
 const TICKS_PER_TRIM: u32 = 20;
@@ -57,7 +58,7 @@ impl SharedState {
                     Err(error) => return drop(report_open.send(Err(error))),
                 };
                 drop(report_open.send(Ok(engine.clone())));
-                let panic_guard = PanicGuard(&engine);
+                let panic_guard = PanicGuard(engine.writes());
                 let offload = |work| {
                     std::thread::Builder::new().name("udepot-grow".into()).spawn(work).map(drop)
                 };
@@ -108,12 +109,12 @@ impl SharedState {
     pub(super) async fn close(&self) -> Result<()> {
         self.engine.begin_closing();
         let result = self.closed.clone().await;
-        result.unwrap_or_else(|_| self.engine.with_log(|log| log.check_health()))
+        result.unwrap_or_else(|_| self.engine.log().check_health())
     }
 }
 
 fn tick(engine: &Engine, attached_drivers: &AttachedDrivers, ticks: &Cell<u32>) {
-    engine.tick();
+    engine.writes().tick();
     ticks.set((ticks.get() + 1) % TICKS_PER_TRIM);
     if ticks.get() == 0 {
         Buffer::trim_pool();
@@ -121,7 +122,7 @@ fn tick(engine: &Engine, attached_drivers: &AttachedDrivers, ticks: &Cell<u32>) 
     engine.volume.index.prepare_growth();
     engine.volume.fit_cache();
     if let Some(recency) = &engine.volume.recency {
-        recency.fit(engine.with_log(|log| log.usage_table.usage().keys));
+        recency.fit(engine.log().with(|log| log.usage_table().usage().keys));
     }
     let mut busy = Vec::new();
     attached_drivers.lock().retain(|attached| {

@@ -56,7 +56,12 @@ impl Store {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn local(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(self.engine(), Some(self.shared.clone()), self.pool.clone(), Reactor::watcher)
+        attach(
+            self.engine(),
+            Some(self.shared.clone()),
+            (self.pool.clone(), self.engine().writes().new_queue()),
+            Reactor::watcher,
+        )
     }
 
     /// As [`local`](Self::local), but Tokio's reactor watches for completions, with no helper
@@ -79,7 +84,12 @@ impl Store {
     /// ```
     #[cfg(feature = "tokio")]
     pub fn local_on_tokio(&self) -> Result<(LocalStore, LocalDriver)> {
-        attach(self.engine(), Some(self.shared.clone()), self.pool.clone(), Reactor::tokio)
+        attach(
+            self.engine(),
+            Some(self.shared.clone()),
+            (self.pool.clone(), self.engine().writes().new_queue()),
+            Reactor::tokio,
+        )
     }
 
     /// Makes every acknowledged write durable, writes a checkpoint and releases the file. Other

@@ -1,4 +1,4 @@
-//! The threads that do the I/O of `Send` handles. Each has a driver and a pump.
+//! The threads that do the I/O of `Send` handles. Each has a driver and a job runner.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -14,9 +14,9 @@ use futures_util::FutureExt;
 use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores, usable_cores};
 use udepot_types::sync::Mutex;
 
-use crate::engine::{Engine, IoContext, PanicGuard, Pump};
-use crate::log::Bell;
+use crate::engine::{Engine, IoContext};
 use crate::volume::{Reader, thread_number};
+use crate::write::{Caller, JobRunner, Mailbox, PanicGuard, WriteQueue};
 use crate::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
@@ -96,8 +96,10 @@ impl WorkerPool {
         if let Some(workers) = self.workers.get() {
             return Ok(workers);
         }
-        let workers =
-            self.places.iter().map(|cores| Worker::start(engine.clone(), cores.clone(), self));
+        let queue = engine.writes().new_queue();
+        let start =
+            |cores: &Vec<usize>| Worker::start(engine.clone(), queue.clone(), cores.clone(), self);
+        let workers = self.places.iter().map(start);
         let workers = workers
             .collect::<io::Result<_>>()
             .map_err(|cause| Error::io(&engine.volume.path, "start a worker for", cause))?;
@@ -111,7 +113,9 @@ impl WorkerPool {
 
 pub(super) struct Worker {
     remote: Remote,
-    bell: Arc<Bell>,
+    mailbox: Arc<Mailbox>,
+    /// The queue that all `Store` handles share.
+    queue: Arc<WriteQueue>,
     own_reads: usize,
     /// Of the threads that it serves, whoever makes them.
     blocking_reads: AtomicUsize,
@@ -120,7 +124,12 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn start(engine: Arc<Engine>, cores: Vec<usize>, worker_pool: &WorkerPool) -> io::Result<Self> {
+    fn start(
+        engine: Arc<Engine>,
+        queue: Arc<WriteQueue>,
+        cores: Vec<usize>,
+        worker_pool: &WorkerPool,
+    ) -> io::Result<Self> {
         let WorkerPool { spin, own_reads, .. } = *worker_pool;
         let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
@@ -135,20 +144,20 @@ impl Worker {
                 Ok(driver) => driver,
                 Err(error) => return drop(report.send(Err(io::Error::from(error)))),
             };
-            let bell = Arc::<Bell>::default();
-            drop(report.send(Ok((driver.remote(), bell.clone()))));
-            let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
-            let panic_guard = PanicGuard(&engine);
+            let mailbox = engine.writes().new_mailbox();
+            drop(report.send(Ok((driver.remote(), mailbox.clone()))));
+            let mut runner = JobRunner::new(engine.writes().clone(), driver.clone(), mailbox);
+            let panic_guard = PanicGuard(engine.writes());
             let work = poll_fn(|context| {
-                pump.poll(context);
+                runner.poll(context);
                 stopped.poll_unpin(context).map(drop)
             });
             driver.run(work, spin, None);
             std::mem::forget(panic_guard);
         })?;
-        let (remote, bell) = started.recv().map_err(io::Error::other)??;
+        let (remote, mailbox) = started.recv().map_err(io::Error::other)??;
         let blocking_reads = AtomicUsize::new(0);
-        Ok(Self { remote, bell, own_reads, blocking_reads, thread: Some((stop, thread)) })
+        Ok(Self { remote, mailbox, queue, own_reads, blocking_reads, thread: Some((stop, thread)) })
     }
 
     pub(super) fn count_blocking_read(&self) -> BlockingRead<'_> {
@@ -184,8 +193,9 @@ impl IoContext for Worker {
         self
     }
 
-    fn bell(&self) -> &Arc<Bell> {
-        &self.bell
+    #[inline]
+    fn caller(&self) -> Caller<'_> {
+        Caller { queue: Some(&self.queue), mailbox: &self.mailbox, keeps_thread_order: true }
     }
 }
 

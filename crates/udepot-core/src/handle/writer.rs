@@ -46,8 +46,8 @@ methods! {
     ///
     /// If the future is dropped, the write may still happen, but never after a later one.
     async fn finish(self) -> Version {
-        let label = self.handle.engine().label(self.options);
-        Ok(self.upload.finish(&self.handle.io()?, label).await?.version())
+        let intent = self.handle.engine().intent(self.options);
+        Ok(self.upload.finish(&self.handle.io()?, intent).await?.version())
     }
 }
 

@@ -1,24 +1,32 @@
 //! Who may still need the chunks that no head holds: a writer who is not done, or a reader who
-//! began before the head was replaced. The cleaner reaps all others.
+//! began before the head was replaced. The cleaner reaps all other orphaned chunks.
 //!
-//! Neither outlives the process, so what a crash leaves is reaped too.
+//! Neither a writer nor a reader outlives the process, so what a crash leaves is reaped too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use udepot_log::large::Chunk;
 
-use super::Log;
-use super::flights::Knowledge;
+use super::Accounts;
 use crate::trace::reached;
-use crate::volume::{Key, Stored};
+use crate::volume::Stage;
 use crate::{Error, Interruption, Result, Shortage};
 
 /// At least a chunk's header and key.
 const CHUNK_OVERHEAD_BYTES: u32 = 64;
 
+/// A record of a large value that is being written.
+#[derive(Clone, Copy)]
+pub(crate) enum UploadStep {
+    /// The next chunk, with its length.
+    Chunk(Chunk, u32),
+    /// The head, which follows all chunks before this one.
+    Head(Chunk),
+}
+
 #[derive(Default)]
-pub(super) struct Holds {
+pub(crate) struct LargeValues {
     uploads: BTreeSet<NonZeroU64>,
     pins: BTreeMap<NonZeroU64, Pin>,
 }
@@ -26,48 +34,37 @@ pub(super) struct Holds {
 #[derive(Default)]
 struct Pin {
     readers: usize,
-    has_given_way: bool,
+    is_broken: bool,
 }
 
-impl Log {
-    /// The id of a new large value, whose chunks stay until [`end_upload`](Self::end_upload).
-    pub(crate) fn begin_upload(&mut self) -> NonZeroU64 {
-        let id = NonZeroU64::new(self.draw().0).expect("numbers start above zero");
-        self.holds.uploads.insert(id);
-        id
-    }
-
-    pub(super) fn is_upload(&self, id: NonZeroU64) -> bool {
-        self.holds.uploads.contains(&id)
+impl LargeValues {
+    /// Keeps the chunks of the new value `id` until [`end_upload`](Self::end_upload).
+    pub(crate) fn begin_upload(&mut self, id: NonZeroU64) {
+        self.uploads.insert(id);
     }
 
     pub(crate) fn end_upload(&mut self, id: NonZeroU64) {
-        self.holds.uploads.remove(&id);
-        reached("a large value is abandoned", || self.catalog.orphaned().contains_key(&id));
-        self.call_reaper(id);
+        self.uploads.remove(&id);
     }
 
-    /// Fails unless the value is still being written, and has exactly the chunks before `next`.
-    pub(super) fn check_upload(&self, next: Chunk) -> Result<()> {
-        let chunks = self.catalog.orphaned().get(&next.id).copied().unwrap_or(0);
-        if self.holds.uploads.contains(&next.id) && chunks == next.number {
-            return Ok(());
+    /// Fails unless the value is still being written, and has exactly the chunks before `step`. It
+    /// also stops a value that alone exceeds the quota of `pool`, and values that together would
+    /// leave a cache too little to evict.
+    pub(super) fn check(&self, step: UploadStep, pool: u32, accounts: &Accounts) -> Result<()> {
+        let (UploadStep::Chunk(next, _) | UploadStep::Head(next)) = step;
+        let catalog = accounts.catalog(Stage::Decided);
+        let chunks = |id| catalog.orphaned().get(id).copied().unwrap_or(0);
+        if !self.uploads.contains(&next.id) || chunks(&next.id) != next.number {
+            return Err(Error::Interrupted { cause: Interruption::Write });
         }
-        Err(Error::Interrupted { cause: Interruption::Write })
-    }
-
-    /// As [`check_upload`](Self::check_upload), and stops a value that alone exceeds the quota, and
-    /// those that together would leave a cache too little to evict.
-    pub(super) fn check_chunk(&self, pool: u32, chunk: Chunk, bytes: u32) -> Result<()> {
-        self.check_upload(chunk)?;
-        let at_least = (u64::from(chunk.number) + 1) * u64::from(bytes);
-        if self.catalog.pool(pool).is_some_and(|pool| at_least > pool.settings.quota_bytes) {
+        let UploadStep::Chunk(_, bytes) = step else { return Ok(()) };
+        let at_least = (u64::from(next.number) + 1) * u64::from(bytes);
+        if catalog.pool(pool).is_some_and(|pool| at_least > pool.settings.quota_bytes) {
             return Err(Error::Full { cause: Shortage::Quota });
         }
-        let (budget, geometry) = (&self.volume.budget, self.usage_table.geometry());
+        let (budget, geometry) = (&accounts.volume().budget, accounts.table().geometry());
         let unfinished = || {
-            let counts = self.holds.uploads.iter().filter_map(|id| self.catalog.orphaned().get(id));
-            let chunks = counts.map(|&count| u64::from(count)).sum::<u64>() + 1;
+            let chunks = self.uploads.iter().map(|id| u64::from(chunks(id))).sum::<u64>() + 1;
             chunks * geometry.live_bytes(budget.chunk_bytes + CHUNK_OVERHEAD_BYTES)
         };
         if budget.is_cache() && unfinished() > geometry.usable_bytes() {
@@ -76,57 +73,49 @@ impl Log {
         Ok(())
     }
 
-    /// Keeps the chunks of `head`, unless it is no longer the key's.
-    pub(crate) fn pin(&mut self, key: Key<'_>, head: &Stored, id: NonZeroU64) -> bool {
-        let (volume, address) = (&self.volume, head.place.address);
-        let is_decided = self.flights.find(key).is_some_and(|flight| {
-            matches!(&self.flights[flight].knowledge,
-                Knowledge::Known(Some(known)) if known.header.large == head.header.large)
-        });
-        let is_landed = volume.is_indexed(volume.fingerprint(key.hash), address)
-            && volume.generation(volume.geometry.location(address).segment) <= head.header.sequence;
-        if is_decided || is_landed {
-            self.holds.pins.entry(id).or_default().readers += 1;
-        }
-        is_decided || is_landed
+    /// Keeps the chunks of the value `id` for one more reader.
+    pub(crate) fn pin(&mut self, id: NonZeroU64) {
+        self.pins.entry(id).or_default().readers += 1;
     }
 
     pub(crate) fn unpin(&mut self, id: NonZeroU64) {
-        let pin = self.holds.pins.get_mut(&id).expect("it was pinned");
+        let pin = self.pins.get_mut(&id).expect("the value was pinned");
         pin.readers -= 1;
         if pin.readers == 0 {
-            self.holds.pins.remove(&id);
-            self.call_reaper(id);
+            self.pins.remove(&id);
         }
     }
 
-    pub(crate) fn has_given_way(&self, id: NonZeroU64) -> bool {
-        self.holds.pins.get(&id).is_some_and(|pin| pin.has_given_way)
-    }
-
-    pub(super) fn call_reaper(&mut self, id: NonZeroU64) {
-        if self.catalog.orphaned().contains_key(&id) && !self.holds.uploads.contains(&id) {
-            self.notify();
-        }
-    }
-
-    /// The chunks that can go, each value's from its last. With `despite_readers`, pinned ones too.
-    pub(crate) fn reapable(&self, despite_readers: bool) -> impl Iterator<Item = Chunk> {
-        let is_free = move |(id, chunks): &(&NonZeroU64, &u32)| {
-            // Readers see the head until its replacement has landed.
-            self.usage_table.catalog().orphaned().get(id) == Some(chunks)
-                && !self.holds.uploads.contains(id)
-                && self.holds.pins.get(id).is_none_or(|pin| despite_readers || pin.has_given_way)
-        };
-        let free = self.catalog.orphaned().iter().filter(is_free);
-        free.flat_map(|(&id, &chunks)| (0..chunks).rev().map(move |number| Chunk { id, number }))
-    }
-
-    /// Tells any readers of this value that its chunks are going.
+    /// Tells any readers of the value that its chunks are going, since a write needs the space.
     pub(crate) fn break_pin(&mut self, id: NonZeroU64) {
-        if let Some(pin) = self.holds.pins.get_mut(&id) {
+        if let Some(pin) = self.pins.get_mut(&id) {
             reached("a reader's pin gives way", || true);
-            pin.has_given_way = true;
+            pin.is_broken = true;
         }
+    }
+
+    pub(crate) fn is_pin_broken(&self, id: NonZeroU64) -> bool {
+        self.pins.get(&id).is_some_and(|pin| pin.is_broken)
+    }
+
+    /// Whether the value has orphaned chunks, and no writer who might give them a head.
+    pub(super) fn is_abandoned(&self, id: NonZeroU64, accounts: &Accounts) -> bool {
+        accounts.catalog(Stage::Decided).orphaned().contains_key(&id) && !self.uploads.contains(&id)
+    }
+
+    /// As [`Log::reapable`](super::Log::reapable).
+    pub(super) fn reapable<'a>(
+        &'a self,
+        accounts: &'a Accounts,
+        despite_readers: bool,
+    ) -> impl Iterator<Item = Chunk> {
+        let is_free = move |(id, chunks): &(&NonZeroU64, &u32)| {
+            // Readers see the head until its replacement is applied.
+            accounts.catalog(Stage::Applied).orphaned().get(id) == Some(chunks)
+                && !self.uploads.contains(id)
+                && self.pins.get(id).is_none_or(|pin| despite_readers || pin.is_broken)
+        };
+        let free = accounts.catalog(Stage::Decided).orphaned().iter().filter(is_free);
+        free.flat_map(|(&id, &chunks)| (0..chunks).rev().map(move |number| Chunk { id, number }))
     }
 }

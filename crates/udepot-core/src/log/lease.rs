@@ -1,4 +1,4 @@
-//! Leases on sequence numbers, which keep versions small.
+//! Drawing sequence numbers, under leases that keep versions small.
 //!
 //! After a crash, numbering must resume above every number that the crash may have taken. Without
 //! a lease that is a jump of [`SEQUENCE_GAP`](crate::recover::SEQUENCE_GAP), and 256 crashes would
@@ -19,7 +19,7 @@ pub(crate) struct Lease {
     start: Sequence,
     /// `u64::MAX` is no limit.
     length: u64,
-    /// The most numbers that one batch, or one commit of the cleaner, takes beyond the length.
+    /// The most numbers that one group takes beyond the length.
     margin: u64,
     renewals_left: u8,
 }
@@ -33,7 +33,7 @@ impl Lease {
     }
 
     /// The lease that follows this one, when numbering has reached `drawn`.
-    pub(super) fn next(self, drawn: Sequence) -> Self {
+    fn next(self, drawn: Sequence) -> Self {
         match self.renewals_left.checked_sub(1) {
             Some(renewals_left) => {
                 Self { start: drawn, length: self.length * GROWTH, renewals_left, ..self }
@@ -49,13 +49,50 @@ impl Lease {
 
     /// The number at which the next lease is asked for.
     #[inline]
-    pub(super) fn renewal(self) -> Sequence {
+    fn renewal(self) -> Sequence {
         Sequence(self.start.0.saturating_add(self.length / 2))
     }
 
     /// Whether a write may be decided when numbering has reached `drawn`.
     #[inline]
-    pub(super) fn allows(self, drawn: Sequence) -> bool {
+    fn allows(self, drawn: Sequence) -> bool {
         drawn.0.saturating_sub(self.start.0) < self.length
+    }
+}
+
+/// Draws the numbers of commits, records, checkpoints and large values.
+pub(super) struct Sequencer {
+    drawn: Sequence,
+    lease: Lease,
+}
+
+impl Sequencer {
+    pub(super) fn new(floor: Sequence, lease: Lease) -> Self {
+        Self { drawn: floor, lease }
+    }
+
+    /// Returns the first of `count` new numbers, and whether they make the next lease due.
+    #[inline]
+    pub(super) fn draw(&mut self, count: u64) -> (Sequence, bool) {
+        let first = Sequence(self.drawn.0 + 1);
+        self.drawn.0 += count;
+        (first, (first..=self.drawn).contains(&self.lease.renewal()))
+    }
+
+    #[inline]
+    pub(super) fn has_numbers(&self) -> bool {
+        self.lease.allows(self.drawn)
+    }
+
+    pub(super) fn is_within_ceiling(&self) -> bool {
+        self.lease.ceiling().is_none_or(|ceiling| self.drawn <= ceiling)
+    }
+
+    pub(super) fn next_lease(&self) -> Option<Lease> {
+        (self.drawn >= self.lease.renewal()).then(|| self.lease.next(self.drawn))
+    }
+
+    pub(super) fn renew(&mut self, lease: Lease) {
+        self.lease = lease;
     }
 }

@@ -13,7 +13,7 @@ use super::grow::{Offload, extend};
 use super::recycle::recycle;
 use super::superblock::SuperblockWriter;
 use crate::engine::Engine;
-use crate::log::Log;
+use crate::log::{Accounts, Log};
 use crate::trace::reached;
 use crate::volume::{Chain, Count};
 use crate::{Error, Result, Shortage};
@@ -46,7 +46,7 @@ impl<'a> Checkpointer<'a> {
     /// Takes checkpoints as they fall due, and grows the store when asked, until the cleaner stops.
     pub(super) async fn run(&mut self, signals: &Signals) -> Result<()> {
         loop {
-            let go_on = self.engine.until(|log| {
+            let go_on = self.engine.log().until(|log| {
                 let stop = signals.has_stopped.get();
                 let has_work = log.growth().is_some() || signals.wants_checkpoint.get();
                 (stop || has_work || self.is_due(log)).then_some(!stop)
@@ -54,7 +54,7 @@ impl<'a> Checkpointer<'a> {
             if !go_on.await {
                 return Ok(());
             }
-            if let Some(capacity_bytes) = self.engine.with_log(|log| log.growth()) {
+            if let Some(capacity_bytes) = self.engine.log().with(|log| log.growth()) {
                 self.grow(capacity_bytes).await?;
                 continue;
             }
@@ -63,7 +63,7 @@ impl<'a> Checkpointer<'a> {
             if was_wanted {
                 signals.wants_checkpoint.set(false);
             }
-            self.engine.with_log(Log::notify);
+            self.engine.log().with(Log::notify);
         }
     }
 
@@ -78,13 +78,14 @@ impl<'a> Checkpointer<'a> {
             };
             self.superblock.update(enlarge).await?;
         }
-        self.engine.with_log(|log| log.finish_growth(grown.map(|grown| grown.segment_count)));
+        self.engine.log().with(|log| log.finish_growth(grown.map(|grown| grown.segment_count)));
         Ok(())
     }
 
     fn is_due(&self, log: &Log) -> bool {
-        let limit = TAIL_BYTES.max(TAIL_RATIO * ENTRY_BYTES as u64 * log.usage_table.usage().keys);
-        let geometry = log.usage_table.geometry();
+        let limit =
+            TAIL_BYTES.max(TAIL_RATIO * ENTRY_BYTES as u64 * log.usage_table().usage().keys);
+        let geometry = log.usage_table().geometry();
         let zones =
             u64::from(geometry.spread.is_zoned) * TAIL_ZONES * u64::from(geometry.segment_bytes);
         log.written_bytes() - self.bytes_at_cut >= limit.max(zones).min(geometry.device_bytes() / 4)
@@ -94,7 +95,7 @@ impl<'a> Checkpointer<'a> {
     pub(super) async fn close(&mut self) -> Result<()> {
         self.engine.barrier(false).await?;
         let current = self.superblock.current().await.superblock.checkpoint;
-        if self.engine.with_log(|log| log.usage_table.last()) == current.cut {
+        if self.engine.log().with(|log| log.usage_table().last()) == current.cut {
             self.publish(current, true).await
         } else {
             self.checkpoint(true).await
@@ -104,18 +105,16 @@ impl<'a> Checkpointer<'a> {
     async fn checkpoint(&mut self, closed: bool) -> Result<()> {
         let volume = &*self.engine.volume;
         let (id, segments, usage_table, bytes) = loop {
-            let begun = self.engine.with_log(|log| {
-                log.check_health()?;
-                let entries = log.usage_table.usage().entries();
-                let Some(segments) = log.space.begin_checkpoint(&mut log.usage_table, entries)
-                else {
-                    // The room that is held back counts on deletes that may not have landed.
+            let begun = self.engine.log().with(|log| {
+                log.health().check_health()?;
+                let Some(segments) = log.change_accounts(Accounts::begin_checkpoint) else {
+                    // The room that is held back counts on deletes that may not be applied yet.
                     let full = Error::Full { cause: Shortage::Segments };
                     return if log.is_settled() { Err(full) } else { Ok(None) };
                 };
                 let id = log.draw();
                 segments.iter().for_each(|&segment| volume.set_generation(segment, id));
-                Ok(Some((id, segments, log.usage_table.clone(), log.written_bytes())))
+                Ok(Some((id, segments, log.usage_table().clone(), log.written_bytes())))
             });
             match begun? {
                 Some(begun) => break begun,
@@ -124,17 +123,14 @@ impl<'a> Checkpointer<'a> {
         };
         let (summary, used) =
             Chain::write((volume, self.driver), &usage_table, id, &segments).await?;
-        reached("writes land during a checkpoint's scan", || {
-            self.engine.with_log(|log| log.usage_table.last() > usage_table.last())
-        });
-        reached("a batch lands during a checkpoint's scan", || {
-            self.engine.with_log(|log| log.last_batch > usage_table.last())
+        reached("writes are applied during a checkpoint's scan", || {
+            self.engine.log().with(|log| log.usage_table().last() > usage_table.last())
         });
         self.engine.barrier(true).await?;
         self.publish(summary, closed).await?;
         self.bytes_at_cut = bytes;
         volume.counters.add(Count::Checkpoints, 1);
-        let outdated = self.engine.with_log(|log| log.space.checkpoint().to_vec());
+        let outdated = self.engine.log().with(|log| log.space().checkpoint().to_vec());
         recycle(self.engine, self.driver, &outdated, |space| {
             space.finish_checkpoint(usage_table.last(), used)
         })

@@ -8,14 +8,15 @@ use std::collections::BTreeMap;
 
 use udepot_index::Cursor;
 use udepot_io::Driver;
-use udepot_log::record::{Kind, Record, RecordRef, RemovedEntry};
+use udepot_log::record::{Kind, Record, RecordRef};
 use udepot_log::{Address, CHUNK_POOL, Location, SegmentId, SegmentUsage, SpacePriority, checksum};
 
 use crate::budget::MAX_BACKLOG_BYTES;
-use crate::engine::{Engine, outcome};
-use crate::log::{Answer, Cargo, Move};
+use crate::engine::Engine;
+use crate::log::{Answer, Log, outcome};
 use crate::trace::reached;
 use crate::volume::{CORRECTED, Stored, Volume, Window};
+use crate::write::RelocationBatch;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,10 +62,10 @@ struct Pass<'a> {
     driver: &'a Driver,
     segment: SegmentId,
     purpose: Purpose,
-    cargo: Cargo,
+    batch: RelocationBatch,
     /// Whether each pool id that was met had been cleared by then.
     cleared: BTreeMap<u32, bool>,
-    /// The landing of the cargo before, so that two at most are in flight.
+    /// Comes when the batch before is applied. At most two batches are in flight.
     previous: Option<Answer>,
     /// The first expiry among the records that stay. Zero if none.
     next_expiry_ms: u64,
@@ -79,14 +80,14 @@ pub(super) async fn evacuate(
     segment: SegmentId,
     purpose: Purpose,
 ) -> Result<Ending> {
-    let (volume, cargo, cleared) = (&*engine.volume, Cargo::default(), BTreeMap::new());
+    let (volume, cleared) = (&*engine.volume, BTreeMap::new());
     let mut pass = Pass {
         engine,
         volume,
         driver,
         segment,
         purpose,
-        cargo,
+        batch: RelocationBatch::new(volume.geometry),
         cleared,
         previous: None,
         next_expiry_ms: 0,
@@ -108,8 +109,10 @@ impl Pass<'_> {
         self.scan(&before).await?;
         self.finish().await?;
         if self.purpose == Purpose::Sweep {
-            self.engine.with_log(|log| {
-                log.usage_table.note_sweep(self.segment, &before, self.next_expiry_ms)
+            self.engine.log().with(|log| {
+                log.change_accounts(|accounts| {
+                    accounts.note_sweep(self.segment, &before, self.next_expiry_ms)
+                });
             });
             return Ok(Ending::Done);
         }
@@ -129,24 +132,22 @@ impl Pass<'_> {
     }
 
     fn row(&self) -> SegmentUsage {
-        self.engine.with_log(|log| *log.usage_table.segment(self.segment))
+        self.engine.log().with(|log| *log.usage_table().segment(self.segment))
     }
 
     async fn scan(&mut self, row: &SegmentUsage) -> Result<(), Halt> {
         let geometry = &self.volume.geometry;
         let mut window = Window::new(self.volume, self.driver);
         let mut at = geometry.first_commit(self.segment);
-        let end = self.engine.with_log(|log| log.usage_table.written_bytes(self.segment));
-        while at.offset < end {
-            let Some(commit) = window.commit(at, row.generation).await.map_err(Halt::Unreadable)?
-            else {
-                at = at.plus(geometry.write_unit_bytes as usize);
-                continue;
-            };
+        let end = self.engine.log().with(|log| log.usage_table().written_bytes(self.segment));
+        while let Some(commit) =
+            window.next_commit(at, end, row.generation).await.map_err(Halt::Unreadable)?
+        {
             for (record, at, bytes) in
                 window.records(commit).await.map_err(Halt::Unreadable)?.flatten()
             {
-                if self.gather(&record, at, bytes, false) {
+                self.gather(&record, at, bytes, false);
+                if self.batch.is_full() {
                     self.submit().await?;
                 }
             }
@@ -180,79 +181,61 @@ impl Pass<'_> {
                 tracing::warn!("{}", self.volume.damaged(at, CORRECTED));
             }
             let bytes = &buffer[start..];
-            let is_full = match Record::decode(bytes, *salt, row.generation, at) {
+            match Record::decode(bytes, *salt, row.generation, at) {
                 Some(record) if record.bytes() <= bytes.len() => {
-                    self.gather(&record, at, bytes, true)
+                    self.gather(&record, at, bytes, true);
                 }
                 _ => {
                     tracing::error!("{}", self.volume.damaged(at, "a record is lost"));
-                    let place = RecordRef { address, footprint: 0 };
-                    self.push(Move::Condemn { fingerprint, place }, geometry.to_grains(64))
+                    self.batch.condemn(fingerprint, RecordRef { address, footprint: 0 });
                 }
-            };
-            if is_full {
+            }
+            if self.batch.is_full() {
                 self.submit().await?;
             }
         }
         Ok(())
     }
 
-    /// Adds a record to the cargo, if it is live and has to go. Returns whether the cargo is full.
-    fn gather(
-        &mut self,
-        record: &Record<'_>,
-        at: Location,
-        bytes: &[u8],
-        even_damaged: bool,
-    ) -> bool {
+    /// Adds a record to the batch, if the record is live and has to go.
+    fn gather(&mut self, record: &Record<'_>, at: Location, bytes: &[u8], even_damaged: bool) {
         let header = record.header;
         let is_cleared = header.kind == Kind::Value && self.is_cleared(header.pool);
         let stays_anyway = self.purpose == Purpose::Sweep && header.expiry_ms == 0 && !is_cleared;
         if stays_anyway || !matches!(header.kind, Kind::Value | Kind::Lost) {
-            return false;
+            return;
         }
-        let hash = self.volume.key(header.pool, record.key).hash;
+        let key = self.volume.key(header.pool, record.key);
         let place = record.place(&self.volume.geometry, at);
-        let fingerprint = record.lost_fingerprint().unwrap_or(self.volume.fingerprint(hash));
+        let fingerprint = record.lost_fingerprint().unwrap_or(self.volume.fingerprint(key.hash));
         if !self.volume.is_fingerprint(fingerprint)
             || !self.volume.is_indexed(fingerprint, place.address)
         {
-            return false;
+            return;
         }
         let mut stored = Stored { header, place };
-        // Keys count too, to bound the cargo's memory.
-        let weight_of_dropping = header
-            .large
-            .map_or(RemovedEntry::BYTES + record.key.len(), |_| place.footprint as usize);
         if header.kind == Kind::Lost {
-            self.push(Move::Condemn { fingerprint, place }, place.footprint as usize)
+            self.batch.condemn(fingerprint, place);
         } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
-            let key = self.cargo.keep(record.key);
-            self.push(Move::Forget { stored, hash, key }, weight_of_dropping)
+            self.batch.remove(key, stored);
         } else if header.pool == CHUNK_POOL
             && matches!(self.purpose, Purpose::Evict(Eviction { moves_chunks: false, .. }))
         {
             self.chunks_left += 1;
-            false
         } else if self.evicts(record, bytes, fingerprint) {
-            let key = self.cargo.keep(record.key);
-            self.push(Move::Evict { stored, hash, key }, weight_of_dropping)
+            self.batch.evict(key, stored);
         } else if self.purpose == Purpose::Sweep {
             if self.next_expiry_ms == 0 || header.expiry_ms < self.next_expiry_ms {
                 self.next_expiry_ms = header.expiry_ms;
             }
-            false
-        } else if even_damaged || record.verified_value(bytes).is_some() {
-            if even_damaged && record.verified_value(bytes).is_none() {
-                reached("a damaged value is cleaned", || true);
-                stored.header.is_damaged = true;
-                stored.header.value_checksum = checksum(&bytes[record.value_range()]);
-            }
-            let (key, value) =
-                (self.cargo.keep(record.key), self.cargo.keep(&bytes[record.value_range()]));
-            self.push(Move::Copy { stored, hash, key, value }, place.footprint as usize)
-        } else {
-            false
+        } else if let Some(value) = record.verified_value(bytes) {
+            self.batch.copy(key, stored, value);
+        } else if even_damaged {
+            reached("a damaged value is cleaned", || true);
+            let value = &bytes[record.value_range()];
+            stored.header.is_damaged = true;
+            stored.header.value_checksum = checksum(value);
+            self.batch.copy(key, stored, value);
         }
     }
 
@@ -283,48 +266,39 @@ impl Pass<'_> {
         *self
             .cleared
             .entry(pool)
-            .or_insert_with(|| self.engine.with_log(|log| log.is_cleared(pool)))
-    }
-
-    fn push(&mut self, step: Move, weight: usize) -> bool {
-        self.cargo.moves.push(step);
-        self.cargo.weight += weight;
-        self.cargo.weight >= self.volume.geometry.block_bytes as usize
+            .or_insert_with(|| self.engine.log().with(|log| log.is_cleared(pool)))
     }
 
     async fn submit(&mut self) -> Result<(), Halt> {
         // Recovery counts on a bound to what a crash can take.
-        if self.engine.with_log(|log| log.backlog_bytes()) > MAX_BACKLOG_BYTES / 2 * 3 {
+        if self.engine.log().with(|log| log.backlog_bytes()) > MAX_BACKLOG_BYTES / 2 * 3 {
             self.engine.barrier(false).await.map_err(Halt::Failed)?;
         }
-        let landing = self.engine.with_numbers(|log| {
-            let (priority, without_room) = match self.purpose {
-                Purpose::Clean | Purpose::Evict(_) => (SpacePriority::Cleaner, Ending::Stuck),
-                Purpose::Sweep => (log.sweeper(), Ending::Interrupted),
-            };
-            log.check_health().map_err(Halt::Failed)?;
-            if log.is_drained() {
-                return Err(Halt::Ended(Ending::Interrupted));
+        let log = self.engine.log();
+        log.check_health().map_err(Halt::Failed)?;
+        if log.peek(Log::is_drained) {
+            return Err(Halt::Ended(Ending::Interrupted));
+        }
+        let (priority, without_room) = match self.purpose {
+            Purpose::Clean | Purpose::Evict(_) => (SpacePriority::Cleaner, Ending::Stuck),
+            Purpose::Sweep => {
+                (log.peek(|log| log.accounts().sweep_priority()), Ending::Interrupted)
             }
-            if !log.relocate(&self.cargo, priority) {
-                return Err(Halt::Ended(without_room));
-            }
-            log.landing().map_err(Halt::Failed)
-        });
-        let landing = landing.await?;
-        self.cargo.moves.clear();
-        self.cargo.bytes.clear();
-        self.cargo.weight = 0;
-        land(self.previous.replace(landing)).await
+        };
+        if !self.batch.submit(self.engine.writes(), priority).await.map_err(Halt::Failed)? {
+            return Err(Halt::Ended(without_room));
+        }
+        let applied = log.with(Log::when_applied).map_err(Halt::Failed)?;
+        wait_for(self.previous.replace(applied)).await
     }
 
     async fn finish(&mut self) -> Result<(), Halt> {
         self.submit().await?;
-        land(self.previous.take()).await
+        wait_for(self.previous.take()).await
     }
 }
 
-async fn land(landing: Option<Answer>) -> Result<(), Halt> {
-    let Some(landing) = landing else { return Ok(()) };
-    outcome(landing).await.map(drop).map_err(Halt::Failed)
+async fn wait_for(applied: Option<Answer>) -> Result<(), Halt> {
+    let Some(applied) = applied else { return Ok(()) };
+    outcome(applied).await.map(drop).map_err(Halt::Failed)
 }

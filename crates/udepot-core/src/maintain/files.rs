@@ -68,7 +68,7 @@ impl FileWatch {
         let (mut ticks, mut is_over) = (0, self.0.is_empty());
         while !is_over {
             let is_due = |now| now != ticks || signals.has_stopped.get();
-            ticks = engine.until(|log| Some(log.ticks()).filter(|&now| is_due(now))).await;
+            ticks = engine.log().until(|log| Some(log.ticks()).filter(|&now| is_due(now))).await;
             is_over = signals.has_stopped.get();
             let mut lost = None;
             for file in &mut self.0 {
@@ -77,7 +77,7 @@ impl FileWatch {
             match lost {
                 // A cache that has refused a delete is out of date, even once its file is back.
                 Some(cause) if engine.volume.budget.is_cache() => return Err(cause),
-                lost => engine.with_log(|log| log.set_lost_file(lost)),
+                lost => engine.log().with(|log| log.set_lost_file(lost)),
             }
         }
         Ok(())

@@ -19,9 +19,10 @@ use futures_util::future::{join_all, join5};
 use udepot_io::Driver;
 
 use crate::Result;
-use crate::engine::{Engine, Pump};
+use crate::engine::Engine;
 use crate::recover::Anchor;
 use crate::volume::{Count, Volume};
+use crate::write::JobRunner;
 use checkpoint::Checkpointer;
 use evacuate::{Eviction, Purpose, evacuate};
 pub(crate) use files::FileWatch;
@@ -45,12 +46,12 @@ pub(crate) async fn maintain(
     (anchor, files): (Anchor, FileWatch),
     offload: Offload,
 ) -> Result<()> {
-    let bell = engine.with_log(|log| log.maintenance_bell());
-    let mut pump = Pump::new(engine.clone(), driver.clone(), bell);
+    let mailbox = engine.writes().maintenance_mailbox().clone();
+    let mut runner = JobRunner::new(engine.writes().clone(), driver.clone(), mailbox);
     let mut life = pin!(live(&engine, &driver, (anchor, files), offload));
     poll_fn(|context| {
         let result = life.as_mut().poll(context);
-        pump.poll(context);
+        runner.poll(context);
         result
     })
     .await
@@ -63,7 +64,7 @@ async fn live(
     offload: Offload,
 ) -> Result<()> {
     if engine.is_read_only {
-        engine.until(|log| log.is_drained().then_some(())).await;
+        engine.log().until(|log| log.is_drained().then_some(())).await;
         engine.volume.array.release();
         return Ok(());
     }
@@ -71,27 +72,31 @@ async fn live(
     let superblock = SuperblockWriter::new(engine, driver, anchor);
     let mut checkpointer = Checkpointer::new(engine, driver, &superblock, offload);
     let report = |result: Result<()>| {
-        engine.with_log(|log| result.unwrap_or_else(|error| log.fail(error)));
+        engine.log().with(|log| result.unwrap_or_else(|error| log.fail(error)));
     };
     let cleaner = async {
         report(clean(engine, driver, &signals).await);
         signals.has_stopped.set(true);
-        engine.with_log(|log| log.notify());
+        engine.log().with(|log| log.notify());
     };
     let checkpoints = async { report(checkpointer.run(&signals).await) };
     let leases = async { report(superblock.run(&signals).await) };
     let watch = async { report(files.run((engine, driver), &superblock, &signals).await) };
     join5(cleaner, checkpoints, leases, watch, discard(engine, driver, &signals)).await;
     if engine.volume.budget.is_cache()
-        && engine.with_log(|log| log.check_health().is_err())
+        && engine.log().with(|log| log.health().check_health().is_err())
         && let Err(error) = mark_stale(engine, driver, &superblock.current().await).await
     {
         tracing::error!("the cache cannot note that it is out of date, so clear it: {error}");
     }
-    engine.until(|log| log.is_drained().then_some(())).await;
+    engine.log().until(|log| log.is_drained().then_some(())).await;
     report(checkpointer.close().await);
-    let result =
-        engine.until(|log| log.is_quiet().then(|| log.check_health().and(log.check_files()))).await;
+    let result = engine
+        .log()
+        .until(|log| {
+            log.is_quiet().then(|| log.health().check_health().and(log.health().check_files()))
+        })
+        .await;
     engine.volume.array.release();
     result
 }
@@ -99,11 +104,11 @@ async fn live(
 async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()> {
     let mut planner = Planner::default();
     loop {
-        match engine.until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
+        match engine.log().until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
             Step::Stop => return Ok(()),
             Step::Settle => engine.barrier(false).await?,
             Step::Release(segments) => {
-                // The writes that emptied them may have landed without being durable.
+                // The writes that emptied them may be applied without being durable.
                 engine.barrier(false).await?;
                 recycle(engine, driver, &segments, |space| {
                     segments.iter().for_each(|&segment| space.release(segment));
@@ -112,10 +117,10 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
             }
             Step::Checkpoint => {
                 signals.wants_checkpoint.set(true);
-                engine.with_log(|log| log.notify());
+                engine.log().with(|log| log.notify());
             }
             Step::Clean(segment) => {
-                let victims = engine.with_log(|log| planner.with_companions(log, segment));
+                let victims = engine.log().with(|log| planner.with_companions(log, segment));
                 let passes =
                     victims.iter().map(|&one| evacuate(engine, driver, one, Purpose::Clean));
                 for (ending, &victim) in join_all(passes).await.into_iter().zip(&victims) {

@@ -26,14 +26,15 @@ pub(super) async fn recycle(
     release: impl FnOnce(&mut Space),
 ) -> Result<()> {
     let worn = match engine.volume.geometry.spread.is_zoned {
-        true => engine.volume.recycle(driver, segments, engine.with_log(Log::draw)).await?,
+        true => engine.volume.recycle(driver, segments, engine.log().with(Log::draw)).await?,
         false => Vec::new(),
     };
     reached("a zone is retired", || !worn.is_empty());
-    engine.with_log(|log| {
-        release(&mut log.space);
-        worn.into_iter().for_each(|segment| log.space.retire(&mut log.usage_table, segment));
-        log.decide_queued();
+    engine.log().with(|log| {
+        log.change_accounts(|accounts| {
+            release(accounts.space_mut());
+            worn.into_iter().for_each(|segment| accounts.retire_zone(segment));
+        });
         log.notify();
     });
     Ok(())
@@ -46,12 +47,14 @@ pub(super) async fn discard(engine: &Engine, driver: &Driver, signals: &Signals)
     let mut discards: Vec<_> = drives.map(|&drive| array.drives[drive].device.discards()).collect();
     let (bytes, now_ms, mut due_ms) = (geometry.segment_bytes, || clock.now().store_ms, 0);
     while discards.contains(&true) {
-        let lent = engine.until(|log| {
-            if signals.has_stopped.get() || log.check_health().is_err() {
+        let lent = engine.log().until(|log| {
+            if signals.has_stopped.get() || log.health().check_health().is_err() {
                 return Some(None);
             }
             let entries = Some(log.most_entries()).filter(|_| due_ms <= now_ms())?;
-            let segment = log.space.lend(entries, |device| discards[device])?;
+            let segment = log.change_accounts(|accounts| {
+                accounts.space_mut().lend(entries, |device| discards[device])
+            })?;
             engine.volume.set_generation(segment, log.draw());
             Some(Some(segment))
         });
@@ -70,10 +73,9 @@ pub(super) async fn discard(engine: &Engine, driver: &Driver, signals: &Signals)
         let took_ms = now_ms() - began_ms;
         let cost_ms = u64::from(bytes.div_ceil(BYTES_PER_MS)).max((1 + REST_RATIO) * took_ms);
         due_ms = due_ms.max(began_ms.saturating_sub(CREDIT_MS)) + cost_ms;
-        engine.with_log(|log| {
+        engine.log().with(|log| {
             reached("a write waits for a discard", || log.need().is_some());
-            log.space.take_back(segment);
-            log.decide_queued();
+            log.change_accounts(|accounts| accounts.space_mut().take_back(segment));
             log.notify();
         });
     }

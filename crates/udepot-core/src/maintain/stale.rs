@@ -15,7 +15,7 @@ use crate::{Durability, Result};
 pub(super) async fn mark_stale(engine: &Engine, driver: &Driver, own: &Anchor) -> Result<()> {
     let array = &*engine.volume.array;
     // Only one flush may run at a time.
-    engine.until(|log| log.is_quiet().then_some(())).await;
+    engine.log().until(|log| log.is_quiet().then_some(())).await;
     // A failed write may have torn either copy, so the superblock is read again.
     let found = Discovery::take(array, driver, Strictness::Refuse).await?.anchor;
     let is_own = |found: &Anchor| found.superblock.lineage == own.superblock.lineage;

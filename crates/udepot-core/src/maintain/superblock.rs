@@ -35,7 +35,7 @@ impl<'a> SuperblockWriter<'a> {
     /// Makes `change` durable, along with the latest seal and the state of the clock.
     pub(super) async fn update(&self, change: impl FnOnce(&mut Superblock)) -> Result<()> {
         let (engine, mut anchor) = (self.engine, self.anchor.lock().await);
-        let seal = engine.with_log(|log| log.check_health().map(|()| log.seal()))?;
+        let seal = engine.log().with(|log| log.health().check_health().map(|()| log.seal()))?;
         change(&mut anchor.superblock);
         (anchor.superblock.seal, anchor.superblock.clock) = (seal, engine.volume.clock.state());
         anchor.write(&engine.volume.array, self.driver, async || engine.barrier(true).await).await
@@ -45,7 +45,7 @@ impl<'a> SuperblockWriter<'a> {
     pub(super) async fn run(&self, signals: &Signals) -> Result<()> {
         loop {
             let recorded = self.anchor.lock().await.superblock.clock;
-            let lease = self.engine.until(|log| {
+            let lease = self.engine.log().until(|log| {
                 let lease = log.next_lease();
                 let has_work = lease.is_some() || self.engine.volume.clock.state() != recorded;
                 (has_work || signals.has_stopped.get()).then_some(lease)
@@ -61,7 +61,7 @@ impl<'a> SuperblockWriter<'a> {
             };
             reached("an opening outgrows its leases", || lease.ceiling().is_none());
             self.update(|superblock| superblock.ceiling = lease.ceiling()).await?;
-            self.engine.with_log(|log| log.renew(lease));
+            self.engine.log().with(|log| log.renew(lease));
         }
     }
 }

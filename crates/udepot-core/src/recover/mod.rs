@@ -19,13 +19,14 @@ use std::sync::Arc;
 
 use udepot_io::{Buffer, Driver};
 use udepot_log::seal::Seal;
-use udepot_log::superblock::Superblock;
+use udepot_log::superblock::{NEVER_SERVED_MS, Superblock};
 use udepot_log::{Sequence, Space, UsageTable};
 
 use crate::engine::Engine;
-use crate::log::{Lease, Log, Start};
+use crate::log::{Lease, Start};
 use crate::trace::reached;
 use crate::volume::{Array, CORRECTED, Volume, milliseconds};
+use crate::write::WritePath;
 use crate::{Durability, Error, Result};
 pub(crate) use anchor::{Anchor, NewDevice};
 pub(crate) use cache::{last_served, staleness};
@@ -155,8 +156,8 @@ pub(crate) async fn recover(
         capacity_bytes: superblock.capacity_bytes(),
         refusal: settings.is_read_only.then_some(Error::OpenedReadOnly),
     };
-    let log = Log::new(volume.clone(), settings.durability, start);
-    Ok(Engine::new(volume, log, settings.is_read_only, anchor.superblock.unserved_since_ms))
+    let writes = WritePath::new(volume.clone(), settings.durability, start);
+    Ok(Engine::new(volume, writes, settings.is_read_only, anchor.superblock.unserved_since_ms))
 }
 
 /// The highest number that the store can have written, if its log is known to reach `last`.
@@ -178,7 +179,7 @@ fn unserved_since(
         _ if settings.is_serving => 0,
         // A tool takes format 1 for a store. It may have been a cache, and be converted to one.
         _ if old.mode.is_none() && old.closed => seal.time_ms,
-        _ if old.mode.is_none() => 1,
+        _ if old.mode.is_none() => NEVER_SERVED_MS,
         _ if old.partial && !settings.budget.is_cache() => 0,
         since if old.partial => since,
         // What a tool puts into an empty cache is fresh.

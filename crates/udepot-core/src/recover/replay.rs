@@ -196,7 +196,7 @@ impl Replay<'_> {
             reached("a key that shares its fingerprint is replayed", || {
                 self.volume.index.get(effect.fingerprint).len() > 1
             });
-            reached("a note is replayed", || effect.catalog_record().is_some());
+            reached("a catalog record is replayed", || effect.catalog_record().is_some());
             let adds =
                 effect.adds.filter(|new| self.selection.keeps(geometry, new.address, commit.last));
             let found = self.volume.change_entry(effect.fingerprint, effect.removes, adds);

@@ -1,7 +1,6 @@
-//! Bringing the index and the usage table up to date: the same when a record lands and in replay.
+//! Changing the index for a record. A running store and replay do that by the same code.
 
 use udepot_log::record::{Record, RecordRef};
-use udepot_log::{Effect, UsageTable};
 
 use super::Volume;
 
@@ -13,15 +12,8 @@ impl Volume {
         record.lost_fingerprint().unwrap_or_else(hashed)
     }
 
-    /// Returns whether the entry to remove, if any, was there. A checkpoint lacks those that were
-    /// removed while it was being written.
-    pub(crate) fn apply(&self, usage_table: &mut UsageTable, effect: &Effect) -> bool {
-        let found = self.change_entry(effect.fingerprint, effect.removes, effect.adds);
-        usage_table.apply(effect);
-        found
-    }
-
-    /// The part of [`apply`](Self::apply) that leaves the usage table alone.
+    /// Returns whether the entry to remove, if any, was there. A checkpoint lacks the entries that
+    /// were removed while it was being written.
     #[inline]
     pub(crate) fn change_entry(
         &self,

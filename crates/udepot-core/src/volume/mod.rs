@@ -27,7 +27,7 @@ use udepot_log::superblock::Superblock;
 use udepot_log::{Address, Geometry, Hasher, Location, Salt, SegmentId, Sequence};
 
 use crate::budget::{Budget, out_of_memory};
-use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
 pub(crate) use ahead::ReadAhead;
 pub(crate) use array::{Array, Drive};
@@ -64,7 +64,7 @@ impl<T: Reader> Reader for &T {
 }
 
 /// A key, with its hash and the id of its pool.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key<'a> {
     pub(crate) hash: u64,
     pub(crate) pool: u32,
@@ -86,8 +86,6 @@ pub(crate) struct Volume {
     pub(crate) cache: Option<Cache>,
     /// Only in cache mode.
     pub(crate) recency: Option<Recency>,
-    /// Set, under the log's lock, while the index has only part of a batch.
-    pub(crate) is_landing_batch: AtomicBool,
     alignment: usize,
     hasher: Hasher,
     fingerprint_shift: u32,
@@ -118,7 +116,7 @@ impl Volume {
             recency: budget
                 .is_cache()
                 .then(|| Recency::new(budget.mark_bytes, superblock.geometry.max_segments)),
-            is_landing_batch: AtomicBool::new(false),
+
             hasher: Hasher { function: superblock.hash, key: superblock.hash_key },
             fingerprint_shift: 64 - superblock.fingerprint_bits,
             generations: LazyArray::new(superblock.geometry.max_segments as usize),
@@ -143,6 +141,15 @@ impl Volume {
 
     pub(crate) fn is_indexed(&self, fingerprint: u64, address: Address) -> bool {
         self.index.get(fingerprint).contains(&address.0)
+    }
+
+    /// Whether the index still leads to `stored`, a record that was read for `key`.
+    pub(crate) fn is_current(&self, key: Key<'_>, stored: &Stored) -> bool {
+        let address = stored.place.address;
+        // In a segment that was taken again, the address may be another record's.
+        stored.header.pool == key.pool
+            && self.is_indexed(self.fingerprint(key.hash), address)
+            && self.generation(self.geometry.location(address).segment) < stored.header.sequence
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! What the handles of one pool know of it without a lock.
+//! What the handles of a pool know of it without a lock.
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ const GONE: u32 = u32::MAX;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
     Decided,
-    Landed,
+    Applied,
 }
 
-/// A pool, from its creation until it is dropped. Another of the same name has another cell.
+/// A pool, from its creation until it is dropped. A later pool of the same name has another cell.
 #[derive(Debug)]
 pub(crate) struct PoolCell {
     pub(crate) name: Arc<str>,
-    /// The id and the deadline, by [`Stage`]. Only the log changes them.
+    /// The id and the deadline, by [`Stage`]. Only the write path changes them.
     stages: [(AtomicU32, AtomicU64); 2],
 }
 

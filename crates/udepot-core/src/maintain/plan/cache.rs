@@ -48,16 +48,13 @@ pub(super) struct Evictor {
 
 impl Evictor {
     pub(super) fn observe(&mut self, log: &Log, now_ms: u64) {
-        let now = [
-            now_ms,
-            log.user_bytes,
-            log.padding_bytes,
-            log.volume.counters.total(Count::RelocatedBytes),
-        ];
+        let [user_bytes, padding_bytes] = log.user_bytes();
+        let now =
+            [now_ms, user_bytes, padding_bytes, log.volume().counters.total(Count::RelocatedBytes)];
         let before = self.seen.replace(now).unwrap_or(now);
         let [elapsed_ms, written, padding, moved] =
             [0, 1, 2, 3].map(|part| now[part] - before[part]);
-        let segment_bytes = u64::from(log.volume.geometry.segment_bytes);
+        let segment_bytes = u64::from(log.volume().geometry.segment_bytes);
         self.gauge.note_writes(
             [written, padding].map(|bytes| bytes as f64 / segment_bytes as f64),
             elapsed_ms as f64,
@@ -86,9 +83,9 @@ impl Evictor {
     }
 
     fn watermarks(&self, log: &Log) -> Watermarks {
-        let segments = log.usage_table.geometry().segment_count;
+        let segments = log.usage_table().geometry().segment_count;
         let marks = self.gauge.watermarks(segments);
-        let fixed = log.volume.budget.allowance.reserve_percent.map(|percent| {
+        let fixed = log.volume().budget.allowance.reserve_percent.map(|percent| {
             i64::from(segments) * i64::from(percent) / 100 - SpacePriority::Cached as i64
         });
         Watermarks { high: fixed.unwrap_or(marks.high + for_spreading(log)), ..marks }
@@ -108,7 +105,7 @@ struct Pressure {
 }
 
 fn recency(log: &Log) -> &Recency {
-    log.volume.recency.as_ref().expect("it is a cache")
+    log.volume().recency.as_ref().expect("it is a cache")
 }
 
 impl Planner {
@@ -116,24 +113,26 @@ impl Planner {
         let pressure = self.pressure(log, awaits_checkpoint);
         let sweep = || self.discarded(log).or_else(|| self.ripe(log));
         if !pressure.is_pressed
-            && log.has_room_to_sweep()
+            && log.accounts().has_room_to_sweep()
             && let Some(step) = sweep()
         {
             self.urgent.steps += u32::from(log.need().is_some());
             return Some(step);
         }
         // Opening a cache evicts nothing: only writes do.
-        let is_unwritten = log.user_bytes == 0 && log.need().is_none();
+        let is_unwritten = log.user_bytes()[0] == 0 && log.need().is_none();
         if is_unwritten || !pressure.lacks_segments && pressure.excess_keys == 0 {
             return None;
         }
         // Enough to visit every segment twice, in search of a large value's head.
-        let patience = PATIENCE + 2 * log.usage_table.geometry().segment_count;
-        let progress = (log.last_of_users(), log.usage().keys);
+        let patience = PATIENCE + 2 * log.usage_table().geometry().segment_count;
+        let progress = (log.accounts().last_user_write(), log.usage().keys);
         let is_hopeful = *self.evictor.fruitless.steps_since(progress) < patience;
         let step = match is_hopeful.then(|| self.relieve(log, pressure)).flatten() {
             Some(Step::Checkpoint) if awaits_checkpoint => return None,
-            None if log.need().is_some() && !log.is_settled() => return Some(Step::Settle),
+            None if log.need().is_some() && !log.is_settled_for_need() => {
+                return Some(Step::Settle);
+            }
             None => return log.need().map(|need| self.refuse(log, need)),
             Some(step) => step,
         };
@@ -151,12 +150,12 @@ impl Planner {
 
     fn pressure(&mut self, log: &Log, awaits_checkpoint: bool) -> Pressure {
         let Watermarks { low, high } = self.evictor.watermarks(log);
-        let spare = log.space.spare(log.most_entries()) - SpacePriority::Cached as i64;
-        let max_keys = log.usage_table.geometry().max_keys.min(log.volume.max_keys());
+        let spare = log.space().spare(log.most_entries()) - SpacePriority::Cached as i64;
+        let max_keys = log.usage_table().geometry().max_keys.min(log.volume().max_keys());
         let wants_keys = matches!(log.need(), Some(Shortage::Keys | Shortage::Memory));
         let margin = max_keys / SPARE_KEYS;
         let is_crowded = wants_keys || log.usage().keys + margin > max_keys;
-        let waited = *self.urgent.steps_since(log.last_of_users());
+        let waited = *self.urgent.steps_since(log.accounts().last_user_write());
         Pressure {
             spare,
             lacks_segments: spare < high || log.need().is_some() && !wants_keys,
@@ -178,10 +177,11 @@ impl Planner {
         // With the reserve broken into, only what is sure to free a segment will do. So it is when
         // two rounds have found nothing but the chunks of values that are being written.
         let is_all_chunks =
-            self.evictor.fruitless.steps > 2 * log.usage_table.geometry().segment_count;
+            self.evictor.fruitless.steps > 2 * log.usage_table().geometry().segment_count;
         if pressure.spare < 0 || is_all_chunks && log.need() == Some(Shortage::Segments) {
-            match choose_victim(&log.usage_table, &log.space, true, |segment| !self.skips(segment))
-            {
+            match choose_victim(log.usage_table(), log.space(), true, |segment| {
+                !self.skips(segment)
+            }) {
                 Victim::Segment(segment) => {
                     return Some(Step::Evict(segment, Eviction { moves_chunks: true, ..WHOLE }));
                 }
@@ -198,13 +198,13 @@ impl Planner {
             return Some(step);
         }
         let may_free = |&segment: &SegmentId| {
-            !wants_segment || !log.space.is_in_tail(&log.usage_table, segment)
+            !wants_segment || !log.space().is_in_tail(log.usage_table(), segment)
         };
         let has_records = |&segment: &SegmentId| {
-            log.usage_table.segment(segment).records > 0 && !self.skips(segment)
+            log.usage_table().segment(segment).records > 0 && !self.skips(segment)
         };
         let coldness = |&segment: &SegmentId| {
-            let (row, recency) = (log.usage_table.segment(segment), recency(log));
+            let (row, recency) = (log.usage_table().segment(segment), recency(log));
             let since =
                 row.last_commit.max(self.evictor.visits.get(&segment).copied().unwrap_or_default());
             // While reads can be spared one by one, a single hot key need not keep a whole segment.
@@ -218,21 +218,21 @@ impl Planner {
             }
         };
         let closed = log
-            .space
-            .closed(&log.usage_table)
+            .space()
+            .closed(log.usage_table())
             .filter(may_free)
             .filter(has_records)
             .min_by_key(coldness);
         let open = log
-            .usage_table
+            .usage_table()
             .open_ends()
             .map(|at| at.segment)
             .filter(has_records)
             .min_by_key(coldness);
-        let is_in_tail = |segment| log.space.is_in_tail(&log.usage_table, segment);
-        let has_tail = wants_segment && log.space.closed(&log.usage_table).any(is_in_tail);
+        let is_in_tail = |segment| log.space().is_in_tail(log.usage_table(), segment);
+        let has_tail = wants_segment && log.space().closed(log.usage_table()).any(is_in_tail);
         // When a round of the closed segments has brought nothing, the open ones join in.
-        let is_barren = self.evictor.fruitless.steps > log.usage_table.geometry().segment_count;
+        let is_barren = self.evictor.fruitless.steps > log.usage_table().geometry().segment_count;
         let open =
             open.filter(|open| closed.is_none_or(|closed| coldness(open) < coldness(&closed)));
         let segment = match (closed, open) {
@@ -272,7 +272,7 @@ impl Planner {
             pressure.excess_keys
         };
         // A mark has no age. Where nothing was read for half a round, all are old.
-        let (rows, last_read) = (log.usage_table.segments(), recency(log).last_read(segment));
+        let (rows, last_read) = (log.usage_table().segments(), recency(log).last_read(segment));
         let is_forsaken =
             rows.iter().filter(|row| row.generation > last_read).count() > rows.len() / 2;
         if pressure.is_pressed || wants_segment && is_forsaken {
@@ -280,7 +280,7 @@ impl Planner {
         }
         // What is rescued, and the list of the rest, fit one segment.
         let (geometry, records) =
-            (log.usage_table.geometry(), log.usage_table.segment(segment).records as usize);
+            (log.usage_table().geometry(), log.usage_table().segment(segment).records as usize);
         let room =
             (geometry.segment_capacity() as usize).saturating_sub(records * RemovedEntry::BYTES);
         let credit = self.evictor.credit_bytes as usize + geometry.segment_bytes as usize / 2;
@@ -289,7 +289,7 @@ impl Planner {
 
     /// A step that gains space and loses no key, if there is one that is worth its writes.
     fn compaction(&self, log: &Log, pressure: Pressure) -> Option<Step> {
-        let (usage_table, geometry) = (&log.usage_table, log.usage_table.geometry());
+        let (usage_table, geometry) = (log.usage_table(), log.usage_table().geometry());
         // A cache that is half empty has cheap victims, however busy it is.
         let is_roomy =
             log.usage().bytes() < geometry.device_bytes().min(2 * geometry.usable_bytes()) / 2;
@@ -302,11 +302,11 @@ impl Planner {
         let most = (share * f64::from(whole)) as u32;
         let live_bytes = |segment: SegmentId| usage_table.segment(segment).live_bytes;
         let cheap = || {
-            log.space
+            log.space()
                 .closed(usage_table)
                 .filter(|&segment| live_bytes(segment) <= most && !self.skips(segment))
         };
-        let is_in_tail = |&segment: &SegmentId| log.space.is_in_tail(usage_table, segment);
+        let is_in_tail = |&segment: &SegmentId| log.space().is_in_tail(usage_table, segment);
         if let Some(segment) = cheap()
             .filter(|segment| !is_in_tail(segment))
             .min_by_key(|&segment| live_bytes(segment))

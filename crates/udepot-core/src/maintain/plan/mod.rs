@@ -82,14 +82,14 @@ pub(super) struct Planner {
 
 /// The free segments that it takes for writers to find one on whichever device is least loaded.
 fn for_spreading(log: &Log) -> i64 {
-    let geometry = log.usage_table.geometry();
+    let geometry = log.usage_table().geometry();
     (4 * (geometry.spread.devices - 1)).min(geometry.segment_count / 16).into()
 }
 
 impl Planner {
     /// `None` if there is nothing to do before the log's next event.
     pub(super) fn next(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
-        if log.is_drained() || log.check_health().is_err() {
+        if log.is_drained() || log.health().check_health().is_err() {
             return Some(Step::Stop);
         }
         let now_ms = log.seal().time_ms;
@@ -98,7 +98,7 @@ impl Planner {
             self.evictor.forgive();
         }
         self.now_ms = now_ms;
-        if !log.volume.budget.is_cache() {
+        if !log.volume().budget.is_cache() {
             return self.choose(log, awaits_checkpoint);
         }
         self.evictor.observe(log, now_ms);
@@ -106,27 +106,23 @@ impl Planner {
     }
 
     fn choose(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
-        let (dead, now_ms) = (log.space.dead(&log.usage_table), self.now_ms);
+        let (dead, now_ms) = (log.space().dead(log.usage_table()), self.now_ms);
         if !dead.is_empty() {
             return Some(Step::Release(dead));
         }
         // The number of keys, and so the spare segments, can change while a write waits.
-        log.decide_queued();
-        // No later event would tell of it.
-        if log.is_drained() {
-            return Some(Step::Stop);
-        }
+        log.recheck_waiters();
         // It may be all that the write lacks.
-        if log.need().is_some() && log.space.is_lending() {
+        if log.need().is_some() && log.space().is_lending() {
             return None;
         }
-        if log.volume.budget.is_cache() && log.need() != Some(Shortage::Quota) {
+        if log.volume().budget.is_cache() && log.need() != Some(Shortage::Quota) {
             return self.in_cache(log, awaits_checkpoint);
         }
         let Some(need) = log.need() else {
             return if awaits_checkpoint { None } else { self.in_background(log) };
         };
-        if !log.is_settled() {
+        if !log.is_settled_for_need() {
             return Some(Step::Settle);
         }
         let expired = |pools: u64| {
@@ -136,13 +132,13 @@ impl Planner {
         };
         let relief = match need {
             Shortage::Segments => None,
-            Shortage::Quota => expired(log.needy_pool),
+            Shortage::Quota => expired(log.needy_pool_bits()),
             _ => self.discarded(log).or_else(|| expired(!0)).or_else(|| self.reaping(log, true)),
         };
         let step = match relief {
             None if need != Shortage::Segments => None,
-            Some(step) if log.has_room_to_sweep() => Some(step),
-            _ if log.volume.budget.is_cache() => return self.in_cache(log, awaits_checkpoint),
+            Some(step) if log.accounts().has_room_to_sweep() => Some(step),
+            _ if log.volume().budget.is_cache() => return self.in_cache(log, awaits_checkpoint),
             _ if awaits_checkpoint => return None,
             _ => self.make_room(log),
         };
@@ -151,7 +147,7 @@ impl Planner {
 
     fn refuse(&mut self, log: &mut Log, need: Shortage) -> Step {
         self.retry_at_ms.get_or_insert(self.now_ms + SETBACK_MS);
-        let is_evictable = log.volume.budget.is_cache() && need != Shortage::Quota;
+        let is_evictable = log.volume().budget.is_cache() && need != Shortage::Quota;
         let is_to_blame = need == Shortage::Segments || is_evictable || !self.skipped.is_empty();
         log.refuse_for_space(self.fault.clone().filter(|_| is_to_blame));
         Step::Refused
@@ -174,7 +170,7 @@ impl Planner {
     /// about as good. The cushion of free segments has room for what they all hold.
     pub(super) fn with_companions(&self, log: &Log, victim: SegmentId) -> Vec<SegmentId> {
         let (usage_table, space, geometry) =
-            (&log.usage_table, &log.space, log.usage_table.geometry());
+            (log.usage_table(), log.space(), log.usage_table().geometry());
         if geometry.spread.devices == 1 || space.spare(log.most_entries()) < 1 {
             return vec![victim];
         }
@@ -203,7 +199,8 @@ impl Planner {
     /// The next step against what users have let go of, and still counts as live.
     fn discarded(&self, log: &Log) -> Option<Step> {
         self.reaping(log, false).or_else(|| {
-            let rows = log.usage_table.geometry().segments().zip(log.usage_table.segments().iter());
+            let rows =
+                log.usage_table().geometry().segments().zip(log.usage_table().segments().iter());
             let cleared = rows.filter(|&(segment, row)| {
                 row.records > 0 && row.cleared.0 != 0 && !self.skips(segment)
             });
@@ -224,15 +221,15 @@ impl Planner {
 
     fn make_room(&mut self, log: &Log) -> Option<Step> {
         let victim =
-            choose_victim(&log.usage_table, &log.space, true, |segment| !self.skips(segment));
-        let steps = self.urgent.steps_since(log.last_of_users());
+            choose_victim(log.usage_table(), log.space(), true, |segment| !self.skips(segment));
+        let steps = self.urgent.steps_since(log.accounts().last_user_write());
         *steps = steps.saturating_add(1);
         // The last resort is a checkpoint, which frees the segments that deletes have filled.
         let (step, spent) = match victim {
             _ if *steps > PATIENCE => return None,
             Victim::Segment(segment) if *steps < PATIENCE => (Step::Clean(segment), *steps),
             Victim::Checkpoint => (Step::Checkpoint, *steps),
-            _ if log.usage_table.last() > log.space.cut() => (Step::Checkpoint, *steps),
+            _ if log.usage_table().last() > log.space().cut() => (Step::Checkpoint, *steps),
             // Perhaps they can be read by now.
             _ if !self.skipped.is_empty() => {
                 self.skipped.clear();
@@ -246,15 +243,15 @@ impl Planner {
 
     fn in_background(&mut self, log: &Log) -> Option<Step> {
         // It takes turns with cleaning, which a large pool's sweep would otherwise hold up.
-        let discarded = self.discarded(log).filter(|_| log.has_room_to_sweep());
+        let discarded = self.discarded(log).filter(|_| log.accounts().has_room_to_sweep());
         self.has_discarded = discarded.is_some() && !self.has_discarded;
         if self.has_discarded {
             return discarded;
         }
-        let geometry = log.usage_table.geometry();
-        let spare = log.space.spare(log.most_entries()) - SpacePriority::Put as i64;
-        let hot = log.usage_table.cursors().iter().step_by(2).flatten();
-        let hot = hot.map(|at| log.usage_table.segment(at.segment).generation).max();
+        let geometry = log.usage_table().geometry();
+        let spare = log.space().spare(log.most_entries()) - SpacePriority::Put as i64;
+        let hot = log.usage_table().cursors().iter().step_by(2).flatten();
+        let hot = hot.map(|at| log.usage_table().segment(at.segment).generation).max();
         let skipped = &self.skipped;
         let steps = self.background.steps_since(hot.unwrap_or_default());
         let wanted = i64::from(geometry.segment_count / 128).clamp(2, 16) + for_spreading(log);
@@ -262,10 +259,10 @@ impl Planner {
             // A segment that gives back little is worth its cost only to a write that waits.
             let worthwhile = geometry.segment_capacity() - geometry.segment_capacity() / 16;
             let eligible = |segment: SegmentId| {
-                log.usage_table.segment(segment).live_bytes <= worthwhile
+                log.usage_table().segment(segment).live_bytes <= worthwhile
                     && !skipped.contains(&Task::Segment(segment))
             };
-            let step = match choose_victim(&log.usage_table, &log.space, spare < 0, eligible) {
+            let step = match choose_victim(log.usage_table(), log.space(), spare < 0, eligible) {
                 Victim::Segment(segment) => Some(Step::Clean(segment)),
                 Victim::Checkpoint => Some(Step::Checkpoint),
                 Victim::None => None,
@@ -275,14 +272,14 @@ impl Planner {
                 return step;
             }
         }
-        discarded.or_else(|| self.ripe(log).filter(|_| log.has_room_to_sweep()))
+        discarded.or_else(|| self.ripe(log).filter(|_| log.accounts().has_room_to_sweep()))
     }
 
     /// The sweep of a segment in which all that expires has done so.
     fn ripe(&self, log: &Log) -> Option<Step> {
         // One pass takes all of a segment's expiring records, unless it is open and gets more.
-        let generation = |end: Location| log.usage_table.segment(end.segment).generation;
-        let open: Vec<_> = log.usage_table.open_ends().map(generation).collect();
+        let generation = |end: Location| log.usage_table().segment(end.segment).generation;
+        let open: Vec<_> = log.usage_table().open_ends().map(generation).collect();
         let is_ripe = |row: &SegmentUsage| {
             row.latest_expiry_ms <= self.now_ms && !open.contains(&row.generation)
         };
@@ -292,7 +289,7 @@ impl Planner {
     /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold
     /// no others.
     fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUsage) -> bool) -> Option<SegmentId> {
-        let rows = log.usage_table.geometry().segments().zip(log.usage_table.segments().iter());
+        let rows = log.usage_table().geometry().segments().zip(log.usage_table().segments().iter());
         rows.filter(|(segment, row)| {
             row.records > 0 && row.earliest_expiry_ms != 0 && is_due(row) && !self.skips(*segment)
         })

@@ -1,15 +1,14 @@
-//! The ordered indexes of pools' keys. Each follows the decisions, and lives only in memory.
+//! The ordered indexes of pools' keys. An index follows what is decided, and lives only in memory.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::{Arc, Weak};
 
-use udepot_types::sync::Mutex;
-
-use super::Log;
-use super::flights::FlightId;
-use crate::volume::{Clock, PoolCell, Stage};
+use crate::log::SharedLog;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use crate::volume::{Clock, Key, PoolCell, Stage};
 use crate::{Error, Result};
 
 /// What a key takes beside its bytes: its part of a node, and the allocator's rounding.
@@ -20,12 +19,10 @@ const DELETED: u64 = 1;
 const MAX_REMOVALS: usize = 512;
 /// The log drops an expired record only with its segment, which can take long. So after this many
 /// writes with an expiry, the next [`MAX_REMOVALS`] keys in turn are looked at.
-const WRITES_PER_PATROL: usize = MAX_REMOVALS / 4;
+const WRITES_PER_EXPIRY_CHECK: usize = MAX_REMOVALS / 4;
 
-/// By the pool's name. One has several while runs of plugins that were replaced go on.
-pub(super) type Orderings = BTreeMap<Arc<str>, Vec<Weak<Ordering>>>;
-
-pub(crate) struct Ordering {
+/// One pool's keys in order.
+pub(crate) struct OrderedIndex {
     pool: Arc<PoolCell>,
     limit_bytes: usize,
     state: Mutex<State>,
@@ -33,23 +30,23 @@ pub(crate) struct Ordering {
 
 #[derive(Default)]
 struct State {
-    /// The id that the keys were written under. With a clear it is another.
+    /// The id that the keys were written under. A clear gives the pool another.
     pool: u32,
-    /// With their expiries, in the store's time.
+    /// The keys with their expiries, in the store's time.
     keys: BTreeMap<Box<[u8]>, u64>,
-    /// Those that were marked [`DELETED`].
+    /// The keys that were marked [`DELETED`].
     deleted: BTreeSet<Box<[u8]>>,
-    /// Once above the limit it stays there, and `keys` is empty.
+    /// Once above the limit the count stays there, and `keys` is empty.
     bytes: usize,
     is_filled: bool,
-    patrol: Patrol,
+    expiry_check: ExpiryCheck,
 }
 
 /// The next look for expired keys.
 #[derive(Default)]
-struct Patrol {
+struct ExpiryCheck {
     start: Vec<u8>,
-    /// Those that have counted towards it.
+    /// The writes since the last look.
     writes: usize,
 }
 
@@ -61,7 +58,7 @@ impl State {
         }
     }
 
-    /// Millions of keys take too long to free under the log's lock.
+    /// Millions of keys take too long to free while writers wait.
     fn discard(&mut self) {
         let keys = std::mem::take(&mut self.keys);
         if keys.len() > 10_000 {
@@ -116,13 +113,14 @@ impl State {
         next
     }
 
-    fn patrol(&mut self, clock: &Clock) {
-        self.patrol.writes += 1;
+    fn check_expiries(&mut self, clock: &Clock) {
+        self.expiry_check.writes += 1;
         // Until the scan ends, an expired key hides what that may find of it.
-        if self.patrol.writes < WRITES_PER_PATROL || !self.is_filled {
+        if self.expiry_check.writes < WRITES_PER_EXPIRY_CHECK || !self.is_filled {
             return;
         }
-        let (start, mut count, mut next) = (std::mem::take(&mut self.patrol).start, 0, Vec::new());
+        let (start, mut count, mut next) =
+            (std::mem::take(&mut self.expiry_check).start, 0, Vec::new());
         self.walk(&start, clock, |key, _| {
             count += 1;
             if count == MAX_REMOVALS {
@@ -130,7 +128,7 @@ impl State {
             }
             count < MAX_REMOVALS
         });
-        self.patrol.start = next;
+        self.expiry_check.start = next;
     }
 }
 
@@ -140,12 +138,16 @@ impl Drop for State {
     }
 }
 
-impl Ordering {
+impl OrderedIndex {
     fn decide(&self, pool: u32, key: &[u8], expiry_ms: Option<u64>, clock: &Clock) {
         let state = &mut *self.state.lock();
+        // The cleaner may publish a record after its pool was cleared.
+        if self.pool.id(Stage::Decided).ok() != Some(pool) {
+            return;
+        }
         state.follow(pool);
         if expiry_ms.is_some_and(|expiry_ms| expiry_ms != 0) {
-            state.patrol(clock);
+            state.check_expiries(clock);
         }
         if expiry_ms.is_none() && !state.is_filled && state.bytes <= self.limit_bytes {
             state.deleted.insert(key.into());
@@ -202,33 +204,76 @@ impl Ordering {
     }
 }
 
-impl Log {
-    /// An empty index that follows all later decisions.
-    pub(crate) fn begin_ordering(
-        &mut self,
+/// The ordered indexes of a store.
+#[derive(Default)]
+pub(crate) struct OrderedIndexes {
+    /// While there is no index, a group of writes pays one load.
+    is_used: AtomicBool,
+    /// By the pool's name. A pool has several while runs of plugins that were replaced go on.
+    by_name: Mutex<BTreeMap<Arc<str>, Vec<Weak<OrderedIndex>>>>,
+}
+
+impl OrderedIndexes {
+    /// An empty index that follows every write which the log numbers from now on.
+    pub(crate) fn add(
+        &self,
         pool: &Arc<PoolCell>,
         limit_bytes: usize,
-    ) -> Result<Arc<Ordering>> {
+    ) -> Result<Arc<OrderedIndex>> {
         let mut state = Mutex::<State>::default();
         state.get_mut().pool = pool.id(Stage::Decided)?;
-        let ordering = Arc::new(Ordering { pool: pool.clone(), limit_bytes, state });
-        self.orderings.entry(pool.name.clone()).or_default().push(Arc::downgrade(&ordering));
-        Ok(ordering)
+        let index = Arc::new(OrderedIndex { pool: pool.clone(), limit_bytes, state });
+        let mut by_name = self.by_name.lock();
+        by_name.entry(pool.name.clone()).or_default().push(Arc::downgrade(&index));
+        self.is_used.store(true, SeqCst);
+        Ok(index)
     }
 
-    /// The flight's key now has this expiry, or is gone.
+    /// For one group, after it has got its numbers.
     #[inline]
-    pub(super) fn reorder(&mut self, flight: FlightId, expiry_ms: Option<u64>) {
-        if self.orderings.is_empty() {
-            return;
+    pub(super) fn updater<'a>(&'a self, log: &'a SharedLog) -> Updater<'a> {
+        Updater {
+            all: self.is_used.load(SeqCst).then_some(self),
+            log,
+            pool: None,
+            indexes: Vec::new(),
         }
-        let (pool, key) = (self.flights[flight].pool, &self.flights[flight].key[..]);
-        let Some(name) = self.catalog.pool(pool).map(|pool| &pool.settings.name) else { return };
-        let Some(orderings) = self.orderings.get_mut(name) else { return };
-        let decide = |one: Arc<Ordering>| one.decide(pool, key, expiry_ms, &self.volume.clock);
-        orderings.retain(|one| one.upgrade().map(decide).is_some());
-        if orderings.is_empty() {
-            self.orderings.remove(name);
+    }
+
+    fn of_pool(&self, name: &str) -> Vec<Arc<OrderedIndex>> {
+        let mut by_name = self.by_name.lock();
+        let Some(indexes) = by_name.get_mut(name) else { return Vec::new() };
+        indexes.retain(|index| index.strong_count() > 0);
+        let live = Vec::from_iter(indexes.iter().filter_map(Weak::upgrade));
+        if indexes.is_empty() {
+            by_name.remove(name);
+            self.is_used.store(!by_name.is_empty(), SeqCst);
         }
+        live
+    }
+}
+
+/// Tells the ordered indexes of one group's records.
+pub(super) struct Updater<'a> {
+    /// `None` if the store has no index.
+    all: Option<&'a OrderedIndexes>,
+    log: &'a SharedLog,
+    /// The id of the last record's pool, whose indexes follow.
+    pool: Option<u32>,
+    indexes: Vec<Arc<OrderedIndex>>,
+}
+
+impl Updater<'_> {
+    /// The key now has this expiry, or is gone.
+    #[inline]
+    pub(super) fn update(&mut self, key: Key<'_>, expiry_ms: Option<u64>, clock: &Clock) {
+        let Some(all) = self.all else { return };
+        if self.pool.replace(key.pool) != Some(key.pool) {
+            let name = self.log.peek(|log| {
+                Some(log.catalog(Stage::Decided).pool(key.pool)?.settings.name.clone())
+            });
+            self.indexes = name.map(|name| all.of_pool(&name)).unwrap_or_default();
+        }
+        self.indexes.iter().for_each(|index| index.decide(key.pool, key.bytes, expiry_ms, clock));
     }
 }

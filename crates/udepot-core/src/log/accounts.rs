@@ -1,0 +1,276 @@
+//! The accounts of space: what is decided, what is applied, and whether a further write fits.
+//!
+//! Space is admitted when a write is decided, so the usage and the catalog are kept twice. One copy
+//! has all that was decided. The other is part of the usage table, and has what was applied.
+
+use std::sync::Arc;
+
+use udepot_log::catalog_record::CatalogRecord;
+use udepot_log::commit::Commit;
+use udepot_log::{
+    Catalog, CatalogChange, SegmentId, SegmentUsage, Sequence, Space, SpacePriority, Stream, Usage,
+    UsageDelta, UsageTable,
+};
+
+use super::GroupSummary;
+use crate::Shortage;
+use crate::volume::{Stage, Volume};
+
+/// What a group of users' writes takes.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    least_bytes: usize,
+    keys: i64,
+    live_bytes: i64,
+    catalog_entries: i64,
+    pool: u32,
+    pool_bytes: i64,
+    priority: SpacePriority,
+}
+
+impl Demand {
+    /// The bytes of log that must be found in one piece.
+    pub(super) fn least_bytes(&self) -> usize {
+        self.least_bytes
+    }
+
+    pub(super) fn pool(&self) -> u32 {
+        self.pool
+    }
+}
+
+pub(crate) struct Accounts {
+    volume: Arc<Volume>,
+    table: UsageTable,
+    space: Space,
+    capacity_bytes: u64,
+    usage: Usage,
+    catalog: Catalog,
+    last_user_write: Sequence,
+    last_pool_change: Sequence,
+    last_deadline_change: Sequence,
+}
+
+impl Accounts {
+    pub(super) fn new(
+        volume: Arc<Volume>,
+        table: UsageTable,
+        space: Space,
+        capacity_bytes: u64,
+    ) -> Self {
+        Self {
+            volume,
+            space,
+            capacity_bytes,
+            usage: table.usage(),
+            catalog: table.catalog().clone(),
+            last_user_write: table.last(),
+            last_pool_change: Sequence(0),
+            last_deadline_change: Sequence(0),
+            table,
+        }
+    }
+
+    pub(super) fn volume(&self) -> &Volume {
+        &self.volume
+    }
+
+    pub(super) fn table(&self) -> &UsageTable {
+        &self.table
+    }
+
+    pub(super) fn space(&self) -> &Space {
+        &self.space
+    }
+
+    pub(crate) fn capacity_bytes(&self) -> u64 {
+        self.capacity_bytes
+    }
+
+    /// How much is taken, by all that was decided.
+    pub(super) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub(super) fn catalog(&self, stage: Stage) -> &Catalog {
+        if stage == Stage::Decided { &self.catalog } else { self.table.catalog() }
+    }
+
+    pub(super) fn is_cleared(&self, pool: u32) -> bool {
+        pool < udepot_log::UNKNOWN_POOL && self.catalog.pool(pool).is_none()
+    }
+
+    /// The entries that the next checkpoint may have to hold.
+    pub(super) fn most_entries(&self) -> u64 {
+        self.usage.entries().max(self.table.usage().entries())
+    }
+
+    /// Changes whenever a user's write is decided and logged.
+    pub(crate) fn last_user_write(&self) -> Sequence {
+        self.last_user_write
+    }
+
+    pub(super) fn last_pool_change(&self) -> Sequence {
+        self.last_pool_change
+    }
+
+    /// Whether a change to any pool's deadline was decided and is not applied.
+    pub(crate) fn is_deadline_pending(&self) -> bool {
+        self.last_deadline_change > self.table.last()
+    }
+
+    /// What a group of users' writes to the pool with this id takes.
+    pub(super) fn demand(&self, group: &GroupSummary, pool: u32) -> Demand {
+        let delta = group.delta();
+        let catalog_entries = self.catalog.entries_added_by(delta);
+        let is_pool_change =
+            matches!(delta.catalog_changes().next(), Some(CatalogChange::Record(_)));
+        let grows = delta.has_new_records() || is_pool_change && catalog_entries > 0;
+        Demand {
+            least_bytes: group.least_bytes(),
+            keys: delta.keys(),
+            live_bytes: delta.live_bytes(),
+            catalog_entries,
+            pool,
+            pool_bytes: self.catalog.bytes_added_by(delta, pool),
+            priority: if grows { SpacePriority::Put } else { SpacePriority::Delete },
+        }
+    }
+
+    /// What `demand` lacks, if anything. It `opens` a segment if no open one has room.
+    pub(super) fn shortage(&self, demand: &Demand, opens: bool) -> Option<Shortage> {
+        let exceeds_quota = demand.pool_bytes > 0
+            && self.catalog.pool(demand.pool).is_some_and(|pool| {
+                pool.bytes + demand.pool_bytes as u64 > pool.settings.quota_bytes
+            });
+        if exceeds_quota {
+            return Some(Shortage::Quota);
+        }
+        let geometry = self.table.geometry();
+        let usage = Usage {
+            keys: self.usage.keys.saturating_add_signed(demand.keys),
+            live_bytes: self.usage.live_bytes.saturating_add_signed(demand.live_bytes),
+            catalog: self.usage.catalog.saturating_add_signed(demand.catalog_entries),
+        };
+        if usage.keys > geometry.max_keys {
+            return Some(Shortage::Keys);
+        }
+        // Once the system refuses memory, the index may hold more keys than it has room for.
+        if usage.keys > self.volume.max_keys() && demand.keys > 0 {
+            return Some(Shortage::Memory);
+        }
+        let is_cache = self.volume.budget.is_cache();
+        if !is_cache && usage.bytes() > geometry.usable_bytes().max(self.usage.bytes()) {
+            return Some(Shortage::Capacity);
+        }
+        let priority = if is_cache { SpacePriority::Cached } else { demand.priority };
+        let entries = usage.entries().max(self.most_entries());
+        (!self.space.admits(priority, opens, entries)).then_some(Shortage::Segments)
+    }
+
+    /// Whether a sweep might find an expired key of the pool. If some decided keys `are_hidden` from
+    /// the usage table, the table cannot rule that out.
+    #[cold]
+    pub(super) fn may_have_expired(&self, pool: u32, are_hidden: bool) -> bool {
+        let (bits, now_ms) = (self.catalog.bits(pool), self.volume.clock.now().store_ms);
+        let is_due = |row: &SegmentUsage| {
+            row.records > 0
+                && row.pools & bits != 0
+                && (1..=now_ms).contains(&row.earliest_expiry_ms)
+        };
+        self.catalog.pool(pool).is_some_and(|pool| pool.has_expiring)
+            && (are_hidden || self.table.segments().iter().any(is_due))
+    }
+
+    /// Counts a group that ends at `last` as decided.
+    pub(super) fn decide(&mut self, group: &GroupSummary, last: Sequence) {
+        let delta = group.delta();
+        for change in delta.catalog_changes() {
+            match change {
+                CatalogChange::Record(CatalogRecord::Pool(new)) => {
+                    let old = self.catalog.pool(new.id);
+                    if old.is_some_and(|old| old.settings.clear_at_ms != new.clear_at_ms) {
+                        self.last_deadline_change = last;
+                    }
+                    self.last_pool_change = last;
+                }
+                CatalogChange::Record(CatalogRecord::Dropped(_)) => self.last_pool_change = last,
+                _ => {}
+            }
+        }
+        self.catalog.apply_delta(delta, drop);
+        self.usage = Usage {
+            keys: self.usage.keys.saturating_add_signed(delta.keys()),
+            live_bytes: self.usage.live_bytes.saturating_add_signed(delta.live_bytes()),
+            catalog: self.catalog.entries(),
+        };
+        if group.stream() == Stream::Hot {
+            self.last_user_write = last;
+        }
+    }
+
+    /// Counts the next commit as applied.
+    pub(super) fn apply<'a>(
+        &mut self,
+        commit: &Commit,
+        deltas: impl Iterator<Item = &'a UsageDelta>,
+    ) {
+        self.table.begin(commit);
+        deltas.for_each(|delta| self.table.apply_delta(commit.at.segment, delta));
+    }
+
+    /// Corrects the decided usage once everything is applied. The two copies differ only by records
+    /// whose size was lost to damage.
+    pub(super) fn settle(&mut self) {
+        self.usage = self.table.usage();
+    }
+
+    /// The priority of sweeps and of the reaper. They free no segment by themselves, so they may
+    /// take only what a put may, unless the segments are fuller than a store lets them get.
+    pub(crate) fn sweep_priority(&self) -> SpacePriority {
+        let is_overfull = self.usage.bytes() > self.table.geometry().usable_bytes();
+        let is_cache = self.volume.budget.is_cache();
+        if is_overfull || is_cache { SpacePriority::Delete } else { SpacePriority::Put }
+    }
+
+    pub(crate) fn has_room_to_sweep(&self) -> bool {
+        self.space.admits(self.sweep_priority(), true, self.most_entries())
+    }
+
+    /// Takes a free segment of `device` for the log.
+    pub(super) fn open_segment(&mut self, device: usize, generation: Sequence) -> SegmentId {
+        self.space.open(&self.table, device, generation)
+    }
+
+    pub(super) fn grow(&mut self, capacity_bytes: u64, segment_count: u32) {
+        self.capacity_bytes = capacity_bytes;
+        self.table.grow(segment_count);
+        self.space.grow(segment_count);
+    }
+
+    /// The allocator, for freeing and discarding segments.
+    pub(crate) fn space_mut(&mut self) -> &mut Space {
+        &mut self.space
+    }
+
+    /// Takes a free zone that has worn out from use.
+    pub(crate) fn retire_zone(&mut self, segment: SegmentId) {
+        self.space.retire(&mut self.table, segment);
+    }
+
+    /// Takes the segments for a checkpoint of the usage table as it is, if there are enough.
+    pub(crate) fn begin_checkpoint(&mut self) -> Option<Vec<SegmentId>> {
+        let entries = self.table.usage().entries();
+        self.space.begin_checkpoint(&mut self.table, entries)
+    }
+
+    /// As [`UsageTable::note_sweep`].
+    pub(crate) fn note_sweep(
+        &mut self,
+        segment: SegmentId,
+        before: &SegmentUsage,
+        next_expiry_ms: u64,
+    ) {
+        self.table.note_sweep(segment, before, next_expiry_ms);
+    }
+}

@@ -1,0 +1,158 @@
+//! A group: consecutive records that get their numbers and their place in one step.
+//!
+//! A writer first describes the group in a [`GroupSummary`]. The log answers with a [`Slot`]. The
+//! writer completes the records for that slot, and hands them over as a [`FilledGroup`].
+
+use smallvec::SmallVec;
+use udepot_log::record::Record;
+use udepot_log::{Effect, Geometry, Location, Sequence, Stream, UsageDelta};
+
+use super::{Outcome, Reply};
+use crate::Result;
+use crate::pending::{Change, Staged};
+
+/// All that the log needs to know of a group in order to admit it.
+pub(crate) struct GroupSummary {
+    stream: Stream,
+    records: u64,
+    changes: u64,
+    bytes: usize,
+    first_bytes: usize,
+    is_divisible: bool,
+    is_atomic: bool,
+    starts_commit: bool,
+    after: Sequence,
+    delta: UsageDelta,
+}
+
+impl GroupSummary {
+    #[inline]
+    pub(crate) fn new(stream: Stream) -> Self {
+        Self {
+            stream,
+            records: 0,
+            changes: 0,
+            bytes: 0,
+            first_bytes: 0,
+            is_divisible: false,
+            is_atomic: false,
+            starts_commit: false,
+            after: Sequence(0),
+            delta: UsageDelta::default(),
+        }
+    }
+
+    /// Adds a key's record, or the stand-in for a lost one.
+    #[inline]
+    pub(crate) fn add_key_record(&mut self, record: &Record<'_>, geometry: &Geometry) {
+        self.add_record(record, geometry);
+        self.add_effect(&Effect::of(record, 0, geometry, Location::default()), geometry);
+    }
+
+    /// Adds a record, whose effects the caller adds too.
+    #[inline]
+    pub(crate) fn add_record(&mut self, record: &Record<'_>, geometry: &Geometry) {
+        self.bytes += geometry.to_grains(record.bytes());
+        self.records += 1;
+        if self.records == 1 {
+            self.first_bytes = self.bytes;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_effect(&mut self, effect: &Effect, geometry: &Geometry) {
+        self.changes += 1;
+        self.delta.push(effect, geometry);
+    }
+
+    /// Has the group applied only once the log is applied up to `sequence`.
+    #[inline]
+    pub(crate) fn follow(&mut self, sequence: Sequence) {
+        self.after = self.after.max(sequence);
+    }
+
+    /// Says that the writer can offer the first records alone.
+    pub(crate) fn make_divisible(&mut self) {
+        self.is_divisible = true;
+    }
+
+    /// Says that no reader may act on a part of the group.
+    pub(crate) fn make_atomic(&mut self) {
+        self.is_atomic = true;
+    }
+
+    /// Has the group start a commit, so that its [staging buffer](Staged::starts_commit) can be one.
+    pub(crate) fn start_commit(&mut self) {
+        self.starts_commit = true;
+    }
+
+    pub(crate) fn stream(&self) -> Stream {
+        self.stream
+    }
+
+    pub(crate) fn records(&self) -> u64 {
+        self.records
+    }
+
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The bytes of the shortest group that the writer could offer in this one's place.
+    pub(super) fn least_bytes(&self) -> usize {
+        if self.is_divisible { self.first_bytes } else { self.bytes }
+    }
+
+    pub(super) fn is_divisible(&self) -> bool {
+        self.is_divisible
+    }
+
+    pub(super) fn is_atomic(&self) -> bool {
+        self.is_atomic
+    }
+
+    pub(super) fn starts_commit(&self) -> bool {
+        self.starts_commit
+    }
+
+    pub(crate) fn after(&self) -> Sequence {
+        self.after
+    }
+
+    pub(super) fn delta(&self) -> &UsageDelta {
+        &self.delta
+    }
+
+    pub(crate) fn into_delta(self) -> UsageDelta {
+        self.delta
+    }
+}
+
+/// A group's place in the log.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Slot {
+    /// The number of the first record. The others follow without a gap.
+    pub(crate) first: Sequence,
+    /// Where the first record goes. The others follow without a gap.
+    pub(crate) at: Location,
+    /// The generation of that segment.
+    pub(crate) generation: Sequence,
+    /// The group's place among those of its commit.
+    pub(super) position: usize,
+}
+
+/// The complete records of a group.
+#[derive(Default)]
+pub(crate) struct FilledGroup {
+    pub(crate) slot: Slot,
+    /// The records' bytes, in order.
+    pub(crate) pieces: SmallVec<[Staged; 1]>,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) delta: UsageDelta,
+    /// They are sent when the commit is retired.
+    pub(crate) replies: Vec<(Reply, Result<Outcome>)>,
+}

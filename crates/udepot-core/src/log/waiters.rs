@@ -1,0 +1,131 @@
+//! The write queues that wait for the log: for the backlog to shrink, for a lease, or for space.
+//!
+//! A write that lacks space waits until the cleaner has made some, or has found that it cannot.
+//! Other queues go on meanwhile, unless free segments are what is lacking: the cleaner then needs a
+//! log that stands still in order to tell whether it is getting anywhere.
+
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use udepot_log::Sequence;
+
+use super::accounts::Demand;
+use crate::{Error, Shortage};
+
+/// One queue's wait.
+#[derive(Default)]
+pub(crate) struct Wait(OnceLock<Option<Refusal>>);
+
+impl Wait {
+    /// `None` while the wait lasts. Then the cleaner's refusal, if it ended in one.
+    pub(crate) fn result(&self) -> Option<&Option<Refusal>> {
+        self.0.get()
+    }
+}
+
+/// The cleaner's word that it cannot end a shortage.
+#[derive(Clone)]
+pub(crate) struct Refusal {
+    cause: Shortage,
+    error: Error,
+    /// Where the log ended when the cleaner gave up.
+    last: Sequence,
+    is_first: bool,
+}
+
+impl Refusal {
+    /// The error for a write that lacks `cause`, in a log that ends at `last`. For the writes behind
+    /// the one that waited, the cleaner's word holds only while nothing more was logged.
+    pub(super) fn of(&self, cause: Shortage, last: Sequence) -> Option<Error> {
+        let holds = self.is_first || self.last == last && cause != Shortage::Quota;
+        (self.cause == cause && holds).then(|| self.error.clone())
+    }
+
+    /// Notes that the write which waited has been answered.
+    pub(crate) fn pass_on(&mut self) {
+        self.is_first = false;
+    }
+}
+
+/// What the first write that waits for the cleaner lacks.
+pub(super) struct Need {
+    pub(super) cause: Shortage,
+    pub(super) pool: u32,
+    /// Where the log ended when the wait began.
+    pub(super) since: Sequence,
+}
+
+struct Waiter {
+    wait: Arc<Wait>,
+    waker: Waker,
+    /// `None` if the queue only has to try again once nothing holds up every write.
+    lack: Option<(Demand, Shortage)>,
+    since: Sequence,
+}
+
+impl Waiter {
+    fn end(self, refusal: Option<Refusal>) -> Waker {
+        self.wait.0.get_or_init(|| refusal);
+        self.waker
+    }
+}
+
+/// In the order of their arrival.
+#[derive(Default)]
+pub(super) struct Waiters(Vec<Waiter>);
+
+impl Waiters {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn add(
+        &mut self,
+        waker: &Waker,
+        lack: Option<(Demand, Shortage)>,
+        since: Sequence,
+    ) -> Arc<Wait> {
+        let wait = Arc::<Wait>::default();
+        self.0.push(Waiter { wait: wait.clone(), waker: waker.clone(), lack, since });
+        wait
+    }
+
+    #[inline]
+    pub(super) fn holds_up_everyone(&self) -> bool {
+        self.0.iter().any(|waiter| matches!(waiter.lack, Some((_, Shortage::Segments))))
+    }
+
+    pub(super) fn need(&self) -> Option<Need> {
+        self.0.iter().find_map(|&Waiter { lack, since, .. }| {
+            lack.map(|(demand, cause)| Need { cause, pool: demand.pool(), since })
+        })
+    }
+
+    /// Asks `shortage` anew what each waiter lacks. Returns the wakers of those that can go on.
+    pub(super) fn recheck(&mut self, shortage: impl Fn(&Demand) -> Option<Shortage>) -> Vec<Waker> {
+        for Waiter { lack, .. } in &mut self.0 {
+            *lack = lack.and_then(|(demand, _)| Some((demand, shortage(&demand)?)));
+        }
+        if self.holds_up_everyone() {
+            return Vec::new();
+        }
+        self.0
+            .extract_if(.., |waiter| waiter.lack.is_none())
+            .map(|waiter| waiter.end(None))
+            .collect()
+    }
+
+    /// Refuses the write that has the [`need`](Self::need), with `fault` or else as not fitting.
+    pub(super) fn refuse(&mut self, fault: Option<Error>, last: Sequence) -> Option<Waker> {
+        let waiter = self.0.remove(self.0.iter().position(|waiter| waiter.lack.is_some())?);
+        let (_, cause) = waiter.lack?;
+        let error = fault.unwrap_or(Error::Full { cause });
+        Some(waiter.end(Some(Refusal { cause, error, last, is_first: true })))
+    }
+
+    /// Ends every wait, for a log that has failed.
+    pub(super) fn release_all(&mut self) -> impl Iterator<Item = Waker> {
+        self.0.drain(..).map(|waiter| waiter.end(None))
+    }
+}

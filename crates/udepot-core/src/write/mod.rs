@@ -1,0 +1,175 @@
+//! The write path: from a call's first poll to its change in the index.
+//!
+//! Nearly all of a write's work is done by its own thread, and only the [log](crate::log) is shared.
+//!
+//! | Step | Where | Module |
+//! |---|---|---|
+//! | Claim the key, look it up, copy the value, join a queue | the caller's first poll | [`intake`] |
+//! | Read the key's old header, if the index may have the key | the thread's job runner | [`runner`] |
+//! | Check the conditions of all ready writes, which form a group | the job runner | [`drain`], [`check`] |
+//! | Number the group and reserve its space | **under the log's lock** | [`Log`] |
+//! | Complete the records, and publish them to their claims | the job runner | [`publish`] |
+//! | Write the commit, and then apply it to the index | the job runner | [`runner`], [`apply`] |
+//!
+//! The cleaner's records skip the queues, and join at the reservation: see [`relocate`].
+
+mod apply;
+mod check;
+mod drain;
+mod intake;
+#[cfg(feature = "plugins")]
+mod ordered_index;
+mod pools;
+mod publish;
+mod queue;
+mod relocate;
+mod request;
+mod runner;
+mod thread_state;
+#[cfg(feature = "plugins")]
+mod write_cache;
+
+use std::sync::Arc;
+
+use crate::log::{Answer, Log, SharedLog, Start};
+use crate::pending::ClaimTable;
+use crate::volume::{PoolCell, Stage, Volume};
+use crate::{Durability, Result};
+use apply::ApplyGate;
+pub(crate) use intake::Caller;
+use intake::Intake;
+#[cfg(feature = "plugins")]
+pub(crate) use ordered_index::{OrderedIndex, OrderedIndexes};
+pub(crate) use pools::PoolChange;
+use pools::PoolDirectory;
+pub(crate) use queue::{Mailbox, WriteQueue};
+pub(crate) use relocate::RelocationBatch;
+pub(crate) use request::{Guard, Intent, ObservedVersion, Submission, Write};
+pub(crate) use runner::JobRunner;
+#[cfg(feature = "plugins")]
+use write_cache::WriteCache;
+
+/// The parts of the write path that belong to the store, and not to one thread.
+pub(crate) struct WritePath {
+    volume: Arc<Volume>,
+    durability: Durability,
+    log: SharedLog,
+    claims: ClaimTable,
+    intake: Intake,
+    pools: PoolDirectory,
+    gate: ApplyGate,
+    #[cfg(feature = "plugins")]
+    write_cache: WriteCache,
+    #[cfg(feature = "plugins")]
+    ordered_indexes: OrderedIndexes,
+}
+
+/// Fails the store if a bug unwinds past it, so that nothing is written from a broken state and
+/// nobody waits for ever.
+pub(crate) struct PanicGuard<'a>(pub(crate) &'a WritePath);
+
+impl Drop for PanicGuard<'_> {
+    fn drop(&mut self) {
+        self.0.log.abandon();
+        self.0.intake.abandon();
+    }
+}
+
+impl WritePath {
+    pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
+        let pools = PoolDirectory::new(start.usage_table.catalog());
+        let log = Log::new(volume.clone(), durability, start);
+        Self {
+            claims: ClaimTable::new(volume.clone(), volume.budget.claim_shards),
+            intake: Intake::new(log.maintenance_notifier(), volume.budget.queue_bytes),
+            log: SharedLog::new(log),
+            volume,
+            durability,
+            pools,
+            gate: ApplyGate::default(),
+            #[cfg(feature = "plugins")]
+            write_cache: WriteCache::default(),
+            #[cfg(feature = "plugins")]
+            ordered_indexes: OrderedIndexes::default(),
+        }
+    }
+
+    /// Takes a request on `pool`. From here on it goes ahead in its turn, whether its future is
+    /// polled, parked or dropped.
+    #[inline]
+    pub(crate) fn submit(
+        &self,
+        caller: Caller<'_>,
+        pool: &Arc<PoolCell>,
+        submission: &Submission<'_>,
+    ) -> Result<Answer> {
+        self.intake.submit(self, caller, pool, submission)
+    }
+
+    /// The mailbox for a further job runner.
+    pub(crate) fn new_mailbox(&self) -> Arc<Mailbox> {
+        Mailbox::new(self.intake.maintenance())
+    }
+
+    /// A further queue, whose writes keep their order.
+    pub(crate) fn new_queue(&self) -> Arc<WriteQueue> {
+        self.intake.new_queue()
+    }
+
+    pub(crate) fn maintenance_mailbox(&self) -> &Arc<Mailbox> {
+        self.intake.maintenance()
+    }
+
+    /// Has maintenance take over whatever has waited too long. Called every 50 ms.
+    pub(crate) fn tick(&self) {
+        self.intake.tick(self);
+        self.log.with(Log::tick);
+    }
+
+    /// Admits no more writes. Those in the queues are still carried out.
+    pub(crate) fn begin_closing(&self) {
+        if self.log.with(Log::begin_closing) {
+            self.intake.close(self);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn durability(&self) -> Durability {
+        self.durability
+    }
+
+    #[inline]
+    pub(crate) fn log(&self) -> &SharedLog {
+        &self.log
+    }
+
+    #[inline]
+    pub(crate) fn claims(&self) -> &ClaimTable {
+        &self.claims
+    }
+
+    pub(crate) fn pool(&self, stage: Stage, name: &str) -> Option<Arc<PoolCell>> {
+        self.pools.get(stage, name)
+    }
+
+    /// Returns once the index has the whole of each batch that the caller may have seen a part of.
+    #[inline]
+    pub(crate) fn wait_for_batches(&self) {
+        self.gate.wait_for_batches();
+    }
+
+    /// While the guard lives, the index has exactly the changes that observers have been shown.
+    pub(crate) fn pause_applying(&self) -> impl Sized {
+        self.gate.pause()
+    }
+
+    #[cfg(feature = "plugins")]
+    pub(crate) fn write_cache(&self) -> &WriteCache {
+        &self.write_cache
+    }
+
+    #[cfg(feature = "plugins")]
+    pub(crate) fn ordered_indexes(&self) -> &OrderedIndexes {
+        &self.ordered_indexes
+    }
+}

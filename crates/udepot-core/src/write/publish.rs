@@ -1,0 +1,199 @@
+//! Completing the records of a group that has its slot, and publishing each to its key's claim.
+
+use std::sync::Arc;
+
+use udepot_log::catalog_record::CatalogRecord;
+use udepot_log::record::{Header, Kind, Record, RecordRef, RemovedEntry};
+use udepot_log::{CHUNK_POOL, Effect, Geometry, Location, Sequence};
+
+use super::WritePath;
+use crate::Result;
+use crate::log::{FilledGroup, GroupSummary, Outcome, Reply, Slot};
+use crate::pending::{Author, Change, KeyClaim, Quarantine, Staged};
+use crate::trace;
+use crate::volume::{Count, Key, PoolCell, Stored};
+
+/// Adds a catalog record to a group that has no slot yet.
+pub(super) fn add_catalog_record(
+    summary: &mut GroupSummary,
+    record: &CatalogRecord,
+    geometry: &Geometry,
+) {
+    summary.add_record(
+        &Record { header: Header::new(Kind::Catalog, &record.encode()), key: &[] },
+        geometry,
+    );
+    summary.add_effect(&record.clone().into(), geometry);
+}
+
+/// The record that stands in for the unreadable one at `place`. Its key is the fingerprint.
+pub(super) fn lost_record(place: RecordRef, fingerprint: &[u8; 8]) -> Record<'_> {
+    Record {
+        header: Header { replaces: Some(place), ..Header::empty(Kind::Lost) },
+        key: fingerprint,
+    }
+}
+
+/// Fills one slot. It must be given exactly the records of the group's summary, in the same order.
+pub(super) struct GroupWriter<'a> {
+    path: &'a WritePath,
+    group: FilledGroup,
+    next: Sequence,
+    at: Location,
+    /// Users' puts, their deletes, and the bytes of both.
+    counts: [usize; 3],
+    #[cfg(feature = "plugins")]
+    ordered_indexes: super::ordered_index::Updater<'a>,
+}
+
+impl<'a> GroupWriter<'a> {
+    #[inline]
+    pub(super) fn new(path: &'a WritePath, slot: Slot, summary: GroupSummary) -> Self {
+        let changes = Vec::with_capacity(summary.changes() as usize);
+        Self {
+            path,
+            group: FilledGroup {
+                slot,
+                changes,
+                delta: summary.into_delta(),
+                ..FilledGroup::default()
+            },
+            next: slot.first,
+            at: slot.at,
+            counts: [0; 3],
+            #[cfg(feature = "plugins")]
+            ordered_indexes: path.ordered_indexes.updater(&path.log),
+        }
+    }
+
+    /// Logs a key's next record, and unlocks the key. Returns the record's number.
+    #[inline]
+    pub(super) fn key_record(
+        &mut self,
+        mut claim: KeyClaim,
+        (header, mut staged): (Header, Staged),
+        author: Author,
+        is_cached: bool,
+    ) -> Sequence {
+        let (volume, key) = (&*self.path.volume, claim.key());
+        let mut record = Record { header, key: key.bytes };
+        let at = self.place(&mut record, &mut staged);
+        let effect = Effect::of(&record, volume.fingerprint(key.hash), &volume.geometry, at);
+        let (header, key_bytes) = (record.header, key.bytes.len());
+        let new = effect.adds.map(|place| (Stored { header, place }, staged));
+        if author == Author::User {
+            self.counts[usize::from(header.kind != Kind::Value)] +=
+                usize::from(key.pool != CHUNK_POOL);
+            self.counts[2] += key_bytes + header.value_bytes as usize;
+        }
+        self.tell_plugins(key, new.as_ref(), is_cached);
+        claim.publish(header.sequence, new, author);
+        self.group.changes.push(Change::new(effect, Some(claim)));
+        header.sequence
+    }
+
+    /// Logs a list of entries that leave the index. The caller then [publishes](Self::removal) each.
+    pub(super) fn removal_list(&mut self, entries: impl Iterator<Item = RemovedEntry>) {
+        let mut value = Vec::new();
+        entries.for_each(|entry| entry.encode(&mut value));
+        self.keyless(Record { header: Header::new(Kind::Removals, &value), key: &[] }, &value);
+    }
+
+    /// Publishes one entry of the last list, and unlocks its key if that is known.
+    pub(super) fn removal(
+        &mut self,
+        entry: RemovedEntry,
+        mut claim: Option<KeyClaim>,
+        author: Author,
+    ) {
+        if let Some(claim) = &mut claim {
+            self.tell_plugins(claim.key(), None, false);
+            claim.publish(Sequence(self.next.0 - 1), None, author);
+        }
+        self.group.changes.push(Change::new(entry.into(), claim));
+    }
+
+    /// Logs the stand-in for the unreadable record at `place`.
+    pub(super) fn lost(&mut self, fingerprint: u64, place: RecordRef) {
+        let key = fingerprint.to_le_bytes();
+        let record = lost_record(place, &key);
+        let at = self.keyless(record, &[]);
+        let effect = Effect::of(&record, fingerprint, &self.path.volume.geometry, at);
+        self.group.changes.push(Change::new(effect, None));
+    }
+
+    /// Keeps `quarantine` until the last change is applied, which removes an unreadable record.
+    #[cold]
+    pub(super) fn quarantine(&mut self, quarantine: Box<Quarantine>) {
+        // The record may have been that of any key with its fingerprint.
+        #[cfg(feature = "plugins")]
+        self.path.write_cache.clear();
+        let change = self.group.changes.last_mut().expect("a change was added");
+        if change.claim.is_some() || change.effect.adds.is_none() {
+            trace::evicting(None);
+        }
+        change._quarantine = Some(quarantine);
+    }
+
+    pub(super) fn catalog_record(&mut self, record: CatalogRecord) {
+        let value = record.encode();
+        self.keyless(Record { header: Header::new(Kind::Catalog, &value), key: &[] }, &value);
+        self.group.changes.push(Change::new(record.into(), None));
+    }
+
+    /// Logs a change to a pool, and returns the pool.
+    pub(super) fn pool_record(&mut self, record: CatalogRecord) -> Arc<PoolCell> {
+        let pool = self.path.pools.decide(&record);
+        self.catalog_record(record);
+        self.group.changes.last_mut().expect("a change was added").pool = Some(pool.clone());
+        pool
+    }
+
+    /// The complete group. The log sends `replies` once it is applied.
+    #[inline]
+    pub(super) fn finish(self, replies: Vec<(Reply, Result<Outcome>)>) -> FilledGroup {
+        for (count, amount) in
+            [Count::Puts, Count::Deletes, Count::PutBytes].into_iter().zip(self.counts)
+        {
+            if amount > 0 {
+                self.path.volume.counters.add(count, amount);
+            }
+        }
+        FilledGroup { replies, ..self.group }
+    }
+
+    /// Logs a record that belongs to no claim.
+    fn keyless(&mut self, mut record: Record<'_>, value: &[u8]) -> Location {
+        let mut staged = Staged::alone(&self.path.volume.geometry, &record, value);
+        self.place(&mut record, &mut staged)
+    }
+
+    /// Numbers the record, and writes its header for the next place in the slot.
+    #[inline]
+    fn place(&mut self, record: &mut Record<'_>, staged: &mut Staged) -> Location {
+        let (volume, at, generation) = (&*self.path.volume, self.at, self.group.slot.generation);
+        record.header.sequence = self.next;
+        staged.complete(&volume.geometry, record, |into| {
+            record.encode_head(volume.salt, generation, at, into)
+        });
+        if !self.group.pieces.last_mut().is_some_and(|last| last.extend(staged)) {
+            self.group.pieces.push(staged.clone());
+        }
+        self.next.0 += 1;
+        self.at = at.plus(volume.geometry.to_grains(record.bytes()));
+        at
+    }
+
+    /// The write cache and the ordered indexes hear of a record while its key is still locked, and
+    /// so in the order of the key's records.
+    #[inline]
+    #[cfg_attr(not(feature = "plugins"), expect(unused_variables))]
+    fn tell_plugins(&mut self, key: Key<'_>, new: Option<&(Stored, Staged)>, is_cached: bool) {
+        #[cfg(feature = "plugins")]
+        {
+            self.path.write_cache.update(key, new.filter(|_| is_cached));
+            let expiry_ms = new.map(|(stored, _)| stored.header.expiry_ms);
+            self.ordered_indexes.update(key, expiry_ms, &self.path.volume.clock);
+        }
+    }
+}

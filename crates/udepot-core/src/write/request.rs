@@ -1,0 +1,280 @@
+//! What callers ask of the write path, and the form in which it waits in a queue.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use udepot_log::large::Chunk;
+use udepot_log::record::{Header, Kind, Marks, Record, RecordRef};
+use udepot_log::{Address, CHUNK_POOL, checksum};
+
+use super::PoolChange;
+use crate::pending::{ClaimTable, KeyClaim, Staged, Stager};
+use crate::volume::{Key, PoolCell, Stored, Volume};
+use crate::{Condition, Error};
+
+/// What a queued write takes beside its key and value, roughly.
+const QUEUED_OVERHEAD_BYTES: u64 = 512;
+/// Gives a header the length that it has when it replaces a record.
+const SOME_RECORD: RecordRef = RecordRef { address: Address(0), footprint: 0 };
+
+/// What must hold for a write to happen.
+#[derive(Clone, Copy)]
+pub(crate) enum Guard {
+    Condition(Condition),
+    /// The key is still as the caller saw it, or is still absent.
+    Unchanged(Option<ObservedVersion>),
+    /// This is the next chunk of a value that is being written.
+    Chunk(Chunk),
+}
+
+/// What tells a key's states apart. The version alone does not: a touch keeps it, and a caller may
+/// choose it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ObservedVersion {
+    version: u64,
+    expiry_ms: u64,
+    flags: u32,
+    value_checksum: u32,
+    marks: Marks,
+}
+
+impl ObservedVersion {
+    pub(crate) fn of(header: &Header) -> Self {
+        let Header { expiry_ms, flags, value_checksum, marks, .. } = *header;
+        Self { version: header.version(), expiry_ms, flags, value_checksum, marks }
+    }
+}
+
+/// A write, without its key and value.
+#[derive(Clone, Copy)]
+pub(crate) struct Intent {
+    /// The write path fills in the number, the value's length and checksum, and what the record
+    /// replaces. It also sets the pool, unless that is the pool of chunks.
+    pub(crate) header: Header,
+    pub(crate) guard: Guard,
+    /// Whether the record stays in the write cache, for the next transaction.
+    pub(crate) is_cached: bool,
+}
+
+impl Intent {
+    #[inline]
+    pub(crate) fn new(header: Header, guard: Guard) -> Self {
+        Self { header, guard, is_cached: false }
+    }
+}
+
+/// A put or a delete of one key.
+#[derive(Clone)]
+pub(crate) struct Write<'a> {
+    pub(crate) key: Cow<'a, [u8]>,
+    pub(crate) value: Cow<'a, [u8]>,
+    pub(crate) intent: Intent,
+    /// The key's record as the caller read it, which saves a probe if it is still the latest.
+    pub(crate) seen: Option<Stored>,
+    /// In a batch, only the guard counts. A batch writes each key at most once.
+    pub(crate) is_check_only: bool,
+}
+
+impl<'a> Write<'a> {
+    #[inline]
+    pub(crate) fn new(
+        key: impl Into<Cow<'a, [u8]>>,
+        value: impl Into<Cow<'a, [u8]>>,
+        intent: Intent,
+    ) -> Self {
+        Self { key: key.into(), value: value.into(), intent, seen: None, is_check_only: false }
+    }
+
+    fn to_owned(&self) -> Write<'static> {
+        Write { key: self.key.to_vec().into(), value: self.value.to_vec().into(), ..*self }
+    }
+
+    /// A large value's writer bounds what it has in flight by itself, and could not try again.
+    #[inline]
+    fn cost(&self) -> u64 {
+        match matches!(self.intent.guard, Guard::Chunk(_)) || self.intent.header.large.is_some() {
+            true => 0,
+            false => (self.key.len() + self.value.len()) as u64 + QUEUED_OVERHEAD_BYTES,
+        }
+    }
+
+    #[inline]
+    fn follows_read(&self) -> bool {
+        self.intent.is_cached || matches!(self.intent.guard, Guard::Unchanged(_))
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "the largest is the usual one, and is borrowed")]
+pub(crate) enum Submission<'a> {
+    Write(Write<'a>),
+    /// Writes that are decided at once and share a commit, which counts whole or not at all.
+    Batch {
+        writes: Vec<Write<'a>>,
+        /// Whether its success reveals a write, of any key, that may not be applied.
+        reveals: bool,
+    },
+    Pool(PoolChange),
+}
+
+impl Submission<'_> {
+    pub(super) fn to_owned(&self) -> Submission<'static> {
+        match self {
+            Self::Write(write) => Submission::Write(write.to_owned()),
+            Self::Batch { writes, reveals } => Submission::Batch {
+                writes: writes.iter().map(Write::to_owned).collect(),
+                reveals: *reveals,
+            },
+            Self::Pool(change) => Submission::Pool(change.clone()),
+        }
+    }
+
+    /// What the request counts against the limit on queued writes. Zero is never refused.
+    #[inline]
+    pub(super) fn cost(&self) -> u64 {
+        match self {
+            Self::Write(write) => write.cost(),
+            Self::Batch { writes, .. } => {
+                writes.iter().map(Write::cost).sum::<u64>().max(QUEUED_OVERHEAD_BYTES)
+            }
+            Self::Pool(PoolChange::MeetDeadlines | PoolChange::Close) => 0,
+            Self::Pool(_) => QUEUED_OVERHEAD_BYTES,
+        }
+    }
+
+    /// Whether the request is part of an update or a transaction. The next one on the same key reads
+    /// what was decided, so it would meet a conflict if this request were left in its queue.
+    #[inline]
+    pub(super) fn follows_read(&self) -> bool {
+        match self {
+            Self::Write(write) => write.follows_read(),
+            Self::Batch { writes, .. } => writes.iter().any(Write::follows_read),
+            Self::Pool(_) => false,
+        }
+    }
+}
+
+/// A write whose key is claimed and whose value is staged.
+pub(super) struct QueuedWrite {
+    pub(super) header: Header,
+    pub(super) guard: Guard,
+    pub(super) is_cached: bool,
+    /// `None` if only the guard counts.
+    pub(super) staged: Option<Staged>,
+}
+
+pub(super) struct QueuedBatch {
+    /// One for each distinct key, sorted.
+    pub(super) claims: Vec<KeyClaim>,
+    /// Each member comes with the place of its claim.
+    pub(super) members: Vec<(usize, QueuedWrite)>,
+    /// So many of the first claims were found ready.
+    pub(super) ready: usize,
+    pub(super) reveals: bool,
+}
+
+/// A request in a queue.
+#[expect(clippy::large_enum_variant, reason = "the largest is the usual one")]
+pub(super) enum Work {
+    Write(KeyClaim, QueuedWrite),
+    Batch(Box<QueuedBatch>),
+    Pool(Arc<PoolCell>, PoolChange),
+    /// The request fails in its turn.
+    Refusal(Error),
+}
+
+impl Work {
+    /// Takes the request's place behind the earlier writes of its keys.
+    #[inline]
+    pub(super) fn take_turns(&mut self) {
+        match self {
+            Self::Write(claim, _) => claim.take_turn(),
+            Self::Batch(batch) => KeyClaim::take_turns(&mut batch.claims),
+            Self::Pool(..) | Self::Refusal(_) => {}
+        }
+    }
+
+    pub(super) fn claims(&mut self) -> &mut [KeyClaim] {
+        match self {
+            Self::Write(claim, _) => std::slice::from_mut(claim),
+            Self::Batch(batch) => &mut batch.claims,
+            Self::Pool(..) | Self::Refusal(_) => &mut [],
+        }
+    }
+}
+
+/// The claims whose keys' old records have to be read.
+pub(super) type Probes = SmallVec<[KeyClaim; 1]>;
+
+/// Turns callers' writes to one pool into [`Work`].
+pub(super) struct Preparer<'a> {
+    volume: &'a Volume,
+    claims: &'a ClaimTable,
+    stager: &'a mut Stager,
+    pool: u32,
+    probes: Probes,
+}
+
+impl<'a> Preparer<'a> {
+    #[inline]
+    pub(super) fn new(
+        volume: &'a Volume,
+        claims: &'a ClaimTable,
+        stager: &'a mut Stager,
+        pool: u32,
+    ) -> Self {
+        Self { volume, claims, stager, pool, probes: Probes::new() }
+    }
+
+    #[inline]
+    pub(super) fn write(mut self, write: &Write<'_>) -> (Work, Probes) {
+        let (claim, queued) = self.stage(self.hash(write), write);
+        (Work::Write(claim, queued), self.probes)
+    }
+
+    pub(super) fn batch(mut self, writes: &[Write<'_>], reveals: bool) -> (Work, Probes) {
+        let keys: Vec<_> = writes.iter().map(|write| self.hash(write)).collect();
+        let (mut holds, mut members) =
+            (Vec::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
+        for (member, (&key, write)) in keys.iter().zip(writes).enumerate() {
+            let (claim, queued) = self.stage(key, write);
+            holds.push((member, claim));
+            members.push((0, queued));
+        }
+        holds.sort_unstable_by_key(|&(member, _)| keys[member]);
+        let mut claims: Vec<KeyClaim> = Vec::with_capacity(holds.len());
+        for (member, claim) in holds {
+            if claims.last().is_none_or(|last| last.key() != claim.key()) {
+                claims.push(claim);
+            }
+            members[member].0 = claims.len() - 1;
+        }
+        (Work::Batch(Box::new(QueuedBatch { claims, members, ready: 0, reveals })), self.probes)
+    }
+
+    /// The cache misses of the key's lookup overlap with whatever comes before that lookup.
+    #[inline]
+    fn hash<'k>(&self, write: &'k Write<'_>) -> Key<'k> {
+        let pool = if write.intent.header.pool == CHUNK_POOL { CHUNK_POOL } else { self.pool };
+        let key = self.volume.key(pool, &write.key);
+        self.claims.prefetch(key);
+        key
+    }
+
+    #[inline]
+    fn stage(&mut self, key: Key<'_>, write: &Write<'_>) -> (KeyClaim, QueuedWrite) {
+        let Intent { mut header, guard, is_cached } = write.intent;
+        (header.pool, header.value_bytes) = (key.pool, write.value.len() as u32);
+        header.value_checksum = checksum(&write.value);
+        let joined = self.claims.join(key, write.seen.as_ref());
+        if joined.needs_probe {
+            self.probes.push(joined.claim.share());
+        }
+        let replaces = joined.expects_record || header.kind == Kind::Tombstone;
+        (header.replaces, header.releases) = (replaces.then_some(SOME_RECORD), None);
+        let record = Record { header, key: key.bytes };
+        let stage = || self.stager.stage(&self.volume.geometry, &record, &write.value);
+        let staged = (!write.is_check_only).then(stage);
+        (joined.claim, QueuedWrite { header, guard, is_cached, staged })
+    }
+}
