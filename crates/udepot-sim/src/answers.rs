@@ -93,6 +93,12 @@ impl Life<'_> {
                 world.tally.note("part of a value is overwritten", is_patch && writes(claims));
             }
         }
+        let put = claims.iter().find(|(_, step, _)| matches!(step.1, Effect::Put(..)));
+        if let Some(&(_, _, Some(version))) = put
+            && pending.call.is_ordered(&self.world.profile.features)
+        {
+            self.check_order(pending, version);
+        }
         self.remember(pending, claims, end, true);
     }
 

@@ -1,10 +1,11 @@
 //! One opening of the store: the scheduler that interleaves clients, workers, ticks and the disk.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::task::Poll;
 
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Durability, Error, LocalStore};
+use udepot_core::{Durability, Error, LocalStore, Version};
 use udepot_io::simulated::InFlight;
 
 use crate::answers::Pending;
@@ -41,6 +42,12 @@ pub(crate) struct Life<'a> {
     pub(crate) handles: Vec<LocalStore>,
     /// The maintenance task, and then the workers' drivers.
     servants: Vec<Task<Result<(), Error>>>,
+    /// So many of the first workers share a write queue.
+    sharing: usize,
+    /// Whether tasks stop between the steps of a write, so that other workers get in between.
+    preempts: bool,
+    /// The versions of ordered puts, by their queue and the order of their first polls.
+    versions_by_queue: BTreeMap<(usize, u64), Version>,
 }
 
 impl<'a> Life<'a> {
@@ -76,8 +83,12 @@ impl<'a> Life<'a> {
         world.gather_events();
         Some(opened.map(|(store, maintenance)| {
             let (mut servants, mut handles) = (vec![Task::new(maintenance)], Vec::new());
-            for _ in 0..=world.dice.below(3) {
-                let (handle, driver) = store.attach().expect("a simulated driver starts");
+            // The first workers share a queue, as those of a `Store` do.
+            let (sharing, preempts) = (world.dice.pick(&[0, 0, 2, 3]), world.dice.one_in(2));
+            for worker in 0..=world.dice.below(3) {
+                let attached =
+                    if worker < sharing { store.attach_shared() } else { store.attach() };
+                let (handle, driver) = attached.expect("a simulated driver starts");
                 handles.push(handle);
                 servants.push(Task::new(async {
                     driver.await;
@@ -102,6 +113,9 @@ impl<'a> Life<'a> {
                 deadlines: Default::default(),
                 handles,
                 servants,
+                sharing,
+                preempts,
+                versions_by_queue: BTreeMap::new(),
             }
         }))
     }
@@ -148,6 +162,17 @@ impl<'a> Life<'a> {
         self.poll_request(self.pending.len() - 1);
     }
 
+    /// Panics unless a put's `version` lies between those of the puts before and after it in its queue.
+    pub(crate) fn check_order(&mut self, pending: &Pending, version: Version) {
+        let queue = if pending.worker < self.sharing { 0 } else { pending.worker };
+        let (place, versions) = ((queue, pending.start.order), &mut self.versions_by_queue);
+        let before = versions.range((queue, 0)..place).next_back().map(|(_, &one)| u64::from(one));
+        let after = versions.range(place..(queue + 1, 0)).next().map(|(_, &one)| u64::from(one));
+        let is_between = (before.unwrap_or(0)..after.unwrap_or(u64::MAX)).contains(&version.into());
+        assert!(is_between, "{:?} has left the order of its caller's writes", pending.call);
+        versions.insert(place, version);
+    }
+
     /// Runs until every request is answered.
     pub(crate) fn drain(&mut self) {
         while !self.is_over() && !self.pending.is_empty() {
@@ -165,6 +190,10 @@ impl<'a> Life<'a> {
             while !self.is_over() && self.step(false) {}
             quiet_ticks = if self.world.completions == before { quiet_ticks + 1 } else { 0 };
         }
+        let is_sound = !self.is_over() && !self.world.weather.has_failed_write;
+        // Only a worker that is no longer driven can still have a read for a key.
+        let is_driven = self.world.profile.drop_odds != 0;
+        assert!(!is_sound || !is_driven || self.store.claimed_keys() == 0, "a claim has leaked");
         // A store at rest has recorded each step of the clock.
         self.world.interval.has_stepped &= self.is_over() || self.world.weather.has_failed_write;
     }
@@ -208,7 +237,8 @@ impl<'a> Life<'a> {
         assert!(self.idle_steps < PATIENCE, "P6: the store is busy, and answers nobody");
         // Unless futures are dropped, a worker with no request in flight owes the store nothing.
         let is_driven = |task: usize| {
-            task == 0
+            task <= self.sharing
+                || simulation::is_preempted()
                 || self.world.profile.drop_odds != 0
                 || self.pending.iter().any(|pending| pending.worker + 1 == task)
         };
@@ -261,7 +291,11 @@ impl<'a> Life<'a> {
     }
 
     fn poll_servant(&mut self, task: usize) {
-        let Poll::Ready(result) = self.servants[task].poll() else { return };
+        simulation::preempt(if self.preempts { self.world.dice.word() } else { 0 });
+        let polled = self.servants[task].poll();
+        simulation::preempt(0);
+        self.world.tally.note("a task is preempted within a write", simulation::is_preempted());
+        let Poll::Ready(result) = polled else { return };
         assert!(task == 0 && self.is_closing, "a task of the store ended early: {result:?}");
         assert!(
             result.is_ok() || self.world.weather.has_failed_write,
