@@ -16,8 +16,11 @@ use crate::write::Caller;
 /// threads are reading: a worker then submits their reads together.
 /// [`Store::blocking`](crate::Store::blocking) makes one.
 ///
-/// Do not write through it on a thread that runs a [`LocalDriver`](crate::LocalDriver): the write
-/// may wait for that driver.
+/// Writes of one key keep their order, as [`Store`](crate::Store) describes. Until a write has
+/// returned, another thread's write of another key can pass it.
+///
+/// Do not write through this handle on a thread that runs a [`LocalDriver`](crate::LocalDriver):
+/// the write may wait for that driver.
 ///
 /// ```
 /// # let directory = tempfile::tempdir()?;

@@ -21,10 +21,14 @@ use crate::{Error, Result};
 /// A handle that stays on one thread and does its I/O there, with no hop. It is cheap to clone.
 /// [`Store::local`](crate::Store::local) makes one.
 ///
-/// While one of its writes is unanswered, its thread may be writing a commit that others follow.
-/// If that thread then blocks, or stops polling the driver, other writes and closing wait. This
-/// includes a write whose future was dropped, and an unfinished [`Writer`](crate::Writer).
-/// Dropping the handle or the driver ends the wait.
+/// The writes of one thread take effect in the order of their first polls, through any mix of
+/// handles, as [`Store`](crate::Store) describes. While a write is unanswered, another thread's
+/// write of another key can pass it.
+///
+/// While one of the handle's writes is unanswered, its thread may be doing I/O that others need. If
+/// that thread then blocks, or stops polling the driver, other writes and closing can wait. This
+/// includes a write whose future was dropped, and an unfinished [`Writer`](crate::Writer). Dropping
+/// the handle or the driver ends the wait.
 #[derive(Clone)]
 pub struct LocalStore {
     pub(super) attachment: Rc<Attachment>,
@@ -40,7 +44,8 @@ pub struct LocalDriver {
     spin: Duration,
 }
 
-/// The runner is dropped before the shared state, whose closing waits for the runner's jobs.
+/// What a local handle's clones and its driver share. The runner is dropped before the shared
+/// state, whose closing waits for the runner's jobs.
 pub(super) struct Attachment {
     runner: RefCell<Option<JobRunner>>,
     engine: Arc<Engine>,
@@ -51,7 +56,7 @@ pub(super) struct Attachment {
     shared: Option<Arc<SharedState>>,
 }
 
-/// What wakes the task when the kernel has completions.
+/// Wakes the driver's task when the kernel has completions.
 pub(crate) enum Reactor {
     Watcher(Watcher),
     #[cfg(feature = "tokio")]
@@ -83,7 +88,7 @@ impl Reactor {
         context.waker().wake_by_ref();
     }
 
-    /// Has the task woken by any ring from now on.
+    /// Has the task woken by the doorbell's next signal.
     fn arm(&self, context: &mut Context<'_>) {
         match self {
             Self::Watcher(watcher) => watcher.register(context.waker()),
@@ -178,7 +183,8 @@ impl Future for LocalDriver {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let Some(attachment) = self.attachment.upgrade() else { return Poll::Ready(()) };
         self.reactor.arm(context);
-        // What completes wakes this task again, so that the others run first and share a submission.
+        // Completions wake this task again, so that the callers' tasks run first and share a
+        // submission.
         if let Some(runner) = attachment.runner.borrow_mut().as_mut() {
             runner.poll(context);
         }

@@ -50,7 +50,8 @@ methods! {
 
     /// Stores a value, with no flags and no expiry, and returns its version.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"let version = store.put("k", vec![1, 2, 3]).await?;"#
@@ -63,7 +64,8 @@ methods! {
 
     /// As [`put`](Self::put), with a condition, an expiry or flags.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"let once = PutOptions::new().condition(Condition::Absent).flags(7);"#
@@ -84,7 +86,8 @@ methods! {
     /// the expiry stay. It takes up to [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), and
     /// rewrites only the chunks that those fall in. An absent key fails the condition.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"store.put("k", "abcdef").await?;"#
@@ -104,7 +107,8 @@ methods! {
 
     /// Deletes a key, and returns whether it was present. It works in a full store too.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"store.put("k", "v").await?;"#
@@ -117,7 +121,8 @@ methods! {
 
     /// As [`delete`](Self::delete), with a condition.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"let mine = store.put("lock", "me").await?;"#
@@ -130,7 +135,8 @@ methods! {
     /// Gives a key a new expiry, and returns whether it was present. The value, the flags and the
     /// version stay. It costs a get and a put, and no more for a large value.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"store.put("session", "data").await?;"#
@@ -146,7 +152,8 @@ methods! {
     /// `change` runs again whenever another write gets in between, and may see a value that is not
     /// yet durable. Act on what its last run saw only once this has returned `Ok`.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     ///
     #[doc = example!(
         r#"let increment = |old: Option<&Value>| Change::put(vec![old.map_or(0, |old| old[0]) + 1]);"#
@@ -167,7 +174,7 @@ methods! {
     ///
     /// It takes up to [`MAX_BATCH_BYTES`](crate::MAX_BATCH_BYTES), and values of up to
     /// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES). If the future is dropped, the batch
-    /// may still happen, but never after a later write.
+    /// may still happen, but never after a later write of one of its keys.
     ///
     #[doc = example!(
         r#"let seen = store.put("from", "10").await?;"#

@@ -1,4 +1,4 @@
-//! The handle that goes anywhere.
+//! The handle that works on any thread and under any executor.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,8 +16,15 @@ use crate::{BlockingStore, Builder, LocalDriver, LocalStore, Result};
 /// A handle works on one pool: at first the default one, and otherwise as [`pool`](Self::pool) says.
 ///
 /// Operations on one key are linearizable. Puts, deletes, batches and changes to pools take effect
-/// in the order in which their futures are first polled, except puts of more than
-/// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), which later ones can pass.
+/// in the order in which their futures are first polled. That order holds for all writes through
+/// `Store` handles, even if a task moves between threads. With any mix of handles, it also holds
+/// for all writes of one key, for all writes of one thread, and for a change to pools against every
+/// other write.
+///
+/// So an unanswered write can be passed only by another thread's write of another key, and only if
+/// at least one of the two goes through a [`LocalStore`] or a [`BlockingStore`]. That keeps a write
+/// that waits from holding up other threads. The exception is a put of more than
+/// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES), which any later write can pass.
 ///
 /// Dropping the last handle of any kind closes the store, and blocks until the file is released.
 /// [`close`](Self::close) does the same without blocking, and reports any failure.

@@ -44,7 +44,8 @@ methods! {
 
     /// Makes what was appended the key's value, and returns its version.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later one.
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
     async fn finish(self) -> Version {
         let intent = self.handle.engine().intent(self.options);
         Ok(self.upload.finish(&self.handle.io()?, intent).await?.version())
