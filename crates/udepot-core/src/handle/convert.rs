@@ -43,10 +43,11 @@ impl Builder {
             let superblock = &mut anchor.superblock;
             match superblock.mode.replace(mode) {
                 Some(old) if old == mode => return Ok(()),
-                // Only tools have opened it since it had format 1.
+                // Only tools have opened the file since it had format 1, so its downtime stays as
+                // recorded.
                 Some(Mode::Store) if superblock.unserved_since_ms != 0 => {}
                 // A store has missed no write that was meant for it, and its users accept what a
-                // crash has left. So none of it is stale.
+                // crash has left. So none of its keys is stale.
                 Some(Mode::Store) => {
                     let clock = Clock::new(host::time_source(), superblock.clock);
                     clock.advance_to(superblock.seal.time_ms);

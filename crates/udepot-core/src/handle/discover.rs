@@ -12,16 +12,16 @@ use crate::{Error, Mode, Result};
 
 /// What an opening starts from.
 pub(super) struct Contents {
-    /// `None` if a store is to be created.
+    /// The existing store's superblock, or `None` if a store is to be created.
     pub(super) anchor: Option<Anchor>,
     /// The drives to format.
     pub(super) blanks: Vec<usize>,
-    /// The superblocks that those drives have, if they are what is left of a cache.
+    /// The superblocks on the drives to format, if those drives are what is left of a cache.
     pub(super) remains: BTreeMap<usize, Superblock>,
 }
 
 impl Options {
-    /// Writes nothing.
+    /// Finds out what the drives of `array` hold. It writes nothing.
     pub(super) async fn discover(
         &self,
         array: &Array,
@@ -73,7 +73,8 @@ impl Options {
         if anchor.as_ref().is_some_and(|anchor| anchor.superblock.partial) {
             return Err(Error::Unfinished { path: self.path().clone() });
         }
-        // A creation that was cut short is taken up again, with its further devices.
+        // A store that was never opened is a creation that was cut short. It is resumed, and may
+        // take blank devices.
         if let Some(anchor) = anchor.as_ref().filter(|anchor| anchor.superblock.opening > 0) {
             anchor.check_sizes(array)?;
             if let Some(path) = blank.filter(|_| !self.adds_devices) {
@@ -98,6 +99,6 @@ async fn remains_of_cache(array: &Array, driver: &Driver) -> Option<BTreeMap<usi
         let given = remains.values().filter(|other| other.store_id == one.store_id).count();
         one.opening > 0 && (one.members.len()..remains.len()).contains(&given)
     };
-    // A whole cache beside a stranger has lost nothing: a path is wrong.
+    // A complete cache beside a foreign device has lost nothing: one of the paths is wrong.
     (!remains.values().any(is_whole)).then_some(remains)
 }

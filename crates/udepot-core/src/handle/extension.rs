@@ -1,5 +1,5 @@
-//! What `udepot-ado` needs of a store: transactions, pools' plugin metadata and ordered indexes. It is not
-//! a stable interface.
+//! What `udepot-ado` needs of a store: transactions, plugin metadata and ordered indexes. This is
+//! not a stable interface.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,13 +20,13 @@ pub trait Transact: Clone + 'static {
     /// A scan of keys.
     type Keys: Stream<Item = Result<Vec<u8>>> + Unpin;
 
-    /// Its pool.
+    /// The handle's pool.
     fn site(&self) -> Site<'_>;
 
-    /// A key after all writes that were decided.
+    /// Reads a key's state after all writes that were decided.
     fn see(&self, key: &[u8]) -> impl Future<Output = Result<Seen>>;
 
-    /// A range that lies within a large value that was seen. `None` if the value has changed.
+    /// Reads a range within a large value that was seen. `None` if the value has changed since.
     fn gather(&self, seen: &Seen, range: Range<u64>)
     -> impl Future<Output = Result<Option<Bytes>>>;
 
@@ -51,7 +51,7 @@ macro_rules! transact {
                 if let Some(seen) = self.engine().recall(&self.pool, key) {
                     return Ok(seen);
                 }
-                // In a box, it adds nothing to the size of every run's future.
+                // In a box, the read adds nothing to the size of every run's future.
                 Box::pin(async { self.engine().see(&self.io()?, &self.pool, key).await }).await
             }
 
@@ -89,12 +89,12 @@ impl<'a> Site<'a> {
         &self.pool.name
     }
 
-    /// Whether the two are one pool. One that is created again is another.
+    /// Whether both are the same pool. A pool that was dropped and created again is another pool.
     pub fn is(self, other: Site<'_>) -> bool {
         Arc::ptr_eq(self.pool, other.pool)
     }
 
-    /// A handle for the pool, if it is one of `store`.
+    /// A handle for the pool, if the pool belongs to `store`.
     pub fn within(self, store: &Store) -> Option<Store> {
         Arc::ptr_eq(self.engine, store.engine())
             .then(|| Store { pool: self.pool.clone(), ..store.clone() })
@@ -116,7 +116,8 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Stores bytes with the handle's pool. They outlast a clear, go with a drop, and are in backups.
+/// Sets the plugin metadata of the handle's pool. The metadata outlasts a clear, is dropped with
+/// the pool, and is in backups.
 pub async fn set_plugin_metadata(pool: &Store, plugin_metadata: Arc<[u8]>) -> Result<()> {
     pool.engine().set_plugin_metadata(&pool.io()?, &pool.pool, plugin_metadata).await
 }
@@ -132,7 +133,8 @@ impl OrderedKeys {
     pub async fn build(pool: &Store, limit_bytes: usize) -> Result<Self> {
         let (engine, io) = (pool.engine(), pool.io()?);
         let index = engine.writes().ordered_indexes().add(&pool.pool, limit_bytes)?;
-        // What was decided before this must be there for the scan to find.
+        // Writes that were decided before the index was added must be applied, so that the scan
+        // finds them.
         if !engine.is_read_only {
             engine.applied().await?;
         }
@@ -149,8 +151,9 @@ impl OrderedKeys {
         Ok(Self { index, engine: engine.clone() })
     }
 
-    /// Gives `take` the keys that start with `prefix`, from `start` on, until it returns false.
-    /// Writers wait meanwhile, so among many expired keys it stops, and returns where to go on.
+    /// Gives `take` the keys that start with `prefix`, from `start` on, until `take` returns false.
+    /// Writers wait meanwhile, so the visit stops early among many expired keys, and returns the
+    /// key to resume from.
     pub fn visit(
         &self,
         prefix: &[u8],

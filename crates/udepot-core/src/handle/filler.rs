@@ -1,7 +1,8 @@
 //! Making a new store out of given content, so that it appears whole or not at all.
 //!
-//! A file is built without a name, and gets it last. Until it is closed its superblock says that it
-//! is unfinished, which is all that a block device can have.
+//! A file is built without a name, and gets its name last. Until the store is closed, its
+//! superblock says that it is unfinished. That mark is the only protection on a block device, which
+//! has no name to withhold.
 
 use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
@@ -40,16 +41,17 @@ pub(super) struct Filler {
 /// One of the new store's devices.
 struct Target {
     path: Arc<Path>,
-    /// `None` for a drive.
+    /// The file that is being built, or `None` for a drive.
     file: Option<AtomicWriteFile>,
-    /// The lock on what it replaces.
+    /// The file or drive that is being replaced. Keeping it open keeps it locked.
     old: Option<Device>,
     /// Whether a finished store is at the path, in whatever state.
     holds_store: bool,
 }
 
 impl Target {
-    /// Locks what is at the place, if that may be replaced, and points the place at its stand-in.
+    /// Locks what is at `place`, if that may be replaced, and points `place` at the file or drive
+    /// to fill.
     fn prepare(options: &Options, place: &mut Place) -> Result<Self> {
         let path = place.path.clone();
         let (old, holds_store) = match options.drive(place, Opening::Open) {
@@ -67,7 +69,7 @@ impl Target {
             place.device.clone_from(&old);
             return Ok(Self { path, file: None, old, holds_store });
         }
-        // A link keeps pointing at the store.
+        // A symbolic link's target is replaced, so that the link keeps pointing at the store.
         let target = if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
         let file = target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
         let file = file.map_err(|cause| Error::io(&path, "create", cause))?;
@@ -88,7 +90,8 @@ fn holds_store(drive: &Drive) -> Result<bool> {
     }
 }
 
-/// A time of the old store, which is the new `store`'s too, as users give it.
+/// Turns a time on the old store's clock into an [`Expiry`]. The new `store` has inherited that
+/// clock.
 fn expiry(store: &BlockingStore, ms: u64) -> Expiry {
     let clock = &store.engine().volume.clock;
     let by_system = || ms.saturating_add_signed(clock.now().lead_ms.saturating_neg()).max(1);
@@ -96,7 +99,8 @@ fn expiry(store: &BlockingStore, ms: u64) -> Expiry {
 }
 
 impl Destination {
-    /// Files whose builder names no capacity share the dimensions of the `origin`.
+    /// Locks the builder's paths. If they are all files and no capacity is set, they share the
+    /// capacity and take the limits of `origin`.
     pub(super) fn prepare(mut builder: Builder, origin: Origin) -> Result<Self> {
         let original = origin.dimensions;
         let options = &mut builder.options;
@@ -117,7 +121,8 @@ impl Destination {
         Ok(Self { builder, targets })
     }
 
-    /// Whether filling it erases a drive. A file is replaced only once the new store is whole.
+    /// Whether filling the destination erases a drive. A file is replaced only once the new store
+    /// is whole.
     pub(super) fn erases(&self) -> bool {
         self.targets.iter().any(|target| target.file.is_none())
     }
@@ -128,7 +133,7 @@ impl Destination {
         self.targets.iter().find(is_endangered).map(|target| &target.path)
     }
 
-    /// What tells whether content would fit.
+    /// A [`Fit`] that tells whether given content would fit the new store.
     pub(super) fn fit(&self) -> Result<Fit> {
         self.builder.options.rehearse().map(|(geometry, budget)| Fit::new(geometry, budget))
     }
@@ -175,10 +180,11 @@ impl Filler {
         Ok(())
     }
 
-    /// Makes the store appear. `summary` is that of the content.
+    /// Closes the store and gives its files their names. `summary` describes the content.
     pub(super) fn finish(mut self, summary: Summary) -> Result<Summary> {
         self.writer = None;
-        // Last, since the content may be above a quota that was lowered, and goes at the deadline.
+        // Quotas and deadlines are set last, since the content may exceed a quota that was lowered,
+        // and a deadline that has passed must clear all of it.
         for (pool, settings) in self.pools.values() {
             if settings.quota_bytes != u64::MAX {
                 pool.set_quota(Some(settings.quota_bytes))?;
@@ -195,7 +201,7 @@ impl Filler {
         }
         for Target { path, file, .. } in &mut self.targets {
             let committed = file.take().map_or(Ok(()), |file| {
-                // A new store has mode 0600. One that replaces a store gets that one's mode.
+                // A new file has mode 0600. A file that replaces a store gets the old file's mode.
                 if let Some(old) = path.metadata().ok().filter(|old| old.len() > 0) {
                     file.set_permissions(old.permissions())?;
                 }

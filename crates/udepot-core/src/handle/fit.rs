@@ -16,9 +16,9 @@ pub(super) struct Fit {
     budget: Budget,
     usage: Usage,
     named_pools: usize,
-    /// The id that the content gives the default pool. Only that pool's records carry none.
+    /// The default pool's id in the content. Only that pool's records are stored without a pool id.
     default_pool: Option<u32>,
-    /// The header, the length of the key and the length so far, of a value that comes in parts.
+    /// For a value that comes in parts: its header, its key's length, and its length so far.
     parted: (Header, usize, u64),
 }
 
@@ -74,7 +74,7 @@ impl Fit {
     }
 
     fn add_record(&mut self, header: Header, key_bytes: usize) {
-        // A key takes the room that so many more bytes of value would.
+        // Only the key's length is known, so the key is counted as that many more bytes of value.
         let header = Header { value_bytes: header.value_bytes + key_bytes as u32, ..header };
         let footprint = Record { header, key: &[] }.footprint(&self.geometry);
         self.usage.keys += 1;

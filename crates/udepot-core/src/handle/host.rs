@@ -1,4 +1,4 @@
-//! What the host tells of itself: its clocks, and whether it has restarted.
+//! The host's clocks, and what shows whether the host has restarted.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -13,11 +13,12 @@ use crate::Result;
 #[must_use = "it does nothing until it is polled"]
 pub struct Items<T>(pub(super) Boxed<Result<T>>);
 
-/// The same from a [`LocalStore`](crate::LocalStore).
+/// A stream of results, from a [`LocalStore`](crate::LocalStore). It keeps the store open.
 #[must_use = "it does nothing until it is polled"]
 pub struct LocalItems<T>(pub(super) BoxedLocal<Result<T>>);
 
-/// The same from a [`BlockingStore`](crate::BlockingStore), as an iterator.
+/// An iterator over results, from a [`BlockingStore`](crate::BlockingStore). It keeps the store
+/// open.
 #[must_use = "it does nothing until it is iterated"]
 pub struct BlockingItems<T>(pub(super) Boxed<Result<T>>);
 

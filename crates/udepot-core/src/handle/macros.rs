@@ -22,7 +22,8 @@ macro_rules! example {
     };
 }
 
-/// Methods of each handle, or of a `[Type]` that is generic over it. There are three kinds:
+/// Defines methods on each handle, or on a `[Type]` that is generic over the handle. There are
+/// three kinds:
 ///
 /// - `async fn` is async, or blocks on the blocking handle. It returns a `Result`.
 /// - `stream fn` gives a stream of results, or an iterator.

@@ -19,7 +19,7 @@ fn for_reading(options: &Options) -> Options {
     Options { is_read_only: true, max_downtime: None, ..options.clone() }
 }
 
-/// The store, locked for reading and with an empty index.
+/// Opens the store's devices, locked for reading. The volume's index is empty.
 fn volume(options: &Options, strictness: Strictness) -> Result<(Volume, Driver, Anchor)> {
     let options = for_reading(options);
     options.check_places()?;
@@ -56,7 +56,7 @@ struct Source {
     driver: Driver,
     superblock: Superblock,
     origin: Origin,
-    /// Whether it is a cache that would start empty, since it may lack its last writes.
+    /// Whether the store is a cache that would start empty, since it may lack its last writes.
     is_stale: bool,
 }
 
@@ -79,7 +79,8 @@ impl Source {
         Ok(Self { volume, driver, superblock, origin, is_stale })
     }
 
-    /// Gives `sink` all that can be read. The pass empties the index, so it runs only once.
+    /// Gives `sink` all that can be read. The pass empties the index, so a source can be salvaged
+    /// only once.
     fn salvage(self, listener: &mut dyn FnMut(Event), sink: &mut Sink<'_>) -> Result<Summary> {
         let Self { volume, driver, superblock, is_stale, .. } = &self;
         driver.block_on(salvage(volume, driver, (superblock, *is_stale), listener, sink))

@@ -19,24 +19,27 @@ use crate::volume::{Array, Drive};
 use crate::{Error, Result};
 
 const DEFAULT_CAPACITY: u64 = 1 << 30;
-/// With this many bits beyond those that tell `max_keys` apart, under 1% of lookups meet a stranger.
+/// A fingerprint has this many bits beyond those that tell `max_keys` keys apart, so that under 1%
+/// of lookups meet another key's record.
 const SPARE_FINGERPRINT_BITS: u32 = 7;
 const MAX_FINGERPRINT_BITS: u32 = 48;
-/// Two copies of the superblock, two seals, two lanes and a checkpoint.
+/// The zones that a store keeps open: two copies of the superblock, two seals, the open segments of
+/// users and of the cleaner, and a checkpoint.
 const OPEN_ZONES: u32 = 7;
-/// A store that stands for another numbers from a random point in here. An old version then matches
-/// its key's new one once in 800 million times, and 3 billion versions fit the 32 bits that some
-/// memcached clients keep.
+/// A store that takes the place of another starts its versions at a random point in this range. An
+/// old version then matches its key's new version once in 800 million times, and 3 billion versions
+/// fit the 32 bits that some memcached clients keep.
 const SUCCESSOR_FLOORS: Range<u64> = 1 << 28..1 << 30;
 
 impl Options {
-    /// Opens the store on the calling thread. The driver is that thread's.
+    /// Opens the store on the calling thread. The driver that is returned belongs to that thread.
     pub(super) fn open(&self, opening: Opening) -> Result<(Engine, Driver, Anchor, FileWatch)> {
         if self.is_read_only && opening != Opening::Open {
             return Err(Error::invalid("a store cannot be created read-only"));
         }
         self.check_places()?;
-        // The files that were empty, for as long as no older store has come to need them.
+        // The files that were empty are abandoned if the opening fails, unless they have joined an
+        // existing store by then.
         let fresh = RefCell::new(Vec::new());
         let attempt = || {
             let mut drives = Vec::new();
@@ -62,7 +65,8 @@ impl Options {
         attempt().inspect_err(|_| fresh.borrow().iter().for_each(Device::abandon))
     }
 
-    /// The files that the next opening will look for. A restore's have no name yet.
+    /// Watches the files that the next opening will look for. A restore's files have no name yet,
+    /// and are left out.
     fn watch(&self, array: &Array) -> Result<FileWatch> {
         let mut files = FileWatch::default();
         for (number, place) in self.places.iter().enumerate() {
@@ -73,7 +77,8 @@ impl Options {
         Ok(files)
     }
 
-    /// A mistyped path, or a volume that is not mounted, must not look like any other start.
+    /// Logs that a store was created. A mistyped path, or a volume that is not mounted, must not
+    /// look like an ordinary start.
     fn log_creation(&self, opening: Opening) {
         let path = std::path::absolute(self.path()).unwrap_or_else(|_| self.path().to_path_buf());
         let mode = self.allowance.mode;
@@ -83,8 +88,8 @@ impl Options {
         }
     }
 
-    /// Finds the store or makes it, and has blank drives join. It calls `keep` before an old store
-    /// comes to need those. Whatever is refused, is refused before the first write.
+    /// Finds or creates the store, and adds the blank drives to it. `keep` is called before an
+    /// existing store comes to depend on those drives. Any refusal comes before the first write.
     async fn assemble(
         &self,
         array: &Array,
@@ -116,7 +121,8 @@ impl Options {
         let joined = anchor.joined(array, &new_devices)?;
         let budget = self.settings(&joined)?.budget;
         if is_new || !new_devices.is_empty() {
-            // A cache evicts what the limit does not hold.
+            // A cache evicts the keys that the memory limit does not hold, so only a store's keys
+            // count.
             let keys = u64::from(!budget.is_cache()) * anchor.superblock.checkpoint.keys;
             budget.check(self.path(), keys, 0)?;
         }
@@ -150,7 +156,8 @@ impl Options {
         Ok((anchor.superblock.geometry, self.settings(&anchor)?.budget))
     }
 
-    /// What a blank drive would give. Unless a capacity is set, a file gets `usual_bytes`.
+    /// Describes a blank drive as a new device of the store. Unless a capacity is set, a file gets
+    /// `usual_bytes`.
     fn new_device(&self, array: &Array, drive: usize, usual_bytes: u64) -> Result<NewDevice> {
         let (Drive { path, device }, size) = (&array.drives[drive], array.drives[drive].size()?);
         let capacity_bytes =
@@ -171,8 +178,8 @@ impl Options {
         Ok(NewDevice { drive, room: Room { capacity_bytes, zone_bytes }, id: self.random()?[0] })
     }
 
-    /// The superblock of a new store on the first of `new_devices`, with room for the others. It
-    /// `succeeds` another store if it takes the place of a cache that has lost a device.
+    /// The superblock of a new store on the first of `new_devices`, with room for the others.
+    /// `succeeds` says that the store takes the place of a cache that has lost a device.
     fn plan(&self, array: &Array, new_devices: &[NewDevice], succeeds: bool) -> Result<Anchor> {
         let rooms: Vec<_> = new_devices.iter().map(|new_device| new_device.room).collect();
         let holds = |new_device: &NewDevice| {

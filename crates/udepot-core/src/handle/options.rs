@@ -1,4 +1,4 @@
-//! What a builder was told, and opening the devices that it names.
+//! A builder's options, and opening the devices that they name.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -28,9 +28,9 @@ pub(super) enum Opening {
 #[derive(Clone, Debug)]
 pub(super) struct Place {
     pub(super) path: Arc<Path>,
-    /// The file that a restore or a repair has until the store is whole.
+    /// The unnamed file that a restore or a repair fills, until the store is whole.
     pub(super) file: Option<PathBuf>,
-    /// Stands in for the one at the path.
+    /// An open device to use in place of the device at the path.
     pub(super) device: Option<Device>,
 }
 
@@ -52,15 +52,15 @@ pub(super) struct Options {
     pub(super) backend: Option<Backend>,
     pub(super) is_read_only: bool,
     pub(super) allowance: Allowance,
-    /// Whether the recorded mode counts, in place of the one in `allowance`.
+    /// Whether the mode that the store records overrides the mode in `allowance`.
     pub(super) takes_any_mode: bool,
     pub(super) adds_devices: bool,
     pub(super) max_downtime: Option<Duration>,
     /// Whether a restore or a repair may take the place of a store.
     pub(super) replaces: bool,
-    /// Whether one of them is making this store.
+    /// Whether a restore or a repair is making this store.
     pub(super) is_partial: bool,
-    /// The time that it goes on from.
+    /// The old store's clock and times, which a restored or repaired store continues.
     pub(super) inherited: Times,
 }
 
@@ -150,7 +150,8 @@ impl Options {
         !(self.takes_any_mode || self.is_read_only || self.is_partial)
     }
 
-    /// Refuses a store that has the other mode.
+    /// The settings for recovering the store of `anchor`. A store that has the other mode is
+    /// refused.
     pub(super) fn settings(&self, anchor: &Anchor) -> Result<Settings> {
         let (superblock, layout) = (&anchor.superblock, anchor.layout(Layout::BUCKET_BITS)?);
         let mode = choose_mode((self.path(), superblock), self.allowance.mode, !self.is_serving())?;

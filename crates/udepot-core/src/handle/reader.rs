@@ -21,7 +21,8 @@ use crate::{BlockingItems, BlockingStore, Version};
 /// reads are cheaper by `read_range`.
 pub struct Reader<S> {
     opened: Arc<Opened>,
-    /// For [`io::Read`]: the position, and what has been asked for from there on.
+    /// The position of [`io::Read`]. `ahead` holds the reads that were started from that position
+    /// on.
     position: u64,
     ahead: udepot_types::sync::Mutex<Option<(Bytes, BlockingItems<Bytes>)>>,
     handle: S,
@@ -78,32 +79,32 @@ impl<S> Reader<S> {
         self.opened.bytes()
     }
 
-    /// Whether that is zero.
+    /// Whether the value is empty.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The version of the write that stored it.
+    /// The version of the write that stored the value.
     pub fn version(&self) -> Version {
         self.opened.head.version()
     }
 
-    /// The flags that it was stored with.
+    /// The flags that the value was stored with.
     pub fn flags(&self) -> u32 {
         self.opened.head.flags()
     }
 
-    /// Whether it was stored as [stale](crate::PutOptions::stale).
+    /// Whether the value was stored as [stale](crate::PutOptions::stale).
     pub fn is_stale(&self) -> bool {
         self.opened.head.is_stale()
     }
 
-    /// Whether it was stored as [claimed](crate::PutOptions::claimed).
+    /// Whether the value was stored as [claimed](crate::PutOptions::claimed).
     pub fn is_claimed(&self) -> bool {
         self.opened.head.is_claimed()
     }
 
-    /// When it expires, if ever.
+    /// When the value expires, if ever.
     pub fn expiry(&self) -> Option<SystemTime> {
         self.opened.head.expiry()
     }

@@ -1,4 +1,4 @@
-//! Going through a pool, or the whole store.
+//! Scans of a pool, and backups of the whole store.
 
 use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt};
@@ -7,7 +7,7 @@ use crate::engine::{Item, Scope};
 use crate::generate::generate;
 use crate::{Entry, Result};
 
-/// The items of each read, one at a time.
+/// Turns a stream of each read's items into a stream of single items.
 fn flatten<T>(
     reads: impl Stream<Item = Result<Vec<Result<Item>>>> + Unpin,
     convert: fn(Item) -> T,

@@ -21,14 +21,17 @@ use crate::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
 const DEFAULT_THREADS: usize = 4;
-/// About one read: a caller with one request at a time then never has to wake the worker.
+/// The default spin lasts about one read, so a caller with one request at a time never has to wake
+/// the worker.
 const DEFAULT_SPIN: Duration = Duration::from_micros(100);
 const MAX_SPIN: Duration = Duration::from_millis(10);
-/// With more blocking reads than this, submitting them together saves more than the hop costs.
+/// With more blocking reads than this for each core, submitting them together saves more than the
+/// hop to a worker costs.
 const OWN_READS_PER_CORE: usize = 4;
 
 thread_local! {
-    /// Whether this thread is one that closing waits for.
+    /// Whether this is a worker or the maintenance thread. Closing waits for those, so they must
+    /// not wait for closing.
     pub(super) static IS_OURS: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -46,7 +49,7 @@ impl ThreadSettings {
         self.plan_for(&cores, usable_cores())
     }
 
-    /// A CPU quota can make fewer cores `usable` than the process may run on.
+    /// Plans the workers for the allowed `cores`. A CPU quota can make fewer of them `usable`.
     fn plan_for(self, cores: &[usize], usable: usize) -> Result<WorkerPool> {
         let threads = self.threads.unwrap_or(usable.min(DEFAULT_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
@@ -76,7 +79,8 @@ pub(super) struct WorkerPool {
     pub(super) spin: Duration,
     /// Each worker's share of the blocking reads that callers may make themselves.
     own_reads: usize,
-    /// Each worker's cores. It would otherwise inherit those of whichever thread needs it first.
+    /// Each worker's cores. A worker would otherwise inherit the cores of whichever thread starts
+    /// it.
     places: Vec<Vec<usize>>,
     starting: Mutex<()>,
     workers: OnceLock<Vec<Worker>>,
@@ -117,7 +121,8 @@ pub(super) struct Worker {
     /// The queue that all `Store` handles share.
     queue: Arc<WriteQueue>,
     own_reads: usize,
-    /// Of the threads that it serves, whoever makes them.
+    /// The blocking reads in flight for this worker's callers, whether a caller or the worker makes
+    /// them.
     blocking_reads: AtomicUsize,
     /// Dropping the sender stops the thread.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -134,7 +139,8 @@ impl Worker {
         let ((stop, mut stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("udepot-worker".into()).spawn(move || {
             IS_OURS.set(true);
-            // A thread that has asked for cores does not get those that its cpuset gains later.
+            // A thread that has set its affinity does not get the cores that its cpuset gains
+            // later, so the affinity is set only if it has to change.
             if allowed_cores().is_ok_and(|inherited| inherited != cores)
                 && let Err(error) = confine_to_cores(&cores)
             {
@@ -167,7 +173,7 @@ impl Worker {
     }
 }
 
-/// Counts until it is dropped.
+/// A blocking read, which counts as in flight until this is dropped.
 pub(super) struct BlockingRead<'a> {
     count: &'a AtomicUsize,
     pub(super) is_for_worker: bool,

@@ -1,8 +1,9 @@
 //! Writing the index to the device while writes go on.
 //!
-//! The usage table is copied at the cut. The index is copied later, a table at a time, without entries
-//! that were made after the cut. It lacks those that were removed meanwhile, so the checkpoint
-//! counts only once those removals are durable.
+//! A checkpoint's *cut* is the last commit that was retired when the checkpoint began. The usage
+//! table is copied at the cut. The index is copied later, a table at a time, without the entries
+//! that were made after the cut. That copy lacks the entries that were removed meanwhile, so the
+//! checkpoint counts only once those removals are durable.
 
 use udepot_io::Driver;
 use udepot_log::checkpoint::{ENTRY_BYTES, Summary};
@@ -18,10 +19,12 @@ use crate::trace::reached;
 use crate::volume::{Chain, Count};
 use crate::{Error, Result, Shortage};
 
-/// The tail grows to this before a checkpoint, or to `TAIL_RATIO` times the checkpoint's size.
+/// The tail, which is the log since the last checkpoint, grows to this size before the next
+/// checkpoint, or to `TAIL_RATIO` times the checkpoint's size if that is more.
 const TAIL_BYTES: u64 = 256 << 20;
 const TAIL_RATIO: u64 = 8;
-/// Or to this many zones, since even a small checkpoint costs one a reset.
+/// On a zoned drive the tail also grows to this many zones, since even a small checkpoint costs a
+/// zone reset.
 const TAIL_ZONES: u64 = 4;
 
 pub(super) struct Checkpointer<'a> {
@@ -67,7 +70,8 @@ impl<'a> Checkpointer<'a> {
         }
     }
 
-    /// The new segments are used only once both copies of the superblock have them.
+    /// Grows the store. The new segments are used only once both copies of the superblock have
+    /// them.
     async fn grow(&mut self, capacity_bytes: u64) -> Result<()> {
         let anchor = self.superblock.current().await;
         let grown = extend(&self.engine.volume, &anchor, capacity_bytes, self.offload).await;

@@ -1,7 +1,8 @@
-//! Noticing that a file of the open store is no longer the store.
+//! Noticing that another program has removed, replaced or overwritten a file of the open store.
 //!
-//! Writes to a file that was removed or replaced still succeed, and nobody will find them again. A
-//! lock does not prevent that, so each tick compares the path with the file that was opened.
+//! Writes to a file that was removed or replaced still succeed, but no later opening will find
+//! them. A file lock does not prevent that, so each tick compares the path with the file that was
+//! opened.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -31,10 +32,10 @@ pub(crate) struct FileWatch(Vec<Watched>);
 
 struct Watched {
     drive: usize,
-    /// Absolute, since the process may change its directory.
+    /// The path is absolute, since the process may change its directory.
     path: PathBuf,
     inode: (u64, u64),
-    /// When the file was last changed, as of the last look at its content.
+    /// The file's modification time when its superblock was last verified.
     modified: Option<SystemTime>,
 }
 
@@ -85,7 +86,8 @@ impl FileWatch {
 }
 
 impl Watched {
-    /// Gives the cause if the file is whole but not at its path. Fails if the file is not whole.
+    /// Checks the file. Returns the cause if the file is intact but no longer at its path, and
+    /// fails if the file was truncated or overwritten.
     async fn check(
         &mut self,
         (array, driver): (&Array, &Driver),
@@ -95,7 +97,8 @@ impl Watched {
         let status = match fs::metadata(&self.path) {
             Ok(status) if inode(&status) == self.inode => status,
             Ok(_) => return Ok(Some(lost(REPLACED))),
-            // Other errors say nothing of the file: the process may have given up its rights.
+            // Other errors say nothing about the file, since the process may have dropped its
+            // privileges.
             Err(error) => return Ok(is_gone(&error).then(|| lost(REMOVED))),
         };
         let modified = status.modified().ok();

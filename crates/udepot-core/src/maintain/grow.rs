@@ -9,10 +9,10 @@ use crate::recover::Anchor;
 use crate::volume::Volume;
 use crate::{Error, Result};
 
-/// Runs work that blocks, where it does not hold up the flushes that maintenance owes.
+/// Runs blocking work on another thread, so that the maintenance thread can go on flushing.
 pub(crate) type Offload = fn(Box<dyn FnOnce() + Send>) -> io::Result<()>;
 
-/// Makes the device this large, and returns the dimensions that the store may then take.
+/// Extends the device to `bytes`, and returns the geometry that the store may then take.
 pub(super) async fn extend(
     volume: &Volume,
     anchor: &Anchor,

@@ -1,5 +1,5 @@
-//! Dropping the chunks that nothing holds. Each costs one small read, to tell its entry in the
-//! index from any other with its fingerprint.
+//! Reaping: dropping the orphaned chunks of large values, which no head holds. Each chunk costs one
+//! small read, to tell its index entry from any other entry with its fingerprint.
 
 use std::collections::BTreeSet;
 
@@ -15,11 +15,13 @@ use crate::volume::Extent;
 use crate::write::RelocationBatch;
 use crate::{Error, Result};
 
-/// The most log that one chunk takes: its item in a list, and perhaps a catalog record.
+/// The most log that reaping one chunk takes: its item in a removal list, and perhaps a catalog
+/// record.
 const BYTES_PER_CHUNK: usize = 64;
 const MAX_CHUNKS: usize = 256;
 
-/// Drops some orphaned chunks. Fails only if the log has.
+/// Drops some orphaned chunks. With `despite_readers`, it may interrupt the readers of one value.
+/// Fails only if the log has failed.
 pub(super) async fn reap(
     engine: &Engine,
     driver: &Driver,
@@ -28,16 +30,16 @@ pub(super) async fn reap(
     let volume = &*engine.volume;
     let each = volume.geometry.to_grains(BYTES_PER_CHUNK);
     let limit = (volume.geometry.block_bytes as usize / each).min(MAX_CHUNKS);
-    // A value can look orphaned because its head is not yet applied, with a write of a range and its
-    // replacement behind it. So the choice comes before the wait, after which only the cleaner
-    // would move the chunks.
+    // A value can look orphaned because its head is not yet applied, while a write of a range and
+    // the head's replacement are decided behind it. So the values are chosen first, and then all
+    // decided writes are awaited. After that wait, only the cleaner would move their chunks.
     let chosen: BTreeSet<_> = engine
         .log()
         .with(|log| log.reapable(despite_readers).take(limit).map(|one| one.id).collect());
     engine.applied().await?;
     let chunks = engine.log().with(|log| {
         let is_chosen = |chunk: &Chunk| chosen.contains(&chunk.id);
-        // Readers give way one value at a time.
+        // Readers are interrupted for only one value at a time.
         let first = log.reapable(despite_readers).find(is_chosen);
         first.inspect(|first| log.large_values().break_pin(first.id));
         log.reapable(false).filter(is_chosen).take(limit).collect::<Vec<Chunk>>()
@@ -52,7 +54,8 @@ pub(super) async fn reap(
                 reached("a chunk is reaped", || true);
                 batch.remove(volume.key(CHUNK_POOL, &chunk.key()), found.stored);
             }
-            // A crash came before its catalog record, or its record is lost and goes as others do.
+            // Either the chunk was dropped and a crash took the catalog record of that, or the
+            // chunk is unreadable and is dropped as other unreadable records are.
             Ok(None) | Err(Error::Damaged { .. }) => {}
             Err(error) => {
                 tracing::warn!("{error}: a large value's space cannot be freed for now");
@@ -61,7 +64,7 @@ pub(super) async fn reap(
         }
         batch.trim(*chunk);
     }
-    // For a cache that holds only large values, this is the one way to free a segment.
+    // For a cache that holds only large values, reaping is the only way to free a segment.
     let is_cache = volume.budget.is_cache();
     let priority = match is_cache {
         true => SpacePriority::Cleaner,

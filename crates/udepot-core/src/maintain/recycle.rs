@@ -1,5 +1,5 @@
-//! Telling the drive of segments that nothing needs: a zone is reset before it is free, and an
-//! ordinary drive's segment is discarded some time afterwards.
+//! Telling the drive about segments that nothing needs. A zone is reset before its segment is free,
+//! and an ordinary drive's segment is discarded some time after it is free.
 
 use udepot_io::Driver;
 use udepot_log::{SegmentId, Space};
@@ -13,12 +13,13 @@ use crate::volume::{Count, Volume};
 
 /// Discards go at this rate at most: a gibibyte a second.
 const BYTES_PER_MS: u32 = 1 << 20;
-/// After one, the drive is left alone for this many times as long as it took.
+/// After a discard, the drive gets no other for this many times as long as the discard took.
 const REST_RATIO: u64 = 9;
-/// How much of an idle time may be made up for.
+/// After an idle spell, discards may catch up on at most this much time.
 const CREDIT_MS: u64 = 50;
 
-/// Readies `segments` for their next use, has `release` free them, and retires the worn-out ones.
+/// Resets the zones of `segments`, if the drive has zones, has `release` free the segments, and
+/// takes worn-out zones out of use.
 pub(super) async fn recycle(
     engine: &Engine,
     driver: &Driver,
@@ -40,7 +41,8 @@ pub(super) async fn recycle(
     Ok(())
 }
 
-/// Discards free segments, one at a time and only those that writers can spare, until the cleaner stops.
+/// Discards free segments until the cleaner stops. It takes one segment at a time, and only one
+/// that writers can spare.
 pub(super) async fn discard(engine: &Engine, driver: &Driver, signals: &Signals) {
     let Volume { array, placement, geometry, clock, counters, .. } = &*engine.volume;
     let drives = placement.drives.iter();

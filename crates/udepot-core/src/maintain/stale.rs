@@ -1,7 +1,8 @@
 //! Telling the next opening that a cache has stopped taking writes.
 //!
-//! Such a cache misses its users' deletes from then on, and a failed flush may have lost writes that
-//! were acknowledged. A restart in the same boot would otherwise take it for one that was merely killed.
+//! Such a cache misses its users' deletes from then on, and a failed flush may have lost writes
+//! that were acknowledged. Without a mark, a restart in the same boot would treat the cache as
+//! merely killed, and serve its stale keys.
 
 use udepot_io::Driver;
 
@@ -10,8 +11,9 @@ use crate::recover::{Anchor, Discovery, Strictness};
 use crate::trace::reached;
 use crate::{Durability, Result};
 
-/// Marks a cache whose log has failed as one that was not closed under `buffer`. `own` is what it
-/// last wrote, or tried to. The device may refuse this write too.
+/// Marks a cache whose log has failed as unclosed under `buffer`, so that its next opening starts
+/// empty. `own` is the superblock that the cache last wrote, or tried to write. The device may
+/// refuse this write too.
 pub(super) async fn mark_stale(engine: &Engine, driver: &Driver, own: &Anchor) -> Result<()> {
     let array = &*engine.volume.array;
     // Only one flush may run at a time.
@@ -23,7 +25,8 @@ pub(super) async fn mark_stale(engine: &Engine, driver: &Driver, own: &Anchor) -
     anchor.check_sizes(array)?;
     (anchor.superblock.closed, anchor.superblock.durability) = (false, Durability::Buffer);
     let flush = async || array.flush(driver).await;
-    // A copy that the failure has left in the device's cache must not be torn along with the other.
+    // The failure may have left one copy of the superblock in the device's cache. That copy is
+    // flushed first, so that a power cut cannot tear both.
     flush().await?;
     anchor.write(array, driver, flush).await?;
     reached("a failed cache is marked as stale", || true);

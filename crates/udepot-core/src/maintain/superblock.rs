@@ -22,12 +22,13 @@ impl<'a> SuperblockWriter<'a> {
         Self { engine, driver, anchor: Mutex::new(anchor) }
     }
 
-    /// What the devices have.
+    /// The superblock as it is on the devices.
     pub(super) async fn current(&self) -> Anchor {
         self.anchor.lock().await.clone()
     }
 
-    /// What the devices have, and keep while the guard lives. `None` during a write.
+    /// The superblock as it is on the devices, which cannot change while the guard lives. `None` if
+    /// it is being written.
     pub(super) fn hold(&self) -> Option<MutexGuard<'_, Anchor>> {
         self.anchor.try_lock()
     }

@@ -38,10 +38,11 @@ pub(crate) use segment_scan::read_seals;
 pub(crate) use settings::{Settings, choose_mode};
 use zones::Tidier;
 
-/// More numbers than one opening can have drawn for writes that a crash then took: six times what
-/// the backlog holds.
+/// How many sequence numbers are skipped after a crash, if no lease bounds them. This is more than
+/// one opening can have drawn for writes that the crash took: six times what the backlog holds.
 pub(crate) const SEQUENCE_GAP: u64 = 1 << 24;
-/// An idle cache notes the time this often in each `max_downtime`, within the bounds below.
+/// An idle cache records the time this often in each `max_downtime`, at intervals within
+/// `HEARTBEAT_BOUNDS_MS`.
 const HEARTBEATS: u64 = 10;
 const HEARTBEAT_BOUNDS_MS: [u64; 2] = [100, 60_000];
 
@@ -52,9 +53,9 @@ const NOW_A_CACHE: &str = "the file recorded no mode, and is a cache from now on
 struct Found {
     volume: Volume,
     examined: Examined,
-    /// The usage table of what the index has, if a cache gives up the rest.
+    /// If a cache gives up some keys, the usage table of the keys that it keeps.
     kept: Option<UsageTable>,
-    /// Whether the rest may be out of date, and so must never be served.
+    /// Whether the keys that are given up may be out of date, and so must never be served.
     is_stale: bool,
 }
 
@@ -88,7 +89,7 @@ pub(crate) async fn recover(
         reached("a flipped bit in a checkpoint is corrected", || true);
         tracing::error!("{}; no key is affected", volume.damaged(at, CORRECTED));
     }
-    // What a cache gives up keeps its segments until a new checkpoint counts.
+    // The keys that a cache gives up keep their segments until a new checkpoint is current.
     let mut space =
         Space::new(&usage_table, superblock.firsts(), superblock.checkpoint.cut, checkpoint);
     let is_outdated = kept.is_some() || !mended.is_empty();
@@ -104,7 +105,8 @@ pub(crate) async fn recover(
     let zones = volume.geometry.spread.is_zoned.then(|| tidier.segment_scan()).transpose()?;
     let flush = async || array.flush(driver).await;
     if settings.is_read_only {
-        // So that a power cut does not undo what is read. A medium that takes no writes may refuse.
+        // The flush keeps a power cut from undoing what readers see. A read-only medium may refuse
+        // it.
         if is_unclean && let Err(error) = flush().await {
             tracing::warn!("{error}");
         }
@@ -127,7 +129,8 @@ pub(crate) async fn recover(
         (next.opening, next.closed, next.recovered, next.floor) = (opening, false, last, floor);
         (next.seal, next.clock) = (Seal { durable: last, time_ms }, volume.clock.state());
         (next.mode, next.ceiling) = (Some(settings.budget.allowance.mode), lease.ceiling());
-        // Until the checkpoint without the stale keys counts, a crash must leave the cache stale.
+        // Until the checkpoint without the stale keys is current, a crash must leave the cache
+        // stale.
         next.durability = if is_stale { Durability::Buffer } else { settings.durability };
         next.cache_mark = settings.cache_mark;
         anchor.write(array, driver, flush).await?;
@@ -160,10 +163,12 @@ pub(crate) async fn recover(
     Ok(Engine::new(volume, writes, settings.is_read_only, anchor.superblock.unserved_since_ms))
 }
 
-/// The highest number that the store can have written, if its log is known to reach `last`.
+/// The highest sequence number that the store can have written, if its log is known to reach
+/// `last`.
 fn next_floor(superblock: &Superblock, last: Sequence, is_unclean: bool) -> Sequence {
     let used = superblock.floor.max(last).max(superblock.checkpoint.id);
-    // A closed superblock on an unclean store is not that of the last opening.
+    // If an unclean store's superblock says that it was closed, that superblock is from an earlier
+    // opening, and its ceiling does not count.
     let ceiling = superblock.ceiling.filter(|&ceiling| !superblock.closed && used <= ceiling);
     if is_unclean { ceiling.unwrap_or(Sequence(used.0 + SEQUENCE_GAP)) } else { used }
 }
@@ -177,7 +182,8 @@ fn unserved_since(
 ) -> u64 {
     match old.unserved_since_ms {
         _ if settings.is_serving => 0,
-        // A tool takes format 1 for a store. It may have been a cache, and be converted to one.
+        // A tool treats a file of format 1 as a store. The file may have been a cache, and may yet
+        // be converted to one.
         _ if old.mode.is_none() && old.closed => seal.time_ms,
         _ if old.mode.is_none() => NEVER_SERVED_MS,
         _ if old.partial && !settings.budget.is_cache() => 0,
@@ -189,8 +195,8 @@ fn unserved_since(
     }
 }
 
-/// Zeroes what a crash may have left beyond the open segments' ends. Those records pass their
-/// checksums, and would be served if the device ever lost a write that goes over them.
+/// Zeroes what a crash may have left beyond the open segments' ends. Records there pass their
+/// checksums, and would be served if the device ever lost a later write to the same place.
 async fn wipe(
     volume: &Volume,
     driver: &Driver,

@@ -1,4 +1,5 @@
-//! Counts that every thread adds to without sharing a cache line.
+//! The counters behind the store's statistics. They are sharded by thread, so that counting seldom
+//! shares a cache line.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -43,7 +44,7 @@ impl Counters {
     }
 }
 
-/// Threads are numbered in the order in which they first ask.
+/// The calling thread's number. Threads are numbered in the order of their first calls.
 #[inline]
 pub(crate) fn thread_number() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);

@@ -72,11 +72,11 @@ pub(crate) struct Key<'a> {
 }
 
 pub(crate) struct Volume {
-    /// That of the first drive, which names the store.
+    /// The path of the first drive, which names the store.
     pub(crate) path: Arc<Path>,
     pub(crate) array: Arc<Array>,
     pub(crate) placement: Placement,
-    /// With the segments that it had at its opening. The usage table's follows growth.
+    /// The geometry when the store was opened. Only the usage table's geometry follows growth.
     pub(crate) geometry: Geometry,
     pub(crate) budget: Budget,
     pub(crate) salt: Salt,
@@ -84,12 +84,13 @@ pub(crate) struct Volume {
     pub(crate) clock: Clock,
     pub(crate) counters: Arc<Counters>,
     pub(crate) cache: Option<Cache>,
-    /// Only in cache mode.
+    /// Which records and segments were read lately. Only a cache keeps this.
     pub(crate) recency: Option<Recency>,
     alignment: usize,
     hasher: Hasher,
     fingerprint_shift: u32,
-    /// Each is set before its segment is written again or emptied, so a reader can tell that it lost a race.
+    /// Each segment's generation. It is set before the segment is written again or emptied, so that
+    /// a reader can tell that the segment was reused under its read.
     generations: LazyArray<AtomicU64>,
     newest_generation: AtomicU64,
 }
@@ -146,7 +147,7 @@ impl Volume {
     /// Whether the index still leads to `stored`, a record that was read for `key`.
     pub(crate) fn is_current(&self, key: Key<'_>, stored: &Stored) -> bool {
         let address = stored.place.address;
-        // In a segment that was taken again, the address may be another record's.
+        // In a segment that was reused, the address may belong to another record.
         stored.header.pool == key.pool
             && self.is_indexed(self.fingerprint(key.hash), address)
             && self.generation(self.geometry.location(address).segment) < stored.header.sequence
@@ -163,8 +164,8 @@ impl Volume {
         self.recency.iter().for_each(|recency| recency.reopen(segment));
     }
 
-    /// The most keys that memory holds: the limit's number, or fewer while the system refuses the
-    /// index more.
+    /// The most keys that memory holds: as many as the memory limit allows, or fewer while the
+    /// system refuses the index more memory.
     #[inline]
     pub(crate) fn max_keys(&self) -> u64 {
         self.budget.max_keys.min(self.index.room())
@@ -176,7 +177,7 @@ impl Volume {
         if self.index.is_whole() { Ok(()) } else { Err(out_of_memory(&self.path)) }
     }
 
-    /// Has the read cache give way to the index.
+    /// Shrinks an elastic read cache to the memory that the index leaves.
     pub(crate) fn fit_cache(&self) {
         if let Some(cache) = self.cache.as_ref().filter(|_| self.budget.allowance.is_elastic) {
             cache.shrink_to(self.budget.cache_bytes_beside(self.index.memory_bytes()));
@@ -196,7 +197,8 @@ impl Volume {
         result.or_else(|cause| self.unreadable(at, len, cause))
     }
 
-    /// A zone that is offline will never be read again. So it is zeros, and shows as damage.
+    /// The result of a read that failed. An offline zone will never be readable again, so it reads
+    /// as zeros, and shows as damage.
     #[cold]
     fn unreadable(&self, at: Location, len: usize, cause: io::Error) -> Result<Buffer> {
         let start = self.placement.start(at.segment);
@@ -215,14 +217,15 @@ impl Volume {
         self.array.write(driver, self.placement.position(at), buffer).await
     }
 
-    /// A seal's slot on each drive, given where one without zones has it. All have the seals, so
-    /// that any one shows up an old copy of another.
+    /// The position of a seal's slot on each drive. `plain_offset` is the slot's offset on a drive
+    /// without zones. Every drive has the seals, so that any drive exposes an old copy of another.
     pub(crate) fn seal_slots(&self, plain_offset: u64) -> impl Iterator<Item = u64> {
         self.placement.drives.iter().map(move |&drive| self.array.slot(drive, plain_offset))
     }
 
-    /// Resets the zones of segments that nothing needs. Returns those that have worn out.
-    /// `number` is a new one, which tells readers who come late that they have lost a race.
+    /// Resets the zones of segments that nothing needs, and returns the segments whose zones have
+    /// worn out. `number` is a new sequence number. It becomes the segments' generation, which
+    /// makes late readers start over.
     pub(crate) async fn recycle(
         &self,
         driver: &Driver,

@@ -16,10 +16,11 @@ use crate::volume::{Count, Recency};
 
 /// A write that has waited for this many steps makes the pressure high.
 const GENTLE_STEPS: u32 = 4;
-/// Each eviction earns the right to rescue half a segment, and this many segments can be saved up.
-/// So rescues at most double the writes.
+/// An eviction *rescues* records that were read, by copying them. Each eviction earns credit for
+/// rescuing half a segment, so rescues at most double the writes. This many segments of credit can
+/// be saved up.
 const MOST_CREDIT_SEGMENTS: u64 = 4;
-/// At its limit of keys, a cache keeps one in this many free.
+/// At its limit of keys, a cache keeps room for one more key in this many.
 const SPARE_KEYS: u64 = 64;
 
 const WHOLE: Eviction = Eviction { rescue_bytes: 0, keys: u64::MAX, moves_chunks: false };
@@ -38,11 +39,13 @@ pub(super) struct Evictor {
     gauge: Gauge,
     credit_bytes: u64,
     doing: Doing,
-    /// When each segment was last evicted from. One that chunks stay in goes to the end of the line.
+    /// When each segment was last evicted from. A segment that keeps its chunks thus becomes the
+    /// last candidate.
     visits: BTreeMap<SegmentId, Sequence>,
-    /// The time, and the bytes that users and the cleaner had written, when it was last asked.
+    /// At the last call of `observe`: the time, the bytes that users had written, the padding among
+    /// those, and the bytes that the cleaner had moved.
     seen: Option<[u64; 4]>,
-    /// Since the number of keys changed, or a user wrote.
+    /// The steps taken since the number of keys last changed, or a user last wrote.
     fruitless: Effort<(Sequence, u64)>,
 }
 
@@ -92,7 +95,7 @@ impl Evictor {
     }
 }
 
-/// How the cache stands.
+/// What the cache lacks, and how urgently.
 #[derive(Clone, Copy)]
 struct Pressure {
     /// Free segments beyond the reserve.
@@ -124,7 +127,8 @@ impl Planner {
         if is_unwritten || !pressure.lacks_segments && pressure.excess_keys == 0 {
             return None;
         }
-        // Enough to visit every segment twice, in search of a large value's head.
+        // The cleaner gets enough steps to visit every segment twice, in search of a large value's
+        // head.
         let patience = PATIENCE + 2 * log.usage_table().geometry().segment_count;
         let progress = (log.accounts().last_user_write(), log.usage().keys);
         let is_hopeful = *self.evictor.fruitless.steps_since(progress) < patience;
@@ -138,7 +142,7 @@ impl Planner {
         };
         self.evictor.fruitless.steps += 1;
         self.urgent.steps += u32::from(log.need().is_some());
-        // Evictions for a few keys stay with one segment, as long as it yields any.
+        // Evictions of a few keys stay with one segment for as long as it yields keys.
         if let Step::Evict(segment, Eviction { keys, .. }) = step
             && (keys == u64::MAX || self.evictor.fruitless.steps > 1)
         {
@@ -167,14 +171,14 @@ impl Planner {
 
     fn relieve(&mut self, log: &Log, pressure: Pressure) -> Option<Step> {
         let is_waited_for = log.need().is_some();
-        // Loose chunks may be all that is left, and a failed read of them may pass.
+        // Orphaned chunks may be all that is left to free, and a read that failed may succeed now.
         if is_waited_for && self.evictor.fruitless.steps % GENTLE_STEPS == GENTLE_STEPS - 1 {
             self.skipped.remove(&Task::Reaping);
         }
         if let Some(step) = self.reaping(log, is_waited_for && self.urgent.steps >= GENTLE_STEPS) {
             return Some(step);
         }
-        // With the reserve broken into, only what is sure to free a segment will do. So it is when
+        // Once the reserve is in use, the step must be sure to free a segment. The same holds when
         // two rounds have found nothing but the chunks of values that are being written.
         let is_all_chunks =
             self.evictor.fruitless.steps > 2 * log.usage_table().geometry().segment_count;
@@ -191,7 +195,7 @@ impl Planner {
                 _ => {}
             }
         }
-        // Writes that wait for keys get them first, unless that takes a segment that is not there.
+        // Room for keys comes before room for segments, unless no segment is spare.
         let wants_segment =
             pressure.lacks_segments && (pressure.excess_keys == 0 || pressure.spare <= 0);
         if wants_segment && let Some(step) = self.compaction(log, pressure) {
@@ -231,7 +235,8 @@ impl Planner {
             .min_by_key(coldness);
         let is_in_tail = |segment| log.space().is_in_tail(log.usage_table(), segment);
         let has_tail = wants_segment && log.space().closed(log.usage_table()).any(is_in_tail);
-        // When a round of the closed segments has brought nothing, the open ones join in.
+        // When a round of the closed segments has freed nothing, the open segments are candidates
+        // too.
         let is_barren = self.evictor.fruitless.steps > log.usage_table().geometry().segment_count;
         let open =
             open.filter(|open| closed.is_none_or(|closed| coldness(open) < coldness(&closed)));
@@ -245,7 +250,7 @@ impl Planner {
                 ));
             }
             (Some(segment), _) => segment,
-            // Perhaps they can be read by now.
+            // The skipped segments may be readable by now.
             _ if is_waited_for && !self.skipped.is_empty() => {
                 self.skipped.clear();
                 self.evictor.fruitless.steps += PATIENCE / 8;
@@ -271,14 +276,15 @@ impl Planner {
         } else {
             pressure.excess_keys
         };
-        // A mark has no age. Where nothing was read for half a round, all are old.
+        // A record's read mark does not say when it was read. If nothing in the segment was read
+        // while half of all segments were rewritten, all of its marks are old.
         let (rows, last_read) = (log.usage_table().segments(), recency(log).last_read(segment));
         let is_forsaken =
             rows.iter().filter(|row| row.generation > last_read).count() > rows.len() / 2;
         if pressure.is_pressed || wants_segment && is_forsaken {
             return Eviction { keys, ..WHOLE };
         }
-        // What is rescued, and the list of the rest, fit one segment.
+        // The rescued records and the removal list of the others must fit one segment.
         let (geometry, records) =
             (log.usage_table().geometry(), log.usage_table().segment(segment).records as usize);
         let room =
@@ -318,7 +324,7 @@ impl Planner {
             cheap().filter(is_in_tail).map(|segment| u64::from(whole - live_bytes(segment))).sum();
         let cost = u64::from(geometry.checkpoint_segments(log.most_entries()));
         let is_worthwhile = gain > if is_roomy { 0 } else { 2 * cost * u64::from(whole) };
-        // Writers cannot wait for a long one.
+        // Writers cannot afford to wait for a long checkpoint.
         let is_in_time = !pressure.awaits_checkpoint
             || is_roomy
             || !pressure.is_pressed && (log.need().is_none() || cost <= 2);

@@ -15,14 +15,15 @@ use crate::trace::reached;
 use crate::{Error, Shortage};
 use cache::Evictor;
 
-/// Cleaning a segment gains at least a twenty-third of one, so this many must free a whole one.
+/// Cleaning a victim gains at least a twenty-third of a segment, so this many steps must free a
+/// whole segment.
 const PATIENCE: u32 = 64;
-/// How long after a setback the cleaner starts afresh.
+/// How long after a stuck task or a refused write the planner forgets what it has tried.
 const SETBACK_MS: u64 = 2000;
 
 pub(super) enum Step {
     Stop,
-    /// Wait for the writes in flight, since they may change the picture.
+    /// Wait for the writes in flight, since they may change the usage table.
     Settle,
     /// Free these dead segments.
     Release(Vec<SegmentId>),
@@ -39,14 +40,14 @@ pub(super) enum Step {
     Refused,
 }
 
-/// What can get stuck.
+/// A piece of the cleaner's work that can get stuck, and is then skipped for a while.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Task {
     Segment(SegmentId),
     Reaping,
 }
 
-/// The steps taken since the last sign of progress, which `since` names.
+/// Counts the steps taken without progress. `since` is a value that changes with any progress.
 #[derive(Default)]
 struct Effort<T> {
     since: T,
@@ -64,30 +65,32 @@ impl<T: PartialEq> Effort<T> {
 
 #[derive(Default)]
 pub(super) struct Planner {
-    /// Since a user's write was last logged.
+    /// The steps taken for waiting writes since a user's write was last logged.
     urgent: Effort<Sequence>,
-    /// Since users last took a segment.
+    /// The steps taken in the background since users' writes last opened a segment.
     background: Effort<Sequence>,
-    /// What got stuck when it was last tried, and the device's error if there was one.
+    /// The tasks that got stuck when they were last tried. `fault` is the device's error, if there
+    /// was one.
     skipped: BTreeSet<Task>,
     fault: Option<Error>,
-    /// When all of the above is forgotten.
+    /// When the efforts, the skipped tasks and the fault are forgotten.
     retry_at_ms: Option<u64>,
     now_ms: u64,
-    /// Whether the last step in the background was against what users have let go of.
+    /// Whether the last background step dropped cleared records or orphaned chunks.
     has_discarded: bool,
     last_segment: SegmentId,
     evictor: Evictor,
 }
 
-/// The free segments that it takes for writers to find one on whichever device is least loaded.
+/// How many more free segments are needed so that writers find one on whichever device is least
+/// loaded.
 fn for_spreading(log: &Log) -> i64 {
     let geometry = log.usage_table().geometry();
     (4 * (geometry.spread.devices - 1)).min(geometry.segment_count / 16).into()
 }
 
 impl Planner {
-    /// `None` if there is nothing to do before the log's next event.
+    /// The cleaner's next step. `None` if there is nothing to do before the log's next event.
     pub(super) fn next(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
         if log.is_drained() || log.health().check_health().is_err() {
             return Some(Step::Stop);
@@ -112,7 +115,7 @@ impl Planner {
         }
         // The number of keys, and so the spare segments, can change while a write waits.
         log.recheck_waiters();
-        // It may be all that the write lacks.
+        // The segment that is being discarded may be all that the waiting write lacks.
         if log.need().is_some() && log.space().is_lending() {
             return None;
         }
@@ -166,8 +169,9 @@ impl Planner {
         self.retry_at_ms.get_or_insert(self.now_ms + SETBACK_MS);
     }
 
-    /// The victim and, so that each device is read at once, the best of each other device that is
-    /// about as good. The cushion of free segments has room for what they all hold.
+    /// The segments to clean together: `victim`, and the best segment of each other device if that
+    /// is about as good, so that all devices are read at once. The reserve of free segments has
+    /// room for all of their live records.
     pub(super) fn with_companions(&self, log: &Log, victim: SegmentId) -> Vec<SegmentId> {
         let (usage_table, space, geometry) =
             (log.usage_table(), log.space(), log.usage_table().geometry());
@@ -196,7 +200,7 @@ impl Planner {
         self.skipped.contains(&Task::Segment(segment))
     }
 
-    /// The next step against what users have let go of, and still counts as live.
+    /// The next step that drops orphaned chunks or cleared records, which still count as live.
     fn discarded(&self, log: &Log) -> Option<Step> {
         self.reaping(log, false).or_else(|| {
             let rows =
@@ -204,7 +208,7 @@ impl Planner {
             let cleared = rows.filter(|&(segment, row)| {
                 row.records > 0 && row.cleared.0 != 0 && !self.skips(segment)
             });
-            // Going round, so that frequent clears starve no segment.
+            // Segments are swept round-robin, so that frequent clears starve none.
             let next = cleared
                 .map(|(segment, _)| segment)
                 .min_by_key(|&segment| segment <= self.last_segment);
@@ -230,7 +234,7 @@ impl Planner {
             Victim::Segment(segment) if *steps < PATIENCE => (Step::Clean(segment), *steps),
             Victim::Checkpoint => (Step::Checkpoint, *steps),
             _ if log.usage_table().last() > log.space().cut() => (Step::Checkpoint, *steps),
-            // Perhaps they can be read by now.
+            // The skipped segments may be readable by now.
             _ if !self.skipped.is_empty() => {
                 self.skipped.clear();
                 (Step::Settle, *steps + PATIENCE / 8)
@@ -242,7 +246,8 @@ impl Planner {
     }
 
     fn in_background(&mut self, log: &Log) -> Option<Step> {
-        // It takes turns with cleaning, which a large pool's sweep would otherwise hold up.
+        // Sweeping and reaping take turns with cleaning, which a large pool's sweep would otherwise
+        // hold up.
         let discarded = self.discarded(log).filter(|_| log.accounts().has_room_to_sweep());
         self.has_discarded = discarded.is_some() && !self.has_discarded;
         if self.has_discarded {
@@ -275,9 +280,10 @@ impl Planner {
         discarded.or_else(|| self.ripe(log).filter(|_| log.accounts().has_room_to_sweep()))
     }
 
-    /// The sweep of a segment in which all that expires has done so.
+    /// The sweep of a segment in which every record with an expiry has expired, if there is one.
     fn ripe(&self, log: &Log) -> Option<Step> {
-        // One pass takes all of a segment's expiring records, unless it is open and gets more.
+        // One sweep then drops all of a segment's expiring records. An open segment may still get
+        // more, so it is left out.
         let generation = |end: Location| log.usage_table().segment(end.segment).generation;
         let open: Vec<_> = log.usage_table().open_ends().map(generation).collect();
         let is_ripe = |row: &SegmentUsage| {
@@ -286,8 +292,8 @@ impl Planner {
         self.expiring(log, is_ripe).map(Step::Sweep)
     }
 
-    /// Of the segments with expiring records that `is_due` accepts, the one that is first to hold
-    /// no others.
+    /// Among the segments that have expiring records and that `is_due` accepts, the segment whose
+    /// last expiry comes first.
     fn expiring(&self, log: &Log, is_due: impl Fn(&SegmentUsage) -> bool) -> Option<SegmentId> {
         let rows = log.usage_table().geometry().segments().zip(log.usage_table().segments().iter());
         rows.filter(|(segment, row)| {

@@ -1,35 +1,36 @@
 //! How many free segments a cache needs, by the queueing model of *DIDACache* (Shen, Chen, Jia and
 //! Shao, FAST 2017). Writers take segments at a rate λ, and the cleaner frees them at a rate μ. So
-//! λ / (μ - λ) are owed on average, and with that many in hand writers seldom wait.
+//! the cleaner is λ / (μ - λ) segments behind on average, and with that many in reserve writers
+//! seldom wait.
 
 /// The write rate is a mean over about this long.
 const WINDOW_MS: f64 = 1000.0;
-/// The time to free a segment is a mean over about this many.
+/// The time to free a segment is a mean over about this many passes.
 const WINDOW_PASSES: f64 = 16.0;
 /// Copying may keep the cleaner busy for this share of the time.
 const COPYING_UTILISATION: f64 = 0.25;
-/// A segment that is less live than the first is always worth copying, which adds a fifth to the
-/// writes at most. One beyond the second never is.
+/// Bounds on the live share of a segment that is copied. Below the first bound copying always pays,
+/// and adds at most a fifth to the writes. Above the second bound it never pays.
 pub(super) const LIVE_SHARES: [f64; 2] = [1.0 / 6.0, 0.75];
-/// The padding of one segment differs from the mean by about this.
+/// One segment's share of padding differs from the mean share by about this much.
 const PADDING_SPREAD: f64 = 0.1;
 
-/// In free segments beyond the reserve.
+/// The thresholds of a cache's cleaner, counted in free segments beyond the reserve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Watermarks {
-    /// Below this, nothing is worth the time to save it.
+    /// With fewer free segments than this, the cleaner spends no time on saving records.
     pub(super) low: i64,
-    /// Below this, the cleaner works.
+    /// With fewer free segments than this, the cleaner works.
     pub(super) high: i64,
 }
 
 #[derive(Default)]
 pub(super) struct Gauge {
-    /// λ.
+    /// The rate λ at which writers take segments.
     segments_per_ms: f64,
-    /// The part of it that is padding.
+    /// The part of that rate which is padding.
     padding_per_ms: f64,
-    /// Their quotient is 1 / μ.
+    /// `busy_ms / passes` is the time to free one segment, which is 1 / μ.
     busy_ms: f64,
     passes: f64,
 }
@@ -41,7 +42,7 @@ impl Gauge {
         self.padding_per_ms = mean(self.padding_per_ms, padding);
     }
 
-    /// The time of a pass over a segment, or of what else it takes to free one.
+    /// Records the time of a pass over a segment, or of other work that freeing a segment takes.
     pub(super) fn note_work(&mut self, elapsed_ms: f64, is_pass: bool) {
         let kept = if is_pass { 1.0 - 1.0 / WINDOW_PASSES } else { 1.0 };
         self.busy_ms = self.busy_ms * kept + elapsed_ms;
@@ -52,9 +53,9 @@ impl Gauge {
         self.segments_per_ms * self.busy_ms / self.passes.max(1.0)
     }
 
-    /// How live a segment may be, and still be copied. That frees only the rest of it, and so
-    /// divides μ. Repacking the padding of lone writes is worth more time: it is done once, and can
-    /// multiply what the cache holds.
+    /// The largest live share at which a segment is still copied. Copying frees only the rest of
+    /// the segment, and so lowers μ. Packing away the padding of lone writes is worth more time,
+    /// since it is done once and can multiply what the cache holds.
     pub(super) fn live_share(&self) -> f64 {
         let packed = 1.0 - self.padding_per_ms / self.segments_per_ms;
         let repacks = packed <= LIVE_SHARES[1] && self.utilisation() < 1.0 - packed;
@@ -64,7 +65,8 @@ impl Gauge {
             .clamp(LIVE_SHARES[0], LIVE_SHARES[1])
     }
 
-    /// A cleaner that cannot keep up gains nothing from a large reserve, so it has a bound.
+    /// The watermarks for a cache of so many `segments`. They are bounded, since a cleaner that
+    /// cannot keep up gains nothing from a large reserve.
     pub(super) fn watermarks(&self, segments: u32) -> Watermarks {
         let utilisation = self.utilisation();
         let owed = utilisation / (1.0 - utilisation).max(0.0);
