@@ -46,6 +46,14 @@ pub(crate) fn earlier_expiry(one_ms: u64, other_ms: u64) -> u64 {
 }
 
 impl Added {
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.records += other.records;
+        self.live_bytes += other.live_bytes;
+        self.earliest_expiry_ms = earlier_expiry(self.earliest_expiry_ms, other.earliest_expiry_ms);
+        self.latest_expiry_ms = self.latest_expiry_ms.max(other.latest_expiry_ms);
+    }
+
     /// The record that `effect` adds, if any.
     #[inline]
     pub(crate) fn by(effect: &Effect, geometry: &Geometry) -> Option<Self> {
@@ -77,24 +85,44 @@ impl UsageDelta {
     #[inline]
     pub fn push(&mut self, effect: &Effect, geometry: &Geometry) {
         if let Some(new) = Added::by(effect, geometry) {
-            let sum = &mut self.added;
-            sum.records += 1;
-            sum.live_bytes += new.live_bytes;
-            sum.earliest_expiry_ms = earlier_expiry(sum.earliest_expiry_ms, effect.expiry_ms);
-            sum.latest_expiry_ms = sum.latest_expiry_ms.max(effect.expiry_ms);
+            self.added.add(new);
         }
         if let Some(old) = effect.removes {
             let live_bytes = geometry.live_bytes(old.footprint);
             self.removed.push((geometry.location(old.address).segment, live_bytes as u32));
             self.removed_bytes += live_bytes;
         }
-        if self.pools.last().is_none_or(|last| last.id != effect.pool) {
-            self.pools.push(PoolDelta { id: effect.pool, ..PoolDelta::default() });
-        }
-        self.pools.last_mut().expect("one was just made sure of").add(effect);
+        self.pool_mut(effect.pool).add(effect);
         if let Some(change) = &effect.catalog_change {
             self.catalog_changes.push((effect.pool, (**change).clone()));
         }
+    }
+
+    /// Adds the group that follows in the same segment. Returns false, and adds nothing, if this
+    /// group changes the catalog, since those changes would then count after the other's sums.
+    pub fn merge(&mut self, next: &Self) -> bool {
+        if !self.catalog_changes.is_empty() {
+            return false;
+        }
+        self.added.add(next.added);
+        self.removed.extend_from_slice(&next.removed);
+        self.removed_bytes += next.removed_bytes;
+        for pool in &next.pools {
+            let sum = self.pool_mut(pool.id);
+            (sum.keys, sum.bytes) = (sum.keys + pool.keys, sum.bytes + pool.bytes);
+            sum.has_new_records |= pool.has_new_records;
+            sum.has_expiring |= pool.has_expiring;
+        }
+        self.catalog_changes.extend_from_slice(&next.catalog_changes);
+        true
+    }
+
+    #[inline]
+    fn pool_mut(&mut self, id: u32) -> &mut PoolDelta {
+        if self.pools.last().is_none_or(|last| last.id != id) {
+            self.pools.push(PoolDelta { id, ..PoolDelta::default() });
+        }
+        self.pools.last_mut().expect("the last item is the pool's")
     }
 
     /// The change in the number of the index's entries.

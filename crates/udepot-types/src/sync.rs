@@ -1,4 +1,4 @@
-//! The locks of the embedded store. They are the standard library's, without poisoning.
+//! The locks of the embedded store. None is poisoned by a panic.
 //!
 //! `parking_lot` keeps the waiters of all its locks in one table for the process. A fork can copy
 //! that table locked, or with the entries of threads that the child lacks, and a store that the
@@ -6,10 +6,26 @@
 
 use std::sync::{self, PoisonError, TryLockError};
 pub use std::sync::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
+
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 /// A waiter spins so many times, each twice as long, and then yields, before it sleeps.
 const SPINS: u32 = 3;
 const YIELDS: u32 = 7;
+
+/// A waiter for a [`LeafMutex`] sleeps this long between rounds of tries.
+const NAP: Duration = Duration::from_micros(50);
+
+fn retry_briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    (0..SPINS + YIELDS).find_map(|round| {
+        match round < SPINS {
+            true => (0..2 << round).for_each(|_| std::hint::spin_loop()),
+            false => std::thread::yield_now(),
+        }
+        attempt()
+    })
+}
 
 /// A lock for short critical sections.
 #[derive(Debug, Default)]
@@ -29,16 +45,8 @@ impl<T> Mutex<T> {
 
     #[cold]
     fn lock_contended(&self) -> MutexGuard<'_, T> {
-        for round in 0..SPINS + YIELDS {
-            match round < SPINS {
-                true => (0..2 << round).for_each(|_| std::hint::spin_loop()),
-                false => std::thread::yield_now(),
-            }
-            if let Some(guard) = self.try_lock() {
-                return guard;
-            }
-        }
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let wait = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        retry_briefly(|| self.try_lock()).unwrap_or_else(wait)
     }
 
     /// Takes the lock if it is free.
@@ -59,6 +67,40 @@ impl<T> Mutex<T> {
     /// Gives up the lock for its value.
     pub fn into_inner(self) -> T {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A lock that is taken for every write, is held for nanoseconds, and is seldom contended. It keeps
+/// no list of waiters, so unlocking is a plain store, which halves its cost.
+#[derive(Debug, Default)]
+pub struct LeafMutex<T>(SpinMutex<T>);
+
+impl<T> LeafMutex<T> {
+    /// An unlocked mutex.
+    pub const fn new(value: T) -> Self {
+        Self(SpinMutex::new(value))
+    }
+
+    /// Waits for the lock.
+    #[inline]
+    pub fn lock(&self) -> SpinMutexGuard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    /// Sleeping lets a holder run that has a lower priority on the same core.
+    #[cold]
+    fn lock_contended(&self) -> SpinMutexGuard<'_, T> {
+        loop {
+            match retry_briefly(|| self.0.try_lock()) {
+                Some(guard) => return guard,
+                None => std::thread::sleep(NAP),
+            }
+        }
+    }
+
+    /// The value, which no other thread can have.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut()
     }
 }
 

@@ -184,6 +184,9 @@ impl Engine {
             _ => (&[][..], deletion(guard)),
         };
         let is_check_only = step.write.is_none();
-        Ok(write::Write { seen, is_check_only, ..write::Write::new(step.key, value, intent) })
+        Ok(write::Write {
+            is_check_only,
+            ..write::Write::new(step.key, value, intent).after_reading(seen)
+        })
     }
 }

@@ -51,7 +51,7 @@ impl Engine {
             let outcome = match change(value.as_ref()) {
                 Change::Keep => return self.settle(is_pending).await.map(|()| current),
                 Change::Delete => {
-                    self.write(io, pool, Write { seen, ..Write::new(key, &[], deletion(guard)) })
+                    self.write(io, pool, Write::new(key, &[], deletion(guard)).after_reading(seen))
                         .await?
                 }
                 Change::Put { options: Some(options), .. } if !options.condition.holds(current) => {
@@ -88,7 +88,7 @@ impl Engine {
             };
             let header = Header { expiry_ms, version: Some(old.header.version()), ..old.header };
             let write =
-                Write { seen: Some(old), ..Write::new(key, &*value, Intent::new(header, guard)) };
+                Write::new(key, &*value, Intent::new(header, guard)).after_reading(Some(old));
             if !matches!(self.write(io, pool, write).await?, Outcome::Conflict) {
                 return Ok(true);
             }
@@ -129,14 +129,16 @@ impl Engine {
 
                 intent.header.large = Some(large);
                 // The head is judged first, and numbered last.
-                let head =
-                    |is_check_only| Write { seen, is_check_only, ..Write::new(key, &[], intent) };
+                let head = |is_check_only| Write {
+                    is_check_only,
+                    ..Write::new(key, &[], intent).after_reading(seen)
+                };
                 let members = [head(true)].into_iter().chain(chunks).chain([head(false)]).collect();
                 self.write_together(io, pool, members).await?
             } else {
                 let mut new = value.to_vec();
                 new[offset as usize..end as usize].copy_from_slice(bytes);
-                self.write(io, pool, Write { seen, ..Write::new(key, new, intent) }).await?
+                self.write(io, pool, Write::new(key, new, intent).after_reading(seen)).await?
             };
             match outcome {
                 Outcome::Conflict => {}

@@ -92,7 +92,7 @@ impl Engine {
         intent: Intent,
     ) -> Result<Outcome> {
         if value.len() <= self.volume.budget.record_bytes {
-            let written = self.write(io, pool, Write { seen, ..Write::new(key, value, intent) });
+            let written = self.write(io, pool, Write::new(key, value, intent).after_reading(seen));
             return written.await;
         }
         Box::pin(async {

@@ -41,6 +41,16 @@ impl Mark {
 pub(crate) struct Contents(Vec<FilledGroup>);
 
 impl Contents {
+    /// Groups are filled in any order, and kept in the log's.
+    fn insert(&mut self, mut group: FilledGroup) {
+        let before = self.0.iter().rposition(|other| other.slot.first < group.slot.first);
+        if !before.is_some_and(|before| self.0[before].absorb(&mut group)) {
+            // Most commits have one group, and a vector would start with room for four.
+            self.0.reserve_exact(self.0.is_empty().into());
+            self.0.insert(before.map_or(0, |before| before + 1), group);
+        }
+    }
+
     pub(crate) fn groups(&mut self) -> &mut [FilledGroup] {
         &mut self.0
     }
@@ -216,7 +226,7 @@ impl Commits {
         last_pool_change: Sequence,
     ) -> Slot {
         let open = &mut self.open.as_mut().expect("a commit is open").in_flight;
-        let (commit, position) = (&mut open.commit, open.contents.0.len());
+        let commit = &mut open.commit;
         let at = commit.at.plus(commit.bytes as usize);
         self.last = Sequence(first.0 + group.records() - 1);
         (commit.bytes, commit.last) = (commit.bytes + group.bytes() as u32, self.last);
@@ -225,10 +235,7 @@ impl Commits {
         open.unfilled += 1;
         open.changes += group.changes();
         self.pending_changes += group.changes();
-        // Most commits have one group, and a vector would start with room for four.
-        open.contents.0.reserve_exact(usize::from(position == 0));
-        open.contents.0.push(FilledGroup::default());
-        Slot { first, at, generation: commit.generation, position }
+        Slot { first, at, generation: commit.generation, last: self.last }
     }
 
     pub(super) fn add_taker(&mut self, taker: &Arc<Notifier>) {
@@ -252,9 +259,9 @@ impl Commits {
     }
 
     pub(super) fn fill(&mut self, group: FilledGroup, is_durable: bool, jobs: &mut JobBoard) {
-        let Slot { first, position, .. } = group.slot;
+        let first = group.slot.first;
         let in_flight = self.holder(first);
-        in_flight.contents.0[position] = group;
+        in_flight.contents.insert(group);
         in_flight.unfilled -= 1;
         let position = self.position(first);
         if position < self.closed.len() {

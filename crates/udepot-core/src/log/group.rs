@@ -11,6 +11,8 @@ use super::{Outcome, Reply};
 use crate::Result;
 use crate::pending::{Change, Staged};
 
+const SMALL_GROUP_CHANGES: usize = 4;
+
 /// All that the log needs to know of a group in order to admit it.
 pub(crate) struct GroupSummary {
     stream: Stream,
@@ -141,8 +143,8 @@ pub(crate) struct Slot {
     pub(crate) at: Location,
     /// The generation of that segment.
     pub(crate) generation: Sequence,
-    /// The group's place among those of its commit.
-    pub(super) position: usize,
+    /// The number of the last record.
+    pub(crate) last: Sequence,
 }
 
 /// The complete records of a group.
@@ -155,4 +157,31 @@ pub(crate) struct FilledGroup {
     pub(crate) delta: UsageDelta,
     /// They are sent when the commit is retired.
     pub(crate) replies: Vec<(Reply, Result<Outcome>)>,
+}
+
+impl FilledGroup {
+    /// Takes in `next` if that is small and follows directly. A commit of many lone writes then costs
+    /// no more to keep and to retire than one of a few groups.
+    pub(super) fn absorb(&mut self, next: &mut Self) -> bool {
+        let follows =
+            self.slot.last.0 + 1 == next.slot.first.0 && next.changes.len() <= SMALL_GROUP_CHANGES;
+        if !follows || !self.delta.merge(&next.delta) {
+            return false;
+        }
+        for piece in next.pieces.drain(..) {
+            self.add_piece(&piece);
+        }
+        self.slot.last = next.slot.last;
+        self.changes.append(&mut next.changes);
+        self.replies.append(&mut next.replies);
+        true
+    }
+
+    /// Adds the bytes of the next records.
+    #[inline]
+    pub(crate) fn add_piece(&mut self, piece: &Staged) {
+        if !self.pieces.last_mut().is_some_and(|last| last.extend(piece)) {
+            self.pieces.push(piece.clone());
+        }
+    }
 }

@@ -18,9 +18,10 @@ use crate::Error;
 use crate::volume::{Stored, Unreadable};
 
 /// What is known of the key's latest record.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) enum KeyRecord {
     /// The record's header is being read.
+    #[default]
     Probing,
     /// The record after every write that was decided. It may have expired.
     Known(Option<Stored>),
@@ -55,6 +56,7 @@ pub(crate) struct Decided {
     pub(crate) record: Option<(Stored, Staged)>,
 }
 
+#[derive(Default)]
 pub(super) struct ClaimState {
     record: KeyRecord,
     /// The bytes of `record`, if it was written under this claim.
@@ -86,18 +88,16 @@ impl Wakeups {
 
 impl ClaimState {
     #[inline]
-    pub(super) fn new(record: KeyRecord) -> Self {
-        Self {
-            record,
-            staged: None,
-            last: Sequence(0),
-            last_by_user: Sequence(0),
-            last_visible: Sequence(0),
-            turn: 0,
-            next_turn: 0,
-            is_locked: false,
-            waiters: Vec::new(),
-        }
+    pub(super) fn begin(&mut self, record: KeyRecord) {
+        self.record = record;
+    }
+
+    /// Readies the state for another key, without rewriting all of its bytes.
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        (self.record, self.staged, self.waiters) = Default::default();
+        (self.last, self.last_by_user, self.last_visible) = Default::default();
+        (self.turn, self.next_turn, self.is_locked) = Default::default();
     }
 
     #[inline]
@@ -160,10 +160,11 @@ impl ClaimState {
         LockedKey { record: self.record.clone(), last: self.last }
     }
 
-    /// Locks the key for the cleaner, which has read the key's latest record itself.
-    pub(super) fn lock_with(&mut self, stored: Stored) -> LockedKey {
-        self.record = KeyRecord::Known(Some(stored));
-        self.lock()
+    /// Locks the key for the cleaner, which has read the key's latest record itself. Returns the
+    /// number of the key's last record under this claim.
+    pub(super) fn lock_with(&mut self, stored: Stored) -> Sequence {
+        (self.record, self.is_locked) = (KeyRecord::Known(Some(stored)), true);
+        self.last
     }
 
     /// Has `waker` woken when `turn` is ready or, without a turn, at the next change.

@@ -1,7 +1,7 @@
 //! The table of claimed keys, and the handle that holds a claim.
 //!
-//! The table is sharded by fingerprint, and a shard is one cache line. A claim itself is allocated
-//! by the thread that first needs it. So writers of different keys share almost no memory.
+//! The table is sharded by fingerprint, and a shard is about one cache line. A claim's own memory
+//! comes from the thread that first needs it. So writers of different keys share almost no memory.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -12,16 +12,18 @@ use smallvec::SmallVec;
 use udepot_log::{Address, Location, Sequence};
 
 use super::claim::ClaimState;
+use super::recycler::{Recycler, Spares};
 use super::{Author, Decided, KeyRecord, LockedKey, Staged};
-use crate::sync::Mutex;
+use crate::sync::LeafMutex;
 use crate::trace::reached;
 use crate::volume::{Key, Stored, UNREADABLE_RECORD, Volume};
 
+#[derive(Default)]
 struct Claim {
     hash: u64,
     pool: u32,
     key: SmallVec<[u8; 32]>,
-    state: Mutex<ClaimState>,
+    state: LeafMutex<ClaimState>,
 }
 
 impl Claim {
@@ -33,6 +35,40 @@ impl Claim {
 
 /// Most shards have no more claims than this.
 const INLINE_CLAIMS: usize = 2;
+
+thread_local! {
+    static SPARE_CLAIMS: Spares<Arc<Claim>> = const { Spares::new(Vec::new()) };
+}
+
+/// A shard, and where its claims' memory comes from.
+struct Home {
+    shard: LeafMutex<Shard>,
+    recycler: Arc<Recycler<Arc<Claim>>>,
+}
+
+impl Home {
+    /// A claim that is in no shard yet.
+    #[inline]
+    fn new_claim(&self, key: Key<'_>, record: KeyRecord) -> Arc<Claim> {
+        let mut claim = self.recycler.take().unwrap_or_default();
+        let new = Arc::get_mut(&mut claim).expect("a spare claim has no holder");
+        (new.hash, new.pool) = (key.hash, key.pool);
+        new.key.extend_from_slice(key.bytes);
+        new.state.get_mut().begin(record);
+        claim
+    }
+
+    /// Keeps the memory of a claim that has left its shard. Shuttle's locks must not outlive a test.
+    #[inline]
+    fn recycle(&self, mut claim: Arc<Claim>) {
+        let old = Arc::get_mut(&mut claim).expect("the last hold is gone");
+        old.key = SmallVec::new();
+        old.state.get_mut().clear();
+        if cfg!(not(shuttle)) {
+            self.recycler.give(claim);
+        }
+    }
+}
 
 #[derive(Default)]
 struct Shard {
@@ -57,11 +93,8 @@ impl Shard {
     }
 
     #[inline]
-    fn insert(&mut self, key: Key<'_>, state: ClaimState) -> Arc<Claim> {
-        let Key { hash, pool, bytes } = key;
-        let (key, state) = (SmallVec::from_slice(bytes), Mutex::new(state));
-        let claim = Arc::new(Claim { hash, pool, key, state });
-        let item = (hash, claim.clone());
+    fn insert(&mut self, claim: Arc<Claim>) -> Arc<Claim> {
+        let (hash, item) = (claim.hash, (claim.hash, claim.clone()));
         match self.inline.iter_mut().find(|slot| slot.is_none()) {
             Some(slot) => *slot = Some(item),
             None => {
@@ -110,7 +143,7 @@ impl Shard {
 pub(crate) struct ClaimTable {
     volume: Arc<Volume>,
     /// Their number is a power of two.
-    shards: Box<[Arc<Mutex<Shard>>]>,
+    homes: Box<[Arc<Home>]>,
 }
 
 /// A user's new hold on a claim.
@@ -124,12 +157,14 @@ pub(crate) struct Joined {
 
 impl ClaimTable {
     pub(crate) fn new(volume: Arc<Volume>, shards: usize) -> Self {
-        Self { volume, shards: (0..shards.next_power_of_two()).map(|_| Arc::default()).collect() }
+        let recycler = Arc::new(Recycler::new(&SPARE_CLAIMS));
+        let home = |_| Arc::new(Home { shard: LeafMutex::default(), recycler: recycler.clone() });
+        Self { volume, homes: (0..shards.next_power_of_two()).map(home).collect() }
     }
 
     #[inline]
-    fn shard(&self, fingerprint: u64) -> &Arc<Mutex<Shard>> {
-        &self.shards[fingerprint as usize & (self.shards.len() - 1)]
+    fn home(&self, fingerprint: u64) -> &Arc<Home> {
+        &self.homes[fingerprint as usize & (self.homes.len() - 1)]
     }
 
     /// Starts to load what [`join`](Self::join) will read.
@@ -137,7 +172,7 @@ impl ClaimTable {
     pub(crate) fn prefetch(&self, key: Key<'_>) {
         let fingerprint = self.volume.fingerprint(key.hash);
         self.volume.index.prefetch(fingerprint);
-        udepot_index::prefetch_for_write(&**self.shard(fingerprint));
+        udepot_index::prefetch_for_write(&**self.home(fingerprint));
     }
 
     /// Holds the claim on `key` for a user's write. `seen` is a record of the key that the user
@@ -145,8 +180,8 @@ impl ClaimTable {
     #[inline]
     pub(crate) fn join(&self, key: Key<'_>, seen: Option<&Stored>) -> Joined {
         let fingerprint = self.volume.fingerprint(key.hash);
-        let home = self.shard(fingerprint);
-        let mut shard = home.lock();
+        let home = self.home(fingerprint);
+        let mut shard = home.shard.lock();
         let (claim, needs_probe, expects_record) = if let Some(claim) = shard.find(key) {
             let mut state = claim.state.lock();
             let has_failed = matches!(state.record(), KeyRecord::Failed(_));
@@ -159,7 +194,7 @@ impl ClaimTable {
             let record = self.first_record(&shard, key, seen);
             let needs_probe = matches!(record, KeyRecord::Probing);
             let expects_record = !matches!(record, KeyRecord::Known(None));
-            (shard.insert(key, ClaimState::new(record)), needs_probe, expects_record)
+            (shard.insert(home.new_claim(key, record)), needs_probe, expects_record)
         };
         Joined { claim: KeyClaim::new(home, claim), needs_probe, expects_record }
     }
@@ -191,17 +226,19 @@ impl ClaimTable {
     ) -> Option<(KeyClaim, Sequence)> {
         let (volume, address) = (&*self.volume, stored.place.address);
         let fingerprint = volume.fingerprint(key.hash);
-        let home = self.shard(fingerprint);
+        let home = self.home(fingerprint);
         let locked = poll_fn(|context| {
-            let mut shard = home.lock();
+            let mut shard = home.shard.lock();
             let is_in_index = |shard: &Shard| {
                 volume.is_indexed(fingerprint, address)
                     && !shard.is_quarantined((fingerprint, volume.geometry.location(address)))
             };
             let Some(claim) = shard.find(key) else {
-                let mut state = ClaimState::new(KeyRecord::Probing);
-                let last = state.lock_with(*stored).last;
-                return Poll::Ready(is_in_index(&shard).then(|| (shard.insert(key, state), last)));
+                return Poll::Ready(is_in_index(&shard).then(|| {
+                    let claim = home.new_claim(key, KeyRecord::Probing);
+                    let last = claim.state.lock().lock_with(*stored);
+                    (shard.insert(claim), last)
+                }));
             };
             let mut state = claim.state.lock();
             let is_latest = match state.record() {
@@ -220,7 +257,7 @@ impl ClaimTable {
                 return Poll::Pending;
             }
             reached("a relocation overtakes a user's write", || true);
-            Poll::Ready(Some((claim.clone(), state.lock_with(*stored).last)))
+            Poll::Ready(Some((claim.clone(), state.lock_with(*stored))))
         });
         let locked = locked.await;
         reached("a relocation loses to a user's write", || locked.is_none());
@@ -239,8 +276,9 @@ impl ClaimTable {
         address: Address,
         own_claims: usize,
     ) -> Option<Box<Quarantine>> {
-        let (volume, home) = (&*self.volume, self.shard(fingerprint));
-        let (mut shard, record) = (home.lock(), (fingerprint, volume.geometry.location(address)));
+        let (volume, home) = (&*self.volume, self.home(fingerprint));
+        let (mut shard, record) =
+            (home.shard.lock(), (fingerprint, volume.geometry.location(address)));
         let claims = shard.hashes().filter(|&hash| volume.fingerprint(hash) == fingerprint).count();
         if claims > own_claims
             || shard.is_quarantined(record)
@@ -249,7 +287,7 @@ impl ClaimTable {
             return None;
         }
         shard.overflow.get_or_insert_default().quarantined.push(record);
-        Some(Box::new(Quarantine { shard: home.clone(), record }))
+        Some(Box::new(Quarantine { home: home.clone(), record }))
     }
 
     /// Whether a user's write or an eviction of `key` may have been decided after `applied`.
@@ -283,7 +321,7 @@ impl ClaimTable {
 
     #[inline]
     fn peek<T>(&self, key: Key<'_>, read: impl FnOnce(&mut ClaimState) -> T) -> Option<T> {
-        let shard = self.shard(self.volume.fingerprint(key.hash)).lock();
+        let shard = self.home(self.volume.fingerprint(key.hash)).shard.lock();
         shard.find(key).map(|claim| read(&mut claim.state.lock()))
     }
 
@@ -307,13 +345,13 @@ impl ClaimTable {
     /// How many keys are claimed.
     #[cfg(feature = "simulation")]
     pub(crate) fn len(&self) -> usize {
-        self.shards.iter().map(|shard| shard.lock().hashes().count()).sum()
+        self.homes.iter().map(|home| home.shard.lock().hashes().count()).sum()
     }
 }
 
 /// A hold on a key's claim. The claim leaves the table when its last hold is dropped.
 pub(crate) struct KeyClaim {
-    shard: Arc<Mutex<Shard>>,
+    home: Arc<Home>,
     /// `None` only while the hold is being dropped.
     claim: Option<Arc<Claim>>,
     turn: Option<u32>,
@@ -322,8 +360,8 @@ pub(crate) struct KeyClaim {
 
 impl KeyClaim {
     #[inline]
-    fn new(shard: &Arc<Mutex<Shard>>, claim: Arc<Claim>) -> Self {
-        Self { shard: shard.clone(), claim: Some(claim), turn: None, is_locked: false }
+    fn new(home: &Arc<Home>, claim: Arc<Claim>) -> Self {
+        Self { home: home.clone(), claim: Some(claim), turn: None, is_locked: false }
     }
 
     #[inline]
@@ -343,7 +381,7 @@ impl KeyClaim {
     /// Another hold, with no turn and no lock.
     #[inline]
     pub(crate) fn share(&self) -> Self {
-        Self::new(&self.shard, self.claim().clone())
+        Self::new(&self.home, self.claim().clone())
     }
 
     /// Puts this holder's write behind the key's earlier writes.
@@ -440,22 +478,25 @@ impl Drop for KeyClaim {
             wakeups.deliver();
         }
         // Holds are dropped under the shard's lock, so the count is exact: the table's and this one.
-        let mut shard = self.shard.lock();
+        let mut shard = self.home.shard.lock();
         let last = self.claim.take().filter(|claim| Arc::strong_count(claim) == 2);
         last.as_ref().inspect(|claim| shard.remove(claim));
         drop(shard);
+        if let Some(claim) = last {
+            self.home.recycle(claim);
+        }
     }
 }
 
 /// While this lives, new writes of any key with the fingerprint of one unreadable record are refused.
 pub(crate) struct Quarantine {
-    shard: Arc<Mutex<Shard>>,
+    home: Arc<Home>,
     record: (u64, Location),
 }
 
 impl Drop for Quarantine {
     fn drop(&mut self) {
-        let mut shard = self.shard.lock();
+        let mut shard = self.home.shard.lock();
         let overflow = shard.overflow.as_mut().expect("the quarantine is in its shard");
         overflow.quarantined.retain(|&other| other != self.record);
     }

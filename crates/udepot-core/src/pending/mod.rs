@@ -9,6 +9,7 @@
 mod change;
 mod claim;
 mod claims;
+mod recycler;
 mod staging;
 
 pub(crate) use change::{Change, Observer};

@@ -327,7 +327,7 @@ impl<'a> Drain<'a> {
         // A chunk's reply always waits, which bounds what a large value holds in memory.
         let is_chunk = matches!(upload, Some(UploadStep::Chunk(..)));
         let must_wait = self.path.durability != Durability::Buffer || is_chunk;
-        self.front.follows = Sequence(slot.first.0 + summary.records() - 1);
+        self.front.follows = slot.last;
         let mut writer = GroupWriter::new(self.path, slot, summary);
         let (mut waiting, mut ready) = (Vec::new(), SmallVec::<[_; 1]>::new());
         waiting.reserve_exact(if must_wait { decisions.len() } else { 0 });

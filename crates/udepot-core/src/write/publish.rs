@@ -176,9 +176,7 @@ impl<'a> GroupWriter<'a> {
         staged.complete(&volume.geometry, record, |into| {
             record.encode_head(volume.salt, generation, at, into)
         });
-        if !self.group.pieces.last_mut().is_some_and(|last| last.extend(staged)) {
-            self.group.pieces.push(staged.clone());
-        }
+        self.group.add_piece(staged);
         self.next.0 += 1;
         self.at = at.plus(volume.geometry.to_grains(record.bytes()));
         at

@@ -16,8 +16,8 @@ use udepot_log::Sequence;
 
 use super::request::{Probes, Work};
 use crate::log::{Notifier, Reply, Wait};
-use crate::pending::KeyClaim;
-use crate::sync::Mutex;
+use crate::pending::{KeyClaim, Staged};
+use crate::sync::LeafMutex;
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A queue reports its size to the store's count once it has grown by this much, or by an eighth of
@@ -109,7 +109,7 @@ struct Inbox {
 }
 
 pub(crate) struct WriteQueue {
-    inbox: CachePadded<Mutex<Inbox>>,
+    inbox: CachePadded<LeafMutex<Inbox>>,
     queued_bytes: Arc<QueuedBytes>,
 }
 
@@ -136,7 +136,7 @@ impl WriteQueue {
             is_posted: false,
             was_missed: false,
         };
-        Arc::new(Self { inbox: Mutex::new(inbox).into(), queued_bytes })
+        Arc::new(Self { inbox: LeafMutex::new(inbox).into(), queued_bytes })
     }
 
     /// Adds a request, unless `is_current` says under the queue's lock that it is out of date. The
@@ -183,6 +183,12 @@ impl WriteQueue {
         let mut inbox = self.inbox.lock();
         inbox.is_posted = false;
         std::mem::swap(&mut inbox.probes, into);
+        // These writes will be ready together, and their buffer can be a commit if no others join it.
+        if let Some(Request { work: Work::Write(_, write), .. }) =
+            inbox.requests.back().filter(|_| !into.is_empty())
+        {
+            write.staged.iter().for_each(Staged::end_buffer);
+        }
     }
 
     /// All requests, unless another thread has them. That thread then posts the queue again.
@@ -261,14 +267,14 @@ impl Wake for WriteQueue {
 /// The queues that one job runner has to visit.
 pub(crate) struct Mailbox {
     notifier: Arc<Notifier>,
-    queues: Mutex<Vec<Arc<WriteQueue>>>,
+    queues: LeafMutex<Vec<Arc<WriteQueue>>>,
     /// Gets the queues once the runner has retired. Maintenance has no successor.
     successor: Option<Arc<Mailbox>>,
 }
 
 impl Mailbox {
     pub(super) fn for_maintenance(notifier: Arc<Notifier>) -> Arc<Self> {
-        Arc::new(Self { notifier, queues: Mutex::default(), successor: None })
+        Arc::new(Self { notifier, queues: LeafMutex::default(), successor: None })
     }
 
     pub(super) fn new(maintenance: &Arc<Self>) -> Arc<Self> {

@@ -71,7 +71,7 @@ pub(crate) struct Write<'a> {
     pub(crate) value: Cow<'a, [u8]>,
     pub(crate) intent: Intent,
     /// The key's record as the caller read it, which saves a probe if it is still the latest.
-    pub(crate) seen: Option<Stored>,
+    pub(crate) seen: Option<Box<Stored>>,
     /// In a batch, only the guard counts. A batch writes each key at most once.
     pub(crate) is_check_only: bool,
 }
@@ -86,8 +86,14 @@ impl<'a> Write<'a> {
         Self { key: key.into(), value: value.into(), intent, seen: None, is_check_only: false }
     }
 
+    /// Names the key's record as the caller has read it.
+    pub(crate) fn after_reading(self, seen: Option<Stored>) -> Self {
+        Self { seen: seen.map(Box::new), ..self }
+    }
+
     fn to_owned(&self) -> Write<'static> {
-        Write { key: self.key.to_vec().into(), value: self.value.to_vec().into(), ..*self }
+        let (key, value) = (self.key.to_vec().into(), self.value.to_vec().into());
+        Write { key, value, seen: self.seen.clone(), ..*self }
     }
 
     /// A large value's writer bounds what it has in flight by itself, and could not try again.
@@ -105,7 +111,6 @@ impl<'a> Write<'a> {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "the largest is the usual one, and is borrowed")]
 pub(crate) enum Submission<'a> {
     Write(Write<'a>),
     /// Writes that are decided at once and share a commit, which counts whole or not at all.
@@ -266,7 +271,7 @@ impl<'a> Preparer<'a> {
         let Intent { mut header, guard, is_cached } = write.intent;
         (header.pool, header.value_bytes) = (key.pool, write.value.len() as u32);
         header.value_checksum = checksum(&write.value);
-        let joined = self.claims.join(key, write.seen.as_ref());
+        let joined = self.claims.join(key, write.seen.as_deref());
         if joined.needs_probe {
             self.probes.push(joined.claim.share());
         }
