@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::task::Waker;
 
 use futures_util::FutureExt;
-use udepot_io::simulated::{Disk, Outcome, Shape};
+use udepot_io::simulated::{Disk, InFlight, Outcome, Shape};
 use udepot_io::{Buffer, Driver, ZoneState, Zones};
 
 fn write(disk: &Disk, driver: &Driver, sector: u64) {
@@ -54,6 +54,22 @@ fn a_short_read_is_resumed_or_fails() {
         succeeded.insert(result.map(|buffer| assert_eq!(*buffer, *image)).is_ok());
     }
     assert_eq!(succeeded.len(), 2);
+}
+
+#[test]
+fn a_limited_transfer_goes_in_pieces_one_after_another() {
+    let disk = Disk::new(vec![0; 8192], 512, 0);
+    let driver = Driver::new(&disk.device()).unwrap();
+    driver.limit_transfers(Some(2048));
+    let bytes: Vec<u8> = (0..5120).map(|place| (place / 100) as u8).collect();
+    let _write = driver.write(512, Arc::new(Buffer::copy_of(&bytes)));
+    for piece in [512..2560, 2560..4608, 4608..5632] {
+        (0..2).for_each(|_| _ = driver.turn(Waker::noop()));
+        assert_eq!(disk.in_flight(), 1);
+        assert!(matches!(disk.describe(0), InFlight::Write(range) if range == piece));
+        disk.complete(0, Outcome::Success);
+    }
+    assert_eq!(disk.image()[512..5632], bytes);
 }
 
 fn finish<T>(disk: &Disk, driver: &Driver, request: impl Future<Output = T>) -> T {
