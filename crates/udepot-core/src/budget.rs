@@ -21,6 +21,9 @@ const MIN_QUEUE_BYTES: u64 = 4 << 20;
 /// A few times the writes that a core has in flight, so that two cores seldom use a shard at once.
 const CLAIM_SHARDS_PER_CORE: usize = 512;
 const MAX_CLAIM_SHARDS: usize = 8192;
+const MAX_CLEANER_THREADS: u64 = 15;
+/// The cleaner may have a further thread for each so much of the memory limit, and each further core.
+const BYTES_PER_CLEANER_THREAD: u64 = 256 << 20;
 /// The memory for the buffers of the cleaner and a checkpoint, or of recovery.
 const MAINTENANCE_BYTES: u64 = 6 << 20;
 /// The memory for each device after the first: a pass of the cleaner, or replay's buffers for two
@@ -80,6 +83,8 @@ pub(crate) struct Budget {
     pub(crate) queue_bytes: u64,
     /// The shards of the table of claimed keys.
     pub(crate) claim_shards: usize,
+    /// How many threads may help maintenance to clean.
+    pub(crate) cleaner_threads: u32,
     pub(crate) cache_bytes: u64,
     pub(crate) scan_bytes: u64,
     /// The memory for a cache's marks of which keys were read.
@@ -118,7 +123,11 @@ impl Budget {
             .max(segment_memory(geometry.max_segments).min(limit / 64));
         // The backlog counts twice: once for its commits, and once for the bookkeeping of each
         // record.
-        let maintenance = MAINTENANCE_BYTES + DEVICE_BYTES * u64::from(geometry.spread.devices - 1);
+        let cores = udepot_io::usable_cores();
+        let cleaner_threads =
+            (limit / BYTES_PER_CLEANER_THREAD).min(MAX_CLEANER_THREADS).min(cores as u64 - 1);
+        let passes = u64::from(geometry.spread.devices) + cleaner_threads;
+        let maintenance = MAINTENANCE_BYTES + DEVICE_BYTES * (passes - 1);
         let buffers = udepot_io::arena_bytes() as u64 + maintenance + 2 * backlog_bytes;
         let index_bytes = limit
             .saturating_sub(segments + buffers + queue_bytes + scan_bytes + max_pools * POOL_BYTES)
@@ -130,7 +139,8 @@ impl Budget {
             queue_bytes: allowance.queue_bytes.unwrap_or(queue_bytes),
             mark_bytes: mark_bytes_for(geometry.segment_count),
             cache_bytes: allowance.cache_bytes,
-            claim_shards: (CLAIM_SHARDS_PER_CORE * udepot_io::usable_cores()).min(MAX_CLAIM_SHARDS),
+            claim_shards: (CLAIM_SHARDS_PER_CORE * cores).min(MAX_CLAIM_SHARDS),
+            cleaner_threads: cleaner_threads as u32,
             scan_bytes,
             max_pools: max_pools as usize,
             index_bytes,

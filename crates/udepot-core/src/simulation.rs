@@ -96,6 +96,7 @@ impl Setup {
         budget.backlog_bytes = self.backlog_bytes;
         // So few that they overflow.
         budget.claim_shards = 4;
+        budget.cleaner_threads = 2;
         self.max_keys.inspect(|&keys| budget.max_keys = keys);
         self.chunking.inspect(|&sizes| (budget.record_bytes, budget.chunk_bytes) = sizes);
         Ok(Settings {
@@ -172,13 +173,9 @@ pub async fn open(
         Ok::<_, Error>((Arc::new(engine), anchor))
     };
     let (engine, anchor) = drive(driver.clone(), opening).await?;
-    let in_place = |work: Box<dyn FnOnce() + Send>| {
-        work();
-        Ok(())
-    };
     Ok((
         Simulated(engine.clone(), engine.writes().new_queue()),
-        drive(driver.clone(), maintain(engine, driver, (anchor, FileWatch::default()), in_place)),
+        drive(driver.clone(), maintain(engine, driver, (anchor, FileWatch::default()), None)),
     ))
 }
 

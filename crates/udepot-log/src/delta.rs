@@ -41,7 +41,7 @@ pub(crate) struct PoolDelta {
 }
 
 /// The earlier of two expiries, where zero is never.
-pub(crate) fn earlier_expiry(one_ms: u64, other_ms: u64) -> u64 {
+pub fn earlier_expiry(one_ms: u64, other_ms: u64) -> u64 {
     if one_ms == 0 || other_ms == 0 { one_ms.max(other_ms) } else { one_ms.min(other_ms) }
 }
 

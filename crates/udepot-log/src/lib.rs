@@ -20,7 +20,7 @@ mod usage_table;
 mod victim;
 
 pub use catalog::{CHUNK_POOL, Catalog, Cleared, Pool, UNKNOWN_POOL};
-pub use delta::UsageDelta;
+pub use delta::{UsageDelta, earlier_expiry};
 pub use effect::{CatalogChange, Effect};
 pub use format::checksum::{Salt, checksum};
 pub use format::{catalog_record, checkpoint, commit, large, record, seal, superblock};

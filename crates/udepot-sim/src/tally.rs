@@ -44,6 +44,7 @@ const REQUIRED: &[&str] = &[
     "a device is formatted over an old store",
     "a write waits for the backlog",
     "a write waits for its key",
+    "a segment is cleaned in several parts",
     "several writes share a group",
     "commits are applied in parallel",
     "a task is preempted within a write",

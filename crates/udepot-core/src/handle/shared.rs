@@ -59,10 +59,7 @@ impl SharedState {
                 };
                 drop(report_open.send(Ok(engine.clone())));
                 let panic_guard = PanicGuard(engine.writes());
-                let offload = |work| {
-                    std::thread::Builder::new().name("udepot-grow".into()).spawn(work).map(drop)
-                };
-                let life = maintain(engine.clone(), driver.clone(), devices, offload);
+                let life = maintain(engine.clone(), driver.clone(), devices, Some(spawn));
                 let ticks = Cell::new(0);
                 let result = driver.run(
                     life,
@@ -111,6 +108,15 @@ impl SharedState {
         let result = self.closed.clone().await;
         result.unwrap_or_else(|_| self.engine.log().check_health())
     }
+}
+
+/// Starts a thread for maintenance, which waits for that thread before the store closes.
+fn spawn(name: &str, work: Box<dyn FnOnce() + Send>) -> std::io::Result<()> {
+    let body = move || {
+        IS_OURS.set(true);
+        work();
+    };
+    std::thread::Builder::new().name(name.into()).spawn(body).map(drop)
 }
 
 fn tick(engine: &Engine, attached_drivers: &AttachedDrivers, ticks: &Cell<u32>) {

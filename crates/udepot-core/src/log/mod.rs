@@ -216,6 +216,7 @@ impl Log {
         &mut self,
         group: &GroupSummary,
         priority: SpacePriority,
+        taker: &Arc<Notifier>,
     ) -> Result<Slot, CleanerDenial> {
         self.health.check_health().map_err(CleanerDenial::Failed)?;
         if !self.has_numbers() || group.delta().written_pools().any(|id| self.is_cleared(id)) {
@@ -227,6 +228,7 @@ impl Log {
             return Err(CleanerDenial::NoSpace);
         }
         let slot = self.append(group).map_err(CleanerDenial::Split)?;
+        self.commits.add_taker(taker);
         self.close_commit();
         self.recheck_waiters();
         Ok(slot)

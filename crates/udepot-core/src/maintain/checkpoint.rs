@@ -9,10 +9,10 @@ use udepot_io::Driver;
 use udepot_log::checkpoint::{ENTRY_BYTES, Summary};
 use udepot_log::superblock::Superblock;
 
-use super::Signals;
-use super::grow::{Offload, extend};
+use super::grow::extend;
 use super::recycle::recycle;
 use super::superblock::SuperblockWriter;
+use super::{Signals, Spawn};
 use crate::engine::Engine;
 use crate::log::{Accounts, Log};
 use crate::trace::reached;
@@ -31,7 +31,7 @@ pub(super) struct Checkpointer<'a> {
     engine: &'a Engine,
     driver: &'a Driver,
     superblock: &'a SuperblockWriter<'a>,
-    offload: Offload,
+    spawn: Option<Spawn>,
     /// The log's count of bytes at the current checkpoint's cut.
     bytes_at_cut: u64,
 }
@@ -41,9 +41,9 @@ impl<'a> Checkpointer<'a> {
         engine: &'a Engine,
         driver: &'a Driver,
         superblock: &'a SuperblockWriter<'a>,
-        offload: Offload,
+        spawn: Option<Spawn>,
     ) -> Self {
-        Self { engine, driver, superblock, offload, bytes_at_cut: 0 }
+        Self { engine, driver, superblock, spawn, bytes_at_cut: 0 }
     }
 
     /// Takes checkpoints as they fall due, and grows the store when asked, until the cleaner stops.
@@ -74,7 +74,7 @@ impl<'a> Checkpointer<'a> {
     /// them.
     async fn grow(&mut self, capacity_bytes: u64) -> Result<()> {
         let anchor = self.superblock.current().await;
-        let grown = extend(&self.engine.volume, &anchor, capacity_bytes, self.offload).await;
+        let grown = extend(&self.engine.volume, &anchor, capacity_bytes, self.spawn).await;
         if let Ok(geometry) = grown {
             let enlarge = |superblock: &mut Superblock| {
                 superblock.members[0].room.capacity_bytes = capacity_bytes;

@@ -1,9 +1,12 @@
 //! The background of an open store: cleaning, eviction, checkpoints, discards, growth, and closing.
 
 mod checkpoint;
+mod cleaners;
 mod evacuate;
 mod files;
 mod grow;
+mod pace;
+mod pass;
 mod plan;
 mod reap;
 mod recycle;
@@ -15,7 +18,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, join5};
+use futures_util::future::{join, join_all, join5};
 use udepot_io::Driver;
 
 use crate::Result;
@@ -24,13 +27,18 @@ use crate::recover::Anchor;
 use crate::volume::{Count, Volume};
 use crate::write::JobRunner;
 use checkpoint::Checkpointer;
-use evacuate::{Eviction, Purpose, evacuate};
+use cleaners::Cleaners;
+use evacuate::evacuate;
 pub(crate) use files::FileWatch;
-use grow::Offload;
+use pace::pace;
+use pass::{Eviction, Purpose};
 use plan::{Planner, Step, Task};
 use recycle::{discard, recycle};
 use stale::mark_stale;
 use superblock::SuperblockWriter;
+
+/// Starts a thread with this name. A simulation has no threads, and does all such work in place.
+pub(crate) type Spawn = fn(&str, Box<dyn FnOnce() + Send>) -> std::io::Result<()>;
 
 /// What the cleaner tells the other tasks. Each change is followed by an event of the log.
 #[derive(Default)]
@@ -44,11 +52,11 @@ pub(crate) async fn maintain(
     engine: Arc<Engine>,
     driver: Driver,
     (anchor, files): (Anchor, FileWatch),
-    offload: Offload,
+    spawn: Option<Spawn>,
 ) -> Result<()> {
     let mailbox = engine.writes().maintenance_mailbox().clone();
     let mut runner = JobRunner::new(engine.writes().clone(), driver.clone(), mailbox);
-    let mut life = pin!(live(&engine, &driver, (anchor, files), offload));
+    let mut life = pin!(live(&engine, &driver, (anchor, files), spawn));
     poll_fn(|context| {
         let result = life.as_mut().poll(context);
         runner.poll(context);
@@ -58,10 +66,10 @@ pub(crate) async fn maintain(
 }
 
 async fn live(
-    engine: &Engine,
+    engine: &Arc<Engine>,
     driver: &Driver,
     (anchor, mut files): (Anchor, FileWatch),
-    offload: Offload,
+    spawn: Option<Spawn>,
 ) -> Result<()> {
     if engine.is_read_only {
         engine.log().until(|log| log.is_drained().then_some(())).await;
@@ -70,19 +78,22 @@ async fn live(
     }
     let signals = Signals::default();
     let superblock = SuperblockWriter::new(engine, driver, anchor);
-    let mut checkpointer = Checkpointer::new(engine, driver, &superblock, offload);
+    let mut checkpointer = Checkpointer::new(engine, driver, &superblock, spawn);
     let report = |result: Result<()>| {
         engine.log().with(|log| result.unwrap_or_else(|error| log.fail(error)));
     };
     let cleaner = async {
-        report(clean(engine, driver, &signals).await);
+        let cleaners = Cleaners::new(engine, driver, spawn);
+        report(clean(&cleaners, driver, &signals).await);
+        cleaners.stop().await;
         signals.has_stopped.set(true);
         engine.log().with(|log| log.notify());
     };
     let checkpoints = async { report(checkpointer.run(&signals).await) };
     let leases = async { report(superblock.run(&signals).await) };
     let watch = async { report(files.run((engine, driver), &superblock, &signals).await) };
-    join5(cleaner, checkpoints, leases, watch, discard(engine, driver, &signals)).await;
+    let devices = join(discard(engine, driver, &signals), pace(engine, driver, &signals));
+    join5(cleaner, checkpoints, leases, watch, devices).await;
     if engine.volume.budget.is_cache()
         && engine.log().with(|log| log.health().check_health().is_err())
         && let Err(error) = mark_stale(engine, driver, &superblock.current().await).await
@@ -101,8 +112,8 @@ async fn live(
     result
 }
 
-async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()> {
-    let mut planner = Planner::default();
+async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> Result<()> {
+    let (engine, mut planner) = (cleaners.engine(), Planner::default());
     loop {
         match engine.log().until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
             Step::Stop => return Ok(()),
@@ -121,20 +132,19 @@ async fn clean(engine: &Engine, driver: &Driver, signals: &Signals) -> Result<()
             }
             Step::Clean(segment) => {
                 let victims = engine.log().with(|log| planner.with_companions(log, segment));
-                let passes =
-                    victims.iter().map(|&one| evacuate(engine, driver, one, Purpose::Clean));
+                let passes = victims.iter().map(|&one| evacuate(cleaners, one, Purpose::Clean));
                 for (ending, &victim) in join_all(passes).await.into_iter().zip(&victims) {
                     planner.note(Task::Segment(victim), ending?);
                 }
             }
             Step::Evict(segment, eviction) => {
                 let before = engine.volume.counters.total(Count::Evicted);
-                let ending = evacuate(engine, driver, segment, Purpose::Evict(eviction)).await?;
+                let ending = evacuate(cleaners, segment, Purpose::Evict(eviction)).await?;
                 count_if_for_memory(&engine.volume, eviction, before);
                 planner.note(Task::Segment(segment), ending);
             }
             Step::Sweep(segment) => {
-                let ending = evacuate(engine, driver, segment, Purpose::Sweep).await?;
+                let ending = evacuate(cleaners, segment, Purpose::Sweep).await?;
                 planner.note(Task::Segment(segment), ending);
             }
             Step::Reap { despite_readers } => {

@@ -1,22 +1,23 @@
-//! One pass over a segment: moving its live records out, and dropping those that have expired
-//! or were cleared, or that a cache gives up.
-//!
-//! The pass reads the segment in order, and takes only records that are whole. Whatever the index
-//! still has there afterwards is read a second time, and then moved, marked if damaged.
+//! One thread's pass over part of a segment: moving live records out, and dropping those that have
+//! expired or were cleared, or that a cache gives up.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use udepot_index::Cursor;
 use udepot_io::Driver;
 use udepot_log::record::{Kind, Record, RecordRef};
-use udepot_log::{Address, CHUNK_POOL, Location, SegmentId, SegmentUsage, SpacePriority, checksum};
+use udepot_log::{
+    Address, CHUNK_POOL, Location, SegmentId, SegmentUsage, SpacePriority, checksum, earlier_expiry,
+};
 
 use crate::budget::MAX_BACKLOG_BYTES;
 use crate::engine::Engine;
 use crate::log::{Answer, Log, outcome};
 use crate::trace::reached;
 use crate::volume::{CORRECTED, Stored, Volume, Window};
-use crate::write::RelocationBatch;
+use crate::write::{Mailbox, RelocationBatch};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,96 +51,64 @@ pub(super) enum Ending {
 }
 
 /// Why a pass ends early.
-enum Halt {
+pub(super) enum Halt {
     Ended(Ending),
     Unreadable(Error),
     Failed(Error),
 }
 
-struct Pass<'a> {
+/// The commits of one segment that start within `offsets`.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub(super) segment: SegmentId,
+    /// The segment's row when its evacuation began.
+    pub(super) row: SegmentUsage,
+    pub(super) offsets: Range<u32>,
+    pub(super) purpose: Purpose,
+}
+
+/// What a pass has left in its part.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Leftover {
+    /// The first expiry among the records that stay. Zero if none.
+    pub(super) next_expiry_ms: u64,
+    /// The chunks that an eviction has passed over.
+    pub(super) chunks: u32,
+    /// Whether an eviction has stopped because it had dropped enough keys.
+    pub(super) is_sated: bool,
+}
+
+pub(super) struct Pass<'a> {
     engine: &'a Engine,
     volume: &'a Volume,
     driver: &'a Driver,
-    segment: SegmentId,
-    purpose: Purpose,
+    /// The mailbox of this thread's job runner, which writes and applies the pass's commits.
+    mailbox: &'a Arc<Mailbox>,
+    part: Part,
     batch: RelocationBatch,
     /// Whether each pool id that was met had been cleared by then.
     cleared: BTreeMap<u32, bool>,
     /// Comes when the batch before is applied. At most two batches are in flight.
     previous: Option<Answer>,
-    /// The first expiry among the records that stay. Zero if none.
-    next_expiry_ms: u64,
-    /// The chunks that an eviction has left.
-    chunks_left: u32,
+    leftover: Leftover,
 }
 
-/// Fails only if the log has.
-pub(super) async fn evacuate(
-    engine: &Engine,
-    driver: &Driver,
-    segment: SegmentId,
-    purpose: Purpose,
-) -> Result<Ending> {
-    let (volume, cleared) = (&*engine.volume, BTreeMap::new());
-    let mut pass = Pass {
-        engine,
-        volume,
-        driver,
-        segment,
-        purpose,
-        batch: RelocationBatch::new(volume.geometry),
-        cleared,
-        previous: None,
-        next_expiry_ms: 0,
-        chunks_left: 0,
-    };
-    match pass.run().await {
-        Ok(ending) | Err(Halt::Ended(ending)) => Ok(ending),
-        Err(Halt::Failed(error)) => Err(error),
-        Err(Halt::Unreadable(error)) => {
-            tracing::warn!("{error}: segment {} cannot be cleaned for now", segment.0);
-            Ok(Ending::Unreadable(error))
-        }
-    }
-}
-
-impl Pass<'_> {
-    async fn run(&mut self) -> Result<Ending, Halt> {
-        let before = self.row();
-        self.scan(&before).await?;
-        self.finish().await?;
-        if self.purpose == Purpose::Sweep {
-            self.engine.log().with(|log| {
-                log.change_accounts(|accounts| {
-                    accounts.note_sweep(self.segment, &before, self.next_expiry_ms)
-                });
-            });
-            return Ok(Ending::Done);
-        }
-        if self.is_sated() || self.row().last_commit != before.last_commit {
-            return Ok(Ending::Done);
-        }
-        if self.row().records > self.chunks_left {
-            self.chunks_left = 0;
-            self.salvage(&before).await?;
-            self.finish().await?;
-        }
-        Ok(if self.row().records <= self.chunks_left { Ending::Done } else { Ending::Stuck })
+impl<'a> Pass<'a> {
+    pub(super) fn new(
+        engine: &'a Engine,
+        (driver, mailbox): (&'a Driver, &'a Arc<Mailbox>),
+        part: Part,
+    ) -> Self {
+        let (volume, (cleared, previous, leftover)) = (&*engine.volume, Default::default());
+        let batch = RelocationBatch::new(volume.geometry);
+        Self { engine, volume, driver, mailbox, part, batch, cleared, previous, leftover }
     }
 
-    fn is_sated(&self) -> bool {
-        matches!(self.purpose, Purpose::Evict(Eviction { keys: 0, .. }))
-    }
-
-    fn row(&self) -> SegmentUsage {
-        self.engine.log().with(|log| *log.usage_table().segment(self.segment))
-    }
-
-    async fn scan(&mut self, row: &SegmentUsage) -> Result<(), Halt> {
-        let geometry = &self.volume.geometry;
-        let mut window = Window::new(self.volume, self.driver);
-        let mut at = geometry.first_commit(self.segment);
-        let end = self.engine.log().with(|log| log.usage_table().written_bytes(self.segment));
+    /// Reads the part in order, and takes only the records that are whole.
+    pub(super) async fn scan(mut self) -> Result<Leftover, Halt> {
+        let Part { segment, row, offsets: Range { start, end }, .. } = self.part;
+        let mut window = Window::new(self.volume, self.driver).until(end);
+        let mut at = Location { segment, offset: start };
         while let Some(commit) =
             window.next_commit(at, end, row.generation).await.map_err(Halt::Unreadable)?
         {
@@ -151,20 +120,24 @@ impl Pass<'_> {
                     self.submit().await?;
                 }
             }
-            if commit.last >= row.last_commit || self.is_sated() {
+            self.leftover.is_sated =
+                matches!(self.part.purpose, Purpose::Evict(Eviction { keys: 0, .. }));
+            if commit.last >= row.last_commit || self.leftover.is_sated {
                 break;
             }
-            at = commit.end(geometry);
+            at = commit.end(&self.volume.geometry);
         }
-        Ok(())
+        self.finish().await
     }
 
-    async fn salvage(&mut self, row: &SegmentUsage) -> Result<(), Halt> {
+    /// Reads whatever the index still has in the whole segment, and moves it even if it is damaged.
+    pub(super) async fn salvage(mut self) -> Result<Leftover, Halt> {
+        let Part { segment, row, .. } = self.part;
         let Volume { geometry, index, salt, .. } = self.volume;
         let (mut entries, mut cursor) = (Vec::new(), Some(Cursor::default()));
         while let Some(table) = cursor {
             cursor = index.visit(table, |fingerprint, address| {
-                if geometry.location(Address(address)).segment == self.segment {
+                if geometry.location(Address(address)).segment == segment {
                     entries.push((fingerprint, Address(address)));
                 }
             });
@@ -194,14 +167,15 @@ impl Pass<'_> {
                 self.submit().await?;
             }
         }
-        Ok(())
+        self.finish().await
     }
 
     /// Adds a record to the batch, if the record is live and has to go.
     fn gather(&mut self, record: &Record<'_>, at: Location, bytes: &[u8], even_damaged: bool) {
         let header = record.header;
         let is_cleared = header.kind == Kind::Value && self.is_cleared(header.pool);
-        let stays_anyway = self.purpose == Purpose::Sweep && header.expiry_ms == 0 && !is_cleared;
+        let stays_anyway =
+            self.part.purpose == Purpose::Sweep && header.expiry_ms == 0 && !is_cleared;
         if stays_anyway || !matches!(header.kind, Kind::Value | Kind::Lost) {
             return;
         }
@@ -219,15 +193,14 @@ impl Pass<'_> {
         } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
             self.batch.remove(key, stored);
         } else if header.pool == CHUNK_POOL
-            && matches!(self.purpose, Purpose::Evict(Eviction { moves_chunks: false, .. }))
+            && matches!(self.part.purpose, Purpose::Evict(Eviction { moves_chunks: false, .. }))
         {
-            self.chunks_left += 1;
+            self.leftover.chunks += 1;
         } else if self.evicts(record, bytes, fingerprint) {
             self.batch.evict(key, stored);
-        } else if self.purpose == Purpose::Sweep {
-            if self.next_expiry_ms == 0 || header.expiry_ms < self.next_expiry_ms {
-                self.next_expiry_ms = header.expiry_ms;
-            }
+        } else if self.part.purpose == Purpose::Sweep {
+            self.leftover.next_expiry_ms =
+                earlier_expiry(self.leftover.next_expiry_ms, header.expiry_ms);
         } else if let Some(value) = record.verified_value(bytes) {
             self.batch.copy(key, stored, value);
         } else if even_damaged {
@@ -241,7 +214,8 @@ impl Pass<'_> {
 
     /// Whether a live record is given up. One that is spared has to be read again to be spared again.
     fn evicts(&mut self, record: &Record<'_>, bytes: &[u8], fingerprint: u64) -> bool {
-        let (Purpose::Evict(eviction), Some(recency)) = (&mut self.purpose, &self.volume.recency)
+        let (Purpose::Evict(eviction), Some(recency)) =
+            (&mut self.part.purpose, &self.volume.recency)
         else {
             return false;
         };
@@ -279,22 +253,27 @@ impl Pass<'_> {
         if log.peek(Log::is_drained) {
             return Err(Halt::Ended(Ending::Interrupted));
         }
-        let (priority, without_room) = match self.purpose {
+        let (priority, without_room) = match self.part.purpose {
             Purpose::Clean | Purpose::Evict(_) => (SpacePriority::Cleaner, Ending::Stuck),
             Purpose::Sweep => {
                 (log.peek(|log| log.accounts().sweep_priority()), Ending::Interrupted)
             }
         };
-        if !self.batch.submit(self.engine.writes(), priority).await.map_err(Halt::Failed)? {
+        if !self
+            .batch
+            .submit(self.engine.writes(), self.mailbox, priority)
+            .await
+            .map_err(Halt::Failed)?
+        {
             return Err(Halt::Ended(without_room));
         }
         let applied = log.with(Log::when_applied).map_err(Halt::Failed)?;
         wait_for(self.previous.replace(applied)).await
     }
 
-    async fn finish(&mut self) -> Result<(), Halt> {
+    async fn finish(mut self) -> Result<Leftover, Halt> {
         self.submit().await?;
-        wait_for(self.previous.take()).await
+        wait_for(self.previous.take()).await.map(|()| self.leftover)
     }
 }
 

@@ -8,7 +8,7 @@ use udepot_io::Driver;
 use udepot_log::large::Chunk;
 use udepot_log::{CHUNK_POOL, SpacePriority};
 
-use super::evacuate::Ending;
+use super::pass::Ending;
 use crate::engine::Engine;
 use crate::trace::reached;
 use crate::volume::Extent;
@@ -70,7 +70,7 @@ pub(super) async fn reap(
         true => SpacePriority::Cleaner,
         false => engine.log().peek(|log| log.accounts().sweep_priority()),
     };
-    if !batch.submit(engine.writes(), priority).await? {
+    if !batch.submit(engine.writes(), engine.writes().maintenance_mailbox(), priority).await? {
         return Ok(if is_cache { Ending::Stuck } else { Ending::Interrupted });
     }
     engine.applied().await.map(|()| Ending::Done)

@@ -20,11 +20,18 @@ pub(crate) struct Window<'a> {
     driver: &'a Driver,
     at: Location,
     buffer: Buffer,
+    /// The window reads beyond this offset only for bytes that are asked for.
+    end: u32,
 }
 
 impl<'a> Window<'a> {
     pub(crate) fn new(volume: &'a Volume, driver: &'a Driver) -> Self {
-        Self { volume, driver, at: Location::default(), buffer: Buffer::new(0) }
+        Self { volume, driver, at: Location::default(), buffer: Buffer::new(0), end: u32::MAX }
+    }
+
+    /// Stops reading ahead at the offset `end`, which is on a write unit.
+    pub(crate) fn until(self, end: u32) -> Self {
+        Self { end, ..self }
     }
 
     /// The `len` bytes at `at`. `at` must be aligned to the write unit, and the bytes must lie
@@ -35,8 +42,9 @@ impl<'a> Window<'a> {
             && at.offset >= self.at.offset
             && (at.offset - self.at.offset) as usize + len <= self.buffer.len();
         if !held {
-            let wanted =
-                geometry.to_units(len).max(READ_AHEAD_BLOCKS * geometry.block_bytes as usize);
+            let ahead = (READ_AHEAD_BLOCKS * geometry.block_bytes as usize)
+                .min(self.end.saturating_sub(at.offset) as usize);
+            let wanted = geometry.to_units(len).max(ahead);
             let wanted = wanted.min((geometry.segment_bytes - at.offset) as usize);
             self.buffer = self.volume.read(self.driver, at, wanted).await?;
             self.at = at;

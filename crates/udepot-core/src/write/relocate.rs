@@ -8,8 +8,8 @@ use udepot_log::large::Chunk;
 use udepot_log::record::{Header, Kind, Record, RecordRef, RemovedEntry};
 use udepot_log::{CHUNK_POOL, Geometry, Sequence, SpacePriority, Stream, UNKNOWN_POOL};
 
-use super::WritePath;
 use super::publish::{GroupWriter, add_catalog_record, lost_record};
+use super::{Mailbox, WritePath};
 use crate::Result;
 use crate::log::{CleanerDenial, GroupSummary};
 use crate::pending::{Author, KeyClaim, Quarantine, Staged, Stager};
@@ -99,17 +99,19 @@ impl RelocationBatch {
         self.moves.push(Move { action, stored, hash: key.hash, key: start..self.keys.len() });
     }
 
-    /// Logs the moves in the cold stream, and empties the batch. Returns false if some found no space.
+    /// Logs the moves in the cold stream, and empties the batch. The runner with `mailbox`
+    /// writes them. Returns false if some found no space.
     pub(crate) async fn submit(
         &mut self,
         path: &WritePath,
+        mailbox: &Mailbox,
         priority: SpacePriority,
     ) -> Result<bool> {
         let is_complete = loop {
             path.log.until(|log| log.has_numbers().then_some(())).await;
             // After an attempt that stopped halfway, the moves that it made are no longer the latest.
             let records = self.lock(path).await;
-            if let Some(is_complete) = log_records(path, records, priority).await? {
+            if let Some(is_complete) = log_records(path, mailbox, records, priority).await? {
                 break is_complete;
             }
         };
@@ -188,6 +190,7 @@ fn moved_header(Stored { header, place }: &Stored) -> Header {
 /// if the caller has to lock them again.
 async fn log_records(
     path: &WritePath,
+    mailbox: &Mailbox,
     mut records: VecDeque<NewRecord>,
     priority: SpacePriority,
 ) -> Result<Option<bool>> {
@@ -204,7 +207,7 @@ async fn log_records(
             record.add_to(&mut summary, geometry);
         }
         preemption_point().await;
-        match path.log.with(|log| log.reserve_for_cleaner(&summary, priority)) {
+        match path.log.with(|log| log.reserve_for_cleaner(&summary, priority, mailbox.notifier())) {
             Ok(slot) => {
                 preemption_point().await;
                 let count = summary.records() as usize;

@@ -193,6 +193,13 @@ impl Geometry {
         ((self.segment_bytes - at.offset) as usize).saturating_sub(self.commit_header_bytes())
     }
 
+    /// How many more commits than it needs the cleaner may make of a segment with `live_bytes`. Their
+    /// padding takes at most a quarter of the space that the cleaning is sure to gain.
+    pub fn spare_commits(&self, live_bytes: u32) -> u32 {
+        let gain = (self.payload_bytes() - self.worst_padding_bytes()).saturating_sub(live_bytes);
+        gain / 4 / (self.write_unit_bytes + self.commit_header_bytes() as u32)
+    }
+
     /// The width of an [`Address`].
     pub fn address_bits(&self) -> u32 {
         self.max_segments.next_power_of_two().ilog2() + self.offset_bits() + SIZE_CLASS_BITS

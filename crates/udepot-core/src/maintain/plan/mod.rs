@@ -9,7 +9,7 @@ use udepot_log::{
     Location, SegmentId, SegmentUsage, Sequence, SpacePriority, Victim, choose_victim,
 };
 
-use super::evacuate::{Ending, Eviction};
+use super::pass::{Ending, Eviction};
 use crate::log::Log;
 use crate::trace::reached;
 use crate::{Error, Shortage};
