@@ -62,7 +62,7 @@ fn a_limited_transfer_goes_in_pieces_one_after_another() {
     let driver = Driver::new(&disk.device()).unwrap();
     driver.limit_transfers(Some(2048));
     let bytes: Vec<u8> = (0..5120).map(|place| (place / 100) as u8).collect();
-    let _write = driver.write(512, Arc::new(Buffer::copy_of(&bytes)));
+    let _write = driver.write(512, Buffer::copy_of(&bytes).into());
     for piece in [512..2560, 2560..4608, 4608..5632] {
         (0..2).for_each(|_| _ = driver.turn(Waker::noop()));
         assert_eq!(disk.in_flight(), 1);
