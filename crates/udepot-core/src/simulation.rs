@@ -174,7 +174,7 @@ pub async fn open(
     };
     let (engine, anchor) = drive(driver.clone(), opening).await?;
     Ok((
-        Simulated(engine.clone(), engine.writes().new_queue()),
+        Simulated(engine.clone(), engine.writes().new_shared_queue()),
         drive(driver.clone(), maintain(engine, driver, (anchor, FileWatch::default()), None)),
     ))
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use udepot_log::catalog_record::PoolSettings;
+use udepot_log::superblock::NEVER_SERVED_MS;
 use udepot_log::{Pool, checksum};
 
 use super::frames::Framer;
@@ -100,7 +101,7 @@ impl Engine {
         let served_ms = match (self.log().check_health(), self.unserved_since_ms) {
             // A cache that refuses writes has missed deletes. The earliest possible time makes its
             // restored copy exceed any `max_downtime`.
-            (Err(Error::ReadOnly { .. }), _) => 1,
+            (Err(Error::ReadOnly { .. }), _) => NEVER_SERVED_MS,
             (_, 0) => taken_ms,
             (_, since_ms) => since_ms,
         };

@@ -38,7 +38,7 @@ pub(super) struct ScanCursor {
 #[derive(Default)]
 pub(super) struct Unvisited {
     /// By the segment's generation.
-    stops: BTreeMap<Sequence, Stop>,
+    segments: BTreeMap<Sequence, SegmentRest>,
     /// Keys to look up, each after its pool and its length.
     keys: VecDeque<u8>,
     extents: usize,
@@ -46,7 +46,7 @@ pub(super) struct Unvisited {
 }
 
 /// What is left to visit of one segment.
-struct Stop {
+struct SegmentRest {
     segment: SegmentId,
     /// The live records that start in these extents are still to be seen. The extents are in order.
     extents: VecDeque<Range<u32>>,
@@ -61,7 +61,7 @@ struct Stop {
     is_following: bool,
 }
 
-impl Stop {
+impl SegmentRest {
     fn new(segment: SegmentId) -> Self {
         let (extents, last) = Default::default();
         Self { segment, extents, live: 0, end: 0, last, needs: 0, junk: None, is_following: false }
@@ -74,34 +74,34 @@ impl Stop {
 }
 
 impl Unvisited {
-    /// Strikes off the live record at `offset`. Returns whether it was still to be seen.
-    pub(super) fn strike(&mut self, generation: Sequence, offset: u32) -> bool {
-        let stop = self.stops.get_mut(&generation).filter(|stop| stop.covers(offset));
-        let Some(stop) = stop else { return false };
-        stop.live -= 1;
-        if stop.live == 0 {
-            self.extents -= stop.extents.len();
-            self.stops.remove(&generation);
+    /// Marks as seen the live record at `offset`. Returns whether it was still to be seen.
+    pub(super) fn mark_seen(&mut self, generation: Sequence, offset: u32) -> bool {
+        let rest = self.segments.get_mut(&generation).filter(|rest| rest.covers(offset));
+        let Some(rest) = rest else { return false };
+        rest.live -= 1;
+        if rest.live == 0 {
+            self.extents -= rest.extents.len();
+            self.segments.remove(&generation);
         }
         true
     }
 
-    /// Notes a record that the cleaner has moved to `at`, and takes it over if it is owed.
-    fn arrive(&mut self, generation: Sequence, at: Location, end: u32, is_owed: bool) {
-        if !is_owed {
-            self.stops.entry(generation).and_modify(|stop| stop.is_following = false);
+    /// Notes a record that the cleaner has moved to `at`, and takes it over if it is unvisited.
+    fn arrive(&mut self, generation: Sequence, at: Location, end: u32, is_unvisited: bool) {
+        if !is_unvisited {
+            self.segments.entry(generation).and_modify(|rest| rest.is_following = false);
             return;
         }
-        let stop = self.stops.entry(generation).or_insert_with(|| Stop::new(at.segment));
-        (stop.live, stop.end, stop.last) = (stop.live + 1, end, Sequence(u64::MAX));
-        match stop.extents.back_mut() {
-            Some(extent) if stop.is_following => extent.end = at.offset + 1,
+        let rest = self.segments.entry(generation).or_insert_with(|| SegmentRest::new(at.segment));
+        (rest.live, rest.end, rest.last) = (rest.live + 1, end, Sequence(u64::MAX));
+        match rest.extents.back_mut() {
+            Some(extent) if rest.is_following => extent.end = at.offset + 1,
             _ => {
-                stop.extents.push_back(at.offset..at.offset + 1);
+                rest.extents.push_back(at.offset..at.offset + 1);
                 self.extents += 1;
             }
         }
-        stop.is_following = true;
+        rest.is_following = true;
     }
 
     /// The next stretch to read, of a segment whose generation is not among the `busy`.
@@ -110,10 +110,10 @@ impl Unvisited {
             return Err(Error::Interrupted { cause: Interruption::Overtaken });
         }
         // The oldest are the likeliest to be cleaned next.
-        let mut idle = self.stops.iter().filter(|(generation, _)| !busy.contains(generation));
-        Ok(idle.next().map(|(&generation, stop)| {
-            let (offset, until) = (stop.extents[0].start, stop.extents[stop.extents.len() - 1].end);
-            let Stop { segment, end, last, needs, .. } = *stop;
+        let mut idle = self.segments.iter().filter(|(generation, _)| !busy.contains(generation));
+        Ok(idle.next().map(|(&generation, rest)| {
+            let (offset, until) = (rest.extents[0].start, rest.extents[rest.extents.len() - 1].end);
+            let SegmentRest { segment, end, last, needs, .. } = *rest;
             Stretch { generation, from: Location { segment, offset }, until, end, last, needs }
         }))
     }
@@ -130,7 +130,7 @@ impl Unvisited {
         Some((pool, keys.drain(..bytes as usize).collect()))
     }
 
-    /// Strikes off all of a segment that lies before the stretch. If that was all, and live records
+    /// Marks as seen all of a segment that lies before the stretch. If that was all, and live records
     /// are missing, returns where they were likeliest: at the first junk, or else at the segment's `start`.
     pub(super) fn pass(
         &mut self,
@@ -139,16 +139,16 @@ impl Unvisited {
         start: Location,
     ) -> Option<Location> {
         let Stretch { generation, from, needs, .. } = stretch;
-        let stop = self.stops.get_mut(&generation)?;
-        (stop.needs, stop.junk) = (needs, stop.junk.or(junk));
-        let passed = stop.extents.partition_point(|extent| extent.end <= from.offset);
-        self.extents -= stop.extents.drain(..passed).len();
-        if let Some(first) = stop.extents.front_mut() {
+        let rest = self.segments.get_mut(&generation)?;
+        (rest.needs, rest.junk) = (needs, rest.junk.or(junk));
+        let passed = rest.extents.partition_point(|extent| extent.end <= from.offset);
+        self.extents -= rest.extents.drain(..passed).len();
+        if let Some(first) = rest.extents.front_mut() {
             first.start = first.start.max(from.offset);
             return None;
         }
 
-        self.stops.remove(&generation).map(|stop| stop.junk.unwrap_or(start))
+        self.segments.remove(&generation).map(|rest| rest.junk.unwrap_or(start))
     }
 }
 
@@ -184,16 +184,20 @@ impl Observer for ScanCursor {
         let geometry = table.geometry();
         let bits = self.pool.map_or(!0, |pool| table.catalog().bits(pool));
         let rows = geometry.segments().zip(table.segments().iter());
-        let stops: BTreeMap<_, _> = rows
+        let segments: BTreeMap<_, _> = rows
             .filter(|(_, row)| row.records > 0 && row.pools & bits != 0)
             .map(|(segment, row)| {
                 let end = table.written_bytes(segment);
                 let extents = std::iter::once(geometry.first_commit(segment).offset..end).collect();
                 let (live, last) = (row.records, row.last_commit);
-                (row.generation, Stop { extents, live, end, last, ..Stop::new(segment) })
+                (
+                    row.generation,
+                    SegmentRest { extents, live, end, last, ..SegmentRest::new(segment) },
+                )
             })
             .collect();
-        *self.unvisited.lock() = Unvisited { extents: stops.len(), stops, ..Unvisited::default() };
+        *self.unvisited.lock() =
+            Unvisited { extents: segments.len(), segments, ..Unvisited::default() };
     }
 
     fn observe(&self, commit: &Commit, changes: &[Change]) {
@@ -202,15 +206,15 @@ impl Observer for ScanCursor {
         for Change { effect, claim, .. } in changes {
             let Some(old) = effect.removes else { continue };
             let from = volume.geometry.location(old.address);
-            let is_owed = unvisited.strike(volume.generation(from.segment), from.offset)
+            let is_unvisited = unvisited.mark_seen(volume.generation(from.segment), from.offset)
                 && self.wants(effect.pool);
             let Some(new) = effect.adds else { continue };
             if commit.stream == Stream::Cold {
-                reached("a scan follows a record that the cleaner moves", || is_owed);
+                reached("a scan follows a record that the cleaner moves", || is_unvisited);
                 let to = volume.geometry.location(new.address);
                 let end = (to.offset + new.footprint).min(volume.geometry.segment_bytes);
-                unvisited.arrive(commit.generation, to, end, is_owed);
-            } else if is_owed {
+                unvisited.arrive(commit.generation, to, end, is_unvisited);
+            } else if is_unvisited {
                 reached("a scan follows a key that is overwritten", || true);
                 let key = claim.as_ref().expect("a user's write has a claim").key().bytes;
                 unvisited
@@ -226,14 +230,16 @@ impl Observer for ScanCursor {
 }
 
 #[test]
-fn moves_to_one_device_do_not_make_a_scan_owe_those_to_another() {
+fn moves_to_one_device_do_not_make_a_scan_expect_those_to_another() {
     let mut scan = Unvisited::default();
-    for (segment, offset, is_owed) in [(1, 8, true), (1, 16, false), (2, 8, true), (1, 24, true)] {
+    for (segment, offset, is_unvisited) in
+        [(1, 8, true), (1, 16, false), (2, 8, true), (1, 24, true)]
+    {
         let at = Location { segment: SegmentId(segment), offset };
-        scan.arrive(Sequence(segment.into()), at, offset + 8, is_owed);
+        scan.arrive(Sequence(segment.into()), at, offset + 8, is_unvisited);
     }
     assert_eq!(
-        [8, 16, 24].map(|offset| scan.stops[&Sequence(1)].covers(offset)),
+        [8, 16, 24].map(|offset| scan.segments[&Sequence(1)].covers(offset)),
         [true, false, true]
     );
 }

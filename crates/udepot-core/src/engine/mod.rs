@@ -89,8 +89,8 @@ impl Engine {
     }
 
     /// Waits until all that was decided is durable. With `device`, so are writes outside the log.
-    pub(crate) async fn barrier(&self, device: bool) -> Result<()> {
-        outcome(self.log().with(|log| log.barrier(device))?).await.map(drop)
+    pub(crate) async fn make_durable(&self, device: bool) -> Result<()> {
+        outcome(self.log().with(|log| log.make_durable(device))?).await.map(drop)
     }
 
     /// Waits until every write that was decided is applied.

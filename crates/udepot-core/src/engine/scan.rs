@@ -200,7 +200,7 @@ impl Scan<'_> {
             self.cursor.with(|unvisited| {
                 for candidate in some {
                     if volume.is_indexed(candidate.fingerprint, candidate.address)
-                        && unvisited.strike(stretch.generation, candidate.at.offset)
+                        && unvisited.mark_seen(stretch.generation, candidate.at.offset)
                     {
                         let key = &bytes[candidate.key.clone()];
                         let expiry_ms = self.expiry_if_wanted(&candidate.header, key, lookups);

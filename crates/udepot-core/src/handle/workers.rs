@@ -100,7 +100,7 @@ impl WorkerPool {
         if let Some(workers) = self.workers.get() {
             return Ok(workers);
         }
-        let queue = engine.writes().new_queue();
+        let queue = engine.writes().new_shared_queue();
         let start =
             |cores: &Vec<usize>| Worker::start(engine.clone(), queue.clone(), cores.clone(), self);
         let workers = self.places.iter().map(start);

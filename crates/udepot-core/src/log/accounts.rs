@@ -13,6 +13,7 @@ use udepot_log::{
 };
 
 use super::GroupSummary;
+use super::group::Growth;
 use crate::Shortage;
 use crate::volume::{Stage, Volume};
 
@@ -36,6 +37,15 @@ impl Demand {
 
     pub(super) fn pool(&self) -> u32 {
         self.pool
+    }
+
+    /// Whether this takes more of what `other` lacks.
+    pub(super) fn competes_with(&self, other: &Self, lack: Shortage) -> bool {
+        match lack {
+            Shortage::Quota => self.pool == other.pool && self.pool_bytes > 0,
+            Shortage::Capacity => self.live_bytes > 0,
+            _ => self.keys > 0,
+        }
     }
 }
 
@@ -126,13 +136,19 @@ impl Accounts {
         let is_pool_change =
             matches!(delta.catalog_changes().next(), Some(CatalogChange::Record(_)));
         let grows = delta.has_new_records() || is_pool_change && catalog_entries > 0;
-        Demand {
-            least_bytes: group.least_bytes(),
+        // In a run of single writes, a put must fit without the deletes that follow it.
+        let Growth { keys, live_bytes, pool_bytes } = group.peak().unwrap_or(Growth {
             keys: delta.keys(),
             live_bytes: delta.live_bytes(),
+            pool_bytes: self.catalog.bytes_added_by(delta, pool),
+        });
+        Demand {
+            least_bytes: group.least_bytes(),
+            keys,
+            live_bytes,
             catalog_entries,
             pool,
-            pool_bytes: self.catalog.bytes_added_by(delta, pool),
+            pool_bytes,
             priority: if grows { SpacePriority::Put } else { SpacePriority::Delete },
         }
     }

@@ -8,7 +8,7 @@ use udepot_log::seal::Seal;
 use udepot_log::{Geometry, SegmentId, Sequence, Stream, UsageDelta};
 
 use super::jobs::JobBoard;
-use super::notifier::Takers;
+use super::notifier::WaitingRunners;
 use super::observers::Observers;
 use super::{FilledGroup, GroupSummary, Job, Notifier, Outcome, Reply, Slot};
 use crate::Result;
@@ -75,21 +75,21 @@ enum Phase {
     Writing,
     Written,
     Applying,
-    Applied,
+    InIndex,
 }
 
 pub(super) struct InFlight {
     pub(super) commit: Commit,
     pub(super) contents: Contents,
     /// Replies that wait for the commit, and belong to none of its groups.
-    pub(super) followers: Vec<(Reply, Result<Outcome>)>,
+    pub(super) other_replies: Vec<(Reply, Result<Outcome>)>,
     phase: Phase,
     unfilled: usize,
     changes: u64,
     /// The commit is applied only once the log is applied up to here.
     after: Sequence,
     has_batch: bool,
-    takers: Takers,
+    runners: WaitingRunners,
     /// The segment that the commit's lane had before.
     leaves: Option<SegmentId>,
     /// The log's count of bytes, with this commit.
@@ -174,14 +174,15 @@ impl Commits {
         self.open.as_ref().is_some_and(|open| end(open) == self.geometry.segment_bytes)
     }
 
-    pub(super) fn open_takers(&self) -> Option<&Takers> {
-        self.open.as_ref().map(|open| &open.in_flight.takers)
+    pub(super) fn open_runners(&self) -> Option<&WaitingRunners> {
+        self.open.as_ref().map(|open| &open.in_flight.runners)
     }
 
     /// Whether the thread that would write the open commit has no other commit in flight.
-    pub(super) fn is_open_taker_idle(&self) -> bool {
-        let is_idle = |taker| !self.closed.iter().rev().any(|other| other.takers.contains(taker));
-        self.open_takers().and_then(Takers::latest).is_some_and(is_idle)
+    pub(super) fn is_open_runner_idle(&self) -> bool {
+        let is_idle =
+            |runner| !self.closed.iter().rev().any(|other| other.runners.contains(runner));
+        self.open_runners().and_then(WaitingRunners::latest).is_some_and(is_idle)
     }
 
     /// Whether the open commit may wait a turn for more writes. It may do so once.
@@ -189,11 +190,11 @@ impl Commits {
         self.open.as_mut().is_some_and(|open| !std::mem::replace(&mut open.was_passed_over, true))
     }
 
-    /// The takers of the latest commit that is written, and not durable by `durable`.
-    pub(super) fn takers_of_written(&self, durable: Sequence) -> Option<&Takers> {
+    /// The waiting runners of the latest commit that is written, and not durable by `durable`.
+    pub(super) fn runners_of_written(&self, durable: Sequence) -> Option<&WaitingRunners> {
         let range = self.position(Sequence(durable.0 + 1))
             ..self.position(Sequence(self.written.sequence.0 + 1));
-        self.closed.range(range).map(|one| &one.takers).rfind(|takers| takers.latest().is_some())
+        self.closed.range(range).map(|one| &one.runners).rfind(|runners| runners.latest().is_some())
     }
 
     /// Opens a commit whose first group has `group_bytes`.
@@ -204,13 +205,13 @@ impl Commits {
         let in_flight = InFlight {
             commit,
             contents: Contents::default(),
-            followers: Vec::new(),
+            other_replies: Vec::new(),
             phase: Phase::Gathering,
             unfilled: 0,
             changes: 0,
             after: Sequence(0),
             has_batch: false,
-            takers: Takers::default(),
+            runners: WaitingRunners::default(),
             leaves: None,
             end_bytes: 0,
         };
@@ -238,8 +239,8 @@ impl Commits {
         Slot { first, at, generation: commit.generation, last: self.last }
     }
 
-    pub(super) fn add_taker(&mut self, taker: &Arc<Notifier>) {
-        self.open.as_mut().expect("a commit is open").in_flight.takers.add(taker);
+    pub(super) fn add_runner(&mut self, runner: &Arc<Notifier>) {
+        self.open.as_mut().expect("a commit is open").in_flight.runners.add(runner);
     }
 
     /// Closes the open commit, which will say `seal` of the log.
@@ -270,13 +271,8 @@ impl Commits {
     }
 
     /// Has `result` sent when the commit that holds `sequence` is retired.
-    pub(super) fn add_follower(
-        &mut self,
-        sequence: Sequence,
-        reply: Reply,
-        result: Result<Outcome>,
-    ) {
-        self.holder(sequence).followers.push((reply, result));
+    pub(super) fn add_reply(&mut self, sequence: Sequence, reply: Reply, result: Result<Outcome>) {
+        self.holder(sequence).other_replies.push((reply, result));
     }
 
     /// The place among the closed commits of the first that ends at `sequence` or later.
@@ -302,10 +298,10 @@ impl Commits {
         if self.geometry.spread.is_zoned && self.closed.range(..position).any(is_ahead) {
             return reached("a commit waits for the one before it in its zone", || true);
         }
-        let InFlight { contents, phase, takers, leaves, .. } = &mut self.closed[position];
+        let InFlight { contents, phase, runners, leaves, .. } = &mut self.closed[position];
         *phase = Phase::Writing;
         let (contents, leaves) = (std::mem::take(contents), *leaves);
-        jobs.offer(Job::Write { commit, contents, is_durable, leaves }, takers.clone());
+        jobs.offer(Job::Write { commit, contents, is_durable, leaves }, runners.clone());
     }
 
     /// The header of the closed commit that ends at `last`.
@@ -369,25 +365,25 @@ impl Commits {
                 has_batch: one.has_batch,
                 observers: observers.started(),
             };
-            jobs.offer(job, one.takers.clone());
+            jobs.offer(job, one.runners.clone());
         }
     }
 
     /// Notes that the index has the commit which ends at `last`.
     pub(super) fn applied(&mut self, last: Sequence) {
-        self.holder(last).phase = Phase::Applied;
+        self.holder(last).phase = Phase::InIndex;
     }
 
     /// The oldest commit, if the index has it.
     pub(super) fn pop_applied(&mut self) -> Option<InFlight> {
-        self.closed.front().filter(|oldest| oldest.phase == Phase::Applied)?;
+        self.closed.front().filter(|oldest| oldest.phase == Phase::InIndex)?;
         self.closed.pop_front().inspect(|retired| self.pending_changes -= retired.changes)
     }
 
     /// The replies that wait for any commit. The commits stay.
     pub(super) fn take_replies(&mut self) -> impl Iterator<Item = Reply> {
         let all = self.closed.iter_mut().chain(self.open.as_mut().map(|open| &mut open.in_flight));
-        all.flat_map(|one| one.contents.take_replies().chain(one.followers.drain(..)))
+        all.flat_map(|one| one.contents.take_replies().chain(one.other_replies.drain(..)))
             .map(|(reply, _)| reply)
     }
 }

@@ -12,7 +12,7 @@ use super::{Answer, Outcome, Reply};
 use crate::volume::Clock;
 
 /// A caller who waits until this number and this time are durable, and this many flushes are over.
-struct Barrier {
+struct DurabilityWait {
     sequence: Sequence,
     time_ms: u64,
     flushes: u64,
@@ -25,9 +25,9 @@ pub(super) struct Flushes {
     flushing: Option<Mark>,
     started: u64,
     finished: u64,
-    /// Flushes go on until this many have started, and until `urged` is durable.
+    /// Flushes go on until this many have started, and until `target` is durable.
     wanted: u64,
-    urged: Sequence,
+    target: Sequence,
     /// A seal is due unless the device has been told of this much.
     seal_wanted: Seal,
     sealed: Sequence,
@@ -35,7 +35,7 @@ pub(super) struct Flushes {
     /// The flush that makes the last seal durable. Until then the other slot is left alone.
     seal_flush: u64,
     heartbeat_ms: Option<u64>,
-    barriers: Vec<Barrier>,
+    waits: Vec<DurabilityWait>,
 }
 
 impl Flushes {
@@ -46,13 +46,13 @@ impl Flushes {
             started: 0,
             finished: 0,
             wanted: 0,
-            urged: durable.sequence,
+            target: durable.sequence,
             seal_wanted: Seal::default(),
             sealed: durable.sequence,
             seals: 0,
             seal_flush: 0,
             heartbeat_ms,
-            barriers: Vec::new(),
+            waits: Vec::new(),
         }
     }
 
@@ -66,12 +66,12 @@ impl Flushes {
     }
 
     /// The number up to which the log is to be written and flushed without delay.
-    pub(super) fn urged(&self) -> Sequence {
-        self.urged
+    pub(super) fn target(&self) -> Sequence {
+        self.target
     }
 
-    pub(super) fn urge(&mut self, sequence: Sequence) {
-        self.urged = sequence;
+    pub(super) fn set_target(&mut self, sequence: Sequence) {
+        self.target = sequence;
     }
 
     /// Notes commits that were their own flush.
@@ -82,7 +82,7 @@ impl Flushes {
     /// Unless somebody waits, a flush is due once `limit_bytes` are written and not durable.
     pub(super) fn is_flush_due(&self, written: Mark, limit_bytes: u64) -> bool {
         let unflushed = written.bytes - self.durable.bytes;
-        let is_pressing = self.urged > self.durable.sequence || unflushed >= limit_bytes;
+        let is_pressing = self.target > self.durable.sequence || unflushed >= limit_bytes;
         let owed_ms = self.seal_wanted.time_ms;
         let owes_time = self.durable.time_ms < owed_ms && owed_ms <= written.time_ms;
         self.flushing.is_none()
@@ -129,28 +129,28 @@ impl Flushes {
 
     /// Waits for the log up to `last`, and for a time that keeps every witnessed expiry from being
     /// undone by a restart. With `device`, it also waits for a flush that starts from now on.
-    pub(super) fn add_barrier(&mut self, last: Sequence, clock: &Clock, device: bool) -> Answer {
+    pub(super) fn add_wait(&mut self, last: Sequence, clock: &Clock, device: bool) -> Answer {
         let (reply, answer) = oneshot::channel();
         let (flushes, time_ms) = (if device { self.started + 1 } else { 0 }, clock.witnessed_ms());
-        (self.wanted, self.urged) = (self.wanted.max(flushes), last);
+        (self.wanted, self.target) = (self.wanted.max(flushes), last);
         self.seal_wanted.time_ms = time_ms;
-        self.barriers.push(Barrier { sequence: last, time_ms, flushes, reply });
+        self.waits.push(DurabilityWait { sequence: last, time_ms, flushes, reply });
         answer
     }
 
-    /// Answers the barriers that have been passed, of a log that is applied up to `applied`.
+    /// Answers the waits that are over, of a log that is applied up to `applied`.
     #[inline]
-    pub(super) fn release_barriers(&mut self, applied: Sequence, outbox: &mut Outbox) {
-        let passed = self.barriers.extract_if(.., |barrier| {
-            barrier.sequence <= self.durable.sequence.min(applied)
-                && barrier.time_ms <= self.durable.time_ms
-                && barrier.flushes <= self.finished
+    pub(super) fn release_waits(&mut self, applied: Sequence, outbox: &mut Outbox) {
+        let passed = self.waits.extract_if(.., |wait| {
+            wait.sequence <= self.durable.sequence.min(applied)
+                && wait.time_ms <= self.durable.time_ms
+                && wait.flushes <= self.finished
         });
-        passed.for_each(|barrier| outbox.reply(barrier.reply, Ok(Outcome::Passed)));
+        passed.for_each(|wait| outbox.reply(wait.reply, Ok(Outcome::Passed)));
     }
 
-    /// The replies of all barriers, for a log that has failed.
-    pub(super) fn take_barriers(&mut self) -> impl Iterator<Item = Reply> {
-        self.barriers.drain(..).map(|barrier| barrier.reply)
+    /// The replies of all waits, for a log that has failed.
+    pub(super) fn take_waits(&mut self) -> impl Iterator<Item = Reply> {
+        self.waits.drain(..).map(|wait| wait.reply)
     }
 }

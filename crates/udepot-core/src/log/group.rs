@@ -4,7 +4,7 @@
 //! writer completes the records for that slot, and hands them over as a [`FilledGroup`].
 
 use smallvec::SmallVec;
-use udepot_log::record::Record;
+use udepot_log::record::{Record, RecordRef};
 use udepot_log::{Effect, Geometry, Location, Sequence, Stream, UsageDelta};
 
 use super::{Outcome, Reply};
@@ -12,6 +12,14 @@ use crate::Result;
 use crate::pending::{Change, Staged};
 
 const SMALL_GROUP_CHANGES: usize = 4;
+
+/// By how much some records make the store and their pool grow.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Growth {
+    pub(super) keys: i64,
+    pub(super) live_bytes: i64,
+    pub(super) pool_bytes: i64,
+}
 
 /// All that the log needs to know of a group in order to admit it.
 pub(crate) struct GroupSummary {
@@ -25,6 +33,9 @@ pub(crate) struct GroupSummary {
     starts_commit: bool,
     after: Sequence,
     delta: UsageDelta,
+    /// The footprints that were added so far, less those that were removed.
+    footprint_bytes: i64,
+    peak: Growth,
 }
 
 impl GroupSummary {
@@ -41,6 +52,8 @@ impl GroupSummary {
             starts_commit: false,
             after: Sequence(0),
             delta: UsageDelta::default(),
+            footprint_bytes: 0,
+            peak: Growth::default(),
         }
     }
 
@@ -65,6 +78,14 @@ impl GroupSummary {
     pub(crate) fn add_effect(&mut self, effect: &Effect, geometry: &Geometry) {
         self.changes += 1;
         self.delta.push(effect, geometry);
+        let footprint =
+            |record: Option<RecordRef>| record.map_or(0, |one| i64::from(one.footprint));
+        self.footprint_bytes += footprint(effect.adds) - footprint(effect.removes);
+        self.peak = Growth {
+            keys: self.peak.keys.max(self.delta.keys()),
+            live_bytes: self.peak.live_bytes.max(self.delta.live_bytes()),
+            pool_bytes: self.peak.pool_bytes.max(self.footprint_bytes),
+        };
     }
 
     /// Has the group applied only once the log is applied up to `sequence`.
@@ -107,6 +128,11 @@ impl GroupSummary {
     /// The bytes of the shortest group that the writer could offer in this one's place.
     pub(super) fn least_bytes(&self) -> usize {
         if self.is_divisible { self.first_bytes } else { self.bytes }
+    }
+
+    /// The most growth after any of the group's records, if those are writes of their own.
+    pub(super) fn peak(&self) -> Option<Growth> {
+        self.is_divisible.then_some(self.peak)
     }
 
     pub(super) fn is_divisible(&self) -> bool {

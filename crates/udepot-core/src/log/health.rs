@@ -10,7 +10,7 @@ pub(crate) struct Health {
     /// Why users' writes are refused although the log can still be written.
     lost_file: Option<Arc<Error>>,
     is_closing: bool,
-    is_drained: bool,
+    has_finished_requests: bool,
 }
 
 impl Health {
@@ -19,7 +19,7 @@ impl Health {
             failure: refusal.map(Arc::new),
             lost_file: None,
             is_closing: false,
-            is_drained: false,
+            has_finished_requests: false,
         }
     }
 
@@ -35,8 +35,8 @@ impl Health {
         self.is_closing
     }
 
-    pub(super) fn is_drained(&self) -> bool {
-        self.is_drained
+    pub(super) fn has_finished_requests(&self) -> bool {
+        self.has_finished_requests
     }
 
     /// Whether [`check_writable`](Self::check_writable) succeeds.
@@ -90,8 +90,8 @@ impl Health {
         !std::mem::replace(&mut self.is_closing, true)
     }
 
-    pub(super) fn finish_draining(&mut self) {
-        self.is_drained = true;
+    pub(super) fn finish_requests(&mut self) {
+        self.has_finished_requests = true;
     }
 
     /// Keeps the first failure. Returns the error for requests that are refused from now on.

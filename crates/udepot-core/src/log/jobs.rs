@@ -10,7 +10,7 @@ use udepot_log::commit::Commit;
 use udepot_log::seal::Seal;
 use udepot_log::{SegmentId, Sequence};
 
-use super::notifier::Takers;
+use super::notifier::WaitingRunners;
 use super::outbox::Outbox;
 use super::{Contents, Notifier};
 use crate::Result;
@@ -48,9 +48,9 @@ pub(crate) enum Completion {
 
 #[derive(Default)]
 pub(super) struct JobBoard {
-    offered: Vec<(Job, Takers)>,
-    /// Whether some of the offered jobs have takers that were not yet told.
-    has_news: bool,
+    offered: Vec<(Job, WaitingRunners)>,
+    /// Whether some of the offered jobs have waiting runners that were not yet told.
+    has_unannounced: bool,
     running: usize,
     maintenance: Arc<Notifier>,
     /// Whether maintenance is to take everything.
@@ -67,30 +67,37 @@ impl JobBoard {
         self.is_overdue = true;
     }
 
-    pub(super) fn offer(&mut self, job: Job, takers: Takers) {
-        self.offered.push((job, takers));
-        self.has_news = true;
+    pub(super) fn offer(&mut self, job: Job, runners: WaitingRunners) {
+        self.offered.push((job, runners));
+        self.has_unannounced = true;
     }
 
-    /// Whether the runner with `notifier` may take a job that has `takers`.
-    pub(super) fn allows(&self, notifier: &Arc<Notifier>, takers: Option<&Takers>) -> bool {
-        takers.is_some_and(|takers| takers.contains(notifier))
+    /// Whether the runner with `notifier` may take a job that has `runners`.
+    pub(super) fn allows(
+        &self,
+        notifier: &Arc<Notifier>,
+        runners: Option<&WaitingRunners>,
+    ) -> bool {
+        runners.is_some_and(|runners| runners.contains(notifier))
             || Arc::ptr_eq(notifier, &self.maintenance)
-                && (self.is_overdue || takers.and_then(Takers::latest).is_none())
+                && (self.is_overdue || runners.and_then(WaitingRunners::latest).is_none())
     }
 
-    /// The runner to wake for a job that has `takers`.
-    pub(super) fn summons<'a>(&'a self, takers: Option<&'a Takers>) -> &'a Arc<Notifier> {
-        takers.and_then(Takers::latest).unwrap_or(&self.maintenance)
+    /// The runner to wake for a job that has `runners`.
+    pub(super) fn runner_for<'a>(
+        &'a self,
+        runners: Option<&'a WaitingRunners>,
+    ) -> &'a Arc<Notifier> {
+        runners.and_then(WaitingRunners::latest).unwrap_or(&self.maintenance)
     }
 
     /// Wakes a runner for each job that is still on offer.
     #[inline]
-    pub(super) fn summon_for_offers(&mut self, outbox: &mut Outbox) {
-        if std::mem::take(&mut self.has_news) {
+    pub(super) fn announce_offers(&mut self, outbox: &mut Outbox) {
+        if std::mem::take(&mut self.has_unannounced) {
             self.offered
                 .iter()
-                .for_each(|(_, takers)| outbox.wake_runner(self.summons(Some(takers))));
+                .for_each(|(_, runners)| outbox.wake_runner(self.runner_for(Some(runners))));
         }
         if self.is_overdue {
             outbox.wake_runner(&self.maintenance);
@@ -100,7 +107,7 @@ impl JobBoard {
     /// Whether the runner with `notifier` is about to be given a commit to apply.
     pub(super) fn has_apply_for(&self, notifier: &Arc<Notifier>) -> bool {
         let mut applies = self.offered.iter().filter(|(job, _)| matches!(job, Job::Apply { .. }));
-        applies.any(|(_, takers)| self.allows(notifier, Some(takers)))
+        applies.any(|(_, runners)| self.allows(notifier, Some(runners)))
     }
 
     /// Hands out a job that was never on offer.
@@ -118,7 +125,7 @@ impl JobBoard {
         into: &mut Vec<Job>,
     ) {
         let (mut offered, before) = (std::mem::take(&mut self.offered), into.len());
-        let taken = offered.extract_if(.., |(_, takers)| self.allows(notifier, Some(takers)));
+        let taken = offered.extract_if(.., |(_, runners)| self.allows(notifier, Some(runners)));
         into.extend(taken.map(|(job, _)| job));
         self.offered = offered;
         self.running += into.len() - before;

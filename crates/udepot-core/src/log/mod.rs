@@ -15,7 +15,9 @@
 //!
 //! What a crash leaves, and what the usage table holds, are therefore each a prefix of one history.
 //!
-//! [`Log`] only coordinates. Each part below has one job, and its own state.
+//! Each of the modules below keeps the state of one job. [`Log`] has the rules that span several of
+//! them: when a group is admitted, and when a commit is closed. "Applied up to" a number always
+//! means that all commits up to there are retired too.
 
 mod accounts;
 mod commits;
@@ -71,7 +73,7 @@ use observers::Observers;
 use outbox::Outbox;
 pub(crate) use outbox::{Answer, Outcome, Reply, outcome};
 pub(crate) use shared::SharedLog;
-use waiters::Waiters;
+use waiters::{Reason, Waiters};
 pub(crate) use waiters::{Refusal, Wait};
 
 /// What the store keeps of a record until it is applied, roughly.
@@ -105,8 +107,8 @@ pub(crate) struct Reservation<'a> {
     /// The cleaner's answer, if the caller has been waiting for space.
     pub(crate) refusal: Option<&'a Refusal>,
     /// The job runner of the callers, if they wait for the commit.
-    pub(crate) taker: Option<&'a Arc<Notifier>>,
-    /// Whether the taker has no more writes ready, so that the commit may be written at once.
+    pub(crate) runner: Option<&'a Arc<Notifier>>,
+    /// Whether the runner has no more writes ready, so that the commit may be written at once.
     pub(crate) is_last: bool,
     /// Is woken at the end of any [wait](Denial::Wait).
     pub(crate) waker: &'a Waker,
@@ -116,6 +118,8 @@ pub(crate) struct Reservation<'a> {
 pub(crate) enum Denial {
     /// A shorter group may have one: the first record, and as many more as fit these bytes.
     Split(usize),
+    /// Space is short, so each write has to ask alone.
+    OneAtATime,
     /// The group has to wait for the backlog, a lease or the cleaner.
     Wait(Arc<Wait>),
     /// The group's only request fails.
@@ -185,7 +189,7 @@ impl Log {
         let group = request.group;
         self.health.check_health().map_err(Denial::Refused)?;
         if self.is_throttled() || self.waiters.holds_up_everyone() {
-            return Err(Denial::Wait(self.waiters.add(request.waker, None, self.commits.last())));
+            return Err(self.wait(request, Reason::Throttled));
         }
         if let Some(step) = request.upload {
             self.large_values.check(step, request.pool, &self.accounts).map_err(Denial::Refused)?;
@@ -198,12 +202,15 @@ impl Log {
         if let Some(cause) = self.shortage(&demand) {
             return Err(self.deny(request, demand, cause));
         }
+        if self.waiters.competes_with(&demand) {
+            return Err(self.wait(request, Reason::Behind));
+        }
         let slot = self.append(group).map_err(Denial::Split)?;
-        request.taker.inspect(|taker| self.commits.add_taker(taker));
-        // Under `buffer` only a chunk has a taker, and nothing else would end its wait.
+        request.runner.inspect(|runner| self.commits.add_runner(runner));
+        // Under `buffer` only a chunk has a runner, and nothing else would end its wait.
         let is_due =
             self.durability == Durability::Buffer || request.is_last && self.is_open_commit_due();
-        if request.taker.is_some() && is_due {
+        if request.runner.is_some() && is_due {
             self.close_commit();
         }
         self.recheck_waiters();
@@ -216,7 +223,7 @@ impl Log {
         &mut self,
         group: &GroupSummary,
         priority: SpacePriority,
-        taker: &Arc<Notifier>,
+        runner: &Arc<Notifier>,
     ) -> Result<Slot, CleanerDenial> {
         self.health.check_health().map_err(CleanerDenial::Failed)?;
         if !self.has_numbers() || group.delta().written_pools().any(|id| self.is_cleared(id)) {
@@ -228,7 +235,7 @@ impl Log {
             return Err(CleanerDenial::NoSpace);
         }
         let slot = self.append(group).map_err(CleanerDenial::Split)?;
-        self.commits.add_taker(taker);
+        self.commits.add_runner(runner);
         self.close_commit();
         self.recheck_waiters();
         Ok(slot)
@@ -260,7 +267,7 @@ impl Log {
     #[cold]
     fn deny(&mut self, request: &Reservation<'_>, demand: Demand, cause: Shortage) -> Denial {
         if request.group.is_divisible() {
-            return Denial::Split(0);
+            return Denial::OneAtATime;
         }
         let last = self.commits.last();
         if let Some(error) = request.refusal.and_then(|refusal| refusal.of(cause, last)) {
@@ -272,7 +279,11 @@ impl Log {
             return Denial::Refused(Error::Full { cause });
         }
         self.notify();
-        Denial::Wait(self.waiters.add(request.waker, Some((demand, cause)), last))
+        self.wait(request, Reason::Lacks(demand, cause))
+    }
+
+    fn wait(&mut self, request: &Reservation<'_>, reason: Reason) -> Denial {
+        Denial::Wait(self.waiters.add(request.waker, reason, self.commits.last()))
     }
 
     /// Whether a record of `bytes` takes a new segment.
@@ -365,16 +376,17 @@ impl Log {
     /// Hands out all that is due to the job runner with `notifier`. Each job must be
     /// [completed](Self::complete).
     pub(crate) fn take_jobs(&mut self, notifier: &Arc<Notifier>, into: &mut Vec<Job>) {
-        if notifier.is_retired() {
+        if notifier.is_stopped() {
             return;
         }
         let mut is_early = false;
         if !self.health.has_failed() {
-            if self.is_flush_due() && self.jobs.allows(notifier, self.flush_takers()) {
+            if self.is_flush_due() && self.jobs.allows(notifier, self.flush_runners()) {
                 self.flushes.start_flush(self.commits.written());
                 self.jobs.start(Job::Flush, into);
             }
-            if self.is_open_commit_due() && self.jobs.allows(notifier, self.commits.open_takers()) {
+            if self.is_open_commit_due() && self.jobs.allows(notifier, self.commits.open_runners())
+            {
                 // Callers who are about to be answered may write again at once, and can share it.
                 is_early = self.jobs.has_apply_for(notifier)
                     || self.outbox.has_replies() && self.commits.pass_over_open();
@@ -419,7 +431,7 @@ impl Log {
             self.fail(error);
         }
         self.offer_to_apply();
-        self.flushes.release_barriers(self.applied(), &mut self.outbox);
+        self.flushes.release_waits(self.applied(), &mut self.outbox);
         self.recheck_waiters();
         self.fail_waiting_callers();
     }
@@ -461,7 +473,7 @@ impl Log {
                 self.notify();
             }
             self.observers.start_due(self.accounts.table());
-            self.outbox.retire(retired.contents, retired.followers);
+            self.outbox.retire(retired.contents, retired.other_replies);
         }
         if self.is_settled() {
             self.accounts.settle();
@@ -469,20 +481,20 @@ impl Log {
     }
 
     /// Wakes the job runners that have something to come for.
-    fn call_takers(&mut self) {
-        self.jobs.summon_for_offers(&mut self.outbox);
+    fn wake_runners(&mut self) {
+        self.jobs.announce_offers(&mut self.outbox);
         if self.health.has_failed() {
             return;
         }
         if self.is_flush_due() {
-            let runner = self.jobs.summons(self.flush_takers()).clone();
+            let runner = self.jobs.runner_for(self.flush_runners()).clone();
             self.outbox.wake_runner(&runner);
         }
         if self.is_open_commit_due() {
-            self.outbox.wake_runner(self.jobs.summons(self.commits.open_takers()));
+            self.outbox.wake_runner(self.jobs.runner_for(self.commits.open_runners()));
         }
         if self.is_seal_due() {
-            self.outbox.wake_runner(self.jobs.summons(None));
+            self.outbox.wake_runner(self.jobs.runner_for(None));
         }
     }
 
@@ -496,12 +508,12 @@ impl Log {
             // One commit is written while the one before it is flushed.
             Durability::Sync => self.flushes.covered() == commit.previous,
             Durability::Write => in_flight < devices,
-            _ => return commit.sequence <= self.flushes.urged(),
+            _ => return commit.sequence <= self.flushes.target(),
         };
         has_slot
-            || commit.sequence <= self.flushes.urged()
+            || commit.sequence <= self.flushes.target()
             || commit.bytes >= self.volume.geometry.write_unit_bytes
-                && self.commits.is_open_taker_idle()
+                && self.commits.is_open_runner_idle()
     }
 
     fn is_flush_due(&self) -> bool {
@@ -515,9 +527,9 @@ impl Log {
     }
 
     /// Only under `sync` does a caller wait for a flush.
-    fn flush_takers(&self) -> Option<&notifier::Takers> {
+    fn flush_runners(&self) -> Option<&notifier::WaitingRunners> {
         let durable = self.flushes.durable().sequence;
-        self.commits.takers_of_written(durable).filter(|_| self.durability == Durability::Sync)
+        self.commits.runners_of_written(durable).filter(|_| self.durability == Durability::Sync)
     }
 
     pub(crate) fn maintenance_notifier(&self) -> Arc<Notifier> {
@@ -525,8 +537,8 @@ impl Log {
     }
 
     /// Gives to others the jobs that the runner with `notifier` would have been called for.
-    pub(crate) fn retire_runner(&mut self, notifier: &Notifier) {
-        notifier.retire();
+    pub(crate) fn stop_runner(&mut self, notifier: &Notifier) {
+        notifier.stop();
         self.jobs.call_maintenance();
     }
 
@@ -541,7 +553,7 @@ impl Log {
 
     /// Starts on the backlog, and seals what has become durable. Called every 50 ms.
     pub(crate) fn tick(&mut self) {
-        self.flushes.urge(self.commits.last());
+        self.flushes.set_target(self.commits.last());
         self.jobs.call_maintenance();
         if !self.health.is_closing() {
             self.flushes.want_seal(&self.volume.clock, self.commits.written());
@@ -562,7 +574,7 @@ impl Log {
     ) {
         match sequence.min(self.commits.last()) {
             sequence if sequence <= self.applied() => self.outbox.reply(reply, result),
-            sequence => self.commits.add_follower(sequence, reply, result),
+            sequence => self.commits.add_reply(sequence, reply, result),
         }
         self.fail_waiting_callers();
     }
@@ -589,10 +601,10 @@ impl Log {
 
     /// Answers once every write that was decided is durable and applied, and every expiry that was
     /// witnessed is durable. With `device`, so is every write that has completed outside the log.
-    pub(crate) fn barrier(&mut self, device: bool) -> Result<Answer> {
+    pub(crate) fn make_durable(&mut self, device: bool) -> Result<Answer> {
         self.health.check_health()?;
-        let answer = self.flushes.add_barrier(self.commits.last(), &self.volume.clock, device);
-        self.flushes.release_barriers(self.applied(), &mut self.outbox);
+        let answer = self.flushes.add_wait(self.commits.last(), &self.volume.clock, device);
+        self.flushes.release_waits(self.applied(), &mut self.outbox);
         Ok(answer)
     }
 
@@ -705,12 +717,13 @@ impl Log {
         self.waiters.need().map(|need| need.cause)
     }
 
-    /// The [filter bits](Catalog::bits) of that write's pool.
+    /// The [filter bits](Catalog::bits) of the pool of the write that has the [`need`](Self::need).
     pub(crate) fn needy_pool_bits(&self) -> u64 {
         self.waiters.need().map_or(0, |need| self.catalog(Stage::Decided).bits(need.pool))
     }
 
-    /// Whether the usage table has all that can help that write. Only a lack of segments stops other
+    /// Whether the usage table has all that can help the write that has the [`need`](Self::need).
+    /// Only a lack of segments stops other
     /// writes, so otherwise the log as a whole might never settle.
     pub(crate) fn is_settled_for_need(&self) -> bool {
         match self.waiters.need() {
@@ -831,14 +844,14 @@ impl Log {
     }
 
     /// Notes that every write which was admitted before closing began has been decided.
-    pub(crate) fn finish_draining(&mut self) {
-        self.health.finish_draining();
+    pub(crate) fn finish_requests(&mut self) {
+        self.health.finish_requests();
         self.notify();
     }
 
     /// Whether the store is closing, and no request is left to decide.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.health.is_drained() && self.growth.first().is_none()
+    pub(crate) fn has_no_requests_left(&self) -> bool {
+        self.health.has_finished_requests() && self.growth.first().is_none()
     }
 
     /// Stops all writing for good. What had become visible is still applied. What was only decided
@@ -869,7 +882,7 @@ impl Log {
             self.commits.take_back(last, contents);
         }
         if self.jobs.is_idle() {
-            let replies = self.commits.take_replies().chain(self.flushes.take_barriers());
+            let replies = self.commits.take_replies().chain(self.flushes.take_waits());
             replies.for_each(|reply| self.outbox.reply(reply, Err(error.clone())));
         }
     }

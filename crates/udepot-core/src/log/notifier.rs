@@ -12,7 +12,7 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 #[derive(Default)]
 pub(crate) struct Notifier {
     is_notified: AtomicBool,
-    is_retired: AtomicBool,
+    is_stopped: AtomicBool,
     waker: AtomicWaker,
 }
 
@@ -42,21 +42,21 @@ impl Notifier {
     }
 
     /// Notes that the runner takes no more jobs.
-    pub(super) fn retire(&self) {
-        self.is_retired.store(true, SeqCst);
+    pub(super) fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
     }
 
     #[inline]
-    pub(crate) fn is_retired(&self) -> bool {
-        self.is_retired.load(SeqCst)
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(SeqCst)
     }
 }
 
 /// The job runners that have a caller who waits for a commit. The latest comes last.
 #[derive(Clone, Default)]
-pub(super) struct Takers(SmallVec<[Arc<Notifier>; 2]>);
+pub(super) struct WaitingRunners(SmallVec<[Arc<Notifier>; 2]>);
 
-impl Takers {
+impl WaitingRunners {
     #[inline]
     pub(super) fn add(&mut self, notifier: &Arc<Notifier>) {
         match self.0.iter().rposition(|other| Arc::ptr_eq(other, notifier)) {
@@ -71,6 +71,6 @@ impl Takers {
 
     /// The latest runner that still takes jobs.
     pub(super) fn latest(&self) -> Option<&Arc<Notifier>> {
-        self.0.iter().rfind(|notifier| !notifier.is_retired())
+        self.0.iter().rfind(|notifier| !notifier.is_stopped())
     }
 }

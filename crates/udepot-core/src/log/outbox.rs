@@ -46,9 +46,13 @@ impl Outbox {
         self.replies.push((reply, result));
     }
 
-    pub(super) fn retire(&mut self, contents: Contents, followers: Vec<(Reply, Result<Outcome>)>) {
+    pub(super) fn retire(
+        &mut self,
+        contents: Contents,
+        other_replies: Vec<(Reply, Result<Outcome>)>,
+    ) {
         self.retired.push(contents);
-        self.replies.extend(followers);
+        self.replies.extend(other_replies);
     }
 
     pub(super) fn wake(&mut self, waker: Waker) {
@@ -56,7 +60,7 @@ impl Outbox {
     }
 
     pub(super) fn wake_runner(&mut self, notifier: &Arc<Notifier>) {
-        if !notifier.is_notified() && !notifier.is_retired() {
+        if !notifier.is_notified() && !notifier.is_stopped() {
             self.runners.push(notifier.clone());
         }
     }

@@ -50,7 +50,7 @@ impl SharedLog {
         let timer = LockTimer::start();
         let result = act(&mut log);
         std::mem::forget(on_panic);
-        log.call_takers();
+        log.wake_runners();
         self.update_copies(&log);
         let outbox = log.outbox.take();
         drop((timer, log));

@@ -1,8 +1,8 @@
 //! The write queues that wait for the log: for the backlog to shrink, for a lease, or for space.
 //!
 //! A write that lacks space waits until the cleaner has made some, or has found that it cannot.
-//! Other queues go on meanwhile, unless free segments are what is lacking: the cleaner then needs a
-//! log that stands still in order to tell whether it is getting anywhere.
+//! Other queues go on meanwhile, except with writes that would take the same space. If free segments
+//! are lacking, all wait: the cleaner needs a log that stands still to tell whether it gets anywhere.
 
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
@@ -55,15 +55,28 @@ pub(super) struct Need {
     pub(super) since: Sequence,
 }
 
+/// Why a queue waits.
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    /// Something holds up every write: the backlog, the lease, or a lack of free segments.
+    Throttled,
+    /// The write fits, but would take what an earlier write waits for.
+    Behind,
+    Lacks(Demand, Shortage),
+}
+
 struct Waiter {
     wait: Arc<Wait>,
     waker: Waker,
-    /// `None` if the queue only has to try again once nothing holds up every write.
-    lack: Option<(Demand, Shortage)>,
+    reason: Reason,
     since: Sequence,
 }
 
 impl Waiter {
+    fn lack(&self) -> Option<(&Demand, Shortage)> {
+        if let Reason::Lacks(demand, cause) = &self.reason { Some((demand, *cause)) } else { None }
+    }
+
     fn end(self, refusal: Option<Refusal>) -> Waker {
         self.wait.0.get_or_init(|| refusal);
         self.waker
@@ -80,46 +93,61 @@ impl Waiters {
         self.0.is_empty()
     }
 
-    pub(super) fn add(
-        &mut self,
-        waker: &Waker,
-        lack: Option<(Demand, Shortage)>,
-        since: Sequence,
-    ) -> Arc<Wait> {
+    pub(super) fn add(&mut self, waker: &Waker, reason: Reason, since: Sequence) -> Arc<Wait> {
         let wait = Arc::<Wait>::default();
-        self.0.push(Waiter { wait: wait.clone(), waker: waker.clone(), lack, since });
+        self.0.push(Waiter { wait: wait.clone(), waker: waker.clone(), reason, since });
         wait
     }
 
     #[inline]
     pub(super) fn holds_up_everyone(&self) -> bool {
-        self.0.iter().any(|waiter| matches!(waiter.lack, Some((_, Shortage::Segments))))
+        self.0.iter().filter_map(Waiter::lack).any(|(_, cause)| cause == Shortage::Segments)
+    }
+
+    /// Whether `demand` would take what a waiting write lacks. A stream of small writes could
+    /// otherwise use up all that the cleaner frees, and starve a large one.
+    #[inline]
+    pub(super) fn competes_with(&self, demand: &Demand) -> bool {
+        self.0
+            .iter()
+            .filter_map(Waiter::lack)
+            .any(|(waiting, cause)| demand.competes_with(waiting, cause))
     }
 
     pub(super) fn need(&self) -> Option<Need> {
-        self.0.iter().find_map(|&Waiter { lack, since, .. }| {
-            lack.map(|(demand, cause)| Need { cause, pool: demand.pool(), since })
+        self.0.iter().find_map(|waiter| {
+            waiter.lack().map(|(demand, cause)| Need {
+                cause,
+                pool: demand.pool(),
+                since: waiter.since,
+            })
         })
     }
 
     /// Asks `shortage` anew what each waiter lacks. Returns the wakers of those that can go on.
     pub(super) fn recheck(&mut self, shortage: impl Fn(&Demand) -> Option<Shortage>) -> Vec<Waker> {
-        for Waiter { lack, .. } in &mut self.0 {
-            *lack = lack.and_then(|(demand, _)| Some((demand, shortage(&demand)?)));
+        for Waiter { reason, .. } in &mut self.0 {
+            if let Reason::Lacks(demand, _) = *reason {
+                *reason = shortage(&demand)
+                    .map_or(Reason::Throttled, |cause| Reason::Lacks(demand, cause));
+            }
         }
         if self.holds_up_everyone() {
             return Vec::new();
         }
-        self.0
-            .extract_if(.., |waiter| waiter.lack.is_none())
-            .map(|waiter| waiter.end(None))
-            .collect()
+        let is_short = self.need().is_some();
+        let can_go_on = |waiter: &mut Waiter| match waiter.reason {
+            Reason::Throttled => true,
+            Reason::Behind => !is_short,
+            Reason::Lacks(..) => false,
+        };
+        self.0.extract_if(.., can_go_on).map(|waiter| waiter.end(None)).collect()
     }
 
     /// Refuses the write that has the [`need`](Self::need), with `fault` or else as not fitting.
     pub(super) fn refuse(&mut self, fault: Option<Error>, last: Sequence) -> Option<Waker> {
-        let waiter = self.0.remove(self.0.iter().position(|waiter| waiter.lack.is_some())?);
-        let (_, cause) = waiter.lack?;
+        let waiter = self.0.remove(self.0.iter().position(|waiter| waiter.lack().is_some())?);
+        let (_, cause) = waiter.lack()?;
         let error = fault.unwrap_or(Error::Full { cause });
         Some(waiter.end(Some(Refusal { cause, error, last, is_first: true })))
     }

@@ -72,7 +72,7 @@ async fn live(
     spawn: Option<Spawn>,
 ) -> Result<()> {
     if engine.is_read_only {
-        engine.log().until(|log| log.is_drained().then_some(())).await;
+        engine.log().until(|log| log.has_no_requests_left().then_some(())).await;
         engine.volume.array.release();
         return Ok(());
     }
@@ -100,7 +100,7 @@ async fn live(
     {
         tracing::error!("the cache cannot note that it is out of date, so clear it: {error}");
     }
-    engine.log().until(|log| log.is_drained().then_some(())).await;
+    engine.log().until(|log| log.has_no_requests_left().then_some(())).await;
     report(checkpointer.close().await);
     let result = engine
         .log()
@@ -117,10 +117,10 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
     loop {
         match engine.log().until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
             Step::Stop => return Ok(()),
-            Step::Settle => engine.barrier(false).await?,
+            Step::Settle => engine.make_durable(false).await?,
             Step::Release(segments) => {
                 // The writes that emptied them may be applied without being durable.
-                engine.barrier(false).await?;
+                engine.make_durable(false).await?;
                 recycle(engine, driver, &segments, |space| {
                     segments.iter().for_each(|&segment| space.release(segment));
                 })

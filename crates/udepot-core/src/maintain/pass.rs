@@ -246,11 +246,11 @@ impl<'a> Pass<'a> {
     async fn submit(&mut self) -> Result<(), Halt> {
         // Recovery counts on a bound to what a crash can take.
         if self.engine.log().with(|log| log.backlog_bytes()) > MAX_BACKLOG_BYTES / 2 * 3 {
-            self.engine.barrier(false).await.map_err(Halt::Failed)?;
+            self.engine.make_durable(false).await.map_err(Halt::Failed)?;
         }
         let log = self.engine.log();
         log.check_health().map_err(Halt::Failed)?;
-        if log.peek(Log::is_drained) {
+        if log.peek(Log::has_no_requests_left) {
             return Err(Halt::Ended(Ending::Interrupted));
         }
         let (priority, without_room) = match self.part.purpose {

@@ -39,7 +39,9 @@ impl<'a> SuperblockWriter<'a> {
         let seal = engine.log().with(|log| log.health().check_health().map(|()| log.seal()))?;
         change(&mut anchor.superblock);
         (anchor.superblock.seal, anchor.superblock.clock) = (seal, engine.volume.clock.state());
-        anchor.write(&engine.volume.array, self.driver, async || engine.barrier(true).await).await
+        anchor
+            .write(&engine.volume.array, self.driver, async || engine.make_durable(true).await)
+            .await
     }
 
     /// Renews the log's lease, and records each step of the system's clock, until the cleaner stops.

@@ -17,7 +17,7 @@ pub(super) struct CheckedWrite {
     pub(super) version: Option<Version>,
     /// False for a delete of a key that has no record, and where only the guard counts.
     pub(super) has_record: bool,
-    /// Is taken if the write replaces an unreadable record.
+    /// Keeps other writers away from an unreadable record that this write replaces.
     pub(super) quarantine: Option<Box<Quarantine>>,
 }
 

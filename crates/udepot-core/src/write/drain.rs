@@ -26,25 +26,27 @@ use crate::log::{
     UploadStep,
 };
 use crate::pending::{Author, KeyClaim, KeyRecord, LockedKey};
-use crate::trace::reached;
+use crate::trace::{LockTimer, reached};
 use crate::volume::Stage;
 use crate::{Durability, Error, Part, Result, Version};
 
 /// The most single writes in a group. It bounds how long their keys are locked, and by how much one
 /// group can exceed the backlog.
 const MAX_GROUP_WRITES: usize = 1024;
-/// Stands for all that the log has decided.
+/// As the number that something waits for: the end of the log, wherever that is by then.
 const EVERYTHING: Sequence = Sequence(u64::MAX);
+/// As the number that something waits for: no wait.
+const NOTHING: Sequence = Sequence(0);
 
 /// What a drain leaves for the log. It is handed over the next time that the log's lock is held.
 #[derive(Default)]
-pub(super) struct Handover {
+pub(super) struct DrainOutput {
     groups: SmallVec<[FilledGroup; 1]>,
     /// Each waits until the log is applied up to its number.
     replies: Vec<(Sequence, Reply, Result<Outcome>)>,
 }
 
-impl Handover {
+impl DrainOutput {
     fn is_empty(&self) -> bool {
         self.groups.is_empty() && self.replies.is_empty()
     }
@@ -93,18 +95,18 @@ impl Group {
     }
 }
 
-/// Drains `queue` on the calling thread. Any I/O that follows is for the runner with `taker`.
-pub(super) fn drain_now(path: &WritePath, queue: &Arc<WriteQueue>, taker: &Arc<Notifier>) {
-    let (on_panic, mut handover) = (PanicGuard(path), Handover::default());
-    if let Some(mut drain) = Drain::begin(path, queue, taker, &mut handover, false) {
+/// Drains `queue` on the calling thread. Any I/O that follows is for the runner with `runner`.
+pub(super) fn drain_now(path: &WritePath, queue: &Arc<WriteQueue>, runner: &Arc<Notifier>) {
+    let (on_panic, mut output) = (PanicGuard(path), DrainOutput::default());
+    if let Some(mut drain) = Drain::begin(path, queue, runner, &mut output, false) {
         while let Some(mut group) = drain.gather() {
             if let Some(slot) = drain.reserve(&mut group) {
                 drain.publish(group, slot);
             }
         }
     }
-    if !handover.is_empty() {
-        path.log.with(|log| handover.give_to(log));
+    if !output.is_empty() {
+        path.log.with(|log| output.give_to(log));
     }
     std::mem::forget(on_panic);
 }
@@ -114,17 +116,19 @@ pub(super) struct Drain<'a> {
     queue: &'a Arc<WriteQueue>,
     /// Posts the queue again.
     waker: Waker,
-    taker: &'a Arc<Notifier>,
-    handover: &'a mut Handover,
-    /// Whether the taker has nothing more to add to the open commit after this queue.
+    runner: &'a Arc<Notifier>,
+    output: &'a mut DrainOutput,
+    /// Whether the runner has nothing more to add to the open commit after this queue.
     is_last_queue: bool,
     front: Front,
-    /// The log has asked for the next group to be no longer than this. Zero means that space is
-    /// short, and then lasts to the end of the drain.
+    /// The log has asked for the next group to be no longer than this.
     room: Option<usize>,
+    /// Whether space is short, so that the rest of the drain offers each write alone.
+    goes_singly: bool,
     refusal: Option<Refusal>,
     /// How many requests have left the queue, and their cost.
     decided: (u64, u64),
+    _timer: Option<LockTimer>,
 }
 
 impl<'a> Drain<'a> {
@@ -133,23 +137,25 @@ impl<'a> Drain<'a> {
     pub(super) fn begin(
         path: &'a WritePath,
         queue: &'a Arc<WriteQueue>,
-        taker: &'a Arc<Notifier>,
-        handover: &'a mut Handover,
+        runner: &'a Arc<Notifier>,
+        output: &'a mut DrainOutput,
         is_last_queue: bool,
     ) -> Option<Self> {
         let (front, waker) = (queue.begin_drain()?, Waker::from(queue.clone()));
-        let (room, refusal, decided) = Default::default();
+        let (room, goes_singly, refusal, decided) = Default::default();
         Some(Self {
             path,
             queue,
             waker,
-            taker,
-            handover,
+            runner,
+            output,
             is_last_queue,
             front,
             room,
+            goes_singly,
             refusal,
             decided,
+            _timer: queue.drain_timer(),
         })
     }
 
@@ -159,28 +165,40 @@ impl<'a> Drain<'a> {
         loop {
             self.front.requests.front()?;
             if let Err(error) = self.path.log.check_health() {
-                self.answer_first(Err(error), Sequence(0));
+                self.answer_first(Err(error), NOTHING);
                 continue;
             }
-            self.poll_first()?;
-            let mut group = Group::new(self.front.follows);
-            match &mut self.front.requests[0].work {
-                Work::Write(..) => self.gather_writes(&mut group),
-                Work::Batch(batch) => gather_batch(self.path, batch, &self.waker, &mut group),
-                Work::Pool(..) => self.gather_pool_change(&mut group),
-                Work::Refusal(error) => {
-                    let reveals = self.path.log.last_pool_change();
-                    group.decisions.push(Decision::Reply(Err(error.clone()), reveals));
-                }
-            }
+            let Some(mut group) = self.try_gather() else {
+                // A failure drops turns without passing them on. If it came before this queue's
+                // waker was in place, nothing will wake the queue.
+                self.path.log.check_health().err()?;
+                continue;
+            };
             if group.summary.records() > 0 {
                 return Some(group);
             }
-            let Decision::Reply(result, reveals) = group.decisions.pop()? else {
+            let Some(Decision::Reply(result, reveals)) = group.decisions.pop() else {
                 unreachable!("every other decision has a record")
             };
             self.answer_first(result, reveals);
         }
+    }
+
+    /// `None` if the first request has to wait.
+    #[inline]
+    fn try_gather(&mut self) -> Option<Group> {
+        self.poll_first()?;
+        let mut group = Group::new(self.front.follows);
+        match &mut self.front.requests[0].work {
+            Work::Write(..) => self.gather_writes(&mut group),
+            Work::Batch(batch) => gather_batch(self.path, batch, &self.waker, &mut group),
+            Work::Pool(..) => self.gather_pool_change(&mut group),
+            Work::Failure(error) => {
+                let reveals = self.path.log.last_pool_change();
+                group.decisions.push(Decision::Reply(Err(error.clone()), reveals));
+            }
+        }
+        (!group.decisions.is_empty()).then_some(group)
     }
 
     /// `None` while the first request waits for the log or for another queue.
@@ -202,9 +220,9 @@ impl<'a> Drain<'a> {
     fn gather_writes(&mut self, group: &mut Group) {
         let (path, geometry) = (self.path, &self.path.volume.geometry);
         let room = self.room.unwrap_or(geometry.group_bytes() - geometry.commit_header_bytes());
-        let (pool, count) =
-            (self.front.requests[0].pool, self.front.requests.len().min(MAX_GROUP_WRITES));
-        group.decisions.reserve(if room == 0 { 1 } else { count });
+        let most = if self.goes_singly { 1 } else { MAX_GROUP_WRITES };
+        let (pool, count) = (self.front.requests[0].pool, self.front.requests.len().min(most));
+        group.decisions.reserve(count);
         for request in self.front.requests.iter_mut().take(count) {
             let Work::Write(claim, write) = &mut request.work else { break };
             let is_first = group.decisions.is_empty();
@@ -290,16 +308,16 @@ impl<'a> Drain<'a> {
             pool: self.front.requests[0].pool,
             upload: group.upload,
             refusal: self.refusal.as_ref(),
-            taker: (self.path.durability != Durability::Buffer || is_chunk).then_some(self.taker),
+            runner: (self.path.durability != Durability::Buffer || is_chunk).then_some(self.runner),
             is_last: self.is_last_queue && group.decisions.len() == self.front.requests.len(),
             waker: &self.waker,
         };
         let denial = match self.path.log.with(|log| {
-            self.handover.give_to(log);
+            self.output.give_to(log);
             log.reserve(&request)
         }) {
             Ok(slot) => {
-                self.room = self.room.filter(|&room| room == 0);
+                self.room = None;
                 return Some(slot);
             }
             Err(denial) => denial,
@@ -312,10 +330,11 @@ impl<'a> Drain<'a> {
         }
         match denial {
             Denial::Split(room) => self.room = Some(room),
+            Denial::OneAtATime => self.goes_singly = true,
             Denial::Wait(wait) => self.front.wait = Some(wait),
             // After a failure the reply waits for nothing, or it would get the failure itself.
             Denial::Refused(error @ (Error::ReadOnly { .. } | Error::OpenedReadOnly)) => {
-                self.answer_first(Err(error), Sequence(0));
+                self.answer_first(Err(error), NOTHING);
             }
             Denial::Refused(error) => self.answer_first(Err(error), EVERYTHING),
         }
@@ -364,11 +383,11 @@ impl<'a> Drain<'a> {
             };
             if waits { waiting.push((reply, result)) } else { ready.push((reply, result)) }
         }
-        self.handover.groups.push(writer.finish(waiting));
+        self.output.groups.push(writer.finish(waiting));
         // A caller may have dropped its future.
         ready.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
         if ends_barrier {
-            self.path.intake.end_barrier(self.path);
+            self.path.barriers.end(self.path);
         }
     }
 
@@ -377,14 +396,14 @@ impl<'a> Drain<'a> {
         let Request { mut work, reply, .. } = self.pop();
         work.claims().iter_mut().filter(|claim| claim.is_locked()).for_each(KeyClaim::end_turn);
         match self.must_wait_for(reveals) {
-            true => self.handover.replies.push((reveals, reply, result)),
+            true => self.output.replies.push((reveals, reply, result)),
             false => drop(reply.send(result)),
         }
-        if let Work::Pool(_, change) = work {
-            if matches!(change, PoolChange::Close) {
-                self.path.log.with(Log::finish_draining);
-            }
-            self.path.intake.end_barrier(self.path);
+        match work {
+            // This barrier stays, so that a write which was admitted just before cannot get in.
+            Work::Pool(_, PoolChange::Close) => self.path.log.with(Log::finish_requests),
+            Work::Pool(..) => self.path.barriers.end(self.path),
+            _ => {}
         }
     }
 
@@ -413,7 +432,7 @@ impl Drop for Drain<'_> {
 fn decide_to_reply(path: &WritePath, result: Result<Outcome>, last: Sequence) -> Decision {
     // After a conflict the caller only tries again.
     let is_conflict = matches!(result, Ok(Outcome::Conflict));
-    let reveals = if is_conflict { Sequence(0) } else { last.max(path.log.last_pool_change()) };
+    let reveals = if is_conflict { NOTHING } else { last.max(path.log.last_pool_change()) };
     reached("a refusal waits for the write that it reveals", || {
         matches!(result, Err(Error::ConditionFailed { .. })) && reveals > path.log.applied()
     });
@@ -501,6 +520,10 @@ fn publish_batch(
     batch: QueuedBatch,
     checked: Vec<CheckedWrite>,
 ) -> Outcome {
+    for ((place, write), _) in batch.members.iter().zip(&checked).filter(|(_, one)| one.has_record)
+    {
+        writer.announce(batch.claims[*place].key(), &write.header);
+    }
     let mut versions = vec![None; batch.claims.len()];
     let mut claims: Vec<_> = batch.claims.into_iter().map(Some).collect();
     let places: Vec<_> = batch.members.iter().map(|&(place, _)| place).collect();

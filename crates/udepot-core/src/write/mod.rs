@@ -11,17 +11,25 @@
 //! | Complete the records, and publish them to their claims | the job runner | [`publish`] |
 //! | Write the commit, and then apply it to the index | the job runner | [`runner`], [`apply`] |
 //!
+//! A caller drains its queue itself, in its first poll, where waiting for the runner would cost more
+//! than a group saves: under `buffer`, for an update or a transaction, and when the queue is long.
+//! Changes to pools, and closing, are [`barriers`] among all queues.
+//!
 //! The cleaner's records skip the queues, and join at the reservation: see [`relocate`].
 
 mod apply;
+mod barriers;
 mod check;
 mod drain;
+mod enqueue;
 mod intake;
 #[cfg(feature = "plugins")]
 mod ordered_index;
 mod pools;
 mod publish;
 mod queue;
+mod queued_bytes;
+mod registry;
 mod relocate;
 mod request;
 mod runner;
@@ -36,13 +44,14 @@ use crate::pending::ClaimTable;
 use crate::volume::{PoolCell, Stage, Volume};
 use crate::{Durability, Result};
 use apply::ApplyGate;
+use barriers::Barriers;
 pub(crate) use intake::Caller;
-use intake::Intake;
 #[cfg(feature = "plugins")]
 pub(crate) use ordered_index::{OrderedIndex, OrderedIndexes};
 pub(crate) use pools::PoolChange;
 use pools::PoolDirectory;
 pub(crate) use queue::{Mailbox, WriteQueue};
+use registry::QueueRegistry;
 pub(crate) use relocate::RelocationBatch;
 pub(crate) use request::{Guard, Intent, ObservedVersion, Submission, Write};
 pub(crate) use runner::JobRunner;
@@ -55,7 +64,10 @@ pub(crate) struct WritePath {
     durability: Durability,
     log: SharedLog,
     claims: ClaimTable,
-    intake: Intake,
+    queues: QueueRegistry,
+    barriers: Barriers,
+    /// Stands for the store in each thread's state.
+    identity: Arc<()>,
     pools: PoolDirectory,
     gate: ApplyGate,
     #[cfg(feature = "plugins")]
@@ -70,8 +82,13 @@ pub(crate) struct PanicGuard<'a>(pub(crate) &'a WritePath);
 
 impl Drop for PanicGuard<'_> {
     fn drop(&mut self) {
-        self.0.log.abandon();
-        self.0.intake.abandon();
+        let path = self.0;
+        path.log.abandon();
+        // The panic may have taken a barrier with it, or the runner that some queues were posted to.
+        path.barriers.end(path);
+        for queue in path.queues.all() {
+            drain::drain_now(path, &queue, path.queues.maintenance().notifier());
+        }
     }
 }
 
@@ -81,7 +98,9 @@ impl WritePath {
         let log = Log::new(volume.clone(), durability, start);
         Self {
             claims: ClaimTable::new(volume.clone(), volume.budget.claim_shards),
-            intake: Intake::new(log.maintenance_notifier(), volume.budget.queue_bytes),
+            queues: QueueRegistry::new(log.maintenance_notifier(), volume.budget.queue_bytes),
+            barriers: Barriers::new(),
+            identity: Arc::default(),
             log: SharedLog::new(log),
             volume,
             durability,
@@ -103,33 +122,40 @@ impl WritePath {
         pool: &Arc<PoolCell>,
         submission: &Submission<'_>,
     ) -> Result<Answer> {
-        self.intake.submit(self, caller, pool, submission)
+        intake::submit(self, caller, pool, submission)
     }
 
     /// The mailbox for a further job runner.
     pub(crate) fn new_mailbox(&self) -> Arc<Mailbox> {
-        Mailbox::new(self.intake.maintenance())
+        Mailbox::new(self.queues.maintenance())
     }
 
     /// A further queue, whose writes keep their order.
     pub(crate) fn new_queue(&self) -> Arc<WriteQueue> {
-        self.intake.new_queue()
+        self.queues.add()
+    }
+
+    /// The queue for the `Store` handles of all threads.
+    pub(crate) fn new_shared_queue(&self) -> Arc<WriteQueue> {
+        self.queues.add_shared()
     }
 
     pub(crate) fn maintenance_mailbox(&self) -> &Arc<Mailbox> {
-        self.intake.maintenance()
+        self.queues.maintenance()
     }
 
     /// Has maintenance take over whatever has waited too long. Called every 50 ms.
     pub(crate) fn tick(&self) {
-        self.intake.tick(self);
+        let maintenance = self.queues.maintenance();
+        self.queues.all().into_iter().for_each(|queue| queue.hand_over_if_posted(maintenance));
+        self.barriers.meet_deadlines(self);
         self.log.with(Log::tick);
     }
 
     /// Admits no more writes. Those in the queues are still carried out.
     pub(crate) fn begin_closing(&self) {
         if self.log.with(Log::begin_closing) {
-            self.intake.close(self);
+            self.barriers.close(self);
         }
     }
 

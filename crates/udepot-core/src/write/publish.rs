@@ -86,10 +86,20 @@ impl<'a> GroupWriter<'a> {
                 usize::from(key.pool != CHUNK_POOL);
             self.counts[2] += key_bytes + header.value_bytes as usize;
         }
-        self.tell_plugins(key, new.as_ref(), is_cached);
+        self.tell_plugins(
+            key,
+            effect.adds.map(|_| header.expiry_ms),
+            new.as_ref().filter(|_| is_cached),
+        );
         claim.publish(header.sequence, new, author);
         self.group.changes.push(Change::new(effect, Some(claim)));
         header.sequence
+    }
+
+    /// Tells plugins of a batch's record before any of the batch is published. Otherwise a plugin
+    /// could miss one key of a batch of which its caller has already read another.
+    pub(super) fn announce(&mut self, key: Key<'_>, header: &Header) {
+        self.tell_plugins(key, (header.kind == Kind::Value).then_some(header.expiry_ms), None);
     }
 
     /// Logs a list of entries that leave the index. The caller then [publishes](Self::removal) each.
@@ -107,7 +117,7 @@ impl<'a> GroupWriter<'a> {
         author: Author,
     ) {
         if let Some(claim) = &mut claim {
-            self.tell_plugins(claim.key(), None, false);
+            self.tell_plugins(claim.key(), None, None);
             claim.publish(Sequence(self.next.0 - 1), None, author);
         }
         self.group.changes.push(Change::new(entry.into(), claim));
@@ -183,14 +193,18 @@ impl<'a> GroupWriter<'a> {
     }
 
     /// The write cache and the ordered indexes hear of a record while its key is still locked, and
-    /// so in the order of the key's records.
+    /// so in the order of the key's records. The expiry is `None` if the key is gone.
     #[inline]
     #[cfg_attr(not(feature = "plugins"), expect(unused_variables))]
-    fn tell_plugins(&mut self, key: Key<'_>, new: Option<&(Stored, Staged)>, is_cached: bool) {
+    fn tell_plugins(
+        &mut self,
+        key: Key<'_>,
+        expiry_ms: Option<u64>,
+        to_cache: Option<&(Stored, Staged)>,
+    ) {
         #[cfg(feature = "plugins")]
         {
-            self.path.write_cache.update(key, new.filter(|_| is_cached));
-            let expiry_ms = new.map(|(stored, _)| stored.header.expiry_ms);
+            self.path.write_cache.update(key, to_cache);
             self.ordered_indexes.update(key, expiry_ms, &self.path.volume.clock);
         }
     }

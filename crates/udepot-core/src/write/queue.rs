@@ -14,15 +14,13 @@ use std::task::{Wake, Waker};
 use crossbeam_utils::CachePadded;
 use udepot_log::Sequence;
 
+use super::queued_bytes::QueuedBytes;
 use super::request::{Probes, Work};
 use crate::log::{Notifier, Reply, Wait};
 use crate::pending::{KeyClaim, Staged};
 use crate::sync::LeafMutex;
-use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::trace::LockTimer;
 
-/// A queue reports its size to the store's count once it has grown by this much, or by an eighth of
-/// the limit. So the usual write changes no shared counter.
-const REPORTING_STEP_BYTES: u64 = 1 << 20;
 /// An empty queue keeps room for at most this many requests.
 const RETAINED_REQUESTS: usize = 1024;
 
@@ -47,36 +45,10 @@ impl Position {
     pub(super) fn poll_decided(&self, waker: &Waker) -> bool {
         let mut inbox = self.queue.inbox.lock();
         let is_decided = inbox.decided >= self.requests;
-        if !is_decided && !inbox.followers.iter().any(|other| other.will_wake(waker)) {
-            inbox.followers.push(waker.clone());
+        if !is_decided && !inbox.waiting_queues.iter().any(|other| other.will_wake(waker)) {
+            inbox.waiting_queues.push(waker.clone());
         }
         is_decided
-    }
-}
-
-/// The bytes of all of a store's requests that are not decided.
-pub(super) struct QueuedBytes {
-    total: CachePadded<AtomicU64>,
-    limit: u64,
-}
-
-impl QueuedBytes {
-    pub(super) fn new(limit: u64) -> Self {
-        Self { total: CachePadded::default(), limit }
-    }
-
-    pub(super) fn add(&self, bytes: u64) {
-        self.total.fetch_add(bytes, Relaxed);
-    }
-
-    pub(super) fn remove(&self, bytes: u64) {
-        self.total.fetch_sub(bytes, Relaxed);
-    }
-
-    /// The limit, if it has been reached.
-    #[inline]
-    pub(super) fn exceeded_limit(&self) -> Option<u64> {
-        (self.total.load(Relaxed) >= self.limit).then_some(self.limit)
     }
 }
 
@@ -99,7 +71,7 @@ struct Inbox {
     pushed: u64,
     decided: u64,
     /// The queues that wait for a [`Position`] in this one.
-    followers: Vec<Waker>,
+    waiting_queues: Vec<Waker>,
     bytes: u64,
     reported_bytes: u64,
     mailbox: Arc<Mailbox>,
@@ -111,6 +83,8 @@ struct Inbox {
 pub(crate) struct WriteQueue {
     inbox: CachePadded<LeafMutex<Inbox>>,
     queued_bytes: Arc<QueuedBytes>,
+    /// Whether the benchmark counts the queue's lock among those that all threads share.
+    is_store_wide: bool,
 }
 
 /// What the caller of [`WriteQueue::push`] has to do next.
@@ -122,25 +96,30 @@ pub(super) struct Pushed {
 }
 
 impl WriteQueue {
-    pub(super) fn new(mailbox: Arc<Mailbox>, queued_bytes: Arc<QueuedBytes>) -> Arc<Self> {
+    pub(super) fn new(
+        mailbox: Arc<Mailbox>,
+        queued_bytes: Arc<QueuedBytes>,
+        is_store_wide: bool,
+    ) -> Arc<Self> {
         let inbox = Inbox {
             front: Some(Front::default()),
             requests: VecDeque::new(),
             probes: Vec::new(),
             pushed: 0,
             decided: 0,
-            followers: Vec::new(),
+            waiting_queues: Vec::new(),
             bytes: 0,
             reported_bytes: 0,
             mailbox,
             is_posted: false,
             was_missed: false,
         };
-        Arc::new(Self { inbox: LeafMutex::new(inbox).into(), queued_bytes })
+        Arc::new(Self { inbox: LeafMutex::new(inbox).into(), queued_bytes, is_store_wide })
     }
 
-    /// Adds a request, unless `is_current` says under the queue's lock that it is out of date. The
-    /// probes are taken either way, since other writes of their keys may wait for them.
+    /// Adds a request, which `wants_runner` unless the caller is going to drain the queue. The reply
+    /// comes back if `is_current` says under the queue's lock that the request is out of date.
+    /// The probes are taken either way, since other writes of their keys may wait for them.
     #[inline]
     pub(super) fn push(
         &self,
@@ -149,7 +128,7 @@ impl WriteQueue {
         wants_runner: bool,
         is_current: impl FnOnce() -> bool,
     ) -> Result<Pushed, Reply> {
-        let mut inbox = self.inbox.lock();
+        let (mut inbox, _timer) = (self.inbox.lock(), self.is_store_wide.then(LockTimer::start));
         if !Arc::ptr_eq(&inbox.mailbox, mailbox) {
             inbox.mailbox = mailbox.clone();
         }
@@ -163,13 +142,19 @@ impl WriteQueue {
         (inbox.pushed, inbox.bytes) = (inbox.pushed + 1, inbox.bytes + request.cost);
         inbox.requests.push_back(request);
         let unreported = inbox.bytes - inbox.reported_bytes;
-        let is_long = unreported >= REPORTING_STEP_BYTES.min(self.queued_bytes.limit / 8);
+        let is_long = unreported >= self.queued_bytes.reporting_step();
         if is_long {
             self.queued_bytes.add(unreported);
             inbox.reported_bytes = inbox.bytes;
         }
         let needs_post = wants_runner && !std::mem::replace(&mut inbox.is_posted, true);
         Ok(Pushed { is_long, needs_post })
+    }
+
+    /// Times a drain of the queue that all `Store` handles share, since only one thread can be at it.
+    #[inline]
+    pub(super) fn drain_timer(&self) -> Option<LockTimer> {
+        self.is_store_wide.then(LockTimer::start)
     }
 
     /// The queue's end as it is now.
@@ -217,11 +202,11 @@ impl WriteQueue {
             self.queued_bytes.remove(inbox.reported_bytes - inbox.bytes);
             inbox.reported_bytes = inbox.bytes;
         }
-        let followers =
-            if requests > 0 { std::mem::take(&mut inbox.followers) } else { Vec::new() };
+        let waiting_queues =
+            if requests > 0 { std::mem::take(&mut inbox.waiting_queues) } else { Vec::new() };
         let was_missed = std::mem::take(&mut inbox.was_missed);
         drop(inbox);
-        followers.into_iter().for_each(Waker::wake);
+        waiting_queues.into_iter().for_each(Waker::wake);
         if was_missed {
             self.wake_by_ref();
         }
@@ -237,13 +222,17 @@ impl WriteQueue {
         }
     }
 
-    /// Drops every request, so that its caller gets an error.
-    pub(super) fn abandon(&self) {
+    /// Drops every request, for a store that is gone.
+    pub(super) fn clear(&self) {
         use std::mem::take;
         let mut inbox = self.inbox.lock();
         let front = inbox.front.as_mut().map(take);
-        let all =
-            (front, take(&mut inbox.requests), take(&mut inbox.probes), take(&mut inbox.followers));
+        let all = (
+            front,
+            take(&mut inbox.requests),
+            take(&mut inbox.probes),
+            take(&mut inbox.waiting_queues),
+        );
         drop(inbox);
         drop(all);
     }
@@ -268,7 +257,7 @@ impl Wake for WriteQueue {
 pub(crate) struct Mailbox {
     notifier: Arc<Notifier>,
     queues: LeafMutex<Vec<Arc<WriteQueue>>>,
-    /// Gets the queues once the runner has retired. Maintenance has no successor.
+    /// Gets the queues once the runner has stopped. Maintenance has no successor.
     successor: Option<Arc<Mailbox>>,
 }
 
@@ -289,7 +278,7 @@ impl Mailbox {
 
     pub(super) fn post(&self, queue: Arc<WriteQueue>) {
         let mut queues = self.queues.lock();
-        if let Some(successor) = self.successor.as_ref().filter(|_| self.notifier.is_retired()) {
+        if let Some(successor) = self.successor.as_ref().filter(|_| self.notifier.is_stopped()) {
             drop(queues);
             return successor.post(queue);
         }
@@ -303,7 +292,7 @@ impl Mailbox {
         std::mem::swap(&mut *self.queues.lock(), into);
     }
 
-    /// Passes the posted queues on. The notifier has been retired, so later ones follow by themselves.
+    /// Passes the posted queues on. The notifier has been stopped, so later ones follow by themselves.
     pub(super) fn pass_on(&self) {
         let queues = std::mem::take(&mut *self.queues.lock());
         if let Some(successor) = &self.successor {

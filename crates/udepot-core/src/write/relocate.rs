@@ -159,7 +159,7 @@ impl RelocationBatch {
             } else {
                 let fingerprint = path.volume.fingerprint(key.hash);
                 let entry = RemovedEntry { fingerprint, record: stored.place, pool: old.pool };
-                removals.push(Removal { entry, hold: Hold::Claim(claim, last), count });
+                removals.push(Removal { entry, exclusion: Exclusion::Claim(claim, last), count });
             }
         }
         for &(fingerprint, place) in &self.unreadable {
@@ -168,7 +168,11 @@ impl RelocationBatch {
             };
             if path.volume.budget.is_cache() {
                 let entry = RemovedEntry { fingerprint, record: place, pool: UNKNOWN_POOL };
-                removals.push(Removal { entry, hold: Hold::Quarantine(quarantine), count: None });
+                removals.push(Removal {
+                    entry,
+                    exclusion: Exclusion::Quarantine(quarantine),
+                    count: None,
+                });
             } else {
                 records.push_back(NewRecord::Lost { fingerprint, place, quarantine });
             }
@@ -232,7 +236,7 @@ async fn log_records(
 }
 
 /// What keeps other writers away from a record that is being removed.
-enum Hold {
+enum Exclusion {
     /// With the number of the key's last record.
     Claim(KeyClaim, Sequence),
     Quarantine(Box<Quarantine>),
@@ -240,7 +244,7 @@ enum Hold {
 
 struct Removal {
     entry: RemovedEntry,
-    hold: Hold,
+    exclusion: Exclusion,
     /// The statistic that the removal counts in.
     count: Option<Count>,
 }
@@ -285,9 +289,9 @@ impl NewRecord {
                 let value_bytes = (removals.len() * RemovedEntry::BYTES) as u32;
                 let header = Header { value_bytes, ..Header::empty(Kind::Removals) };
                 summary.add_record(&Record { header, key: &[] }, geometry);
-                for Removal { entry, hold, .. } in removals {
+                for Removal { entry, exclusion, .. } in removals {
                     summary.add_effect(&(*entry).into(), geometry);
-                    if let Hold::Claim(_, last) = hold {
+                    if let Exclusion::Claim(_, last) = exclusion {
                         summary.follow(*last);
                     }
                 }
@@ -319,10 +323,12 @@ impl NewRecord {
             }
             Self::Removals(removals) => {
                 writer.removal_list(removals.iter().map(|removal| removal.entry));
-                for Removal { entry, hold, count } in removals {
-                    match hold {
-                        Hold::Claim(claim, _) => writer.removal(entry, Some(claim), author(count)),
-                        Hold::Quarantine(quarantine) => {
+                for Removal { entry, exclusion, count } in removals {
+                    match exclusion {
+                        Exclusion::Claim(claim, _) => {
+                            writer.removal(entry, Some(claim), author(count))
+                        }
+                        Exclusion::Quarantine(quarantine) => {
                             reached("an unreadable record is evicted", || true);
                             writer.removal(entry, None, Author::Eviction);
                             writer.quarantine(quarantine);

@@ -179,13 +179,12 @@ pub(super) struct QueuedBatch {
 }
 
 /// A request in a queue.
-#[expect(clippy::large_enum_variant, reason = "the largest is the usual one")]
 pub(super) enum Work {
     Write(KeyClaim, QueuedWrite),
     Batch(Box<QueuedBatch>),
     Pool(Arc<PoolCell>, PoolChange),
     /// The request fails in its turn.
-    Refusal(Error),
+    Failure(Error),
 }
 
 impl Work {
@@ -195,7 +194,7 @@ impl Work {
         match self {
             Self::Write(claim, _) => claim.take_turn(),
             Self::Batch(batch) => KeyClaim::take_turns(&mut batch.claims),
-            Self::Pool(..) | Self::Refusal(_) => {}
+            Self::Pool(..) | Self::Failure(_) => {}
         }
     }
 
@@ -203,7 +202,7 @@ impl Work {
         match self {
             Self::Write(claim, _) => std::slice::from_mut(claim),
             Self::Batch(batch) => &mut batch.claims,
-            Self::Pool(..) | Self::Refusal(_) => &mut [],
+            Self::Pool(..) | Self::Failure(_) => &mut [],
         }
     }
 }

@@ -16,7 +16,7 @@ use udepot_log::seal::Seal;
 use udepot_log::{SegmentId, Stream};
 
 use super::apply::apply;
-use super::drain::{Drain, Handover};
+use super::drain::{Drain, DrainOutput};
 use super::{Mailbox, PanicGuard, WritePath};
 use crate::log::{Completion, Contents, Job};
 use crate::pending::{KeyClaim, KeyRecord, assemble};
@@ -54,7 +54,7 @@ impl JobRunner {
 
 impl Drop for JobRunner {
     fn drop(&mut self) {
-        self.path.log.with(|log| log.retire_runner(self.mailbox.notifier()));
+        self.path.log.with(|log| log.stop_runner(self.mailbox.notifier()));
         self.mailbox.pass_on();
         loop {
             self.poll(&mut Context::from_waker(Waker::noop()));
@@ -68,13 +68,13 @@ impl Drop for JobRunner {
     }
 }
 
-/// Ends once the runner is retired and has finished all that it had begun.
+/// Ends once the runner is stopped and has finished all that it had begun.
 async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
     let (path, volume, notifier) = (&*path, &*path.volume, mailbox.notifier());
     let (mut probes, mut transfers) = (FuturesUnordered::new(), FuturesUnordered::new());
     let (mut queues, mut claims, mut jobs, mut completions) =
         <(Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
-    let mut handover = Handover::default();
+    let mut output = DrainOutput::default();
     loop {
         let mut has_yielded = false;
         let goes_on = poll_fn(|context| {
@@ -95,7 +95,7 @@ async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
             if notifier.take_notification() || !completions.is_empty() {
                 return Poll::Ready(true);
             }
-            let is_over = notifier.is_retired() && probes.is_empty() && transfers.is_empty();
+            let is_over = notifier.is_stopped() && probes.is_empty() && transfers.is_empty();
             if is_over { Poll::Ready(false) } else { Poll::Pending }
         });
         if !goes_on.await {
@@ -108,8 +108,7 @@ async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
             probes.extend(claims.drain(..).map(|claim| probe(volume, &driver, claim)));
             // Callers who are about to be answered may write again at once, and can share the commit.
             let is_last = place + 1 == count && completions.is_empty();
-            let Some(mut drain) = Drain::begin(path, &queue, notifier, &mut handover, is_last)
-            else {
+            let Some(mut drain) = Drain::begin(path, &queue, notifier, &mut output, is_last) else {
                 continue;
             };
             while let Some(mut group) = drain.gather() {
@@ -123,7 +122,7 @@ async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
         loop {
             preemption_point().await;
             path.log.with(|log| {
-                handover.give_to(log);
+                output.give_to(log);
                 completions.drain(..).for_each(|completion| log.complete(completion));
                 log.take_jobs(notifier, &mut jobs);
             });

@@ -92,7 +92,7 @@ fn for_spreading(log: &Log) -> i64 {
 impl Planner {
     /// The cleaner's next step. `None` if there is nothing to do before the log's next event.
     pub(super) fn next(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
-        if log.is_drained() || log.health().check_health().is_err() {
+        if log.has_no_requests_left() || log.health().check_health().is_err() {
             return Some(Step::Stop);
         }
         let now_ms = log.seal().time_ms;
