@@ -300,7 +300,7 @@ impl Salvage<'_> {
                 if !self.history.counts(record.header.sequence) {
                     return Ok(());
                 }
-                if is_corrected {
+                if is_corrected && self.is_used(&record, at) {
                     let pool = self.pools.get(&record.header.pool).and_then(Option::as_deref);
                     let pool = pool.filter(|_| record.header.kind == Kind::Value);
                     let (what, key) = (FLIPPED_IN_RECORD, pool.map(|_| record.key));
@@ -319,6 +319,21 @@ impl Salvage<'_> {
         Ok(())
     }
 
+    /// Whether the repaired store depends on the record. Any other may be what a crash left of a write.
+    fn is_used(&self, record: &Record<'_>, at: Location) -> bool {
+        self.history.is_in_tail(record.header.sequence) || self.entry_of(record, at).is_some()
+    }
+
+    /// The fingerprint of the record, and the index's entry that points to it.
+    fn entry_of(&self, record: &Record<'_>, at: Location) -> Option<(u64, u64)> {
+        let (volume, fingerprint) = (self.volume, self.volume.fingerprint_of(record));
+        let has_key = matches!(record.header.kind, Kind::Value | Kind::Lost);
+        (has_key && volume.is_fingerprint(fingerprint)).then_some(())?;
+        let Address(address) = record.place(&volume.geometry, at).address;
+        let mut entries = volume.index.get(fingerprint).into_iter();
+        Some((fingerprint, entries.find(|entry| entry | VOUCHED == address | VOUCHED)?))
+    }
+
     /// Hands a record over if the index points to it, and removes the record's entry from the
     /// index.
     fn take_record(
@@ -329,15 +344,8 @@ impl Salvage<'_> {
         sink: &mut Sink<'_>,
     ) -> Result<()> {
         let (volume, header) = (self.volume, record.header);
-        let fingerprint = volume.fingerprint_of(record);
-        if !matches!(header.kind, Kind::Value | Kind::Lost) || !volume.is_fingerprint(fingerprint) {
-            return Ok(());
-        }
+        let Some((fingerprint, entry)) = self.entry_of(record, at) else { return Ok(()) };
         let Address(address) = record.place(&volume.geometry, at).address;
-        let mut entries = volume.index.get(fingerprint).into_iter();
-        let Some(entry) = entries.find(|entry| entry | VOUCHED == address | VOUCHED) else {
-            return Ok(());
-        };
         if header.kind == Kind::Value && header.pool == CHUNK_POOL {
             self.chunks.push(entry);
             return Ok(());
