@@ -4,6 +4,8 @@
 mod backups;
 mod damage;
 mod devices;
+mod large;
+mod queues;
 mod reaping;
 mod recovery;
 mod restarts;

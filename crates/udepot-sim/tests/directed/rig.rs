@@ -95,7 +95,8 @@ pub(crate) struct Rig {
     pub(crate) time_ms: Arc<AtomicU64>,
     /// How closing went, once it has ended.
     pub(crate) closed: Option<Result<(), Error>>,
-    driver: LocalDriver,
+    /// The first is that of `store`.
+    drivers: Vec<LocalDriver>,
     maintenance: Pin<Box<dyn Future<Output = Result<(), Error>>>>,
 }
 
@@ -143,7 +144,14 @@ impl Rig {
         let (engine, maintenance) = run(opening, || complete_oldest(&disk)).unwrap();
         let (store, driver) = engine.attach().unwrap();
         let maintenance = Box::pin(maintenance);
-        Self { disk, engine, store, time_ms, closed: None, driver, maintenance }
+        Self { disk, engine, store, time_ms, closed: None, drivers: vec![driver], maintenance }
+    }
+
+    /// A further worker, whose driver is polled along with the first.
+    pub(crate) fn attach(&mut self) -> LocalStore {
+        let (store, driver) = self.engine.attach().unwrap();
+        self.drivers.push(driver);
+        store
     }
 
     pub(crate) fn poll_driver(&mut self) {
@@ -151,7 +159,7 @@ impl Rig {
     }
 
     pub(crate) fn turn_driver(&mut self) {
-        assert!(poll(Pin::new(&mut self.driver)).is_pending());
+        self.drivers.iter_mut().for_each(|driver| assert!(poll(Pin::new(driver)).is_pending()));
     }
 
     pub(crate) fn poll_maintenance(&mut self) {
