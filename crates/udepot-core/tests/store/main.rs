@@ -15,6 +15,7 @@ mod pools;
 mod resident;
 mod scans;
 mod space;
+mod threads;
 
 use std::path::PathBuf;
 
