@@ -2,16 +2,20 @@
 //! `cargo xtask interleavings` builds and runs this.
 #![cfg(shuttle)]
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
 
-use futures_lite::future::zip;
+use futures_lite::StreamExt;
+use futures_lite::future::{poll_once, yield_now, zip};
 use shuttle::future::block_on;
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread;
+use udepot_core::extension::{Step, Transact, Write};
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Batch, Change, Durability, LocalStore, Value};
+use udepot_core::{Batch, Change, Durability, LocalStore, Result, Value};
 use udepot_index::{Cursor, Index, Layout};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
@@ -94,8 +98,23 @@ fn on_this_thread<F: Future>(store: &Simulated, work: impl FnOnce(LocalStore) ->
     block_on(zip(work(local), driver)).0
 }
 
-/// Runs `application` on a thread, beside the disk's and maintenance, and then closes the store.
+/// Runs `work` on a new thread, with a worker of its own.
+fn spawn<F: Future<Output: Send + 'static>>(
+    store: &Simulated,
+    work: impl FnOnce(LocalStore) -> F + Send + 'static,
+) -> thread::JoinHandle<F::Output> {
+    let store = store.clone();
+    thread::spawn(move || on_this_thread(&store, work))
+}
+
+/// Fingerprints are so short that nearly every write reads a header first.
 fn with_store(application: fn(&Simulated)) {
+    with_fingerprints(3, application);
+}
+
+/// Runs `application` on a thread, beside the disk's and maintenance, and then closes the store.
+/// Each run draws its durability. The store never ticks, so a lost wake-up is a hang.
+fn with_fingerprints(fingerprint_bits: u32, application: fn(&Simulated)) {
     let geometry = Geometry {
         segment_bytes: 8192,
         segment_count: 12,
@@ -108,7 +127,7 @@ fn with_store(application: fn(&Simulated)) {
     };
     let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
     let setup = Setup {
-        fingerprint_bits: 3,
+        fingerprint_bits,
         bucket_bits: 2,
         durability: levels[thread_rng().gen_range(0..3)],
         backlog_bytes: 4096,
@@ -141,10 +160,7 @@ fn with_store(application: fn(&Simulated)) {
 fn writes_in_flight_from_two_threads_and_the_cleaner_lose_nothing_and_never_hang() {
     explore(100, || {
         with_store(|store| {
-            let workers = [0, 1].map(|me| {
-                let store = store.clone();
-                thread::spawn(move || on_this_thread(&store, |local| work(local, me)))
-            });
+            let workers = [0, 1].map(|me| spawn(store, move |local| work(local, me)));
             workers.into_iter().for_each(|worker| worker.join().unwrap());
             on_this_thread(store, async |local| {
                 assert_eq!(local.get("count").await.unwrap().unwrap()[0], 2 * ROUNDS);
@@ -159,15 +175,12 @@ fn writes_in_flight_from_two_threads_and_the_cleaner_lose_nothing_and_never_hang
 fn a_reader_who_has_seen_part_of_a_batch_sees_the_rest() {
     explore(100, || {
         with_store(|store| {
-            let writer = store.clone();
-            let writer = thread::spawn(move || {
-                on_this_thread(&writer, async |local| {
-                    for round in 1..=4 {
-                        let mut batch = Batch::new();
-                        (0..30u8).for_each(|key| _ = batch.put([key], [round]));
-                        local.apply(&batch).await.unwrap();
-                    }
-                })
+            let writer = spawn(store, async |local| {
+                for round in 1..=4 {
+                    let mut batch = Batch::new();
+                    (0..30u8).for_each(|key| _ = batch.put([key], [round]));
+                    local.apply(&batch).await.unwrap();
+                }
             });
             on_this_thread(store, async |local| {
                 let read = async |key| local.get([key]).await.unwrap().map_or(0, |value| value[0]);
@@ -176,6 +189,306 @@ fn a_reader_who_has_seen_part_of_a_batch_sees_the_rest() {
                 }
             });
             writer.join().unwrap();
+        })
+    });
+}
+
+/// Gives all of `keys` one value, in a batch.
+async fn put_all(store: &LocalStore, keys: impl Iterator<Item = u8>, value: &[u8]) {
+    let mut batch = Batch::new();
+    keys.for_each(|key| _ = batch.put([key], value));
+    store.apply(&batch).await.unwrap();
+}
+
+#[test]
+fn batches_over_the_same_keys_in_opposite_orders_are_atomic_and_never_deadlock() {
+    explore(400, || {
+        with_fingerprints(16, |store| {
+            on_this_thread(store, async |local| put_all(&local, 0..6, &[]).await);
+            let writers = [0, 1].map(|me| {
+                spawn(store, async move |local| {
+                    for round in 0..4 {
+                        let keys = (0..6).map(|key| if me == 0 { key } else { 5 - key });
+                        // Keys 2 and 3 also take turns with single writes.
+                        let single = local.put([2 + me], "single");
+                        zip(put_all(&local, keys, &[me, round]), single).await.1.unwrap();
+                    }
+                })
+            });
+            on_this_thread(store, async |local| {
+                let read = async |key: u8| local.get([key]).await.unwrap().unwrap();
+                let mut before = read(0).await;
+                for key in [5, 0].repeat(10) {
+                    let value = read(key).await;
+                    let is_later = u64::from(value.version()) > before.version().into();
+                    assert!(*value == *before || is_later, "part of a batch is missing");
+                    before = value;
+                }
+                writers.into_iter().for_each(|writer| writer.join().unwrap());
+                assert_eq!(*read(0).await, *read(5).await);
+                assert_eq!(read(0).await[1], 3);
+            });
+        })
+    });
+}
+
+/// When a write's first poll began and ended. The scheduler does not see the clock.
+#[derive(Clone, Copy, Debug)]
+struct FirstPoll([u64; 2]);
+
+impl FirstPoll {
+    fn precedes(self, other: Self) -> bool {
+        self.0[1] < other.0[0]
+    }
+}
+
+/// Gives a write its first poll. The future that is returned also gives the write's result.
+async fn start<T>(write: impl Future<Output = Result<T>>) -> impl Future<Output = (FirstPoll, T)> {
+    static CLOCK: AtomicU64 = AtomicU64::new(0);
+    let (mut write, began) = (Box::pin(write), CLOCK.fetch_add(1, SeqCst));
+    let early = poll_once(&mut write).await;
+    let first_poll = FirstPoll([began, CLOCK.fetch_add(1, SeqCst)]);
+    async move { (first_poll, if let Some(result) = early { result } else { write.await }.unwrap()) }
+}
+
+/// Puts the keys without waiting between them. Returns each key, its first poll and its version.
+async fn pipeline(store: &LocalStore, keys: &[[u8; 2]]) -> Vec<([u8; 2], FirstPoll, u64)> {
+    let (mut puts, mut written) = (Vec::new(), Vec::new());
+    for &key in keys {
+        puts.push((key, start(store.put(key, key)).await));
+    }
+    for (key, put) in puts {
+        let (first_poll, version) = put.await;
+        written.push((key, first_poll, version.into()));
+    }
+    written
+}
+
+/// Lets the first of two threads wait for the second, while it goes on polling its driver.
+#[derive(Default)]
+struct Meeting(Mutex<(usize, Option<Waker>)>);
+
+impl Meeting {
+    async fn attend(&self) {
+        self.0.lock().unwrap().0 += 1;
+        poll_fn(|context| {
+            let mut state = self.0.lock().unwrap();
+            let (attendees, waiter) = (state.0, state.1.replace(context.waker().clone()));
+            drop(state);
+            if attendees < 2 {
+                return Poll::Pending;
+            }
+            Poll::Ready(waiter.into_iter().for_each(Waker::wake))
+        })
+        .await;
+    }
+}
+
+#[test]
+fn two_threads_that_share_a_queue_keep_the_order_of_their_first_polls() {
+    explore(500, || {
+        with_fingerprints(16, |store| {
+            let meeting = Arc::<Meeting>::default();
+            let workers = [0, 1].map(|me| {
+                let (store, meeting) = (store.clone(), meeting.clone());
+                thread::spawn(move || {
+                    let (local, driver) = store.attach_shared().unwrap();
+                    let work = async move {
+                        let mut written = Vec::new();
+                        for round in 1..=4 {
+                            // Two overwrites, of which one is of a common key, and then a new key.
+                            written.extend(pipeline(&local, &[[me, 0], [2, 0], [me, round]]).await);
+                        }
+                        meeting.attend().await;
+                        written
+                    };
+                    block_on(zip(work, driver)).0
+                })
+            });
+            let written = workers.map(|worker| worker.join().unwrap()).concat();
+            for (one, other) in written.iter().flat_map(|a| written.iter().map(move |b| (a, b))) {
+                assert!(!one.1.precedes(other.1) || one.2 < other.2, "{other:?} passed {one:?}");
+            }
+            on_this_thread(store, async |local| check_latest(&local, &written).await);
+        })
+    });
+}
+
+/// Panics unless each key has the highest version that it was written with.
+async fn check_latest(store: &LocalStore, written: &[([u8; 2], FirstPoll, u64)]) {
+    let latest = |key| written.iter().filter(|one| one.0 == key).map(|one| one.2).max();
+    for &(key, _, version) in written.iter().filter(|one| latest(one.0) == Some(one.2)) {
+        assert_eq!(u64::from(store.get(key).await.unwrap().unwrap().version()), version);
+    }
+}
+
+#[test]
+fn a_clear_takes_the_writes_polled_before_it_and_leaves_those_polled_after() {
+    explore(500, || {
+        with_store(|store| {
+            let writers = [0, 1].map(|me| {
+                spawn(store, async move |local| {
+                    let mut written = Vec::new();
+                    for key in [0, 2, 4, 6] {
+                        written.extend(pipeline(&local, &[[me, key], [me, key + 1]]).await);
+                    }
+                    written
+                })
+            });
+            let clear = on_this_thread(store, async |local| {
+                // These writes only let the others get some way.
+                for key in 0..thread_rng().gen_range(0..4) {
+                    local.put([2, key], "value").await.unwrap();
+                }
+                start(local.clear()).await.await.0
+            });
+            let written = writers.map(|writer| writer.join().unwrap()).concat();
+            on_this_thread(store, async |local| {
+                for (key, put, _) in written {
+                    match local.get(key).await.unwrap() {
+                        Some(_) => assert!(!put.precedes(clear), "{key:?} outlived a later clear"),
+                        None => assert!(!clear.precedes(put), "an earlier clear took {key:?}"),
+                    }
+                }
+            });
+        })
+    });
+}
+
+#[test]
+fn a_reader_who_has_seen_a_pipelines_pointer_sees_its_data() {
+    explore(600, || {
+        with_fingerprints(16, |store| {
+            let writer = spawn(store, async |local| {
+                for round in 0..6 {
+                    let data = start(local.put([0, round], [round; 600])).await;
+                    // The driver gets its turn, so that the pointer may be in a later commit.
+                    for _ in 0..thread_rng().gen_range(0..4) {
+                        yield_now().await;
+                    }
+                    zip(data, local.put([1, round], [0, round])).await.1.unwrap();
+                }
+            });
+            // This thread applies commits of its own, and those that it shares with the writer.
+            let other = spawn(store, async |local| {
+                for key in (0..16).step_by(2) {
+                    pipeline(&local, &[[2, key], [2, key + 1]]).await;
+                }
+            });
+            on_this_thread(store, async |local| {
+                for round in 0..6 {
+                    let pointer = loop {
+                        match local.get([1, round]).await.unwrap() {
+                            Some(pointer) => break pointer,
+                            None => thread::yield_now(),
+                        }
+                    };
+                    let data = local.get(&*pointer).await.unwrap();
+                    assert_eq!(*data.expect("the pointer is ahead of its data"), [round; 600]);
+                }
+            });
+            [writer, other].into_iter().for_each(|thread| thread.join().unwrap());
+        })
+    });
+}
+
+#[test]
+fn a_scan_beside_overwrites_and_the_cleaner_gives_each_key_once() {
+    const KEYS: u8 = 36;
+    explore(80, || {
+        with_fingerprints(16, |store| {
+            on_this_thread(store, async |local| put_all(&local, 0..KEYS, &[0; 20]).await);
+            let writers = [0, 1].map(|me| {
+                let is_done = Arc::new(AtomicBool::new(false));
+                let done = is_done.clone();
+                let writer = spawn(store, async move |local| {
+                    // Each segment keeps some of the short values, which the cleaner has to move.
+                    for key in (2 + me..KEYS).step_by(2) {
+                        let puts =
+                            zip(local.put([me], [0; 2000]), local.put([key], [0; 300])).await;
+                        assert!(puts.0.is_ok() && puts.1.is_ok());
+                    }
+                    done.store(true, SeqCst);
+                });
+                (writer, is_done)
+            });
+            on_this_thread(store, async |local| {
+                while !writers.iter().all(|(_, is_done)| is_done.load(SeqCst)) {
+                    let mut keys: Vec<_> = local.keys("").try_collect().await.unwrap();
+                    keys.sort();
+                    assert_eq!(keys.concat(), Vec::from_iter(0..KEYS));
+                }
+                assert!(local.stats().relocated_bytes > 0);
+            });
+            writers.into_iter().for_each(|(writer, _)| writer.join().unwrap());
+        })
+    });
+}
+
+/// Counts the key "hot" up in a transaction.
+async fn increment(store: &LocalStore) {
+    // Each conflict needs another write, and the test has fewer than this.
+    for _ in 0..30 {
+        let seen = store.see(b"hot").await.unwrap();
+        let value = vec![seen.value().map_or(0, |old| old[0]) + 1];
+        let write = Write::Put { value, is_edit: true, expiry: None };
+        let step = Step { key: b"hot", seen: Some(&seen), write: Some(&write) };
+        if store.commit(&[step], seen.is_pending()).unwrap().outcome().await.unwrap() {
+            return;
+        }
+    }
+    panic!("the write cache has an outdated value");
+}
+
+#[test]
+fn transactions_and_updates_of_a_hot_key_lose_no_increment() {
+    explore(500, || {
+        with_store(|store| {
+            let workers = [(); 2].map(|()| {
+                spawn(store, async |local| {
+                    for _ in 0..3 {
+                        zip(increment(&local), increment(&local)).await;
+                    }
+                })
+            });
+            // An update is not cached, so it has to outdate what the transactions left.
+            on_this_thread(store, async |local| {
+                for _ in 0..4 {
+                    let next = |old: Option<&Value>| vec![old.map_or(0, |old| old[0]) + 1];
+                    local.update("hot", |old| Change::put(next(old))).await.unwrap();
+                }
+            });
+            workers.into_iter().for_each(|worker| worker.join().unwrap());
+            on_this_thread(store, async |local| {
+                assert_eq!(local.see(b"hot").await.unwrap().value(), Some(&[16][..]));
+                assert_eq!(*local.get("hot").await.unwrap().unwrap(), [16]);
+            });
+        })
+    });
+}
+
+#[test]
+fn writes_that_are_queued_when_their_runner_is_dropped_are_still_carried_out() {
+    const KEYS: [[u8; 2]; 4] = [[0, 0], [0, 1], [0, 2], [0, 0]];
+    explore(600, || {
+        with_store(|store| {
+            let other = spawn(store, async |local| {
+                [pipeline(&local, &KEYS[..2]).await, pipeline(&local, &KEYS[1..]).await].concat()
+            });
+            let mut written = Vec::new();
+            for _ in 0..3 {
+                let (local, mut driver) = store.attach().unwrap();
+                let drive_briefly = async move {
+                    for _ in 0..thread_rng().gen_range(0..8) {
+                        poll_once(&mut driver).await;
+                        thread::yield_now();
+                    }
+                };
+                written.extend(block_on(zip(pipeline(&local, &KEYS), drive_briefly)).0);
+            }
+            assert!(written.is_sorted_by_key(|one| one.2));
+            written.extend(other.join().unwrap());
+            on_this_thread(store, async |local| check_latest(&local, &written).await);
         })
     });
 }
