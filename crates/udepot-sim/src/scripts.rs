@@ -39,6 +39,9 @@ pub(crate) fn serve(life: &mut Life<'_>) {
         if world.dice.one_in(50) {
             world.maybe_step_clock();
         }
+        if profile.features.chunking.is_some() && life.world.dice.one_in(60) {
+            race_patches(life);
+        }
         let capacity_bytes = life.stats().capacity_bytes;
         let call = Call::draw(life.world, capacity_bytes);
         life.call(call, profile.depth);
@@ -56,6 +59,22 @@ pub(crate) fn serve(life: &mut Life<'_>) {
     }
     if life.world.dice.one_in(8) {
         life.close();
+    }
+}
+
+/// Stores a large value, and then keeps several patches of it in flight. A patch reads the chunks at
+/// its two ends one after the other, and random requests would hardly ever change a chunk in between.
+fn race_patches(life: &mut Life<'_>) {
+    let Profile { keys, value_bytes: len, depth, .. } = life.world.profile;
+    let key = life.world.dice.below(keys);
+    let put = Verb::Put { len, flags: 0, lifetime_ms: None, condition: Condition::Always };
+    life.request(key, put, depth);
+    life.drain();
+    for _ in 0..12 {
+        // Each ends in the same chunk.
+        let patch = Verb::Patch([life.world.dice.below(50), 90]);
+        let verb = life.world.dice.pick(&[patch, patch, Verb::Get(0)]);
+        life.request(key, verb, depth.min(4));
     }
 }
 
