@@ -35,7 +35,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         ],
     )?;
     bench.report().figure("GET, local handle: of fio", deep.ratio(OURS, fio::NAME), AtLeast(0.95));
-    bench.report().figure("GET, Send handle: of fio", deep.ratio(SEND, fio::NAME), AtLeast(0.85));
+    bench.report().figure("GET, Send handle: of fio", deep.ratio(SEND, fio::NAME), AtLeast(0.9));
     if options.depth.is_some() {
         return Ok(());
     }

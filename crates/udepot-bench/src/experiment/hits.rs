@@ -11,7 +11,7 @@ use udepot_log::Geometry;
 
 use crate::bench::Bench;
 use crate::options::USUAL_KEYS;
-use crate::report::Target::AtLeast;
+use crate::report::Target::{AtLeast, AtMost};
 use crate::statistics::Spread;
 use crate::subject::Subject;
 use crate::trace::Trace;
@@ -40,7 +40,7 @@ fn compare(bench: &Bench, name: &str, trace: &Trace, bytes: u64, tries_fixed: bo
     figure("the hit ratio", hits, None);
     figure("of exact LRU", hits / trace.exact_lru(bytes), Some(AtLeast(0.95)));
     figure("the share of the file that keys and values take", held, None);
-    figure("bytes written for each stored", written, None);
+    figure("bytes written for each stored", written, Some(AtMost(2.5)));
     if tries_fixed {
         let [fixed, ..] = replay(bench, trace, bytes, Some(FIXED_RESERVE_PERCENT))?;
         figure("times the hits with a fixed reserve of 25%", hits / fixed, Some(AtLeast(1.0)));

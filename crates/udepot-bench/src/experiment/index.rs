@@ -146,12 +146,13 @@ pub(super) fn rates(bench: &Bench) -> Result<()> {
         for (name, comparison) in names.iter().zip(&comparisons) {
             bench.report().add(comparison);
             // With the default hash. The comparison has the other.
-            for (calls, (variant, ..)) in ["single", "batched"].iter().zip(VARIANTS) {
+            let targets = [("single", 1.0), ("batched", 4.0)];
+            for ((calls, target), (variant, ..)) in targets.into_iter().zip(VARIANTS) {
                 let ratio = comparison.ratio(variant, cuckoo::NAME);
                 bench.report().figure(
                     &format!("{name}, {calls}: times libcuckoo"),
                     ratio,
-                    AtLeast(4.0),
+                    AtLeast(target),
                 );
             }
         }

@@ -15,7 +15,7 @@ use crate::options::USUAL_KEYS;
 use crate::peer::fio::{self, Job, Writes};
 use crate::process::execute;
 use crate::report::Comparison;
-use crate::report::Target::AtMost;
+use crate::report::Target::{AtLeast, AtMost};
 use crate::statistics::Spread;
 use crate::subject::{Subject, WRITE_UNIT_BYTES};
 
@@ -64,12 +64,13 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         peaks.push(peak as f64 / f64::from(1 << 20));
     }
     let mut report = bench.report();
-    for (name, comparison) in names.iter().zip(&comparisons) {
+    let targets = [Some(AtLeast(0.8)), None];
+    for ((name, comparison), target) in names.iter().zip(&comparisons).zip(targets) {
         report.add(comparison);
         report.figure(
             &name.replace(", in KiB", ": of fio"),
             comparison.ratio(OURS, fio::NAME),
-            None,
+            target,
         );
     }
     report.figure(

@@ -57,8 +57,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         )?;
         for (name, ratio, target) in [
             // RocksDB's log is a new file either way.
-            ("times RocksDB", comparison.ratio(OURS, rocksdb::NAME), (!is_used).then_some(5.0)),
-            ("of fio", comparison.ratio(OURS, fio::NAME), Some(0.8)),
+            ("times RocksDB", comparison.ratio(OURS, rocksdb::NAME), (!is_used).then_some(6.0)),
+            ("of fio", comparison.ratio(OURS, fio::NAME), Some(0.9)),
             ("one key, of distinct keys", comparison.ratio(HOT, OURS), Some(0.5)),
         ] {
             bench.report().figure(&format!("PUT into {file}: {name}"), ratio, target.map(AtLeast));
