@@ -15,7 +15,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread;
 use udepot_core::extension::{Step, Transact, Write};
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Batch, Change, Durability, LocalStore, Result, Value};
+use udepot_core::{Batch, Change, Durability, Error, LocalStore, Result, Value};
 use udepot_index::{Cursor, Index, Layout};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
@@ -112,9 +112,16 @@ fn with_store(application: fn(&Simulated)) {
     with_fingerprints(3, application);
 }
 
-/// Runs `application` on a thread, beside the disk's and maintenance, and then closes the store.
-/// Each run draws its durability. The store never ticks, so a lost wake-up is a hang.
 fn with_fingerprints(fingerprint_bits: u32, application: fn(&Simulated)) {
+    with_openings(fingerprint_bits, vec![Box::new(application)]);
+}
+
+type Application = Box<dyn FnOnce(&Simulated) + Send>;
+
+/// Opens one store for each application in turn. The application runs on a thread, beside the
+/// disk's and maintenance, and then the store is closed. Each run draws its durability. The store
+/// never ticks, so a lost wake-up is a hang.
+fn with_openings(fingerprint_bits: u32, applications: Vec<Application>) {
     let geometry = Geometry {
         segment_bytes: 8192,
         segment_count: 12,
@@ -126,10 +133,11 @@ fn with_fingerprints(fingerprint_bits: u32, application: fn(&Simulated)) {
         spread: udepot_log::Spread::ONE,
     };
     let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
-    let setup = Setup {
+    let durability = levels[thread_rng().gen_range(0..3)];
+    let setup = || Setup {
         fingerprint_bits,
         bucket_bits: 2,
-        durability: levels[thread_rng().gen_range(0..3)],
+        durability,
         backlog_bytes: 4096,
         ..Setup::new(geometry)
     };
@@ -144,14 +152,17 @@ fn with_fingerprints(fingerprint_bits: u32, application: fn(&Simulated)) {
             thread::yield_now();
         }
     });
-    let (store, maintenance) = block_on(simulation::open(device, setup, true)).unwrap();
-    let application = thread::spawn(move || {
-        application(&store);
-        store.begin_closing();
-        store
-    });
-    block_on(maintenance).unwrap();
-    application.join().unwrap().audit();
+    for (place, application) in applications.into_iter().enumerate() {
+        let opening = simulation::open(device.clone(), setup(), place == 0);
+        let (store, maintenance) = block_on(opening).unwrap();
+        let application = thread::spawn(move || {
+            application(&store);
+            store.begin_closing();
+            store
+        });
+        block_on(maintenance).unwrap();
+        application.join().unwrap().audit();
+    }
     is_done.store(true, SeqCst);
     hardware.join().unwrap();
 }
@@ -490,5 +501,40 @@ fn writes_that_are_queued_when_their_runner_is_dropped_are_still_carried_out() {
             written.extend(other.join().unwrap());
             on_this_thread(store, async |local| check_latest(&local, &written).await);
         })
+    });
+}
+
+#[test]
+fn a_write_that_races_with_closing_is_either_refused_or_kept() {
+    explore(1500, || {
+        let acknowledged = Arc::<Mutex<Vec<u8>>>::default();
+        let expected = acknowledged.clone();
+        let race = move |store: &Simulated| {
+            let (local, driver) = store.attach().unwrap();
+            let closing = store.clone();
+            let closer = thread::spawn(move || {
+                (0..thread_rng().gen_range(0..20)).for_each(|_| thread::yield_now());
+                closing.begin_closing();
+            });
+            let work = async move {
+                for key in 0..4 {
+                    match local.put([key], "value").await {
+                        Ok(_) => acknowledged.lock().unwrap().push(key),
+                        Err(error) => assert!(matches!(error, Error::Closed), "{error}"),
+                    }
+                }
+            };
+            block_on(zip(work, driver));
+            closer.join().unwrap();
+        };
+        let check = move |store: &Simulated| {
+            let expected = expected.lock().unwrap().clone();
+            on_this_thread(store, async |local| {
+                for key in 0..4 {
+                    assert_eq!(local.get([key]).await.unwrap().is_some(), expected.contains(&key));
+                }
+            });
+        };
+        with_openings(16, vec![Box::new(race), Box::new(check)]);
     });
 }

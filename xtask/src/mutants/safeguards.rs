@@ -504,6 +504,13 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         without: "phase != Phase::Gathering",
         judge: Judge::Simulation,
     },
+    Safeguard {
+        name: "the barrier that closing leaves in place",
+        file: "core/src/write/drain.rs",
+        code: "=> self.path.log.with(Log::finish_requests),",
+        without: "=> (self.path.barriers.end(self.path), self.path.log.with(Log::finish_requests)).1,",
+        judge: Judge::Interleavings,
+    },
 ];
 
 #[test]

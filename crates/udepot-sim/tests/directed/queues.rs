@@ -122,6 +122,47 @@ fn a_put_that_waits_for_a_quotas_sweep_does_not_hold_up_another_workers_pool() {
 }
 
 #[test]
+fn a_put_that_fits_does_not_take_the_room_that_an_earlier_put_waits_for() {
+    for level in LEVELS {
+        let mut rig = Rig::new(level, 0);
+        let (store, other) = (rig.store.clone(), rig.attach());
+        let pool = rig.run(store.create_pool("small", PoolOptions::new().quota(5000))).unwrap();
+        let brief = PutOptions::new().expiry(Expiry::After(Duration::from_millis(10)));
+        (0..4u8).for_each(|key| _ = version(&mut rig, pool.put_with([key], [0; 1000], brief)));
+        rig.rest();
+        rig.time_ms.store(20, Relaxed);
+
+        let same_pool = other.pool("small").unwrap();
+        let long = start(pool.put("long", [1; 1000]));
+        rig.poll_driver();
+        let short = start(same_pool.put("short", "value"));
+        rig.poll_driver();
+        let [long, short] = [version(&mut rig, long), version(&mut rig, short)];
+        assert!(long < short, "{level:?}");
+    }
+}
+
+#[test]
+fn a_put_does_not_fit_its_quota_by_a_delete_that_follows_it_in_its_group() {
+    for level in LEVELS {
+        let mut rig = Rig::new(level, 0);
+        let store = rig.store.clone();
+        let pool = rig.run(store.create_pool("small", PoolOptions::new().quota(2000))).unwrap();
+        version(&mut rig, pool.put("grows", "value"));
+        version(&mut rig, pool.put("goes", [0; 1500]));
+        rig.rest();
+
+        let (put, delete) = (start(pool.put("grows", [1; 1000])), start(pool.delete("goes")));
+        rig.poll_driver();
+        // Both headers arrive together, so that the two writes are ready for one group.
+        assert_eq!(rig.disk.in_flight(), 2);
+        (0..2).for_each(|_| complete_oldest(&rig.disk));
+        assert!(matches!(rig.run(put), Err(Error::Full { cause: Shortage::Quota, .. })));
+        assert!(rig.run(delete).unwrap());
+    }
+}
+
+#[test]
 fn a_clear_comes_after_other_workers_earlier_writes_and_before_their_later_ones() {
     for level in LEVELS {
         let (mut rig, store) = with_old_key(level);
