@@ -1,7 +1,7 @@
 //! Evacuating one segment, with as many threads as the writers' pace calls for.
 //!
 //! While the cleaner keeps up, maintenance makes one [`Pass`] over the segment by itself. Once
-//! writers have to wait for it, the segment is cut into parts for the [cleaner threads](Cleaners).
+//! free segments run short, the segment is cut into parts for the [cleaner threads](Cleaners).
 //! They all work on the same victim, so the cleaner still needs only one free segment to finish.
 
 use futures_util::future::join_all;
@@ -16,13 +16,14 @@ use crate::trace::reached;
 /// A part is worth a thread from this many blocks on.
 const PART_BLOCKS: u32 = 4;
 
-/// Fails only if the log has.
+/// Uses at most `threads` cleaner threads. Fails only if the log has.
 pub(super) async fn evacuate(
     cleaners: &Cleaners<'_>,
+    threads: u32,
     segment: SegmentId,
     purpose: Purpose,
 ) -> Result<Ending> {
-    match try_evacuate(cleaners, segment, purpose).await {
+    match try_evacuate(cleaners, threads, segment, purpose).await {
         Ok(ending) | Err(Halt::Ended(ending)) => Ok(ending),
         Err(Halt::Failed(error)) => Err(error),
         Err(Halt::Unreadable(error)) => {
@@ -34,6 +35,7 @@ pub(super) async fn evacuate(
 
 async fn try_evacuate(
     cleaners: &Cleaners<'_>,
+    threads: u32,
     segment: SegmentId,
     purpose: Purpose,
 ) -> Result<Ending, Halt> {
@@ -42,7 +44,7 @@ async fn try_evacuate(
     let (whole, count) = log.peek(|log| {
         let (table, row) = (log.usage_table(), *log.usage_table().segment(segment));
         let offsets = table.geometry().first_commit(segment).offset..table.written_bytes(segment);
-        (Part { segment, row, offsets, purpose }, part_count(log, &row, purpose))
+        (Part { segment, row, offsets, purpose }, part_count(log, &row, purpose).min(1 + threads))
     });
     reached("a segment is cleaned in several parts", || count > 1);
     let parts = split(&whole, count, cleaners.engine().volume.geometry.write_unit_bytes);
@@ -73,7 +75,7 @@ async fn try_evacuate(
     Ok(if current_row().records <= leftover.chunks { Ending::Done } else { Ending::Stuck })
 }
 
-/// Into how many parts a segment with this `row` is cut. Each part ends in a commit of its own, whose
+/// Into how many parts a segment with this `row` is worth cutting. Each part ends in a commit of its own, whose
 /// padding must not use up the space that the cleaning gains.
 fn part_count(log: &Log, row: &SegmentUsage, purpose: Purpose) -> u32 {
     let geometry = log.usage_table().geometry();
@@ -88,9 +90,7 @@ fn part_count(log: &Log, row: &SegmentUsage, purpose: Purpose) -> u32 {
         return 1;
     }
     let worthwhile = (geometry.segment_bytes / (PART_BLOCKS * geometry.block_bytes)).max(2);
-    worthwhile
-        .min(1 + log.volume().budget.cleaner_threads)
-        .min(1 + geometry.spare_commits(row.live_bytes))
+    worthwhile.min(1 + geometry.spare_commits(row.live_bytes))
 }
 
 /// `count` parts of about the same length, which start on write units.

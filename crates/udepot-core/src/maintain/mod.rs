@@ -114,6 +114,7 @@ async fn live(
 
 async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> Result<()> {
     let (engine, mut planner) = (cleaners.engine(), Planner::default());
+    let threads = engine.volume.budget.cleaner_threads;
     loop {
         match engine.log().until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
             Step::Stop => return Ok(()),
@@ -132,19 +133,23 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
             }
             Step::Clean(segment) => {
                 let victims = engine.log().with(|log| planner.with_companions(log, segment));
-                let passes = victims.iter().map(|&one| evacuate(cleaners, one, Purpose::Clean));
+                // The shares add up to the threads, so there are no more passes than were budgeted.
+                let passes = victims.iter().zip(0..).map(|(&one, place)| {
+                    let share = (threads + place) / victims.len() as u32;
+                    evacuate(cleaners, share, one, Purpose::Clean)
+                });
                 for (ending, &victim) in join_all(passes).await.into_iter().zip(&victims) {
                     planner.note(Task::Segment(victim), ending?);
                 }
             }
             Step::Evict(segment, eviction) => {
                 let before = engine.volume.counters.total(Count::Evicted);
-                let ending = evacuate(cleaners, segment, Purpose::Evict(eviction)).await?;
+                let ending = evacuate(cleaners, threads, segment, Purpose::Evict(eviction)).await?;
                 count_if_for_memory(&engine.volume, eviction, before);
                 planner.note(Task::Segment(segment), ending);
             }
             Step::Sweep(segment) => {
-                let ending = evacuate(cleaners, segment, Purpose::Sweep).await?;
+                let ending = evacuate(cleaners, threads, segment, Purpose::Sweep).await?;
                 planner.note(Task::Segment(segment), ending);
             }
             Step::Reap { despite_readers } => {
