@@ -48,6 +48,7 @@ use udepot_log::{
     Catalog, CatalogChange, Sequence, Space, SpacePriority, Stream, Usage, UsageTable,
 };
 
+use crate::budget::MAX_BACKLOG_BYTES;
 use crate::pending::Observer;
 use crate::trace::reached;
 use crate::volume::{Count, Stage, Volume};
@@ -130,7 +131,7 @@ pub(crate) enum Denial {
 pub(crate) enum CleanerDenial {
     /// As [`Denial::Split`].
     Split(usize),
-    /// A pool was cleared meanwhile, or the lease has run out.
+    /// A pool was cleared meanwhile, the lease has run out, or the backlog is full.
     Retry,
     NoSpace,
     Failed(Error),
@@ -226,7 +227,8 @@ impl Log {
         runner: &Arc<Notifier>,
     ) -> Result<Slot, CleanerDenial> {
         self.health.check_health().map_err(CleanerDenial::Failed)?;
-        if !self.has_numbers() || group.delta().written_pools().any(|id| self.is_cleared(id)) {
+        let is_outdated = group.delta().written_pools().any(|id| self.is_cleared(id));
+        if is_outdated || !self.has_numbers() || self.is_cleaner_throttled() {
             return Err(CleanerDenial::Retry);
         }
         self.close_commit();
@@ -258,6 +260,12 @@ impl Log {
         reached("a write waits for the backlog", || self.backlog_bytes() >= limit);
         reached("a write waits for a lease", || !self.has_numbers());
         self.backlog_bytes() >= limit || !self.has_numbers()
+    }
+
+    /// Whether the cleaner must wait for a flush. It may run ahead of users' writes, but recovery
+    /// counts on a crash taking at most twice their limit.
+    pub(crate) fn is_cleaner_throttled(&self) -> bool {
+        self.backlog_bytes() > MAX_BACKLOG_BYTES / 2 * 3
     }
 
     fn shortage(&self, demand: &Demand) -> Option<Shortage> {

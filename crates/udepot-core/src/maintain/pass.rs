@@ -12,7 +12,6 @@ use udepot_log::{
     Address, CHUNK_POOL, Location, SegmentId, SegmentUsage, SpacePriority, checksum, earlier_expiry,
 };
 
-use crate::budget::MAX_BACKLOG_BYTES;
 use crate::engine::Engine;
 use crate::log::{Answer, Log, outcome};
 use crate::trace::reached;
@@ -244,10 +243,6 @@ impl<'a> Pass<'a> {
     }
 
     async fn submit(&mut self) -> Result<(), Halt> {
-        // Recovery counts on a bound to what a crash can take.
-        if self.engine.log().with(|log| log.backlog_bytes()) > MAX_BACKLOG_BYTES / 2 * 3 {
-            self.engine.make_durable(false).await.map_err(Halt::Failed)?;
-        }
         let log = self.engine.log();
         log.check_health().map_err(Halt::Failed)?;
         if log.peek(Log::has_no_requests_left) {
