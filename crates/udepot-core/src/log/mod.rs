@@ -189,7 +189,9 @@ impl Log {
     pub(crate) fn reserve(&mut self, request: &Reservation<'_>) -> Result<Slot, Denial> {
         let group = request.group;
         self.health.check_health().map_err(Denial::Refused)?;
-        if self.is_throttled() || self.waiters.holds_up_everyone() {
+        // A write that the cleaner has refused must not lose that answer to the next one that waits.
+        let is_answered = request.refusal.is_some_and(Refusal::is_first);
+        if self.is_throttled() || self.waiters.holds_up_everyone() && !is_answered {
             return Err(self.wait(request, Reason::Throttled));
         }
         if let Some(step) = request.upload {
@@ -204,7 +206,7 @@ impl Log {
             return Err(self.deny(request, demand, cause));
         }
         if self.waiters.competes_with(&demand) {
-            return Err(self.wait(request, Reason::Behind));
+            return Err(self.wait(request, Reason::Behind(demand)));
         }
         let slot = self.append(group).map_err(Denial::Split)?;
         request.runner.inspect(|runner| self.commits.add_runner(runner));

@@ -41,6 +41,11 @@ impl Refusal {
         (self.cause == cause && holds).then(|| self.error.clone())
     }
 
+    /// Whether the write which waited has yet to be answered.
+    pub(super) fn is_first(&self) -> bool {
+        self.is_first
+    }
+
     /// Notes that the write which waited has been answered.
     pub(crate) fn pass_on(&mut self) {
         self.is_first = false;
@@ -61,7 +66,7 @@ pub(super) enum Reason {
     /// Something holds up every write: the backlog, the lease, or a lack of free segments.
     Throttled,
     /// The write fits, but would take what an earlier write waits for.
-    Behind,
+    Behind(Demand),
     Lacks(Demand, Shortage),
 }
 
@@ -104,8 +109,8 @@ impl Waiters {
         self.0.iter().filter_map(Waiter::lack).any(|(_, cause)| cause == Shortage::Segments)
     }
 
-    /// Whether `demand` would take what a waiting write lacks. A stream of small writes could
-    /// otherwise use up all that the cleaner frees, and starve a large one.
+    /// Whether `demand` would take what a waiting write lacks. Small writes could otherwise use up
+    /// the space as the cleaner frees it, so that it never adds up to a large one.
     #[inline]
     pub(super) fn competes_with(&self, demand: &Demand) -> bool {
         self.0
@@ -135,12 +140,13 @@ impl Waiters {
         if self.holds_up_everyone() {
             return Vec::new();
         }
-        let is_short = self.need().is_some();
-        let can_go_on = |waiter: &mut Waiter| match waiter.reason {
-            Reason::Throttled => true,
-            Reason::Behind => !is_short,
-            Reason::Lacks(..) => false,
-        };
+        for place in 0..self.0.len() {
+            if matches!(&self.0[place].reason, Reason::Behind(demand) if !self.competes_with(demand))
+            {
+                self.0[place].reason = Reason::Throttled;
+            }
+        }
+        let can_go_on = |waiter: &mut Waiter| matches!(waiter.reason, Reason::Throttled);
         self.0.extract_if(.., can_go_on).map(|waiter| waiter.end(None)).collect()
     }
 
