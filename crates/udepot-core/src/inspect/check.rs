@@ -121,9 +121,9 @@ pub(crate) async fn check(
         }
         // A scarred zone holds leftovers of a crash, so its flaws are not reported. The counts show
         // whether a live record was there.
-        Step::Gap(Gap { at, .. }) | Step::Headless(at, _) | Step::Corrected(at)
+        Step::Gap(Gap { at, .. }) | Step::Headless(at, _) | Step::Corrected(at, _)
             if usage_table.segment(at.segment).is_scarred => {}
-        Step::Corrected(at) => {
+        Step::Corrected(at, _) => {
             let offset = volume.placement.position(at);
             audit.reporter.report(Harm::Correctable, offset, FLIPPED_IN_COMMIT);
         }

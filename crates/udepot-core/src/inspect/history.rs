@@ -115,7 +115,7 @@ impl History {
                 headless.extend((first.0 > 0).then(|| first.0 - 1..first.0))
             }
             Step::Gap(gap) => gaps.push(gap),
-            Step::Corrected(_) => {}
+            Step::Corrected(..) => {}
             Step::Advanced(bytes) => reporter.advance(bytes),
         })
         .await;

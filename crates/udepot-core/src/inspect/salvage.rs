@@ -308,13 +308,13 @@ impl Salvage<'_> {
                 }
                 return self.take_record(&record, at, value, sink);
             }
-            Step::Corrected(at) => {
+            Step::Corrected(at, number) if self.history.is_in_tail(number) => {
                 self.reporter.report(Harm::Correctable, position(at), FLIPPED_IN_COMMIT);
             }
             Step::Advanced(bytes) => self.reporter.advance(bytes),
             // Gaps are not reported here. The entries that are left in the index at the end show
             // what the gaps have cost.
-            Step::Commit { .. } | Step::Headless(..) | Step::Gap(_) => {}
+            Step::Commit { .. } | Step::Corrected(..) | Step::Headless(..) | Step::Gap(_) => {}
         }
         Ok(())
     }

@@ -37,8 +37,8 @@ pub(super) enum Step<'a> {
         commit: Commit,
         is_sound: bool,
     },
-    /// The header of the commit at this location has a flipped bit.
-    Corrected(Location),
+    /// The header of the commit at this location, with this number, has a flipped bit.
+    Corrected(Location, Sequence),
     /// The header of the commit at this location is unreadable. The commit's first record is
     /// readable, and has this number.
     Headless(Location, Sequence),
@@ -292,7 +292,7 @@ impl Walker {
             visit(Step::Gap(self.gap(commit.at.offset, commit.previous)));
         }
         if self.corrected == Some(commit.at) {
-            visit(Step::Corrected(commit.at));
+            visit(Step::Corrected(commit.at, commit.sequence));
         }
         self.position = Position::InCommit { commit, is_sound: true };
         self.due = commit.at.plus(volume.geometry.commit_header_bytes());
