@@ -57,19 +57,19 @@ fn a_short_read_is_resumed_or_fails() {
 }
 
 #[test]
-fn a_limited_transfer_goes_in_pieces_one_after_another() {
-    let disk = Disk::new(vec![0; 8192], 512, 0);
+fn a_limited_read_goes_in_pieces_one_after_another() {
+    let image: Vec<u8> = (0..8192).map(|place| (place / 100) as u8).collect();
+    let disk = Disk::new(image.clone(), 512, 0);
     let driver = Driver::new(&disk.device()).unwrap();
-    driver.limit_transfers(Some(2048));
-    let bytes: Vec<u8> = (0..5120).map(|place| (place / 100) as u8).collect();
-    let _write = driver.write(512, Buffer::copy_of(&bytes).into());
+    driver.limit_reads(Some(2048));
+    let read = driver.read(512, 5120);
     for piece in [512..2560, 2560..4608, 4608..5632] {
         (0..2).for_each(|_| _ = driver.turn(Waker::noop()));
         assert_eq!(disk.in_flight(), 1);
-        assert!(matches!(disk.describe(0), InFlight::Write(range) if range == piece));
+        assert!(matches!(disk.describe(0), InFlight::Read(range) if range == piece));
         disk.complete(0, Outcome::Success);
     }
-    assert_eq!(disk.image()[512..5632], bytes);
+    assert_eq!(*driver.block_on(read).unwrap(), image[512..5632]);
 }
 
 fn finish<T>(disk: &Disk, driver: &Driver, request: impl Future<Output = T>) -> T {

@@ -1,8 +1,10 @@
-//! Having the background's I/O yield to users' reads.
+//! Having the cleaner's reads yield to users' reads.
 //!
 //! A device serves a small read only after the large transfers that are ahead of it. So while gets
-//! reach the device, the cleaner and checkpoints move their data in small pieces, one after another.
-//! Once a write has to wait for the cleaner, speed counts for more, and the transfers are whole again.
+//! reach the device, maintenance cuts each of its reads into small pieces. Once a write has to wait
+//! for the cleaner, speed counts for more, and the reads are whole again.
+//!
+//! Commits are never cut, since users' later commits would wait for all of the pieces.
 
 use udepot_io::Driver;
 
@@ -13,7 +15,7 @@ use crate::volume::Count;
 /// A piece takes an NVMe drive less time than a read's own latency. It is a multiple of every write unit.
 const PIECE_BYTES: usize = 64 << 10;
 
-/// Sets the limit on the transfers of `driver` as the load changes, until the cleaner stops.
+/// Sets the limit on the reads of `driver` as the load changes, until the cleaner stops.
 pub(super) async fn pace(engine: &Engine, driver: &Driver, signals: &Signals) {
     let counters = &engine.volume.counters;
     let (mut ticks, mut device_hits, mut has_readers, mut is_waited_for) = (0, 0, false, false);
@@ -24,13 +26,13 @@ pub(super) async fn pace(engine: &Engine, driver: &Driver, signals: &Signals) {
         });
         let (now, is_needed) = change.await;
         if signals.has_stopped.get() {
-            return driver.limit_transfers(None);
+            return driver.limit_reads(None);
         }
         if std::mem::replace(&mut ticks, now) != now {
             let hits = counters.total(Count::Hits).saturating_sub(counters.total(Count::CacheHits));
             has_readers = std::mem::replace(&mut device_hits, hits) < hits;
         }
         is_waited_for = is_needed;
-        driver.limit_transfers((has_readers && !is_waited_for).then_some(PIECE_BYTES));
+        driver.limit_reads((has_readers && !is_waited_for).then_some(PIECE_BYTES));
     }
 }

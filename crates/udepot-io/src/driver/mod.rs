@@ -85,7 +85,7 @@ impl Driver {
             reads_in_flight: 0,
             delayed: Vec::new(),
             has_warned_of_blocking: false,
-            transfer_limit: usize::MAX,
+            read_limit: usize::MAX,
             patience: Patience::default(),
             completions: Vec::new(),
             wake_ups: Vec::new(),
@@ -155,10 +155,10 @@ impl Driver {
         self.request(position, Memory::None(kind, len)).map(|result| result.map(drop))
     }
 
-    /// Has each read and write go to the device in pieces of at most `bytes`, one after another, so that
+    /// Has each read go to the device in pieces of at most `bytes`, one after another, so that
     /// other drivers' requests wait for one piece only. The limit is a multiple of every alignment.
-    pub fn limit_transfers(&self, bytes: Option<usize>) {
-        self.0.borrow_mut().transfer_limit = bytes.unwrap_or(usize::MAX);
+    pub fn limit_reads(&self, bytes: Option<usize>) {
+        self.0.borrow_mut().read_limit = bytes.unwrap_or(usize::MAX);
     }
 
     /// The handle through which other threads read, and wake this driver's task.

@@ -29,7 +29,7 @@ pub(super) struct State {
     /// The requests that have failed, each with the time of its next try.
     pub(super) delayed: Vec<(Instant, usize)>,
     pub(super) has_warned_of_blocking: bool,
-    pub(super) transfer_limit: usize,
+    pub(super) read_limit: usize,
     pub(super) patience: Patience,
     pub(super) completions: Vec<Completion>,
     pub(super) wake_ups: Vec<WakeUp>,
@@ -186,8 +186,8 @@ impl State {
             }
             let mut operation = request.rest(token);
             // The rest of a piece follows as that of any short transfer does.
-            if !matches!(request.memory, Memory::None(..)) {
-                operation.len = operation.len.min(self.transfer_limit);
+            if matches!(request.memory, Memory::Into(_)) {
+                operation.len = operation.len.min(self.read_limit);
             }
             request.forks = Forks::now();
             if !port.bypass.takes(operation) {
