@@ -3,10 +3,10 @@
 #[cfg(shuttle)]
 pub(crate) use {
     shuttle::sync::atomic,
-    shuttle_parking_lot::{Mutex, Mutex as LeafMutex, RwLock},
+    shuttle_parking_lot::{Mutex, Mutex as SpinLock, RwLock},
 };
 #[cfg(not(shuttle))]
 pub(crate) use {
     std::sync::atomic,
-    udepot_types::sync::{LeafMutex, Mutex, RwLock},
+    udepot_types::sync::{Mutex, RwLock, SpinLock},
 };

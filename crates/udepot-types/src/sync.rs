@@ -14,7 +14,7 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 const SPINS: u32 = 3;
 const YIELDS: u32 = 7;
 
-/// A waiter for a [`LeafMutex`] sleeps this long between rounds of tries.
+/// A waiter for a [`SpinLock`] sleeps this long between rounds of tries.
 const NAP: Duration = Duration::from_micros(50);
 
 fn retry_briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -70,12 +70,13 @@ impl<T> Mutex<T> {
     }
 }
 
-/// A lock that is taken for every write, is held for nanoseconds, and is seldom contended. It keeps
-/// no list of waiters, so unlocking is a plain store, which halves its cost.
+/// A lock that is taken for every write, and is seldom contended. It keeps no list of waiters, so
+/// unlocking is a plain store, which halves its cost. A waiter spins and then naps, so a holder must
+/// never wait for I/O.
 #[derive(Debug, Default)]
-pub struct LeafMutex<T>(SpinMutex<T>);
+pub struct SpinLock<T>(SpinMutex<T>);
 
-impl<T> LeafMutex<T> {
+impl<T> SpinLock<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
         Self(SpinMutex::new(value))

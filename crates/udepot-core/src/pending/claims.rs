@@ -14,7 +14,7 @@ use udepot_log::{Address, Location, Sequence};
 use super::claim::ClaimState;
 use super::recycler::{Recycler, Spares};
 use super::{Author, Decided, KeyRecord, LockedKey, Staged};
-use crate::sync::LeafMutex;
+use crate::sync::SpinLock;
 use crate::trace::reached;
 use crate::volume::{Key, Stored, UNREADABLE_RECORD, Volume};
 
@@ -23,7 +23,7 @@ struct Claim {
     hash: u64,
     pool: u32,
     key: SmallVec<[u8; 32]>,
-    state: LeafMutex<ClaimState>,
+    state: SpinLock<ClaimState>,
 }
 
 impl Claim {
@@ -42,7 +42,7 @@ thread_local! {
 
 /// A shard, and where its claims' memory comes from.
 struct Home {
-    shard: LeafMutex<Shard>,
+    shard: SpinLock<Shard>,
     recycler: Arc<Recycler<Arc<Claim>>>,
 }
 
@@ -158,7 +158,7 @@ pub(crate) struct Joined {
 impl ClaimTable {
     pub(crate) fn new(volume: Arc<Volume>, shards: usize) -> Self {
         let recycler = Arc::new(Recycler::new(&SPARE_CLAIMS));
-        let home = |_| Arc::new(Home { shard: LeafMutex::default(), recycler: recycler.clone() });
+        let home = |_| Arc::new(Home { shard: SpinLock::default(), recycler: recycler.clone() });
         Self { volume, homes: (0..shards.next_power_of_two()).map(home).collect() }
     }
 

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::thread::LocalKey;
 
-use crate::sync::LeafMutex;
+use crate::sync::SpinLock;
 
 const BUNDLE_ITEMS: usize = 128;
 /// Further bundles are freed.
@@ -18,12 +18,12 @@ pub(super) type Spares<T> = RefCell<Vec<T>>;
 
 pub(super) struct Recycler<T: 'static> {
     spares: &'static LocalKey<Spares<T>>,
-    bundles: LeafMutex<Vec<Vec<T>>>,
+    bundles: SpinLock<Vec<Vec<T>>>,
 }
 
 impl<T> Recycler<T> {
     pub(super) fn new(spares: &'static LocalKey<Spares<T>>) -> Self {
-        Self { spares, bundles: LeafMutex::default() }
+        Self { spares, bundles: SpinLock::default() }
     }
 
     /// A spare item, if there is one.

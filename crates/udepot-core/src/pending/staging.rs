@@ -14,7 +14,7 @@ use udepot_log::Geometry;
 use udepot_log::commit::Commit;
 use udepot_log::record::Record;
 
-use crate::sync::LeafMutex;
+use crate::sync::SpinLock;
 use crate::trace::{count_recopied, reached};
 use crate::volume::Volume;
 
@@ -34,9 +34,9 @@ struct StagingBuffer {
 }
 
 impl StagingBuffer {
-    fn new(capacity: usize, used: usize) -> Arc<LeafMutex<Self>> {
+    fn new(capacity: usize, used: usize) -> Arc<SpinLock<Self>> {
         let bytes = Bytes::Writable(Buffer::new(capacity));
-        Arc::new(LeafMutex::new(Self { bytes, used, takes_more: true }))
+        Arc::new(SpinLock::new(Self { bytes, used, takes_more: true }))
     }
 
     fn bytes(&self) -> &[u8] {
@@ -70,7 +70,7 @@ impl StagingBuffer {
 /// One record in a staging buffer, or several that follow one another.
 #[derive(Clone)]
 pub(crate) struct Staged {
-    buffer: Arc<LeafMutex<StagingBuffer>>,
+    buffer: Arc<SpinLock<StagingBuffer>>,
     range: Range<u32>,
     /// Where the first record's value starts, from the record's start.
     value_start: u32,
@@ -139,7 +139,7 @@ impl Staged {
 /// Puts one thread's values into staging buffers.
 pub(crate) struct Stager {
     /// The records keep the buffer alive, so an idle thread holds no memory.
-    open: Weak<LeafMutex<StagingBuffer>>,
+    open: Weak<SpinLock<StagingBuffer>>,
     capacity: usize,
     used: usize,
 }
@@ -189,7 +189,7 @@ impl Stager {
         geometry: &Geometry,
         record_bytes: usize,
         was_full: bool,
-    ) -> Arc<LeafMutex<StagingBuffer>> {
+    ) -> Arc<SpinLock<StagingBuffer>> {
         let wanted = match was_full {
             true => 4 * self.capacity,
             false => (self.used + self.used / 2).max(self.capacity / 2),

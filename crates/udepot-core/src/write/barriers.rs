@@ -4,7 +4,7 @@
 //! every request that was queued before it, and later requests are *held* here, in order, until the
 //! change is decided. A request in a queue therefore never has an outdated id.
 //!
-//! Closing is a barrier that never ends. While there is no barrier, a write only reads one number here.
+//! Closing is a barrier that only a panic ends. While there is none, a write only reads one number here.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -62,12 +62,12 @@ pub(super) struct Barriers {
 }
 
 /// Lets a request go straight to its queue, unless a barrier has come since.
-pub(super) struct Pass<'a> {
+pub(super) struct Permit<'a> {
     barriers: &'a Barriers,
     epoch: u64,
 }
 
-impl Pass<'_> {
+impl Permit<'_> {
     /// Asked under the queue's lock. A barrier that comes later then finds the request in the queue.
     #[inline]
     pub(super) fn is_valid(&self) -> bool {
@@ -83,12 +83,12 @@ impl Barriers {
 
     /// `None` if the request has to be [held](Self::hold).
     #[inline]
-    pub(super) fn pass(&self, path: &WritePath, arrival: &Arrival<'_>) -> Option<Pass<'_>> {
+    pub(super) fn permit(&self, path: &WritePath, arrival: &Arrival<'_>) -> Option<Permit<'_>> {
         let epoch = self.epoch.load(SeqCst);
         let is_free = epoch & HOLDING == 0
             && !is_barrier(arrival.submission)
             && !is_overdue(path, arrival.pool);
-        is_free.then_some(Pass { barriers: self, epoch })
+        is_free.then_some(Permit { barriers: self, epoch })
     }
 
     /// Puts a request behind all that are held. Fails once the store has begun to close.

@@ -48,9 +48,9 @@ pub(super) fn submit(
     let (arrival, pushed) = ThreadState::with(&path.identity, |thread| {
         let previous = thread.switch_to(queue).filter(|_| caller.keeps_thread_order);
         let arrival = Arrival { queue, mailbox, pool, submission, previous };
-        let pushed = match path.barriers.pass(path, &arrival) {
-            Some(pass) => {
-                arrival.enqueue(path, reply, thread.stager(), !is_urgent, || pass.is_valid())
+        let pushed = match path.barriers.permit(path, &arrival) {
+            Some(permit) => {
+                arrival.enqueue(path, reply, thread.stager(), !is_urgent, || permit.is_valid())
             }
             None => Err(reply),
         };

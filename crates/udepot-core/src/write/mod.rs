@@ -15,6 +15,9 @@
 //! than a group saves: under `buffer`, for an update or a transaction, and when the queue is long.
 //! Changes to pools, and closing, are [`barriers`] among all queues.
 //!
+//! Locks nest in this order: the barriers, a queue's inbox or a shard of claims, and then a claim. A
+//! batch locks its claims in the order of their keys.
+//!
 //! The cleaner's records skip the queues, and join at the reservation: see [`relocate`].
 
 mod apply;

@@ -18,7 +18,7 @@ use super::queued_bytes::QueuedBytes;
 use super::request::{Probes, Work};
 use crate::log::{Notifier, Reply, Wait};
 use crate::pending::{KeyClaim, Staged};
-use crate::sync::LeafMutex;
+use crate::sync::SpinLock;
 use crate::trace::LockTimer;
 
 /// An empty queue keeps room for at most this many requests.
@@ -81,7 +81,7 @@ struct Inbox {
 }
 
 pub(crate) struct WriteQueue {
-    inbox: CachePadded<LeafMutex<Inbox>>,
+    inbox: CachePadded<SpinLock<Inbox>>,
     queued_bytes: Arc<QueuedBytes>,
     /// Whether the benchmark counts the queue's lock among those that all threads share.
     is_store_wide: bool,
@@ -114,7 +114,7 @@ impl WriteQueue {
             is_posted: false,
             was_missed: false,
         };
-        Arc::new(Self { inbox: LeafMutex::new(inbox).into(), queued_bytes, is_store_wide })
+        Arc::new(Self { inbox: SpinLock::new(inbox).into(), queued_bytes, is_store_wide })
     }
 
     /// Adds a request, which `wants_runner` unless the caller is going to drain the queue. The reply
@@ -256,14 +256,14 @@ impl Wake for WriteQueue {
 /// The queues that one job runner has to visit.
 pub(crate) struct Mailbox {
     notifier: Arc<Notifier>,
-    queues: LeafMutex<Vec<Arc<WriteQueue>>>,
+    queues: SpinLock<Vec<Arc<WriteQueue>>>,
     /// Gets the queues once the runner has stopped. Maintenance has no successor.
     successor: Option<Arc<Mailbox>>,
 }
 
 impl Mailbox {
     pub(super) fn for_maintenance(notifier: Arc<Notifier>) -> Arc<Self> {
-        Arc::new(Self { notifier, queues: LeafMutex::default(), successor: None })
+        Arc::new(Self { notifier, queues: SpinLock::default(), successor: None })
     }
 
     pub(super) fn new(maintenance: &Arc<Self>) -> Arc<Self> {
