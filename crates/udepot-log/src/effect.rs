@@ -60,7 +60,7 @@ impl Effect {
         Self {
             fingerprint,
             pool: if header.kind == Kind::Lost { UNKNOWN_POOL } else { header.pool },
-            removes: header.replaces,
+            removes: record.replaced(geometry),
             adds: (header.kind != Kind::Tombstone).then(|| record.place(geometry, at)),
             expiry_ms: header.expiry_ms,
             catalog_change: CatalogChange::of(record).map(Box::new),

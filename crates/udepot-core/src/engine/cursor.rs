@@ -212,7 +212,7 @@ impl Observer for ScanCursor {
             if commit.stream == Stream::Cold {
                 reached("a scan follows a record that the cleaner moves", || is_unvisited);
                 let to = volume.geometry.location(new.address);
-                let end = (to.offset + new.footprint).min(volume.geometry.segment_bytes);
+                let end = volume.geometry.span(new.address, usize::MAX, 1).end;
                 unvisited.arrive(commit.generation, to, end, is_unvisited);
             } else if is_unvisited {
                 reached("a scan follows a key that is overwritten", || true);

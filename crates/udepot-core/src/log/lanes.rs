@@ -3,16 +3,22 @@
 //! A *lane* is one stream's open segment on one device. A device without room in its lane is passed
 //! over when free segments are scarce. So a write needs a new segment only if no device has room, as
 //! it would with one device.
+//!
+//! A record stores its number as the distance from its segment's generation. So a lane that is seldom
+//! written counts as having no room once its segment is too old for that.
 
 use udepot_log::commit::Commit;
-use udepot_log::{Geometry, Location, SegmentId, SpacePriority, Stream, UsageTable};
+use udepot_log::record::MAX_DISTANCE;
+use udepot_log::{Geometry, Location, SegmentId, Sequence, SpacePriority, Stream, UsageTable};
 
 use super::Accounts;
 use crate::trace::reached;
 
 pub(super) struct Lanes {
-    /// Where each lane's next commit is due, after those that are closed.
-    cursors: Vec<Option<Location>>,
+    /// Where each lane's next commit is due, after those that are closed, and that segment's generation.
+    cursors: Vec<Option<(Location, Sequence)>>,
+    /// No commit starts in a segment of an earlier generation.
+    oldest_generation: Sequence,
     /// The bytes of each device's commits that are closed and not written.
     loads: Vec<u64>,
     /// The device that each stream last took.
@@ -21,11 +27,25 @@ pub(super) struct Lanes {
     user_padding_bytes: u64,
 }
 
+/// The other half of the distance is left for the numbers that are drawn while a commit is open.
+fn oldest_generation(drawn: Sequence) -> Sequence {
+    Sequence(drawn.0.saturating_sub(MAX_DISTANCE / 2))
+}
+
 impl Lanes {
-    pub(super) fn new(table: &UsageTable) -> Self {
-        let cursors = table.cursors().to_vec();
-        let loads = vec![0; cursors.len() / 2];
-        Self { loads, cursors, turns: [0; 2], user_bytes: 0, user_padding_bytes: 0 }
+    /// The lanes of a log whose numbers go on from `drawn`.
+    pub(super) fn new(table: &UsageTable, drawn: Sequence) -> Self {
+        let with_generation = |at: Location| (at, table.segment(at.segment).generation);
+        let cursors: Vec<_> = table.cursors().iter().map(|at| at.map(with_generation)).collect();
+        let (loads, oldest_generation) = (vec![0; cursors.len() / 2], oldest_generation(drawn));
+        Self {
+            loads,
+            cursors,
+            oldest_generation,
+            turns: [0; 2],
+            user_bytes: 0,
+            user_padding_bytes: 0,
+        }
     }
 
     pub(super) fn devices(&self) -> usize {
@@ -46,8 +66,9 @@ impl Lanes {
         }
         self.loads[commit.device] += u64::from(commit.bytes);
         self.turns[commit.stream as usize] = commit.device;
-        let before = self.cursors[commit.lane()].replace(end);
-        before.map(|at| at.segment).filter(|&segment| segment != end.segment)
+        let before = self.cursors[commit.lane()].replace((end, commit.generation));
+        self.oldest_generation = oldest_generation(commit.last);
+        before.map(|(at, _)| at.segment).filter(|&segment| segment != end.segment)
     }
 
     pub(super) fn written(&mut self, commit: &Commit) {
@@ -62,11 +83,12 @@ impl Lanes {
         open: Option<&Commit>,
         geometry: &Geometry,
     ) -> Option<Location> {
-        let at = match open {
-            Some(commit) if commit.lane() == lane => commit.end(geometry),
+        let (at, generation) = match open {
+            Some(commit) if commit.lane() == lane => (commit.end(geometry), commit.generation),
             _ => self.cursors[lane]?,
         };
-        (bytes <= geometry.room_for_records(at)).then_some(at)
+        (bytes <= geometry.room_for_records(at) && generation >= self.oldest_generation)
+            .then_some(at)
     }
 
     /// Whether some device has room for a commit of `bytes` in `stream`, after the `open` commit.

@@ -169,7 +169,7 @@ impl Log {
             durability,
             opening: start.opening,
             sequencer: Sequencer::new(start.floor, start.lease),
-            lanes: Lanes::new(&usage_table),
+            lanes: Lanes::new(&usage_table, start.floor),
             accounts: Accounts::new(volume.clone(), usage_table, space, capacity_bytes),
             commits: Commits::new(volume.geometry, mark),
             flushes: Flushes::new(mark, start.heartbeat_ms),

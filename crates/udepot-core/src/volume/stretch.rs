@@ -14,7 +14,7 @@ use crate::Result;
 
 /// How many blocks a read fetches.
 const READ_BLOCKS: usize = 4;
-/// A record's sequence number is never zero, and ends within this many bytes of the record's start.
+/// A record's first so many bytes are never all zero, since they hold its number or its shape.
 /// So no record starts earlier than this before the end of a run of zeros.
 const NONZERO_WITHIN: usize = 16;
 

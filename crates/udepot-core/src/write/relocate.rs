@@ -64,7 +64,8 @@ impl RelocationBatch {
     }
 
     pub(crate) fn copy(&mut self, key: Key<'_>, stored: Stored, value: &[u8]) {
-        let record = Record { header: moved_header(&stored), key: key.bytes };
+        let record =
+            Record { header: stored.header, key: key.bytes }.moved(stored.place, &self.geometry);
         let staged = self.stager.stage(&self.geometry, &record, value);
         self.push(Action::Copy(staged), key, stored);
     }
@@ -140,7 +141,9 @@ impl RelocationBatch {
             let is_cleared = *cleared.entry(old.pool).or_insert_with(ask);
             let count = match action {
                 Action::Copy(staged) if !is_cleared => {
-                    let (header, staged) = (moved_header(stored), staged.clone());
+                    let copy =
+                        Record { header: *old, key: key.bytes }.moved(stored.place, &self.geometry);
+                    let (header, staged) = (copy.header, staged.clone());
                     records.push_back(NewRecord::Key { claim, header, staged, last, count: None });
                     continue;
                 }
@@ -186,11 +189,6 @@ impl RelocationBatch {
         records.extend(self.trims.iter().map(|&chunk| NewRecord::Trim(chunk)));
         records
     }
-}
-
-/// A moved record keeps its version, although it gets a new number.
-fn moved_header(Stored { header, place }: &Stored) -> Header {
-    Header { version: Some(header.version()), replaces: Some(*place), releases: None, ..*header }
 }
 
 /// Logs `records` in as few groups as the segments allow. Returns whether all found space, or `None`

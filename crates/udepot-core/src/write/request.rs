@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use udepot_log::large::Chunk;
-use udepot_log::record::{Header, Kind, Marks, Record, RecordRef};
+use udepot_log::record::{Encoding, Header, Kind, Marks, Record, RecordRef};
 use udepot_log::{Address, CHUNK_POOL, checksum};
 
 use super::PoolChange;
@@ -276,6 +276,7 @@ impl<'a> Preparer<'a> {
         }
         let replaces = joined.expects_record || header.kind == Kind::Tombstone;
         (header.replaces, header.releases) = (replaces.then_some(SOME_RECORD), None);
+        header.encoding = Encoding::default();
         let record = Record { header, key: key.bytes };
         let stage = || self.stager.stage(&self.volume.geometry, &record, &write.value);
         let staged = (!write.is_check_only).then(stage);

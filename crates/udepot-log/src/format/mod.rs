@@ -20,3 +20,11 @@ pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     *bytes = rest;
     Some(*first)
 }
+
+/// Splits an integer of `N` bytes, at most 8, off `bytes`.
+#[inline]
+pub(crate) fn take_number<const N: usize>(bytes: &mut &[u8]) -> Option<u64> {
+    let mut padded = [0; 8];
+    padded[..N].copy_from_slice(&take::<N>(bytes)?);
+    Some(u64::from_le_bytes(padded))
+}
