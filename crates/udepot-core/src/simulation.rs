@@ -35,8 +35,6 @@ use crate::{Durability, Error, Event, LocalDriver, LocalStore, Mode, Result, Sum
 pub struct Setup {
     /// The dimensions of a new store on one device. Each further one adds as many segments.
     pub geometry: Geometry,
-    /// The width of a new store's fingerprints.
-    pub fingerprint_bits: u32,
     /// A new store's ids and hash key.
     pub random: [u64; 4],
     /// The index's tables have at most two to this power of buckets.
@@ -68,7 +66,6 @@ impl Setup {
     pub fn new(geometry: Geometry) -> Self {
         Self {
             geometry,
-            fingerprint_bits: 20,
             random: [1, 2, 3, 4],
             bucket_bits: 4,
             durability: Durability::Sync,
@@ -129,7 +126,7 @@ fn attach_to(devices: Vec<Device>) -> Result<(Arc<Array>, Driver)> {
 
 /// Finds the store, or formats it if asked, and has blank devices join.
 async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -> Result<Anchor> {
-    let Setup { geometry, mode, fingerprint_bits, random, .. } = *setup;
+    let Setup { geometry, mode, random, .. } = *setup;
     let new_device = |drive: usize| {
         let zone_bytes = array.drives[drive].device.zones().map_or(0, |zones| zones.size_bytes);
         let room = Room { capacity_bytes: 0, zone_bytes };
@@ -142,8 +139,7 @@ async fn assemble(array: &Array, driver: &Driver, setup: &Setup, format: bool) -
         }
     };
     let (mut anchor, blanks) = if format {
-        let anchor =
-            Anchor::blank(geometry, new_device(0), mode, KeyHash::Sip13, fingerprint_bits, random);
+        let anchor = Anchor::blank(geometry, new_device(0), mode, KeyHash::Sip13, random);
         anchor.format(array, driver, 0).await?;
         (anchor, (1..array.drives.len()).collect())
     } else {

@@ -8,7 +8,6 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::catalog_record::{CatalogRecord, PoolSettings};
-use crate::checkpoint::ENTRY_BYTES;
 use crate::delta::PoolDelta;
 use crate::format::take;
 use crate::large::{Chunk, Large};
@@ -20,6 +19,8 @@ pub const CHUNK_POOL: u32 = u32::MAX;
 pub const UNKNOWN_POOL: u32 = u32::MAX - 1;
 /// A pool in a checkpoint, without its name and its plugin metadata.
 const ROW_BYTES: usize = 43;
+/// An orphaned large value in a checkpoint.
+const ORPHAN_BYTES: i64 = 12;
 
 /// A segment's row has a filter of this many bits, which says what pools it may hold. Pools share a
 /// bit only when there are more pools than bits, and the default pool never shares one.
@@ -59,8 +60,8 @@ pub struct Catalog {
     pools_per_bit: [u32; FILTER_BITS],
     /// The keys of all pools.
     keys: u64,
-    /// How many of a checkpoint's entries the pools are worth.
-    pool_entries: u64,
+    /// What the pools take in a checkpoint.
+    pool_row_bytes: u64,
     metadata_bytes: usize,
     /// How many chunks each value has that is being written, was abandoned, or was replaced.
     orphaned: BTreeMap<NonZeroU64, u32>,
@@ -77,7 +78,7 @@ impl Default for Catalog {
 impl Catalog {
     fn blank(next_id: u32) -> Self {
         let (pools, ids, deadlines, orphaned) = Default::default();
-        let (pools_per_bit, keys, pool_entries, metadata_bytes) = ([0; FILTER_BITS], 0, 0, 0);
+        let (pools_per_bit, keys, pool_row_bytes, metadata_bytes) = ([0; FILTER_BITS], 0, 0, 0);
         Self {
             pools,
             ids,
@@ -85,7 +86,7 @@ impl Catalog {
             next_id,
             pools_per_bit,
             keys,
-            pool_entries,
+            pool_row_bytes,
             metadata_bytes,
             orphaned,
         }
@@ -143,30 +144,33 @@ impl Catalog {
         &self.orphaned
     }
 
-    /// The catalog's size in a checkpoint, beyond that of an empty catalog, counted in index entries.
+    /// The catalog's size in a checkpoint, beyond that of an empty catalog.
     #[inline]
-    pub fn entries(&self) -> u64 {
-        self.pool_entries + self.orphaned.len() as u64
+    pub fn checkpoint_bytes(&self) -> u64 {
+        self.pool_row_bytes + ORPHAN_BYTES as u64 * self.orphaned.len() as u64
     }
 
-    /// What a pool adds to [`entries`](Self::entries).
-    pub fn entries_for(PoolSettings { name, plugin_metadata, .. }: &PoolSettings) -> u64 {
+    /// What a pool adds to [`checkpoint_bytes`](Self::checkpoint_bytes).
+    pub fn checkpoint_bytes_for(PoolSettings { name, plugin_metadata, .. }: &PoolSettings) -> u64 {
         let row_bytes = if name.is_empty() { 0 } else { ROW_BYTES + name.len() };
-        (row_bytes + plugin_metadata.len()).div_ceil(ENTRY_BYTES) as u64
+        (row_bytes + plugin_metadata.len()) as u64
     }
 
-    /// The change in [`entries`](Self::entries) that `delta` would make. A pool that shrinks counts
+    /// The change in [`checkpoint_bytes`](Self::checkpoint_bytes) that `delta` would make. A pool that shrinks counts
     /// as no change.
-    pub fn entries_added_by(&self, delta: &UsageDelta) -> i64 {
+    pub fn checkpoint_bytes_added_by(&self, delta: &UsageDelta) -> i64 {
         let is_orphaned = |id| i64::from(self.orphaned.contains_key(&id));
         let added = |change: &CatalogChange| match change {
-            CatalogChange::Grows(chunk) => 1 - is_orphaned(chunk.id),
+            CatalogChange::Grows(chunk) => ORPHAN_BYTES * (1 - is_orphaned(chunk.id)),
             CatalogChange::Holds { large, releases } => {
-                i64::from(releases.is_some()) - large.map_or(0, |large| is_orphaned(large.id))
+                let adopted = large.map_or(0, |large| is_orphaned(large.id));
+                ORPHAN_BYTES * (i64::from(releases.is_some()) - adopted)
             }
             CatalogChange::Record(CatalogRecord::Pool(new)) => {
-                let old = self.named(&new.name).map_or(0, |old| Self::entries_for(&old.settings));
-                Self::entries_for(new).saturating_sub(old) as i64
+                let old = self
+                    .named(&new.name)
+                    .map_or(0, |old| Self::checkpoint_bytes_for(&old.settings));
+                Self::checkpoint_bytes_for(new).saturating_sub(old) as i64
             }
             CatalogChange::Record(_) => 0,
         };
@@ -290,7 +294,7 @@ impl Catalog {
         self.ids.insert(name.clone(), id);
         self.deadlines.extend((clear_at_ms != 0).then_some((clear_at_ms, id)));
         self.next_id = self.next_id.max(id + 1);
-        self.pool_entries += Self::entries_for(&pool.settings);
+        self.pool_row_bytes += Self::checkpoint_bytes_for(&pool.settings);
         self.metadata_bytes += pool.settings.plugin_metadata.len();
         self.pools_per_bit[usize::from(pool.filter_bit)] += 1;
         self.keys = self.keys.wrapping_add(pool.keys);
@@ -300,7 +304,7 @@ impl Catalog {
     fn remove(&mut self, name: &str) -> Option<Pool> {
         let pool = self.pools.remove(&self.ids.remove(name)?)?;
         self.deadlines.remove(&(pool.settings.clear_at_ms, pool.settings.id));
-        self.pool_entries -= Self::entries_for(&pool.settings);
+        self.pool_row_bytes -= Self::checkpoint_bytes_for(&pool.settings);
         self.metadata_bytes -= pool.settings.plugin_metadata.len();
         self.pools_per_bit[usize::from(pool.filter_bit)] -= 1;
         self.keys = self.keys.wrapping_sub(pool.keys);
@@ -373,7 +377,7 @@ fn a_catalog_reads_back_and_fits_the_room_that_it_claims() {
     }));
     catalog.apply_record(&CatalogRecord::Dropped("n".repeat(255).into()));
     let bytes = catalog.encode();
-    assert!(bytes.len() - empty <= catalog.entries() as usize * ENTRY_BYTES);
+    assert_eq!(bytes.len() - empty, catalog.checkpoint_bytes() as usize);
     assert_eq!((catalog.next_id(), catalog.next_to_clear().unwrap().id), (256, 254));
     assert_eq!(Catalog::decode(&bytes), Some(catalog));
     assert_eq!(Catalog::decode(&bytes[..bytes.len() - 1]), None);

@@ -153,10 +153,10 @@ impl Space {
         self.free_count
     }
 
-    /// The number of free segments, less the cushion and the room for checkpoints of `entries`
-    /// entries. The result may be negative.
-    pub fn spare(&self, entries: u64) -> i64 {
-        let needed = i64::from(self.geometry.checkpoint_segments(entries));
+    /// The number of free segments, less the cushion and the room for checkpoints of
+    /// `checkpoint_bytes`. The result may be negative.
+    pub fn spare(&self, checkpoint_bytes: u64) -> i64 {
+        let needed = i64::from(self.geometry.checkpoint_segments(checkpoint_bytes));
         let (current, next) = (self.checkpoint.len() as i64, self.next_checkpoint.len() as i64);
         // A checkpoint that is being written will free the current checkpoint's segments, and then
         // become current itself.
@@ -169,20 +169,21 @@ impl Space {
     }
 
     /// Whether a write of this `priority` may go ahead. `opens` says that the write needs a new
-    /// segment, and `entries` is the size of a checkpoint after the write.
-    pub fn admits(&self, priority: SpacePriority, opens: bool, entries: u64) -> bool {
+    /// segment, and `checkpoint_bytes` is the size of a checkpoint after the write.
+    pub fn admits(&self, priority: SpacePriority, opens: bool, checkpoint_bytes: u64) -> bool {
         match priority {
             SpacePriority::Delete | SpacePriority::Cleaner if !opens => true,
             // A cache's writes continue in the open segment while the cleaner has borrowed a spare
             // segment.
-            SpacePriority::Cached if !opens => self.spare(entries) > 0,
+            SpacePriority::Cached if !opens => self.spare(checkpoint_bytes) > 0,
             _ => {
                 let borrowed = match priority {
                     SpacePriority::Cleaner => self.geometry.spread.cushion(),
                     SpacePriority::Delete => self.geometry.spread.wear_reserve() / 2,
                     SpacePriority::Put | SpacePriority::Cached => 0,
                 };
-                self.spare(entries) + i64::from(borrowed) - i64::from(opens) >= priority as i64
+                self.spare(checkpoint_bytes) + i64::from(borrowed) - i64::from(opens)
+                    >= priority as i64
             }
         }
     }
@@ -227,8 +228,12 @@ impl Space {
     /// longest, among those that were written since their last discard and whose device `discards`.
     ///
     /// Only one segment is lent at a time, and only if puts can do without it.
-    pub fn lend(&mut self, entries: u64, discards: impl Fn(usize) -> bool) -> Option<SegmentId> {
-        if self.is_lending || self.spare(entries) - 2 < SpacePriority::Put as i64 {
+    pub fn lend(
+        &mut self,
+        checkpoint_bytes: u64,
+        discards: impl Fn(usize) -> bool,
+    ) -> Option<SegmentId> {
+        if self.is_lending || self.spare(checkpoint_bytes) - 2 < SpacePriority::Put as i64 {
             return None;
         }
         let undiscarded = |device: usize| {
@@ -296,13 +301,13 @@ impl Space {
         self.free_count += 1;
     }
 
-    /// Takes the segments for a checkpoint of `entries` entries, if there are enough.
+    /// Takes the segments for a checkpoint of `checkpoint_bytes`, if there are enough.
     pub fn begin_checkpoint(
         &mut self,
         usage_table: &mut UsageTable,
-        entries: u64,
+        checkpoint_bytes: u64,
     ) -> Option<Vec<SegmentId>> {
-        let needed = self.geometry.checkpoint_segments(entries);
+        let needed = self.geometry.checkpoint_segments(checkpoint_bytes);
         if needed > self.free_count {
             return None;
         }
@@ -341,12 +346,12 @@ mod tests {
     #[test]
     fn room_for_a_checkpoint_is_left_when_the_keys_shrink_during_the_one_before() {
         let (mut usage_table, mut space) = empty(Spread::ONE, SegmentTable::default());
-        let segments = space.begin_checkpoint(&mut usage_table, 4_000_000).unwrap();
-        while space.admits(SpacePriority::Cleaner, true, 3_400_000) {
+        let segments = space.begin_checkpoint(&mut usage_table, 48_000_000).unwrap();
+        while space.admits(SpacePriority::Cleaner, true, 40_800_000) {
             space.open(&usage_table, 0, Sequence(1));
         }
         space.finish_checkpoint(Sequence(1), segments.len());
-        assert!(space.begin_checkpoint(&mut usage_table, 3_400_000).is_some());
+        assert!(space.begin_checkpoint(&mut usage_table, 40_800_000).is_some());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! A running store and recovery both update the table in the log's order. So a checkpoint's copy of
 //! the table, and a replay of the later commits, give what the store had.
 
-use crate::checkpoint::{ENTRY_BYTES, Summary};
+use crate::checkpoint::{Packing, Summary};
 use crate::commit::Commit;
 use crate::delta::{Added, earlier_expiry};
 use crate::{
@@ -46,19 +46,21 @@ pub struct Usage {
     pub keys: u64,
     /// What the entries' records count against the capacity.
     pub live_bytes: u64,
-    /// The [`Catalog::entries`].
-    pub catalog: u64,
+    /// The [`Catalog::checkpoint_bytes`].
+    pub catalog_bytes: u64,
 }
 
 impl Usage {
-    /// The size of a checkpoint, in entries.
-    pub fn entries(self) -> u64 {
-        self.keys + self.catalog
+    /// The most that the catalog and the index take in a checkpoint.
+    #[inline]
+    pub fn checkpoint_bytes(self, geometry: &Geometry) -> u64 {
+        self.catalog_bytes + Packing::most_bytes(geometry, self.keys)
     }
 
     /// The live bytes, and room for two checkpoints.
-    pub fn bytes(self) -> u64 {
-        self.live_bytes + self.entries() * 2 * ENTRY_BYTES as u64
+    #[inline]
+    pub fn bytes(self, geometry: &Geometry) -> u64 {
+        self.live_bytes + 2 * self.checkpoint_bytes(geometry)
     }
 }
 
@@ -86,7 +88,7 @@ impl UsageTable {
         let usage = Usage {
             keys: segments.iter().map(|row| u64::from(row.records)).sum(),
             live_bytes: segments.iter().map(|row| u64::from(row.live_bytes)).sum(),
-            catalog: catalog.entries(),
+            catalog_bytes: catalog.checkpoint_bytes(),
         };
         let mut cursors = checkpoint.cursors.clone();
         cursors.resize(2 * geometry.spread.devices as usize, None);
@@ -111,7 +113,7 @@ impl UsageTable {
         Self {
             segments: self.segments.iter().map(vacate).collect(),
             cursors: self.cursors.clone(),
-            usage: Usage { catalog: catalog.entries(), ..Usage::default() },
+            usage: Usage { catalog_bytes: catalog.checkpoint_bytes(), ..Usage::default() },
             catalog,
             ..*self
         }
@@ -181,6 +183,11 @@ impl UsageTable {
         self.usage
     }
 
+    /// As [`Usage::checkpoint_bytes`].
+    pub fn checkpoint_bytes(&self) -> u64 {
+        self.usage.checkpoint_bytes(&self.geometry)
+    }
+
     /// How many segments were opened after this one.
     pub fn age(&self, segment: SegmentId) -> u64 {
         self.opened - self.segment(segment).ordinal
@@ -224,7 +231,7 @@ impl UsageTable {
         if let Some(cleared) = self.catalog.apply(effect) {
             mark_cleared(&mut self.segments, cleared, self.last);
         }
-        self.usage.catalog = self.catalog.entries();
+        self.usage.catalog_bytes = self.catalog.checkpoint_bytes();
     }
 
     /// Applies a group of effects of the commit that was begun last, which lies in `segment`.
@@ -234,7 +241,7 @@ impl UsageTable {
         delta.removed.iter().for_each(|&(segment, live_bytes)| self.remove(segment, live_bytes));
         self.catalog
             .apply_delta(delta, |cleared| mark_cleared(&mut self.segments, cleared, self.last));
-        self.usage.catalog = self.catalog.entries();
+        self.usage.catalog_bytes = self.catalog.checkpoint_bytes();
     }
 
     #[inline]

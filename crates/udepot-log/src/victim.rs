@@ -42,7 +42,8 @@ pub fn choose_victim(
         }
     }
     // A checkpoint costs little beside cleaning nearly full segments, unless the index is large.
-    let checkpoint_cost = usage_table.geometry().checkpoint_segments(usage_table.usage().entries());
+    let checkpoint_cost =
+        usage_table.geometry().checkpoint_segments(usage_table.checkpoint_bytes());
     let tail_is_far_better =
         u64::from(gains[1]) > u64::from(gains[0]) * u64::from(1 + checkpoint_cost);
     match best {

@@ -3,15 +3,15 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
-use udepot_log::checkpoint::{Block, Content, Digest, Entry, Summary, encode_block};
+use udepot_log::checkpoint::{Block, Content, Digest, Entry, Packing, Summary, encode_block};
 use udepot_log::commit::Commit;
 use udepot_log::large::Large;
-use udepot_log::record::{Header, Kind, Record, RecordRef};
+use udepot_log::record::{Encoding, Header, Kind, Marks, Record, RecordRef};
 use udepot_log::seal::Seal;
 use udepot_log::superblock::{ClockState, FORMAT_VERSION, KeyHash, Superblock, Unusable};
 use udepot_log::{
     Address, Geometry, Location, Member, Room, Salt, SegmentId, SegmentUsage, Sequence, Stream,
-    checksum,
+    Usage, checksum,
 };
 use udepot_types::{Durability, Mode};
 
@@ -45,12 +45,14 @@ proptest! {
 
     #[test]
     fn records(
-        key in prop::collection::vec(any::<u8>(), 0..40),
+        key in prop_oneof![9 => 0..40usize, 1 => 254..258usize].prop_flat_map(|len| vec![any::<u8>(); len]),
         value in prop::collection::vec(any::<u8>(), 0..40),
-        version: Option<u64>,
+        version in prop::option::of(prop_oneof![any::<u64>(), (1u64 << 40) - 2..(1 << 40) + 2]),
+        generation in prop_oneof![Just(5), (1u64 << 39) - 80..(1 << 39) + 80, Just(1 << 41)],
+        marks: Option<(bool, bool)>,
         expiry: Option<u64>,
         flags: Option<u32>,
-        replaces: Option<(u64, u32)>,
+        replaces in prop::option::of((0..1u64 << 48, 0..1u32 << 21)),
         pool: Option<u32>,
         is_damaged: bool,
         larges in prop::array::uniform2(prop::option::of((1u64.., any::<u32>(), 1u32..))),
@@ -59,7 +61,9 @@ proptest! {
             one.map(|(id, last_byte, chunk_bytes)| Large { id: id.try_into().unwrap(), last_byte, chunk_bytes })
         });
         let header = Header {
-            sequence: Sequence(77),
+            sequence: Sequence(generation + 77),
+            encoding: version.map_or(Encoding::near(Sequence(generation)), |_| Encoding::default()),
+            marks: marks.map(|(is_stale, is_claimed)| Marks { is_stale, is_claimed }).unwrap_or_default(),
             pool: pool.unwrap_or(0),
             is_damaged,
             large,
@@ -72,35 +76,106 @@ proptest! {
         };
         let record = Record { header, key: &key };
         let mut bytes = vec![0; record.bytes()];
-        record.encode(&value, SALT, Sequence(5), AT, &mut bytes);
+        record.encode(&value, SALT, Sequence(generation), AT, &mut bytes);
         let read = |bytes: &[u8], salt, generation, at| {
             let found = Record::decode(bytes, salt, Sequence(generation), at)?;
             found.verified_value(bytes).map(|stored| found == record && stored == value)
         };
-        prop_assert_eq!(read(&bytes, SALT, 5, AT), Some(true));
-        prop_assert_eq!(read(&bytes, Salt(1), 5, AT), None);
-        prop_assert_eq!(read(&bytes, SALT, 6, AT), None);
-        prop_assert_eq!(read(&bytes, SALT, 5, AT.plus(8)), None);
-        prop_assert!(each_flip(&bytes).all(|damaged| read(&damaged, SALT, 5, AT).is_none()));
-        prop_assert!((0..bytes.len()).all(|len| read(&bytes[..len], SALT, 5, AT).is_none()));
-        let moved = Header { version: Some(1), replaces: Some(record.place(&geometry(), AT)), releases: None, ..header };
-        prop_assert_eq!(record.footprint(&geometry()) as usize, Record { header: moved, ..record }.bytes().next_multiple_of(8));
+        prop_assert_eq!(read(&bytes, SALT, generation, AT), Some(true));
+        prop_assert_eq!(read(&bytes, Salt(1), generation, AT), None);
+        prop_assert_eq!(read(&bytes, SALT, generation + 1, AT), None);
+        prop_assert_eq!(read(&bytes, SALT, generation, AT.plus(8)), None);
+        prop_assert!(each_flip(&bytes).all(|damaged| read(&damaged, SALT, generation, AT).is_none()));
+        prop_assert!((0..bytes.len()).all(|len| read(&bytes[..len], SALT, generation, AT).is_none()));
+        let place = record.place(&geometry(), AT);
+        let copy = record.moved(place, &geometry());
+        prop_assert!(copy.bytes().max(copy.footprint(&geometry()) as usize) <= place.footprint as usize);
+        let mut copied = vec![0; copy.bytes()];
+        copy.encode(&value, SALT, Sequence(generation), AT, &mut copied);
+        let found = Record::decode(&copied, SALT, Sequence(generation), AT).unwrap();
+        prop_assert_eq!((found.replaced(&geometry()), found.header.version()), (Some(place), header.version()));
         prop_assert!(Record::head_bytes(&bytes) >= record.value_range().start);
+    }
+
+    /// Fingerprints in a few clusters have the longest gaps.
+    #[test]
+    fn any_entries_read_back_and_fit_the_room_that_is_held_for_them(
+        fingerprint_bits in 1u32..=48,
+        clusters in prop::collection::vec((any::<u64>(), 1u64..3000, 0u64..3), 1..6),
+    ) {
+        let small = Geometry { segment_bytes: 2048, block_bytes: 2048, segment_count: 0, ..geometry() };
+        let geometry = Geometry { fingerprint_bits, ..small };
+        let mut entries: Vec<_> = clusters
+            .into_iter()
+            .flat_map(|(start, count, step)| (0..count).map(move |n| start.wrapping_add(n * step)))
+            .map(|hash| Entry { fingerprint: hash & ((1 << fingerprint_bits) - 1), address: Address(hash >> 40) })
+            .collect();
+        entries.sort_by_key(|entry| entry.fingerprint);
+        let keys = entries.len() as u64;
+        let mut left = Content { catalog: &[], rows: &[], entries: &entries, packing: Packing::new(&geometry, keys) };
+        let (mut read, mut blocks, place) = (Vec::new(), 0, (SALT, Sequence(4), AT));
+        while left.least_bytes() > 0 {
+            let mut bytes = [0xff; 2048];
+            encode_block(place, SegmentId(8), &mut left, &mut bytes);
+            Block::decode(&bytes, place).unwrap().visit_entries(|entry| read.push(entry)).unwrap();
+            blocks += 1;
+        }
+        prop_assert!(blocks <= geometry.checkpoint_segments(Packing::most_bytes(&geometry, keys)));
+        prop_assert_eq!(read, entries);
     }
 }
 
 #[test]
 fn one_flipped_bit_of_a_record_is_corrected() {
     let value = b"the value";
-    let header = Header { pool: 2, expiry_ms: 3, flags: 4, ..Header::new(Kind::Value, value) };
-    let record = Record { header: Header { version: Some(5), ..header }, key: b"the key" };
-    let mut bytes = vec![0; record.bytes()];
-    record.encode(value, SALT, Sequence(5), AT, &mut bytes);
-    let head = record.value_range().start;
-    assert_mends(&bytes, head, |bytes| Record::mend(bytes, SALT, Sequence(5), AT));
-    for mut damaged in each_flip(&bytes).skip(8 * head) {
-        assert!(Record::mend_value(&mut damaged, SALT, Sequence(5), AT) && damaged == bytes);
+    let plain = Header { sequence: Sequence(6), ..Header::new(Kind::Value, value) };
+    let full = Header { pool: 2, expiry_ms: 3, flags: 4, version: Some(5), ..plain };
+    let long = Header { marks: Marks { is_stale: true, is_claimed: false }, ..full };
+    let encoded = [plain, full, long].map(|header| {
+        let record = Record { header, key: b"key" };
+        let mut bytes = vec![0; record.bytes()];
+        record.encode(value, SALT, Sequence(5), AT, &mut bytes);
+        bytes
+    });
+    for bytes in encoded.into_iter().chain([record_of_format_1(b"key", value)]) {
+        let head = bytes.len() - value.len();
+        assert_mends(&bytes, head, |bytes| Record::mend(bytes, SALT, Sequence(5), AT));
+        for mut damaged in each_flip(&bytes).skip(8 * head) {
+            assert!(!Record::mend(&mut damaged, SALT, Sequence(5), AT));
+            assert!(Record::mend_value(&mut damaged, SALT, Sequence(5), AT) && damaged == bytes);
+        }
     }
+}
+
+/// A value numbered 2^33 that replaces a record of 64 bytes at address 7.
+fn record_of_format_1(key: &[u8], value: &[u8]) -> Vec<u8> {
+    // The binding depends only on the place, so any record there reveals it.
+    let (header, mut other) =
+        (Header { sequence: Sequence(6), ..Header::empty(Kind::Value) }, [0; 16]);
+    Record { header, key: &[] }.encode(&[], SALT, Sequence(5), AT, &mut other);
+    let binding = u32::from_le_bytes(*other.first_chunk().unwrap()) ^ checksum(&other[4..]);
+    let shape = key.len() as u32 | 1 << 17 | 1 << 25;
+    let words = [checksum(value), 0, 2, value.len() as u32, shape, 7, 0, 64];
+    let covered = [words.map(u32::to_le_bytes).as_flattened(), key].concat();
+    [&(checksum(&covered) ^ binding).to_le_bytes(), &covered[..], value].concat()
+}
+
+#[test]
+fn a_record_of_format_1_keeps_its_footprint_until_a_move_shrinks_it() {
+    let bytes = record_of_format_1(b"key", &[9; 105]);
+    let old = Record::decode(&bytes, SALT, Sequence(5), AT).unwrap();
+    assert_eq!(
+        (old.header.sequence, old.key, old.bytes()),
+        (Sequence(1 << 33), &b"key"[..], bytes.len())
+    );
+    assert_eq!(old.replaced(&geometry()), Some(RecordRef { address: Address(7), footprint: 64 }));
+    let place = old.place(&geometry(), AT);
+    let copy = old.moved(place, &geometry());
+    assert_eq!(
+        (place.footprint, copy.footprint(&geometry()), copy.bytes()),
+        (44 + 108, 136, 30 + 108)
+    );
+    assert_eq!(copy.replaced(&geometry()), Some(place));
 }
 
 #[test]
@@ -109,8 +184,14 @@ fn the_checksum_is_crc32c() {
 }
 
 #[test]
-fn a_plain_record_has_a_header_of_24_bytes() {
-    assert_eq!(Record { header: Header::new(Kind::Value, b""), key: b"" }.bytes(), 24);
+fn a_key_takes_about_40_bytes_beside_its_own() {
+    let record = Record { header: Header::new(Kind::Value, &[0; 85]), key: &[0; 16] };
+    assert_eq!((record.bytes(), record.footprint(&geometry())), (16 + 101, 27 + 101));
+    for capacity in [1 << 30, 256 << 30] {
+        let (geometry, keys) = (Geometry::plan(capacity, None, None).unwrap(), capacity / 160);
+        let checkpoints = Usage { keys, ..Usage::default() }.bytes(&geometry) as f64 / keys as f64;
+        assert!((13.0..13.5).contains(&checkpoints), "{checkpoints}");
+    }
 }
 
 #[test]
@@ -151,17 +232,22 @@ fn checkpoint_blocks() {
         })
         .collect();
     let entries: Vec<_> =
-        (1..99).map(|n| Entry { fingerprint: (1 << 48) - n, address: Address(n << 40) }).collect();
+        (1..99).map(|n| Entry { fingerprint: (n * n) << 20, address: Address(n << 33) }).collect();
     let catalog = vec![7; 700];
-    let mut left = Content { catalog: &catalog, rows: &rows, entries: &entries };
+    let mut left = Content {
+        catalog: &catalog,
+        rows: &rows,
+        entries: &entries,
+        packing: Packing::new(&geometry(), 98),
+    };
     let (mut catalog_read, mut rows_read, mut entries_read) = (Vec::new(), Vec::new(), Vec::new());
-    while left.bytes() > 0 {
+    while left.least_bytes() > 0 {
         let (mut bytes, place) = ([0; 512], (SALT, Sequence(4), AT));
         let used = encode_block(place, SegmentId(8), &mut left, &mut bytes);
         let block = Block::decode(&bytes, place).unwrap();
         catalog_read.extend_from_slice(block.catalog);
         rows_read.extend(block.rows());
-        entries_read.extend(block.entries());
+        block.visit_entries(|entry| entries_read.push(entry)).unwrap();
         assert!(Block::decode(&bytes, (SALT, Sequence(5), AT)).is_none());
         assert!(each_flip(&bytes[..used]).all(|damaged| Block::decode(&damaged, place).is_none()));
         assert_mends(&bytes, used, |bytes| Block::mend(bytes, place));
@@ -208,7 +294,6 @@ fn the_better_superblock_is_chosen_and_overwritten_last() {
         geometry: geometry(),
         hash: KeyHash::City,
         hash_key: [3, 4],
-        fingerprint_bits: 36,
         lineage: [11, 12],
         opening: 5,
         closed: true,

@@ -232,7 +232,7 @@ impl World {
     /// A place in a block of a checkpoint, or in the header or the key of a recent record.
     fn draw_metadata(&mut self) -> Option<u64> {
         if self.dice.one_in(3) {
-            return Some(self.find_last(b"uDck")? + self.dice.below(200) as u64);
+            return Some(self.find_last(b"uDCP")? + self.dice.below(200) as u64);
         }
         let (_, value) = self.draw_recent_value()?;
         Some(self.find_last(&value[..12])? - 1 - self.dice.below(24) as u64)

@@ -24,7 +24,6 @@ pub(crate) struct Profile {
     pub(crate) layout: Layout,
     pub(crate) features: Features,
     pub(crate) sector_bytes: usize,
-    pub(crate) fingerprint_bits: u32,
     pub(crate) bucket_bits: u32,
     pub(crate) lives: usize,
     /// The most requests in a life, and in flight.
@@ -63,6 +62,7 @@ impl Profile {
         ]);
         let segment_count = dice.pick(&[10, 11, 12, 14, 20]);
         let geometry = Geometry {
+            fingerprint_bits: dice.pick(&[5, 8, 10, 12, 20]),
             segment_bytes: segment,
             segment_count,
             max_segments: 64,
@@ -81,7 +81,6 @@ impl Profile {
             layout: Layout::PLAIN,
             features: Features::NONE,
             sector_bytes: dice.pick(&[512, unit as usize]),
-            fingerprint_bits: dice.pick(&[5, 8, 10, 12, 20]),
             bucket_bits: dice.pick(&[2, 4, 6]),
             lives: dice.pick(&[8, 20, 40]),
             requests: dice.pick(&[12, 60, 200, 400]),
@@ -129,6 +128,7 @@ impl Profile {
         let (segment_bytes, block_bytes, write_unit_bytes) =
             (dice.pick(&[12288, 16384]), 2048, 512);
         let geometry = Geometry {
+            fingerprint_bits: dice.pick(&[10, 14]),
             segment_bytes,
             block_bytes,
             write_unit_bytes,
@@ -139,7 +139,6 @@ impl Profile {
         Self {
             geometry,
             sector_bytes: 512,
-            fingerprint_bits: dice.pick(&[10, 14]),
             lives: 5,
             requests: 1500,
             keys: dice.pick(&[300, 1100]),

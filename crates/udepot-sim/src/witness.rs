@@ -109,7 +109,7 @@ impl Witness {
         let size = self.room.stride(self.geometry.segment_bytes);
         let segment = SegmentId(first.0 + (offset / size) as u32);
         let at = Location { segment, offset: (offset % size) as u32 };
-        self.is_in_checkpoint |= &bytes[4..8] == b"uDck";
+        self.is_in_checkpoint |= &bytes[4..8] == b"uDCP";
         if at.offset == 0 {
             self.saw_reuse(
                 at.segment,

@@ -152,11 +152,10 @@ impl World {
     }
 
     pub(crate) fn setup(&mut self, durability: Durability) -> Setup {
-        let Profile { geometry, features, fingerprint_bits, bucket_bits, .. } = self.profile;
+        let Profile { geometry, features, bucket_bits, .. } = self.profile;
         let (clock, boot_ms) = (self.clock.clone(), self.clock.boot_ms.load(Relaxed));
         Setup {
             geometry: Geometry { spread: Spread { retired: 0, ..geometry.spread }, ..geometry },
-            fingerprint_bits,
             random: self.random,
             bucket_bits,
             durability,

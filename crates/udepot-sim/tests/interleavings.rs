@@ -123,6 +123,7 @@ type Application = Box<dyn FnOnce(&Simulated) + Send>;
 /// never ticks, so a lost wake-up is a hang.
 fn with_openings(fingerprint_bits: u32, applications: Vec<Application>) {
     let geometry = Geometry {
+        fingerprint_bits,
         segment_bytes: 8192,
         segment_count: 12,
         max_segments: 12,
@@ -134,13 +135,8 @@ fn with_openings(fingerprint_bits: u32, applications: Vec<Application>) {
     };
     let levels = [Durability::Sync, Durability::Write, Durability::Buffer];
     let durability = levels[thread_rng().gen_range(0..3)];
-    let setup = || Setup {
-        fingerprint_bits,
-        bucket_bits: 2,
-        durability,
-        backlog_bytes: 4096,
-        ..Setup::new(geometry)
-    };
+    let setup =
+        || Setup { bucket_bits: 2, durability, backlog_bytes: 4096, ..Setup::new(geometry) };
     let disk = Disk::new(vec![0; geometry.device_bytes() as usize], 512, 0);
     let (device, is_done) = (disk.devices(), Arc::new(AtomicBool::new(false)));
     let stop = is_done.clone();

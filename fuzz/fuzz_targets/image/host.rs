@@ -20,14 +20,12 @@ const IDLE_ROUNDS: usize = 8;
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub geometry: Geometry,
-    pub fingerprint_bits: u32,
     pub bucket_bits: u32,
 }
 
 impl Shape {
     fn setup(self, start_ms: u64, clock: Arc<AtomicU64>) -> Setup {
         Setup {
-            fingerprint_bits: self.fingerprint_bits,
             random: [0x5eed_0001, 2, 3, 4],
             bucket_bits: self.bucket_bits,
             time: Arc::new(move || (clock.load(Relaxed), start_ms + clock.load(Relaxed))),

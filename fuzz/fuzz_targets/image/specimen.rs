@@ -42,9 +42,9 @@ impl Specimen {
                 grain_bytes: 8,
                 block_bytes,
                 max_keys: 1 << 20,
+                fingerprint_bits,
                 spread: Spread::ONE,
             },
-            fingerprint_bits,
             bucket_bits: 4,
         };
         let all: Vec<Self> = [

@@ -53,7 +53,7 @@ fn a_damaged_key_is_counted_and_costs_no_other() {
 /// Makes every checkpoint in the file unreadable.
 fn lose_checkpoints(site: &Site) {
     site.edit(|image| {
-        for at in memchr::memmem::find_iter(&image.clone(), b"uDck") {
+        for at in memchr::memmem::find_iter(&image.clone(), b"uDCP") {
             image[at - 4..][..4096].fill(0);
         }
     });

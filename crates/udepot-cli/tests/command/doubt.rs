@@ -51,7 +51,7 @@ fn one_flipped_bit_is_corrected_wherever_it_is() {
         (key - RECORD_HEADER_BYTES - COMMIT_HEADER_BYTES + 9, None),
         (find("old-42"), None),
         (find("a-new-pool"), None),
-        (find("uDck") + 200, None),
+        (find("uDCP") + 200, None),
     ] {
         site.edit(|bytes| {
             bytes.clone_from(&image);
@@ -125,7 +125,7 @@ fn the_readable_blocks_of_a_checkpoint_vouch_for_their_keys() {
     drop(store);
     site.invert(b"a-hole-in-the-log", TWO_BITS);
     site.edit(|image| {
-        let blocks = memchr::memmem::find_iter(image, b"uDck").collect::<Vec<_>>();
+        let blocks = memchr::memmem::find_iter(image, b"uDCP").collect::<Vec<_>>();
         let pair = blocks.windows(2).find(|pair| pair[1] - pair[0] == BLOCK_BYTES).unwrap();
         image[pair[1]..][..512].fill(0);
     });

@@ -25,14 +25,14 @@ impl Engine {
         });
         // A cache fills its segments further than a store, and may be converted to one.
         let usable_bytes = if budget.is_cache() { capacity_bytes } else { geometry.usable_bytes() };
-        let usable_bytes = usable_bytes.max(usage.bytes());
+        let usable_bytes = usable_bytes.max(usage.bytes(&geometry));
         Stats {
             keys,
             max_keys: geometry.max_keys.min(self.volume.max_keys()),
             capacity_bytes,
             max_capacity_bytes: geometry.max_capacity(),
             usable_bytes,
-            used_bytes: usage.bytes(),
+            used_bytes: usage.bytes(&geometry),
             index_bytes,
             cache_bytes,
             segments: geometry.segment_count.into(),

@@ -31,7 +31,7 @@ impl Fit {
     pub(super) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
         match fill {
             Fill::Pool(settings) => {
-                self.usage.catalog += Catalog::entries_for(&settings);
+                self.usage.catalog_bytes += Catalog::checkpoint_bytes_for(&settings);
                 match settings.name.is_empty() {
                     true => self.default_pool = Some(settings.id),
                     false => self.named_pools += 1,
@@ -91,7 +91,8 @@ impl Fit {
         } else if self.usage.keys > self.budget.max_keys {
             Some(Shortage::Memory)
         } else {
-            (self.usage.bytes() > self.geometry.usable_bytes()).then_some(Shortage::Capacity)
+            (self.usage.bytes(&self.geometry) > self.geometry.usable_bytes())
+                .then_some(Shortage::Capacity)
         }
     }
 }

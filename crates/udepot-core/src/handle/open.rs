@@ -19,10 +19,6 @@ use crate::volume::{Array, Drive};
 use crate::{Error, Result};
 
 const DEFAULT_CAPACITY: u64 = 1 << 30;
-/// A fingerprint has this many bits beyond those that tell `max_keys` keys apart, so that under 1%
-/// of lookups meet another key's record.
-const SPARE_FINGERPRINT_BITS: u32 = 7;
-const MAX_FINGERPRINT_BITS: u32 = 48;
 /// The zones that a store keeps open: two copies of the superblock, two seals, the open segments of
 /// users and of the cleaner, and a checkpoint.
 const OPEN_ZONES: u32 = 7;
@@ -191,9 +187,12 @@ impl Options {
         let geometry = Geometry::plan_over(&rooms, zone_capacity, self.max_capacity, self.max_keys)
             .and_then(|geometry| geometry.for_blocks(blocks.fold(0, usize::max)))
             .map_err(Error::invalid)?;
-        let (bits, random, mode) =
-            (fingerprint_bits(&geometry), self.random()?, self.allowance.mode);
-        let mut anchor = Anchor::blank(geometry, new_devices[0], mode, self.hash, bits, random);
+        // The index's entries may have room for a longer fingerprint than `max_keys` needs.
+        let free_bits = Layout::free_fingerprint_bits(geometry.address_bits());
+        let geometry =
+            Geometry { fingerprint_bits: geometry.fingerprint_bits.max(free_bits), ..geometry };
+        let (random, mode) = (self.random()?, self.allowance.mode);
+        let mut anchor = Anchor::blank(geometry, new_devices[0], mode, self.hash, random);
         anchor.superblock.partial = self.is_partial;
         let Times { clock, taken_ms, served_ms } = self.inherited;
         (anchor.superblock.clock, anchor.superblock.seal.time_ms) = (clock, taken_ms);
@@ -203,19 +202,5 @@ impl Options {
             anchor.superblock.floor = Sequence(start + random[1] % (end - start));
         }
         Ok(anchor)
-    }
-}
-
-fn fingerprint_bits(geometry: &Geometry) -> u32 {
-    (geometry.max_keys.next_power_of_two().ilog2() + SPARE_FINGERPRINT_BITS)
-        .max(Layout::free_fingerprint_bits(geometry.address_bits()))
-        .min(MAX_FINGERPRINT_BITS)
-}
-
-#[test]
-fn under_one_lookup_in_a_hundred_meets_a_stranger_even_at_max_keys() {
-    for capacity in (25..=50).map(|bits| 1 << bits) {
-        let geometry = Geometry::plan(capacity, None, None).unwrap();
-        assert!(100 * geometry.max_keys < 1 << fingerprint_bits(&geometry), "{capacity}");
     }
 }

@@ -220,12 +220,12 @@ fn report_shortfall(
 /// checkpoint.
 async fn mark_vouched(volume: &Volume, driver: &Driver, superblock: &Superblock) {
     visit_blocks(volume, driver, &superblock.checkpoint, |block| {
-        for entry in block.entries() {
+        block.visit_entries(|entry| {
             if volume.is_fingerprint(entry.fingerprint) && volume.geometry.contains(entry.address) {
                 let Address(address) = entry.address;
                 volume.index.replace(entry.fingerprint, address, address ^ VOUCHED);
             }
-        }
+        });
     })
     .await;
 }

@@ -23,7 +23,7 @@ pub(super) struct Demand {
     least_bytes: usize,
     keys: i64,
     live_bytes: i64,
-    catalog_entries: i64,
+    catalog_bytes: i64,
     pool: u32,
     pool_bytes: i64,
     priority: SpacePriority,
@@ -102,6 +102,11 @@ impl Accounts {
         self.usage
     }
 
+    /// The part of the capacity that is taken, by all that was decided.
+    pub(crate) fn used_bytes(&self) -> u64 {
+        self.usage.bytes(self.table.geometry())
+    }
+
     pub(super) fn catalog(&self, stage: Stage) -> &Catalog {
         if stage == Stage::Decided { &self.catalog } else { self.table.catalog() }
     }
@@ -110,9 +115,9 @@ impl Accounts {
         pool < udepot_log::UNKNOWN_POOL && self.catalog.pool(pool).is_none()
     }
 
-    /// The entries that the next checkpoint may have to hold.
-    pub(super) fn most_entries(&self) -> u64 {
-        self.usage.entries().max(self.table.usage().entries())
+    /// The most that the next checkpoint may have to hold.
+    pub(super) fn checkpoint_bytes(&self) -> u64 {
+        self.usage.checkpoint_bytes(self.table.geometry()).max(self.table.checkpoint_bytes())
     }
 
     /// Changes whenever a user's write is decided and logged.
@@ -132,10 +137,10 @@ impl Accounts {
     /// What a group of users' writes to the pool with this id takes.
     pub(super) fn demand(&self, group: &GroupSummary, pool: u32) -> Demand {
         let delta = group.delta();
-        let catalog_entries = self.catalog.entries_added_by(delta);
+        let catalog_bytes = self.catalog.checkpoint_bytes_added_by(delta);
         let is_pool_change =
             matches!(delta.catalog_changes().next(), Some(CatalogChange::Record(_)));
-        let grows = delta.has_new_records() || is_pool_change && catalog_entries > 0;
+        let grows = delta.has_new_records() || is_pool_change && catalog_bytes > 0;
         // In a run of single writes, a put must fit without the deletes that follow it.
         let Growth { keys, live_bytes, pool_bytes } = group.peak().unwrap_or(Growth {
             keys: delta.keys(),
@@ -146,7 +151,7 @@ impl Accounts {
             least_bytes: group.least_bytes(),
             keys,
             live_bytes,
-            catalog_entries,
+            catalog_bytes,
             pool,
             pool_bytes,
             priority: if grows { SpacePriority::Put } else { SpacePriority::Delete },
@@ -166,7 +171,7 @@ impl Accounts {
         let usage = Usage {
             keys: self.usage.keys.saturating_add_signed(demand.keys),
             live_bytes: self.usage.live_bytes.saturating_add_signed(demand.live_bytes),
-            catalog: self.usage.catalog.saturating_add_signed(demand.catalog_entries),
+            catalog_bytes: self.usage.catalog_bytes.saturating_add_signed(demand.catalog_bytes),
         };
         if usage.keys > geometry.max_keys {
             return Some(Shortage::Keys);
@@ -176,12 +181,12 @@ impl Accounts {
             return Some(Shortage::Memory);
         }
         let is_cache = self.volume.budget.is_cache();
-        if !is_cache && usage.bytes() > geometry.usable_bytes().max(self.usage.bytes()) {
+        if !is_cache && usage.bytes(geometry) > geometry.usable_bytes().max(self.used_bytes()) {
             return Some(Shortage::Capacity);
         }
         let priority = if is_cache { SpacePriority::Cached } else { demand.priority };
-        let entries = usage.entries().max(self.most_entries());
-        (!self.space.admits(priority, opens, entries)).then_some(Shortage::Segments)
+        let checkpoint_bytes = usage.checkpoint_bytes(geometry).max(self.checkpoint_bytes());
+        (!self.space.admits(priority, opens, checkpoint_bytes)).then_some(Shortage::Segments)
     }
 
     /// Whether a sweep might find an expired key of the pool. If some decided keys `are_hidden` from
@@ -218,7 +223,7 @@ impl Accounts {
         self.usage = Usage {
             keys: self.usage.keys.saturating_add_signed(delta.keys()),
             live_bytes: self.usage.live_bytes.saturating_add_signed(delta.live_bytes()),
-            catalog: self.catalog.entries(),
+            catalog_bytes: self.catalog.checkpoint_bytes(),
         };
         if group.stream() == Stream::Hot {
             self.last_user_write = last;
@@ -244,13 +249,13 @@ impl Accounts {
     /// The priority of sweeps and of the reaper. They free no segment by themselves, so they may
     /// take only what a put may, unless the segments are fuller than a store lets them get.
     pub(crate) fn sweep_priority(&self) -> SpacePriority {
-        let is_overfull = self.usage.bytes() > self.table.geometry().usable_bytes();
+        let is_overfull = self.used_bytes() > self.table.geometry().usable_bytes();
         let is_cache = self.volume.budget.is_cache();
         if is_overfull || is_cache { SpacePriority::Delete } else { SpacePriority::Put }
     }
 
     pub(crate) fn has_room_to_sweep(&self) -> bool {
-        self.space.admits(self.sweep_priority(), true, self.most_entries())
+        self.space.admits(self.sweep_priority(), true, self.checkpoint_bytes())
     }
 
     /// Takes a free segment of `device` for the log.
@@ -276,8 +281,8 @@ impl Accounts {
 
     /// Takes the segments for a checkpoint of the usage table as it is, if there are enough.
     pub(crate) fn begin_checkpoint(&mut self) -> Option<Vec<SegmentId>> {
-        let entries = self.table.usage().entries();
-        self.space.begin_checkpoint(&mut self.table, entries)
+        let checkpoint_bytes = self.table.checkpoint_bytes();
+        self.space.begin_checkpoint(&mut self.table, checkpoint_bytes)
     }
 
     /// As [`UsageTable::note_sweep`].

@@ -114,7 +114,8 @@ impl Lanes {
         let (Self { loads, turns, .. }, space) = (self, accounts.space());
         let geometry = &accounts.volume().geometry;
         let may_open = !self.has_room(stream, bytes, None, geometry)
-            || loads.len() > 1 && space.admits(SpacePriority::Put, true, accounts.most_entries());
+            || loads.len() > 1
+                && space.admits(SpacePriority::Put, true, accounts.checkpoint_bytes());
         let in_turn = (1..=loads.len()).map(|step| (turns[stream as usize] + step) % loads.len());
         let (device, at) = in_turn
             .map(|device| (device, self.room(stream.lane(device), bytes, None, geometry)))

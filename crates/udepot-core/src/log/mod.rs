@@ -235,7 +235,7 @@ impl Log {
         }
         self.close_commit();
         let opens = self.opens_segment(Stream::Cold, group.least_bytes());
-        if !self.space().admits(priority, opens, self.most_entries()) {
+        if !self.space().admits(priority, opens, self.checkpoint_bytes()) {
             return Err(CleanerDenial::NoSpace);
         }
         let slot = self.append(group).map_err(CleanerDenial::Split)?;
@@ -690,8 +690,8 @@ impl Log {
         self.accounts.usage()
     }
 
-    pub(crate) fn most_entries(&self) -> u64 {
-        self.accounts.most_entries()
+    pub(crate) fn checkpoint_bytes(&self) -> u64 {
+        self.accounts.checkpoint_bytes()
     }
 
     pub(crate) fn catalog(&self, stage: Stage) -> &Catalog {

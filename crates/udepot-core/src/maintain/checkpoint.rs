@@ -6,7 +6,7 @@
 //! checkpoint counts only once those removals are durable.
 
 use udepot_io::Driver;
-use udepot_log::checkpoint::{ENTRY_BYTES, Summary};
+use udepot_log::checkpoint::Summary;
 use udepot_log::superblock::Superblock;
 
 use super::grow::extend;
@@ -22,7 +22,7 @@ use crate::{Error, Result, Shortage};
 /// The tail, which is the log since the last checkpoint, grows to this size before the next
 /// checkpoint, or to `TAIL_RATIO` times the checkpoint's size if that is more.
 const TAIL_BYTES: u64 = 256 << 20;
-const TAIL_RATIO: u64 = 8;
+const TAIL_RATIO: u64 = 16;
 /// On a zoned drive the tail also grows to this many zones, since even a small checkpoint costs a
 /// zone reset.
 const TAIL_ZONES: u64 = 4;
@@ -87,8 +87,7 @@ impl<'a> Checkpointer<'a> {
     }
 
     fn is_due(&self, log: &Log) -> bool {
-        let limit =
-            TAIL_BYTES.max(TAIL_RATIO * ENTRY_BYTES as u64 * log.usage_table().usage().keys);
+        let limit = TAIL_BYTES.max(TAIL_RATIO * log.usage_table().checkpoint_bytes());
         let geometry = log.usage_table().geometry();
         let zones =
             u64::from(geometry.spread.is_zoned) * TAIL_ZONES * u64::from(geometry.segment_bytes);

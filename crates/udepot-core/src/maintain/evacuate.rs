@@ -79,8 +79,8 @@ async fn try_evacuate(
 /// padding must not use up the space that the cleaning gains.
 fn part_count(log: &Log, row: &SegmentUsage, purpose: Purpose) -> u32 {
     let geometry = log.usage_table().geometry();
-    let is_behind =
-        log.need().is_some() || log.space().spare(log.most_entries()) <= SpacePriority::Put as i64;
+    let is_behind = log.need().is_some()
+        || log.space().spare(log.checkpoint_bytes()) <= SpacePriority::Put as i64;
     // The limits of other evictions hold for the segment as a whole.
     let is_divisible = matches!(
         purpose,

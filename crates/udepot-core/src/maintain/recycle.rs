@@ -53,9 +53,9 @@ pub(super) async fn discard(engine: &Engine, driver: &Driver, signals: &Signals)
             if signals.has_stopped.get() || log.health().check_health().is_err() {
                 return Some(None);
             }
-            let entries = Some(log.most_entries()).filter(|_| due_ms <= now_ms())?;
+            let checkpoint_bytes = Some(log.checkpoint_bytes()).filter(|_| due_ms <= now_ms())?;
             let segment = log.change_accounts(|accounts| {
-                accounts.space_mut().lend(entries, |device| discards[device])
+                accounts.space_mut().lend(checkpoint_bytes, |device| discards[device])
             })?;
             engine.volume.set_generation(segment, log.draw());
             Some(Some(segment))

@@ -68,7 +68,6 @@ impl Anchor {
         lead: NewDevice,
         mode: Mode,
         hash: KeyHash,
-        fingerprint_bits: u32,
         random: [u64; 4],
     ) -> Self {
         let (member, seat) = lead.into_member();
@@ -87,7 +86,6 @@ impl Anchor {
             geometry,
             hash,
             hash_key: [random[2], random[3]],
-            fingerprint_bits,
             opening: 0,
             lineage: [0; 2],
             closed: true,
@@ -243,8 +241,8 @@ impl Anchor {
 
     /// The layout of the store's index.
     pub(crate) fn layout(&self, bucket_bits: u32) -> Result<Layout> {
-        let Superblock { fingerprint_bits, geometry, .. } = self.superblock;
-        Layout::with_bucket_bits(fingerprint_bits, geometry.address_bits(), bucket_bits)
+        let geometry = &self.superblock.geometry;
+        Layout::with_bucket_bits(geometry.fingerprint_bits, geometry.address_bits(), bucket_bits)
             .map_err(Error::invalid)
     }
 

@@ -88,18 +88,17 @@ impl Loaded {
             catalog.extend(block.catalog);
             rows.extend(block.rows());
             entries.clear();
-            for entry in block.entries() {
+            let mut is_sane = true;
+            let unpacked = block.visit_entries(|entry| {
                 keys += 1;
-                if keys > summary.keys
-                    || !volume.is_fingerprint(entry.fingerprint)
-                    || !geometry.contains(entry.address)
-                {
-                    return Err(damaged(at));
-                }
-                if selection.keeps(geometry, entry.address, summary.cut) {
+                is_sane &= keys <= summary.keys
+                    && volume.is_fingerprint(entry.fingerprint)
+                    && geometry.contains(entry.address);
+                if is_sane && selection.keeps(geometry, entry.address, summary.cut) {
                     entries.push((entry.fingerprint, entry.address.0));
                 }
-            }
+            });
+            unpacked.filter(|()| is_sane).ok_or_else(|| damaged(at))?;
             volume.index.insert_many(&entries);
             volume.check_index()?;
             at = at.plus(geometry.block_bytes as usize);

@@ -104,9 +104,9 @@ impl Tidier<'_> {
         id: Sequence,
         publish: impl AsyncFnOnce(Summary) -> Result<()>,
     ) -> Result<()> {
-        let (volume, driver, entries) =
-            (self.volume, self.driver, self.usage_table.usage().entries());
-        let segments = self.space.begin_checkpoint(self.usage_table, entries);
+        let (volume, driver, checkpoint_bytes) =
+            (self.volume, self.driver, self.usage_table.checkpoint_bytes());
+        let segments = self.space.begin_checkpoint(self.usage_table, checkpoint_bytes);
         let segments = segments.ok_or(Error::Full { cause: Shortage::Segments })?;
         let (summary, used) =
             Chain::write((volume, driver), self.usage_table, id, &segments).await?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use udepot_index::Cursor;
 use udepot_io::{Buffer, Driver};
-use udepot_log::checkpoint::{Content, Digest, Entry, Summary, encode_block};
+use udepot_log::checkpoint::{Content, Digest, Entry, Packing, Summary, encode_block};
 use udepot_log::{Address, Location, SegmentId, Sequence, UsageTable};
 
 use super::Volume;
@@ -77,12 +77,13 @@ impl Chain<'_> {
         };
         let (catalog, mut entries) = (usage_table.catalog().encode(), Vec::new());
         let (mut catalog, mut rows) = (&catalog[..], Vec::new());
+        let packing = Packing::new(geometry, usage_table.usage().keys);
         let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());
         let displacements = if cfg!(feature = "simulation") { index.displacements() } else { 0 };
         for run in usage_table.segments().runs() {
             rows.extend(run);
-            let mut rest = Content { catalog, rows: &rows, entries: &[] };
-            while rest.bytes() >= geometry.block_bytes as usize {
+            let mut rest = Content { catalog, rows: &rows, entries: &[], packing };
+            while rest.least_bytes() >= geometry.block_bytes as usize {
                 self.write_block(&mut rest).await?;
             }
             catalog = &catalog[catalog.len() - rest.catalog.len()..];
@@ -90,13 +91,16 @@ impl Chain<'_> {
         }
         let mut rows = &rows[..];
         while let Some(table) = cursor {
+            let sorted = entries.len();
             cursor = index.visit(table, |fingerprint, address| {
                 entries.extend(
                     Some(Entry { fingerprint, address: Address(address) }).filter(precedes_cut),
                 );
             });
-            let mut rest = Content { catalog, rows, entries: &entries };
-            while rest.bytes() >= cursor.map_or(1, |_| geometry.block_bytes as usize) {
+            // Tables come in the order of their fingerprints, so sorting each sorts them all.
+            entries[sorted..].sort_unstable_by_key(|entry| entry.fingerprint);
+            let mut rest = Content { catalog, rows, entries: &entries, packing };
+            while rest.least_bytes() >= cursor.map_or(1, |_| geometry.block_bytes as usize) {
                 self.write_block(&mut rest).await?;
             }
             let left = rest.entries.len();

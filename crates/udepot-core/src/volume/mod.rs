@@ -119,7 +119,7 @@ impl Volume {
                 .then(|| Recency::new(budget.mark_bytes, superblock.geometry.max_segments)),
 
             hasher: Hasher { function: superblock.hash, key: superblock.hash_key },
-            fingerprint_shift: 64 - superblock.fingerprint_bits,
+            fingerprint_shift: 64 - superblock.geometry.fingerprint_bits,
             generations: LazyArray::new(superblock.geometry.max_segments as usize),
             newest_generation: AtomicU64::new(0),
         }

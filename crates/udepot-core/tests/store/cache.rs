@@ -184,7 +184,7 @@ fn a_damaged_key_is_evicted_in_its_turn_and_a_damaged_checkpoint_empties_the_cac
 
     let site = Site::new();
     let old = open(&site).put("k", "v").unwrap();
-    garble(&site, b"uDck");
+    garble(&site, b"uDCP");
     assert!(matches!(site.builder().any_mode().open(), Err(Error::Damaged { .. })));
     let cache = open(&site);
     assert_eq!((cache.stats().keys, cache.stats().capacity_bytes), (0, 64 << 20));

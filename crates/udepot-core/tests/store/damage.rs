@@ -127,7 +127,7 @@ fn a_flipped_bit_in_the_checkpoint_costs_nothing_and_one_in_the_tail_costs_its_k
     drop(store);
     flip(&crashed, KEY);
     assert_only_the_key_is_damaged(&crashed.open());
-    flip(&closed, b"uDck");
+    flip(&closed, b"uDCP");
     assert_eq!(read(&closed.open(), KEY), Some(bytes(99, 2000)));
     let summary = closed.builder().check(|_| {}).unwrap();
     assert_eq!((summary.keys, summary.damaged, summary.gaps), (21, 0, 0));
@@ -140,7 +140,7 @@ fn a_garbled_key_in_the_tail_or_a_garbled_checkpoint_fails_the_opening() {
     fill(&store);
     let crashed = closed.copy();
     drop(store);
-    for (site, needle) in [(crashed, KEY), (closed, b"uDck")] {
+    for (site, needle) in [(crashed, KEY), (closed, b"uDCP")] {
         let at = garble(&site, needle);
         let before = fs::read(&site.path).unwrap();
         let error = site.builder().open().unwrap_err();

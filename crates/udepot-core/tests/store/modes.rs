@@ -101,7 +101,7 @@ fn format_1_is_refused_wherever_a_cache_would_discard_something() {
     drop(store);
     make_format_1(&site, month);
     let (damaged, unclean) = (site.copy(), Site::new());
-    garble(&damaged, b"uDck");
+    garble(&damaged, b"uDCP");
     let store = unclean.open();
     store.put("k", "v").unwrap();
     unclean.kill(store);

@@ -46,7 +46,7 @@ fn format_sparse(path: &Path, mode: Mode, capacity: u64) {
         let mut copy = Superblock::decode(&bytes).unwrap();
         copy.geometry = Geometry::plan(capacity, None, None).unwrap();
         copy.members[0].room.capacity_bytes = capacity;
-        copy.fingerprint_bits = copy.geometry.max_keys.next_power_of_two().ilog2() + 7;
+        copy.geometry.fingerprint_bits = copy.geometry.max_keys.next_power_of_two().ilog2() + 7;
         copy.encode(&mut bytes);
         file.write_all_at(&bytes, offset).unwrap();
     }

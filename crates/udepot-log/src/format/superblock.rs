@@ -177,8 +177,6 @@ pub struct Superblock {
     pub hash: KeyHash,
     /// The hash function's random secret.
     pub hash_key: [u64; 2],
-    /// How many leading bits of a hash the index keeps.
-    pub fingerprint_bits: u32,
     /// How many times the store has been opened. Zero means that formatting may be unfinished.
     pub opening: u32,
     /// The random marks of the last opening and of the opening before it. The marks tell apart
@@ -290,7 +288,7 @@ impl Superblock {
             grain_bytes: geometry.grain_bytes.into(),
             block_bytes: geometry.block_bytes.into(),
             hash: self.hash as u8,
-            fingerprint_bits: self.fingerprint_bits as u8,
+            fingerprint_bits: geometry.fingerprint_bits as u8,
             closed: self.closed.into(),
             partial: self.partial.into(),
             device_count: self.members.len() as u8,
@@ -394,6 +392,7 @@ impl Superblock {
                 grain_bytes: raw.grain_bytes.get(),
                 block_bytes: raw.block_bytes.get(),
                 max_keys: raw.max_keys.get(),
+                fingerprint_bits: raw.fingerprint_bits.into(),
                 spread: Spread { devices: count as u32, is_zoned, retired: 0 },
             },
             hash: match raw.hash {
@@ -402,7 +401,6 @@ impl Superblock {
                 _ => return Err(Unusable::Damaged),
             },
             hash_key: raw.hash_key.map(U64::get),
-            fingerprint_bits: raw.fingerprint_bits.into(),
             opening: raw.opening.get(),
             lineage: raw.lineage.map(U64::get),
             closed: raw.closed != 0,
@@ -440,7 +438,6 @@ impl Superblock {
             && self.ceiling.is_none_or(|ceiling| ceiling.0 < 1 << 63)
             && self.recovered <= self.floor
             && self.members.iter().any(|member| member.id == self.device_id)
-            && (1..=48).contains(&self.fingerprint_bits)
             && checkpoint.keys <= geometry.max_keys.min(self.capacity_bytes() / 32)
             && checkpoint.cursors.iter().enumerate().all(fits)
     }

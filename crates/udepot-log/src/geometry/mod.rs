@@ -20,7 +20,7 @@ const SECTOR_BYTES: u32 = 512;
 /// two slots.
 const LARGEST_UNIT_BYTES: u32 = 64 << 10;
 const SIZE_CLASS_BITS: u32 = 6;
-/// A checkpoint's entry has 48 bits for the fingerprint and 48 for the address.
+/// The format has 48 bits for a fingerprint, and as many for an address.
 const MAX_FIELD_BITS: u32 = 48;
 const MAX_SEGMENTS: u32 = 1 << 24;
 
@@ -41,6 +41,8 @@ pub struct Geometry {
     pub block_bytes: u32,
     /// The most keys that the store takes.
     pub max_keys: u64,
+    /// How many leading bits of a key's hash the index keeps.
+    pub fingerprint_bits: u32,
     /// The devices that the segments lie on.
     pub spread: Spread,
 }
@@ -101,6 +103,10 @@ impl Geometry {
         let require =
             |holds: bool, rule: &str| holds.then_some(()).ok_or_else(|| GeometryError(rule.into()));
         require((1..=1 << 41).contains(&self.max_keys), "max_keys must be from 1 to 2^41")?;
+        require(
+            (1..=MAX_FIELD_BITS).contains(&self.fingerprint_bits),
+            "a fingerprint has 1 to 48 bits",
+        )?;
         require(self.max_segments <= MAX_SEGMENTS, "max_capacity is too far above the capacity")?;
         require(
             unit.is_power_of_two()
@@ -201,6 +207,7 @@ impl Geometry {
     }
 
     /// The width of an [`Address`].
+    #[inline]
     pub fn address_bits(&self) -> u32 {
         self.max_segments.next_power_of_two().ilog2() + self.offset_bits() + SIZE_CLASS_BITS
     }
@@ -300,9 +307,9 @@ impl Geometry {
         u64::from(usable) * u64::from(self.segment_capacity())
     }
 
-    /// How many segments a checkpoint of `entries` entries needs.
-    pub fn checkpoint_segments(&self, entries: u64) -> u32 {
-        let blocks = checkpoint::blocks_needed(self, entries);
+    /// How many segments a checkpoint needs, given its [`checkpoint_bytes`](crate::Usage::checkpoint_bytes).
+    pub fn checkpoint_segments(&self, checkpoint_bytes: u64) -> u32 {
+        let blocks = checkpoint::blocks_needed(self, checkpoint_bytes);
         blocks.div_ceil((self.segment_bytes / self.block_bytes).into()) as u32
     }
 }

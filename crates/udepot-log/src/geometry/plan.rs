@@ -1,8 +1,8 @@
 //! Choosing the dimensions of a store that is new, grows, or gains a device.
 
 use super::{
-    Geometry, GeometryError, LARGEST_SEGMENT_BYTES, LARGEST_UNIT_BYTES, SMALLEST_SEGMENT_BYTES,
-    Spread,
+    Geometry, GeometryError, LARGEST_SEGMENT_BYTES, LARGEST_UNIT_BYTES, MAX_FIELD_BITS,
+    SMALLEST_SEGMENT_BYTES, Spread,
 };
 use crate::Room;
 
@@ -10,6 +10,9 @@ const BLOCK_BYTES: u32 = 256 << 10;
 /// A device that joins a store must hold this many segments, which is well above what the device
 /// adds to the reserve.
 const MIN_ADDED_SEGMENTS: u32 = 8;
+/// A fingerprint has this many bits beyond those that tell `max_keys` keys apart, so that under 1%
+/// of lookups meet another key's record.
+const SPARE_FINGERPRINT_BITS: u32 = 7;
 
 impl Geometry {
     /// The dimensions for a device of `capacity` bytes.
@@ -74,6 +77,9 @@ impl Geometry {
             grain_bytes: 1 << grain.ilog2(),
             block_bytes: BLOCK_BYTES,
             max_keys,
+            fingerprint_bits: (u64::BITS - max_keys.saturating_sub(1).leading_zeros()
+                + SPARE_FINGERPRINT_BITS)
+                .min(MAX_FIELD_BITS),
             spread: Spread { is_zoned: zone_capacity.is_some(), ..Spread::ONE },
         };
         if geometry.spread.is_zoned && geometry.segment_count <= geometry.reserved_segments() {
@@ -147,6 +153,7 @@ mod tests {
             assert!(geometry.device_bytes() <= capacity);
             assert!(geometry.segment_capacity() as usize > 2 * (record::MAX_VALUE_BYTES + 4096));
             assert!(geometry.max_keys >= (capacity / 128).min(1 << 41));
+            assert!(100 * geometry.max_keys < 1 << geometry.fingerprint_bits, "{capacity}");
             let last = SegmentId(geometry.max_segments - 1);
             let location =
                 Location { segment: last, offset: geometry.segment_bytes - geometry.grain_bytes };

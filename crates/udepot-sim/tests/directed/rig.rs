@@ -20,6 +20,7 @@ pub(crate) const GEOMETRY: Geometry = Geometry {
     grain_bytes: 8,
     block_bytes: 2048,
     max_keys: 1000,
+    fingerprint_bits: 20,
     spread: Spread::ONE,
 };
 pub(crate) const EIO: Outcome = Outcome::Error(5);

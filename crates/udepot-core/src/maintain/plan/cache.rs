@@ -154,7 +154,7 @@ impl Planner {
 
     fn pressure(&mut self, log: &Log, awaits_checkpoint: bool) -> Pressure {
         let Watermarks { low, high } = self.evictor.watermarks(log);
-        let spare = log.space().spare(log.most_entries()) - SpacePriority::Cached as i64;
+        let spare = log.space().spare(log.checkpoint_bytes()) - SpacePriority::Cached as i64;
         let max_keys = log.usage_table().geometry().max_keys.min(log.volume().max_keys());
         let wants_keys = matches!(log.need(), Some(Shortage::Keys | Shortage::Memory));
         let margin = max_keys / SPARE_KEYS;
@@ -297,8 +297,8 @@ impl Planner {
     fn compaction(&self, log: &Log, pressure: Pressure) -> Option<Step> {
         let (usage_table, geometry) = (log.usage_table(), log.usage_table().geometry());
         // A cache that is half empty has cheap victims, however busy it is.
-        let is_roomy =
-            log.usage().bytes() < geometry.device_bytes().min(2 * geometry.usable_bytes()) / 2;
+        let is_roomy = log.accounts().used_bytes()
+            < geometry.device_bytes().min(2 * geometry.usable_bytes()) / 2;
         let whole = geometry.segment_capacity();
         let share = match (is_roomy, pressure.is_pressed) {
             (true, _) => LIVE_SHARES[1],
@@ -322,7 +322,7 @@ impl Planner {
         }
         let gain: u64 =
             cheap().filter(is_in_tail).map(|segment| u64::from(whole - live_bytes(segment))).sum();
-        let cost = u64::from(geometry.checkpoint_segments(log.most_entries()));
+        let cost = u64::from(geometry.checkpoint_segments(log.checkpoint_bytes()));
         let is_worthwhile = gain > if is_roomy { 0 } else { 2 * cost * u64::from(whole) };
         // Writers cannot afford to wait for a long checkpoint.
         let is_in_time = !pressure.awaits_checkpoint

@@ -175,7 +175,7 @@ impl Planner {
     pub(super) fn with_companions(&self, log: &Log, victim: SegmentId) -> Vec<SegmentId> {
         let (usage_table, space, geometry) =
             (log.usage_table(), log.space(), log.usage_table().geometry());
-        if geometry.spread.devices == 1 || space.spare(log.most_entries()) < 1 {
+        if geometry.spread.devices == 1 || space.spare(log.checkpoint_bytes()) < 1 {
             return vec![victim];
         }
         let (whole, live_bytes) =
@@ -254,7 +254,7 @@ impl Planner {
             return discarded;
         }
         let geometry = log.usage_table().geometry();
-        let spare = log.space().spare(log.most_entries()) - SpacePriority::Put as i64;
+        let spare = log.space().spare(log.checkpoint_bytes()) - SpacePriority::Put as i64;
         let hot = log.usage_table().cursors().iter().step_by(2).flatten();
         let hot = hot.map(|at| log.usage_table().segment(at.segment).generation).max();
         let skipped = &self.skipped;

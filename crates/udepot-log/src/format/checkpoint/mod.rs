@@ -7,17 +7,19 @@
 //!
 //! Nothing in the format depends on how the index lays its entries out in memory.
 
+mod entries;
+
 use std::mem::offset_of;
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::checksum::{Domain, Salt, correct_by_trial};
-use crate::{Address, Geometry, Location, SegmentId, SegmentUsage, Sequence};
+use crate::{Geometry, Location, SegmentId, SegmentUsage, Sequence};
+pub use entries::{Entry, Packing};
 
-/// The size of an [`Entry`].
-pub const ENTRY_BYTES: usize = 12;
-const MAGIC: [u8; 4] = *b"uDck";
+const MAGIC: [u8; 4] = *b"uDCP";
+const FORMAT_1_MAGIC: [u8; 4] = *b"uDck";
 
 /// The superblock's description of the current checkpoint. The default describes an empty store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,34 +54,6 @@ impl Digest {
     }
 }
 
-/// An entry of the index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
-    /// The leading bits of the key's hash: at most 48.
-    pub fingerprint: u64,
-    /// The address of the key's record.
-    pub address: Address,
-}
-
-impl Entry {
-    #[inline]
-    pub(super) fn encode(self) -> [u8; ENTRY_BYTES] {
-        let packed = u128::from(self.address.0) << 48 | u128::from(self.fingerprint);
-        *packed.to_le_bytes().first_chunk().expect("12 of 16 bytes")
-    }
-
-    #[inline]
-    pub(super) fn decode(bytes: &[u8; ENTRY_BYTES]) -> Self {
-        let mut packed = [0; 16];
-        packed[..ENTRY_BYTES].copy_from_slice(bytes);
-        let packed = u128::from_le_bytes(packed);
-        Self {
-            fingerprint: packed as u64 & ((1 << 48) - 1),
-            address: Address((packed >> 48) as u64),
-        }
-    }
-}
-
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct RawBlock {
@@ -87,6 +61,7 @@ struct RawBlock {
     magic: [u8; 4],
     next_segment: U32,
     rows: U32,
+    /// The length of the packed entries. In format 1, their count.
     entries: U32,
     catalog_bytes: U32,
 }
@@ -96,7 +71,16 @@ impl RawBlock {
         size_of::<Self>()
             + self.catalog_bytes.get() as usize
             + self.rows.get() as usize * size_of::<RawRow>()
-            + self.entries.get() as usize * ENTRY_BYTES
+            + self.entry_bytes()
+    }
+
+    fn entry_bytes(&self) -> usize {
+        let unit = if self.magic == FORMAT_1_MAGIC { entries::FORMAT_1_BYTES } else { 1 };
+        self.entries.get() as usize * unit
+    }
+
+    fn has_magic(&self) -> bool {
+        [MAGIC, FORMAT_1_MAGIC].contains(&self.magic)
     }
 }
 
@@ -116,13 +100,13 @@ struct RawRow {
     flags: U32,
 }
 
-pub(crate) fn blocks_needed(geometry: &Geometry, entries: u64) -> u64 {
-    // The empty catalog takes less than a row.
+/// The most blocks that a checkpoint takes whose catalog and entries have `content_bytes`.
+pub(crate) fn blocks_needed(geometry: &Geometry, content_bytes: u64) -> u64 {
+    // The empty catalog takes less than a row, and so does what a block's end leaves unused.
     let rows = u64::from(geometry.segment_count) + 1;
-    let bytes = rows * size_of::<RawRow>() as u64 + entries * ENTRY_BYTES as u64;
-    bytes.div_ceil(
-        u64::from(geometry.block_bytes) - (size_of::<RawBlock>() + size_of::<RawRow>()) as u64,
-    )
+    let overhead = size_of::<RawBlock>() + entries::PREAMBLE_BYTES + size_of::<RawRow>();
+    (rows * size_of::<RawRow>() as u64 + content_bytes)
+        .div_ceil(u64::from(geometry.block_bytes) - overhead as u64)
 }
 
 /// The part of a checkpoint that is still to be written. The fields are written in order.
@@ -132,16 +116,18 @@ pub struct Content<'a> {
     pub catalog: &'a [u8],
     /// The rows of the usage table.
     pub rows: &'a [SegmentUsage],
-    /// The entries of the index.
+    /// The entries of the index, sorted by fingerprint.
     pub entries: &'a [Entry],
+    /// How the entries are packed.
+    pub packing: Packing,
 }
 
 impl Content<'_> {
-    /// The encoded length of the content.
-    pub fn bytes(&self) -> usize {
+    /// The least that the content takes when it is encoded. Zero only if nothing is left.
+    pub fn least_bytes(&self) -> usize {
         self.catalog.len()
             + self.rows.len() * size_of::<RawRow>()
-            + self.entries.len() * ENTRY_BYTES
+            + (self.entries.len() as u64 * self.packing.least_bits()).div_ceil(8) as usize
     }
 }
 
@@ -151,7 +137,7 @@ impl Content<'_> {
 pub fn encode_block(
     (salt, id, at): (Salt, Sequence, Location),
     next_segment: SegmentId,
-    Content { catalog, rows, entries }: &mut Content<'_>,
+    Content { catalog, rows, entries, packing }: &mut Content<'_>,
     block: &mut [u8],
 ) -> usize {
     let (header, body) =
@@ -177,18 +163,13 @@ pub fn encode_block(
             flags: u32::from(row.is_scarred).into(),
         };
     }
-    let entry_count = if rows.is_empty() { entries.len().min(body.len() / ENTRY_BYTES) } else { 0 };
-    for (raw, entry) in
-        body.as_chunks_mut().0.iter_mut().zip(entries.split_off(..entry_count).expect("counted"))
-    {
-        *raw = entry.encode();
-    }
+    let entry_bytes = if rows.is_empty() { packing.pack(entries, body) } else { 0 };
     *header = RawBlock {
         checksum: U32::ZERO,
         magic: MAGIC,
         next_segment: next_segment.0.into(),
         rows: (row_count as u32).into(),
-        entries: (entry_count as u32).into(),
+        entries: (entry_bytes as u32).into(),
         catalog_bytes: (catalog_bytes as u32).into(),
     };
     let used = header.used_bytes();
@@ -206,7 +187,8 @@ pub struct Block<'a> {
     /// The whole block, without its padding.
     pub used: &'a [u8],
     rows: &'a [RawRow],
-    entries: &'a [[u8; ENTRY_BYTES]],
+    entries: &'a [u8],
+    is_format_1: bool,
 }
 
 impl<'a> Block<'a> {
@@ -216,11 +198,18 @@ impl<'a> Block<'a> {
         let (catalog, body) = body.split_at_checked(header.catalog_bytes.get() as usize)?;
         let (rows, body) =
             <[RawRow]>::ref_from_prefix_with_elems(body, header.rows.get() as usize).ok()?;
-        let entries = body.as_chunks().0.get(..header.entries.get() as usize)?;
+        let entries = body.get(..header.entry_bytes())?;
         let used = &bytes[..header.used_bytes()];
         let next_segment = SegmentId(header.next_segment.get());
-        (header.magic == MAGIC && salt.bind(Domain::Checkpoint, id, at).verify(used))
-            .then_some(Self { next_segment, catalog, used, rows, entries })
+        let is_format_1 = header.magic == FORMAT_1_MAGIC;
+        (header.has_magic() && salt.bind(Domain::Checkpoint, id, at).verify(used)).then_some(Self {
+            next_segment,
+            catalog,
+            used,
+            rows,
+            entries,
+            is_format_1,
+        })
     }
 
     /// Corrects one flipped bit in the block at the start of `bytes`. Returns whether the block was
@@ -232,7 +221,8 @@ impl<'a> Block<'a> {
         let Ok((header, _)) = RawBlock::ref_from_prefix(bytes) else { return false };
         let used = header.used_bytes();
         let is_valid = |bytes: &[u8]| Block::decode(bytes, (salt, id, at)).is_some();
-        let counts = offset_of!(RawBlock, rows)..size_of::<RawBlock>();
+        // The magic says in what unit the entries are counted.
+        let counts = offset_of!(RawBlock, magic)..size_of::<RawBlock>();
         let binding = salt.bind(Domain::Checkpoint, id, at);
         correct_by_trial(bytes, counts, is_valid)
             || bytes.get_mut(..used).is_some_and(|used| binding.mend(used)) && is_valid(bytes)
@@ -240,7 +230,7 @@ impl<'a> Block<'a> {
 
     /// Whether `bytes` start with the magic of a checkpoint block. The checksum is not verified.
     pub fn is_marked(bytes: &[u8]) -> bool {
-        RawBlock::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.magic == MAGIC)
+        RawBlock::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.has_magic())
     }
 
     /// The usage table's rows for the next segments.
@@ -260,8 +250,12 @@ impl<'a> Block<'a> {
         })
     }
 
-    /// The entries, in no promised order.
-    pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        self.entries.iter().map(Entry::decode)
+    /// Shows `visit` each entry. Returns `None`, perhaps after some entries, if they make no sense
+    /// although the block has passed its checksum.
+    pub fn visit_entries(&self, visit: impl FnMut(Entry)) -> Option<()> {
+        match self.is_format_1 {
+            true => entries::read_format_1(self.entries, visit),
+            false => entries::unpack(self.entries, visit),
+        }
     }
 }
