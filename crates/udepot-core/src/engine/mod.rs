@@ -20,7 +20,7 @@ mod write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use crate::log::{Log, SharedLog, outcome};
+use crate::log::{SharedLog, outcome};
 use crate::volume::{Reader, Stage, Volume};
 use crate::write::{Caller, WritePath};
 use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
@@ -86,16 +86,6 @@ impl Engine {
     #[inline]
     pub(crate) fn log(&self) -> &SharedLog {
         self.writes.log()
-    }
-
-    /// Waits until all that was decided is durable. With `device`, so are writes outside the log.
-    pub(crate) async fn make_durable(&self, device: bool) -> Result<()> {
-        outcome(self.log().with(|log| log.make_durable(device))?).await.map(drop)
-    }
-
-    /// Waits until every write that was decided is applied.
-    pub(crate) async fn applied(&self) -> Result<()> {
-        outcome(self.log().with(Log::when_applied)?).await.map(drop)
     }
 
     pub(crate) fn begin_closing(&self) {

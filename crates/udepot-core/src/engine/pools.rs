@@ -171,7 +171,9 @@ impl Engine {
             match self.hash(pool, stage, key) {
                 Ok(None) if self.meet_deadlines(io).await? => {}
                 // A crash could still undo the drop.
-                Err(gone) if stage != self.stage() => return self.applied().await.and(Err(gone)),
+                Err(gone) if stage != self.stage() => {
+                    return self.log().wait_until_applied().await.and(Err(gone));
+                }
                 other => return other,
             }
         }

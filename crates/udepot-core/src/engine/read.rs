@@ -154,7 +154,7 @@ impl Engine {
             // The write that failed may be a later one, of another key.
             if !decided
                 && claims.has_user_write(key, self.log().applied()).await
-                && let Err(error) = self.applied().await
+                && let Err(error) = self.log().wait_until_applied().await
                 && claims.has_user_write(key, self.log().applied()).await
             {
                 return Err(error);

@@ -101,7 +101,7 @@ impl Engine {
         let is_due = self.log().peek(|log| log.due_clear(self.stage()).is_some());
         let is_overdue = is_due && !self.meet_deadlines(io).await?;
         if self.stage() == Stage::Decided && !self.log().peek(Log::is_settled) {
-            self.applied().await?;
+            self.log().wait_until_applied().await?;
         }
         let pool = scope.pool.as_ref().map(|pool| pool.id(Stage::Applied)).transpose()?;
         let cursor = ScanCursor::new(self.volume.clone(), pool, self.open_scans.clone())?;

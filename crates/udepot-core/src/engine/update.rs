@@ -195,7 +195,7 @@ impl Engine {
     /// Waits until a reply may reveal what was read.
     async fn settle(&self, is_pending: bool) -> Result<()> {
         if is_pending && self.stage() == Stage::Applied {
-            self.applied().await?;
+            self.log().wait_until_applied().await?;
         }
         Ok(())
     }

@@ -65,7 +65,7 @@ impl Engine {
 
     pub(crate) async fn flush(&self) -> Result<()> {
         self.log().check_writable()?;
-        self.make_durable(false).await
+        self.log().make_durable(false).await
     }
 
     /// A put with these options.

@@ -136,7 +136,7 @@ impl OrderedKeys {
         // Writes that were decided before the index was added must be applied, so that the scan
         // finds them.
         if !engine.is_read_only {
-            engine.applied().await?;
+            engine.log().wait_until_applied().await?;
         }
         let scope =
             Scope { pool: Some(pool.pool.clone()), prefix: Vec::new(), checks_values: false };

@@ -1,4 +1,6 @@
 //! The commits in flight, from the reservation of their first group until they are retired.
+//!
+//! A commit is *deferred* if all of its groups [are](GroupSummary::defer), and otherwise *prompt*.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -89,6 +91,7 @@ pub(super) struct InFlight {
     /// The commit is applied only once the log is applied up to here.
     after: Sequence,
     has_batch: bool,
+    is_prompt: bool,
     runners: WaitingRunners,
     /// The segment that the commit's lane had before.
     leaves: Option<SegmentId>,
@@ -113,6 +116,11 @@ pub(super) struct Commits {
     closed_bytes: u64,
     /// All commits up to here are written.
     written: Mark,
+    /// The end of the last prompt commit that is closed.
+    closed_prompt: Sequence,
+    /// The ends of the last prompt and of the last deferred commit up to `written`.
+    written_prompt: Sequence,
+    written_deferred: Sequence,
     /// The end of the latest commit that was offered for applying.
     last_offered: Sequence,
     pending_changes: u64,
@@ -127,6 +135,9 @@ impl Commits {
             last: start.sequence,
             closed_bytes: start.bytes,
             written: start,
+            closed_prompt: start.sequence,
+            written_prompt: start.sequence,
+            written_deferred: start.sequence,
             last_offered: start.sequence,
             pending_changes: 0,
         }
@@ -138,6 +149,18 @@ impl Commits {
 
     pub(super) fn written(&self) -> Mark {
         self.written
+    }
+
+    pub(super) fn closed_prompt(&self) -> Sequence {
+        self.closed_prompt
+    }
+
+    pub(super) fn written_prompt(&self) -> Sequence {
+        self.written_prompt
+    }
+
+    pub(super) fn written_deferred(&self) -> Sequence {
+        self.written_deferred
     }
 
     pub(super) fn last_offered(&self) -> Sequence {
@@ -190,11 +213,12 @@ impl Commits {
         self.open.as_mut().is_some_and(|open| !std::mem::replace(&mut open.was_passed_over, true))
     }
 
-    /// The waiting runners of the latest commit that is written, and not durable by `durable`.
+    /// The waiting runners of the latest prompt commit that is written, and not durable by `durable`.
     pub(super) fn runners_of_written(&self, durable: Sequence) -> Option<&WaitingRunners> {
         let range = self.position(Sequence(durable.0 + 1))
             ..self.position(Sequence(self.written.sequence.0 + 1));
-        self.closed.range(range).map(|one| &one.runners).rfind(|runners| runners.latest().is_some())
+        let prompt = self.closed.range(range).filter(|one| one.is_prompt);
+        prompt.map(|one| &one.runners).rfind(|runners| runners.latest().is_some())
     }
 
     /// Opens a commit whose first group has `group_bytes`.
@@ -211,6 +235,7 @@ impl Commits {
             changes: 0,
             after: Sequence(0),
             has_batch: false,
+            is_prompt: false,
             runners: WaitingRunners::default(),
             leaves: None,
             end_bytes: 0,
@@ -233,6 +258,7 @@ impl Commits {
         (commit.bytes, commit.last) = (commit.bytes + group.bytes() as u32, self.last);
         open.after = open.after.max(group.after().max(last_pool_change).min(commit.previous));
         open.has_batch |= group.is_atomic();
+        open.is_prompt |= !group.is_deferred();
         open.unfilled += 1;
         open.changes += group.changes();
         self.pending_changes += group.changes();
@@ -255,6 +281,9 @@ impl Commits {
         (closed.commit.durable, closed.commit.time_ms) = (seal.durable, seal.time_ms);
         self.closed_bytes += self.geometry.to_units(closed.commit.bytes as usize) as u64;
         (closed.leaves, closed.end_bytes) = (leaves, self.closed_bytes);
+        if closed.is_prompt {
+            self.closed_prompt = closed.commit.last;
+        }
         self.closed.push_back(closed);
         self.offer_write(self.closed.len() - 1, is_durable, jobs);
     }
@@ -298,9 +327,11 @@ impl Commits {
         if self.geometry.spread.is_zoned && self.closed.range(..position).any(is_ahead) {
             return reached("a commit waits for the one before it in its zone", || true);
         }
-        let InFlight { contents, phase, runners, leaves, .. } = &mut self.closed[position];
+        let InFlight { contents, phase, runners, leaves, is_prompt, .. } =
+            &mut self.closed[position];
         *phase = Phase::Writing;
-        let (contents, leaves) = (std::mem::take(contents), *leaves);
+        let (contents, leaves, is_durable) =
+            (std::mem::take(contents), *leaves, is_durable && *is_prompt);
         jobs.offer(Job::Write { commit, contents, is_durable, leaves }, runners.clone());
     }
 
@@ -328,12 +359,16 @@ impl Commits {
                 self.offer_write(next, is_durable, jobs);
             }
         }
-        for &InFlight { commit, phase, end_bytes, .. } in self.closed.range(position..) {
+        for &InFlight { commit, phase, end_bytes, is_prompt, .. } in self.closed.range(position..) {
             if phase < Phase::Written || commit.previous != self.written.sequence {
                 break;
             }
             let end = Mark { sequence: commit.last, time_ms: commit.time_ms, bytes: end_bytes };
             self.written.advance_to(end);
+            match is_prompt {
+                true => self.written_prompt = commit.last,
+                false => self.written_deferred = commit.last,
+            }
         }
     }
 

@@ -31,6 +31,7 @@ pub(crate) struct GroupSummary {
     is_divisible: bool,
     is_atomic: bool,
     starts_commit: bool,
+    is_deferred: bool,
     after: Sequence,
     delta: UsageDelta,
     /// The footprints that were added so far, less those that were removed.
@@ -50,6 +51,7 @@ impl GroupSummary {
             is_divisible: false,
             is_atomic: false,
             starts_commit: false,
+            is_deferred: false,
             after: Sequence(0),
             delta: UsageDelta::default(),
             footprint_bytes: 0,
@@ -107,6 +109,16 @@ impl GroupSummary {
     /// Has the group start a commit, so that its [staging buffer](Staged::starts_commit) can be one.
     pub(crate) fn start_commit(&mut self) {
         self.starts_commit = true;
+    }
+
+    /// Says that no reader can reach the group's records until a later write leads to them, as with
+    /// the chunks of a new value. Even under `sync`, their flush can wait for that write's.
+    pub(crate) fn defer(&mut self) {
+        self.is_deferred = true;
+    }
+
+    pub(super) fn is_deferred(&self) -> bool {
+        self.is_deferred
     }
 
     pub(crate) fn stream(&self) -> Stream {

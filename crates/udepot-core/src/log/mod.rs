@@ -15,9 +15,9 @@
 //!
 //! What a crash leaves, and what the usage table holds, are therefore each a prefix of one history.
 //!
-//! Each of the modules below keeps the state of one job. [`Log`] has the rules that span several of
-//! them: when a group is admitted, and when a commit is closed. "Applied up to" a number always
-//! means that all commits up to there are retired too.
+//! Each of the modules below keeps the state of one job. [`Log`] itself admits groups and retires
+//! commits, which are the two steps that change the [`Accounts`]. The [`Pipeline`] has the steps in
+//! between. "Applied up to" a number always means that all commits up to there are retired too.
 
 mod accounts;
 mod commits;
@@ -33,38 +33,33 @@ mod lease;
 mod notifier;
 mod observers;
 mod outbox;
+mod pipeline;
 mod shared;
 mod waiters;
 
 use std::sync::Arc;
 use std::task::Waker;
 
-use udepot_io::Device;
 use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
-use udepot_log::commit::Commit;
 use udepot_log::large::Chunk;
 use udepot_log::seal::Seal;
 use udepot_log::{
-    Catalog, CatalogChange, Sequence, Space, SpacePriority, Stream, Usage, UsageTable,
+    Catalog, CatalogChange, Location, Sequence, Space, SpacePriority, Stream, Usage, UsageTable,
 };
 
 use crate::budget::MAX_BACKLOG_BYTES;
 use crate::pending::Observer;
 use crate::trace::reached;
-use crate::volume::{Count, Stage, Volume};
+use crate::volume::{Stage, Volume};
 use crate::{Durability, Error, Result, Shortage};
 pub(crate) use accounts::Accounts;
 use accounts::Demand;
 pub(crate) use commits::Contents;
-use commits::{Commits, Mark};
 use events::Events;
-use flushes::Flushes;
 pub(crate) use group::{FilledGroup, GroupSummary, Slot};
 use growth::GrowthRequests;
 use health::Health;
-use jobs::JobBoard;
 pub(crate) use jobs::{Completion, Job};
-use lanes::Lanes;
 use large::LargeValues;
 pub(crate) use large::UploadStep;
 pub(crate) use lease::Lease;
@@ -73,15 +68,13 @@ pub(crate) use notifier::Notifier;
 use observers::Observers;
 use outbox::Outbox;
 pub(crate) use outbox::{Answer, Outcome, Reply, outcome};
+use pipeline::Pipeline;
 pub(crate) use shared::SharedLog;
 use waiters::{Reason, Waiters};
 pub(crate) use waiters::{Refusal, Wait};
 
 /// What the store keeps of a record until it is applied, roughly.
 const PENDING_RECORD_BYTES: u64 = 512;
-/// With two in flight on a device, the callers of one commit prepare their next writes while the
-/// device has the other.
-const DURABLE_WRITES: usize = 2;
 
 /// What recovery hands over. All of it is durable.
 pub(crate) struct Start {
@@ -140,15 +133,9 @@ pub(crate) enum CleanerDenial {
 pub(crate) struct Log {
     volume: Arc<Volume>,
     durability: Durability,
-    /// Whether each commit is its own flush. Flushes then serve only what is outside the log.
-    writes_durably: bool,
-    opening: u32,
     sequencer: Sequencer,
     accounts: Accounts,
-    lanes: Lanes,
-    commits: Commits,
-    flushes: Flushes,
-    jobs: JobBoard,
+    pipeline: Pipeline,
     waiters: Waiters,
     large_values: LargeValues,
     observers: Observers,
@@ -161,19 +148,13 @@ pub(crate) struct Log {
 /// Giving groups their place.
 impl Log {
     pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
-        let Start { usage_table, space, time_ms, tail_bytes, capacity_bytes, .. } = start;
-        let mark = Mark { sequence: usage_table.last(), time_ms, bytes: tail_bytes };
+        let pipeline = Pipeline::new(volume.clone(), durability, &start);
+        let Start { usage_table, space, capacity_bytes, .. } = start;
         Self {
-            writes_durably: durability == Durability::Sync
-                && volume.array.devices().all(Device::has_durable_writes),
             durability,
-            opening: start.opening,
             sequencer: Sequencer::new(start.floor, start.lease),
-            lanes: Lanes::new(&usage_table, start.floor),
             accounts: Accounts::new(volume.clone(), usage_table, space, capacity_bytes),
-            commits: Commits::new(volume.geometry, mark),
-            flushes: Flushes::new(mark, start.heartbeat_ms),
-            jobs: JobBoard::default(),
+            pipeline,
             waiters: Waiters::default(),
             large_values: LargeValues::default(),
             observers: Observers::default(),
@@ -197,10 +178,7 @@ impl Log {
         if let Some(step) = request.upload {
             self.large_values.check(step, request.pool, &self.accounts).map_err(Denial::Refused)?;
         }
-        if self.lanes.is_ahead(self.commits.open(), &self.volume.geometry) {
-            self.close_commit();
-        }
-        self.prepare_commit(group).map_err(Denial::Split)?;
+        self.pipeline.prepare_for(group).map_err(Denial::Split)?;
         let demand = self.accounts.demand(group, request.pool);
         if let Some(cause) = self.shortage(&demand) {
             return Err(self.deny(request, demand, cause));
@@ -209,13 +187,7 @@ impl Log {
             return Err(self.wait(request, Reason::Behind(demand)));
         }
         let slot = self.append(group).map_err(Denial::Split)?;
-        request.runner.inspect(|runner| self.commits.add_runner(runner));
-        // Under `buffer` only a chunk has a runner, and nothing else would end its wait.
-        let is_due =
-            self.durability == Durability::Buffer || request.is_last && self.is_open_commit_due();
-        if request.runner.is_some() && is_due {
-            self.close_commit();
-        }
+        request.runner.inspect(|runner| self.pipeline.add_runner(runner, request.is_last));
         self.recheck_waiters();
         Ok(slot)
     }
@@ -233,21 +205,21 @@ impl Log {
         if is_outdated || !self.has_numbers() || self.is_cleaner_throttled() {
             return Err(CleanerDenial::Retry);
         }
-        self.close_commit();
-        let opens = self.opens_segment(Stream::Cold, group.least_bytes());
+        self.pipeline.close_commit();
+        let opens = self.pipeline.opens_segment(Stream::Cold, group.least_bytes());
         if !self.space().admits(priority, opens, self.checkpoint_bytes()) {
             return Err(CleanerDenial::NoSpace);
         }
         let slot = self.append(group).map_err(CleanerDenial::Split)?;
-        self.commits.add_runner(runner);
-        self.close_commit();
+        self.pipeline.add_runner(runner, true);
+        self.pipeline.close_commit();
         self.recheck_waiters();
         Ok(slot)
     }
 
     /// Takes the records for a slot, and the replies that wait for them.
     pub(crate) fn fill(&mut self, group: FilledGroup) {
-        self.commits.fill(group, self.writes_durably, &mut self.jobs);
+        self.pipeline.fill(group);
         self.fail_waiting_callers();
     }
 
@@ -255,23 +227,24 @@ impl Log {
     /// lease is renewed.
     fn is_throttled(&mut self) -> bool {
         let limit = self.volume.budget.backlog_bytes;
-        if self.commits.pending_changes() * PENDING_RECORD_BYTES >= limit {
-            self.close_commit();
+        if self.pipeline.commits().pending_changes() * PENDING_RECORD_BYTES >= limit {
+            self.pipeline.close_commit();
             return true;
         }
-        reached("a write waits for the backlog", || self.backlog_bytes() >= limit);
+        reached("a write waits for the backlog", || self.pipeline.backlog_bytes() >= limit);
         reached("a write waits for a lease", || !self.has_numbers());
-        self.backlog_bytes() >= limit || !self.has_numbers()
+        self.pipeline.backlog_bytes() >= limit || !self.has_numbers()
     }
 
     /// Whether the cleaner must wait for a flush. It may run ahead of users' writes, but recovery
     /// counts on a crash taking at most twice their limit.
     pub(crate) fn is_cleaner_throttled(&self) -> bool {
-        self.backlog_bytes() > MAX_BACKLOG_BYTES / 2 * 3
+        self.pipeline.backlog_bytes() > MAX_BACKLOG_BYTES / 2 * 3
     }
 
     fn shortage(&self, demand: &Demand) -> Option<Shortage> {
-        self.accounts.shortage(demand, self.opens_segment(Stream::Hot, demand.least_bytes()))
+        self.accounts
+            .shortage(demand, self.pipeline.opens_segment(Stream::Hot, demand.least_bytes()))
     }
 
     #[cold]
@@ -279,7 +252,7 @@ impl Log {
         if request.group.is_divisible() {
             return Denial::OneAtATime;
         }
-        let last = self.commits.last();
+        let last = self.last();
         if let Some(error) = request.refusal.and_then(|refusal| refusal.of(cause, last)) {
             return Denial::Refused(error);
         }
@@ -293,78 +266,36 @@ impl Log {
     }
 
     fn wait(&mut self, request: &Reservation<'_>, reason: Reason) -> Denial {
-        Denial::Wait(self.waiters.add(request.waker, reason, self.commits.last()))
-    }
-
-    /// Whether a record of `bytes` takes a new segment.
-    fn opens_segment(&self, stream: Stream, bytes: usize) -> bool {
-        self.commits.open_room(stream).is_none_or(|room| room < bytes)
-            && !self.lanes.has_room(stream, bytes, self.commits.open(), &self.volume.geometry)
-    }
-
-    /// Closes the open commit unless `group` can join it. Fails with the room that is left, if the
-    /// first records of the group should fill the commit's segment.
-    fn prepare_commit(&mut self, group: &GroupSummary) -> Result<(), usize> {
-        match self.commits.open_room(group.stream()).filter(|_| !group.starts_commit()) {
-            Some(room) if group.bytes() <= room => {}
-            Some(room) if group.least_bytes() <= room && self.commits.open_ends_segment() => {
-                return Err(room);
-            }
-            _ => self.close_commit(),
-        }
-        Ok(())
+        Denial::Wait(self.waiters.add(request.waker, reason, self.last()))
     }
 
     /// Numbers a group that has been admitted, and counts it as decided. Fails as
-    /// [`prepare_commit`](Self::prepare_commit) does.
+    /// [`Pipeline::prepare_for`] does.
     fn append(&mut self, group: &GroupSummary) -> Result<Slot, usize> {
-        if self.commits.open().is_none() {
-            self.open_commit(group)?;
+        if self.pipeline.commits().open().is_none() {
+            let (device, at) = self.pipeline.place(group, &self.accounts)?;
+            let sequence = self.draw();
+            let at = at.unwrap_or_else(|| self.open_segment(device, sequence));
+            self.pipeline.open_commit(group, (device, at), sequence);
         }
         let first = self.draw_many(group.records());
-        let slot = self.commits.append(group, first, self.accounts.last_pool_change());
+        let slot = self.pipeline.append(group, first, self.accounts.last_pool_change());
         debug_assert!(self.sequencer.is_within_ceiling());
-        self.accounts.decide(group, self.commits.last());
+        self.accounts.decide(group, slot.last);
         Ok(slot)
     }
 
-    fn open_commit(&mut self, group: &GroupSummary) -> Result<(), usize> {
-        let (geometry, stream) = (self.volume.geometry, group.stream());
-        let (device, at) = self.lanes.place(stream, group.least_bytes(), &self.accounts);
-        let room = at.map(|at| geometry.room_for_records(at));
-        if let Some(room) = room.filter(|&room| room < group.bytes()) {
-            return Err(room);
-        }
-        let sequence = self.draw();
-        let at = at.unwrap_or_else(|| {
-            let segment = self.accounts.open_segment(device, sequence);
-            self.volume.set_generation(segment, sequence);
-            self.notify();
-            geometry.first_commit(segment)
-        });
-        let commit = Commit {
-            at,
-            stream,
-            device,
-            bytes: geometry.commit_header_bytes() as u32,
-            opening: self.opening,
-            generation: self.volume.generation(at.segment),
-            sequence,
-            last: sequence,
-            previous: self.commits.last(),
-            durable: Sequence(0),
-            time_ms: 0,
-        };
-        self.commits.begin(commit, group.bytes());
-        Ok(())
+    /// Takes a free segment of `device`, and returns the place of its first commit.
+    fn open_segment(&mut self, device: usize, generation: Sequence) -> Location {
+        let segment = self.accounts.open_segment(device, generation);
+        self.volume.set_generation(segment, generation);
+        self.notify();
+        self.volume.geometry.first_commit(segment)
     }
 
-    /// Closes the open commit, if there is one. It is written once all of its slots are filled.
-    fn close_commit(&mut self) {
-        let Some(commit) = self.commits.open() else { return };
-        let leaves = self.lanes.submit(commit, &self.volume.geometry);
-        self.volume.counters.add(Count::Commits, 1);
-        self.commits.close(self.seal(), leaves, self.writes_durably, &mut self.jobs);
+    /// The number of the last record that was decided.
+    fn last(&self) -> Sequence {
+        self.pipeline.commits().last()
     }
 
     /// A number that nothing else has or will have.
@@ -389,87 +320,28 @@ impl Log {
         if notifier.is_stopped() {
             return;
         }
-        let mut is_early = false;
-        if !self.health.has_failed() {
-            if self.is_flush_due() && self.jobs.allows(notifier, self.flush_runners()) {
-                self.flushes.start_flush(self.commits.written());
-                self.jobs.start(Job::Flush, into);
-            }
-            if self.is_open_commit_due() && self.jobs.allows(notifier, self.commits.open_runners())
-            {
-                // Callers who are about to be answered may write again at once, and can share it.
-                is_early = self.jobs.has_apply_for(notifier)
-                    || self.outbox.has_replies() && self.commits.pass_over_open();
-                if !is_early {
-                    self.close_commit();
-                }
-            }
-            if self.is_seal_due() && self.jobs.allows(notifier, None) {
-                let job = Job::Seal { offset: self.flushes.start_seal(), seal: self.seal() };
-                self.jobs.start(job, into);
-            }
-        }
-        self.jobs.take(notifier, is_early, into);
+        let comes_again = !self.health.has_failed()
+            && self.pipeline.start_due(notifier, self.outbox.has_replies(), into);
+        self.pipeline.jobs().take(notifier, comes_again, into);
     }
 
     /// Takes in the result of a job.
     pub(crate) fn complete(&mut self, completion: Completion) {
-        self.jobs.finish();
         if self.health.is_closing() || self.health.has_failed() {
             self.notify();
         }
-        let result = match completion {
-            Completion::Written { last, contents, result } => {
-                self.commits.take_back(last, contents);
-                result.map(|()| self.written(last))
-            }
-            Completion::Applied { last, contents } => {
-                self.commits.take_back(last, contents);
-                self.commits.applied(last);
-                self.retire_commits();
-                self.volume.check_index()
-            }
-            // After a failure, nothing more counts as durable.
-            Completion::Flushed(_) | Completion::Sealed(_) if self.health.has_failed() => Ok(()),
-            Completion::Flushed(result) => result.map(|()| self.flushes.flushed()),
-            Completion::Sealed(result) => result.map(|seal| {
-                self.commits.count_time_as_written(seal.time_ms);
-                self.flushes.sealed(seal);
-            }),
-        };
+        let result = self.pipeline.complete(completion, self.health.has_failed());
+        self.retire_commits();
         if let Err(error) = result {
             self.fail(error);
         }
-        self.offer_to_apply();
-        self.flushes.release_waits(self.applied(), &mut self.outbox);
+        self.pipeline.advance(self.accounts.table(), &self.observers, &mut self.outbox);
         self.recheck_waiters();
         self.fail_waiting_callers();
     }
 
-    fn written(&mut self, last: Sequence) {
-        if self.health.has_failed() {
-            return;
-        }
-        self.lanes.written(self.commits.header(last));
-        self.commits.mark_written(last, self.writes_durably, &mut self.jobs);
-        if self.writes_durably {
-            self.flushes.count_as_durable(self.commits.written());
-        }
-    }
-
-    /// How far the log may be shown to readers.
-    fn visible(&self) -> Sequence {
-        let is_sync = self.durability == Durability::Sync;
-        if is_sync { self.flushes.durable() } else { self.commits.written() }.sequence
-    }
-
-    fn offer_to_apply(&mut self) {
-        let (visible, applied) = (self.visible(), self.applied());
-        self.commits.offer_to_apply(visible, applied, &self.observers, &mut self.jobs);
-    }
-
     fn retire_commits(&mut self) {
-        while let Some(retired) = self.commits.pop_applied() {
+        while let Some(retired) = self.pipeline.pop_applied() {
             let (commit, contents) = (&retired.commit, &retired.contents);
             self.accounts.apply(commit, contents.deltas());
             let has_chore = |change: &CatalogChange| match change {
@@ -491,83 +363,29 @@ impl Log {
     }
 
     /// Wakes the job runners that have something to come for.
+    #[inline]
     fn wake_runners(&mut self) {
-        self.jobs.announce_offers(&mut self.outbox);
-        if self.health.has_failed() {
-            return;
-        }
-        if self.is_flush_due() {
-            let runner = self.jobs.runner_for(self.flush_runners()).clone();
-            self.outbox.wake_runner(&runner);
-        }
-        if self.is_open_commit_due() {
-            self.outbox.wake_runner(self.jobs.runner_for(self.commits.open_runners()));
-        }
-        if self.is_seal_due() {
-            self.outbox.wake_runner(self.jobs.runner_for(None));
-        }
-    }
-
-    /// A commit stays open while the device is busy, so that all writes which arrive meanwhile
-    /// share it. A thread that can fill a write unit alone does not wait for other threads' commits.
-    fn is_open_commit_due(&self) -> bool {
-        let Some(commit) = self.commits.open() else { return false };
-        let (in_flight, devices) = (self.commits.closed_count(), self.lanes.devices());
-        let has_slot = match self.durability {
-            Durability::Sync if self.writes_durably => in_flight < DURABLE_WRITES * devices,
-            // One commit is written while the one before it is flushed.
-            Durability::Sync => self.flushes.covered() == commit.previous,
-            Durability::Write => in_flight < devices,
-            _ => return commit.sequence <= self.flushes.target(),
-        };
-        has_slot
-            || commit.sequence <= self.flushes.target()
-            || commit.bytes >= self.volume.geometry.write_unit_bytes
-                && self.commits.is_open_runner_idle()
-    }
-
-    fn is_flush_due(&self) -> bool {
-        let is_sync = self.durability == Durability::Sync;
-        let limit_bytes = if is_sync { 0 } else { self.volume.budget.backlog_bytes / 4 };
-        self.flushes.is_flush_due(self.commits.written(), limit_bytes)
-    }
-
-    fn is_seal_due(&self) -> bool {
-        self.flushes.is_seal_due(self.commits.written())
-    }
-
-    /// Only under `sync` does a caller wait for a flush.
-    fn flush_runners(&self) -> Option<&notifier::WaitingRunners> {
-        let durable = self.flushes.durable().sequence;
-        self.commits.runners_of_written(durable).filter(|_| self.durability == Durability::Sync)
+        self.pipeline.wake_runners(self.health.has_failed(), &mut self.outbox);
     }
 
     pub(crate) fn maintenance_notifier(&self) -> Arc<Notifier> {
-        self.jobs.maintenance().clone()
+        self.pipeline.maintenance().clone()
     }
 
     /// Gives to others the jobs that the runner with `notifier` would have been called for.
     pub(crate) fn stop_runner(&mut self, notifier: &Notifier) {
         notifier.stop();
-        self.jobs.call_maintenance();
+        self.pipeline.jobs().call_maintenance();
     }
 
     /// Whether no job is running, and none is due.
     pub(crate) fn is_quiet(&self) -> bool {
-        let is_due = self.is_open_commit_due()
-            || self.is_flush_due()
-            || self.is_seal_due()
-            || self.commits.closed_count() > 0;
-        self.jobs.is_idle() && (self.health.has_failed() || !is_due)
+        self.pipeline.is_quiet(self.health.has_failed())
     }
 
     /// Starts on the backlog, and seals what has become durable. Called every 50 ms.
     pub(crate) fn tick(&mut self) {
-        self.flushes.set_target(self.commits.last());
-        self.jobs.call_maintenance();
-        if !self.health.is_closing() {
-            self.flushes.want_seal(&self.volume.clock, self.commits.written());
-        }
+        self.pipeline.tick(!self.health.is_closing());
         self.events.tick();
         self.notify();
     }
@@ -582,9 +400,9 @@ impl Log {
         reply: Reply,
         result: Result<Outcome>,
     ) {
-        match sequence.min(self.commits.last()) {
+        match sequence.min(self.last()) {
             sequence if sequence <= self.applied() => self.outbox.reply(reply, result),
-            sequence => self.commits.add_reply(sequence, reply, result),
+            sequence => self.pipeline.add_reply(sequence, reply, result),
         }
         self.fail_waiting_callers();
     }
@@ -593,14 +411,14 @@ impl Log {
     pub(crate) fn when_applied(&mut self) -> Result<Answer> {
         self.health.check_health()?;
         if self.durability == Durability::Buffer {
-            self.close_commit();
+            self.pipeline.close_commit();
         }
-        Ok(self.when_applied_up_to(self.commits.last()))
+        Ok(self.when_applied_up_to(self.last()))
     }
 
     /// Answers once the usage table has all that readers may have found in the index by now.
     pub(crate) fn when_caught_up(&mut self) -> Answer {
-        self.when_applied_up_to(self.commits.last_offered())
+        self.when_applied_up_to(self.pipeline.commits().last_offered())
     }
 
     fn when_applied_up_to(&mut self, sequence: Sequence) -> Answer {
@@ -613,14 +431,12 @@ impl Log {
     /// witnessed is durable. With `device`, so is every write that has completed outside the log.
     pub(crate) fn make_durable(&mut self, device: bool) -> Result<Answer> {
         self.health.check_health()?;
-        let answer = self.flushes.add_wait(self.commits.last(), &self.volume.clock, device);
-        self.flushes.release_waits(self.applied(), &mut self.outbox);
-        Ok(answer)
+        Ok(self.pipeline.make_durable(device, self.applied(), &mut self.outbox))
     }
 
     /// Has `observer` follow the log. It has been started when the answer comes.
     pub(crate) fn subscribe(&mut self, observer: Arc<dyn Observer>) -> Answer {
-        self.observers.add(observer, self.commits.last_offered());
+        self.observers.add(observer, self.pipeline.commits().last_offered());
         self.observers.start_due(self.accounts.table());
         self.when_caught_up()
     }
@@ -636,33 +452,28 @@ impl Log {
 
     /// Whether every write that was decided is applied.
     pub(crate) fn is_settled(&self) -> bool {
-        self.applied() == self.commits.last()
+        self.applied() == self.last()
     }
 
     /// Whether the index may have changes that the usage table lacks.
     #[cfg(feature = "simulation")]
     pub(crate) fn is_applying(&self) -> bool {
-        self.commits.last_offered() > self.applied()
-    }
-
-    /// The bytes of commits that are closed and not yet durable.
-    pub(crate) fn backlog_bytes(&self) -> u64 {
-        self.commits.closed_bytes() - self.flushes.durable().bytes
+        self.pipeline.commits().last_offered() > self.applied()
     }
 
     /// The bytes of log that have been written, counted from no particular start.
     pub(crate) fn written_bytes(&self) -> u64 {
-        self.commits.written().bytes
+        self.pipeline.commits().written().bytes
     }
 
     /// The bytes of users' commits since the opening, and how many of those are padding.
     pub(crate) fn user_bytes(&self) -> [u64; 2] {
-        self.lanes.user_bytes()
+        self.pipeline.lanes().user_bytes()
     }
 
     /// What may be said on the device: how far the log is durable, and the time.
     pub(crate) fn seal(&self) -> Seal {
-        Seal { durable: self.flushes.durable().sequence, time_ms: self.volume.clock.now().store_ms }
+        self.pipeline.seal()
     }
 }
 
@@ -759,7 +570,7 @@ impl Log {
 
     /// The cleaner has found no way to meet the [`need`](Self::need), perhaps because of `fault`.
     pub(crate) fn refuse_for_space(&mut self, fault: Option<Error>) {
-        if let Some(waker) = self.waiters.refuse(fault, self.commits.last()) {
+        if let Some(waker) = self.waiters.refuse(fault, self.last()) {
             self.outbox.wake(waker);
         }
         self.recheck_waiters();
@@ -880,20 +691,14 @@ impl Log {
     /// As [`fail`](Self::fail), after a panic. The jobs that are running may never be completed.
     #[cold]
     pub(crate) fn abandon(&mut self, error: Error) {
-        self.jobs.abandon();
+        self.pipeline.jobs().abandon();
         self.fail(error);
     }
 
-    /// A caller is answered only once no job is running, since its thread may be driving one.
     #[inline]
     fn fail_waiting_callers(&mut self) {
-        let Some(error) = self.health.failure() else { return };
-        for (last, contents) in self.jobs.withdraw_writes() {
-            self.commits.take_back(last, contents);
-        }
-        if self.jobs.is_idle() {
-            let replies = self.commits.take_replies().chain(self.flushes.take_waits());
-            replies.for_each(|reply| self.outbox.reply(reply, Err(error.clone())));
+        if let Some(error) = self.health.failure() {
+            self.pipeline.fail_waiting_callers(error, &mut self.outbox);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::task::Poll;
 use crossbeam_utils::CachePadded;
 use udepot_log::Sequence;
 
-use super::Log;
+use super::{Log, outcome};
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
@@ -81,6 +81,16 @@ impl SharedLog {
             })
         })
         .await
+    }
+
+    /// Waits until all that was decided is durable. With `device`, so are writes outside the log.
+    pub(crate) async fn make_durable(&self, device: bool) -> Result<()> {
+        outcome(self.with(|log| log.make_durable(device))?).await.map(drop)
+    }
+
+    /// Waits until every write that was decided is applied.
+    pub(crate) async fn wait_until_applied(&self) -> Result<()> {
+        outcome(self.with(Log::when_applied)?).await.map(drop)
     }
 
     /// Fails the log after a panic.

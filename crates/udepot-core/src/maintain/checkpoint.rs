@@ -96,7 +96,7 @@ impl<'a> Checkpointer<'a> {
 
     /// Leaves a store that opens without replay. No write may follow.
     pub(super) async fn close(&mut self) -> Result<()> {
-        self.engine.make_durable(false).await?;
+        self.engine.log().make_durable(false).await?;
         let current = self.superblock.current().await.superblock.checkpoint;
         if self.engine.log().with(|log| log.usage_table().last()) == current.cut {
             self.publish(current, true).await
@@ -121,7 +121,7 @@ impl<'a> Checkpointer<'a> {
             });
             match begun? {
                 Some(begun) => break begun,
-                None => self.engine.make_durable(false).await?,
+                None => self.engine.log().make_durable(false).await?,
             }
         };
         let (summary, used) =
@@ -129,7 +129,7 @@ impl<'a> Checkpointer<'a> {
         reached("writes are applied during a checkpoint's scan", || {
             self.engine.log().with(|log| log.usage_table().last() > usage_table.last())
         });
-        self.engine.make_durable(true).await?;
+        self.engine.log().make_durable(true).await?;
         self.publish(summary, closed).await?;
         self.bytes_at_cut = bytes;
         volume.counters.add(Count::Checkpoints, 1);

@@ -118,10 +118,10 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
     loop {
         match engine.log().until(|log| planner.next(log, signals.wants_checkpoint.get())).await {
             Step::Stop => return Ok(()),
-            Step::Settle => engine.make_durable(false).await?,
+            Step::Settle => engine.log().make_durable(false).await?,
             Step::Release(segments) => {
                 // The writes that emptied them may be applied without being durable.
-                engine.make_durable(false).await?;
+                engine.log().make_durable(false).await?;
                 recycle(engine, driver, &segments, |space| {
                     segments.iter().for_each(|&segment| space.release(segment));
                 })

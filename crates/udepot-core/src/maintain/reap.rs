@@ -36,7 +36,7 @@ pub(super) async fn reap(
     let chosen: BTreeSet<_> = engine
         .log()
         .with(|log| log.reapable(despite_readers).take(limit).map(|one| one.id).collect());
-    engine.applied().await?;
+    engine.log().wait_until_applied().await?;
     let chunks = engine.log().with(|log| {
         let is_chosen = |chunk: &Chunk| chosen.contains(&chunk.id);
         // Readers are interrupted for only one value at a time.
@@ -73,5 +73,5 @@ pub(super) async fn reap(
     if !batch.submit(engine.writes(), engine.writes().maintenance_mailbox(), priority).await? {
         return Ok(if is_cache { Ending::Stuck } else { Ending::Interrupted });
     }
-    engine.applied().await.map(|()| Ending::Done)
+    engine.log().wait_until_applied().await.map(|()| Ending::Done)
 }

@@ -40,7 +40,9 @@ impl<'a> SuperblockWriter<'a> {
         change(&mut anchor.superblock);
         (anchor.superblock.seal, anchor.superblock.clock) = (seal, engine.volume.clock.state());
         anchor
-            .write(&engine.volume.array, self.driver, async || engine.make_durable(true).await)
+            .write(&engine.volume.array, self.driver, async || {
+                engine.log().make_durable(true).await
+            })
             .await
     }
 

@@ -264,6 +264,9 @@ impl<'a> Drain<'a> {
             if is_alone {
                 group.upload = upload_step(write, &record);
             }
+            if matches!(write.guard, Guard::Chunk(_)) {
+                group.summary.defer();
+            }
             if is_alone || group.summary.bytes() >= room {
                 break;
             }

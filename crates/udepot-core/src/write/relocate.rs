@@ -11,7 +11,7 @@ use udepot_log::{CHUNK_POOL, Geometry, Sequence, SpacePriority, Stream, UNKNOWN_
 use super::publish::{GroupWriter, add_catalog_record, lost_record};
 use super::{Mailbox, WritePath};
 use crate::Result;
-use crate::log::{CleanerDenial, GroupSummary, Log, outcome};
+use crate::log::{CleanerDenial, GroupSummary, Log};
 use crate::pending::{Author, KeyClaim, Quarantine, Staged, Stager};
 use crate::trace::{self, preemption_point, reached};
 use crate::volume::{Count, Key, Stored};
@@ -109,14 +109,14 @@ impl RelocationBatch {
         priority: SpacePriority,
     ) -> Result<bool> {
         let is_complete = loop {
-            path.log.until(|log| log.has_numbers().then_some(())).await;
-            if path.log.peek(Log::is_cleaner_throttled) {
-                outcome(path.log.with(|log| log.make_durable(false))?).await?;
-            }
             // After an attempt that stopped halfway, the moves that it made are no longer the latest.
             let records = self.lock(path).await;
             if let Some(is_complete) = log_records(path, mailbox, records, priority).await? {
                 break is_complete;
+            }
+            path.log.until(|log| log.has_numbers().then_some(())).await;
+            if path.log.peek(Log::is_cleaner_throttled) {
+                path.log.make_durable(false).await?;
             }
         };
         self.moves.clear();
