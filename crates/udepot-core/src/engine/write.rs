@@ -5,10 +5,10 @@ use std::sync::Arc;
 use udepot_log::record::{Header, Kind, Marks};
 
 use super::{Engine, IoContext, Upload};
-use crate::log::{Outcome, outcome};
+use crate::log::{Answer, Outcome, outcome};
 use crate::volume::{PoolCell, Stored};
 use crate::write::{Guard, Intent, Submission, Write};
-use crate::{Condition, PutOptions, Result, Version};
+use crate::{Condition, Error, PutOptions, Result, Version};
 
 impl Outcome {
     #[inline]
@@ -38,14 +38,18 @@ impl Engine {
         value: &[u8],
         options: PutOptions,
     ) -> Result<Version> {
-        // The write is submitted before the first await, so that it adds nothing to the future's size.
-        if value.len() <= self.volume.budget.record_bytes {
-            let written = self.write(io, pool, Write::new(key, value, self.intent(options)));
+        if value.len() > self.volume.budget.record_bytes {
+            let written =
+                Box::pin(self.put_any(io, pool, (key, None), value, self.intent(options)));
             return written.await.map(Outcome::version);
         }
-        Box::pin(self.put_any(io, pool, (key, None), value, self.intent(options)))
-            .await
-            .map(Outcome::version)
+        // The write is gone by the first await, so that it adds nothing to the future's size.
+        let answer = self.submit(io, pool, Write::new(key, value, self.intent(options)))?;
+        match answer.await {
+            Ok(Ok(outcome)) => Ok(outcome.version()),
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(Error::Closed),
+        }
     }
 
     pub(crate) async fn delete(
@@ -111,9 +115,18 @@ impl Engine {
         pool: &Arc<PoolCell>,
         write: Write<'_>,
     ) -> impl Future<Output = Result<Outcome>> + use<I> {
-        let answer = self
-            .check_key(&write.key)
-            .and_then(|()| self.writes.submit(io.caller(), pool, &Submission::Write(write)));
+        let answer = self.submit(io, pool, write);
         async { outcome(answer?).await }
+    }
+
+    #[inline]
+    fn submit(
+        &self,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        write: Write<'_>,
+    ) -> Result<Answer> {
+        self.check_key(&write.key)?;
+        self.writes.submit(io.caller(), pool, &Submission::Write(write))
     }
 }

@@ -94,7 +94,7 @@ impl Barriers {
     /// Puts a request behind all that are held. Fails once the store has begun to close.
     #[cold]
     pub(super) fn hold(&self, path: &WritePath, arrival: Arrival<'_>, reply: Reply) -> Result<()> {
-        let Arrival { queue, mailbox, pool, submission, previous } = arrival;
+        let Arrival { queue, mailbox, pool, submission, previous, .. } = arrival;
         let (queue, mailbox, pool, submission) =
             (queue.clone(), mailbox.clone(), pool.clone(), submission.to_owned());
         self.push(
@@ -187,6 +187,7 @@ impl Barriers {
                 pool: &pool,
                 submission: &submission,
                 previous,
+                key: None,
             };
             let pushed = arrival.enqueue(path, reply, &mut state.stager, true, || true);
             if pushed.is_ok_and(|pushed| pushed.needs_post) {

@@ -250,7 +250,7 @@ impl<'a> Drain<'a> {
                     if is_first { break } else { continue }
                 }
             };
-            let bytes = Record { header: write.header, key: claim.key().bytes }.bytes();
+            let bytes = write.header.record_bytes(claim.key().bytes.len());
             if !is_first && group.summary.bytes() + geometry.to_grains(bytes) > room {
                 claim.unlock();
                 break;

@@ -7,7 +7,7 @@ use super::request::{Preparer, Probes, Work};
 use super::{Mailbox, Submission, WritePath, WriteQueue};
 use crate::log::Reply;
 use crate::pending::Stager;
-use crate::volume::{PoolCell, Stage};
+use crate::volume::{Key, PoolCell, Stage};
 
 /// A request on its way into a queue.
 pub(super) struct Arrival<'a> {
@@ -17,6 +17,8 @@ pub(super) struct Arrival<'a> {
     pub(super) submission: &'a Submission<'a>,
     /// The queue of the thread's last write, if that was another.
     pub(super) previous: Option<Weak<WriteQueue>>,
+    /// A single write's key, if that was hashed already. Its pool may have been cleared since.
+    pub(super) key: Option<Key<'a>>,
 }
 
 impl Arrival<'_> {
@@ -30,10 +32,9 @@ impl Arrival<'_> {
         wants_runner: bool,
         is_current: impl FnOnce() -> bool,
     ) -> Result<Pushed, Reply> {
-        let Self { queue, mailbox, pool, submission, ref previous } = *self;
+        let Self { queue, mailbox, pool, submission, ref previous, key } = *self;
         let mut after =
             previous.as_ref().map(|other| Vec::from_iter(other.upgrade().map(WriteQueue::end)));
-        let (volume, claims) = (&*path.volume, &path.claims);
         let (id, (work, probes)) = match (submission, pool.id(Stage::Decided)) {
             (Submission::Pool(change), _) => {
                 let others =
@@ -43,10 +44,11 @@ impl Arrival<'_> {
             }
             (_, Err(gone)) => (0, (Work::Failure(gone), Probes::new())),
             (Submission::Write(write), Ok(id)) => {
-                (id, Preparer::new(volume, claims, stager, id).write(write))
+                let key = key.filter(|key| key.pool == id).unwrap_or_else(|| write.hash(path, id));
+                (id, Preparer::new(path, stager).write(key, write))
             }
             (Submission::Batch { writes, reveals }, Ok(id)) => {
-                (id, Preparer::new(volume, claims, stager, id).batch(writes, *reveals))
+                (id, Preparer::new(path, stager).batch(id, writes, *reveals))
             }
         };
         let wants_runner = wants_runner || !probes.is_empty();

@@ -9,7 +9,7 @@ use super::queue::Pushed;
 use super::thread_state::ThreadState;
 use super::{Mailbox, PoolChange, Submission, WritePath, WriteQueue};
 use crate::log::Answer;
-use crate::volume::PoolCell;
+use crate::volume::{PoolCell, Stage};
 use crate::{Durability, Error, Result};
 
 /// Whose request it is.
@@ -32,6 +32,11 @@ pub(super) fn submit(
     pool: &Arc<PoolCell>,
     submission: &Submission<'_>,
 ) -> Result<Answer> {
+    // The cache misses of the key's lookup overlap with all that comes before that lookup.
+    let key = match submission {
+        Submission::Write(write) => pool.id(Stage::Decided).ok().map(|id| write.hash(path, id)),
+        _ => None,
+    };
     check_admissible(path, submission)?;
     let blocking_queue;
     let queue = match caller.queue {
@@ -47,7 +52,7 @@ pub(super) fn submit(
     let is_urgent = path.durability == Durability::Buffer || submission.follows_read();
     let (arrival, pushed) = ThreadState::with(&path.identity, |thread| {
         let previous = thread.switch_to(queue).filter(|_| caller.keeps_thread_order);
-        let arrival = Arrival { queue, mailbox, pool, submission, previous };
+        let arrival = Arrival { queue, mailbox, pool, submission, previous, key };
         let pushed = match path.barriers.permit(path, &arrival) {
             Some(permit) => {
                 arrival.enqueue(path, reply, thread.stager(), !is_urgent, || permit.is_valid())

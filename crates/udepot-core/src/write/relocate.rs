@@ -272,7 +272,7 @@ enum NewRecord {
 impl NewRecord {
     fn bytes(&self, geometry: &Geometry) -> usize {
         if let Self::Key { claim, header, .. } = self {
-            return geometry.to_grains(Record { header: *header, key: claim.key().bytes }.bytes());
+            return geometry.to_grains(header.record_bytes(claim.key().bytes.len()));
         }
         let mut summary = GroupSummary::new(Stream::Cold);
         self.add_to(&mut summary, geometry);
@@ -315,10 +315,8 @@ impl NewRecord {
         match self {
             Self::Key { claim, header, staged, count, .. } => {
                 if header.kind == Kind::Value {
-                    counters.add(
-                        Count::RelocatedBytes,
-                        Record { header, key: claim.key().bytes }.bytes(),
-                    );
+                    counters
+                        .add(Count::RelocatedBytes, header.record_bytes(claim.key().bytes.len()));
                 }
                 writer.key_record(claim, (header, staged), author(count), false);
             }

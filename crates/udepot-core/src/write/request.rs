@@ -8,9 +8,9 @@ use udepot_log::large::Chunk;
 use udepot_log::record::{Encoding, Header, Kind, Marks, Record, RecordRef};
 use udepot_log::{Address, CHUNK_POOL, checksum};
 
-use super::PoolChange;
-use crate::pending::{ClaimTable, KeyClaim, Staged, Stager};
-use crate::volume::{Key, PoolCell, Stored, Volume};
+use super::{PoolChange, WritePath};
+use crate::pending::{KeyClaim, Staged, Stager};
+use crate::volume::{Key, PoolCell, Stored};
 use crate::{Condition, Error};
 
 /// What a queued write takes beside its key and value, roughly.
@@ -89,6 +89,15 @@ impl<'a> Write<'a> {
     /// Names the key's record as the caller has read it.
     pub(crate) fn after_reading(self, seen: Option<Stored>) -> Self {
         Self { seen: seen.map(Box::new), ..self }
+    }
+
+    /// Hashes the key for the pool with this id, and starts to load what its lookup will read.
+    #[inline]
+    pub(super) fn hash(&self, path: &WritePath, pool: u32) -> Key<'_> {
+        let pool = if self.intent.header.pool == CHUNK_POOL { CHUNK_POOL } else { pool };
+        let key = path.volume.key(pool, &self.key);
+        path.claims.prefetch(key);
+        key
     }
 
     fn to_owned(&self) -> Write<'static> {
@@ -210,34 +219,32 @@ impl Work {
 /// The claims whose keys' old records have to be read.
 pub(super) type Probes = SmallVec<[KeyClaim; 1]>;
 
-/// Turns callers' writes to one pool into [`Work`].
+/// Turns callers' writes into [`Work`].
 pub(super) struct Preparer<'a> {
-    volume: &'a Volume,
-    claims: &'a ClaimTable,
+    path: &'a WritePath,
     stager: &'a mut Stager,
-    pool: u32,
     probes: Probes,
 }
 
 impl<'a> Preparer<'a> {
     #[inline]
-    pub(super) fn new(
-        volume: &'a Volume,
-        claims: &'a ClaimTable,
-        stager: &'a mut Stager,
-        pool: u32,
-    ) -> Self {
-        Self { volume, claims, stager, pool, probes: Probes::new() }
+    pub(super) fn new(path: &'a WritePath, stager: &'a mut Stager) -> Self {
+        Self { path, stager, probes: Probes::new() }
     }
 
     #[inline]
-    pub(super) fn write(mut self, write: &Write<'_>) -> (Work, Probes) {
-        let (claim, queued) = self.stage(self.hash(write), write);
+    pub(super) fn write(mut self, key: Key<'_>, write: &Write<'_>) -> (Work, Probes) {
+        let (claim, queued) = self.stage(key, write);
         (Work::Write(claim, queued), self.probes)
     }
 
-    pub(super) fn batch(mut self, writes: &[Write<'_>], reveals: bool) -> (Work, Probes) {
-        let keys: Vec<_> = writes.iter().map(|write| self.hash(write)).collect();
+    pub(super) fn batch(
+        mut self,
+        pool: u32,
+        writes: &[Write<'_>],
+        reveals: bool,
+    ) -> (Work, Probes) {
+        let keys: Vec<_> = writes.iter().map(|write| write.hash(self.path, pool)).collect();
         let (mut holds, mut members) =
             (Vec::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
         for (member, (&key, write)) in keys.iter().zip(writes).enumerate() {
@@ -256,21 +263,12 @@ impl<'a> Preparer<'a> {
         (Work::Batch(Box::new(QueuedBatch { claims, members, ready: 0, reveals })), self.probes)
     }
 
-    /// The cache misses of the key's lookup overlap with whatever comes before that lookup.
-    #[inline]
-    fn hash<'k>(&self, write: &'k Write<'_>) -> Key<'k> {
-        let pool = if write.intent.header.pool == CHUNK_POOL { CHUNK_POOL } else { self.pool };
-        let key = self.volume.key(pool, &write.key);
-        self.claims.prefetch(key);
-        key
-    }
-
     #[inline]
     fn stage(&mut self, key: Key<'_>, write: &Write<'_>) -> (KeyClaim, QueuedWrite) {
         let Intent { mut header, guard, is_cached } = write.intent;
         (header.pool, header.value_bytes) = (key.pool, write.value.len() as u32);
         header.value_checksum = checksum(&write.value);
-        let joined = self.claims.join(key, write.seen.as_deref());
+        let joined = self.path.claims.join(key, write.seen.as_deref());
         if joined.needs_probe {
             self.probes.push(joined.claim.share());
         }
@@ -278,7 +276,7 @@ impl<'a> Preparer<'a> {
         (header.replaces, header.releases) = (replaces.then_some(SOME_RECORD), None);
         header.encoding = Encoding::default();
         let record = Record { header, key: key.bytes };
-        let stage = || self.stager.stage(&self.volume.geometry, &record, &write.value);
+        let stage = || self.stager.stage(&self.path.volume.geometry, &record, &write.value);
         let staged = (!write.is_check_only).then(stage);
         (joined.claim, QueuedWrite { header, guard, is_cached, staged })
     }

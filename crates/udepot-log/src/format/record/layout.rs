@@ -74,13 +74,19 @@ fn bit_if(is_set: bool, bit: u32) -> u32 {
 impl Header {
     /// The header's length, before a key of `key_bytes`.
     #[inline]
-    pub fn bytes(&self, key_bytes: usize) -> usize {
+    pub(super) fn bytes(&self, key_bytes: usize) -> usize {
         let has_releases = self.releases.is_some();
         self.copied_bytes(self.is_long(key_bytes) || has_releases)
             + usize::from(self.version.is_some()) * self.version_bytes()
             + usize::from(self.replaces.is_some())
                 * self.reference_bytes(self.encoding.omits_footprint)
             + usize::from(has_releases) * Large::BYTES
+    }
+
+    /// The length of the whole record, without padding.
+    #[inline]
+    pub fn record_bytes(&self, key_bytes: usize) -> usize {
+        self.bytes(key_bytes) + key_bytes + self.value_bytes as usize
     }
 
     /// The header's length once the cleaner has moved the record, in the record's own format.
