@@ -3,10 +3,10 @@
 #[cfg(shuttle)]
 pub(crate) use {
     shuttle::sync::atomic,
-    shuttle_parking_lot::{Mutex, MutexGuard},
+    shuttle_parking_lot::{Mutex, Mutex as SpinLock, MutexGuard as SpinGuard},
 };
 #[cfg(not(shuttle))]
 pub(crate) use {
     std::sync::atomic,
-    udepot_types::sync::{Mutex, MutexGuard},
+    udepot_types::sync::{Mutex, SpinGuard, SpinLock},
 };

@@ -12,7 +12,7 @@ use crate::rlimit;
 use crate::slots::{Placed, Slots};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU64, fence};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Mutex, SpinGuard, SpinLock};
 
 /// A stash of fewer entries grows without a look at the process's limits.
 const SMALL_STASH: usize = 64;
@@ -27,7 +27,7 @@ pub(crate) struct Table {
     /// The table covers the fingerprints that share their leading `depth` bits with `first`.
     first: u64,
     words: Array<AtomicU64>,
-    counts: Mutex<Counts>,
+    counts: SpinLock<Counts>,
     depth: AtomicU8,
     /// How many of `parts` the table still needs at its depth.
     part_count: AtomicU8,
@@ -60,7 +60,7 @@ impl Table {
             version: AtomicU64::new(0),
             first,
             words: storage.words,
-            counts: Mutex::default(),
+            counts: SpinLock::default(),
             depth: AtomicU8::new(depth as u8),
             part_count: AtomicU8::new(layout.prefix_parts(depth) as u8),
             has_stash: AtomicBool::new(false),
@@ -136,7 +136,7 @@ impl Table {
 
 pub(crate) struct Locked<'a> {
     table: &'a Table,
-    counts: MutexGuard<'a, Counts>,
+    counts: SpinGuard<'a, Counts>,
     layout: &'a Layout,
 }
 

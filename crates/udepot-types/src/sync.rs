@@ -8,7 +8,8 @@ use std::sync::{self, PoisonError, TryLockError};
 pub use std::sync::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use spin::mutex::SpinMutex;
+pub use spin::mutex::SpinMutexGuard as SpinGuard;
 
 /// A waiter spins so many times, each twice as long, and then yields, before it sleeps.
 const SPINS: u32 = 3;
@@ -84,13 +85,13 @@ impl<T> SpinLock<T> {
 
     /// Waits for the lock.
     #[inline]
-    pub fn lock(&self) -> SpinMutexGuard<'_, T> {
+    pub fn lock(&self) -> SpinGuard<'_, T> {
         self.0.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
     /// Sleeping lets a holder run that has a lower priority on the same core.
     #[cold]
-    fn lock_contended(&self) -> SpinMutexGuard<'_, T> {
+    fn lock_contended(&self) -> SpinGuard<'_, T> {
         loop {
             match retry_briefly(|| self.0.try_lock()) {
                 Some(guard) => return guard,
