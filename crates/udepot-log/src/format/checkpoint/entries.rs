@@ -86,8 +86,14 @@ impl Packing {
 
     #[inline]
     fn write(self, writer: &mut impl BitWrite, gap: u64, address: Address) -> std::io::Result<()> {
-        writer.write_unary::<1>((gap >> self.gap_bits) as u32)?;
-        writer.write_var(self.gap_bits, gap & ((1 << self.gap_bits) - 1))?;
+        let (high, low) = ((gap >> self.gap_bits) as u32, gap & ((1 << self.gap_bits) - 1));
+        // Nearly every entry fits one word, and one call costs a third of what three do.
+        let bits = high + self.least_bits() as u32;
+        if bits <= u64::BITS {
+            return writer.write_var(bits, ((address.0 << self.gap_bits | low) << 1 | 1) << high);
+        }
+        writer.write_unary::<1>(high)?;
+        writer.write_var(self.gap_bits, low)?;
         writer.write_var(self.address_bits, address.0)
     }
 }
