@@ -44,7 +44,11 @@ async fn try_evacuate(
     let (whole, count) = log.peek(|log| {
         let (table, row) = (log.usage_table(), *log.usage_table().segment(segment));
         let offsets = table.geometry().first_commit(segment).offset..table.written_bytes(segment);
-        (Part { segment, row, offsets, purpose }, part_count(log, &row, purpose).min(1 + threads))
+        let count = part_count(log, &row, purpose).min(1 + threads);
+        let may_spare = count == 1 && purpose == Purpose::Clean;
+        let spare_commits =
+            if may_spare { table.geometry().spare_commits(row.live_bytes) } else { 0 };
+        (Part { segment, row, offsets, purpose, spare_commits }, count)
     });
     reached("a segment is cleaned in several parts", || count > 1);
     let parts = split(&whole, count, cleaners.engine().volume.geometry.write_unit_bytes);

@@ -1,10 +1,9 @@
-//! Having the cleaner's reads yield to users' reads.
+//! Having the cleaner yield to users' reads.
 //!
 //! A device serves a small read only after the large transfers that are ahead of it. So while gets
-//! reach the device, maintenance cuts each of its reads into small pieces. Once a write has to wait
-//! for the cleaner, speed counts for more, and the reads are whole again.
-//!
-//! Commits are never cut, since users' later commits would wait for all of the pieces.
+//! reach the device, maintenance cuts each of its reads into small pieces, and a [pass](super::pass)
+//! makes its commits as small. Once a write has to wait for the cleaner, speed counts for more, and
+//! the transfers are whole again.
 
 use udepot_io::Driver;
 
@@ -12,12 +11,11 @@ use super::Signals;
 use crate::engine::Engine;
 use crate::volume::Count;
 
-/// A piece takes an NVMe drive less time than a read's own latency. It is a multiple of every write unit.
-const PIECE_BYTES: usize = 64 << 10;
-
 /// Sets the limit on the reads of `driver` as the load changes, until the cleaner stops.
 pub(super) async fn pace(engine: &Engine, driver: &Driver, signals: &Signals) {
     let counters = &engine.volume.counters;
+    // These 64 KiB take an NVMe drive less time than a read's own latency.
+    let piece_bytes = engine.volume.geometry.stripe_bytes();
     let (mut ticks, mut device_hits, mut has_readers, mut is_waited_for) = (0, 0, false, false);
     loop {
         let change = engine.log().until(|log| {
@@ -33,6 +31,6 @@ pub(super) async fn pace(engine: &Engine, driver: &Driver, signals: &Signals) {
             has_readers = std::mem::replace(&mut device_hits, hits) < hits;
         }
         is_waited_for = is_needed;
-        driver.limit_reads((has_readers && !is_waited_for).then_some(PIECE_BYTES));
+        driver.limit_reads((has_readers && !is_waited_for).then_some(piece_bytes));
     }
 }

@@ -64,6 +64,8 @@ pub(super) struct Part {
     pub(super) row: SegmentUsage,
     pub(super) offsets: Range<u32>,
     pub(super) purpose: Purpose,
+    /// How many more commits than it needs the pass may make.
+    pub(super) spare_commits: u32,
 }
 
 /// What a pass has left in its part.
@@ -115,7 +117,7 @@ impl<'a> Pass<'a> {
                 window.records(commit).await.map_err(Halt::Unreadable)?.flatten()
             {
                 self.gather(&record, at, bytes, false);
-                if self.batch.is_full() {
+                if self.batch.is_full() || self.ends_batch_early() {
                     self.submit().await?;
                 }
             }
@@ -167,6 +169,15 @@ impl<'a> Pass<'a> {
             }
         }
         self.finish().await
+    }
+
+    /// While reads are [paced](super::pace), so are commits, as far as their padding is affordable.
+    fn ends_batch_early(&mut self) -> bool {
+        let is_early =
+            self.part.spare_commits > 0 && self.batch.weight() >= self.driver.read_limit();
+        reached("the cleaner shortens a commit for readers", || is_early);
+        self.part.spare_commits -= u32::from(is_early);
+        is_early
     }
 
     /// Adds a record to the batch, if the record is live and has to go.

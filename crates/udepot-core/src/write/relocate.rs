@@ -63,6 +63,11 @@ impl RelocationBatch {
         self.weight >= self.geometry.block_bytes as usize
     }
 
+    /// About how much log the batch will take.
+    pub(crate) fn weight(&self) -> usize {
+        self.weight
+    }
+
     pub(crate) fn copy(&mut self, key: Key<'_>, stored: Stored, value: &[u8]) {
         let record =
             Record { header: stored.header, key: key.bytes }.moved(stored.place, &self.geometry);

@@ -161,6 +161,11 @@ impl Driver {
         self.0.borrow_mut().read_limit = bytes.unwrap_or(usize::MAX);
     }
 
+    /// What [`limit_reads`](Self::limit_reads) has set, or else `usize::MAX`.
+    pub fn read_limit(&self) -> usize {
+        self.0.borrow().read_limit
+    }
+
     /// The handle through which other threads read, and wake this driver's task.
     pub fn remote(&self) -> Remote {
         self.0.borrow().remote.clone()
