@@ -14,7 +14,10 @@
 //! A store with zones or several devices also keeps a *cushion* of free segments for the cleaner.
 //! The cushion does not count as spare.
 
-use crate::{Geometry, SegmentId, SegmentTable, Sequence, UsageTable};
+use crate::{Geometry, SegmentId, SegmentTable, Sequence, Stream, UsageTable};
+
+/// The allocator chooses among so many of the segments that were freed last.
+const CHOICES: usize = 8;
 
 /// The kind of write that asks for space. Each variant's value is the number of spare segments that
 /// such a write must leave.
@@ -192,19 +195,38 @@ impl Space {
     pub fn open(
         &mut self,
         usage_table: &UsageTable,
-        device: usize,
+        (device, stream): (usize, Stream),
         generation: Sequence,
     ) -> SegmentId {
-        self.take(usage_table, device, Role::Log { generation })
+        self.take(usage_table, device, Role::Log { generation }, stream == Stream::Hot)
     }
 
-    /// Takes the device's most recently freed segment or, with zones, its least worn free segment.
-    fn take(&mut self, usage_table: &UsageTable, device: usize, role: Role) -> SegmentId {
+    /// Whether users' next segment on the device would be one that the log has never written.
+    pub fn next_is_fresh(&self, usage_table: &UsageTable, device: usize) -> bool {
+        self.has_free(device) && self.find(usage_table, device, true).is_none()
+    }
+
+    /// The place of a recently freed segment that the log has written before, or else has not.
+    fn find(&self, usage_table: &UsageTable, device: usize, is_written: bool) -> Option<usize> {
+        let free = &self.free[device];
+        let was_written = |place: usize| usage_table.segment(free[place]).generation != Sequence(0);
+        (0..free.len()).rev().take(CHOICES).find(|&place| was_written(place) == is_written)
+    }
+
+    /// Takes a recently freed segment of the device or, with zones, its least worn free segment.
+    /// Users' small writes gain most from a segment that was written before, so others leave those.
+    fn take(
+        &mut self,
+        usage_table: &UsageTable,
+        device: usize,
+        role: Role,
+        is_for_users: bool,
+    ) -> SegmentId {
         let free = &self.free[device];
         let mut places = (0..free.len()).rev();
         let place = match self.geometry.spread.is_zoned {
             true => places.min_by_key(|&place| usage_table.segment(free[place]).wear),
-            false => places.next(),
+            false => self.find(usage_table, device, is_for_users).or(places.next()),
         };
         self.remove(device, place.expect("admitted"), role)
     }
@@ -313,7 +335,7 @@ impl Space {
         }
         for _ in 0..needed {
             let emptiest = (0..self.free.len()).max_by_key(|&device| self.free[device].len())?;
-            let segment = self.take(usage_table, emptiest, Role::Checkpoint);
+            let segment = self.take(usage_table, emptiest, Role::Checkpoint, false);
             usage_table.note_wear(segment);
             self.next_checkpoint.push(segment);
         }
@@ -348,10 +370,24 @@ mod tests {
         let (mut usage_table, mut space) = empty(Spread::ONE, SegmentTable::default());
         let segments = space.begin_checkpoint(&mut usage_table, 48_000_000).unwrap();
         while space.admits(SpacePriority::Cleaner, true, 40_800_000) {
-            space.open(&usage_table, 0, Sequence(1));
+            space.open(&usage_table, (0, Stream::Hot), Sequence(1));
         }
         space.finish_checkpoint(Sequence(1), segments.len());
         assert!(space.begin_checkpoint(&mut usage_table, 40_800_000).is_some());
+    }
+
+    #[test]
+    fn a_segment_that_was_written_before_is_left_for_users() {
+        let row = |row| SegmentUsage {
+            generation: Sequence((row == 1) as u64),
+            ..SegmentUsage::default()
+        };
+        let (mut usage_table, mut space) = empty(Spread::ONE, (0..3).map(row).collect());
+        assert_eq!(space.begin_checkpoint(&mut usage_table, 0).unwrap(), [SegmentId(0)]);
+        assert_eq!(space.open(&usage_table, (0, Stream::Cold), Sequence(2)), SegmentId(2));
+        assert!(!space.next_is_fresh(&usage_table, 0));
+        assert_eq!(space.open(&usage_table, (0, Stream::Hot), Sequence(3)), SegmentId(1));
+        assert!(space.next_is_fresh(&usage_table, 0));
     }
 
     #[test]
@@ -362,7 +398,10 @@ mod tests {
             empty(Spread { is_zoned: true, ..Spread::ONE }, rows.collect());
         let limit = usage_table.geometry().usable_bytes();
         space.retire(&mut usage_table, SegmentId(6));
-        assert_eq!([(); 3].map(|()| space.open(&usage_table, 0, Sequence(1)).0), [7, 5, 0]);
+        assert_eq!(
+            [(); 3].map(|()| space.open(&usage_table, (0, Stream::Hot), Sequence(1)).0),
+            [7, 5, 0]
+        );
         let geometry = usage_table.geometry();
         assert_eq!(limit - geometry.usable_bytes(), geometry.segment_capacity().into());
     }

@@ -258,9 +258,13 @@ impl Accounts {
         self.space.admits(self.sweep_priority(), true, self.checkpoint_bytes())
     }
 
-    /// Takes a free segment of `device` for the log.
-    pub(super) fn open_segment(&mut self, device: usize, generation: Sequence) -> SegmentId {
-        self.space.open(&self.table, device, generation)
+    /// Takes a free segment of a device for one stream of the log.
+    pub(super) fn open_segment(
+        &mut self,
+        lane: (usize, Stream),
+        generation: Sequence,
+    ) -> SegmentId {
+        self.space.open(&self.table, lane, generation)
     }
 
     pub(super) fn grow(&mut self, capacity_bytes: u64, segment_count: u32) {

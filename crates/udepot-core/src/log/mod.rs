@@ -275,7 +275,7 @@ impl Log {
         if self.pipeline.commits().open().is_none() {
             let (device, at) = self.pipeline.place(group, &self.accounts)?;
             let sequence = self.draw();
-            let at = at.unwrap_or_else(|| self.open_segment(device, sequence));
+            let at = at.unwrap_or_else(|| self.open_segment((device, group.stream()), sequence));
             self.pipeline.open_commit(group, (device, at), sequence);
         }
         let first = self.draw_many(group.records());
@@ -285,9 +285,9 @@ impl Log {
         Ok(slot)
     }
 
-    /// Takes a free segment of `device`, and returns the place of its first commit.
-    fn open_segment(&mut self, device: usize, generation: Sequence) -> Location {
-        let segment = self.accounts.open_segment(device, generation);
+    /// Takes a free segment of a device, and returns the place of its first commit.
+    fn open_segment(&mut self, lane: (usize, Stream), generation: Sequence) -> Location {
+        let segment = self.accounts.open_segment(lane, generation);
         self.volume.set_generation(segment, generation);
         self.notify();
         self.volume.geometry.first_commit(segment)
@@ -481,6 +481,10 @@ impl Log {
 impl Log {
     pub(crate) fn volume(&self) -> &Volume {
         &self.volume
+    }
+
+    pub(crate) fn durability(&self) -> Durability {
+        self.durability
     }
 
     pub(crate) fn accounts(&self) -> &Accounts {

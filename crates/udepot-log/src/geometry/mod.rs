@@ -307,6 +307,11 @@ impl Geometry {
         u64::from(usable) * u64::from(self.segment_capacity())
     }
 
+    /// About what writing a checkpoint costs, given its [`checkpoint_bytes`](crate::Usage::checkpoint_bytes).
+    pub fn checkpoint_cost(&self, checkpoint_bytes: u64) -> u64 {
+        checkpoint_bytes + checkpoint::row_bytes(self)
+    }
+
     /// How many segments a checkpoint needs, given its [`checkpoint_bytes`](crate::Usage::checkpoint_bytes).
     pub fn checkpoint_segments(&self, checkpoint_bytes: u64) -> u32 {
         let blocks = checkpoint::blocks_needed(self, checkpoint_bytes);

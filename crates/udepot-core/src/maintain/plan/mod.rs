@@ -2,6 +2,7 @@
 
 mod cache;
 mod pressure;
+mod reuse;
 
 use std::collections::BTreeSet;
 
@@ -277,7 +278,8 @@ impl Planner {
                 return step;
             }
         }
-        discarded.or_else(|| self.ripe(log).filter(|_| log.accounts().has_room_to_sweep()))
+        let sweep = || self.ripe(log).filter(|_| log.accounts().has_room_to_sweep());
+        discarded.or_else(sweep).or_else(|| self.reuse(log).filter(|_| spare > wanted))
     }
 
     /// The sweep of a segment in which every record with an expiry has expired, if there is one.

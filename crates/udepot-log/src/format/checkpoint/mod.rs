@@ -100,12 +100,16 @@ struct RawRow {
     flags: U32,
 }
 
+/// What the usage table takes, with the empty catalog, which is shorter than a row.
+pub(crate) fn row_bytes(geometry: &Geometry) -> u64 {
+    (u64::from(geometry.segment_count) + 1) * size_of::<RawRow>() as u64
+}
+
 /// The most blocks that a checkpoint takes whose catalog and entries have `content_bytes`.
 pub(crate) fn blocks_needed(geometry: &Geometry, content_bytes: u64) -> u64 {
-    // The empty catalog takes less than a row, and so does what a block's end leaves unused.
-    let rows = u64::from(geometry.segment_count) + 1;
+    // What a block's end leaves unused is less than a row.
     let overhead = size_of::<RawBlock>() + entries::PREAMBLE_BYTES + size_of::<RawRow>();
-    (rows * size_of::<RawRow>() as u64 + content_bytes)
+    (row_bytes(geometry) + content_bytes)
         .div_ceil(u64::from(geometry.block_bytes) - overhead as u64)
 }
 

@@ -1,0 +1,44 @@
+//! Reusing nearly empty segments while a file still has parts that were never written.
+//!
+//! ext4 and XFS have to note the first write to each part of a file. Under `sync`, that makes a small
+//! commit three writes in place of one. Small commits are mostly padding, so their segments cost next
+//! to nothing to clean, and a writer of them can go round and round a few segments.
+
+use udepot_log::SegmentId;
+
+use super::{Planner, Step};
+use crate::Durability;
+use crate::log::Log;
+
+/// Copying, and a checkpoint, may each write one byte for this many that they free.
+const GAIN_PER_BYTE: u64 = 16;
+
+impl Planner {
+    /// A step that spares users' writes a segment that was never written, if one is cheap enough.
+    pub(super) fn reuse(&self, log: &Log) -> Option<Step> {
+        let (volume, table, space) = (log.volume(), log.usage_table(), log.space());
+        let pays = |device: usize| {
+            let drive = &volume.array.drives[volume.placement.drives[device]].device;
+            !drive.is_raw() && drive.has_durable_writes() && space.next_is_fresh(table, device)
+        };
+        let [user_bytes, padding_bytes] = log.user_bytes();
+        if log.durability() != Durability::Sync || padding_bytes <= user_bytes / 2 {
+            return None;
+        }
+        let segment_bytes = u64::from(table.geometry().segment_bytes);
+        let is_cheap = |&segment: &SegmentId| {
+            GAIN_PER_BYTE * u64::from(table.segment(segment).live_bytes) <= segment_bytes
+                && !self.skips(segment)
+                && pays(space.device_of(segment))
+        };
+        let mut tail_bytes = 0;
+        for segment in space.closed(table).filter(is_cheap) {
+            if !space.is_in_tail(table, segment) {
+                return Some(Step::Clean(segment));
+            }
+            tail_bytes += segment_bytes;
+        }
+        let cost = table.geometry().checkpoint_cost(log.checkpoint_bytes());
+        (tail_bytes >= GAIN_PER_BYTE * cost).then_some(Step::Checkpoint)
+    }
+}
