@@ -66,16 +66,17 @@ impl Subject {
         Ok(Sample { io_bytes: (count > 0).then(|| bytes as f64 / count as f64), ..sample })
     }
 
-    /// Runs one thread on each of `cores`. `load` is given the thread's number.
+    /// Runs one thread on each of `cores`. The threads share one store, or have one each. `load` is
+    /// given the thread's number.
     pub(crate) fn run_on_cores(
         &self,
-        store: &Store,
+        stores: &[&Store],
         cores: &[usize],
         load: impl Fn(usize) -> Load + Sync,
     ) -> Result<Sample> {
         on_threads(cores.len(), async |thread| {
             udepot_io::pin_to_core(cores[thread])?;
-            self.drive(store, &load(thread)).await
+            self.drive(stores[thread % stores.len()], &load(thread)).await
         })
     }
 

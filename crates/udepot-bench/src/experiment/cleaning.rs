@@ -9,7 +9,7 @@ use udepot_core::Store;
 use udepot_load::dataset::KEY_BYTES;
 use udepot_load::{Choice, Load, Sample, Work, on_threads};
 
-use super::DEPTH;
+use super::{DEPTH, OURS};
 use crate::bench::Bench;
 use crate::report::Target::AtMost;
 use crate::statistics::Spread;
@@ -29,6 +29,9 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     bench.say("loading");
     subject.run(&store, &Bench::chore(Work::INSERT, 0..0, value_bytes, keys))?;
     bench.observe(&store.stats());
+
+    // The file's free quarter takes these overwrites, so the cleaner is still idle.
+    disturb_briefly(bench, &store)?;
 
     let mut target = 2.9;
     for (name, choice) in [("uniform", Choice::Uniform), ("Zipf", Choice::Zipf)] {
@@ -84,5 +87,33 @@ fn disturb(bench: &Bench, store: &Store, depth: u32) -> Result<()> {
     let name =
         format!("GET p99 at depth {depth} while cleaning and checkpointing: times the quiet p99");
     bench.report().figure(&name, ratio, was_busy.get().then_some(AtMost(3.0)));
+    Ok(())
+}
+
+/// Reports what the overwrites alone cost a lone GET. All rounds together overwrite a sixteenth of the keys.
+fn disturb_briefly(bench: &Bench, store: &Store) -> Result<()> {
+    let (subject, options) = (bench.subject(), bench.options);
+    let calls = options.keys / 16 / u64::from(bench.slow_rounds());
+    let gets = Load { calls, ..bench.load(Work::GET, 1, 0..options.keys, options.value_bytes()) };
+    let puts = Load { work: Work::overwrite(Choice::Uniform), depth: WRITERS, ..gets.clone() };
+    // A GET ends about as often as an overwrite, so half as many are over before the overwrites are.
+    let beside = Load { calls: calls.div_ceil(2), ..gets.clone() };
+    let busy = || {
+        on_threads(1, async |_| {
+            Ok(try_join(subject.drive(store, &beside), subject.drive(store, &puts)).await?.0)
+        })
+    };
+    let work = format!("GET beside {WRITERS} overwrites in flight and an idle cleaner, depth 1");
+    let comparison = bench.race(
+        &work,
+        bench.slow_rounds(),
+        &[(OURS, &busy), (QUIET, &|| subject.run(store, &gets))],
+    )?;
+    let ratio = comparison.ratio_of([OURS, QUIET], |sample: &Sample| sample.latency_at(99.0));
+    bench.report().figure(
+        "GET p99 at depth 1 beside the overwrites alone: times the quiet p99",
+        ratio,
+        None,
+    );
     Ok(())
 }

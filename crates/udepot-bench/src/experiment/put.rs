@@ -23,8 +23,9 @@ pub(super) const DEPTH: u32 = 64;
 const HOT: &str = "uDepot, one hot key";
 /// Buffered PUTs do not wait for their commits, so the depth does not limit how many overlap.
 const BUFFERED_COMMITS_IN_FLIGHT: u32 = 16;
-/// Enough to fill several segments, so that what a segment costs is in the mean.
-const LONE_PUTS: u64 = 2000;
+/// Lone PUTs are measured in two stretches. The first pays for writing the few segments that the
+/// second goes round.
+const LONE_PUTS: [u64; 2] = [2000, 10_000];
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let options = bench.options;
@@ -70,22 +71,30 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 /// Reports what the disk is given for a small sync PUT that has its commit to itself.
 fn lone_puts(bench: &Bench, disk: &Disk) -> Result<()> {
     bench.say("lone PUTs");
-    let load = Load { depth: 1, ..Bench::chore(Work::INSERT, 0..0, 100, LONE_PUTS) };
-    let subject = bench.subject();
+    let load = |keys, calls| Load { depth: 1, ..Bench::chore(Work::INSERT, 0..keys, 100, calls) };
+    let (subject, [early, later]) = (bench.subject(), LONE_PUTS);
     let round = |_| {
         let scratch = bench.scratch()?;
-        let store = subject.create(&scratch.file(), roomy_capacity(&load))?;
+        let store = subject.create(&scratch.file(), roomy_capacity(&load(0, early + later)))?;
         // What creation leaves for the filesystem to write must not count.
         scratch.sync_filesystem()?;
-        let before = disk.written_bytes()?;
-        subject.run(&store, &load)?;
-        let written = disk.written_bytes()?.saturating_sub(before);
+        let kilobytes = |load: Load| -> Result<f64> {
+            let before = disk.written_bytes()?;
+            subject.run(&store, &load)?;
+            Ok(disk.written_bytes()?.saturating_sub(before) as f64 / 1e3 / load.calls as f64)
+        };
+        let both = [kilobytes(load(0, early))?, kilobytes(load(early, later))?];
         store.blocking().close()?;
-        Ok(written as f64 / 1e3 / LONE_PUTS as f64)
+        Ok(both)
     };
     let rounds = (0..bench.slow_rounds()).map(round).collect::<Result<Vec<_>>>()?;
-    let name = "KB that reach the disk for a lone 100-byte sync PUT to a new file";
-    bench.report().figure(name, Spread::of(rounds).expect("it ran"), AtMost(4.5));
+    for (place, which) in [format!("first {early}"), format!("next {later}")].iter().enumerate() {
+        let name = format!(
+            "KB that reach the disk for each of the {which} lone 100-byte sync PUTs to a new file"
+        );
+        let spread = Spread::of(rounds.iter().map(|round| round[place])).expect("it ran");
+        bench.report().figure(&name, spread, AtMost(4.5));
+    }
     Ok(())
 }
 

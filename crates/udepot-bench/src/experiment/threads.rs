@@ -12,7 +12,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         (bench.cores.both()?, fixture.load(Work::GET, DEPTH, bench.options.duration()));
     let get = |threads| {
         let store = subject.open(&fixture.scratch.file())?;
-        subject.run_on_cores(&store, &cores[..threads], |_| gets.clone())
+        subject.run_on_cores(&[&store], &cores[..threads], |_| gets.clone())
     };
     let work = format!("GET, {} bytes, depth {DEPTH} a thread", fixture.value_bytes);
     let comparison =

@@ -1,7 +1,8 @@
 //! How sync PUTs scale from one thread to two, and how long each holds a store-wide lock.
 //!
 //! With one thread the whole store has one core, for its worker and its cleaner too. With two
-//! threads it has two cores and two workers.
+//! threads it has two cores and two workers. Two stores with a core each share nothing, so they show
+//! how far the machine itself scales at that moment.
 //!
 //! Timing a lock slows its holder, so lock times come from runs of their own. A lock's share is of
 //! the whole process's processor time, which includes the load generator's and the device's copying.
@@ -29,14 +30,39 @@ const MOST_WARMING_PASSES: u32 = 8;
 /// A cleaner that has work writes more often than this.
 const QUIET: Duration = Duration::from_millis(30);
 
-/// Makes one run, through a handle and with a number of threads.
-type Run<'a> = &'a dyn Fn(Handle, usize, Timing) -> Result<Outcome>;
+const TWO_STORES: &str = "uDepot, two stores";
+
+/// Makes one run.
+type Run<'a> = &'a dyn Fn(Handle, Threads, Timing) -> Result<Outcome>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Medium {
     Memory,
     Tmpfs,
     Disk,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Threads {
+    One,
+    Two,
+    /// Two, with a store each.
+    Apart,
+}
+
+impl Threads {
+    fn count(self) -> usize {
+        if self == Self::One { 1 } else { 2 }
+    }
+
+    /// The cores of each store.
+    fn stores(self, both: &[usize]) -> Vec<&[usize]> {
+        match self {
+            Self::One => vec![&both[..1]],
+            Self::Two => vec![both],
+            Self::Apart => both.chunks(1).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +75,7 @@ struct Outcome {
     sample: Sample,
     lock_time: Duration,
     recopied_bytes: u64,
+    written_bytes: u64,
     has_cleaned: bool,
 }
 
@@ -80,46 +107,63 @@ struct OpenStore {
     _scratch: Option<Scratch>,
 }
 
+fn close(stores: &[OpenStore]) -> Result<()> {
+    stores.iter().try_for_each(|open| Ok(open.store.blocking().close()?))
+}
+
 impl Setting<'_, '_> {
     /// Each run has a new store, which is so large that the cleaner stays idle.
     fn compare_with_room(&self) -> Result<()> {
         let capacity = roomy_capacity(&self.chore(Work::INSERT, 0, self.puts));
         // The keys that are overwritten take a third of the room that this leaves.
         let old_keys = self.puts / 4;
-        // The stores take turns on one device, since supplying its pages takes longer than a run.
-        let ram = self.ram(capacity);
+        // The stores take turns on the devices, since supplying their pages takes longer than a run.
+        let (rams, both) = ([(); 2].map(|()| self.ram(capacity)), self.bench.cores.both()?);
         for (name, work, keys) in
             [("New keys", Work::INSERT, 0), ("Overwrites", OVERWRITE, old_keys)]
         {
             self.compare(name, &|handle, threads, timing| {
-                let open = self.create(ram.as_ref(), capacity, threads)?;
-                self.bench.subject().run(&open.store, &self.chore(Work::INSERT, 0, keys))?;
-                let load = Load { calls: self.puts / threads as u64, ..self.load(work, keys) };
-                let outcome = self.measure(&open.store, (handle, threads, timing), &load)?;
+                let mut stores = Vec::new();
+                for (ram, cores) in rams.iter().zip(threads.stores(&both)) {
+                    let open = self.create(ram.as_ref(), capacity, cores)?;
+                    self.bench.subject().run(&open.store, &self.chore(Work::INSERT, 0, keys))?;
+                    stores.push(open);
+                }
+                let load =
+                    Load { calls: self.puts / threads.count() as u64, ..self.load(work, keys) };
+                let outcome = self.measure(&stores, (handle, threads, timing), &load)?;
                 if outcome.has_cleaned {
                     self.bench.report().warn("The cleaner ran in a store that was to have room.");
                 }
-                open.store.blocking().close()?;
-                Ok(outcome)
+                close(&stores).map(|()| outcome)
             })?;
         }
         Ok(())
     }
 
-    /// All runs with the same number of threads share a store, since warming one takes seconds.
+    /// All runs on the same cores share a store, since warming one takes seconds.
     fn compare_while_cleaning(&self) -> Result<()> {
-        let stores = [self.create_full(1)?, self.create_full(2)?];
+        let both = self.bench.cores.both()?;
+        let all = [
+            self.create_full(&both[..1])?,
+            self.create_full(&both[1..])?,
+            self.create_full(&both)?,
+        ];
         self.compare("Overwrites while cleaning", &|handle, threads, timing| {
-            let store = &stores[threads - 1].store;
-            let load = self.load(OVERWRITE, store.stats().keys);
-            let outcome = self.measure(store, (handle, threads, timing), &load)?;
+            let stores = match threads {
+                Threads::One => &all[..1],
+                Threads::Apart => &all[..2],
+                Threads::Two => &all[2..],
+            };
+            let load = self.load(OVERWRITE, stores[0].store.stats().keys);
+            let outcome = self.measure(stores, (handle, threads, timing), &load)?;
             if !outcome.has_cleaned {
                 self.bench.report().warn("A run was too short for the cleaner: raise --seconds.");
             }
-            settle(store, QUIET);
+            stores.iter().for_each(|open| settle(&open.store, QUIET));
             Ok(outcome)
         })?;
-        stores.iter().try_for_each(|open| Ok(open.store.blocking().close()?))
+        close(&all)
     }
 
     /// Reports the rates and the lock times of one kind of write, through each handle.
@@ -136,24 +180,30 @@ impl Setting<'_, '_> {
                 bench.report().figure(&format!("{work}: {name}"), spread, target);
             };
             let rate = |threads| Ok(run(handle, threads, Timing::Rate)?.sample);
-            let comparison =
-                bench.compare(&work, &[(TWO_THREADS, &|| rate(2)), (ONE_THREAD, &|| rate(1))])?;
+            let comparison = bench.compare(
+                &work,
+                &[
+                    (TWO_THREADS, &|| rate(Threads::Two)),
+                    (TWO_STORES, &|| rate(Threads::Apart)),
+                    (ONE_THREAD, &|| rate(Threads::One)),
+                ],
+            )?;
             // A disk, and not the store, may bound the rate.
             let target = (medium != Medium::Disk).then_some(AtLeast(1.7));
             figure("two threads, of one", comparison.ratio(TWO_THREADS, ONE_THREAD), target);
+            figure("two stores, of one", comparison.ratio(TWO_STORES, ONE_THREAD), None);
 
-            for (threads, with) in [(1, "one thread"), (2, "two threads")] {
+            for (threads, with) in [(Threads::One, "one thread"), (Threads::Two, "two threads")] {
                 bench.say(format!("{work}: timing locks, {with}"));
-                let Outcome { sample, lock_time, recopied_bytes, .. } =
+                let Outcome { sample, lock_time, recopied_bytes, written_bytes, .. } =
                     run(handle, threads, Timing::Locks)?;
                 let held_ns = lock_time.as_nanos() as f64 / sample.operations;
                 let held_percent = 100.0 * lock_time.as_secs_f64() / sample.cpu_seconds;
-                let recopied_percent =
-                    100.0 * recopied_bytes as f64 / (sample.operations * value_bytes as f64);
+                let recopied_percent = 100.0 * recopied_bytes as f64 / written_bytes as f64;
                 for (name, value, target) in [
                     ("ns under a store-wide lock", held_ns, None),
                     ("% of processor time under it", held_percent, Some(AtMost(5.0))),
-                    ("% of bytes copied twice", recopied_percent, None),
+                    ("% of written bytes copied twice", recopied_percent, None),
                 ] {
                     figure(&format!("{name}, {with}"), Spread::once(value), target);
                 }
@@ -165,8 +215,8 @@ impl Setting<'_, '_> {
     /// Runs `load` on each thread.
     fn measure(
         &self,
-        store: &Store,
-        (handle, threads, timing): (Handle, usize, Timing),
+        stores: &[OpenStore],
+        (handle, threads, timing): (Handle, Threads, Timing),
         load: &Load,
     ) -> Result<Outcome> {
         let (subject, cores) =
@@ -178,25 +228,28 @@ impl Setting<'_, '_> {
             let duration = if timing == Timing::Locks { load.duration / 2 } else { load.duration };
             Load { keys: 0..end, duration, ..load.clone() }
         };
-        let relocated_bytes = store.stats().relocated_bytes;
+        let stores: Vec<_> = stores.iter().map(|open| &open.store).collect();
+        let before = stores[0].stats();
         let (lock_time, recopied_bytes) = (measurement::lock_time(), measurement::recopied_bytes());
         measurement::time_locks(timing == Timing::Locks);
-        let sample = subject.run_on_cores(store, &cores[..threads], load_of);
+        let sample = subject.run_on_cores(&stores, &cores[..threads.count()], load_of);
         measurement::time_locks(false);
+        let after = stores[0].stats();
         Ok(Outcome {
+            written_bytes: after.device_write_bytes - before.device_write_bytes,
             sample: sample?,
             lock_time: measurement::lock_time() - lock_time,
             recopied_bytes: measurement::recopied_bytes() - recopied_bytes,
-            has_cleaned: store.stats().relocated_bytes > relocated_bytes,
+            has_cleaned: after.relocated_bytes > before.relocated_bytes,
         })
     }
 
     /// A store whose records take three quarters of its device, and whose cleaner is at work.
-    fn create_full(&self, threads: usize) -> Result<OpenStore> {
+    fn create_full(&self, cores: &[usize]) -> Result<OpenStore> {
         self.bench.say("filling a store, and overwriting until its cleaner runs");
         let entry_bytes = (KEY_BYTES + self.value_bytes) as u64;
         let capacity = (self.puts * entry_bytes).max(LEAST_FULL_CAPACITY);
-        let open = self.create(self.ram(capacity).as_ref(), capacity, threads)?;
+        let open = self.create(self.ram(capacity).as_ref(), capacity, cores)?;
         let (store, subject) = (&open.store, self.bench.subject());
 
         // The first few keys show what a record takes, with its header.
@@ -215,19 +268,21 @@ impl Setting<'_, '_> {
         bail!("the cleaner moved nothing in a store that was overwritten several times")
     }
 
-    /// A store on `ram`, or else on a new file, with as many cores and workers as `threads`.
-    fn create(&self, ram: Option<&Ram>, capacity: u64, threads: usize) -> Result<OpenStore> {
+    /// A store on `ram`, or else on a new file, with a worker on each of `cores`.
+    fn create(&self, ram: Option<&Ram>, capacity: u64, cores: &[usize]) -> Result<OpenStore> {
         let scratch = ram.is_none().then(|| self.bench.scratch()).transpose()?;
         let path = scratch.as_ref().map_or(PathBuf::from("memory"), Scratch::file);
-        let builder = self.bench.subject().builder(&path).threads(threads).pin_workers(true);
+        let builder = self.bench.subject().builder(&path).threads(cores.len()).pin_workers(true);
+        // A store's threads get the cores of the thread that opens it.
         let create = || {
-            Ok(match ram {
+            udepot_io::confine_to_cores(cores)?;
+            anyhow::Ok(match ram {
                 Some(ram) => builder.create_in(std::slice::from_ref(ram))?,
                 None => builder.capacity(capacity).create()?,
             })
         };
-        // A store's threads get the cores of the thread that opens it.
-        let store = if threads == 1 { create() } else { self.bench.cores.on_both(create) }?;
+        let store =
+            std::thread::scope(|scope| scope.spawn(create).join().expect("it does not panic"))?;
         if scratch.is_some() {
             self.bench.observe(&store.stats());
         }
