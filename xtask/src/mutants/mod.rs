@@ -23,7 +23,7 @@ pub fn run(filters: &[String]) -> Result<()> {
     ensure!(!chosen.is_empty(), "no safeguard's name contains any of {filters:?}");
     copy_source(&tree)?;
     // A fault that is there already would pass for the catch of every mutant that reaches it.
-    for test in [Judge::Simulation, Judge::Interleavings] {
+    for test in [Judge::Simulation, Judge::Directed, Judge::Interleavings] {
         if chosen.iter().any(|safeguard| safeguard.judge == test) {
             let failure = judge(test, &tree, &work)?;
             ensure!(failure.is_none(), "a test fails with every safeguard in place: {failure:?}");
@@ -75,6 +75,12 @@ fn copy_source(tree: &Path) -> Result<()> {
 fn judge(judge: Judge, tree: &Path, work: &Path) -> Result<Option<String>> {
     let mut test = match judge {
         Judge::Interleavings => interleavings::command(tree, &work.join("shuttle")),
+        Judge::Directed => {
+            let mut command = workspace::cargo(tree);
+            command.args(["test", "--profile=checked", "--package=udepot-sim", "--test=directed"]);
+            command.env("CARGO_TARGET_DIR", work.join("plain"));
+            command
+        }
         Judge::Simulation => {
             let mut command = workspace::cargo(tree);
             command.args([

@@ -8,6 +8,8 @@ use anyhow::{Result, ensure};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Judge {
     Simulation,
+    /// The simulation's directed tests.
+    Directed,
     Interleavings,
 }
 
@@ -37,9 +39,9 @@ impl Safeguard {
 pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the flush before a sync reply",
-        file: "core/src/log/mod.rs",
-        code: "if is_sync { self.flushes.durable() }",
-        without: "if is_sync && false { self.flushes.durable() }",
+        file: "core/src/log/pipeline.rs",
+        code: "if self.is_flush_awaited() { self.durable() }",
+        without: "if false { self.durable() }",
         judge: Judge::Simulation,
     },
     Safeguard {
@@ -58,7 +60,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     },
     Safeguard {
         name: "the flush on each tick",
-        file: "core/src/log/mod.rs",
+        file: "core/src/log/pipeline.rs",
         code: "self.flushes.set_target(self.commits.last());",
         without: "",
         judge: Judge::Simulation,
@@ -80,14 +82,14 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the flush before a segment is freed",
         file: "core/src/maintain/mod.rs",
-        code: "engine.make_durable(false).await?;\n                recycle",
+        code: "engine.log().make_durable(false).await?;\n                recycle",
         without: "recycle",
         judge: Judge::Simulation,
     },
     Safeguard {
         name: "the flush before a checkpoint counts",
         file: "core/src/maintain/checkpoint.rs",
-        code: "self.engine.make_durable(true).await?;",
+        code: "self.engine.log().make_durable(true).await?;",
         without: "",
         judge: Judge::Simulation,
     },
@@ -467,7 +469,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         file: "core/src/write/drain.rs",
         code: "self.front.follows = slot.last;",
         without: "",
-        judge: Judge::Simulation,
+        judge: Judge::Directed,
     },
     Safeguard {
         name: "the turns of a key's writes",
@@ -510,6 +512,41 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         code: "=> self.path.log.with(Log::finish_requests),",
         without: "=> (self.path.barriers.end(self.path), self.path.log.with(Log::finish_requests)).1,",
         judge: Judge::Interleavings,
+    },
+    Safeguard {
+        name: "the flush after a deferred commit",
+        file: "core/src/log/pipeline.rs",
+        code: "self.writes_durably && self.commits.written_deferred() <= self.durable()",
+        without: "self.writes_durably",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "the promptness of a commit that chunks share with other writes",
+        file: "core/src/log/commits.rs",
+        code: "open.is_prompt |= !group.is_deferred();",
+        without: "open.is_prompt = !group.is_deferred();",
+        judge: Judge::Simulation,
+    },
+    Safeguard {
+        name: "leaving a segment that is too old for a record's number",
+        file: "core/src/log/lanes.rs",
+        code: "generation >= self.oldest_generation",
+        without: "generation >= Sequence(0)",
+        judge: Judge::Directed,
+    },
+    Safeguard {
+        name: "the peak of a group's demand",
+        file: "core/src/log/group.rs",
+        code: "self.is_divisible.then_some(self.peak)",
+        without: "None",
+        judge: Judge::Directed,
+    },
+    Safeguard {
+        name: "the wait behind a write that lacks the same room",
+        file: "core/src/log/mod.rs",
+        code: "self.waiters.competes_with(&demand)",
+        without: "false",
+        judge: Judge::Directed,
     },
 ];
 

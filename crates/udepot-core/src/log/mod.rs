@@ -170,6 +170,7 @@ impl Log {
     pub(crate) fn reserve(&mut self, request: &Reservation<'_>) -> Result<Slot, Denial> {
         let group = request.group;
         self.health.check_health().map_err(Denial::Refused)?;
+        debug_assert!(!self.health.has_finished_requests(), "a write has got past closing");
         // A write that the cleaner has refused must not lose that answer to the next one that waits.
         let is_answered = request.refusal.is_some_and(Refusal::is_first);
         if self.is_throttled() || self.waiters.holds_up_everyone() && !is_answered {

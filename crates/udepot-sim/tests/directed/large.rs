@@ -1,9 +1,11 @@
 use std::pin::pin;
 use std::task::Poll;
 
-use udepot_core::{Condition, Error, Interruption};
+use udepot_core::simulation::Setup;
+use udepot_core::{Condition, Durability, Error, Interruption};
+use udepot_io::simulated::Disk;
 
-use crate::rig::{Rig, poll};
+use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, poll};
 
 #[test]
 fn a_reader_is_interrupted_at_a_chunk_that_was_changed_under_it() {
@@ -45,5 +47,21 @@ fn a_get_starts_over_if_a_chunk_is_changed_under_it() {
         rig.run(store.put_range("key", 790, [2; 20], Condition::Always)).unwrap();
         let value = rig.run(get).unwrap().unwrap();
         assert!(*value == old || *value == new, "the value is mixed at poll {polls_before_patch}");
+    }
+}
+
+#[test]
+fn under_sync_the_chunks_of_a_value_share_their_heads_flush() {
+    for has_durable_writes in [false, true] {
+        let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, 0);
+        disk.offer_durable_writes(has_durable_writes);
+        let change = |setup| Setup { chunking: Some((100, 1500)), backlog_bytes: 1 << 20, ..setup };
+        let mut rig = Rig::open_with(disk.devices(), disk.clone(), Durability::Sync, change, true);
+        let (store, before) = (rig.store.clone(), rig.store.stats());
+        rig.run(store.put("key", [1; 60_000])).unwrap();
+        let after = store.stats();
+        assert!(after.commits - before.commits >= 20);
+        assert!(after.flushes - before.flushes <= 3, "{} flushes", after.flushes - before.flushes);
+        assert!(!disk.has_unflushed_writes());
     }
 }

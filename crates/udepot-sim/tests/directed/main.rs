@@ -5,6 +5,7 @@ mod backups;
 mod damage;
 mod devices;
 mod large;
+mod numbers;
 mod queues;
 mod reaping;
 mod recovery;

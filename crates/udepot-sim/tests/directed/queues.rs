@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use udepot_core::{
-    Condition, Durability, Error, Expiry, LocalStore, PoolOptions, PutOptions, Shortage, Version,
+    Condition, Durability, Error, Expiry, LocalDriver, LocalStore, PoolOptions, PutOptions,
+    Shortage, Version,
 };
 use udepot_io::simulated::{InFlight, Outcome};
 
@@ -94,19 +95,24 @@ fn a_write_that_waits_for_its_old_header_holds_up_its_key_and_its_workers_later_
     }
 }
 
+/// A store at rest whose pool "small" has room for 1,000 more bytes only once its keys, which have
+/// expired, are swept.
+fn with_expired_pool(durability: Durability) -> (Rig, LocalStore) {
+    let mut rig = Rig::new(durability, 0);
+    let store = rig.store.clone();
+    let pool = rig.run(store.create_pool("small", PoolOptions::new().quota(5000))).unwrap();
+    let brief = PutOptions::new().expiry(Expiry::After(Duration::from_millis(10)));
+    (0..4u8).for_each(|key| _ = version(&mut rig, pool.put_with([key], [0; 1000], brief)));
+    rig.rest();
+    rig.time_ms.store(20, Relaxed);
+    (rig, pool)
+}
+
 #[test]
 fn a_put_that_waits_for_a_quotas_sweep_does_not_hold_up_another_workers_pool() {
     for level in LEVELS {
-        let mut rig = Rig::new(level, 0);
-        let (store, other) = (rig.store.clone(), rig.attach());
-        let pool = rig.run(store.create_pool("small", PoolOptions::new().quota(5000))).unwrap();
-        let brief = PutOptions::new().expiry(Expiry::After(Duration::from_millis(10)));
-        let refusal =
-            (0..10u8).find_map(|key| rig.run(pool.put_with([key], [0; 1000], brief)).err());
-        assert!(matches!(refusal, Some(Error::Full { cause: Shortage::Quota, .. })));
-        rig.rest();
-        rig.time_ms.store(20, Relaxed);
-
+        let (mut rig, pool) = with_expired_pool(level);
+        let other = rig.attach();
         // The sweep is for maintenance, which is not polled.
         let mut step = || {
             complete_oldest(&rig.disk);
@@ -124,14 +130,8 @@ fn a_put_that_waits_for_a_quotas_sweep_does_not_hold_up_another_workers_pool() {
 #[test]
 fn a_put_that_fits_does_not_take_the_room_that_an_earlier_put_waits_for() {
     for level in LEVELS {
-        let mut rig = Rig::new(level, 0);
-        let (store, other) = (rig.store.clone(), rig.attach());
-        let pool = rig.run(store.create_pool("small", PoolOptions::new().quota(5000))).unwrap();
-        let brief = PutOptions::new().expiry(Expiry::After(Duration::from_millis(10)));
-        (0..4u8).for_each(|key| _ = version(&mut rig, pool.put_with([key], [0; 1000], brief)));
-        rig.rest();
-        rig.time_ms.store(20, Relaxed);
-
+        let (mut rig, pool) = with_expired_pool(level);
+        let other = rig.attach();
         let same_pool = other.pool("small").unwrap();
         let long = start(pool.put("long", [1; 1000]));
         rig.poll_driver();
@@ -199,4 +199,41 @@ fn a_queue_whose_driver_is_never_polled_is_taken_over_at_a_tick() {
         puts.into_iter().for_each(|put| _ = version(&mut rig, put));
         assert_eq!(["old", "new"].map(|key| read(&mut rig, key).unwrap()), ["last", "idle"]);
     }
+}
+
+#[test]
+fn a_queues_later_commit_is_not_applied_before_its_earlier_one() {
+    let mut rig = Rig::new(Durability::Sync, 0);
+    rig.disk.offer_durable_writes(true);
+    let disk = rig.disk.clone();
+    drop(rig);
+    rig = Rig::on(disk, Durability::Sync, false);
+    let store = rig.store.clone();
+    rig.run(store.put("opens", "the segment")).unwrap();
+    rig.rest();
+    let [(first, mut first_driver), (writer, mut writer_driver), (other, mut other_driver)] =
+        [(); 3].map(|()| rig.engine.attach().unwrap());
+    let turn = |driver: &mut LocalDriver| (0..5).for_each(|_| _ = poll(Pin::new(&mut *driver)));
+
+    // Three commits are in flight. The pointer shares the last with a write of the other worker.
+    let _first = start(first.put("first", [0; 600]));
+    turn(&mut first_driver);
+    let _data = start(writer.put("data", [0; 600]));
+    turn(&mut writer_driver);
+    let _pointer = start(writer.put("pointer", "data"));
+    turn(&mut writer_driver);
+    let _other = start(other.put("other", [0; 600]));
+    turn(&mut other_driver);
+    assert_eq!(rig.disk.in_flight(), 3);
+
+    // The first completes last, so all three become visible at once, while the writer is not polled.
+    (0..2).for_each(|_| _ = rig.disk.complete(1, Outcome::Success));
+    [&mut writer_driver, &mut other_driver].into_iter().for_each(turn);
+    complete_oldest(&rig.disk);
+    [&mut first_driver, &mut other_driver].into_iter().for_each(turn);
+    assert!(read(&mut rig, "first").is_some() && read(&mut rig, "data").is_none());
+    assert_eq!(read(&mut rig, "pointer"), None, "the pointer is ahead of its data");
+
+    turn(&mut writer_driver);
+    assert_eq!(read(&mut rig, "pointer").unwrap(), "data");
 }
