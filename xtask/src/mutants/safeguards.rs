@@ -514,6 +514,13 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         judge: Judge::Interleavings,
     },
     Safeguard {
+        name: "counting durable writes at the end of a flush",
+        file: "core/src/log/pipeline.rs",
+        code: "self.flushes.flushed();\n                self.count_durable_writes();",
+        without: "self.flushes.flushed();",
+        judge: Judge::Directed,
+    },
+    Safeguard {
         name: "the flush after a deferred commit",
         file: "core/src/log/pipeline.rs",
         code: "self.writes_durably && self.commits.written_deferred() <= self.durable()",

@@ -116,6 +116,8 @@ pub(super) struct Commits {
     closed_bytes: u64,
     /// All commits up to here are written.
     written: Mark,
+    /// The latest time in a seal that is written.
+    sealed_ms: u64,
     /// The end of the last prompt commit that is closed.
     closed_prompt: Sequence,
     /// The ends of the last prompt and of the last deferred commit up to `written`.
@@ -135,6 +137,7 @@ impl Commits {
             last: start.sequence,
             closed_bytes: start.bytes,
             written: start,
+            sealed_ms: 0,
             closed_prompt: start.sequence,
             written_prompt: start.sequence,
             written_deferred: start.sequence,
@@ -147,7 +150,13 @@ impl Commits {
         self.last
     }
 
+    /// All that a flush would make durable: commits and seals.
     pub(super) fn written(&self) -> Mark {
+        Mark { time_ms: self.written.time_ms.max(self.sealed_ms), ..self.written }
+    }
+
+    /// As [`written`](Self::written), without the seals.
+    pub(super) fn written_commits(&self) -> Mark {
         self.written
     }
 
@@ -274,7 +283,7 @@ impl Commits {
         &mut self,
         seal: Seal,
         leaves: Option<SegmentId>,
-        is_durable: bool,
+        writes_durably: bool,
         jobs: &mut JobBoard,
     ) {
         let mut closed = self.open.take().expect("a commit is open").in_flight;
@@ -285,17 +294,17 @@ impl Commits {
             self.closed_prompt = closed.commit.last;
         }
         self.closed.push_back(closed);
-        self.offer_write(self.closed.len() - 1, is_durable, jobs);
+        self.offer_write(self.closed.len() - 1, writes_durably, jobs);
     }
 
-    pub(super) fn fill(&mut self, group: FilledGroup, is_durable: bool, jobs: &mut JobBoard) {
+    pub(super) fn fill(&mut self, group: FilledGroup, writes_durably: bool, jobs: &mut JobBoard) {
         let first = group.slot.first;
         let in_flight = self.holder(first);
         in_flight.contents.insert(group);
         in_flight.unfilled -= 1;
         let position = self.position(first);
         if position < self.closed.len() {
-            self.offer_write(position, is_durable, jobs);
+            self.offer_write(position, writes_durably, jobs);
         }
     }
 
@@ -317,7 +326,7 @@ impl Commits {
 
     /// Offers the write of a closed commit, unless the commit has to wait. A zone takes its writes
     /// in order, so there only one is in flight.
-    fn offer_write(&mut self, position: usize, is_durable: bool, jobs: &mut JobBoard) {
+    fn offer_write(&mut self, position: usize, writes_durably: bool, jobs: &mut JobBoard) {
         let InFlight { commit, unfilled, phase, .. } = self.closed[position];
         let is_ahead =
             |other: &InFlight| other.phase < Phase::Written && other.commit.lane() == commit.lane();
@@ -331,7 +340,7 @@ impl Commits {
             &mut self.closed[position];
         *phase = Phase::Writing;
         let (contents, leaves, is_durable) =
-            (std::mem::take(contents), *leaves, is_durable && *is_prompt);
+            (std::mem::take(contents), *leaves, writes_durably && *is_prompt);
         jobs.offer(Job::Write { commit, contents, is_durable, leaves }, runners.clone());
     }
 
@@ -346,7 +355,12 @@ impl Commits {
     }
 
     /// Notes that the commit which ends at `last` is written.
-    pub(super) fn mark_written(&mut self, last: Sequence, is_durable: bool, jobs: &mut JobBoard) {
+    pub(super) fn mark_written(
+        &mut self,
+        last: Sequence,
+        writes_durably: bool,
+        jobs: &mut JobBoard,
+    ) {
         let position = self.position(last);
         self.closed[position].phase = Phase::Written;
         let commit = self.closed[position].commit;
@@ -356,7 +370,7 @@ impl Commits {
         if self.geometry.spread.is_zoned {
             let is_in_lane = |&next: &usize| self.closed[next].commit.lane() == commit.lane();
             if let Some(next) = (position + 1..self.closed.len()).find(is_in_lane) {
-                self.offer_write(next, is_durable, jobs);
+                self.offer_write(next, writes_durably, jobs);
             }
         }
         for &InFlight { commit, phase, end_bytes, is_prompt, .. } in self.closed.range(position..) {
@@ -374,7 +388,7 @@ impl Commits {
 
     /// Notes that a seal with this time is written.
     pub(super) fn count_time_as_written(&mut self, time_ms: u64) {
-        self.written.time_ms = self.written.time_ms.max(time_ms);
+        self.sealed_ms = self.sealed_ms.max(time_ms);
     }
 
     /// Offers the applying of each commit up to `visible` that depends on nothing after `applied`.

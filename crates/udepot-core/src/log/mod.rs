@@ -8,9 +8,9 @@
 //!    the *open commit*.
 //! 2. The writer completes its records outside the lock, and [fills](Log::fill) that place.
 //! 3. When a commit is closed and filled, some thread [takes the job](Log::take_jobs) of writing it.
-//! 4. When the commit is durable, or under `write` and `buffer` when it is written, some thread takes
-//!    the job of *applying* it to the index. Commits that do not depend on each other are applied
-//!    in parallel.
+//! 4. When the commit is durable, some thread takes the job of *applying* it to the index. Under
+//!    `write` and `buffer`, and for a [deferred](GroupSummary::defer) commit, being written is enough.
+//!    Commits that do not depend on each other are applied in parallel.
 //! 5. Applied commits are *retired* in order: the usage table takes them in, and their replies go out.
 //!
 //! What a crash leaves, and what the usage table holds, are therefore each a prefix of one history.

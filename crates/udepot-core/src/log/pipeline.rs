@@ -1,8 +1,8 @@
 //! The commit pipeline: when each commit is closed, written, flushed and applied.
 //!
 //! The pipeline takes groups that the log has admitted, and gives back commits that the index has.
-//! In between it decides what I/O is due, and which thread does it. All that differs between the
-//! levels of [`Durability`] is here.
+//! In between it decides what I/O is due, and which thread does it, as the store's
+//! [`Durability`] demands.
 
 use std::sync::Arc;
 
@@ -220,7 +220,11 @@ impl Pipeline {
                 self.volume.check_index()?;
             }
             Completion::Flushed(_) | Completion::Sealed(_) if has_failed => {}
-            Completion::Flushed(result) => result.map(|()| self.flushes.flushed())?,
+            Completion::Flushed(result) => {
+                result?;
+                self.flushes.flushed();
+                self.count_durable_writes();
+            }
             Completion::Sealed(result) => {
                 let seal = result?;
                 self.commits.count_time_as_written(seal.time_ms);
@@ -233,8 +237,13 @@ impl Pipeline {
     fn written(&mut self, last: Sequence) {
         self.lanes.written(self.commits.header(last));
         self.commits.mark_written(last, self.writes_durably, &mut self.jobs);
+        self.count_durable_writes();
+    }
+
+    /// Counts the commits that were their own flush, once no deferred commit before them lacks one.
+    fn count_durable_writes(&mut self) {
         if self.writes_durably && self.commits.written_deferred() <= self.durable() {
-            self.flushes.count_as_durable(self.commits.written());
+            self.flushes.count_as_durable(self.commits.written_commits());
         }
     }
 
@@ -254,9 +263,12 @@ impl Pipeline {
         self.flushes.release_waits(table.last(), outbox);
     }
 
-    /// How far the log may be shown to readers.
+    /// How far the log may be shown to readers. It never falls below a commit that was offered, so
+    /// even after a failure no commit is left out between those that the index has.
     fn visible(&self) -> Sequence {
-        if self.is_flush_awaited() { self.durable() } else { self.commits.written().sequence }
+        let end =
+            if self.is_flush_awaited() { self.durable() } else { self.commits.written().sequence };
+        end.max(self.commits.last_offered())
     }
 
     /// Whether a commit that is written may not be shown until it is durable.

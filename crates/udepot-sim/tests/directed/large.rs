@@ -2,8 +2,8 @@ use std::pin::pin;
 use std::task::Poll;
 
 use udepot_core::simulation::Setup;
-use udepot_core::{Condition, Durability, Error, Interruption};
-use udepot_io::simulated::Disk;
+use udepot_core::{Condition, Durability, Error, Interruption, PutOptions};
+use udepot_io::simulated::{Disk, InFlight, Outcome};
 
 use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, poll};
 
@@ -64,4 +64,30 @@ fn under_sync_the_chunks_of_a_value_share_their_heads_flush() {
         assert!(after.flushes - before.flushes <= 3, "{} flushes", after.flushes - before.flushes);
         assert!(!disk.has_unflushed_writes());
     }
+}
+
+/// A thread may stop polling once its calls have returned, so it must not be left with a flush.
+#[test]
+fn a_durable_write_that_ends_during_the_chunks_flush_needs_no_flush_of_its_own() {
+    let disk = Disk::new(vec![0; GEOMETRY.device_bytes() as usize], UNIT_BYTES, 0);
+    disk.offer_durable_writes(true);
+    let change = |setup| Setup { chunking: Some((100, 1500)), backlog_bytes: 1 << 20, ..setup };
+    let mut rig = Rig::open_with(disk.devices(), disk.clone(), Durability::Sync, change, true);
+    let store = rig.store.clone();
+    let mut writer = store.writer("large", PutOptions::new()).unwrap();
+    rig.run(writer.append([1; 3000])).unwrap();
+    (0..20).for_each(|_| rig.step());
+    rig.engine.tick();
+    rig.poll_maintenance();
+    assert!(disk.in_flight() == 1 && matches!(disk.describe(0), InFlight::Flush));
+
+    let mut put = pin!(store.put("key", "value"));
+    assert!(poll(put.as_mut()).is_pending());
+    rig.poll_driver();
+    disk.complete(1, Outcome::Success);
+    rig.poll_driver();
+    assert!(poll(put.as_mut()).is_pending(), "the put has passed the chunks' flush");
+    rig.step();
+    rig.poll_driver();
+    assert!(matches!(poll(put.as_mut()), Poll::Ready(Ok(_))));
 }
