@@ -206,7 +206,8 @@ impl Space {
         self.has_free(device) && self.find(usage_table, device, true).is_none()
     }
 
-    /// The place of a recently freed segment that the log has written before, or else has not.
+    /// The place of a recently freed segment. `is_written` chooses between one that the log has written
+    /// before and one that it has not.
     fn find(&self, usage_table: &UsageTable, device: usize, is_written: bool) -> Option<usize> {
         let free = &self.free[device];
         let was_written = |place: usize| usage_table.segment(free[place]).generation != Sequence(0);

@@ -142,6 +142,12 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
                     planner.note(Task::Segment(victim), ending?);
                 }
             }
+            Step::Reuse(segment) => {
+                planner.note(
+                    Task::Segment(segment),
+                    evacuate(cleaners, 0, segment, Purpose::Clean).await?,
+                );
+            }
             Step::Evict(segment, eviction) => {
                 let before = engine.volume.counters.total(Count::Evicted);
                 let ending = evacuate(cleaners, threads, segment, Purpose::Evict(eviction)).await?;

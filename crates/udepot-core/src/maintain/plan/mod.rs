@@ -15,6 +15,7 @@ use crate::log::Log;
 use crate::trace::reached;
 use crate::{Error, Shortage};
 use cache::Evictor;
+use reuse::Padding;
 
 /// Cleaning a victim gains at least a twenty-third of a segment, so this many steps must free a
 /// whole segment.
@@ -29,7 +30,10 @@ pub(super) enum Step {
     /// Free these dead segments.
     Release(Vec<SegmentId>),
     Checkpoint,
+    /// Empty the segment, and others like it on the other devices.
     Clean(SegmentId),
+    /// Empty only this segment, for the sake of [`reuse`].
+    Reuse(SegmentId),
     Evict(SegmentId, Eviction),
     /// Drop the segment's expired and cleared records from the index.
     Sweep(SegmentId),
@@ -81,6 +85,7 @@ pub(super) struct Planner {
     has_discarded: bool,
     last_segment: SegmentId,
     evictor: Evictor,
+    padding: Padding,
 }
 
 /// How many more free segments are needed so that writers find one on whichever device is least
