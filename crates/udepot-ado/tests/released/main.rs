@@ -140,6 +140,33 @@ async fn a_closed_store_of_format_1_on_two_devices_opens() {
 }
 
 #[tokio::test]
+async fn records_of_format_1_survive_being_moved_in_a_full_store_that_is_then_killed() {
+    let directory = scratch();
+    let (path, killed) = (place(&directory, "killed"), directory.path().join("copy"));
+    let store = Store::builder(&path).open().unwrap().blocking();
+    let pool_bytes = || store.pools().iter().find(|pool| &*pool.name == "plugins").unwrap().bytes;
+    let (before, filler) = (pool_bytes(), vec![0; 50_000]);
+    let keys =
+        (0u32..).take_while(|key| store.put(key.to_le_bytes(), &filler).is_ok()).count() as u32;
+    // A moved record has the shorter header of format 2.
+    let overwrites = (0..keys).cycle().step_by(7).take(5000).take_while(|_| pool_bytes() == before);
+    overwrites.for_each(|key| _ = store.put(key.to_le_bytes(), &filler).unwrap());
+    assert!(pool_bytes() < before);
+    let mut writes = 0;
+    while std::mem::replace(&mut writes, store.stats().device_writes) != writes {
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    std::fs::copy(&path, &killed).unwrap();
+    store.close().unwrap();
+    for path in [path, killed] {
+        assert_eq!(harms(Store::builder(&path)), [Harm::Lost]);
+        let store = Store::builder(&path).open().unwrap();
+        (0..keys).for_each(|key| assert!(store.blocking().delete(key.to_le_bytes()).unwrap()));
+        has_all(&store, true).await;
+    }
+}
+
+#[tokio::test]
 async fn a_backup_of_format_1_is_restored() {
     let directory = scratch();
     let builder = Store::builder(directory.path().join("restored"));

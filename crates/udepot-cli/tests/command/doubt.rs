@@ -116,7 +116,7 @@ fn only_values_older_than_a_missing_record_are_doubtful() {
 
 #[test]
 fn the_readable_blocks_of_a_checkpoint_vouch_for_their_keys() {
-    const KEYS: usize = 24_000;
+    const KEYS: usize = 38_000;
     const BLOCK_BYTES: usize = 256 << 10;
     let site = Site::of_size("32M");
     let store = site.open("s");
@@ -131,6 +131,6 @@ fn the_readable_blocks_of_a_checkpoint_vouch_for_their_keys() {
     });
     let [keys, doubtful] =
         site.run("repair s new --json").ends(8, "").figures(["keys", "doubtful"]);
-    // The first block holds over 21,000 entries.
+    // The first block holds over 35,000 entries.
     assert!(keys == KEYS as u64 && (1..3000).contains(&doubtful), "{keys}, {doubtful}");
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use udepot_log::large::Large;
-use udepot_log::record::{Header, Kind, Record};
+use udepot_log::record::{Header, Kind, Marks};
 use udepot_log::{CHUNK_POOL, Catalog, Geometry, Usage};
 
 use crate::budget::Budget;
@@ -47,9 +47,10 @@ impl Fit {
         self.shortage().map_or(Ok(()), |cause| Err(Error::Full { cause }))
     }
 
-    fn header(&self, Name { pool, flags, expiry_ms, .. }: Name<'_>) -> Header {
+    fn header(&self, Name { pool, flags, expiry_ms, is_stale, .. }: Name<'_>) -> Header {
         let pool = u32::from(Some(pool) != self.default_pool);
-        Header { pool, flags, expiry_ms, ..Header::new(Kind::Value, &[]) }
+        let marks = Marks { is_stale, is_claimed: false };
+        Header { pool, flags, expiry_ms, marks, ..Header::new(Kind::Value, &[]) }
     }
 
     fn add_value(&mut self, header: Header, key_bytes: usize, bytes: u64) -> Result<()> {
@@ -74,9 +75,7 @@ impl Fit {
     }
 
     fn add_record(&mut self, header: Header, key_bytes: usize) {
-        // Only the key's length is known, so the key is counted as that many more bytes of value.
-        let header = Header { value_bytes: header.value_bytes + key_bytes as u32, ..header };
-        let footprint = Record { header, key: &[] }.footprint(&self.geometry);
+        let footprint = header.footprint(key_bytes, &self.geometry);
         self.usage.keys += 1;
         self.usage.live_bytes += self.geometry.live_bytes(footprint);
     }

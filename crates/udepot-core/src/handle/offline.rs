@@ -229,7 +229,7 @@ mod tests {
 
     use udepot_io::Ram;
 
-    use crate::{Builder, Durability, Error, Store};
+    use crate::{BlockingStore, Builder, Durability, Error, PutOptions, Store};
 
     const DRIVE_BYTES: usize = 32 << 20;
 
@@ -242,11 +242,15 @@ mod tests {
     #[test]
     fn a_drive_is_erased_only_for_content_that_is_whole_and_fits() {
         let (drive, directory) = (Ram::new(DRIVE_BYTES), tempfile::tempdir().unwrap());
-        let key = |number: u32| format!("key {number}");
-        let value = |number: u32| vec![1; if number == 0 { 3 << 20 } else { 5000 }];
+        let key = |number: u32| format!("key {number:00$}", 300 * (number as usize % 2));
+        let value = |number: u32| vec![1; if number == 0 { 3 << 20 } else { 500 }];
+        // Long keys and marks make a header longer.
+        let put = |store: &BlockingStore, number: u32| {
+            store.put_with(key(number), value(number), PutOptions::new().stale(number % 3 == 1))
+        };
         // The drive shows by itself how many of these it takes.
         let old = on(&drive).durability(Durability::Buffer).create().unwrap().blocking();
-        let most = (0..).take_while(|&number| old.put(key(number), value(number)).is_ok()).count();
+        let most = (0..).take_while(|&number| put(&old, number).is_ok()).count();
         old.put(key(1), "old").unwrap();
         drop(old);
 
@@ -254,9 +258,9 @@ mod tests {
         let store = source.clone().capacity(64 << 20).durability(Durability::Buffer);
         let store = store.create().unwrap().blocking();
         let back_up = || store.backup().flat_map(Result::unwrap).collect::<Vec<u8>>();
-        (0..most as u32).for_each(|number| _ = store.put(key(number), value(number)).unwrap());
+        (0..most as u32).for_each(|number| _ = put(&store, number).unwrap());
         let fitting = back_up();
-        store.put(key(most as u32), value(1)).unwrap();
+        put(&store, most as u32).unwrap();
         let too_large = back_up();
         drop(store);
 

@@ -35,7 +35,11 @@ fn oldest_generation(drawn: Sequence) -> Sequence {
 impl Lanes {
     /// The lanes of a log whose numbers go on from `drawn`.
     pub(super) fn new(table: &UsageTable, drawn: Sequence) -> Self {
-        let with_generation = |at: Location| (at, table.segment(at.segment).generation);
+        // Only a forged generation lies ahead, and no record could give its number in that segment.
+        let with_generation = |at: Location| match table.segment(at.segment).generation {
+            generation if generation <= drawn => (at, generation),
+            _ => (Location { offset: table.geometry().segment_bytes, ..at }, drawn),
+        };
         let cursors: Vec<_> = table.cursors().iter().map(|at| at.map(with_generation)).collect();
         let (loads, oldest_generation) = (vec![0; cursors.len() / 2], oldest_generation(drawn));
         Self {

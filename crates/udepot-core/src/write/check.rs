@@ -29,7 +29,7 @@ pub(super) fn check(
     (claim, record): (&KeyClaim, &KeyRecord),
     write: &mut QueuedWrite,
 ) -> Result<CheckedWrite, Result<Outcome>> {
-    write.header.encoding = Encoding::near(path.log.applied());
+    write.header.encoding = Encoding::near(path.log.applied().max(path.floor));
     let stored = match record {
         KeyRecord::Known(stored) => stored.as_ref(),
         KeyRecord::Unreadable(old) => {

@@ -42,6 +42,8 @@ mod write_cache;
 
 use std::sync::Arc;
 
+use udepot_log::Sequence;
+
 use crate::log::{Answer, Log, SharedLog, Start};
 use crate::pending::ClaimTable;
 use crate::volume::{PoolCell, Stage, Volume};
@@ -65,6 +67,8 @@ use write_cache::WriteCache;
 pub(crate) struct WritePath {
     volume: Arc<Volume>,
     durability: Durability,
+    /// This opening's numbers lie above the floor.
+    floor: Sequence,
     log: SharedLog,
     claims: ClaimTable,
     queues: QueueRegistry,
@@ -98,6 +102,7 @@ impl Drop for PanicGuard<'_> {
 impl WritePath {
     pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
         let pools = PoolDirectory::new(start.usage_table.catalog());
+        let floor = start.floor;
         let log = Log::new(volume.clone(), durability, start);
         Self {
             claims: ClaimTable::new(volume.clone(), volume.budget.claim_shards),
@@ -107,6 +112,7 @@ impl WritePath {
             log: SharedLog::new(log),
             volume,
             durability,
+            floor,
             pools,
             gate: ApplyGate::default(),
             #[cfg(feature = "plugins")]

@@ -22,9 +22,9 @@ fn pools_keep_their_keys_apart_through_a_close_and_a_kill() {
         store.flush().unwrap();
         let (pools, killed) = (store.pools(), site.copy());
         assert!(pools.iter().map(|pool| (&*pool.name, pool.keys, pool.bytes)).eq([
-            ("", 1, 48),
-            ("a", 1, 56),
-            ("b", 1, 56),
+            ("", 1, 32),
+            ("a", 1, 40),
+            ("b", 1, 40),
             ("cleared", 0, 0)
         ]));
         drop(store);

@@ -30,6 +30,8 @@ pub const NEVER_SERVED_MS: u64 = 1;
 /// The magic, the checksum and the version keep their places in every format.
 const MAGIC: [u8; 8] = *b"uDepotKV";
 const CHECKED_FROM: usize = 12;
+/// Bounds the keys that a superblock can claim, and so the memory that is set aside for them.
+const SHORTEST_RECORD_BYTES: u64 = 16;
 /// The modes and, below, the durabilities in the order of their codes. Codes start at 1 for modes
 /// and at 0 for durabilities.
 const MODES: [Mode; 2] = [Mode::Store, Mode::Cache];
@@ -438,7 +440,8 @@ impl Superblock {
             && self.ceiling.is_none_or(|ceiling| ceiling.0 < 1 << 63)
             && self.recovered <= self.floor
             && self.members.iter().any(|member| member.id == self.device_id)
-            && checkpoint.keys <= geometry.max_keys.min(self.capacity_bytes() / 32)
+            && checkpoint.keys
+                <= geometry.max_keys.min(self.capacity_bytes() / SHORTEST_RECORD_BYTES)
             && checkpoint.cursors.iter().enumerate().all(fits)
     }
 }

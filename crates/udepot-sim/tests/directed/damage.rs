@@ -55,6 +55,6 @@ fn any_one_flipped_bit_costs_at_most_one_key_which_can_be_written_again() {
             rig.engine.audit();
         }
         // The header, the key and the value of each live record.
-        assert_eq!(costly, 7 * (36 + 3 + 3));
+        assert_eq!(costly, 7 * (25 + 3 + 3));
     }
 }

@@ -19,10 +19,18 @@ fn reopen_at(mut rig: Rig, floor: u64) -> Rig {
 }
 
 #[test]
+fn the_first_record_after_a_jump_has_room_for_its_long_version() {
+    let mut rig = reopen_at(Rig::new(Durability::Sync, 0), 1 << 50);
+    let store = rig.store.clone();
+    rig.run(store.put("key", "v")).unwrap();
+    assert_eq!(store.pools()[0].bytes, (30 + 4u64).next_multiple_of(8));
+}
+
+#[test]
 fn versions_survive_cleaning_and_a_crash_however_far_the_numbers_have_come() {
     let (mut rig, mut versions) = (Rig::new(Durability::Sync, 0), Vec::new());
     // At the second floor the open segments are too old to be resumed. Room for long versions is
-    // reserved from just above the third. The last is so sudden that its first record has none.
+    // reserved from just above the third.
     for floor in [1000, 1 << 33, (1 << 39) - 300, 1 << 50] {
         rig = reopen_at(rig, floor);
         let (store, moved) = (rig.store.clone(), rig.store.stats().relocated_bytes);

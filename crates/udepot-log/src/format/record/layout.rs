@@ -10,15 +10,16 @@
 //! shape suffices for a value or a tombstone of a usual size, and has the value's length too. Any
 //! other record takes the *long form*.
 //!
-//! Format 1 always has the long form, with the whole sequence number in bytes 8 to 15. No store has
-//! reached the number 2^56, so byte 15 is zero there. A short shape never leaves that byte zero.
+//! Format 1 always has the long form, with the whole sequence number in bytes 8 to 15. Its stores
+//! start below the number 2^52 and cannot have reached 2^56, so byte 15 is zero there. A short shape
+//! never leaves that byte zero.
 
 use std::ops::Range;
 
 use super::{Encoding, Header, Kind, MAX_KEY_BYTES, MAX_VALUE_BYTES, Marks, RecordRef};
 use crate::format::{take, take_number};
 use crate::large::Large;
-use crate::{Address, Sequence};
+use crate::{Address, Geometry, Sequence};
 
 /// The length of a header with every optional field, in any format.
 pub const MAX_HEADER_BYTES: usize = LONG_BYTES + 4 + 8 + 4 + 8 + 12 + 2 * Large::BYTES;
@@ -89,12 +90,13 @@ impl Header {
         self.bytes(key_bytes) + key_bytes + self.value_bytes as usize
     }
 
-    /// The header's length once the cleaner has moved the record, in the record's own format.
+    /// The space that the record is sure to fit once the cleaner has moved it.
     #[inline]
-    pub(super) fn moved_bytes(&self, key_bytes: usize) -> usize {
-        self.copied_bytes(self.is_long(key_bytes))
+    pub fn footprint(&self, key_bytes: usize, geometry: &Geometry) -> u32 {
+        let moved = self.copied_bytes(self.is_long(key_bytes))
             + self.version_bytes()
-            + self.reference_bytes(true)
+            + self.reference_bytes(true);
+        geometry.to_grains(moved + key_bytes + self.value_bytes as usize) as u32
     }
 
     /// Whether a field that a move keeps needs the long form.

@@ -43,11 +43,10 @@ impl<'a> Record<'a> {
         self.value_range().end
     }
 
-    /// The space that the record is sure to fit once the cleaner has moved it.
+    /// As [`Header::footprint`].
     #[inline]
     pub fn footprint(&self, geometry: &Geometry) -> u32 {
-        let bytes = self.header.moved_bytes(self.key.len()) + self.key.len();
-        geometry.to_grains(bytes + self.header.value_bytes as usize) as u32
+        self.header.footprint(self.key.len(), geometry)
     }
 
     /// The record's copy, which replaces the record at `original`. A copy keeps its version,
