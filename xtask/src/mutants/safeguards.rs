@@ -555,6 +555,13 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         without: "false",
         judge: Judge::Directed,
     },
+    Safeguard {
+        name: "the wait of closing for other queues after a failure",
+        file: "core/src/write/drain.rs",
+        code: "if matches!(first.work, Work::Pool(_, PoolChange::Close)) {",
+        without: "if false && matches!(first.work, Work::Pool(_, PoolChange::Close)) {",
+        judge: Judge::Directed,
+    },
 ];
 
 #[test]

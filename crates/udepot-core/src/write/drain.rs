@@ -163,8 +163,13 @@ impl<'a> Drain<'a> {
     /// the queue is empty, or has to wait until it is woken.
     pub(super) fn gather(&mut self) -> Option<Group> {
         loop {
-            self.front.requests.front()?;
+            let first = self.front.requests.front()?;
             if let Err(error) = self.path.log.check_health() {
+                // Closing still waits for the other queues, because it stops maintenance, which
+                // may be their only runner.
+                if matches!(first.work, Work::Pool(_, PoolChange::Close)) {
+                    self.poll_first()?;
+                }
                 self.answer_first(Err(error), NOTHING);
                 continue;
             }

@@ -10,7 +10,7 @@ use udepot_core::{
 };
 use udepot_io::simulated::{InFlight, Outcome};
 
-use crate::rig::{Rig, complete_oldest, poll, run};
+use crate::rig::{EIO, Rig, complete_oldest, poll, run};
 
 const LEVELS: [Durability; 3] = [Durability::Sync, Durability::Write, Durability::Buffer];
 
@@ -236,4 +236,29 @@ fn a_queues_later_commit_is_not_applied_before_its_earlier_one() {
 
     turn(&mut writer_driver);
     assert_eq!(read(&mut rig, "pointer").unwrap(), "data");
+}
+
+#[test]
+fn closing_a_store_that_has_failed_answers_the_writes_that_maintenance_took_over() {
+    let (mut rig, store) = with_old_key(Durability::Sync);
+    let other = rig.attach();
+    let slow = start(store.put("old", "slow"));
+    submit_read(&mut rig);
+    // The tick finds the queue waiting for its runner, and gives it to maintenance.
+    let behind = start(store.put("new", "value"));
+    rig.engine.tick();
+    rig.poll_maintenance();
+
+    let failing = start(other.put("other", "value"));
+    rig.poll_driver();
+    rig.disk.complete(1, EIO);
+    assert!(run(failing, || step_past_read(&mut rig)).is_err());
+    rig.engine.begin_closing();
+    (0..30).for_each(|_| step_past_read(&mut rig));
+
+    for put in [slow, behind] {
+        assert!(matches!(rig.run(put), Err(Error::ReadOnly { .. })));
+    }
+    rig.close(|_| {});
+    assert!(rig.closed.take().unwrap().is_err());
 }
