@@ -52,7 +52,7 @@ impl Specimen {
             Builder::new(shape(16384, 16, 2048, 6), 40, 1500),
             Builder::new(shape(16384, 20, 2048, 20), 200, 100),
             // A checkpoint of more than one segment.
-            Builder::new(shape(8192, 44, 4096, 14), 700, 8),
+            Builder::new(shape(8192, 44, 4096, 14), 1800, 8),
         ]
         .into_iter()
         .flat_map(Builder::build)
