@@ -42,7 +42,7 @@ pub fn repair(specimen: &Specimen, image: &[u8], is_one_bit: bool, mut model: Mo
         };
         assert!(
             is_reported || model.allows(key, flags),
-            "repair is silent on key {key}: {findings:?}"
+            "repair is silent on key {key}, saved with flags {flags:?}: {findings:?}"
         );
     }
 }
