@@ -45,7 +45,9 @@ pub fn run(sandbox: &Sandbox, minutes: u32, requests_per_second: u32, seed: u64)
         }
     };
     let log = server.close()?;
-    ensure!(log.lines().all(|line| line.contains(" INFO ")), "the server complained:\n{log}");
+    // A first start warns that the store is new, in case its path was a mistake.
+    let is_expected = |line: &str| line.contains(" INFO ") || line.contains("created a new store");
+    ensure!(log.lines().all(is_expected), "the server complained:\n{log}");
 
     let server = Server::start(sandbox, &data, FLAGS)?;
     let address = server.address();
