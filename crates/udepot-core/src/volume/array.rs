@@ -35,7 +35,7 @@ impl Drive {
 pub(crate) struct Array {
     pub(crate) drives: Vec<Drive>,
     pub(crate) counters: Arc<Counters>,
-    /// A bit for each drive that may have completed a write since its last flush began.
+    /// A bit for each drive that may have completed a write that no flush has covered.
     unflushed: AtomicU64,
 }
 
@@ -110,8 +110,11 @@ impl Array {
         let unflushed = self.unflushed.swap(0, SeqCst);
         let flush = async |drive| {
             self.counters.add(Count::Flushes, 1);
-            let result = driver.flush(drive).await;
-            result.map_err(|cause| self.failed(udepot_io::position(drive, 0), "flush", cause))
+            driver.flush(drive).await.map_err(|cause| {
+                // The drive's writes are still not durable, so the next flush must not skip it.
+                self.unflushed.fetch_or(1 << drive, SeqCst);
+                self.failed(udepot_io::position(drive, 0), "flush", cause)
+            })
         };
         if self.drives.len() == 1 {
             return flush(0).await;

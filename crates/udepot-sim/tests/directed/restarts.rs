@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use udepot_core::simulation::{self, Setup};
 use udepot_core::{Durability, Expiry, Mode, PutOptions};
-use udepot_io::simulated::{Disk, InFlight};
+use udepot_io::simulated::{Disk, InFlight, Shape};
 
 use crate::rig::{EIO, GEOMETRY, Rig, UNIT_BYTES, complete_oldest, run};
 
@@ -153,6 +153,37 @@ fn a_cache_whose_flush_has_failed_starts_empty_in_the_same_boot() {
     rig.rest();
     drop(rig);
     assert!(!has(&mut host.open(Durability::Write), "k"));
+}
+
+#[test]
+fn a_device_whose_flush_failed_is_flushed_again_before_its_other_superblock_is_written() {
+    let (bytes, shape) =
+        (GEOMETRY.device_bytes(), Shape { devices: 2, zones: None, discards: false });
+    let disk = Disk::shaped(vec![0; 2 * bytes as usize], UNIT_BYTES, shape, 0);
+    let mut host = Host { disk: disk.clone(), ..Host::new(Mode::Cache) };
+    let mut rig = host.open(Durability::Sync);
+    rig.rest();
+    // The store records a step of the clock in its superblock.
+    host.step_clock(HOUR_MS as i64);
+    rig.engine.tick();
+    let (mut writes, mut has_failed) = (0, false);
+    for _ in 0..100 {
+        match (disk.in_flight() > 0).then(|| disk.describe(0)) {
+            Some(InFlight::Write(range)) if [bytes, bytes + (128 << 10)].contains(&range.start) => {
+                writes += 1;
+                assert!(writes != 2 || !disk.has_unflushed_writes(), "both copies could tear");
+            }
+            Some(InFlight::Flush) if writes == 1 && !has_failed => {
+                has_failed = disk.complete(0, EIO);
+                rig.poll_driver();
+                rig.poll_maintenance();
+                continue;
+            }
+            _ => {}
+        }
+        rig.step();
+    }
+    assert_eq!(writes, 3, "the failed cache is marked as stale in both copies");
 }
 
 #[test]
