@@ -20,6 +20,8 @@ use crate::world::World;
 
 /// Far more steps than the slowest request takes, with all the cleaning that it may wait for.
 const PATIENCE: usize = 2_000_000;
+/// The most writes of one key that are in flight. The model's search doubles with each.
+const MAX_WRITES_OF_KEY: usize = 12;
 
 pub(crate) struct Life<'a> {
     pub(crate) world: &'a mut World,
@@ -137,8 +139,12 @@ impl<'a> Life<'a> {
 
     /// Makes a request, once there is room for it.
     pub(crate) fn call(&mut self, call: Call, depth: usize) {
-        while !self.is_over() && (self.pending.len() >= depth || self.world.dice.one_in(2)) {
-            self.step(self.pending.len() < depth);
+        while !self.is_over() {
+            let has_room = self.pending.len() < depth && !self.would_crowd_a_key(&call);
+            if has_room && !self.world.dice.one_in(2) {
+                break;
+            }
+            self.step(has_room);
         }
         if self.is_over() {
             return;
@@ -160,6 +166,19 @@ impl<'a> Life<'a> {
         let task = Task::new(client.perform(call.clone()));
         self.pending.push(Pending { task, call, worker, start, attempt });
         self.poll_request(self.pending.len() - 1);
+    }
+
+    fn would_crowd_a_key(&self, call: &Call) -> bool {
+        if call.is_read() || self.pending.len() < MAX_WRITES_OF_KEY {
+            return false;
+        }
+        let keys = |call: &Call| call.keys(&self.world.profile.features, self.world.profile.keys);
+        let writes = self.pending.iter().filter(|pending| !pending.call.is_read());
+        let mut counts = BTreeMap::new();
+        for key in writes.flat_map(|pending| keys(&pending.call)) {
+            *counts.entry(key).or_insert(0) += 1;
+        }
+        keys(call).iter().any(|key| counts.get(key) >= Some(&MAX_WRITES_OF_KEY))
     }
 
     /// Panics unless a put's `version` lies between those of the puts before and after it in its queue.
