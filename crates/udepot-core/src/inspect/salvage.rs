@@ -48,6 +48,8 @@ struct Salvage<'a> {
     known_ids: u32,
     /// A record up to this number may have been replaced by a record that is gone.
     doubtful_through: Sequence,
+    /// How many doubtful index entries the pass has met.
+    doubtful_entries: u64,
     is_cache: bool,
     /// Whether a cache has left out a doubtful value.
     has_left_out: bool,
@@ -110,8 +112,9 @@ pub(crate) async fn salvage(
         doubtful_through = Sequence(u64::MAX);
     }
     let is_cache = superblock.mode == Some(Mode::Cache);
+    let mut surplus = None;
     if usage_table.is_none() {
-        report_shortfall(volume, superblock, added, &mut reporter);
+        surplus = count_surplus(volume, superblock, added, &mut reporter);
         // Only the checkpoint shows whether a cache has dropped its keys, so without the checkpoint
         // everything up to the cut is doubtful.
         doubtful_through = doubtful_through.max(if is_cache { cut } else { Sequence(0) });
@@ -130,6 +133,7 @@ pub(crate) async fn salvage(
         pools,
         known_ids: 0,
         doubtful_through,
+        doubtful_entries: 0,
         is_cache,
         has_left_out: false,
         chunks,
@@ -143,7 +147,7 @@ pub(crate) async fn salvage(
         sink,
     )?;
     salvage.hand_over_entries(&segments.in_use, sink).await?;
-    Ok(salvage.finish())
+    Ok(salvage.finish(surplus))
 }
 
 /// Reports each missing device, and returns whether there is any.
@@ -197,23 +201,26 @@ fn report_gaps(volume: &Volume, history: &History, cut: Sequence, reporter: &mut
     }
 }
 
-/// Reports keys that are gone when the checkpoint is unreadable. The only evidence is then a short
-/// device, or fewer entries than the superblock and the tail add up to.
-fn report_shortfall(
+/// Returns how many more entries the rebuilt index has than the superblock and the tail add up to.
+/// If it has fewer, or a device is short, reports that keys are gone. Without a checkpoint there is
+/// no other evidence of that.
+fn count_surplus(
     volume: &Volume,
     superblock: &Superblock,
     added: i64,
     reporter: &mut Reporter<'_>,
-) {
+) -> Option<u64> {
     let end =
         superblock.members.iter().zip(&volume.placement.drives).find_map(|(member, &drive)| {
             let size = volume.array.drives[drive].size().ok()?;
             (size < member.room.capacity_bytes).then(|| position(drive, size))
         });
     let entries = superblock.checkpoint.keys.saturating_add_signed(added);
-    if end.is_some() || volume.index.entry_count() < entries {
+    let surplus = volume.index.entry_count().checked_sub(entries).filter(|_| end.is_none());
+    if surplus.is_none() {
         reporter.report(Harm::Gap, end, "records are gone, and no checkpoint says which");
     }
+    surplus
 }
 
 /// Marks as [`VOUCHED`] each index entry that also appears in a readable block of the damaged
@@ -346,13 +353,14 @@ impl Salvage<'_> {
         let (volume, header) = (self.volume, record.header);
         let Some((fingerprint, entry)) = self.entry_of(record, at) else { return Ok(()) };
         let Address(address) = record.place(&volume.geometry, at).address;
+        let is_doubtful = header.sequence <= self.doubtful_through && entry == address;
+        self.doubtful_entries += u64::from(is_doubtful);
         if header.kind == Kind::Value && header.pool == CHUNK_POOL {
             self.chunks.push(entry);
             return Ok(());
         }
         volume.index.remove(fingerprint, entry);
         let offset = volume.placement.position(at);
-        let is_doubtful = header.sequence <= self.doubtful_through && entry == address;
         let live = LiveRecord { header, offset, is_doubtful };
         if header.kind == Kind::Lost {
             let what = "a record was lost to earlier damage, with its key";
@@ -469,8 +477,9 @@ impl Salvage<'_> {
         sink(Fill::End).map(|()| self.conclude(live, key, true))
     }
 
-    /// Reports the entries that are left in the index, whose records were unreadable.
-    fn finish(mut self) -> Summary {
+    /// Reports the entries that are left in the index, whose records were unreadable. `surplus` is
+    /// the result of [`count_surplus`], if the checkpoint is unreadable.
+    fn finish(mut self, surplus: Option<u64>) -> Summary {
         let volume = self.volume;
         self.chunks.sort_unstable();
         drain_index(volume, |entry| {
@@ -482,6 +491,10 @@ impl Salvage<'_> {
         });
         if self.has_left_out {
             let what = "values that may be out of date are left out, since this is a cache";
+            self.reporter.report(Harm::Gap, None, what);
+        } else if surplus.is_some_and(|surplus| self.doubtful_entries > surplus) {
+            // A deleted key that has come back takes the place of a lost key in the count.
+            let what = "keys may be missing: the log has holes, and no checkpoint lists the keys";
             self.reporter.report(Harm::Gap, None, what);
         }
         self.reporter.summary

@@ -1,8 +1,9 @@
-use udepot_core::{Durability, Error, PoolOptions};
+use udepot_core::simulation::{self, Fill, Setup};
+use udepot_core::{Durability, Error, Event, Harm, PoolOptions};
 use udepot_io::simulated::Disk;
 use udepot_log::Geometry;
 
-use crate::rig::{Rig, UNIT_BYTES};
+use crate::rig::{GEOMETRY, Rig, UNIT_BYTES, complete_oldest, run};
 
 const KEYS: u8 = 8;
 
@@ -57,4 +58,49 @@ fn any_one_flipped_bit_costs_at_most_one_key_which_can_be_written_again() {
         // The header, the key and the value of each live record.
         assert_eq!(costly, 7 * (25 + 3 + 3));
     }
+}
+
+#[test]
+fn a_key_that_comes_back_does_not_hide_a_lost_key_from_repair() {
+    let mut rig = Rig::new(Durability::Sync, 0);
+    let store = rig.store.clone();
+    let fill_segment = |rig: &mut Rig| {
+        let full = rig.engine.open_segment();
+        while rig.engine.open_segment() == full {
+            rig.run(store.put("filler", [0; 3000])).unwrap();
+        }
+    };
+    rig.run(store.put("deleted", "v")).unwrap();
+    fill_segment(&mut rig);
+    rig.run(store.delete("deleted")).unwrap();
+    rig.run(store.put("lost", "v")).unwrap();
+    let wiped = rig.engine.open_segment().unwrap();
+    fill_segment(&mut rig);
+    rig.close(|_| {});
+
+    // A wiped segment looks like a cleaned segment, and the number of keys stays the same.
+    let mut image = rig.disk.image().to_vec();
+    let segments = image[Geometry::DATA_OFFSET as usize..].chunks_mut(GEOMETRY.segment_bytes as _);
+    for (row, segment) in segments.enumerate() {
+        if row == wiped.row() || segment.windows(4).any(|bytes| bytes == b"uDCP") {
+            segment.fill(0);
+        }
+    }
+    let (disk, mut harms, mut saved) = (Disk::new(image, UNIT_BYTES, 0), Vec::new(), Vec::new());
+    let mut listener = |event| {
+        if let Event::Found(finding) = event {
+            harms.push(finding.harm);
+        }
+    };
+    let mut sink = |fill: Fill<'_>| {
+        if let Fill::Whole(name, _) = fill {
+            saved.push(name.key.to_vec());
+        }
+        Ok(())
+    };
+    let repair =
+        simulation::inspect(disk.devices(), Setup::new(GEOMETRY), &mut listener, Some(&mut sink));
+    run(repair, || complete_oldest(&disk)).unwrap();
+    assert_eq!(saved, [&b"deleted"[..], b"filler"]);
+    assert_eq!(harms, [Harm::Damaged, Harm::Doubtful, Harm::Gap]);
 }
