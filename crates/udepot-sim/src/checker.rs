@@ -91,9 +91,15 @@ impl Register {
         let mut search = Search { pending: Vec::new(), terms };
         let mut starts = requests.iter().peekable();
         for answer in answers.into_iter().map(Some).chain([None]) {
-            let now = answer.map_or(terms.end, |answer| answer.end);
+            let mut now = answer.map_or(terms.end, |answer| answer.end);
             while let Some(request) = starts.next_if(|request| request.start.order < now.order) {
                 search.admit(request);
+            }
+            // The clear at a deadline waits for the writes that began before it. Such a write may
+            // find its key expired at any time until it is answered.
+            if answer.is_some_and(|answer| matches!(answer.step.1, Effect::Lapse(_))) {
+                let ends = search.pending.iter().flatten().map(|request| request.end.time_ms);
+                now.time_ms = ends.fold(now.time_ms, u64::max);
             }
             self.0 = search.advance(std::mem::take(&mut self.0), answer, now);
             if self.0.is_empty() {
@@ -346,6 +352,24 @@ mod tests {
     fn dropped_puts_may_happen_in_any_order_but_only_once() {
         read_dropped_puts(&[41, 7, 59]);
         assert!(std::panic::catch_unwind(|| read_dropped_puts(&[41, 7, 41])).is_err());
+    }
+
+    #[test]
+    fn a_write_from_before_a_deadline_may_see_a_later_expiry_and_still_be_cleared() {
+        let mut catalog = Catalog::default();
+        let [a, b] = [(); 2].map(|()| catalog.mint(0, 8, 0).0);
+        let timed = |step, start, end| Request {
+            start: Moment { order: start, time_ms: start },
+            end: Moment { order: end, time_ms: end },
+            ..request(step, 0, 0)
+        };
+        let requests = [
+            timed(Step(Sight::Anything, Effect::Lapse(10)), 1, 10),
+            timed(Step(Sight::Anything, Effect::Put(a, Some(20))), 2, 3),
+            timed(Step(Sight::Absent, Effect::Put(b, Some(0))), 4, 21),
+            timed(Step(Sight::Absent, Effect::None), 22, 23),
+        ];
+        Register::default().check(&requests, &terms(&catalog, Durability::Sync, 0));
     }
 
     #[test]
