@@ -12,6 +12,7 @@ use udepot_io::Buffer;
 use udepot_log::CHUNK_POOL;
 use udepot_log::large::Large;
 
+use super::read::Allowance;
 use super::{Engine, IoContext, check_length};
 use crate::trace::reached;
 use crate::volume::{Key, PoolCell, Stage, Stored};
@@ -77,11 +78,11 @@ impl Engine {
         io: &impl IoContext,
         pool: &PoolCell,
         key: &[u8],
-        limit: u64,
+        allowance: impl Allowance,
     ) -> Result<Option<Value>> {
         loop {
             let Some(opened) = self.open(io, pool, key).await? else { return Ok(None) };
-            check_length(Part::Value, opened.stored.header.large.map_or(0, Large::bytes), limit)?;
+            allowance.check(opened.stored.header.large.map_or(0, Large::bytes))?;
             if let Some(value) = opened.whole(io).await? {
                 return Ok(Some(value));
             }

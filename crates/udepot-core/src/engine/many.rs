@@ -39,7 +39,7 @@ impl Engine {
                             self.volume.index.prefetch(self.volume.fingerprint(key.hash))
                         });
                         running.push(async move {
-                            (place, self.get_hashed(io, pool, key, hashed, u64::MAX).await)
+                            (place, self.get_hashed(io, pool, key, hashed, |_| u64::MAX).await)
                         });
                     }
                     Err(error) => results[place] = Err(error),

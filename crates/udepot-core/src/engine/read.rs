@@ -28,6 +28,16 @@ enum LookupResult {
     Unusual,
 }
 
+/// Given the bytes of memory that a get is about to take, says how many it may take.
+pub(crate) trait Allowance: Fn(u64) -> u64 + Copy {
+    #[inline]
+    fn check(self, bytes: u64) -> Result<()> {
+        check_length(Part::Value, bytes, self(bytes))
+    }
+}
+
+impl<F: Fn(u64) -> u64 + Copy> Allowance for F {}
+
 impl Engine {
     #[inline]
     pub(crate) async fn get(
@@ -35,30 +45,13 @@ impl Engine {
         io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
+        allowance: impl Allowance,
     ) -> Result<Option<Value>> {
         self.check_key(key)?;
-        self.get_hashed(io, pool, key, self.hash(pool, self.stage(), key)?, u64::MAX).await
+        self.get_hashed(io, pool, key, self.hash(pool, self.stage(), key)?, allowance).await
     }
 
-    #[inline]
-    pub(crate) async fn get_within(
-        self: &Arc<Self>,
-        io: &impl IoContext,
-        pool: &Arc<PoolCell>,
-        key: &[u8],
-        limit: u64,
-    ) -> Result<Option<Value>> {
-        self.check_key(key)?;
-        let hashed = self.hash(pool, self.stage(), key)?;
-        check_length(
-            Part::Value,
-            hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64,
-            limit,
-        )?;
-        self.get_hashed(io, pool, key, hashed, limit).await
-    }
-
-    /// `hashed` is what [`hash`](Self::hash) gave. `limit` is on a large value.
+    /// `hashed` is what [`hash`](Self::hash) gave.
     #[inline]
     pub(super) async fn get_hashed(
         self: &Arc<Self>,
@@ -66,7 +59,7 @@ impl Engine {
         pool: &Arc<PoolCell>,
         key: &[u8],
         hashed: Option<Key<'_>>,
-        limit: u64,
+        allowance: impl Allowance,
     ) -> Result<Option<Value>> {
         let value = 'found: {
             let is_pending = |key| {
@@ -74,8 +67,9 @@ impl Engine {
                     && self.writes.claims().may_have_visible_change(key, self.log().applied())
             };
             if let Some(key) = hashed.filter(|&key| !is_pending(key)) {
-                let lookup =
-                    self.volume.find_as(io, key, Extent::Whole, |found| self.lookup(found)).await?;
+                let (admit, keep) =
+                    (|bytes| allowance.check(bytes as u64), |found| self.lookup(found));
+                let lookup = self.volume.find_as(io, key, Extent::Whole, admit, keep).await?;
                 self.writes.wait_for_batches();
                 match lookup {
                     None => break 'found None,
@@ -86,8 +80,9 @@ impl Engine {
                     Some(_) => {}
                 }
             }
+            allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
             // In a box, the rare path adds nothing to the size of the usual get's future.
-            Box::pin(self.get_whole(io, pool, key, limit)).await?
+            Box::pin(self.get_whole(io, pool, key, allowance)).await?
         };
         self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
         Ok(value)

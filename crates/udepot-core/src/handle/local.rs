@@ -16,7 +16,7 @@ use super::shared::{AttachedDriver, SharedState};
 use crate::engine::{Engine, IoContext};
 use crate::volume::{PoolCell, Reader};
 use crate::write::{Caller, JobRunner, Mailbox, WriteQueue};
-use crate::{Error, Result};
+use crate::{Error, Result, Value};
 
 /// A handle that stays on one thread and does its I/O there, with no hop. It is cheap to clone.
 /// [`Store::local`](crate::Store::local) makes one.
@@ -127,6 +127,19 @@ pub(crate) fn attach(
 }
 
 impl LocalStore {
+    /// As [`get_within`](Self::get_within), for the server, which sets memory aside for each read.
+    /// `allowance` is given the bytes that the get is about to take, and returns how many it may
+    /// take. This is not a stable interface.
+    #[doc(hidden)]
+    #[inline]
+    pub async fn get_metered(
+        &self,
+        key: &[u8],
+        allowance: impl Fn(u64) -> u64 + Copy,
+    ) -> Result<Option<Value>> {
+        self.engine().get(&self.io()?, &self.pool, key, allowance).await
+    }
+
     pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.attachment.engine
     }

@@ -14,7 +14,7 @@ methods! {
         r#"assert!(store.get("other").await?.is_none());"#
     )]
     async fn get(&self, key: impl AsRef<[u8]>) -> Option<Value> {
-        self.engine().get(&self.io()?, &self.pool, key.as_ref()).await
+        self.engine().get(&self.io()?, &self.pool, key.as_ref(), |_| u64::MAX).await
     }
 
     /// As [`get`](Self::get), for a caller who budgets memory. If the read would take more than `bytes`,
@@ -30,7 +30,7 @@ methods! {
         r#"assert_eq!(store.get_within("k", bytes).await?.unwrap().len(), 100_000);"#
     )]
     async fn get_within(&self, key: impl AsRef<[u8]>, bytes: u64) -> Option<Value> {
-        self.engine().get_within(&self.io()?, &self.pool, key.as_ref(), bytes).await
+        self.engine().get(&self.io()?, &self.pool, key.as_ref(), move |_| bytes).await
     }
 
     /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. Each key

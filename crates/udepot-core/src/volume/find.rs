@@ -51,17 +51,19 @@ impl Volume {
         key: Key<'_>,
         extent: Extent,
     ) -> Result<Option<Found>> {
-        self.find_as(reader, key, extent, |found| found).await
+        self.find_as(reader, key, extent, |_| Ok(()), |found| found).await
     }
 
     /// Like [`find`](Self::find), but `keep` reduces the result first, so that less is copied up
-    /// through the callers' futures.
+    /// through the callers' futures. `admit` is given the length of each read before it is made, and
+    /// can fail the lookup.
     #[inline]
     pub(crate) async fn find_as<T>(
         &self,
         reader: &impl Reader,
         key: Key<'_>,
         mut extent: Extent,
+        admit: impl Fn(usize) -> Result<()>,
         keep: impl FnOnce(Found) -> T,
     ) -> Result<Option<T>> {
         'lookup: loop {
@@ -75,6 +77,7 @@ impl Volume {
                     Extent::Head => MAX_HEADER_BYTES + key.bytes.len(),
                     Extent::Whole => usize::MAX,
                 };
+                admit(self.geometry.span(Address(address), at_most, self.alignment).len())?;
                 let cached = self.cached(Address(address));
                 let is_cached = cached.is_some();
                 let read = match cached {

@@ -145,7 +145,8 @@ async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
 /// Reads the header of the claimed key's record.
 async fn probe(volume: &Volume, driver: &Driver, claim: KeyClaim) {
     let key = claim.key();
-    let record = match volume.find_as(driver, key, Extent::Head, |found| found.stored).await {
+    let lookup = volume.find_as(driver, key, Extent::Head, |_| Ok(()), |found| found.stored);
+    let record = match lookup.await {
         Ok(stored) => KeyRecord::Known(stored),
         Err(error @ Error::Damaged { .. }) => Box::pin(volume.find_unreadable(driver, key))
             .await
