@@ -49,6 +49,8 @@ mod remote;
 mod retry;
 #[cfg(feature = "simulation")]
 pub mod simulated;
+#[cfg(feature = "sockets")]
+mod sockets;
 mod sysfs;
 #[cfg(feature = "spdk")]
 mod vhost;
@@ -71,5 +73,7 @@ pub use probe::Probe;
 #[cfg(feature = "ram")]
 pub use ram::{Pace, Ram};
 pub use remote::Remote;
+#[cfg(feature = "sockets")]
+pub use sockets::SocketBatch;
 pub use watcher::Watcher;
 pub use zone::{Zone, ZoneState, Zones};
