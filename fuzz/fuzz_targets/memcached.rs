@@ -113,7 +113,7 @@ fn check(decoded: &Decoded, max_value_bytes: usize) {
         Ok(Request::Meta(meta)) => {
             assert!(meta.key.len() <= MAX_KEY_BYTES && meta.value.len() <= max_value_bytes);
             let mut reply = BytesMut::new();
-            meta.reply(Code::Done, &Facts::default(), &mut reply);
+            meta.echo.reply(Code::Done, &Facts::default(), &mut reply);
             assert_eq!(reply.iter().position(|&byte| byte == b'\n'), Some(reply.len() - 1));
             "a meta command"
         }

@@ -3,8 +3,10 @@
 
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
+use udepot_proto::command::Request;
 use udepot_proto::native::{
-    Frame, HEADER_BYTES, MAX_BODY_BYTES, Request, decode_answer, encode_answer,
+    Frame, HEADER_BYTES, MAX_BODY_BYTES, decode_answer, decode_request, encode_answer,
+    encode_request,
 };
 
 fn frame_of(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
@@ -17,9 +19,9 @@ fn frame_of(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
 fn check(frame: Frame) {
     let copy = || Frame { body: frame.body.clone(), ..frame };
     // A request has one encoding.
-    if let Ok(request) = Request::decode(copy()) {
+    if let Ok(request) = decode_request(copy()) {
         let mut output = BytesMut::new();
-        let tail = request.encode(frame.id, &mut output);
+        let tail = encode_request(frame.id, &request, &mut output);
         let again = frame_of(output, tail.map(|tail| &tail[..]));
         assert_eq!((again.id, again.kind, &again.body), (frame.id, frame.kind, &frame.body));
     }

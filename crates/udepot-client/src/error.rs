@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use udepot_proto::native::{Code, Fault};
+use udepot_proto::command::{Code, Fault};
 
 use crate::Version;
 
@@ -208,7 +208,7 @@ impl Error {
             }
             Code::Full | Code::Quota => Self::Full { is_quota: code == Code::Quota, message },
             Code::Malformed | Code::Unsupported => Self::Protocol { message },
-            Code::Invalid => Self::InvalidArgument { message },
+            Code::Invalid | Code::NotANumber => Self::InvalidArgument { message },
             Code::Io | Code::Internal => Self::Io { message },
             Code::TooLarge => Self::TooLarge { message },
             Code::OutOfRange => Self::OutOfRange { message },

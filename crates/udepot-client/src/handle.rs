@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use udepot_proto::native::{Call, Reply, Request};
+use udepot_proto::command::{Command, Reply, Request};
 
 use crate::error::check_length;
 use crate::link::Link;
@@ -72,8 +72,8 @@ impl Inner {
         Ok((&self.cluster.servers[self.cluster.ring.place_of(key)].1, Bytes::copy_from_slice(key)))
     }
 
-    pub(crate) fn request(&self, call: Call) -> Request {
-        Request { pool: self.pool.clone(), call }
+    pub(crate) fn request(&self, command: Command) -> Request {
+        Request { pool: self.pool.clone(), command }
     }
 
     pub(crate) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
@@ -90,12 +90,12 @@ impl Inner {
         }
     }
 
-    pub(crate) async fn call_each(&self, call: Call) -> Vec<Result<Reply>> {
-        join_all(self.links().map(|link| link.call(self.request(call.clone())))).await
+    pub(crate) async fn call_each(&self, command: Command) -> Vec<Result<Reply>> {
+        join_all(self.links().map(|link| link.call(self.request(command.clone())))).await
     }
 
-    pub(crate) async fn call_all(&self, call: Call) -> Result<()> {
-        self.call_each(call).await.into_iter().try_for_each(|reply| reply.map(drop))
+    pub(crate) async fn call_all(&self, command: Command) -> Result<()> {
+        self.call_each(command).await.into_iter().try_for_each(|reply| reply.map(drop))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use udepot_proto::native::{Call, Reply};
+use udepot_proto::command::{Command, Reply};
 
 use crate::error::check_length;
 use crate::handle::Inner;
@@ -31,16 +31,16 @@ impl Inner {
     pub(crate) async fn call_on(
         &self,
         key: &[u8],
-        call: impl FnOnce(Bytes) -> Call,
+        command: impl FnOnce(Bytes) -> Command,
     ) -> Result<Reply> {
         let (link, key) = self.route(key)?;
-        link.call(self.request(call(key))).await
+        link.call(self.request(command(key))).await
     }
 
     async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
         let (link, copy) = self.route(key)?;
         let fits = |bytes| check_length("value", bytes, self.cluster.max_get_bytes);
-        match link.call(self.request(Call::Get { key: copy })).await {
+        match link.call(self.request(Command::Get { key: copy })).await {
             Ok(Reply::Value(head, data)) => fits(head.bytes).map(|()| Some(Value::new(head, data))),
             Ok(Reply::Absent) => Ok(None),
             Ok(_) => Err(Error::unexpected()),
@@ -60,7 +60,7 @@ impl Inner {
     async fn put(&self, key: &[u8], value: &[u8], options: PutOptions) -> Result<Version> {
         if value.len() <= MAX_RECORD_VALUE_BYTES {
             return stored(
-                self.call_on(key, |key| Call::Put {
+                self.call_on(key, |key| Command::Put {
                     key,
                     options,
                     value: Bytes::copy_from_slice(value),
@@ -79,7 +79,7 @@ impl Inner {
     }
 
     async fn delete(&self, key: &[u8], condition: Condition) -> Result<bool> {
-        found(self.call_on(key, |key| Call::Delete { key, condition }).await?)
+        found(self.call_on(key, |key| Command::Delete { key, condition }).await?)
     }
 
     async fn update(
@@ -122,7 +122,11 @@ impl Inner {
                 "the batch's keys are on several servers: give them one hash tag",
             ));
         }
-        match self.cluster.servers[place].1.call(self.request(Call::Apply(batch.clone()))).await? {
+        match self.cluster.servers[place]
+            .1
+            .call(self.request(Command::Apply(batch.clone())))
+            .await?
+        {
             Reply::Applied(versions) => Ok(versions),
             _ => Err(Error::unexpected()),
         }
@@ -177,7 +181,7 @@ methods! {
     async fn put_range(&self, key: impl AsRef<[u8]>, offset: u64, bytes: impl AsRef<[u8]>, condition: Condition) -> Version {
         check_length("range", bytes.as_ref().len() as u64, MAX_RECORD_VALUE_BYTES as u64)?;
         let data = Bytes::copy_from_slice(bytes.as_ref());
-        stored(self.inner.call_on(key.as_ref(), |key| Call::PutRange { key, condition, offset, data }).await?)
+        stored(self.inner.call_on(key.as_ref(), |key| Command::PutRange { key, condition, offset, data }).await?)
     }
 
     /// Deletes a key, and returns whether it was present.
@@ -192,7 +196,7 @@ methods! {
 
     /// Gives a key a new expiry, and returns whether it was present. Its version stays.
     async fn touch(&self, key: impl AsRef<[u8]>, expiry: Expiry) -> bool {
-        found(self.inner.call_on(key.as_ref(), |key| Call::Touch { key, expiry }).await?)
+        found(self.inner.call_on(key.as_ref(), |key| Command::Touch { key, expiry }).await?)
     }
 
     /// Changes a key atomically, by a function of its value, and returns its version afterwards.
@@ -211,17 +215,17 @@ methods! {
 
     /// Waits until every write that has been acknowledged survives power loss, on every server.
     async fn flush(&self) -> () {
-        self.inner.call_all(Call::Flush).await
+        self.inner.call_all(Command::Flush).await
     }
 
     /// Makes one server's store this large.
     async fn grow(&self, capacity_bytes: u64) -> () {
-        self.inner.only_link("growing")?.call(self.inner.request(Call::Grow { capacity_bytes })).await.map(drop)
+        self.inner.only_link("growing")?.call(self.inner.request(Command::Grow { capacity_bytes })).await.map(drop)
     }
 
     /// The state and counters of one server's store.
     async fn stats(&self) -> Stats {
-        match self.inner.only_link("`stats`")?.call(self.inner.request(Call::Stats)).await? {
+        match self.inner.only_link("`stats`")?.call(self.inner.request(Command::Stats)).await? {
             Reply::Stats(stats) => Ok(Stats(stats)),
             _ => Err(Error::unexpected()),
         }

@@ -1,7 +1,7 @@
 //! Plugins. One runs on the server of the key that it is invoked on, and sees only that server's keys.
 
 use bytes::Bytes;
-use udepot_proto::native::{Call, Reply};
+use udepot_proto::command::{Command, Reply};
 
 use crate::error::check_length;
 use crate::handle::Inner;
@@ -25,7 +25,7 @@ impl Inner {
     async fn invoke(&self, key: &[u8], value: Option<&[u8]>, request: &[u8]) -> Result<Bytes> {
         let value = value.map(|value| copy("value", value, MAX_RECORD_VALUE_BYTES)).transpose()?;
         let request = copy("request", request, MAX_PLUGIN_REQUEST_BYTES)?;
-        match self.call_on(key, |key| Call::Invoke { key, value, request }).await? {
+        match self.call_on(key, |key| Command::Invoke { key, value, request }).await? {
             Reply::Data(response) => Ok(response),
             _ => Err(Error::unexpected()),
         }
@@ -52,23 +52,23 @@ methods! {
         if module.is_empty() {
             return Err(Error::invalid("the module is not valid: it is empty"));
         }
-        self.inner.call_all(Call::Attach { name: plugin_name(name)?, options, module }).await
+        self.inner.call_all(Command::Attach { name: plugin_name(name)?, options, module }).await
     }
 
     /// The same for a plugin that the servers were built with.
     async fn attach_native_plugin(&self, name: &str, options: PluginOptions) -> () {
-        self.inner.call_all(Call::Attach { name: plugin_name(name)?, options, module: Bytes::new() }).await
+        self.inner.call_all(Command::Attach { name: plugin_name(name)?, options, module: Bytes::new() }).await
     }
 
     /// Takes a plugin off this handle's pool, on each server that has it.
     async fn detach_plugin(&self, name: &str) -> () {
-        let call = Call::Detach { name: plugin_name(name)? };
-        self.inner.bring_about(call, |error| matches!(error, Error::NoSuchPlugin { .. })).await
+        let command = Command::Detach { name: plugin_name(name)? };
+        self.inner.bring_about(command, |error| matches!(error, Error::NoSuchPlugin { .. })).await
     }
 
     /// The plugins of this handle's pool, in the order in which they run. It is for one server.
     async fn plugins(&self) -> Vec<PluginInfo> {
-        match self.inner.only_link("a list of plugins")?.call(self.inner.request(Call::ListPlugins)).await? {
+        match self.inner.only_link("a list of plugins")?.call(self.inner.request(Command::ListPlugins)).await? {
             Reply::Plugins(plugins) => Ok(plugins),
             _ => Err(Error::unexpected()),
         }

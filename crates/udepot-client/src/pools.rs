@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use udepot_proto::native::{Call, Reply, Request};
+use udepot_proto::command::{Command, Reply, Request};
 
 use crate::handle::Inner;
 use crate::link::Link;
@@ -22,8 +22,12 @@ impl Inner {
     }
 
     /// An error that says that it was done before counts only if every server gives it.
-    pub(crate) async fn bring_about(&self, call: Call, was_done: fn(&Error) -> bool) -> Result<()> {
-        let mut replies = self.call_each(call).await;
+    pub(crate) async fn bring_about(
+        &self,
+        command: Command,
+        was_done: fn(&Error) -> bool,
+    ) -> Result<()> {
+        let mut replies = self.call_each(command).await;
         if !replies.iter().all(|reply| reply.as_ref().is_err_and(was_done)) {
             replies.retain(|reply| !reply.as_ref().is_err_and(was_done));
         }
@@ -42,8 +46,9 @@ fn page(reply: Reply) -> Result<(Vec<PoolInfo>, bool)> {
 async fn list(link: &Link) -> Result<Vec<PoolInfo>> {
     let (mut all, mut from) = (Vec::new(), String::new());
     loop {
-        let (pools, has_more) =
-            page(link.call(Request { pool: from.clone().into(), call: Call::ListPools }).await?)?;
+        let (pools, has_more) = page(
+            link.call(Request { pool: from.clone().into(), command: Command::ListPools }).await?,
+        )?;
         all.extend(pools);
         // The last starts the next page.
         match all.pop_if(|_| has_more) {
@@ -86,35 +91,35 @@ methods! {
 
     /// The same of this handle's pool.
     async fn pool_info(&self) -> PoolInfo {
-        let parts = self.inner.call_each(Call::PoolInfo).await.into_iter().map(|reply| page(reply?));
+        let parts = self.inner.call_each(Command::PoolInfo).await.into_iter().map(|reply| page(reply?));
         merge(parts.collect::<Result<Vec<_>>>()?.into_iter().flat_map(|(pools, _)| pools)).pop().ok_or_else(Error::unexpected)
     }
 
     /// Creates a key space on each server that lacks it, and gives a handle for it. A quota is for
     /// each server.
     async fn create_pool(&self, name: &str, options: PoolOptions) -> Self {
-        let (inner, call) = (self.inner.pool(name)?, Call::CreatePool { quota_bytes: options.quota_bytes });
-        inner.bring_about(call, |error| matches!(error, Error::PoolExists { .. })).await?;
+        let (inner, command) = (self.inner.pool(name)?, Command::CreatePool { quota_bytes: options.quota_bytes });
+        inner.bring_about(command, |error| matches!(error, Error::PoolExists { .. })).await?;
         Ok(Self { inner })
     }
 
     /// Removes a pool and its keys, from each server that has it.
     async fn drop_pool(&self, name: &str) -> () {
-        self.inner.pool(name)?.bring_about(Call::DropPool, |error| matches!(error, Error::NoSuchPool { .. })).await
+        self.inner.pool(name)?.bring_about(Command::DropPool, |error| matches!(error, Error::NoSuchPool { .. })).await
     }
 
     /// Removes every key of this handle's pool, and cancels its deadline.
     async fn clear(&self) -> () {
-        self.inner.call_all(Call::Clear).await
+        self.inner.call_all(Command::Clear).await
     }
 
     /// Has this handle's pool cleared at a deadline. [`Expiry::Never`] cancels that.
     async fn clear_at(&self, deadline: Expiry) -> () {
-        self.inner.call_all(Call::ClearAt(deadline)).await
+        self.inner.call_all(Command::ClearAt(deadline)).await
     }
 
     /// Sets or lifts the quota that this handle's pool has on each server.
     async fn set_quota(&self, bytes: Option<u64>) -> () {
-        self.inner.call_all(Call::SetQuota { quota_bytes: bytes }).await
+        self.inner.call_all(Command::SetQuota { quota_bytes: bytes }).await
     }
 }

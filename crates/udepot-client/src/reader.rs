@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, Stream, StreamExt};
-use udepot_proto::native::{Call, Head, MAX_READ_BYTES, Reply};
+use udepot_proto::command::{Command, Head, Reply};
+use udepot_proto::native::MAX_READ_BYTES;
 
 use crate::handle::Inner;
 use crate::items::until_error;
@@ -39,7 +40,7 @@ impl Inner {
     pub(crate) async fn open(&self, key: &[u8]) -> Result<Option<Opened>> {
         let (link, key) = self.route(key)?;
         let stream = Arc::new(OpenStream::new(Arc::clone(link)));
-        match link.call(self.request(Call::OpenReader { stream: stream.id, key })).await? {
+        match link.call(self.request(Command::OpenReader { stream: stream.id, key })).await? {
             Reply::Opened(head) => Ok(Some(Opened { stream, head })),
             Reply::Absent => Ok(None),
             _ => Err(Error::unexpected()),
@@ -52,7 +53,7 @@ impl Opened {
         let (stream, end) = (Arc::clone(&self.stream), range.end);
         let reads = stream::iter(range.step_by(MAX_READ_BYTES as usize)).map(move |offset| {
             let bytes = (end - offset).min(MAX_READ_BYTES.into()) as u32;
-            let reply = stream.call(Call::Read { stream: stream.id, offset, bytes });
+            let reply = stream.call(Command::Read { stream: stream.id, offset, bytes });
             async move {
                 match reply.await? {
                     Reply::Data(data) if data.len() == bytes as usize => Ok(data),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
-use udepot_proto::native::{self, Call, Reply, Request};
+use udepot_proto::command::{self, Command, Reply, Request};
 
 use crate::error::check_length;
 use crate::handle::Inner;
@@ -21,7 +21,7 @@ fn steps(link: Arc<Link>, open: impl FnOnce(u64) -> Request) -> impl Stream<Item
     let opening = async move {
         let stream = OpenStream::new(link);
         stream.link.call(open(stream.id)).await?;
-        let steps = stream::repeat_with(move || stream.call(Call::Next { stream: stream.id }))
+        let steps = stream::repeat_with(move || stream.call(Command::Next { stream: stream.id }))
             .buffered(STEPS_AHEAD);
         Ok(steps.try_take_while(|reply| ready(Ok(*reply != Reply::Done))))
     };
@@ -33,7 +33,7 @@ impl Inner {
         &self,
         prefix: &[u8],
         has_values: bool,
-    ) -> impl Stream<Item = Result<native::Entry>> + use<> {
+    ) -> impl Stream<Item = Result<command::Entry>> + use<> {
         let links = check_length("prefix", prefix.len() as u64, MAX_KEY_BYTES as u64)
             .map(|()| stream::iter(self.links().cloned().collect::<Vec<_>>()));
         let (pool, prefix) = (self.pool.clone(), Bytes::copy_from_slice(prefix));
@@ -42,7 +42,7 @@ impl Inner {
                 let (pool, prefix) = (pool.clone(), prefix.clone());
                 steps(link, move |stream| Request {
                     pool,
-                    call: Call::OpenScan { stream, has_values, prefix },
+                    command: Command::OpenScan { stream, has_values, prefix },
                 })
             });
         let entries = steps.try_flatten().and_then(|reply| {
@@ -65,7 +65,7 @@ methods! {
 
     /// As [`keys`](Self::keys), with a value that each key had at some moment of the scan.
     stream fn entries(&self, prefix: impl AsRef<[u8]>) -> Entry {
-        self.inner.scan(prefix.as_ref(), true).map_ok(|native::Entry { key, value_bytes, value }| {
+        self.inner.scan(prefix.as_ref(), true).map_ok(|command::Entry { key, value_bytes, value }| {
             Entry { key: key.to_vec(), value: value.map(|(head, data)| Value::new(head, data)), value_bytes }
         })
     }
@@ -74,7 +74,7 @@ methods! {
     /// no snapshot. Any error ends it. [`Error::Damaged`] comes after the last byte, and the backup then
     /// has every key but the damaged ones.
     stream fn backup(&self) -> Bytes {
-        let open = |stream| Request { pool: Bytes::new(), call: Call::OpenBackup { stream } };
+        let open = |stream| Request { pool: Bytes::new(), command: Command::OpenBackup { stream } };
         let steps = stream::iter([self.inner.only_link("a backup").cloned()]).map_ok(move |link| steps(link, open));
         until_error(steps.try_flatten().try_filter_map(|reply| {
             ready(match reply {

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use udepot_proto::native::{self, Head};
+use udepot_proto::command::{self, Head};
 
 use crate::Version;
 
@@ -98,7 +98,7 @@ pub struct Entry {
 
 /// A server's state and counters, by the names of the fields of the embedded store's `Stats`.
 #[derive(Clone, Debug)]
-pub struct Stats(pub(crate) native::Stats);
+pub struct Stats(pub(crate) command::Stats);
 
 impl Stats {
     /// A count or a size, such as `keys` or `used_bytes`. `writable` and `direct_io` are 0 or 1.

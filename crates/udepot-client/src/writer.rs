@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use bytes::Bytes;
-use udepot_proto::native::{Call, Request};
+use udepot_proto::command::{Command, Request};
 
 use crate::error::check_length;
 use crate::handle::Inner;
@@ -92,18 +92,18 @@ impl Upload {
             Some(stream) => stream,
             none => {
                 let stream = none.insert(OpenStream::new(Arc::clone(&self.link)));
-                let call = Call::OpenWriter {
+                let command = Command::OpenWriter {
                     stream: stream.id,
                     key: self.key.clone(),
                     options: self.options,
                 };
-                self.link.call(Request { pool: self.pool.clone(), call }).await?;
+                self.link.call(Request { pool: self.pool.clone(), command }).await?;
                 stream
             }
         };
         let (offset, data) = (self.sent_bytes, Bytes::from(mem::take(&mut self.part)));
         self.sent_bytes += data.len() as u64;
-        self.unanswered.push_back(stream.call(Call::Append { stream: stream.id, offset, data }));
+        self.unanswered.push_back(stream.call(Command::Append { stream: stream.id, offset, data }));
         while self.unanswered.len() > in_flight
             && let Some(oldest) = self.unanswered.pop_front()
         {
@@ -114,14 +114,14 @@ impl Upload {
 
     pub(crate) async fn finish(mut self) -> Result<Version> {
         self.begin()?;
-        let call = match self.stream.as_ref().map(|stream| stream.id) {
-            None => Call::Put { key: self.key, options: self.options, value: self.part.into() },
+        let command = match self.stream.as_ref().map(|stream| stream.id) {
+            None => Command::Put { key: self.key, options: self.options, value: self.part.into() },
             Some(stream) => {
                 self.send_part(0).await?;
-                Call::Finish { stream, bytes: self.sent_bytes }
+                Command::Finish { stream, bytes: self.sent_bytes }
             }
         };
-        stored(self.link.call(Request { pool: self.pool, call }).await?)
+        stored(self.link.call(Request { pool: self.pool, command }).await?)
     }
 }
 

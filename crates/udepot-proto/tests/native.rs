@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{Bytes, BytesMut};
+use udepot_proto::command::*;
 use udepot_proto::native::*;
 use udepot_types::{Batch, Condition, Expiry, PluginInfo, PluginOptions, PoolInfo, PutOptions};
 
@@ -24,52 +25,52 @@ fn every_call_comes_back_and_no_part_of_one_does() {
     let options = options.flags(3).stale(true).claimed(true).version(4.into());
     let mut batch = Batch::new();
     batch.put_with("a", "b", options).delete_if("c", condition).require("d", Condition::Absent);
-    for call in [
-        Call::Hello { token: key() },
-        Call::Ping,
-        Call::Stats,
-        Call::Flush,
-        Call::Grow { capacity_bytes: 1 },
-        Call::Get { key: key() },
-        Call::Put { key: key(), options, value: data() },
-        Call::Delete { key: key(), condition },
-        Call::Touch { key: key(), expiry },
-        Call::PutRange { key: key(), condition, offset: 2, data: data() },
-        Call::Apply(batch),
-        Call::ListPools,
-        Call::PoolInfo,
-        Call::CreatePool { quota_bytes: Some(0) },
-        Call::DropPool,
-        Call::Clear,
-        Call::ClearAt(expiry),
-        Call::SetQuota { quota_bytes: None },
-        Call::OpenReader { stream, key: key() },
-        Call::Read { stream, offset: 1, bytes: 2 },
-        Call::OpenWriter { stream, key: key(), options },
-        Call::Append { stream, offset: 1, data: data() },
-        Call::Finish { stream, bytes: 1 },
-        Call::OpenScan { stream, has_values: true, prefix: key() },
-        Call::OpenBackup { stream },
-        Call::Next { stream },
-        Call::Close { stream },
-        Call::Invoke { key: key(), value: None, request: data() },
-        Call::Invoke { key: key(), value: Some(data()), request: data() },
-        Call::Attach {
+    for command in [
+        Command::Hello { token: key() },
+        Command::Ping,
+        Command::Stats,
+        Command::Flush,
+        Command::Grow { capacity_bytes: 1 },
+        Command::Get { key: key() },
+        Command::Put { key: key(), options, value: data() },
+        Command::Delete { key: key(), condition },
+        Command::Touch { key: key(), expiry },
+        Command::PutRange { key: key(), condition, offset: 2, data: data() },
+        Command::Apply(batch),
+        Command::ListPools,
+        Command::PoolInfo,
+        Command::CreatePool { quota_bytes: Some(0) },
+        Command::DropPool,
+        Command::Clear,
+        Command::ClearAt(expiry),
+        Command::SetQuota { quota_bytes: None },
+        Command::OpenReader { stream, key: key() },
+        Command::Read { stream, offset: 1, bytes: 2 },
+        Command::OpenWriter { stream, key: key(), options },
+        Command::Append { stream, offset: 1, data: data() },
+        Command::Finish { stream, bytes: 1 },
+        Command::OpenScan { stream, has_values: true, prefix: key() },
+        Command::OpenBackup { stream },
+        Command::Next { stream },
+        Command::Close { stream },
+        Command::Invoke { key: key(), value: None, request: data() },
+        Command::Invoke { key: key(), value: Some(data()), request: data() },
+        Command::Attach {
             name: "n".into(),
             options: PluginOptions::new().ordered_index(true),
             module: data(),
         },
-        Call::Detach { name: "n".into() },
-        Call::ListPlugins,
+        Command::Detach { name: "n".into() },
+        Command::ListPlugins,
     ] {
-        let (request, mut output) = (Request { pool: "pool".into(), call }, BytesMut::new());
-        let tail = request.encode(1, &mut output).map(|tail| &tail[..]);
+        let (request, mut output) = (Request { pool: "pool".into(), command }, BytesMut::new());
+        let tail = encode_request(1, &request, &mut output).map(|tail| &tail[..]);
         let frame = whole(output, tail);
         for bytes in 0..frame.body.len() - tail.map_or(0, <[u8]>::len) {
             let part = Frame { body: frame.body.slice(..bytes), ..frame };
-            assert_eq!(Request::decode(part).unwrap_err().code, Code::Malformed);
+            assert_eq!(decode_request(part).unwrap_err().code, Code::Malformed);
         }
-        assert_eq!(Request::decode(frame), Ok(request));
+        assert_eq!(decode_request(frame), Ok(request));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use udepot_proto::native::Code;
+use udepot_proto::command::Code;
 
 use crate::Service;
 

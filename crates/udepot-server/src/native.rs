@@ -11,9 +11,9 @@ use bytes::BytesMut;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use udepot_core::{Durability, MAX_RECORD_VALUE_BYTES};
+use udepot_proto::command::{Code, Command, Fault, Reply, Request, Welcome};
 use udepot_proto::native::{
-    Call, Code, Fault, Frame, HEADER_BYTES, MAX_BODY_BYTES, MAX_HELLO_BYTES, Reply, Request,
-    Welcome, encode_answer,
+    Frame, HEADER_BYTES, MAX_BODY_BYTES, MAX_HELLO_BYTES, decode_request, encode_answer,
 };
 
 use crate::auth::Need;
@@ -44,13 +44,13 @@ impl Job {
     /// Its reply's length is not known beforehand.
     #[inline]
     fn is_open_ended(&self) -> bool {
-        matches!(self.request.call, Call::Get { .. } | Call::Invoke { .. })
+        matches!(self.request.command, Command::Get { .. } | Command::Invoke { .. })
     }
 
     /// Such a put takes its place among the writes only when its last chunk is written.
     #[inline]
     fn is_upload(&self) -> bool {
-        matches!(&self.request.call, Call::Put { value, .. } if value.len() > MAX_RECORD_VALUE_BYTES)
+        matches!(&self.request.command, Command::Put { value, .. } if value.len() > MAX_RECORD_VALUE_BYTES)
     }
 }
 
@@ -111,7 +111,7 @@ pub(crate) fn rejection() -> BytesMut {
 impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
     /// Answers with no command.
     fn settle(&mut self, id: u64, answer: Answer) {
-        let request = Request { pool: Default::default(), call: Call::Ping };
+        let request = Request { pool: Default::default(), command: Command::Ping };
         let answer = answer.map_err(|fault| self.caller.count(fault));
         self.finished.push_back((Job { id, request, input_bytes: 0, value_bytes: 0 }, answer));
     }
@@ -120,7 +120,7 @@ impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
     #[cold]
     fn greet(&mut self, request: &Result<Request, Fault>) -> Answer {
         let Caller { pass, executor, .. } = self.caller;
-        if let Ok(Request { call: Call::Hello { token }, .. }) = request {
+        if let Ok(Request { command: Command::Hello { token }, .. }) = request {
             self.is_welcome = pass.show(token);
             executor.tally().add(Counter::Logins, (!token.is_empty()).into());
         }
@@ -133,10 +133,11 @@ impl<S: FnMut(Ticket<Job>) -> F, F> Session<'_, S, F> {
 
     #[inline]
     fn next_to_start(&self) -> Option<&Job> {
-        let is_ordered =
-            |call| matches!(call, &Call::Put { .. } | &Call::Delete { .. } | &Call::Apply(_));
+        let is_ordered = |command| {
+            matches!(command, &Command::Put { .. } | &Command::Delete { .. } | &Command::Apply(_))
+        };
         let job = self.waiting.front().filter(|_| self.running.len() < MAX_RUNNING)?;
-        (!self.is_uploading || !is_ordered(&job.request.call)).then_some(job)
+        (!self.is_uploading || !is_ordered(&job.request.command)).then_some(job)
     }
 
     #[inline]
@@ -220,21 +221,24 @@ where
             self.settle(id, Err(Fault::new(Code::Overloaded, "the window is full")));
             return Some(bytes);
         }
-        match Request::decode(frame) {
+        match decode_request(frame) {
             first
                 if is_first
                     && (!self.is_welcome
-                        || matches!(first, Ok(Request { call: Call::Hello { .. }, .. }))) =>
+                        || matches!(first, Ok(Request { command: Command::Hello { .. }, .. }))) =>
             {
                 let answer = self.greet(&first);
                 self.settle(id, answer);
             }
             Ok(request) => {
                 // A batch has been copied, into more than it came in.
-                let kept =
-                    if let Call::Apply(batch) = &request.call { 2 * batch.bytes() } else { bytes };
+                let kept = if let Command::Apply(batch) = &request.command {
+                    2 * batch.bytes()
+                } else {
+                    bytes
+                };
                 let (input_bytes, value_bytes) =
-                    (kept + size_of::<Job>(), least_bytes(&request.call));
+                    (kept + size_of::<Job>(), least_bytes(&request.command));
                 self.input_bytes += input_bytes;
                 self.waiting.push_back(Job { id, request, input_bytes, value_bytes });
                 self.start_waiting(&mut affords);
@@ -294,7 +298,10 @@ where
     fn shed(&mut self) -> usize {
         let mut kept = 0;
         for (mut job, answer) in std::mem::take(&mut self.finished) {
-            if matches!((&job.request.call, &answer), (Call::Get { .. }, Ok(Reply::Value(..)))) {
+            if matches!(
+                (&job.request.command, &answer),
+                (Command::Get { .. }, Ok(Reply::Value(..)))
+            ) {
                 self.value_bytes -= job.value_bytes;
                 job.value_bytes = job.value_bytes.max(LEAST_READ_BYTES);
                 self.waiting.push_front(job);

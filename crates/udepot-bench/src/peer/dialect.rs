@@ -6,7 +6,8 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use udepot_grpc::v1::{GetRequest, GetResponse};
 use udepot_load::dataset::KEY_BYTES;
-use udepot_proto::native::{Call, Code, Frame, MAX_BODY_BYTES, Reply, Request, decode_answer};
+use udepot_proto::command::{Code, Command, Reply, Request};
+use udepot_proto::native::{Frame, MAX_BODY_BYTES, decode_answer, encode_request};
 use udepot_server::Service;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -88,9 +89,9 @@ impl Dialect {
             Protocol::Native => {
                 let request = Request {
                     pool: Bytes::new(),
-                    call: Call::Get { key: Bytes::copy_from_slice(key) },
+                    command: Command::Get { key: Bytes::copy_from_slice(key) },
                 };
-                _ = request.encode(id, &mut self.output);
+                _ = encode_request(id, &request, &mut self.output);
             }
             Protocol::Grpc => {
                 let message = GetRequest { key: Bytes::copy_from_slice(key), ..Default::default() }

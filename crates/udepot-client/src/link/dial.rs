@@ -12,7 +12,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::{self, pki_types::ServerName};
-use udepot_proto::native::{Answer, Call, Code, Reply, Request, Welcome};
+use udepot_proto::command::{Answer, Code, Command, Reply, Request, Welcome};
 
 use super::wire::{Socket, Wire};
 use crate::server::Address;
@@ -68,7 +68,7 @@ impl Dialer {
         let mut wire = Wire::new(self.connect().await?);
         wire.push(
             0,
-            &Request { pool: Bytes::new(), call: Call::Hello { token: self.token.clone() } },
+            &Request { pool: Bytes::new(), command: Command::Hello { token: self.token.clone() } },
         );
         // A server that has refused and closed has said why.
         _ = poll_fn(|context| wire.poll_send(context)).await;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
-use udepot_proto::native::{Answer, Call, Reply, Request, Welcome};
+use udepot_proto::command::{Answer, Command, Reply, Request, Welcome};
 
 use crate::{Error, Result};
 
@@ -27,39 +27,41 @@ pub(super) struct Pending {
 }
 
 /// Whether it changes the store. A step of a stream does not, and fails on any later connection.
-fn is_write(call: &Call) -> bool {
-    match call {
-        Call::Put { .. }
-        | Call::Delete { .. }
-        | Call::Touch { .. }
-        | Call::PutRange { .. }
-        | Call::Apply(_)
-        | Call::Finish { .. }
-        | Call::CreatePool { .. }
-        | Call::DropPool
-        | Call::Clear
-        | Call::ClearAt(_)
-        | Call::SetQuota { .. }
-        | Call::Invoke { .. }
-        | Call::Attach { .. }
-        | Call::Detach { .. }
-        | Call::Grow { .. } => true,
-        Call::Hello { .. }
-        | Call::Ping
-        | Call::Stats
-        | Call::Flush
-        | Call::Get { .. }
-        | Call::ListPools
-        | Call::PoolInfo
-        | Call::ListPlugins
-        | Call::OpenReader { .. }
-        | Call::Read { .. }
-        | Call::OpenWriter { .. }
-        | Call::Append { .. }
-        | Call::OpenScan { .. }
-        | Call::OpenBackup { .. }
-        | Call::Next { .. }
-        | Call::Close { .. } => false,
+fn is_write(command: &Command) -> bool {
+    match command {
+        Command::Put { .. }
+        | Command::Delete { .. }
+        | Command::Touch { .. }
+        | Command::PutRange { .. }
+        | Command::Apply(_)
+        | Command::Fetch { .. }
+        | Command::Edit { .. }
+        | Command::Finish { .. }
+        | Command::CreatePool { .. }
+        | Command::DropPool
+        | Command::Clear
+        | Command::ClearAt(_)
+        | Command::SetQuota { .. }
+        | Command::Invoke { .. }
+        | Command::Attach { .. }
+        | Command::Detach { .. }
+        | Command::Grow { .. } => true,
+        Command::Hello { .. }
+        | Command::Ping
+        | Command::Stats
+        | Command::Flush
+        | Command::Get { .. }
+        | Command::ListPools
+        | Command::PoolInfo
+        | Command::ListPlugins
+        | Command::OpenReader { .. }
+        | Command::Read { .. }
+        | Command::OpenWriter { .. }
+        | Command::Append { .. }
+        | Command::OpenScan { .. }
+        | Command::OpenBackup { .. }
+        | Command::Next { .. }
+        | Command::Close { .. } => false,
     }
 }
 
@@ -102,7 +104,7 @@ impl Ledger {
 
     /// The same with no connection, and so with no stream to close.
     pub(super) fn push_unless_close(&mut self, pending: Pending) {
-        if !matches!(pending.request.call, Call::Close { .. }) || !self.queued.is_empty() {
+        if !matches!(pending.request.command, Command::Close { .. }) || !self.queued.is_empty() {
             self.push(pending);
         }
     }
@@ -113,7 +115,10 @@ impl Ledger {
             return false;
         }
         if let Some(stream) = self.closing.pop() {
-            encode(self.next_id, &Request { pool: Bytes::new(), call: Call::Close { stream } });
+            encode(
+                self.next_id,
+                &Request { pool: Bytes::new(), command: Command::Close { stream } },
+            );
         } else if let Some(pending) = self.queued.pop_front() {
             encode(self.next_id, &pending.request);
             self.sent.insert(self.next_id, Pending { writes_before: self.writes, ..pending });
@@ -129,7 +134,7 @@ impl Ledger {
         self.unanswered = self.unanswered.saturating_sub(1);
         let Some(pending) = self.sent.remove(&id) else { return };
         let mut result = answer.map_err(Error::of);
-        if result.is_ok() && pending.request.call == Call::Flush {
+        if result.is_ok() && pending.request.command == Command::Flush {
             self.flushed_writes = self.flushed_writes.max(pending.writes_before);
             // A caller who has gone is told nothing.
             if self.may_have_lost_writes && !pending.reply.is_closed() {
@@ -138,7 +143,7 @@ impl Ledger {
             if id < self.told_before {
                 result = Err(Error::Restarted { server: self.server.clone() });
             }
-        } else if result.is_ok() && is_write(&pending.request.call) {
+        } else if result.is_ok() && is_write(&pending.request.command) {
             self.writes += u64::from(self.welcome.is_some_and(|welcome| !welcome.is_sync));
         }
         _ = pending.reply.send(result);
@@ -159,7 +164,7 @@ impl Ledger {
                 server: self.server.clone(),
                 cause: Arc::new(io::ErrorKind::TimedOut.into()),
             };
-            _ = reply.send(Err(if is_write(&request.call) {
+            _ = reply.send(Err(if is_write(&request.command) {
                 uncertain()
             } else {
                 timed_out.clone()
@@ -167,7 +172,7 @@ impl Ledger {
         }
         let late = self.queued.iter().take_while(|pending| pending.deadline <= now).count();
         for Pending { request, reply, .. } in self.queued.drain(..late) {
-            if let Call::Close { stream } = request.call {
+            if let Command::Close { stream } = request.command {
                 self.closing.push(stream);
             }
             _ = reply.send(Err(trouble.unwrap_or(&timed_out).clone()));
@@ -185,7 +190,7 @@ impl Ledger {
     pub(super) fn disconnect(&mut self, cause: &Arc<io::Error>) {
         self.unanswered = 0;
         for pending in std::mem::take(&mut self.sent).into_values().rev() {
-            if is_write(&pending.request.call) {
+            if is_write(&pending.request.command) {
                 _ = pending.reply.send(Err(Error::Uncertain {
                     server: self.server.clone(),
                     cause: cause.clone(),

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
-use udepot_proto::native::{Call, Reply, Request};
+use udepot_proto::command::{Command, Reply, Request};
 
 pub(crate) use self::dial::Dialer;
 use self::ledger::Pending;
@@ -47,18 +47,20 @@ impl Future for Promise {
     }
 }
 
-fn weight(call: &Call) -> usize {
+fn weight(command: &Command) -> usize {
     size_of::<Pending>()
-        + match call {
-            Call::Put { key, value: data, .. } | Call::PutRange { key, data, .. } => {
+        + match command {
+            Command::Put { key, value: data, .. } | Command::PutRange { key, data, .. } => {
                 key.len() + data.len()
             }
-            Call::Get { key } | Call::Delete { key, .. } | Call::Touch { key, .. } => key.len(),
-            Call::Append { data, .. } | Call::Attach { module: data, .. } => data.len(),
-            Call::Invoke { key, value, request } => {
+            Command::Get { key } | Command::Delete { key, .. } | Command::Touch { key, .. } => {
+                key.len()
+            }
+            Command::Append { data, .. } | Command::Attach { module: data, .. } => data.len(),
+            Command::Invoke { key, value, request } => {
                 key.len() + value.as_ref().map_or(0, Bytes::len) + request.len()
             }
-            Call::Apply(batch) => batch.bytes(),
+            Command::Apply(batch) => batch.bytes(),
             _ => 0,
         }
 }
@@ -86,14 +88,17 @@ impl Link {
 
     /// Tries once to connect.
     pub(crate) fn probe(&self) -> Promise {
-        self.queue(Request { pool: Bytes::new(), call: Call::Ping }, false)
+        self.queue(Request { pool: Bytes::new(), command: Command::Ping }, false)
     }
 
     fn queue(&self, request: Request, waits: bool) -> Promise {
         let (reply, promise) = oneshot::channel();
         // A stream must be closed, however busy the link is.
-        let bytes =
-            if matches!(request.call, Call::Close { .. }) { 0 } else { weight(&request.call) };
+        let bytes = if matches!(request.command, Command::Close { .. }) {
+            0
+        } else {
+            weight(&request.command)
+        };
         match Arc::clone(&self.room).try_acquire_many_owned(bytes as u32) {
             Ok(_room) => {
                 let deadline = Instant::now() + self.timeout;
@@ -132,13 +137,13 @@ impl OpenStream {
         Self { id: link.next_stream.fetch_add(1, Relaxed), link }
     }
 
-    pub(crate) fn call(&self, call: Call) -> Promise {
-        self.link.call(Request { pool: Bytes::new(), call })
+    pub(crate) fn call(&self, command: Command) -> Promise {
+        self.link.call(Request { pool: Bytes::new(), command })
     }
 }
 
 impl Drop for OpenStream {
     fn drop(&mut self) {
-        drop(self.call(Call::Close { stream: self.id }));
+        drop(self.call(Command::Close { stream: self.id }));
     }
 }

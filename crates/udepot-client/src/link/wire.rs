@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use udepot_proto::native::{Answer, Fault, Frame, MAX_BODY_BYTES, Request, decode_answer};
+use udepot_proto::command::{Answer, Fault, Request};
+use udepot_proto::native::{Frame, MAX_BODY_BYTES, decode_answer, encode_request};
 
 const INPUT_BYTES: usize = 64 << 10;
 /// No request is encoded while this much is unsent, so that it can still fail as never sent.
@@ -48,7 +49,7 @@ impl Wire {
     }
 
     pub(super) fn push(&mut self, id: u64, request: &Request) {
-        match request.encode(id, &mut self.text) {
+        match encode_request(id, &request, &mut self.text) {
             Some(tail) if tail.len() >= SHORTEST_SHARED_BYTES => {
                 self.piece_bytes += self.text.len() + tail.len();
                 self.pieces.extend([self.text.split().freeze(), tail.clone()]);

@@ -23,7 +23,7 @@ macro_rules! codes {
                 }
             }
 
-            pub(super) fn from_number(number: u8) -> Self {
+            pub(crate) fn from_number(number: u8) -> Self {
                 match number {
                     $($number => Self::$code,)*
                     _ => Self::Internal,
@@ -76,6 +76,8 @@ codes! {
     PluginRefused = 20 "plugin_refused",
     /// A plugin trapped, or passed a limit.
     PluginStopped = 21 "plugin_stopped",
+    /// A count was asked of a value that is not a decimal number.
+    NotANumber = 22 "not_a_number",
 }
 
 /// A refusal or a failure. Except after [`Code::Io`] and [`Code::Internal`], nothing was written.

@@ -81,7 +81,7 @@ pub enum Request {
     /// `mn`.
     Noop,
     /// Any other meta command.
-    Meta(Box<Meta>),
+    Meta(Meta),
     /// A packet of the binary protocol.
     Binary(Packet),
     /// `quit`. Nothing is decoded after it.

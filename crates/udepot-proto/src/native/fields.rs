@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use udepot_types::{Condition, Expiry, PutOptions, Version};
 
-use super::{Code, Fault};
+use crate::command::{Code, Fault};
 
 const STALE: u8 = 1;
 const CLAIMED: u8 = 2;

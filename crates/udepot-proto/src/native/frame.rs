@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use super::{Code, Fault};
+use crate::command::{Code, Fault};
 
 /// The length of a header.
 pub const HEADER_BYTES: usize = 16;

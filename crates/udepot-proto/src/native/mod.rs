@@ -1,19 +1,17 @@
 //! uDepot's own protocol, for both of its ends. `docs/protocol.md` specifies it.
 //!
-//! A [`Frame`] is taken off the input, and its body is then read as a [`Request`] or as an
-//! [`Answer`]. Keys and values stay slices of the input. Encoding leaves a trailing value to the
+//! A [`Frame`] is taken off the input, and its body is then read as a request or as an
+//! answer. Keys and values stay slices of the input. Encoding leaves a trailing value to the
 //! caller, who can send it from where it is.
 
-mod fault;
 mod fields;
 mod frame;
 mod reply;
 mod request;
 
-pub use fault::{Code, Fault};
 pub use frame::{Frame, HEADER_BYTES, VERSION};
-pub use reply::{Answer, Entry, Head, Reply, Stats, Welcome, decode_answer, encode_answer};
-pub use request::{Call, Request};
+pub use reply::{decode_answer, encode_answer};
+pub use request::{decode_request, encode_request};
 
 /// The longest body of a frame: 4 MiB.
 pub const MAX_BODY_BYTES: usize = 4 << 20;

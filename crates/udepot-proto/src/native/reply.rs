@@ -1,92 +1,11 @@
-//! What a server answers. A reply says what it is, so it can be read without its request.
+//! An [`Answer`] as a frame. The frame says what it is, so it can be read without its request.
 
-use std::time::SystemTime;
-
-use bytes::{BufMut, Bytes, BytesMut};
-use udepot_types::{PluginInfo, PoolInfo, Version};
+use bytes::{BufMut, BytesMut};
+use udepot_types::{PluginInfo, PoolInfo};
 
 use super::fields::{Fields, PutFields};
-use super::{Code, Fault, Frame, frame};
-
-/// What comes of a request. `D` holds a value's bytes.
-pub type Answer<D = Bytes> = Result<Reply<D>, Fault>;
-
-/// What comes of a request that succeeds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reply<D = Bytes> {
-    /// It was done, or a stream has ended.
-    Done,
-    /// The key has no value.
-    Absent,
-    /// The client may go on.
-    Welcome(Welcome),
-    /// A whole value.
-    Value(Head, D),
-    /// The version of a write.
-    Stored(Version),
-    /// For each operation of a batch, the version that its key has afterwards.
-    Applied(Vec<Option<Version>>),
-    /// A store's state.
-    Stats(Stats),
-    /// Some pools, and whether others follow the last.
-    Pools(Vec<PoolInfo>, bool),
-    /// A reader is open.
-    Opened(Head),
-    /// A part of a value or of a backup, or a plugin's response.
-    Data(D),
-    /// The next items of a scan, perhaps none.
-    Entries(Vec<Result<Entry<D>, Fault>>),
-    /// A pool's plugins, in the order in which they run.
-    Plugins(Vec<PluginInfo>),
-}
-
-/// What a server says of itself at the start of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Welcome {
-    /// The most requests that may be unanswered.
-    pub window: u32,
-    /// A number that is different each time the server starts.
-    pub run: u64,
-    /// Whether an acknowledged write survives power loss with no flush.
-    pub is_sync: bool,
-}
-
-/// All of a value but its bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Head {
-    /// Its length.
-    pub bytes: u64,
-    /// The version of the write that stored it.
-    pub version: Version,
-    /// When it expires, if ever.
-    pub expiry: Option<SystemTime>,
-    /// The flags that it was stored with.
-    pub flags: u32,
-    /// Whether it was stored as stale.
-    pub is_stale: bool,
-    /// Whether it was stored as claimed.
-    pub is_claimed: bool,
-}
-
-/// A key that a scan found.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry<D = Bytes> {
-    /// The key.
-    pub key: Bytes,
-    /// Its value's length, or 0 in a scan of keys alone.
-    pub value_bytes: u64,
-    /// Its value, unless that is large or was not asked for.
-    pub value: Option<(Head, D)>,
-}
-
-/// Figures by name. Later releases add some.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stats {
-    /// Counts, sizes, and 0 or 1 for no or yes.
-    pub numbers: Vec<(String, u64)>,
-    /// Words.
-    pub texts: Vec<(String, String)>,
-}
+use super::{Frame, frame};
+use crate::command::{Answer, Code, Edited, Entry, Fault, Head, Reply, Stats, Welcome};
 
 /// Appends the frame, but for the value that ends it, which is to be sent next.
 #[inline]
@@ -107,7 +26,7 @@ pub fn encode_answer<D: AsRef<[u8]>>(
                 body.put_u8(is_sync.into());
                 0x82
             }
-            Ok(Reply::Value(head, value)) => {
+            Ok(Reply::Value(head, value) | Reply::Edited(Edited { head, value, .. })) => {
                 put_head(body, &head);
                 tail = Some(value);
                 0x83

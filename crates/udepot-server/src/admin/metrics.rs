@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use udepot_core::Stats;
-use udepot_proto::native::Code;
+use udepot_proto::command::Code;
 
 use crate::counters::{Counter, Counters};
 use crate::latencies::{BUCKETS, Operation, SERVICES, limit};

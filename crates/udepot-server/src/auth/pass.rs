@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use http::HeaderMap;
-use udepot_proto::native::{Code, Fault};
+use udepot_proto::command::{Code, Fault};
 
 use super::rights::{Need, Rights};
 use super::tokens::{Digest, Tokens, digest_of};

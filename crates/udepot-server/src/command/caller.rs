@@ -4,9 +4,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use udepot_core::{Condition, Error, LocalStore, Part, PoolOptions, Value};
-use udepot_proto::native::{
-    Call, Code, Fault, Head, MAX_INLINE_BYTES, MAX_READ_BYTES, Reply, Request,
-};
+use udepot_proto::command::{Code, Command, Fault, Head, Reply, Request};
+use udepot_proto::native::{MAX_INLINE_BYTES, MAX_READ_BYTES};
 
 use super::figures::figures;
 use super::streams::{Owner, STEP_BYTES, head_of_reader};
@@ -19,7 +18,7 @@ use crate::latencies::Operation;
 const POOLS_PER_REPLY: usize = 1024;
 const POOLS_BYTES: usize = POOLS_PER_REPLY * 400;
 
-pub(crate) type Answer = udepot_proto::native::Answer<Data>;
+pub(crate) type Answer = udepot_proto::command::Answer<Data>;
 
 /// Nothing was done, because the call needs this much memory.
 pub(crate) struct Needs(pub(crate) usize);
@@ -57,49 +56,57 @@ pub(super) type Attempt = Result<Reply<Data>, Stop>;
 
 /// The memory to start a call with, beside that of its request.
 #[inline]
-pub(crate) fn least_bytes(call: &Call) -> usize {
-    match *call {
-        Call::Get { .. } | Call::Touch { .. } | Call::PutRange { .. } | Call::Invoke { .. } => {
-            LEAST_READ_BYTES
-        }
-        Call::Read { bytes, .. } => 2 * bytes.min(MAX_READ_BYTES) as usize + (512 << 10),
-        Call::Next { .. } => STEP_BYTES,
-        Call::ListPools => POOLS_BYTES,
+pub(crate) fn least_bytes(command: &Command) -> usize {
+    match *command {
+        Command::Get { .. }
+        | Command::Touch { .. }
+        | Command::PutRange { .. }
+        | Command::Invoke { .. } => LEAST_READ_BYTES,
+        Command::Read { bytes, .. } => 2 * bytes.min(MAX_READ_BYTES) as usize + (512 << 10),
+        Command::Next { .. } => STEP_BYTES,
+        Command::ListPools => POOLS_BYTES,
         _ => 0,
     }
 }
 
 /// What a call takes, and what it counts as. One on an open stream also takes what opening did.
 #[inline]
-pub(super) fn classify(Request { pool, call }: &Request) -> (Need<'_>, Operation) {
+pub(super) fn classify(Request { pool, command }: &Request) -> (Need<'_>, Operation) {
     let on = |right| Need::Pool(right, pool);
-    match call {
-        Call::Get { .. } => (on(Right::Read), Operation::Get),
-        Call::Put { .. } => (on(Right::Write), Operation::Put),
-        Call::Delete { .. } => (on(Right::Write), Operation::Delete),
-        Call::Touch { .. } | Call::PutRange { .. } => (on(Right::Write), Operation::Update),
-        Call::Apply(_) => (on(Right::Write), Operation::Batch),
-        Call::OpenReader { .. } | Call::OpenScan { .. } => (on(Right::Read), Operation::Stream),
-        Call::OpenWriter { .. } => (on(Right::Write), Operation::Stream),
-        Call::OpenBackup { .. } => (Need::Store, Operation::Stream),
-        Call::Read { .. }
-        | Call::Append { .. }
-        | Call::Finish { .. }
-        | Call::Next { .. }
-        | Call::Close { .. } => (Need::Token, Operation::Stream),
-        Call::Invoke { .. } => (on(Right::Write), Operation::Invoke),
-        Call::PoolInfo | Call::ListPlugins => (on(Right::Read), Operation::Other),
-        Call::CreatePool { .. }
-        | Call::DropPool
-        | Call::Clear
-        | Call::ClearAt(_)
-        | Call::SetQuota { .. }
-        | Call::Attach { .. }
-        | Call::Detach { .. } => (on(Right::Admin), Operation::Other),
-        Call::Grow { .. } => (Need::Store, Operation::Other),
-        Call::Hello { .. } | Call::Ping | Call::Stats | Call::Flush | Call::ListPools => {
-            (Need::Token, Operation::Other)
+    match command {
+        Command::Get { .. } => (on(Right::Read), Operation::Get),
+        Command::Put { .. } => (on(Right::Write), Operation::Put),
+        Command::Delete { .. } => (on(Right::Write), Operation::Delete),
+        Command::Touch { .. }
+        | Command::PutRange { .. }
+        | Command::Fetch { .. }
+        | Command::Edit { .. } => (on(Right::Write), Operation::Update),
+        Command::Apply(_) => (on(Right::Write), Operation::Batch),
+        Command::OpenReader { .. } | Command::OpenScan { .. } => {
+            (on(Right::Read), Operation::Stream)
         }
+        Command::OpenWriter { .. } => (on(Right::Write), Operation::Stream),
+        Command::OpenBackup { .. } => (Need::Store, Operation::Stream),
+        Command::Read { .. }
+        | Command::Append { .. }
+        | Command::Finish { .. }
+        | Command::Next { .. }
+        | Command::Close { .. } => (Need::Token, Operation::Stream),
+        Command::Invoke { .. } => (on(Right::Write), Operation::Invoke),
+        Command::PoolInfo | Command::ListPlugins => (on(Right::Read), Operation::Other),
+        Command::CreatePool { .. }
+        | Command::DropPool
+        | Command::Clear
+        | Command::ClearAt(_)
+        | Command::SetQuota { .. }
+        | Command::Attach { .. }
+        | Command::Detach { .. } => (on(Right::Admin), Operation::Other),
+        Command::Grow { .. } => (Need::Store, Operation::Other),
+        Command::Hello { .. }
+        | Command::Ping
+        | Command::Stats
+        | Command::Flush
+        | Command::ListPools => (Need::Token, Operation::Other),
     }
 }
 
@@ -144,13 +151,15 @@ impl Caller {
             pools.borrow().get(&*request.pool).cloned()
         };
         let attempt = loop {
-            let attempt = match (&request.call, &known) {
-                (Call::Get { key }, Some(pool)) => self.get(pool, key, bytes).await,
-                (Call::Put { .. } | Call::Delete { .. }, Some(pool)) => {
-                    self.write(pool, &request.call).await
+            let attempt = match (&request.command, &known) {
+                (Command::Get { key }, Some(pool)) => self.get(pool, key, bytes).await,
+                (Command::Put { .. } | Command::Delete { .. }, Some(pool)) => {
+                    self.write(pool, &request.command).await
                 }
                 // In a box, they add nothing to the size of every call's future.
-                (call @ Call::Invoke { .. }, Some(pool)) => Box::pin(self.invoke(pool, call)).await,
+                (command @ Command::Invoke { .. }, Some(pool)) => {
+                    Box::pin(self.invoke(pool, command)).await
+                }
                 _ => break Box::pin(self.call_rarer(request, bytes)).await,
             };
             match attempt {
@@ -163,7 +172,7 @@ impl Caller {
             Ok(reply) => Ok(reply),
             Err(Stop::Needs(bytes)) => return Err(Needs(bytes)),
             Err(Stop::Store(error)) => {
-                self.note_failure(&request.call, &error);
+                self.note_failure(&request.command, &error);
                 Err(self.count(self.executor.fault(&error)))
             }
             Err(Stop::Plugin(error)) => Err(self.count(self.executor.plugin_fault(&error))),
@@ -174,18 +183,18 @@ impl Caller {
     }
 
     #[cold]
-    fn note_failure(&self, call: &Call, error: &Error) {
-        let key = match call {
-            Call::Put { key, .. }
-            | Call::Delete { key, .. }
-            | Call::Touch { key, .. }
-            | Call::PutRange { key, .. }
-            | Call::OpenWriter { key, .. } => Some(&key[..]),
-            Call::Apply(_)
-            | Call::Invoke { .. }
-            | Call::Clear
-            | Call::ClearAt(_)
-            | Call::DropPool => None,
+    fn note_failure(&self, command: &Command, error: &Error) {
+        let key = match command {
+            Command::Put { key, .. }
+            | Command::Delete { key, .. }
+            | Command::Touch { key, .. }
+            | Command::PutRange { key, .. }
+            | Command::OpenWriter { key, .. } => Some(&key[..]),
+            Command::Apply(_)
+            | Command::Invoke { .. }
+            | Command::Clear
+            | Command::ClearAt(_)
+            | Command::DropPool => None,
             _ => return,
         };
         self.executor.note_failed_write(key, error);
@@ -222,9 +231,9 @@ impl Caller {
     }
 
     #[inline]
-    async fn write(&self, pool: &LocalStore, call: &Call) -> Attempt {
-        Ok(match call {
-            Call::Put { key, options, value } => {
+    async fn write(&self, pool: &LocalStore, command: &Command) -> Attempt {
+        Ok(match command {
+            Command::Put { key, options, value } => {
                 Reply::Stored(match pool.put_with(key, value, *options).await {
                     Err(error) if options.condition == Condition::Always => {
                         Box::pin(self.executor.drop_outdated(pool, key, error)).await?
@@ -232,7 +241,7 @@ impl Caller {
                     result => result?,
                 })
             }
-            Call::Delete { key, condition } => found(pool.delete_if(key, *condition).await?),
+            Command::Delete { key, condition } => found(pool.delete_if(key, *condition).await?),
             _ => unreachable!("it is no usual write"),
         })
     }
@@ -246,43 +255,47 @@ impl Caller {
 
     async fn call_rarer(&self, request: &Request, bytes: usize) -> Attempt {
         let (store, pool, done) = (&self.executor.store, || self.pool(request), |()| Reply::Done);
-        Ok(match &request.call {
-            Call::Get { key } => self.get(&pool()?, key, bytes).await?,
-            call @ (Call::Put { .. } | Call::Delete { .. }) => self.write(&pool()?, call).await?,
-            Call::Touch { key, expiry } => {
+        Ok(match &request.command {
+            Command::Get { key } => self.get(&pool()?, key, bytes).await?,
+            command @ (Command::Put { .. } | Command::Delete { .. }) => {
+                self.write(&pool()?, command).await?
+            }
+            Command::Touch { key, expiry } => {
                 found(afford_update(pool()?, key, 0, bytes).await?.touch(key, *expiry).await?)
             }
-            Call::PutRange { key, condition, offset, data } => {
+            Command::PutRange { key, condition, offset, data } => {
                 // Of a large value it rewrites whole chunks, at either end too.
                 let pool = afford_update(pool()?, key, data.len() + (512 << 10), bytes).await?;
                 Reply::Stored(pool.put_range(key, *offset, data, *condition).await?)
             }
-            Call::Apply(batch) => Reply::Applied(pool()?.apply(batch).await?),
-            Call::Hello { .. } => Err(Fault::new(Code::Invalid, "Hello must be the first call"))?,
-            Call::Ping => Reply::Done,
-            Call::Stats => Reply::Stats(figures(&store.stats())),
-            Call::Flush => done(store.flush().await?),
-            Call::Grow { capacity_bytes } => done(store.grow(*capacity_bytes).await?),
-            Call::ListPools => {
+            Command::Apply(batch) => Reply::Applied(pool()?.apply(batch).await?),
+            Command::Hello { .. } => {
+                Err(Fault::new(Code::Invalid, "Hello must be the first call"))?
+            }
+            Command::Ping => Reply::Done,
+            Command::Stats => Reply::Stats(figures(&store.stats())),
+            Command::Flush => done(store.flush().await?),
+            Command::Grow { capacity_bytes } => done(store.grow(*capacity_bytes).await?),
+            Command::ListPools => {
                 let mut pools = store.pools().into_iter().filter(|pool| {
                     let name = pool.name.as_bytes();
                     *name >= request.pool[..] && self.pass.allows(Need::Pool(Right::Read, name))
                 });
                 Reply::Pools(pools.by_ref().take(POOLS_PER_REPLY).collect(), pools.next().is_some())
             }
-            Call::PoolInfo => Reply::Pools(vec![pool()?.pool_info()?], false),
-            Call::CreatePool { quota_bytes } => {
+            Command::PoolInfo => Reply::Pools(vec![pool()?.pool_info()?], false),
+            Command::CreatePool { quota_bytes } => {
                 let options =
                     quota_bytes.iter().copied().fold(PoolOptions::new(), PoolOptions::quota);
                 store.create_pool(name(request)?, options).await.map(|_| Reply::Done)?
             }
-            Call::DropPool => done(store.drop_pool(name(request)?).await?),
-            Call::Clear => done(pool()?.clear().await?),
-            Call::ClearAt(deadline) => done(pool()?.clear_at(*deadline).await?),
-            Call::SetQuota { quota_bytes } => done(pool()?.set_quota(*quota_bytes).await?),
-            call @ Call::Invoke { .. } => Box::pin(self.invoke(&pool()?, call)).await?,
-            call @ (Call::Attach { .. } | Call::Detach { .. } | Call::ListPlugins) => {
-                Box::pin(self.manage_plugins(&pool()?, call)).await?
+            Command::DropPool => done(store.drop_pool(name(request)?).await?),
+            Command::Clear => done(pool()?.clear().await?),
+            Command::ClearAt(deadline) => done(pool()?.clear_at(*deadline).await?),
+            Command::SetQuota { quota_bytes } => done(pool()?.set_quota(*quota_bytes).await?),
+            command @ Command::Invoke { .. } => Box::pin(self.invoke(&pool()?, command)).await?,
+            command @ (Command::Attach { .. } | Command::Detach { .. } | Command::ListPlugins) => {
+                Box::pin(self.manage_plugins(&pool()?, command)).await?
             }
             _ => self.call_stream(request).await?,
         })

@@ -1,7 +1,7 @@
 //! All that a client learns of a store's error. Paths and offsets are for the log.
 
 use udepot_core::{Error, Shortage};
-use udepot_proto::native::{Code, Fault};
+use udepot_proto::command::{Code, Fault};
 
 use super::{Executor, Failure};
 use crate::counters::Counter;

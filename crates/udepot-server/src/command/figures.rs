@@ -1,6 +1,6 @@
 //! A store's state, by the names of the fields of [`udepot_core::Stats`].
 
-use udepot_proto::native::Stats;
+use udepot_proto::command::Stats;
 
 macro_rules! named {
     ($stats:ident, $convert:expr; $($field:ident)*) => {

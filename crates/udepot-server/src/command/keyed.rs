@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use udepot_core::{Condition, Error, MAX_RECORD_VALUE_BYTES, Result, Value};
-use udepot_proto::native::Code;
+use udepot_proto::command::Code;
 
 use super::edit::Plan;
 use super::{Command, Executor, Failure, Outcome, weight};

@@ -2,36 +2,36 @@
 
 use udepot_ado::Error;
 use udepot_core::LocalStore;
-use udepot_proto::native::{Call, Code, Fault, Reply};
+use udepot_proto::command::{Code, Command, Fault, Reply};
 
 use super::caller::Attempt;
 use super::{Caller, Data, Executor};
 
 impl Caller {
-    pub(super) async fn invoke(&self, pool: &LocalStore, call: &Call) -> Attempt {
+    pub(super) async fn invoke(&self, pool: &LocalStore, command: &Command) -> Attempt {
         let plugins = &self.executor.plugins;
-        Ok(Reply::Data(Data::Made(match call {
-            Call::Invoke { key, value: None, request } => {
+        Ok(Reply::Data(Data::Made(match command {
+            Command::Invoke { key, value: None, request } => {
                 plugins.invoke(pool, key, request).await?
             }
-            Call::Invoke { key, value: Some(value), request } => {
+            Command::Invoke { key, value: Some(value), request } => {
                 plugins.invoke_put(pool, key, value, request).await?
             }
             _ => unreachable!("it is no invocation"),
         })))
     }
 
-    pub(super) async fn manage_plugins(&self, pool: &LocalStore, call: &Call) -> Attempt {
+    pub(super) async fn manage_plugins(&self, pool: &LocalStore, command: &Command) -> Attempt {
         let plugins = &self.executor.plugins;
-        Ok(match call {
-            Call::Attach { name, options, module } => {
+        Ok(match command {
+            Command::Attach { name, options, module } => {
                 match &module[..] {
                     [] => plugins.attach_native(pool, name, options.clone()).await?,
                     module => plugins.attach(pool, name, module, options.clone()).await?,
                 }
                 Reply::Done
             }
-            Call::Detach { name } => {
+            Command::Detach { name } => {
                 plugins.detach(pool, name).await?;
                 Reply::Done
             }

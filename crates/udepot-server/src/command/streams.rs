@@ -16,7 +16,8 @@ use futures_util::stream::{Fuse, LocalBoxStream, StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 use udepot_core::{Condition, LocalStore, Reader, Writer};
-use udepot_proto::native::{Call, Code, Entry, Fault, Head, MAX_READ_BYTES, Reply, Request};
+use udepot_proto::command::{Code, Command, Entry, Fault, Head, Reply, Request};
+use udepot_proto::native::MAX_READ_BYTES;
 
 use super::caller::{Attempt, Stop, classify, whole};
 use super::{Caller, Data, Executor, weight};
@@ -150,26 +151,31 @@ fn gone() -> Fault {
 }
 
 /// The request with no key, and with no hold on the buffer that it arrived in.
-fn outline(Request { pool, call }: &Request) -> Request {
+fn outline(Request { pool, command }: &Request) -> Request {
     let (stream, key) = (0, Bytes::new());
-    let call = match call {
-        Call::OpenWriter { options, .. } => Call::OpenWriter { stream, key, options: *options },
-        Call::OpenBackup { .. } => Call::OpenBackup { stream },
-        _ => Call::OpenReader { stream, key },
+    let command = match command {
+        Command::OpenWriter { options, .. } => {
+            Command::OpenWriter { stream, key, options: *options }
+        }
+        Command::OpenBackup { .. } => Command::OpenBackup { stream },
+        _ => Command::OpenReader { stream, key },
     };
-    Request { pool: Bytes::copy_from_slice(pool), call }
+    Request { pool: Bytes::copy_from_slice(pool), command }
 }
 
 impl Caller {
     pub(super) async fn call_stream(&self, request: &Request) -> Attempt {
-        let (streams, call) = (&self.executor.streams, &request.call);
-        let place = (self.owner.0, call.stream().expect("it is a call on a stream"));
-        let (stream, opens) = match call {
-            Call::Close { .. } => {
+        let (streams, command) = (&self.executor.streams, &request.command);
+        let place = (self.owner.0, command.stream().expect("it is a call on a stream"));
+        let (stream, opens) = match command {
+            Command::Close { .. } => {
                 streams.open.borrow_mut().remove(&place);
                 return Ok(Reply::Done);
             }
-            Call::Read { .. } | Call::Append { .. } | Call::Finish { .. } | Call::Next { .. } => {
+            Command::Read { .. }
+            | Command::Append { .. }
+            | Command::Finish { .. }
+            | Command::Next { .. } => {
                 (streams.open.borrow().get(&place).cloned().ok_or_else(gone)?, false)
             }
             _ => (streams.add(place, outline(request))?, true),
@@ -177,21 +183,21 @@ impl Caller {
         self.pass.check(classify(&stream.opening).0)?;
         // Tokio may otherwise return for fairness before it has taken a place in the queue.
         let mut state = tokio::task::unconstrained(stream.state.lock()).await;
-        let attempt = match (call, &mut *state) {
+        let attempt = match (command, &mut *state) {
             _ if opens => self.open(request, &mut state).await,
-            (&Call::Read { offset, bytes, .. }, State::Reader(reader)) => {
+            (&Command::Read { offset, bytes, .. }, State::Reader(reader)) => {
                 let reader = Rc::clone(reader);
                 // Reads overlap.
                 drop(state);
                 stream.used.set(Instant::now());
                 return read(&reader, offset, bytes).await;
             }
-            (Call::Append { .. } | Call::Finish { .. }, State::Writer(..)) => {
-                self.write_part(call, &mut state).await
+            (Command::Append { .. } | Command::Finish { .. }, State::Writer(..)) => {
+                self.write_part(command, &mut state).await
             }
-            (Call::Next { .. }, State::Scan(items)) => Ok(self.next_entries(items).await),
+            (Command::Next { .. }, State::Scan(items)) => Ok(self.next_entries(items).await),
             // No later step may say that a backup which failed has ended.
-            (Call::Next { .. }, State::Backup(parts)) => {
+            (Command::Next { .. }, State::Backup(parts)) => {
                 next_part(parts).await.inspect_err(|_| *state = State::Gone)
             }
             (_, State::Gone) => Err(gone().into()),
@@ -207,11 +213,11 @@ impl Caller {
     async fn open(&self, request: &Request, state: &mut State) -> Attempt {
         let outdated = Arc::clone(&self.executor.outdated);
         let is_current = move |entry: &Entry<Data>| ready(!outdated.contains(&entry.key));
-        *state = match &request.call {
-            Call::OpenReader { key, .. } if self.executor.outdated.contains(key) => {
+        *state = match &request.command {
+            Command::OpenReader { key, .. } if self.executor.outdated.contains(key) => {
                 return Ok(Reply::Absent);
             }
-            Call::OpenReader { key, .. } => {
+            Command::OpenReader { key, .. } => {
                 let Some(reader) = self.pool(request)?.reader(key).await? else {
                     return Ok(Reply::Absent);
                 };
@@ -219,17 +225,17 @@ impl Caller {
                 *state = State::Reader(Rc::new(reader));
                 return Ok(Reply::Opened(head));
             }
-            Call::OpenWriter { key, options, .. } => {
+            Command::OpenWriter { key, options, .. } => {
                 let pool = self.pool(request)?;
                 let writer = pool.writer(key, *options)?;
                 let replaces = (options.condition == Condition::Always)
                     .then(|| (pool, Bytes::copy_from_slice(key)));
                 State::Writer(Box::new(Upload { writer, length: 0, replaces }))
             }
-            Call::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
+            Command::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
                 return Err(Fault::new(Code::TooLarge, "the prefix is longer than any key").into());
             }
-            Call::OpenScan { has_values: false, prefix, .. } => {
+            Command::OpenScan { has_values: false, prefix, .. } => {
                 let entry = |key: Vec<u8>| Entry { key: key.into(), value_bytes: 0, value: None };
                 State::Scan(
                     self.pool(request)?
@@ -240,7 +246,7 @@ impl Caller {
                         .fuse(),
                 )
             }
-            Call::OpenScan { prefix, .. } => {
+            Command::OpenScan { prefix, .. } => {
                 let entry = |udepot_core::Entry { key, value, value_bytes, .. }| Entry {
                     key: key.into(),
                     value_bytes,
@@ -279,12 +285,12 @@ impl Caller {
     }
 
     /// Any failure ends the writer, so that a value with a gap is never stored.
-    async fn write_part(&self, call: &Call, state: &mut State) -> Attempt {
+    async fn write_part(&self, command: &Command, state: &mut State) -> Attempt {
         let State::Writer(mut upload) = std::mem::replace(state, State::Gone) else {
             unreachable!("it is a writer")
         };
-        let error = match *call {
-            Call::Append { offset, ref data, .. } if offset == upload.length => {
+        let error = match *command {
+            Command::Append { offset, ref data, .. } if offset == upload.length => {
                 let Err(error) = upload.writer.append(data).await else {
                     upload.length += data.len() as u64;
                     *state = State::Writer(upload);
@@ -292,7 +298,7 @@ impl Caller {
                 };
                 error
             }
-            Call::Finish { bytes, .. } if bytes == upload.length => {
+            Command::Finish { bytes, .. } if bytes == upload.length => {
                 match upload.writer.finish().await {
                     Ok(version) => return Ok(Reply::Stored(version)),
                     Err(error) => error,

@@ -8,7 +8,7 @@ use prost::{DecodeError, Message};
 use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf, EncodeBuf};
 use udepot_core::MAX_KEYS_PER_CALL;
-use udepot_proto::native::{Code, Fault};
+use udepot_proto::command::{Code, Fault};
 
 use super::status;
 

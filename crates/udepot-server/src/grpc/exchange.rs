@@ -19,7 +19,8 @@ use tokio::time::{Instant, timeout_at};
 use tonic::server::Grpc;
 use tonic::{Status, Streaming};
 use udepot_core::MAX_POOL_NAME_BYTES;
-use udepot_proto::native::{self, Call, Code, Fault, MAX_BODY_BYTES, Reply};
+use udepot_proto::command::{self, Code, Command, Fault, Reply};
+use udepot_proto::native::MAX_BODY_BYTES;
 
 use super::budget::{Credit, OWN_BYTES, Use, Vigil};
 use super::codec::Codec;
@@ -65,9 +66,12 @@ fn timeout(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
-pub(super) fn request(pool: impl Into<Bytes>, call: Call) -> Result<native::Request, Status> {
+pub(super) fn request(
+    pool: impl Into<Bytes>,
+    command: Command,
+) -> Result<command::Request, Status> {
     match pool.into() {
-        pool if pool.len() <= MAX_POOL_NAME_BYTES => Ok(native::Request { pool, call }),
+        pool if pool.len() <= MAX_POOL_NAME_BYTES => Ok(command::Request { pool, command }),
         _ => Err(status::of(Fault::new(
             Code::Invalid,
             format!("a pool's name has at most {MAX_POOL_NAME_BYTES} bytes"),
@@ -89,8 +93,8 @@ impl Exchange {
     }
 
     /// Carries out a call, once there is memory for it. That is kept until the reply has left.
-    pub(super) async fn attempt(&self, request: &native::Request) -> Answer {
-        let (mut bytes, mut credit) = (least_bytes(&request.call), None);
+    pub(super) async fn attempt(&self, request: &command::Request) -> Answer {
+        let (mut bytes, mut credit) = (least_bytes(&request.command), None);
         loop {
             if bytes > OWN_BYTES {
                 // To wait while holding some could be deadlock.
@@ -110,9 +114,9 @@ impl Exchange {
     pub(super) async fn call(
         &self,
         pool: impl Into<Bytes>,
-        call: Call,
+        command: Command,
     ) -> Result<Reply<Data>, Status> {
-        self.attempt(&request(pool, call)?).await.map_err(status::of)
+        self.attempt(&request(pool, command)?).await.map_err(status::of)
     }
 
     /// Gives back the memory of calls whose replies are not sent.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tonic::Status;
 use udepot_core::{Batch, Condition, Expiry, MAX_BATCH_BYTES, PoolInfo, PutOptions};
 use udepot_grpc::v1::{self, condition, expiry, operation::Action};
-use udepot_proto::native::{Code, Entry, Fault, Head};
+use udepot_proto::command::{Code, Entry, Fault, Head};
 
 use super::status;
 use crate::command::Data;

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use tonic::Status;
 use udepot_ado::{PluginInfo, PluginOptions};
 use udepot_grpc::v1::*;
-use udepot_proto::native::{Call, Reply};
+use udepot_proto::command::{Command, Reply};
 
 use super::exchange::Exchange;
 
-async fn respond(exchange: &Exchange, pool: String, call: Call) -> Result<Bytes, Status> {
-    let Reply::Data(response) = exchange.call(pool, call).await? else {
+async fn respond(exchange: &Exchange, pool: String, command: Command) -> Result<Bytes, Status> {
+    let Reply::Data(response) = exchange.call(pool, command).await? else {
         unreachable!("an invocation gives data")
     };
     Ok(response.into())
@@ -19,16 +19,16 @@ pub(super) async fn invoke(
     exchange: &Exchange,
     InvokeRequest { key, request, pool }: InvokeRequest,
 ) -> Result<InvokeResponse, Status> {
-    let call = Call::Invoke { key, value: None, request };
-    Ok(InvokeResponse { response: respond(exchange, pool, call).await? })
+    let command = Command::Invoke { key, value: None, request };
+    Ok(InvokeResponse { response: respond(exchange, pool, command).await? })
 }
 
 pub(super) async fn invoke_put(
     exchange: &Exchange,
     InvokePutRequest { key, value, request, pool }: InvokePutRequest,
 ) -> Result<InvokePutResponse, Status> {
-    let call = Call::Invoke { key, value: Some(value), request };
-    Ok(InvokePutResponse { response: respond(exchange, pool, call).await? })
+    let command = Command::Invoke { key, value: Some(value), request };
+    Ok(InvokePutResponse { response: respond(exchange, pool, command).await? })
 }
 
 pub(super) async fn attach(
@@ -37,7 +37,7 @@ pub(super) async fn attach(
 ) -> Result<AttachPluginResponse, Status> {
     let options = PluginOptions::new().ordered_index(ordered_index);
     exchange
-        .call(pool, Call::Attach { name, options, module })
+        .call(pool, Command::Attach { name, options, module })
         .await
         .map(|_| AttachPluginResponse {})
 }
@@ -46,7 +46,7 @@ pub(super) async fn list_plugins(
     exchange: &Exchange,
     ListPluginsRequest { pool }: ListPluginsRequest,
 ) -> Result<ListPluginsResponse, Status> {
-    let Reply::Plugins(plugins) = exchange.call(pool, Call::ListPlugins).await? else {
+    let Reply::Plugins(plugins) = exchange.call(pool, Command::ListPlugins).await? else {
         unreachable!("it gives plugins")
     };
     let message = |PluginInfo { name, module_bytes, options, .. }| Plugin {

@@ -2,7 +2,7 @@
 
 use tonic::Status;
 use tonic::metadata::MetadataValue;
-use udepot_proto::native::{Code, Fault};
+use udepot_proto::command::{Code, Fault};
 
 pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
     use tonic::Code::*;
@@ -12,7 +12,7 @@ pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
         Code::Unauthenticated => Unauthenticated,
         Code::Forbidden => PermissionDenied,
         Code::OutOfRange => OutOfRange,
-        Code::ConditionFailed | Code::PluginRefused => FailedPrecondition,
+        Code::ConditionFailed | Code::NotANumber | Code::PluginRefused => FailedPrecondition,
         Code::NoSuchPool | Code::NoSuchPlugin => NotFound,
         Code::PoolExists => AlreadyExists,
         Code::Full | Code::Quota | Code::Overloaded => ResourceExhausted,

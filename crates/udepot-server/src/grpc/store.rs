@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use hyper::body::Incoming;
 use tonic::Status;
 use udepot_grpc::v1::*;
-use udepot_proto::native::{Call, Reply};
+use udepot_proto::command::{Command, Reply};
 
 use super::exchange::{Draft, Exchange};
 use super::plugins::{attach, invoke, invoke_put, list_plugins};
@@ -25,10 +25,10 @@ pub(super) async fn route(
         ($handler:ident) => {
             exchange.unary(request, |message| $handler(exchange, message)).boxed_local()
         };
-        ($input:ty => $output:ident, |$message:ident| $pool:expr, $call:expr) => {
+        ($input:ty => $output:ident, |$message:ident| $pool:expr, $command:expr) => {
             exchange
                 .unary(request, async |$message: $input| {
-                    exchange.call($pool, $call).await.map(|_| $output {})
+                    exchange.call($pool, $command).await.map(|_| $output {})
                 })
                 .boxed_local()
         };
@@ -43,28 +43,28 @@ pub(super) async fn route(
         "GetPool" => unary!(get_pool),
         "Stats" => unary!(stats),
         "CreatePool" => {
-            unary!(CreatePoolRequest => CreatePoolResponse, |asked| asked.pool, Call::CreatePool { quota_bytes: asked.quota_bytes })
+            unary!(CreatePoolRequest => CreatePoolResponse, |asked| asked.pool, Command::CreatePool { quota_bytes: asked.quota_bytes })
         }
         "DropPool" => {
-            unary!(DropPoolRequest => DropPoolResponse, |asked| asked.pool, Call::DropPool)
+            unary!(DropPoolRequest => DropPoolResponse, |asked| asked.pool, Command::DropPool)
         }
-        "Clear" => unary!(ClearRequest => ClearResponse, |asked| asked.pool, Call::Clear),
+        "Clear" => unary!(ClearRequest => ClearResponse, |asked| asked.pool, Command::Clear),
         "ClearAt" => {
-            unary!(ClearAtRequest => ClearAtResponse, |asked| asked.pool, Call::ClearAt(messages::expiry(asked.deadline)))
+            unary!(ClearAtRequest => ClearAtResponse, |asked| asked.pool, Command::ClearAt(messages::expiry(asked.deadline)))
         }
         "SetQuota" => {
-            unary!(SetQuotaRequest => SetQuotaResponse, |asked| asked.pool, Call::SetQuota { quota_bytes: asked.quota_bytes })
+            unary!(SetQuotaRequest => SetQuotaResponse, |asked| asked.pool, Command::SetQuota { quota_bytes: asked.quota_bytes })
         }
         "Invoke" => unary!(invoke),
         "InvokePut" => unary!(invoke_put),
         "AttachPlugin" => unary!(attach),
         "DetachPlugin" => {
-            unary!(DetachPluginRequest => DetachPluginResponse, |asked| asked.pool, Call::Detach { name: asked.name })
+            unary!(DetachPluginRequest => DetachPluginResponse, |asked| asked.pool, Command::Detach { name: asked.name })
         }
         "ListPlugins" => unary!(list_plugins),
-        "Flush" => unary!(FlushRequest => FlushResponse, |_asked| "", Call::Flush),
+        "Flush" => unary!(FlushRequest => FlushResponse, |_asked| "", Command::Flush),
         "Grow" => {
-            unary!(GrowRequest => GrowResponse, |asked| "", Call::Grow { capacity_bytes: asked.capacity_bytes })
+            unary!(GrowRequest => GrowResponse, |asked| "", Command::Grow { capacity_bytes: asked.capacity_bytes })
         }
         "GetMany" => exchange.download(request, streaming::get_many).boxed_local(),
         "Read" => exchange.download(request, streaming::read).boxed_local(),
@@ -83,7 +83,7 @@ async fn get(
     exchange: &Exchange,
     GetRequest { key, pool }: GetRequest,
 ) -> Result<GetResponse, Status> {
-    let Reply::Value(head, data) = exchange.call(pool, Call::Get { key }).await? else {
+    let Reply::Value(head, data) = exchange.call(pool, Command::Get { key }).await? else {
         return Err(status::absent());
     };
     Ok(GetResponse { value: data.into(), head: messages::head(head) })
@@ -93,16 +93,17 @@ async fn put(
     exchange: &Exchange,
     PutRequest { key, value, pool, options }: PutRequest,
 ) -> Result<PutResponse, Status> {
-    let call = Call::Put { key, options: messages::options(options), value };
-    Ok(PutResponse { version: streaming::version(exchange.call(pool, call).await?) })
+    let command = Command::Put { key, options: messages::options(options), value };
+    Ok(PutResponse { version: streaming::version(exchange.call(pool, command).await?) })
 }
 
 async fn put_range(
     exchange: &Exchange,
     PutRangeRequest { key, offset, data, pool, condition }: PutRangeRequest,
 ) -> Result<PutRangeResponse, Status> {
-    let call = Call::PutRange { key, condition: messages::condition(condition), offset, data };
-    Ok(PutRangeResponse { version: streaming::version(exchange.call(pool, call).await?) })
+    let command =
+        Command::PutRange { key, condition: messages::condition(condition), offset, data };
+    Ok(PutRangeResponse { version: streaming::version(exchange.call(pool, command).await?) })
 }
 
 fn was_found(reply: Reply<Data>) -> bool {
@@ -113,16 +114,16 @@ async fn delete(
     exchange: &Exchange,
     DeleteRequest { key, pool, condition }: DeleteRequest,
 ) -> Result<DeleteResponse, Status> {
-    let call = Call::Delete { key, condition: messages::condition(condition) };
-    Ok(DeleteResponse { found: was_found(exchange.call(pool, call).await?) })
+    let command = Command::Delete { key, condition: messages::condition(condition) };
+    Ok(DeleteResponse { found: was_found(exchange.call(pool, command).await?) })
 }
 
 async fn touch(
     exchange: &Exchange,
     TouchRequest { key, pool, expiry }: TouchRequest,
 ) -> Result<TouchResponse, Status> {
-    let call = Call::Touch { key, expiry: messages::expiry(expiry) };
-    Ok(TouchResponse { found: was_found(exchange.call(pool, call).await?) })
+    let command = Command::Touch { key, expiry: messages::expiry(expiry) };
+    Ok(TouchResponse { found: was_found(exchange.call(pool, command).await?) })
 }
 
 async fn apply(
@@ -130,7 +131,7 @@ async fn apply(
     ApplyRequest { operations, pool }: ApplyRequest,
 ) -> Result<ApplyResponse, Status> {
     let Reply::Applied(versions) =
-        exchange.call(pool, Call::Apply(messages::batch(operations)?)).await?
+        exchange.call(pool, Command::Apply(messages::batch(operations)?)).await?
     else {
         unreachable!("a batch gives versions")
     };
@@ -143,14 +144,14 @@ async fn get_pool(
     exchange: &Exchange,
     GetPoolRequest { pool }: GetPoolRequest,
 ) -> Result<GetPoolResponse, Status> {
-    let Reply::Pools(mut pools, _) = exchange.call(pool, Call::PoolInfo).await? else {
+    let Reply::Pools(mut pools, _) = exchange.call(pool, Command::PoolInfo).await? else {
         unreachable!("it gives a pool")
     };
     Ok(GetPoolResponse { pool: pools.pop().map(messages::pool) })
 }
 
 async fn stats(exchange: &Exchange, _: StatsRequest) -> Result<StatsResponse, Status> {
-    let Reply::Stats(stats) = exchange.call("", Call::Stats).await? else {
+    let Reply::Stats(stats) = exchange.call("", Command::Stats).await? else {
         unreachable!("it gives figures")
     };
     Ok(StatsResponse {

@@ -7,7 +7,7 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tonic::{Status, Streaming};
 use udepot_core::MAX_KEYS_PER_CALL;
 use udepot_grpc::v1::*;
-use udepot_proto::native::{Call, Code, Fault, Reply};
+use udepot_proto::command::{Code, Command, Fault, Reply};
 
 use super::exchange::{Exchange, Replies, request};
 use super::{messages, status};
@@ -36,10 +36,10 @@ pub(super) async fn get_many(
         return Err(status::of(Fault::new(Code::TooLarge, message)));
     }
     let pool = Bytes::from(pool);
-    exchange.call(pool.clone(), Call::PoolInfo).await?;
+    exchange.call(pool.clone(), Command::PoolInfo).await?;
     let ahead = Rc::clone(&exchange);
     let tries = stream::iter(keys).map(move |key| {
-        let (exchange, request) = (Rc::clone(&ahead), request(pool.clone(), Call::Get { key }));
+        let (exchange, request) = (Rc::clone(&ahead), request(pool.clone(), Command::Get { key }));
         async move {
             let request = request?;
             Ok((exchange.caller.call(&request, LEAST_READ_BYTES).await, request))
@@ -74,7 +74,8 @@ pub(super) async fn read(
     exchange: Rc<Exchange>,
     ReadRequest { key, pool, offset, length }: ReadRequest,
 ) -> Opened<ReadResponse> {
-    let Reply::Opened(head) = exchange.call(pool, Call::OpenReader { stream: STREAM, key }).await?
+    let Reply::Opened(head) =
+        exchange.call(pool, Command::OpenReader { stream: STREAM, key }).await?
     else {
         return Err(status::absent());
     };
@@ -85,7 +86,7 @@ pub(super) async fn read(
             (Rc::clone(&exchange), (end - offset).min(PART_BYTES.into()) as u32);
         async move {
             let Reply::Data(data) =
-                exchange.call("", Call::Read { stream: STREAM, offset, bytes }).await?
+                exchange.call("", Command::Read { stream: STREAM, offset, bytes }).await?
             else {
                 unreachable!("a read gives data")
             };
@@ -107,7 +108,11 @@ pub(super) async fn write(
             exchange
                 .call(
                     pool,
-                    Call::OpenWriter { stream: STREAM, key, options: messages::options(options) },
+                    Command::OpenWriter {
+                        stream: STREAM,
+                        key,
+                        options: messages::options(options),
+                    },
                 )
                 .await?;
         } else if !key.is_empty() || !pool.is_empty() || options.is_some() {
@@ -115,10 +120,11 @@ pub(super) async fn write(
         }
         let offset = length;
         length += data.len() as u64;
-        exchange.call("", Call::Append { stream: STREAM, offset, data }).await?;
+        exchange.call("", Command::Append { stream: STREAM, offset, data }).await?;
         exchange.forget_request();
         if finish {
-            let stored = exchange.call("", Call::Finish { stream: STREAM, bytes: length }).await?;
+            let stored =
+                exchange.call("", Command::Finish { stream: STREAM, bytes: length }).await?;
             return Ok(WriteResponse { version: version(stored), length });
         }
     }
@@ -130,7 +136,7 @@ fn steps(exchange: Rc<Exchange>) -> Replies<Reply<Data>> {
     exchange.forget_request();
     let steps = stream::try_unfold(exchange, async |exchange| {
         loop {
-            match exchange.call("", Call::Next { stream: STREAM }).await? {
+            match exchange.call("", Command::Next { stream: STREAM }).await? {
                 Reply::Done => return Ok(None),
                 Reply::Entries(entries) if entries.is_empty() => exchange.forget_replies(),
                 Reply::Data(data) if data.as_ref().is_empty() => exchange.forget_replies(),
@@ -145,7 +151,7 @@ pub(super) async fn scan(
     exchange: Rc<Exchange>,
     ScanRequest { prefix, pool, values }: ScanRequest,
 ) -> Opened<ScanResponse> {
-    exchange.call(pool, Call::OpenScan { stream: STREAM, has_values: values, prefix }).await?;
+    exchange.call(pool, Command::OpenScan { stream: STREAM, has_values: values, prefix }).await?;
     let convert = |step| {
         let (Reply::Entries(entries), mut response) = (step?, ScanResponse::default()) else {
             unreachable!("a scan gives entries")
@@ -165,7 +171,7 @@ pub(super) async fn scan(
 }
 
 pub(super) async fn backup(exchange: Rc<Exchange>, _: BackupRequest) -> Opened<BackupResponse> {
-    exchange.call("", Call::OpenBackup { stream: STREAM }).await?;
+    exchange.call("", Command::OpenBackup { stream: STREAM }).await?;
     let convert = |step| {
         let Reply::Data::<Data>(data) = step else { unreachable!("a backup gives data") };
         BackupResponse { data: data.into() }
@@ -179,7 +185,8 @@ pub(super) async fn list_pools(
 ) -> Opened<ListPoolsResponse> {
     let pages = stream::try_unfold((exchange, Some(String::new())), async |(exchange, from)| {
         let Some(from) = from else { return Ok(None) };
-        let Reply::Pools(mut pools, has_more) = exchange.call(from, Call::ListPools).await? else {
+        let Reply::Pools(mut pools, has_more) = exchange.call(from, Command::ListPools).await?
+        else {
             unreachable!("it gives pools")
         };
         // The last starts the next page.

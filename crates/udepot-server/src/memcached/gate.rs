@@ -12,7 +12,7 @@ use super::record::Shared;
 use crate::auth::{MAX_ENTRY_BYTES, Need, Pass, Right, Users};
 use crate::command::{Command, Failure};
 use crate::counters::{Counter, Tally};
-use udepot_proto::native::Code;
+use udepot_proto::command::Code;
 
 const MAX_LOGIN_BYTES: usize = 4 * MAX_ENTRY_BYTES;
 

@@ -140,7 +140,7 @@ pub(super) fn answer(
         Outcome::Conflict => (Code::Exists, None),
     };
     if verb == Verb::Debug {
-        return request.describe(&facts, output.text());
+        return request.echo.describe(&request.key, &facts, output.text());
     }
     let usual = if verb == Verb::Get { Code::Miss } else { Code::Done };
     if request.is_quiet && code == usual && !facts.is_new {
@@ -151,7 +151,7 @@ pub(super) fn answer(
         verb == Verb::Get && request.cas.is_some_and(|cas| cas != 0) && request.cas == facts.cas;
     item = item.filter(|_| request.wants_value && !has_value);
     code = item.as_ref().map_or(code, |item| Code::Value(item.len()));
-    request.reply(code, &facts, output.text());
+    request.echo.reply(code, &facts, output.text());
     if let Some(item) = item {
         output.push_value(&request.key, item);
         output.text().extend_from_slice(TERMINATOR);

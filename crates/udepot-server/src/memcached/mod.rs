@@ -103,7 +103,7 @@ impl<'a> Session<'a> {
             Ok(Request::Quit) => return None,
             Ok(Request::Meta(mut request)) => {
                 let work = meta::translate(&mut request);
-                (Form::Meta(request), work)
+                (Form::Meta(request.into()), work)
             }
             Ok(Request::Binary(mut packet)) => {
                 let work = binary::translate(&mut packet, is_cache);

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::BytesMut;
 use udepot_client::{Client, PutOptions};
-use udepot_proto::native::{Call, Frame, MAX_BODY_BYTES, Reply, Request, Welcome, encode_answer};
+use udepot_proto::command::{Command, Reply, Welcome};
+use udepot_proto::native::{Frame, MAX_BODY_BYTES, decode_request, encode_answer};
 
 use crate::fixture::{Fixture, MIB, fails, native};
 
@@ -22,21 +23,21 @@ impl Mock {
         mock
     }
 
-    fn take(&mut self) -> (u64, Call) {
+    fn take(&mut self) -> (u64, Command) {
         let mut input = BytesMut::zeroed(16);
         self.0.read_exact(&mut input).unwrap();
         let bytes = Frame::measure(&input, MAX_BODY_BYTES).unwrap();
         input.resize(bytes, 0);
         self.0.read_exact(&mut input[16..]).unwrap();
         let frame = Frame::take(&mut input, bytes);
-        (frame.id, Request::decode(frame).unwrap().call)
+        (frame.id, decode_request(frame).unwrap().command)
     }
 
-    fn answer(&mut self, reply: Reply) -> Call {
-        let ((id, call), mut output) = (self.take(), BytesMut::new());
+    fn answer(&mut self, reply: Reply) -> Command {
+        let ((id, command), mut output) = (self.take(), BytesMut::new());
         assert!(encode_answer(id, Ok(reply), &mut output).is_none());
         self.0.write_all(&output).unwrap();
-        call
+        command
     }
 }
 
@@ -47,7 +48,10 @@ async fn a_read_is_sent_again_and_a_write_never_is() -> Result<()> {
     let server = thread::spawn(move || {
         let mut first = Mock::accept(&listener);
         first.answer(Reply::Done);
-        assert!(matches!([first.take().1, first.take().1], [Call::Put { .. }, Call::Get { .. }]));
+        assert!(matches!(
+            [first.take().1, first.take().1],
+            [Command::Put { .. }, Command::Get { .. }]
+        ));
         drop(first);
         let mut second = Mock::accept(&listener);
         [second.answer(Reply::Absent), second.answer(Reply::Done)]
@@ -56,7 +60,7 @@ async fn a_read_is_sent_again_and_a_write_never_is() -> Result<()> {
     let (put, get) = tokio::join!(biased; client.put("k", "v"), client.get("k"));
     fails!(put, Uncertain { .. });
     assert!(get?.is_none() && client.delete("k").await?);
-    assert!(matches!(server.join().unwrap(), [Call::Get { .. }, Call::Delete { .. }]));
+    assert!(matches!(server.join().unwrap(), [Command::Get { .. }, Command::Delete { .. }]));
     Ok(())
 }
 

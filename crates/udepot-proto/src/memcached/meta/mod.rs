@@ -66,6 +66,13 @@ pub struct Meta {
     pub mode: Option<StoreMode>,
     /// `M` of an `ma`: whether it decrements.
     pub is_down: bool,
+    /// What the reply repeats.
+    pub echo: Echo,
+}
+
+/// The parts of a meta command that its reply repeats.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Echo {
     /// The key as it was sent, and whether that is base64.
     wire_key: Bytes,
     is_base64: bool,

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 
-use super::{Meta, Verb};
+use super::{Echo, Meta, Verb};
 use crate::memcached::words::{number, split};
 use crate::memcached::{Exptime, Keys, MAX_KEY_BYTES, Reason, StoreMode};
 
@@ -17,7 +17,7 @@ pub(in crate::memcached) fn parse(
     line: &Bytes,
     verb: Verb,
     arguments: &[u8],
-) -> Result<Box<Meta>, Reason> {
+) -> Result<Meta, Reason> {
     let mut words = Keys(line.slice_ref(arguments));
     let missing = if verb == Verb::Debug { Reason::BadFormat } else { Reason::UnknownCommand };
     let key = words.next().ok_or(missing)?;
@@ -27,16 +27,10 @@ pub(in crate::memcached) fn parse(
     if verb == Verb::Set {
         words.next();
     }
-    let mut meta = Box::new(Meta {
-        verb,
-        wire_key: key.clone(),
-        key,
-        flags: words.0,
-        delta: 1,
-        ..Meta::default()
-    });
+    let echo = Echo { wire_key: key.clone(), is_base64: false, flags: words.0 };
+    let mut meta = Meta { verb, key, echo, delta: 1, ..Meta::default() };
     if verb == Verb::Debug {
-        meta.is_base64 = split(&meta.flags).next() == Some(b"b");
+        meta.echo.is_base64 = split(&meta.echo.flags).next() == Some(b"b");
         return meta.decode_key().map(|()| meta).map_err(|_| Reason::BadFormat);
     }
     if split(arguments).count() > MAX_WORDS {
@@ -53,9 +47,11 @@ pub(in crate::memcached) fn parse(
 
 impl Meta {
     fn decode_key(&mut self) -> Result<(), &'static str> {
-        if self.is_base64 {
-            self.key =
-                BASE64_STANDARD.decode(&self.wire_key).map_err(|_| "error decoding key")?.into();
+        if self.echo.is_base64 {
+            self.key = BASE64_STANDARD
+                .decode(&self.echo.wire_key)
+                .map_err(|_| "error decoding key")?
+                .into();
         }
         Ok(())
     }
@@ -63,7 +59,7 @@ impl Meta {
     /// Returns the letter of `M`. Of several bad tokens the last is named.
     fn read_flags(&mut self) -> Result<Option<u8>, &'static str> {
         let (mut seen, mut result) = ([false; 127], Ok(None));
-        let flags = self.flags.clone();
+        let flags = self.echo.flags.clone();
         for (&letter, token) in split(&flags).filter_map(<[u8]>::split_first) {
             if seen.get_mut(usize::from(letter)).is_none_or(|seen| std::mem::replace(seen, true)) {
                 return Err("duplicate flag");
@@ -85,7 +81,7 @@ impl Meta {
         };
         Some(match letter {
             b'c' | b'f' | b'h' | b'k' | b'l' | b's' | b't' | b'O' | b'P' | b'L' => Ok(()),
-            b'b' => set(&mut self.is_base64).and_then(|()| self.decode_key()),
+            b'b' => set(&mut self.echo.is_base64).and_then(|()| self.decode_key()),
             b'q' => set(&mut self.is_quiet),
             b'v' => set(&mut self.wants_value),
             b'u' => set(&mut self.is_unseen),
@@ -125,7 +121,7 @@ impl Meta {
             (Verb::Arithmetic, Some(_)) => return Err("invalid mode for ma M token"),
             _ => {}
         }
-        if split(&self.flags).any(|word| word[0] == b'O' && word.len() > MAX_OPAQUE_BYTES) {
+        if split(&self.echo.flags).any(|word| word[0] == b'O' && word.len() > MAX_OPAQUE_BYTES) {
             return Err("opaque token too long");
         }
         Ok(())

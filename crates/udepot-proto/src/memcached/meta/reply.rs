@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::Meta;
+use super::Echo;
 use crate::memcached::words::split;
 use crate::memcached::{Exptime, TERMINATOR};
 
@@ -63,7 +63,7 @@ fn word(output: &mut BytesMut, start: &[u8], number: impl itoa::Integer) {
     output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-impl Meta {
+impl Echo {
     /// Appends the line to `output`. As in memcached, a `t` shows only the `T` or `N` before it.
     pub fn reply(&self, code: Code, facts: &Facts, output: &mut BytesMut) {
         match code {
@@ -107,7 +107,7 @@ impl Meta {
     }
 
     /// The same for `me`, whose item is absent if there is no CAS token among the `facts`.
-    pub fn describe(&self, facts: &Facts, output: &mut BytesMut) {
+    pub fn describe(&self, key: &[u8], facts: &Facts, output: &mut BytesMut) {
         let Some(cas) = facts.cas else { return output.extend_from_slice(b"EN\r\n") };
         output.extend(b"ME ".iter().chain(&self.wire_key));
         word(
@@ -122,7 +122,7 @@ impl Meta {
         } else {
             b" fetch=no"
         });
-        word(output, b" cls=1 size=", self.key.len() + facts.bytes.unwrap_or(0));
+        word(output, b" cls=1 size=", key.len() + facts.bytes.unwrap_or(0));
         output.extend_from_slice(TERMINATOR);
     }
 }

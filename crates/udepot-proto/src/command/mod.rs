@@ -1,0 +1,13 @@
+//! The command model: the one [`Request`], [`Reply`] and [`Fault`] that every protocol shares.
+//!
+//! A protocol is only a codec. It decodes its own messages to requests, and encodes the answers.
+
+mod edit;
+mod fault;
+mod reply;
+mod request;
+
+pub use edit::{Action, Count, Edit, Fetch};
+pub use fault::{Code, Fault};
+pub use reply::{Answer, Edited, Entry, Head, Reply, Stats, Welcome};
+pub use request::{Command, Request};
