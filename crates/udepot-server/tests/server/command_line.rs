@@ -12,7 +12,10 @@ use rustix::process::{Pid, geteuid, kill_process};
 use xtask::client::{Client, set_request};
 use xtask::server::{PATIENCE, Server, Signal};
 
-use crate::fixture::{Fixture, MIB, converse, memcached_binary, not_tested, packet, stat};
+use crate::fixture::{
+    Fixture, MIB, converse, memcached_binary, metric, native, not_tested, packet, page, refusal,
+    stat,
+};
 
 const NOBODY: u32 = 65534;
 
@@ -137,5 +140,24 @@ fn without_evictions_a_full_store_refuses_until_its_size_is_raised() -> Result<(
     let mut client = Client::connect(server.address())?;
     client.set("more", vec![2; MIB])?;
     assert!(client.get("0")?.is_some() && stat(&mut client, "evictions")? == 0);
+    Ok(())
+}
+
+#[test]
+fn it_can_be_probed_and_backed_up_while_it_runs() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, mut client) =
+        fixture.start_memcached(&["-o", "admin=127.0.0.1:0,native=127.0.0.1:0"])?;
+    client.set("an-item", "v")?;
+    assert_eq!((page(&server, "/ready", "")?.0, metric(&server, "udepot_keys")?), (200, 1.0));
+    let backup =
+        native(&server).connect_blocking()?.backup().collect::<Result<Vec<_>, _>>()?.concat();
+    assert!(backup.windows(7).any(|bytes| bytes == b"an-item"));
+    drop(server);
+
+    let users = fixture.write("users", "name:password")?;
+    let mut command = Command::new(memcached_binary());
+    command.args(["-p", "-1", "-Y", &users, "-o", "native=127.0.0.1:0"]);
+    assert!(refusal(Server::launch(command)?, 64)?.contains("a way around the passwords"));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the two binaries have in common.
 
+mod address;
 mod logging;
 
 use std::io;
@@ -11,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use udepot_server::Config;
 
+pub(crate) use address::{Address, address};
 pub(crate) use logging::Log;
 
 pub(crate) const MAX_THREADS: u64 = 1024;

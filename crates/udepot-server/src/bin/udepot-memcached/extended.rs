@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use udepot_core::Durability;
+use udepot_server::{Listener, Service};
 
-use crate::common::size;
+use crate::common::{Address, address, size};
 
 /// memcached's tuning of what uDepot does not have. Most may follow `no_`.
 const TUNING: &[&str] = &[
@@ -71,6 +72,8 @@ pub(crate) struct Extended {
     pub(crate) durability: Option<Durability>,
     pub(crate) max_downtime: Option<Duration>,
     pub(crate) idle: Option<Duration>,
+    /// Those of `admin` and `native`.
+    pub(crate) listeners: Vec<Listener>,
     pub(crate) chain: Option<PathBuf>,
     pub(crate) key: Option<PathBuf>,
     pub(crate) authorities: Option<PathBuf>,
@@ -126,6 +129,11 @@ impl Extended {
             }
             "max_downtime" => self.max_downtime = Some(seconds()?.unwrap_or(Duration::MAX)),
             "idle_timeout" => self.idle = seconds()?,
+            "admin" | "native" => {
+                let service = if name == "admin" { Service::Admin } else { Service::Native };
+                let address: Address = address(value).map_err(anyhow::Error::msg)?;
+                self.listeners.extend(address.listener(service));
+            }
             "ssl_chain_cert" => self.chain = Some(file(value)?),
             "ssl_key" => self.key = Some(file(value)?),
             "ssl_ca_cert" => self.authorities = Some(file(value)?),

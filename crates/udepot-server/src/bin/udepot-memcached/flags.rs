@@ -16,6 +16,8 @@ Extended options (-o):
                        the process) or buffer [default: write, and with -M sync]
   max_downtime=SECONDS start empty after being down for longer than this, or with 0 never [default: 600]
   idle_timeout=SECONDS disconnect clients that are idle for this long
+  admin=ADDR           serve /metrics, /live and /ready at HOST:PORT, or at the path of a Unix socket
+  native=ADDR          serve the native protocol there, for the udepot command
   format_device        allow a block device at ext_path to be erased
   no_create            stop if there is nothing at ext_path, and do not create it
   pin_workers          pin the workers to cores, even if they do not cover all allowed cores

@@ -17,6 +17,8 @@ const USUAL_SIZE_BYTES: u64 = 1 << 30;
 /// The program, its statistics and some connections' own memory, and each worker's ring and stack.
 const PROCESS_BYTES: u64 = 11 * MIB;
 const THREAD_BYTES: u64 = MIB / 4;
+/// The most that a connection takes beside the memory that all share.
+const CONNECTION_BYTES: u64 = 10 << 10;
 /// The least that leaves the store room to work.
 const LEAST_STORE_BYTES: u64 = 30 * MIB;
 const BUFFER_BYTES: [u64; 2] = [8 * MIB, 1024 * MIB];
@@ -62,19 +64,50 @@ pub(crate) fn config(flags: &Flags, extended: &Extended) -> Result<Config> {
     listen(&mut config, flags)?;
     guard(&mut config, flags)?;
     config.tls = tls(flags, extended)?;
+    for listener in &extended.listeners {
+        check_native(&config, listener, extended)?;
+        config.listeners.push(listener.clone());
+    }
     Ok(config)
+}
+
+/// The native protocol has no passwords, and can do more than memcached's. So it is served only
+/// where its clients are trusted in another way.
+fn check_native(config: &Config, listener: &Listener, extended: &Extended) -> Result<()> {
+    let (Service::Native, Endpoint::Tcp(address)) = (listener.service, &listener.endpoint) else {
+        return Ok(());
+    };
+    let has_passwords =
+        config.memcached.text_users.is_some() || config.memcached.sasl_users.is_some();
+    let has_certificates = config.tls.is_some() && extended.verify_mode > 1 && !listener.is_plain;
+    let remedy =
+        "give the path of a Unix socket, or require certificates by -Z and -o ssl_verify_mode=2";
+    ensure!(
+        has_certificates || !has_passwords,
+        "-o native={address} would be a way around the passwords: {remedy}"
+    );
+    ensure!(
+        has_certificates || address.ip().to_canonical().is_loopback(),
+        "-o native={address} is beyond loopback, so anyone who can reach it could manage the store: {remedy}"
+    );
+    Ok(())
 }
 
 fn share_memory(config: &mut Config, bytes: u64) -> Result<()> {
     ensure!(config.limits.value_bytes as u64 <= bytes / 2, "-I may be at most half of -m");
     let buffer_bytes = (bytes / 8).clamp(BUFFER_BYTES[0], BUFFER_BYTES[1]);
+    // Only in the worst case does every connection use all of its own memory. So that memory comes
+    // out of the store's share only where it would take the process too far over `-m`.
+    let connection_bytes =
+        (CONNECTION_BYTES * config.limits.connections as u64).saturating_sub(bytes / 6);
     let others = buffer_bytes
+        + connection_bytes
         + PROCESS_BYTES
         + THREAD_BYTES * config.threads.map_or(0, NonZeroUsize::get) as u64;
     let store_bytes = bytes.saturating_sub(others).max(LEAST_STORE_BYTES);
     if store_bytes + others > bytes {
         tracing::warn!(
-            "-m is too low, and {} megabytes are used",
+            "-m is too low for these -c and -t, and up to {} megabytes are used",
             (store_bytes + others).div_ceil(MIB)
         );
     }
@@ -228,6 +261,8 @@ mod tests {
             ("-m 2G", "megabytes"),
             ("-m 64 -I 33m", "half of -m"),
             ("-p 0", "nowhere"),
+            ("-o admin=9100", "HOST:PORT"),
+            ("-o native=0.0.0.0:7411", "beyond loopback"),
         ] {
             let error = parse(&line.split(' ').collect::<Vec<_>>()).unwrap_err();
             assert!(format!("{error:#}").contains(cause), "{line}: {error:#}");

@@ -1,6 +1,5 @@
 //! The command line.
 
-use std::net::ToSocketAddrs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,9 +10,9 @@ use clap::{Parser, ValueEnum};
 use udepot_ado::Options;
 use udepot_core::{Durability, Mode};
 use udepot_io::BackendChoice;
-use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
+use udepot_server::{Config, Listener, Service, TlsOptions, Tokens};
 
-use crate::common::{MAX_CONNECTIONS, MAX_THREADS, size, value_size};
+use crate::common::{Address, MAX_CONNECTIONS, MAX_THREADS, address, size, value_size};
 
 const AFTER: &str = "\
 An ADDR is HOST:PORT, or the path of a Unix socket, which has a slash. With port 0 a free port is
@@ -201,27 +200,6 @@ fn time_or_off(text: &str) -> anyhow::Result<Duration> {
     if text.trim().eq_ignore_ascii_case("off") { Ok(Duration::MAX) } else { time(text) }
 }
 
-#[derive(Clone)]
-enum Address {
-    Off,
-    On { endpoint: Endpoint, is_plain: bool },
-}
-
-fn address(text: &str) -> Result<Address, String> {
-    let plain = text.trim().strip_prefix("notls:");
-    let endpoint = match plain.unwrap_or(text.trim()) {
-        text if text.eq_ignore_ascii_case("off") => return Ok(Address::Off),
-        text if text.contains("://") => return Err("give HOST:PORT, with no scheme".into()),
-        text if text.contains('/') => Endpoint::unix(text, 0o700),
-        text => {
-            let mut found =
-                text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
-            found.next().map(Endpoint::Tcp).ok_or("the host has no address")?
-        }
-    };
-    Ok(Address::On { endpoint, is_plain: plain.is_some() })
-}
-
 impl TryFrom<Flags> for Config {
     type Error = anyhow::Error;
 
@@ -252,12 +230,7 @@ impl TryFrom<Flags> for Config {
                 !is_off || addresses.len() == 1,
                 "a listener is given both `off` and an address"
             );
-            for address in addresses {
-                let Address::On { endpoint, is_plain } = address else { continue };
-                let mut listener = Listener::new(service, endpoint);
-                listener.is_plain = is_plain;
-                config.listeners.push(listener);
-            }
+            config.listeners.extend(addresses.into_iter().filter_map(|one| one.listener(service)));
         }
         ensure!(
             !config.listeners.is_empty(),
