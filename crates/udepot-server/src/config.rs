@@ -207,8 +207,9 @@ pub struct Limits {
     pub backlog: u16,
     /// The longest value that a memcached client may store.
     pub value_bytes: usize,
-    /// The memory that all connections share, for long requests and for values on their way out.
-    /// The default is an eighth of what the host allows, from 8 to 256 MiB.
+    /// The memory that connections share, for requests on their way in and values on their way out.
+    /// Each worker has an equal part. The default is an eighth of what the host allows, from 8 MiB
+    /// up to 256 MiB, or to 16 MiB for each core if that is more.
     pub buffer_bytes: u64,
     /// A client that neither sends nor receives for this long is disconnected.
     pub idle: Option<Duration>,

@@ -1,5 +1,6 @@
 //! What the server counts, beside what the store does.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -97,6 +98,34 @@ impl Counters {
     }
 
     pub(crate) fn uptime(&self) -> Duration {
-        self.started.elapsed()
+        self.uptime_at(Instant::now())
+    }
+
+    #[inline]
+    pub(crate) fn uptime_at(&self, time: Instant) -> Duration {
+        time - self.started
+    }
+}
+
+/// The counters, and which of their tallies is one worker's own.
+#[derive(Clone)]
+pub(crate) struct WorkerCounters {
+    all: Arc<Counters>,
+    worker: usize,
+}
+
+impl WorkerCounters {
+    pub(crate) fn new(all: &Arc<Counters>, worker: usize) -> Self {
+        Self { all: Arc::clone(all), worker }
+    }
+
+    #[inline]
+    pub(crate) fn all(&self) -> &Counters {
+        &self.all
+    }
+
+    #[inline]
+    pub(crate) fn own(&self) -> &Tally {
+        self.all.of(self.worker)
     }
 }

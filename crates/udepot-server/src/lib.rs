@@ -2,8 +2,8 @@
 //! signals around [`serve`].
 //!
 //! One thread accepts connections and deals them to workers. A request then stays on its
-//! worker's thread: the protocol turns it into commands, the connection overlaps them,
-//! and the worker's own handle on the store carries them out.
+//! worker's thread. A protocol's codec decodes it to a command, the connection's pipeline decides
+//! when that starts, and the worker's executor carries it out on its own handle on the store.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), udepot_server::Error> {
@@ -16,11 +16,11 @@
 
 mod admin;
 mod auth;
-mod command;
 mod config;
 mod connection;
 mod counters;
 mod error;
+mod executor;
 mod exposure;
 mod grpc;
 mod latencies;
@@ -29,13 +29,11 @@ mod memcached;
 mod memory;
 mod native;
 mod opening;
-mod output;
 mod pipeline;
 mod server;
 mod sizing;
 mod socket;
 mod stream;
-mod tickets;
 mod tls;
 mod worker;
 

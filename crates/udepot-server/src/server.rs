@@ -12,7 +12,6 @@ use crate::admin::{Admin, Phase};
 use crate::counters::Counters;
 use crate::listener::{self, raise_descriptor_limit};
 use crate::memcached::Shared;
-use crate::memory::Memory;
 use crate::opening::{max_downtime, open};
 use crate::socket::{Port, Reserved};
 use crate::worker::{Common, Worker};
@@ -67,8 +66,7 @@ pub async fn serve_and_announce(
     let cores = sizing::worker_cores(&config)?;
     let config = Arc::new(config);
     let common = Arc::new(Common {
-        memcached: Shared::new(Arc::clone(&config)),
-        memory: Memory::new(config.limits.buffer_bytes),
+        memcached: Arc::new(Shared::new(Arc::clone(&config))),
         counters: Arc::new(Counters::new(cores.len())),
         run: getrandom::u64().map_err(Error::spawn)?,
         outdated: Arc::default(),

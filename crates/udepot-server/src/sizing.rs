@@ -30,7 +30,8 @@ fn allowed_bytes(workers: usize) -> u64 {
 
 /// The default of what connections share.
 pub(crate) fn connection_bytes() -> u64 {
-    (allowed_bytes(udepot_io::usable_cores()) / 8).clamp(8 * MIB, 256 * MIB)
+    let workers = udepot_io::usable_cores();
+    (allowed_bytes(workers) / 8).clamp(8 * MIB, (16 * MIB * workers as u64).max(256 * MIB))
 }
 
 fn plugin_bytes(allowed_bytes: u64) -> u64 {

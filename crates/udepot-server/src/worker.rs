@@ -6,27 +6,28 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::{JoinSet, LocalSet, unconstrained};
 use udepot_ado::Plugins;
-use udepot_core::Store;
+use udepot_core::{Backend, Store};
+use udepot_proto::native::MAX_INLINE_BYTES;
 
 use crate::auth::Pass;
-use crate::command::{Caller, Executor, OutdatedKeys};
-use crate::connection::{Host, Spares, in_order};
-use crate::counters::{Counter, Counters};
-use crate::memcached::{Session, Shared};
+use crate::connection::{Connections, EventLoop};
+use crate::counters::{Counter, Counters, WorkerCounters};
+use crate::executor::{Executor, OutdatedKeys};
+use crate::memcached::{self, MemcachedCodec, Shared};
 use crate::memory::Memory;
+use crate::native::NativeCodec;
 use crate::opening::drop_downtime_pool;
 use crate::socket::Accepted;
-use crate::{Config, Error, Service, connection, grpc, native};
+use crate::{Config, Error, Service, grpc};
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// What all workers share.
 pub(crate) struct Common {
-    pub(crate) memcached: Shared,
-    pub(crate) memory: Memory,
+    pub(crate) memcached: Arc<Shared>,
     pub(crate) config: Arc<Config>,
     pub(crate) counters: Arc<Counters>,
     /// A random number, by which clients can tell that the server has started again.
@@ -38,26 +39,25 @@ pub(crate) struct Common {
 struct Local {
     executor: Rc<Executor>,
     common: Arc<Common>,
-    spares: Spares,
+    memory: Rc<Memory>,
+    memcached: Connections<MemcachedCodec>,
+    native: Connections<NativeCodec>,
 }
 
 /// A connection's place in its worker's count, which is given up on drop.
-struct Seat {
-    counters: Arc<Counters>,
-    worker: usize,
-}
+struct Seat(WorkerCounters);
 
 impl Seat {
-    fn take(counters: &Arc<Counters>, worker: usize) -> Self {
-        counters.of(worker).add(Counter::OpenConnections, 1);
-        counters.of(worker).add(Counter::TotalConnections, 1);
-        Self { counters: Arc::clone(counters), worker }
+    fn take(counters: WorkerCounters) -> Self {
+        counters.own().add(Counter::OpenConnections, 1);
+        counters.own().add(Counter::TotalConnections, 1);
+        Self(counters)
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.counters.of(self.worker).subtract(Counter::OpenConnections, 1);
+        self.0.own().subtract(Counter::OpenConnections, 1);
     }
 }
 
@@ -65,8 +65,7 @@ type Client = (Accepted, Seat);
 
 /// The accepting thread's handle on a worker.
 pub(crate) struct Worker {
-    number: usize,
-    counters: Arc<Counters>,
+    counters: WorkerCounters,
     clients: mpsc::Sender<Client>,
     thread: JoinHandle<Result<(), Error>>,
     /// Closes when the thread has nothing left to do.
@@ -82,7 +81,7 @@ impl Worker {
         common: Arc<Common>,
     ) -> Result<(Self, oneshot::Receiver<()>), Error> {
         let (clients, arrivals) = mpsc::channel(common.config.limits.connections.max(1));
-        let counters = Arc::clone(&common.counters);
+        let counters = WorkerCounters::new(&common.counters, number);
         let ((ready, readiness), (running, ended)) = (oneshot::channel(), oneshot::channel());
         let thread = thread::Builder::new().name(format!("udepot-net-{number}")).spawn(move || {
             let _running = running;
@@ -91,17 +90,17 @@ impl Worker {
             LocalSet::new().block_on(&runtime.map_err(Error::spawn)?, work)
         });
         let thread = thread.map_err(Error::spawn)?;
-        Ok((Self { number, counters, clients, thread, ended }, readiness))
+        Ok((Self { counters, clients, thread, ended }, readiness))
     }
 
     pub(crate) fn connections(&self) -> u64 {
-        self.counters.of(self.number).get(Counter::OpenConnections)
+        self.counters.own().get(Counter::OpenConnections)
     }
 
     /// The queue has room for every connection there can be, so this fails only if the worker is
     /// [`lost`](Self::lost), and the client is then disconnected.
     pub(crate) fn adopt(&self, socket: Accepted) {
-        _ = self.clients.try_send((socket, Seat::take(&self.counters, self.number)));
+        _ = self.clients.try_send((socket, Seat::take(self.counters.clone())));
     }
 
     /// Finishes if the worker stops without being asked to.
@@ -136,14 +135,19 @@ async fn work(
     if number == 0 {
         drop_downtime_pool(&local, config).await?;
     }
-    let executor = Executor::new(
-        (local, plugins),
-        config.limits.value_bytes,
-        Arc::clone(&common.counters),
-        number,
-        Arc::clone(&common.outdated),
-    );
-    let local = Rc::new(Local { executor: Rc::new(executor), common, spares: Spares::default() });
+    // An operator who has chosen another back end may have done so to keep clear of io_uring.
+    let tries_io_uring =
+        matches!(local.stats().backend, Backend::Uring | Backend::Polled | Backend::Passthrough);
+    let counters = WorkerCounters::new(&common.counters, number);
+    let executor = Rc::new(Executor::new(local, plugins, counters, Arc::clone(&common.outdated)));
+    let memory =
+        Rc::new(Memory::new(config.limits.buffer_bytes / common.counters.workers() as u64));
+    let (memcached_loop, memcached) = EventLoop::new(&executor, &memory, config);
+    let (native_loop, native) = EventLoop::new(&executor, &memory, config);
+    let mut loops = JoinSet::new();
+    loops.spawn_local(unconstrained(memcached_loop.run(tries_io_uring)));
+    loops.spawn_local(unconstrained(native_loop.run(tries_io_uring)));
+    let local = Rc::new(Local { executor, common, memory, memcached, native });
     let reclaimer = tokio::task::spawn_local(Rc::clone(&local.executor).reclaim_streams());
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();
@@ -156,11 +160,14 @@ async fn work(
                 connections.spawn_local(serve(client, Rc::clone(&local), stopping.clone()));
             }
             Some(_) = connections.join_next() => {}
+            _ = loops.join_next() => return Err(Error::WorkerLost),
             _ = &mut driver => return Err(Error::WorkerLost),
         }
     }
 
     drop(stop);
+    local.memcached.stop();
+    local.native.stop();
     reclaimer.abort();
     let finish = async { while connections.join_next().await.is_some() {} };
     if tokio::time::timeout(GRACE, finish).await.is_err() {
@@ -170,33 +177,35 @@ async fn work(
         );
     }
     connections.shutdown().await;
+    loops.shutdown().await;
     drop(local);
     driver.await.map_err(|_| Error::WorkerLost)
 }
 
-async fn serve((client, _seat): Client, local: Rc<Local>, stopping: watch::Receiver<()>) {
-    let (Local { executor, common, spares }, service) = (&*local, client.service);
-    let Common { config, memory, .. } = &**common;
-    let Some(socket) = client.establish(config.tls.as_ref()).await else { return };
-    let host = Host { executor, tally: executor.tally(), memory, spares, idle: config.limits.idle };
-    // In boxes, no protocol adds to the size of another's connections.
+async fn serve((accepted, _seat): Client, local: Rc<Local>, stopping: watch::Receiver<()>) {
+    let (Local { executor, common, memory, .. }, service) = (&*local, accepted.service);
+    let config = &common.config;
+    let Some(stream) = accepted.establish(config.tls.as_ref()).await else { return };
+    let client = |max_value_bytes| {
+        executor.client(service, Pass::new(config.tokens.as_ref()), max_value_bytes)
+    };
     match service {
         Service::Memcached => {
-            let session = in_order(Session::new(executor, &common.memcached), executor);
-            Box::pin(connection::serve(socket, session, host, stopping)).await
+            let client = client(memcached::max_reply_bytes(config));
+            local
+                .memcached
+                .serve(stream, MemcachedCodec::new(executor, &client, &common.memcached), client)
+                .await;
         }
         Service::Native => {
-            let caller =
-                Caller::new(Rc::clone(executor), Pass::new(config.tokens.as_ref()), service);
-            Box::pin(connection::serve(
-                socket,
-                native::conversation(&caller, common.run),
-                host,
-                stopping,
-            ))
-            .await
+            let client = client(MAX_INLINE_BYTES);
+            local
+                .native
+                .serve(stream, NativeCodec::new(executor, &client, common.run), client)
+                .await;
         }
-        Service::Grpc => Box::pin(grpc::serve(socket, executor, config, memory, stopping)).await,
+        // In a box, gRPC adds nothing to the size of the other protocols' connections.
+        Service::Grpc => Box::pin(grpc::serve(stream, executor, config, memory, stopping)).await,
         Service::Admin => unreachable!("no worker serves it"),
     }
 }

@@ -11,7 +11,7 @@ pub(crate) enum Right {
 }
 
 impl Right {
-    pub(super) const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Admin];
+    pub(crate) const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Admin];
 
     pub(super) fn name(self) -> &'static str {
         match self {

@@ -1,383 +1,340 @@
-//! One client's socket: its input to a conversation, and the replies to its output.
+//! The event loop that serves one worker's connections of one pipelined protocol.
 //!
-//! Each stage takes only what the next has room for, so a client that does not read is soon not
-//! read from. Whatever was received is carried out, even once replies can no longer be sent.
+//! The loop is a single Tokio task. It works in *turns*, and each turn takes a batch of the
+//! connections that have something to do through the same steps:
+//!
+//! 1. Read all their sockets, in one system call.
+//! 2. Decode and start their requests, and encode the replies of those that have finished.
+//! 3. Let the store's driver submit the reads and writes that this has asked for.
+//! 4. Write all their sockets, in one system call, while the device works.
+//!
+//! Requests live in a slab and run on reusable tasks, and buffers come from spares. So a connection
+//! that is idle holds almost nothing, and a get allocates nothing.
 
-mod in_order;
-mod pressure;
-mod spares;
-mod stall;
+mod codec;
+mod input;
+mod output;
+mod socket;
+mod state;
+mod tasks;
+mod wakes;
 
+use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::ops::ControlFlow;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
-use futures_util::future::LocalBoxFuture;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::watch;
+use slab::Slab;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Interval, MissedTickBehavior};
+use udepot_io::SocketBatch;
 
-pub(crate) use self::in_order::{Protocol, in_order};
-pub(crate) use self::spares::Spares;
-use self::stall::Watch;
-use crate::command::{Executor, Outcome};
-use crate::counters::{Counter, Tally};
-use crate::memory::{Lease, Memory, OWN_BYTES};
-use crate::output::Output;
+pub(crate) use self::codec::Codec;
+use self::input::InputSpares;
+pub(crate) use self::output::Output;
+use self::state::{Connection, Next, Resources};
+use self::tasks::Tasks;
+use self::wakes::{Source, WakeList};
+use crate::Config;
+use crate::executor::{Client, Executor};
+use crate::memory::{Memory, Spares, Stall};
+use crate::pipeline::Entries;
 use crate::stream::Stream;
 
-const INPUT_BYTES: usize = 64 << 10;
-/// A read is offered at least this much room.
-const SHORTEST_READ_BYTES: usize = 4096;
-/// After this many rounds of at most one read and one write, other connections get their turn.
-const ROUNDS_PER_TURN: usize = 8;
-/// An idle connection keeps room for this many requests.
-pub(crate) const RESTING_REQUESTS: usize = 4;
 /// How long input is discarded after the last reply. Closing with input unread resets the
 /// connection, which would throw away replies that have not left yet.
 const LINGER: Duration = Duration::from_secs(2);
+/// The longest time between two sweeps, which look for silent clients and free idle memory.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// One connection's requests, from its input to its output.
-pub(crate) trait Conversation {
-    /// The longest input that gives neither a request nor a length to await.
-    const LONGEST_LINE_BYTES: usize;
+/// Takes a connection's stream once it is done, and whether its input has been read to the end.
+type Farewell = oneshot::Sender<(Stream, bool)>;
 
-    /// Takes the next request off the input, and gives its length, or `None` until more has
-    /// arrived. `affords` says whether its values may come to so many bytes.
-    fn admit(&mut self, input: &mut BytesMut, affords: impl FnMut(usize) -> bool) -> Option<usize>;
-
-    /// Starts what may start, and collects what has finished.
-    fn poll(&mut self, context: &mut Context<'_>, affords: impl FnMut(usize) -> bool);
-
-    /// Answers one request, if it can.
-    fn answer(&mut self, output: &mut Output) -> bool;
-
-    /// How long the input must grow before there is a next request, or 0 if that is not known.
-    fn awaited_bytes(&self) -> usize;
-
-    /// The input that it has taken and keeps.
-    fn input_bytes(&self) -> usize;
-
-    /// What its commands may read, or have.
-    fn value_bytes(&self) -> usize;
-
-    /// After a `poll`, the memory without which it can get no further.
-    fn wanted_bytes(&self) -> Option<usize>;
-
-    /// Gives it that.
-    fn grant(&mut self, bytes: usize);
-
-    /// Drops the values that it can read again, and gives the memory of the others.
-    fn shed(&mut self) -> usize;
-
-    /// Gives back what a burst has made it take. It is empty.
-    fn rest(&mut self);
-
-    /// Whether every request has been answered.
-    fn is_empty(&self) -> bool;
-
-    fn has_room(&self) -> bool;
-
-    /// Whether a value that is read again for the output might have been changed by this client.
-    fn has_writes(&self) -> bool;
-
-    /// Whether it wants no more input.
-    fn is_finished(&self) -> bool;
-
-    /// Whether the client has yet to show a token.
-    fn is_stranger(&self) -> bool;
+enum Message<C> {
+    Serve(Box<(Stream, C, Rc<Client>, Farewell)>),
+    Stop,
 }
 
-/// What a worker gives each of its connections.
-#[derive(Clone, Copy)]
-pub(crate) struct Host<'a> {
-    pub(crate) executor: &'a Executor,
-    pub(crate) tally: &'a Tally,
-    pub(crate) memory: &'a Memory,
-    pub(crate) spares: &'a Spares,
-    pub(crate) idle: Option<Duration>,
-}
+/// The way to an event loop. Dropping it ends the loop, with any connections that are left.
+pub(crate) struct Connections<C>(mpsc::UnboundedSender<Message<C>>);
 
-/// Serves a client until it is done, or until `stopping` closes and its input runs out.
-pub(crate) async fn serve(
-    socket: Stream,
-    conversation: impl Conversation,
-    host: Host<'_>,
-    stopping: watch::Receiver<()>,
-) {
-    let mut connection = Connection {
-        socket,
-        conversation,
-        host,
-        input: BytesMut::new(),
-        input_grew: false,
-        is_resting: true,
-        input_ended: false,
-        output: Output::new(),
-        flow: Flow::Flushed,
-        has_shed: false,
-        has_written: false,
-        was_leasing: false,
-        rereading: None,
-        requests: Lease::new(&host.memory.requests),
-        values: Lease::new(&host.memory.values),
-        watch: Watch::new(),
-    };
-    tokio::select! {
-        biased;
-        () = connection.run() => return,
-        () = closed(stopping) => {}
-    }
-    // Reads now give what has already arrived, and then the end of the input. It fails only if
-    // the connection is gone, when they do the same.
-    _ = rustix::net::shutdown(connection.socket.descriptor(), rustix::net::Shutdown::Read);
-    connection.run().await;
-}
-
-/// Waits for the sender to go. Only its first poll and its last take the channel's lock, so it must
-/// stay in one task.
-pub(crate) async fn closed(channel: watch::Receiver<()>) {
-    let mut waiter = channel.clone();
-    let (mut closing, mut is_registered) = (pin!(waiter.changed()), false);
-    poll_fn(|context| {
-        if is_registered && channel.has_changed().is_ok() {
-            return Poll::Pending;
+impl<C> Connections<C> {
+    /// Has the loop serve a client, and finishes once the connection is closed.
+    pub(crate) fn serve(
+        &self,
+        stream: Stream,
+        codec: C,
+        client: Rc<Client>,
+    ) -> impl Future<Output = ()> + use<C> {
+        let (farewell, ending) = oneshot::channel();
+        // The limit on connections bounds the queue.
+        _ = self.0.send(Message::Serve(Box::new((stream, codec, client, farewell))));
+        async {
+            let Ok((mut stream, has_input_ended)) = ending.await else { return };
+            let linger = async {
+                if stream.shutdown().await.is_ok() && !has_input_ended {
+                    _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+                }
+            };
+            _ = Box::pin(tokio::time::timeout(LINGER, linger)).await;
         }
-        is_registered = true;
-        // Tokio may otherwise return early for fairness, with no waker registered.
-        pin!(tokio::task::unconstrained(&mut closing)).poll(context).map(drop)
+    }
+
+    /// Has every connection, present or future, end once it has answered what it has received.
+    pub(crate) fn stop(&self) {
+        _ = self.0.send(Message::Stop);
+    }
+}
+
+struct Slot<C> {
+    /// `None` while the connection is in the batch.
+    connection: Option<Box<Connection<C>>>,
+    is_due: bool,
+    farewell: Farewell,
+}
+
+pub(crate) struct EventLoop<C: Codec> {
+    slots: Slab<Slot<C>>,
+    /// The connections that need a turn, and those that have one now.
+    due: VecDeque<usize>,
+    batch: Vec<Box<Connection<C>>>,
+    /// The connections that may have stalled.
+    suspects: BTreeSet<usize>,
+    resources: Resources<C::Tag>,
+    memory: Rc<Memory>,
+    wakes: WakeList,
+    messages: mpsc::UnboundedReceiver<Message<C>>,
+    chores: Waker,
+    stall_timer: Interval,
+    sweep_timer: Interval,
+    idle_limit: Option<Duration>,
+    /// Whether a client can be disconnected for its silence.
+    has_time_limits: bool,
+    is_stopping: bool,
+}
+
+fn timer(period: Duration) -> Interval {
+    let mut timer = tokio::time::interval(period.max(Duration::from_millis(1)));
+    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    timer
+}
+
+/// Lets the tasks run that are ready, without asking the kernel for events as Tokio's own yield does.
+async fn let_ready_tasks_run() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
     })
     .await;
 }
 
-/// How the last write to the socket went.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
-    Flushed,
-    /// TLS may still hold some of it.
-    Written,
-    Blocked,
-    /// Replies are thrown away.
-    Failed,
+impl<C: Codec> EventLoop<C> {
+    pub(crate) fn new(
+        executor: &Rc<Executor>,
+        memory: &Rc<Memory>,
+        config: &Config,
+    ) -> (Self, Connections<C>) {
+        let ((sender, messages), wakes) = (mpsc::unbounded_channel(), WakeList::default());
+        let resources = Resources {
+            executor: Rc::clone(executor),
+            entries: Entries::new(),
+            tasks: Tasks::new(Rc::clone(executor), wakes.clone()),
+            inputs: InputSpares::new(memory.spare_bytes),
+            outputs: Spares::new(memory.spare_bytes),
+        };
+        let idle_limit = config.limits.idle;
+        let this = Self {
+            slots: Slab::new(),
+            due: VecDeque::new(),
+            batch: Vec::new(),
+            suspects: BTreeSet::new(),
+            resources,
+            memory: Rc::clone(memory),
+            chores: wakes.waker(Source::Chores),
+            wakes,
+            messages,
+            stall_timer: timer(Stall::CHECK_INTERVAL),
+            sweep_timer: timer(
+                idle_limit.map_or(SWEEP_INTERVAL, |idle| SWEEP_INTERVAL.min(idle / 4)),
+            ),
+            idle_limit,
+            has_time_limits: idle_limit.is_some() || config.tokens.is_some(),
+            is_stopping: false,
+        };
+        (this, Connections(sender))
+    }
+
+    /// Runs until the [`Connections`] are dropped. The loop takes its own care to be fair, so run it
+    /// [unconstrained](tokio::task::unconstrained).
+    pub(crate) async fn run(mut self, tries_io_uring: bool) {
+        let (mut woken, mut sockets) = (Vec::new(), None);
+        self.chores.wake_by_ref();
+        loop {
+            self.wakes.wait().await;
+            loop {
+                self.wakes.take(&mut woken);
+                if woken.drain(..).try_for_each(|source| self.poll(source)).is_break() {
+                    return;
+                }
+                for _ in 0..self.due.len().div_ceil(SocketBatch::MAX_SOCKETS) {
+                    self.turn(sockets.get_or_insert_with(|| SocketBatch::new(tries_io_uring)))
+                        .await;
+                }
+                if self.due.is_empty() {
+                    break;
+                }
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, source: Source) -> ControlFlow<()> {
+        match source {
+            Source::Connection(number) => {
+                if let Some(connection) = self.slots.get_mut(number).and_then(Slot::connection) {
+                    connection.note_wake_up();
+                    self.schedule(number);
+                }
+            }
+            Source::Task(number) => {
+                let Resources { tasks, entries, .. } = &mut self.resources;
+                if let Some(owner) = tasks.owner(number)
+                    && let Some(completion) = tasks.poll(number)
+                {
+                    let connection = self.slots[owner.connection].connection();
+                    connection.expect("no turn is under way").complete(
+                        entries,
+                        owner.entry,
+                        completion,
+                    );
+                    self.schedule(owner.connection);
+                }
+            }
+            Source::Chores => return self.do_chores(),
+        }
+        ControlFlow::Continue(())
+    }
+
+    #[inline]
+    fn schedule(&mut self, number: usize) {
+        if !std::mem::replace(&mut self.slots[number].is_due, true) {
+            self.due.push_back(number);
+        }
+    }
+
+    async fn turn(&mut self, sockets: &mut SocketBatch) {
+        let Self { slots, due, batch, resources, .. } = self;
+        for number in due.drain(..due.len().min(SocketBatch::MAX_SOCKETS)) {
+            slots[number].is_due = false;
+            batch.extend(slots[number].connection.take());
+        }
+        batch.iter_mut().for_each(|connection| connection.begin_read(resources));
+        let results =
+            sockets.read(batch.iter_mut().filter_map(|connection| connection.read_target()));
+        for (connection, result) in batch.iter_mut().filter(|one| one.is_in_batch()).zip(results) {
+            connection.end_read(result, resources.executor.tally());
+        }
+
+        let running = resources.tasks.running();
+        batch.iter_mut().for_each(|connection| connection.advance(resources));
+        if resources.tasks.running() > running {
+            let_ready_tasks_run().await;
+        }
+
+        let tally = resources.executor.tally();
+        batch.iter_mut().for_each(|connection| connection.begin_write(tally));
+        let results =
+            sockets.write(batch.iter().filter_map(|connection| connection.write_source()));
+        for (connection, result) in batch.iter_mut().filter(|one| one.is_in_batch()).zip(results) {
+            connection.end_write(result, tally);
+        }
+        while let Some(connection) = self.batch.pop() {
+            self.end_turn(connection);
+        }
+    }
+
+    #[inline]
+    fn end_turn(&mut self, mut connection: Box<Connection<C>>) {
+        let (number, next) = (connection.number(), connection.end_turn(&mut self.resources));
+        if next == Next::Close {
+            _ = self.slots.remove(number).farewell.send(connection.close());
+            return;
+        }
+        if connection.may_stall() && self.suspects.insert(number) && self.suspects.len() == 1 {
+            self.stall_timer.reset();
+            self.chores.wake_by_ref();
+        }
+        self.slots[number].connection = Some(connection);
+        if next == Next::Turn {
+            self.schedule(number);
+        }
+    }
+
+    fn do_chores(&mut self) -> ControlFlow<()> {
+        let waker = self.chores.clone();
+        let context = &mut Context::from_waker(&waker);
+        while let Poll::Ready(message) = self.messages.poll_recv(context) {
+            match message {
+                Some(Message::Serve(arrival)) => self.adopt(*arrival),
+                Some(Message::Stop) => {
+                    self.is_stopping = true;
+                    self.slots
+                        .iter_mut()
+                        .filter_map(|(_, slot)| slot.connection())
+                        .for_each(|one| one.stop_reading());
+                }
+                None => return ControlFlow::Break(()),
+            }
+        }
+        while !self.suspects.is_empty() && self.stall_timer.poll_tick(context).is_ready() {
+            self.suspects.retain(|&number| {
+                let connection = self.slots.get_mut(number).and_then(Slot::connection);
+                let suspect = connection.filter(|connection| connection.may_stall());
+                suspect
+                    .map(|suspect| suspect.check_stall(self.resources.executor.tally()))
+                    .is_some()
+            });
+        }
+        while !self.slots.is_empty() && self.sweep_timer.poll_tick(context).is_ready() {
+            self.sweep();
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn adopt(&mut self, (stream, codec, client, farewell): (Stream, C, Rc<Client>, Farewell)) {
+        let number = self.slots.vacant_key();
+        let name = (number, self.wakes.waker(Source::Connection(number)));
+        let connection = Box::new(Connection::new(name, stream, codec, client, &self.memory));
+        if self.is_stopping {
+            connection.stop_reading();
+        }
+        self.slots.insert(Slot { connection: Some(connection), is_due: false, farewell });
+        self.schedule(number);
+    }
+
+    fn sweep(&mut self) {
+        self.resources.entries.trim();
+        self.resources.tasks.trim();
+        if self.has_time_limits {
+            let (now, tally) = (Instant::now(), self.resources.executor.tally());
+            for connection in self.slots.iter_mut().filter_map(|(_, slot)| slot.connection()) {
+                connection.check_silence(self.idle_limit, now, tally);
+            }
+        }
+    }
 }
 
-struct Connection<'a, V> {
-    socket: Stream,
-    conversation: V,
-    host: Host<'a>,
-    input: BytesMut,
-    input_grew: bool,
-    input_ended: bool,
-    /// Whether it has given up its buffers.
-    is_resting: bool,
-    output: Output,
-    flow: Flow,
-    /// Whether it gave up its values. It then starts nothing new until its replies have left.
-    has_shed: bool,
-    /// Whether a value in the output may be one that this client has since changed.
-    has_written: bool,
-    /// Whether it held a lease when it last had to wait.
-    was_leasing: bool,
-    /// The read of one that it gave up, and the memory for that.
-    rereading: Option<(LocalBoxFuture<'a, Outcome>, usize)>,
-    requests: Lease<'a>,
-    values: Lease<'a>,
-    watch: Watch,
-}
-
-impl<V: Conversation> Connection<'_, V> {
-    /// May be cancelled and called again.
-    async fn run(&mut self) {
-        while poll_fn(|context| self.poll_turn(context)).await.is_continue() {
-            tokio::task::yield_now().await;
-        }
-        self.input = BytesMut::new();
-        self.requests.trim(0);
-        let farewell = async {
-            if self.socket.shutdown().await.is_ok() && !self.input_ended {
-                _ = tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await;
-            }
-        };
-        _ = tokio::time::timeout(LINGER, farewell).await;
-    }
-
-    fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<()>> {
-        for _ in 0..ROUNDS_PER_TURN {
-            self.has_shed &= !self.output.is_empty();
-            let mut starved = self.admit();
-            let mut progress = starved && self.receive(context);
-            if progress {
-                starved = self.admit();
-            }
-            progress |= self.advance(context);
-            self.has_written =
-                self.conversation.has_writes() || self.has_written && !self.output.is_empty();
-            while self.output.has_room() && self.conversation.answer(&mut self.output) {
-                progress = true;
-            }
-            progress |= self.send(context);
-            self.values.trim(self.conversation.value_bytes() + self.outgoing_bytes());
-            self.requests.trim(self.conversation.input_bytes() + self.long_input_bytes());
-            let is_sent =
-                self.output.is_empty() && matches!(self.flow, Flow::Flushed | Flow::Failed);
-            if starved && self.wants_no_input() && self.conversation.is_empty() && is_sent {
-                return Poll::Ready(ControlFlow::Break(()));
-            }
-            if !progress {
-                if is_sent && self.input.is_empty() && self.conversation.is_empty() {
-                    self.rest();
-                }
-                ready!(self.poll_stall(context));
-            }
-        }
-        Poll::Ready(ControlFlow::Continue(()))
-    }
-
-    /// An idle connection holds no buffer.
-    fn rest(&mut self) {
-        if !std::mem::replace(&mut self.is_resting, true) {
-            let input = std::mem::take(&mut self.input);
-            let input = if std::mem::take(&mut self.input_grew) { BytesMut::new() } else { input };
-            self.host.spares.give([input, self.output.rest()]);
-            self.conversation.rest();
-        }
-    }
-
-    fn wants_no_input(&self) -> bool {
-        self.input_ended || self.conversation.is_finished()
-    }
-
-    fn outgoing_bytes(&self) -> usize {
-        self.output.value_bytes() + self.rereading.as_ref().map_or(0, |&(_, bytes)| bytes)
-    }
-
-    /// What the request that is arriving may take, if the usual buffer does not hold it.
-    fn long_input_bytes(&self) -> usize {
-        match self.conversation.awaited_bytes() {
-            0 if self.input.len() > INPUT_BYTES => V::LONGEST_LINE_BYTES,
-            0..=INPUT_BYTES => 0,
-            awaited => awaited,
-        }
-    }
-
-    /// Fills the conversation from the input. Returns whether it was the input that ran out.
-    fn admit(&mut self) -> bool {
-        let (outgoing, has_shed) = (self.outgoing_bytes(), self.has_shed);
-        while self.conversation.has_room()
-            && !has_shed
-            && (self.conversation.is_empty()
-                || self.requests.try_cover(self.conversation.input_bytes()))
-        {
-            let affords = |bytes| self.values.try_cover(outgoing + bytes);
-            let Some(bytes) = self.conversation.admit(&mut self.input, affords) else {
-                return true;
-            };
-            if bytes > INPUT_BYTES {
-                // What follows must not keep the long request's buffer alive.
-                (self.input, self.input_grew) = (BytesMut::from(&self.input[..]), true);
-            }
-        }
-        false
-    }
-
-    /// Runs the commands, and finds memory for the oldest value. Returns whether it must run again.
-    fn advance(&mut self, context: &mut Context<'_>) -> bool {
-        let (outgoing, has_shed) = (self.outgoing_bytes(), self.has_shed);
-        self.conversation
-            .poll(context, |bytes| !has_shed && self.values.try_cover(outgoing + bytes));
-        if has_shed {
-            return self.reread(context).is_ready();
-        }
-        let Some(bytes) = self.conversation.wanted_bytes().filter(|_| self.output.is_empty())
-        else {
-            return false;
-        };
-        let is_granted = self.poll_room_for_value(bytes, context).is_ready();
-        if is_granted {
-            self.conversation.grant(bytes);
-        }
-        is_granted
-    }
-
-    /// Returns whether there was input, or the end of it.
-    fn receive(&mut self, context: &mut Context<'_>) -> bool {
-        if self.wants_no_input() || !self.has_room_for_request(context) {
-            return false;
-        }
-        self.make_room_for_input();
-        match pin!(self.socket.read_buf(&mut self.input)).poll(context) {
-            Poll::Pending => return false,
-            Poll::Ready(Ok(0) | Err(_)) => self.input_ended = true,
-            Poll::Ready(Ok(bytes)) => {
-                self.host.tally.add(Counter::BytesRead, bytes as u64);
-                self.watch.note(bytes);
-            }
-        }
-        true
-    }
-
-    /// It waits for others only once its own earlier requests have let go of their lease.
-    fn has_room_for_request(&mut self, context: &mut Context<'_>) -> bool {
-        let (held, more) = (self.conversation.input_bytes(), self.long_input_bytes());
-        more == 0
-            || self.requests.covers(held + more)
-            || self.requests.try_cover(held + more)
-            || held <= OWN_BYTES && self.requests.poll_cover(held, more, context).is_ready()
-    }
-
-    fn make_room_for_input(&mut self) {
-        if std::mem::take(&mut self.is_resting) {
-            [self.input, *self.output.text()] = self.host.spares.take();
-        }
-        let missing = self.conversation.awaited_bytes().saturating_sub(self.input.len());
-        if self.input.is_empty() && missing == 0 {
-            if std::mem::take(&mut self.input_grew) {
-                self.input = BytesMut::new();
-            }
-            // Going back to the start keeps a quiet connection on one page of its buffer.
-            _ = self.input.try_reclaim(INPUT_BYTES);
-        }
-        let spare = self.input.capacity() - self.input.len();
-        if spare < if missing > 0 { missing } else { SHORTEST_READ_BYTES } {
-            self.input.reserve(INPUT_BYTES.max(missing + SHORTEST_READ_BYTES));
-            self.input_grew |= self.input.capacity() > 2 * INPUT_BYTES;
-        }
-    }
-
-    /// Returns whether that made room in the output.
-    fn send(&mut self, context: &mut Context<'_>) -> bool {
-        let has_output = self.output.is_ready();
-        if self.flow == Flow::Failed {
-            let had_any = !self.output.is_empty();
-            self.output.discard();
-            return had_any;
-        }
-        if has_output {
-            self.flow = match self.output.poll_send(Pin::new(&mut self.socket), context) {
-                Poll::Pending => Flow::Blocked,
-                Poll::Ready(Ok(0) | Err(_)) => Flow::Failed,
-                Poll::Ready(Ok(bytes)) => {
-                    self.host.tally.add(Counter::BytesWritten, bytes as u64);
-                    self.watch.note(bytes);
-                    Flow::Written
-                }
-            };
-        }
-        let has_moved = has_output && self.flow != Flow::Blocked;
-        if !self.output.is_ready() && matches!(self.flow, Flow::Written | Flow::Blocked) {
-            self.flow = match Pin::new(&mut self.socket).poll_flush(context) {
-                Poll::Pending => Flow::Blocked,
-                Poll::Ready(Ok(())) => Flow::Flushed,
-                Poll::Ready(Err(_)) => Flow::Failed,
-            };
-        }
-        if self.flow == Flow::Failed {
-            self.rereading = None;
-            self.output.discard();
-            return true;
-        }
-        has_moved
+impl<C> Slot<C> {
+    #[inline]
+    fn connection(&mut self) -> Option<&mut Connection<C>> {
+        self.connection.as_deref_mut()
     }
 }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,9 +11,9 @@ use futures_util::stream::{self, LocalBoxStream, StreamExt};
 use http::{HeaderMap, Request};
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
-use parking_lot::Mutex;
 use prost::Message;
 use send_wrapper::SendWrapper;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tonic::server::Grpc;
 use tonic::{Status, Streaming};
@@ -22,12 +21,17 @@ use udepot_core::MAX_POOL_NAME_BYTES;
 use udepot_proto::command::{self, Code, Command, Fault, Reply};
 use udepot_proto::native::MAX_BODY_BYTES;
 
-use super::budget::{Credit, OWN_BYTES, Use, Vigil};
 use super::codec::Codec;
+use super::link::{Counted, Link};
+use super::memory::{CallMemory, OWN_BYTES};
 use super::request_body::RequestBody;
-use super::{Link, status};
-use crate::command::{Answer, Caller, Data, Needs, least_bytes};
+use super::status;
 use crate::counters::Counter;
+use crate::executor::{Answer, Budget, Client, Data, Needs};
+use crate::memory::{Lease, Priority, Reservation};
+
+/// A long reply goes to HTTP/2 in pieces of this length, so that the client's progress shows.
+const PIECE_BYTES: usize = 64 << 10;
 
 pub(super) type Response = http::Response<ResponseBody>;
 /// As tonic gives it.
@@ -36,18 +40,12 @@ pub(super) type Replies<O> = LocalBoxStream<'static, Result<O, Status>>;
 
 pub(super) struct Exchange {
     pub(super) link: Rc<Link>,
-    pub(super) caller: Caller,
+    pub(super) client: Rc<Client>,
     deadline: Option<Instant>,
-    /// The memory of the latest request, and of replies that tonic has not yet given back.
-    request_credit: Arc<Mutex<Option<Credit>>>,
-    reply_credits: RefCell<Vec<Credit>>,
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        self.link.calls.set(self.link.calls.get() - 1);
-        self.link.last_call.set(Instant::now());
-    }
+    memory: Rc<CallMemory>,
+    /// The memory of the replies that tonic has not yet encoded.
+    replies: RefCell<Vec<Reservation>>,
+    _call: Counted,
 }
 
 /// gRPC gives up to eight digits, and a unit.
@@ -80,35 +78,57 @@ pub(super) fn request(
 }
 
 impl Exchange {
-    pub(super) fn new(link: Rc<Link>, caller: Caller, headers: &HeaderMap) -> Rc<Self> {
-        link.calls.set(link.calls.get() + 1);
+    pub(super) fn new(link: Rc<Link>, client: Rc<Client>, headers: &HeaderMap) -> Rc<Self> {
         let deadline = timeout(headers).and_then(|timeout| Instant::now().checked_add(timeout));
-        Rc::new(Self {
-            link,
-            caller,
-            deadline,
-            request_credit: Arc::default(),
-            reply_credits: RefCell::default(),
-        })
+        let (memory, _call) = (CallMemory::new(&link.memory, &link.stalled), link.begin_call());
+        Rc::new(Self { link, client, deadline, memory, replies: RefCell::default(), _call })
     }
 
-    /// Carries out a call, once there is memory for it. That is kept until the reply has left.
-    pub(super) async fn attempt(&self, request: &command::Request) -> Answer {
-        let (mut bytes, mut credit) = (least_bytes(&request.command), None);
-        loop {
-            if bytes > OWN_BYTES {
-                // To wait while holding some could be deadlock.
-                drop(credit);
-                credit = Some(self.link.budget.borrow(Use::Value, bytes).await);
-            }
-            match self.caller.call(request, bytes).await {
-                Ok(answer) => {
-                    self.reply_credits.borrow_mut().extend(credit);
-                    return answer;
+    /// Carries out a request that needs none of the shared memory.
+    pub(super) async fn execute_small(&self, request: &command::Request) -> Result<Answer, Needs> {
+        let reservation = Reservation::new(&Lease::new(&self.link.memory.values, OWN_BYTES));
+        let budget = Budget { reservation, priority: Priority::Own };
+        self.link.executor.execute(&self.client, request, &budget).await
+    }
+
+    /// Carries out a request, once there is memory for it. That is kept until the reply has left.
+    pub(super) async fn execute(&self, request: command::Request) -> Answer {
+        let working = self.memory.work();
+        let mut budget = Budget { reservation: self.memory.for_value(), priority: Priority::Own };
+        let (answer, reservation) =
+            match self.link.executor.execute(&self.client, &request, &budget).await {
+                Ok(answer) => (answer, budget.reservation),
+                Err(Needs(mut bytes)) => {
+                    let (link, client, memory) =
+                        (self.link.clone(), self.client.clone(), self.memory.clone());
+                    budget.priority = Priority::Next;
+                    // HTTP/2 stops polling a reply that its client does not take. Others wait behind a
+                    // request in the queue for memory, so that request runs in a task of its own.
+                    let mut task = JoinSet::new();
+                    task.spawn_local(async move {
+                        loop {
+                            memory.cover(&budget.reservation, bytes).await;
+                            match link.executor.execute(&client, &request, &budget).await {
+                                Ok(answer) => {
+                                    drop(working);
+                                    memory.watch_if_shared();
+                                    return (answer, budget.reservation);
+                                }
+                                Err(Needs(more)) => bytes = more,
+                            }
+                        }
+                    });
+                    task.join_next()
+                        .await
+                        .expect("there is a task")
+                        .expect("a request does not panic")
                 }
-                Err(Needs(more)) => bytes = more,
-            }
+            };
+        if reservation.lease().holds_shared() {
+            self.memory.watch_if_shared();
+            self.replies.borrow_mut().push(reservation);
         }
+        answer
     }
 
     pub(super) async fn call(
@@ -116,12 +136,12 @@ impl Exchange {
         pool: impl Into<Bytes>,
         command: Command,
     ) -> Result<Reply<Data>, Status> {
-        self.attempt(&request(pool, command)?).await.map_err(status::of)
+        self.execute(request(pool, command)?).await.map_err(status::of)
     }
 
     /// Gives back the memory of calls whose replies are not sent.
     pub(super) fn forget_replies(&self) {
-        self.reply_credits.take();
+        self.replies.take();
     }
 
     /// Work whose deadline has passed is not begun.
@@ -133,21 +153,15 @@ impl Exchange {
         }
     }
 
-    /// Without a token, it takes only messages that need no loan.
+    /// Without a token, it takes only messages that need none of the shared memory.
     pub(super) fn meter(
         &self,
         request: Request<Incoming>,
         is_trusted: bool,
     ) -> Request<RequestBody> {
-        let (budget, credit) = (Arc::clone(&self.link.budget), Arc::clone(&self.request_credit));
-        request.map(|body| {
-            RequestBody::new(
-                body,
-                budget,
-                if is_trusted { MAX_BODY_BYTES } else { OWN_BYTES },
-                credit,
-            )
-        })
+        let (link, memory) = (Rc::clone(&self.link), Rc::clone(&self.memory));
+        let max_bytes = if is_trusted { MAX_BODY_BYTES } else { OWN_BYTES };
+        request.map(|body| RequestBody::new(body, link, memory, max_bytes))
     }
 
     async fn draft(&self, work: impl Future<Output = Draft>) -> Draft {
@@ -203,22 +217,12 @@ impl Exchange {
     {
         let service = tower::service_fn(|request: tonic::Request<I>| async {
             let replies = handle(Rc::clone(self), request.into_inner()).await?;
-            // The request is in use for as long as the client takes to read the replies.
-            let vigil =
-                self.request_credit.lock().as_ref().map(|credit| self.link.budget.watch(credit));
-            let timely = stream::try_unfold(
-                (Rc::clone(self), replies, vigil),
-                async |(this, mut replies, vigil)| {
+            let timely =
+                stream::try_unfold((Rc::clone(self), replies), async |(this, mut replies)| {
+                    this.memory.note_demand();
                     let reply = this.in_time(replies.next()).await?.transpose()?;
-                    let vigil = vigil.and_then(|_| {
-                        this.request_credit
-                            .lock()
-                            .as_ref()
-                            .map(|credit| this.link.budget.watch(credit))
-                    });
-                    Ok::<_, Status>(reply.map(|reply| (reply, (this, replies, vigil))))
-                },
-            );
+                    Ok::<_, Status>(reply.map(|reply| (reply, (this, replies))))
+                });
             // It never leaves this thread.
             Ok(tonic::Response::new(SendWrapper::new(timely.boxed_local())))
         });
@@ -227,12 +231,12 @@ impl Exchange {
     }
 
     pub(super) fn send(self: Rc<Self>, draft: Draft) -> Response {
-        draft.map(|body| ResponseBody { body, exchange: self })
+        draft.map(|body| ResponseBody { body, exchange: self, long: None })
     }
 
     /// Lets go of a request that has been dealt with.
     pub(super) fn forget_request(&self) {
-        *self.request_credit.lock() = None;
+        self.memory.forget_request();
     }
 }
 
@@ -240,17 +244,26 @@ impl Exchange {
 pub(super) struct ResponseBody {
     body: tonic::body::Body,
     exchange: Rc<Exchange>,
+    /// What is left of a long frame, and the memory of the whole frame.
+    long: Option<(Bytes, Rc<Vec<Reservation>>)>,
 }
 
-struct Lent {
+/// A part of a long frame.
+struct Piece {
     bytes: Bytes,
-    _credits: Vec<Credit>,
-    _vigil: Vigil,
+    /// HTTP/2 wants bytes that could move between threads. These never do.
+    memory: SendWrapper<(Rc<CallMemory>, Rc<Vec<Reservation>>)>,
 }
 
-impl AsRef<[u8]> for Lent {
+impl AsRef<[u8]> for Piece {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        self.memory.0.note_progress(self.bytes.len());
     }
 }
 
@@ -262,23 +275,29 @@ impl Body for ResponseBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let Exchange { link, reply_credits, .. } = &*self.exchange;
-        let lend = |bytes: Bytes| {
-            link.budget.count(Counter::BytesWritten, bytes.len());
-            match reply_credits.take() {
-                credits if credits.is_empty() || bytes.len() <= OWN_BYTES => bytes,
-                credits => Bytes::from_owner(Lent {
-                    bytes,
-                    _vigil: link.budget.watch(&credits[0]),
-                    _credits: credits,
-                }),
+        let (mut rest, reservations) = match self.long.take() {
+            Some(long) => long,
+            None => {
+                let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+                let Some(bytes) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref())
+                else {
+                    return Poll::Ready(frame);
+                };
+                self.exchange.link.executor.tally().add(Counter::BytesWritten, bytes.len() as u64);
+                let reservations = self.exchange.replies.take();
+                if reservations.is_empty() || bytes.len() <= OWN_BYTES {
+                    return Poll::Ready(frame);
+                }
+                (bytes.clone(), Rc::new(reservations))
             }
         };
-        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(lend))))
+        let bytes = rest.split_to(rest.len().min(PIECE_BYTES));
+        let memory = SendWrapper::new((Rc::clone(&self.exchange.memory), Rc::clone(&reservations)));
+        self.long = (!rest.is_empty()).then_some((rest, reservations));
+        Poll::Ready(Some(Ok(Frame::data(Bytes::from_owner(Piece { bytes, memory })))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.long.is_none() && self.body.is_end_stream()
     }
 }

@@ -1,125 +1,133 @@
-//! The memory of one connection's long messages, which is lent from what all connections share.
+//! The memory of one call's long messages, which comes from the worker's pools.
 //!
-//! HTTP/2 gives no way to take a message back. So a client that keeps one waiting, in either
-//! direction, loses its connection if others need the memory.
+//! HTTP/2 gives no way to take a message back. So a call that [stalls](Stall) while others need its
+//! memory ends its whole connection.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::rc::{Rc, Weak};
+use std::task::{Poll, Waker};
 
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::task::AbortHandle;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
 
-use crate::command::Executor;
-use crate::counters::{Counter, Counters};
-use crate::memory::{Loan, Memory, Pool};
+use crate::memory::{Lease, Memory, Priority, Reservation, Stall};
 
-/// A message of up to this needs no loan.
+/// What a call may hold of requests, and again of values, without the shared pools.
 pub(super) const OWN_BYTES: usize = 16 << 10;
-/// The most that one connection borrows, of each pool.
-const MAX_BYTES: usize = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(2);
-const CHECK: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy)]
-pub(super) enum Use {
-    Request,
-    Value,
+pub(super) struct CallMemory {
+    /// The memory of the latest request message.
+    request: Reservation,
+    values: Rc<Lease>,
+    /// How many commands the server is working on. The client is not to blame for that time.
+    working: Cell<usize>,
+    stall: Cell<Stall>,
+    is_watched: Cell<bool>,
+    /// Is notified once the call has stalled.
+    stalled: Rc<Notify>,
 }
 
-pub(super) struct Budget {
-    pools: [(Arc<Pool>, Arc<Semaphore>); 2],
-    too_slow: Notify,
-    /// The calls that wait for the client to send, and whether such a wait has ended lately.
-    silent_calls: AtomicUsize,
-    has_heard: AtomicBool,
-    counters: Arc<Counters>,
-    worker: usize,
-}
+/// While this lives, the call waits for the server.
+pub(super) struct Working(Rc<CallMemory>);
 
-/// The memory of one message.
-pub(super) struct Credit {
-    loan: Loan,
-    _share: OwnedSemaphorePermit,
-}
-
-/// While this lives, a message waits for the client.
-pub(super) struct Vigil(AbortHandle);
-
-impl Drop for Vigil {
+impl Drop for Working {
     fn drop(&mut self) {
-        self.0.abort();
+        self.0.working.set(self.0.working.get() - 1);
     }
 }
 
-/// While this lives, a call waits for the client to send.
-pub(super) struct Silence(Arc<Budget>);
+/// Gives up a lease's place in its pool's queue when the wait is cancelled.
+struct Waiting<'a>(&'a Lease);
 
-impl Drop for Silence {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.silent_calls.fetch_sub(1, Relaxed);
-        self.0.has_heard.store(true, Relaxed);
+        self.0.stop_waiting();
     }
 }
 
-impl Budget {
-    pub(super) fn new(memory: &Memory, executor: &Executor) -> Self {
-        let pools = [&memory.requests, &memory.values]
-            .map(|pool| (Arc::clone(pool), Arc::new(Semaphore::new(MAX_BYTES))));
-        Self {
-            pools,
-            too_slow: Notify::new(),
-            silent_calls: AtomicUsize::new(0),
-            has_heard: AtomicBool::new(false),
-            counters: Arc::clone(executor.counters()),
-            worker: executor.worker(),
+impl CallMemory {
+    pub(super) fn new(memory: &Memory, stalled: &Rc<Notify>) -> Rc<Self> {
+        let (working, stall, is_watched) = Default::default();
+        Rc::new(Self {
+            request: Reservation::new(&Lease::new(&memory.requests, OWN_BYTES)),
+            values: Lease::new(&memory.values, OWN_BYTES),
+            working,
+            stall,
+            is_watched,
+            stalled: Rc::clone(stalled),
+        })
+    }
+
+    /// Sets memory aside for a request message. If it returns false, `waker` is woken at the call's
+    /// turn, and it must then be called again, or [`forget_request`](Self::forget_request).
+    pub(super) fn poll_request(self: &Rc<Self>, bytes: usize, waker: &Waker) -> bool {
+        let is_covered = self.request.poll_cover(bytes, Priority::Next, waker);
+        self.watch_if_shared();
+        is_covered
+    }
+
+    /// Lets go of a request message that has been dealt with.
+    pub(super) fn forget_request(&self) {
+        self.request.lease().stop_waiting();
+        self.request.set(0);
+    }
+
+    /// An empty reservation for a value.
+    pub(super) fn for_value(&self) -> Reservation {
+        Reservation::new(&self.values)
+    }
+
+    /// Waits for the call's turn, and grows `reservation` to `bytes`.
+    pub(super) async fn cover(&self, reservation: &Reservation, bytes: usize) {
+        let _waiting = Waiting(&self.values);
+        poll_fn(|context| match reservation.poll_cover(bytes, Priority::Next, context.waker()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+    }
+
+    pub(super) fn work(self: &Rc<Self>) -> Working {
+        self.working.set(self.working.get() + 1);
+        Working(Rc::clone(self))
+    }
+
+    /// Notes bytes that the client has sent or taken.
+    pub(super) fn note_progress(&self, bytes: usize) {
+        let mut stall = self.stall.get();
+        stall.note(bytes);
+        self.stall.set(stall);
+    }
+
+    /// Notes that the client has asked for another reply, however short.
+    pub(super) fn note_demand(&self) {
+        self.stall.take();
+    }
+
+    /// Begins to check the call for a stall, if it holds shared memory.
+    pub(super) fn watch_if_shared(self: &Rc<Self>) {
+        if self.holds_shared() && !self.is_watched.replace(true) {
+            tokio::task::spawn_local(watch(Rc::downgrade(self)));
         }
     }
 
-    /// Waits its turn. May be cancelled.
-    pub(super) fn borrow(
-        &self,
-        purpose: Use,
-        bytes: usize,
-    ) -> impl Future<Output = Credit> + use<> {
-        let (pool, share) = self.pools[purpose as usize].clone();
-        async move {
-            let share = share.acquire_many_owned(bytes.min(MAX_BYTES) as u32).await;
-            Credit {
-                _share: share.expect("it is never closed"),
-                loan: Loan::take(pool, bytes).await,
-            }
+    fn holds_shared(&self) -> bool {
+        self.request.lease().holds_shared() || self.values.holds_shared()
+    }
+}
+
+async fn watch(call: Weak<CallMemory>) {
+    loop {
+        tokio::time::sleep(Stall::CHECK_INTERVAL).await;
+        let Some(call) = call.upgrade() else { return };
+        if !call.holds_shared() {
+            return call.is_watched.set(false);
         }
-    }
-
-    pub(super) fn watch(self: &Arc<Self>, credit: &Credit) -> Vigil {
-        let (budget, pool, start) =
-            (Arc::clone(self), Arc::clone(credit.loan.pool()), Instant::now());
-        let task = tokio::task::spawn_local(async move {
-            while pool.waiters() == 0 || start.elapsed() < PATIENCE {
-                sleep(CHECK).await;
-            }
-            budget.too_slow.notify_one();
-        });
-        Vigil(task.abort_handle())
-    }
-
-    pub(super) fn await_client(self: &Arc<Self>) -> Silence {
-        self.silent_calls.fetch_add(1, Relaxed);
-        Silence(Arc::clone(self))
-    }
-
-    /// Whether this many calls have all waited for the client since this was last asked.
-    pub(super) fn are_silent(&self, calls: usize) -> bool {
-        !self.has_heard.swap(false, Relaxed) && self.silent_calls.load(Relaxed) == calls
-    }
-
-    pub(super) async fn until_too_slow(&self) {
-        self.too_slow.notified().await;
-    }
-
-    pub(super) fn count(&self, counter: Counter, bytes: usize) {
-        self.counters.of(self.worker).add(counter, bytes as u64);
+        let is_wanted = call.values.is_wanted() | call.request.lease().is_wanted();
+        let mut stall = call.stall.get();
+        if is_wanted && call.working.get() == 0 && stall.strike() {
+            return call.stalled.notify_one();
+        }
+        call.stall.set(stall);
     }
 }

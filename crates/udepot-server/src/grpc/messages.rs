@@ -8,7 +8,7 @@ use udepot_grpc::v1::{self, condition, expiry, operation::Action};
 use udepot_proto::command::{Code, Entry, Fault, Head};
 
 use super::status;
-use crate::command::Data;
+use crate::executor::Data;
 
 pub(super) fn condition(condition: Option<v1::Condition>) -> Condition {
     match condition.and_then(|condition| condition.kind) {

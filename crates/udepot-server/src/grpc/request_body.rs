@@ -2,27 +2,30 @@
 //! tonic allocates for it.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use http_body::{Body, Frame};
 use hyper::body::Incoming;
-use parking_lot::Mutex;
+use send_wrapper::SendWrapper;
 use tonic::Status;
 
-use super::budget::{Budget, Credit, OWN_BYTES, Silence, Use, Vigil};
+use super::link::{Counted, Link};
+use super::memory::{CallMemory, OWN_BYTES};
 use super::status;
 use crate::counters::Counter;
 
 /// A flag, and a length.
 const PREFIX_BYTES: usize = 5;
 
-pub(super) struct RequestBody {
+/// tonic wants a body that could move between threads. This one never does.
+pub(super) struct RequestBody(SendWrapper<Messages>);
+
+struct Messages {
     body: Incoming,
-    budget: Arc<Budget>,
+    link: Rc<Link>,
+    memory: Rc<CallMemory>,
     max_bytes: usize,
     /// What has arrived and has not been passed on.
     held: Bytes,
@@ -30,53 +33,52 @@ pub(super) struct RequestBody {
     /// How much of the current message's prefix has been seen, and what is missing of the rest.
     seen: usize,
     missing: usize,
-    /// The piece that ends a prefix, and the memory that it waits for.
-    waiting: Option<(Bytes, BoxFuture<'static, Credit>)>,
-    /// It lasts until the next message begins, or the call ends.
-    credit: Arc<Mutex<Option<Credit>>>,
-    vigil: Option<Vigil>,
-    /// How many more messages may come. Nothing is done with a lone one until the stream ends.
+    /// The piece that ends a prefix, while its message waits for memory.
+    waiting: Option<Bytes>,
+    /// How many more messages may come. Nothing is done with a lone message until the stream ends.
     messages: Option<u8>,
-    /// While it waits for the client.
-    silence: Option<Silence>,
+    /// Set while the body waits for the client.
+    silence: Option<Counted>,
 }
 
 impl RequestBody {
     pub(super) fn new(
         body: Incoming,
-        budget: Arc<Budget>,
+        link: Rc<Link>,
+        memory: Rc<CallMemory>,
         max_bytes: usize,
-        credit: Arc<Mutex<Option<Credit>>>,
     ) -> Self {
-        let (held, prefix, seen, missing, waiting, vigil, messages, silence) = Default::default();
-        Self {
+        let (held, prefix, seen, missing, waiting, messages, silence) = Default::default();
+        let messages = Messages {
             body,
-            budget,
+            link,
+            memory,
             max_bytes,
             held,
             prefix,
             seen,
             missing,
             waiting,
-            credit,
-            vigil,
             messages,
             silence,
-        }
+        };
+        Self(SendWrapper::new(messages))
     }
 
     pub(super) fn expect_one(&mut self) {
-        self.messages = Some(1);
+        self.0.messages = Some(1);
     }
+}
 
-    /// Takes what is held of the current message. Gives `None` if that has to wait.
+impl Messages {
+    /// Takes what is held of the current message. Gives `None` if that has to wait for memory.
     fn next_piece(&mut self) -> Result<Option<Bytes>, Status> {
         let of_prefix = self.held.len().min(PREFIX_BYTES - self.seen);
         if self.seen == 0 {
             let surplus = || Status::invalid_argument("the method takes one message");
             self.messages =
                 self.messages.map(|left| left.checked_sub(1).ok_or_else(surplus)).transpose()?;
-            *self.credit.lock() = None;
+            self.memory.forget_request();
         }
         self.prefix[self.seen..][..of_prefix].copy_from_slice(&self.held[..of_prefix]);
         self.seen += of_prefix;
@@ -87,8 +89,7 @@ impl RequestBody {
                 return Err(status::too_long(self.missing, self.max_bytes));
             }
             if self.missing > OWN_BYTES {
-                let credit = self.budget.borrow(Use::Request, self.missing).boxed();
-                self.waiting = Some((self.held.split_to(of_prefix), credit));
+                self.waiting = Some(self.held.split_to(of_prefix));
                 return Ok(None);
             }
         }
@@ -96,9 +97,16 @@ impl RequestBody {
         self.missing -= of_message;
         if self.seen == PREFIX_BYTES && self.missing == 0 {
             self.seen = 0;
-            self.vigil.take_if(|_| self.messages.is_none());
         }
         Ok(Some(self.held.split_to(of_prefix + of_message)))
+    }
+}
+
+impl Drop for Messages {
+    fn drop(&mut self) {
+        if self.waiting.is_some() {
+            self.memory.forget_request();
+        }
     }
 }
 
@@ -110,13 +118,13 @@ impl Body for RequestBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let this = &mut *self;
+        let this = &mut *self.0;
         loop {
-            if let Some((piece, credit)) = &mut this.waiting {
-                let (credit, piece) = (ready!(credit.poll_unpin(context)), std::mem::take(piece));
-                (this.waiting, this.vigil) = (None, Some(this.budget.watch(&credit)));
-                *this.credit.lock() = Some(credit);
-                return Poll::Ready(Some(Ok(Frame::data(piece))));
+            if this.waiting.is_some() {
+                if !this.memory.poll_request(this.missing, context.waker()) {
+                    return Poll::Pending;
+                }
+                return Poll::Ready(this.waiting.take().map(Frame::data).map(Ok));
             }
             if !this.held.is_empty() {
                 match this.next_piece()? {
@@ -125,17 +133,15 @@ impl Body for RequestBody {
                 }
             }
             let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(context) else {
-                this.silence.get_or_insert_with(|| this.budget.await_client());
+                this.silence.get_or_insert_with(|| this.link.await_client());
                 return Poll::Pending;
             };
             this.silence = None;
-            let Some(frame) = frame else {
-                this.vigil = None;
-                return Poll::Ready(None);
-            };
+            let Some(frame) = frame else { return Poll::Ready(None) };
             let frame = frame.map_err(|error| Status::aborted(error.to_string()))?;
             this.held = frame.into_data().unwrap_or_default();
-            this.budget.count(Counter::BytesRead, this.held.len());
+            this.memory.note_progress(this.held.len());
+            this.link.executor.tally().add(Counter::BytesRead, this.held.len() as u64);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The methods of `udepot.v1.Store`, each as a call of the command layer.
+//! The methods of `udepot.v1.Store`, each as a command.
 
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use udepot_proto::command::{Command, Reply};
 use super::exchange::{Draft, Exchange};
 use super::plugins::{attach, invoke, invoke_put, list_plugins};
 use super::{messages, status, streaming};
-use crate::command::Data;
+use crate::executor::Data;
 
 /// Gives `None` if there is no such method.
 pub(super) async fn route(

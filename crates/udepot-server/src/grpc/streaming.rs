@@ -11,9 +11,9 @@ use udepot_proto::command::{Code, Command, Fault, Reply};
 
 use super::exchange::{Exchange, Replies, request};
 use super::{messages, status};
-use crate::command::{Data, LEAST_READ_BYTES, Needs};
+use crate::executor::{Data, Needs};
 
-/// A call has one stream of the command layer's.
+/// A call has one stream of the executor's.
 const STREAM: u64 = 0;
 const PART_BYTES: u32 = 256 << 10;
 /// How many short values of a `GetMany` are read at a time.
@@ -42,16 +42,16 @@ pub(super) async fn get_many(
         let (exchange, request) = (Rc::clone(&ahead), request(pool.clone(), Command::Get { key }));
         async move {
             let request = request?;
-            Ok((exchange.caller.call(&request, LEAST_READ_BYTES).await, request))
+            Ok((exchange.execute_small(&request).await, request))
         }
     });
-    // Only the oldest borrows memory, so it never waits for what later ones hold.
+    // Only the oldest takes shared memory, so it never waits for what later ones hold.
     let replies = tries.buffered(DEPTH).and_then(move |(tried, request)| {
         let exchange = Rc::clone(&exchange);
         async move {
             let answer = match tried {
                 Ok(answer) => answer,
-                Err(Needs(_)) => exchange.attempt(&request).await,
+                Err(Needs(_)) => exchange.execute(request).await,
             };
             Ok(match answer {
                 Ok(Reply::Value(head, data)) => GetManyResponse {
@@ -139,7 +139,7 @@ fn steps(exchange: Rc<Exchange>) -> Replies<Reply<Data>> {
             match exchange.call("", Command::Next { stream: STREAM }).await? {
                 Reply::Done => return Ok(None),
                 Reply::Entries(entries) if entries.is_empty() => exchange.forget_replies(),
-                Reply::Data(data) if data.as_ref().is_empty() => exchange.forget_replies(),
+                Reply::Data(data) if data.is_empty() => exchange.forget_replies(),
                 reply => return Ok(Some((reply, exchange))),
             }
         }

@@ -1,26 +1,45 @@
 //! The meta commands.
 
-use std::mem::take;
 use std::time::{Duration, SystemTime};
 
 use udepot_core::Expiry;
-use udepot_proto::memcached::meta::{Code, Facts, Meta, Verb};
-use udepot_proto::memcached::{Exptime, Reply, StoreMode, TERMINATOR};
+use udepot_proto::command::{self, Action, Command, Count, Edited, Fault, Fetch, Head};
+use udepot_proto::memcached::meta::{Code, Echo, Facts, Meta, Verb};
+use udepot_proto::memcached::{Exptime, StoreMode, TERMINATOR};
 
 use super::accesses::Access;
-use super::commands::{self, Tokens, expiry};
+use super::commands::{self, Tokens, Translation, expiry};
 use super::record::{Recorder, Usage};
-use super::{Work, text};
-use crate::command::{Action, Command, Count, Fetch, Item, Outcome};
+use super::text;
+use crate::Config;
+use crate::connection::Output;
 use crate::counters::Counter;
-use crate::output::Output;
+use crate::executor::Answer;
 
 /// memcached's times are whole seconds, so one is less than another by at least this.
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Takes the request's value.
-pub(super) fn translate(request: &mut Meta) -> Work {
-    let (key, touch) = (request.key.clone(), request.exptime.map(expiry));
+/// The parts of a [`Meta`] that its reply depends on.
+pub(super) struct Tag {
+    echo: Echo,
+    verb: Verb,
+    is_quiet: bool,
+    wants_value: bool,
+    cas: Option<u64>,
+    mode: Option<StoreMode>,
+    value_bytes: usize,
+}
+
+#[inline]
+pub(super) fn translate(mut request: Meta, config: &Config) -> (Tag, Translation) {
+    let Meta { verb, is_quiet, wants_value, cas, mode, .. } = request;
+    let (echo, value_bytes) = (std::mem::take(&mut request.echo), request.value.len());
+    (Tag { echo, verb, is_quiet, wants_value, cas, mode, value_bytes }, command_of(request, config))
+}
+
+#[inline]
+fn command_of(request: Meta, config: &Config) -> Translation {
+    let (key, touch) = (request.key, request.exptime.map(expiry));
     let tokens = Tokens { expected: request.cas, new: request.new_cas };
     // For these a token of zero is none.
     let optional = Tokens { expected: request.cas.filter(|&cas| cas != 0), ..tokens };
@@ -36,8 +55,7 @@ pub(super) fn translate(request: &mut Meta) -> Work {
                 Some((limit.checked_sub(SECOND)?, is_touched))
             });
             let fetch =
-                Fetch { touch, vivify, claims: true, recache, version: tokens.new.map(Into::into) }
-                    .into();
+                Fetch { touch, vivify, claims: true, recache, version: tokens.new.map(Into::into) };
             let usage = if touch.is_some() { Usage::Touch } else { Usage::Get };
             (
                 Some(Command::Fetch { key, fetch }),
@@ -45,14 +63,14 @@ pub(super) fn translate(request: &mut Meta) -> Work {
             )
         }
         Verb::Set => {
-            let (value, flags) = (take(&mut request.value), request.client_flags);
+            let (value, flags) = (request.value, request.client_flags);
             let (mode, exptime) =
                 (request.mode.unwrap_or(StoreMode::Set), request.exptime.unwrap_or(Exptime::Never));
             let tokens = match mode {
                 StoreMode::Add => Tokens { expected: None, ..tokens },
                 StoreMode::Append | StoreMode::Prepend => {
                     let initial = vivify.map(|expiry| (flags, expiry));
-                    return commands::extend([key, value], mode, initial, optional);
+                    return commands::extend([key, value], mode, initial, optional, config);
                 }
                 _ if request.invalidates && optional.expected.is_some() => {
                     let action = Action::PutLate { value, flags, expiry: expiry(exptime) };
@@ -60,12 +78,13 @@ pub(super) fn translate(request: &mut Meta) -> Work {
                 }
                 _ => tokens,
             };
-            commands::store([key, value], mode, flags, exptime, tokens)
+            commands::store([key, value], mode, flags, exptime, tokens, config)
         }
         Verb::Delete if request.invalidates || request.empties => {
             let (is_stale, empties) = (request.invalidates, request.empties);
-            let action = Action::Spoil { is_stale, empties, expiry: touch.filter(|_| is_stale) };
-            (commands::edit(key, action, tokens), Usage::Spoil)
+            let action =
+                Action::Invalidate { is_stale, empties, expiry: touch.filter(|_| is_stale) };
+            (commands::edit(key, action, tokens), Usage::Invalidate)
         }
         Verb::Delete => commands::delete(key, request.cas),
         Verb::Arithmetic => {
@@ -80,80 +99,85 @@ pub(super) fn translate(request: &mut Meta) -> Work {
     }
 }
 
-fn counter_facts(item: &Item) -> Facts {
+fn counter_facts(head: &Head, is_new: bool) -> Facts {
     let (now, mut facts) = (SystemTime::now(), Facts::default());
     let left =
         |time: SystemTime| time.duration_since(now).unwrap_or_default().as_millis().div_ceil(1000);
-    let exptime = item.expiry.map_or(Exptime::Never, |time| Exptime::After(left(time) as u64));
+    let exptime = head.expiry.map_or(Exptime::Never, |time| Exptime::After(left(time) as u64));
     facts.expiry =
         Some((exptime, now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()));
-    (facts.cas, facts.is_new) = (Some(item.version.into()), item.is_new);
+    (facts.cas, facts.is_new) = (Some(head.version.into()), is_new);
     facts
 }
 
-fn item_facts(item: &Item, last_access: Access) -> Facts {
+fn item_facts(head: &Head, is_new: bool, last_access: Access) -> Facts {
     let (mut facts, access) =
-        (counter_facts(item), if item.is_new { Access::default() } else { last_access });
-    (facts.flags, facts.bytes) = (Some(item.flags), Some(item.len()));
+        (counter_facts(head, is_new), if is_new { Access::default() } else { last_access });
+    (facts.flags, facts.bytes) = (Some(head.flags), Some(head.bytes as usize));
     (facts.was_fetched, facts.idle_seconds) = (Some(access.was_fetched), Some(access.idle_seconds));
-    (facts.was_claimed, facts.is_stale) = (item.is_claimed, item.is_stale);
+    (facts.was_claimed, facts.is_stale) = (head.is_claimed, head.is_stale);
     facts
 }
 
 pub(super) fn answer(
-    recorder: &Recorder<'_>,
-    request: &Meta,
-    outcome: Outcome,
+    recorder: &Recorder,
+    Tag { echo, verb, is_quiet, wants_value, cas, mode, value_bytes }: Tag,
+    key: &[u8],
+    answer: Answer,
     last_access: Access,
     output: &mut Output,
 ) {
-    recorder.tally.add(Counter::Metas, 1);
-    let (verb, has_won, mut facts) =
-        (request.verb, matches!(outcome, Outcome::Won(_)), Facts::default());
-    if verb == Verb::Set {
-        (facts.cas, facts.bytes) = match outcome {
-            Outcome::Stored(version, bytes) => (Some(version.into()), Some(bytes)),
-            _ => (Some(0), None),
-        };
-    }
+    use command::Reply;
+    recorder.tally().add(Counter::Metas, 1);
+    let mut facts = Facts::default();
+    facts.cas = (verb == Verb::Set).then_some(0);
     // Only a set or a replace can fail for its token where the key is absent.
-    let has_token =
-        request.cas.is_some() && matches!(request.mode, None | Some(StoreMode::Replace));
-    let (mut code, mut item) = match outcome {
-        Outcome::Failed(failure) => return text::failure(failure).encode(output.text()),
-        Outcome::NotANumber => return Reply::NOT_A_NUMBER.encode(output.text()),
-        Outcome::Found { value: item, .. } | Outcome::Won(item) => {
-            facts = item_facts(&item, last_access);
+    let has_token = cas.is_some() && matches!(mode, None | Some(StoreMode::Replace));
+    let (mut code, mut value) = match (verb, answer) {
+        (_, Err(Fault { code: command::Code::ConditionFailed, .. })) => {
+            (if mode == Some(StoreMode::Add) { Code::NotStored } else { Code::Exists }, None)
+        }
+        (_, Err(fault)) => return text::failure(fault.code).encode(output.text()),
+        (Verb::Get, Ok(Reply::Absent)) => (Code::Miss, None),
+        (Verb::Set, Ok(Reply::Absent)) if !has_token => (Code::NotStored, None),
+        (_, Ok(Reply::Absent)) => (Code::NotFound, None),
+        (_, Ok(Reply::Value(head, value))) => {
+            facts = item_facts(&head, false, last_access);
+            (Code::Done, Some(value))
+        }
+        (Verb::Get, Ok(Reply::Edited(Edited { head, value, is_new, has_won }))) => {
+            facts = item_facts(&head, is_new, last_access);
             facts.has_won = has_won;
-            (Code::Done, Some(item))
+            (Code::Done, Some(value))
         }
-        Outcome::Counted(_, item) => {
-            facts = counter_facts(&item);
-            (Code::Done, Some(item))
+        (Verb::Arithmetic, Ok(Reply::Edited(Edited { head, value, is_new, .. }))) => {
+            facts = counter_facts(&head, is_new);
+            (Code::Done, Some(value))
         }
-        Outcome::Needs(..) => unreachable!("the pipeline runs it again"),
-        Outcome::Done | Outcome::Stored(..) => (Code::Done, None),
-        Outcome::Absent if verb == Verb::Get => (Code::Miss, None),
-        Outcome::Absent if verb == Verb::Set && !has_token => (Code::NotStored, None),
-        Outcome::Absent => (Code::NotFound, None),
-        Outcome::Conflict if request.mode == Some(StoreMode::Add) => (Code::NotStored, None),
-        Outcome::Conflict => (Code::Exists, None),
+        (Verb::Set, Ok(Reply::Edited(Edited { head, .. }))) => {
+            (facts.cas, facts.bytes) = (Some(head.version.into()), Some(head.bytes as usize));
+            (Code::Done, None)
+        }
+        (_, Ok(Reply::Stored(version))) => {
+            (facts.cas, facts.bytes) = (Some(version.into()), Some(value_bytes));
+            (Code::Done, None)
+        }
+        (_, Ok(_)) => (Code::Done, None),
     };
     if verb == Verb::Debug {
-        return request.echo.describe(&request.key, &facts, output.text());
+        return echo.describe(key, &facts, output.text());
     }
     let usual = if verb == Verb::Get { Code::Miss } else { Code::Done };
-    if request.is_quiet && code == usual && !facts.is_new {
+    if is_quiet && code == usual && !facts.is_new {
         return;
     }
     // A client that names the item's token has its value already. Zero is no token.
-    let has_value =
-        verb == Verb::Get && request.cas.is_some_and(|cas| cas != 0) && request.cas == facts.cas;
-    item = item.filter(|_| request.wants_value && !has_value);
-    code = item.as_ref().map_or(code, |item| Code::Value(item.len()));
-    request.echo.reply(code, &facts, output.text());
-    if let Some(item) = item {
-        output.push_value(&request.key, item);
+    let has_value = verb == Verb::Get && cas.is_some_and(|cas| cas != 0) && cas == facts.cas;
+    value = value.filter(|_| wants_value && !has_value);
+    code = value.as_ref().map_or(code, |value| Code::Value(value.len()));
+    echo.reply(code, &facts, output.text());
+    if let Some(value) = value {
+        output.push_value(value);
         output.text().extend_from_slice(TERMINATOR);
     }
 }

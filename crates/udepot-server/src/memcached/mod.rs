@@ -1,5 +1,5 @@
-//! memcached's three protocols over the command layer. Each has a file, which turns its requests
-//! into commands and their outcomes into replies.
+//! The codec of memcached's three protocols. Each protocol has a file, which turns its messages into
+//! commands and their answers into replies.
 
 mod accesses;
 mod binary;
@@ -12,134 +12,161 @@ mod stats;
 mod text;
 
 use std::iter::Peekable;
-use std::mem;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use udepot_core::Mode;
-use udepot_proto::memcached::binary::Packet;
-use udepot_proto::memcached::meta::Meta;
-use udepot_proto::memcached::{Decoder, Exptime, Keys, MAX_LINE_BYTES, Reply, Request};
+use udepot_core::MAX_RECORD_VALUE_BYTES;
+use udepot_proto::command::{Code, Edited, Fault, Reply, Request};
+use udepot_proto::memcached::{self as wire, Decoder, Exptime, Keys, MAX_LINE_BYTES};
 
+use self::commands::Translation;
 use self::gate::Gate;
 pub(crate) use self::record::Shared;
 use self::record::{Recorder, Usage};
-use crate::command::{Command, Executor, Failure, Outcome};
-use crate::connection::Protocol;
-use crate::output::Output;
-use crate::pipeline::Step;
+use crate::Config;
+use crate::connection::{Codec, Output};
+use crate::executor::{Answer, Client, Executor};
+use crate::memory::weight;
+use crate::pipeline::{Order, Work};
 
 /// The memcached release whose replies these are. Clients parse it, so ours goes in a statistic.
 const VERSION: &str = "1.6.18";
 
-/// What a step's answer depends on, beside its outcome.
+/// What a reply depends on, beside the answer.
 pub(crate) struct Tag {
     form: Form,
     usage: Usage,
     key: Bytes,
-    is_forbidden: bool,
 }
 
 enum Form {
     Text(text::Tag),
-    Meta(Box<Meta>),
-    Binary(Box<Packet>),
+    Meta(meta::Tag),
+    Binary(binary::Tag),
 }
 
-/// A request's command, and what it counts as.
-type Work = (Option<Command>, Usage);
+/// A `get` whose keys become requests only as the pipeline has room for them.
+struct MultiGet {
+    keys: Peekable<Keys>,
+    with_cas: bool,
+    touch: Option<Exptime>,
+}
 
-/// One connection's conversation.
-pub(crate) struct Session<'a> {
+pub(crate) struct MemcachedCodec {
     decoder: Decoder,
-    gate: Gate<'a>,
-    /// The rest of a `get`, which becomes steps only as the pipeline has room for them.
-    get: Option<(Peekable<Keys>, bool, Option<Exptime>)>,
-    /// The input of the request that is being turned into steps.
-    input_bytes: usize,
-    recorder: Recorder<'a>,
+    gate: Gate,
+    recorder: Recorder,
+    get: Option<MultiGet>,
     /// The failure of a key in the current `get`. Clients stop reading at an error, so it is held
     /// back and sent in place of `END`.
-    get_failure: Option<Failure>,
+    get_failure: Option<Code>,
 }
 
-impl<'a> Session<'a> {
-    pub(crate) fn new(executor: &'a Executor, shared: &'a Shared) -> Self {
-        let (counters, tally) = (executor.counters(), executor.tally());
-        let (gate, decoder) = Gate::new(shared, tally);
-        Self {
-            decoder,
-            gate,
-            get: None,
-            input_bytes: 0,
-            recorder: Recorder { executor, counters, shared, tally },
-            get_failure: None,
-        }
+/// The longest value that a client is sent. Another protocol, or an earlier limit, may have let a
+/// longer value in than the client may store.
+pub(crate) fn max_reply_bytes(config: &Config) -> usize {
+    2 * weight(config.limits.value_bytes.max(MAX_RECORD_VALUE_BYTES))
+}
+
+impl MemcachedCodec {
+    pub(crate) fn new(executor: &Rc<Executor>, client: &Rc<Client>, shared: &Arc<Shared>) -> Self {
+        let recorder = Recorder { executor: Rc::clone(executor), shared: Arc::clone(shared) };
+        let (gate, decoder) = Gate::new(recorder.clone(), Rc::clone(client));
+        Self { decoder, gate, recorder, get: None, get_failure: None }
     }
 
-    fn next_key(&mut self) -> Option<(Form, Work)> {
-        let (keys, with_cas, touch) = self.get.as_mut()?;
+    #[inline]
+    fn next_key(&mut self) -> Option<(Form, Translation)> {
+        let MultiGet { keys, with_cas, touch } = self.get.as_mut()?;
         let (key, is_last) = (keys.next(), keys.peek().is_none());
         let tag = text::Tag::Key { with_cas: *with_cas, is_last };
-        let work = key.map_or((None, Usage::None), |key| commands::get(key, *touch));
+        let translation = key.map_or(commands::NOTHING, |key| commands::get(key, *touch));
         if is_last {
             self.get = None;
         }
-        Some((Form::Text(tag), work))
+        Some((Form::Text(tag), translation))
     }
 
-    fn next_request(&mut self, input: &mut BytesMut) -> Option<(Form, Work)> {
-        let before = input.len();
+    #[inline]
+    fn next_message(&mut self, input: &mut BytesMut) -> Option<(Form, Translation)> {
         let mut decoded = self.decoder.decode(input)?;
-        self.input_bytes = before - input.len();
         if let Some(reply) = self.gate.screen(&mut decoded, &mut self.decoder) {
-            return Some((Form::Text(text::Tag::Fixed(reply)), (None, Usage::None)));
+            return Some((Form::Text(text::Tag::Fixed(reply)), commands::NOTHING));
         }
-        let is_cache = self.recorder.shared.config.mode == Mode::Cache;
+        let config = &self.recorder.shared.config;
         Some(match decoded {
-            Ok(Request::Get { keys, with_cas, touch, .. }) => {
-                self.get = Some((keys.peekable(), with_cas, touch));
+            Ok(wire::Request::Get { keys, with_cas, touch, .. }) => {
+                self.get = Some(MultiGet { keys: keys.peekable(), with_cas, touch });
                 return self.next_key();
             }
-            Ok(Request::Quit) => return None,
-            Ok(Request::Meta(mut request)) => {
-                let work = meta::translate(&mut request);
-                (Form::Meta(request.into()), work)
+            Ok(wire::Request::Quit) => return None,
+            Ok(wire::Request::Meta(request)) => {
+                let (tag, translation) = meta::translate(request, config);
+                (Form::Meta(tag), translation)
             }
-            Ok(Request::Binary(mut packet)) => {
-                let work = binary::translate(&mut packet, is_cache);
-                (Form::Binary(packet.into()), work)
+            Ok(wire::Request::Binary(packet)) => {
+                let (tag, translation) = binary::translate(packet, config);
+                (Form::Binary(tag), translation)
             }
             other => {
-                let (tag, work) = text::translate(other, is_cache);
-                (Form::Text(tag), work)
+                let (tag, translation) = text::translate(other, config);
+                (Form::Text(tag), translation)
             }
         })
     }
 }
 
-impl Protocol for Session<'_> {
+impl Codec for MemcachedCodec {
     type Tag = Tag;
 
-    const LONGEST_LINE_BYTES: usize = MAX_LINE_BYTES;
+    const ORDER: Order = Order::Serial;
+    const MAX_LINE_BYTES: usize = MAX_LINE_BYTES;
 
-    fn next_step(&mut self, input: &mut BytesMut) -> Option<Step<Tag>> {
-        let (form, (mut command, usage)) = self.next_key().or_else(|| self.next_request(input))?;
-        let key = command.as_ref().map(Command::key).cloned().unwrap_or_default();
-        let is_forbidden = command.take_if(|command| !self.gate.lets_run(command)).is_some();
+    #[inline]
+    fn decode(&mut self, input: &mut BytesMut) -> Option<(Tag, Work)> {
+        let (form, (command, usage)) = self.next_key().or_else(|| self.next_message(input))?;
+        let Some(mut command) = command else {
+            return Some((Tag { form, usage, key: Bytes::new() }, Work::Answer(Ok(Reply::Done))));
+        };
         if !self.recorder.shared.config.memcached.cas {
-            command.iter_mut().for_each(Command::spoil_versions);
+            commands::spoil_versions(&mut command);
         }
-        // A get's line is kept until its last key is answered.
-        let input_bytes = if self.get.is_some() { 0 } else { mem::take(&mut self.input_bytes) };
-        Some(Step { tag: Tag { form, usage, key, is_forbidden }, command, input_bytes })
+        let key = commands::key_of(&command);
+        Some((Tag { form, usage, key }, Work::Run(Request { pool: Bytes::new(), command })))
+    }
+
+    #[inline]
+    fn encode(&mut self, Tag { form, usage, key }: Tag, mut answer: Answer, output: &mut Output) {
+        let recorder = &self.recorder;
+        match &mut answer {
+            // To memcached's clients, a condition that fails on an absent key is a miss.
+            Err(Fault { code: Code::ConditionFailed, current: None, .. }) => {
+                answer = Ok(Reply::Absent)
+            }
+            Err(fault) => recorder.log(fault),
+            Ok(_) if recorder.shared.config.memcached.cas => {}
+            Ok(Reply::Stored(version)) => *version = 0.into(),
+            Ok(Reply::Value(head, _) | Reply::Edited(Edited { head, .. })) => {
+                head.version = 0.into()
+            }
+            Ok(_) => {}
+        }
+        let last_access = matches!(form, Form::Meta(_)).then(|| recorder.last_access(&key));
+        recorder.record(usage, &key, &answer);
+        match form {
+            Form::Text(tag) => {
+                text::answer(recorder, tag, &key, answer, &mut self.get_failure, output)
+            }
+            Form::Meta(tag) => {
+                meta::answer(recorder, tag, &key, answer, last_access.unwrap_or_default(), output)
+            }
+            Form::Binary(tag) => binary::answer(recorder, tag, &key, answer, output),
+        }
     }
 
     fn awaited_bytes(&self) -> usize {
         self.decoder.awaited_bytes()
-    }
-
-    fn held_bytes(&self) -> usize {
-        self.input_bytes
     }
 
     fn is_finished(&self) -> bool {
@@ -149,35 +176,11 @@ impl Protocol for Session<'_> {
     fn is_stranger(&self) -> bool {
         self.gate.is_stranger()
     }
-
-    fn answer(
-        &mut self,
-        Tag { form, usage, key, is_forbidden }: Tag,
-        mut outcome: Outcome,
-        output: &mut Output,
-    ) {
-        let recorder = &self.recorder;
-        if is_forbidden {
-            outcome = Outcome::Failed(Failure::Forbidden);
-        }
-        if !recorder.shared.config.memcached.cas {
-            outcome.hide_version();
-        }
-        let last_access = matches!(form, Form::Meta(_)).then(|| recorder.last_access(&key));
-        recorder.end(usage, &key, &outcome);
-        match form {
-            Form::Text(tag) => text::answer(recorder, tag, outcome, &mut self.get_failure, output),
-            Form::Meta(request) => {
-                meta::answer(recorder, &request, outcome, last_access.unwrap_or_default(), output)
-            }
-            Form::Binary(packet) => binary::answer(recorder, &packet, outcome, output),
-        }
-    }
 }
 
 /// What a client over the connection limit is told.
 pub(crate) fn rejection() -> BytesMut {
     let mut line = BytesMut::new();
-    Reply::TooManyConnections.encode(&mut line);
+    wire::Reply::TooManyConnections.encode(&mut line);
     line
 }

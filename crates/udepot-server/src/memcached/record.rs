@@ -1,16 +1,18 @@
 //! What is counted and remembered of requests, whichever protocol they came in.
 
 use std::hash::BuildHasher;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use tokio::sync::Notify;
+use udepot_proto::command::{Code, Edited, Fault, Reply};
 
 use super::accesses::{Access, Accesses};
 use super::prefixes::{Event, Prefixes};
 use crate::Config;
-use crate::command::{Executor, Failure, Outcome};
-use crate::counters::{Counter, Counters, Tally};
+use crate::counters::{Counter, Tally};
+use crate::executor::{Answer, Executor};
 
 /// What a request counts as.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub(super) enum Usage {
     Cas,
     Delete,
     /// A delete that leaves the item.
-    Spoil,
+    Invalidate,
     Incr,
     Decr,
     Flush,
@@ -56,16 +58,31 @@ impl Shared {
     }
 }
 
-pub(super) struct Recorder<'a> {
-    pub(super) executor: &'a Executor,
-    pub(super) counters: &'a Counters,
-    pub(super) shared: &'a Shared,
-    pub(super) tally: &'a Tally,
+/// One connection's way to the statistics.
+#[derive(Clone)]
+pub(super) struct Recorder {
+    pub(super) executor: Rc<Executor>,
+    pub(super) shared: Arc<Shared>,
 }
 
-impl Recorder<'_> {
+impl Recorder {
+    #[inline]
+    pub(super) fn tally(&self) -> &Tally {
+        self.executor.tally()
+    }
+
+    #[inline]
     fn now_seconds(&self) -> u32 {
-        self.counters.uptime().as_secs() as u32
+        self.executor.recent_uptime().as_secs() as u32
+    }
+
+    /// Logs a fault whose cause memcached's replies have no words for, and which is not logged yet.
+    #[cold]
+    pub(super) fn log(&self, fault: &Fault) {
+        if matches!(fault.code, Code::Quota | Code::Overloaded | Code::Invalid | Code::Interrupted)
+        {
+            self.executor.log(&fault.message);
+        }
     }
 
     pub(super) fn last_access(&self, key: &[u8]) -> Access {
@@ -73,33 +90,32 @@ impl Recorder<'_> {
     }
 
     #[inline]
-    pub(super) fn end(&self, usage: Usage, key: &[u8], outcome: &Outcome) {
+    pub(super) fn record(&self, usage: Usage, key: &[u8], answer: &Answer) {
         match usage {
             Usage::Get | Usage::Peek => self.shared.prefixes.note(key, Event::Get),
             Usage::Set | Usage::Cas => self.shared.prefixes.note(key, Event::Set),
             Usage::Delete => self.shared.prefixes.note(key, Event::Delete),
             _ => {}
         }
-        let key_hash = self.shared.hasher.hash_one(key);
-        let count = |counter| self.tally.add(counter, 1);
-        let access =
-            |was_fetched| self.shared.accesses.note(key_hash, was_fetched, self.now_seconds());
+        let count = |counter| self.tally().add(counter, 1);
+        let access = |was_fetched| {
+            self.shared.accesses.note(
+                self.shared.hasher.hash_one(key),
+                was_fetched,
+                self.now_seconds(),
+            )
+        };
         if matches!(usage, Usage::Set | Usage::Cas) {
             count(Counter::Puts);
         }
-        let is_hit = match (usage, outcome) {
-            (_, Outcome::Failed(Failure::Full)) => return count(Counter::Full),
-            (_, Outcome::Failed(Failure::TooLarge)) | (Usage::TooLarge, _) => {
-                return count(Counter::TooLarge);
-            }
-            (_, Outcome::Failed(_)) => return count(Counter::Failures),
-            (Usage::Cas, Outcome::Conflict) => return count(Counter::CasConflicts),
-            (_, Outcome::Conflict | Outcome::NotANumber) => return,
-            (_, Outcome::Absent) => false,
-            (Usage::Get | Usage::Peek | Usage::Touch, Outcome::Won(item))
-            | (_, Outcome::Counted(_, item))
-                if item.is_new =>
-            {
+        let is_hit = match (usage, answer.as_ref().map_err(|fault| fault.code)) {
+            (_, Err(Code::Full | Code::Quota)) => return count(Counter::Full),
+            (_, Err(Code::TooLarge)) | (Usage::TooLarge, _) => return count(Counter::TooLarge),
+            (Usage::Cas, Err(Code::ConditionFailed)) => return count(Counter::CasConflicts),
+            (_, Err(Code::ConditionFailed | Code::NotANumber)) => return,
+            (_, Err(_)) => return count(Counter::Failures),
+            (_, Ok(Reply::Absent)) => false,
+            (_, Ok(Reply::Edited(Edited { is_new: true, .. }))) if usage != Usage::Set => {
                 count(Counter::Stored);
                 access(matches!(usage, Usage::Get | Usage::Touch));
                 false
@@ -110,7 +126,7 @@ impl Recorder<'_> {
             Usage::Get | Usage::Peek => [Counter::GetHits, Counter::GetMisses],
             Usage::Touch => [Counter::TouchHits, Counter::TouchMisses],
             Usage::Cas => [Counter::CasHits, Counter::CasMisses],
-            Usage::Delete | Usage::Spoil => [Counter::DeleteHits, Counter::DeleteMisses],
+            Usage::Delete | Usage::Invalidate => [Counter::DeleteHits, Counter::DeleteMisses],
             Usage::Incr => [Counter::IncrHits, Counter::IncrMisses],
             Usage::Decr => [Counter::DecrHits, Counter::DecrMisses],
             Usage::Flush => return count(Counter::Flushes),

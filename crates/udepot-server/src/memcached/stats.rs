@@ -17,8 +17,8 @@ use crate::{Endpoint, Service};
 type Sink<'a> = dyn FnMut(&str, &dyn Display) + 'a;
 
 /// Gives `send` each name and value. There are no slab classes to tell of.
-pub(super) fn carry_out(recorder: &Recorder<'_>, topic: Topic, send: &mut dyn FnMut(&str, &str)) {
-    let Recorder { executor, counters, shared, .. } = *recorder;
+pub(super) fn carry_out(recorder: &Recorder, topic: Topic, send: &mut dyn FnMut(&str, &str)) {
+    let (Recorder { executor, shared }, counters) = (recorder, recorder.executor.counters());
     let stat: &mut Sink<'_> = &mut |name, value| send(name, &value.to_string());
     match topic {
         Topic::General => general(shared, counters, &executor.stats(), stat),

@@ -1,12 +1,16 @@
 //! The classic text commands.
 
-use udepot_proto::memcached::{Reason, Refusal, Reply, Request, StoreMode, TERMINATOR, Topic};
+use udepot_proto::command::{self, Code, Count, Edited, Fault};
+use udepot_proto::memcached::{
+    Reason, Refusal, Reply, Request, StoreMode, TERMINATOR, Topic, counter,
+};
 
-use super::commands::{self, Tokens};
-use super::record::{Recorder, Usage};
-use super::{VERSION, Work, stats};
-use crate::command::{Count, Failure, Outcome};
-use crate::output::Output;
+use super::commands::{self, NOTHING, Tokens, Translation};
+use super::record::Recorder;
+use super::{VERSION, stats};
+use crate::Config;
+use crate::connection::Output;
+use crate::executor::{Answer, hidden_message};
 
 pub(super) enum Tag {
     /// One key of a `get`.
@@ -19,6 +23,9 @@ pub(super) enum Tag {
         replies: &'static [Reply<'static>; 3],
         noreply: bool,
     },
+    Count {
+        noreply: bool,
+    },
     Stats(Topic),
     Fixed(Option<Reply<'static>>),
 }
@@ -29,72 +36,80 @@ const DELETE: [Reply; 3] = [Reply::Deleted, Reply::NotFound, Reply::Exists];
 const TOUCH: [Reply; 3] = [Reply::Touched, Reply::NotFound, Reply::Exists];
 const OTHER: [Reply; 3] = [Reply::Ok, Reply::NotFound, Reply::Exists];
 
-pub(super) fn translate(decoded: Result<Request, Refusal>, is_cache: bool) -> (Tag, Work) {
-    let fixed = |reply| (Tag::Fixed(Some(reply)), (None, Usage::None));
-    let (replies, noreply, work) = match decoded {
+pub(super) fn translate(decoded: Result<Request, Refusal>, config: &Config) -> (Tag, Translation) {
+    let fixed = |reply| (Tag::Fixed(Some(reply)), NOTHING);
+    let (replies, noreply, translation) = match decoded {
         Ok(Request::Store(item)) => {
             let replies = if matches!(item.mode, StoreMode::Cas(_)) { &CAS } else { &STORE };
-            let work = commands::store(
+            let translation = commands::store(
                 [item.key, item.value],
                 item.mode,
                 item.flags,
                 item.exptime,
                 Tokens::default(),
+                config,
             );
-            (replies, item.noreply, work)
+            (replies, item.noreply, translation)
         }
         Ok(Request::Delete { key, noreply, .. }) => (&DELETE, noreply, commands::delete(key, None)),
         Ok(Request::Count { key, delta, is_down, noreply, .. }) => {
             let count = Count { delta, is_down, touch: None, initial: None };
-            (&OTHER, noreply, commands::count(key, count, Tokens::default()))
+            return (Tag::Count { noreply }, commands::count(key, count, Tokens::default()));
         }
         Ok(Request::Touch { key, exptime, noreply, .. }) => {
             (&TOUCH, noreply, commands::get(key, Some(exptime)))
         }
         Ok(Request::Flush { at, noreply, .. }) => (&OTHER, noreply, commands::flush(at)),
-        Ok(Request::Verbosity { noreply, .. }) => (&OTHER, noreply, (None, Usage::None)),
-        Ok(Request::Stats(topic)) => return (Tag::Stats(topic), (None, Usage::None)),
+        Ok(Request::Verbosity { noreply, .. }) => (&OTHER, noreply, NOTHING),
+        Ok(Request::Stats(topic)) => return (Tag::Stats(topic), NOTHING),
         Ok(Request::Version) => return fixed(Reply::Version(VERSION)),
         Ok(Request::Noop) => return fixed(Reply::Line("MN")),
         Ok(_) => return fixed(Reply::Error),
         Err(refusal) if refusal.reason == Reason::TooLarge => {
-            return (Tag::Fixed(refusal.reply()), commands::too_large(refusal.outdated, is_cache));
+            return (Tag::Fixed(refusal.reply()), commands::too_large(refusal.outdated, config));
         }
-        Err(refusal) => return (Tag::Fixed(refusal.reply()), (None, Usage::None)),
+        Err(refusal) => return (Tag::Fixed(refusal.reply()), NOTHING),
     };
-    (Tag::Line { replies, noreply }, work)
+    (Tag::Line { replies, noreply }, translation)
 }
 
+#[inline]
 pub(super) fn answer(
-    recorder: &Recorder<'_>,
+    recorder: &Recorder,
     tag: Tag,
-    outcome: Outcome,
-    get_failure: &mut Option<Failure>,
+    key: &[u8],
+    answer: Answer,
+    get_failure: &mut Option<Code>,
     output: &mut Output,
 ) {
     let reply = match tag {
         Tag::Key { with_cas, is_last } => {
-            match outcome {
-                Outcome::Found { key, value } => {
-                    let cas = with_cas.then(|| value.version.into());
-                    Reply::Value { key: &key, flags: value.flags, bytes: value.len(), cas }
+            match answer {
+                Ok(command::Reply::Value(head, value)) => {
+                    let cas = with_cas.then(|| head.version.into());
+                    Reply::Value { key, flags: head.flags, bytes: value.len(), cas }
                         .encode(output.text());
-                    output.push_value(&key, value);
+                    output.push_value(value);
                     output.text().extend_from_slice(TERMINATOR);
                 }
-                Outcome::Failed(failure) => *get_failure = Some(failure),
-                _ => {}
+                Ok(_) => {}
+                Err(fault) => *get_failure = Some(fault.code),
             }
             is_last.then(|| get_failure.take().map_or(Reply::End, failure))
         }
-        Tag::Line { noreply: true, .. } => None,
-        Tag::Line { replies: &[done, absent, conflict], .. } => Some(match outcome {
-            Outcome::Counted(number, _) => Reply::Number(number),
-            Outcome::NotANumber => Reply::NOT_A_NUMBER,
-            Outcome::Failed(cause) => failure(cause),
-            Outcome::Absent => absent,
-            Outcome::Conflict => conflict,
-            _ => done,
+        Tag::Line { noreply: true, .. } | Tag::Count { noreply: true } => None,
+        Tag::Line { replies: &[done, absent, conflict], .. } => Some(match answer {
+            Ok(command::Reply::Absent) => absent,
+            Ok(_) => done,
+            Err(Fault { code: Code::ConditionFailed, .. }) => conflict,
+            Err(fault) => failure(fault.code),
+        }),
+        Tag::Count { .. } => Some(match answer {
+            Ok(command::Reply::Edited(Edited { value, .. })) => {
+                counter(&value).map_or(Reply::NOT_A_NUMBER, Reply::Number)
+            }
+            Ok(_) => Reply::NotFound,
+            Err(fault) => failure(fault.code),
         }),
         Tag::Stats(topic) => Some(statistics(recorder, topic, output)),
         Tag::Fixed(reply) => reply,
@@ -105,7 +120,7 @@ pub(super) fn answer(
 }
 
 /// Returns the last line.
-fn statistics(recorder: &Recorder<'_>, topic: Topic, output: &mut Output) -> Reply<'static> {
+fn statistics(recorder: &Recorder, topic: Topic, output: &mut Output) -> Reply<'static> {
     stats::carry_out(recorder, topic, &mut |name, value| match topic {
         Topic::DetailDump => output.text().extend_from_slice(value.as_bytes()),
         _ => Reply::Stat(name, value).encode(output.text()),
@@ -119,11 +134,12 @@ fn statistics(recorder: &Recorder<'_>, topic: Topic, output: &mut Output) -> Rep
     }
 }
 
-pub(super) fn failure(failure: Failure) -> Reply<'static> {
-    match failure {
-        Failure::Full => Reply::FULL,
-        Failure::TooLarge => Reply::TOO_LARGE,
-        Failure::Forbidden => Reply::ClientError(failure.message()),
-        other => Reply::ServerError(other.message()),
+pub(super) fn failure(code: Code) -> Reply<'static> {
+    match code {
+        Code::Full | Code::Quota => Reply::FULL,
+        Code::TooLarge => Reply::TOO_LARGE,
+        Code::NotANumber => Reply::NOT_A_NUMBER,
+        Code::Forbidden | Code::Unauthenticated => Reply::ClientError("the token lacks the right"),
+        other => Reply::ServerError(hidden_message(other)),
     }
 }

@@ -1,357 +1,297 @@
-//! Overlaps the commands of one connection, with the results of running them one by one.
+//! The scheduler of one connection's requests, for every protocol that pipelines them.
 //!
-//! The store orders writes among themselves by when they start, but not a read against a write in
-//! flight. So writes start in order, and a command waits for any earlier one that it must
-//! [follow](Access::follows). Others go past it. The oldest command never waits, so there is no
-//! deadlock.
+//! A [`Pipeline`] overlaps requests as far as its protocol's [`Order`] allows. A request waits for
+//! each earlier request that it conflicts with, and others go past it. Writes start in order. The
+//! oldest request waits for no other, so there is no deadlock.
 //!
-//! A read starts only with memory for it, which is a guess from the values before. If that is too
-//! little the store says so without reading, and the command waits for more.
+//! The pipeline does no I/O. Its caller runs the requests that [`start`](Pipeline::start) hands
+//! out, and reports each [`Completion`].
 
 mod access;
+mod entries;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::mem;
-use std::ops::Deref;
-use std::task::{Context, Poll};
+use std::rc::Rc;
+use std::task::Waker;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use udepot_proto::command::{Command, Request};
 
-use self::access::Access;
-use crate::command::{Command, Fetch, Kind, LEAST_READ_BYTES, Outcome, expect, weight};
-use crate::tickets;
+pub(crate) use self::access::Order;
+use self::access::{Access, Conflict};
+pub(crate) use self::entries::{Entries, EntryId};
+use self::entries::{Entry, Queue, State};
+use crate::executor::{Answer, Budget, Kind};
+use crate::memory::{Lease, Priority, Reservation};
 
-/// The most steps between a connection's input and its output. Each key of a `get` is one.
-const MAX_STEPS: usize = 128;
-/// No step is admitted once requests come to this much, and no read starts that would take values
-/// beyond it.
-const MAX_BYTES: usize = 4 << 20;
+/// The most requests of one connection that run at a time. Under [`Order::Serial`] it is also the
+/// most that are unanswered, and under [`Order::Relaxed`] the most replies that wait for the socket.
+const DEPTH: usize = 128;
+/// Under [`Order::Relaxed`], the most requests that wait or run.
+pub(crate) const WINDOW: usize = 1024;
+/// About the memory of the future that runs a request.
+const FUTURE_BYTES: usize = 1536;
 
-/// A step's number, its command and its memory.
-type Job = (u64, Command, usize);
-pub(crate) type Ticket = tickets::Ticket<Job>;
-
-impl Ticket {
-    /// Runs the command that is oldest at the first poll, and hands its number back.
-    pub(crate) async fn run<F: Future>(
-        self,
-        execute: impl FnOnce(u64, Command, usize) -> F,
-    ) -> (u64, F::Output) {
-        let (number, command, bytes) = self.trade();
-        (number, execute(number, command, bytes).await)
-    }
+/// What a codec has made of one message.
+pub(crate) enum Work {
+    Run(Request),
+    /// The message needs only its place among the replies.
+    Answer(Answer),
 }
 
-/// One unit of a protocol's work.
-pub(crate) struct Step<T> {
-    /// What the protocol needs to answer it.
-    pub(crate) tag: T,
-    /// `None` if it needs only its place among the replies.
-    pub(crate) command: Option<Command>,
-    /// The input that it was decoded from, all of which its keys and values may keep alive.
-    pub(crate) input_bytes: usize,
+/// How a run of a request has ended.
+pub(crate) enum Completion {
+    /// With the memory of the reply.
+    Answered(Answer, Option<Reservation>),
+    /// The request has done nothing, because it needs this much memory.
+    Needs(Request, usize),
 }
 
-/// Steps are numbered as they arrive. `start` gives a future that runs a ticket.
-pub(crate) struct Pipeline<T, V, S, F> {
-    start: S,
-    ready: tickets::Queue<Job>,
-    running: FuturesUnordered<F>,
-    slots: VecDeque<Slot<T, V>>,
-    /// The number of the first slot.
-    oldest: u64,
-    hasher: RandomState,
-    /// How many commands of each kind there are.
-    present: [usize; Kind::Clear as usize + 1],
-    /// How many wait, and how many of those start in order.
-    waiting: usize,
-    waiting_in_order: usize,
-    /// Whether a waiting command may have become free to start.
-    moved: bool,
-    /// Whether a read waits for memory, which later ones then do too.
-    is_starved: bool,
-    input_bytes: usize,
-    value_bytes: usize,
-    expected_bytes: usize,
+/// The state of a connection's socket, as far as it decides which requests start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outlet {
+    /// Every encoded reply has been sent.
+    Drained,
+    Sending,
+    /// No reply can be sent any more.
+    Closed,
 }
 
-struct Slot<T, V> {
-    tag: T,
-    access: Option<Access>,
-    /// What it takes, beside the key, to run it again.
-    fetch: Option<Box<Fetch>>,
-    input_bytes: usize,
-    /// What it may read, or has.
-    value_bytes: usize,
-    state: State<V>,
+pub(crate) struct Pipeline {
+    order: Order,
+    /// The requests that have not started, in the order of their arrival.
+    waiting: Queue<0>,
+    /// The requests in the order of their replies. Under [`Order::Relaxed`] a request joins this
+    /// queue only when it has finished.
+    replies: Queue<1>,
+    next_number: u64,
+    len: usize,
+    running: usize,
+    /// How many requests wait or run, in all and of each kind.
+    unfinished: usize,
+    unfinished_by_kind: [u16; Kind::ALL.len()],
+    /// How many requests have blockers.
+    blocked: usize,
+    /// The memory of the entries.
+    requests: Reservation,
+    values: Rc<Lease>,
 }
 
-enum State<V> {
-    /// The command may start once every step numbered below `until` has left.
-    Waiting {
-        command: Command,
-        until: u64,
-        /// The memory that it was found to need.
-        needs: Option<usize>,
-    },
-    Running,
-    Finished(Outcome<V>),
-}
-
-impl<T, V, S, F> Pipeline<T, V, S, F>
-where
-    V: Deref<Target = [u8]>,
-    S: FnMut(Ticket) -> F,
-    F: Future<Output = (u64, Outcome<V>)>,
-{
-    pub(crate) fn new(start: S) -> Self {
+impl Pipeline {
+    pub(crate) fn new(order: Order, requests: &Rc<Lease>, values: &Rc<Lease>) -> Self {
+        let (waiting, replies, next_number, len, running, unfinished, unfinished_by_kind, blocked) =
+            Default::default();
+        let (requests, values) = (Reservation::new(requests), Rc::clone(values));
         Self {
-            start,
-            ready: tickets::Queue::new(),
-            running: FuturesUnordered::new(),
-            slots: VecDeque::new(),
-            oldest: 0,
-            hasher: RandomState::new(),
-            present: Default::default(),
-            waiting: 0,
-            waiting_in_order: 0,
-            moved: false,
-            is_starved: false,
-            input_bytes: 0,
-            value_bytes: 0,
-            expected_bytes: LEAST_READ_BYTES,
+            order,
+            waiting,
+            replies,
+            next_number,
+            len,
+            running,
+            unfinished,
+            unfinished_by_kind,
+            blocked,
+            requests,
+            values,
         }
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.len == 0
     }
 
-    pub(crate) fn has_room(&self) -> bool {
-        self.slots.len() < MAX_STEPS && self.input_bytes < MAX_BYTES
+    /// Whether any request has yet to start, or has finished and not been taken.
+    #[inline]
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.len > self.running
     }
 
-    /// Gives back what a burst has made its queues take, but for this many steps.
-    pub(crate) fn shrink_to(&mut self, steps: usize) {
-        self.slots.shrink_to(steps);
-        self.ready.shrink_to(steps);
+    /// Whether another request may be [pushed](Self::push).
+    #[inline]
+    pub(crate) fn has_room<T>(&self) -> bool {
+        let counted = match self.order {
+            Order::Serial => self.len,
+            Order::Relaxed => self.len - self.unfinished,
+        };
+        let entry_bytes = size_of::<Entry<T>>() + FUTURE_BYTES;
+        self.is_empty()
+            || counted < DEPTH && self.requests.lease().allows(entry_bytes, Priority::Ahead)
     }
 
-    /// Whether any step may change a value.
-    pub(crate) fn has_writes(&self) -> bool {
-        self.present[Kind::Write as usize..].iter().any(|&count| count > 0)
+    /// Whether a further request has to be refused.
+    #[inline]
+    pub(crate) fn is_window_full(&self) -> bool {
+        self.unfinished >= WINDOW
     }
 
-    pub(crate) fn input_bytes(&self) -> usize {
-        self.input_bytes
-    }
-
-    pub(crate) fn value_bytes(&self) -> usize {
-        self.value_bytes
-    }
-
-    /// `affords` says whether its values may come to so many bytes.
-    pub(crate) fn push(
-        &mut self,
-        Step { tag, command, input_bytes }: Step<T>,
-        mut affords: impl FnMut(usize) -> bool,
-    ) {
-        let state = State::Finished(Outcome::Done);
-        let mut slot = Slot { tag, access: None, fetch: None, input_bytes, value_bytes: 0, state };
-        if let Some(command) = command {
-            let access =
-                Access { key_hash: self.hasher.hash_one(command.key()), kind: command.kind() };
-            let until = self.last_to_follow(access).map_or(0, |number| number + 1);
-            slot.access = Some(access);
-            if let Command::Fetch { fetch, .. } = &command {
-                slot.fetch = Some(fetch.clone());
-            }
-            self.present[access.kind as usize] += 1;
-            let is_free = until == 0 && !(access.starts_in_order() && self.waiting_in_order > 0);
-            slot.state = match is_free.then(|| self.reserve(access, None, &mut affords)).flatten() {
-                Some(bytes) => {
-                    slot.value_bytes = bytes;
-                    self.launch(self.slots.len(), command, bytes);
-                    State::Running
+    #[inline]
+    pub(crate) fn push<T>(&mut self, entries: &mut Entries<T>, tag: T, work: Work) {
+        let mut bytes = size_of::<Entry<T>>() + FUTURE_BYTES;
+        let (access, state) = match work {
+            Work::Answer(answer) => (None, State::Answered { answer, _memory: None }),
+            Work::Run(request) => {
+                // A batch has been copied out of its input, into more than it came in.
+                if let Command::Apply(batch) = &request.command {
+                    bytes += 2 * batch.bytes();
                 }
-                None => self.hold(access, command, until, None),
-            };
+                (Some(Access::of(&request, self.order)), State::Waiting(request, 0))
+            }
+        };
+        let blockers = access.map_or(0, |access| self.count_blockers(entries, access));
+        let number = self.next_number;
+        let id =
+            entries.insert(Entry { tag, number, access, blockers, bytes, state, links: [None; 2] });
+        self.next_number += 1;
+        self.len += 1;
+        self.requests.set(self.requests.bytes() + bytes);
+        if let Some(access) = access {
+            self.unfinished += 1;
+            self.unfinished_by_kind[access.kind as usize] += 1;
+            self.blocked += usize::from(blockers > 0);
+            self.waiting.push(entries, id);
         }
-        self.input_bytes += input_bytes;
-        self.slots.push_back(slot);
+        if self.order == Order::Serial || access.is_none() {
+            self.replies.push(entries, id);
+        }
     }
 
-    /// Starts what may start, and collects what has finished. Call it again after a `pop`.
-    pub(crate) fn poll(
+    /// The counts by kind give the answer unless keys have to be compared, which only
+    /// [`Order::Serial`] asks for. Its queue of replies has every request.
+    #[inline]
+    fn count_blockers<T>(&self, entries: &Entries<T>, access: Access) -> usize {
+        let mut blockers = 0;
+        if self.unfinished == 0 {
+            return blockers;
+        }
+        for (kind, &count) in Kind::ALL.into_iter().zip(&self.unfinished_by_kind) {
+            match self.order.conflict(kind, access.kind) {
+                Conflict::OnSameKey if count > 0 => {
+                    let earlier = self.replies.iter(entries).filter_map(|id| entries[id].access);
+                    return earlier.filter(|&earlier| access.follows(earlier, self.order)).count();
+                }
+                Conflict::Always => blockers += usize::from(count),
+                Conflict::OnSameKey | Conflict::Never => {}
+            }
+        }
+        blockers
+    }
+
+    /// Calls `run` for each request that may start. `run` returns the completion if there is one at
+    /// once. If a request has to wait for other connections' memory, `waker` is woken at its turn.
+    #[inline]
+    pub(crate) fn start<T>(
         &mut self,
-        context: &mut Context<'_>,
-        mut affords: impl FnMut(usize) -> bool,
+        entries: &mut Entries<T>,
+        outlet: Outlet,
+        waker: &Waker,
+        mut run: impl FnMut(EntryId, Request, Budget) -> Option<Completion>,
     ) {
-        loop {
-            if mem::take(&mut self.moved) && self.waiting > 0 {
-                self.start_waiting(&mut affords);
+        let (mut previous, mut is_order_held) = (None, false);
+        while self.running < DEPTH
+            && let Some(id) = self.waiting.after(entries, previous)
+        {
+            let Entry { access: Some(access), state: State::Waiting(_, needs), blockers, .. } =
+                entries[id]
+            else {
+                unreachable!("the queue has only waiting requests")
+            };
+            if blockers > 0 || is_order_held && access.starts_in_order() {
+                (previous, is_order_held) = (Some(id), is_order_held || access.starts_in_order());
+                continue;
             }
-            while let Poll::Ready(Some((number, outcome))) = self.running.poll_next_unpin(context) {
-                self.finish(number, outcome);
+            if outlet == Outlet::Closed && access.is_only_for_reply() {
+                self.waiting.remove_after(entries, previous, id);
+                self.conclude(entries, id, State::Dropped);
+                continue;
             }
-            if !self.moved {
+            let (reservation, priority) =
+                (Reservation::new(&self.values), self.priority(id, outlet));
+            if needs > 0 && !reservation.poll_cover(needs, priority, waker) {
                 return;
             }
-        }
-    }
-
-    /// After a `poll`, the memory that the oldest step waits for.
-    pub(crate) fn wanted_bytes(&self) -> Option<usize> {
-        let State::Waiting { needs, .. } = self.slots.front()?.state else { return None };
-        Some(needs.unwrap_or(LEAST_READ_BYTES))
-    }
-
-    pub(crate) fn start_oldest(&mut self, bytes: usize) {
-        self.release(0, bytes);
-        self.is_starved &= self.waiting > 0;
-    }
-
-    /// Drops the values that wait for their turn. Each is read again, which is safe because later
-    /// writes to its key still wait for it. Gives the memory of those that cannot be.
-    pub(crate) fn shed(&mut self) -> usize {
-        let mut kept = 0;
-        for place in 0..self.slots.len() {
-            let slot = &mut self.slots[place];
-            let State::Finished(outcome) = &mut slot.state else { continue };
-            let is_repeatable = slot.fetch.as_deref().is_none_or(Fetch::is_repeatable);
-            let (Outcome::Found { key, .. }, Some(access), true) =
-                (outcome, slot.access, is_repeatable)
+            self.waiting.remove_after(entries, previous, id);
+            let State::Waiting(request, _) = mem::replace(&mut entries[id].state, State::Running)
             else {
-                kept += slot.value_bytes;
-                continue;
+                unreachable!("the request was waiting")
             };
-            let (key, bytes) = (mem::take(key), mem::take(&mut slot.value_bytes));
-            let command = match slot.fetch.clone() {
-                Some(fetch) => Command::Fetch { key, fetch },
-                None => Command::Get { key },
-            };
-            self.value_bytes -= bytes;
-            self.slots[place].state =
-                self.hold(access, command, 0, Some(bytes.max(LEAST_READ_BYTES)));
+            self.running += 1;
+            if let Some(completion) = run(id, request, Budget { reservation, priority }) {
+                self.finish(entries, id, completion);
+            }
         }
-        kept
+        self.values.stop_waiting();
     }
 
-    /// Takes the oldest step, if it has finished.
-    pub(crate) fn pop(&mut self) -> Option<(T, Outcome<V>)> {
-        let State::Finished(outcome) = &mut self.slots.front_mut()?.state else { return None };
-        let outcome = mem::replace(outcome, Outcome::Done);
-        let slot = self.slots.pop_front()?;
-        self.oldest += 1;
-        self.moved = true;
-        self.input_bytes -= slot.input_bytes;
-        if let Some(access) = slot.access {
-            self.present[access.kind as usize] -= 1;
-        }
-        self.value_bytes -= slot.value_bytes;
-        Some((slot.tag, outcome))
-    }
-
-    /// The memory that a command may start with, if there is any.
-    fn reserve(
-        &mut self,
-        access: Access,
-        needs: Option<usize>,
-        affords: &mut impl FnMut(usize) -> bool,
-    ) -> Option<usize> {
-        if !access.reads() {
-            return Some(0);
-        }
-        let bytes = needs.unwrap_or(self.expected_bytes);
-        let total = self.value_bytes + bytes;
-        self.is_starved = self.is_starved || total > MAX_BYTES || !affords(total);
-        (!self.is_starved).then_some(bytes)
-    }
-
-    fn hold(
-        &mut self,
-        access: Access,
-        command: Command,
-        until: u64,
-        needs: Option<usize>,
-    ) -> State<V> {
-        self.waiting += 1;
-        self.waiting_in_order += usize::from(access.starts_in_order());
-        State::Waiting { command, until, needs }
-    }
-
-    fn release(&mut self, place: usize, bytes: usize) {
-        let slot = &mut self.slots[place];
-        let (State::Waiting { command, .. }, Some(access)) =
-            (mem::replace(&mut slot.state, State::Running), slot.access)
-        else {
-            unreachable!("it was waiting");
+    /// A reply that has to wait for an earlier request must not hold memory that the earlier request
+    /// may need. So only the reply that would be sent first counts as next.
+    #[inline]
+    fn priority(&self, id: EntryId, outlet: Outlet) -> Priority {
+        let is_next = match self.order {
+            Order::Serial => self.replies.first() == Some(id) && outlet != Outlet::Sending,
+            Order::Relaxed => !self.values.holds_shared(),
         };
-        slot.value_bytes = bytes;
-        self.waiting -= 1;
-        self.waiting_in_order -= usize::from(access.starts_in_order());
-        self.launch(place, command, bytes);
+        if is_next { Priority::Next } else { Priority::Ahead }
     }
 
-    fn launch(&mut self, place: usize, command: Command, bytes: usize) {
-        self.value_bytes += bytes;
-        let ticket = self.ready.push((self.oldest + place as u64, command, bytes));
-        self.running.push((self.start)(ticket));
-    }
-
-    /// The latest step that has to leave first.
-    fn last_to_follow(&self, access: Access) -> Option<u64> {
-        let is_alike = matches!(access.kind, Kind::Read | Kind::Write)
-            && self.present[access.kind as usize] == self.present.iter().sum::<usize>();
-        if is_alike {
-            return None;
-        }
-        let follows =
-            |slot: &Slot<T, V>| slot.access.is_some_and(|earlier| access.follows(earlier));
-        Some(self.oldest + self.slots.iter().rposition(follows)? as u64)
-    }
-
-    fn start_waiting(&mut self, affords: &mut impl FnMut(usize) -> bool) {
-        let mut is_held = false;
-        self.is_starved = false;
-        for place in 0..self.slots.len() {
-            let Slot { state: State::Waiting { until, needs, .. }, access: Some(access), .. } =
-                self.slots[place]
-            else {
-                continue;
-            };
-            let in_order = access.starts_in_order();
-            let is_free = until <= self.oldest && !(in_order && is_held);
-            match is_free.then(|| self.reserve(access, needs, affords)).flatten() {
-                Some(bytes) => self.release(place, bytes),
-                None => is_held |= in_order,
+    /// Takes the completion of a request that was running. Call [`start`](Self::start) afterwards.
+    #[inline]
+    pub(crate) fn finish<T>(
+        &mut self,
+        entries: &mut Entries<T>,
+        id: EntryId,
+        completion: Completion,
+    ) {
+        self.running -= 1;
+        match completion {
+            Completion::Answered(answer, _memory) => {
+                self.conclude(entries, id, State::Answered { answer, _memory })
+            }
+            Completion::Needs(request, bytes) => {
+                entries[id].state = State::Waiting(request, bytes);
+                let is_earlier = |&other: &EntryId| entries[other].number < entries[id].number;
+                let previous = self.waiting.iter(entries).take_while(is_earlier).last();
+                self.waiting.insert_after(entries, previous, id);
             }
         }
     }
 
-    fn finish(&mut self, number: u64, outcome: Outcome<V>) {
-        let place = (number - self.oldest) as usize;
-        let access = self.slots[place].access.expect("it has a command");
-        let (state, held, seen) = match outcome {
-            Outcome::Needs(command, bytes) => {
-                self.moved = true;
-                (self.hold(access, *command, 0, Some(bytes)), 0, bytes)
-            }
-            Outcome::Found { ref value, .. } | Outcome::Won(ref value) => {
-                let bytes = weight(value.len());
-                (State::Finished(outcome), bytes, bytes)
-            }
-            outcome => (State::Finished(outcome), 0, 0),
-        };
-        if access.reads() {
-            self.expected_bytes = expect(self.expected_bytes, seen);
+    #[inline]
+    fn conclude<T>(&mut self, entries: &mut Entries<T>, id: EntryId, state: State) {
+        let entry = &mut entries[id];
+        let (access, number) =
+            (entry.access.take().expect("a request finishes once"), entry.number);
+        entry.state = state;
+        self.unfinished -= 1;
+        self.unfinished_by_kind[access.kind as usize] -= 1;
+        if self.order == Order::Relaxed {
+            self.replies.push(entries, id);
         }
-        let slot = &mut self.slots[place];
-        self.value_bytes = self.value_bytes + held - mem::replace(&mut slot.value_bytes, held);
-        slot.state = state;
+        let mut previous = None;
+        while self.blocked > 0
+            && let Some(other) = self.waiting.after(entries, previous)
+        {
+            let later = &mut entries[other];
+            if later.number > number
+                && later.access.is_some_and(|one| one.follows(access, self.order))
+            {
+                later.blockers -= 1;
+                self.blocked -= usize::from(later.blockers == 0);
+            }
+            previous = Some(other);
+        }
+    }
+
+    /// Takes the next reply, if its request has finished. A request that was dropped has no answer.
+    #[inline]
+    pub(crate) fn pop<T>(&mut self, entries: &mut Entries<T>) -> Option<(T, Option<Answer>)> {
+        let id = self.replies.first().filter(|&id| entries[id].access.is_none())?;
+        self.replies.remove_after(entries, None, id);
+        let Entry { tag, bytes, state, .. } = entries.remove(id);
+        self.len -= 1;
+        self.requests.set(self.requests.bytes() - bytes);
+        Some((tag, if let State::Answered { answer, .. } = state { Some(answer) } else { None }))
     }
 }

@@ -1,187 +1,209 @@
-//! The pipeline over a store whose commands finish when, and in the order that, a test says.
+//! The pipeline over a store whose requests finish when, and in the order that, a test says.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::task::Waker;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
-use tokio::sync::oneshot;
-use udepot_core::PutOptions;
+use udepot_core::{MAX_RECORD_VALUE_BYTES, PutOptions};
+use udepot_proto::command::{Fetch, Head, Reply};
 
 use super::*;
+use crate::executor::Data;
+use crate::memory::Memory;
 
-/// The commands that have been polled and have not finished, in the order of their first poll.
-type Started = RefCell<Vec<(u64, Command, oneshot::Sender<Outcome<Bytes>>)>>;
-type Running<'a> = LocalBoxFuture<'a, (u64, Outcome<Bytes>)>;
-type Tested<'a> = Pipeline<(), Bytes, Box<dyn FnMut(Ticket) -> Running<'a> + 'a>, Running<'a>>;
-
-fn pipeline(started: &Started) -> Tested<'_> {
-    Pipeline::new(Box::new(move |ticket: Ticket| {
-        let running = ticket.run(move |number, command, _| async move {
-            let (sender, receiver) = oneshot::channel();
-            started.borrow_mut().push((number, command, sender));
-            receiver.await.unwrap()
-        });
-        running.boxed_local()
-    }))
+struct Running {
+    id: EntryId,
+    number: u64,
+    request: Request,
+    budget: Budget,
 }
 
-fn get(key: impl ToString) -> Step<()> {
-    Step { tag: (), command: Some(Command::Get { key: key.to_string().into() }), input_bytes: 0 }
+struct Rig {
+    pipeline: Pipeline,
+    entries: Entries<u64>,
+    outlet: Outlet,
+    /// The requests that have started and not finished, in the order of their start.
+    running: Vec<Running>,
 }
 
-fn put(key: impl ToString, value: impl Into<Bytes>) -> Step<()> {
-    let (key, value): (_, Bytes) = (key.to_string().into(), value.into());
-    let input_bytes = value.len();
-    Step {
-        tag: (),
-        command: Some(Command::Put {
-            key,
-            value,
-            options: PutOptions::new(),
-            condition: Default::default(),
-        }),
-        input_bytes,
+impl Rig {
+    fn new(order: Order, commands: impl IntoIterator<Item = Command>) -> Self {
+        let memory = Memory::new(20 << 20);
+        let pipeline =
+            Pipeline::new(order, &Lease::new(&memory.requests, 0), &Lease::new(&memory.values, 0));
+        let mut rig = Self {
+            pipeline,
+            entries: Entries::new(),
+            outlet: Outlet::Drained,
+            running: Vec::new(),
+        };
+        commands.into_iter().for_each(|command| rig.push(command));
+        rig
+    }
+
+    fn push(&mut self, command: Command) {
+        let (number, request) =
+            (self.pipeline.next_number, Request { pool: Bytes::new(), command });
+        self.pipeline.push(&mut self.entries, number, Work::Run(request));
+    }
+
+    /// Starts what may start, and gives the numbers of all that run.
+    fn start(&mut self) -> Vec<u64> {
+        let mut started = Vec::new();
+        self.pipeline.start(
+            &mut self.entries,
+            self.outlet,
+            Waker::noop(),
+            |id, request, budget| {
+                started.push((id, request, budget));
+                None
+            },
+        );
+        for (id, request, budget) in started {
+            self.running.push(Running { id, number: self.entries[id].tag, request, budget });
+        }
+        self.running.iter().map(|running| running.number).collect()
+    }
+
+    fn end(&mut self, number: u64, complete: impl FnOnce(Request, Budget) -> Completion) {
+        let place = self.running.iter().position(|running| running.number == number).unwrap();
+        let Running { id, request, budget, .. } = self.running.remove(place);
+        self.pipeline.finish(&mut self.entries, id, complete(request, budget));
+    }
+
+    fn answer(&mut self, number: u64, reply: Reply<Data>) {
+        self.end(number, |_, budget| Completion::Answered(Ok(reply), Some(budget.reservation)));
+    }
+
+    fn pop(&mut self) -> Vec<(u64, Option<Answer>)> {
+        std::iter::from_fn(|| self.pipeline.pop(&mut self.entries)).collect()
+    }
+
+    fn pop_numbers(&mut self) -> Vec<u64> {
+        self.pop().into_iter().map(|(number, _)| number).collect()
     }
 }
 
-fn poll(pipeline: &mut Tested) {
-    pipeline.poll(&mut Context::from_waker(Waker::noop()), |_| true);
+fn get(key: impl ToString) -> Command {
+    Command::Get { key: key.to_string().into() }
 }
 
-fn numbers(started: &Started) -> Vec<u64> {
-    started.borrow().iter().map(|(number, ..)| *number).collect()
+fn put(key: impl ToString, value: impl Into<Bytes>) -> Command {
+    Command::Put { key: key.to_string().into(), options: PutOptions::new(), value: value.into() }
 }
 
-/// Answers every read in flight with `value`.
-fn find_all(started: &Started, value: &Bytes) {
-    for (_, command, sender) in started.take() {
-        let key = Bytes::copy_from_slice(command.key());
-        assert!(sender.send(Outcome::Found { key, value: value.clone() }).is_ok());
-    }
-}
-
-#[test]
-fn commands_start_in_order_when_their_futures_are_polled_backwards() {
-    let queue = tickets::Queue::new();
-    let futures: Vec<_> = (0..5)
-        .map(|number| queue.push((number, Command::Get { key: number.to_string().into() }, 0)))
-        .map(|ticket: Ticket| ticket.run(|_, command, _| async move { command.key().to_vec() }))
-        .collect();
-    for (number, future) in (0..).zip(futures.into_iter().rev()) {
-        assert_eq!(future.now_or_never(), Some((number, number.to_string().into_bytes())));
+fn touch(key: &'static str) -> Command {
+    Command::Fetch {
+        key: key.into(),
+        fetch: Fetch { touch: Some(Default::default()), ..Fetch::default() },
     }
 }
 
 #[test]
 fn only_conflicts_wait() {
-    let started = Started::default();
-    let mut pipeline = pipeline(&started);
-    for step in [put("a", ""), put("a", ""), get("a"), get("b"), put("c", ""), get("b")] {
-        pipeline.push(step, |_| true);
-    }
-    // The write to "d" conflicts with nothing, but must not overtake the one to "b".
-    for step in [put("b", ""), put("d", ""), get("e")] {
-        pipeline.push(step, |_| true);
-    }
-    poll(&mut pipeline);
-    assert_eq!(numbers(&started), [0, 1, 3, 4, 5, 8]);
+    let commands = [put("a", ""), put("a", ""), get("a"), get("b"), put("c", ""), get("b")];
+    // The write to "d" conflicts with nothing, but must not overtake the write to "b".
+    let mut rig =
+        Rig::new(Order::Serial, commands.into_iter().chain([put("b", ""), put("d", ""), get("e")]));
+    assert_eq!(rig.start(), [0, 1, 3, 4, 5, 8]);
+    rig.answer(5, Reply::Absent);
+    rig.answer(1, Reply::Done);
+    assert_eq!((rig.start(), rig.pop_numbers()), (vec![0, 3, 4, 8], vec![]));
+    rig.answer(3, Reply::Absent);
+    rig.answer(0, Reply::Done);
+    assert_eq!((rig.start(), rig.pop_numbers()), (vec![4, 8, 2, 6, 7], vec![0, 1]));
 }
 
 #[test]
-fn edits_overlap_only_on_different_keys_and_a_clear_overlaps_nothing() {
-    let step = |command| Step { tag: (), command: Some(command), input_bytes: 0 };
-    let touch = |key: &'static str| {
-        let fetch = Fetch { touch: Some(Default::default()), ..Fetch::default() };
-        step(Command::Fetch { key: key.into(), fetch: fetch.into() })
-    };
-    for (steps, expected) in [
+fn updates_overlap_only_on_different_keys_and_a_clear_overlaps_nothing() {
+    let batch = Command::Apply(Default::default());
+    for (commands, expected) in [
         (vec![put("a", ""), touch("b"), touch("c"), touch("c"), get("d")], vec![0, 1, 2, 4]),
         (vec![touch("a"), put("b", ""), get("a"), get("c")], vec![0, 3]),
-        (vec![get("a"), step(Command::Clear(None)), get("b"), put("c", "")], vec![0]),
+        (vec![get("a"), Command::Clear, get("b"), put("c", "")], vec![0]),
+        (vec![batch, put("a", ""), get("b")], vec![0, 1]),
     ] {
-        let started = Started::default();
-        let mut pipeline = pipeline(&started);
-        steps.into_iter().for_each(|step| pipeline.push(step, |_| true));
-        poll(&mut pipeline);
-        assert_eq!(numbers(&started), expected);
+        assert_eq!(Rig::new(Order::Serial, commands).start(), expected);
     }
 }
 
 #[test]
-fn steps_and_request_bytes_are_limited() {
-    for (value_bytes, admitted) in [(1, MAX_STEPS), (1 << 20, MAX_BYTES >> 20)] {
-        let started = Started::default();
-        let mut pipeline = pipeline(&started);
-        for key in 0..1000 {
-            if pipeline.has_room() {
-                pipeline.push(put(key, vec![0; value_bytes]), |_| true);
-            }
+fn in_relaxed_order_only_writes_wait_for_an_upload_and_replies_pass_each_other() {
+    let upload = put("a", vec![0; MAX_RECORD_VALUE_BYTES + 1]);
+    let mut rig =
+        Rig::new(Order::Relaxed, [get("a"), upload, put("b", ""), get("a"), Command::Flush]);
+    assert_eq!(rig.start(), [0, 1, 3]);
+    rig.answer(3, Reply::Absent);
+    rig.answer(1, Reply::Done);
+    assert_eq!((rig.start(), rig.pop_numbers()), (vec![0, 2, 4], vec![3, 1]));
+}
+
+#[test]
+fn requests_in_flight_are_limited() {
+    for (order, admitted) in [(Order::Serial, DEPTH), (Order::Relaxed, WINDOW)] {
+        let mut rig = Rig::new(order, []);
+        while rig.pipeline.has_room::<u64>() && !rig.pipeline.is_window_full() {
+            rig.push(get(0));
         }
-        poll(&mut pipeline);
-        assert_eq!(numbers(&started).len(), admitted);
+        assert_eq!((rig.pipeline.len, rig.start().len()), (admitted, DEPTH));
     }
 }
 
 #[test]
-fn reads_wait_for_memory_and_what_is_shed_is_read_again() {
-    let started = Started::default();
-    let mut pipeline = pipeline(&started);
-    let value = Bytes::from(vec![0; 1 << 20]);
-    (0..20).for_each(|key| pipeline.push(get(key), |_| true));
-    poll(&mut pipeline);
-    for (_, command, sender) in started.take() {
-        assert!(sender.send(Outcome::Needs(command.into(), weight(value.len()))).is_ok());
+fn the_oldest_read_gets_any_memory_and_later_reads_only_what_can_be_spared() {
+    let mut rig = Rig::new(Order::Serial, (0..5).map(get));
+    rig.start();
+    for number in [3, 0, 4, 1, 2] {
+        let bytes = if number == 3 { 100 << 20 } else { 1 << 20 };
+        rig.end(number, |request, _| Completion::Needs(request, bytes));
     }
-    poll(&mut pipeline);
-    assert_eq!(numbers(&started), [0, 1, 2]);
-    find_all(&started, &value);
-    poll(&mut pipeline);
-    pipeline.shed();
-    pipeline.poll(&mut Context::from_waker(Waker::noop()), |_| false);
-    assert_eq!((pipeline.value_bytes(), numbers(&started)), (0, vec![]));
-    pipeline.start_oldest(pipeline.wanted_bytes().unwrap());
+    assert_eq!(rig.start(), [0, 1, 2]);
+    (0..3).for_each(|number| rig.answer(number, Reply::Absent));
+    rig.outlet = Outlet::Sending;
+    assert_eq!((rig.pop_numbers(), rig.start()), (vec![0, 1, 2], vec![]));
+    rig.outlet = Outlet::Drained;
+    assert_eq!(rig.start(), [3]);
+}
 
-    let mut keys = Vec::new();
-    for _ in 0..40 {
-        while let Some(((), Outcome::Found { key, .. })) = pipeline.pop() {
-            keys.push(key);
+#[test]
+fn once_the_client_has_gone_only_writes_start() {
+    for order in [Order::Serial, Order::Relaxed] {
+        let mut rig = Rig::new(
+            order,
+            [get("a"), put("a", ""), Command::Next { stream: 0 }, touch("b"), get("c")],
+        );
+        rig.outlet = Outlet::Closed;
+        let mut ran = Vec::new();
+        while let Some(&number) = rig.start().first() {
+            rig.answer(number, Reply::Done);
+            ran.push(number);
         }
-        find_all(&started, &value);
-        poll(&mut pipeline);
-        assert!(pipeline.value_bytes() <= MAX_BYTES);
+        assert_eq!((ran, rig.pop().len()), (vec![1, 3], 5));
     }
-    assert_eq!(keys, (0..20).map(|key| key.to_string()).collect::<Vec<_>>());
 }
 
 /// As in the real store, a read may or may not see a write that is in flight.
 #[test]
 fn any_order_of_completion_gives_the_serial_results() {
     for seed in 0..200 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let started = Started::default();
-        let mut pipeline = pipeline(&started);
+        let (mut rng, mut rig) = (fastrand::Rng::with_seed(seed), Rig::new(Order::Serial, []));
         let (mut serial, mut expected) = (HashMap::new(), Vec::new());
         let (mut writes, mut results) = (Vec::new(), Vec::new());
-        for _ in 0..5000 {
-            while expected.len() < 300 && pipeline.has_room() && rng.u8(..4) > 0 {
-                let key = rng.u8(..6);
+        while results.len() < 300 {
+            while expected.len() < 300 && rig.pipeline.has_room::<u64>() && rng.u8(..4) > 0 {
+                let (key, value) = (rng.u8(..6), Bytes::from(expected.len().to_string()));
                 if rng.bool() {
                     expected.push(serial.get(&key).cloned());
-                    pipeline.push(get(key), |_| true);
+                    rig.push(get(key));
                 } else {
-                    let value = Bytes::from(expected.len().to_string());
                     serial.insert(key, value.clone());
                     expected.push(None);
-                    pipeline.push(put(key, value), |_| true);
+                    rig.push(put(key, value));
                 }
             }
-            poll(&mut pipeline);
-            finish_one(&mut rng, &started, &mut writes);
-            results.extend(std::iter::from_fn(|| pipeline.pop()).map(|step| match step {
-                ((), Outcome::Found { value, .. }) => Some(value),
+            rig.start();
+            finish_one(&mut rng, &mut rig, &mut writes);
+            results.extend(rig.pop().into_iter().map(|(_, answer)| match answer {
+                Some(Ok(Reply::Value(_, value))) => Some(Bytes::from(value)),
                 _ => None,
             }));
         }
@@ -190,26 +212,24 @@ fn any_order_of_completion_gives_the_serial_results() {
 }
 
 /// `writes` holds the number, key and value of every write that has started, in that order.
-fn finish_one(rng: &mut fastrand::Rng, started: &Started, writes: &mut Vec<(u64, Bytes, Bytes)>) {
-    let mut started = started.borrow_mut();
-    for (number, command, _) in started.iter() {
-        if let Command::Put { key, value, .. } = command
+fn finish_one(rng: &mut fastrand::Rng, rig: &mut Rig, writes: &mut Vec<(u64, Bytes, Bytes)>) {
+    for Running { number, request, .. } in &rig.running {
+        if let Command::Put { key, value, .. } = &request.command
             && !writes.iter().any(|(seen, ..)| seen == number)
         {
             assert!(writes.last().is_none_or(|(last, ..)| last < number), "a write overtook");
             writes.push((*number, key.clone(), value.clone()));
         }
     }
-    let Some(place) = rng.choice(0..started.len()) else { return };
-    let (_, command, sender) = started.remove(place);
-    let outcome = match command {
-        Command::Get { key } => {
-            let sees_writes_in_flight = rng.bool();
-            let visible = |number| sees_writes_in_flight || started.iter().all(|s| s.0 != number);
-            let latest = writes.iter().rfind(|write| write.1 == key && visible(write.0));
-            latest.map_or(Outcome::Absent, |write| Outcome::Found { key, value: write.2.clone() })
-        }
-        _ => Outcome::Done,
-    };
-    assert!(sender.send(outcome).is_ok());
+    let Some(&Running { number, ref request, .. }) = rng.choice(&rig.running) else { return };
+    let Command::Get { key } = &request.command else { return rig.answer(number, Reply::Done) };
+    if rng.u8(..8) == 0 {
+        return rig.end(number, |request, _| Completion::Needs(request, 1 << 20));
+    }
+    let sees_writes_in_flight = rng.bool();
+    let is_visible =
+        |number| sees_writes_in_flight || rig.running.iter().all(|one| one.number != number);
+    let latest = writes.iter().rfind(|write| write.1 == key && is_visible(write.0));
+    let value = |write: &(_, _, Bytes)| Reply::Value(Head::default(), Data::Made(write.2.clone()));
+    rig.answer(number, latest.map_or(Reply::Absent, value));
 }

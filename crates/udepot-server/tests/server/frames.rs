@@ -9,19 +9,19 @@ use xtask::server::Server;
 use crate::fixture::{Fixture, MIB, metric, native, noise};
 
 const FAULT: u8 = 0xff;
-const NO_OPTIONS: [u8; 31] = [0; 31];
+pub(crate) const NO_OPTIONS: [u8; 31] = [0; 31];
 
 fn header(kind: u8, bytes: u32, id: u64) -> Vec<u8> {
     [&[0xd7, 1, kind, 0][..], &bytes.to_le_bytes(), &id.to_le_bytes()].concat()
 }
 
 /// On the default pool.
-fn frame(kind: u8, id: u64, fields: &[&[u8]]) -> Vec<u8> {
+pub(crate) fn frame(kind: u8, id: u64, fields: &[&[u8]]) -> Vec<u8> {
     let body = [&[0], &fields.concat()[..]].concat();
     [header(kind, body.len() as u32, id), body].concat()
 }
 
-fn sized(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn sized(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_le_bytes(), bytes].concat()
 }
 
@@ -158,7 +158,14 @@ fn requests_past_the_window_are_refused_and_each_is_answered_once() -> Result<()
 #[test]
 fn clients_that_stop_reading_or_sending_hold_up_nobody() -> Result<()> {
     let fixture = Fixture::new()?;
-    let server = fixture.serve(&["--connection-memory", "16M", "--max-connections", "13"])?;
+    let server = fixture.serve(&[
+        "--connection-memory",
+        "16M",
+        "--threads",
+        "1",
+        "--max-connections",
+        "13",
+    ])?;
     let (client, value) = (native(&server).connect_blocking()?, noise(0, MIB));
     client.put("k", &value)?;
     let stall =

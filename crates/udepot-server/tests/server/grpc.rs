@@ -233,7 +233,7 @@ async fn a_deadline_ends_a_call_and_health_follows_the_server() -> Result<()> {
 #[tokio::test]
 async fn a_client_that_stops_reading_holds_up_nobody() -> Result<()> {
     let fixture = Fixture::new()?;
-    let server = fixture.serve(&["--connection-memory", "8M"])?;
+    let server = fixture.serve(&["--connection-memory", "8M", "--threads", "1"])?;
     let mut store = StoreClient::new(channel(&server).await?);
     store.put(put("k", noise(0, MIB))).await?;
     let mut deaf =
@@ -267,7 +267,7 @@ async fn endless_put(channel: Channel, messages: Vec<PutRequest>) -> Result<PutR
 async fn a_call_that_never_ends_its_request_holds_neither_memory_nor_its_connection() -> Result<()>
 {
     let fixture = Fixture::new()?;
-    let server = fixture.serve(&["--connection-memory", "8M"])?;
+    let server = fixture.serve(&["--connection-memory", "8M", "--threads", "1"])?;
     let twice = endless_put(channel(&server).await?, vec![put("k", "1"), put("k", "2")]).await;
     assert_eq!(twice.unwrap_err().code(), Code::InvalidArgument);
     let silent =

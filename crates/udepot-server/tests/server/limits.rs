@@ -1,7 +1,7 @@
-//! Clients that send too much, send nonsense or do not read, and their neighbours.
+//! Clients that send too much or send nonsense, and their neighbours.
 
 use std::net::Shutdown;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -51,59 +51,6 @@ fn nonsense_harms_neither_the_store_nor_other_clients() -> Result<()> {
     exit.check()
 }
 
-/// The memory holds one value, so each client is served only once those before it have given theirs up.
-#[test]
-fn clients_that_do_not_read_hold_up_nobody_and_lose_nothing_unless_their_value_changes()
--> Result<()> {
-    let fixture = Fixture::new()?;
-    let (server, mut neighbour) = fixture.start(&["--connection-memory", "1M"])?;
-    (0..5).try_for_each(|key| neighbour.set(&key.to_string(), noise(key, MIB)))?;
-    let stall = |key| {
-        let mut client = Client::connect(server.address())?;
-        client.send(format!("get {key}\r\nmg {key} s\r\n").repeat(40)).map(|()| client)
-    };
-    let mut stuck = (0..4).map(stall).collect::<Result<Vec<_>>>()?;
-    for _ in 0..50 {
-        assert!(neighbour.get("4")? == Some(noise(4, MIB)));
-    }
-    neighbour.set("3", noise(9, MIB))?;
-
-    let mut outdated = stuck.pop().unwrap();
-    for (key, client) in stuck.iter_mut().enumerate() {
-        for _ in 0..40 {
-            assert!(client.items()?[0].value == noise(key, MIB));
-            client.expect("HD s1048576")?;
-        }
-    }
-    for _ in 0..40 {
-        let Ok(items) = outdated.items() else {
-            assert_eq!(stat(&mut neighbour, "udepot_slow_kicks")?, 1);
-            break;
-        };
-        assert!([noise(3, MIB), noise(9, MIB)].contains(&items[0].value), "two values are mixed");
-        outdated.expect("HD s1048576")?;
-    }
-    Ok(())
-}
-
-#[test]
-fn a_client_that_pauses_gets_the_values_that_it_has_since_replaced() -> Result<()> {
-    let fixture = Fixture::new()?;
-    let (server, mut neighbour) = fixture.start(&["--connection-memory", "1M"])?;
-    (0..21).try_for_each(|key| neighbour.set(&key.to_string(), noise(key, MIB)))?;
-    let mut client = Client::connect(server.address())?;
-    client.send(String::from_iter((0..20).map(|key| format!("get {key}\r\ndelete {key}\r\n"))))?;
-    std::thread::sleep(Duration::from_millis(100));
-    neighbour.send("get 20\r\n")?;
-    std::thread::sleep(Duration::from_millis(100));
-    for key in 0..20 {
-        assert!(client.items()?[0].value == noise(key, MIB));
-        client.expect("DELETED")?;
-    }
-    assert!(neighbour.items()?[0].value == noise(20, MIB));
-    Ok(())
-}
-
 #[test]
 fn pipelined_sets_of_mixed_lengths_share_a_memory_that_holds_one() -> Result<()> {
     let fixture = Fixture::new()?;
@@ -133,7 +80,7 @@ fn pipelined_sets_of_mixed_lengths_share_a_memory_that_holds_one() -> Result<()>
     .collect()
 }
 
-/// A win cannot be read again, and here it holds memory that the get before it needs.
+/// The wins finish first, and hold memory while the get before them needs more than there is.
 #[test]
 fn wins_behind_a_long_value_wedge_nothing() -> Result<()> {
     let fixture = Fixture::new()?;
@@ -147,19 +94,6 @@ fn wins_behind_a_long_value_wedge_nothing() -> Result<()> {
     client.send(format!("get long\r\n{wins}"))?;
     assert!(client.items()?[0].value == noise(0, MIB));
     (0..30).try_for_each(|_| client.expect("HD X W"))
-}
-
-#[test]
-fn a_client_that_stops_in_a_long_request_is_cut_off_once_another_needs_the_memory() -> Result<()> {
-    let fixture = Fixture::new()?;
-    let (server, mut neighbour) = fixture.start(&["--connection-memory", "1M"])?;
-    let mut stuck = Client::connect(server.address())?;
-    stuck.send(&set_request("k", 0, &noise(0, MIB))[..100_000])?;
-    while stat(&mut neighbour, "udepot_slow_kicks")? == 0 {
-        neighbour.set("other", noise(1, MIB))?;
-    }
-    assert_eq!((stuck.rest()?, neighbour.get("k")?), (vec![], None));
-    Ok(())
 }
 
 #[test]

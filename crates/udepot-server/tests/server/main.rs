@@ -21,4 +21,5 @@ mod reconnection;
 mod security;
 mod settings;
 mod shards;
+mod slow;
 mod tokens;

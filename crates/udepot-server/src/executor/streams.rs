@@ -8,7 +8,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,9 +18,15 @@ use udepot_core::{Condition, LocalStore, Reader, Writer};
 use udepot_proto::command::{Code, Command, Entry, Fault, Head, Reply, Request};
 use udepot_proto::native::MAX_READ_BYTES;
 
-use super::caller::{Attempt, Stop, classify, whole};
-use super::{Caller, Data, Executor, weight};
-use crate::counters::Counter;
+use super::budget::Budget;
+use super::class::Class;
+use super::data::{Data, head_of};
+use super::faults::{Attempt, Faults, Stop};
+use super::outdated::Outdated;
+use super::pools::Pools;
+use crate::auth::Pass;
+use crate::counters::{Counter, Counters};
+use crate::memory::weight;
 
 const MAX_STREAMS_OF_CLIENT: usize = 32;
 const MAX_STREAMS_OF_WORKER: usize = 128;
@@ -30,8 +35,10 @@ const UNUSED_PATIENCE: Duration = Duration::from_secs(5);
 /// A step of a scan ends once its entries take this much, or after this long.
 const ENTRIES_BYTES: usize = 512 << 10;
 const STEP_TIME: Duration = Duration::from_millis(100);
-/// What a step takes at the most: those, and the longest entry.
-pub(super) const STEP_BYTES: usize = 2 << 20;
+/// The most memory that such a step takes: those entries, and the longest entry.
+const STEP_BYTES: usize = 2 << 20;
+/// A read takes its bytes twice, and the rest of the chunks at its two ends.
+const END_CHUNKS_BYTES: usize = 512 << 10;
 
 type Items<T> = Fuse<LocalBoxStream<'static, udepot_core::Result<T>>>;
 
@@ -48,7 +55,7 @@ struct Upload {
     writer: Writer<LocalStore>,
     length: u64,
     /// The pool and the key, if the write has no condition.
-    replaces: Option<(LocalStore, Bytes)>,
+    replaces: Option<(Rc<LocalStore>, Bytes)>,
 }
 
 struct Stream {
@@ -59,25 +66,34 @@ struct Stream {
     state: Mutex<State>,
 }
 
-/// Names one client among a worker's.
-pub(super) struct Owner(u64);
-
-/// A worker's, by owner and by the number that the client chose.
+/// A worker's streams, by the number of their client and the number that the client chose.
 #[derive(Default)]
-pub(super) struct Streams {
+pub(super) struct StreamTable {
     open: RefCell<BTreeMap<(u64, u64), Rc<Stream>>>,
-    owners: Cell<u64>,
+    clients: Cell<u64>,
 }
 
-impl Streams {
-    pub(super) fn new_owner(&self) -> Owner {
-        Owner(self.owners.replace(self.owners.get() + 1))
-    }
+/// One client's streams, which are closed when this is dropped.
+pub(super) struct ClientStreams {
+    table: Rc<StreamTable>,
+    client: u64,
+}
 
-    pub(super) fn close_all(&self, &Owner(owner): &Owner) {
-        let mut open = self.open.borrow_mut();
-        while let Some((&place, _)) = open.range((owner, 0)..=(owner, u64::MAX)).next() {
-            open.remove(&place);
+/// The parts of the executor and of the request that a step needs.
+#[derive(Clone, Copy)]
+pub(super) struct StreamContext<'a> {
+    pub(super) pass: &'a Pass,
+    pub(super) pools: &'a Pools,
+    pub(super) outdated: &'a Outdated,
+    pub(super) faults: &'a Faults,
+    pub(super) budget: &'a Budget,
+}
+
+impl StreamTable {
+    pub(super) fn new_client(self: &Rc<Self>) -> ClientStreams {
+        ClientStreams {
+            table: Rc::clone(self),
+            client: self.clients.replace(self.clients.get() + 1),
         }
     }
 
@@ -112,20 +128,17 @@ impl Streams {
             open.remove(&place);
         }
     }
-}
 
-impl Executor {
     /// Closes unused writers once any worker has lacked space, and unused scans once any has
     /// lacked a place for one. It never ends.
-    pub(crate) async fn reclaim_streams(self: Rc<Self>) {
-        let count = || {
-            [Counter::RefusedWrites, Counter::RefusedScans].map(|one| self.counters().total(one))
-        };
+    pub(super) async fn reclaim(&self, counters: &Counters) {
+        let count =
+            || [Counter::RefusedWrites, Counter::RefusedScans].map(|one| counters.total(one));
         loop {
             let before = count();
             tokio::time::sleep(UNUSED_PATIENCE / 10).await;
             let [lacks_space, lacks_scans] = [0, 1].map(|kind| count()[kind] > before[kind]);
-            self.streams.open.borrow_mut().retain(|_, stream| {
+            self.open.borrow_mut().retain(|_, stream| {
                 let is_wanted = stream.state.try_lock().is_ok_and(|state| match *state {
                     State::Writer(_) => lacks_space,
                     State::Scan(_) | State::Backup(_) => lacks_scans,
@@ -163,10 +176,28 @@ fn outline(Request { pool, command }: &Request) -> Request {
     Request { pool: Bytes::copy_from_slice(pool), command }
 }
 
-impl Caller {
-    pub(super) async fn call_stream(&self, request: &Request) -> Attempt {
-        let (streams, command) = (&self.executor.streams, &request.command);
-        let place = (self.owner.0, command.stream().expect("it is a call on a stream"));
+impl Drop for ClientStreams {
+    fn drop(&mut self) {
+        let mut open = self.table.open.borrow_mut();
+        while let Some((&place, _)) = open.range((self.client, 0)..=(self.client, u64::MAX)).next()
+        {
+            open.remove(&place);
+        }
+    }
+}
+
+impl ClientStreams {
+    /// Carries out a command on a stream.
+    pub(super) async fn step(&self, request: &Request, context: StreamContext<'_>) -> Attempt {
+        let (streams, command) = (&self.table, &request.command);
+        let place = (self.client, command.stream().expect("the command is on a stream"));
+        context.budget.require(match *command {
+            Command::Read { bytes, .. } => {
+                2 * bytes.min(MAX_READ_BYTES) as usize + END_CHUNKS_BYTES
+            }
+            Command::Next { .. } => STEP_BYTES,
+            _ => 0,
+        })?;
         let (stream, opens) = match command {
             Command::Close { .. } => {
                 streams.open.borrow_mut().remove(&place);
@@ -180,11 +211,11 @@ impl Caller {
             }
             _ => (streams.add(place, outline(request))?, true),
         };
-        self.pass.check(classify(&stream.opening).0)?;
+        context.pass.check(Class::of(&stream.opening).need)?;
         // Tokio may otherwise return for fairness before it has taken a place in the queue.
         let mut state = tokio::task::unconstrained(stream.state.lock()).await;
         let attempt = match (command, &mut *state) {
-            _ if opens => self.open(request, &mut state).await,
+            _ if opens => open(request, &mut state, context).await,
             (&Command::Read { offset, bytes, .. }, State::Reader(reader)) => {
                 let reader = Rc::clone(reader);
                 // Reads overlap.
@@ -193,9 +224,11 @@ impl Caller {
                 return read(&reader, offset, bytes).await;
             }
             (Command::Append { .. } | Command::Finish { .. }, State::Writer(..)) => {
-                self.write_part(command, &mut state).await
+                write_part(command, &mut state, context.outdated).await
             }
-            (Command::Next { .. }, State::Scan(items)) => Ok(self.next_entries(items).await),
+            (Command::Next { .. }, State::Scan(items)) => {
+                Ok(next_entries(items, context.faults).await)
+            }
             // No later step may say that a backup which failed has ended.
             (Command::Next { .. }, State::Backup(parts)) => {
                 next_part(parts).await.inspect_err(|_| *state = State::Gone)
@@ -209,111 +242,99 @@ impl Caller {
         }
         attempt
     }
+}
 
-    async fn open(&self, request: &Request, state: &mut State) -> Attempt {
-        let outdated = Arc::clone(&self.executor.outdated);
-        let is_current = move |entry: &Entry<Data>| ready(!outdated.contains(&entry.key));
-        *state = match &request.command {
-            Command::OpenReader { key, .. } if self.executor.outdated.contains(key) => {
+async fn open(request: &Request, state: &mut State, context: StreamContext<'_>) -> Attempt {
+    let (outdated, pool) = (context.outdated.clone(), || context.pools.current(&request.pool));
+    let is_current = move |entry: &Entry<Data>| ready(!outdated.contains(&entry.key));
+    *state = match &request.command {
+        Command::OpenReader { key, .. } if context.outdated.contains(key) => {
+            return Ok(Reply::Absent);
+        }
+        Command::OpenReader { key, .. } => {
+            let Some(reader) = pool()?.reader(key).await? else {
                 return Ok(Reply::Absent);
-            }
-            Command::OpenReader { key, .. } => {
-                let Some(reader) = self.pool(request)?.reader(key).await? else {
-                    return Ok(Reply::Absent);
-                };
-                let head = head_of_reader(&reader);
-                *state = State::Reader(Rc::new(reader));
-                return Ok(Reply::Opened(head));
-            }
-            Command::OpenWriter { key, options, .. } => {
-                let pool = self.pool(request)?;
-                let writer = pool.writer(key, *options)?;
-                let replaces = (options.condition == Condition::Always)
-                    .then(|| (pool, Bytes::copy_from_slice(key)));
-                State::Writer(Box::new(Upload { writer, length: 0, replaces }))
-            }
-            Command::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
-                return Err(Fault::new(Code::TooLarge, "the prefix is longer than any key").into());
-            }
-            Command::OpenScan { has_values: false, prefix, .. } => {
-                let entry = |key: Vec<u8>| Entry { key: key.into(), value_bytes: 0, value: None };
-                State::Scan(
-                    self.pool(request)?
-                        .keys(prefix)
-                        .map_ok(entry)
-                        .try_filter(is_current)
-                        .boxed_local()
-                        .fuse(),
-                )
-            }
-            Command::OpenScan { prefix, .. } => {
-                let entry = |udepot_core::Entry { key, value, value_bytes, .. }| Entry {
-                    key: key.into(),
-                    value_bytes,
-                    value: value.map(whole),
-                };
-                State::Scan(
-                    self.pool(request)?
-                        .entries(prefix)
-                        .map_ok(entry)
-                        .try_filter(is_current)
-                        .boxed_local()
-                        .fuse(),
-                )
-            }
-            _ => State::Backup(self.executor.store.backup().boxed_local().fuse()),
-        };
-        Ok(Reply::Done)
-    }
-
-    async fn next_entries(&self, items: &mut Items<Entry<Data>>) -> Reply<Data> {
-        let (deadline, mut entries, mut bytes) = (Instant::now() + STEP_TIME, Vec::new(), 0);
-        while bytes < ENTRIES_BYTES {
-            let entry = match timeout_at(deadline, items.next()).await {
-                Ok(Some(entry)) => entry.map_err(|error| self.count(self.executor.fault(&error))),
-                Ok(None) if entries.is_empty() => return Reply::Done,
-                Ok(None) | Err(_) => break,
             };
-            bytes += size_of_val(&entry)
-                + entry.as_ref().map_or(0, |entry| {
-                    entry.key.len()
-                        + entry.value.as_ref().map_or(0, |(_, value)| weight(value.as_ref().len()))
-                });
-            entries.push(entry);
+            let head = head_of_reader(&reader);
+            *state = State::Reader(Rc::new(reader));
+            return Ok(Reply::Opened(head));
         }
-        Reply::Entries(entries)
-    }
+        Command::OpenWriter { key, options, .. } => {
+            let pool = pool()?;
+            let writer = pool.writer(key, *options)?;
+            let replaces = (options.condition == Condition::Always)
+                .then(|| (pool, Bytes::copy_from_slice(key)));
+            State::Writer(Box::new(Upload { writer, length: 0, replaces }))
+        }
+        Command::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
+            return Err(Fault::new(Code::TooLarge, "the prefix is longer than any key").into());
+        }
+        Command::OpenScan { has_values: false, prefix, .. } => {
+            let entry = |key: Vec<u8>| Entry { key: key.into(), value_bytes: 0, value: None };
+            State::Scan(
+                pool()?.keys(prefix).map_ok(entry).try_filter(is_current).boxed_local().fuse(),
+            )
+        }
+        Command::OpenScan { prefix, .. } => {
+            let entry = |udepot_core::Entry { key, value, value_bytes, .. }| Entry {
+                key: key.into(),
+                value_bytes,
+                value: value.map(|value| (head_of(&value), Data::Read(value))),
+            };
+            State::Scan(
+                pool()?.entries(prefix).map_ok(entry).try_filter(is_current).boxed_local().fuse(),
+            )
+        }
+        _ => State::Backup(context.pools.current(b"")?.backup().boxed_local().fuse()),
+    };
+    Ok(Reply::Done)
+}
 
-    /// Any failure ends the writer, so that a value with a gap is never stored.
-    async fn write_part(&self, command: &Command, state: &mut State) -> Attempt {
-        let State::Writer(mut upload) = std::mem::replace(state, State::Gone) else {
-            unreachable!("it is a writer")
+async fn next_entries(items: &mut Items<Entry<Data>>, faults: &Faults) -> Reply<Data> {
+    let (deadline, mut entries, mut bytes) = (Instant::now() + STEP_TIME, Vec::new(), 0);
+    while bytes < ENTRIES_BYTES {
+        let entry = match timeout_at(deadline, items.next()).await {
+            Ok(Some(entry)) => entry.map_err(|error| faults.of_store(&error)),
+            Ok(None) if entries.is_empty() => return Reply::Done,
+            Ok(None) | Err(_) => break,
         };
-        let error = match *command {
-            Command::Append { offset, ref data, .. } if offset == upload.length => {
-                let Err(error) = upload.writer.append(data).await else {
-                    upload.length += data.len() as u64;
-                    *state = State::Writer(upload);
-                    return Ok(Reply::Done);
-                };
-                error
-            }
-            Command::Finish { bytes, .. } if bytes == upload.length => {
-                match upload.writer.finish().await {
-                    Ok(version) => return Ok(Reply::Stored(version)),
-                    Err(error) => error,
-                }
-            }
-            _ => {
-                let message =
-                    format!("the call does not follow the {} bytes so far", upload.length);
-                return Err(Fault::new(Code::Interrupted, message).into());
-            }
-        };
-        match &upload.replaces {
-            Some((pool, key)) => Ok(self.executor.drop_outdated(pool, key, error).await?),
-            None => Err(error.into()),
+        bytes += size_of_val(&entry)
+            + entry.as_ref().map_or(0, |entry| {
+                entry.key.len() + entry.value.as_ref().map_or(0, |(_, value)| weight(value.len()))
+            });
+        entries.push(entry);
+    }
+    Reply::Entries(entries)
+}
+
+/// Any failure ends the writer, so that a value with a gap is never stored.
+async fn write_part(command: &Command, state: &mut State, outdated: &Outdated) -> Attempt {
+    let State::Writer(mut upload) = std::mem::replace(state, State::Gone) else {
+        unreachable!("it is a writer")
+    };
+    let error = match *command {
+        Command::Append { offset, ref data, .. } if offset == upload.length => {
+            let Err(error) = upload.writer.append(data).await else {
+                upload.length += data.len() as u64;
+                *state = State::Writer(upload);
+                return Ok(Reply::Done);
+            };
+            error
         }
+        Command::Finish { bytes, .. } if bytes == upload.length => {
+            match upload.writer.finish().await {
+                Ok(version) => return Ok(Reply::Stored(version)),
+                Err(error) => error,
+            }
+        }
+        _ => {
+            let message = format!("the call does not follow the {} bytes so far", upload.length);
+            return Err(Fault::new(Code::Interrupted, message).into());
+        }
+    };
+    match &upload.replaces {
+        Some((pool, key)) => Err(outdated.drop_value(pool, key, error).await.into()),
+        None => Err(error.into()),
     }
 }
 

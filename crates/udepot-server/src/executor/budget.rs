@@ -1,0 +1,40 @@
+//! The memory of one request's reads and of its reply.
+
+use udepot_proto::command::{Edited, Reply};
+
+use super::data::Answer;
+use crate::memory::{Priority, Reservation};
+
+/// What an invocation is given to start with. Plugins have memory limits of their own, and the
+/// length of the response is known only afterwards.
+pub(super) const INVOCATION_BYTES: usize = 4 << 10;
+
+/// The request has done nothing, because it needs this much memory. It can be run again.
+pub(crate) struct Needs(pub(crate) usize);
+
+/// A request's reservation, and how urgently that may grow.
+pub(crate) struct Budget {
+    pub(crate) reservation: Reservation,
+    pub(crate) priority: Priority,
+}
+
+impl Budget {
+    /// Sets at least `bytes` aside.
+    #[inline]
+    pub(super) fn require(&self, bytes: usize) -> Result<(), Needs> {
+        if self.reservation.try_cover(bytes, self.priority) { Ok(()) } else { Err(Needs(bytes)) }
+    }
+
+    /// Keeps what the answer holds, and gives the rest back.
+    #[inline]
+    pub(super) fn settle(&self, answer: &Answer) {
+        let reserved = self.reservation.bytes();
+        self.reservation.set(match answer {
+            Ok(Reply::Value(_, value)) => reserved.max(value.len()),
+            Ok(Reply::Edited(Edited { value, .. }) | Reply::Data(value)) => value.len(),
+            Ok(Reply::Entries(_) | Reply::Pools(..)) => reserved,
+            Ok(Reply::Applied(versions)) => size_of_val(&versions[..]),
+            _ => 0,
+        });
+    }
+}

@@ -1,0 +1,50 @@
+//! The bytes of a value in a reply.
+
+use std::ops::Deref;
+
+use bytes::Bytes;
+use udepot_core::Value;
+use udepot_proto::command::{self, Head};
+
+pub(crate) type Answer = command::Answer<Data>;
+
+pub(crate) enum Data {
+    /// In the buffer that the device read it into. Turning that into [`Bytes`] would allocate.
+    Read(Value),
+    Made(Bytes),
+}
+
+#[inline]
+pub(super) fn head_of(value: &Value) -> Head {
+    let (bytes, version, expiry) = (value.len() as u64, value.version(), value.expiry());
+    let (flags, is_stale, is_claimed) = (value.flags(), value.is_stale(), value.is_claimed());
+    Head { bytes, version, expiry, flags, is_stale, is_claimed }
+}
+
+impl Deref for Data {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Read(value) => value,
+            Self::Made(bytes) => bytes,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Data {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Data> for Bytes {
+    fn from(data: Data) -> Self {
+        match data {
+            Data::Read(value) => value.into(),
+            Data::Made(bytes) => bytes,
+        }
+    }
+}

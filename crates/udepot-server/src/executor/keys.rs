@@ -1,0 +1,130 @@
+//! The commands on one key that read it, each within its request's memory.
+
+use bytes::Bytes;
+use udepot_core::{Condition, Error, Expiry, LocalStore, MAX_RECORD_VALUE_BYTES, Part, Value};
+use udepot_proto::command::{Code, Edited, Fault, Fetch, Reply};
+
+use super::budget::Budget;
+use super::data::{Data, head_of};
+use super::edit::{Plan, plan_fetch, wins};
+use super::faults::{Attempt, Stop};
+use super::streams::head_of_reader;
+
+/// A read of this length holds the head of any large value with a key of memcached's, on any device.
+const HEAD_BYTES: u64 = 8 << 10;
+/// What a write to part of a large value takes beside its own bytes: the chunks at its two ends.
+const END_CHUNKS_BYTES: usize = 512 << 10;
+
+pub(super) fn found(was_present: bool) -> Reply<Data> {
+    if was_present { Reply::Done } else { Reply::Absent }
+}
+
+/// Gets a value of up to `limit` bytes.
+#[inline]
+pub(super) async fn get(pool: &LocalStore, key: &[u8], limit: usize, budget: &Budget) -> Attempt {
+    let allowance = |bytes| if afford(bytes, limit, budget).is_ok() { bytes } else { 0 };
+    match pool.get_metered(key, allowance).await {
+        Ok(Some(value)) => Ok(Reply::Value(head_of(&value), Data::Read(value))),
+        Ok(None) => Ok(Reply::Absent),
+        Err(Error::TooLarge { part: Part::Value, bytes, .. }) => {
+            afford(bytes, limit, budget)?;
+            // The refusal was the store's, which has its own limit on a get, but none on a reader.
+            Box::pin(read_whole(pool, key, limit, budget)).await
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn read_whole(pool: &LocalStore, key: &[u8], limit: usize, budget: &Budget) -> Attempt {
+    let Some(reader) = pool.reader(key).await? else { return Ok(Reply::Absent) };
+    afford(reader.len(), limit, budget)?;
+    Ok(Reply::Value(head_of_reader(&reader), Data::Made(reader.read_range(..).await?)))
+}
+
+#[inline]
+fn afford(bytes: u64, limit: usize, budget: &Budget) -> Result<(), Stop> {
+    if bytes > limit as u64 {
+        let message = format!(
+            "the value has {bytes} bytes, and one reply holds {limit}: read it as a stream"
+        );
+        return Err(Fault::new(Code::TooLarge, message).into());
+    }
+    Ok(budget.require(bytes as usize)?)
+}
+
+/// Most fetches change nothing, and cost only a get.
+#[inline]
+pub(super) async fn fetch(
+    pool: &LocalStore,
+    key: &[u8],
+    fetch: &Fetch,
+    limit: usize,
+    budget: &Budget,
+) -> Attempt {
+    if fetch.touch.is_none() {
+        match get(pool, key, limit, budget).await? {
+            Reply::Value(head, _) if wins(fetch, &head) => {}
+            Reply::Absent if fetch.vivify.is_some() => {}
+            unchanged => return Ok(unchanged),
+        }
+    }
+    Box::pin(update(pool, key, |old| plan_fetch(fetch, old), limit, budget)).await
+}
+
+/// Changes a key atomically, as `plan` says for its value.
+pub(super) async fn update(
+    pool: &LocalStore,
+    key: &[u8],
+    plan: impl Fn(Option<&Value>) -> Plan,
+    limit: usize,
+    budget: &Budget,
+) -> Attempt {
+    // The length of a large value takes a read to find, which pays only where clients store such.
+    let has_large_values = limit > 3 * MAX_RECORD_VALUE_BYTES;
+    let bytes = read_bytes(pool, key, if has_large_values { HEAD_BYTES } else { 0 }).await;
+    budget.require(2 * bytes.min(limit))?;
+    let mut answer = Ok(Reply::Absent);
+    let change = |old: Option<&Value>| {
+        let change;
+        (change, answer) = plan(old);
+        change
+    };
+    let version = pool.update(key, change).await?;
+    if let (Some(version), Ok(Reply::Value(head, _) | Reply::Edited(Edited { head, .. }))) =
+        (version, &mut answer)
+    {
+        head.version = version;
+    }
+    Ok(answer?)
+}
+
+pub(super) async fn touch(
+    pool: &LocalStore,
+    key: &[u8],
+    expiry: Expiry,
+    budget: &Budget,
+) -> Attempt {
+    budget.require(2 * read_bytes(pool, key, 0).await)?;
+    Ok(found(pool.touch(key, expiry).await?))
+}
+
+pub(super) async fn put_range(
+    pool: &LocalStore,
+    key: &[u8],
+    (offset, data): (u64, &Bytes),
+    condition: Condition,
+    budget: &Budget,
+) -> Attempt {
+    budget.require(2 * (read_bytes(pool, key, 0).await + data.len() + END_CHUNKS_BYTES))?;
+    Ok(Reply::Stored(pool.put_range(key, offset, data, condition).await?))
+}
+
+/// The memory that reading the key takes. An update holds that twice, for the old value and the
+/// new. The index tells a record's length, so this reads only a record of up to `probe_bytes`.
+async fn read_bytes(pool: &LocalStore, key: &[u8], probe_bytes: u64) -> usize {
+    match pool.get_within(key, probe_bytes).await {
+        Err(Error::TooLarge { part: Part::Value, bytes, .. }) => bytes as usize,
+        Ok(Some(value)) => value.len(),
+        Ok(None) | Err(_) => 0,
+    }
+}

@@ -1,0 +1,283 @@
+//! The executor: one worker's only way to the store, for every protocol.
+//!
+//! [`Executor::execute`] checks a request's rights, sets memory aside for its reply, carries it out
+//! and records its latency. To add a command, add it to [`Command`], to [`Class::of`] and to
+//! [`Executor::dispatch`], and then to the codec of each protocol that offers it.
+
+mod budget;
+mod class;
+mod client;
+mod data;
+mod edit;
+mod faults;
+mod figures;
+mod keys;
+mod outdated;
+mod pools;
+mod streams;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use udepot_ado::Plugins;
+use udepot_core::{Condition, Durability, Error, LocalStore, PoolOptions};
+use udepot_proto::command::{Code, Command, Fault, Reply, Request};
+
+pub(crate) use self::budget::{Budget, Needs};
+pub(crate) use self::class::{Class, Keys, Kind};
+pub(crate) use self::client::Client;
+pub(crate) use self::data::{Answer, Data};
+pub(crate) use self::faults::hidden_message;
+use self::faults::{Attempt, Faults, Stop};
+use self::outdated::Outdated;
+pub(crate) use self::outdated::OutdatedKeys;
+use self::pools::Pools;
+use self::streams::{StreamContext, StreamTable};
+use crate::Service;
+use crate::auth::{Need, Pass, Right};
+use crate::counters::{Counters, Tally, WorkerCounters};
+
+/// The most pools in one reply, and the most memory that they take.
+const POOLS_PER_REPLY: usize = 1024;
+const POOLS_BYTES: usize = POOLS_PER_REPLY * 400;
+
+pub(crate) struct Executor {
+    store: LocalStore,
+    plugins: Plugins,
+    pools: Pools,
+    streams: Rc<StreamTable>,
+    outdated: Outdated,
+    faults: Faults,
+    durability: Durability,
+    counters: WorkerCounters,
+    last_answer: Cell<Instant>,
+}
+
+impl Executor {
+    pub(crate) fn new(
+        store: LocalStore,
+        plugins: Plugins,
+        counters: WorkerCounters,
+        outdated: Arc<OutdatedKeys>,
+    ) -> Self {
+        Self {
+            plugins,
+            pools: Pools::new(store.clone()),
+            streams: Rc::default(),
+            outdated: Outdated::new(outdated, &store),
+            faults: Faults::new(counters.clone()),
+            durability: store.stats().durability,
+            counters,
+            last_answer: Cell::new(Instant::now()),
+            store,
+        }
+    }
+
+    /// The state of a new client, which gets no value of over `max_value_bytes` in one reply.
+    pub(crate) fn client(
+        &self,
+        service: Service,
+        pass: Pass,
+        max_value_bytes: usize,
+    ) -> Rc<Client> {
+        Rc::new(Client { service, pass, max_value_bytes, streams: self.streams.new_client() })
+    }
+
+    /// Writes, and the steps of one stream, take effect in the order in which these futures are
+    /// first polled. Once there is an answer, the `budget` holds the memory of its reply.
+    #[inline]
+    pub(crate) async fn execute(
+        &self,
+        client: &Client,
+        request: &Request,
+        budget: &Budget,
+    ) -> Result<Answer, Needs> {
+        let (class, start) = (Class::of(request), Instant::now());
+        if let Err(fault) = client.pass.check(class.need) {
+            return Ok(Err(self.refuse(fault)));
+        }
+        let answer = loop {
+            match self.dispatch(client, request, budget).await {
+                Ok(reply) => break Ok(reply),
+                Err(Stop::Needs(needs)) => return Err(needs),
+                // The handle was of a dropped pool, and another pool may have the name by now.
+                Err(Stop::Store(Error::NoSuchPool { .. }))
+                    if self.pools.is_replaced(&request.pool) => {}
+                Err(Stop::Store(error)) => {
+                    self.outdated.note_failure(class.written_keys(), &error);
+                    break Err(self.faults.of_store(&error));
+                }
+                Err(Stop::Plugin(error)) => break Err(self.faults.of_plugin(&error)),
+                Err(Stop::Fault(fault)) => break Err(self.refuse(fault)),
+            }
+        };
+        budget.settle(&answer);
+        self.last_answer.set(Instant::now());
+        self.tally().latencies.note(
+            client.service,
+            class.operation,
+            self.last_answer.get() - start,
+        );
+        Ok(answer)
+    }
+
+    /// Each command but a get, a put and a delete runs in a box. Otherwise the largest of them would
+    /// set the size of every request's future.
+    #[inline]
+    async fn dispatch(&self, client: &Client, request: &Request, budget: &Budget) -> Attempt {
+        let Self { store, plugins, pools, outdated, faults, .. } = self;
+        let (name, limit, done) = (&request.pool[..], client.max_value_bytes, |()| Reply::Done);
+        Ok(match &request.command {
+            Command::Get { key } | Command::Fetch { key, .. } if outdated.contains(key) => {
+                Reply::Absent
+            }
+            Command::Get { key } => keys::get(&*pools.known(name)?, key, limit, budget).await?,
+            Command::Put { key, options, value } => {
+                let pool = pools.known(name)?;
+                match pool.put_with(key, value, *options).await {
+                    Err(error) if options.condition == Condition::Always => {
+                        Err(Box::pin(outdated.drop_value(&pool, key, error)).await)?
+                    }
+                    result => Reply::Stored(result?),
+                }
+            }
+            Command::Delete { key, condition } => {
+                keys::found(pools.known(name)?.delete_if(key, *condition).await?)
+            }
+            Command::Fetch { key, fetch } => {
+                let mut fetch = *fetch;
+                // A client that may only read wins nothing.
+                fetch.claims &= client.pass.allows(Need::Pool(Right::Write, name));
+                keys::fetch(&*pools.known(name)?, key, &fetch, limit, budget).await?
+            }
+            Command::Edit { key, edit } => {
+                let plan = |old: Option<&_>| edit::plan_edit(edit, old);
+                Box::pin(keys::update(&*pools.known(name)?, key, plan, limit, budget)).await?
+            }
+            Command::Touch { key, expiry } => {
+                Box::pin(keys::touch(&*pools.known(name)?, key, *expiry, budget)).await?
+            }
+            Command::PutRange { key, condition, offset, data } => {
+                let pool = pools.known(name)?;
+                Box::pin(keys::put_range(&pool, key, (*offset, data), *condition, budget)).await?
+            }
+            Command::Apply(batch) => {
+                Reply::Applied(Box::pin(pools.known(name)?.apply(batch)).await?)
+            }
+
+            Command::Hello { .. } => {
+                Err(Fault::new(Code::Invalid, "Hello must be the first call"))?
+            }
+            Command::Ping => Reply::Done,
+            Command::Stats => Reply::Stats(figures::figures(&store.stats())),
+            Command::Flush => done(Box::pin(store.flush()).await?),
+            Command::Grow { capacity_bytes } => done(Box::pin(store.grow(*capacity_bytes)).await?),
+
+            Command::ListPools => {
+                budget.require(POOLS_BYTES)?;
+                let mut listed = store.pools().into_iter().filter(|pool| {
+                    let own = pool.name.as_bytes();
+                    own >= name && client.pass.allows(Need::Pool(Right::Read, own))
+                });
+                Reply::Pools(
+                    listed.by_ref().take(POOLS_PER_REPLY).collect(),
+                    listed.next().is_some(),
+                )
+            }
+            Command::PoolInfo => Reply::Pools(vec![pools.current(name)?.pool_info()?], false),
+            Command::CreatePool { quota_bytes } => {
+                let options =
+                    quota_bytes.iter().copied().fold(PoolOptions::new(), PoolOptions::quota);
+                Box::pin(store.create_pool(pools::text(name)?, options))
+                    .await
+                    .map(|_| Reply::Done)?
+            }
+            Command::DropPool => done(Box::pin(store.drop_pool(pools::text(name)?)).await?),
+            Command::Clear => done(Box::pin(pools.current(name)?.clear()).await?),
+            Command::ClearAt(deadline) => {
+                done(Box::pin(pools.current(name)?.clear_at(*deadline)).await?)
+            }
+            Command::SetQuota { quota_bytes } => {
+                done(Box::pin(pools.current(name)?.set_quota(*quota_bytes)).await?)
+            }
+
+            Command::OpenReader { .. }
+            | Command::Read { .. }
+            | Command::OpenWriter { .. }
+            | Command::Append { .. }
+            | Command::Finish { .. }
+            | Command::OpenScan { .. }
+            | Command::OpenBackup { .. }
+            | Command::Next { .. }
+            | Command::Close { .. } => {
+                let context = StreamContext { pass: &client.pass, pools, outdated, faults, budget };
+                Box::pin(client.streams.step(request, context)).await?
+            }
+
+            Command::Invoke { key, value, request } => {
+                let pool = pools.known(name)?;
+                budget.require(budget::INVOCATION_BYTES)?;
+                Reply::Data(Data::Made(match value {
+                    None => Box::pin(plugins.invoke(&*pool, key, request)).await?,
+                    Some(value) => {
+                        Box::pin(plugins.invoke_put(&*pool, key, value, request)).await?
+                    }
+                }))
+            }
+            Command::Attach { name: plugin, options, module } => {
+                let (pool, options) = (pools.current(name)?, options.clone());
+                done(match &module[..] {
+                    [] => Box::pin(plugins.attach_native(&*pool, plugin, options)).await?,
+                    module => Box::pin(plugins.attach(&*pool, plugin, module, options)).await?,
+                })
+            }
+            Command::Detach { name: plugin } => {
+                done(Box::pin(plugins.detach(&*pools.current(name)?, plugin)).await?)
+            }
+            Command::ListPlugins => Reply::Plugins(plugins.list(&*pools.current(name)?)?),
+        })
+    }
+
+    /// Counts a fault that did not come from the store in the metrics.
+    pub(crate) fn refuse(&self, fault: Fault) -> Fault {
+        self.faults.count(fault)
+    }
+
+    /// Logs the cause of a failure that a protocol cannot tell its client.
+    pub(crate) fn log(&self, cause: &str) {
+        self.faults.log(&cause);
+    }
+
+    /// Closes unused streams whenever others lack what those hold. It never ends.
+    pub(crate) async fn reclaim_streams(self: Rc<Self>) {
+        self.streams.reclaim(self.counters()).await;
+    }
+
+    pub(crate) fn stats(&self) -> udepot_core::Stats {
+        self.store.stats()
+    }
+
+    pub(crate) fn durability(&self) -> Durability {
+        self.durability
+    }
+
+    /// The server's uptime when the last request was answered. It costs no reading of the clock.
+    #[inline]
+    pub(crate) fn recent_uptime(&self) -> Duration {
+        self.counters().uptime_at(self.last_answer.get())
+    }
+
+    /// The counts of all workers.
+    #[inline]
+    pub(crate) fn counters(&self) -> &Counters {
+        self.counters.all()
+    }
+
+    /// This worker's counts.
+    #[inline]
+    pub(crate) fn tally(&self) -> &Tally {
+        self.counters.own()
+    }
+}
