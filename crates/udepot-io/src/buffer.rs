@@ -23,7 +23,6 @@ const LOCAL_BUFFERS: usize = 256;
 /// The most idle memory that the shared pool keeps in one class.
 const SHARED_BYTES: usize = 4 << 20;
 
-#[cfg(target_arch = "x86_64")]
 const PREFETCHED_BYTES: usize = 2048;
 
 /// Blocks of this size and more are mapped on their own: an allocator might keep their memory.
@@ -189,11 +188,8 @@ impl Buffer {
     /// Starts to load its beginning into the processor's cache. The hardware follows on from there.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        #[cfg(target_arch = "x86_64")]
         for line in self[..self.len.min(PREFETCHED_BYTES)].chunks(64) {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            // SAFETY: every x86-64 processor has it, and it changes nothing that a program can see.
-            unsafe { _mm_prefetch(line.as_ptr().cast(), _MM_HINT_T1) };
+            crate::prefetch(&line[0]);
         }
     }
 

@@ -41,6 +41,7 @@ mod mapped;
 mod nvme;
 mod park;
 mod patience;
+mod prefetch;
 mod probe;
 mod queue;
 #[cfg(feature = "ram")]
@@ -69,6 +70,7 @@ pub use driver::{Driver, position, split_position};
 pub use flag::BackendChoice;
 pub use heap::trim_heap;
 pub use park::TICK;
+pub use prefetch::prefetch;
 pub use probe::Probe;
 #[cfg(feature = "ram")]
 pub use ram::{Pace, Ram};

@@ -35,9 +35,7 @@ impl Engine {
                 started += 1;
                 match self.check_key(key).and_then(|()| self.hash(pool, self.stage(), key)) {
                     Ok(hashed) => {
-                        hashed.inspect(|key| {
-                            self.volume.index.prefetch(self.volume.fingerprint(key.hash))
-                        });
+                        hashed.inspect(|&key| self.volume.prefetch(key));
                         running.push(async move {
                             (place, self.get_hashed(io, pool, key, hashed, |_| u64::MAX).await)
                         });

@@ -51,6 +51,14 @@ impl Engine {
         self.get_hashed(io, pool, key, self.hash(pool, self.stage(), key)?, allowance).await
     }
 
+    /// Hints that the key is about to be read or written.
+    #[inline]
+    pub(crate) fn prefetch(&self, pool: &PoolCell, key: &[u8]) {
+        if let Ok(id) = pool.id(self.stage()) {
+            self.volume.prefetch(self.volume.key(id, key));
+        }
+    }
+
     /// `hashed` is what [`hash`](Self::hash) gave.
     #[inline]
     pub(super) async fn get_hashed(

@@ -140,6 +140,15 @@ impl LocalStore {
         self.engine().get(&self.io()?, &self.pool, key, allowance).await
     }
 
+    /// Hints that the key is about to be read or written. The server gives this hint for a batch of
+    /// requests before it starts any, so that their cache misses overlap. This is not a stable
+    /// interface.
+    #[doc(hidden)]
+    #[inline]
+    pub fn prefetch(&self, key: &[u8]) {
+        self.engine().prefetch(&self.pool, key);
+    }
+
     pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.attachment.engine
     }

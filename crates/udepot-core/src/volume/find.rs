@@ -148,6 +148,14 @@ impl Volume {
         }
     }
 
+    /// Starts to load the memory that finding `key` begins with.
+    #[inline]
+    pub(crate) fn prefetch(&self, key: Key<'_>) {
+        let fingerprint = self.fingerprint(key.hash);
+        self.index.prefetch(fingerprint);
+        self.recency.iter().for_each(|recency| recency.prefetch(fingerprint));
+    }
+
     /// The longest read that finding `key` would take now.
     #[inline]
     pub(crate) fn read_bytes(&self, key: Key<'_>) -> usize {

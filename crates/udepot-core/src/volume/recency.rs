@@ -67,6 +67,11 @@ impl Recency {
     }
 
     #[inline]
+    pub(super) fn prefetch(&self, fingerprint: u64) {
+        self.marks.get(self.mark(fingerprint).0).inspect(|&word| udepot_io::prefetch(word));
+    }
+
+    #[inline]
     pub(super) fn note_read(&self, fingerprint: u64, segment: SegmentId, now: Sequence) {
         let (place, bit) = self.mark(fingerprint);
         let (word, reads) = (self.marks.touch(place), self.segments.touch(segment.row()));

@@ -4,9 +4,10 @@
 //! connections that have something to do through the same steps:
 //!
 //! 1. Read all their sockets, in one system call.
-//! 2. Decode and start their requests, and encode the replies of those that have finished.
-//! 3. Let the store's driver submit the reads and writes that this has asked for.
-//! 4. Write all their sockets, in one system call, while the device works.
+//! 2. Decode all their requests, so that the cache misses of the index lookups overlap.
+//! 3. Start the requests, and encode the replies of those that have finished.
+//! 4. Let the store's driver submit the reads and writes that this has asked for.
+//! 5. Write all their sockets, in one system call, while the device works.
 //!
 //! Requests live in a slab and run on reusable tasks, and buffers come from spares. So a connection
 //! that is idle holds almost nothing, and a get allocates nothing.
@@ -243,6 +244,7 @@ impl<C: Codec> EventLoop<C> {
             connection.end_read(result, resources.executor.tally());
         }
 
+        batch.iter_mut().for_each(|connection| connection.admit(resources));
         let running = resources.tasks.running();
         batch.iter_mut().for_each(|connection| connection.advance(resources));
         if resources.tasks.running() > running {

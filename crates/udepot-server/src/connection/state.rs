@@ -28,8 +28,6 @@ use crate::stream::Stream;
 
 /// What a connection may hold of requests, and again of values, without the shared pools.
 const OWN_BYTES: usize = 4 << 10;
-/// After this many pipelines full of requests, other connections get their turn.
-const ROUNDS_PER_TURN: usize = 2;
 
 /// What the connections of one event loop share.
 pub(super) struct Resources<T> {
@@ -50,7 +48,7 @@ pub(super) enum Next {
 }
 
 /// A turn calls these methods in order: [`begin_read`](Self::begin_read), [`end_read`](Self::end_read),
-/// [`advance`](Self::advance), [`begin_write`](Self::begin_write), [`end_write`](Self::end_write), and
+/// [`admit`](Self::admit), [`advance`](Self::advance), [`begin_write`](Self::begin_write), [`end_write`](Self::end_write), and
 /// [`end_turn`](Self::end_turn).
 pub(super) struct Connection<C> {
     /// The connection's number in its event loop.
@@ -180,6 +178,7 @@ impl<C: Codec> Connection<C> {
             Ok(0) => (self.has_input_ended, self.has_progressed) = (true, true),
             Ok(bytes) => {
                 self.note_transfer(Counter::BytesRead, bytes, tally);
+                self.needs_input = false;
                 // A short read of TLS says nothing of what the socket or rustls still has.
                 if !self.input.note_read(bytes) && is_plain {
                     self.socket.note_exhausted();
@@ -202,32 +201,38 @@ impl<C: Codec> Connection<C> {
         (self.silent_since, self.has_progressed) = (None, true);
     }
 
-    /// Decodes requests, starts them, and encodes the replies of those that have finished.
+    /// Starts requests, and encodes the replies of those that have finished.
     #[inline]
     pub(super) fn advance(&mut self, resources: &mut Resources<C::Tag>) {
-        for _ in 0..ROUNDS_PER_TURN {
+        self.start(resources);
+        // Requests that were answered at once have made room for more.
+        if self.answer(resources) && !self.needs_input {
             self.admit(resources);
             self.start(resources);
-            if !self.answer(resources) || self.needs_input && !self.pipeline.has_backlog() {
-                return;
-            }
+            self.answer(resources);
         }
     }
 
+    /// Decodes as many requests as the pipeline has room for.
     #[inline]
-    fn admit(&mut self, Resources { executor, entries, .. }: &mut Resources<C::Tag>) {
-        let needed_input = std::mem::take(&mut self.needs_input);
+    pub(super) fn admit(&mut self, Resources { executor, entries, .. }: &mut Resources<C::Tag>) {
+        if self.needs_input {
+            return;
+        }
         while self.pipeline.has_room::<C::Tag>() {
             let Some((tag, mut work)) =
                 self.with_codec(|codec, input| codec.decode(input)).flatten()
             else {
-                self.needs_input = true;
-                self.has_progressed |= !needed_input;
+                (self.needs_input, self.has_progressed) = (true, true);
                 return;
             };
-            if self.pipeline.is_window_full() && matches!(work, Work::Run(_)) {
-                let fault = Fault::new(Code::Overloaded, "the window is full");
-                work = Work::Answer(Err(executor.refuse(fault)));
+            match &work {
+                Work::Run(_) if self.pipeline.is_window_full() => {
+                    let fault = Fault::new(Code::Overloaded, "the window is full");
+                    work = Work::Answer(Err(executor.refuse(fault)));
+                }
+                Work::Run(request) => executor.prefetch(request),
+                Work::Answer(_) => {}
             }
             self.pipeline.push(entries, tag, work);
             self.has_progressed = true;

@@ -240,6 +240,16 @@ impl Executor {
         })
     }
 
+    /// Hints that the request is about to be executed.
+    #[inline]
+    pub(crate) fn prefetch(&self, request: &Request) {
+        if let Keys::One(key) = Class::of(request).keys
+            && let Some(pool) = self.pools.remembered(&request.pool)
+        {
+            pool.prefetch(key);
+        }
+    }
+
     /// Counts a fault that did not come from the store in the metrics.
     pub(crate) fn refuse(&self, fault: Fault) -> Fault {
         self.faults.count(fault)

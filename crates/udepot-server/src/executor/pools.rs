@@ -29,12 +29,17 @@ impl Pools {
 
     /// The handle that was last found for the name. Its pool may have been dropped since.
     #[inline]
-    pub(super) fn known(&self, name: &[u8]) -> Result<Rc<LocalStore>, Stop> {
-        let known = match name {
+    pub(super) fn remembered(&self, name: &[u8]) -> Option<Rc<LocalStore>> {
+        match name {
             [] => Some(Rc::clone(&self.default)),
             name => self.named.borrow().get(name).cloned(),
-        };
-        known.map_or_else(|| self.current(name), Ok)
+        }
+    }
+
+    /// The [remembered](Self::remembered) handle, or else the [current](Self::current) one.
+    #[inline]
+    pub(super) fn known(&self, name: &[u8]) -> Result<Rc<LocalStore>, Stop> {
+        self.remembered(name).map_or_else(|| self.current(name), Ok)
     }
 
     /// The handle on the pool that has the name now.

@@ -24,10 +24,19 @@ impl Accesses {
     }
 
     #[inline]
+    pub(super) fn prefetch(&self, key_hash: u64) {
+        udepot_io::prefetch(&self.0[key_hash as usize % SLOTS]);
+    }
+
+    /// All workers share the table, so a key that is read again within a second writes nothing.
+    #[inline]
     pub(super) fn note(&self, key_hash: u64, was_fetched: bool, now_seconds: u32) {
         let slot =
             key_hash & TAG | if was_fetched { WAS_FETCHED } else { 0 } | u64::from(now_seconds);
-        self.0[key_hash as usize % SLOTS].store(slot, Relaxed);
+        let place = &self.0[key_hash as usize % SLOTS];
+        if place.load(Relaxed) != slot {
+            place.store(slot, Relaxed);
+        }
     }
 
     pub(super) fn last(&self, key_hash: u64, now_seconds: u32) -> Access {

@@ -38,6 +38,7 @@ pub(crate) struct Tag {
     form: Form,
     usage: Usage,
     key: Bytes,
+    key_hash: u64,
 }
 
 enum Form {
@@ -127,17 +128,29 @@ impl Codec for MemcachedCodec {
     fn decode(&mut self, input: &mut BytesMut) -> Option<(Tag, Work)> {
         let (form, (command, usage)) = self.next_key().or_else(|| self.next_message(input))?;
         let Some(mut command) = command else {
-            return Some((Tag { form, usage, key: Bytes::new() }, Work::Answer(Ok(Reply::Done))));
+            return Some((
+                Tag { form, usage, key: Bytes::new(), key_hash: 0 },
+                Work::Answer(Ok(Reply::Done)),
+            ));
         };
         if !self.recorder.shared.config.memcached.cas {
             commands::spoil_versions(&mut command);
         }
         let key = commands::key_of(&command);
-        Some((Tag { form, usage, key }, Work::Run(Request { pool: Bytes::new(), command })))
+        let key_hash = self.recorder.begin(&key);
+        Some((
+            Tag { form, usage, key, key_hash },
+            Work::Run(Request { pool: Bytes::new(), command }),
+        ))
     }
 
     #[inline]
-    fn encode(&mut self, Tag { form, usage, key }: Tag, mut answer: Answer, output: &mut Output) {
+    fn encode(
+        &mut self,
+        Tag { form, usage, key, key_hash }: Tag,
+        mut answer: Answer,
+        output: &mut Output,
+    ) {
         let recorder = &self.recorder;
         match &mut answer {
             // To memcached's clients, a condition that fails on an absent key is a miss.
@@ -152,8 +165,8 @@ impl Codec for MemcachedCodec {
             }
             Ok(_) => {}
         }
-        let last_access = matches!(form, Form::Meta(_)).then(|| recorder.last_access(&key));
-        recorder.record(usage, &key, &answer);
+        let last_access = matches!(form, Form::Meta(_)).then(|| recorder.last_access(key_hash));
+        recorder.record(usage, (&key, key_hash), &answer);
         match form {
             Form::Text(tag) => {
                 text::answer(recorder, tag, &key, answer, &mut self.get_failure, output)

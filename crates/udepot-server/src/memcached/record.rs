@@ -85,12 +85,20 @@ impl Recorder {
         }
     }
 
-    pub(super) fn last_access(&self, key: &[u8]) -> Access {
-        self.shared.accesses.last(self.shared.hasher.hash_one(key), self.now_seconds())
+    /// Hashes the key of a request, and prepares to record its access.
+    #[inline]
+    pub(super) fn begin(&self, key: &[u8]) -> u64 {
+        let key_hash = self.shared.hasher.hash_one(key);
+        self.shared.accesses.prefetch(key_hash);
+        key_hash
+    }
+
+    pub(super) fn last_access(&self, key_hash: u64) -> Access {
+        self.shared.accesses.last(key_hash, self.now_seconds())
     }
 
     #[inline]
-    pub(super) fn record(&self, usage: Usage, key: &[u8], answer: &Answer) {
+    pub(super) fn record(&self, usage: Usage, (key, key_hash): (&[u8], u64), answer: &Answer) {
         match usage {
             Usage::Get | Usage::Peek => self.shared.prefixes.note(key, Event::Get),
             Usage::Set | Usage::Cas => self.shared.prefixes.note(key, Event::Set),
@@ -98,13 +106,8 @@ impl Recorder {
             _ => {}
         }
         let count = |counter| self.tally().add(counter, 1);
-        let access = |was_fetched| {
-            self.shared.accesses.note(
-                self.shared.hasher.hash_one(key),
-                was_fetched,
-                self.now_seconds(),
-            )
-        };
+        let access =
+            |was_fetched| self.shared.accesses.note(key_hash, was_fetched, self.now_seconds());
         if matches!(usage, Usage::Set | Usage::Cas) {
             count(Counter::Puts);
         }
