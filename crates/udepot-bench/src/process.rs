@@ -65,6 +65,13 @@ impl Drop for Running {
     }
 }
 
+/// A server's part of a [`Sample`](udepot_load::Sample).
+#[derive(Clone, Copy)]
+pub(crate) struct ServerTime {
+    pub(crate) cpu_seconds: f64,
+    pub(crate) user_share: Option<f64>,
+}
+
 /// A child that listens on loopback.
 pub(crate) struct Server {
     process: Running,
@@ -97,8 +104,20 @@ impl Server {
         peak_bytes(&Process::new(self.id() as i32)?)
     }
 
-    pub(crate) fn cpu_seconds(&self) -> Result<f64> {
-        cpu_seconds(&Process::new(self.id() as i32)?)
+    /// Runs `client`, and gives the processor time that the server has taken meanwhile.
+    pub(crate) fn time<T>(&self, client: impl FnOnce() -> Result<T>) -> Result<(T, ServerTime)> {
+        let process = Process::new(self.id() as i32)?;
+        let (before, result, after) = (process.stat()?, client()?, process.stat()?);
+        let (user, kernel) =
+            ((after.utime - before.utime) as f64, (after.stime - before.stime) as f64);
+        let cpu_seconds = (user + kernel) / procfs::ticks_per_second() as f64;
+        Ok((
+            result,
+            ServerTime {
+                cpu_seconds,
+                user_share: (cpu_seconds > 0.0).then(|| user / (user + kernel)),
+            },
+        ))
     }
 
     pub(crate) fn id(&self) -> u32 {

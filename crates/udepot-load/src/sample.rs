@@ -19,6 +19,8 @@ pub struct Sample {
     pub seconds: f64,
     /// Of all the contender's threads, in user and kernel mode.
     pub cpu_seconds: f64,
+    /// The share of that which was spent in user mode, for a server.
+    pub user_share: Option<f64>,
     /// Where operations were timed.
     pub latency_us: Option<[f64; PERCENTILES.len()]>,
     /// The mean size of a read or a commit, where the contender says.
@@ -36,6 +38,11 @@ impl Sample {
     /// Microseconds of processor time for each.
     pub fn cpu_us(&self) -> f64 {
         self.cpu_seconds * 1e6 / self.operations
+    }
+
+    /// The part of [`cpu_us`](Self::cpu_us) that was spent in user mode, where that is known.
+    pub fn user_us(&self) -> Option<f64> {
+        Some(self.cpu_us() * self.user_share?)
     }
 
     /// One of the [`PERCENTILES`] in microseconds, or NaN if there is none such.

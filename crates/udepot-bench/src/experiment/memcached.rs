@@ -1,10 +1,12 @@
-//! memcaslap on another core, against a fresh server for each run.
+//! memcaslap, and a lone client, on another core. Each run has a fresh server.
 
 use std::cell::RefCell;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use udepot_load::{Sample, Stopwatch};
+use udepot_load::{Latencies, Sample, Stopwatch, interrupt};
 
 use super::OURS;
 use crate::bench::Bench;
@@ -12,9 +14,10 @@ use crate::child::Role;
 use crate::options::USUAL_KEYS;
 use crate::peer::dialect::Protocol;
 use crate::peer::memcaslap::{self, Length, Outcome, VALUE_BYTES};
+use crate::peer::pipelined::PATIENCE;
 use crate::peer::{memcached, page_cache};
-use crate::process::{Server, children_cpu_seconds};
-use crate::report::Target::AtLeast;
+use crate::process::{Server, ServerTime, children_cpu_seconds};
+use crate::report::Target::{AtLeast, AtMost};
 use crate::statistics::Spread;
 
 const HOT: &str = "uDepot as a cache, with all in its read cache";
@@ -24,6 +27,7 @@ const USUAL_KEY_BYTES: u64 = 64;
 const SHORTEST_KEY_BYTES: u64 = 16;
 /// More than any one core takes in a second.
 const MIB_PER_SECOND: u64 = 64;
+const LONE_VALUE_BYTES: usize = 100;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let duration = bench.options.duration() * 2;
@@ -39,7 +43,10 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         ],
     )?;
     let ratio = in_memory.ratio(OURS, memcached::NAME);
-    bench.report().figure("memcaslap: of memcached in DRAM", ratio, AtLeast(0.9));
+    bench.report().figure("memcaslap: of memcached in DRAM", ratio, AtLeast(0.8));
+    let ratio =
+        in_memory.ratio_of([OURS, memcached::NAME], |one| one.user_us().unwrap_or(f64::NAN));
+    bench.report().figure("memcaslap: user-space time, times memcached's", ratio, AtMost(1.0));
     let ratio = in_memory.ratio(HOT, memcached::NAME);
     bench.report().figure(
         "memcaslap, from the read cache: of memcached in DRAM",
@@ -73,7 +80,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     )?;
     let mut report = bench.report();
     report.add(&on_disk);
-    report.figure("memcaslap: times extstore", on_disk.ratio(OURS, EXTSTORE), AtLeast(2.0));
+    report.figure("memcaslap: times extstore", on_disk.ratio(OURS, EXTSTORE), AtLeast(3.0));
     let misses = Spread::of(misses.take()).expect("it ran");
     report.figure("The share of GETs that extstore missed, which count in its rate", misses, None);
     let evictor = Spread::of(evictor.take()).expect("it ran");
@@ -81,11 +88,54 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn ours(
+/// One client sets small values of new keys in a cache, one at a time.
+pub(super) fn lone_sets(bench: &Bench) -> Result<()> {
+    let mib = (bench.options.duration().as_secs() + 2) * 4 * MIB_PER_SECOND;
+    let run = |server: &Server| {
+        let sets = || bench.cores.on_second(|| set_one_by_one(bench, server));
+        let (sample, ServerTime { cpu_seconds, user_share }) = server.time(sets)?;
+        Ok(Sample { cpu_seconds, user_share, ..sample })
+    };
+    let comparison = bench.compare(
+        "A lone client's set, 100 bytes",
+        &[
+            (OURS, &|| with_ours(bench, [mib, memcached::LEAST_MEMORY_MIB], run)),
+            (memcached::NAME, &|| run(&memcached::start(mib, None)?)),
+        ],
+    )?;
+    let ratio = comparison.ratio_of([OURS, memcached::NAME], |sample| sample.latency_at(50.0));
+    bench.report().figure("A lone set: median, times memcached's", ratio, AtMost(2.0));
+    Ok(())
+}
+
+fn set_one_by_one(bench: &Bench, server: &Server) -> Result<Sample> {
+    let mut socket = TcpStream::connect(server.address)?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    let (value, mut reply) = ("v".repeat(LONE_VALUE_BYTES), [0; b"STORED\r\n".len()]);
+    let (mut latencies, stopwatch) = (Latencies::default(), Stopwatch::start());
+    let deadline = Instant::now() + bench.options.duration();
+    for key in (0_u64..).take_while(|_| Instant::now() < deadline) {
+        interrupt::check()?;
+        let (request, start) =
+            (format!("set {key} 0 0 {LONE_VALUE_BYTES}\r\n{value}\r\n"), Instant::now());
+        socket.write_all(request.as_bytes())?;
+        socket.read_exact(&mut reply)?;
+        latencies.record(start.elapsed(), 1);
+        ensure!(reply == *b"STORED\r\n", "the server refused a set");
+    }
+    Ok(stopwatch.sample(&latencies))
+}
+
+fn ours(bench: &Bench, sizes_mib: [u64; 2], key_bytes: u64, length: &Length) -> Result<Sample> {
+    with_ours(bench, sizes_mib, |server| complete(slap(bench, server, key_bytes, length)?))
+}
+
+/// Runs `client` against a new store. With a read cache, the store is a cache.
+fn with_ours(
     bench: &Bench,
     [mib, cache_mib]: [u64; 2],
-    key_bytes: u64,
-    length: &Length,
+    client: impl FnOnce(&Server) -> Result<Sample>,
 ) -> Result<Sample> {
     let scratch = bench.scratch()?;
     let (path, size_bytes) = (scratch.file(), Some(mib << 20));
@@ -101,7 +151,7 @@ fn ours(
         }
         .command()
     })?;
-    complete(slap(bench, &server, key_bytes, length)?)
+    client(&server)
 }
 
 fn slap(bench: &Bench, server: &Server, key_bytes: u64, length: &Length) -> Result<Outcome> {

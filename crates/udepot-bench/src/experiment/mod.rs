@@ -73,6 +73,8 @@ pub(crate) enum Experiment {
     Overload,
     /// memcaslap against the server, memcached and extstore
     Memcached,
+    /// A lone client's small sets to a cache, beside memcached
+    Set,
     /// Ten times the keys, at 1 KiB: the cost of a GET and of a PUT
     Scale,
     /// YCSB's mixes A, B, C, D and F at 1 KiB, from a light generator, beside fio
@@ -125,6 +127,7 @@ impl Experiment {
                 crates::build()?;
                 found.into_iter().chain([crates::versions()?]).collect()
             }
+            Self::Set => vec![peer::memcached::version()?],
             Self::Memcached => vec![peer::memcached::version()?, memcaslap::version()?],
             Self::Ycsb | Self::Bindings => peer::bindings::build()?,
             Self::YcsbServer => {
@@ -152,6 +155,7 @@ impl Experiment {
             Self::Idle => idle::run(bench),
             Self::Overload => overload::run(bench),
             Self::Memcached => memcached::run(bench),
+            Self::Set => memcached::lone_sets(bench),
             Self::Scale => scale::run(bench),
             Self::Mixes => mixes::run(bench),
             Self::Ycsb => ycsb::embedded(bench),

@@ -72,7 +72,7 @@ pub(super) fn grpc(bench: &Bench) -> Result<()> {
     bench.report().figure(
         "GET over gRPC: of the faster bare tonic service",
         comparison.ratio_to_best(grpc.name(), "tonic"),
-        AtLeast(0.7),
+        AtLeast(0.8),
     );
     Ok(())
 }

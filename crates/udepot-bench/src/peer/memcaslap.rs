@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use udepot_load::{PERCENTILES, Sample};
 
-use crate::process::{Server, execute, require};
+use crate::process::{Server, ServerTime, execute, require};
 
 pub(crate) const VALUE_BYTES: u64 = 1024;
 pub(crate) const OPERATIONS_PER_SET: u64 = 10;
@@ -49,10 +49,10 @@ pub(crate) fn run(
     let mut command = Command::new(PROGRAM);
     command.arg(format!("--servers={}", server.address)).arg("--cfg_cmd").arg(&settings);
     command.args(["--threads=1", "--concurrency=128", "--stat_freq=1s", &limit]);
-    let before = server.cpu_seconds()?;
-    let output = execute(&mut command)?;
-    parse(&output, skipped_sets as f64, server.cpu_seconds()? - before)
-        .with_context(|| format!("cannot use the output of {command:?}"))
+    let (output, ServerTime { cpu_seconds, user_share }) = server.time(|| execute(&mut command))?;
+    let outcome = parse(&output, skipped_sets as f64, cpu_seconds)
+        .with_context(|| format!("cannot use the output of {command:?}"))?;
+    Ok(Outcome { sample: Sample { user_share, ..outcome.sample }, ..outcome })
 }
 
 fn parse(output: &str, skipped_sets: f64, cpu_seconds: f64) -> Result<Outcome> {

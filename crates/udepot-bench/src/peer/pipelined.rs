@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use udepot_load::{Latencies, Load, Sample, dataset, interrupt, on_threads};
 
 use super::dialect::{Dialect, Protocol};
-use crate::process::Server;
+use crate::process::{Server, ServerTime};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const CONNECTIONS: u32 = 8;
@@ -35,8 +35,8 @@ pub(crate) fn run(
     source: Source,
     load: &Load,
 ) -> Result<Sample> {
-    let (address, before) = (server.address, server.cpu_seconds()?);
-    let sample = on_threads(1, async |_| {
+    let address = server.address;
+    let client = async |_| {
         let latencies = RefCell::default();
         let all = try_join_all(
             (0..CONNECTIONS).map(|_| converse(address, protocol, source, load, &latencies)),
@@ -45,8 +45,9 @@ pub(crate) fn run(
             .await
             .context("the server is silent")??;
         Ok(latencies.take())
-    })?;
-    Ok(Sample { cpu_seconds: server.cpu_seconds()? - before, ..sample })
+    };
+    let (sample, ServerTime { cpu_seconds, user_share }) = server.time(|| on_threads(1, client))?;
+    Ok(Sample { cpu_seconds, user_share, ..sample })
 }
 
 async fn converse(

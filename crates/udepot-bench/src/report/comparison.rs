@@ -24,6 +24,7 @@ pub(super) struct Contender {
     pub(super) operations_per_second: Spread,
     pub(super) ratio_to_baseline: Spread,
     pub(super) cpu_us_per_operation: Spread,
+    pub(super) user_us_per_operation: Option<Spread>,
     pub(super) latency_us: [Option<Spread>; PERCENTILES.len()],
     pub(super) io_bytes: Option<Spread>,
     pub(super) disk_reads_per_operation: Option<Spread>,
@@ -86,6 +87,7 @@ impl Comparison {
             operations_per_second: self.spread(name, Sample::rate),
             ratio_to_baseline: self.ratio(name, &baseline),
             cpu_us_per_operation: self.spread(name, Sample::cpu_us),
+            user_us_per_operation: Spread::of(samples.iter().filter_map(Sample::user_us)),
             latency_us: std::array::from_fn(|rank| {
                 Spread::of(samples.iter().filter_map(|sample| Some(sample.latency_us?[rank])))
             }),

@@ -40,7 +40,7 @@ fn figures(figures: &[Figure]) -> String {
 
 fn comparison(Summary { work, baseline, contenders }: &Summary) -> String {
     let mut header: Vec<_> =
-        [work, "Thousands a second", "Ratio", "CPU µs"].map(String::from).into();
+        [work, "Thousands a second", "Ratio", "CPU µs", "User µs"].map(String::from).into();
     header.extend(PERCENTILES.map(|rank| format!("p{rank} µs")));
     header.extend(["Bytes an I/O", "Disk reads each"].map(String::from));
     let median =
@@ -55,6 +55,7 @@ fn comparison(Summary { work, baseline, contenders }: &Summary) -> String {
                 spread(contender.ratio_to_baseline)
             },
             number(contender.cpu_us_per_operation.median),
+            median(contender.user_us_per_operation),
         ];
         row.extend(contender.latency_us.map(median));
         row.extend([contender.io_bytes, contender.disk_reads_per_operation].map(median));
