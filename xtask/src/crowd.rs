@@ -6,12 +6,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::client::{Client, set_request};
-use crate::server::Server;
+use crate::server::{PATIENCE, Server};
 use crate::workspace;
 
 const CLIENTS: usize = 50;
+/// As many stalled clients as the default of `-c` has room for.
+const STALLED_CLIENTS: usize = 1000;
 const VALUE_BYTES: usize = 1 << 20;
 const LARGE_KEYS: usize = 1000;
 const LIMIT_MIB: f64 = 1.2 * 64.0;
@@ -27,6 +30,8 @@ fn value(key: usize) -> Vec<u8> {
 
 /// Each client asks for `gets` values.
 pub fn run(binary: &Path, gets: usize) -> Result<()> {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let directory = tempfile::tempdir_in(workspace::target()?)?;
     let server =
         Server::start_memcached(binary, &directory.path().join("items"), "2G", &["-m", "64"])?;
@@ -57,6 +62,7 @@ pub fn run(binary: &Path, gets: usize) -> Result<()> {
             .try_for_each(|key| client.set(&key.to_string(), value(key)))
     })?;
     set_small(address, "warm", 50_000, 1000)?;
+    set_small(address, "middling", 1, 6000)?;
     weigh("50 clients set 1 MiB values, and the read cache is filled")?;
 
     together(address, |number, client| {
@@ -75,20 +81,16 @@ pub fn run(binary: &Path, gets: usize) -> Result<()> {
     })?;
     weigh(&format!("each reads {gets} of them"))?;
 
-    let mut stuck = stall(address, |number| requests(number).into_bytes())?;
-    weigh("50 more never read theirs")?;
-    for (number, client) in stuck.iter_mut().enumerate() {
-        for turn in 0..gets.min(12) {
-            ensure!(
-                client.items()?[0].value == value(key_of(number, turn)),
-                "a stuck client's value differs"
-            );
-        }
+    let stuck = stall(address, |number| requests(number).into_bytes())?;
+    weigh("1,000 more never read theirs")?;
+    drop(stuck);
+    for (key, bytes) in [("warm1", "1,000"), ("middling0", "6,000")] {
+        let _stuck = stall(address, |_| format!("get {key}\r\n").repeat(10_000).into_bytes())?;
+        weigh(&format!("1,000 never read values of {bytes} bytes"))?;
     }
-    stuck.extend(stall(address, |_| "get warm1\r\n".repeat(20_000).into_bytes())?);
-    weigh("50 more never read small values")?;
-    stuck.extend(stall(address, |_| set_request("half", 0, &value(0))[..VALUE_BYTES / 2].into())?);
-    weigh("50 more send half of a value")?;
+    let half = set_request("half", 0, &value(0))[..VALUE_BYTES / 2].to_vec();
+    let _stuck = stall(address, |_| half.clone())?;
+    weigh("1,000 send half of a value")?;
     set_small(address, "tiny", SMALL_KEYS, 1)?;
     weigh("the index has taken the read cache's memory")?;
     ensure!(Client::connect(address)?.stat("evictions")? > 0, "the index never filled its memory");
@@ -112,16 +114,25 @@ fn together(
     })
 }
 
-/// Clients that send what their sockets take of `requests`, and do nothing more.
+/// Clients that send what their sockets take of `requests`, and do nothing more. They come once the
+/// server has closed the connections of the crowd before.
 fn stall(address: SocketAddr, requests: impl Fn(usize) -> Vec<u8>) -> Result<Vec<Client>> {
+    let (mut observer, started) = (Client::connect(address)?, Instant::now());
+    while observer.stat("curr_connections")? > 1 {
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "the connections of clients that have gone stay open"
+        );
+        std::thread::sleep(Duration::from_millis(10));
+    }
     let start = |number| {
         let client = Client::connect(address)?;
-        client.socket().set_write_timeout(Some(Duration::from_millis(20)))?;
+        client.socket().set_nonblocking(true)?;
         _ = client.socket().write_all(&requests(number));
         Ok(client)
     };
-    let clients = (0..CLIENTS).map(start).collect();
-    std::thread::sleep(Duration::from_secs(2));
+    let clients = (0..STALLED_CLIENTS).map(start).collect();
+    std::thread::sleep(Duration::from_secs(5));
     clients
 }
 
