@@ -95,8 +95,8 @@ impl Register {
             while let Some(request) = starts.next_if(|request| request.start.order < now.order) {
                 search.admit(request);
             }
-            // The clear at a deadline waits for the writes that began before it. Such a write may
-            // find its key expired at any time until it is answered.
+            // The clear at a deadline waits for the writes that began before it, and reads wait for
+            // the clear. So any of these may find its key expired at any time until it is answered.
             if answer.is_some_and(|answer| matches!(answer.step.1, Effect::Lapse(_))) {
                 let ends = search.pending.iter().flatten().map(|request| request.end.time_ms);
                 now.time_ms = ends.fold(now.time_ms, u64::max);
