@@ -51,18 +51,20 @@ impl SocketBatch {
         Self { ring, transfers: Vec::new(), slices: Vec::new(), results: Vec::new() }
     }
 
-    /// Appends what each socket has received to its buffer, up to the buffer's capacity. Returns the
-    /// results in order.
+    /// Appends what each socket has received to its buffer, up to the given length and within the
+    /// buffer's capacity. Returns the results in order.
     pub fn read<'a>(
         &mut self,
-        reads: impl Iterator<Item = (BorrowedFd<'a>, &'a mut BytesMut)>,
+        reads: impl Iterator<Item = (BorrowedFd<'a>, &'a mut BytesMut, usize)>,
     ) -> Drain<'_, io::Result<usize>> {
         self.clear();
         let mut buffers = [const { None }; Self::MAX_SOCKETS];
-        for (number, (socket, buffer)) in reads.enumerate() {
+        for (number, (socket, buffer, most)) in reads.enumerate() {
             let room = buffers[number].insert(buffer).spare_capacity_mut();
-            self.slices
-                .push(libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: room.len() });
+            self.slices.push(libc::iovec {
+                iov_base: room.as_mut_ptr().cast(),
+                iov_len: room.len().min(most),
+            });
             self.push(socket, false, number);
         }
         // SAFETY: `buffers` keeps every slice borrowed, and `'a` keeps the sockets open.
@@ -223,10 +225,11 @@ mod tests {
             );
             assert_eq!(kinds(batch.write(writes().skip(2))), [Err(WouldBlock), Err(BrokenPipe)]);
 
-            let mut buffers = [10, 10, 4, 1, 1].map(BytesMut::with_capacity);
+            let mut buffers = [10, 10, 9, 1, 1].map(BytesMut::with_capacity);
             buffers[0].extend_from_slice(b">");
             let sockets = far.iter().chain([&near[0], &near[3]]).map(AsFd::as_fd);
-            let read = kinds(batch.read(sockets.zip(&mut buffers)));
+            let read =
+                kinds(batch.read(sockets.zip(&mut buffers).map(|(one, into)| (one, into, 4))));
             assert_eq!(read, [Ok(3), Ok(3), Ok(4), Err(WouldBlock), Ok(0)]);
             assert_eq!(buffers, [&b">one"[..], b"two", &[7; 4], b"", b""]);
         }

@@ -22,6 +22,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
 
+/// TLS and HTTP/2 write only when the kernel reports room, which by default takes a third of the
+/// socket's buffer. With this limit on unsent bytes, a slow reader's progress shows in time.
+const UNSENT_BYTES: u32 = 64 << 10;
+
 /// How an endpoint's clients are reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Transport {
@@ -46,6 +50,10 @@ impl Accepted {
             _ => socket
                 .set_tcp_nodelay(true)
                 .and_then(|()| socket.set_tcp_keepalive(&KEEPALIVE))
+                .and_then(|()| match transport == Transport::Tls || service == Service::Grpc {
+                    true => socket.set_tcp_notsent_lowat(UNSENT_BYTES),
+                    false => Ok(()),
+                })
                 .and_then(|()| TcpStream::from_std(socket.into()))
                 .map(Stream::Tcp),
         };

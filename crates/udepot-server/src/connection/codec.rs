@@ -25,6 +25,11 @@ pub(crate) trait Codec: 'static {
     /// How long the input must grow before there is a next message, or 0 if that is not known.
     fn awaited_bytes(&self) -> usize;
 
+    /// Whether the next message may be decoded only once all earlier messages are answered.
+    fn awaits_replies(&self) -> bool {
+        false
+    }
+
     /// Whether the codec wants no more input.
     fn is_finished(&self) -> bool;
 

@@ -51,11 +51,9 @@ impl Buffer {
     fn release(&mut self, spares: &mut InputSpares) -> Option<usize> {
         self.bytes.try_reclaim(self.size).then_some(())?;
         let Self { bytes, size } = mem::take(self);
-        spares
-            .of_size(size)
-            .into_iter()
-            .zip([bytes])
-            .for_each(|(idle, bytes)| idle.give(bytes, size));
+        if let Some(idle) = spares.of_size(size) {
+            idle.give(bytes, size);
+        }
         Some(size)
     }
 }
@@ -65,7 +63,7 @@ impl Buffer {
 pub(super) struct Awaited {
     /// How long the input must grow, or 0 if that is not known.
     pub(super) bytes: usize,
-    /// If not, the most that the input may have to grow.
+    /// The most that the input has to grow while `bytes` is 0.
     pub(super) max_line_bytes: usize,
 }
 
@@ -76,18 +74,32 @@ pub(super) struct Input {
     memory: Reservation,
     /// Whether the last reads suggest that the client sends more than a small buffer at a time.
     is_heavy: bool,
+    /// Whether the current buffer was made for a line of unknown length.
+    is_for_line: bool,
 }
 
 impl Input {
     pub(super) fn new(lease: &Rc<Lease>) -> Self {
-        let (current, retired, is_heavy) = Default::default();
-        Self { current, retired, memory: Reservation::new(lease), is_heavy }
+        let (current, retired, is_heavy, is_for_line) = Default::default();
+        Self { current, retired, memory: Reservation::new(lease), is_heavy, is_for_line }
     }
 
     /// The bytes that the codec has not taken. A read appends to them, within their capacity.
     #[inline]
     pub(super) fn bytes(&mut self) -> &mut BytesMut {
         &mut self.current.bytes
+    }
+
+    /// The most that one read may take. What follows a long line must fit a small buffer.
+    #[inline]
+    pub(super) fn read_limit(&self) -> usize {
+        if self.is_for_line { SMALL_BYTES } else { usize::MAX }
+    }
+
+    /// Whether the connection waits for memory while it holds the buffer of a long line. Only a
+    /// command whose value is announced by such a line leads to that.
+    pub(super) fn is_hoarding(&self) -> bool {
+        self.is_for_line && self.lease().is_waiting()
     }
 
     #[inline]
@@ -126,33 +138,51 @@ impl Input {
         if !self.memory.poll_cover(held + size, priority, waker) {
             return false;
         }
+        self.move_to(size, spares);
+        self.is_for_line = awaited.bytes <= len && size > LARGE_BYTES;
+        true
+    }
+
+    /// Notes that the codec has taken a message. The next message leaves the buffer of a long line.
+    #[inline]
+    pub(super) fn note_message(&mut self, spares: &mut InputSpares) {
+        if self.is_for_line {
+            self.memory.set(self.memory.bytes() + SMALL_BYTES);
+            self.move_to(SMALL_BYTES, spares);
+        }
+    }
+
+    /// Moves what the codec has not taken to a new buffer, whose memory has been reserved.
+    #[inline]
+    fn move_to(&mut self, size: usize, spares: &mut InputSpares) {
         let spare = spares.of_size(size).and_then(Spares::take);
         let mut bytes = spare.unwrap_or_else(|| BytesMut::with_capacity(size));
         bytes.extend_from_slice(&self.current.bytes);
         self.replace(Buffer { bytes, size }, spares);
-        true
     }
 
     /// Notes a read of `bytes`. Returns whether it has filled the buffer, so that more may be there.
     #[inline]
     pub(super) fn note_read(&mut self, bytes: usize) -> bool {
-        let is_full = self.current.bytes.len() == self.current.bytes.capacity();
+        let is_full =
+            self.current.bytes.len() == self.current.bytes.capacity() || bytes == self.read_limit();
         self.is_heavy =
             bytes >= SMALL_BYTES || is_full && (self.is_heavy || bytes >= SMALL_BYTES / 2);
         is_full
     }
 
-    /// Gives up the buffers that nothing needs. With `is_resting`, the codec is between messages.
+    /// Gives up the buffers that nothing needs. The current buffer stays while the codec awaits the
+    /// rest of a message.
     #[inline]
     pub(super) fn release(
         &mut self,
-        is_resting: bool,
-        is_unanswered: bool,
+        is_between_messages: bool,
+        has_requests: bool,
         spares: &mut InputSpares,
     ) {
         // While requests are unanswered, the next are likely to follow them into the same buffer.
-        let is_kept = is_unanswered && self.current.size <= LARGE_BYTES;
-        if is_resting && !is_kept && self.current.bytes.is_empty() {
+        let is_kept = has_requests && self.current.size <= LARGE_BYTES;
+        if is_between_messages && !is_kept && self.current.bytes.is_empty() {
             self.replace(Buffer::default(), spares);
         }
         self.release_retired(spares);
@@ -162,6 +192,7 @@ impl Input {
     fn replace(&mut self, new: Buffer, spares: &mut InputSpares) {
         let mut old = mem::replace(&mut self.current, new);
         old.bytes.clear();
+        self.is_for_line = false;
         match old.release(spares) {
             Some(size) => self.memory.set(self.memory.bytes() - size),
             None => self.retired.push(old),

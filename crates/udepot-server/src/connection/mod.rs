@@ -240,7 +240,7 @@ impl<C: Codec> EventLoop<C> {
         batch.iter_mut().for_each(|connection| connection.begin_read(resources));
         let results =
             sockets.read(batch.iter_mut().filter_map(|connection| connection.read_target()));
-        for (connection, result) in batch.iter_mut().filter(|one| one.is_in_batch()).zip(results) {
+        for (connection, result) in batch.iter_mut().filter(|one| one.has_transfer()).zip(results) {
             connection.end_read(result, resources.executor.tally());
         }
 
@@ -255,7 +255,7 @@ impl<C: Codec> EventLoop<C> {
         batch.iter_mut().for_each(|connection| connection.begin_write(tally));
         let results =
             sockets.write(batch.iter().filter_map(|connection| connection.write_source()));
-        for (connection, result) in batch.iter_mut().filter(|one| one.is_in_batch()).zip(results) {
+        for (connection, result) in batch.iter_mut().filter(|one| one.has_transfer()).zip(results) {
             connection.end_write(result, tally);
         }
         while let Some(connection) = self.batch.pop() {
@@ -268,6 +268,10 @@ impl<C: Codec> EventLoop<C> {
         let (number, next) = (connection.number(), connection.end_turn(&mut self.resources));
         if next == Next::Close {
             _ = self.slots.remove(number).farewell.send(connection.close());
+            // With no connection left, the timer for sweeps stops.
+            if self.slots.is_empty() {
+                self.sweep();
+            }
             return;
         }
         if connection.may_stall() && self.suspects.insert(number) && self.suspects.len() == 1 {

@@ -9,7 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
 
@@ -127,9 +127,14 @@ impl Socket {
         }
     }
 
-    /// Appends to `input`, within its capacity.
-    pub(super) fn read_encrypted(&mut self, input: &mut BytesMut) -> io::Result<usize> {
-        would_block(pin!(self.stream.read_buf(input)).poll(&mut Context::from_waker(&self.waker)))
+    /// Appends up to `most` bytes to `input`, within its capacity.
+    pub(super) fn read_encrypted(
+        &mut self,
+        input: &mut BytesMut,
+        most: usize,
+    ) -> io::Result<usize> {
+        let (mut room, context) = (input.limit(most), &mut Context::from_waker(&self.waker));
+        would_block(pin!(self.stream.read_buf(&mut room)).poll(context))
     }
 
     pub(super) fn write_encrypted<'a>(

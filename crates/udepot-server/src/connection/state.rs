@@ -68,10 +68,12 @@ pub(super) struct Connection<C> {
     is_client_gone: bool,
     /// Whether the codec has panicked, and must not be called again.
     is_broken: bool,
-    /// Whether the connection takes part in the present batch of reads or of writes.
-    is_in_batch: bool,
+    /// Whether the connection has a part in the event loop's next read or write of many sockets.
+    has_transfer: bool,
     /// Whether anything has changed in this turn, so that another turn could get further.
     has_progressed: bool,
+    /// Whether the last turn ended with the connection holding shared memory and waiting for its client.
+    may_stall: bool,
     stall: Stall,
     /// Since when the client has been seen to move no byte. `None` after it has moved one.
     silent_since: Option<Instant>,
@@ -100,8 +102,9 @@ impl<C: Codec> Connection<C> {
             has_input_ended: false,
             is_client_gone: false,
             is_broken: false,
-            is_in_batch: false,
+            has_transfer: false,
             has_progressed: false,
+            may_stall: false,
             stall: Stall::default(),
             silent_since: None,
         }
@@ -151,29 +154,36 @@ impl<C: Codec> Connection<C> {
             Awaited { bytes: self.codec.awaited_bytes(), max_line_bytes: C::MAX_LINE_BYTES };
         let priority = if self.pipeline.is_empty() { Priority::Next } else { Priority::Ahead };
         if !self.input.make_room(awaited, priority, self.socket.waker(), &mut resources.inputs) {
+            if self.input.is_hoarding() {
+                resources.executor.tally().add(Counter::SlowKicks, 1);
+                self.disconnect();
+            }
             return;
         }
-        self.is_in_batch = self.socket.plain().is_some();
-        if !self.is_in_batch {
-            let result = self.socket.read_encrypted(self.input.bytes());
+        self.has_transfer = self.socket.plain().is_some();
+        if !self.has_transfer {
+            let most = self.input.read_limit();
+            let result = self.socket.read_encrypted(self.input.bytes(), most);
             self.end_read(result, resources.executor.tally());
         }
     }
 
     #[inline]
-    pub(super) fn is_in_batch(&self) -> bool {
-        self.is_in_batch
+    pub(super) fn has_transfer(&self) -> bool {
+        self.has_transfer
     }
 
-    /// The connection's part in a batch of reads.
+    /// The connection's part in a read of many sockets.
     #[inline]
-    pub(super) fn read_target(&mut self) -> Option<(BorrowedFd<'_>, &mut BytesMut)> {
-        Some((self.socket.plain().filter(|_| self.is_in_batch)?, self.input.bytes()))
+    pub(super) fn read_target(&mut self) -> Option<(BorrowedFd<'_>, &mut BytesMut, usize)> {
+        let (socket, most) =
+            (self.socket.plain().filter(|_| self.has_transfer)?, self.input.read_limit());
+        Some((socket, self.input.bytes(), most))
     }
 
     #[inline]
     pub(super) fn end_read(&mut self, result: io::Result<usize>, tally: &Tally) {
-        let is_plain = std::mem::take(&mut self.is_in_batch);
+        let is_plain = std::mem::take(&mut self.has_transfer);
         match result {
             Ok(0) => (self.has_input_ended, self.has_progressed) = (true, true),
             Ok(bytes) => {
@@ -215,11 +225,16 @@ impl<C: Codec> Connection<C> {
 
     /// Decodes as many requests as the pipeline has room for.
     #[inline]
-    pub(super) fn admit(&mut self, Resources { executor, entries, .. }: &mut Resources<C::Tag>) {
+    pub(super) fn admit(
+        &mut self,
+        Resources { executor, entries, inputs, .. }: &mut Resources<C::Tag>,
+    ) {
         if self.needs_input {
             return;
         }
-        while self.pipeline.has_room::<C::Tag>() {
+        while self.pipeline.has_room::<C::Tag>()
+            && (self.pipeline.is_empty() || !self.codec.awaits_replies())
+        {
             let Some((tag, mut work)) =
                 self.with_codec(|codec, input| codec.decode(input)).flatten()
             else {
@@ -235,6 +250,7 @@ impl<C: Codec> Connection<C> {
                 Work::Answer(_) => {}
             }
             self.pipeline.push(entries, tag, work);
+            self.input.note_message(inputs);
             self.has_progressed = true;
         }
     }
@@ -306,29 +322,30 @@ impl<C: Codec> Connection<C> {
         }
         let output = self.output.as_deref().filter(|output| !output.is_empty());
         if self.socket.plain().is_some() {
-            self.is_in_batch = output.is_some();
+            self.has_transfer = output.is_some();
             return;
         }
         if let Some(result) = output.map(|output| self.socket.write_encrypted(output.slices())) {
             self.end_write(result, tally);
         }
-        if self.socket.unflushed_bytes() > 0
-            && !self.socket.is_blocked()
-            && let Err(error) = self.socket.flush()
-        {
-            self.end_write(Err(error), tally);
+        if self.socket.unflushed_bytes() > 0 && !self.socket.is_blocked() {
+            match self.socket.flush() {
+                // The memory that rustls has freed may let a request start.
+                Ok(()) => self.has_progressed = true,
+                Err(error) => self.end_write(Err(error), tally),
+            }
         }
     }
 
-    /// The connection's part in a batch of writes.
+    /// The connection's part in a write of many sockets.
     #[inline]
     pub(super) fn write_source(&self) -> Option<(BorrowedFd<'_>, impl Iterator<Item = &[u8]>)> {
-        Some((self.socket.plain().filter(|_| self.is_in_batch)?, self.output.as_ref()?.slices()))
+        Some((self.socket.plain().filter(|_| self.has_transfer)?, self.output.as_ref()?.slices()))
     }
 
     #[inline]
     pub(super) fn end_write(&mut self, result: io::Result<usize>, tally: &Tally) {
-        self.is_in_batch = false;
+        self.has_transfer = false;
         match result {
             Ok(bytes @ 1..) => {
                 self.output.iter_mut().for_each(|output| output.advance(bytes));
@@ -360,6 +377,10 @@ impl<C: Codec> Connection<C> {
             self.output_memory.lease().note_idle();
         }
 
+        let holds_shared =
+            self.input.lease().holds_shared() || self.output_memory.lease().holds_shared();
+        self.may_stall = holds_shared && self.waits_for_client();
+
         let has_progressed = std::mem::take(&mut self.has_progressed);
         let has_work = !self.needs_input
             || self.wants_input() && !self.socket.is_exhausted()
@@ -384,14 +405,14 @@ impl<C: Codec> Connection<C> {
     /// Whether the client could be keeping shared memory from others.
     #[inline]
     pub(super) fn may_stall(&self) -> bool {
-        (self.input.lease().holds_shared() || self.output_memory.lease().holds_shared())
-            && self.waits_for_client()
+        self.may_stall
     }
 
     /// Disconnects a client that has stalled. Call it once in each [`Stall::CHECK_INTERVAL`] while
     /// the connection [may stall](Self::may_stall).
     pub(super) fn check_stall(&mut self, tally: &Tally) {
-        if !(self.input.lease().is_wanted() | self.output_memory.lease().is_wanted()) {
+        let leases = [self.input.lease(), self.output_memory.lease()];
+        if leases.map(|lease| lease.is_wanted() | lease.holds_overdrawn()) == [false; 2] {
             return;
         }
         if self.stall.strike() {
@@ -399,7 +420,7 @@ impl<C: Codec> Connection<C> {
             self.disconnect();
         }
         // The kernel reports a socket as writable only once a third of its buffer is free, which
-        // would make a slow reader look stalled. A write finds any room.
+        // would make a slow reader look stalled. A write of a plain socket finds any room.
         self.socket.waker().wake_by_ref();
     }
 
@@ -419,7 +440,7 @@ impl<C: Codec> Connection<C> {
     /// Ends the connection, once the writes that have arrived whole are carried out.
     #[cold]
     fn disconnect(&mut self) {
-        self.has_input_ended = true;
+        (self.has_input_ended, self.may_stall) = (true, false);
         self.input.lease().stop_waiting();
         self.abandon_output();
         self.socket.shut_down(Shutdown::Both);

@@ -2,7 +2,7 @@
 
 use udepot_proto::command::{Edited, Reply};
 
-use super::data::Answer;
+use super::data::{Answer, entry_bytes};
 use crate::memory::{Priority, Reservation};
 
 /// What an invocation is given to start with. Plugins have memory limits of their own, and the
@@ -32,7 +32,8 @@ impl Budget {
         self.reservation.set(match answer {
             Ok(Reply::Value(_, value)) => reserved.max(value.len()),
             Ok(Reply::Edited(Edited { value, .. }) | Reply::Data(value)) => value.len(),
-            Ok(Reply::Entries(_) | Reply::Pools(..)) => reserved,
+            Ok(Reply::Entries(entries)) => entries.iter().map(entry_bytes).sum(),
+            Ok(Reply::Pools(..)) => reserved,
             Ok(Reply::Applied(versions)) => size_of_val(&versions[..]),
             _ => 0,
         });

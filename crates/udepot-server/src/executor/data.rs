@@ -4,7 +4,9 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use udepot_core::Value;
-use udepot_proto::command::{self, Head};
+use udepot_proto::command::{self, Entry, Fault, Head};
+
+use crate::memory::weight;
 
 pub(crate) type Answer = command::Answer<Data>;
 
@@ -19,6 +21,14 @@ pub(super) fn head_of(value: &Value) -> Head {
     let (bytes, version, expiry) = (value.len() as u64, value.version(), value.expiry());
     let (flags, is_stale, is_claimed) = (value.flags(), value.is_stale(), value.is_claimed());
     Head { bytes, version, expiry, flags, is_stale, is_claimed }
+}
+
+/// The memory of an item of a scan.
+pub(super) fn entry_bytes(entry: &Result<Entry<Data>, Fault>) -> usize {
+    let owned = |Entry { key, value, .. }: &Entry<Data>| {
+        key.len() + value.as_ref().map_or(0, |(_, data)| weight(data.len()))
+    };
+    size_of_val(entry) + entry.as_ref().map_or(0, owned)
 }
 
 impl Deref for Data {

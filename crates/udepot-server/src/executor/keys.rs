@@ -9,6 +9,7 @@ use super::data::{Data, head_of};
 use super::edit::{Plan, plan_fetch, wins};
 use super::faults::{Attempt, Stop};
 use super::streams::head_of_reader;
+use crate::memory::weight;
 
 /// A read of this length holds the head of any large value with a key of memcached's, on any device.
 const HEAD_BYTES: u64 = 8 << 10;
@@ -52,7 +53,8 @@ fn afford(bytes: u64, limit: usize, budget: &Budget) -> Result<(), Stop> {
     Ok(budget.require(bytes as usize)?)
 }
 
-/// Most fetches change nothing, and cost only a get.
+/// Gets a key, and touches, creates or claims it if `fetch` says so. Most fetches turn out to change
+/// nothing, and cost only a get.
 #[inline]
 pub(super) async fn fetch(
     pool: &LocalStore,
@@ -80,8 +82,9 @@ pub(super) async fn update(
     budget: &Budget,
 ) -> Attempt {
     // The length of a large value takes a read to find, which pays only where clients store such.
-    let has_large_values = limit > 3 * MAX_RECORD_VALUE_BYTES;
-    let bytes = read_bytes(pool, key, if has_large_values { HEAD_BYTES } else { 0 }).await;
+    // A client that cannot store them has this limit on its replies.
+    let has_large_values = limit > 2 * weight(MAX_RECORD_VALUE_BYTES);
+    let bytes = memory_to_read(pool, key, if has_large_values { HEAD_BYTES } else { 0 }).await;
     budget.require(2 * bytes.min(limit))?;
     let mut answer = Ok(Reply::Absent);
     let change = |old: Option<&Value>| {
@@ -104,7 +107,7 @@ pub(super) async fn touch(
     expiry: Expiry,
     budget: &Budget,
 ) -> Attempt {
-    budget.require(2 * read_bytes(pool, key, 0).await)?;
+    budget.require(2 * memory_to_read(pool, key, 0).await)?;
     Ok(found(pool.touch(key, expiry).await?))
 }
 
@@ -115,13 +118,13 @@ pub(super) async fn put_range(
     condition: Condition,
     budget: &Budget,
 ) -> Attempt {
-    budget.require(2 * (read_bytes(pool, key, 0).await + data.len() + END_CHUNKS_BYTES))?;
+    budget.require(2 * (memory_to_read(pool, key, 0).await + data.len() + END_CHUNKS_BYTES))?;
     Ok(Reply::Stored(pool.put_range(key, offset, data, condition).await?))
 }
 
 /// The memory that reading the key takes. An update holds that twice, for the old value and the
 /// new. The index tells a record's length, so this reads only a record of up to `probe_bytes`.
-async fn read_bytes(pool: &LocalStore, key: &[u8], probe_bytes: u64) -> usize {
+async fn memory_to_read(pool: &LocalStore, key: &[u8], probe_bytes: u64) -> usize {
     match pool.get_within(key, probe_bytes).await {
         Err(Error::TooLarge { part: Part::Value, bytes, .. }) => bytes as usize,
         Ok(Some(value)) => value.len(),

@@ -98,13 +98,14 @@ impl Executor {
         if let Err(fault) = client.pass.check(class.need) {
             return Ok(Err(self.refuse(fault)));
         }
+        let mut may_retry = true;
         let answer = loop {
             match self.dispatch(client, request, budget).await {
                 Ok(reply) => break Ok(reply),
                 Err(Stop::Needs(needs)) => return Err(needs),
                 // The handle was of a dropped pool, and another pool may have the name by now.
                 Err(Stop::Store(Error::NoSuchPool { .. }))
-                    if self.pools.is_replaced(&request.pool) => {}
+                    if std::mem::take(&mut may_retry) && self.pools.is_replaced(&request.pool) => {}
                 Err(Stop::Store(error)) => {
                     self.outdated.note_failure(class.written_keys(), &error);
                     break Err(self.faults.of_store(&error));
@@ -148,7 +149,7 @@ impl Executor {
             }
             Command::Fetch { key, fetch } => {
                 let mut fetch = *fetch;
-                // A client that may only read wins nothing.
+                // A client that may only read cannot replace the value, so it must not claim that right.
                 fetch.claims &= client.pass.allows(Need::Pool(Right::Write, name));
                 keys::fetch(&*pools.known(name)?, key, &fetch, limit, budget).await?
             }

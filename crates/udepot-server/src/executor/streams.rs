@@ -20,13 +20,12 @@ use udepot_proto::native::MAX_READ_BYTES;
 
 use super::budget::Budget;
 use super::class::Class;
-use super::data::{Data, head_of};
+use super::data::{Data, entry_bytes, head_of};
 use super::faults::{Attempt, Faults, Stop};
 use super::outdated::Outdated;
 use super::pools::Pools;
 use crate::auth::Pass;
 use crate::counters::{Counter, Counters};
-use crate::memory::weight;
 
 const MAX_STREAMS_OF_CLIENT: usize = 32;
 const MAX_STREAMS_OF_WORKER: usize = 128;
@@ -298,10 +297,7 @@ async fn next_entries(items: &mut Items<Entry<Data>>, faults: &Faults) -> Reply<
             Ok(None) if entries.is_empty() => return Reply::Done,
             Ok(None) | Err(_) => break,
         };
-        bytes += size_of_val(&entry)
-            + entry.as_ref().map_or(0, |entry| {
-                entry.key.len() + entry.value.as_ref().map_or(0, |(_, value)| weight(value.len()))
-            });
+        bytes += entry_bytes(&entry);
         entries.push(entry);
     }
     Reply::Entries(entries)

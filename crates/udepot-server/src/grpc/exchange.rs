@@ -31,11 +31,10 @@ use crate::executor::{Answer, Budget, Client, Data, Needs};
 use crate::memory::{Lease, Priority, Reservation};
 
 /// A long reply goes to HTTP/2 in pieces of this length, so that the client's progress shows.
-const PIECE_BYTES: usize = 64 << 10;
+const PIECE_BYTES: usize = 32 << 10;
 
 pub(super) type Response = http::Response<ResponseBody>;
-/// As tonic gives it.
-pub(super) type Draft = http::Response<tonic::body::Body>;
+pub(super) type TonicResponse = http::Response<tonic::body::Body>;
 pub(super) type Replies<O> = LocalBoxStream<'static, Result<O, Status>>;
 
 pub(super) struct Exchange {
@@ -80,7 +79,7 @@ pub(super) fn request(
 impl Exchange {
     pub(super) fn new(link: Rc<Link>, client: Rc<Client>, headers: &HeaderMap) -> Rc<Self> {
         let deadline = timeout(headers).and_then(|timeout| Instant::now().checked_add(timeout));
-        let (memory, _call) = (CallMemory::new(&link.memory, &link.stalled), link.begin_call());
+        let (memory, _call) = (CallMemory::new(&link), link.begin_call());
         Rc::new(Self { link, client, deadline, memory, replies: RefCell::default(), _call })
     }
 
@@ -164,7 +163,7 @@ impl Exchange {
         request.map(|body| RequestBody::new(body, link, memory, max_bytes))
     }
 
-    async fn draft(&self, work: impl Future<Output = Draft>) -> Draft {
+    async fn respond(&self, work: impl Future<Output = TonicResponse>) -> TonicResponse {
         self.in_time(work).await.unwrap_or_else(Status::into_http)
     }
 
@@ -172,7 +171,7 @@ impl Exchange {
         &self,
         mut request: Request<RequestBody>,
         handle: impl Fn(I) -> F,
-    ) -> Draft
+    ) -> TonicResponse
     where
         I: Message + Default + 'static,
         O: Message + 'static,
@@ -182,16 +181,16 @@ impl Exchange {
             handle(request.into_inner()).await.map(tonic::Response::new)
         });
         request.body_mut().expect_one();
-        let draft = self.draft(Grpc::new(Codec::new()).unary(service, request)).await;
+        let response = self.respond(Grpc::new(Codec::new()).unary(service, request)).await;
         self.forget_request();
-        draft
+        response
     }
 
     pub(super) async fn upload<I, O, F>(
         &self,
         request: Request<RequestBody>,
         handle: impl Fn(Streaming<I>) -> F,
-    ) -> Draft
+    ) -> TonicResponse
     where
         I: Message + Default + 'static,
         O: Message + 'static,
@@ -200,16 +199,17 @@ impl Exchange {
         let service = tower::service_fn(|request: tonic::Request<Streaming<I>>| async {
             handle(request.into_inner()).await.map(tonic::Response::new)
         });
-        let draft = self.draft(Grpc::new(Codec::new()).client_streaming(service, request)).await;
+        let response =
+            self.respond(Grpc::new(Codec::new()).client_streaming(service, request)).await;
         self.forget_request();
-        draft
+        response
     }
 
     pub(super) async fn download<I, O, F>(
         self: &Rc<Self>,
         mut request: Request<RequestBody>,
         handle: impl Fn(Rc<Self>, I) -> F,
-    ) -> Draft
+    ) -> TonicResponse
     where
         I: Message + Default + 'static,
         O: Message + 'static,
@@ -227,11 +227,11 @@ impl Exchange {
             Ok(tonic::Response::new(SendWrapper::new(timely.boxed_local())))
         });
         request.body_mut().expect_one();
-        self.draft(Grpc::new(Codec::new()).server_streaming(service, request)).await
+        self.respond(Grpc::new(Codec::new()).server_streaming(service, request)).await
     }
 
-    pub(super) fn send(self: Rc<Self>, draft: Draft) -> Response {
-        draft.map(|body| ResponseBody { body, exchange: self, long: None })
+    pub(super) fn send(self: Rc<Self>, response: TonicResponse) -> Response {
+        response.map(|body| ResponseBody { body, exchange: self, long: None })
     }
 
     /// Lets go of a request that has been dealt with.

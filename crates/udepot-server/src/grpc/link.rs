@@ -18,16 +18,18 @@ pub(super) struct Link {
     /// Closes when the server stops.
     pub(super) stopping: watch::Receiver<()>,
     /// Is notified once a call has stalled.
-    pub(super) stalled: Rc<Notify>,
+    pub(super) stalled: Notify,
     pub(super) has_shown_token: Cell<bool>,
     calls: Cell<usize>,
     /// How many calls wait for the client to send.
     silent_calls: Cell<usize>,
+    /// How many calls wait for the memory of a request, and of a value.
+    queued_calls: [Cell<usize>; 2],
     /// Whether a call has ended, or heard from the client, since the last look for idleness.
     has_been_active: Cell<bool>,
 }
 
-/// Counts as a call, or as a call that waits for the client, until it is dropped.
+/// Counts as a call, or as a call that waits for something, until it is dropped.
 pub(super) struct Counted {
     link: Rc<Link>,
     count: fn(&Link) -> &Cell<usize>,
@@ -47,7 +49,7 @@ impl Link {
         tokens: Option<Tokens>,
         stopping: watch::Receiver<()>,
     ) -> Rc<Self> {
-        let (stalled, calls, silent_calls, has_been_active) = Default::default();
+        let (stalled, calls, silent_calls, queued_calls, has_been_active) = Default::default();
         Rc::new(Self {
             executor: Rc::clone(executor),
             memory: Rc::clone(memory),
@@ -57,6 +59,7 @@ impl Link {
             stalled,
             calls,
             silent_calls,
+            queued_calls,
             has_been_active,
         })
     }
@@ -67,6 +70,19 @@ impl Link {
 
     pub(super) fn await_client(self: &Rc<Self>) -> Counted {
         self.count(|link| &link.silent_calls)
+    }
+
+    pub(super) fn await_request_memory(self: &Rc<Self>) -> Counted {
+        self.count(|link| &link.queued_calls[0])
+    }
+
+    pub(super) fn await_value_memory(self: &Rc<Self>) -> Counted {
+        self.count(|link| &link.queued_calls[1])
+    }
+
+    /// How many calls wait for the memory of a request, and of a value.
+    pub(super) fn queued_calls(&self) -> [usize; 2] {
+        self.queued_calls.each_ref().map(Cell::get)
     }
 
     fn count(self: &Rc<Self>, count: fn(&Self) -> &Cell<usize>) -> Counted {

@@ -1,16 +1,15 @@
 //! The memory of one call's long messages, which comes from the worker's pools.
 //!
-//! HTTP/2 gives no way to take a message back. So a call that [stalls](Stall) while others need its
-//! memory ends its whole connection.
+//! HTTP/2 gives no way to take a message back. So a call that [stalls](Stall) while another client needs
+//! its memory ends its whole connection.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
 
-use tokio::sync::Notify;
-
-use crate::memory::{Lease, Memory, Priority, Reservation, Stall};
+use super::link::{Counted, Link};
+use crate::memory::{Lease, Priority, Reservation, Stall};
 
 /// What a call may hold of requests, and again of values, without the shared pools.
 pub(super) const OWN_BYTES: usize = 16 << 10;
@@ -23,8 +22,9 @@ pub(super) struct CallMemory {
     working: Cell<usize>,
     stall: Cell<Stall>,
     is_watched: Cell<bool>,
-    /// Is notified once the call has stalled.
-    stalled: Rc<Notify>,
+    /// Set while a request message waits for memory.
+    queued: RefCell<Option<Counted>>,
+    link: Rc<Link>,
 }
 
 /// While this lives, the call waits for the server.
@@ -46,15 +46,16 @@ impl Drop for Waiting<'_> {
 }
 
 impl CallMemory {
-    pub(super) fn new(memory: &Memory, stalled: &Rc<Notify>) -> Rc<Self> {
-        let (working, stall, is_watched) = Default::default();
+    pub(super) fn new(link: &Rc<Link>) -> Rc<Self> {
+        let (working, stall, is_watched, queued) = Default::default();
         Rc::new(Self {
-            request: Reservation::new(&Lease::new(&memory.requests, OWN_BYTES)),
-            values: Lease::new(&memory.values, OWN_BYTES),
+            request: Reservation::new(&Lease::new(&link.memory.requests, OWN_BYTES)),
+            values: Lease::new(&link.memory.values, OWN_BYTES),
             working,
             stall,
             is_watched,
-            stalled: Rc::clone(stalled),
+            queued,
+            link: Rc::clone(link),
         })
     }
 
@@ -62,6 +63,7 @@ impl CallMemory {
     /// turn, and it must then be called again, or [`forget_request`](Self::forget_request).
     pub(super) fn poll_request(self: &Rc<Self>, bytes: usize, waker: &Waker) -> bool {
         let is_covered = self.request.poll_cover(bytes, Priority::Next, waker);
+        self.queued.replace((!is_covered).then(|| self.link.await_request_memory()));
         self.watch_if_shared();
         is_covered
     }
@@ -69,6 +71,7 @@ impl CallMemory {
     /// Lets go of a request message that has been dealt with.
     pub(super) fn forget_request(&self) {
         self.request.lease().stop_waiting();
+        self.queued.take();
         self.request.set(0);
     }
 
@@ -79,7 +82,7 @@ impl CallMemory {
 
     /// Waits for the call's turn, and grows `reservation` to `bytes`.
     pub(super) async fn cover(&self, reservation: &Reservation, bytes: usize) {
-        let _waiting = Waiting(&self.values);
+        let _waiting = (Waiting(&self.values), self.link.await_value_memory());
         poll_fn(|context| match reservation.poll_cover(bytes, Priority::Next, context.waker()) {
             true => Poll::Ready(()),
             false => Poll::Pending,
@@ -123,10 +126,12 @@ async fn watch(call: Weak<CallMemory>) {
         if !call.holds_shared() {
             return call.is_watched.set(false);
         }
-        let is_wanted = call.values.is_wanted() | call.request.lease().is_wanted();
+        let [requests, values] = call.link.queued_calls();
+        let is_wanted =
+            call.request.lease().is_wanted_beside(requests) | call.values.is_wanted_beside(values);
         let mut stall = call.stall.get();
         if is_wanted && call.working.get() == 0 && stall.strike() {
-            return call.stalled.notify_one();
+            return call.link.stalled.notify_one();
         }
         call.stall.set(stall);
     }

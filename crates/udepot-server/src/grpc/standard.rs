@@ -14,14 +14,14 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 
-use super::exchange::{Draft, Exchange, Replies};
+use super::exchange::{Exchange, Replies, TonicResponse};
 use super::request_body::RequestBody;
 
 /// How often a `Watch` looks.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 type Reflection =
-    Box<dyn Fn(http::Request<RequestBody>) -> BoxFuture<'static, Draft> + Send + Sync>;
+    Box<dyn Fn(http::Request<RequestBody>) -> BoxFuture<'static, TonicResponse> + Send + Sync>;
 
 macro_rules! reflection {
     ($build:ident) => {
@@ -31,7 +31,9 @@ macro_rules! reflection {
                 .into_iter()
                 .fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
             let service = builder.$build().expect("the descriptors are valid");
-            Box::new(move |request| service.clone().oneshot(request).map(|Ok(draft)| draft).boxed())
+            Box::new(move |request| {
+                service.clone().oneshot(request).map(|Ok(response)| response).boxed()
+            })
         })
     };
 }
@@ -44,7 +46,7 @@ pub(super) async fn route(
     exchange: &Rc<Exchange>,
     path: &str,
     request: http::Request<Incoming>,
-) -> Option<Draft> {
+) -> Option<TonicResponse> {
     let request = exchange.meter(request, false);
     Some(match path {
         "/grpc.health.v1.Health/Check" => {

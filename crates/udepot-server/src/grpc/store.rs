@@ -8,7 +8,7 @@ use tonic::Status;
 use udepot_grpc::v1::*;
 use udepot_proto::command::{Command, Reply};
 
-use super::exchange::{Draft, Exchange};
+use super::exchange::{Exchange, TonicResponse};
 use super::plugins::{attach, invoke, invoke_put, list_plugins};
 use super::{messages, status, streaming};
 use crate::executor::Data;
@@ -18,7 +18,7 @@ pub(super) async fn route(
     exchange: &Rc<Exchange>,
     method: &str,
     request: http::Request<Incoming>,
-) -> Option<Draft> {
+) -> Option<TonicResponse> {
     let request = exchange.meter(request, true);
     // Each is boxed, so that a call's future is only as large as its own method's.
     macro_rules! unary {
@@ -33,7 +33,7 @@ pub(super) async fn route(
                 .boxed_local()
         };
     }
-    let draft = match method {
+    let response = match method {
         "Get" => unary!(get),
         "Put" => unary!(put),
         "PutRange" => unary!(put_range),
@@ -76,7 +76,7 @@ pub(super) async fn route(
         }
         _ => return None,
     };
-    Some(draft.await)
+    Some(response.await)
 }
 
 async fn get(

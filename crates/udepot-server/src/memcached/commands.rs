@@ -118,7 +118,7 @@ pub(super) fn key_of(command: &Command) -> Bytes {
 }
 
 /// Has any version that the command expects fail to match. No key has version zero.
-pub(super) fn spoil_versions(command: &mut Command) {
+pub(super) fn reject_versions(command: &mut Command) {
     match command {
         Command::Put {
             options: PutOptions { condition: Condition::Version(version), .. }, ..

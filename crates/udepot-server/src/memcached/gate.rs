@@ -52,6 +52,12 @@ impl Gate {
         self.client.pass.allows(Need::Pool(Right::Read, b""))
     }
 
+    #[inline]
+    pub(super) fn is_second_login(&self, request: &Request) -> bool {
+        self.is_open
+            && matches!(request, Request::Binary(Packet { operation: Operation::Authenticate, .. }))
+    }
+
     /// Whether the token allows these statistics, some of which change the server.
     fn may_ask(&self, topic: Topic) -> bool {
         !matches!(topic, Topic::Reset | Topic::Detail(_)) || self.client.pass.allows(Need::Store)

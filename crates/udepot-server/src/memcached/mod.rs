@@ -59,6 +59,8 @@ pub(crate) struct MemcachedCodec {
     gate: Gate,
     recorder: Recorder,
     get: Option<MultiGet>,
+    /// A login that would change the rights of the requests before it, if it did not wait for them.
+    login: Option<Box<wire::Request>>,
     /// The failure of a key in the current `get`. Clients stop reading at an error, so it is held
     /// back and sent in place of `END`.
     get_failure: Option<Code>,
@@ -74,7 +76,7 @@ impl MemcachedCodec {
     pub(crate) fn new(executor: &Rc<Executor>, client: &Rc<Client>, shared: &Arc<Shared>) -> Self {
         let recorder = Recorder { executor: Rc::clone(executor), shared: Arc::clone(shared) };
         let (gate, decoder) = Gate::new(recorder.clone(), Rc::clone(client));
-        Self { decoder, gate, recorder, get: None, get_failure: None }
+        Self { decoder, gate, recorder, get: None, login: None, get_failure: None }
     }
 
     #[inline]
@@ -91,7 +93,16 @@ impl MemcachedCodec {
 
     #[inline]
     fn next_message(&mut self, input: &mut BytesMut) -> Option<(Form, Translation)> {
-        let mut decoded = self.decoder.decode(input)?;
+        let mut decoded = match self.login.take() {
+            Some(login) => Ok(*login),
+            None => match self.decoder.decode(input)? {
+                Ok(request) if self.gate.is_second_login(&request) => {
+                    self.login = Some(Box::new(request));
+                    return Some((Form::Text(text::Tag::Fixed(None)), commands::NOTHING));
+                }
+                decoded => decoded,
+            },
+        };
         if let Some(reply) = self.gate.screen(&mut decoded, &mut self.decoder) {
             return Some((Form::Text(text::Tag::Fixed(reply)), commands::NOTHING));
         }
@@ -134,7 +145,7 @@ impl Codec for MemcachedCodec {
             ));
         };
         if !self.recorder.shared.config.memcached.cas {
-            commands::spoil_versions(&mut command);
+            commands::reject_versions(&mut command);
         }
         let key = commands::key_of(&command);
         let key_hash = self.recorder.begin(&key);
@@ -180,6 +191,10 @@ impl Codec for MemcachedCodec {
 
     fn awaited_bytes(&self) -> usize {
         self.decoder.awaited_bytes()
+    }
+
+    fn awaits_replies(&self) -> bool {
+        self.login.is_some()
     }
 
     fn is_finished(&self) -> bool {

@@ -64,11 +64,20 @@ impl Lease {
 
     /// Whether the lease holds memory of the pool, and another has lacked some since the last call.
     pub(crate) fn is_wanted(&self) -> bool {
-        let pool = &self.pool;
-        let is_short = self.known_refusals.replace(pool.refusals()) != pool.refusals()
-            || pool.waiters() > usize::from(self.is_waiting())
-            || pool.is_overdrawn_beside(self.shared_with(0));
+        self.is_wanted_beside(self.is_waiting().into())
+    }
+
+    /// The same, for a client that has several leases, of which `own_waiters` are in the queue.
+    pub(crate) fn is_wanted_beside(&self, own_waiters: usize) -> bool {
+        let refusals = self.pool.refusals();
+        let is_short =
+            self.known_refusals.replace(refusals) != refusals || self.pool.waiters() > own_waiters;
         is_short && self.holds_shared()
+    }
+
+    /// Whether the lease holds memory of a pool that other leases have overdrawn.
+    pub(crate) fn holds_overdrawn(&self) -> bool {
+        self.holds_shared() && self.pool.is_overdrawn_beside(self.shared_with(0))
     }
 
     /// Whether the lease may grow by `more` bytes now.

@@ -7,7 +7,8 @@
 //! Memory is never taken back from a connection. Instead two rules keep it moving:
 //!
 //! - Only the work that a connection must do [next](Priority::Next) waits for memory. Such work
-//!   needs nothing else once it runs, so there is no deadlock.
+//!   needs nothing else once it runs. What the waiters themselves hold does not count against it,
+//!   so there is no deadlock, and a pool can be overdrawn by up to one request or value.
 //! - A client that holds memory which others need, and has [stalled](Stall), is disconnected.
 
 mod lease;

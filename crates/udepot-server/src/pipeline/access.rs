@@ -71,7 +71,7 @@ impl Access {
         }
     }
 
-    /// Whether the request must not start before any earlier request of which this is true.
+    /// Writes and the steps of streams start in the order of their arrival. Reads may pass them.
     pub(super) fn starts_in_order(self) -> bool {
         !matches!(self.kind, Kind::Read | Kind::Claim)
     }

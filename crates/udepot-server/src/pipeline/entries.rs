@@ -32,6 +32,13 @@ pub(crate) struct Entry<T> {
     pub(super) links: [Option<EntryId>; 2],
 }
 
+impl<T> Entry<T> {
+    #[inline]
+    pub(super) fn is_finished(&self) -> bool {
+        self.access.is_none()
+    }
+}
+
 pub(super) enum State {
     /// With the memory that the request was found to need.
     Waiting(Request, usize),

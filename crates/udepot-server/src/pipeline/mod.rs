@@ -189,6 +189,7 @@ impl Pipeline {
         waker: &Waker,
         mut run: impl FnMut(EntryId, Request, Budget) -> Option<Completion>,
     ) {
+        // Once a request that starts in order has been passed over, so is every later one.
         let (mut previous, mut is_order_held) = (None, false);
         while self.running < DEPTH
             && let Some(id) = self.waiting.after(entries, previous)
@@ -287,7 +288,7 @@ impl Pipeline {
     /// Takes the next reply, if its request has finished. A request that was dropped has no answer.
     #[inline]
     pub(crate) fn pop<T>(&mut self, entries: &mut Entries<T>) -> Option<(T, Option<Answer>)> {
-        let id = self.replies.first().filter(|&id| entries[id].access.is_none())?;
+        let id = self.replies.first().filter(|&id| entries[id].is_finished())?;
         self.replies.remove_after(entries, None, id);
         let Entry { tag, bytes, state, .. } = entries.remove(id);
         self.len -= 1;

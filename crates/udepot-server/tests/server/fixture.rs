@@ -151,15 +151,20 @@ pub(crate) fn converse(client: &mut Client, requests: &str, replies: &str) {
 }
 
 /// Sends a binary packet on a connection that carries nothing else, and gives the reply's status and body.
-pub(crate) fn packet(
-    client: &Client,
-    opcode: u8,
-    [extras, key, value]: [&[u8]; 3],
-) -> Result<(u8, String)> {
+pub(crate) fn packet(client: &Client, opcode: u8, parts: [&[u8]; 3]) -> Result<(u8, String)> {
+    client.socket().write_all(&encode_packet(opcode, parts))?;
+    read_packet(client)
+}
+
+pub(crate) fn encode_packet(opcode: u8, [extras, key, value]: [&[u8]; 3]) -> Vec<u8> {
     let mut header = [0; 24];
     header[..5].copy_from_slice(&[0x80, opcode, 0, key.len() as u8, extras.len() as u8]);
     header[8..12].copy_from_slice(&((extras.len() + key.len() + value.len()) as u32).to_be_bytes());
-    client.socket().write_all(&[&header, extras, key, value].concat())?;
+    [&header, extras, key, value].concat()
+}
+
+pub(crate) fn read_packet(client: &Client) -> Result<(u8, String)> {
+    let mut header = [0; 24];
     client.socket().read_exact(&mut header)?;
     let mut body = vec![0; u32::from_be_bytes(header[8..12].try_into()?) as usize];
     client.socket().read_exact(&mut body)?;

@@ -250,6 +250,27 @@ async fn a_client_that_stops_reading_holds_up_nobody() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_client_is_not_disconnected_because_its_own_calls_wait() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--connection-memory", "4M", "--threads", "1"])?;
+    let mut store =
+        StoreClient::new(endpoint(&server)?.initial_stream_window_size(65_535).connect().await?);
+    store.put(put("k", noise(0, MIB))).await?;
+    let mut calls = Vec::new();
+    for _ in 0..6 {
+        calls.push(
+            store.get_many(GetManyRequest { keys: vec!["k".into()], ..Default::default() }).await?,
+        );
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let replies = calls.iter_mut().map(|call| call.get_mut().message());
+    for reply in futures_util::future::try_join_all(replies).await? {
+        assert_eq!(reply.unwrap().value.len(), MIB);
+    }
+    Ok(())
+}
+
 /// A `Put` with these messages, whose stream never ends.
 async fn endless_put(channel: Channel, messages: Vec<PutRequest>) -> Result<PutResponse, Status> {
     let mut client = tonic::client::Grpc::new(channel);

@@ -80,6 +80,33 @@ fn pipelined_sets_of_mixed_lengths_share_a_memory_that_holds_one() -> Result<()>
     .collect()
 }
 
+#[test]
+fn long_lines_and_long_values_share_a_memory_that_holds_neither() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let (server, _) = fixture.start(&["--connection-memory", "1M", "--threads", "1"])?;
+    let address = server.address();
+    let work = |seed: usize| {
+        let (mut client, key, value) =
+            (Client::connect(address)?, seed.to_string(), noise(seed, MIB));
+        let get = format!("get {key}{}\r\n", format!(" {}", "x".repeat(200)).repeat(20 << seed));
+        let requests = [set_request(&key, 0, &value), get.into_bytes()].concat().repeat(3);
+        client.exchange(&requests, |client| {
+            (0..3).try_for_each(|_| {
+                client.expect("STORED")?;
+                ensure!(client.items()?[0].value == value);
+                Ok(())
+            })
+        })
+    };
+    std::thread::scope(|scope| {
+        [0, 2, 4, 6]
+            .map(|seed| scope.spawn(move || work(seed)))
+            .map(|client| client.join().unwrap())
+    })
+    .into_iter()
+    .collect()
+}
+
 /// The wins finish first, and hold memory while the get before them needs more than there is.
 #[test]
 fn wins_behind_a_long_value_wedge_nothing() -> Result<()> {

@@ -11,7 +11,7 @@ use udepot_grpc::v1::{BackupRequest, ClearRequest};
 use xtask::client::Client;
 use xtask::server::{Server, Signal};
 
-use crate::fixture::{Fixture, converse, fails, native, packet, page};
+use crate::fixture::{Fixture, converse, encode_packet, fails, native, packet, page, read_packet};
 use crate::grpc::{channel, get, health, put, refusal};
 use crate::plugins::APPEND;
 
@@ -201,5 +201,18 @@ fn sighup_withdraws_a_token_from_connections_and_streams_that_are_open() -> Resu
     fails!(open.read_range(..), Forbidden { .. });
     converse(&mut text, "get k|", "CLIENT_ERROR unauthenticated|");
     assert!(reader.pool("p")?.get("k")?.is_some() && log_in(&server, "new")?.pools()?.is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_second_login_changes_no_right_of_the_requests_before_it() -> Result<()> {
+    let (_fixture, server) = start()?;
+    let mut client = Client::connect(server.address())?;
+    assert_eq!(packet(&client, 0x21, [b"", b"PLAIN", b"\0a\0writer-secret"])?.0, 0);
+    let quiet_set = |value| encode_packet(0x11, [&[0; 8], b"k", value]);
+    let login = encode_packet(0x21, [b"", b"PLAIN", b"\0a\0reader-secret"]);
+    client.send([quiet_set(b"before"), login, quiet_set(b"after")].concat())?;
+    assert_eq!([read_packet(&client)?.0, read_packet(&client)?.0], [0, 0x20]);
+    assert_eq!(packet(&client, 0x00, [b"", b"k", b""])?.1, "\0\0\0\0before");
     Ok(())
 }

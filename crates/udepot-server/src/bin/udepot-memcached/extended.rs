@@ -131,8 +131,10 @@ impl Extended {
             "idle_timeout" => self.idle = seconds()?,
             "admin" | "native" => {
                 let service = if name == "admin" { Service::Admin } else { Service::Native };
-                let address: Address = address(value).map_err(anyhow::Error::msg)?;
-                self.listeners.extend(address.listener(service));
+                match address(value).map_err(anyhow::Error::msg)? {
+                    Address::Off => self.listeners.retain(|listener| listener.service != service),
+                    on => self.listeners.extend(on.listener(service)),
+                }
             }
             "ssl_chain_cert" => self.chain = Some(file(value)?),
             "ssl_key" => self.key = Some(file(value)?),

@@ -246,6 +246,10 @@ mod tests {
             ["127.0.0.1:2", "[::1]:2", "[::1]:3"]
         );
         assert_eq!(endpoints("-l 127.0.0.1 -s /run/items -a 660 -U 0"), ["/run/items"]);
+        assert_eq!(
+            endpoints("-o native=127.0.0.1:1,admin=/run/a -o native=off"),
+            ["127.0.0.1:11211", "/run/a"]
+        );
     }
 
     #[test]
