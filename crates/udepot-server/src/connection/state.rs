@@ -28,6 +28,8 @@ use crate::stream::Stream;
 
 /// What a connection may hold of requests, and again of values, without the shared pools.
 const OWN_BYTES: usize = 4 << 10;
+/// After this many pipelines full of requests, other connections get their turn.
+const ROUNDS_PER_TURN: usize = 8;
 
 /// What the connections of one event loop share.
 pub(super) struct Resources<T> {
@@ -215,12 +217,15 @@ impl<C: Codec> Connection<C> {
     #[inline]
     pub(super) fn advance(&mut self, resources: &mut Resources<C::Tag>) {
         self.start(resources);
-        // Requests that were answered at once have made room for more.
-        if self.answer(resources) && !self.needs_input {
+        // Requests that were answered at once, or refused, have made room for more.
+        for _ in 1..ROUNDS_PER_TURN {
+            if !self.answer(resources) || self.needs_input {
+                return;
+            }
             self.admit(resources);
             self.start(resources);
-            self.answer(resources);
         }
+        self.answer(resources);
     }
 
     /// Decodes as many requests as the pipeline has room for.
@@ -246,8 +251,8 @@ impl<C: Codec> Connection<C> {
                     let fault = Fault::new(Code::Overloaded, "the window is full");
                     work = Work::Answer(Err(executor.refuse(fault)));
                 }
-                Work::Run(request) => executor.prefetch(request),
-                Work::Answer(_) => {}
+                Work::Run(request) if !self.pipeline.is_saturated() => executor.prefetch(request),
+                Work::Run(_) | Work::Answer(_) => {}
             }
             self.pipeline.push(entries, tag, work);
             self.input.note_message(inputs);

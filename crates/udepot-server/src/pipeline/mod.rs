@@ -121,6 +121,12 @@ impl Pipeline {
             || counted < DEPTH && self.requests.lease().allows(entry_bytes, Priority::Ahead)
     }
 
+    /// Whether a further request would have to wait for others to finish.
+    #[inline]
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.unfinished >= DEPTH
+    }
+
     /// Whether a further request has to be refused.
     #[inline]
     pub(crate) fn is_window_full(&self) -> bool {

@@ -1,16 +1,18 @@
 //! Authentication and TLS.
 
 use std::io::{Read, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use anyhow::Result;
+use socket2::SockRef;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use xtask::client::{Client, set_request};
 use xtask::server::Signal;
 
 use crate::fixture::{Fixture, Identity, MIB, converse, fails, native, noise, packet, stat};
+use crate::frames::{frame, sized};
 
 const NO: &str = "CLIENT_ERROR unauthenticated|";
 
@@ -63,13 +65,11 @@ fn a_binary_client_authenticates_by_sasl_plain_or_is_disconnected() -> Result<()
     Ok(())
 }
 
-/// All that the server says to `requests`.
-fn over_tls(
+fn connect_tls(
     address: SocketAddr,
     server: &Identity,
     own: Option<&Identity>,
-    requests: &[u8],
-) -> Result<Vec<u8>> {
+) -> Result<StreamOwned<ClientConnection, TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(server.cert.der().clone())?;
     #[allow(deprecated)]
@@ -82,8 +82,17 @@ fn over_tls(
         None => builder.with_no_client_auth(),
     };
     let socket = Client::connect(address)?.socket().try_clone()?;
-    let mut stream =
-        StreamOwned::new(ClientConnection::new(Arc::new(config), "localhost".try_into()?)?, socket);
+    Ok(StreamOwned::new(ClientConnection::new(Arc::new(config), "localhost".try_into()?)?, socket))
+}
+
+/// All that the server says to `requests`.
+fn over_tls(
+    address: SocketAddr,
+    server: &Identity,
+    own: Option<&Identity>,
+    requests: &[u8],
+) -> Result<Vec<u8>> {
+    let mut stream = connect_tls(address, server, own)?;
     stream.write_all(&[requests, b"quit\r\n"].concat())?;
     let mut replies = Vec::new();
     stream.read_to_end(&mut replies)?;
@@ -181,5 +190,35 @@ fn every_listener_has_tls_demands_certificates_and_takes_new_ones_on_sighup() ->
     fails!(connect(&old, &own), Unauthenticated { .. });
     connect(&path, &own)?;
     assert!(*client.get("large")?.unwrap() == value);
+    Ok(())
+}
+
+/// The pool can spare nothing, so each get starts only once rustls has let go of the reply before.
+#[test]
+fn gets_over_tls_go_on_when_a_slow_reader_has_taken_the_last_reply() -> Result<()> {
+    const GETS: usize = 400;
+    const VALUE_BYTES: usize = 40_000;
+    let fixture = Fixture::new()?;
+    let (identity, path) = fixture.identity("server")?;
+    let server = fixture.serve(&[
+        "--tls-cert",
+        &path,
+        "--memcache",
+        "notls:127.0.0.1:0",
+        "--connection-memory",
+        "256K",
+        "--threads",
+        "1",
+    ])?;
+    Client::connect(server.address())?.set("k", noise(0, VALUE_BYTES))?;
+    let mut stream = connect_tls(server.address_of("native"), &identity, None)?;
+    SockRef::from(&stream.sock).set_recv_buffer_size(128 << 10)?;
+    stream.write_all(&frame(0x10, 0, &[&sized(b"k")]).repeat(GETS))?;
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    let mut reply = vec![0; 45 + VALUE_BYTES];
+    for _ in 0..GETS {
+        stream.read_exact(&mut reply)?;
+        assert!(reply[45..] == noise(0, VALUE_BYTES));
+    }
     Ok(())
 }
