@@ -49,7 +49,7 @@ impl Wire {
     }
 
     pub(super) fn push(&mut self, id: u64, request: &Request) {
-        match encode_request(id, &request, &mut self.text) {
+        match encode_request(id, request, &mut self.text) {
             Some(tail) if tail.len() >= SHORTEST_SHARED_BYTES => {
                 self.piece_bytes += self.text.len() + tail.len();
                 self.pieces.extend([self.text.split().freeze(), tail.clone()]);

@@ -19,6 +19,7 @@ pub struct Decoder {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each set an allocation")]
 enum State {
     /// Before the first byte, which tells text from binary.
     Start,

@@ -229,10 +229,11 @@ impl Executor {
             }
             Command::Attach { name: plugin, options, module } => {
                 let (pool, options) = (pools.current(name)?, options.clone());
-                done(match &module[..] {
+                match &module[..] {
                     [] => Box::pin(plugins.attach_native(&*pool, plugin, options)).await?,
                     module => Box::pin(plugins.attach(&*pool, plugin, module, options)).await?,
-                })
+                }
+                Reply::Done
             }
             Command::Detach { name: plugin } => {
                 done(Box::pin(plugins.detach(&*pools.current(name)?, plugin)).await?)
