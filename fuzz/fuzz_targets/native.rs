@@ -3,7 +3,6 @@
 
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
-use udepot_proto::command::Request;
 use udepot_proto::native::{
     Frame, HEADER_BYTES, MAX_BODY_BYTES, decode_answer, decode_request, encode_answer,
     encode_request,
