@@ -8,6 +8,9 @@ use crate::memory::{Priority, Reservation};
 /// What an invocation is given to start with. Plugins have memory limits of their own, and the
 /// length of the response is known only afterwards.
 pub(super) const INVOCATION_BYTES: usize = 4 << 10;
+/// What a read or write of part of a large value takes beside its own bytes: the chunks at its two
+/// ends.
+pub(super) const END_CHUNKS_BYTES: usize = 512 << 10;
 
 /// The request has done nothing, because it needs this much memory. It can be run again.
 pub(crate) struct Needs(pub(crate) usize);

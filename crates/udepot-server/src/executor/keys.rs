@@ -4,7 +4,7 @@ use bytes::Bytes;
 use udepot_core::{Condition, Error, Expiry, LocalStore, MAX_RECORD_VALUE_BYTES, Part, Value};
 use udepot_proto::command::{Code, Edited, Fault, Fetch, Reply};
 
-use super::budget::Budget;
+use super::budget::{Budget, END_CHUNKS_BYTES};
 use super::data::{Data, head_of};
 use super::edit::{Plan, plan_fetch, wins};
 use super::faults::{Attempt, Stop};
@@ -13,8 +13,6 @@ use crate::memory::weight;
 
 /// A read of this length holds the head of any large value with a key of memcached's, on any device.
 const HEAD_BYTES: u64 = 8 << 10;
-/// What a write to part of a large value takes beside its own bytes: the chunks at its two ends.
-const END_CHUNKS_BYTES: usize = 512 << 10;
 
 pub(super) fn found(was_present: bool) -> Reply<Data> {
     if was_present { Reply::Done } else { Reply::Absent }

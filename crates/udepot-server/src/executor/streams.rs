@@ -18,7 +18,7 @@ use udepot_core::{Condition, LocalStore, Reader, Writer};
 use udepot_proto::command::{Code, Command, Entry, Fault, Head, Reply, Request};
 use udepot_proto::native::MAX_READ_BYTES;
 
-use super::budget::Budget;
+use super::budget::{Budget, END_CHUNKS_BYTES};
 use super::class::Class;
 use super::data::{Data, entry_bytes, head_of};
 use super::faults::{Attempt, Faults, Stop};
@@ -36,8 +36,6 @@ const ENTRIES_BYTES: usize = 512 << 10;
 const STEP_TIME: Duration = Duration::from_millis(100);
 /// The most memory that such a step takes: those entries, and the longest entry.
 const STEP_BYTES: usize = 2 << 20;
-/// A read takes its bytes twice, and the rest of the chunks at its two ends.
-const END_CHUNKS_BYTES: usize = 512 << 10;
 
 type Items<T> = Fuse<LocalBoxStream<'static, udepot_core::Result<T>>>;
 
@@ -191,6 +189,7 @@ impl ClientStreams {
         let (streams, command) = (&self.table, &request.command);
         let place = (self.client, command.stream().expect("the command is on a stream"));
         context.budget.require(match *command {
+            // A read holds its bytes twice.
             Command::Read { bytes, .. } => {
                 2 * bytes.min(MAX_READ_BYTES) as usize + END_CHUNKS_BYTES
             }

@@ -33,6 +33,11 @@ pub(crate) const WINDOW: usize = 1024;
 /// About the memory of the future that runs a request.
 const FUTURE_BYTES: usize = 1536;
 
+/// The memory that every request in a pipeline takes, whatever its size.
+const fn entry_bytes<T>() -> usize {
+    size_of::<Entry<T>>() + FUTURE_BYTES
+}
+
 /// What a codec has made of one message.
 pub(crate) enum Work {
     Run(Request),
@@ -116,9 +121,8 @@ impl Pipeline {
             Order::Serial => self.len,
             Order::Relaxed => self.len - self.unfinished,
         };
-        let entry_bytes = size_of::<Entry<T>>() + FUTURE_BYTES;
         self.is_empty()
-            || counted < DEPTH && self.requests.lease().allows(entry_bytes, Priority::Ahead)
+            || counted < DEPTH && self.requests.lease().allows(entry_bytes::<T>(), Priority::Ahead)
     }
 
     /// Whether a further request would have to wait for others to finish.
@@ -135,7 +139,7 @@ impl Pipeline {
 
     #[inline]
     pub(crate) fn push<T>(&mut self, entries: &mut Entries<T>, tag: T, work: Work) {
-        let mut bytes = size_of::<Entry<T>>() + FUTURE_BYTES;
+        let mut bytes = entry_bytes::<T>();
         let (access, state) = match work {
             Work::Answer(answer) => (None, State::Answered { answer, _memory: None }),
             Work::Run(request) => {
