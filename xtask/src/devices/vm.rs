@@ -5,13 +5,14 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Kit;
 use super::initramfs::{kernel, only, pack};
 use crate::workspace;
 
 const PATIENCE: &str = "20m";
+const BOOTS: usize = 3;
 pub(super) const DRIVE_MIB: u64 = 128;
 
 /// One emulated drive. The guest finds it by its slot, since its number changes between boots.
@@ -58,8 +59,27 @@ fn image(directory: &Path, name: &str, mib: u64) -> Result<String> {
 }
 
 /// Runs `xtask guest` in QEMU.
+///
+/// QEMU before 8.1 can run a stale translation of code that another emulated processor has
+/// patched. Linux patches itself as it boots, and then panics with "Oops: int3". Only that failure
+/// earns another boot. Emulating both processors on one thread avoids it, but takes twice as long.
 pub fn in_vm(is_brief: bool) -> Result<()> {
     let (kit, kernel) = (Kit::build()?, kernel()?);
+    for _ in 0..BOOTS {
+        match boot(&kit, &kernel, is_brief)? {
+            Ending::Passed => return Ok(()),
+            Ending::EmulatorFault => println!("WARNING: QEMU ran stale kernel code; booting again"),
+        }
+    }
+    bail!("QEMU ran stale kernel code in each of {BOOTS} boots: install QEMU 8.1 or later")
+}
+
+enum Ending {
+    Passed,
+    EmulatorFault,
+}
+
+fn boot(kit: &Kit, kernel: &Path, is_brief: bool) -> Result<Ending> {
     let scratch = tempfile::tempdir_in(workspace::target()?)?;
     let directory = scratch.path();
     let mut qemu = Command::new("timeout");
@@ -82,9 +102,9 @@ pub fn in_vm(is_brief: bool) -> Result<()> {
         if is_brief { " -- --brief" } else { "" }
     ))
     .arg("-kernel")
-    .arg(only(&kernel, "vmlinuz-*")?)
+    .arg(only(kernel, "vmlinuz-*")?)
     .arg("-initrd")
-    .arg(pack(&kit, &kernel, directory)?)
+    .arg(pack(kit, kernel, directory)?)
     .arg("-object")
     .arg(format!(
         "memory-backend-file,id=m,share=on,size=256M,mem-path={}",
@@ -104,17 +124,25 @@ pub fn in_vm(is_brief: bool) -> Result<()> {
             ));
     }
     let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let (mut has_passed, mut has_oopsed) = (false, false);
+    let (mut has_passed, mut first_oops) = (false, None);
     for line in BufReader::new(guest.stdout.take().expect("it is piped")).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         has_passed |= line == "guest status 0";
-        has_oopsed |= line.contains("] Oops:");
         println!("{line}");
+        first_oops = first_oops.or(line.contains("] Oops:").then_some(line));
     }
     let status = guest.wait()?;
-    if has_oopsed {
-        println!("WARNING: the guest's kernel had an oops; docs/devices.md describes a known one");
+    match first_oops {
+        Some(oops) if !has_passed && oops.contains("Oops: int3") => {
+            return Ok(Ending::EmulatorFault);
+        }
+        Some(_) => {
+            println!(
+                "WARNING: the guest's kernel had an oops; docs/devices.md describes a known one"
+            )
+        }
+        None => {}
     }
     ensure!(has_passed, "the guest's tests did not pass, and QEMU ended with {status}");
-    Ok(())
+    Ok(Ending::Passed)
 }
