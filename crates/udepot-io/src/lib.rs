@@ -56,6 +56,7 @@ mod sysfs;
 #[cfg(feature = "spdk")]
 mod vhost;
 mod watcher;
+mod words;
 mod zone;
 
 pub use allowance::{MemoryAllowance, memory_allowance};
@@ -65,7 +66,7 @@ pub use choose::is_among_drives;
 pub use cores::{allowed_cores, confine_to_cores, give_way, pin_to_core, usable_cores};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
-pub use driver::{Driver, position, split_position};
+pub use driver::{Driver, ReadQueue, TaggedRead, position, split_position};
 #[cfg(feature = "clap")]
 pub use flag::BackendChoice;
 pub use heap::trim_heap;
@@ -78,4 +79,5 @@ pub use remote::Remote;
 #[cfg(feature = "sockets")]
 pub use sockets::SocketBatch;
 pub use watcher::Watcher;
+pub use words::Words;
 pub use zone::{Zone, ZoneState, Zones};

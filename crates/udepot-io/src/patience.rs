@@ -1,6 +1,6 @@
-//! When to poll for a read and not sleep.
+//! When to poll for a completion and not sleep.
 //!
-//! Waking a sleeping thread takes a fifth of a fast read. Polling pays only while few reads are in
+//! Waking a sleeping thread takes a fifth of a fast read. Polling pays only while few requests are in
 //! flight and the device is quick, so each time that it comes to nothing it is tried half as often.
 
 use std::time::{Duration, Instant};
@@ -29,14 +29,14 @@ impl Patience {
         self.sleeps = false;
     }
 
-    /// Whether to go on polling for `reads`, which are all that is in flight.
+    /// Whether to go on polling for `requests`, which are all that is in flight.
     pub(crate) fn polls(
         &mut self,
-        reads: usize,
+        requests: usize,
         limit: Duration,
         now: impl Fn() -> Instant,
     ) -> bool {
-        if self.sleeps || limit.is_zero() || !(1..=MOST_IN_FLIGHT).contains(&reads) {
+        if self.sleeps || limit.is_zero() || !(1..=MOST_IN_FLIGHT).contains(&requests) {
             return false;
         }
         if self.skips_left > 0 {

@@ -230,8 +230,9 @@ impl Builder {
     }
 
     /// How long a thread may poll before it sleeps, up to 10 ms: a worker for its next request, and
-    /// a local handle for a lone read. This spends processor time to save the wake-up. The default
-    /// is 100 µs, and zero turns it off. Reads that take longer are seldom polled for.
+    /// a local handle for a lone read, or a lone write that need not be flushed. This spends processor
+    /// time to save the wake-up. The default is 100 µs, and zero turns it off. I/O that takes longer
+    /// is seldom polled for.
     pub fn spin(mut self, limit: Duration) -> Self {
         self.thread_settings.spin = Some(limit);
         self

@@ -6,6 +6,7 @@
 //! The driver owns each buffer until the kernel is done with it, whatever becomes of the future.
 
 mod bypass;
+mod read_queue;
 mod state;
 
 use std::cell::RefCell;
@@ -24,6 +25,7 @@ use crate::patience::Patience;
 use crate::queue::Kind;
 use crate::{Buffer, Device, Doorbell, Remote};
 use bypass::Bypass;
+pub use read_queue::{ReadQueue, TaggedRead};
 use state::{Memory, Port, Request, State, Waiter, WakeUp};
 
 /// This many waiting requests are submitted at once, so that the device works while more are made.
@@ -82,7 +84,7 @@ impl Driver {
             requests: Slab::new(),
             waiting: 0,
             in_flight: 0,
-            reads_in_flight: 0,
+            quick_in_flight: 0,
             delayed: Vec::new(),
             has_warned_of_blocking: false,
             read_limit: usize::MAX,
@@ -200,12 +202,11 @@ impl Driver {
     }
 
     /// Whether to turn again without waiting for the doorbell: because a polled device rings
-    /// none, or a read is likely to complete within `limit` of its start.
+    /// none, or a request is likely to complete within `limit` of its start.
     pub fn is_worth_polling(&self, limit: Duration) -> bool {
         let state = &mut *self.0.borrow_mut();
-        // Writes and flushes need kernel threads, which polling would keep from the core.
         state.needs_polling()
-            || state.reads_in_flight == state.in_flight
+            || state.quick_in_flight == state.in_flight
                 && state.patience.polls(state.in_flight, limit, Instant::now)
     }
 
@@ -225,22 +226,30 @@ impl Driver {
 
     #[inline]
     fn request(&self, position: u64, memory: Memory) -> Pending {
-        let mut state = self.0.borrow_mut();
-        let (port, _) = split_position(position);
-        if !state.ports[port].is_writable && !matches!(memory.parts().0, Kind::Read | Kind::Flush) {
+        let is_refused = !matches!(memory.parts().0, Kind::Read | Kind::Flush)
+            && !self.0.borrow().ports[split_position(position).0].is_writable;
+        let token = if is_refused {
             let waiter = Waiter::Finished(Err(ErrorKind::ReadOnlyFilesystem.into()));
-            let token = state.requests.insert(Request::new(position, memory, waiter));
-            return Pending { driver: self.clone(), token: Some(token) };
-        }
+            self.0.borrow_mut().requests.insert(Request::new(position, memory, waiter))
+        } else {
+            self.enqueue(position, memory, Waiter::Task(Waker::noop().clone()))
+        };
+        Pending { driver: self.clone(), token: Some(token) }
+    }
+
+    /// Adds a request to its device's list, and returns its token.
+    #[inline]
+    fn enqueue(&self, position: u64, memory: Memory, waiter: Waiter) -> usize {
+        let (mut state, (port, _)) = (self.0.borrow_mut(), split_position(position));
         let first = (state.waiting == 0).then(|| state.remote.clone());
-        let token = state.enqueue(position, memory, Waiter::Task(Waker::noop().clone()));
+        let token = state.enqueue(position, memory, waiter);
         if state.ports[port].waiting.len() == BATCH {
             state.submit_waiting(port);
             state.ports[port].queue.submit();
         }
         drop(state);
         first.inspect(Remote::wake);
-        Pending { driver: self.clone(), token: Some(token) }
+        token
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::bypass::Bypass;
+use super::read_queue::Completed;
 use super::split_position;
 use crate::fork::{self, Forks};
 use crate::patience::Patience;
@@ -25,7 +27,8 @@ pub(super) struct State {
     /// Those of all ports.
     pub(super) waiting: usize,
     pub(super) in_flight: usize,
-    pub(super) reads_in_flight: usize,
+    /// How many of those in flight are [quick](is_quick).
+    pub(super) quick_in_flight: usize,
     /// The requests that have failed, each with the time of its next try.
     pub(super) delayed: Vec<(Instant, usize)>,
     pub(super) has_warned_of_blocking: bool,
@@ -81,6 +84,7 @@ pub(super) enum Memory {
 
 pub(super) enum Waiter {
     Task(Waker),
+    Queue(Rc<Completed>, usize),
     Thread(Reply),
     Finished(io::Result<()>),
     Gone,
@@ -90,6 +94,13 @@ pub(super) enum Waiter {
 pub(super) enum WakeUp {
     Task(Waker),
     Thread(Reply, io::Result<Buffer>),
+}
+
+/// Whether a request is likely to be done in microseconds. One that has to become durable is not,
+/// and may need kernel threads, which polling would keep from the core.
+#[inline]
+fn is_quick(kind: Kind) -> bool {
+    matches!(kind, Kind::Read | Kind::Write)
 }
 
 impl Memory {
@@ -197,7 +208,7 @@ impl State {
             }
             port.in_flight += 1;
             self.in_flight += 1;
-            self.reads_in_flight += usize::from(operation.kind == Kind::Read);
+            self.quick_in_flight += usize::from(is_quick(operation.kind));
         }
     }
 
@@ -206,7 +217,7 @@ impl State {
         let Operation { kind, len: remaining, .. } = request.rest(token);
         let port = &self.ports[split_position(request.position).0];
         let alignment = port.alignment;
-        self.reads_in_flight -= usize::from(kind == Kind::Read);
+        self.quick_in_flight -= usize::from(is_quick(kind));
         self.patience.completed();
         let may_be_lost =
             kind == Kind::Read && request.forks.has_overlapped() && port.blocking_calls.is_some();
@@ -236,6 +247,12 @@ impl State {
                 }
                 request.waiter = Waiter::Finished(result);
                 self.wake_ups.push(WakeUp::Task(waker));
+            }
+            Waiter::Queue(completed, tag) => {
+                let buffer = self.requests.remove(token).memory.into_buffer();
+                buffer.prefetch();
+                let waker = completed.push((tag, result.map(|()| buffer)));
+                self.wake_ups.extend(waker.map(WakeUp::Task));
             }
             Waiter::Thread(reply) => {
                 let buffer = self.requests.remove(token).memory.into_buffer();
