@@ -166,7 +166,7 @@ impl Budget {
     /// The read cache's size, beside an index that holds `index_bytes`.
     pub(crate) fn cache_bytes_beside(&self, index_bytes: u64) -> u64 {
         let is_elastic = self.allowance.is_elastic && self.allowance.limit_bytes.is_some();
-        // The read cache shrinks in steps of an eighth, and leaves gaps in the heap.
+        // The read cache shrinks in steps of an eighth, and the index grows by whole huge pages.
         let slack = self.index_bytes / 8 + (self.index_bytes / 8).min(2 << 20);
         let unused = self.index_bytes.saturating_sub(index_bytes + slack);
         self.cache_bytes + if is_elastic { unused } else { 0 }

@@ -48,7 +48,11 @@ mod volume;
 mod write;
 
 pub use backup::verify_backup;
+#[doc(hidden)]
+pub use engine::{GetStep, PendingGet};
 pub use error::{Error, Interruption, Part, Result, Shortage};
+#[doc(hidden)]
+pub use handle::GetQueue;
 #[cfg(feature = "plugins")]
 pub use handle::extension;
 pub use handle::{

@@ -35,7 +35,6 @@ mod file;
 #[cfg(feature = "clap")]
 mod flag;
 mod fork;
-mod heap;
 mod kernel;
 mod mapped;
 mod nvme;
@@ -69,7 +68,6 @@ pub use doorbell::Doorbell;
 pub use driver::{Driver, ReadQueue, TaggedRead, position, split_position};
 #[cfg(feature = "clap")]
 pub use flag::BackendChoice;
-pub use heap::trim_heap;
 pub use park::TICK;
 pub use prefetch::prefetch;
 pub use probe::Probe;

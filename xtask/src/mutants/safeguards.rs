@@ -152,7 +152,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the check for a segment's reuse under a read",
         file: "core/src/volume/find.rs",
-        code: "generation.0 > newest",
+        code: "generation > candidate.newest",
         without: "false",
         judge: Judge::Simulation,
     },

@@ -33,7 +33,7 @@ impl Engine {
             while running.len() < DEPTH && started < keys.len() {
                 let (place, key) = (started, keys[started].as_ref());
                 started += 1;
-                match self.check_key(key).and_then(|()| self.hash(pool, self.stage(), key)) {
+                match self.hash_for_get(pool, key) {
                     Ok(hashed) => {
                         hashed.inspect(|&key| self.volume.prefetch(key));
                         running.push(async move {

@@ -1,5 +1,10 @@
 //! GET.
+//!
+//! The usual get has two steps, neither of which waits: [`Engine::begin_get`] looks in the index,
+//! and [`Engine::finish_get`] checks the one record that was read. Anything else is *unusual*, and
+//! starts again on the general path: a large value, a write in flight, several candidates, damage.
 
+use std::io;
 use std::sync::Arc;
 
 use udepot_io::Buffer;
@@ -7,7 +12,9 @@ use udepot_log::{Address, checksum};
 
 use super::{Engine, IoContext, check_length};
 use crate::pending::{Decided, Staged};
-use crate::volume::{Count, Extent, Found, Key, PoolCell, Stage, Stored};
+use crate::volume::{
+    Candidate, Count, Extent, Found, Key, PoolCell, RecordBytes, RecordSpan, Stage, Stored, Verdict,
+};
 use crate::{Part, Result, Value, Version};
 
 pub(super) const UNREADABLE_VALUE: &str = "the key's value is unreadable; put or delete the key";
@@ -20,12 +27,32 @@ pub(super) struct KeyState {
     pub(super) is_pending: bool,
 }
 
-/// What the usual get needs of a record.
-enum LookupResult {
-    Live(Value),
-    Expired(Address),
-    /// The record is damaged, or its value is in chunks.
+/// How far the first step of a get has come.
+pub enum GetStep {
+    /// The get needed no read of the device.
+    Done(Option<Value>),
+    /// The get needs one read.
+    Read(PendingGet),
+    /// The get needs the general path.
     Unusual,
+}
+
+/// What a get remembers while its record is being read.
+#[derive(Clone, Copy)]
+pub struct PendingGet {
+    hash: u64,
+    pool: u32,
+    candidate: Candidate,
+    span: RecordSpan,
+    position: u64,
+}
+
+impl PendingGet {
+    /// The position and the length of the read.
+    #[inline]
+    pub(crate) fn read(&self) -> (u64, usize) {
+        (self.position, self.span.len)
+    }
 }
 
 /// Given the bytes of memory that a get is about to take, says how many it may take.
@@ -47,8 +74,18 @@ impl Engine {
         key: &[u8],
         allowance: impl Allowance,
     ) -> Result<Option<Value>> {
+        self.get_hashed(io, pool, key, self.hash_for_get(pool, key)?, allowance).await
+    }
+
+    /// Checks and [hashes](Self::hash) a key that is to be read.
+    #[inline]
+    pub(crate) fn hash_for_get<'a>(
+        &self,
+        pool: &PoolCell,
+        key: &'a [u8],
+    ) -> Result<Option<Key<'a>>> {
         self.check_key(key)?;
-        self.get_hashed(io, pool, key, self.hash(pool, self.stage(), key)?, allowance).await
+        self.hash(pool, self.stage(), key)
     }
 
     /// Hints that the key is about to be read or written.
@@ -59,7 +96,7 @@ impl Engine {
         }
     }
 
-    /// `hashed` is what [`hash`](Self::hash) gave.
+    /// `hashed` is what [`hash_for_get`](Self::hash_for_get) gave.
     #[inline]
     pub(super) async fn get_hashed(
         self: &Arc<Self>,
@@ -69,43 +106,102 @@ impl Engine {
         hashed: Option<Key<'_>>,
         allowance: impl Allowance,
     ) -> Result<Option<Value>> {
-        let value = 'found: {
-            let is_pending = |key| {
-                self.stage() == Stage::Decided
-                    && self.writes.claims().may_have_visible_change(key, self.log().applied())
-            };
-            if let Some(key) = hashed.filter(|&key| !is_pending(key)) {
-                let (admit, keep) =
-                    (|bytes| allowance.check(bytes as u64), |found| self.lookup(found));
-                let lookup = self.volume.find_as(io, key, Extent::Whole, admit, keep).await?;
-                self.writes.wait_for_batches();
-                match lookup {
-                    None => break 'found None,
-                    Some(LookupResult::Live(value)) => break 'found Some(value),
-                    Some(LookupResult::Expired(address)) if self.is_latest(key, address) => {
-                        break 'found None;
-                    }
-                    Some(_) => {}
+        match self.begin_get(hashed, allowance)? {
+            GetStep::Done(value) => return Ok(value),
+            GetStep::Read(get) => {
+                let read = io.read(get.position, get.span.len).await;
+                if let Some(value) = self.finish_get(key, get, read)? {
+                    return Ok(value);
                 }
             }
-            allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
-            // In a box, the rare path adds nothing to the size of the usual get's future.
-            Box::pin(self.get_whole(io, pool, key, allowance)).await?
+            GetStep::Unusual => {}
+        }
+        allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
+        // In a box, the rare path adds nothing to the size of the usual get's future.
+        Ok(self.count_get(Box::pin(self.get_whole(io, pool, key, allowance)).await?))
+    }
+
+    /// Looks in the index and the read cache. The caller must make the read that this asks for.
+    #[inline(always)]
+    pub(crate) fn begin_get(
+        &self,
+        hashed: Option<Key<'_>>,
+        allowance: impl Allowance,
+    ) -> Result<GetStep> {
+        let volume = &*self.volume;
+        let is_pending = |key| {
+            self.stage() == Stage::Decided
+                && self.writes.claims().may_have_visible_change(key, self.log().applied())
         };
-        self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
-        Ok(value)
+        let Some(key) = hashed.filter(|&key| !is_pending(key)) else { return Ok(GetStep::Unusual) };
+        let mut candidates = volume.candidates(key);
+        let candidate = match (candidates.next(), candidates.next()) {
+            (None, _) => return self.miss().map(GetStep::Done),
+            (Some(candidate), None) => candidate,
+            (Some(_), Some(_)) => return Ok(GetStep::Unusual),
+        };
+        let span = volume.record_span(candidate.address, usize::MAX);
+        allowance.check(span.len as u64)?;
+        if let Some(bytes) = volume.cached(key, candidate.address) {
+            let value = self.value_of(key, candidate, Ok(bytes))?;
+            return Ok(value.map_or(GetStep::Unusual, GetStep::Done));
+        }
+        let position = volume.begin_read(span.at, span.len);
+        Ok(GetStep::Read(PendingGet { hash: key.hash, pool: key.pool, candidate, span, position }))
+    }
+
+    /// The result of a get whose record has been read, or `None` if the get is unusual.
+    #[inline(always)]
+    pub(crate) fn finish_get(
+        &self,
+        key: &[u8],
+        PendingGet { hash, pool, candidate, span, .. }: PendingGet,
+        read: io::Result<Buffer>,
+    ) -> Result<Option<Option<Value>>> {
+        let buffer = read.or_else(|cause| self.volume.unreadable(span.at, span.len, cause));
+        let bytes =
+            buffer.map(|buffer| RecordBytes { buffer, start: span.start, is_cached: false });
+        self.value_of(Key { hash, pool, bytes: key }, candidate, bytes)
+    }
+
+    /// The result of a get from its only candidate, or `None` if the get is unusual.
+    #[inline(always)]
+    fn value_of(
+        &self,
+        key: Key<'_>,
+        candidate: Candidate,
+        bytes: Result<RecordBytes>,
+    ) -> Result<Option<Option<Value>>> {
+        let volume = &*self.volume;
+        let Some(generation) = volume.generation_after_read(candidate) else { return Ok(None) };
+        let found = match volume.examine(key, (candidate, generation), bytes?, Extent::Whole) {
+            Verdict::Own(found) => found,
+            Verdict::OtherKey => return self.miss().map(Some),
+            Verdict::NotAValue | Verdict::Undecodable(_) => return Ok(None),
+        };
+        self.writes.wait_for_batches();
+        let header = &found.stored.header;
+        Ok(match volume.clock.system_expiry_ms(header.expiry_ms) {
+            None => self.is_latest(key, candidate.address).then(|| self.count_get(None)),
+            Some(expiry_ms) if header.large.is_none() && found.is_sound() => {
+                Some(self.count_get(Some(found.into_value(expiry_ms))))
+            }
+            Some(_) => None,
+        })
+    }
+
+    /// The result of a get for which the index has no record.
+    #[inline]
+    fn miss(&self) -> Result<Option<Value>> {
+        self.volume.check_index()?;
+        self.writes.wait_for_batches();
+        Ok(self.count_get(None))
     }
 
     #[inline(always)]
-    fn lookup(&self, found: Found) -> LookupResult {
-        let Stored { header, place } = &found.stored;
-        match self.volume.clock.system_expiry_ms(header.expiry_ms) {
-            None => LookupResult::Expired(place.address),
-            Some(expiry_ms) if header.large.is_none() && found.is_sound() => {
-                LookupResult::Live(found.into_value(expiry_ms))
-            }
-            Some(_) => LookupResult::Unusual,
-        }
+    fn count_get(&self, value: Option<Value>) -> Option<Value> {
+        self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
+        value
     }
 
     /// Whether no user's write of the key has been decided since the record at `address`.

@@ -149,6 +149,11 @@ impl LocalStore {
         self.engine().prefetch(&self.pool, key);
     }
 
+    pub(super) fn driver(&self) -> &Driver {
+        &self.attachment.driver
+    }
+
+    #[inline]
     pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.attachment.engine
     }

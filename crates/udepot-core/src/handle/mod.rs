@@ -11,6 +11,7 @@ mod discover;
 pub mod extension;
 mod filler;
 mod fit;
+mod get_queue;
 mod host;
 mod items;
 mod local;
@@ -28,6 +29,7 @@ mod writer;
 
 pub use blocking::BlockingStore;
 pub use builder::Builder;
+pub use get_queue::GetQueue;
 pub use items::{BlockingItems, Items, LocalItems};
 pub use local::{LocalDriver, LocalStore};
 #[cfg(feature = "simulation")]

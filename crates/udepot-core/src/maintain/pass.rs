@@ -15,7 +15,7 @@ use udepot_log::{
 use crate::engine::Engine;
 use crate::log::{Answer, Log, outcome};
 use crate::trace::reached;
-use crate::volume::{CORRECTED, Stored, Volume, Window};
+use crate::volume::{CORRECTED, RecordBytes, Stored, Volume, Window};
 use crate::write::{Mailbox, RelocationBatch};
 use crate::{Error, Result};
 
@@ -146,7 +146,7 @@ impl<'a> Pass<'a> {
         }
         for (fingerprint, address) in entries {
             let read = self.volume.read_record(self.driver, address, usize::MAX).await;
-            let ((mut buffer, start), at) =
+            let (RecordBytes { mut buffer, start, .. }, at) =
                 (read.map_err(Halt::Unreadable)?, geometry.location(address));
             if Record::decode(&buffer[start..], *salt, row.generation, at).is_none()
                 && Record::mend(&mut buffer[start..], *salt, row.generation, at)

@@ -4,14 +4,12 @@
 //! the record. Both need to know whose record it is. Correcting one flipped bit recovers the key.
 //! After worse damage, the record is attributed to a key by elimination.
 
-use udepot_io::Buffer;
 use udepot_log::commit::Commit;
 use udepot_log::record::{Header, Kind, Record, RecordRef};
 use udepot_log::{Address, Location, Sequence};
 
-use super::{Found, Key, Reader, Stored, Volume};
+use super::{Found, Key, Reader, RecordBytes, Stored, Volume};
 use crate::Result;
-use crate::sync::atomic::Ordering::SeqCst;
 use crate::trace::reached;
 
 pub(crate) const CORRECTED: &str = "one bit was flipped, and its checksum has located it";
@@ -43,13 +41,13 @@ impl Volume {
         })
     }
 
-    /// Corrects one flipped bit in the record at `buffer[start..]`, to learn the record's key.
+    /// Corrects one flipped bit in a record, to learn its key.
     /// Returns the record, marked as damaged, if it belongs to `key`, and `None` if it belongs to
     /// another key. Fails if the record is beyond correction.
     #[cold]
     pub(super) fn identify(
         &self,
-        (mut buffer, start): (Buffer, usize),
+        RecordBytes { mut buffer, start, .. }: RecordBytes,
         (generation, at): (Sequence, Location),
         key: Key<'_>,
     ) -> Result<Option<Found>> {
@@ -71,11 +69,12 @@ impl Volume {
         reader: &impl Reader,
         key: Key<'_>,
     ) -> Option<Unreadable> {
-        let (newest, mut found) = (self.newest_generation.load(SeqCst), None);
-        for address in self.index.get(self.fingerprint(key.hash)).into_iter().map(Address) {
+        let mut found = None;
+        for candidate in self.candidates(key) {
+            let address = candidate.address;
             let read = self.read_record(reader, address, usize::MAX).await.ok()?;
             let at = self.geometry.location(address);
-            let generation = Some(self.generation(at.segment)).filter(|one| one.0 <= newest)?;
+            let generation = self.generation_after_read(candidate)?;
             match self.identify(read, (generation, at), key) {
                 Ok(None) => {}
                 Err(_) if found.is_none() => found = Some(Unreadable { address, generation }),

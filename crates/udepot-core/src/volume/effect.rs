@@ -2,7 +2,7 @@
 
 use udepot_log::record::{Record, RecordRef};
 
-use super::Volume;
+use super::{CacheKey, Volume};
 
 impl Volume {
     /// The fingerprint that a record is filed under.
@@ -30,7 +30,8 @@ impl Volume {
             self.index.insert(fingerprint, new.address.0);
         }
         if let (Some(cache), Some(old)) = (&self.cache, removes) {
-            cache.remove(self.generation(self.geometry.location(old.address).segment), old.address);
+            let generation = self.generation(self.geometry.location(old.address).segment);
+            cache.remove(CacheKey::new(fingerprint, generation, old.address));
         }
         if let (Some(recency), Some(_), None) = (&self.recency, removes, adds) {
             recency.unmark(fingerprint);

@@ -31,12 +31,12 @@ use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
 pub(crate) use ahead::ReadAhead;
 pub(crate) use array::{Array, Drive};
-use cache::Cache;
+use cache::{Cache, CacheKey};
 pub(crate) use chain::Chain;
 pub(crate) use clock::{Clock, TimeSource, milliseconds, since_1970, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use damage::{CORRECTED, UNREADABLE_RECORD, Unreadable};
-pub(crate) use find::{Extent, Found, Stored};
+pub(crate) use find::{Candidate, Extent, Found, RecordBytes, RecordSpan, Stored, Verdict};
 use lazy::LazyArray;
 pub(crate) use placement::Placement;
 pub(crate) use pool::{PoolCell, Stage};
@@ -191,16 +191,22 @@ impl Volume {
         at: Location,
         len: usize,
     ) -> Result<Buffer> {
+        let result = reader.read(self.begin_read(at, len), len).await;
+        result.or_else(|cause| self.unreadable(at, len, cause))
+    }
+
+    /// Counts a read that is about to be made, and returns its position for the driver.
+    #[inline]
+    pub(crate) fn begin_read(&self, at: Location, len: usize) -> u64 {
         self.counters.add(Count::Reads, 1);
         self.counters.add(Count::ReadBytes, len);
-        let result = reader.read(self.placement.position(at), len).await;
-        result.or_else(|cause| self.unreadable(at, len, cause))
+        self.placement.position(at)
     }
 
     /// The result of a read that failed. An offline zone will never be readable again, so it reads
     /// as zeros, and shows as damage.
     #[cold]
-    fn unreadable(&self, at: Location, len: usize, cause: io::Error) -> Result<Buffer> {
+    pub(crate) fn unreadable(&self, at: Location, len: usize, cause: io::Error) -> Result<Buffer> {
         let start = self.placement.start(at.segment);
         let error = self.array.failed(start, "read", cause);
         let is_offline = self.array.locate(start).0.device.zones().is_some()

@@ -145,9 +145,8 @@ async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
 /// Reads the header of the claimed key's record.
 async fn probe(volume: &Volume, driver: &Driver, claim: KeyClaim) {
     let key = claim.key();
-    let lookup = volume.find_as(driver, key, Extent::Head, |_| Ok(()), |found| found.stored);
-    let record = match lookup.await {
-        Ok(stored) => KeyRecord::Known(stored),
+    let record = match volume.find(driver, key, Extent::Head).await {
+        Ok(found) => KeyRecord::Known(found.map(|found| found.stored)),
         Err(error @ Error::Damaged { .. }) => Box::pin(volume.find_unreadable(driver, key))
             .await
             .map_or(KeyRecord::Failed(error), KeyRecord::Unreadable),

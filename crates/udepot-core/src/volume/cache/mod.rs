@@ -1,0 +1,153 @@
+//! The read cache, which keeps whole records in memory.
+//!
+//! The cache's key is a record's address and its segment's generation. The bytes at such a place
+//! never change, so the cache needs no invalidation: the index alone says which record is a key's
+//! current record.
+
+mod shard;
+mod slot;
+
+use std::hash::BuildHasher;
+
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
+use foldhash::quality::FixedState;
+use udepot_io::Buffer;
+use udepot_log::commit::Commit;
+use udepot_log::record::{Kind, Record};
+use udepot_log::{Address, CHUNK_POOL, Sequence};
+
+use self::shard::Shard;
+use super::Volume;
+
+/// A shard has room for a few of the largest records.
+const SHARD_BYTES: u64 = 8 << 20;
+const MAX_SHARDS: u64 = 32;
+const SHRINKING_STEPS: u64 = 8;
+
+/// Names a record in the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct CacheKey {
+    /// The hash of the record's fingerprint, so that its bucket can be prefetched beside the index.
+    /// The low half chooses the bucket, the bits after it the shard, and the high bits are a tag.
+    hash: u64,
+    generation: u64,
+    address: u64,
+}
+
+#[inline]
+fn spread(fingerprint: u64) -> u64 {
+    FixedState::default().hash_one(fingerprint)
+}
+
+impl CacheKey {
+    #[inline]
+    pub(super) fn new(fingerprint: u64, generation: Sequence, address: Address) -> Self {
+        Self { hash: spread(fingerprint), generation: generation.0, address: address.0 }
+    }
+}
+
+#[derive(Default)]
+struct Shards {
+    /// None, or a power of two.
+    shards: Box<[Shard]>,
+    capacity: u64,
+}
+
+impl Shards {
+    fn new(capacity: u64) -> Self {
+        let count = 1 << (capacity / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2();
+        let shards = (0..count).map(|_| Shard::new((capacity / count) as usize));
+        let shards = shards.collect::<Result<_, _>>().unwrap_or_else(|error| {
+            tracing::warn!(
+                "the system refuses a read cache of {capacity} bytes ({error}), so every read goes \
+                 to the device: ask for a smaller cache"
+            );
+            Box::default()
+        });
+        Self { shards, capacity }
+    }
+
+    #[inline]
+    fn of(&self, key_hash: u64) -> Option<&Shard> {
+        self.shards.get((key_hash >> 32) as usize & self.shards.len().wrapping_sub(1))
+    }
+}
+
+pub(crate) struct Cache {
+    /// Only shrinking takes this lock for writing. Readers take a part of it that is chosen by thread.
+    shards: ShardedLock<Shards>,
+    initial_bytes: u64,
+}
+
+impl Cache {
+    pub(crate) fn new(bytes: u64) -> Self {
+        Self { shards: ShardedLock::new(Shards::new(bytes)), initial_bytes: bytes }
+    }
+
+    #[inline]
+    fn shards(&self) -> ShardedLockReadGuard<'_, Shards> {
+        self.shards.read().expect("nothing panics under it")
+    }
+
+    /// Starts to load what looking for a record with this fingerprint begins with.
+    #[inline]
+    pub(super) fn prefetch(&self, fingerprint: u64) {
+        let key_hash = spread(fingerprint);
+        self.shards().of(key_hash).inspect(|shard| shard.prefetch(key_hash));
+    }
+
+    pub(super) fn get(&self, key: CacheKey) -> Option<Buffer> {
+        self.shards().of(key.hash)?.get(key)
+    }
+
+    pub(super) fn insert(&self, key: CacheKey, record: &[u8]) {
+        self.shards().of(key.hash).inspect(|shard| shard.insert(key, record));
+    }
+
+    pub(super) fn remove(&self, key: CacheKey) {
+        self.shards().of(key.hash).inspect(|shard| shard.remove(key));
+    }
+
+    /// Shrinks the cache to `bytes` by replacing it with an empty cache. Since that loses every
+    /// record, it happens only once the size has fallen by a whole step, or to zero.
+    pub(super) fn shrink_to(&self, bytes: u64) {
+        let capacity = self.shards().capacity;
+        let step = self.initial_bytes.div_ceil(SHRINKING_STEPS);
+        if bytes + step > capacity && (bytes > 0 || capacity == 0) {
+            return;
+        }
+        // The old memory goes before the new is mapped, and no reader waits for either.
+        let replace = |shards| {
+            std::mem::replace(&mut *self.shards.write().expect("nothing panics under it"), shards)
+        };
+        drop(replace(Shards::default()));
+        if bytes > 0 {
+            replace(Shards::new(bytes));
+        }
+    }
+
+    /// The memory that the cache has used.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.shards().shards.iter().map(|shard| shard.bytes() as u64).sum()
+    }
+}
+
+impl Volume {
+    /// In cache mode, puts a commit's values into the read cache. A cache's users write a key after
+    /// a miss, and are likely to ask for the key again soon.
+    pub(crate) fn cache_written(&self, commit: &Commit, bytes: &[u8]) {
+        let Some(cache) = self.cache.as_ref().filter(|_| self.budget.is_cache()) else { return };
+        let mut start = self.geometry.commit_header_bytes();
+        while start < commit.bytes as usize {
+            let (at, rest) = (commit.at.plus(start), &bytes[start..]);
+            let record =
+                Record::decode(rest, self.salt, commit.generation, at).expect("it is ours");
+            if record.header.kind == Kind::Value && record.header.pool != CHUNK_POOL {
+                let address = record.place(&self.geometry, at).address;
+                let key = CacheKey::new(self.fingerprint_of(&record), commit.generation, address);
+                cache.insert(key, &rest[..record.bytes()]);
+            }
+            start += self.geometry.to_grains(record.bytes());
+        }
+    }
+}
