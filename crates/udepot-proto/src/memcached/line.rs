@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use super::meta::{self, Verb};
 use super::words::{number, split};
@@ -21,14 +21,18 @@ pub(super) enum Line {
 }
 
 /// Parses a line that has lost its line ending.
-pub(super) fn parse(line: Bytes, max_value_bytes: usize) -> Line {
+pub(super) fn parse(mut line: Bytes, max_value_bytes: usize) -> Line {
     let start = line.iter().position(|&byte| byte != b' ').unwrap_or(line.len());
     let rest = &line[start..];
     let (name, arguments) = rest.split_at(memchr::memchr(b' ', rest).unwrap_or(rest.len()));
     let storage = |mode| storage(&line, arguments, mode, max_value_bytes);
     match name {
-        b"get" => get(line.slice_ref(arguments), false, None),
-        b"gets" => get(line.slice_ref(arguments), true, None),
+        b"get" | b"gets" => {
+            let (with_cas, keys_start) = (name == b"gets", start + name.len());
+            // Unlike a slice of the line, this changes no reference count.
+            line.advance(keys_start);
+            get(line, with_cas, None)
+        }
         b"gat" | b"gats" => get_and_touch(&line, arguments, name == b"gats"),
         b"set" => storage(StoreMode::Set),
         b"add" => storage(StoreMode::Add),
@@ -93,11 +97,13 @@ fn unknown(arguments: &[u8]) -> Line {
 }
 
 fn get(keys: Bytes, with_cas: bool, touch: Option<Exptime>) -> Line {
-    match split(&keys).map(<[u8]>::len).max() {
-        None if touch.is_none() => refuse(Reason::UnknownCommand, false),
-        Some(longest) if longest > MAX_KEY_BYTES => refuse(Reason::BadFormat, false),
-        _ => Line::Request(Request::Get { keys: Keys(keys), with_cas, touch }),
+    if touch.is_none() && keys.iter().all(|&byte| byte == b' ') {
+        return refuse(Reason::UnknownCommand, false);
     }
+    if keys.len() > MAX_KEY_BYTES && split(&keys).any(|key| key.len() > MAX_KEY_BYTES) {
+        return refuse(Reason::BadFormat, false);
+    }
+    Line::Request(Request::Get { keys: Keys(keys), with_cas, touch })
 }
 
 fn get_and_touch(line: &Bytes, arguments: &[u8], with_cas: bool) -> Line {
