@@ -9,12 +9,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet, unconstrained};
 use udepot_ado::Plugins;
 use udepot_core::{Backend, Store};
-use udepot_proto::native::MAX_INLINE_BYTES;
 
 use crate::auth::Pass;
 use crate::connection::{Connections, EventLoop};
 use crate::counters::{Counter, Counters, WorkerCounters};
-use crate::executor::{Executor, OutdatedKeys};
+use crate::executor::{Executor, OutdatedKeys, ValueLimits};
 use crate::memcached::{self, MemcachedCodec, Shared};
 use crate::memory::Memory;
 use crate::native::NativeCodec;
@@ -186,19 +185,17 @@ async fn serve((accepted, _seat): Client, local: Rc<Local>, stopping: watch::Rec
     let (Local { executor, common, memory, .. }, service) = (&*local, accepted.service);
     let config = &common.config;
     let Some(stream) = accepted.establish(config.tls.as_ref()).await else { return };
-    let client = |max_value_bytes| {
-        executor.client(service, Pass::new(config.tokens.as_ref()), max_value_bytes)
-    };
+    let client = |limits| executor.client(service, Pass::new(config.tokens.as_ref()), limits);
     match service {
         Service::Memcached => {
-            let client = client(memcached::max_reply_bytes(config));
+            let client = client(memcached::value_limits(config));
             local
                 .memcached
                 .serve(stream, MemcachedCodec::new(executor, &client, &common.memcached), client)
                 .await;
         }
         Service::Native => {
-            let client = client(MAX_INLINE_BYTES);
+            let client = client(ValueLimits::STREAMING);
             local
                 .native
                 .serve(stream, NativeCodec::new(executor, &client, common.run), client)

@@ -9,12 +9,14 @@
 //! 4. Let the store's driver submit the reads and writes that this has asked for.
 //! 5. Write all their sockets, in one system call, while the device works.
 //!
-//! Requests live in a slab and run on reusable tasks, and buffers come from spares. So a connection
+//! Requests live in a slab, and buffers come from spares. The usual get is finished straight from its
+//! read, and other requests run on reusable tasks. So a connection
 //! that is idle holds almost nothing, and a get allocates nothing.
 
 mod codec;
 mod input;
 mod output;
+mod runner;
 mod socket;
 mod state;
 mod tasks;
@@ -36,13 +38,14 @@ use udepot_io::SocketBatch;
 pub(crate) use self::codec::Codec;
 use self::input::InputSpares;
 pub(crate) use self::output::Output;
+use self::runner::Runner;
 use self::state::{Connection, Next, Resources};
-use self::tasks::Tasks;
+use self::tasks::Owner;
 use self::wakes::{Source, WakeList};
 use crate::Config;
 use crate::executor::{Client, Executor};
 use crate::memory::{Memory, Spares, Stall};
-use crate::pipeline::Entries;
+use crate::pipeline::{Completion, Entries};
 use crate::stream::Stream;
 
 /// How long input is discarded after the last reply. Closing with input unread resets the
@@ -146,7 +149,7 @@ impl<C: Codec> EventLoop<C> {
         let resources = Resources {
             executor: Rc::clone(executor),
             entries: Entries::new(),
-            tasks: Tasks::new(Rc::clone(executor), wakes.clone()),
+            runner: Runner::new(executor, &wakes),
             inputs: InputSpares::new(memory.spare_bytes),
             outputs: Spares::new(memory.spare_bytes),
         };
@@ -198,37 +201,31 @@ impl<C: Codec> EventLoop<C> {
 
     #[inline]
     fn poll(&mut self, source: Source) -> ControlFlow<()> {
+        let Self { slots, due, resources: Resources { runner, entries, .. }, .. } = self;
+        let mut complete = |entries: &mut _, owner: Owner, completion: Completion| {
+            let slot = &mut slots[owner.connection];
+            let connection = slot.connection().expect("no turn is under way");
+            connection.complete(entries, owner.entry, completion);
+            slot.schedule(owner.connection, due);
+        };
         match source {
             Source::Connection(number) => {
-                if let Some(connection) = self.slots.get_mut(number).and_then(Slot::connection) {
+                if let Some(slot) = slots.get_mut(number)
+                    && let Some(connection) = slot.connection()
+                {
                     connection.note_wake_up();
-                    self.schedule(number);
+                    slot.schedule(number, due);
                 }
             }
+            Source::Reads => runner.finish_gets(entries, complete),
             Source::Task(number) => {
-                let Resources { tasks, entries, .. } = &mut self.resources;
-                if let Some(owner) = tasks.owner(number)
-                    && let Some(completion) = tasks.poll(number)
-                {
-                    let connection = self.slots[owner.connection].connection();
-                    connection.expect("no turn is under way").complete(
-                        entries,
-                        owner.entry,
-                        completion,
-                    );
-                    self.schedule(owner.connection);
+                if let Some((owner, completion)) = runner.poll_task(number) {
+                    complete(entries, owner, completion);
                 }
             }
             Source::Chores => return self.do_chores(),
         }
         ControlFlow::Continue(())
-    }
-
-    #[inline]
-    fn schedule(&mut self, number: usize) {
-        if !std::mem::replace(&mut self.slots[number].is_due, true) {
-            self.due.push_back(number);
-        }
     }
 
     async fn turn(&mut self, sockets: &mut SocketBatch) {
@@ -245,9 +242,10 @@ impl<C: Codec> EventLoop<C> {
         }
 
         batch.iter_mut().for_each(|connection| connection.admit(resources));
-        let running = resources.tasks.running();
+        let running = resources.runner.running();
+        resources.executor.tick();
         batch.iter_mut().for_each(|connection| connection.advance(resources));
-        if resources.tasks.running() > running {
+        if resources.runner.running() > running {
             let_ready_tasks_run().await;
         }
 
@@ -280,7 +278,7 @@ impl<C: Codec> EventLoop<C> {
         }
         self.slots[number].connection = Some(connection);
         if next == Next::Turn {
-            self.schedule(number);
+            self.slots[number].schedule(number, &mut self.due);
         }
     }
 
@@ -323,12 +321,12 @@ impl<C: Codec> EventLoop<C> {
             connection.stop_reading();
         }
         self.slots.insert(Slot { connection: Some(connection), is_due: false, farewell });
-        self.schedule(number);
+        self.slots[number].schedule(number, &mut self.due);
     }
 
     fn sweep(&mut self) {
         self.resources.entries.trim();
-        self.resources.tasks.trim();
+        self.resources.runner.trim();
         if self.has_time_limits {
             let (now, tally) = (Instant::now(), self.resources.executor.tally());
             for connection in self.slots.iter_mut().filter_map(|(_, slot)| slot.connection()) {
@@ -342,5 +340,13 @@ impl<C> Slot<C> {
     #[inline]
     fn connection(&mut self) -> Option<&mut Connection<C>> {
         self.connection.as_deref_mut()
+    }
+
+    /// Puts the slot's connection, which has this `number`, among those that are `due` for a turn.
+    #[inline]
+    fn schedule(&mut self, number: usize, due: &mut VecDeque<usize>) {
+        if !std::mem::replace(&mut self.is_due, true) {
+            due.push_back(number);
+        }
     }
 }

@@ -17,8 +17,9 @@ use udepot_proto::command::{Code, Fault};
 use super::codec::Codec;
 use super::input::{Awaited, Input, InputSpares};
 use super::output::Output;
+use super::runner::Runner;
 use super::socket::Socket;
-use super::tasks::{Job, Owner, Tasks};
+use super::tasks::Owner;
 use crate::auth::GREETING_PATIENCE;
 use crate::counters::{Counter, Tally};
 use crate::executor::{Client, Executor};
@@ -35,7 +36,7 @@ const ROUNDS_PER_TURN: usize = 8;
 pub(super) struct Resources<T> {
     pub(super) executor: Rc<Executor>,
     pub(super) entries: Entries<T>,
-    pub(super) tasks: Tasks,
+    pub(super) runner: Runner,
     pub(super) inputs: InputSpares,
     pub(super) outputs: Spares<Box<Output>>,
 }
@@ -261,15 +262,14 @@ impl<C: Codec> Connection<C> {
     }
 
     #[inline]
-    fn start(&mut self, Resources { entries, tasks, .. }: &mut Resources<C::Tag>) {
+    fn start(&mut self, Resources { entries, runner, .. }: &mut Resources<C::Tag>) {
         let outlet = match &self.output {
             _ if self.is_client_gone => Outlet::Closed,
             Some(output) if !output.is_empty() => Outlet::Sending,
             _ => Outlet::Drained,
         };
         self.pipeline.start(entries, outlet, self.socket.waker(), |entry, request, budget| {
-            let job = Job { client: Rc::clone(&self.client), request, budget };
-            tasks.start(Owner { connection: self.number, entry }, job)
+            runner.start(Owner { connection: self.number, entry }, &self.client, request, budget)
         });
     }
 

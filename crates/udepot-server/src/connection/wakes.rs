@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 pub(super) enum Source {
     Connection(usize),
     Task(usize),
+    /// The reads of direct gets.
+    Reads,
     /// New connections, timers, and the request to stop.
     Chores,
 }

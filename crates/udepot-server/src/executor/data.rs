@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
-use udepot_core::Value;
+use udepot_core::{LocalStore, Reader, Value};
 use udepot_proto::command::{self, Entry, Fault, Head};
 
 use crate::memory::weight;
@@ -20,6 +20,12 @@ pub(crate) enum Data {
 pub(super) fn head_of(value: &Value) -> Head {
     let (bytes, version, expiry) = (value.len() as u64, value.version(), value.expiry());
     let (flags, is_stale, is_claimed) = (value.flags(), value.is_stale(), value.is_claimed());
+    Head { bytes, version, expiry, flags, is_stale, is_claimed }
+}
+
+pub(super) fn head_of_reader(reader: &Reader<LocalStore>) -> Head {
+    let (bytes, version, expiry) = (reader.len(), reader.version(), reader.expiry());
+    let (flags, is_stale, is_claimed) = (reader.flags(), reader.is_stale(), reader.is_claimed());
     Head { bytes, version, expiry, flags, is_stale, is_claimed }
 }
 

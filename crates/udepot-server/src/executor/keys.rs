@@ -1,15 +1,14 @@
 //! The commands on one key that read it, each within its request's memory.
 
 use bytes::Bytes;
-use udepot_core::{Condition, Error, Expiry, LocalStore, MAX_RECORD_VALUE_BYTES, Part, Value};
+use udepot_core::{Condition, Error, Expiry, LocalStore, Part, Value};
 use udepot_proto::command::{Code, Edited, Fault, Fetch, Reply};
 
 use super::budget::{Budget, END_CHUNKS_BYTES};
-use super::data::{Data, head_of};
+use super::client::ValueLimits;
+use super::data::{Data, head_of, head_of_reader};
 use super::edit::{Plan, plan_fetch, wins};
 use super::faults::{Attempt, Stop};
-use super::streams::head_of_reader;
-use crate::memory::weight;
 
 /// A read of this length holds the head of any large value with a key of memcached's, on any device.
 const HEAD_BYTES: u64 = 8 << 10;
@@ -21,8 +20,7 @@ pub(super) fn found(was_present: bool) -> Reply<Data> {
 /// Gets a value of up to `limit` bytes.
 #[inline]
 pub(super) async fn get(pool: &LocalStore, key: &[u8], limit: usize, budget: &Budget) -> Attempt {
-    let allowance = |bytes| if afford(bytes, limit, budget).is_ok() { bytes } else { 0 };
-    match pool.get_metered(key, allowance).await {
+    match pool.get_metered(key, allowance(limit, budget)).await {
         Ok(Some(value)) => Ok(Reply::Value(head_of(&value), Data::Read(value))),
         Ok(None) => Ok(Reply::Absent),
         Err(Error::TooLarge { part: Part::Value, bytes, .. }) => {
@@ -31,6 +29,14 @@ pub(super) async fn get(pool: &LocalStore, key: &[u8], limit: usize, budget: &Bu
             Box::pin(read_whole(pool, key, limit, budget)).await
         }
         Err(error) => Err(error.into()),
+    }
+}
+
+/// Lets a get take what it asks for, if that is within `limit` and can be set aside at once.
+#[inline]
+pub(super) fn allowance(limit: usize, budget: &Budget) -> impl Fn(u64) -> u64 + Copy {
+    move |bytes| {
+        if bytes <= limit as u64 && budget.require(bytes as usize).is_ok() { bytes } else { 0 }
     }
 }
 
@@ -58,17 +64,17 @@ pub(super) async fn fetch(
     pool: &LocalStore,
     key: &[u8],
     fetch: &Fetch,
-    limit: usize,
+    limits: ValueLimits,
     budget: &Budget,
 ) -> Attempt {
     if fetch.touch.is_none() {
-        match get(pool, key, limit, budget).await? {
+        match get(pool, key, limits.reply_bytes, budget).await? {
             Reply::Value(head, _) if wins(fetch, &head) => {}
             Reply::Absent if fetch.vivify.is_some() => {}
             unchanged => return Ok(unchanged),
         }
     }
-    Box::pin(update(pool, key, |old| plan_fetch(fetch, old), limit, budget)).await
+    Box::pin(update(pool, key, |old| plan_fetch(fetch, old), limits, budget)).await
 }
 
 /// Changes a key atomically, as `plan` says for its value.
@@ -76,14 +82,13 @@ pub(super) async fn update(
     pool: &LocalStore,
     key: &[u8],
     plan: impl Fn(Option<&Value>) -> Plan,
-    limit: usize,
+    limits: ValueLimits,
     budget: &Budget,
 ) -> Attempt {
     // The length of a large value takes a read to find, which pays only where clients store such.
-    // A client that cannot store them has this limit on its replies.
-    let has_large_values = limit > 2 * weight(MAX_RECORD_VALUE_BYTES);
-    let bytes = memory_to_read(pool, key, if has_large_values { HEAD_BYTES } else { 0 }).await;
-    budget.require(2 * bytes.min(limit))?;
+    let probe_bytes = if limits.stores_large_values { HEAD_BYTES } else { 0 };
+    let bytes = memory_to_read(pool, key, probe_bytes).await;
+    budget.require(2 * bytes.min(limits.reply_bytes))?;
     let mut answer = Ok(Reply::Absent);
     let change = |old: Option<&Value>| {
         let change;

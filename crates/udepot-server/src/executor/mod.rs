@@ -2,12 +2,14 @@
 //!
 //! [`Executor::execute`] checks a request's rights, sets memory aside for its reply, carries it out
 //! and records its latency. To add a command, add it to [`Command`], to [`Class::of`] and to
-//! [`Executor::dispatch`], and then to the codec of each protocol that offers it.
+//! [`Executor::dispatch`], and then to the codec of each protocol that offers it. The usual get
+//! has a [shorter way](direct) through the same checks.
 
 mod budget;
 mod class;
 mod client;
 mod data;
+mod direct;
 mod edit;
 mod faults;
 mod figures;
@@ -19,16 +21,18 @@ mod streams;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use udepot_ado::Plugins;
-use udepot_core::{Condition, Durability, Error, LocalStore, PoolOptions};
+use udepot_core::{Condition, Durability, Error, GetQueue, LocalStore, PoolOptions};
 use udepot_proto::command::{Code, Command, Fault, Reply, Request};
 
 pub(crate) use self::budget::{Budget, Needs};
 pub(crate) use self::class::{Class, Keys, Kind};
-pub(crate) use self::client::Client;
+pub(crate) use self::client::{Client, ValueLimits};
 pub(crate) use self::data::{Answer, Data};
+pub(crate) use self::direct::{Begun, DirectGet};
 pub(crate) use self::faults::hidden_message;
 use self::faults::{Attempt, Faults, Stop};
 use self::outdated::Outdated;
@@ -38,6 +42,7 @@ use self::streams::{StreamContext, StreamTable};
 use crate::Service;
 use crate::auth::{Need, Pass, Right};
 use crate::counters::{Counters, Tally, WorkerCounters};
+use crate::latencies::Operation;
 
 /// The most pools in one reply, and the most memory that they take.
 const POOLS_PER_REPLY: usize = 1024;
@@ -52,7 +57,8 @@ pub(crate) struct Executor {
     faults: Faults,
     durability: Durability,
     counters: WorkerCounters,
-    last_answer: Cell<Instant>,
+    /// The latest reading of the clock, which many requests share.
+    clock: Cell<Instant>,
 }
 
 impl Executor {
@@ -70,19 +76,14 @@ impl Executor {
             faults: Faults::new(counters.clone()),
             durability: store.stats().durability,
             counters,
-            last_answer: Cell::new(Instant::now()),
+            clock: Cell::new(Instant::now()),
             store,
         }
     }
 
-    /// The state of a new client, which gets no value of over `max_value_bytes` in one reply.
-    pub(crate) fn client(
-        &self,
-        service: Service,
-        pass: Pass,
-        max_value_bytes: usize,
-    ) -> Rc<Client> {
-        Rc::new(Client { service, pass, max_value_bytes, streams: self.streams.new_client() })
+    /// The state of a new client.
+    pub(crate) fn client(&self, service: Service, pass: Pass, limits: ValueLimits) -> Rc<Client> {
+        Rc::new(Client { service, pass, limits, streams: self.streams.new_client() })
     }
 
     /// Writes, and the steps of one stream, take effect in the order in which these futures are
@@ -94,7 +95,7 @@ impl Executor {
         request: &Request,
         budget: &Budget,
     ) -> Result<Answer, Needs> {
-        let (class, start) = (Class::of(request), Instant::now());
+        let (class, start) = (Class::of(request), self.tick());
         if let Err(fault) = client.pass.check(class.need) {
             return Ok(Err(self.refuse(fault)));
         }
@@ -114,14 +115,34 @@ impl Executor {
                 Err(Stop::Fault(fault)) => break Err(self.refuse(fault)),
             }
         };
+        self.tick();
+        Ok(self.conclude(answer, budget, (client.service, class.operation), start))
+    }
+
+    /// Accounts for the memory and the latency of an answer, as of the last [`tick`](Self::tick).
+    #[inline]
+    fn conclude(
+        &self,
+        answer: Answer,
+        budget: &Budget,
+        (service, operation): (Service, Operation),
+        start: Instant,
+    ) -> Answer {
         budget.settle(&answer);
-        self.last_answer.set(Instant::now());
-        self.tally().latencies.note(
-            client.service,
-            class.operation,
-            self.last_answer.get() - start,
-        );
-        Ok(answer)
+        self.tally().latencies.note(service, operation, self.clock.get() - start);
+        answer
+    }
+
+    /// Reads the clock.
+    #[inline]
+    pub(crate) fn tick(&self) -> Instant {
+        self.clock.set(Instant::now());
+        self.clock.get()
+    }
+
+    /// A queue for the reads of direct gets, which wakes `waker` when some have finished.
+    pub(crate) fn get_queue(&self, waker: Waker) -> GetQueue {
+        GetQueue::new(&self.store, waker)
     }
 
     /// Each command but a get, a put and a delete runs in a box. Otherwise the largest of them would
@@ -129,12 +150,14 @@ impl Executor {
     #[inline]
     async fn dispatch(&self, client: &Client, request: &Request, budget: &Budget) -> Attempt {
         let Self { store, plugins, pools, outdated, faults, .. } = self;
-        let (name, limit, done) = (&request.pool[..], client.max_value_bytes, |()| Reply::Done);
+        let (name, limits, done) = (&request.pool[..], client.limits, |()| Reply::Done);
         Ok(match &request.command {
             Command::Get { key } | Command::Fetch { key, .. } if outdated.contains(key) => {
                 Reply::Absent
             }
-            Command::Get { key } => keys::get(&*pools.known(name)?, key, limit, budget).await?,
+            Command::Get { key } => {
+                keys::get(&*pools.known(name)?, key, limits.reply_bytes, budget).await?
+            }
             Command::Put { key, options, value } => {
                 let pool = pools.known(name)?;
                 match pool.put_with(key, value, *options).await {
@@ -151,11 +174,11 @@ impl Executor {
                 let mut fetch = *fetch;
                 // A client that may only read cannot replace the value, so it must not claim that right.
                 fetch.claims &= client.pass.allows(Need::Pool(Right::Write, name));
-                keys::fetch(&*pools.known(name)?, key, &fetch, limit, budget).await?
+                keys::fetch(&*pools.known(name)?, key, &fetch, limits, budget).await?
             }
             Command::Edit { key, edit } => {
                 let plan = |old: Option<&_>| edit::plan_edit(edit, old);
-                Box::pin(keys::update(&*pools.known(name)?, key, plan, limit, budget)).await?
+                Box::pin(keys::update(&*pools.known(name)?, key, plan, limits, budget)).await?
             }
             Command::Touch { key, expiry } => {
                 Box::pin(keys::touch(&*pools.known(name)?, key, *expiry, budget)).await?
@@ -275,10 +298,10 @@ impl Executor {
         self.durability
     }
 
-    /// The server's uptime when the last request was answered. It costs no reading of the clock.
+    /// The server's uptime at the last [`tick`](Self::tick).
     #[inline]
     pub(crate) fn recent_uptime(&self) -> Duration {
-        self.counters().uptime_at(self.last_answer.get())
+        self.counters().uptime_at(self.clock.get())
     }
 
     /// The counts of all workers.

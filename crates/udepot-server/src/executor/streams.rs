@@ -15,12 +15,12 @@ use futures_util::stream::{Fuse, LocalBoxStream, StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 use udepot_core::{Condition, LocalStore, Reader, Writer};
-use udepot_proto::command::{Code, Command, Entry, Fault, Head, Reply, Request};
+use udepot_proto::command::{Code, Command, Entry, Fault, Reply, Request};
 use udepot_proto::native::MAX_READ_BYTES;
 
 use super::budget::{Budget, END_CHUNKS_BYTES};
 use super::class::Class;
-use super::data::{Data, entry_bytes, head_of};
+use super::data::{Data, entry_bytes, head_of, head_of_reader};
 use super::faults::{Attempt, Faults, Stop};
 use super::outdated::Outdated;
 use super::pools::Pools;
@@ -145,12 +145,6 @@ impl StreamTable {
             });
         }
     }
-}
-
-pub(super) fn head_of_reader(reader: &Reader<LocalStore>) -> Head {
-    let (bytes, version, expiry) = (reader.len(), reader.version(), reader.expiry());
-    let (flags, is_stale, is_claimed) = (reader.flags(), reader.is_stale(), reader.is_claimed());
-    Head { bytes, version, expiry, flags, is_stale, is_claimed }
 }
 
 fn gone() -> Fault {

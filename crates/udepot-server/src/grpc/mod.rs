@@ -26,13 +26,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tonic::Status;
-use udepot_proto::native::MAX_INLINE_BYTES;
 
 use self::exchange::{Exchange, Response};
 use self::link::Link;
 use crate::auth::{GREETING_PATIENCE, Need, Pass};
 use crate::counters::Counter;
-use crate::executor::Executor;
+use crate::executor::{Executor, ValueLimits};
 use crate::memory::Memory;
 use crate::stream::Stream;
 use crate::{Config, Service};
@@ -98,7 +97,7 @@ pub(crate) async fn serve(
 async fn route(link: Rc<Link>, request: http::Request<Incoming>) -> Result<Response, Infallible> {
     let pass = Pass::new(link.tokens.as_ref());
     link.has_shown_token.set(pass.show_header(request.headers()) | link.has_shown_token.get());
-    let client = link.executor.client(Service::Grpc, pass, MAX_INLINE_BYTES);
+    let client = link.executor.client(Service::Grpc, pass, ValueLimits::STREAMING);
     let (exchange, uri) = (Exchange::new(link, client, request.headers()), request.uri().clone());
     let response = match (
         uri.path().strip_prefix("/udepot.v1.Store/"),

@@ -3,8 +3,11 @@
 //! The table has a fixed size and is not kept across restarts. A key that another has pushed out
 //! counts as not fetched, and as idle since the server started.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+use udepot_io::Words;
+
+/// The table fills one huge page.
 const SLOTS: usize = 1 << 18;
 /// A slot has the hash's high bits, this bit, and the seconds of uptime below it.
 const WAS_FETCHED: u64 = 1 << 32;
@@ -16,11 +19,11 @@ pub(super) struct Access {
     pub(super) idle_seconds: u64,
 }
 
-pub(super) struct Accesses(Box<[AtomicU64]>);
+pub(super) struct Accesses(Words);
 
 impl Accesses {
     pub(super) fn new() -> Self {
-        Self((0..SLOTS).map(|_| AtomicU64::new(0)).collect())
+        Self(Words::new(SLOTS).expect("the process has 2 MiB of memory left"))
     }
 
     #[inline]

@@ -26,7 +26,7 @@ pub(crate) use self::record::Shared;
 use self::record::{Recorder, Usage};
 use crate::Config;
 use crate::connection::{Codec, Output};
-use crate::executor::{Answer, Client, Executor};
+use crate::executor::{Answer, Client, Executor, ValueLimits};
 use crate::memory::weight;
 use crate::pipeline::{Order, Work};
 
@@ -66,10 +66,14 @@ pub(crate) struct MemcachedCodec {
     get_failure: Option<Code>,
 }
 
-/// The longest value that a client is sent. Another protocol, or an earlier limit, may have let a
-/// longer value in than the client may store.
-pub(crate) fn max_reply_bytes(config: &Config) -> usize {
-    2 * weight(config.limits.value_bytes.max(MAX_RECORD_VALUE_BYTES))
+/// A client is sent longer values than it may store, because another protocol or an earlier limit
+/// may have let them in.
+pub(crate) fn value_limits(config: &Config) -> ValueLimits {
+    let stored_bytes = config.limits.value_bytes;
+    ValueLimits {
+        reply_bytes: 2 * weight(stored_bytes.max(MAX_RECORD_VALUE_BYTES)),
+        stores_large_values: stored_bytes > MAX_RECORD_VALUE_BYTES,
+    }
 }
 
 impl MemcachedCodec {

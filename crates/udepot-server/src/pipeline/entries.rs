@@ -28,6 +28,8 @@ pub(crate) struct Entry<T> {
     pub(super) blockers: usize,
     /// The memory that the request takes beside its input.
     pub(super) bytes: usize,
+    /// The memory that the request's reply was found to need.
+    pub(super) needs: usize,
     pub(super) state: State,
     pub(super) links: [Option<EntryId>; 2],
 }
@@ -40,9 +42,8 @@ impl<T> Entry<T> {
 }
 
 pub(super) enum State {
-    /// With the memory that the request was found to need.
-    Waiting(Request, usize),
-    Running,
+    /// The request waits or runs. It is `None` once its runner has taken it.
+    Unfinished(Option<Request>),
     Answered {
         answer: Answer,
         _memory: Option<Reservation>,
@@ -68,6 +69,15 @@ impl<T> Entries<T> {
     #[inline]
     pub(super) fn remove(&mut self, id: EntryId) -> Entry<T> {
         self.0.remove(id.0 as usize)
+    }
+
+    /// The request of an entry that has not finished, unless its runner has taken it.
+    #[inline]
+    pub(crate) fn request(&mut self, id: EntryId) -> &mut Option<Request> {
+        let State::Unfinished(request) = &mut self[id].state else {
+            unreachable!("the request has finished")
+        };
+        request
     }
 
     /// Gives back what a burst has made the slab take.

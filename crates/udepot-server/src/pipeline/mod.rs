@@ -12,7 +12,6 @@ mod entries;
 #[cfg(test)]
 mod tests;
 
-use std::mem;
 use std::rc::Rc;
 use std::task::Waker;
 
@@ -147,13 +146,21 @@ impl Pipeline {
                 if let Command::Apply(batch) = &request.command {
                     bytes += 2 * batch.bytes();
                 }
-                (Some(Access::of(&request, self.order)), State::Waiting(request, 0))
+                (Some(Access::of(&request, self.order)), State::Unfinished(Some(request)))
             }
         };
         let blockers = access.map_or(0, |access| self.count_blockers(entries, access));
         let number = self.next_number;
-        let id =
-            entries.insert(Entry { tag, number, access, blockers, bytes, state, links: [None; 2] });
+        let id = entries.insert(Entry {
+            tag,
+            number,
+            access,
+            blockers,
+            bytes,
+            needs: 0,
+            state,
+            links: [None; 2],
+        });
         self.next_number += 1;
         self.len += 1;
         self.requests.set(self.requests.bytes() + bytes);
@@ -189,24 +196,22 @@ impl Pipeline {
         blockers
     }
 
-    /// Calls `run` for each request that may start. `run` returns the completion if there is one at
-    /// once. If a request has to wait for other connections' memory, `waker` is woken at its turn.
+    /// Calls `run` for each request that may start. `run` may take the request or leave it in its
+    /// entry, and returns the completion if there is one at once. If a request has to wait for other connections' memory, `waker` is woken at its turn.
     #[inline]
     pub(crate) fn start<T>(
         &mut self,
         entries: &mut Entries<T>,
         outlet: Outlet,
         waker: &Waker,
-        mut run: impl FnMut(EntryId, Request, Budget) -> Option<Completion>,
+        mut run: impl FnMut(EntryId, &mut Option<Request>, Budget) -> Option<Completion>,
     ) {
         // Once a request that starts in order has been passed over, so is every later one.
         let (mut previous, mut is_order_held) = (None, false);
         while self.running < DEPTH
             && let Some(id) = self.waiting.after(entries, previous)
         {
-            let Entry { access: Some(access), state: State::Waiting(_, needs), blockers, .. } =
-                entries[id]
-            else {
+            let Entry { access: Some(access), needs, blockers, .. } = entries[id] else {
                 unreachable!("the queue has only waiting requests")
             };
             if blockers > 0 || is_order_held && access.starts_in_order() {
@@ -224,12 +229,9 @@ impl Pipeline {
                 return;
             }
             self.waiting.remove_after(entries, previous, id);
-            let State::Waiting(request, _) = mem::replace(&mut entries[id].state, State::Running)
-            else {
-                unreachable!("the request was waiting")
-            };
             self.running += 1;
-            if let Some(completion) = run(id, request, Budget { reservation, priority }) {
+            if let Some(completion) = run(id, entries.request(id), Budget { reservation, priority })
+            {
                 self.finish(entries, id, completion);
             }
         }
@@ -261,7 +263,7 @@ impl Pipeline {
                 self.conclude(entries, id, State::Answered { answer, _memory })
             }
             Completion::Needs(request, bytes) => {
-                entries[id].state = State::Waiting(request, bytes);
+                (*entries.request(id), entries[id].needs) = (Some(request), bytes);
                 let is_earlier = |&other: &EntryId| entries[other].number < entries[id].number;
                 let previous = self.waiting.iter(entries).take_while(is_earlier).last();
                 self.waiting.insert_after(entries, previous, id);

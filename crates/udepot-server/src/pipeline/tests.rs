@@ -54,7 +54,7 @@ impl Rig {
             self.outlet,
             Waker::noop(),
             |id, request, budget| {
-                started.push((id, request, budget));
+                started.push((id, request.take().unwrap(), budget));
                 None
             },
         );
