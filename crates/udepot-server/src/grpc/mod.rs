@@ -4,6 +4,7 @@
 //! between threads.
 
 mod codec;
+mod cork;
 mod exchange;
 mod link;
 mod memory;
@@ -27,6 +28,7 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tonic::Status;
 
+use self::cork::Corked;
 use self::exchange::{Exchange, Response};
 use self::link::Link;
 use crate::auth::{GREETING_PATIENCE, Need, Pass};
@@ -71,14 +73,15 @@ pub(crate) async fn serve(
     server
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(MAX_CALLS * WINDOW_BYTES);
-    let mut connection = pin!(server.serve_connection(TokioIo::new(socket), service));
+    let socket = Corked::new(socket);
+    let mut connection = pin!(server.serve_connection(TokioIo::new(socket.clone()), service));
     let mut is_slow = pin!(async {
         link.stalled.notified().await;
         executor.tally().add(Counter::SlowKicks, 1);
     });
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        () = socket.drive(connection.as_mut()) => return,
         () = &mut is_slow => return,
         _ = stopping.changed() => {}
         () = link.until_idle(|| {
@@ -88,7 +91,7 @@ pub(crate) async fn serve(
     }
     connection.as_mut().graceful_shutdown();
     tokio::select! {
-        _ = connection => {}
+        () = socket.drive(connection) => {}
         () = is_slow => {}
         () = link.until_idle(|| Some(LINGER)) => {}
     }
