@@ -13,7 +13,7 @@ use udepot_server::{Endpoint, Listener};
 
 use crate::experiment::{backends, cdp, large, limit, memory, restart};
 use crate::peer::dialect::Protocol;
-use crate::peer::echo;
+use crate::peer::{echo, write_through};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Role {
@@ -34,6 +34,12 @@ pub(crate) enum Role {
     Echo {
         address: SocketAddr,
         value_bytes: Option<usize>,
+    },
+    /// A bare server that writes each set to a new file of this length.
+    WriteThrough {
+        address: SocketAddr,
+        path: PathBuf,
+        bytes: u64,
     },
     Cdp(cdp::Task),
     Vhost {
@@ -92,6 +98,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }
         Role::Echo { address, value_bytes } => echo::serve(address, value_bytes),
+        Role::WriteThrough { address, path, bytes } => write_through::serve(address, &path, bytes),
         Role::Cdp(task) => cdp::play(&task),
         Role::Vhost { socket, load } => backends::through_socket(&socket, &load),
         Role::Weigh { path, keys } => memory::weigh(&path, keys),

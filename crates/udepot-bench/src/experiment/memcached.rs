@@ -15,7 +15,7 @@ use crate::options::USUAL_KEYS;
 use crate::peer::dialect::Protocol;
 use crate::peer::memcaslap::{self, Length, Outcome, VALUE_BYTES};
 use crate::peer::pipelined::PATIENCE;
-use crate::peer::{memcached, page_cache};
+use crate::peer::{memcached, page_cache, write_through};
 use crate::process::{Server, ServerTime, children_cpu_seconds};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::statistics::Spread;
@@ -96,15 +96,23 @@ pub(super) fn lone_sets(bench: &Bench) -> Result<()> {
         let (sample, ServerTime { cpu_seconds, user_share }) = server.time(sets)?;
         Ok(Sample { cpu_seconds, user_share, ..sample })
     };
+    let bare = || {
+        let scratch = bench.scratch()?;
+        let (path, bytes) = (scratch.file(), mib << 20);
+        run(&Server::start(|address| Role::WriteThrough { address, path, bytes }.command())?)
+    };
     let comparison = bench.compare(
         "A lone client's set, 100 bytes",
         &[
             (OURS, &|| with_ours(bench, [mib, memcached::LEAST_MEMORY_MIB], run)),
             (memcached::NAME, &|| run(&memcached::start(mib, None)?)),
+            (write_through::NAME, &bare),
         ],
     )?;
-    let ratio = comparison.ratio_of([OURS, memcached::NAME], |sample| sample.latency_at(50.0));
-    bench.report().figure("A lone set: median, times memcached's", ratio, AtMost(2.0));
+    let ratio = |name| comparison.ratio_of([name, memcached::NAME], |one| one.latency_at(50.0));
+    let mut report = bench.report();
+    report.figure("A lone set: median, times memcached's", ratio(OURS), AtMost(2.0));
+    report.figure("A lone set: the same for the bare server", ratio(write_through::NAME), None);
     Ok(())
 }
 

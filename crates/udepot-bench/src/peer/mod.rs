@@ -13,6 +13,7 @@ pub(crate) mod page_cache;
 pub(crate) mod pipelined;
 pub(crate) mod rocksdb;
 pub(crate) mod storage_daemon;
+pub(crate) mod write_through;
 pub(crate) mod ycsb;
 
 use std::path::{Path, PathBuf};
