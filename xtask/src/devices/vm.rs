@@ -124,16 +124,17 @@ fn boot(kit: &Kit, kernel: &Path, is_brief: bool) -> Result<Ending> {
             ));
     }
     let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let (mut has_passed, mut first_oops) = (false, None);
+    let (mut has_passed, mut has_ended, mut first_oops) = (false, false, None);
     for line in BufReader::new(guest.stdout.take().expect("it is piped")).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         has_passed |= line == "guest status 0";
+        has_ended |= line.starts_with("guest status");
         println!("{line}");
         first_oops = first_oops.or(line.contains("] Oops:").then_some(line));
     }
     let status = guest.wait()?;
     match first_oops {
-        Some(oops) if !has_passed && oops.contains("Oops: int3") => {
+        Some(oops) if !has_ended && oops.contains("Oops: int3") => {
             return Ok(Ending::EmulatorFault);
         }
         Some(_) => {
