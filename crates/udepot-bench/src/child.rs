@@ -35,11 +35,10 @@ pub(crate) enum Role {
         address: SocketAddr,
         value_bytes: Option<usize>,
     },
-    /// A bare server that writes each set to a new file of this length.
+    /// A bare server that writes each set to a new file.
     WriteThrough {
         address: SocketAddr,
         path: PathBuf,
-        bytes: u64,
     },
     Cdp(cdp::Task),
     Vhost {
@@ -98,7 +97,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
             Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
         }
         Role::Echo { address, value_bytes } => echo::serve(address, value_bytes),
-        Role::WriteThrough { address, path, bytes } => write_through::serve(address, &path, bytes),
+        Role::WriteThrough { address, path } => write_through::serve(address, &path),
         Role::Cdp(task) => cdp::play(&task),
         Role::Vhost { socket, load } => backends::through_socket(&socket, &load),
         Role::Weigh { path, keys } => memory::weigh(&path, keys),

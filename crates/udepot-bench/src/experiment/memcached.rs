@@ -98,8 +98,8 @@ pub(super) fn lone_sets(bench: &Bench) -> Result<()> {
     };
     let bare = || {
         let scratch = bench.scratch()?;
-        let (path, bytes) = (scratch.file(), mib << 20);
-        run(&Server::start(|address| Role::WriteThrough { address, path, bytes }.command())?)
+        let path = scratch.file();
+        run(&Server::start(|address| Role::WriteThrough { address, path }.command())?)
     };
     let comparison = bench.compare(
         "A lone client's set, 100 bytes",

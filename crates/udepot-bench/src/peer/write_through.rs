@@ -8,20 +8,23 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::Result;
-use rustix::fs::{FallocateFlags, OFlags, fallocate};
+use rustix::fs::OFlags;
 use udepot_io::Buffer;
 
 pub(crate) const NAME: &str = "a bare server that writes each set";
 /// The store's smallest write to a file.
 const WRITE_BYTES: usize = 4096;
+const FILE_BYTES: usize = 16 << 20;
 
-/// Serves one client at a time, who must wait for each reply. It writes `bytes` of a new file in a loop.
-pub(crate) fn serve(address: SocketAddr, path: &Path, bytes: u64) -> Result<()> {
+/// Serves one client at a time, who must wait for each reply. It goes round a new file, which it
+/// fills first so that the filesystem has nothing to note later.
+pub(crate) fn serve(address: SocketAddr, path: &Path) -> Result<()> {
     let direct = OFlags::DIRECT.bits() as i32;
     let file = File::options().write(true).create_new(true).custom_flags(direct).open(path)?;
-    fallocate(&file, FallocateFlags::empty(), 0, bytes)?;
+    file.write_all_at(&Buffer::zeroed(FILE_BYTES), 0)?;
+    file.sync_all()?;
     let mut buffer = Buffer::zeroed(WRITE_BYTES);
-    let mut offsets = (0..bytes).step_by(WRITE_BYTES).cycle();
+    let mut offsets = (0..FILE_BYTES as u64).step_by(WRITE_BYTES).cycle();
     for socket in TcpListener::bind(address)?.incoming() {
         let mut socket = socket?;
         socket.set_nodelay(true)?;
