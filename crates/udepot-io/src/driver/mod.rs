@@ -84,11 +84,13 @@ impl Driver {
             requests: Slab::new(),
             waiting: 0,
             in_flight: 0,
-            quick_in_flight: 0,
+            reads_in_flight: 0,
+            writes_in_flight: 0,
             delayed: Vec::new(),
             has_warned_of_blocking: false,
             read_limit: usize::MAX,
-            patience: Patience::default(),
+            read_patience: Patience::default(),
+            write_patience: Patience::default(),
             completions: Vec::new(),
             wake_ups: Vec::new(),
         }))))
@@ -205,9 +207,16 @@ impl Driver {
     /// none, or a request is likely to complete within `limit` of its start.
     pub fn is_worth_polling(&self, limit: Duration) -> bool {
         let state = &mut *self.0.borrow_mut();
-        state.needs_polling()
-            || state.quick_in_flight == state.in_flight
-                && state.patience.polls(state.in_flight, limit, Instant::now)
+        if state.needs_polling() {
+            return true;
+        }
+        let patience = match state.writes_in_flight {
+            0 => &mut state.read_patience,
+            _ => &mut state.write_patience,
+        };
+        // Flushes and durable writes may need kernel threads, which polling would keep from the core.
+        state.reads_in_flight + state.writes_in_flight == state.in_flight
+            && patience.polls(state.in_flight, limit, Instant::now)
     }
 
     /// Sleeps until a turn is worth taking. It may return early.

@@ -27,13 +27,16 @@ pub(super) struct State {
     /// Those of all ports.
     pub(super) waiting: usize,
     pub(super) in_flight: usize,
-    /// How many of those in flight are [quick](is_quick).
-    pub(super) quick_in_flight: usize,
+    pub(super) reads_in_flight: usize,
+    /// The writes in flight that need not become durable.
+    pub(super) writes_in_flight: usize,
     /// The requests that have failed, each with the time of its next try.
     pub(super) delayed: Vec<(Instant, usize)>,
     pub(super) has_warned_of_blocking: bool,
     pub(super) read_limit: usize,
-    pub(super) patience: Patience,
+    /// A device with slow writes may still have reads that are worth polling for.
+    pub(super) read_patience: Patience,
+    pub(super) write_patience: Patience,
     pub(super) completions: Vec<Completion>,
     pub(super) wake_ups: Vec<WakeUp>,
 }
@@ -94,13 +97,6 @@ pub(super) enum Waiter {
 pub(super) enum WakeUp {
     Task(Waker),
     Thread(Reply, io::Result<Buffer>),
-}
-
-/// Whether a request is likely to be done in microseconds. One that has to become durable is not,
-/// and may need kernel threads, which polling would keep from the core.
-#[inline]
-fn is_quick(kind: Kind) -> bool {
-    matches!(kind, Kind::Read | Kind::Write)
 }
 
 impl Memory {
@@ -208,7 +204,8 @@ impl State {
             }
             port.in_flight += 1;
             self.in_flight += 1;
-            self.quick_in_flight += usize::from(is_quick(operation.kind));
+            self.reads_in_flight += usize::from(operation.kind == Kind::Read);
+            self.writes_in_flight += usize::from(operation.kind == Kind::Write);
         }
     }
 
@@ -217,8 +214,10 @@ impl State {
         let Operation { kind, len: remaining, .. } = request.rest(token);
         let port = &self.ports[split_position(request.position).0];
         let alignment = port.alignment;
-        self.quick_in_flight -= usize::from(is_quick(kind));
-        self.patience.completed();
+        self.reads_in_flight -= usize::from(kind == Kind::Read);
+        self.writes_in_flight -= usize::from(kind == Kind::Write);
+        self.read_patience.completed();
+        self.write_patience.completed();
         let may_be_lost =
             kind == Kind::Read && request.forks.has_overlapped() && port.blocking_calls.is_some();
         if may_be_lost || result.is_err() {
