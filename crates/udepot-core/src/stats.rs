@@ -26,7 +26,7 @@ pub struct Stats {
     pub used_bytes: u64,
     /// The memory that the index holds.
     pub index_bytes: u64,
-    /// The memory that the read cache holds.
+    /// The memory that the read cache has used, which includes records that were replaced.
     pub cache_bytes: u64,
     /// How many segments the devices are cut into.
     pub segments: u64,

@@ -159,6 +159,7 @@ pub(crate) async fn recover(
         capacity_bytes: superblock.capacity_bytes(),
         refusal: settings.is_read_only.then_some(Error::OpenedReadOnly),
     };
+    volume.fit_cache();
     let writes = WritePath::new(volume.clone(), settings.durability, start);
     Ok(Engine::new(volume, writes, settings.is_read_only, anchor.superblock.unserved_since_ms))
 }

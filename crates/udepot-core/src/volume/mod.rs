@@ -177,11 +177,13 @@ impl Volume {
         if self.index.is_whole() { Ok(()) } else { Err(out_of_memory(&self.path)) }
     }
 
-    /// Shrinks an elastic read cache to the memory that the index leaves.
+    /// Fits the read cache to the memory that the index leaves. An index that the system refuses
+    /// memory gets all of the cache's.
     pub(crate) fn fit_cache(&self) {
-        if let Some(cache) = self.cache.as_ref().filter(|_| self.budget.allowance.is_elastic) {
-            cache.shrink_to(self.budget.cache_bytes_beside(self.index.memory_bytes()));
-        }
+        let Some(cache) = &self.cache else { return };
+        let is_refused = self.index.room() < u64::MAX;
+        let bytes = self.budget.cache_bytes_beside(self.index.memory_bytes());
+        cache.fit(if is_refused { 0 } else { bytes });
     }
 
     #[inline]

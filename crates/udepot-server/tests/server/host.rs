@@ -121,6 +121,20 @@ fn memory_follows_the_limit_on_data() -> Result<()> {
 }
 
 #[test]
+fn a_read_cache_that_the_limit_on_data_cannot_hold_takes_a_part_of_what_is_left() -> Result<()> {
+    let (fixture, script) = (Fixture::new()?, format!("ulimit -d {}", 200 << 10));
+    let flags = ["--size", "64M", "--threads", "1", "--memory", "2G", "--read-cache", "1G"];
+    let server = Server::start(&After(&script, binary()), &fixture.data(), &flags)?;
+    let mut client = Client::connect(server.address())?;
+    client.set("k", "v")?;
+    for _ in 0..3 {
+        assert_eq!(client.get("k")?.unwrap(), b"v");
+    }
+    assert_eq!(stat(&mut client, "udepot_read_cache_hits")?, 2);
+    server.close().map(drop)
+}
+
+#[test]
 fn under_private_tmp_the_default_file_lasts_or_the_log_says_that_it_will_not() -> Result<()> {
     let fixture = Fixture::new()?;
     let [private, lasting] =

@@ -8,6 +8,7 @@ mod shard;
 mod slot;
 
 use std::hash::BuildHasher;
+use std::thread::JoinHandle;
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 use foldhash::quality::FixedState;
@@ -15,6 +16,7 @@ use udepot_io::Buffer;
 use udepot_log::commit::Commit;
 use udepot_log::record::{Kind, Record};
 use udepot_log::{Address, CHUNK_POOL, Sequence};
+use udepot_types::sync::Mutex;
 
 use self::shard::Shard;
 use super::Volume;
@@ -23,6 +25,8 @@ use super::Volume;
 const SHARD_BYTES: u64 = 8 << 20;
 const MAX_SHARDS: u64 = 32;
 const SHRINKING_STEPS: u64 = 8;
+/// Unmapping more than this could hold up maintenance, so another thread does it.
+const QUICKLY_FREED_BYTES: u64 = 64 << 20;
 
 /// Names a record in the cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,42 +50,53 @@ impl CacheKey {
     }
 }
 
+/// None, or a power of two.
 #[derive(Default)]
-struct Shards {
-    /// None, or a power of two.
-    shards: Box<[Shard]>,
-    capacity: u64,
-}
+struct Shards(Box<[Shard]>);
 
 impl Shards {
-    fn new(capacity: u64) -> Self {
-        let count = 1 << (capacity / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2();
-        let shards = (0..count).map(|_| Shard::new((capacity / count) as usize));
-        let shards = shards.collect::<Result<_, _>>().unwrap_or_else(|error| {
+    /// Resource limits count a whole mapping at once. So the shards take at most half of what
+    /// those leave, and the rest is for the index and the heap.
+    fn new(bytes: u64) -> Self {
+        let allowance = udepot_io::memory_allowance();
+        let left = [allowance.data_left_bytes, allowance.address_space_left_bytes];
+        let bytes = left.into_iter().flatten().fold(bytes, |bytes, left| bytes.min(left / 2));
+        let count = 1 << (bytes / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2();
+        let shards = (0..count).map(|_| Shard::new((bytes / count) as usize));
+        Self(shards.collect::<Result<_, _>>().unwrap_or_else(|error| {
             tracing::warn!(
-                "the system refuses a read cache of {capacity} bytes ({error}), so every read goes \
+                "the system refuses a read cache of {bytes} bytes ({error}), so every read goes \
                  to the device: ask for a smaller cache"
             );
             Box::default()
-        });
-        Self { shards, capacity }
+        }))
     }
 
     #[inline]
     fn of(&self, key_hash: u64) -> Option<&Shard> {
-        self.shards.get((key_hash >> 32) as usize & self.shards.len().wrapping_sub(1))
+        self.0.get((key_hash >> 32) as usize & self.0.len().wrapping_sub(1))
     }
 }
 
+/// What memory the cache has.
+enum Size {
+    /// It has none. A thread may still be freeing what it had.
+    Unmapped(Option<JoinHandle<()>>),
+    /// It was mapped for this many bytes.
+    Mapped(u64),
+}
+
 pub(crate) struct Cache {
-    /// Only shrinking takes this lock for writing. Readers take a part of it that is chosen by thread.
+    /// Only resizing takes this lock for writing. Readers take a part of it that is chosen by thread.
     shards: ShardedLock<Shards>,
-    initial_bytes: u64,
+    size: Mutex<Size>,
+    max_bytes: u64,
 }
 
 impl Cache {
-    pub(crate) fn new(bytes: u64) -> Self {
-        Self { shards: ShardedLock::new(Shards::new(bytes)), initial_bytes: bytes }
+    /// A cache that holds nothing until it is [fitted](Self::fit), so that recovery has the memory.
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        Self { shards: ShardedLock::default(), size: Mutex::new(Size::Unmapped(None)), max_bytes }
     }
 
     #[inline]
@@ -108,27 +123,33 @@ impl Cache {
         self.shards().of(key.hash).inspect(|shard| shard.remove(key));
     }
 
-    /// Shrinks the cache to `bytes` by replacing it with an empty cache. Since that loses every
-    /// record, it happens only once the size has fallen by a whole step, or to zero.
-    pub(super) fn shrink_to(&self, bytes: u64) {
-        let capacity = self.shards().capacity;
-        let step = self.initial_bytes.div_ceil(SHRINKING_STEPS);
-        if bytes + step > capacity && (bytes > 0 || capacity == 0) {
-            return;
-        }
-        // The old memory goes before the new is mapped, and no reader waits for either.
+    /// Gives the cache its first memory, or shrinks it to `bytes` by starting afresh. Since that loses
+    /// every record, it happens only once the size has fallen by a whole step, or to zero. The old
+    /// memory goes before the new is mapped, which may take until a later call.
+    pub(super) fn fit(&self, bytes: u64) {
         let replace = |shards| {
             std::mem::replace(&mut *self.shards.write().expect("nothing panics under it"), shards)
         };
-        drop(replace(Shards::default()));
-        if bytes > 0 {
-            replace(Shards::new(bytes));
+        let (size, step) = (&mut *self.size.lock(), self.max_bytes.div_ceil(SHRINKING_STEPS));
+        if let Size::Mapped(mapped) = *size
+            && (bytes + step <= mapped || bytes == 0 && mapped > 0)
+        {
+            let old = replace(Shards::default());
+            // If no thread is started, the old shards are freed here.
+            let free = || std::thread::Builder::new().spawn(move || drop(old)).ok();
+            *size = Size::Unmapped((mapped > QUICKLY_FREED_BYTES).then(free).flatten());
+        }
+        if matches!(size, Size::Unmapped(freeing) if freeing.iter().all(JoinHandle::is_finished)) {
+            if bytes > 0 {
+                replace(Shards::new(bytes));
+            }
+            *size = Size::Mapped(bytes);
         }
     }
 
     /// The memory that the cache has used.
     pub(crate) fn bytes(&self) -> u64 {
-        self.shards().shards.iter().map(|shard| shard.bytes() as u64).sum()
+        self.shards().0.iter().map(|shard| shard.bytes() as u64).sum()
     }
 }
 

@@ -8,7 +8,7 @@
 //!                                            ▲ head     ▲ tail
 //! ```
 //!
-//! A reader takes no lock. It copies the record, and then checks that the slot is unchanged. That
+//! A reader does not lock the shard. It copies the record, and then checks that the slot is unchanged. That
 //! is sound because a writer always changes the slot before it overwrites the slot's entry.
 //!
 //! Eviction is CLOCK. New entries go in at the head. The entry at the tail is dropped, unless it
@@ -52,7 +52,7 @@ pub(super) struct Shard {
     words: Words,
     buckets: usize,
     ring_words: usize,
-    /// Whoever changes the ring or a slot's place holds this lock.
+    /// Whoever changes the ring or a slot, beyond noting a read, holds this lock.
     extent: CachePadded<Mutex<Extent>>,
 }
 
@@ -85,12 +85,12 @@ impl Shard {
 
     #[inline]
     pub(super) fn get(&self, key: CacheKey) -> Option<Buffer> {
-        let (place, slot, record_bytes) = self.slots(key).find_map(|(place, slot)| {
+        let (cell, slot, record_bytes) = self.slots(key).find_map(|(cell, slot)| {
             // The misses of the header and of the record overlap.
             let [entry, _] =
                 self.run(slot.offset(), (slot.lines() * LINE_WORDS).min(self.ring_words));
             entry.iter().step_by(LINE_WORDS).for_each(udepot_io::prefetch);
-            self.confirm(key, (place, slot))
+            self.confirm(key, (cell, slot))
         })?;
         let mut buffer = Buffer::new(record_bytes.next_multiple_of(WORD_BYTES));
         let mut rest = buffer.as_chunks_mut::<WORD_BYTES>().0;
@@ -100,8 +100,8 @@ impl Shard {
             into.iter_mut().zip(part).for_each(|(to, from)| *to = from.load(Relaxed).to_ne_bytes());
         }
         buffer.truncate(record_bytes);
-        slot.is_still_in(place).then_some(())?;
-        slot.mark_read(place);
+        slot.is_still_in(cell).then_some(())?;
+        slot.mark_read(cell);
         Some(buffer)
     }
 
@@ -116,7 +116,7 @@ impl Shard {
         while extent.head + words > extent.tail + self.ring_words {
             may_move = may_move.saturating_sub(self.advance_tail(extent, may_move > 0));
         }
-        let place = self.vacate(extent, key);
+        let cell = self.vacate(extent, key);
         let (whole, rest) = record.as_chunks::<WORD_BYTES>();
         let mut last = [0; WORD_BYTES];
         last[..rest.len()].copy_from_slice(rest);
@@ -133,14 +133,14 @@ impl Shard {
                 (source, at) = (&source[part.len()..], at + part.len());
             }
         }
-        self.publish(extent, place, key, words);
+        self.publish(extent, cell, key, words);
     }
 
     pub(super) fn remove(&self, key: CacheKey) {
         // Most records that are replaced are not in the cache, and need no lock.
         if self.find(key).is_some() {
             let extent = &mut *self.extent.lock();
-            self.find(key).inspect(|(place, ..)| self.clear(extent, place));
+            self.find(key).inspect(|(cell, ..)| self.clear(extent, cell));
         }
     }
 
@@ -162,18 +162,15 @@ impl Shard {
     /// The key and the record's length of the entry at `offset`.
     #[inline]
     fn header(&self, offset: usize) -> (CacheKey, usize) {
-        let word = |place| self.run(offset + place, 1)[0][0].load(Relaxed);
+        let word = |number| self.run(offset + number, 1)[0][0].load(Relaxed);
         (CacheKey { hash: word(0), generation: word(1), address: word(2) }, word(3) as usize)
     }
 
-    /// The slots that could be the key's, each with its place.
+    /// The slots that could be the key's, each with its cell.
     #[inline]
     fn slots(&self, key: CacheKey) -> impl Iterator<Item = (&AtomicU64, Slot)> {
-        self.bucket(key.hash).iter().filter_map(move |place| {
-            Some((
-                place,
-                Slot::from_bits(place.load(Acquire)).filter(|slot| slot.may_be(key.hash))?,
-            ))
+        self.bucket(key.hash).iter().filter_map(move |cell| {
+            Some((cell, Slot::from_bits(cell.load(Acquire)).filter(|slot| slot.may_be(key.hash))?))
         })
     }
 
@@ -182,21 +179,21 @@ impl Shard {
     fn confirm<'a>(
         &self,
         key: CacheKey,
-        (place, slot): (&'a AtomicU64, Slot),
+        (cell, slot): (&'a AtomicU64, Slot),
     ) -> Option<(&'a AtomicU64, Slot, usize)> {
         let (found, record_bytes) = self.header(slot.offset());
-        (found == key && slot.is_still_in(place)).then_some((place, slot, record_bytes))
+        (found == key && slot.is_still_in(cell)).then_some((cell, slot, record_bytes))
     }
 
-    /// The place of the key's slot, the slot, and the record's length.
+    /// The cell of the key's slot, the slot, and the record's length.
     #[inline]
     fn find(&self, key: CacheKey) -> Option<(&AtomicU64, Slot, usize)> {
         self.slots(key).find_map(|slot| self.confirm(key, slot))
     }
 
     /// Empties a slot. Its entry stays in the ring as garbage.
-    fn clear(&self, extent: &mut Extent, place: &AtomicU64) {
-        if let Some(slot) = Slot::from_bits(place.swap(0, Relaxed)) {
+    fn clear(&self, extent: &mut Extent, cell: &AtomicU64) {
+        if let Some(slot) = Slot::from_bits(cell.swap(0, Relaxed)) {
             extent.live -= entry_words(self.header(slot.offset()).1);
         }
     }
@@ -204,19 +201,19 @@ impl Shard {
     /// An empty slot in the key's bucket. A full bucket loses its oldest entry that was not read.
     fn vacate(&self, extent: &mut Extent, key: CacheKey) -> &AtomicU64 {
         let tail = extent.tail % self.ring_words;
-        let worth = |place: &&AtomicU64| {
-            let slot = Slot::from_bits(place.load(Relaxed))?;
+        let worth = |cell: &&AtomicU64| {
+            let slot = Slot::from_bits(cell.load(Relaxed))?;
             Some((slot.was_read(), slot.offset() < tail, slot.offset()))
         };
-        let place = self.bucket(key.hash).iter().min_by_key(worth).expect("a bucket has slots");
-        self.clear(extent, place);
-        place
+        let cell = self.bucket(key.hash).iter().min_by_key(worth).expect("a bucket has slots");
+        self.clear(extent, cell);
+        cell
     }
 
-    /// Points the slot in `place` at the entry that has just been written at the head.
-    fn publish(&self, extent: &mut Extent, place: &AtomicU64, key: CacheKey, words: usize) {
+    /// Points the slot in `cell` at the entry that has just been written at the head.
+    fn publish(&self, extent: &mut Extent, cell: &AtomicU64, key: CacheKey, words: usize) {
         let (lap, offset) = (extent.head / self.ring_words, extent.head % self.ring_words);
-        place.store(Slot::new(key.hash, (lap, offset), words.div_ceil(LINE_WORDS)).bits(), Release);
+        cell.store(Slot::new(key.hash, (lap, offset), words.div_ceil(LINE_WORDS)).bits(), Release);
         extent.head += words;
         extent.live += words;
     }
@@ -228,10 +225,10 @@ impl Shard {
         let words = entry_words(record_bytes);
         extent.tail += words;
         let own = self.find(key).filter(|(_, slot, _)| slot.offset() == offset);
-        let Some((place, slot, _)) = own else { return 0 };
+        let Some((cell, slot, _)) = own else { return 0 };
         // While much of the ring is garbage, the room comes from there, and nothing need be lost.
         let is_kept = may_move && (slot.was_read() || extent.live <= self.ring_words / 4 * 3);
-        self.clear(extent, place);
+        self.clear(extent, cell);
         if !is_kept {
             return 0;
         }
@@ -240,7 +237,7 @@ impl Shard {
         let [from, to] = [offset, extent.head % self.ring_words].map(|at| self.run(at, words));
         let pairs = from.into_iter().flatten().zip(to.into_iter().flatten());
         pairs.for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
-        self.publish(extent, place, key, words);
+        self.publish(extent, cell, key, words);
         words
     }
 }

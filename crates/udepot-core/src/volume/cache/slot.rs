@@ -1,4 +1,5 @@
-//! A slot of a shard's table, which says where in the ring an entry is.
+//! A slot of a shard's table, which says where in the ring an entry is. The word of the table
+//! that holds a slot is its *cell*.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -21,7 +22,8 @@ pub(super) struct Slot(NonZeroU64);
 impl Slot {
     pub(super) const MAX_OFFSET: usize = (1 << LINES_SHIFT) - 1;
 
-    /// The lap tells this entry from a later entry of the same key at the same offset.
+    /// The lap tells this entry from a later entry of the same key at the same offset. It repeats
+    /// after 65,536 laps, and a reader that slept through those still checks the record's checksums.
     pub(super) fn new(key_hash: u64, (lap, offset): (usize, usize), lines: usize) -> Self {
         let lap = (lap as u64 % (1 << (TAG_SHIFT - LAP_SHIFT))) << LAP_SHIFT;
         let lines = (lines.min(MAX_LINES) as u64) << LINES_SHIFT;
@@ -62,16 +64,16 @@ impl Slot {
 
     /// Whether what has been loaded from the slot's entry so far was whole.
     #[inline]
-    pub(super) fn is_still_in(self, place: &AtomicU64) -> bool {
+    pub(super) fn is_still_in(self, cell: &AtomicU64) -> bool {
         fence(Acquire);
-        (place.load(Relaxed) ^ self.bits()) & !WAS_READ == 0
+        (cell.load(Relaxed) ^ self.bits()) & !WAS_READ == 0
     }
 
     /// Notes a read, unless the slot has that note already or has changed.
     #[inline]
-    pub(super) fn mark_read(self, place: &AtomicU64) {
+    pub(super) fn mark_read(self, cell: &AtomicU64) {
         if !self.was_read() {
-            _ = place.compare_exchange(self.bits(), self.bits() | WAS_READ, Relaxed, Relaxed);
+            _ = cell.compare_exchange(self.bits(), self.bits() | WAS_READ, Relaxed, Relaxed);
         }
     }
 }
