@@ -210,3 +210,23 @@ impl Input {
         }
     }
 }
+
+#[test]
+fn what_follows_a_long_line_does_not_keep_the_lines_buffer() {
+    let memory = crate::memory::Memory::new(20 << 20);
+    let (mut input, spares) =
+        (Input::new(&Lease::new(&memory.requests, 0)), &mut InputSpares::new(0));
+    let awaited = Awaited { bytes: 0, max_line_bytes: 1 << 20 };
+    while input.bytes().len() < 100_000 {
+        assert!(input.make_room(awaited, Priority::Next, Waker::noop(), spares));
+        let (limit, bytes) = (input.read_limit(), input.bytes());
+        let read = limit.min(bytes.capacity() - bytes.len());
+        bytes.resize(bytes.len() + read, b'x');
+        input.note_read(read);
+    }
+    drop(input.bytes().split_to(99_999));
+    input.note_message(spares);
+    input.release(true, false, spares);
+    assert!(!input.bytes().is_empty());
+    assert_eq!(input.memory.bytes(), SMALL_BYTES);
+}

@@ -92,13 +92,18 @@ fn a_client_may_pause_for_as_long_as_nobody_else_lacks_memory() -> Result<()> {
 
 #[test]
 fn a_client_that_trickles_is_disconnected_once_another_needs_its_memory() -> Result<()> {
+    // The faster client sends in nearly every turn of the server.
+    [Duration::from_millis(10), Duration::from_micros(100)].into_iter().try_for_each(trickle)
+}
+
+fn trickle(pause: Duration) -> Result<()> {
     let fixture = Fixture::new()?;
     let (server, mut neighbour) = fixture.start(&SMALL_MEMORY)?;
     let mut slow = stall(&server, &set_request("k", 0, &noise(0, MIB))[..50_000])?;
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            for _ in (0..6000).take_while(|_| slow.send("x").is_ok()) {
-                std::thread::sleep(Duration::from_millis(10));
+            for _ in (0..60_000_000 / pause.as_micros()).take_while(|_| slow.send("x").is_ok()) {
+                std::thread::sleep(pause);
             }
         });
         while stat(&mut neighbour, "udepot_slow_kicks")? == 0 {
