@@ -49,7 +49,7 @@ mod write;
 
 pub use backup::verify_backup;
 #[doc(hidden)]
-pub use engine::{GetStep, PendingGet};
+pub use engine::{GetOutcome, GetStep, PendingGet};
 pub use error::{Error, Interruption, Part, Result, Shortage};
 #[doc(hidden)]
 pub use handle::GetQueue;

@@ -25,7 +25,7 @@ use crate::volume::{Reader, Stage, Volume};
 use crate::write::{Caller, WritePath};
 use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
 pub(crate) use large::Opened;
-pub use read::{GetStep, PendingGet};
+pub use read::{GetOutcome, GetStep, PendingGet};
 pub(crate) use scan::{Item, Scope};
 #[cfg(feature = "plugins")]
 pub use transaction::{Commit, Seen, Step, Write};

@@ -27,14 +27,22 @@ pub(super) struct KeyState {
     pub(super) is_pending: bool,
 }
 
-/// How far the first step of a get has come.
-pub enum GetStep {
-    /// The get needed no read of the device.
-    Done(Option<Value>),
-    /// The get needs one read.
-    Read(PendingGet),
+/// What the steps of the usual get have come to.
+pub enum GetOutcome {
+    /// The key's value.
+    Present(Value),
+    /// The key has no value.
+    Absent,
     /// The get needs the general path.
     Unusual,
+}
+
+/// How far the first step of a get has come.
+pub enum GetStep {
+    /// The get has made no read of the device.
+    Ended(GetOutcome),
+    /// The get needs one read.
+    Read(PendingGet),
 }
 
 /// What a get remembers while its record is being read.
@@ -106,19 +114,23 @@ impl Engine {
         hashed: Option<Key<'_>>,
         allowance: impl Allowance,
     ) -> Result<Option<Value>> {
-        match self.begin_get(hashed, allowance)? {
-            GetStep::Done(value) => return Ok(value),
+        let outcome = match self.begin_get(hashed, allowance)? {
+            GetStep::Ended(outcome) => outcome,
             GetStep::Read(get) => {
-                let read = io.read(get.position, get.span.len).await;
-                if let Some(value) = self.finish_get(key, get, read)? {
-                    return Ok(value);
-                }
+                self.finish_get(key, get, io.read(get.position, get.span.len).await)?
             }
-            GetStep::Unusual => {}
-        }
-        allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
-        // In a box, the rare path adds nothing to the size of the usual get's future.
-        Ok(self.count_get(Box::pin(self.get_whole(io, pool, key, allowance)).await?))
+        };
+        let value = match outcome {
+            GetOutcome::Present(value) => Some(value),
+            GetOutcome::Absent => None,
+            GetOutcome::Unusual => {
+                allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
+                // In a box, the rare path adds nothing to the size of the usual get's future.
+                Box::pin(self.get_whole(io, pool, key, allowance)).await?
+            }
+        };
+        self.count_get(value.is_some());
+        Ok(value)
     }
 
     /// Looks in the index and the read cache. The caller must make the read that this asks for.
@@ -133,75 +145,78 @@ impl Engine {
             self.stage() == Stage::Decided
                 && self.writes.claims().may_have_visible_change(key, self.log().applied())
         };
-        let Some(key) = hashed.filter(|&key| !is_pending(key)) else { return Ok(GetStep::Unusual) };
+        let Some(key) = hashed.filter(|&key| !is_pending(key)) else {
+            return Ok(GetStep::Ended(GetOutcome::Unusual));
+        };
         let mut candidates = volume.candidates(key);
         let candidate = match (candidates.next(), candidates.next()) {
-            (None, _) => return self.miss().map(GetStep::Done),
+            (None, _) => return self.miss().map(GetStep::Ended),
             (Some(candidate), None) => candidate,
-            (Some(_), Some(_)) => return Ok(GetStep::Unusual),
+            (Some(_), Some(_)) => return Ok(GetStep::Ended(GetOutcome::Unusual)),
         };
         let span = volume.record_span(candidate.address, usize::MAX);
         allowance.check(span.len as u64)?;
         if let Some(bytes) = volume.cached(key, candidate.address) {
-            let value = self.value_of(key, candidate, Ok(bytes))?;
-            return Ok(value.map_or(GetStep::Unusual, GetStep::Done));
+            return self.outcome_of(key, candidate, Ok(bytes)).map(GetStep::Ended);
         }
         let position = volume.begin_read(span.at, span.len);
         Ok(GetStep::Read(PendingGet { hash: key.hash, pool: key.pool, candidate, span, position }))
     }
 
-    /// The result of a get whose record has been read, or `None` if the get is unusual.
+    /// The outcome of a get whose record has been read.
     #[inline(always)]
     pub(crate) fn finish_get(
         &self,
         key: &[u8],
         PendingGet { hash, pool, candidate, span, .. }: PendingGet,
         read: io::Result<Buffer>,
-    ) -> Result<Option<Option<Value>>> {
+    ) -> Result<GetOutcome> {
         let buffer = read.or_else(|cause| self.volume.unreadable(span.at, span.len, cause));
         let bytes =
             buffer.map(|buffer| RecordBytes { buffer, start: span.start, is_cached: false });
-        self.value_of(Key { hash, pool, bytes: key }, candidate, bytes)
+        self.outcome_of(Key { hash, pool, bytes: key }, candidate, bytes)
     }
 
-    /// The result of a get from its only candidate, or `None` if the get is unusual.
+    /// The outcome of a get from its only candidate.
     #[inline(always)]
-    fn value_of(
+    fn outcome_of(
         &self,
         key: Key<'_>,
         candidate: Candidate,
         bytes: Result<RecordBytes>,
-    ) -> Result<Option<Option<Value>>> {
+    ) -> Result<GetOutcome> {
         let volume = &*self.volume;
-        let Some(generation) = volume.generation_after_read(candidate) else { return Ok(None) };
+        let Some(generation) = volume.generation_after_read(candidate) else {
+            return Ok(GetOutcome::Unusual);
+        };
         let found = match volume.examine(key, (candidate, generation), bytes?, Extent::Whole) {
             Verdict::Own(found) => found,
-            Verdict::OtherKey => return self.miss().map(Some),
-            Verdict::NotAValue | Verdict::Undecodable(_) => return Ok(None),
+            Verdict::OtherKey => return self.miss(),
+            Verdict::NotAValue | Verdict::Undecodable(_) => return Ok(GetOutcome::Unusual),
         };
         self.writes.wait_for_batches();
         let header = &found.stored.header;
         Ok(match volume.clock.system_expiry_ms(header.expiry_ms) {
-            None => self.is_latest(key, candidate.address).then(|| self.count_get(None)),
+            None if self.is_latest(key, candidate.address) => GetOutcome::Absent,
             Some(expiry_ms) if header.large.is_none() && found.is_sound() => {
-                Some(self.count_get(Some(found.into_value(expiry_ms))))
+                GetOutcome::Present(found.into_value(expiry_ms))
             }
-            Some(_) => None,
+            _ => GetOutcome::Unusual,
         })
     }
 
-    /// The result of a get for which the index has no record.
+    /// The outcome of a get for which the index has no record.
     #[inline]
-    fn miss(&self) -> Result<Option<Value>> {
+    fn miss(&self) -> Result<GetOutcome> {
         self.volume.check_index()?;
         self.writes.wait_for_batches();
-        Ok(self.count_get(None))
+        Ok(GetOutcome::Absent)
     }
 
-    #[inline(always)]
-    fn count_get(&self, value: Option<Value>) -> Option<Value> {
-        self.volume.counters.add(if value.is_some() { Count::Hits } else { Count::Misses }, 1);
-        value
+    /// Counts a get that has been answered.
+    #[inline]
+    pub(crate) fn count_get(&self, is_hit: bool) {
+        self.volume.counters.add(if is_hit { Count::Hits } else { Count::Misses }, 1);
     }
 
     /// Whether no user's write of the key has been decided since the record at `address`.

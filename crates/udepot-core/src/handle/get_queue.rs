@@ -1,15 +1,15 @@
 //! Gets without a future each, for the server's event loop. This is not a stable interface.
 //!
 //! Nearly every get is one index lookup and at most one read. A [`GetQueue`] carries out just
-//! those, by the same steps as [`LocalStore::get`], and declines any other.
+//! those, by the same steps as [`LocalStore::get`], and reports any other as [unusual](GetOutcome::Unusual).
 
 use std::task::Waker;
 
 use udepot_io::{ReadQueue, TaggedRead};
 
 use super::LocalStore;
-use crate::engine::{GetStep, PendingGet};
-use crate::{Result, Value};
+use crate::Result;
+use crate::engine::{GetOutcome, GetStep, PendingGet};
 
 /// Starts gets on one thread's driver, and collects their reads.
 pub struct GetQueue {
@@ -42,7 +42,7 @@ impl GetQueue {
             self.reads.read(tag, position, len);
         }
         // Nothing has been read yet, so the caller's own get can find the error again.
-        step.unwrap_or(GetStep::Unusual)
+        step.unwrap_or(GetStep::Ended(GetOutcome::Unusual))
     }
 
     /// Moves the finished reads into `reads`, which must be empty.
@@ -50,15 +50,15 @@ impl GetQueue {
         self.reads.take(reads);
     }
 
-    /// The value of `key`, from the read that `get` asked for. The outer `None` means that the
-    /// caller has to make a get of its own.
+    /// The outcome for `key`, from the read that `get` asked for.
     #[inline]
-    pub fn finish(
-        &self,
-        key: &[u8],
-        get: PendingGet,
-        (_, read): TaggedRead,
-    ) -> Result<Option<Option<Value>>> {
+    pub fn finish(&self, key: &[u8], get: PendingGet, (_, read): TaggedRead) -> Result<GetOutcome> {
         self.store.engine().finish_get(key, get, read)
+    }
+
+    /// Counts a get in the store's statistics, once the caller has used its outcome.
+    #[inline]
+    pub fn count(&self, is_hit: bool) {
+        self.store.engine().count_get(is_hit);
     }
 }

@@ -243,7 +243,7 @@ impl<C: Codec> EventLoop<C> {
 
         batch.iter_mut().for_each(|connection| connection.admit(resources));
         let running = resources.runner.running();
-        resources.executor.tick();
+        resources.executor.read_clock();
         batch.iter_mut().for_each(|connection| connection.advance(resources));
         if resources.runner.running() > running {
             let_ready_tasks_run().await;

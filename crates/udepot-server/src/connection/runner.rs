@@ -87,11 +87,12 @@ impl Runner {
     ) {
         let Self { executor, tasks, queue, gets, reads } = self;
         queue.take(reads);
-        executor.tick();
+        executor.read_clock();
         for read in reads.drain(..) {
             let Reading { owner, client, get, budget } = gets.remove(read.0);
             let request = entries.request(owner.entry);
-            let finish = || executor.finish_direct((queue, read), get, request.as_ref()?, &budget);
+            let finish =
+                || executor.finish_direct((queue, read), get, &client, request.as_ref()?, &budget);
             let completion = match unless_panics(finish).flatten() {
                 Some(answer) => Some(Completion::Answered(answer, Some(budget.reservation))),
                 None => {

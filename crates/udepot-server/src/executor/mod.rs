@@ -95,7 +95,7 @@ impl Executor {
         request: &Request,
         budget: &Budget,
     ) -> Result<Answer, Needs> {
-        let (class, start) = (Class::of(request), self.tick());
+        let (class, start) = (Class::of(request), self.read_clock());
         if let Err(fault) = client.pass.check(class.need) {
             return Ok(Err(self.refuse(fault)));
         }
@@ -115,11 +115,11 @@ impl Executor {
                 Err(Stop::Fault(fault)) => break Err(self.refuse(fault)),
             }
         };
-        self.tick();
+        self.read_clock();
         Ok(self.conclude(answer, budget, (client.service, class.operation), start))
     }
 
-    /// Accounts for the memory and the latency of an answer, as of the last [`tick`](Self::tick).
+    /// Accounts for the memory and the latency of an answer, as of the last [`read_clock`](Self::read_clock).
     #[inline]
     fn conclude(
         &self,
@@ -133,9 +133,9 @@ impl Executor {
         answer
     }
 
-    /// Reads the clock.
+    /// Reads the clock, and keeps the reading for the requests that follow.
     #[inline]
-    pub(crate) fn tick(&self) -> Instant {
+    pub(crate) fn read_clock(&self) -> Instant {
         self.clock.set(Instant::now());
         self.clock.get()
     }
@@ -298,7 +298,7 @@ impl Executor {
         self.durability
     }
 
-    /// The server's uptime at the last [`tick`](Self::tick).
+    /// The server's uptime at the last [`read_clock`](Self::read_clock).
     #[inline]
     pub(crate) fn recent_uptime(&self) -> Duration {
         self.counters().uptime_at(self.clock.get())

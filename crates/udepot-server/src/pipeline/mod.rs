@@ -197,7 +197,8 @@ impl Pipeline {
     }
 
     /// Calls `run` for each request that may start. `run` may take the request or leave it in its
-    /// entry, and returns the completion if there is one at once. If a request has to wait for other connections' memory, `waker` is woken at its turn.
+    /// entry, and returns the completion if there is one at once. If a request has to wait for other
+    /// connections' memory, `waker` is woken at its turn.
     #[inline]
     pub(crate) fn start<T>(
         &mut self,

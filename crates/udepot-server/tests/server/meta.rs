@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use xtask::client::Client;
 use xtask::server::{PATIENCE, Signal};
 
-use crate::fixture::{Fixture, converse};
+use crate::fixture::{Fixture, converse, metric};
 
 /// All that the server answers to `requests`, with `|` for CRLF.
 fn talk(client: &mut Client, requests: &str) -> Result<String> {
@@ -100,5 +100,17 @@ fn a_unix_socket_is_private_and_replaces_only_a_dead_one() -> Result<()> {
     }
     std::fs::write(&path, "mine")?;
     assert!(fixture.start(&flags).is_err() && std::fs::read(&path)? == b"mine");
+    Ok(())
+}
+
+#[test]
+fn a_get_that_wins_a_stale_value_counts_once() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&[])?;
+    let mut client = Client::connect(server.address())?;
+    converse(&mut client, "ms k 1|v|md k I|", "HD|HD|");
+    let before = metric(&server, "udepot_gets_total")?;
+    converse(&mut client, "mg k|", "HD X W|");
+    assert_eq!(metric(&server, "udepot_gets_total")? - before, 1.0);
     Ok(())
 }
