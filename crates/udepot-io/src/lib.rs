@@ -35,6 +35,7 @@ mod file;
 #[cfg(feature = "clap")]
 mod flag;
 mod fork;
+mod heap;
 mod kernel;
 mod mapped;
 mod nvme;
@@ -68,6 +69,7 @@ pub use doorbell::Doorbell;
 pub use driver::{Driver, ReadQueue, TaggedRead, position, split_position};
 #[cfg(feature = "clap")]
 pub use flag::BackendChoice;
+pub use heap::trim_heap;
 pub use park::TICK;
 pub use prefetch::prefetch;
 pub use probe::Probe;

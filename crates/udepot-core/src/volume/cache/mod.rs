@@ -145,6 +145,11 @@ impl Cache {
             }
             *size = Size::Mapped(bytes);
         }
+        // When memory is small and the index has most of it, memory that other parts have freed is
+        // worth returning to the system too.
+        if self.max_bytes <= QUICKLY_FREED_BYTES && bytes < self.max_bytes / 2 {
+            udepot_io::trim_heap();
+        }
     }
 
     /// The memory that the cache has used.
