@@ -9,6 +9,8 @@ mod batch;
 mod options;
 mod plugin;
 mod pool;
+mod range;
+mod readable;
 pub mod sync;
 mod version;
 
@@ -16,6 +18,8 @@ pub use batch::{Action, Batch, Operation};
 pub use options::{Change, Condition, Durability, Expiry, Mode, PutOptions};
 pub use plugin::{PluginInfo, PluginOptions};
 pub use pool::{PoolInfo, PoolOptions};
+pub use range::KeyRange;
+pub use readable::Readable;
 pub use version::Version;
 
 /// The longest key: 64 KiB.
@@ -28,6 +32,12 @@ pub const MAX_RECORD_VALUE_BYTES: usize = 1 << 20;
 pub const MAX_KEYS_PER_CALL: usize = 1 << 16;
 /// The largest batch, by [`Batch::bytes`]: 2 MiB.
 pub const MAX_BATCH_BYTES: usize = 2 << 20;
+/// The most keys that a transaction reads one by one or writes: 32,768.
+pub const MAX_TRANSACTION_KEYS: usize = 1 << 15;
+/// The most pools that a transaction uses: 256.
+pub const MAX_TRANSACTION_POOLS: usize = 256;
+/// How often a transaction is tried before its conflict is an error: 64.
+pub const MAX_TRANSACTION_ATTEMPTS: u32 = 64;
 /// The most pools beside the default one: 65,536.
 pub const MAX_POOLS: usize = 1 << 16;
 /// The longest name of a pool: 255 bytes.

@@ -2,13 +2,15 @@
 
 use std::time::SystemTime;
 
-/// The options of a pool. The default has no quota.
+/// The options of a pool. The default has no quota and no order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use]
 pub struct PoolOptions {
     /// See [`quota`](Self::quota()).
     pub quota_bytes: Option<u64>,
+    /// See [`ordered`](Self::ordered).
+    pub is_ordered: bool,
 }
 
 impl PoolOptions {
@@ -19,7 +21,12 @@ impl PoolOptions {
 
     /// Sets the most that [`PoolInfo::bytes`] may reach.
     pub fn quota(self, bytes: u64) -> Self {
-        Self { quota_bytes: Some(bytes) }
+        Self { quota_bytes: Some(bytes), ..self }
+    }
+
+    /// Sets whether the pool keeps its keys in order, which `range` and `range_keys` need.
+    pub fn ordered(self, is_ordered: bool) -> Self {
+        Self { is_ordered, ..self }
     }
 }
 
@@ -37,4 +44,6 @@ pub struct PoolInfo {
     pub quota_bytes: Option<u64>,
     /// When it is to be cleared.
     pub clear_at: Option<SystemTime>,
+    /// Whether it keeps its keys in order.
+    pub is_ordered: bool,
 }
