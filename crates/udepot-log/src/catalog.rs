@@ -54,6 +54,8 @@ pub struct Cleared {
 pub struct Catalog {
     pools: BTreeMap<u32, Pool>,
     ids: BTreeMap<Arc<str>, u32>,
+    /// The id of each ordered pool, by the id of its order.
+    orders: BTreeMap<u32, u32>,
     deadlines: BTreeSet<(u64, u32)>,
     next_id: u32,
     /// How many pools have each bit of the filter.
@@ -63,6 +65,8 @@ pub struct Catalog {
     /// What the pools take in a checkpoint.
     pool_row_bytes: u64,
     metadata_bytes: usize,
+    /// The room that a checkpoint keeps for the ordered indexes. It is not stored.
+    order_bytes: u64,
     /// How many chunks each value has that is being written, was abandoned, or was replaced.
     orphaned: BTreeMap<NonZeroU64, u32>,
 }
@@ -82,6 +86,8 @@ impl Catalog {
         Self {
             pools,
             ids,
+            orders: BTreeMap::new(),
+            order_bytes: 0,
             deadlines,
             next_id,
             pools_per_bit,
@@ -110,7 +116,23 @@ impl Catalog {
     /// The bits that a record with this id sets in its segment's [`pools`](crate::SegmentUsage::pools).
     #[inline]
     pub fn bits(&self, id: u32) -> u64 {
-        if id == UNKNOWN_POOL { !0 } else { self.pool(id).map_or(0, |pool| 1 << pool.filter_bit) }
+        if id == UNKNOWN_POOL { !0 } else { self.owner(id).map_or(0, |pool| 1 << pool.filter_bit) }
+    }
+
+    /// The pool whose keys, or the leaves of whose order, carry this id.
+    #[inline]
+    pub fn owner(&self, id: u32) -> Option<&Pool> {
+        self.pool(id).or_else(|| self.pool(*self.orders.get(&id)?))
+    }
+
+    /// The room that a checkpoint keeps for the ordered indexes.
+    pub fn order_bytes(&self) -> u64 {
+        self.order_bytes
+    }
+
+    /// Sets [`order_bytes`](Self::order_bytes).
+    pub fn set_order_bytes(&mut self, bytes: u64) {
+        self.order_bytes = bytes;
     }
 
     /// The keys of all pools.
@@ -147,13 +169,14 @@ impl Catalog {
     /// The catalog's size in a checkpoint, beyond that of an empty catalog.
     #[inline]
     pub fn checkpoint_bytes(&self) -> u64 {
-        self.pool_row_bytes + ORPHAN_BYTES as u64 * self.orphaned.len() as u64
+        self.pool_row_bytes + self.order_bytes + ORPHAN_BYTES as u64 * self.orphaned.len() as u64
     }
 
     /// What a pool adds to [`checkpoint_bytes`](Self::checkpoint_bytes).
-    pub fn checkpoint_bytes_for(PoolSettings { name, plugin_metadata, .. }: &PoolSettings) -> u64 {
+    pub fn checkpoint_bytes_for(settings: &PoolSettings) -> u64 {
+        let PoolSettings { name, plugin_metadata, order_id, .. } = settings;
         let row_bytes = if name.is_empty() { 0 } else { ROW_BYTES + name.len() };
-        (row_bytes + plugin_metadata.len()) as u64
+        (row_bytes + plugin_metadata.len() + 4 * usize::from(*order_id != 0)) as u64
     }
 
     /// The change in [`checkpoint_bytes`](Self::checkpoint_bytes) that `delta` would make. A pool that shrinks counts
@@ -262,6 +285,13 @@ impl Catalog {
                     None if settings.name.is_empty() => 0,
                     None => emptiest() as u8,
                 };
+                // The leaves of an order that is replaced are swept as cleared keys are.
+                if let Some(old) = old.as_ref().filter(|old| old.settings.id == settings.id)
+                    && ![0, settings.order_id].contains(&old.settings.order_id)
+                {
+                    self.insert(Pool { settings: settings.clone(), ..*old });
+                    return Some(Cleared { bit: 1 << filter_bit, is_alone: false });
+                }
                 let kept = old.take_if(|old| old.settings.id == settings.id);
                 let (keys, bytes, has_expiring) =
                     kept.map(|old| (old.keys, old.bytes, old.has_expiring)).unwrap_or_default();
@@ -276,7 +306,7 @@ impl Catalog {
             }
         };
         let (filter_bit, itself) = (
-            old.filter(|old| old.keys > 0)?.filter_bit,
+            old.filter(|old| old.keys > 0 || old.settings.order_id != 0)?.filter_bit,
             matches!(catalog_record, CatalogRecord::Pool(_)),
         );
         Some(Cleared {
@@ -286,14 +316,15 @@ impl Catalog {
     }
 
     fn insert(&mut self, pool: Pool) {
-        let PoolSettings { ref name, id, clear_at_ms, .. } = pool.settings;
+        let PoolSettings { ref name, id, order_id, clear_at_ms, .. } = pool.settings;
         // Only a forged log gives one id to two names.
         if let Some(other) = self.pools.get(&id).map(|other| other.settings.name.clone()) {
             self.remove(&other);
         }
         self.ids.insert(name.clone(), id);
         self.deadlines.extend((clear_at_ms != 0).then_some((clear_at_ms, id)));
-        self.next_id = self.next_id.max(id + 1);
+        self.orders.extend((order_id != 0).then_some((order_id, id)));
+        self.next_id = self.next_id.max(id.max(order_id) + 1);
         self.pool_row_bytes += Self::checkpoint_bytes_for(&pool.settings);
         self.metadata_bytes += pool.settings.plugin_metadata.len();
         self.pools_per_bit[usize::from(pool.filter_bit)] += 1;
@@ -303,6 +334,7 @@ impl Catalog {
 
     fn remove(&mut self, name: &str) -> Option<Pool> {
         let pool = self.pools.remove(&self.ids.remove(name)?)?;
+        self.orders.remove(&pool.settings.order_id);
         self.deadlines.remove(&(pool.settings.clear_at_ms, pool.settings.id));
         self.pool_row_bytes -= Self::checkpoint_bytes_for(&pool.settings);
         self.metadata_bytes -= pool.settings.plugin_metadata.len();
@@ -324,8 +356,9 @@ impl Catalog {
         bytes
     }
 
-    /// Reads a catalog from a checkpoint.
-    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+    /// Reads a catalog from a checkpoint. Also returns the bytes after it, which are the ordered
+    /// indexes.
+    pub fn decode(mut bytes: &[u8]) -> Option<(Self, &[u8])> {
         let bytes = &mut bytes;
         let [next_id, pools, orphaned] =
             [take(bytes)?, take(bytes)?, take(bytes)?].map(u32::from_le_bytes);
@@ -347,7 +380,7 @@ impl Catalog {
         for _ in 0..orphaned {
             catalog.apply_record(&CatalogRecord::Trimmed(Chunk::decode(bytes)?));
         }
-        (bytes.is_empty() && catalog.named("").is_some()).then_some(catalog)
+        catalog.named("").is_some().then_some((catalog, *bytes))
     }
 }
 
@@ -362,6 +395,7 @@ fn a_catalog_reads_back_and_fits_the_room_that_it_claims() {
         catalog.apply_record(&CatalogRecord::Pool(PoolSettings {
             name,
             id,
+            order_id: if id % 3 == 1 { id + 1000 } else { 0 },
             quota_bytes: 7,
             clear_at_ms,
             plugin_metadata,
@@ -378,7 +412,7 @@ fn a_catalog_reads_back_and_fits_the_room_that_it_claims() {
     catalog.apply_record(&CatalogRecord::Dropped("n".repeat(255).into()));
     let bytes = catalog.encode();
     assert_eq!(bytes.len() - empty, catalog.checkpoint_bytes() as usize);
-    assert_eq!((catalog.next_id(), catalog.next_to_clear().unwrap().id), (256, 254));
-    assert_eq!(Catalog::decode(&bytes), Some(catalog));
+    assert_eq!((catalog.next_id(), catalog.next_to_clear().unwrap().id), (1254, 254));
+    assert_eq!(Catalog::decode(&bytes), Some((catalog, &[][..])));
     assert_eq!(Catalog::decode(&bytes[..bytes.len() - 1]), None);
 }

@@ -145,6 +145,11 @@ impl UsageDelta {
         self.pools.iter().filter(|pool| pool.has_new_records).map(|pool| pool.id)
     }
 
+    /// The ids of the pools that the group changes.
+    pub fn pools(&self) -> impl Iterator<Item = u32> {
+        self.pools.iter().map(|pool| pool.id)
+    }
+
     /// The changes to the catalog, in order.
     pub fn catalog_changes(&self) -> impl Iterator<Item = &CatalogChange> {
         self.catalog_changes.iter().map(|(_, change)| change)

@@ -14,6 +14,8 @@
 //! A store with zones or several devices also keeps a *cushion* of free segments for the cleaner.
 //! The cushion does not count as spare.
 
+use std::collections::BTreeMap;
+
 use crate::{Geometry, SegmentId, SegmentTable, Sequence, Stream, UsageTable};
 
 /// The allocator chooses among so many of the segments that were freed last.
@@ -48,6 +50,9 @@ enum Role {
     Retired,
 }
 
+/// What the records that only snapshots need take in each segment that has any.
+pub type HeldBytes = BTreeMap<SegmentId, u32>;
+
 /// The allocator of segments.
 #[derive(Debug)]
 pub struct Space {
@@ -65,6 +70,7 @@ pub struct Space {
     checkpoint: Vec<SegmentId>,
     next_checkpoint: Vec<SegmentId>,
     cut: Sequence,
+    held: HeldBytes,
 }
 
 impl Space {
@@ -87,6 +93,7 @@ impl Space {
             checkpoint,
             next_checkpoint: Vec::new(),
             cut,
+            held: HeldBytes::new(),
         };
         space.roles.resize(usage_table.segments().len());
         space.checkpoint.iter().for_each(|&segment| space.roles[segment] = Role::Checkpoint);
@@ -296,19 +303,34 @@ impl Space {
         })
     }
 
+    /// Says what snapshots hold. That keeps a segment in use as live records do.
+    pub fn set_held(&mut self, held: HeldBytes) {
+        self.held = held;
+    }
+
+    /// Whether the segment has a record that is live, or that a snapshot holds.
+    pub fn is_occupied(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
+        usage_table.segment(segment).records > 0 || self.held.contains_key(&segment)
+    }
+
+    /// What the cleaner has to copy in order to empty the segment.
+    pub fn occupied_bytes(&self, usage_table: &UsageTable, segment: SegmentId) -> u32 {
+        usage_table.segment(segment).live_bytes + self.held.get(&segment).copied().unwrap_or(0)
+    }
+
     /// Whether replay still needs the segment.
     pub fn is_in_tail(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
         usage_table.segment(segment).last_commit > self.cut
     }
 
-    /// The closed segments that have no live record and that replay does not need. They may be
+    /// The closed segments that are not occupied and that replay does not need. They may be
     /// freed once every commit in the usage table is durable.
     pub fn dead(&self, usage_table: &UsageTable) -> Vec<SegmentId> {
         self.closed(usage_table).filter(|&segment| self.is_dead(usage_table, segment)).collect()
     }
 
     fn is_dead(&self, usage_table: &UsageTable, segment: SegmentId) -> bool {
-        usage_table.segment(segment).records == 0 && !self.is_in_tail(usage_table, segment)
+        !self.is_occupied(usage_table, segment) && !self.is_in_tail(usage_table, segment)
     }
 
     /// Frees a segment.

@@ -130,6 +130,12 @@ impl UsageTable {
         &self.catalog
     }
 
+    /// As [`Catalog::set_order_bytes`].
+    pub fn set_order_bytes(&mut self, bytes: u64) {
+        self.catalog.set_order_bytes(bytes);
+        self.usage.catalog_bytes = self.catalog.checkpoint_bytes();
+    }
+
     /// The store's dimensions.
     pub fn geometry(&self) -> &Geometry {
         &self.geometry

@@ -31,7 +31,7 @@ pub fn choose_victim(
     // The largest gain from one segment: outside the tail, and in the tail.
     let mut gains = [0; 2];
     for segment in space.closed(usage_table).filter(|&segment| eligible(segment)) {
-        let live_bytes = usage_table.segment(segment).live_bytes;
+        let live_bytes = space.occupied_bytes(usage_table, segment);
         let (gain, in_tail) =
             (capacity.saturating_sub(live_bytes), space.is_in_tail(usage_table, segment));
         gains[usize::from(in_tail)] = gains[usize::from(in_tail)].max(gain);

@@ -267,8 +267,10 @@ fn notes() {
         quota_bytes: 4,
         clear_at_ms: 5,
         plugin_metadata: [6, 7].into(),
+        order_id: 0,
     };
     for catalog_record in [
+        CatalogRecord::Pool(PoolSettings { order_id: 8, ..settings.clone() }),
         CatalogRecord::Pool(settings),
         CatalogRecord::Dropped("old".into()),
         CatalogRecord::Trimmed(large.chunk(2)),

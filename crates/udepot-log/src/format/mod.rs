@@ -9,6 +9,7 @@ pub mod checkpoint;
 pub(crate) mod checksum;
 pub mod commit;
 pub mod large;
+pub mod leaf;
 pub mod record;
 pub mod seal;
 pub mod superblock;

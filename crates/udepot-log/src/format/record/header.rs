@@ -20,6 +20,9 @@ pub enum Kind {
     /// A change to the catalog. The record's value is a
     /// [`CatalogRecord`](crate::catalog_record::CatalogRecord).
     Catalog = 5,
+    /// The cleaner's copy of a replaced value that an open snapshot needs. It changes nothing, and
+    /// is garbage once the snapshot is gone.
+    Held = 6,
 }
 
 /// A reference to a record, with what the index and the usage table need to add or remove it.
@@ -91,6 +94,12 @@ pub struct Header {
     /// The value failed its checksum before the record was moved, and must not be served. The moved
     /// value has a fresh checksum, because otherwise its new commit would look torn.
     pub is_damaged: bool,
+    /// The record is a [leaf](crate::leaf) of an ordered index, or the tombstone of one. Its key is
+    /// the leaf's separator, and its `flags` say how many bytes of the delta it takes in.
+    pub is_leaf: bool,
+    /// The record changes its pool's ordered index: a key comes, goes or gets another expiry, or a
+    /// leaf is written. A move does not keep this.
+    pub changes_order: bool,
     /// The CRC32C of the value.
     pub value_checksum: u32,
     /// The value's length.
@@ -124,10 +133,18 @@ impl Header {
             releases: None,
             marks: Marks::default(),
             is_damaged: false,
+            is_leaf: false,
+            changes_order: false,
             value_checksum: 0,
             value_bytes: 0,
             encoding: Encoding::default(),
         }
+    }
+
+    /// Whether the record holds a key's value: its present one, or one that a snapshot needs.
+    #[inline]
+    pub fn has_value(&self) -> bool {
+        matches!(self.kind, Kind::Value | Kind::Held)
     }
 
     /// The value's version.

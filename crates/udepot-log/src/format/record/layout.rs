@@ -47,8 +47,7 @@ const SHORT_VALUE_BITS: u32 = 13;
 const SHORT_KEY_BITS: u32 = 8;
 const LONG_VERSION: u32 = 1 << 27;
 const OMITS_FOOTPRINT: u32 = 1 << 28;
-/// A feature bit in the superblock must announce any use of a reserved bit.
-const SHORT_RESERVED: u32 = 1 << 29;
+const CHANGES_ORDER: u32 = 1 << 29;
 /// The top two bits hold the kind of a value or a tombstone, or else [`LONG_FORM`].
 const FORM_SHIFT: u32 = 30;
 const LONG_FORM: u32 = 3;
@@ -60,7 +59,7 @@ const HAS_LARGE: u32 = 1 << 27;
 const HAS_RELEASES: u32 = 1 << 28;
 const IS_STALE: u32 = 1 << 29;
 const IS_CLAIMED: u32 = 1 << 30;
-const LONG_RESERVED: u32 = 1 << 31;
+const IS_LEAF: u32 = 1 << 31;
 
 #[inline]
 fn low_bits(word: u32, bits: u32) -> u32 {
@@ -106,6 +105,7 @@ impl Header {
             || key_bytes >> SHORT_KEY_BITS != 0
             || !matches!(self.kind, Kind::Value | Kind::Tombstone)
             || self.large.is_some()
+            || self.is_leaf
             || self.marks != Marks::default()
             || self.encoding.is_format_1
     }
@@ -153,7 +153,8 @@ impl Header {
             | bit_if(self.version.is_some(), HAS_VERSION)
             | bit_if(self.replaces.is_some(), HAS_REPLACES)
             | bit_if(self.is_damaged, IS_DAMAGED);
-        let encoding = bit_if(self.has_long_version(), LONG_VERSION)
+        let short = bit_if(self.has_long_version(), LONG_VERSION)
+            | bit_if(self.changes_order, CHANGES_ORDER)
             | bit_if(self.encoding.omits_footprint, OMITS_FOOTPRINT);
         let mut end = 4;
         let mut append = |number: u64, bytes: usize| {
@@ -166,13 +167,14 @@ impl Header {
             let rare = bit_if(self.large.is_some(), HAS_LARGE)
                 | bit_if(self.releases.is_some(), HAS_RELEASES)
                 | bit_if(self.marks.is_stale, IS_STALE)
+                | bit_if(self.is_leaf, IS_LEAF)
                 | bit_if(self.marks.is_claimed, IS_CLAIMED);
-            append((encoding | LONG_FORM << FORM_SHIFT).into(), 4);
+            append((short | LONG_FORM << FORM_SHIFT).into(), 4);
             append(self.value_bytes.into(), 4);
             append((key_bytes as u32 | (self.kind as u32) << KEY_BITS | common | rare).into(), 4);
         } else {
             let lengths = self.value_bytes | (key_bytes as u32) << SHORT_VALUE_BITS;
-            append((lengths | common | encoding | (self.kind as u32) << FORM_SHIFT).into(), 4);
+            append((lengths | common | short | (self.kind as u32) << FORM_SHIFT).into(), 4);
         }
         if self.pool != 0 {
             append(self.pool.into(), 4);
@@ -261,11 +263,10 @@ impl Header {
             3 => Kind::Removals,
             4 => Kind::Lost,
             5 => Kind::Catalog,
+            6 => Kind::Held,
             _ => return None,
         };
-        if short & SHORT_RESERVED != 0
-            || shape & LONG_RESERVED != 0
-            || low_bits(shape, KEY_BITS) as usize > MAX_KEY_BYTES
+        if low_bits(shape, KEY_BITS) as usize > MAX_KEY_BYTES
             || value_bytes as usize > MAX_VALUE_BYTES
         {
             return None;
@@ -275,6 +276,8 @@ impl Header {
             sequence: Sequence(base.checked_add(distance.into())?),
             marks: Marks { is_stale: shape & IS_STALE != 0, is_claimed: shape & IS_CLAIMED != 0 },
             is_damaged: shape & IS_DAMAGED != 0,
+            is_leaf: shape & IS_LEAF != 0,
+            changes_order: short & CHANGES_ORDER != 0,
             value_checksum,
             value_bytes,
             encoding: Encoding {

@@ -53,11 +53,26 @@ impl<'a> Record<'a> {
     /// although it gets a new number.
     pub fn moved(&self, original: RecordRef, geometry: &Geometry) -> Self {
         let (version, encoding) = (Some(self.header.version()), Encoding::default());
-        let header =
-            Header { version, replaces: Some(original), releases: None, encoding, ..self.header };
+        let (replaces, releases, changes_order) = (Some(original), None, false);
+        let header = Header { version, replaces, releases, changes_order, encoding, ..self.header };
         let mut copy = Self { header, key: self.key };
         copy.header.encoding.omits_footprint = copy.footprint(geometry) == original.footprint;
         copy
+    }
+
+    /// The record's copy for the snapshots that need it. The copy replaces nothing, and takes at
+    /// most a grain more than the record's footprint.
+    pub fn held(&self) -> Self {
+        let header = Header {
+            kind: Kind::Held,
+            version: Some(self.header.version()),
+            replaces: None,
+            releases: None,
+            changes_order: false,
+            encoding: Encoding::default(),
+            ..self.header
+        };
+        Self { header, key: self.key }
     }
 
     /// The record that this record replaces.
