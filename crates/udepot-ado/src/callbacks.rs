@@ -3,18 +3,18 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::TryStreamExt;
-use udepot_core::Expiry;
-use udepot_core::extension::{Transact, Write};
+use udepot_core::extension::{Transact, Write, start_order};
+use udepot_core::{Expiry, KeyRange, MAX_TRANSACTION_KEYS};
 use udepot_plugin::host::{Call, Reply, encode_list, split_list};
 
 use crate::error::{Halt, as_text};
 use crate::queue::Job;
 use crate::session::{Deadline, Iteration, Session};
-use crate::transaction::{MAX_KEYS, check_key};
+use crate::transaction::{check_key, fresh};
 use crate::{Error, MAX_PLUGIN_BYTES};
 
 const MAX_FOUND: usize = 4096;
-/// Visiting a key of the index takes about as long as copying so much.
+/// Visiting a key of the order takes about as long as copying so much.
 const VISIT_BYTES: u64 = 256;
 const MAX_JOBS: usize = 1024;
 const MAX_JOB_REQUEST_BYTES: usize = 4096;
@@ -43,7 +43,6 @@ impl<H: Transact> Session<'_, H> {
 
     async fn serve_one(&mut self, call: Call) -> Result<Reply, Halt> {
         let keys = &mut self.transaction;
-        let fresh = |value| Write::Put { value, is_edit: false, expiry: None };
         match call {
             Call::Respond { response } => {
                 Halt::check("the bytes of its response", response.len() as u64, MAX_PLUGIN_BYTES)?;
@@ -90,7 +89,7 @@ impl<H: Transact> Session<'_, H> {
             }
             Call::Release { key } => {
                 let is_released = keys.release(&key);
-                self.turn.take_if(|turn| is_released && turn.is_of(&key));
+                self.lock.take_if(|(locked, _)| is_released && *locked == key);
             }
             Call::PoolInfo {} => {
                 let info = self.pool.site().info()?;
@@ -128,7 +127,9 @@ impl<H: Transact> Session<'_, H> {
         match call {
             Call::Open { keys } => {
                 let list = &mut &keys[..];
-                let keys = std::iter::from_fn(|| split_list(list)).take(MAX_KEYS + 1).collect();
+                let keys = std::iter::from_fn(|| split_list(list))
+                    .take(MAX_TRANSACTION_KEYS + 1)
+                    .collect();
                 self.transaction.open(keys).await?;
                 if list.is_empty() {
                     Ok(number(0))
@@ -145,30 +146,17 @@ impl<H: Transact> Session<'_, H> {
     }
 
     async fn find(&mut self, prefix: &[u8], start: &[u8], limit: usize) -> Result<Vec<u8>, Halt> {
-        let index = self.index.ok_or_else(|| {
-            Halt::call("it searches a pool that has no ordered index: attach it with one")
-        })?;
-        let unbuilt = Error::Overloaded { cause: "the pool's ordered index is still being built" };
-        // This gives up just before the run would, to name the cause.
-        let patience =
-            Deadline { at: self.deadline.at - self.deadline.limit / 16, ..self.deadline };
-        let index = patience.bound(index.keys()).await.map_err(|_| unbuilt)??;
+        self.wait_for_order().await?;
         let (transaction, mut keys, mut bytes) = (&mut self.transaction, Vec::new(), 0);
-        transaction.is_pending = true;
-        let mut next = Some(start.to_vec());
-        while let Some(start) = next {
-            next = index.visit(prefix, &start, |key| {
-                transaction.moved_bytes += VISIT_BYTES;
-                if transaction.written(key).is_none() {
-                    keys.push(key.to_vec());
-                    bytes += key.len();
-                }
-                keys.len() < limit && bytes <= MAX_PLUGIN_BYTES
-            })?;
-            if next.is_some() {
-                tokio::task::yield_now().await;
+        let take = |key: Vec<u8>| {
+            transaction.moved_bytes += VISIT_BYTES;
+            if transaction.written(&key).is_none() {
+                bytes += key.len();
+                keys.push(key);
             }
-        }
+            keys.len() < limit && bytes <= MAX_PLUGIN_BYTES
+        };
+        self.pool.find(KeyRange::prefix(prefix).at_least(start), take).await?;
         Halt::check("the bytes of the keys that it finds at once", bytes as u64, MAX_PLUGIN_BYTES)?;
         let own = transaction.stored(start.max(prefix)).take_while(|key| key.starts_with(prefix));
         keys.extend(own.take(limit).map(<[u8]>::to_vec));
@@ -176,6 +164,20 @@ impl<H: Transact> Session<'_, H> {
         let mut list = Vec::new();
         keys.iter().take(limit).for_each(|key| encode_list(&mut list, key));
         Ok(list)
+    }
+
+    /// Waits until the pool's order is built. The pool gets one if a plugin was attached with one.
+    async fn wait_for_order(&mut self) -> Result<(), Halt> {
+        let site = self.pool.site();
+        if !site.info()?.is_ordered {
+            let cause = "it searches a pool that has no order: attach it with an ordered index";
+            start_order(self.ordered_pool.ok_or_else(|| Halt::call(cause))?).await?;
+        }
+        let unbuilt = Error::Overloaded { cause: "the pool's order is still being built" };
+        // This gives up just before the run would, to name the cause.
+        let patience =
+            Deadline { at: self.deadline.at - self.deadline.limit / 16, ..self.deadline };
+        Ok(patience.bound(site.wait_for_order()).await.map_err(|_| unbuilt)??)
     }
 
     async fn next_key(&mut self) -> Result<Option<Vec<u8>>, Halt> {

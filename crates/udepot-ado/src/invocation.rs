@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use udepot_core::extension::{Transact, Write};
+use udepot_core::extension::Transact;
 
 use crate::error::Halt;
 use crate::host::Host;
 use crate::session::{Deadline, Input, Session};
 use crate::stack::Stack;
-use crate::transaction::Transaction;
+use crate::transaction::{Transaction, fresh};
 use crate::{Error, Result, Stop};
 
 pub(crate) struct Invocation<'a, H> {
@@ -70,7 +70,9 @@ impl<'a, H: Transact> Invocation<'a, H> {
         };
         // A failure counts only if what led to it was true: keys that were read at different moments
         // may not fit together.
-        let commit = session.transaction.commit(response.is_ok())?;
+        let commit = session
+            .transaction
+            .commit(response.is_ok(), session.lock.take().map(|(_, lock)| lock))?;
         let jobs = std::mem::take(&mut session.jobs);
         // The next run of the key sees this one's writes, and can share their flush.
         drop(session);
@@ -95,18 +97,18 @@ impl<'a, H: Transact> Invocation<'a, H> {
 
     async fn begin(&self, has_conflicted: bool) -> Result<Session<'a, H>> {
         let Self { pool, stack, deadline, input, is_long, .. } = *self;
-        let (mut turn, mut seat, mut room) = (None, None, None);
+        let (mut lock, mut seat, mut room) = (None, None, None);
         // A job is alone in its pool, and too long for invocations to wait behind it.
         if !input.is_work {
-            let takes_turns = has_conflicted || stack.turns.has_line(input.key);
+            let takes_turns = has_conflicted || pool.site().is_contended(input.key);
             if takes_turns || is_long {
                 let bytes =
                     input.key.len() + input.request.len() + self.value.map_or(0, <[u8]>::len);
                 room = Some(deadline.host.room_to_wait(bytes)?);
             }
             if takes_turns {
-                let taken = Box::pin(deadline.bound(stack.turns.take(input.key))).await;
-                turn = Some(taken.map_err(|_| Error::Conflict)?);
+                let taken = Box::pin(deadline.bound(pool.site().lock(input.key))).await;
+                lock = Some((input.key, taken.map_err(|_| Error::Conflict)?));
             }
             let seats = &stack.seats[usize::from(is_long)];
             seat = seats.try_acquire().ok();
@@ -117,15 +119,15 @@ impl<'a, H: Transact> Invocation<'a, H> {
         }
         Ok(Session {
             pool,
-            index: stack.index.as_deref(),
+            ordered_pool: stack.needs_order.then_some(&stack.pool),
             deadline,
-            transaction: Transaction::new(pool, deadline.host.memory.share()),
+            transaction: Transaction::new(pool, deadline.host.memory.share())?,
             plugin: &stack.layers[self.layers.start].name,
             is_long,
             response: Vec::new(),
             jobs: Vec::new(),
             iteration: None,
-            turn,
+            lock,
             seat,
             _room: room,
         })
@@ -133,12 +135,11 @@ impl<'a, H: Transact> Invocation<'a, H> {
 
     async fn run_layers(&self, session: &mut Session<'a, H>) -> Result<(), Halt> {
         if let Some(value) = self.value {
-            let put = Write::Put { value: value.to_vec(), is_edit: false, expiry: None };
-            session.transaction.write(self.input.key, put)?;
+            session.transaction.write(self.input.key, fresh(value.to_vec()))?;
         }
         for layer in &self.stack.layers[self.layers.clone()] {
             (session.plugin, session.iteration) = (&layer.name, None);
-            session.transaction.current_layer += 1;
+            session.transaction.begin_layer();
             layer.run(self.input, session).await?;
         }
         self.deadline.check()

@@ -35,7 +35,6 @@ mod background;
 mod callbacks;
 mod error;
 mod host;
-mod index;
 mod invocation;
 mod memory;
 mod native;
@@ -48,7 +47,6 @@ mod session;
 mod stack;
 mod threads;
 mod transaction;
-mod turns;
 #[cfg(feature = "wasm")]
 mod wasm;
 

@@ -19,7 +19,6 @@ pub struct Options {
     pub(crate) work_time: Duration,
     pub(crate) memory_bytes: u64,
     total_memory_bytes: Option<u64>,
-    pub(crate) index_bytes: u64,
     pub(crate) natives: BTreeMap<String, Arc<dyn Native>>,
 }
 
@@ -30,7 +29,6 @@ impl Default for Options {
             work_time: Duration::from_secs(60),
             memory_bytes: 64 << 20,
             total_memory_bytes: None,
-            index_bytes: 256 << 20,
             natives: BTreeMap::new(),
         }
     }
@@ -73,12 +71,6 @@ impl Options {
         Self { total_memory_bytes: Some(total_memory_bytes), ..self }
     }
 
-    /// Sets the most that a pool's ordered index may take, at 64 bytes for each key beside the key
-    /// itself. The default is 256 MiB. Past it, plugins' searches fail, and writes go on.
-    pub fn index_limit(self, index_bytes: u64) -> Self {
-        Self { index_bytes, ..self }
-    }
-
     /// The most that all runs take together in this process.
     pub(crate) fn total_bytes(&self) -> u64 {
         self.total_bytes_within(udepot_io::memory_allowance().least_bytes().unwrap_or(u64::MAX))
@@ -112,7 +104,6 @@ impl std::fmt::Debug for Options {
             .field("work_time_limit", &self.work_time)
             .field("memory_limit", &self.memory_bytes)
             .field("total_memory_limit", &self.total_bytes())
-            .field("index_limit", &self.index_bytes)
             .field("natives", &self.natives.keys())
             .finish()
     }

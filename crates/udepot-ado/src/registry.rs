@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::Mutex;
 use udepot_core::Store;
-use udepot_core::extension::{Site, Transact, set_plugin_metadata};
+use udepot_core::extension::{Site, Transact, set_plugin_metadata, start_order};
 use udepot_types::sync::RwLock;
 
 use crate::host::{Host, Task};
@@ -30,9 +30,8 @@ struct Loaded {
 
 impl Loaded {
     fn into_parts(self) -> Parts {
-        let stack = self.stack.map(|stack| (stack.layers.clone(), stack.index.clone()));
-        let (layers, index) = stack.unwrap_or_default();
-        Parts { layers, index, queue: self.queue }
+        let layers = self.stack.map(|stack| stack.layers.clone()).unwrap_or_default();
+        Parts { layers, queue: self.queue }
     }
 }
 
@@ -92,6 +91,7 @@ impl Registry {
                 return Ok(stack);
             }
             self.reload(&pool, None)?;
+            self.order(&pool).await;
         }
     }
 
@@ -171,7 +171,19 @@ impl Registry {
         set_plugin_metadata(&pool, plugin_metadata::encode(&attachments)).await?;
         let plugins: Vec<_> = attachments.iter().map(|one| &one.info.name).collect();
         tracing::info!(pool = ?pool.site().name(), ?plugins, "changed a pool's plugins");
-        self.reload(&pool, new)
+        self.reload(&pool, new)?;
+        self.order(&pool).await;
+        Ok(())
+    }
+
+    /// Starts to build the order that the pool's plugins need. If that fails, their first search tries
+    /// again, and has the error.
+    async fn order(&self, pool: &Store) {
+        let needs_order =
+            self.find(pool.site()).is_ok_and(|stack| stack.is_some_and(|stack| stack.needs_order));
+        if needs_order && pool.site().info().is_ok_and(|info| !info.is_ordered) {
+            start_order(pool).await.ok();
+        }
     }
 
     fn module_bytes_beside(&self, site: Site<'_>) -> u64 {

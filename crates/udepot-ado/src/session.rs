@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, poll_immediate, select};
 use tokio::sync::SemaphorePermit;
-use udepot_core::extension::Transact;
+use udepot_core::Store;
+use udepot_core::extension::{AdvisoryLock, Transact};
 
 use crate::Stop;
 use crate::error::Halt;
 use crate::host::Host;
-use crate::index::Index;
 use crate::queue::Job;
 use crate::transaction::Transaction;
-use crate::turns::Turn;
 
 /// What a run is about.
 #[derive(Clone, Copy)]
@@ -66,7 +65,8 @@ pub(crate) struct Iteration<K> {
 
 pub(crate) struct Session<'a, H: Transact> {
     pub(crate) pool: &'a H,
-    pub(crate) index: Option<&'a Index>,
+    /// The pool, if one of its plugins was attached with an ordered index.
+    pub(crate) ordered_pool: Option<&'a Store>,
     pub(crate) deadline: Deadline<'a>,
     pub(crate) transaction: Transaction<'a, H>,
     /// The one that runs.
@@ -77,7 +77,8 @@ pub(crate) struct Session<'a, H: Transact> {
     pub(crate) response: Vec<u8>,
     pub(crate) jobs: Vec<(Instant, Job)>,
     pub(crate) iteration: Option<Iteration<H::Keys>>,
-    pub(crate) turn: Option<Turn<'a>>,
+    /// The invocation's key and its advisory lock, if invocations of that key are taking turns.
+    pub(crate) lock: Option<(&'a [u8], AdvisoryLock)>,
     pub(crate) seat: Option<SemaphorePermit<'a>>,
     pub(crate) _room: Option<SemaphorePermit<'a>>,
 }

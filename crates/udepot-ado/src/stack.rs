@@ -9,12 +9,10 @@ use udepot_core::extension::Transact;
 
 use crate::error::Halt;
 use crate::host::Host;
-use crate::index::Index;
 use crate::native::{self, Native};
 use crate::plugin_metadata::Attachment;
 use crate::queue::Queue;
 use crate::session::{Input, Session};
-use crate::turns::Turns;
 use crate::{Error, Result};
 
 /// How many invocations may run on their callers' threads, most of them waiting for reads, and how
@@ -101,18 +99,17 @@ pub(crate) struct Stack {
     pub(crate) pool: Store,
     /// In the order in which they run.
     pub(crate) layers: Vec<Arc<Layer>>,
-    pub(crate) index: Option<Arc<Index>>,
+    /// Whether a layer was attached with an ordered index.
+    pub(crate) needs_order: bool,
     pub(crate) queue: Arc<Queue>,
     /// For short runs, and for long ones.
     pub(crate) seats: [Semaphore; 2],
-    pub(crate) turns: Turns,
 }
 
 /// What passes from a pool's stack to its next.
 #[derive(Default)]
 pub(crate) struct Parts {
     pub(crate) layers: Vec<Arc<Layer>>,
-    pub(crate) index: Option<Arc<Index>>,
     /// Invocations that have begun may yet schedule work.
     pub(crate) queue: Arc<Queue>,
 }
@@ -125,25 +122,14 @@ impl Stack {
         attachments: Vec<Attachment>,
         parts: Parts,
     ) -> Result<Self> {
-        let Parts { layers, index, queue } = parts;
-        let has_index = attachments.iter().any(|one| one.info.options.has_ordered_index);
+        let Parts { layers, queue } = parts;
+        let needs_order = attachments.iter().any(|one| one.info.options.has_ordered_index);
         let load = |attachment| match layers.iter().find(|layer| layer.attachment == attachment) {
             Some(layer) => Ok(layer.clone()),
             None => Layer::load_stored(host, attachment),
         };
         let layers: Vec<_> = attachments.into_iter().map(load).collect::<Result<_>>()?;
         queue.serve_only(layers.iter().map(|layer| layer.name.clone()).collect());
-        let index = has_index.then(|| {
-            let sound = index.filter(|index| !index.has_failed());
-            sound.unwrap_or_else(|| Arc::new(Index::start(host, pool.clone())))
-        });
-        Ok(Self {
-            pool,
-            layers,
-            index,
-            queue,
-            seats: SEATS.map(Semaphore::new),
-            turns: Turns::default(),
-        })
+        Ok(Self { pool, layers, needs_order, queue, seats: SEATS.map(Semaphore::new) })
     }
 }

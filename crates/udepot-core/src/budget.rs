@@ -1,7 +1,7 @@
 //! The memory budget: how much each part of an open store may hold.
 //!
 //! An [`Allowance`] is what the user asked for. A [`Budget`] divides the user's memory limit. The
-//! segment tables, the I/O buffers, the write queue, scans, pools and the read cache each get a
+//! segment tables, the I/O buffers, the write queue, snapshots, pools and the read cache each get a
 //! bounded share. The index gets the rest, which decides how many keys the store can hold.
 
 use std::io;
@@ -33,8 +33,11 @@ const DEVICE_BYTES: u64 = 3 << 20;
 /// entries in the allocator and in recovery's segment scan.
 const SEGMENT_BYTES: u64 = 256;
 
-/// The most memory that all scans together use to track what they have yet to visit.
-const MAX_SCAN_BYTES: u64 = 256 << 20;
+/// The most memory that all snapshots and scans hold together, under a memory limit and without one.
+const MAX_SNAPSHOT_BYTES: u64 = 256 << 20;
+const UNLIMITED_SNAPSHOT_BYTES: u64 = 1 << 30;
+/// A leaf of an order is split beyond this, so that reading it costs about as much as a get.
+const LEAF_BYTES: usize = 4096;
 /// The memory for each pool: its entries in two catalogs and in a checkpoint's copy, and the cell
 /// that its handles share.
 const POOL_BYTES: u64 = 1024;
@@ -86,7 +89,10 @@ pub(crate) struct Budget {
     /// How many threads may help maintenance to clean.
     pub(crate) cleaner_threads: u32,
     pub(crate) cache_bytes: u64,
-    pub(crate) scan_bytes: u64,
+    pub(crate) snapshot_bytes: u64,
+    pub(crate) leaf_bytes: usize,
+    /// The least that the orders' deltas reach before they are folded, and the least room beyond that.
+    pub(crate) delta_step_bytes: u64,
     /// The memory for a cache's marks of which keys were read.
     pub(crate) mark_bytes: u64,
     /// The most pools, not counting the default pool.
@@ -107,7 +113,9 @@ impl Budget {
         let limit = allowance.limit_bytes.unwrap_or(u64::MAX);
         let backlog_bytes = (limit / 32).clamp(MIN_BACKLOG_BYTES, MAX_BACKLOG_BYTES);
         let queue_bytes = (limit / 16).clamp(MIN_QUEUE_BYTES, MAX_QUEUE_BYTES);
-        let scan_bytes = (limit / 32).min(MAX_SCAN_BYTES);
+        let snapshot_bytes = allowance
+            .limit_bytes
+            .map_or(UNLIMITED_SNAPSHOT_BYTES, |limit| (limit / 32).min(MAX_SNAPSHOT_BYTES));
         let max_pools = (limit / 64 / POOL_BYTES).min(MAX_POOLS as u64);
         let mark_bytes_for = |segments: u32| {
             let keys = Geometry { segment_count: segments, ..geometry }.device_bytes()
@@ -130,7 +138,9 @@ impl Budget {
         let maintenance = MAINTENANCE_BYTES + DEVICE_BYTES * (passes - 1);
         let buffers = udepot_io::arena_bytes() as u64 + maintenance + 2 * backlog_bytes;
         let index_bytes = limit
-            .saturating_sub(segments + buffers + queue_bytes + scan_bytes + max_pools * POOL_BYTES)
+            .saturating_sub(
+                segments + buffers + queue_bytes + snapshot_bytes + max_pools * POOL_BYTES,
+            )
             .saturating_sub(allowance.cache_bytes);
         let layout = Index::layout_within(layout, index_bytes, geometry.max_keys);
         Self {
@@ -141,7 +151,9 @@ impl Budget {
             cache_bytes: allowance.cache_bytes,
             claim_shards: (CLAIM_SHARDS_PER_CORE * cores).min(MAX_CLAIM_SHARDS),
             cleaner_threads: cleaner_threads as u32,
-            scan_bytes,
+            snapshot_bytes,
+            leaf_bytes: LEAF_BYTES,
+            delta_step_bytes: geometry.block_bytes.into(),
             max_pools: max_pools as usize,
             index_bytes,
             max_keys: Index::capacity_within(layout, index_bytes),
@@ -163,13 +175,24 @@ impl Budget {
         self.allowance.mode == Mode::Cache
     }
 
-    /// The read cache's size, beside an index that holds `index_bytes`.
+    /// The read cache's size, beside an index and orders that hold `index_bytes`.
     pub(crate) fn cache_bytes_beside(&self, index_bytes: u64) -> u64 {
         let is_elastic = self.allowance.is_elastic && self.allowance.limit_bytes.is_some();
         // The read cache shrinks in steps of an eighth, and the index grows by whole huge pages.
         let slack = self.index_bytes / 8 + (self.index_bytes / 8).min(2 << 20);
         let unused = self.index_bytes.saturating_sub(index_bytes + slack);
         self.cache_bytes + if is_elastic { unused } else { 0 }
+    }
+
+    /// The memory for the orders, beside an index that holds `index_bytes`. The orders get what the
+    /// index leaves, and up to half of the snapshots' share.
+    pub(crate) fn order_bytes_beside(&self, index_bytes: u64) -> u64 {
+        self.index_bytes.saturating_sub(index_bytes) + self.snapshot_bytes / 2
+    }
+
+    /// The memory for snapshots, beside orders that hold `order_bytes`.
+    pub(crate) fn snapshot_bytes_beside(&self, order_bytes: u64) -> u64 {
+        self.snapshot_bytes - order_bytes.min(self.snapshot_bytes / 2)
     }
 
     /// The longest value. A cache takes at most half its capacity, because a value that filled the

@@ -64,6 +64,31 @@ pub enum Error {
         /// The most scans and backups that may be open.
         limit: u64,
     },
+    /// Too many of something else are open at once.
+    #[error("{limit} {what} are open already: finish or drop some")]
+    #[non_exhaustive]
+    TooManyOpen {
+        /// What there are too many of.
+        what: &'static str,
+        /// The most that may be open.
+        limit: u64,
+    },
+    /// Another write changed something that a transaction had read. The transaction has written
+    /// nothing.
+    #[error("another write changed what the transaction had read: try again")]
+    Conflict,
+    /// A range was asked of a pool that does not keep its keys in order.
+    #[error("the pool {name:?} {}", match is_building {
+        true => "is still being put in order, which needs the store open for writing: try again",
+        false => "has no order: make it ordered with `udepot pool order` (or set_ordered)",
+    })]
+    #[non_exhaustive]
+    NotOrdered {
+        /// The pool's name.
+        name: Arc<str>,
+        /// Whether the pool's order is being built.
+        is_building: bool,
+    },
     /// A range does not lie within its value.
     #[error("the range ends at byte {end}, and the value has {bytes}")]
     #[non_exhaustive]
@@ -352,9 +377,12 @@ pub enum Interruption {
     /// An earlier call of this writer failed or was cancelled.
     #[error("part of the value was not written")]
     Write,
-    /// Too much was written ahead of the scan.
+    /// So much was overwritten ahead of the scan that the store could not keep the old values.
     #[error("the scan fell too far behind the writes")]
     Overtaken,
+    /// The store ended a snapshot, since writes needed the memory or the space that it held back.
+    #[error("the snapshot was ended, since it held back too much memory or space")]
+    SnapshotEnded,
 }
 
 /// A part of a request.

@@ -40,6 +40,7 @@ mod pending;
 mod recover;
 #[cfg(feature = "simulation")]
 pub mod simulation;
+mod snapshot;
 mod stats;
 mod sync;
 mod trace;
@@ -57,16 +58,17 @@ pub use handle::GetQueue;
 pub use handle::extension;
 pub use handle::{
     BlockingItems, BlockingStore, Builder, Items, LocalDriver, LocalItems, LocalStore, Reader,
-    Store, Writer,
+    Snapshot, Store, Transaction, Writer,
 };
 pub use inspect::{Event, Finding, Harm, Summary};
 pub use stats::{Segment, Stats};
 pub use udepot_io::{Backend, Probe};
 pub use udepot_log::superblock::KeyHash;
 pub use udepot_types::{
-    Batch, Change, Condition, Durability, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES,
-    MAX_KEYS_PER_CALL, MAX_POOL_NAME_BYTES, MAX_POOLS, MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES,
-    Mode, PoolInfo, PoolOptions, PutOptions, Version,
+    Batch, Change, Condition, Durability, Expiry, KeyRange, MAX_BATCH_BYTES, MAX_KEY_BYTES,
+    MAX_KEYS_PER_CALL, MAX_POOL_NAME_BYTES, MAX_POOLS, MAX_RECORD_VALUE_BYTES,
+    MAX_TRANSACTION_ATTEMPTS, MAX_TRANSACTION_KEYS, MAX_TRANSACTION_POOLS, MAX_VALUE_BYTES, Mode,
+    PoolInfo, PoolOptions, PutOptions, Readable, Version,
 };
 pub use value::{Entry, Value};
 
@@ -81,3 +83,9 @@ pub const MAX_DEVICES: usize = udepot_log::MAX_DEVICES;
 
 /// The most scans and backups that are open at once: 256.
 pub const MAX_SCANS: usize = 256;
+
+/// The most snapshots and ranges that are open at once: 4,096.
+pub const MAX_SNAPSHOTS: usize = 4096;
+
+/// The most ranges that all open transactions have read together: 16,384.
+pub const MAX_TRANSACTION_RANGES: usize = 16_384;

@@ -51,6 +51,8 @@ pub struct Setup {
     pub cache_bytes: u64,
     /// The most keys that the memory limit holds.
     pub max_keys: Option<u64>,
+    /// The memory for snapshots. `None` is as in a real store.
+    pub snapshot_bytes: Option<u64>,
     /// A cache that was down for longer starts empty.
     pub max_downtime: Option<Duration>,
     /// How many numbers an opening reserves at first.
@@ -74,6 +76,7 @@ impl Setup {
             chunking: None,
             cache_bytes: 0,
             max_keys: None,
+            snapshot_bytes: None,
             max_downtime: None,
             lease_length: Lease::FIRST_LENGTH,
             boot_id: 0,
@@ -94,6 +97,9 @@ impl Setup {
         // So few that they overflow.
         budget.claim_shards = 4;
         budget.cleaner_threads = 2;
+        // So short that a few keys need several leaves.
+        (budget.leaf_bytes, budget.delta_step_bytes) = (64, 96);
+        self.snapshot_bytes.inspect(|&bytes| budget.snapshot_bytes = bytes);
         self.max_keys.inspect(|&keys| budget.max_keys = keys);
         self.chunking.inspect(|&sizes| (budget.record_bytes, budget.chunk_bytes) = sizes);
         Ok(Settings {

@@ -28,6 +28,20 @@ pub struct Stats {
     pub index_bytes: u64,
     /// The memory that the read cache has used, which includes records that were replaced.
     pub cache_bytes: u64,
+    /// The memory that the orders of ordered pools hold.
+    pub order_bytes: u64,
+    /// How many snapshots are open. Each scan, range and backup has one.
+    pub snapshots: u64,
+    /// The space that replaced values take only because open snapshots need them.
+    pub snapshot_held_bytes: u64,
+    /// The memory that open snapshots hold.
+    pub snapshot_memory_bytes: u64,
+    /// Snapshots that were ended, since they held back too much.
+    pub snapshots_ended: u64,
+    /// Transactions committed.
+    pub transactions: u64,
+    /// Tries of transactions that met a conflict.
+    pub conflicts: u64,
     /// How many segments the devices are cut into.
     pub segments: u64,
     /// How many segments are free.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use udepot_io::Buffer;
-use udepot_log::record::Marks;
+use udepot_log::record::{Header, Marks};
 
 use crate::Version;
 use crate::volume::time_of;
@@ -26,6 +26,13 @@ pub struct Value {
 }
 
 impl Value {
+    /// The value of the record with this `header`, which fills `buffer`.
+    #[inline]
+    pub(crate) fn of(header: &Header, buffer: Buffer, expiry_ms: u64) -> Self {
+        let (range, version) = (0..buffer.len(), Version::from(header.version()));
+        Self { buffer, range, version, expiry_ms, flags: header.flags, marks: header.marks }
+    }
+
     /// The version of the write that stored the value.
     pub fn version(&self) -> Version {
         self.version
@@ -52,7 +59,7 @@ impl Value {
     }
 }
 
-/// A key and its value, as a scan finds them.
+/// A key and its value, as a scan or a range finds them.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Entry {

@@ -41,10 +41,7 @@ fn plugin_bytes(allowed_bytes: u64) -> u64 {
 /// The default limits of plugins. The total must hold three modules.
 pub(crate) fn plugin_options() -> udepot_ado::Options {
     let total = plugin_bytes(allowed_bytes(udepot_io::usable_cores()));
-    udepot_ado::Options::new()
-        .total_memory_limit(total)
-        .memory_limit((total / 3).min(64 * MIB))
-        .index_limit((total / 2).min(256 * MIB))
+    udepot_ado::Options::new().total_memory_limit(total).memory_limit((total / 3).min(64 * MIB))
 }
 
 /// A store's memory limit.

@@ -1,4 +1,4 @@
-//! The ordered index, against a model.
+//! `find`, against a model.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -58,9 +58,6 @@ async fn it_follows_every_kind_of_write_also_while_it_is_built() {
     }
     let (store, plugins) = site.open(Options::new().native("test", finder()));
     assert_eq!(find(&plugins, &store, "").await.len(), model.len());
-    let reads = store.stats().device_reads;
-    assert_eq!(find(&plugins, &store, "").await.len(), model.len());
-    assert_eq!(store.stats().device_reads, reads);
     store.clear().await.unwrap();
     assert!(find(&plugins, &store, "").await.is_empty());
     store.put("large", vec![0; 3 << 20]).await.unwrap();
@@ -81,46 +78,14 @@ async fn it_forgets_what_a_cache_evicts() {
 }
 
 #[tokio::test]
-async fn past_its_limit_searches_fail_and_writes_go_on_until_a_clear() {
+async fn a_plugin_that_searches_makes_its_pool_ordered() {
     let site = Site::new();
-    let (store, plugins) = site.open(Options::new().native("test", finder()).index_limit(1000));
+    let (store, plugins) = site.open(Options::new().native("test", finder()));
+    store.put("k", "").await.unwrap();
+    assert!(!store.pool_info().unwrap().is_ordered);
     plugins.attach_native(&store, "test", PluginOptions::new().ordered_index(true)).await.unwrap();
-    assert!(find(&plugins, &store, "").await.is_empty());
-    for key in 0..100 {
-        store.put([key], "").await.unwrap();
-        store.delete([key]).await.unwrap();
-    }
-    assert!(find(&plugins, &store, "").await.is_empty());
-    for key in 0..20 {
-        store.put([key], "").await.unwrap();
-    }
-    fails(plugins.invoke(&store, "", "").await, "outgrown its 1000 bytes");
-    store.clear().await.unwrap();
-    store.put("k", "").await.unwrap();
     assert_eq!(find(&plugins, &store, "").await, ["k"]);
-}
-
-#[tokio::test]
-async fn a_change_of_plugins_builds_it_again_only_if_it_has_failed() {
-    let (site, ordered) = (Site::new(), PluginOptions::new().ordered_index(true));
-    let (store, plugins) = site.open(Options::new().native("test", finder()).index_limit(1000));
-    store.put("k", "").await.unwrap();
-    plugins.attach_native(&store, "test", ordered).await.unwrap();
-    assert_eq!(find(&plugins, &store, "").await, ["k"]);
-    let reads = store.stats().device_reads;
-    plugins.attach(&store, "other", module(""), PluginOptions::new()).await.unwrap();
-    assert_eq!(find(&plugins, &store, "").await, ["k"]);
-    assert_eq!(store.stats().device_reads, reads);
-
-    for key in 0..20 {
-        store.put([key], "").await.unwrap();
-    }
-    for key in 0..20 {
-        store.delete([key]).await.unwrap();
-    }
-    fails(plugins.invoke(&store, "", "").await, "outgrown");
-    plugins.detach(&store, "other").await.unwrap();
-    assert_eq!(find(&plugins, &store, "").await, ["k"]);
+    assert!(store.pool_info().unwrap().is_ordered);
 }
 
 #[tokio::test]
@@ -161,40 +126,12 @@ async fn store_expiring(store: &Store, keys: std::ops::Range<u32>, expiry: Expir
 }
 
 #[tokio::test]
-async fn expired_keys_make_room_for_new_ones() {
+async fn a_search_passes_expired_keys() {
     let site = Site::new();
-    let (store, plugins) = site.open(Options::new().native("test", finder()).index_limit(100_000));
-    plugins.attach_native(&store, "test", PluginOptions::new().ordered_index(true)).await.unwrap();
+    let (store, plugins) = site.with(finder()).await;
     assert!(find(&plugins, &store, "").await.is_empty());
     for round in 0..20 {
         store_expiring(&store, round * 500..(round + 1) * 500, Expiry::After(Duration::ZERO)).await;
     }
     assert_eq!(find(&plugins, &store, "").await, ["lasting"]);
-}
-
-#[tokio::test]
-async fn a_search_passes_expired_keys_a_few_at_a_time_and_only_once() {
-    let site = Site::new();
-    let (store, plugins) = site.with(finder()).await;
-    assert!(find(&plugins, &store, "").await.is_empty());
-    // Keys that expired while they were written would be gone before the search.
-    for seconds in 1.. {
-        let deadline = std::time::SystemTime::now() + Duration::from_secs(seconds);
-        store_expiring(&store, 0..5000, Expiry::At(deadline)).await;
-        if value(&store, "004999").await.is_some() {
-            break;
-        }
-    }
-    eventually(async || value(&store, "004999").await.is_none()).await;
-    let search = async || {
-        let (mut polls, mut run) = (0, std::pin::pin!(find(&plugins, &store, "")));
-        let counted = std::future::poll_fn(|context| {
-            polls += 1;
-            run.as_mut().poll(context)
-        });
-        assert_eq!(counted.await, ["lasting"]);
-        polls
-    };
-    assert!(search().await > 5);
-    assert!(search().await < 5);
 }

@@ -113,11 +113,13 @@ impl<R: Read> Backup<R> {
         let name = String::from_utf8(name).ok().map(Arc::<str>::from);
         let name = name.filter(|name| self.pools.insert(id, name.clone()).is_none());
         let name = name.ok_or_else(|| self.input.refuse(NONSENSE))?;
-        let (metadata_bytes, mut plugin_metadata) = (self.read_word()?, Vec::new());
+        let (metadata_bytes, is_ordered) = PoolSettings::split_length(self.read_word()?);
+        let mut plugin_metadata = Vec::new();
         self.read_bytes(metadata_bytes, MAX_PLUGIN_METADATA_BYTES, &mut plugin_metadata)?;
         Ok(PoolSettings {
             name,
             id,
+            order_id: if is_ordered { self.read_word()? } else { 0 },
             quota_bytes,
             clear_at_ms,
             plugin_metadata: plugin_metadata.into(),

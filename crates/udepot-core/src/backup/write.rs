@@ -1,22 +1,22 @@
-//! Encodes a scan of an open store as a backup. Damaged keys are recorded and skipped, so that one
+//! Encodes a snapshot of an open store as a backup. Damaged keys are recorded and skipped, so that one
 //! bad record does not prevent a backup of the others.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use udepot_io::Buffer;
 use udepot_log::catalog_record::PoolSettings;
+use udepot_log::checksum;
 use udepot_log::superblock::NEVER_SERVED_MS;
-use udepot_log::{Pool, checksum};
 
 use super::frames::Framer;
 use super::{END, ENTRY, GAP, LOST, MODES, PARTED_ENTRY, POOL, STALE_ENTRY, STALE_PARTED_ENTRY};
-use crate::engine::{Engine, IoContext, Item, Scope};
+use crate::engine::{Engine, IoContext, Item, Opened, ScanOptions, Snapshot};
 use crate::fill::{Dimensions, Name, Origin, Times};
 use crate::generate::{Outlet, generate};
-use crate::log::{Log, outcome};
-use crate::{Error, Result};
+use crate::snapshot::Purpose;
+use crate::{Error, Result, Value};
 
 const LACKS_KEYS: &str =
     "the backup is complete but for the damaged keys, which `udepot verify` lists";
@@ -94,10 +94,9 @@ impl Engine {
         outlet: Outlet<Bytes>,
     ) -> Result<()> {
         let mut encoder = Encoder { framer: Framer::new(), outlet, entries: 0, damage: None };
-        // The catalog must have every pool that the caller may already have read from.
-        outcome(self.log().with(Log::when_caught_up)).await?;
-        let clock = &self.volume.clock;
-        let taken_ms = clock.now().store_ms;
+        let permit = Some(self.scan_permit()?);
+        let snapshot = self.snapshot(io, None, (Purpose::Backup, self.stage()), permit).await?;
+        let (clock, taken_ms) = (&self.volume.clock, snapshot.now.store_ms);
         let served_ms = match (self.log().check_health(), self.unserved_since_ms) {
             // A cache that refuses writes has missed deletes. The earliest possible time makes its
             // restored copy exceed any `max_downtime`.
@@ -106,42 +105,25 @@ impl Engine {
             (_, since_ms) => since_ms,
         };
         let times = Times { clock: clock.state(), taken_ms, served_ms };
-        // The scan omits the old keys of a pool whose deadline has passed, so that deadline is spent.
-        let settings = |Pool { settings, .. }: &Pool| PoolSettings {
-            clear_at_ms: if clock.has_passed(settings.clear_at_ms) {
-                0
-            } else {
-                settings.clear_at_ms
-            },
-            ..settings.clone()
-        };
-        let (dimensions, pools): (_, Vec<_>) = self.log().peek(|log| {
-            let pools = log.catalog(self.stage()).pools();
-            (
-                Dimensions::of(&self.volume.geometry, log.accounts().capacity_bytes()),
-                pools.map(settings).collect(),
-            )
-        });
+        let capacity_bytes = self.log().peek(|log| log.accounts().capacity_bytes());
+        let dimensions = Dimensions::of(&self.volume.geometry, capacity_bytes);
         encoder.put_origin(Origin { dimensions, mode: self.volume.budget.allowance.mode, times });
-        for settings in &pools {
+        for settings in snapshot.pools.settings() {
+            // The scan omits the keys of a pool whose deadline has passed, so that deadline is spent.
+            let clear_at_ms = if snapshot.is_overdue(settings) { 0 } else { settings.clear_at_ms };
             let mut item = vec![POOL];
-            settings.encode(&mut item);
+            PoolSettings { clear_at_ms, ..settings.clone() }.encode(&mut item);
             encoder.framer.put(&item);
             encoder.send().await;
         }
-        // A pool that is created or cleared during the backup gets a new id, and its keys are skipped.
-        let pools: BTreeSet<u32> = pools.into_iter().map(|settings| settings.id).collect();
 
         // `back_up_item` checks the values, since a scan's own report of damage does not name the key.
-        let scope = &Scope { pool: None, prefix: Vec::new(), checks_values: false };
-        let mut found = generate(|outlet| self.scan(io, scope, outlet));
+        let options = &ScanOptions { prefix: Vec::new(), checks_values: false };
+        let mut found = generate(|outlet| snapshot.scan(io, options, outlet));
         while let Some(items) = found.next().await {
             for item in items? {
                 match item {
-                    Ok(item) if pools.contains(&item.header.pool) => {
-                        self.back_up_item(io, item, &mut encoder).await?;
-                    }
-                    Ok(_) => {}
+                    Ok(item) => back_up_item(&snapshot, io, item, &mut encoder).await?,
                     Err(Error::Damaged { path, offset, .. }) => {
                         encoder.put_loss(None, Error::Damaged { path, offset, what: LACKS_KEYS });
                     }
@@ -150,48 +132,55 @@ impl Engine {
                 encoder.send().await;
             }
         }
+        // A consumer that is slow to take the last frames should hold nothing back.
+        drop(found);
+        drop(snapshot);
         encoder.finish().await
     }
+}
 
-    async fn back_up_item(
-        self: &Arc<Self>,
-        io: &impl IoContext,
-        Item { key, value, header, at, .. }: Item,
-        encoder: &mut Encoder,
-    ) -> Result<()> {
-        let name = Name::of(&header, &key);
-        if header.large.is_some() {
-            match self.back_up_large(io, name, encoder).await {
-                Err(Error::Damaged { .. }) => {}
-                Err(error) if self.is_bad_sector(io, at, &error).await => {}
-                other => return other,
-            }
-        } else if !header.is_damaged && checksum(&value) == header.value_checksum {
-            encoder.put_entry(name, &value);
-            return Ok(());
+async fn back_up_item(
+    snapshot: &Arc<Snapshot>,
+    io: &impl IoContext,
+    Item { key, value, stored, expiry_ms }: Item,
+    encoder: &mut Encoder,
+) -> Result<()> {
+    let (engine, header) = (&*snapshot.engine, &stored.header);
+    let (name, at) =
+        (Name::of(header, &key), engine.volume.geometry.location(stored.place.address));
+    if header.large.is_some() {
+        let opened =
+            Opened::in_snapshot(snapshot, (Value::of(header, Buffer::new(0), expiry_ms), stored));
+        match back_up_large(io, name, &opened, encoder).await {
+            Err(Error::Damaged { .. }) => {}
+            Err(error) if engine.is_bad_sector(io, at, &error).await => {}
+            other => return other,
         }
-        encoder.put_loss(Some(name), self.volume.damaged(at, LACKS_KEYS));
-        Ok(())
+    } else if !header.is_damaged && checksum(&value) == header.value_checksum {
+        encoder.put_entry(name, &value);
+        return Ok(());
     }
+    encoder.put_loss(Some(name), engine.volume.damaged(at, LACKS_KEYS));
+    Ok(())
+}
 
-    async fn back_up_large(
-        self: &Arc<Self>,
-        io: &impl IoContext,
-        name: Name<'_>,
-        encoder: &mut Encoder,
-    ) -> Result<()> {
-        let key = self.volume.key(name.pool, name.key);
-        let Some(opened) = self.open_hashed(io, key).await? else { return Ok(()) };
-        let name = Name::of(&opened.stored.header, name.key);
-        let kind = if name.is_stale { STALE_PARTED_ENTRY } else { PARTED_ENTRY };
-        encoder.begin(kind, name, opened.bytes());
-        let mut parts = std::pin::pin!(opened.parts(io, 0..opened.bytes()));
-        while let Some(part) = parts.next().await {
-            encoder.put_part(part.as_deref().unwrap_or_default());
-            part?;
-            encoder.send().await;
-        }
-        encoder.entries += 1;
-        Ok(())
+async fn back_up_large(
+    io: &impl IoContext,
+    name: Name<'_>,
+    opened: &Opened,
+    encoder: &mut Encoder,
+) -> Result<()> {
+    encoder.begin(
+        if name.is_stale { STALE_PARTED_ENTRY } else { PARTED_ENTRY },
+        name,
+        opened.bytes(),
+    );
+    let mut parts = std::pin::pin!(opened.parts(io, 0..opened.bytes()));
+    while let Some(part) = parts.next().await {
+        encoder.put_part(part.as_deref().unwrap_or_default());
+        part?;
+        encoder.send().await;
     }
+    encoder.entries += 1;
+    Ok(())
 }

@@ -45,8 +45,7 @@ impl Engine {
         pool: &Arc<PoolCell>,
         writes: Vec<Write<'_>>,
     ) -> Result<Outcome> {
-        let answer =
-            self.writes.submit(io.caller(), pool, &Submission::Batch { writes, reveals: false })?;
+        let answer = self.writes.submit(io.caller(), pool, &Submission::Batch(writes.into()))?;
         outcome(answer).await
     }
 }

@@ -1,8 +1,10 @@
 //! Reading a value that may be in chunks.
 //!
 //! A reader pins the chunks, so it finishes even if the key is overwritten, unless a write needs
-//! their space. A chunk with a later version than the head was changed in place meanwhile.
+//! their space. A chunk with a later version than the head was changed in place meanwhile. A
+//! snapshot holds the chunks by itself.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use udepot_log::CHUNK_POOL;
 use udepot_log::large::Large;
 
 use super::read::Allowance;
-use super::{Engine, IoContext, check_length};
+use super::{Engine, IoContext, Snapshot, check_length};
 use crate::trace::reached;
 use crate::volume::{Key, PoolCell, Stage, Stored};
 use crate::{Error, Interruption, Part, Result, Value};
@@ -26,8 +28,20 @@ pub(crate) struct Opened {
     /// Empty, if the value is in chunks.
     pub(crate) head: Value,
     pub(crate) stored: Stored,
-    stage: Stage,
+    source: Source,
+}
+
+/// Where a large value's chunks are looked up.
+enum Source {
+    /// In the store as it is at this stage.
+    Live(Pin, Stage),
+    Snapshot(Arc<Snapshot>),
+}
+
+/// Keeps the chunks of a large value from being reaped.
+struct Pin {
     engine: Arc<Engine>,
+    id: Option<NonZeroU64>,
 }
 
 impl Engine {
@@ -38,14 +52,6 @@ impl Engine {
         key: &[u8],
     ) -> Result<Option<Opened>> {
         let Some(key) = self.resolve(io, pool, self.stage(), key).await? else { return Ok(None) };
-        self.open_hashed(io, key).await
-    }
-
-    pub(crate) async fn open_hashed(
-        self: &Arc<Self>,
-        io: &impl IoContext,
-        key: Key<'_>,
-    ) -> Result<Option<Opened>> {
         loop {
             let Some(live) = self.key_state(io, key, self.stage()).await?.live else {
                 return Ok(None);
@@ -63,7 +69,8 @@ impl Engine {
         (head, stored): (Value, Stored),
         stage: Stage,
     ) -> Option<Opened> {
-        let opened = Opened { head, stored, stage, engine: self.clone() };
+        let pin = Pin { engine: self.clone(), id: stored.header.large.map(|large| large.id) };
+        let opened = Opened { head, stored, source: Source::Live(pin, stage) };
         let Some(large) = stored.header.large else { return Some(opened) };
         // The pin comes first. If the head is the key's after that, no reaper has missed the pin.
         self.log().with(|log| log.large_values().pin(large.id));
@@ -91,6 +98,21 @@ impl Engine {
 }
 
 impl Opened {
+    pub(crate) fn in_snapshot(snapshot: &Arc<Snapshot>, (head, stored): (Value, Stored)) -> Self {
+        Self { head, stored, source: Source::Snapshot(snapshot.clone()) }
+    }
+
+    pub(super) fn into_head(self) -> Value {
+        self.head
+    }
+
+    fn engine(&self) -> &Engine {
+        match &self.source {
+            Source::Live(pin, _) => &pin.engine,
+            Source::Snapshot(snapshot) => &snapshot.engine,
+        }
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.stored.header.whole_bytes()
     }
@@ -98,7 +120,11 @@ impl Opened {
     /// The whole value, in memory. `None` if the value has changed.
     pub(super) async fn whole(&self, io: &impl IoContext) -> Result<Option<Value>> {
         if self.stored.header.large.is_some() {
-            check_length(Part::Value, self.bytes(), self.engine.volume.budget.allowance.get_bytes)?;
+            check_length(
+                Part::Value,
+                self.bytes(),
+                self.engine().volume.budget.allowance.get_bytes,
+            )?;
         }
         match self.gather(io, 0..self.bytes()).await {
             Ok(buffer) => Ok(Some(Value { range: 0..buffer.len(), buffer, ..self.head })),
@@ -152,11 +178,15 @@ impl Opened {
         large: Large,
         number: u32,
     ) -> Result<Value> {
-        let (engine, key, span) = (&*self.engine, large.chunk(number).key(), large.span(number));
+        let (engine, key, span) = (self.engine(), large.chunk(number).key(), large.span(number));
         engine.check_open()?;
         let key = engine.volume.key(CHUNK_POOL, &key);
         let changed = Err(Error::Interrupted { cause: Interruption::Changed });
-        match engine.key_state(io, key, self.stage).await?.live {
+        let live = match &self.source {
+            Source::Live(_, stage) => engine.key_state(io, key, *stage).await?.live,
+            Source::Snapshot(snapshot) => snapshot.find(io, key, |_| u64::MAX).await?,
+        };
+        match live {
             Some((value, _)) if u64::from(value.version) > u64::from(self.head.version) => {
                 reached("a chunk is changed under a reader", || true);
                 changed
@@ -173,9 +203,9 @@ impl Opened {
     }
 }
 
-impl Drop for Opened {
+impl Drop for Pin {
     fn drop(&mut self) {
-        let Some(Large { id, .. }) = self.stored.header.large else { return };
+        let Some(id) = self.id else { return };
         self.engine.log().with(|log| {
             log.large_values().unpin(id);
             log.call_reaper(id);

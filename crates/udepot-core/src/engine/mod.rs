@@ -4,14 +4,14 @@
 //! reads go and which queue takes its writes.
 
 mod batch;
-mod cursor;
 mod large;
 mod many;
 mod pools;
+mod range;
 mod read;
 mod scan;
+mod snapshot;
 mod stats;
-#[cfg(feature = "plugins")]
 mod transaction;
 mod update;
 mod upload;
@@ -25,10 +25,14 @@ use crate::volume::{Reader, Stage, Volume};
 use crate::write::{Caller, WritePath};
 use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
 pub(crate) use large::Opened;
+pub(crate) use range::{Listed, Values};
 pub use read::{GetOutcome, GetStep, PendingGet};
-pub(crate) use scan::{Item, Scope};
+pub(crate) use scan::{Item, ScanOptions};
+pub(crate) use snapshot::{Snapshot, View};
+pub(crate) use transaction::Session;
+pub use transaction::Write;
 #[cfg(feature = "plugins")]
-pub use transaction::{Commit, Seen, Step, Write};
+pub use transaction::{Attempt, Commit, Seen, Slot};
 pub(crate) use upload::Upload;
 
 /// Where the I/O of a handle's calls goes.
@@ -64,6 +68,7 @@ pub(crate) struct Engine {
     is_filled: AtomicBool,
     is_closing: AtomicBool,
     open_scans: Arc<AtomicUsize>,
+    open_snapshots: Arc<AtomicUsize>,
     writes: Arc<WritePath>,
 }
 
@@ -74,9 +79,18 @@ impl Engine {
         is_read_only: bool,
         unserved_since_ms: u64,
     ) -> Self {
-        let (is_filled, is_closing, open_scans) = Default::default();
+        let (is_filled, is_closing, open_scans, open_snapshots) = Default::default();
         let writes = Arc::new(writes);
-        Self { volume, unserved_since_ms, is_read_only, is_filled, is_closing, open_scans, writes }
+        Self {
+            volume,
+            unserved_since_ms,
+            is_read_only,
+            is_filled,
+            is_closing,
+            open_scans,
+            open_snapshots,
+            writes,
+        }
     }
 
     #[inline]

@@ -6,8 +6,8 @@ use udepot_log::Pool;
 use udepot_log::catalog_record::MAX_PLUGIN_METADATA_BYTES;
 
 use super::{Engine, IoContext};
-use crate::log::{Outcome, outcome};
-use crate::volume::{Key, PoolCell, Stage};
+use crate::log::{Log, Outcome, outcome};
+use crate::volume::{Key, OrderState, PoolCell, Stage};
 use crate::write::{PoolChange, Submission};
 use crate::{Error, Expiry, MAX_POOL_NAME_BYTES, PoolInfo, PoolOptions, Result};
 
@@ -45,6 +45,7 @@ impl Engine {
         let mut info = PoolInfo::default();
         (info.name, info.keys, info.bytes) = (settings.name.to_string(), keys, bytes);
         (info.quota_bytes, info.clear_at) = (quota_bytes, clear_at.flatten());
+        info.is_ordered = settings.order_id != 0;
         info
     }
 
@@ -62,6 +63,7 @@ impl Engine {
         let change = PoolChange::Create {
             name: name.into(),
             quota_bytes: options.quota_bytes.unwrap_or(u64::MAX),
+            is_ordered: options.is_ordered,
         };
         match self.change_pool(io, &self.default_pool(), change).await? {
             Outcome::Pool(cell) => Ok(cell),
@@ -102,6 +104,44 @@ impl Engine {
         self.change_pool(io, pool, PoolChange::Quota(bytes.unwrap_or(u64::MAX))).await.map(drop)
     }
 
+    /// Gives the pool an order or takes it away, without waiting for a build.
+    pub(crate) async fn set_ordered(
+        &self,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        is_ordered: bool,
+    ) -> Result<()> {
+        self.change_pool(io, pool, PoolChange::Order(is_ordered)).await?;
+        self.log().wait_until_applied().await
+    }
+
+    /// Waits until the pool's order is built and saved. One that has failed is tried once more.
+    pub(crate) async fn wait_for_order(&self, pool: &PoolCell) -> Result<()> {
+        let mut is_first = true;
+        let check = |log: &mut Log| {
+            let ids = match pool.ids(Stage::Applied) {
+                Ok(ids) if ids.is_ordered() => ids,
+                Ok(_) => {
+                    return Some(Err(Error::NotOrdered {
+                        name: pool.name.clone(),
+                        is_building: false,
+                    }));
+                }
+                Err(gone) => return Some(Err(gone)),
+            };
+            let (mut orders, tries_again) =
+                (self.volume.orders.lock(), std::mem::take(&mut is_first));
+            match orders.get(ids).map(|order| &order.state) {
+                Some(OrderState::Ready) => return Some(Ok(())),
+                Some(OrderState::Failed(error)) if !tries_again => return Some(Err(error.clone())),
+                Some(OrderState::Failed(_)) => orders.set_state(ids, OrderState::Missing),
+                _ => {}
+            }
+            log.health().check_running().err().map(Err)
+        };
+        self.log().until(check).await
+    }
+
     pub(crate) async fn set_plugin_metadata(
         &self,
         io: &impl IoContext,
@@ -117,7 +157,7 @@ impl Engine {
         self.change_pool(io, pool, PoolChange::PluginMetadata(plugin_metadata)).await.map(drop)
     }
 
-    async fn change_pool(
+    pub(crate) async fn change_pool(
         &self,
         io: &impl IoContext,
         pool: &Arc<PoolCell>,

@@ -13,9 +13,10 @@ use udepot_log::{Address, checksum};
 use super::{Engine, IoContext, check_length};
 use crate::pending::{Decided, Staged};
 use crate::volume::{
-    Candidate, Count, Extent, Found, Key, PoolCell, RecordBytes, RecordSpan, Stage, Stored, Verdict,
+    Candidate, Count, Extent, Found, Key, PoolCell, RecordBytes, RecordSpan, Stage, Stored,
+    Verdict, Volume,
 };
-use crate::{Part, Result, Value, Version};
+use crate::{Part, Result, Value};
 
 pub(super) const UNREADABLE_VALUE: &str = "the key's value is unreadable; put or delete the key";
 
@@ -82,7 +83,24 @@ impl Engine {
         key: &[u8],
         allowance: impl Allowance,
     ) -> Result<Option<Value>> {
-        self.get_hashed(io, pool, key, self.hash_for_get(pool, key)?, allowance).await
+        let hashed = self.hash_for_get(pool, key)?;
+        let outcome = match self.begin_get(hashed, allowance)? {
+            GetStep::Ended(outcome) => outcome,
+            GetStep::Read(get) => {
+                self.finish_get(key, get, io.read(get.position, get.span.len).await)?
+            }
+        };
+        let value = match outcome {
+            GetOutcome::Present(value) => Some(value),
+            GetOutcome::Absent => None,
+            GetOutcome::Unusual => {
+                allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
+                // In a box, the rare path adds nothing to the size of the usual get's future.
+                Box::pin(self.get_whole(io, pool, key, allowance)).await?
+            }
+        };
+        self.count_get(value.is_some());
+        Ok(value)
     }
 
     /// Checks and [hashes](Self::hash) a key that is to be read.
@@ -102,35 +120,6 @@ impl Engine {
         if let Ok(id) = pool.id(self.stage()) {
             self.volume.prefetch(self.volume.key(id, key));
         }
-    }
-
-    /// `hashed` is what [`hash_for_get`](Self::hash_for_get) gave.
-    #[inline]
-    pub(super) async fn get_hashed(
-        self: &Arc<Self>,
-        io: &impl IoContext,
-        pool: &Arc<PoolCell>,
-        key: &[u8],
-        hashed: Option<Key<'_>>,
-        allowance: impl Allowance,
-    ) -> Result<Option<Value>> {
-        let outcome = match self.begin_get(hashed, allowance)? {
-            GetStep::Ended(outcome) => outcome,
-            GetStep::Read(get) => {
-                self.finish_get(key, get, io.read(get.position, get.span.len).await)?
-            }
-        };
-        let value = match outcome {
-            GetOutcome::Present(value) => Some(value),
-            GetOutcome::Absent => None,
-            GetOutcome::Unusual => {
-                allowance.check(hashed.map_or(0, |key| self.volume.read_bytes(key)) as u64)?;
-                // In a box, the rare path adds nothing to the size of the usual get's future.
-                Box::pin(self.get_whole(io, pool, key, allowance)).await?
-            }
-        };
-        self.count_get(value.is_some());
-        Ok(value)
     }
 
     /// Looks in the index and the read cache. The caller must make the read that this asks for.
@@ -248,12 +237,8 @@ impl Engine {
             let Some(found) = found else { return Ok(KeyState { live: None, is_pending }) };
             let stored = found.stored;
             if let Some(expiry_ms) = self.volume.clock.system_expiry_ms(stored.header.expiry_ms) {
-                if !found.is_sound() {
-                    let at = self.volume.geometry.location(stored.place.address);
-                    return Err(self.volume.damaged(at, UNREADABLE_VALUE));
-                }
                 return Ok(KeyState {
-                    live: Some((found.into_value(expiry_ms), stored)),
+                    live: Some(found.into_live(&self.volume, expiry_ms)?),
                     is_pending,
                 });
             }
@@ -293,14 +278,19 @@ impl Found {
 
     #[inline]
     fn into_value(self, expiry_ms: u64) -> Value {
-        let Self { stored: Stored { header, .. }, buffer, value: range } = self;
-        Value {
-            buffer,
-            range,
-            version: Version::from(header.version()),
-            expiry_ms,
-            flags: header.flags,
-            marks: header.marks,
+        Value { range: self.value, ..Value::of(&self.stored.header, self.buffer, expiry_ms) }
+    }
+
+    /// The value and the record, unless the value is damaged. The expiry is by the system's clock.
+    #[inline]
+    pub(crate) fn into_live(self, volume: &Volume, expiry_ms: u64) -> Result<(Value, Stored)> {
+        let stored = self.stored;
+        match self.is_sound() {
+            true => Ok((self.into_value(expiry_ms), stored)),
+            false => {
+                Err(volume
+                    .damaged(volume.geometry.location(stored.place.address), UNREADABLE_VALUE))
+            }
         }
     }
 }

@@ -26,6 +26,7 @@ impl Engine {
         // A cache fills its segments further than a store, and may be converted to one.
         let usable_bytes = if budget.is_cache() { capacity_bytes } else { geometry.usable_bytes() };
         let usable_bytes = usable_bytes.max(usage.bytes(&geometry));
+        let backlog = self.writes.snapshots().backlog();
         Stats {
             keys,
             max_keys: geometry.max_keys.min(self.volume.max_keys()),
@@ -35,6 +36,13 @@ impl Engine {
             used_bytes: usage.bytes(&geometry),
             index_bytes,
             cache_bytes,
+            order_bytes: self.volume.orders.resident_bytes(),
+            snapshots: backlog.snapshots,
+            snapshot_held_bytes: backlog.device_bytes,
+            snapshot_memory_bytes: backlog.resident_bytes,
+            snapshots_ended: counters.total(Count::SnapshotsEnded),
+            transactions: counters.total(Count::Transactions),
+            conflicts: counters.total(Count::Conflicts),
             segments: geometry.segment_count.into(),
             free_segments: free.into(),
             gets: hits + counters.total(Count::Misses),

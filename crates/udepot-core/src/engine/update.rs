@@ -1,4 +1,4 @@
-//! Updates, touches and writes of a range: read the key, then write on condition that it is unchanged.
+//! Updates, increments, touches and writes of a range: read the key, then write on condition that it is unchanged.
 //!
 //! The read sees writes that are decided and not yet durable, so a hot key takes many updates for
 //! each flush. The reply still waits until all that it rests on is applied.
@@ -28,19 +28,58 @@ struct Latest<'a> {
     guard: Guard,
 }
 
+/// The sum of `amount` and a value that is a decimal number. An absent key counts as zero.
+pub(super) fn incremented(value: Option<&[u8]>, amount: i64) -> Result<i64> {
+    let number = value.map_or(Some(0), |value| str::from_utf8(value).ok()?.parse::<i64>().ok());
+    let number = number
+        .ok_or_else(|| Error::invalid("the key's value is not a decimal number of 64 bits"))?;
+    number
+        .checked_add(amount)
+        .ok_or_else(|| Error::invalid(format!("{number} + {amount} does not fit 64 bits")))
+}
+
 impl Engine {
+    pub(crate) async fn increment(
+        self: &Arc<Self>,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        key: &[u8],
+        amount: i64,
+    ) -> Result<i64> {
+        let mut sum = Ok(0);
+        let add = |value: Option<&Value>| {
+            sum = incremented(value.map(|value| &value[..]), amount);
+            sum.as_ref().map_or(Change::Keep, |sum| Change::put(sum.to_string()))
+        };
+        // A large value is no number. It is left unread, and so looks empty.
+        self.update_reading(io, pool, (key, false), add).await?;
+        sum
+    }
+
     pub(crate) async fn update(
         self: &Arc<Self>,
         io: &impl IoContext,
         pool: &Arc<PoolCell>,
         key: &[u8],
+        change: impl FnMut(Option<&Value>) -> Change,
+    ) -> Result<Option<Version>> {
+        self.update_reading(io, pool, (key, true), change).await
+    }
+
+    async fn update_reading(
+        self: &Arc<Self>,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        (key, reads_large): (&[u8], bool),
         mut change: impl FnMut(Option<&Value>) -> Change,
     ) -> Result<Option<Version>> {
         loop {
             let Latest { key: hashed, live, is_pending, guard } =
                 self.latest(io, pool, key).await?;
             let (value, seen) = match live {
-                Some(live @ (_, Stored { header, .. })) if header.large.is_some() => {
+                Some(live @ (_, Stored { header, .. }))
+                    if reads_large && header.large.is_some() =>
+                {
                     let Some(opened) = self.pin(hashed, live, Stage::Decided) else { continue };
                     let Some(value) = Box::pin(opened.whole(io)).await? else { continue };
                     (Some(value), Some(opened.stored))

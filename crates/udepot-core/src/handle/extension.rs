@@ -1,5 +1,5 @@
-//! What `udepot-ado` needs of a store: transactions, plugin metadata and ordered indexes. This is
-//! not a stable interface.
+//! What `udepot-ado` needs of a store: the parts of a transaction, plugin metadata and orders. This
+//! is not a stable interface.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,12 +8,13 @@ use bytes::Bytes;
 use futures_core::Stream;
 use futures_util::StreamExt;
 
-pub use crate::engine::{Commit, Seen, Step, Write};
-use crate::engine::{Engine, Scope};
+pub use crate::engine::{Attempt, Commit, Seen, Slot, Write};
+use crate::engine::{Engine, Values};
 use crate::generate::generate;
+use crate::snapshot::Purpose;
 use crate::volume::{PoolCell, Stage};
-use crate::write::OrderedIndex;
-use crate::{Error, LocalStore, PoolInfo, Result, Store};
+pub use crate::write::AdvisoryLock;
+use crate::{Error, KeyRange, LocalStore, PoolInfo, Result, Store};
 
 /// A handle that transactions run on.
 pub trait Transact: Clone + 'static {
@@ -33,9 +34,18 @@ pub trait Transact: Clone + 'static {
     /// Scans the pool.
     fn scan(&self) -> Self::Keys;
 
-    /// Gives the steps their place among the writes, as one batch. `is_pending` says that the
-    /// transaction has seen something that a crash could undo, and the outcome then waits for it.
-    fn commit(&self, steps: &[Step<'_>], is_pending: bool) -> Result<Commit>;
+    /// The keys in `range` after all writes that were decided, for as long as `take` wants more. It
+    /// returns once those writes are applied.
+    fn find(
+        &self,
+        range: KeyRange,
+        take: impl FnMut(Vec<u8>) -> bool,
+    ) -> impl Future<Output = Result<()>>;
+
+    /// Gives `attempt` its place among the writes, and then lets go of `lock`. Without `writes`, it only
+    /// checks what was read.
+    fn commit(&self, attempt: &Attempt, writes: bool, lock: Option<AdvisoryLock>)
+    -> Result<Commit>;
 }
 
 macro_rules! transact {
@@ -48,11 +58,7 @@ macro_rules! transact {
             }
 
             async fn see(&self, key: &[u8]) -> Result<Seen> {
-                if let Some(seen) = self.engine().recall(&self.pool, key) {
-                    return Ok(seen);
-                }
-                // In a box, the read adds nothing to the size of every run's future.
-                Box::pin(async { self.engine().see(&self.io()?, &self.pool, key).await }).await
+                self.engine().see(&self.io()?, &self.pool, key).await
             }
 
             async fn gather(&self, seen: &Seen, range: Range<u64>) -> Result<Option<Bytes>> {
@@ -67,8 +73,22 @@ macro_rules! transact {
                 self.keys([])
             }
 
-            fn commit(&self, steps: &[Step<'_>], is_pending: bool) -> Result<Commit> {
-                self.engine().commit(&self.io()?, &self.pool, steps, is_pending)
+            async fn find(&self, range: KeyRange, mut take: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
+                let (engine, io) = (self.engine(), self.io()?);
+                let view = engine.view(&io, &self.pool, (Purpose::Reads, Stage::Decided), None).await?;
+                let mut found = generate(|outlet| view.range(&io, range, Values::None, outlet));
+                while let Some(some) = found.next().await {
+                    for listed in some? {
+                        if !take(listed?.entry.key) {
+                            return Ok(());
+                        }
+                    }
+                }
+                Ok(())
+            }
+
+            fn commit(&self, attempt: &Attempt, writes: bool, lock: Option<AdvisoryLock>) -> Result<Commit> {
+                attempt.commit((self.engine(), &self.io()?), writes, None, Vec::from_iter(lock))
             }
         }
     )*};
@@ -105,6 +125,31 @@ impl<'a> Site<'a> {
         self.pool.id(Stage::Decided).is_err() || self.engine.check_open().is_err()
     }
 
+    /// A try of a transaction, in which this pool has place zero.
+    pub fn attempt(self) -> Result<Attempt> {
+        let mut attempt = Attempt::default();
+        attempt.place_of(self.pool).map(|_| attempt)
+    }
+
+    fn lock_of(self, key: &[u8]) -> u64 {
+        self.engine.volume.key(self.pool.id(Stage::Decided).unwrap_or_default(), key).hash
+    }
+
+    /// Whether transactions are taking turns on the key.
+    pub fn is_contended(self, key: &[u8]) -> bool {
+        self.engine.writes().advisory_locks().is_held(self.lock_of(key))
+    }
+
+    /// Waits for the key's advisory lock, which lasts until it is dropped.
+    pub async fn lock(self, key: &[u8]) -> AdvisoryLock {
+        self.engine.writes().advisory_locks().acquire(self.lock_of(key), u32::MAX).await
+    }
+
+    /// Waits until the pool's order is built.
+    pub async fn wait_for_order(self) -> Result<()> {
+        self.engine.wait_for_order(self.pool).await
+    }
+
     /// The pool's state.
     pub fn info(self) -> Result<PoolInfo> {
         self.engine.pool_info(self.pool)
@@ -122,44 +167,7 @@ pub async fn set_plugin_metadata(pool: &Store, plugin_metadata: Arc<[u8]>) -> Re
     pool.engine().set_plugin_metadata(&pool.io()?, &pool.pool, plugin_metadata).await
 }
 
-/// A pool's keys in order, as all writers change them.
-pub struct OrderedKeys {
-    index: Arc<OrderedIndex>,
-    engine: Arc<Engine>,
-}
-
-impl OrderedKeys {
-    /// Scans the handle's pool, while writes go on.
-    pub async fn build(pool: &Store, limit_bytes: usize) -> Result<Self> {
-        let (engine, io) = (pool.engine(), pool.io()?);
-        let index = engine.writes().ordered_indexes().add(&pool.pool, limit_bytes)?;
-        // Writes that were decided before the index was added must be applied, so that the scan
-        // finds them.
-        if !engine.is_read_only {
-            engine.log().wait_until_applied().await?;
-        }
-        let scope =
-            Scope { pool: Some(pool.pool.clone()), prefix: Vec::new(), checks_values: false };
-        let mut reads = generate(|outlet| engine.scan(&io, &scope, outlet));
-        while let Some(items) = reads.next().await {
-            // A key that is unreadable cannot be listed, and a list without it would be wrong.
-            let items = items?.into_iter().collect::<Result<Vec<_>>>()?;
-            let found = items.iter();
-            index.fill(found.map(|item| (item.header.pool, &*item.key, item.header.expiry_ms)));
-        }
-        index.finish_filling();
-        Ok(Self { index, engine: engine.clone() })
-    }
-
-    /// Gives `take` the keys that start with `prefix`, from `start` on, until `take` returns false.
-    /// Writers wait meanwhile, so the visit stops early among many expired keys, and returns the
-    /// key to resume from.
-    pub fn visit(
-        &self,
-        prefix: &[u8],
-        start: &[u8],
-        take: impl FnMut(&[u8]) -> bool,
-    ) -> Result<Option<Vec<u8>>> {
-        self.index.visit((prefix, start), &self.engine.volume.clock, take)
-    }
+/// Gives the handle's pool an order, without waiting until that is built.
+pub async fn start_order(pool: &Store) -> Result<()> {
+    pool.engine().set_ordered(&pool.io()?, &pool.pool, true).await
 }

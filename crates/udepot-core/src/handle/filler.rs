@@ -98,6 +98,18 @@ fn expiry(store: &BlockingStore, ms: u64) -> Expiry {
     time_of(if ms == 0 { 0 } else { by_system() }).map_or(Expiry::Never, Expiry::At)
 }
 
+/// Builds the order of a pool that has all of its keys. The keys matter more, so a store without room
+/// for the order keeps them, and tries again at each opening.
+fn order(pool: &BlockingStore) -> Result<()> {
+    pollster::block_on(async {
+        pool.engine().set_ordered(&pool.io()?, &pool.pool, true).await?;
+        match pool.engine().wait_for_order(&pool.pool).await {
+            Err(Error::Full { .. }) => Ok(()),
+            other => other,
+        }
+    })
+}
+
 impl Destination {
     /// Locks the builder's paths. If they are all files and no capacity is set, they share the
     /// capacity and take the limits of `origin`.
@@ -186,6 +198,9 @@ impl Filler {
         // Quotas and deadlines are set last, since the content may exceed a quota that was lowered,
         // and a deadline that has passed must clear all of it.
         for (pool, settings) in self.pools.values() {
+            if settings.order_id != 0 {
+                order(pool)?;
+            }
             if settings.quota_bytes != u64::MAX {
                 pool.set_quota(Some(settings.quota_bytes))?;
             }

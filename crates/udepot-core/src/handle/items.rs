@@ -1,11 +1,11 @@
-//! What scans, backups and readers give, on each kind of handle.
+//! What scans, ranges, backups and readers give, on each kind of handle.
 
 use std::fmt::{self, Debug, Formatter};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_core::Stream;
-use futures_lite::stream::{Boxed, BoxedLocal, StreamExt};
+use futures_lite::stream::{self, Boxed, BoxedLocal, StreamExt};
 
 use crate::Result;
 
@@ -21,6 +21,16 @@ pub struct LocalItems<T>(pub(super) BoxedLocal<Result<T>>);
 /// open.
 #[must_use = "it does nothing until it is iterated"]
 pub struct BlockingItems<T>(pub(super) Boxed<Result<T>>);
+
+/// Turns a stream of several items at a time into a stream of single items.
+pub(super) fn flatten<I, T>(
+    batches: impl Stream<Item = Result<Vec<Result<I>>>> + Unpin,
+    convert: fn(I) -> T,
+) -> impl Stream<Item = Result<T>> + Unpin {
+    let items =
+        batches.flat_map(|batch| stream::iter(batch.unwrap_or_else(|error| vec![Err(error)])));
+    items.map(move |item| item.map(convert))
+}
 
 macro_rules! stream {
     ($($name:ident)*) => {$(

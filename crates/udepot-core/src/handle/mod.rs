@@ -20,10 +20,14 @@ mod open;
 mod operations;
 mod options;
 mod pools;
+mod ranges;
+mod readable;
 mod reader;
 mod scans;
 mod shared;
+mod snapshot;
 mod store;
+mod transaction;
 mod workers;
 mod writer;
 
@@ -35,5 +39,7 @@ pub use local::{LocalDriver, LocalStore};
 #[cfg(feature = "simulation")]
 pub(crate) use local::{Reactor, attach};
 pub use reader::Reader;
+pub use snapshot::Snapshot;
 pub use store::Store;
+pub use transaction::Transaction;
 pub use writer::Writer;

@@ -33,8 +33,8 @@ methods! {
         self.engine().get(&self.io()?, &self.pool, key.as_ref(), move |_| bytes).await
     }
 
-    /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. Each key
-    /// is read at a moment of its own, and fails on its own. It takes up to
+    /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. All keys
+    /// are read as of one moment, and each can fail on its own. It takes up to
     /// [`MAX_KEYS_PER_CALL`](crate::MAX_KEYS_PER_CALL) keys.
     ///
     /// The future may be dropped at any point.
@@ -167,6 +167,26 @@ methods! {
         change: impl FnMut(Option<&Value>) -> Change,
     ) -> Option<Version> {
         self.engine().update(&self.io()?, &self.pool, key.as_ref(), change).await
+    }
+
+    /// Adds `amount` to the key's number atomically, and returns the sum. The number is stored as
+    /// decimal text, and an absent key counts as zero. The flags and the expiry stay.
+    ///
+    /// If the future is dropped, the write may still happen, but never after a later write of
+    /// its key.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the value is not a number, or if the
+    /// sum does not fit an `i64`.
+    ///
+    #[doc = example!(
+        r#"assert_eq!(store.increment("visits", 1).await?, 1);"#
+        r#"assert_eq!(store.increment("visits", 41).await?, 42);"#
+        r#"assert_eq!(&*store.get("visits").await?.unwrap(), b"42");"#
+    )]
+    async fn increment(&self, key: impl AsRef<[u8]>, amount: i64) -> i64 {
+        self.engine().increment(&self.io()?, &self.pool, key.as_ref(), amount).await
     }
 
     /// Carries out all of a batch or none of it, both to readers and across a crash. Returns, for

@@ -1,6 +1,6 @@
 //! Pools. A handle works on one, and gives handles for the others.
 
-use crate::{Expiry, PoolInfo, PoolOptions, Result};
+use crate::{Error, Expiry, PoolInfo, PoolOptions, Result};
 
 methods! {
     /// A handle like this one, for the pool of this name. The default pool's name is empty. It does
@@ -89,6 +89,31 @@ methods! {
     )]
     async fn clear_at(&self, deadline: Expiry) -> () {
         self.engine().clear_at(&self.io()?, &self.pool, deadline).await
+    }
+
+    /// Has this handle's pool keep its keys in order, for [`range`](Self::range), or no longer. The pool
+    /// goes on serving while a scan adds the keys that it has, and this returns once that is done and
+    /// durable. If the future is dropped or the process dies, the store finishes by itself.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if the order does not fit, and [`Error::Damaged`] if a key is unreadable. A pool
+    /// that had no order then still has none.
+    ///
+    #[doc = example!(
+        r#"store.put("k", "v").await?;"#
+        r#"store.set_ordered(true).await?;"#
+        r#"assert_eq!(store.range_keys(..).try_collect::<Vec<_>>().await?, [b"k"]);"#
+    )]
+    async fn set_ordered(&self, is_ordered: bool) -> () {
+        let (engine, io) = (self.engine(), self.io()?);
+        let was_ordered = engine.pool_info(&self.pool)?.is_ordered;
+        engine.set_ordered(&io, &self.pool, is_ordered).await?;
+        let built = if is_ordered { engine.wait_for_order(&self.pool).await } else { Ok(()) };
+        if !was_ordered && matches!(built, Err(Error::Full { .. } | Error::Damaged { .. })) {
+            engine.set_ordered(&io, &self.pool, false).await?;
+        }
+        built
     }
 
     /// Sets or lifts the quota of this handle's pool. A pool that is above its quota keeps its keys,

@@ -41,10 +41,7 @@ methods! {
     )]
     async fn reader(&self, key: impl AsRef<[u8]>) -> Option<Reader<Self>> {
         let opened = self.engine().open(&self.io()?, &self.pool, key.as_ref()).await?;
-        Ok(opened.map(|opened| {
-            let (opened, ahead) = (Arc::new(opened), Default::default());
-            Reader { opened, position: 0, ahead, handle: self.clone() }
-        }))
+        Ok(opened.map(|opened| Reader::new(opened, self.clone())))
     }
 }
 
@@ -74,6 +71,10 @@ methods! {
 }
 
 impl<S> Reader<S> {
+    pub(super) fn new(opened: Opened, handle: S) -> Self {
+        Self { opened: Arc::new(opened), position: 0, ahead: Default::default(), handle }
+    }
+
     /// The value's length.
     pub fn len(&self) -> u64 {
         self.opened.bytes()

@@ -1,38 +1,38 @@
 //! Scans of a pool, and backups of the whole store.
 
 use bytes::Bytes;
-use futures_util::stream::{self, Stream, StreamExt};
 
-use crate::engine::{Item, Scope};
+use super::items::flatten;
+use crate::Entry;
+use crate::engine::ScanOptions;
 use crate::generate::generate;
-use crate::{Entry, Result};
-
-/// Turns a stream of each read's items into a stream of single items.
-fn flatten<T>(
-    reads: impl Stream<Item = Result<Vec<Result<Item>>>> + Unpin,
-    convert: fn(Item) -> T,
-) -> impl Stream<Item = Result<T>> + Unpin {
-    let items = reads.flat_map(|read| stream::iter(read.unwrap_or_else(|error| vec![Err(error)])));
-    items.map(move |item| item.map(convert))
-}
+use crate::snapshot::Purpose;
 
 macro_rules! scan {
     ($handle:expr, $prefix:expr, $checks_values:expr) => {{
-        let (handle, prefix) = ($handle.clone(), $prefix.as_ref().to_vec());
-        let scope =
-            Scope { pool: Some(handle.pool.clone()), prefix, checks_values: $checks_values };
-        generate(|outlet| async move { handle.engine().scan(&handle.io()?, &scope, outlet).await })
+        let handle = $handle.clone();
+        let options =
+            ScanOptions { prefix: $prefix.as_ref().to_vec(), checks_values: $checks_values };
+        generate(|outlet| async move {
+            let (engine, io) = (handle.engine(), handle.io()?);
+            let permit = Some(engine.scan_permit()?);
+            let view =
+                engine.view(&io, &handle.pool, (Purpose::Scan, engine.stage()), permit).await?;
+            view.scan(&io, &options, outlet).await
+        })
     }};
 }
 
 methods! {
     /// The keys of this handle's pool that start with `prefix`, in no order. Whatever the prefix, it
-    /// reads every segment that holds any of the pool.
+    /// reads every segment that holds any of the pool. An ordered pool has the faster
+    /// [`range_keys`](Self::range_keys).
     ///
-    /// A key that is present all along appears exactly once, even if it is overwritten, and no key
-    /// appears twice. [`Error::Damaged`](crate::Error::Damaged) is an item, after which the rest
-    /// follow. A scan pins nothing, and may be paused or dropped at any point; one that falls too
-    /// far behind the writes ends with [`Error::Interrupted`](crate::Error::Interrupted).
+    /// It gives each key that was present at its first poll, exactly once.
+    /// [`Error::Damaged`](crate::Error::Damaged) is an item, after which the rest follow. A scan may
+    /// be paused or dropped at any point. The store keeps the values that are replaced ahead of it, as
+    /// for a [`Snapshot`](crate::Snapshot), and if those take too much the scan ends with
+    /// [`Error::Interrupted`](crate::Error::Interrupted).
     ///
     #[doc = example!(
         r#"store.put("user:1", "a").await?;"#
@@ -44,7 +44,7 @@ methods! {
         flatten(scan!(self, prefix, false), |item| item.key.to_vec())
     }
 
-    /// As [`keys`](Self::keys), with a value that each key had at some moment of the scan.
+    /// As [`keys`](Self::keys), with the value that each key had at that moment.
     ///
     #[doc = example!(
         r#"store.put("k", "v").await?;"#
@@ -60,9 +60,7 @@ methods! {
     /// The bytes of a backup of every pool, for [`Builder::restore`](crate::Builder::restore). The
     /// store goes on serving.
     ///
-    /// It is a scan, and no snapshot: each key has a value that it had at some moment meanwhile, and
-    /// a batch that is applied meanwhile may be there in part. Any error ends it, such as
-    /// that of a [`put_range`](Self::put_range) into a large value while that is being copied.
+    /// The backup is of one moment, that of the first poll. Any error ends it.
     ///
     /// Damage does not stop it. [`Error::Damaged`](crate::Error::Damaged) comes after the last
     /// byte, and the backup then has every key but the damaged ones, which

@@ -3,7 +3,7 @@
 //!
 //! The check verifies the superblocks and the seals, and recovers the store in memory as an opening
 //! would. It then walks every segment that is in use, and compares the live records with the usage
-//! table and the catalog.
+//! table, the catalog and the orders.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -18,6 +18,7 @@ use udepot_log::seal::{self, Seal};
 use udepot_log::superblock::{self, Superblock};
 use udepot_log::{CHUNK_POOL, Location, UsageTable};
 
+use super::orders::OrderAudit;
 use super::walk::{Gap, Step, read_despite_faults, walk};
 use super::{
     Event, FLIPPED_IN_CHECKPOINT, FLIPPED_IN_COMMIT, FLIPPED_IN_RECORD, Harm, Reporter, Summary,
@@ -38,6 +39,7 @@ struct Audit<'a> {
     /// The keys and bytes of each pool id.
     pools: BTreeMap<u32, (u64, u64)>,
     large_values: BTreeMap<NonZeroU64, LargeParts>,
+    orders: OrderAudit<'a>,
 }
 
 /// The parts of one large value that the walk has met so far.
@@ -113,11 +115,18 @@ pub(crate) async fn check(
 
     let (records, (pools, large_values)) =
         (vec![0; usage_table.segments().len()], Default::default());
-    let mut audit =
-        Audit { volume, usage_table: &usage_table, reporter, records, pools, large_values };
+    let mut audit = Audit {
+        volume,
+        usage_table: &usage_table,
+        reporter,
+        records,
+        pools,
+        large_values,
+        orders: OrderAudit::new(volume),
+    };
     walk(volume, driver, &stretches, |step| match step {
         Step::Record { record, at, value, is_corrected, .. } => {
-            audit.take(&record, at, value.is_some(), is_corrected);
+            audit.take(&record, at, value, is_corrected);
         }
         // A scarred zone holds leftovers of a crash, so its flaws are not reported. The counts show
         // whether a live record was there.
@@ -185,8 +194,14 @@ async fn check_superblocks_and_seals(
 }
 
 impl Audit<'_> {
-    fn take(&mut self, record: &Record<'_>, at: Location, is_sound: bool, is_corrected: bool) {
-        let (volume, header) = (self.volume, &record.header);
+    fn take(
+        &mut self,
+        record: &Record<'_>,
+        at: Location,
+        value: Option<&[u8]>,
+        is_corrected: bool,
+    ) {
+        let (volume, header, is_sound) = (self.volume, &record.header, value.is_some());
         let (geometry, offset) = (&volume.geometry, volume.placement.position(at));
         let fingerprint = volume.fingerprint_of(record);
         let is_indexed =
@@ -241,6 +256,10 @@ impl Audit<'_> {
             parts.damage = parts.damage.or((!is_sound).then_some(offset));
             return self.conclude_if_whole(chunk.id);
         }
+        if header.is_leaf {
+            return self.orders.take_leaf(header.pool, record.key, value.filter(|_| is_sound));
+        }
+        self.orders.take_key(record);
         let (keys, bytes) = self.pools.entry(header.pool).or_default();
         *keys += 1;
         *bytes += u64::from(place.footprint) + header.large.map_or(0, |large| large.bytes());
@@ -347,6 +366,7 @@ impl Audit<'_> {
                 }
             }
         }
+        self.orders.finish(&mut self.reporter);
         self.reporter.summary
     }
 }

@@ -7,6 +7,7 @@
 mod blocks;
 mod check;
 mod history;
+mod orders;
 mod rebuild;
 mod salvage;
 mod segments;

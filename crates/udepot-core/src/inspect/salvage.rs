@@ -139,8 +139,8 @@ pub(crate) async fn salvage(
         chunks,
         heads,
     };
-    let (catalog, since) =
-        Catalog::decode(&loaded.catalog).map_or_else(Default::default, |catalog| (catalog, cut));
+    let (catalog, since) = Catalog::decode(&loaded.catalog)
+        .map_or_else(Default::default, |(catalog, _)| (catalog, cut));
     salvage.hand_over_pools(
         catalog,
         catalog_records.iter().filter(|(number, _)| *number > since),
@@ -365,6 +365,8 @@ impl Salvage<'_> {
         if header.kind == Kind::Lost {
             let what = "a record was lost to earlier damage, with its key";
             self.reporter.report(Harm::Lost, offset, what);
+        } else if header.is_leaf {
+            // The new store builds its orders from the keys that were saved.
         } else if let Some(large) = header.large {
             self.heads.push((live, record.key.to_vec(), large));
         } else if let Some(name) = self.name(live, record.key, sink)? {

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::Commit;
 use udepot_log::{
-    Catalog, CatalogChange, SegmentId, SegmentUsage, Sequence, Space, SpacePriority, Stream, Usage,
-    UsageDelta, UsageTable,
+    Catalog, CatalogChange, Pool, SegmentId, SegmentUsage, Sequence, Space, SpacePriority, Stream,
+    Usage, UsageDelta, UsageTable,
 };
 
-use super::GroupSummary;
 use super::group::Growth;
+use super::{GroupSummary, OrderRoom};
 use crate::Shortage;
 use crate::volume::{Stage, Volume};
 
@@ -27,6 +27,10 @@ pub(super) struct Demand {
     pool: u32,
     pool_bytes: i64,
     priority: SpacePriority,
+    /// Whether the group is a fold. That takes what the room for the deltas has already paid for.
+    is_fold: bool,
+    /// Whether the group adds keys to an order.
+    extends_order: bool,
 }
 
 impl Demand {
@@ -59,6 +63,7 @@ pub(crate) struct Accounts {
     last_user_write: Sequence,
     last_pool_change: Sequence,
     last_deadline_change: Sequence,
+    order_room: OrderRoom,
 }
 
 impl Accounts {
@@ -68,6 +73,7 @@ impl Accounts {
         space: Space,
         capacity_bytes: u64,
     ) -> Self {
+        let delta_step_bytes = volume.budget.delta_step_bytes;
         Self {
             volume,
             space,
@@ -77,6 +83,11 @@ impl Accounts {
             last_user_write: table.last(),
             last_pool_change: Sequence(0),
             last_deadline_change: Sequence(0),
+            order_room: OrderRoom {
+                most_bytes: 2 * delta_step_bytes,
+                lacks_memory: false,
+                fault: None,
+            },
             table,
         }
     }
@@ -112,7 +123,7 @@ impl Accounts {
     }
 
     pub(super) fn is_cleared(&self, pool: u32) -> bool {
-        pool < udepot_log::UNKNOWN_POOL && self.catalog.pool(pool).is_none()
+        pool < udepot_log::UNKNOWN_POOL && self.catalog.owner(pool).is_none()
     }
 
     /// The most that the next checkpoint may have to hold.
@@ -137,6 +148,14 @@ impl Accounts {
     /// What a group of users' writes to the pool with this id takes.
     pub(super) fn demand(&self, group: &GroupSummary, pool: u32) -> Demand {
         let delta = group.delta();
+        // Of a transaction's pools, the demand names the first that lacks room in its quota.
+        let lacks_room = |&id: &u32| self.exceeds_quota(id, self.catalog.bytes_added_by(delta, id));
+        let pool = delta
+            .pools()
+            .any(|id| id != pool)
+            .then(|| delta.pools().find(lacks_room))
+            .flatten()
+            .unwrap_or(pool);
         let catalog_bytes = self.catalog.checkpoint_bytes_added_by(delta);
         let is_pool_change =
             matches!(delta.catalog_changes().next(), Some(CatalogChange::Record(_)));
@@ -155,16 +174,19 @@ impl Accounts {
             pool,
             pool_bytes,
             priority: if grows { SpacePriority::Put } else { SpacePriority::Delete },
+            is_fold: group.is_fold(),
+            extends_order: group.order_bytes() > 0 && keys > 0,
         }
+    }
+
+    fn exceeds_quota(&self, pool: u32, added_bytes: i64) -> bool {
+        let exceeds = |pool: &Pool| pool.bytes + added_bytes as u64 > pool.settings.quota_bytes;
+        added_bytes > 0 && self.catalog.pool(pool).is_some_and(exceeds)
     }
 
     /// What `demand` lacks, if anything. It `opens` a segment if no open one has room.
     pub(super) fn shortage(&self, demand: &Demand, opens: bool) -> Option<Shortage> {
-        let exceeds_quota = demand.pool_bytes > 0
-            && self.catalog.pool(demand.pool).is_some_and(|pool| {
-                pool.bytes + demand.pool_bytes as u64 > pool.settings.quota_bytes
-            });
-        if exceeds_quota {
+        if self.exceeds_quota(demand.pool, demand.pool_bytes) {
             return Some(Shortage::Quota);
         }
         let geometry = self.table.geometry();
@@ -177,11 +199,16 @@ impl Accounts {
             return Some(Shortage::Keys);
         }
         // Once the system refuses memory, the index may hold more keys than it has room for.
-        if usage.keys > self.volume.max_keys() && demand.keys > 0 {
+        if usage.keys > self.volume.max_keys() && demand.keys > 0
+            || demand.extends_order && self.order_room.lacks_memory
+        {
             return Some(Shortage::Memory);
         }
         let is_cache = self.volume.budget.is_cache();
-        if !is_cache && usage.bytes(geometry) > geometry.usable_bytes().max(self.used_bytes()) {
+        if !is_cache
+            && !demand.is_fold
+            && usage.bytes(geometry) > geometry.usable_bytes().max(self.used_bytes())
+        {
             return Some(Shortage::Capacity);
         }
         let priority = if is_cache { SpacePriority::Cached } else { demand.priority };
@@ -283,10 +310,39 @@ impl Accounts {
         self.space.retire(&mut self.table, segment);
     }
 
-    /// Takes the segments for a checkpoint of the usage table as it is, if there are enough.
-    pub(crate) fn begin_checkpoint(&mut self) -> Option<Vec<SegmentId>> {
-        let checkpoint_bytes = self.table.checkpoint_bytes();
-        self.space.begin_checkpoint(&mut self.table, checkpoint_bytes)
+    /// Takes the segments for a checkpoint of the usage table as it is, and of orders that take
+    /// `order_bytes`, if there are enough. More than was kept for the orders is given only if the
+    /// cleaner can do without it.
+    pub(crate) fn begin_checkpoint(&mut self, order_bytes: u64) -> Option<Vec<SegmentId>> {
+        let bytes = self.table.checkpoint_bytes() - self.catalog.order_bytes() + order_bytes;
+        (order_bytes == 0 || self.affords(order_bytes)).then_some(())?;
+        self.space.begin_checkpoint(&mut self.table, bytes)
+    }
+
+    /// Whether checkpoints can keep this much room for the orders.
+    fn affords(&self, order_bytes: u64) -> bool {
+        let now = self.checkpoint_bytes();
+        let spare = self.space.spare(now - self.catalog.order_bytes() + order_bytes);
+        spare >= self.space.spare(now).min(SpacePriority::Delete as i64)
+    }
+
+    /// Has checkpoints keep `order_bytes` for the orders, if the store can afford that. Returns what
+    /// they keep.
+    pub(crate) fn keep_room_for_orders(&mut self, order_bytes: u64) -> u64 {
+        if self.affords(order_bytes) {
+            self.table.set_order_bytes(order_bytes);
+            self.catalog.set_order_bytes(order_bytes);
+            self.usage.catalog_bytes = self.catalog.checkpoint_bytes();
+        }
+        self.catalog.order_bytes()
+    }
+
+    pub(crate) fn order_room(&self) -> &OrderRoom {
+        &self.order_room
+    }
+
+    pub(crate) fn order_room_mut(&mut self) -> &mut OrderRoom {
+        &mut self.order_room
     }
 
     /// As [`UsageTable::note_sweep`].

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use udepot_log::commit::Commit;
 use udepot_log::seal::Seal;
-use udepot_log::{Geometry, SegmentId, Sequence, Stream, UsageDelta};
+use udepot_log::{Geometry, SegmentId, Sequence, Stream, UsageDelta, earlier_expiry};
 
 use super::jobs::JobBoard;
 use super::notifier::WaitingRunners;
-use super::observers::Observers;
 use super::{FilledGroup, GroupSummary, Job, Notifier, Outcome, Reply, Slot};
 use crate::Result;
 use crate::pending::Staged;
@@ -88,6 +87,9 @@ pub(super) struct InFlight {
     phase: Phase,
     unfilled: usize,
     changes: u64,
+    order_bytes: u64,
+    /// As [`GroupSummary::first_expiry_ms`].
+    first_expiry_ms: u64,
     /// The commit is applied only once the log is applied up to here.
     after: Sequence,
     has_batch: bool,
@@ -126,6 +128,7 @@ pub(super) struct Commits {
     /// The end of the latest commit that was offered for applying.
     last_offered: Sequence,
     pending_changes: u64,
+    pending_order_bytes: u64,
 }
 
 impl Commits {
@@ -143,6 +146,7 @@ impl Commits {
             written_deferred: start.sequence,
             last_offered: start.sequence,
             pending_changes: 0,
+            pending_order_bytes: 0,
         }
     }
 
@@ -187,6 +191,17 @@ impl Commits {
     /// The changes of all commits in flight.
     pub(super) fn pending_changes(&self) -> u64 {
         self.pending_changes
+    }
+
+    /// The most that the commits in flight add to the orders' deltas.
+    pub(super) fn pending_order_bytes(&self) -> u64 {
+        self.pending_order_bytes
+    }
+
+    /// The end of the last commit in flight that found a key present which has expired by `now_ms`.
+    pub(super) fn last_ahead_of_expiry(&self, now_ms: u64) -> Option<Sequence> {
+        let mut all = self.closed.iter().chain(self.open.as_ref().map(|open| &open.in_flight));
+        all.rfind(|one| (1..=now_ms).contains(&one.first_expiry_ms)).map(|one| one.commit.last)
     }
 
     /// The header of the open commit, so far.
@@ -242,6 +257,8 @@ impl Commits {
             phase: Phase::Gathering,
             unfilled: 0,
             changes: 0,
+            order_bytes: 0,
+            first_expiry_ms: 0,
             after: Sequence(0),
             has_batch: false,
             is_prompt: false,
@@ -271,6 +288,9 @@ impl Commits {
         open.unfilled += 1;
         open.changes += group.changes();
         self.pending_changes += group.changes();
+        open.order_bytes += group.order_bytes();
+        self.pending_order_bytes += group.order_bytes();
+        open.first_expiry_ms = earlier_expiry(open.first_expiry_ms, group.first_expiry_ms());
         Slot { first, at, generation: commit.generation, last: self.last }
     }
 
@@ -396,12 +416,12 @@ impl Commits {
         &mut self,
         visible: Sequence,
         applied: Sequence,
-        observers: &Observers,
+        is_observed: bool,
         jobs: &mut JobBoard,
     ) {
         let candidates = self.closed.iter_mut().take(MAX_PARALLEL_APPLIES);
         for one in candidates.take_while(|one| one.commit.last <= visible) {
-            let after = if observers.is_empty() { one.after } else { one.commit.previous };
+            let after = if is_observed { one.commit.previous } else { one.after };
             if one.phase != Phase::Written || after > applied {
                 continue;
             }
@@ -412,7 +432,7 @@ impl Commits {
                 commit: one.commit,
                 contents: std::mem::take(&mut one.contents),
                 has_batch: one.has_batch,
-                observers: observers.started(),
+                is_observed,
             };
             jobs.offer(job, one.runners.clone());
         }
@@ -426,7 +446,10 @@ impl Commits {
     /// The oldest commit, if the index has it.
     pub(super) fn pop_applied(&mut self) -> Option<InFlight> {
         self.closed.front().filter(|oldest| oldest.phase == Phase::InIndex)?;
-        self.closed.pop_front().inspect(|retired| self.pending_changes -= retired.changes)
+        self.closed.pop_front().inspect(|retired| {
+            self.pending_changes -= retired.changes;
+            self.pending_order_bytes -= retired.order_bytes;
+        })
     }
 
     /// The replies that wait for any commit. The commits stay.

@@ -4,8 +4,9 @@
 //! writer completes the records for that slot, and hands them over as a [`FilledGroup`].
 
 use smallvec::SmallVec;
-use udepot_log::record::{Record, RecordRef};
-use udepot_log::{Effect, Geometry, Location, Sequence, Stream, UsageDelta};
+use udepot_log::leaf::ENTRY_OVERHEAD_BYTES;
+use udepot_log::record::{Record, RecordRef, RemovedEntry};
+use udepot_log::{Effect, Geometry, Location, Sequence, Stream, UsageDelta, earlier_expiry};
 
 use super::{Outcome, Reply};
 use crate::Result;
@@ -33,6 +34,11 @@ pub(crate) struct GroupSummary {
     starts_commit: bool,
     is_deferred: bool,
     after: Sequence,
+    order_bytes: u64,
+    is_fold: bool,
+    first_expiry_ms: u64,
+    /// The ids of the pools that lose keys by a list of removals.
+    listed_pools: SmallVec<[u32; 2]>,
     delta: UsageDelta,
     /// The footprints that were added so far, less those that were removed.
     footprint_bytes: i64,
@@ -53,6 +59,10 @@ impl GroupSummary {
             starts_commit: false,
             is_deferred: false,
             after: Sequence(0),
+            order_bytes: 0,
+            is_fold: false,
+            first_expiry_ms: 0,
+            listed_pools: SmallVec::new(),
             delta: UsageDelta::default(),
             footprint_bytes: 0,
             peak: Growth::default(),
@@ -64,6 +74,47 @@ impl GroupSummary {
     pub(crate) fn add_key_record(&mut self, record: &Record<'_>, geometry: &Geometry) {
         self.add_record(record, geometry);
         self.add_effect(&Effect::of(record, 0, geometry, Location::default()), geometry);
+        if record.header.changes_order {
+            // Replay must arrive at the same deltas, so orders change in the log's order.
+            self.follow(Sequence(u64::MAX));
+            match record.header.is_leaf {
+                true => self.is_fold = true,
+                false => self.order_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64,
+            }
+        }
+    }
+
+    /// Adds one entry of a list of removals.
+    pub(crate) fn add_removal(&mut self, entry: RemovedEntry, geometry: &Geometry) {
+        self.add_effect(&entry.into(), geometry);
+        if self.listed_pools.last() != Some(&entry.pool) {
+            self.listed_pools.push(entry.pool);
+        }
+    }
+
+    pub(super) fn listed_pools(&self) -> &[u32] {
+        &self.listed_pools
+    }
+
+    /// Notes that the group rests on a key being present, whose expiry is this. Zero is never.
+    #[inline]
+    pub(crate) fn rely_until(&mut self, expiry_ms: u64) {
+        self.first_expiry_ms = earlier_expiry(self.first_expiry_ms, expiry_ms);
+    }
+
+    /// When the first key expires that the group [relies](Self::rely_until) on.
+    pub(super) fn first_expiry_ms(&self) -> u64 {
+        self.first_expiry_ms
+    }
+
+    /// The most that the group adds to the orders' deltas.
+    pub(super) fn order_bytes(&self) -> u64 {
+        self.order_bytes
+    }
+
+    /// Whether the group writes the leaves of an order.
+    pub(super) fn is_fold(&self) -> bool {
+        self.is_fold
     }
 
     /// Adds a record, whose effects the caller adds too.

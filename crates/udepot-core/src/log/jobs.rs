@@ -14,7 +14,6 @@ use super::notifier::WaitingRunners;
 use super::outbox::Outbox;
 use super::{Contents, Notifier};
 use crate::Result;
-use crate::pending::Observer;
 
 pub(crate) enum Job {
     Write {
@@ -29,7 +28,7 @@ pub(crate) enum Job {
         commit: Commit,
         contents: Contents,
         has_batch: bool,
-        observers: Vec<Arc<dyn Observer>>,
+        is_observed: bool,
     },
     Seal {
         offset: u64,

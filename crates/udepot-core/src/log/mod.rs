@@ -21,6 +21,7 @@
 
 mod accounts;
 mod commits;
+mod cuts;
 mod events;
 mod flushes;
 mod group;
@@ -31,30 +32,34 @@ mod lanes;
 mod large;
 mod lease;
 mod notifier;
-mod observers;
+mod order_room;
 mod outbox;
 mod pipeline;
+mod ranges;
 mod shared;
 mod waiters;
 
 use std::sync::Arc;
 use std::task::Waker;
 
-use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
+use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::large::Chunk;
 use udepot_log::seal::Seal;
 use udepot_log::{
-    Catalog, CatalogChange, Location, Sequence, Space, SpacePriority, Stream, Usage, UsageTable,
+    Catalog, CatalogChange, HeldBytes, Location, Sequence, Space, SpacePriority, Stream, Usage,
+    UsageTable,
 };
 
 use crate::budget::MAX_BACKLOG_BYTES;
-use crate::pending::Observer;
+use crate::pending::ReadSet;
+use crate::snapshot::{Opening, Snapshots};
 use crate::trace::reached;
-use crate::volume::{Stage, Volume};
+use crate::volume::{Key, Stage, Volume};
 use crate::{Durability, Error, Result, Shortage};
 pub(crate) use accounts::Accounts;
 use accounts::Demand;
 pub(crate) use commits::Contents;
+use cuts::Cuts;
 use events::Events;
 pub(crate) use group::{FilledGroup, GroupSummary, Slot};
 use growth::GrowthRequests;
@@ -65,10 +70,11 @@ pub(crate) use large::UploadStep;
 pub(crate) use lease::Lease;
 use lease::Sequencer;
 pub(crate) use notifier::Notifier;
-use observers::Observers;
+pub(crate) use order_room::OrderRoom;
 use outbox::Outbox;
 pub(crate) use outbox::{Answer, Outcome, Reply, outcome};
 use pipeline::Pipeline;
+use ranges::WatchedRanges;
 pub(crate) use shared::SharedLog;
 use waiters::{Reason, Waiters};
 pub(crate) use waiters::{Refusal, Wait};
@@ -98,6 +104,10 @@ pub(crate) struct Reservation<'a> {
     /// The id of the pool whose quota counts.
     pub(crate) pool: u32,
     pub(crate) upload: Option<UploadStep>,
+    /// What the group's transaction has read.
+    pub(crate) reads: Option<&'a ReadSet>,
+    /// Gives the keys that the group writes. It is called only while a transaction has read a range.
+    pub(crate) keys: &'a dyn Fn() -> Vec<Key<'a>>,
     /// The cleaner's answer, if the caller has been waiting for space.
     pub(crate) refusal: Option<&'a Refusal>,
     /// The job runner of the callers, if they wait for the commit.
@@ -114,8 +124,12 @@ pub(crate) enum Denial {
     Split(usize),
     /// Space is short, so each write has to ask alone.
     OneAtATime,
-    /// The group has to wait for the backlog, a lease or the cleaner.
+    /// The group has to wait for the backlog, a lease, a fold or the cleaner.
     Wait(Arc<Wait>),
+    /// A key has expired since the group was checked, so it has to be checked again.
+    Expired,
+    /// The group's transaction has read something that has changed since.
+    Conflict,
     /// The group's only request fails.
     Refused(Error),
 }
@@ -124,7 +138,7 @@ pub(crate) enum Denial {
 pub(crate) enum CleanerDenial {
     /// As [`Denial::Split`].
     Split(usize),
-    /// A pool was cleared meanwhile, the lease has run out, or the backlog is full.
+    /// A pool was cleared or made ordered meanwhile, the lease has run out, or the backlog is full.
     Retry,
     NoSpace,
     Failed(Error),
@@ -138,7 +152,8 @@ pub(crate) struct Log {
     pipeline: Pipeline,
     waiters: Waiters,
     large_values: LargeValues,
-    observers: Observers,
+    cuts: Cuts,
+    ranges: WatchedRanges,
     growth: GrowthRequests,
     health: Health,
     events: Events,
@@ -147,7 +162,12 @@ pub(crate) struct Log {
 
 /// Giving groups their place.
 impl Log {
-    pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
+    pub(crate) fn new(
+        volume: Arc<Volume>,
+        durability: Durability,
+        snapshots: Arc<Snapshots>,
+        start: Start,
+    ) -> Self {
         let pipeline = Pipeline::new(volume.clone(), durability, &start);
         let Start { usage_table, space, capacity_bytes, .. } = start;
         Self {
@@ -157,7 +177,8 @@ impl Log {
             pipeline,
             waiters: Waiters::default(),
             large_values: LargeValues::default(),
-            observers: Observers::default(),
+            cuts: Cuts::new(snapshots),
+            ranges: WatchedRanges::default(),
             growth: GrowthRequests::default(),
             health: Health::new(start.refusal),
             events: Events::default(),
@@ -170,11 +191,15 @@ impl Log {
     pub(crate) fn reserve(&mut self, request: &Reservation<'_>) -> Result<Slot, Denial> {
         let group = request.group;
         self.health.check_health().map_err(Denial::Refused)?;
+        self.check_premises(request)?;
         debug_assert!(!self.health.has_finished_requests(), "a write has got past closing");
         // A write that the cleaner has refused must not lose that answer to the next one that waits.
         let is_answered = request.refusal.is_some_and(Refusal::is_first);
         if self.is_throttled() || self.waiters.holds_up_everyone() && !is_answered {
             return Err(self.wait(request, Reason::Throttled));
+        }
+        if group.order_bytes() > 0 && self.are_deltas_full() {
+            self.admit_unfolded(request)?;
         }
         if let Some(step) = request.upload {
             self.large_values.check(step, request.pool, &self.accounts).map_err(Denial::Refused)?;
@@ -188,9 +213,58 @@ impl Log {
             return Err(self.wait(request, Reason::Behind(demand)));
         }
         let slot = self.append(group).map_err(Denial::Split)?;
+        if !self.ranges.is_empty() {
+            self.ranges.note_writes((request.keys)());
+        }
         request.runner.inspect(|runner| self.pipeline.add_runner(runner, request.is_last));
         self.recheck_waiters();
         Ok(slot)
+    }
+
+    /// Fails if something has changed that the group's checks rest on, and that no key's lock covers.
+    #[inline]
+    fn check_premises(&self, request: &Reservation<'_>) -> Result<(), Denial> {
+        let group = request.group;
+        // A fold passes barriers, so it may come after a clear or after closing.
+        let is_late = || {
+            self.health.has_finished_requests()
+                || group.delta().pools().any(|id| self.is_cleared(id))
+        };
+        if group.is_fold() && is_late()
+            || request.reads.is_some_and(|reads| reads.is_outdated(&self.volume.clock))
+        {
+            return Err(Denial::Conflict);
+        }
+        if self.cuts.has_seen_expire(group.first_expiry_ms()) {
+            reached("a key expires for a snapshot while its write is being decided", || true);
+            return Err(Denial::Expired);
+        }
+        Ok(())
+    }
+
+    fn are_deltas_full(&self) -> bool {
+        let bytes =
+            self.volume.orders.delta_bytes() + self.pipeline.commits().pending_order_bytes();
+        bytes >= self.accounts.order_room().most_bytes
+    }
+
+    /// Has a group that changes an order wait for room in the deltas. While folds fail, puts fail
+    /// with them, and deletes go ahead, since they may be what makes room.
+    #[cold]
+    fn admit_unfolded(&mut self, request: &Reservation<'_>) -> Result<(), Denial> {
+        let Some(fault) = &self.accounts.order_room().fault else {
+            reached("a write waits for a fold", || true);
+            self.pipeline.close_commit();
+            if !self.waiters.awaits_fold() {
+                self.notify();
+            }
+            return Err(self.wait(request, Reason::Unfolded));
+        };
+        match request.group {
+            group if !group.delta().has_new_records() => Ok(()),
+            group if group.is_divisible() => Err(Denial::OneAtATime),
+            _ => Err(Denial::Refused(fault.clone())),
+        }
     }
 
     /// As [`reserve`](Self::reserve), for the cleaner. Its records go to the cold stream, and its
@@ -203,6 +277,8 @@ impl Log {
     ) -> Result<Slot, CleanerDenial> {
         self.health.check_health().map_err(CleanerDenial::Failed)?;
         let is_outdated = group.delta().written_pools().any(|id| self.is_cleared(id));
+        // A list of removals has no keys, so an order could not follow it.
+        let is_outdated = is_outdated || group.listed_pools().iter().any(|&id| self.is_ordered(id));
         if is_outdated || !self.has_numbers() || self.is_cleaner_throttled() {
             return Err(CleanerDenial::Retry);
         }
@@ -259,7 +335,7 @@ impl Log {
         }
         // Only under `buffer` can a key that was acknowledged be missing from the usage table.
         let is_hidden = self.durability == Durability::Buffer && !self.is_settled();
-        if cause == Shortage::Quota && !self.accounts.may_have_expired(request.pool, is_hidden) {
+        if cause == Shortage::Quota && !self.accounts.may_have_expired(demand.pool(), is_hidden) {
             return Denial::Refused(Error::Full { cause });
         }
         self.notify();
@@ -336,9 +412,13 @@ impl Log {
         if let Err(error) = result {
             self.fail(error);
         }
-        self.pipeline.advance(self.accounts.table(), &self.observers, &mut self.outbox);
+        self.advance();
         self.recheck_waiters();
         self.fail_waiting_callers();
+    }
+
+    fn advance(&mut self) {
+        self.pipeline.advance(self.accounts.table(), self.cuts.is_observed(), &mut self.outbox);
     }
 
     fn retire_commits(&mut self) {
@@ -355,7 +435,7 @@ impl Log {
             {
                 self.notify();
             }
-            self.observers.start_due(self.accounts.table());
+            self.cuts.open_due(self.accounts.table());
             self.outbox.retire(retired.contents, retired.other_replies);
         }
         if self.is_settled() {
@@ -388,6 +468,7 @@ impl Log {
     pub(crate) fn tick(&mut self) {
         self.pipeline.tick(!self.health.is_closing());
         self.events.tick();
+        self.ranges.prune();
         self.notify();
     }
 }
@@ -418,7 +499,7 @@ impl Log {
     }
 
     /// Answers once the usage table has all that readers may have found in the index by now.
-    pub(crate) fn when_caught_up(&mut self) -> Answer {
+    fn when_caught_up(&mut self) -> Answer {
         self.when_applied_up_to(self.pipeline.commits().last_offered())
     }
 
@@ -435,15 +516,47 @@ impl Log {
         Ok(self.pipeline.make_durable(device, self.applied(), &mut self.outbox))
     }
 
-    /// Has `observer` follow the log. It has been started when the answer comes.
-    pub(crate) fn subscribe(&mut self, observer: Arc<dyn Observer>) -> Answer {
-        self.observers.add(observer, self.pipeline.commits().last_offered());
-        self.observers.start_due(self.accounts.table());
+    /// Opens a snapshot or a scan that has every write which has reached `stage`. Returns its number,
+    /// and an answer that comes when it is open. A log that fails meanwhile may leave it unopened.
+    pub(crate) fn cut(&mut self, opening: Opening, stage: Stage) -> Result<(u64, Answer)> {
+        let (commits, now) = (self.pipeline.commits(), self.volume.clock.now());
+        let mut place = commits.last_offered();
+        if stage == Stage::Decided && !self.is_settled() {
+            self.health.check_health()?;
+            place = self.last();
+        } else if !self.health.has_failed() {
+            // A key has not expired if a touch was decided in time, and likewise for a pool's deadline.
+            place = place.max(commits.last_ahead_of_expiry(now.store_ms).unwrap_or_default());
+            place = if self.accounts.is_deadline_pending() { self.last() } else { place };
+        }
+        if commits.open().is_some_and(|open| open.sequence <= place) {
+            self.pipeline.close_commit();
+        }
+        let (number, place) = self.cuts.add(opening, now, place);
+        self.cuts.open_due(self.accounts.table());
+        Ok((number, self.when_applied_up_to(place)))
+    }
+
+    /// Applies no further commit until [`resume_applying`](Self::resume_applying). The answer comes
+    /// when none is [being applied](Self::is_applying).
+    pub(crate) fn pause_applying(&mut self) -> Answer {
+        self.pipeline.set_paused(true);
         self.when_caught_up()
     }
 
-    pub(crate) fn unsubscribe(&mut self, observer: &Arc<dyn Observer>) {
-        self.observers.remove(observer);
+    pub(crate) fn resume_applying(&mut self) {
+        self.pipeline.set_paused(false);
+        self.advance();
+    }
+
+    /// Has the range with this number in `reads` told of every write that is decided from now on.
+    pub(crate) fn watch_range(
+        &mut self,
+        pool: u32,
+        reads: &Arc<ReadSet>,
+        range: usize,
+    ) -> Result<()> {
+        self.ranges.add(pool, reads, range)
     }
 
     /// The last number that is applied, along with all before it.
@@ -457,7 +570,6 @@ impl Log {
     }
 
     /// Whether the index may have changes that the usage table lacks.
-    #[cfg(feature = "simulation")]
     pub(crate) fn is_applying(&self) -> bool {
         self.pipeline.commits().last_offered() > self.applied()
     }
@@ -519,16 +631,21 @@ impl Log {
         self.accounts.is_cleared(pool)
     }
 
+    /// Whether the pool with this id has an order, by what has been decided.
+    pub(crate) fn is_ordered(&self, pool: u32) -> bool {
+        self.catalog(Stage::Decided).pool(pool).is_some_and(|pool| pool.settings.order_id != 0)
+    }
+
+    pub(crate) fn snapshots(&self) -> &Snapshots {
+        self.cuts.snapshots()
+    }
+
     /// The record that clears a pool whose deadline has passed, if there is one at `stage`.
     pub(crate) fn due_clear(&self, stage: Stage) -> Option<CatalogRecord> {
         let catalog = self.catalog(stage);
         let due =
             catalog.next_to_clear().filter(|due| self.volume.clock.has_passed(due.clear_at_ms))?;
-        Some(CatalogRecord::Pool(PoolSettings {
-            id: catalog.next_id(),
-            clear_at_ms: 0,
-            ..due.clone()
-        }))
+        Some(CatalogRecord::Pool(due.cleared(catalog.next_id())))
     }
 
     /// Changes what segments are used for. Writes that wait for space may then go on.
@@ -536,6 +653,16 @@ impl Log {
         let result = change(&mut self.accounts);
         self.recheck_waiters();
         result
+    }
+
+    /// Whether a write waits for room in the orders' deltas.
+    pub(crate) fn awaits_fold(&self) -> bool {
+        self.waiters.awaits_fold()
+    }
+
+    /// As [`Space::set_held`].
+    pub(crate) fn note_held(&mut self, held: HeldBytes) {
+        self.accounts.space_mut().set_held(held);
     }
 
     /// What the first write that waits for the cleaner lacks.
@@ -564,7 +691,8 @@ impl Log {
             return;
         }
         let (need, mut waiters) = (self.need(), std::mem::take(&mut self.waiters));
-        for waker in waiters.recheck(|demand| self.shortage(demand)) {
+        let awaits_fold = self.are_deltas_full() && self.accounts.order_room().fault.is_none();
+        for waker in waiters.recheck(|demand| self.shortage(demand), awaits_fold) {
             self.outbox.wake(waker);
         }
         self.waiters = waiters;
@@ -672,6 +800,8 @@ impl Log {
     /// Notes that every write which was admitted before closing began has been decided.
     pub(crate) fn finish_requests(&mut self) {
         self.health.finish_requests();
+        // Only a fold can still be waiting, and the cleaner is about to stop.
+        self.waiters.release_all().for_each(|waker| self.outbox.wake(waker));
         self.notify();
     }
 
@@ -685,6 +815,7 @@ impl Log {
     #[cold]
     pub(crate) fn fail(&mut self, error: Error) {
         let refusal = self.health.fail(error);
+        self.cuts.abandon();
         while let Some((_, reply)) = self.growth.pop() {
             self.outbox.reply(reply, Err(refusal.clone()));
         }

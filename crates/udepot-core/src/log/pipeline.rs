@@ -16,7 +16,6 @@ use super::flushes::Flushes;
 use super::jobs::JobBoard;
 use super::lanes::Lanes;
 use super::notifier::WaitingRunners;
-use super::observers::Observers;
 use super::outbox::Outbox;
 use super::{
     Accounts, Answer, Completion, FilledGroup, GroupSummary, Job, Notifier, Outcome, Reply, Slot,
@@ -39,6 +38,8 @@ pub(super) struct Pipeline {
     commits: Commits,
     flushes: Flushes,
     jobs: JobBoard,
+    /// Whether no commit is applied beyond those that are on their way into the index.
+    is_paused: bool,
 }
 
 /// Filling commits.
@@ -55,6 +56,7 @@ impl Pipeline {
             commits: Commits::new(volume.geometry, mark),
             flushes: Flushes::new(mark, start.heartbeat_ms),
             jobs: JobBoard::default(),
+            is_paused: false,
             volume,
         }
     }
@@ -253,14 +255,14 @@ impl Pipeline {
     }
 
     /// Offers the commits that can be applied now, and answers those who waited for durability.
-    pub(super) fn advance(
-        &mut self,
-        table: &UsageTable,
-        observers: &Observers,
-        outbox: &mut Outbox,
-    ) {
-        self.commits.offer_to_apply(self.visible(), table.last(), observers, &mut self.jobs);
+    pub(super) fn advance(&mut self, table: &UsageTable, is_observed: bool, outbox: &mut Outbox) {
+        let end = if self.is_paused { self.commits.last_offered() } else { self.visible() };
+        self.commits.offer_to_apply(end, table.last(), is_observed, &mut self.jobs);
         self.flushes.release_waits(table.last(), outbox);
+    }
+
+    pub(super) fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
     /// How far the log may be shown to readers. It never falls below a commit that was offered, so

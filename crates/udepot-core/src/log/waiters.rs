@@ -1,4 +1,5 @@
-//! The write queues that wait for the log: for the backlog to shrink, for a lease, or for space.
+//! The write queues that wait for the log: for the backlog to shrink, for a lease, for the orders
+//! to be folded, or for space.
 //!
 //! A write that lacks space waits until the cleaner has made some, or has found that it cannot.
 //! Other queues go on meanwhile, except with writes that would take the same space. If free segments
@@ -65,6 +66,8 @@ pub(super) struct Need {
 pub(super) enum Reason {
     /// Something holds up every write: the backlog, the lease, or a lack of free segments.
     Throttled,
+    /// The write changes an order, and the orders' deltas are full.
+    Unfolded,
     /// The write fits, but would take what an earlier write waits for.
     Behind(Demand),
     Lacks(Demand, Shortage),
@@ -119,6 +122,10 @@ impl Waiters {
             .any(|(waiting, cause)| demand.competes_with(waiting, cause))
     }
 
+    pub(super) fn awaits_fold(&self) -> bool {
+        self.0.iter().any(|waiter| matches!(waiter.reason, Reason::Unfolded))
+    }
+
     pub(super) fn need(&self) -> Option<Need> {
         self.0.iter().find_map(|waiter| {
             waiter.lack().map(|(demand, cause)| Need {
@@ -130,7 +137,11 @@ impl Waiters {
     }
 
     /// Asks `shortage` anew what each waiter lacks. Returns the wakers of those that can go on.
-    pub(super) fn recheck(&mut self, shortage: impl Fn(&Demand) -> Option<Shortage>) -> Vec<Waker> {
+    pub(super) fn recheck(
+        &mut self,
+        shortage: impl Fn(&Demand) -> Option<Shortage>,
+        awaits_fold: bool,
+    ) -> Vec<Waker> {
         for Waiter { reason, .. } in &mut self.0 {
             if let Reason::Lacks(demand, _) = *reason {
                 *reason = shortage(&demand)
@@ -146,7 +157,11 @@ impl Waiters {
                 self.0[place].reason = Reason::Throttled;
             }
         }
-        let can_go_on = |waiter: &mut Waiter| matches!(waiter.reason, Reason::Throttled);
+        let can_go_on = |waiter: &mut Waiter| match waiter.reason {
+            Reason::Throttled => true,
+            Reason::Unfolded => !awaits_fold,
+            Reason::Behind(_) | Reason::Lacks(..) => false,
+        };
         self.0.extract_if(.., can_go_on).map(|waiter| waiter.end(None)).collect()
     }
 
@@ -158,7 +173,7 @@ impl Waiters {
         Some(waiter.end(Some(Refusal { cause, error, last, is_first: true })))
     }
 
-    /// Ends every wait, for a log that has failed.
+    /// Ends every wait, for a log that has failed or is closing.
     pub(super) fn release_all(&mut self) -> impl Iterator<Item = Waker> {
         self.0.drain(..).map(|waiter| waiter.end(None))
     }

@@ -4,19 +4,22 @@
 //! table is copied at the cut. The index is copied later, a table at a time, without the entries
 //! that were made after the cut. That copy lacks the entries that were removed meanwhile, so the
 //! checkpoint counts only once those removals are durable.
+//!
+//! The orders have to be exactly as they are at the cut, so no commit is applied while they are taken.
 
 use udepot_io::Driver;
 use udepot_log::checkpoint::Summary;
 use udepot_log::superblock::Superblock;
+use udepot_log::{SegmentId, Sequence, UsageTable};
 
 use super::grow::extend;
 use super::recycle::recycle;
 use super::superblock::SuperblockWriter;
 use super::{Signals, Spawn};
 use crate::engine::Engine;
-use crate::log::{Accounts, Log};
+use crate::log::{Log, outcome};
 use crate::trace::reached;
-use crate::volume::{Chain, Count};
+use crate::volume::{Chain, Count, PoolIds, SavedOrders};
 use crate::{Error, Result, Shortage};
 
 /// The tail, which is the log since the last checkpoint, grows to this size before the next
@@ -26,6 +29,18 @@ const TAIL_RATIO: u64 = 16;
 /// On a zoned drive the tail also grows to this many zones, since even a small checkpoint costs a
 /// zone reset.
 const TAIL_ZONES: u64 = 4;
+
+/// What a checkpoint takes from the log at its cut.
+struct Cut {
+    id: Sequence,
+    segments: Vec<SegmentId>,
+    usage_table: UsageTable,
+    orders: SavedOrders,
+    /// The orders that were complete, whether or not there was room for them.
+    complete: Vec<PoolIds>,
+    /// The log's count of bytes.
+    bytes: u64,
+}
 
 pub(super) struct Checkpointer<'a> {
     engine: &'a Engine,
@@ -51,7 +66,9 @@ impl<'a> Checkpointer<'a> {
         loop {
             let go_on = self.engine.log().until(|log| {
                 let stop = signals.has_stopped.get();
-                let has_work = log.growth().is_some() || signals.wants_checkpoint.get();
+                let has_work = log.growth().is_some()
+                    || signals.wants_checkpoint.get()
+                    || self.engine.volume.orders.has_unsaved();
                 (stop || has_work || self.is_due(log)).then_some(!stop)
             });
             if !go_on.await {
@@ -98,40 +115,81 @@ impl<'a> Checkpointer<'a> {
     pub(super) async fn close(&mut self) -> Result<()> {
         self.engine.log().make_durable(false).await?;
         let current = self.superblock.current().await.superblock.checkpoint;
-        if self.engine.log().with(|log| log.usage_table().last()) == current.cut {
+        if self.engine.log().with(|log| log.usage_table().last()) == current.cut
+            && !self.engine.volume.orders.has_unsaved()
+        {
             self.publish(current, true).await
         } else {
             self.checkpoint(true).await
         }
     }
 
+    async fn cut(&self) -> Result<Cut> {
+        let log = self.engine.log();
+        loop {
+            let has_orders = !self.engine.volume.orders.is_empty();
+            let paused = if has_orders {
+                outcome(log.with(Log::pause_applying)).await.map(drop)
+            } else {
+                Ok(())
+            };
+            let cut = log.with(|log| {
+                let cut = paused.and_then(|()| self.try_cut(log));
+                log.resume_applying();
+                cut
+            });
+            match cut? {
+                Some(cut) => return Ok(cut),
+                None => log.make_durable(false).await?,
+            }
+        }
+    }
+
+    /// `None` if the log has to get further first.
+    fn try_cut(&self, log: &mut Log) -> Result<Option<Cut>> {
+        log.health().check_health()?;
+        let volume = &*self.engine.volume;
+        let mut orders = SavedOrders::of(volume.orders.lock().table());
+        let complete: Vec<_> = orders.ids().collect();
+        if !complete.is_empty() && log.is_applying() {
+            return Ok(None);
+        }
+        let mut begin =
+            |orders: &SavedOrders| log.change_accounts(|all| all.begin_checkpoint(orders.bytes()));
+        let segments = begin(&orders).or_else(|| {
+            (!complete.is_empty()).then_some(())?;
+            let segments = begin(&SavedOrders::default())?;
+            reached("a checkpoint has no room for the orders", || true);
+            tracing::warn!(path = ?volume.path, "a checkpoint has no room for the orders, which would have to be built again after a restart");
+            orders = SavedOrders::default();
+            Some(segments)
+        });
+        let Some(segments) = segments else {
+            // The room that is held back counts on deletes that may not be applied yet.
+            return if log.is_settled() {
+                Err(Error::Full { cause: Shortage::Segments })
+            } else {
+                Ok(None)
+            };
+        };
+        let id = log.draw();
+        segments.iter().for_each(|&segment| volume.set_generation(segment, id));
+        let (usage_table, bytes) = (log.usage_table().clone(), log.written_bytes());
+        Ok(Some(Cut { id, segments, usage_table, orders, complete, bytes }))
+    }
+
     async fn checkpoint(&mut self, closed: bool) -> Result<()> {
         let volume = &*self.engine.volume;
-        let (id, segments, usage_table, bytes) = loop {
-            let begun = self.engine.log().with(|log| {
-                log.health().check_health()?;
-                let Some(segments) = log.change_accounts(Accounts::begin_checkpoint) else {
-                    // The room that is held back counts on deletes that may not be applied yet.
-                    let full = Error::Full { cause: Shortage::Segments };
-                    return if log.is_settled() { Err(full) } else { Ok(None) };
-                };
-                let id = log.draw();
-                segments.iter().for_each(|&segment| volume.set_generation(segment, id));
-                Ok(Some((id, segments, log.usage_table().clone(), log.written_bytes())))
-            });
-            match begun? {
-                Some(begun) => break begun,
-                None => self.engine.log().make_durable(false).await?,
-            }
-        };
+        let Cut { id, segments, usage_table, orders, complete, bytes } = self.cut().await?;
         let (summary, used) =
-            Chain::write((volume, self.driver), &usage_table, id, &segments).await?;
+            Chain::write((volume, self.driver), (&usage_table, orders), id, &segments).await?;
         reached("writes are applied during a checkpoint's scan", || {
             self.engine.log().with(|log| log.usage_table().last() > usage_table.last())
         });
         self.engine.log().make_durable(true).await?;
         self.publish(summary, closed).await?;
         self.bytes_at_cut = bytes;
+        complete.into_iter().for_each(|ids| volume.orders.lock().mark_saved(ids));
         volume.counters.add(Count::Checkpoints, 1);
         let outdated = self.engine.log().with(|log| log.space().checkpoint().to_vec());
         recycle(self.engine, self.driver, &outdated, |space| {

@@ -5,7 +5,7 @@
 //! They all work on the same victim, so the cleaner still needs only one free segment to finish.
 
 use futures_util::future::join_all;
-use udepot_log::{SegmentId, SegmentUsage, SpacePriority, earlier_expiry};
+use udepot_log::{SegmentId, SpacePriority, earlier_expiry};
 
 use super::cleaners::Cleaners;
 use super::pass::{Ending, Eviction, Halt, Leftover, Part, Purpose};
@@ -44,10 +44,11 @@ async fn try_evacuate(
     let (whole, count) = log.peek(|log| {
         let (table, row) = (log.usage_table(), *log.usage_table().segment(segment));
         let offsets = table.geometry().first_commit(segment).offset..table.written_bytes(segment);
-        let count = part_count(log, &row, purpose).min(1 + threads);
+        let occupied_bytes = log.space().occupied_bytes(table, segment);
+        let count = part_count(log, occupied_bytes, purpose).min(1 + threads);
         let may_spare = count == 1 && purpose == Purpose::Clean;
         let spare_commits =
-            if may_spare { table.geometry().spare_commits(row.live_bytes) } else { 0 };
+            if may_spare { table.geometry().spare_commits(occupied_bytes) } else { 0 };
         (Part { segment, row, offsets, purpose, spare_commits }, count)
     });
     reached("a segment is cleaned in several parts", || count > 1);
@@ -74,14 +75,26 @@ async fn try_evacuate(
             Purpose::Evict(eviction) => Purpose::Evict(Eviction { rescue_bytes: 0, ..eviction }),
             other => other,
         };
-        leftover = cleaners.pass(Part { purpose, ..whole }).salvage().await?;
+        leftover = cleaners.pass(Part { purpose, ..whole.clone() }).salvage().await?;
     }
-    Ok(if current_row().records <= leftover.chunks { Ending::Done } else { Ending::Stuck })
+    // A record that was replaced while it was being moved may be held where it is.
+    let snapshots = cleaners.engine().writes().snapshots();
+    let mut held = snapshots.held_in(segment);
+    if !held.is_empty() {
+        reached("a record becomes held while its segment is cleaned", || true);
+        cleaners.pass(whole).take_each(held).await?;
+        held = snapshots.held_in(segment);
+    }
+    Ok(if current_row().records <= leftover.chunks && held.is_empty() {
+        Ending::Done
+    } else {
+        Ending::Stuck
+    })
 }
 
-/// Into how many parts a segment with this `row` is worth cutting. Each part ends in a commit of its own, whose
+/// Into how many parts a segment is worth cutting. Each part ends in a commit of its own, whose
 /// padding must not use up the space that the cleaning gains.
-fn part_count(log: &Log, row: &SegmentUsage, purpose: Purpose) -> u32 {
+fn part_count(log: &Log, occupied_bytes: u32, purpose: Purpose) -> u32 {
     let geometry = log.usage_table().geometry();
     let is_behind = log.need().is_some()
         || log.space().spare(log.checkpoint_bytes()) <= SpacePriority::Put as i64;
@@ -94,7 +107,7 @@ fn part_count(log: &Log, row: &SegmentUsage, purpose: Purpose) -> u32 {
         return 1;
     }
     let worthwhile = (geometry.segment_bytes / (PART_BLOCKS * geometry.block_bytes)).max(2);
-    worthwhile.min(1 + geometry.spare_commits(row.live_bytes))
+    worthwhile.min(1 + geometry.spare_commits(occupied_bytes))
 }
 
 /// `count` parts of about the same length, which start on write units.

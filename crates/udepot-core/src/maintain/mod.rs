@@ -1,10 +1,12 @@
-//! The background of an open store: cleaning, eviction, checkpoints, discards, growth, and closing.
+//! The background of an open store: cleaning, eviction, checkpoints, discards, growth, orders, and closing.
 
+mod background;
 mod checkpoint;
 mod cleaners;
 mod evacuate;
 mod files;
 mod grow;
+mod order;
 mod pace;
 mod pass;
 mod plan;
@@ -18,7 +20,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::{join, join_all, join5};
+use futures_util::future::{join_all, join4, join5};
 use udepot_io::Driver;
 
 use crate::Result;
@@ -30,6 +32,7 @@ use checkpoint::Checkpointer;
 use cleaners::Cleaners;
 use evacuate::evacuate;
 pub(crate) use files::FileWatch;
+use order::{build_orders, fold_orders};
 use pace::pace;
 use pass::{Eviction, Purpose};
 use plan::{Planner, Step, Task};
@@ -92,8 +95,13 @@ async fn live(
     let checkpoints = async { report(checkpointer.run(&signals).await) };
     let leases = async { report(superblock.run(&signals).await) };
     let watch = async { report(files.run((engine, driver), &superblock, &signals).await) };
-    let devices = join(discard(engine, driver, &signals), pace(engine, driver, &signals));
-    join5(cleaner, checkpoints, leases, watch, devices).await;
+    let others = join4(
+        discard(engine, driver, &signals),
+        pace(engine, driver, &signals),
+        fold_orders(engine, driver, &signals),
+        build_orders(engine, driver, &signals),
+    );
+    join5(cleaner, checkpoints, leases, watch, others).await;
     if engine.volume.budget.is_cache()
         && engine.log().with(|log| log.health().check_health().is_err())
         && let Err(error) = mark_stale(engine, driver, &superblock.current().await).await
@@ -161,7 +169,7 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
             Step::Reap { despite_readers } => {
                 planner.note(Task::Reaping, reap::reap(engine, driver, despite_readers).await?);
             }
-            Step::Refused => {}
+            Step::Refused | Step::EndedSnapshot => {}
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One thread's pass over part of a segment: moving live records out, and dropping those that have
+//! One thread's pass over part of a segment: moving live and held records out, and dropping those that have
 //! expired or were cleared, or that a cache gives up.
 
 use std::collections::BTreeMap;
@@ -29,6 +29,7 @@ pub(super) enum Purpose {
 }
 
 /// Drop a segment's live records, and so empty it. A chunk goes only with its head, so it stays.
+/// Leaves and held records are moved.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Eviction {
     /// Records that were read are moved, as long as this lasts.
@@ -132,9 +133,8 @@ impl<'a> Pass<'a> {
     }
 
     /// Reads whatever the index still has in the whole segment, and moves it even if it is damaged.
-    pub(super) async fn salvage(mut self) -> Result<Leftover, Halt> {
-        let Part { segment, row, .. } = self.part;
-        let Volume { geometry, index, salt, .. } = self.volume;
+    pub(super) async fn salvage(self) -> Result<Leftover, Halt> {
+        let (segment, Volume { geometry, index, .. }) = (self.part.segment, self.volume);
         let (mut entries, mut cursor) = (Vec::new(), Some(Cursor::default()));
         while let Some(table) = cursor {
             cursor = index.visit(table, |fingerprint, address| {
@@ -144,6 +144,16 @@ impl<'a> Pass<'a> {
             });
             futures_lite::future::yield_now().await;
         }
+        self.take_each(entries).await
+    }
+
+    /// Reads the records with these fingerprints and addresses one by one, and takes them even if they
+    /// are damaged.
+    pub(super) async fn take_each(
+        mut self,
+        entries: Vec<(u64, Address)>,
+    ) -> Result<Leftover, Halt> {
+        let (row, Volume { geometry, salt, .. }) = (self.part.row, self.volume);
         for (fingerprint, address) in entries {
             let read = self.volume.read_record(self.driver, address, usize::MAX).await;
             let (RecordBytes { mut buffer, start, .. }, at) =
@@ -159,6 +169,8 @@ impl<'a> Pass<'a> {
                 Some(record) if record.bytes() <= bytes.len() => {
                     self.gather(&record, at, bytes, true);
                 }
+                // A held record stays where it is, until its snapshots are gone.
+                _ if !self.volume.is_indexed(fingerprint, address) => {}
                 _ => {
                     tracing::error!("{}", self.volume.damaged(at, "a record is lost"));
                     self.batch.condemn(fingerprint, RecordRef { address, footprint: 0 });
@@ -180,25 +192,31 @@ impl<'a> Pass<'a> {
         is_early
     }
 
-    /// Adds a record to the batch, if the record is live and has to go.
+    /// Adds a record to the batch, if the record is live or held, and has to go.
     fn gather(&mut self, record: &Record<'_>, at: Location, bytes: &[u8], even_damaged: bool) {
         let header = record.header;
         let is_cleared = header.kind == Kind::Value && self.is_cleared(header.pool);
         let stays_anyway =
             self.part.purpose == Purpose::Sweep && header.expiry_ms == 0 && !is_cleared;
-        if stays_anyway || !matches!(header.kind, Kind::Value | Kind::Lost) {
+        if stays_anyway || !matches!(header.kind, Kind::Value | Kind::Lost | Kind::Held) {
             return;
         }
         let key = self.volume.key(header.pool, record.key);
         let place = record.place(&self.volume.geometry, at);
         let fingerprint = record.lost_fingerprint().unwrap_or(self.volume.fingerprint(key.hash));
-        if !self.volume.is_fingerprint(fingerprint)
-            || !self.volume.is_indexed(fingerprint, place.address)
-        {
+        if !self.volume.is_fingerprint(fingerprint) {
             return;
         }
-        let mut stored = Stored { header, place };
-        if header.kind == Kind::Lost {
+        let stored = Stored { header, place };
+        if !self.volume.is_indexed(fingerprint, place.address) {
+            if self.part.purpose != Purpose::Sweep
+                && header.has_value()
+                && self.engine.writes().snapshots().is_held(fingerprint, place.address)
+                && let Some((stored, value)) = to_copy(record, stored, bytes, even_damaged)
+            {
+                self.batch.copy_held(key, fingerprint, stored, value);
+            }
+        } else if header.kind == Kind::Lost {
             self.batch.condemn(fingerprint, place);
         } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
             self.batch.remove(key, stored);
@@ -211,13 +229,7 @@ impl<'a> Pass<'a> {
         } else if self.part.purpose == Purpose::Sweep {
             self.leftover.next_expiry_ms =
                 earlier_expiry(self.leftover.next_expiry_ms, header.expiry_ms);
-        } else if let Some(value) = record.verified_value(bytes) {
-            self.batch.copy(key, stored, value);
-        } else if even_damaged {
-            reached("a damaged value is cleaned", || true);
-            let value = &bytes[record.value_range()];
-            stored.header.is_damaged = true;
-            stored.header.value_checksum = checksum(value);
+        } else if let Some((stored, value)) = to_copy(record, stored, bytes, even_damaged) {
             self.batch.copy(key, stored, value);
         }
     }
@@ -229,7 +241,7 @@ impl<'a> Pass<'a> {
         else {
             return false;
         };
-        if record.header.pool == CHUNK_POOL {
+        if record.header.pool == CHUNK_POOL || record.header.is_leaf {
             return false;
         }
         let cost = self.volume.geometry.to_grains(record.bytes());
@@ -281,6 +293,22 @@ impl<'a> Pass<'a> {
         self.submit().await?;
         wait_for(self.previous.take()).await.map(|()| self.leftover)
     }
+}
+
+/// The record and the value to copy. A damaged value is copied only if `even_damaged`, and marked.
+fn to_copy<'a>(
+    record: &Record<'a>,
+    mut stored: Stored,
+    bytes: &'a [u8],
+    even_damaged: bool,
+) -> Option<(Stored, &'a [u8])> {
+    if let Some(value) = record.verified_value(bytes) {
+        return Some((stored, value));
+    }
+    let value = even_damaged.then(|| &bytes[record.value_range()])?;
+    reached("a damaged value is cleaned", || true);
+    (stored.header.is_damaged, stored.header.value_checksum) = (true, checksum(value));
+    Some((stored, value))
 }
 
 async fn wait_for(applied: Option<Answer>) -> Result<(), Halt> {

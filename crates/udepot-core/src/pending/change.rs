@@ -1,12 +1,21 @@
-//! Applied changes, and the one interface through which other parts of the store follow them.
+//! What applying a record does.
 
 use std::sync::Arc;
 
-use udepot_log::commit::Commit;
-use udepot_log::{Effect, UsageTable};
+use udepot_log::Effect;
 
 use super::{KeyClaim, Quarantine};
-use crate::volume::PoolCell;
+use crate::volume::{OrderChange, PoolCell};
+
+/// What a change does beside changing the index, or instead of that.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Plain,
+    /// It also changes an order.
+    Ordered(OrderChange),
+    /// It moves a record that snapshots hold, which the index does not have.
+    HeldCopy,
+}
 
 /// One change to the index, with all that must last until the change is made.
 pub(crate) struct Change {
@@ -18,24 +27,22 @@ pub(crate) struct Change {
     pub(crate) _quarantine: Option<Box<Quarantine>>,
     /// The pool that a catalog record creates, changes or drops.
     pub(crate) pool: Option<Arc<PoolCell>>,
+    pub(crate) role: Role,
+    /// Only a snapshot from before this time needs the record that is removed. The cleaner sets it
+    /// for a record that has expired or is evicted.
+    pub(crate) needed_before_ms: u64,
 }
 
 impl Change {
     #[inline]
     pub(crate) fn new(effect: Effect, claim: Option<KeyClaim>) -> Self {
-        Self { effect, claim, _quarantine: None, pool: None }
+        Self {
+            effect,
+            claim,
+            _quarantine: None,
+            pool: None,
+            role: Role::Plain,
+            needed_before_ms: u64::MAX,
+        }
     }
-}
-
-/// Follows the store's history from one point on. Scans are built on this.
-///
-/// While any observer is subscribed, commits are applied one at a time, in the log's order.
-pub(crate) trait Observer: Send + Sync {
-    /// Gives the state that the changes start from. The index has exactly the records that `table`
-    /// counts. This runs under the log's lock, so it must be brief.
-    fn start(&self, table: &UsageTable);
-
-    /// Gives the next changes of `commit`. The index gets them right afterwards, before anyone who
-    /// [pauses applying](crate::write::WritePath::pause_applying) can look at it.
-    fn observe(&self, commit: &Commit, changes: &[Change]);
 }

@@ -112,13 +112,11 @@ impl Loaded {
             mended.clear();
             return Err(damaged(at));
         }
-        let catalog =
-            if summary.blocks == 0 { Some(Catalog::default()) } else { Catalog::decode(catalog) };
-        Ok(UsageTable::new(
-            *geometry,
-            summary,
-            std::mem::take(rows),
-            catalog.ok_or_else(|| damaged(first))?,
-        ))
+        let (catalog, orders) = match summary.blocks {
+            0 => (Catalog::default(), &[][..]),
+            _ => Catalog::decode(catalog).ok_or_else(|| damaged(first))?,
+        };
+        volume.orders.lock().load(&catalog, orders);
+        Ok(UsageTable::new(*geometry, summary, std::mem::take(rows), catalog))
     }
 }

@@ -93,6 +93,8 @@ pub(crate) async fn recover(
     let mut space =
         Space::new(&usage_table, superblock.firsts(), superblock.checkpoint.cut, checkpoint);
     let is_outdated = kept.is_some() || !mended.is_empty();
+    // The keys that a cache gives up leave no trace in the log, so its orders are built again.
+    kept.iter().for_each(|kept| volume.orders.lock().load(kept.catalog(), &[]));
     let mut usage_table = kept.unwrap_or(usage_table);
     let (time_ms, last) = (volume.clock.now().store_ms, usage_table.last());
     let mut floor = next_floor(&superblock, last, is_unclean);

@@ -8,6 +8,8 @@
 //! - One flipped bit in a header or a key is located by the checksum, and costs at most that key.
 //! - Worse damage fails the opening.
 
+use std::collections::VecDeque;
+
 use udepot_io::Driver;
 use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::Commit;
@@ -21,7 +23,7 @@ use super::segment_scan::SegmentScan;
 use super::selection::Selection;
 use crate::Result;
 use crate::trace::reached;
-use crate::volume::{CORRECTED, Volume, Window};
+use crate::volume::{CORRECTED, OrderChange, OrderState, Volume, Window};
 
 /// The latest durable number and time that replay found, and how many bytes it replayed.
 pub(super) struct Tail {
@@ -47,6 +49,8 @@ struct Replay<'a> {
     /// A read window for each lane.
     windows: Vec<Window<'a>>,
     effects: Vec<Effect>,
+    /// For each of the effects that changes an order: its place among them, the change, and the key.
+    order_changes: VecDeque<(usize, OrderChange, Vec<u8>)>,
     /// The number of entries in the index. Asking the index would visit each of its tables.
     entries: u64,
     seal: Seal,
@@ -69,6 +73,7 @@ pub(super) async fn replay(
         windows: usage_table.cursors().iter().map(|_| Window::new(volume, driver)).collect(),
         usage_table,
         effects: Vec::new(),
+        order_changes: VecDeque::new(),
         entries: volume.index.entry_count(),
         seal,
         has_searched: false,
@@ -146,6 +151,7 @@ impl Replay<'_> {
     async fn verify(&mut self, commit: Commit) -> Result<Option<Flaw>> {
         let mut flaw = None;
         self.effects.clear();
+        self.order_changes.clear();
         for item in self.windows[commit.lane()].records(commit).await? {
             let (record, at, bytes) = match item {
                 Ok(item) => item,
@@ -160,12 +166,19 @@ impl Replay<'_> {
                 (Kind::Removals, Some(value)) => {
                     self.effects.extend(RemovedEntry::decode_all(value).map(Effect::from))
                 }
+                (Kind::Held, value) => {
+                    flaw = flaw.or(value.is_none().then_some(Flaw::Harmless(at)))
+                }
                 (_, value) => {
                     flaw = flaw.or(value.is_none().then_some(Flaw::Harmless(at)));
                     let fingerprint = self.volume.fingerprint_of(&record);
                     if self.volume.is_fingerprint(fingerprint) {
                         self.volume.index.prefetch_for_change(fingerprint);
                     }
+                    let change = OrderChange::of(&record.header);
+                    self.order_changes.extend(
+                        change.map(|change| (self.effects.len(), change, record.key.to_vec())),
+                    );
                     self.effects.push(Effect::of(&record, fingerprint, &self.volume.geometry, at));
                 }
             }
@@ -183,7 +196,8 @@ impl Replay<'_> {
             return Err(contradiction());
         }
         self.usage_table.begin(commit);
-        for effect in &self.effects {
+        let mut orders = self.volume.orders.lock();
+        for (place, effect) in self.effects.iter().enumerate() {
             let is_live = |old: udepot_log::record::RecordRef| {
                 geometry.contains(old.address)
                     && self.usage_table.segment(geometry.location(old.address).segment).records > 0
@@ -202,6 +216,18 @@ impl Replay<'_> {
             let found = self.volume.change_entry(effect.fingerprint, effect.removes, adds);
             self.entries += u64::from(adds.is_some());
             self.entries -= u64::from(found && effect.removes.is_some());
+            if let Some((_, change, key)) =
+                self.order_changes.front().filter(|next| next.0 == place)
+            {
+                reached("a fold is replayed", || *change != OrderChange::Key);
+                orders.apply(*change, effect.pool, key, effect.adds.map(|_| effect.expiry_ms));
+                self.order_changes.pop_front();
+            }
+            if let Some((name, new)) = effect.catalog_record().and_then(CatalogRecord::subject) {
+                let old = self.usage_table.catalog().named(name).map(|old| &old.settings);
+                // The keys that a build adds are not in the log, so a build starts over.
+                orders.change_pool(old, new, OrderState::Missing);
+            }
             self.usage_table.apply(effect);
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }

@@ -14,7 +14,7 @@ use udepot_log::checkpoint::Summary;
 use udepot_log::{Location, Sequence, Space, UsageTable};
 
 use crate::trace::reached;
-use crate::volume::{Chain, Volume, Window};
+use crate::volume::{Chain, SavedOrders, Volume, Window};
 use crate::{Error, Result, Shortage};
 
 /// Makes the changes to zones and the checkpoint that a recovered store needs before it takes
@@ -106,10 +106,16 @@ impl Tidier<'_> {
     ) -> Result<()> {
         let (volume, driver, checkpoint_bytes) =
             (self.volume, self.driver, self.usage_table.checkpoint_bytes());
-        let segments = self.space.begin_checkpoint(self.usage_table, checkpoint_bytes);
+        let mut orders = SavedOrders::of(volume.orders.lock().table());
+        let mut segments =
+            self.space.begin_checkpoint(self.usage_table, checkpoint_bytes + orders.bytes());
+        if segments.is_none() {
+            orders = SavedOrders::default();
+            segments = self.space.begin_checkpoint(self.usage_table, checkpoint_bytes);
+        }
         let segments = segments.ok_or(Error::Full { cause: Shortage::Segments })?;
         let (summary, used) =
-            Chain::write((volume, driver), self.usage_table, id, &segments).await?;
+            Chain::write((volume, driver), (self.usage_table, orders), id, &segments).await?;
         volume.array.flush(driver).await?;
         publish(summary).await?;
         let zones = if volume.geometry.spread.is_zoned { self.space.checkpoint() } else { &[] };

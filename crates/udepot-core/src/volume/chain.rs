@@ -11,7 +11,7 @@ use udepot_io::{Buffer, Driver};
 use udepot_log::checkpoint::{Content, Digest, Entry, Packing, Summary, encode_block};
 use udepot_log::{Address, Location, SegmentId, Sequence, UsageTable};
 
-use super::Volume;
+use super::{SavedOrders, Volume};
 use crate::Result;
 use crate::trace::reached;
 
@@ -26,17 +26,17 @@ pub(crate) struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    /// Writes `usage_table`, and the index as of that table's last commit, to `segments`. Returns
+    /// Writes `usage_table`, and the `orders` and the index as of that table's last commit, to `segments`. Returns
     /// the checkpoint's summary, and how many of the segments it used.
     pub(crate) async fn write(
         (volume, driver): (&Volume, &Driver),
-        usage_table: &UsageTable,
+        (usage_table, orders): (&UsageTable, SavedOrders),
         id: Sequence,
         segments: &[SegmentId],
     ) -> Result<(Summary, usize)> {
         let mut chain =
             Chain { volume, driver, id, segments, blocks: 0, digest: Digest::default() };
-        chain.write_all(usage_table).await?;
+        chain.write_all(usage_table, orders).await?;
         let used = chain.blocks.div_ceil(chain.blocks_per_segment()) as usize;
         chain.finish_zone(used - 1).await?;
         let summary = Summary {
@@ -65,7 +65,7 @@ impl Chain<'_> {
         self.volume.geometry.segment_bytes / self.volume.geometry.block_bytes
     }
 
-    async fn write_all(&mut self, usage_table: &UsageTable) -> Result<()> {
+    async fn write_all(&mut self, usage_table: &UsageTable, orders: SavedOrders) -> Result<()> {
         let Volume { geometry, index, .. } = self.volume;
         let precedes_cut = |entry: &Entry| {
             let at = geometry.location(entry.address);
@@ -75,7 +75,8 @@ impl Chain<'_> {
             });
             !is_reused && at.offset < usage_table.written_bytes(at.segment)
         };
-        let (catalog, mut entries) = (usage_table.catalog().encode(), Vec::new());
+        let (mut catalog, mut entries) = (usage_table.catalog().encode(), Vec::new());
+        orders.encode(&mut catalog);
         let (mut catalog, mut rows) = (&catalog[..], Vec::new());
         let packing = Packing::new(geometry, usage_table.usage().keys);
         let (mut cursor, tables) = (Some(Cursor::default()), index.table_count());

@@ -150,10 +150,15 @@ impl Clock {
     /// passed](Self::has_passed). Zero is never.
     #[inline]
     pub(crate) fn system_expiry_ms(&self, deadline_ms: u64) -> Option<u64> {
+        if deadline_ms == 0 { Some(0) } else { self.system_expiry_at(self.now(), deadline_ms) }
+    }
+
+    /// As [`system_expiry_ms`](Self::system_expiry_ms), at an earlier reading of the clock.
+    #[inline]
+    pub(crate) fn system_expiry_at(&self, now: Now, deadline_ms: u64) -> Option<u64> {
         if deadline_ms == 0 {
             return Some(0);
         }
-        let now = self.now();
         if deadline_ms <= now.store_ms {
             self.witness(deadline_ms);
             return None;

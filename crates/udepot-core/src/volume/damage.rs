@@ -5,7 +5,7 @@
 //! After worse damage, the record is attributed to a key by elimination.
 
 use udepot_log::commit::Commit;
-use udepot_log::record::{Header, Kind, Record, RecordRef};
+use udepot_log::record::{Header, Record, RecordRef};
 use udepot_log::{Address, Location, Sequence};
 
 use super::{Found, Key, Reader, RecordBytes, Stored, Volume};
@@ -53,7 +53,7 @@ impl Volume {
     ) -> Result<Option<Found>> {
         Record::mend(&mut buffer[start..], self.salt, generation, at);
         let record = Record::decode(&buffer[start..], self.salt, generation, at)
-            .filter(|record| record.header.kind == Kind::Value)
+            .filter(|record| record.header.has_value())
             .ok_or_else(|| self.damaged(at, UNREADABLE_RECORD))?;
         reached("a lookup corrects a flipped bit", || true);
         let is_own = (record.header.pool, record.key) == (key.pool, key.bytes);

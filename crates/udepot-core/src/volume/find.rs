@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use udepot_io::Buffer;
-use udepot_log::record::{Header, Kind, MAX_HEADER_BYTES, Record, RecordRef};
+use udepot_log::record::{Header, MAX_HEADER_BYTES, Record, RecordRef};
 use udepot_log::{Address, CHUNK_POOL, Location, Sequence};
 
 use super::{CacheKey, Count, Key, Reader, UNREADABLE_RECORD, Volume};
@@ -83,13 +83,25 @@ impl Volume {
         &self,
         reader: &impl Reader,
         key: Key<'_>,
+        extent: Extent,
+    ) -> Result<Option<Found>> {
+        self.find_among(reader, key, extent, || Ok(self.candidates(key))).await
+    }
+
+    /// As [`find`](Self::find), among what `candidates` gives in place of the index.
+    #[inline]
+    pub(crate) async fn find_among<I: IntoIterator<Item = Candidate>>(
+        &self,
+        reader: &impl Reader,
+        key: Key<'_>,
         mut extent: Extent,
+        candidates: impl Fn() -> Result<I>,
     ) -> Result<Option<Found>> {
         'lookup: loop {
             // An unreadable candidate may be this key's record, so its error is returned unless
             // another candidate matches.
             let mut unreadable = None;
-            for candidate in self.candidates(key) {
+            for candidate in candidates()? {
                 let (address, at) = (candidate.address, self.geometry.location(candidate.address));
                 let at_most = match extent {
                     Extent::Head => MAX_HEADER_BYTES + key.bytes.len(),
@@ -136,6 +148,11 @@ impl Volume {
         addresses.map(move |address| Candidate { address: Address(address), newest })
     }
 
+    /// The record at `address`, whose segment cannot be reused during this call.
+    pub(crate) fn candidate(&self, address: Address) -> Candidate {
+        Candidate { address, newest: Sequence(self.newest_generation.load(SeqCst)) }
+    }
+
     /// The generation of a candidate that has been read. `None` if its segment has been reused
     /// since the index lookup, so that the bytes mean nothing.
     #[inline]
@@ -161,7 +178,7 @@ impl Volume {
         let (at, start) = (self.geometry.location(candidate.address), bytes.start);
         let encoded = &bytes.buffer[start..];
         let record = match Record::decode(encoded, self.salt, generation, at) {
-            Some(record) if record.header.kind != Kind::Value => return Verdict::NotAValue,
+            Some(record) if !record.header.has_value() => return Verdict::NotAValue,
             Some(record) if record.key == key.bytes && record.header.pool == key.pool => record,
             Some(_) => {
                 reached("a read meets another key with its fingerprint", || true);

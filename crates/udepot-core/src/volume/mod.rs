@@ -1,4 +1,4 @@
-//! What every part of an open store shares without a lock: the devices, the index and the time.
+//! What every part of an open store shares without a lock: the devices, the index, the orders and the time.
 
 mod ahead;
 mod array;
@@ -7,9 +7,11 @@ mod chain;
 mod clock;
 mod counters;
 mod damage;
+mod directory;
 mod effect;
 mod find;
 mod lazy;
+mod order;
 mod placement;
 mod pool;
 mod recency;
@@ -33,13 +35,17 @@ pub(crate) use ahead::ReadAhead;
 pub(crate) use array::{Array, Drive};
 use cache::{Cache, CacheKey};
 pub(crate) use chain::Chain;
-pub(crate) use clock::{Clock, TimeSource, milliseconds, since_1970, time_of};
+pub(crate) use clock::{Clock, Now, TimeSource, milliseconds, since_1970, time_of};
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use damage::{CORRECTED, UNREADABLE_RECORD, Unreadable};
+pub(crate) use directory::{PoolDirectory, PoolTable};
 pub(crate) use find::{Candidate, Extent, Found, RecordBytes, RecordSpan, Stored, Verdict};
 use lazy::LazyArray;
+pub(crate) use order::{
+    Leaf, Order, OrderChange, OrderSet, OrderState, OrderTable, Orders, SavedOrders,
+};
 pub(crate) use placement::Placement;
-pub(crate) use pool::{PoolCell, Stage};
+pub(crate) use pool::{PoolCell, PoolIds, Stage};
 pub(crate) use recency::Recency;
 pub(crate) use stretch::{Part, Stretch};
 pub(crate) use window::Window;
@@ -81,6 +87,7 @@ pub(crate) struct Volume {
     pub(crate) budget: Budget,
     pub(crate) salt: Salt,
     pub(crate) index: Index,
+    pub(crate) orders: Orders,
     pub(crate) clock: Clock,
     pub(crate) counters: Arc<Counters>,
     pub(crate) cache: Option<Cache>,
@@ -112,6 +119,7 @@ impl Volume {
             budget,
             salt: superblock.salt,
             index,
+            orders: Orders::new(budget.leaf_bytes),
             clock: Clock::new(time, superblock.clock),
             cache: Some(budget.cache_bytes_beside(0)).filter(|&bytes| bytes > 0).map(Cache::new),
             recency: budget
@@ -182,7 +190,9 @@ impl Volume {
     pub(crate) fn fit_cache(&self) {
         let Some(cache) = &self.cache else { return };
         let is_refused = self.index.room() < u64::MAX;
-        let bytes = self.budget.cache_bytes_beside(self.index.memory_bytes());
+        let bytes = self
+            .budget
+            .cache_bytes_beside(self.index.memory_bytes() + self.orders.resident_bytes());
         cache.fit(if is_refused { 0 } else { bytes });
     }
 

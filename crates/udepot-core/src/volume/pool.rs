@@ -4,10 +4,29 @@ use std::sync::Arc;
 
 use udepot_log::catalog_record::PoolSettings;
 
-use crate::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result};
 
-const GONE: u32 = u32::MAX;
+const GONE: u64 = u64::MAX;
+
+/// The ids that a pool's records carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PoolIds {
+    pub(crate) id: u32,
+    /// The id of the leaves of the pool's order, or zero.
+    pub(crate) order_id: u32,
+}
+
+impl PoolIds {
+    pub(crate) fn of(&PoolSettings { id, order_id, .. }: &PoolSettings) -> Self {
+        Self { id, order_id }
+    }
+
+    #[inline]
+    pub(crate) fn is_ordered(self) -> bool {
+        self.order_id != 0
+    }
+}
 
 /// How far along the write path a reader looks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +39,8 @@ pub(crate) enum Stage {
 #[derive(Debug)]
 pub(crate) struct PoolCell {
     pub(crate) name: Arc<str>,
-    /// The id and the deadline, by [`Stage`]. Only the write path changes them.
-    stages: [(AtomicU32, AtomicU64); 2],
+    /// The ids and the deadline, by [`Stage`]. Only the write path changes them.
+    stages: [(AtomicU64, AtomicU64); 2],
 }
 
 impl PoolCell {
@@ -31,17 +50,25 @@ impl PoolCell {
 
     /// `None` drops the pool.
     pub(crate) fn set(&self, stage: Stage, settings: Option<&PoolSettings>) {
-        let (id, clear_at_ms) = &self.stages[stage as usize];
+        let (ids, clear_at_ms) = &self.stages[stage as usize];
         // Whoever finds that a deadline is gone then finds the id that its clear gave.
-        id.store(settings.map_or(GONE, |settings| settings.id), SeqCst);
+        ids.store(
+            settings.map_or(GONE, |one| u64::from(one.order_id) << 32 | u64::from(one.id)),
+            SeqCst,
+        );
         clear_at_ms.store(settings.map_or(0, |settings| settings.clear_at_ms), SeqCst);
     }
 
     #[inline]
     pub(crate) fn id(&self, stage: Stage) -> Result<u32> {
+        self.ids(stage).map(|ids| ids.id)
+    }
+
+    #[inline]
+    pub(crate) fn ids(&self, stage: Stage) -> Result<PoolIds> {
         match self.stages[stage as usize].0.load(SeqCst) {
             GONE => Err(self.gone()),
-            id => Ok(id),
+            both => Ok(PoolIds { id: both as u32, order_id: (both >> 32) as u32 }),
         }
     }
 

@@ -4,22 +4,20 @@
 //! earlier record of one of its keys or an earlier write of one of its queues. Others are applied in
 //! parallel.
 
-use std::sync::Arc;
-
 use udepot_log::commit::Commit;
 
 use super::WritePath;
 use crate::log::Contents;
-use crate::pending::{Change, Observer};
+use crate::pending::{Change, Role};
 use crate::sync::RwLock;
 use crate::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use crate::trace::reached;
+use crate::volume::{OrderState, Volume};
 
 /// How many changes ahead the index's memory is prefetched.
 const PREFETCH_DISTANCE: usize = 8;
 
-/// Lets a reader wait until no commit is half applied. Only commits with a batch, and those that
-/// observers follow, pass through the gate.
+/// Lets a reader wait until no commit with a batch is half applied.
 #[derive(Default)]
 pub(super) struct ApplyGate {
     /// Appliers share it, and whoever waits for them takes it alone.
@@ -34,10 +32,6 @@ impl ApplyGate {
             drop(self.lock.write());
         }
     }
-
-    pub(super) fn pause(&self) -> impl Sized {
-        self.lock.write()
-    }
 }
 
 /// Makes the changes of `commit`, and then releases their claims.
@@ -45,19 +39,16 @@ pub(super) fn apply(
     path: &WritePath,
     (commit, contents): (&Commit, &mut Contents),
     has_batch: bool,
-    observers: &[Arc<dyn Observer>],
+    is_observed: bool,
 ) {
-    let passing = (has_batch || !observers.is_empty()).then(|| path.gate.lock.read());
+    let passing = has_batch.then(|| path.gate.lock.read());
     if has_batch {
         path.gate.batches.fetch_add(1, SeqCst);
     }
-    for group in contents.groups() {
-        observers.iter().for_each(|observer| observer.observe(commit, &group.changes));
-        for (place, change) in group.changes.iter().enumerate() {
-            if let Some(later) = group.changes.get(place + PREFETCH_DISTANCE) {
-                path.volume.index.prefetch_for_change(later.effect.fingerprint);
-            }
-            apply_change(path, change);
+    for changes in contents.groups().iter().map(|group| &group.changes) {
+        match is_observed {
+            true => path.snapshots.observe(commit, changes, || apply_group(path, changes)),
+            false => _ = apply_group(path, changes),
         }
     }
     if has_batch {
@@ -68,9 +59,41 @@ pub(super) fn apply(
     contents.groups().iter_mut().for_each(|group| group.changes = Vec::new());
 }
 
+/// Returns the memory that the orders have left to snapshots.
+fn apply_group(path: &WritePath, changes: &[Change]) -> u64 {
+    let (volume, mut orders) = (&*path.volume, None);
+    for (place, change @ Change { effect, claim, pool, role, .. }) in changes.iter().enumerate() {
+        if let Some(later) = changes.get(place + PREFETCH_DISTANCE) {
+            volume.index.prefetch_for_change(later.effect.fingerprint);
+        }
+        match *role {
+            Role::Plain => {}
+            Role::HeldCopy => continue,
+            // The lock is taken before the index changes, so whoever builds an order sees both or neither.
+            Role::Ordered(step) => {
+                let key = claim.as_ref().expect("a key that changes an order is claimed").key();
+                let presence = effect.adds.map(|_| effect.expiry_ms);
+                orders
+                    .get_or_insert_with(|| volume.orders.lock())
+                    .apply(step, key.pool, key.bytes, presence);
+            }
+        }
+        change_index(volume, change);
+        if let Some((pool, record)) = pool.as_ref().zip(effect.catalog_record()) {
+            let (old, new) =
+                (path.pools.apply(pool, record), record.subject().and_then(|(_, new)| new));
+            orders.get_or_insert_with(|| volume.orders.lock()).change_pool(
+                old.as_ref(),
+                new,
+                OrderState::Building,
+            );
+        }
+    }
+    orders.map_or(0, |mut orders| orders.take_unshared_bytes())
+}
+
 #[inline]
-fn apply_change(path: &WritePath, Change { effect, pool, .. }: &Change) {
-    let volume = &*path.volume;
+fn change_index(volume: &Volume, Change { effect, .. }: &Change) {
     let is_shared = || effect.removes.is_some() && volume.index.get(effect.fingerprint).len() > 1;
     reached("a key that shares its fingerprint is overwritten", || {
         is_shared() && effect.adds.is_some()
@@ -80,7 +103,4 @@ fn apply_change(path: &WritePath, Change { effect, pool, .. }: &Change) {
     });
     let was_found = volume.change_entry(effect.fingerprint, effect.removes, effect.adds);
     assert!(was_found || !volume.index.is_whole(), "a write replaced no entry");
-    if let Some((pool, record)) = pool.as_ref().zip(effect.catalog_record()) {
-        path.pools.apply(pool, record);
-    }
 }

@@ -87,7 +87,8 @@ impl Barriers {
         let epoch = self.epoch.load(SeqCst);
         let is_free = epoch & HOLDING == 0
             && !is_barrier(arrival.submission)
-            && !is_overdue(path, arrival.pool);
+            && !arrival.submission.is_fold()
+            && !is_overdue(path, arrival.pool, arrival.submission);
         is_free.then_some(Permit { barriers: self, epoch })
     }
 
@@ -159,7 +160,8 @@ impl Barriers {
                 self.epoch.fetch_add(HOLDING, SeqCst);
                 break;
             };
-            let is_late = !is_barrier(&held.submission) && is_overdue(path, &held.pool);
+            let is_late =
+                !is_barrier(&held.submission) && is_overdue(path, &held.pool, &held.submission);
             if is_late && !std::mem::replace(&mut held.has_met_deadline, true) {
                 let clear = Held::unanswered(
                     held.queue.clone(),
@@ -218,8 +220,10 @@ fn is_barrier(submission: &Submission<'_>) -> bool {
     matches!(submission, Submission::Pool(_))
 }
 
-/// Whether the pool's deadline has passed, and the clear for it has yet to be decided.
+/// Whether the deadline of one of a request's pools has passed, and the clear for it has yet to be decided.
 #[inline]
-fn is_overdue(path: &WritePath, pool: &PoolCell) -> bool {
-    path.volume.clock.has_passed(pool.clear_at_ms(Stage::Decided))
+fn is_overdue(path: &WritePath, pool: &PoolCell, submission: &Submission<'_>) -> bool {
+    let is_overdue =
+        |pool: &PoolCell| path.volume.clock.has_passed(pool.clear_at_ms(Stage::Decided));
+    is_overdue(pool) || submission.other_pools().iter().any(|(pool, _)| is_overdue(pool))
 }

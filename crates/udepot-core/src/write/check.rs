@@ -6,7 +6,7 @@ use super::request::QueuedWrite;
 use super::{Guard, ObservedVersion, WritePath};
 use crate::log::Outcome;
 use crate::pending::{KeyClaim, KeyRecord, Quarantine};
-use crate::volume::{UNREADABLE_RECORD, Unreadable};
+use crate::volume::{Stored, UNREADABLE_RECORD, Unreadable};
 use crate::{Condition, Error, Result, Version};
 
 /// A write whose guard holds.
@@ -15,6 +15,8 @@ pub(super) struct CheckedWrite {
     pub(super) exists: bool,
     /// The key's version before the write.
     pub(super) version: Option<Version>,
+    /// The key's expiry before the write. Zero if it has none, or is absent.
+    pub(super) expiry_ms: u64,
     /// False for a delete of a key that has no record, and where only the guard counts.
     pub(super) has_record: bool,
     /// Keeps other writers away from an unreadable record that this write replaces.
@@ -54,8 +56,12 @@ pub(super) fn check(
     header.replaces = stored.map(|stored| stored.place);
     header.releases =
         stored.and_then(|old| old.header.large).filter(|&old| header.large != Some(old));
+    let is_as_before =
+        |old: &Stored| header.kind == Kind::Value && old.header.expiry_ms == header.expiry_ms;
+    header.changes_order = header.is_leaf || write.is_ordered && !stored.is_some_and(is_as_before);
+    let expiry_ms = live.map_or(0, |old| old.expiry_ms);
     let has_record = write.staged.is_some() && needs_record(header);
-    Ok(CheckedWrite { exists: live.is_some(), version, has_record, quarantine: None })
+    Ok(CheckedWrite { exists: live.is_some(), version, expiry_ms, has_record, quarantine: None })
 }
 
 fn needs_record(header: &Header) -> bool {
@@ -83,5 +89,12 @@ fn check_unreadable(
     let quarantine = || path.claims.quarantine(fingerprint, old.address, 1).ok_or_else(damaged);
     let quarantine = write.staged.is_some().then(quarantine).transpose()?;
     (write.header.replaces, write.header.releases) = (Some(old.place()), None);
-    Ok(CheckedWrite { exists: true, version: None, has_record: quarantine.is_some(), quarantine })
+    write.header.changes_order = write.header.is_leaf || write.is_ordered;
+    Ok(CheckedWrite {
+        exists: true,
+        version: None,
+        expiry_ms: 0,
+        has_record: quarantine.is_some(),
+        quarantine,
+    })
 }

@@ -8,6 +8,7 @@
 //!
 //! A group is one batch, one change to pools, or a run of single writes to distinct keys of a pool.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -27,7 +28,7 @@ use crate::log::{
 };
 use crate::pending::{Author, KeyClaim, KeyRecord, LockedKey};
 use crate::trace::{LockTimer, reached};
-use crate::volume::Stage;
+use crate::volume::{Key, Stage};
 use crate::{Durability, Error, Part, Result, Version};
 
 /// The most single writes in a group. It bounds how long their keys are locked, and by how much one
@@ -202,6 +203,7 @@ impl<'a> Drain<'a> {
                 let reveals = self.path.log.last_pool_change();
                 group.decisions.push(Decision::Reply(Err(error.clone()), reveals));
             }
+            Work::Conflict => group.decisions.push(Decision::Reply(Ok(Outcome::Conflict), NOTHING)),
         }
         (!group.decisions.is_empty()).then_some(group)
     }
@@ -262,6 +264,7 @@ impl<'a> Drain<'a> {
             }
             group.add(path, claim, write);
             group.summary.follow(last);
+            group.summary.rely_until(checked.expiry_ms);
             group.decisions.push(Decision::Write(checked));
             if starts_commit {
                 group.summary.start_commit();
@@ -311,10 +314,16 @@ impl<'a> Drain<'a> {
     /// The group's slot. Without one, its keys are unlocked and the caller gathers again.
     pub(super) fn reserve(&mut self, group: &mut Group) -> Option<Slot> {
         let is_chunk = matches!(group.upload, Some(UploadStep::Chunk(..)));
+        let keys = || written_keys(&self.front.requests, &group.decisions);
         let request = Reservation {
             group: &group.summary,
             pool: self.front.requests[0].pool,
             upload: group.upload,
+            reads: match &self.front.requests[0].work {
+                Work::Batch(batch) => batch.reads(),
+                _ => None,
+            },
+            keys: &keys,
             refusal: self.refusal.as_ref(),
             runner: (self.path.durability != Durability::Buffer || is_chunk).then_some(self.runner),
             is_last: self.is_last_queue && group.decisions.len() == self.front.requests.len(),
@@ -330,7 +339,7 @@ impl<'a> Drain<'a> {
             }
             Err(denial) => denial,
         };
-        let is_refused = matches!(denial, Denial::Refused(_));
+        let is_refused = matches!(denial, Denial::Refused(_) | Denial::Conflict);
         let locked = self.front.requests.iter_mut().take(group.decisions.len());
         group.decisions.clear();
         for request in locked.skip(is_refused.into()) {
@@ -339,6 +348,8 @@ impl<'a> Drain<'a> {
         match denial {
             Denial::Split(room) => self.room = Some(room),
             Denial::OneAtATime => self.goes_singly = true,
+            Denial::Expired => {}
+            Denial::Conflict => self.answer_first(Ok(Outcome::Conflict), NOTHING),
             Denial::Wait(wait) => self.front.wait = Some(wait),
             // After a failure the reply waits for nothing, or it would get the failure itself.
             Denial::Refused(error @ (Error::ReadOnly { .. } | Error::OpenedReadOnly)) => {
@@ -436,6 +447,22 @@ impl Drop for Drain<'_> {
     }
 }
 
+/// The keys that get a record by `decisions`, which are those of the first `requests`.
+fn written_keys<'a>(requests: &'a VecDeque<Request>, decisions: &[Decision]) -> Vec<Key<'a>> {
+    let mut keys = Vec::new();
+    for (request, decision) in requests.iter().zip(decisions) {
+        match (&request.work, decision) {
+            (Work::Write(claim, _), Decision::Write(_)) => keys.push(claim.key()),
+            (Work::Batch(batch), Decision::Batch(checked)) => {
+                let written = batch.members.iter().zip(checked).filter(|(_, one)| one.has_record);
+                keys.extend(written.map(|((place, _), _)| batch.claims[*place].key()));
+            }
+            _ => {}
+        }
+    }
+    keys
+}
+
 /// The decision for a request without a record, which has seen its keys as of number `last`.
 fn decide_to_reply(path: &WritePath, result: Result<Outcome>, last: Sequence) -> Decision {
     // After a conflict the caller only tries again.
@@ -459,7 +486,7 @@ fn upload_step(write: &QueuedWrite, old: &KeyRecord) -> Option<UploadStep> {
 
 /// Makes `group` of the batch, unless that has to wait for one of its keys.
 fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group: &mut Group) {
-    let QueuedBatch { claims, members, ready, reveals } = batch;
+    let QueuedBatch { claims, members, ready, reveals, premises } = batch;
     // This runs after each probe, so it goes on from where it stopped.
     *ready += claims[*ready..].iter().take_while(|claim| claim.poll_ready(waker)).count();
     if *ready < claims.len() {
@@ -468,6 +495,10 @@ fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group:
     let keys: Option<Vec<_>> = claims.iter_mut().map(|claim| claim.try_lock(Some(waker))).collect();
     let Some(keys) = keys else { return claims.iter_mut().for_each(KeyClaim::unlock) };
     let last = keys.iter().map(|key| key.last).max().unwrap_or_default();
+    let reads = premises.as_ref().and_then(|premises| premises.reads.as_ref());
+    if reads.is_some_and(|reads| reads.is_outdated(&path.volume.clock)) {
+        return group.decisions.push(decide_to_reply(path, Ok(Outcome::Conflict), last));
+    }
     let mut checked = Vec::with_capacity(members.len());
     for (place, (claim, write)) in members.iter_mut().enumerate() {
         match check(path, (&claims[*claim], &keys[*claim].record), write) {
@@ -484,6 +515,7 @@ fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group:
     for ((claim, write), _) in members.iter().zip(&checked).filter(|(_, one)| one.has_record) {
         whole.add(path, &claims[*claim], write);
     }
+    checked.iter().for_each(|one| whole.summary.rely_until(one.expiry_ms));
     // Only a very coarse grain can pad a batch of the stated size beyond this.
     let (bytes, limit) =
         (whole.summary.bytes() as u64, path.volume.geometry.largest_commit_records() as u64);
@@ -528,9 +560,8 @@ fn publish_batch(
     batch: QueuedBatch,
     checked: Vec<CheckedWrite>,
 ) -> Outcome {
-    for ((place, write), _) in batch.members.iter().zip(&checked).filter(|(_, one)| one.has_record)
-    {
-        writer.announce(batch.claims[*place].key(), &write.header);
+    for ((place, _), _) in batch.members.iter().zip(&checked).filter(|(_, one)| one.has_record) {
+        writer.announce(batch.claims[*place].key(), Author::User, None);
     }
     let mut versions = vec![None; batch.claims.len()];
     let mut claims: Vec<_> = batch.claims.into_iter().map(Some).collect();

@@ -4,10 +4,10 @@ use std::sync::{Arc, Weak};
 
 use super::queue::{Pushed, Request};
 use super::request::{Preparer, Probes, Work};
-use super::{Mailbox, Submission, WritePath, WriteQueue};
+use super::{Mailbox, Members, Submission, WritePath, WriteQueue};
 use crate::log::Reply;
 use crate::pending::Stager;
-use crate::volume::{Key, PoolCell, Stage};
+use crate::volume::{Key, PoolCell, PoolIds, Stage};
 
 /// A request on its way into a queue.
 pub(super) struct Arrival<'a> {
@@ -35,7 +35,7 @@ impl Arrival<'_> {
         let Self { queue, mailbox, pool, submission, ref previous, key } = *self;
         let mut after =
             previous.as_ref().map(|other| Vec::from_iter(other.upgrade().map(WriteQueue::end)));
-        let (id, (work, probes)) = match (submission, pool.id(Stage::Decided)) {
+        let (id, (work, probes)) = match (submission, pool.ids(Stage::Decided)) {
             (Submission::Pool(change), _) => {
                 let others =
                     path.queues.all().into_iter().filter(|other| !Arc::ptr_eq(other, queue));
@@ -43,12 +43,17 @@ impl Arrival<'_> {
                 (0, (Work::Pool(pool.clone(), change.clone()), Probes::new()))
             }
             (_, Err(gone)) => (0, (Work::Failure(gone), Probes::new())),
-            (Submission::Write(write), Ok(id)) => {
+            (Submission::Write(write), Ok(ids @ PoolIds { id, .. })) => {
                 let key = key.filter(|key| key.pool == id).unwrap_or_else(|| write.hash(path, id));
-                (id, Preparer::new(path, stager).write(key, write))
+                (id, Preparer::new(path, stager).write(key, ids, write))
             }
-            (Submission::Batch { writes, reveals }, Ok(id)) => {
-                (id, Preparer::new(path, stager).batch(id, writes, *reveals))
+            (Submission::Batch(Members { premises: Some(premises), .. }), _)
+                if !premises.has_same_pools() =>
+            {
+                (0, (Work::Conflict, Probes::new()))
+            }
+            (Submission::Batch(members), Ok(ids)) => {
+                (ids.id, Preparer::new(path, stager).batch(ids, members))
             }
         };
         let wants_runner = wants_runner || !probes.is_empty();

@@ -57,6 +57,9 @@ pub(super) fn submit(
             Some(permit) => {
                 arrival.enqueue(path, reply, thread.stager(), !is_urgent, || permit.is_valid())
             }
+            None if submission.is_fold() => {
+                arrival.enqueue(path, reply, thread.stager(), !is_urgent, || true)
+            }
             None => Err(reply),
         };
         (arrival, pushed)
@@ -84,6 +87,10 @@ fn check_admissible(path: &WritePath, submission: &Submission<'_>) -> Result<()>
     // A reader who waits for a clear is not turned away because writers are.
     if matches!(submission, Submission::Pool(PoolChange::MeetDeadlines)) {
         return path.log.peek(|log| log.health().check_running());
+    }
+    // Writes that were admitted before closing began may be waiting for a fold.
+    if submission.is_fold() {
+        return path.log.check_health();
     }
     path.log.check_writable()?;
     match path.queues.bytes().exceeded_limit() {

@@ -20,14 +20,13 @@
 //!
 //! The cleaner's records skip the queues, and join at the reservation: see [`relocate`].
 
+mod advisory;
 mod apply;
 mod barriers;
 mod check;
 mod drain;
 mod enqueue;
 mod intake;
-#[cfg(feature = "plugins")]
-mod ordered_index;
 mod pools;
 mod publish;
 mod queue;
@@ -37,7 +36,7 @@ mod relocate;
 mod request;
 mod runner;
 mod thread_state;
-#[cfg(feature = "plugins")]
+mod watches;
 mod write_cache;
 
 use std::sync::Arc;
@@ -46,21 +45,21 @@ use udepot_log::Sequence;
 
 use crate::log::{Answer, Log, SharedLog, Start};
 use crate::pending::ClaimTable;
-use crate::volume::{PoolCell, Stage, Volume};
+use crate::snapshot::Snapshots;
+use crate::volume::{PoolCell, PoolDirectory, Stage, Volume};
 use crate::{Durability, Result};
+pub use advisory::AdvisoryLock;
+use advisory::AdvisoryLocks;
 use apply::ApplyGate;
 use barriers::Barriers;
 pub(crate) use intake::Caller;
-#[cfg(feature = "plugins")]
-pub(crate) use ordered_index::{OrderedIndex, OrderedIndexes};
 pub(crate) use pools::PoolChange;
-use pools::PoolDirectory;
 pub(crate) use queue::{Mailbox, WriteQueue};
 use registry::QueueRegistry;
 pub(crate) use relocate::RelocationBatch;
-pub(crate) use request::{Guard, Intent, ObservedVersion, Submission, Write};
+pub(crate) use request::{Guard, Intent, Members, ObservedVersion, Premises, Submission, Write};
 pub(crate) use runner::JobRunner;
-#[cfg(feature = "plugins")]
+use watches::KeyWatches;
 use write_cache::WriteCache;
 
 /// The parts of the write path that belong to the store, and not to one thread.
@@ -75,12 +74,12 @@ pub(crate) struct WritePath {
     barriers: Barriers,
     /// Stands for the store in each thread's state.
     identity: Arc<()>,
-    pools: PoolDirectory,
+    pools: Arc<PoolDirectory>,
+    snapshots: Arc<Snapshots>,
     gate: ApplyGate,
-    #[cfg(feature = "plugins")]
     write_cache: WriteCache,
-    #[cfg(feature = "plugins")]
-    ordered_indexes: OrderedIndexes,
+    watches: KeyWatches,
+    advisory_locks: Arc<AdvisoryLocks>,
 }
 
 /// Fails the store if a bug unwinds past it, so that nothing is written from a broken state and
@@ -101,24 +100,25 @@ impl Drop for PanicGuard<'_> {
 
 impl WritePath {
     pub(crate) fn new(volume: Arc<Volume>, durability: Durability, start: Start) -> Self {
-        let pools = PoolDirectory::new(start.usage_table.catalog());
+        let pools = Arc::new(PoolDirectory::new(start.usage_table.catalog()));
+        let snapshots = Arc::new(Snapshots::new(volume.clone(), pools.clone()));
         let floor = start.floor;
-        let log = Log::new(volume.clone(), durability, start);
+        let log = Log::new(volume.clone(), durability, snapshots.clone(), start);
         Self {
             claims: ClaimTable::new(volume.clone(), volume.budget.claim_shards),
             queues: QueueRegistry::new(log.maintenance_notifier(), volume.budget.queue_bytes),
             barriers: Barriers::new(),
             identity: Arc::default(),
             log: SharedLog::new(log),
+            write_cache: WriteCache::new(volume.budget.queue_bytes),
             volume,
             durability,
             floor,
             pools,
             gate: ApplyGate::default(),
-            #[cfg(feature = "plugins")]
-            write_cache: WriteCache::default(),
-            #[cfg(feature = "plugins")]
-            ordered_indexes: OrderedIndexes::default(),
+            snapshots,
+            watches: KeyWatches::default(),
+            advisory_locks: Arc::default(),
         }
     }
 
@@ -158,6 +158,8 @@ impl WritePath {
         let maintenance = self.queues.maintenance();
         self.queues.all().into_iter().for_each(|queue| queue.hand_over_if_posted(maintenance));
         self.barriers.meet_deadlines(self);
+        self.advisory_locks.tick();
+        self.snapshots.tick();
         self.log.with(Log::tick);
     }
 
@@ -193,18 +195,20 @@ impl WritePath {
         self.gate.wait_for_batches();
     }
 
-    /// While the guard lives, the index has exactly the changes that observers have been shown.
-    pub(crate) fn pause_applying(&self) -> impl Sized {
-        self.gate.pause()
+    #[inline]
+    pub(crate) fn snapshots(&self) -> &Arc<Snapshots> {
+        &self.snapshots
     }
 
-    #[cfg(feature = "plugins")]
     pub(crate) fn write_cache(&self) -> &WriteCache {
         &self.write_cache
     }
 
-    #[cfg(feature = "plugins")]
-    pub(crate) fn ordered_indexes(&self) -> &OrderedIndexes {
-        &self.ordered_indexes
+    pub(crate) fn watches(&self) -> &KeyWatches {
+        &self.watches
+    }
+
+    pub(crate) fn advisory_locks(&self) -> &Arc<AdvisoryLocks> {
+        &self.advisory_locks
     }
 }

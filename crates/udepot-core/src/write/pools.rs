@@ -1,12 +1,10 @@
 //! Creating, clearing and dropping pools. Each change is one catalog record.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
 use udepot_log::{Catalog, UNKNOWN_POOL};
 
-use crate::sync::Mutex;
 use crate::volume::{PoolCell, Stage};
 use crate::{Error, MAX_POOLS, Result, Shortage};
 
@@ -19,6 +17,7 @@ pub(crate) enum PoolChange {
     Create {
         name: Arc<str>,
         quota_bytes: u64,
+        is_ordered: bool,
     },
     Drop {
         name: Arc<str>,
@@ -27,6 +26,10 @@ pub(crate) enum PoolChange {
     /// Zero is never.
     ClearAt(u64),
     Quota(u64),
+    /// Whether the pool has an order.
+    Order(bool),
+    /// The order with this id is replaced by one that is yet to be built.
+    Reorder(u32),
     PluginMetadata(Arc<[u8]>),
     /// Only the clears that are due, which come before any change to pools.
     MeetDeadlines,
@@ -46,8 +49,8 @@ impl PoolChange {
             let found = catalog.pool(pool.id(Stage::Decided)?);
             Ok::<_, Error>(found.expect("a cell follows the catalog").settings.clone())
         };
-        // One id is kept for each deadline that may yet fall due.
-        let new_id = Some(catalog.next_id()).filter(|&id| id < UNKNOWN_POOL - 2 * MAX_POOLS as u32);
+        // Two ids are kept for each deadline that may yet fall due.
+        let new_id = Some(catalog.next_id()).filter(|&id| id < UNKNOWN_POOL - 4 * MAX_POOLS as u32);
         let new_id = new_id.ok_or(Error::Full { cause: Shortage::Pools });
         Ok(Some(CatalogRecord::Pool(match *self {
             Self::MeetDeadlines | Self::Close => return Ok(None),
@@ -61,10 +64,23 @@ impl PoolChange {
             Self::Create { .. } if catalog.pools().len() > max_pools => {
                 return Err(Error::Full { cause: Shortage::Pools });
             }
-            Self::Create { ref name, quota_bytes } => {
-                PoolSettings { quota_bytes, ..PoolSettings::new(name.clone(), new_id?) }
+            Self::Create { ref name, quota_bytes, is_ordered } => {
+                let new = PoolSettings::new(name.clone(), new_id?);
+                PoolSettings {
+                    quota_bytes,
+                    order_id: if is_ordered { new.id + 1 } else { 0 },
+                    ..new
+                }
             }
-            Self::Clear => PoolSettings { id: new_id?, clear_at_ms: 0, ..settings()? },
+            Self::Clear => settings()?.cleared(new_id?),
+            Self::Order(is_ordered) if is_ordered == (settings()?.order_id != 0) => {
+                return Ok(None);
+            }
+            Self::Reorder(old) if old != settings()?.order_id => return Ok(None),
+            Self::Order(false) => PoolSettings { order_id: 0, ..settings()? },
+            Self::Order(true) | Self::Reorder(_) => {
+                PoolSettings { order_id: new_id?, ..settings()? }
+            }
             Self::ClearAt(clear_at_ms) => {
                 new_id.and(Ok(PoolSettings { clear_at_ms, ..settings()? }))?
             }
@@ -81,55 +97,5 @@ impl PoolChange {
                 PoolSettings { plugin_metadata: new.clone(), ..old }
             }
         })))
-    }
-}
-
-/// Each pool's cell by its name, for each [`Stage`].
-#[derive(Default)]
-pub(super) struct PoolDirectory(Mutex<[BTreeMap<Arc<str>, Arc<PoolCell>>; 2]>);
-
-impl PoolDirectory {
-    pub(super) fn new(catalog: &Catalog) -> Self {
-        let directory = Self::default();
-        for pool in catalog.pools() {
-            let record = CatalogRecord::Pool(pool.settings.clone());
-            directory.apply(&directory.decide(&record), &record);
-        }
-        directory
-    }
-
-    pub(super) fn get(&self, stage: Stage, name: &str) -> Option<Arc<PoolCell>> {
-        self.0.lock()[stage as usize].get(name).cloned()
-    }
-
-    /// Shows writers a change that was decided. Returns the pool's cell.
-    pub(super) fn decide(&self, record: &CatalogRecord) -> Arc<PoolCell> {
-        let (name, _) = subject(record);
-        let cell = self.get(Stage::Decided, name).unwrap_or_else(|| PoolCell::new(name.clone()));
-        self.set(Stage::Decided, &cell, record);
-        cell
-    }
-
-    /// Shows readers a change that is being applied.
-    pub(super) fn apply(&self, cell: &Arc<PoolCell>, record: &CatalogRecord) {
-        self.set(Stage::Applied, cell, record);
-    }
-
-    fn set(&self, stage: Stage, cell: &Arc<PoolCell>, record: &CatalogRecord) {
-        let (by_name, (name, settings)) = (&mut self.0.lock()[stage as usize], subject(record));
-        cell.set(stage, settings);
-        match settings {
-            Some(_) => by_name.insert(name.clone(), cell.clone()),
-            None => by_name.remove(name),
-        };
-    }
-}
-
-/// The name of the record's pool, and the pool's settings unless it is dropped.
-fn subject(record: &CatalogRecord) -> (&Arc<str>, Option<&PoolSettings>) {
-    match record {
-        CatalogRecord::Pool(settings) => (&settings.name, Some(settings)),
-        CatalogRecord::Dropped(name) => (name, None),
-        CatalogRecord::Trimmed(_) => unreachable!("trimming chunks changes no pool"),
     }
 }

@@ -9,9 +9,9 @@ use udepot_log::{CHUNK_POOL, Effect, Geometry, Location, Sequence};
 use super::WritePath;
 use crate::Result;
 use crate::log::{FilledGroup, GroupSummary, Outcome, Reply, Slot};
-use crate::pending::{Author, Change, KeyClaim, Quarantine, Staged};
+use crate::pending::{Author, Change, KeyClaim, Quarantine, Role, Staged};
 use crate::trace;
-use crate::volume::{Count, Key, PoolCell, Stored};
+use crate::volume::{Count, Key, OrderChange, PoolCell, Stored};
 
 /// Adds a catalog record to a group that has no slot yet.
 pub(super) fn add_catalog_record(
@@ -42,8 +42,6 @@ pub(super) struct GroupWriter<'a> {
     at: Location,
     /// Users' puts, their deletes, and the bytes of both.
     counts: [usize; 3],
-    #[cfg(feature = "plugins")]
-    ordered_indexes: super::ordered_index::Updater<'a>,
 }
 
 impl<'a> GroupWriter<'a> {
@@ -61,8 +59,6 @@ impl<'a> GroupWriter<'a> {
             next: slot.first,
             at: slot.at,
             counts: [0; 3],
-            #[cfg(feature = "plugins")]
-            ordered_indexes: path.ordered_indexes.updater(&path.log),
         }
     }
 
@@ -81,25 +77,32 @@ impl<'a> GroupWriter<'a> {
         let effect = Effect::of(&record, volume.fingerprint(key.hash), &volume.geometry, at);
         let (header, key_bytes) = (record.header, key.bytes.len());
         let new = effect.adds.map(|place| (Stored { header, place }, staged));
-        if author == Author::User {
+        if author == Author::User && !header.is_leaf {
             self.counts[usize::from(header.kind != Kind::Value)] +=
                 usize::from(key.pool != CHUNK_POOL);
             self.counts[2] += key_bytes + header.value_bytes as usize;
         }
-        self.tell_plugins(
-            key,
-            effect.adds.map(|_| header.expiry_ms),
-            new.as_ref().filter(|_| is_cached),
-        );
+        self.announce(key, author, new.as_ref().filter(|_| is_cached));
         claim.publish(header.sequence, new, author);
-        self.group.changes.push(Change::new(effect, Some(claim)));
+        let role = OrderChange::of(&header).map_or(Role::Plain, Role::Ordered);
+        self.group.changes.push(Change { role, ..Change::new(effect, Some(claim)) });
         header.sequence
     }
 
-    /// Tells plugins of a batch's record before any of the batch is published. Otherwise a plugin
-    /// could miss one key of a batch of which its caller has already read another.
-    pub(super) fn announce(&mut self, key: Key<'_>, header: &Header) {
-        self.tell_plugins(key, (header.kind == Kind::Value).then_some(header.expiry_ms), None);
+    /// Tells transactions of a key's next record. The key is still locked, so they hear of its records
+    /// in order. All keys of a batch are announced before any is published, or a transaction could
+    /// read the new state of one and the old state of another.
+    #[inline]
+    pub(super) fn announce(
+        &self,
+        key: Key<'_>,
+        author: Author,
+        to_cache: Option<&(Stored, Staged)>,
+    ) {
+        self.path.write_cache.update(key, to_cache);
+        if author != Author::Cleaner {
+            self.path.watches.note_write(key.hash);
+        }
     }
 
     /// Logs a list of entries that leave the index. The caller then [publishes](Self::removal) each.
@@ -117,10 +120,29 @@ impl<'a> GroupWriter<'a> {
         author: Author,
     ) {
         if let Some(claim) = &mut claim {
-            self.tell_plugins(claim.key(), None, None);
+            self.announce(claim.key(), author, None);
             claim.publish(Sequence(self.next.0 - 1), None, author);
         }
         self.group.changes.push(Change::new(entry.into(), claim));
+    }
+
+    /// Says of the last change that only snapshots from before `time_ms` need what it removes.
+    pub(super) fn needed_before(&mut self, time_ms: u64) {
+        self.group.changes.last_mut().expect("a change was added").needed_before_ms = time_ms;
+    }
+
+    /// Logs the copy of a record that snapshots hold, which is filed under `fingerprint` at `old`.
+    pub(super) fn held_copy(
+        &mut self,
+        mut record: Record<'_>,
+        mut staged: Staged,
+        (fingerprint, old): (u64, RecordRef),
+    ) {
+        let at = self.place(&mut record, &mut staged);
+        let (removes, adds) = (Some(old), Some(record.place(&self.path.volume.geometry, at)));
+        let effect =
+            Effect { fingerprint, pool: record.header.pool, removes, adds, ..Effect::default() };
+        self.group.changes.push(Change { role: Role::HeldCopy, ..Change::new(effect, None) });
     }
 
     /// Logs the stand-in for the unreadable record at `place`.
@@ -136,7 +158,6 @@ impl<'a> GroupWriter<'a> {
     #[cold]
     pub(super) fn quarantine(&mut self, quarantine: Box<Quarantine>) {
         // The record may have been that of any key with its fingerprint.
-        #[cfg(feature = "plugins")]
         self.path.write_cache.clear();
         let change = self.group.changes.last_mut().expect("a change was added");
         if change.claim.is_some() || change.effect.adds.is_none() {
@@ -190,22 +211,5 @@ impl<'a> GroupWriter<'a> {
         self.next.0 += 1;
         self.at = at.plus(volume.geometry.to_grains(record.bytes()));
         at
-    }
-
-    /// The write cache and the ordered indexes hear of a record while its key is still locked, and
-    /// so in the order of the key's records. The expiry is `None` if the key is gone.
-    #[inline]
-    #[cfg_attr(not(feature = "plugins"), expect(unused_variables))]
-    fn tell_plugins(
-        &mut self,
-        key: Key<'_>,
-        expiry_ms: Option<u64>,
-        to_cache: Option<&(Stored, Staged)>,
-    ) {
-        #[cfg(feature = "plugins")]
-        {
-            self.path.write_cache.update(key, to_cache);
-            self.ordered_indexes.update(key, expiry_ms, &self.path.volume.clock);
-        }
     }
 }

@@ -46,6 +46,8 @@ pub(crate) struct RelocationBatch {
     unreadable: Vec<(u64, RecordRef)>,
     /// The large values that the moves leave without this chunk and those after it.
     trims: Vec<Chunk>,
+    /// The copies of records that snapshots hold. They need no lock.
+    held: VecDeque<NewRecord>,
     stager: Stager,
     /// How much log the batch will take. The keys of removals count too, to bound its memory.
     weight: usize,
@@ -53,9 +55,9 @@ pub(crate) struct RelocationBatch {
 
 impl RelocationBatch {
     pub(crate) fn new(geometry: Geometry) -> Self {
-        let (moves, keys, unreadable, trims) = Default::default();
+        let (moves, keys, unreadable, trims, held) = Default::default();
         let stager = Stager::new(geometry.block_bytes as usize);
-        Self { geometry, moves, keys, unreadable, trims, stager, weight: 0 }
+        Self { geometry, moves, keys, unreadable, trims, held, stager, weight: 0 }
     }
 
     /// Whether the batch is worth a commit.
@@ -73,6 +75,25 @@ impl RelocationBatch {
             Record { header: stored.header, key: key.bytes }.moved(stored.place, &self.geometry);
         let staged = self.stager.stage(&self.geometry, &record, value);
         self.push(Action::Copy(staged), key, stored);
+    }
+
+    /// Copies a record that the index no longer has, and that snapshots hold.
+    pub(crate) fn copy_held(
+        &mut self,
+        key: Key<'_>,
+        fingerprint: u64,
+        stored: Stored,
+        value: &[u8],
+    ) {
+        let record = Record { header: stored.header, key: key.bytes }.held();
+        let (header, staged) = (record.header, Staged::alone(&self.geometry, &record, value));
+        self.weight += stored.place.footprint as usize;
+        self.held.push_back(NewRecord::Held {
+            header,
+            key: key.bytes.to_vec(),
+            staged,
+            old: (fingerprint, stored.place),
+        });
     }
 
     pub(crate) fn remove(&mut self, key: Key<'_>, stored: Stored) {
@@ -115,10 +136,13 @@ impl RelocationBatch {
     ) -> Result<bool> {
         let is_complete = loop {
             // After an attempt that stopped halfway, the moves that it made are no longer the latest.
-            let records = self.lock(path).await;
-            if let Some(is_complete) = log_records(path, mailbox, records, priority).await? {
+            let mut records = self.lock(path).await;
+            records.append(&mut self.held);
+            if let Some(is_complete) = log_records(path, mailbox, &mut records, priority).await? {
                 break is_complete;
             }
+            records.retain(|record| matches!(record, NewRecord::Held { .. }));
+            self.held = records;
             path.log.until(|log| log.has_numbers().then_some(())).await;
             if path.log.peek(Log::is_cleaner_throttled) {
                 path.log.make_durable(false).await?;
@@ -135,42 +159,56 @@ impl RelocationBatch {
     /// Locks the keys whose records are still the latest, and returns what is to be logged.
     async fn lock(&self, path: &WritePath) -> VecDeque<NewRecord> {
         let (mut records, mut removals) = (VecDeque::with_capacity(self.moves.len()), Vec::new());
-        let mut cleared = BTreeMap::new();
+        let mut pools = BTreeMap::new();
         for Move { action, stored, hash, key } in &self.moves {
             let old = &stored.header;
             let key = Key { pool: old.pool, bytes: &self.keys[key.clone()], hash: *hash };
             let Some((claim, last)) = path.claims.lock_if_latest(key, stored).await else {
                 continue;
             };
-            let ask = || path.log.peek(|log| log.is_cleared(old.pool));
-            let is_cleared = *cleared.entry(old.pool).or_insert_with(ask);
-            let count = match action {
+            let ask = || path.log.peek(|log| (log.is_cleared(old.pool), log.is_ordered(old.pool)));
+            let (is_cleared, is_ordered) = *pools.entry(old.pool).or_insert_with(ask);
+            let reason = match action {
                 Action::Copy(staged) if !is_cleared => {
                     let copy =
                         Record { header: *old, key: key.bytes }.moved(stored.place, &self.geometry);
                     let (header, staged) = (copy.header, staged.clone());
-                    records.push_back(NewRecord::Key { claim, header, staged, last, count: None });
+                    records.push_back(NewRecord::Key { claim, header, staged, last, reason: None });
                     continue;
                 }
                 Action::Evict if !is_cleared => {
                     trace::evicting(Some(key.bytes));
                     reached("a large value is evicted", || old.large.is_some());
-                    Some(Count::Evicted)
+                    Reason::Evicted
                 }
-                _ => (!is_cleared && old.pool != CHUNK_POOL).then_some(Count::Expired),
+                _ if is_cleared || old.pool == CHUNK_POOL => Reason::Discarded,
+                _ => Reason::Expired(old.expiry_ms),
             };
             reached("a relocation loses to a clear", || matches!(action, Action::Copy(_)));
             reached("a cleared record is swept", || is_cleared);
-            if old.large.is_some() {
-                // Only a record of its own can let go of the chunks.
+            if old.large.is_some() || is_ordered {
+                // Only a record of its own can let go of chunks, or name the key for an order.
+                reached("the cleaner takes a key out of an order", || is_ordered);
                 let (pool, replaces, releases) = (old.pool, Some(stored.place), old.large);
-                let header = Header { pool, replaces, releases, ..Header::empty(Kind::Tombstone) };
+                let header = Header {
+                    pool,
+                    replaces,
+                    releases,
+                    changes_order: !is_cleared,
+                    ..Header::empty(Kind::Tombstone)
+                };
                 let staged = Staged::alone(&self.geometry, &Record { header, key: key.bytes }, &[]);
-                records.push_back(NewRecord::Key { claim, header, staged, last, count });
+                records.push_back(NewRecord::Key {
+                    claim,
+                    header,
+                    staged,
+                    last,
+                    reason: Some(reason),
+                });
             } else {
                 let fingerprint = path.volume.fingerprint(key.hash);
                 let entry = RemovedEntry { fingerprint, record: stored.place, pool: old.pool };
-                removals.push(Removal { entry, exclusion: Exclusion::Claim(claim, last), count });
+                removals.push(Removal { entry, exclusion: Exclusion::Claim(claim, last), reason });
             }
         }
         for &(fingerprint, place) in &self.unreadable {
@@ -182,7 +220,7 @@ impl RelocationBatch {
                 removals.push(Removal {
                     entry,
                     exclusion: Exclusion::Quarantine(quarantine),
-                    count: None,
+                    reason: Reason::Discarded,
                 });
             } else {
                 records.push_back(NewRecord::Lost { fingerprint, place, quarantine });
@@ -197,11 +235,11 @@ impl RelocationBatch {
 }
 
 /// Logs `records` in as few groups as the segments allow. Returns whether all found space, or `None`
-/// if the caller has to lock them again.
+/// if the caller has to lock those that are left again.
 async fn log_records(
     path: &WritePath,
     mailbox: &Mailbox,
-    mut records: VecDeque<NewRecord>,
+    records: &mut VecDeque<NewRecord>,
     priority: SpacePriority,
 ) -> Result<Option<bool>> {
     let geometry = &path.volume.geometry;
@@ -210,7 +248,7 @@ async fn log_records(
     while !records.is_empty() {
         let mut summary = GroupSummary::new(Stream::Cold);
         summary.make_divisible();
-        for record in &records {
+        for record in records.iter() {
             if summary.records() > 0 && summary.bytes() + record.bytes(geometry) > room {
                 break;
             }
@@ -248,22 +286,56 @@ enum Exclusion {
     Quarantine(Box<Quarantine>),
 }
 
+/// Why the cleaner drops a record.
+#[derive(Clone, Copy)]
+enum Reason {
+    /// The record expired at this time.
+    Expired(u64),
+    Evicted,
+    /// The record was cleared, is an orphaned chunk or is unreadable.
+    Discarded,
+}
+
+impl Reason {
+    fn author(self) -> Author {
+        if matches!(self, Self::Evicted) { Author::Eviction } else { Author::Cleaner }
+    }
+
+    /// Counts the record whose removal `writer` has just published. No snapshot holds an evicted
+    /// record, or a cache could not make room.
+    fn account(self, path: &WritePath, writer: &mut GroupWriter<'_>) {
+        let (count, needed_before_ms) = match self {
+            Self::Expired(expiry_ms) => (Count::Expired, expiry_ms),
+            Self::Evicted => (Count::Evicted, 0),
+            Self::Discarded => return,
+        };
+        path.volume.counters.add(count, 1);
+        writer.needed_before(needed_before_ms);
+    }
+}
+
 struct Removal {
     entry: RemovedEntry,
     exclusion: Exclusion,
-    /// The statistic that the removal counts in.
-    count: Option<Count>,
+    reason: Reason,
 }
 
 /// A record that is ready for a slot.
 enum NewRecord {
-    /// A copy, or the tombstone of a large value. The fields are as in a [`Removal`].
+    /// A copy, or a tombstone with its reason.
     Key {
         claim: KeyClaim,
         header: Header,
         staged: Staged,
         last: Sequence,
-        count: Option<Count>,
+        reason: Option<Reason>,
+    },
+    /// The copy of a held record, with that record's fingerprint and place.
+    Held {
+        header: Header,
+        key: Vec<u8>,
+        staged: Staged,
+        old: (u64, RecordRef),
     },
     Removals(Vec<Removal>),
     Lost {
@@ -291,12 +363,15 @@ impl NewRecord {
                     .add_key_record(&Record { header: *header, key: claim.key().bytes }, geometry);
                 summary.follow(*last);
             }
+            Self::Held { header, key, .. } => {
+                summary.add_record(&Record { header: *header, key }, geometry)
+            }
             Self::Removals(removals) => {
                 let value_bytes = (removals.len() * RemovedEntry::BYTES) as u32;
                 let header = Header { value_bytes, ..Header::empty(Kind::Removals) };
                 summary.add_record(&Record { header, key: &[] }, geometry);
                 for Removal { entry, exclusion, .. } in removals {
-                    summary.add_effect(&(*entry).into(), geometry);
+                    summary.add_removal(*entry, geometry);
                     if let Exclusion::Claim(_, last) = exclusion {
                         summary.follow(*last);
                     }
@@ -313,24 +388,31 @@ impl NewRecord {
 
     fn publish(self, path: &WritePath, writer: &mut GroupWriter<'_>) {
         let counters = &path.volume.counters;
-        let author = |count: Option<Count>| {
-            count.inspect(|&count| counters.add(count, 1));
-            if matches!(count, Some(Count::Evicted)) { Author::Eviction } else { Author::Cleaner }
-        };
         match self {
-            Self::Key { claim, header, staged, count, .. } => {
+            Self::Key { claim, header, staged, reason, .. } => {
                 if header.kind == Kind::Value {
                     counters
                         .add(Count::RelocatedBytes, header.record_bytes(claim.key().bytes.len()));
                 }
-                writer.key_record(claim, (header, staged), author(count), false);
+                writer.key_record(
+                    claim,
+                    (header, staged),
+                    reason.map_or(Author::Cleaner, Reason::author),
+                    false,
+                );
+                reason.inspect(|reason| reason.account(path, writer));
+            }
+            Self::Held { header, key, staged, old } => {
+                counters.add(Count::RelocatedBytes, header.record_bytes(key.len()));
+                writer.held_copy(Record { header, key: &key }, staged, old);
             }
             Self::Removals(removals) => {
                 writer.removal_list(removals.iter().map(|removal| removal.entry));
-                for Removal { entry, exclusion, count } in removals {
+                for Removal { entry, exclusion, reason } in removals {
                     match exclusion {
                         Exclusion::Claim(claim, _) => {
-                            writer.removal(entry, Some(claim), author(count))
+                            writer.removal(entry, Some(claim), reason.author());
+                            reason.account(path, writer);
                         }
                         Exclusion::Quarantine(quarantine) => {
                             reached("an unreadable record is evicted", || true);

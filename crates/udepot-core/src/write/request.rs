@@ -8,9 +8,9 @@ use udepot_log::large::Chunk;
 use udepot_log::record::{Encoding, Header, Kind, Marks, Record, RecordRef};
 use udepot_log::{Address, CHUNK_POOL, checksum};
 
-use super::{PoolChange, WritePath};
-use crate::pending::{KeyClaim, Staged, Stager};
-use crate::volume::{Key, PoolCell, Stored};
+use super::{AdvisoryLock, PoolChange, WritePath};
+use crate::pending::{KeyClaim, ReadSet, Staged, Stager};
+use crate::volume::{Key, PoolCell, PoolIds, Stage, Stored};
 use crate::{Condition, Error};
 
 /// What a queued write takes beside its key and value, roughly.
@@ -70,6 +70,8 @@ pub(crate) struct Write<'a> {
     pub(crate) key: Cow<'a, [u8]>,
     pub(crate) value: Cow<'a, [u8]>,
     pub(crate) intent: Intent,
+    /// In a batch, the key's pool if that may be another than the caller's.
+    pub(crate) pool: Option<PoolIds>,
     /// The key's record as the caller read it, which saves a probe if it is still the latest.
     pub(crate) seen: Option<Box<Stored>>,
     /// In a batch, only the guard counts. A batch writes each key at most once.
@@ -83,7 +85,14 @@ impl<'a> Write<'a> {
         value: impl Into<Cow<'a, [u8]>>,
         intent: Intent,
     ) -> Self {
-        Self { key: key.into(), value: value.into(), intent, seen: None, is_check_only: false }
+        Self {
+            key: key.into(),
+            value: value.into(),
+            intent,
+            pool: None,
+            seen: None,
+            is_check_only: false,
+        }
     }
 
     /// Names the key's record as the caller has read it.
@@ -105,10 +114,12 @@ impl<'a> Write<'a> {
         Write { key, value, seen: self.seen.clone(), ..*self }
     }
 
-    /// A large value's writer bounds what it has in flight by itself, and could not try again.
+    /// A large value's writer bounds what it has in flight by itself, and could not try again. The
+    /// same goes for the writer of leaves.
     #[inline]
     fn cost(&self) -> u64 {
-        match matches!(self.intent.guard, Guard::Chunk(_)) || self.intent.header.large.is_some() {
+        let Intent { guard, header, .. } = &self.intent;
+        match matches!(guard, Guard::Chunk(_)) || header.large.is_some() || header.is_leaf {
             true => 0,
             false => (self.key.len() + self.value.len()) as u64 + QUEUED_OVERHEAD_BYTES,
         }
@@ -120,14 +131,38 @@ impl<'a> Write<'a> {
     }
 }
 
+/// What a transaction's batch rests on, beside the guards of its keys.
+pub(crate) struct Premises {
+    /// Each pool must still have these ids.
+    pub(crate) pools: SmallVec<[(Arc<PoolCell>, PoolIds); 2]>,
+    pub(crate) reads: Option<Arc<ReadSet>>,
+    /// They last until the batch is decided, so that the next holder sees its writes.
+    pub(crate) _locks: Vec<AdvisoryLock>,
+}
+
+impl Premises {
+    pub(super) fn has_same_pools(&self) -> bool {
+        self.pools.iter().all(|(pool, ids)| pool.ids(Stage::Decided).is_ok_and(|now| now == *ids))
+    }
+}
+
+/// Writes that are decided at once and share a commit, which counts whole or not at all.
+pub(crate) struct Members<'a> {
+    pub(crate) writes: Vec<Write<'a>>,
+    /// Whether their success reveals a write, of any key, that may not be applied.
+    pub(crate) reveals: bool,
+    pub(crate) premises: Option<Arc<Premises>>,
+}
+
+impl<'a> From<Vec<Write<'a>>> for Members<'a> {
+    fn from(writes: Vec<Write<'a>>) -> Self {
+        Self { writes, reveals: false, premises: None }
+    }
+}
+
 pub(crate) enum Submission<'a> {
     Write(Write<'a>),
-    /// Writes that are decided at once and share a commit, which counts whole or not at all.
-    Batch {
-        writes: Vec<Write<'a>>,
-        /// Whether its success reveals a write, of any key, that may not be applied.
-        reveals: bool,
-    },
+    Batch(Members<'a>),
     Pool(PoolChange),
 }
 
@@ -135,10 +170,11 @@ impl Submission<'_> {
     pub(super) fn to_owned(&self) -> Submission<'static> {
         match self {
             Self::Write(write) => Submission::Write(write.to_owned()),
-            Self::Batch { writes, reveals } => Submission::Batch {
+            Self::Batch(Members { writes, reveals, premises }) => Submission::Batch(Members {
                 writes: writes.iter().map(Write::to_owned).collect(),
                 reveals: *reveals,
-            },
+                premises: premises.clone(),
+            }),
             Self::Pool(change) => Submission::Pool(change.clone()),
         }
     }
@@ -148,7 +184,8 @@ impl Submission<'_> {
     pub(super) fn cost(&self) -> u64 {
         match self {
             Self::Write(write) => write.cost(),
-            Self::Batch { writes, .. } => {
+            Self::Batch(_) if self.is_fold() => 0,
+            Self::Batch(Members { writes, .. }) => {
                 writes.iter().map(Write::cost).sum::<u64>().max(QUEUED_OVERHEAD_BYTES)
             }
             Self::Pool(PoolChange::MeetDeadlines | PoolChange::Close) => 0,
@@ -162,9 +199,25 @@ impl Submission<'_> {
     pub(super) fn follows_read(&self) -> bool {
         match self {
             Self::Write(write) => write.follows_read(),
-            Self::Batch { writes, .. } => writes.iter().any(Write::follows_read),
+            Self::Batch(Members { writes, premises, .. }) => {
+                premises.is_some() || writes.iter().any(Write::follows_read)
+            }
             Self::Pool(_) => false,
         }
+    }
+
+    /// Whether the request writes the leaves of an order. Writes may be waiting for that, and
+    /// barriers for them, so a fold passes all barriers.
+    #[inline]
+    pub(super) fn is_fold(&self) -> bool {
+        matches!(self, Self::Batch(batch) if batch.writes.first().is_some_and(|one| one.intent.header.is_leaf))
+    }
+
+    /// The pools that a transaction uses.
+    #[inline]
+    pub(super) fn other_pools(&self) -> &[(Arc<PoolCell>, PoolIds)] {
+        let Self::Batch(Members { premises: Some(premises), .. }) = self else { return &[] };
+        &premises.pools
     }
 }
 
@@ -173,6 +226,8 @@ pub(super) struct QueuedWrite {
     pub(super) header: Header,
     pub(super) guard: Guard,
     pub(super) is_cached: bool,
+    /// Whether the key's pool has an order.
+    pub(super) is_ordered: bool,
     /// `None` if only the guard counts.
     pub(super) staged: Option<Staged>,
 }
@@ -185,6 +240,13 @@ pub(super) struct QueuedBatch {
     /// So many of the first claims were found ready.
     pub(super) ready: usize,
     pub(super) reveals: bool,
+    pub(super) premises: Option<Arc<Premises>>,
+}
+
+impl QueuedBatch {
+    pub(super) fn reads(&self) -> Option<&ReadSet> {
+        self.premises.as_ref()?.reads.as_deref()
+    }
 }
 
 /// A request in a queue.
@@ -194,6 +256,8 @@ pub(super) enum Work {
     Pool(Arc<PoolCell>, PoolChange),
     /// The request fails in its turn.
     Failure(Error),
+    /// The request is a transaction, one of whose pools was cleared or changed its order.
+    Conflict,
 }
 
 impl Work {
@@ -203,7 +267,7 @@ impl Work {
         match self {
             Self::Write(claim, _) => claim.take_turn(),
             Self::Batch(batch) => KeyClaim::take_turns(&mut batch.claims),
-            Self::Pool(..) | Self::Failure(_) => {}
+            Self::Pool(..) | Self::Failure(_) | Self::Conflict => {}
         }
     }
 
@@ -211,7 +275,7 @@ impl Work {
         match self {
             Self::Write(claim, _) => std::slice::from_mut(claim),
             Self::Batch(batch) => &mut batch.claims,
-            Self::Pool(..) | Self::Failure(_) => &mut [],
+            Self::Pool(..) | Self::Failure(_) | Self::Conflict => &mut [],
         }
     }
 }
@@ -233,22 +297,28 @@ impl<'a> Preparer<'a> {
     }
 
     #[inline]
-    pub(super) fn write(mut self, key: Key<'_>, write: &Write<'_>) -> (Work, Probes) {
-        let (claim, queued) = self.stage(key, write);
+    pub(super) fn write(
+        mut self,
+        key: Key<'_>,
+        pool: PoolIds,
+        write: &Write<'_>,
+    ) -> (Work, Probes) {
+        let (claim, queued) = self.stage(key, pool, write);
         (Work::Write(claim, queued), self.probes)
     }
 
     pub(super) fn batch(
         mut self,
-        pool: u32,
-        writes: &[Write<'_>],
-        reveals: bool,
+        pool: PoolIds,
+        Members { writes, reveals, premises }: &Members<'_>,
     ) -> (Work, Probes) {
-        let keys: Vec<_> = writes.iter().map(|write| write.hash(self.path, pool)).collect();
+        let pool_of = |write: &Write<'_>| write.pool.unwrap_or(pool);
+        let keys: Vec<_> =
+            writes.iter().map(|write| write.hash(self.path, pool_of(write).id)).collect();
         let (mut holds, mut members) =
             (Vec::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
         for (member, (&key, write)) in keys.iter().zip(writes).enumerate() {
-            let (claim, queued) = self.stage(key, write);
+            let (claim, queued) = self.stage(key, pool_of(write), write);
             holds.push((member, claim));
             members.push((0, queued));
         }
@@ -260,11 +330,15 @@ impl<'a> Preparer<'a> {
             }
             members[member].0 = claims.len() - 1;
         }
-        (Work::Batch(Box::new(QueuedBatch { claims, members, ready: 0, reveals })), self.probes)
+        let (reveals, premises) = (*reveals, premises.clone());
+        (
+            Work::Batch(Box::new(QueuedBatch { claims, members, ready: 0, reveals, premises })),
+            self.probes,
+        )
     }
 
     #[inline]
-    fn stage(&mut self, key: Key<'_>, write: &Write<'_>) -> (KeyClaim, QueuedWrite) {
+    fn stage(&mut self, key: Key<'_>, pool: PoolIds, write: &Write<'_>) -> (KeyClaim, QueuedWrite) {
         let Intent { mut header, guard, is_cached } = write.intent;
         (header.pool, header.value_bytes) = (key.pool, write.value.len() as u32);
         header.value_checksum = checksum(&write.value);
@@ -278,6 +352,7 @@ impl<'a> Preparer<'a> {
         let record = Record { header, key: key.bytes };
         let stage = || self.stager.stage(&self.path.volume.geometry, &record, &write.value);
         let staged = (!write.is_check_only).then(stage);
-        (joined.claim, QueuedWrite { header, guard, is_cached, staged })
+        let is_ordered = pool.is_ordered() && key.pool != CHUNK_POOL;
+        (joined.claim, QueuedWrite { header, guard, is_cached, is_ordered, staged })
     }
 }

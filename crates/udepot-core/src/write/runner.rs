@@ -127,12 +127,12 @@ async fn run(path: Arc<WritePath>, driver: Driver, mailbox: Arc<Mailbox>) {
                 log.take_jobs(notifier, &mut jobs);
             });
             for job in jobs.drain(..) {
-                let Job::Apply { commit, mut contents, has_batch, observers } = job else {
+                let Job::Apply { commit, mut contents, has_batch, is_observed } = job else {
                     transfers.push(transfer(volume, &driver, job));
                     continue;
                 };
                 preemption_point().await;
-                apply(path, (&commit, &mut contents), has_batch, &observers);
+                apply(path, (&commit, &mut contents), has_batch, is_observed);
                 completions.push(Completion::Applied { last: commit.last, contents });
             }
             if completions.is_empty() {

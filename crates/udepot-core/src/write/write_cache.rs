@@ -12,8 +12,8 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::volume::{Key, Stored};
 
 const SHARDS: usize = 16;
-/// When a shard's young entries take this much, they become the old, and the old go.
-const GENERATION_BYTES: usize = (8 << 20) / SHARDS;
+/// The most that the young entries of all shards take.
+const MAX_GENERATION_BYTES: u64 = 8 << 20;
 const MAX_RECORD_BYTES: usize = 64 << 10;
 
 struct Entry {
@@ -52,8 +52,8 @@ impl Shard {
         }
     }
 
-    fn insert(&mut self, key: Key<'_>, stored: Stored, value: &[u8]) {
-        if self.young_bytes > GENERATION_BYTES {
+    fn insert(&mut self, key: Key<'_>, (stored, value): (Stored, &[u8]), generation_bytes: usize) {
+        if self.young_bytes > generation_bytes {
             self.generations[1] = std::mem::take(&mut self.generations[0]);
             self.young_bytes = 0;
         }
@@ -70,14 +70,21 @@ impl Shard {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct WriteCache {
+    /// When a shard's young entries take this much, they become the old, and the old go.
+    generation_bytes: usize,
     /// Until the first transaction, a write pays one load for the cache.
     is_used: AtomicBool,
     shards: [Mutex<Shard>; SHARDS],
 }
 
 impl WriteCache {
+    /// A cache that takes at most half of `queue_bytes`, the memory for queued writes.
+    pub(super) fn new(queue_bytes: u64) -> Self {
+        let generation_bytes = (queue_bytes / 4).min(MAX_GENERATION_BYTES) as usize / SHARDS;
+        Self { generation_bytes, is_used: AtomicBool::new(false), shards: Default::default() }
+    }
+
     /// The tables use the hash's highest and lowest bits, so the shard comes from others.
     fn shard(&self, key: Key<'_>) -> &Mutex<Shard> {
         &self.shards[(key.hash >> 32) as usize % SHARDS]
@@ -105,7 +112,9 @@ impl WriteCache {
         if let Some((stored, staged)) = new
             && key.bytes.len() + stored.header.value_bytes as usize <= MAX_RECORD_BYTES
         {
-            staged.with_value(stored.header.value_bytes, |value| shard.insert(key, *stored, value));
+            staged.with_value(stored.header.value_bytes, |value| {
+                shard.insert(key, (*stored, value), self.generation_bytes)
+            });
         }
     }
 

@@ -205,7 +205,7 @@ impl Planner {
             !wants_segment || !log.space().is_in_tail(log.usage_table(), segment)
         };
         let has_records = |&segment: &SegmentId| {
-            log.usage_table().segment(segment).records > 0 && !self.skips(segment)
+            log.space().is_occupied(log.usage_table(), segment) && !self.skips(segment)
         };
         let coldness = |&segment: &SegmentId| {
             let (row, recency) = (log.usage_table().segment(segment), recency(log));
@@ -306,7 +306,7 @@ impl Planner {
             (false, false) => self.evictor.gauge.live_share(),
         };
         let most = (share * f64::from(whole)) as u32;
-        let live_bytes = |segment: SegmentId| usage_table.segment(segment).live_bytes;
+        let live_bytes = |segment: SegmentId| log.space().occupied_bytes(usage_table, segment);
         let cheap = || {
             log.space()
                 .closed(usage_table)

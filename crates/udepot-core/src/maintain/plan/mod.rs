@@ -23,6 +23,12 @@ const PATIENCE: u32 = 64;
 /// How long after a stuck task or a refused write the planner forgets what it has tried.
 const SETBACK_MS: u64 = 2000;
 
+/// Snapshots may take a store this part beyond its capacity, which is half of the room that keeps
+/// cleaning affordable. Up to there, writers only get slower.
+const HELD_EXCESS_PART: u64 = 32;
+/// Snapshots may hold this part of a cache, which evicts that much more for them.
+const HELD_CACHE_PART: u64 = 4;
+
 pub(super) enum Step {
     Stop,
     /// Wait for the writes in flight, since they may change the usage table.
@@ -43,6 +49,8 @@ pub(super) enum Step {
     },
     /// The write that was waiting has been refused.
     Refused,
+    /// A snapshot that held back too much has been ended.
+    EndedSnapshot,
 }
 
 /// A piece of the cleaner's work that can get stuck, and is then skipped for a while.
@@ -95,6 +103,19 @@ fn for_spreading(log: &Log) -> i64 {
     (4 * (geometry.spread.devices - 1)).min(geometry.segment_count / 16).into()
 }
 
+/// Whether snapshots that hold `held_bytes` have to give some up.
+fn holds_too_much(log: &Log, held_bytes: u64) -> bool {
+    let usable_bytes = log.usage_table().geometry().usable_bytes();
+    match log.volume().budget.is_cache() {
+        true => held_bytes > usable_bytes / HELD_CACHE_PART,
+        false => {
+            let is_crowded = log.accounts().used_bytes() + held_bytes
+                > usable_bytes + usable_bytes / HELD_EXCESS_PART;
+            held_bytes > 0 && is_crowded && log.need() == Some(Shortage::Segments)
+        }
+    }
+}
+
 impl Planner {
     /// The cleaner's next step. `None` if there is nothing to do before the log's next event.
     pub(super) fn next(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
@@ -103,15 +124,26 @@ impl Planner {
         }
         let now_ms = log.seal().time_ms;
         if self.retry_at_ms.is_some_and(|retry_at_ms| retry_at_ms <= now_ms) {
-            *self = Self { evictor: std::mem::take(&mut self.evictor), ..Self::default() };
-            self.evictor.forgive();
+            self.forget_efforts();
         }
         self.now_ms = now_ms;
+        let held = log.snapshots().held_bytes();
+        if holds_too_much(log, held.values().copied().map(u64::from).sum())
+            && log.snapshots().end_for_space()
+        {
+            return Some(Step::EndedSnapshot);
+        }
+        log.note_held(held);
         if !log.volume().budget.is_cache() {
             return self.choose(log, awaits_checkpoint);
         }
         self.evictor.observe(log, now_ms);
         self.choose(log, awaits_checkpoint).inspect(|step| self.evictor.begin(step))
+    }
+
+    fn forget_efforts(&mut self) {
+        *self = Self { evictor: std::mem::take(&mut self.evictor), ..Self::default() };
+        self.evictor.forgive();
     }
 
     fn choose(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
@@ -155,6 +187,12 @@ impl Planner {
     }
 
     fn refuse(&mut self, log: &mut Log, need: Shortage) -> Step {
+        // Any shortage may be for want of a segment to sweep into.
+        let may_help = need == Shortage::Segments || !log.accounts().has_room_to_sweep();
+        if may_help && log.snapshots().end_for_space() {
+            self.forget_efforts();
+            return Step::EndedSnapshot;
+        }
         self.retry_at_ms.get_or_insert(self.now_ms + SETBACK_MS);
         let is_evictable = log.volume().budget.is_cache() && need != Shortage::Quota;
         let is_to_blame = need == Shortage::Segments || is_evictable || !self.skipped.is_empty();
@@ -185,7 +223,7 @@ impl Planner {
             return vec![victim];
         }
         let (whole, live_bytes) =
-            (geometry.segment_capacity(), |one| usage_table.segment(one).live_bytes);
+            (geometry.segment_capacity(), |one| space.occupied_bytes(usage_table, one));
         let most = (live_bytes(victim) + whole / 8).min(whole - whole / 16);
         let mut best: Vec<Option<SegmentId>> = vec![None; geometry.spread.devices as usize];
         for one in space.closed(usage_table).filter(|&one| live_bytes(one) <= most) {
@@ -270,7 +308,7 @@ impl Planner {
             // A segment that gives back little is worth its cost only to a write that waits.
             let worthwhile = geometry.segment_capacity() - geometry.segment_capacity() / 16;
             let eligible = |segment: SegmentId| {
-                log.usage_table().segment(segment).live_bytes <= worthwhile
+                log.space().occupied_bytes(log.usage_table(), segment) <= worthwhile
                     && !skipped.contains(&Task::Segment(segment))
             };
             let step = match choose_victim(log.usage_table(), log.space(), spare < 0, eligible) {

@@ -45,7 +45,7 @@ impl Planner {
         }
         let segment_bytes = u64::from(table.geometry().segment_bytes);
         let is_cheap = |&segment: &SegmentId| {
-            GAIN_PER_BYTE * u64::from(table.segment(segment).live_bytes) <= segment_bytes
+            GAIN_PER_BYTE * u64::from(space.occupied_bytes(table, segment)) <= segment_bytes
                 && !self.skips(segment)
                 && pays(space.device_of(segment))
         };

@@ -149,11 +149,6 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     plugin_total_memory: Option<u64>,
 
-    /// The most for the ordered index of a pool that has one, beside --memory
-    /// [default: 256M, or less where memory is short]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    plugin_index_memory: Option<u64>,
-
     /// The number of worker threads [default: one for each allowed core, within the CPU quota]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
@@ -265,12 +260,8 @@ impl TryFrom<Flags> for Config {
             config.plugins =
                 flags.plugin_total_memory.into_iter().fold(options, Options::total_memory_limit);
         }
-        config.plugins = flags
-            .plugin_index_memory
-            .into_iter()
-            .fold(config.plugins, Options::index_limit)
-            .time_limit(flags.plugin_time)
-            .work_time_limit(flags.plugin_work_time);
+        config.plugins =
+            config.plugins.time_limit(flags.plugin_time).work_time_limit(flags.plugin_work_time);
         config.durability = flags.durability.map(|level| match level {
             Level::Sync => Durability::Sync,
             Level::Write => Durability::Write,

@@ -1,0 +1,245 @@
+//! Reading a range of an ordered pool, as of a snapshot.
+//!
+//! The keys come from the [order](crate::volume::Orders): each leaf is read and merged with its
+//! delta. Their values are then ordinary gets, many at a time.
+
+use futures_util::future::join_all;
+use udepot_log::leaf::{self, KeyList};
+
+use super::{IoContext, View};
+use crate::generate::Outlet;
+use crate::trace::reached;
+use crate::volume::Leaf;
+use crate::{Entry, Error, KeyRange, Result, Value};
+
+/// A range reads its first two leaves one by one, and then up to this many at a time.
+const MAX_LEAVES_IN_FLIGHT: usize = 16;
+/// A range without a limit starts with so many values in flight, and doubles that.
+const FIRST_VALUES_IN_FLIGHT: usize = 16;
+const MAX_VALUES_IN_FLIGHT: usize = 128;
+/// No further value is read ahead once those in flight take this much.
+const READ_AHEAD_BYTES: usize = 4 << 20;
+const UNREADABLE_LEAF: &str = "part of the pool's order is unreadable; it is built again by itself";
+
+/// How much of each value a range reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Values {
+    None,
+    /// As a scan does: of a large value, only the length.
+    Small,
+    Whole,
+}
+
+/// One key of a range.
+pub(crate) struct Listed {
+    pub(crate) entry: Entry,
+    /// In the store's time. Zero is never.
+    pub(super) expiry_ms: u64,
+}
+
+impl Listed {
+    /// The key and its value, which was read [whole](Values::Whole).
+    pub(crate) fn into_pair(self) -> (Vec<u8>, Value) {
+        (self.entry.key, self.entry.value.expect("the value was read whole"))
+    }
+}
+
+/// The keys of a range, some leaves at a time.
+struct Listing<'a> {
+    view: &'a View,
+    /// What is left of the range. `None` after its last leaf.
+    rest: Option<KeyRange>,
+    leaves_read: usize,
+}
+
+impl Listing<'_> {
+    /// The next keys in the range's direction, which may be none.
+    async fn next(&mut self, io: &impl IoContext) -> Result<Option<Vec<Listed>>> {
+        let Some(range) = self.rest.take().filter(|range| !range.is_empty()) else {
+            return Ok(None);
+        };
+        let (order, count) = (self.view.order()?, self.leaves_read.clamp(1, MAX_LEAVES_IN_FLIGHT));
+        let (leaves, rest): (Vec<_>, _) = if range.is_reversed {
+            let mut has_start = false;
+            let is_needed = |leaf: &&Leaf| {
+                !std::mem::replace(&mut has_start, leaf.separator() <= &range.start[..])
+            };
+            let leaves: Vec<_> = order
+                .leaves
+                .below(range.end.as_deref())
+                .take_while(is_needed)
+                .take(count)
+                .collect();
+            let rest = leaves.last().map(|last| range.clone().below(last.separator()));
+            (leaves, rest)
+        } else {
+            let is_before_end =
+                |leaf: &&Leaf| range.end.as_deref().is_none_or(|end| leaf.separator() < end);
+            let mut leaves = order.leaves.from(&range.start).take_while(is_before_end);
+            let some = leaves.by_ref().take(count).collect();
+            (some, leaves.next().map(|next| range.clone().at_least(next.separator())))
+        };
+        (self.rest, self.leaves_read) = (rest, self.leaves_read + leaves.len());
+        let mut listed = Vec::new();
+        for keys in join_all(leaves.into_iter().map(|leaf| self.read(io, leaf, &range))).await {
+            let keys = keys?;
+            let place = |step| if range.is_reversed { keys.len() - 1 - step } else { step };
+            for (key, expiry_ms) in (0..keys.len()).map(|step| keys.get(place(step))) {
+                listed.push(Listed {
+                    entry: Entry { key: key.to_vec(), value: None, value_bytes: 0 },
+                    expiry_ms,
+                });
+            }
+        }
+        Ok(Some(listed))
+    }
+
+    /// The keys of one leaf that lie in `range`, and had not expired.
+    async fn read(&self, io: &impl IoContext, leaf: &Leaf, range: &KeyRange) -> Result<KeyList> {
+        let (View { snapshot, ids, .. }, engine) = (self.view, self.view.engine());
+        let key = engine.volume.key(ids.order_id, leaf.separator());
+        let stored = match leaf.is_stored() {
+            true => snapshot.find(io, key, |_| u64::MAX).await.transpose(),
+            false => None,
+        };
+        let bytes = match &stored {
+            Some(Ok((value, _))) => Some(&value[..]),
+            Some(Err(Error::Damaged { .. })) => None,
+            Some(Err(error)) => return Err(error.clone()),
+            None => (!leaf.is_stored()).then_some(&[][..]),
+        };
+        let (mut keys, mut live) = (KeyList::default(), 0);
+        let take = |key: &[u8], expiry_ms| {
+            if snapshot.expiry_ms(expiry_ms).is_some() {
+                live += 1;
+                if range.contains(key) {
+                    keys.push(key, expiry_ms);
+                }
+            }
+        };
+        if bytes
+            .and_then(|bytes| leaf::merge(leaf.separator(), (bytes, leaf.delta()), take))
+            .is_none()
+        {
+            return Err(self.give_up(stored.and_then(Result::err)));
+        }
+        // Otherwise every range would wade through the leaves at the head of a queue.
+        if live == 0 && !leaf.separator().is_empty() {
+            reached("a range meets a leaf without keys", || true);
+            engine.volume.orders.lock().make_due(ids.id, leaf.separator().to_vec());
+        }
+        Ok(keys)
+    }
+
+    /// Has the order built again, since one of its leaves is unreadable.
+    #[cold]
+    fn give_up(&self, cause: Option<Error>) -> Error {
+        let (engine, what) = (self.view.engine(), UNREADABLE_LEAF);
+        reached("a range meets a damaged leaf", || true);
+        if !engine.is_read_only {
+            engine.volume.orders.lock().lose(self.view.ids);
+        }
+        match cause {
+            Some(Error::Damaged { path, offset, .. }) => Error::Damaged { path, offset, what },
+            _ => Error::Damaged { path: engine.volume.path.clone(), offset: 0, what },
+        }
+    }
+}
+
+impl View {
+    /// Sends the range's keys, some at a time. A damaged value is an item, and any other error the end.
+    pub(crate) async fn range(
+        &self,
+        io: &impl IoContext,
+        range: KeyRange,
+        values: Values,
+        outlet: Outlet<Vec<Result<Listed>>>,
+    ) -> Result<()> {
+        self.engine().check_open()?;
+        self.order()?;
+        let (io, volume) = (io.overlapping(), &*self.engine().volume);
+        let mut left = range.limit.map_or(usize::MAX, |limit| limit as usize);
+        let mut depth =
+            if range.limit.is_some() { MAX_VALUES_IN_FLIGHT } else { FIRST_VALUES_IN_FLIGHT };
+        let mut listing =
+            Listing { view: self, rest: Some(range).filter(|_| !self.is_overdue), leaves_read: 0 };
+        while left > 0
+            && let Some(mut listed) = listing.next(io).await?
+        {
+            // A cache may drop an unreadable record, whose key it cannot take out of the order.
+            if volume.budget.is_cache() {
+                listed.retain(|one| self.may_have(&one.entry.key));
+            }
+            let mut listed = listed.into_iter();
+            while left > 0 && listed.len() > 0 {
+                self.engine().check_open()?;
+                let items = match values {
+                    Values::None => listed.by_ref().take(left).map(Ok).collect(),
+                    _ => self.with_values(io, &mut listed, depth.min(left), values).await?,
+                };
+                (left, depth) = (left - items.len(), (2 * depth).min(MAX_VALUES_IN_FLIGHT));
+                outlet.send(items).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the values of up to `most` of the next keys. A large value that is read whole comes alone.
+    async fn with_values(
+        &self,
+        io: &impl IoContext,
+        listed: &mut std::vec::IntoIter<Listed>,
+        most: usize,
+        values: Values,
+    ) -> Result<Vec<Result<Listed>>> {
+        let (volume, mut bytes) = (&*self.engine().volume, 0);
+        let fits = |one: &&Listed| {
+            let is_room = bytes < READ_AHEAD_BYTES;
+            bytes += volume.read_bytes(volume.key(self.ids.id, &one.entry.key));
+            is_room
+        };
+        let some = listed.as_slice().iter().take(most).take_while(fits);
+        let found = join_all(some.map(|one| self.find(io, &one.entry.key, |_| u64::MAX))).await;
+        let mut items = Vec::with_capacity(found.len());
+        for found in found {
+            let is_large = matches!(&found, Ok(Some((_, stored))) if stored.header.large.is_some());
+            let is_alone = is_large && values == Values::Whole;
+            if is_alone && !items.is_empty() {
+                break;
+            }
+            let mut item = listed.next().expect("a value was read for each key");
+            let value = match found {
+                // A cache has evicted the key.
+                Ok(None) => continue,
+                Ok(Some(live)) => {
+                    item.entry.value_bytes = live.1.header.whole_bytes();
+                    match is_large && !is_alone {
+                        true => Ok(None),
+                        false => self.whole(io, live, |_| u64::MAX).await.map(Some),
+                    }
+                }
+                Err(error) => Err(error),
+            };
+            self.engine().count_get(true);
+            match value {
+                Ok(value) => {
+                    items.push(Ok(Listed { entry: Entry { value, ..item.entry }, ..item }))
+                }
+                Err(error @ Error::Damaged { .. }) => items.push(Err(error)),
+                Err(error) => return Err(error),
+            }
+            if is_alone {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    /// False if the index had nothing under the key's fingerprint.
+    fn may_have(&self, key: &[u8]) -> bool {
+        let (engine, number) = (self.engine(), self.snapshot.registration.number);
+        let candidates =
+            engine.writes.snapshots().candidates(number, engine.volume.key(self.ids.id, key));
+        candidates.is_none_or(|candidates| !candidates.is_empty())
+    }
+}
