@@ -1,13 +1,13 @@
 //! What becomes of a request: its answer goes into the history, and its error needs a cause.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::task::Poll;
 
 use udepot_core::{Error, Interruption, Mode, Shortage};
 
 use crate::call::{Call, Verb};
-use crate::client::Claim;
+use crate::client::{Claim, Mark};
 use crate::history::{Effect, Moment, Request, Sight, Step};
 use crate::life::Life;
 use crate::tasks::Task;
@@ -19,6 +19,10 @@ pub(crate) struct Pending {
     pub(crate) worker: usize,
     pub(crate) start: Moment,
     pub(crate) attempt: Rc<RefCell<Vec<Claim>>>,
+    pub(crate) mark: Rc<Cell<Option<Mark>>>,
+    /// The time within which the claims must hold. It ends with the answer, unless a mark has ended it.
+    pub(crate) claims_start: Moment,
+    pub(crate) claims_end: Option<Moment>,
 }
 
 const DROPS: [&str; 3] = [
@@ -33,7 +37,13 @@ fn writes(claims: &[Claim]) -> bool {
 
 impl Life<'_> {
     pub(crate) fn poll_request(&mut self, position: usize) {
-        let answer = match self.pending[position].task.poll() {
+        let polled = self.pending[position].task.poll();
+        match self.pending[position].mark.take() {
+            Some(Mark::Start) => self.pending[position].claims_start = self.moment(),
+            Some(Mark::End) => self.pending[position].claims_end = Some(self.moment()),
+            None => {}
+        }
+        let answer = match polled {
             Poll::Ready(answer) => Some(answer),
             Poll::Pending if self.world.dice.one_in(self.world.weather.drop_odds) => None,
             Poll::Pending => return,
@@ -45,13 +55,15 @@ impl Life<'_> {
         }
         let may_succeed = pending.start.order < self.read_only_since
             || pending.call.is_read()
-            || matches!(pending.call, Call::One(_, Verb::Patch(_)) | Call::Transaction(_))
-                && answer.as_ref().is_none_or(|answer| !answer.as_deref().is_ok_and(writes));
+            || matches!(
+                pending.call,
+                Call::One(_, Verb::Patch(_)) | Call::Transaction(_) | Call::SetOrdered(..)
+            ) && answer.as_ref().is_none_or(|answer| !answer.as_deref().is_ok_and(writes));
         assert!(may_succeed || matches!(answer, Some(Err(_))), "P7: a failed store took a write");
         // An order that found no pool says so of each key.
         let has_happened =
             matches!(&answer, Some(Ok(claims)) if claims.is_empty() || writes(claims));
-        self.end_order(&pending.call, [pending.start, end], has_happened);
+        self.end_clearing(&pending.call, [pending.start, end], has_happened);
         match answer {
             Some(Ok(claims)) => self.accept(&pending, &claims, end),
             Some(Err(error)) => {
@@ -77,6 +89,10 @@ impl Life<'_> {
             }
             Call::Scan(_) => world.tally.add("scans", 1),
             Call::Backup => world.tally.add("backups", 1),
+            Call::Snapshot(..) => world.tally.add("snapshots", 1),
+            Call::Many(_) => world.tally.add("gets of many keys", 1),
+            Call::Range(..) => world.tally.note("ranges", !claims.is_empty()),
+            Call::SetOrdered(..) => {}
             Call::Pool(..) => world.tally.note("a pool is cleared or dropped", writes(claims)),
             Call::Transaction(_) => {
                 world.tally.note("a transaction commits writes", writes(claims));
@@ -104,7 +120,8 @@ impl Life<'_> {
 
     /// Panics unless something that was done to the store accounts for `error`.
     fn excuse(&mut self, pending: &Pending, error: &Error) {
-        let World { weather, damage, profile, tally, max_keys, .. } = &mut *self.world;
+        let World { weather, damage, profile, tally, max_keys, since_opening, .. } =
+            &mut *self.world;
         let (features, keys) =
             (&profile.features, pending.call.keys(&profile.features, profile.keys));
         // Whether an expired key is absent can hang on a write whose outcome is unknown.
@@ -115,22 +132,28 @@ impl Life<'_> {
         };
         // So can whether a deadline has passed. Under `buffer` a scan waits for what was decided.
         let may_wait = !matches!(pending.call, Call::One(_, Verb::Get(_)))
-            || features.order_odds != 0
+            || features.clear_odds != 0
             || profile.expiry_odds != 0 && keys.iter().any(is_in_doubt);
         let is_excused = match error {
             Error::Io { .. } => weather.has_failed_read || weather.has_failed_write && may_wait,
             Error::ReadOnly { .. } => weather.has_failed_write && may_wait,
             Error::Damaged { .. } => {
                 // A scan takes a sector that fails twice for a bad one.
-                let is_scan = matches!(pending.call, Call::Scan(_) | Call::Backup);
+                let is_scan =
+                    matches!(pending.call, Call::Scan(_) | Call::Backup | Call::Snapshot(..));
+                let has_range =
+                    matches!(&pending.call, Call::Transaction(script) if script.range.is_some());
                 keys.iter().any(|&key| damage.excuses(key))
+                    || has_range && (0..profile.keys).any(|key| damage.excuses(key))
+                    || since_opening.contains("an order cannot be built")
                     || damage.excuses(usize::MAX)
                     || is_scan && weather.has_failed_read
             }
             Error::Closed => self.is_closing,
-            Error::Interrupted { cause: Interruption::Changed, .. } => {
-                matches!(pending.call, Call::Backup) && features.chunking.is_some()
-            }
+            Error::Interrupted {
+                cause: Interruption::Overtaken | Interruption::SnapshotEnded,
+                ..
+            } => since_opening.iter().any(|event| event.starts_with("a snapshot is ended")),
             Error::Full { cause, .. } => {
                 self.full_refusals += 1;
                 tally.note("a quota refuses a write", *cause == Shortage::Quota);
@@ -173,8 +196,9 @@ impl Life<'_> {
         end: Moment,
         is_certain: bool,
     ) {
+        let end = pending.claims_end.unwrap_or(end);
         let (start, is_ordered) =
-            (pending.start, pending.call.is_ordered(&self.world.profile.features));
+            (pending.claims_start, pending.call.is_ordered(&self.world.profile.features));
         // A delete that has replaced an unreadable record cannot know whose that was.
         let is_blind = self.world.since_opening.contains("an unreadable record is replaced");
         for &(key, mut step, _) in

@@ -1,9 +1,11 @@
 //! Requests, and making them up.
 
-use udepot_core::Condition;
+use udepot_core::{Condition, KeyRange};
 
 use crate::features::{Features, MAX_MEMBERS};
-use crate::transaction::Deed;
+use crate::profile::Profile;
+use crate::snapshot::Reading;
+use crate::transaction::{Deed, Script};
 use crate::world::World;
 
 /// What is asked of one key.
@@ -32,7 +34,7 @@ pub(crate) enum Verb {
 
 /// What is asked of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum Clearing {
     Clear,
     ClearAfter(u64),
     Drop,
@@ -43,9 +45,14 @@ pub(crate) enum Call {
     One(usize, Verb),
     /// Of different keys in one pool.
     Batch(Vec<(usize, Verb)>),
-    /// The same.
-    Transaction(Vec<(usize, Deed)>),
-    Pool(usize, Order),
+    Transaction(Script),
+    /// Readings of pools, and for how many polls each is put off.
+    Snapshot(Vec<(usize, Reading)>, usize),
+    /// Of different keys in one pool.
+    Many(Vec<usize>),
+    Range(usize, KeyRange),
+    SetOrdered(usize, bool),
+    Pool(usize, Clearing),
     Scan(usize),
     Backup,
     Flush,
@@ -87,6 +94,21 @@ impl Verb {
     }
 }
 
+/// A range of the pool of `key`, which starts or ends there.
+fn draw_range(world: &mut World, key: usize) -> KeyRange {
+    let World { dice, profile, .. } = world;
+    let mut bounds = [key, dice.below(profile.keys)].map(|key| profile.features.key_bytes(key, 0));
+    bounds.sort();
+    let [start, end] = bounds;
+    let mut range = match dice.below(3) {
+        0 => KeyRange::from(start..),
+        1 => KeyRange::prefix(&start[..start.len().min(1)]),
+        _ => KeyRange::from(start..=end),
+    };
+    (range.is_reversed, range.limit) = (dice.one_in(2), dice.pick(&[None, Some(1), Some(7)]));
+    range
+}
+
 impl Call {
     pub(crate) fn draw(world: &mut World, capacity_bytes: u64) -> Self {
         let World { dice, profile, witness, .. } = world;
@@ -96,8 +118,8 @@ impl Call {
         let key = if dice.one_in(profile.hot_key_odds) { dice.below(2) } else { dice.below(keys) };
         let key = chased.unwrap_or(key);
         let pool = features.pool_of(key);
-        if chased.is_some() && features.order_odds != 0 && dice.one_in(3) {
-            return Self::Pool(pool, Order::Clear);
+        if chased.is_some() && features.clear_odds != 0 && dice.one_in(3) {
+            return Self::Pool(pool, Clearing::Clear);
         }
         if chased.is_some() && dice.one_in(4) {
             return Self::of(key, Verb::Delete(Condition::Always), &features);
@@ -111,26 +133,61 @@ impl Call {
         if dice.one_in(features.scan_odds) {
             return if dice.one_in(3) { Self::Backup } else { Self::Scan(pool) };
         }
-        if dice.one_in(features.order_odds) {
-            let later = Order::ClearAfter(dice.pick(&[0, 60, 400]));
-            let gone = if pool == 0 { later } else { Order::Drop };
-            return Self::Pool(pool, dice.pick(&[Order::Clear, later, gone]));
+        if dice.one_in(features.reorder_odds) {
+            return Self::SetOrdered(pool, !dice.one_in(3));
+        }
+        if dice.one_in(features.snapshot_odds) {
+            return Self::draw_moment(world, key);
+        }
+        if dice.one_in(features.clear_odds) {
+            let later = Clearing::ClearAfter(dice.pick(&[0, 60, 400]));
+            let gone = if pool == 0 { later } else { Clearing::Drop };
+            return Self::Pool(pool, dice.pick(&[Clearing::Clear, later, gone]));
         }
         if dice.one_in(features.batch_odds) {
-            let members = (key..keys).step_by(features.pools).take(1 + dice.below(MAX_MEMBERS));
             if dice.one_in(2) {
-                let deed = |key| {
-                    let len = dice.below(features.member_bytes + 1).max(4);
-                    let edit = Deed::Edit(len);
-                    let read = dice.pick(&[Deed::Read, Deed::Glance]);
-                    (key, dice.pick(&[edit, edit, edit, Deed::Put(len), read, Deed::Erase]))
-                };
-                return Self::Transaction(members.map(deed).collect());
+                return Self::draw_transaction(world, key);
             }
+            let members = (key..keys).step_by(features.pools).take(1 + dice.below(MAX_MEMBERS));
             let member = |key| (key, Verb::draw(world, key).as_member(&features));
             return Self::Batch(members.map(member).collect());
         }
         Self::of(key, Verb::draw(world, key), &features)
+    }
+
+    /// A read of one moment, around `key`.
+    fn draw_moment(world: &mut World, key: usize) -> Self {
+        let (features, keys) = (world.profile.features, world.profile.keys);
+        let many = |key| (key..keys).step_by(features.pools).take(12).collect();
+        let reading = |world: &mut World, key| match world.dice.below(3) {
+            0 => Reading::Many(many(key)),
+            1 if features.is_ordered => Reading::Range(draw_range(world, key)),
+            _ => Reading::Scan,
+        };
+        match world.dice.below(4) {
+            0 => Self::Many(many(key)),
+            1 if features.is_ordered => Self::Range(features.pool_of(key), draw_range(world, key)),
+            _ => {
+                let other = world.dice.below(keys);
+                let readings =
+                    [key, other, key].map(|key| (features.pool_of(key), reading(world, key)));
+                Self::Snapshot(readings.into(), world.dice.pick(&[0, 20, 300]))
+            }
+        }
+    }
+
+    fn draw_transaction(world: &mut World, key: usize) -> Self {
+        let World { dice, profile: Profile { features, keys, .. }, .. } = world;
+        let members =
+            (key..*keys).step_by(dice.pick(&[1, features.pools])).take(1 + dice.below(MAX_MEMBERS));
+        let deed = |key| {
+            let len = dice.below(features.member_bytes + 1).max(4);
+            let edit = Deed::Edit(len);
+            (key, dice.pick(&[edit, edit, edit, Deed::Put(len), Deed::Read, Deed::Erase]))
+        };
+        let (deeds, pause) = (members.map(deed).collect(), dice.pick(&[0, 0, 30]));
+        let range = (features.is_ordered && dice.one_in(2)).then(|| draw_range(world, key));
+        Self::Transaction(Script { deeds, range, pause })
     }
 
     /// The call that does this to a key, or to both twins.
@@ -152,7 +209,15 @@ impl Call {
     }
 
     pub(crate) fn is_read(&self) -> bool {
-        matches!(self, Self::One(_, Verb::Get(_)) | Self::Scan(_) | Self::Backup)
+        matches!(
+            self,
+            Self::One(_, Verb::Get(_))
+                | Self::Scan(_)
+                | Self::Backup
+                | Self::Snapshot(..)
+                | Self::Many(_)
+                | Self::Range(..)
+        )
     }
 
     /// The pool that it needs.
@@ -160,9 +225,13 @@ impl Call {
         match self {
             Self::One(key, _) => features.pool_of(*key),
             Self::Batch(members) => features.pool_of(members[0].0),
-            Self::Transaction(deeds) => features.pool_of(deeds[0].0),
-            Self::Pool(pool, _) | Self::Scan(pool) => *pool,
-            Self::Backup | Self::Flush | Self::Grow(_) => 0,
+            Self::Transaction(script) => features.pool_of(script.deeds[0].0),
+            Self::Many(keys) => features.pool_of(keys[0]),
+            Self::Pool(pool, _)
+            | Self::Scan(pool)
+            | Self::Range(pool, _)
+            | Self::SetOrdered(pool, _) => *pool,
+            Self::Backup | Self::Snapshot(..) | Self::Flush | Self::Grow(_) => 0,
         }
     }
 
@@ -171,12 +240,13 @@ impl Call {
         match self {
             Self::One(key, _) => vec![*key],
             Self::Batch(members) => members.iter().map(|&(key, _)| key).collect(),
-            Self::Transaction(deeds) => deeds.iter().map(|&(key, _)| key).collect(),
-            Self::Pool(pool, _) | Self::Scan(pool) => {
+            Self::Transaction(script) => script.deeds.iter().map(|&(key, _)| key).collect(),
+            Self::Many(keys) => keys.clone(),
+            Self::Pool(pool, _) | Self::Scan(pool) | Self::Range(pool, _) => {
                 (*pool..count).step_by(features.pools).collect()
             }
-            Self::Backup => (0..count).collect(),
-            Self::Flush | Self::Grow(_) => Vec::new(),
+            Self::Backup | Self::Snapshot(..) => (0..count).collect(),
+            Self::Flush | Self::Grow(_) | Self::SetOrdered(..) => Vec::new(),
         }
     }
 }

@@ -63,6 +63,19 @@ impl Census {
         Ok(())
     }
 
+    /// As [`claims`](Self::claims), for a read that is of one moment.
+    pub(crate) fn claims_of_one_moment(&self, keys: &[usize]) -> Vec<Claim> {
+        let claims = self.claims(keys);
+        for pair in claims.windows(2).filter(|pair| pair[0].0 == pair[1].0) {
+            assert_eq!(
+                pair[0].1, pair[1].1,
+                "P2: one moment has twins of key {} that differ",
+                pair[0].0
+            );
+        }
+        claims
+    }
+
     /// Each of `keys` was as it was found, or absent, at some moment.
     pub(crate) fn claims(&self, keys: &[usize]) -> Vec<Claim> {
         let twins_may_differ = self.catalog.borrow().twins_may_differ;

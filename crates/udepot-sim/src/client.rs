@@ -1,6 +1,6 @@
 //! Carrying out a request, and turning its answer into steps of the model.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use udepot_core::{
     Version,
 };
 
-use crate::call::{Call, Order, Verb};
+use crate::call::{Call, Clearing, Verb};
 use crate::catalog::Catalog;
 use crate::census::Census;
 use crate::features::{Features, POOL_NAMES};
@@ -23,6 +23,13 @@ pub(crate) type Claim = (usize, Step, Option<Version>);
 /// The shortest patch that no other value has by chance.
 const PATCH_BYTES: usize = 12;
 
+/// Narrows the time within which a request's claims must hold, to start or end with this poll.
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    Start,
+    End,
+}
+
 /// One request's surroundings.
 pub(crate) struct Client {
     pub(crate) store: LocalStore,
@@ -30,6 +37,9 @@ pub(crate) struct Client {
     pub(crate) features: Features,
     /// Those that the request may read or write.
     pub(crate) keys: Vec<usize>,
+    /// How many keys the model has.
+    pub(crate) key_count: usize,
+    pub(crate) mark: Rc<Cell<Option<Mark>>>,
     /// The store's time at the first poll.
     pub(crate) now_ms: u64,
     /// What the request may have done, if no answer says.
@@ -61,7 +71,8 @@ fn refusal(key: usize, error: Error, condition: Condition) -> Result<Claim> {
 impl Client {
     /// A pool that is missing has no keys, and a write that finds it so creates it instead.
     pub(crate) async fn perform(mut self, call: Call) -> Result<Vec<Claim>> {
-        let name = POOL_NAMES[call.pool(&self.features)];
+        let number = call.pool(&self.features);
+        let name = POOL_NAMES[number];
         let answer = match self.store.pool(name) {
             Ok(pool) => {
                 self.store = pool;
@@ -70,7 +81,8 @@ impl Client {
             Err(error) if call.is_read() => Err(error),
             Err(error) => {
                 let quota = self.features.quota_bytes.into_iter();
-                let options = quota.fold(PoolOptions::new(), PoolOptions::quota);
+                let options = quota
+                    .fold(PoolOptions::new().ordered(self.features.is_ordered), PoolOptions::quota);
                 match self.store.create_pool(name, options).await {
                     Ok(_) | Err(Error::PoolExists { .. }) => Err(error),
                     Err(other) => Err(other),
@@ -78,7 +90,10 @@ impl Client {
             }
         };
         match answer {
-            Err(Error::NoSuchPool { .. }) => Ok(self.for_all(Step(Sight::Absent, Effect::None))),
+            Err(Error::NoSuchPool { .. }) => {
+                self.keys.retain(|&key| self.features.pool_of(key) == number);
+                Ok(self.for_all(Step(Sight::Absent, Effect::None)))
+            }
             other => other,
         }
     }
@@ -92,16 +107,26 @@ impl Client {
         match *call {
             Call::One(key, verb) => Ok(vec![self.one(key, verb).await?]),
             Call::Batch(ref members) => self.batch(members).await,
-            Call::Transaction(ref deeds) => self.transact(deeds).await,
+            Call::Transaction(ref script) => self.transact(script).await,
+            Call::Snapshot(ref readings, pause) => self.snapshot(readings, pause).await,
+            Call::Many(ref keys) => self.read_many(store, keys).await,
+            Call::Range(pool, ref range) => {
+                Ok(self.read_range(store, pool, range).await?.unwrap_or_default())
+            }
+            Call::SetOrdered(_, is_ordered) => match store.set_ordered(is_ordered).await {
+                // Another request may take the order away again, and a full store has no room for one.
+                Ok(()) | Err(Error::NotOrdered { .. } | Error::Full { .. }) => Ok(Vec::new()),
+                Err(error) => Err(error),
+            },
             Call::Flush => store.flush().await.map(|()| Vec::new()),
             Call::Grow(bytes) => store.grow(bytes).await.map(|()| Vec::new()),
-            Call::Pool(_, Order::ClearAfter(ms)) => {
+            Call::Pool(_, Clearing::ClearAfter(ms)) => {
                 store.clear_at(self.expiry(Some(ms)).0).await.map(|()| Vec::new())
             }
             Call::Pool(pool, order) => {
                 self.attempt.replace(self.for_all(Step(Sight::Anything, Effect::Delete)));
                 match order {
-                    Order::Drop => store.drop_pool(POOL_NAMES[pool]).await?,
+                    Clearing::Drop => store.drop_pool(POOL_NAMES[pool]).await?,
                     _ => store.clear().await?,
                 }
                 Ok(self.attempt.take())
@@ -112,12 +137,12 @@ impl Client {
                     let value = entry.value.as_ref().map(|value| (&**value, value.flags()));
                     census.count(pool, &entry.key, value);
                 }
-                Ok(census.claims(&self.keys))
+                Ok(census.claims_of_one_moment(&self.keys))
             }
             Call::Backup => {
                 let frames: Vec<_> = store.backup().try_collect().await?;
                 read_backup(&frames.concat(), &mut |fill| census.take(fill)).expect("it is whole");
-                Ok(census.claims(&self.keys))
+                Ok(census.claims_of_one_moment(&self.keys))
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use udepot_core::Durability;
 
-use crate::call::{Call, Order};
+use crate::call::{Call, Clearing};
 use crate::faults::Damage;
 use crate::features::POOL_NAMES;
 use crate::history::{Effect, Moment, Request, Sight, Step};
@@ -42,11 +42,11 @@ impl Life<'_> {
     }
 
     /// Returns false for a second deadline, since the model follows one at a time.
-    pub(crate) fn begin_order(&mut self, call: &Call, start: Moment) -> bool {
+    pub(crate) fn begin_clearing(&mut self, call: &Call, start: Moment) -> bool {
         let Call::Pool(pool, order) = *call else { return true };
         match (order, &mut self.deadlines[pool]) {
-            (Order::ClearAfter(_), Some(_)) => return false,
-            (Order::ClearAfter(ms), none) => {
+            (Clearing::ClearAfter(_), Some(_)) => return false,
+            (Clearing::ClearAfter(ms), none) => {
                 *none = Some(Deadline {
                     at_ms: start.time_ms + ms,
                     start,
@@ -60,14 +60,19 @@ impl Life<'_> {
         true
     }
 
-    pub(crate) fn end_order(&mut self, call: &Call, [start, end]: [Moment; 2], has_happened: bool) {
+    pub(crate) fn end_clearing(
+        &mut self,
+        call: &Call,
+        [start, end]: [Moment; 2],
+        has_happened: bool,
+    ) {
         let Call::Pool(pool, order) = *call else { return };
         let Some(deadline) = &mut self.deadlines[pool] else { return };
         if deadline.start.order == start.order {
             deadline.end = Some((end.order, has_happened));
         } else if has_happened
             && deadline.start.order < start.order
-            && !matches!(order, Order::ClearAfter(_))
+            && !matches!(order, Clearing::ClearAfter(_))
         {
             self.lapse(pool, end, false);
         }

@@ -12,8 +12,14 @@ pub(crate) struct Features {
     pub(crate) quota_bytes: Option<u64>,
     /// That a request is a batch or a transaction, a clear or the like, or a scan. Zero is never.
     pub(crate) batch_odds: usize,
-    pub(crate) order_odds: usize,
+    pub(crate) clear_odds: usize,
     pub(crate) scan_odds: usize,
+    /// That a request is a snapshot, a range or a `get_many`.
+    pub(crate) snapshot_odds: usize,
+    /// Whether new pools are ordered, and the odds that a request gives a pool an order or takes it.
+    pub(crate) is_ordered: bool,
+    pub(crate) reorder_odds: usize,
+    pub(crate) snapshot_bytes: Option<u64>,
     /// The longest value of one record, and the length of a chunk.
     pub(crate) chunking: Option<(usize, u32)>,
     /// The longest value in a batch.
@@ -31,8 +37,12 @@ impl Features {
         pools: 1,
         quota_bytes: None,
         batch_odds: 0,
-        order_odds: 0,
+        clear_odds: 0,
         scan_odds: 0,
+        snapshot_odds: 0,
+        is_ordered: false,
+        reorder_odds: 0,
+        snapshot_bytes: None,
         chunking: None,
         member_bytes: 0,
         cache_bytes: 0,
@@ -44,12 +54,17 @@ impl Features {
         let is_chunked = value_bytes >= 60 && dice.one_in(2);
         let chunking = is_chunked.then_some((value_bytes / 2, (value_bytes / 4) as u32));
         let share = geometry.segment_capacity() as usize / (2 * MAX_MEMBERS) - 200;
+        let is_ordered = dice.one_in(2);
         Self {
             pools: dice.pick(&[1, 3]),
             quota_bytes: dice.one_in(4).then_some(geometry.usable_bytes() / 4),
             batch_odds: dice.pick(&[0, 12, 3]),
-            order_odds: dice.pick(&[0, 5000, 200, 25]),
+            clear_odds: dice.pick(&[0, 5000, 200, 25]),
             scan_odds: dice.pick(&[0, 100, 25]),
+            snapshot_odds: dice.pick(&[0, 40, 8]),
+            is_ordered,
+            reorder_odds: if is_ordered { dice.pick(&[0, 300, 30]) } else { 0 },
+            snapshot_bytes: dice.one_in(4).then_some(1500),
             chunking,
             member_bytes: share.min(chunking.map_or(value_bytes, |(longest, _)| longest)),
             cache_bytes: dice.pick(&[0, 0, 4096, 65536]),

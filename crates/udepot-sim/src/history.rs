@@ -14,6 +14,17 @@ pub(crate) enum Sight {
     Version(Version),
 }
 
+impl Sight {
+    /// Whether two reads can have seen the same. A read without the value says only that it is present.
+    pub(crate) fn agrees(self, other: Self) -> bool {
+        self == other
+            || matches!(
+                (self, other),
+                (Self::Present, Self::Write(_)) | (Self::Write(_), Self::Present)
+            )
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     None,

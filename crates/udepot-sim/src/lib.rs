@@ -23,6 +23,7 @@ mod profile;
 mod restarts;
 mod run;
 mod scripts;
+mod snapshot;
 mod tally;
 mod tasks;
 mod transaction;

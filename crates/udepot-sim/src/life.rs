@@ -150,8 +150,9 @@ impl<'a> Life<'a> {
             return;
         }
         self.meet_deadlines();
-        let (start, attempt) = (self.moment(), Rc::default());
-        if !self.begin_order(&call, start) {
+        self.world.may_rebuild |= matches!(call, Call::SetOrdered(_, true));
+        let (start, attempt, mark) = (self.moment(), Rc::default(), Rc::default());
+        if !self.begin_clearing(&call, start) {
             return;
         }
         let (worker, profile) = (self.world.dice.below(self.handles.len()), &self.world.profile);
@@ -160,11 +161,22 @@ impl<'a> Life<'a> {
             catalog: self.world.catalog.clone(),
             features: profile.features,
             keys: call.keys(&profile.features, profile.keys),
+            key_count: profile.keys,
+            mark: Rc::clone(&mark),
             now_ms: start.time_ms,
             attempt: Rc::clone(&attempt),
         };
         let task = Task::new(client.perform(call.clone()));
-        self.pending.push(Pending { task, call, worker, start, attempt });
+        self.pending.push(Pending {
+            task,
+            call,
+            worker,
+            start,
+            attempt,
+            mark,
+            claims_start: start,
+            claims_end: None,
+        });
         self.poll_request(self.pending.len() - 1);
     }
 
@@ -253,7 +265,11 @@ impl<'a> Life<'a> {
     /// Does one thing. Returns false if nothing was left to do.
     fn step(&mut self, may_stall: bool) -> bool {
         self.idle_steps += 1;
-        assert!(self.idle_steps < PATIENCE, "P6: the store is busy, and answers nobody");
+        assert!(
+            self.idle_steps < PATIENCE,
+            "P6: the store is busy, and answers nobody: {:?}",
+            self.pending.first().map(|pending| &pending.call)
+        );
         // Unless futures are dropped, a worker with no request in flight owes the store nothing.
         let is_driven = |task: usize| {
             task <= self.sharing
@@ -268,6 +284,12 @@ impl<'a> Life<'a> {
             woken.enumerate().filter_map(|(task, is_woken)| is_woken.then_some(task)).collect();
         let has_io = self.world.disk.in_flight() > 0;
         if woken.is_empty() && !has_io {
+            // A build that was set back starts over at the next tick.
+            if self.pending.iter().any(|pending| matches!(pending.call, Call::SetOrdered(_, true)))
+            {
+                self.tick();
+                return true;
+            }
             let is_waiting = !self.pending.is_empty() || self.is_closing && !self.is_closed;
             assert!(
                 !is_waiting,

@@ -179,10 +179,14 @@ impl Profile {
     }
 
     /// Whether the keys could fill the store. Chunks take room before their key lets go of any, and
-    /// not even a cache can evict those of a value that is being written.
+    /// not even a cache can evict those of a value that is being written. An order takes about as
+    /// much as the keys.
     pub(crate) fn can_fill(&self) -> bool {
         self.features.mode == Mode::Store && self.keys > self.fitting_keys()
             || self.features.chunking.is_some()
+            || self.features.mode == Mode::Store
+                && self.features.is_ordered
+                && 2 * self.keys + 8 > self.fitting_keys()
     }
 
     /// What each of the disk's devices has.

@@ -2,7 +2,7 @@
 
 use udepot_core::Condition;
 
-use crate::call::{Call, Order, Verb};
+use crate::call::{Call, Clearing, Verb};
 use crate::faults::Damage;
 use crate::features::POOL_NAMES;
 use crate::life::Life;
@@ -22,6 +22,10 @@ pub(crate) fn serve(life: &mut Life<'_>) {
     let profile = life.world.profile.clone();
     if life.world.dice.below(profile.keys) < profile.requests / 2 {
         read_all(life);
+    }
+    // With no other pool, the default one is the only one that can have an order.
+    if profile.features.is_ordered && profile.features.pools == 1 {
+        life.call(Call::SetOrdered(0, true), profile.depth);
     }
     let requests = profile.requests / 4 + life.world.dice.below(profile.requests);
     let decays_at =
@@ -92,12 +96,20 @@ pub(crate) fn recuperate(life: &mut Life<'_>) {
     let keys_left = life.stats().keys;
     for (pool, name) in POOL_NAMES.into_iter().enumerate().skip(1) {
         if life.handles[0].pool(name).is_ok() {
-            life.call(Call::Pool(pool, Order::Drop), 1);
+            life.call(Call::Pool(pool, Clearing::Drop), 1);
         }
     }
-    life.world.profile.features.quota_bytes = None;
+    if features.is_ordered {
+        life.call(Call::SetOrdered(0, false), 1);
+    }
+    (life.world.profile.features.quota_bytes, life.world.profile.features.is_ordered) =
+        (None, false);
     // Chunks, and what was cleared, go in the background.
-    if features.chunking.is_some() || features.order_odds != 0 || features.pools > 1 {
+    if features.chunking.is_some()
+        || features.clear_odds != 0
+        || features.pools > 1
+        || features.is_ordered
+    {
         life.pass_time();
     }
     let is_sound = |life: &Life<'_>| {
@@ -124,5 +136,6 @@ pub(crate) fn recuperate(life: &mut Life<'_>) {
     (0..keys.min(life.world.profile.fitting_keys())).for_each(|key| life.request(key, put, 8));
     life.drain();
     assert!(life.full_refusals == 0 || !is_sound(life), "P6: a store with no live key is full");
+    life.world.profile.features.is_ordered = features.is_ordered;
     life.close();
 }

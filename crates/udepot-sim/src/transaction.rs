@@ -1,21 +1,17 @@
-//! Transactions, made as plugins' invocations make them: read, commit, and start over on a conflict.
+//! Transactions. What one has read is claimed as of its commit, so the model finds any change that
+//! the commit should have noticed: to a key that was read, or to a key that a range lacked.
 
-use udepot_core::Result;
-use udepot_core::extension::{self, Seen, Transact, Write};
+use udepot_core::{Error, KeyRange, LocalStore, Mode, PutOptions, Result, Transaction};
 
-use crate::client::{Claim, Client};
+use crate::client::{Claim, Client, Mark};
+use crate::features::POOL_NAMES;
 use crate::history::{Effect, Sight, Step};
-
-/// Each further try needs another request's write, and few are in flight.
-const MAX_TRIES: usize = 1000;
 
 /// What a transaction does with a key.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Deed {
     Read,
-    /// Reads it, and lets it go, so that it may change before the commit.
-    Glance,
-    /// Reads it, and stores this many bytes with its flags and expiry.
+    /// Reads it, and stores this many bytes.
     Edit(usize),
     /// Stores this many without reading.
     Put(usize),
@@ -23,97 +19,107 @@ pub(crate) enum Deed {
     Erase,
 }
 
-/// One of the store's keys.
-struct Part {
-    bytes: Vec<u8>,
-    seen: Option<Seen>,
-    write: Option<Write>,
+#[derive(Clone, Debug)]
+pub(crate) struct Script {
+    /// Of different keys, in any pools.
+    pub(crate) deeds: Vec<(usize, Deed)>,
+    /// A range of the first key's pool, which is read after the deeds, and so has their writes.
+    pub(crate) range: Option<KeyRange>,
+    /// For how many polls the transaction waits before its commit.
+    pub(crate) pause: usize,
 }
 
 impl Client {
-    pub(crate) async fn transact(&self, deeds: &[(usize, Deed)]) -> Result<Vec<Claim>> {
-        for _ in 0..MAX_TRIES {
-            if self.try_transaction(deeds).await? {
-                return Ok(self.attempt.take());
-            }
+    pub(crate) async fn transact(&self, script: &Script) -> Result<Vec<Claim>> {
+        let try_once = async |transaction| {
             self.attempt.take();
+            let claims = self.try_script(&transaction, script).await?;
+            self.pause(script.pause).await;
+            self.attempt.replace(claims);
+            self.mark.set(Some(Mark::Start));
+            Ok(())
+        };
+        match self.store.transaction(try_once).await {
+            Ok(()) => Ok(self.attempt.take()),
+            // One of the pools is missing, and says nothing of the others' keys.
+            Err(Error::NoSuchPool { .. }) => Ok(Vec::new()),
+            Err(error) => Err(error),
         }
-        panic!("P6: {deeds:?} never commits");
     }
 
-    /// What was seen, what that is to the model, and its flags. `None` if it changed meanwhile.
-    async fn look(&self, key: usize, side: usize) -> Result<Option<(Seen, Sight, u32)>> {
-        let seen = self.store.see(&self.features.key_bytes(key, side)).await?;
-        let Some((bytes, (flags, version))) = seen.bytes().zip(seen.label()) else {
-            return Ok(Some((seen, Sight::Absent, 0)));
-        };
-        let value = match seen.value() {
-            Some(value) => Some(value.to_vec()),
-            None => self.store.gather(&seen, 0..bytes).await?.map(Vec::from),
-        };
-        let Some(value) = value else { return Ok(None) };
-        let id = self.catalog.borrow().identify(key, &value, flags);
-        // A write that a crash undoes may leave its version to another.
-        if side == 0 && !seen.is_pending() {
-            self.catalog.borrow_mut().bind(id, version);
+    async fn try_script(
+        &self,
+        first: &Transaction<LocalStore>,
+        script: &Script,
+    ) -> Result<Vec<Claim>> {
+        let mut claims = Vec::new();
+        for &(key, deed) in &script.deeds {
+            let transaction = first.pool(POOL_NAMES[self.features.pool_of(key)])?;
+            claims.push((key, self.perform_deed(&transaction, key, deed).await?, None));
         }
-        Ok(Some((seen, Sight::Write(id), flags)))
-    }
-
-    async fn try_transaction(&self, deeds: &[(usize, Deed)]) -> Result<bool> {
-        let (mut parts, mut claims, mut fits) = (Vec::new(), Vec::new(), true);
-        let mut is_pending = false;
-        for &(key, deed) in deeds {
-            let (first, mut sights, mut flags) = (parts.len(), Vec::new(), 0);
-            for side in 0..self.features.sides(key) {
-                let (bytes, mut seen) = (self.features.key_bytes(key, side), None);
-                if !matches!(deed, Deed::Put(_)) {
-                    let Some(look) = self.look(key, side).await? else { return Ok(false) };
-                    is_pending |= look.0.is_pending();
-                    (seen, flags) = (Some(look.0), look.2);
-                    sights.push(look.1);
+        let Some(range) = &script.range else { return Ok(claims) };
+        let Some(mut found) =
+            self.read_range(first, self.features.pool_of(script.deeds[0].0), range).await?
+        else {
+            return Ok(claims);
+        };
+        // A cache may evict a key of the range without a conflict.
+        found.retain(|_| self.features.mode == Mode::Store);
+        for (key, Step(sight, _), _) in found {
+            match claims.iter().find(|claim| claim.0 == key).map(|claim| claim.1) {
+                Some(Step(_, Effect::Put(id, _))) => {
+                    assert!(sight.agrees(Sight::Write(id)), "a range lacks its own write")
                 }
-                parts.push(Part { bytes, seen, write: None });
+                Some(Step(_, Effect::Delete)) => {
+                    assert_eq!(sight, Sight::Absent, "a range has a key that it deleted")
+                }
+                Some(Step(seen, _)) => {
+                    assert!(sight.agrees(seen), "P2: a range and a get of one transaction differ")
+                }
+                None => claims.push((key, Step(sight, Effect::None), None)),
             }
-            if matches!(deed, Deed::Glance) {
-                parts.truncate(first);
-            } else {
-                fits &= sights.first() == sights.last();
-            }
-            let effect = self.plan(key, deed, flags, &mut parts[first..]);
-            let sight = sights.first().copied().unwrap_or(Sight::Anything);
-            claims.push((key, Step(sight, effect), None));
         }
-        let steps = parts.iter().map(|Part { bytes, seen, write }| extension::Step {
-            key: bytes,
-            seen: seen.as_ref(),
-            write: write.as_ref(),
-        });
-        self.attempt.replace(claims);
-        let commit = self.store.commit(&steps.collect::<Vec<_>>(), is_pending)?;
-        if !commit.outcome().await? {
-            return Ok(false);
-        }
-        assert!(fits, "P2: {deeds:?} committed, and had seen twins that differ");
-        Ok(true)
+        Ok(claims)
     }
 
-    /// Gives the key's parts their write.
-    fn plan(&self, key: usize, deed: Deed, flags: u32, parts: &mut [Part]) -> Effect {
-        match deed {
-            Deed::Read | Deed::Glance => Effect::None,
+    async fn perform_deed(
+        &self,
+        transaction: &Transaction<LocalStore>,
+        key: usize,
+        deed: Deed,
+    ) -> Result<Step> {
+        let sides = (0..self.features.sides(key)).map(|side| self.features.key_bytes(key, side));
+        let mut sights = Vec::new();
+        for bytes in sides.clone().filter(|_| !matches!(deed, Deed::Put(_))) {
+            // A write that a crash undoes may leave its version to another, so none is noted.
+            let identify = |value: udepot_core::Value| {
+                self.catalog.borrow().identify(key, &value, value.flags())
+            };
+            sights.push(
+                transaction.get(bytes).await?.map(identify).map_or(Sight::Absent, Sight::Write),
+            );
+        }
+        let may_differ = self.catalog.borrow().twins_may_differ;
+        assert!(
+            may_differ || sights.first() == sights.last(),
+            "P2: a transaction has seen twins that differ"
+        );
+        let effect = match deed {
+            Deed::Read => Effect::None,
             Deed::Erase => {
-                parts.iter_mut().for_each(|part| part.write = Some(Write::Delete));
+                for bytes in sides {
+                    transaction.delete(bytes).await?;
+                }
                 Effect::Delete
             }
             Deed::Edit(len) | Deed::Put(len) => {
-                let (id, value, _) = self.catalog.borrow_mut().mint(key, len, flags);
-                let is_edit = matches!(deed, Deed::Edit(_));
-                for part in parts {
-                    part.write = Some(Write::Put { value: value.clone(), is_edit, expiry: None });
+                let (id, value, flags) = self.catalog.borrow_mut().mint(key, len, 0);
+                for bytes in sides {
+                    transaction.put_with(bytes, &value, PutOptions::new().flags(flags)).await?;
                 }
-                Effect::Put(id, (!is_edit).then_some(0))
+                Effect::Put(id, Some(0))
             }
-        }
+        };
+        Ok(Step(sights.first().copied().unwrap_or(Sight::Anything), effect))
     }
 }

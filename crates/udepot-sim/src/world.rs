@@ -80,6 +80,8 @@ pub(crate) struct World {
     pub(crate) damage: Damage,
     /// Whether the damage is so slight that the store must open by itself.
     pub(crate) must_open: bool,
+    /// Whether something has happened that can leave an order out of the checkpoints.
+    pub(crate) may_rebuild: bool,
     pub(crate) weather: Weather,
     /// How many I/Os have had their turn, and the one that a sweep has chosen.
     pub(crate) completions: u64,
@@ -110,6 +112,7 @@ impl World {
             interval: Interval::default(),
             max_keys: None,
             must_open: true,
+            may_rebuild: false,
             catalog: Rc::default(),
             registers: Vec::new(),
             versions: Vec::new(),
@@ -165,6 +168,7 @@ impl World {
             chunking: features.chunking,
             cache_bytes: features.cache_bytes,
             max_keys: None,
+            snapshot_bytes: features.snapshot_bytes,
             max_downtime: (features.mode == Mode::Cache).then_some(MAX_DOWNTIME),
             lease_length: self.dice.pick(&[4, 16, 1 << 16]),
             boot_id: 1 + clock.reboots.load(Relaxed),
@@ -186,6 +190,22 @@ impl World {
         }
     }
 
+    /// Panics if an order has proved wrong, or has not survived a crash, without cause.
+    fn check_orders(&mut self, event: &str) {
+        let is_damaged = matches!(self.damage, Damage::Anywhere);
+        self.may_rebuild |=
+            event == "a checkpoint has no room for the orders" || self.weather.has_failed_read;
+        let is_excused = match event {
+            "a leaf contradicts its order" | "a range meets a damaged leaf" => is_damaged,
+            "a fold meets a damaged leaf" => is_damaged || self.weather.has_failed_read,
+            "an order is built again" => {
+                is_damaged || self.may_rebuild || self.profile.features.mode == Mode::Cache
+            }
+            _ => true,
+        };
+        assert!(is_excused, "P1, P5: {event}");
+    }
+
     /// Takes in the engine's rare events. Returns whether one is the first of its kind in this life.
     pub(crate) fn gather_events(&mut self) -> bool {
         let mut is_new = false;
@@ -193,6 +213,7 @@ impl World {
             self.tally.add(event, count);
             self.catalog.borrow_mut().twins_may_differ |=
                 event == "an unreadable record is replaced";
+            self.check_orders(event);
             self.since_flush.insert(event);
             is_new |= self.since_opening.insert(event);
         }

@@ -11,5 +11,6 @@ mod reaping;
 mod recovery;
 mod restarts;
 mod rig;
+mod snapshots;
 mod transactions;
 mod waiting;
