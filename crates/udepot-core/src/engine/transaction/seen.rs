@@ -59,6 +59,7 @@ impl Seen {
         &mut self,
         engine: &Engine,
         io: &impl IoContext,
+        wants_large: bool,
     ) -> Result<Option<Value>> {
         let Some((stored, content)) = &mut self.live else { return Ok(None) };
         let value = match std::mem::replace(content, Content::Taken) {
@@ -67,7 +68,7 @@ impl Seen {
                 expiry_ms
                     .map(|expiry_ms| Value::of(&stored.header, Buffer::copy_of(&value), expiry_ms))
             }
-            Content::Read(opened) if stored.header.large.is_some() => {
+            Content::Read(opened) if wants_large && stored.header.large.is_some() => {
                 Box::pin(opened.whole(io)).await?
             }
             Content::Read(opened) => Some(opened.into_head()),

@@ -206,6 +206,17 @@ impl Session {
         key: &[u8],
         allowance: impl Allowance,
     ) -> Result<Option<Value>> {
+        self.read(io, pool, (key, true), allowance).await
+    }
+
+    /// Without `wants_large`, a large value is left unread and looks empty.
+    async fn read(
+        &self,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        (key, wants_large): (&[u8], bool),
+        allowance: impl Allowance,
+    ) -> Result<Option<Value>> {
         self.engine.check_key(key)?;
         let access @ Access { reads, place, ids } = &self.access(io, pool).await?;
         let hash = self.engine.volume.key(ids.id, key).hash;
@@ -229,7 +240,7 @@ impl Session {
         allowance
             .check(seen.stored().and_then(|stored| stored.header.large).map_or(0, Large::bytes))?;
         seen.stored().inspect(|stored| reads.note_expiry(stored.header.expiry_ms));
-        let value = seen.take_value(&self.engine, io).await;
+        let value = seen.take_value(&self.engine, io, wants_large).await;
         if matches!(value, Err(Error::Conflict)) {
             reads.outdate(hash);
         }
@@ -258,8 +269,9 @@ impl Session {
     ) -> Result<()> {
         let access = self.access(io, pool).await?;
         if condition != Condition::Always {
-            let current =
-                Box::pin(self.get(io, pool, key, |_| u64::MAX)).await?.map(|value| value.version());
+            let current = Box::pin(self.read(io, pool, (key, false), |_| u64::MAX))
+                .await?
+                .map(|value| value.version());
             if !condition.holds(current) {
                 return Err(Error::ConditionFailed { current, position: 0 });
             }
@@ -286,7 +298,7 @@ impl Session {
         amount: i64,
     ) -> Result<i64> {
         let (access, old) =
-            (self.access(io, pool).await?, self.get(io, pool, key, |_| u64::MAX).await?);
+            (self.access(io, pool).await?, self.read(io, pool, (key, false), |_| u64::MAX).await?);
         let sum = incremented(old.as_deref(), amount)?;
         self.with(&access, |Try { attempt, .. }| {
             let (options, expiry) = match attempt.slot(access.place, key).and_then(Slot::write) {
