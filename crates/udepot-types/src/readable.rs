@@ -56,3 +56,42 @@ pub trait Readable: Sized {
         range: impl Into<KeyRange>,
     ) -> impl Stream<Item = Result<Vec<u8>, Self::Error>> + Unpin;
 }
+
+/// Implements [`Readable`] by a type's own methods. `$stream` makes a stream of the type's items, and
+/// `$wait` says whether its calls wait or block. The caller has `Value`, `Error` and `Result` in scope.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! impl_readable {
+    ($stream:path, $wait:tt: $($reader:ty),*) => {$(
+        impl $crate::Readable for $reader {
+            type Value = Value;
+            type Error = Error;
+
+            fn pool(&self, name: &str) -> Result<Self> {
+                Self::pool(self, name)
+            }
+
+            async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
+                $crate::impl_readable!(@wait $wait Self::get(self, key))
+            }
+
+            async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Result<Option<Value>>>> {
+                $crate::impl_readable!(@wait $wait Self::get_many(self, keys))
+            }
+
+            fn keys(&self, prefix: impl AsRef<[u8]>) -> impl futures_core::Stream<Item = Result<Vec<u8>>> + Unpin {
+                $stream(Self::keys(self, prefix))
+            }
+
+            fn range(&self, range: impl Into<$crate::KeyRange>) -> impl futures_core::Stream<Item = Result<(Vec<u8>, Value)>> + Unpin {
+                $stream(Self::range(self, range))
+            }
+
+            fn range_keys(&self, range: impl Into<$crate::KeyRange>) -> impl futures_core::Stream<Item = Result<Vec<u8>>> + Unpin {
+                $stream(Self::range_keys(self, range))
+            }
+        }
+    )*};
+    (@wait awaits $call:expr) => { $call.await };
+    (@wait blocks $call:expr) => { $call };
+}

@@ -119,7 +119,7 @@ impl Engine {
 
         // `back_up_item` checks the values, since a scan's own report of damage does not name the key.
         let options = &ScanOptions { prefix: Vec::new(), checks_values: false };
-        let mut found = generate(|outlet| snapshot.scan(io, options, outlet));
+        let mut found = generate(|outlet| snapshot.scan(io, None, options, outlet));
         while let Some(items) = found.next().await {
             for item in items? {
                 match item {

@@ -67,32 +67,30 @@ impl View {
         options: &ScanOptions,
         outlet: Outlet<Vec<Result<Item>>>,
     ) -> Result<()> {
-        let (snapshot, engine, pool) = (&*self.snapshot, self.engine(), self.ids.id);
-        let mut scan =
-            Scan { snapshot, number: snapshot.registration.number, pool: Some(pool), options };
-        if snapshot.purpose != Purpose::Reads {
-            return scan.run(io, outlet).await;
-        }
-        engine.check_open()?;
-        let (_permit, opening) =
-            (engine.scan_permit()?, Opening::Scan { snapshot: scan.number, pool });
-        let registration = engine.register(opening, Stage::Applied).await?;
-        scan.number = registration.number;
-        scan.run(io, outlet).await
+        self.snapshot.scan(io, Some(self.ids.id), options, outlet).await
     }
 }
 
 impl Snapshot {
-    /// As [`View::scan`], for every pool. The snapshot must have been opened for this scan.
+    /// As [`View::scan`], for the pool with this id, or for every pool.
     pub(crate) async fn scan(
         &self,
         io: &impl IoContext,
+        pool: Option<u32>,
         options: &ScanOptions,
         outlet: Outlet<Vec<Result<Item>>>,
     ) -> Result<()> {
-        Scan { snapshot: self, number: self.registration.number, pool: None, options }
-            .run(io, outlet)
-            .await
+        let mut scan = Scan { snapshot: self, number: self.registration.number, pool, options };
+        // Any other snapshot was opened for this one scan, and has its cursor already.
+        if self.purpose != Purpose::Reads {
+            return scan.run(io, outlet).await;
+        }
+        self.engine.check_open()?;
+        let (_permit, opening) =
+            (self.engine.scan_permit()?, Opening::Scan { snapshot: scan.number, pool });
+        let registration = self.engine.register(opening, Stage::Applied).await?;
+        scan.number = registration.number;
+        scan.run(io, outlet).await
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::TryStreamExt;
+
 use super::items::flatten;
 use super::reader::Reader;
 use crate::engine::{ScanOptions, Values, View};
@@ -94,6 +96,17 @@ methods! {
     /// As [`Store::entries`](crate::Store::entries).
     stream fn entries(&self, prefix: impl AsRef<[u8]>) -> Entry {
         flatten(scan!(self, prefix, true), Entry::from)
+    }
+
+    /// As [`entries`](Self::entries), for every pool in one pass. Each entry comes with its pool's name.
+    stream fn all_entries(&self, prefix: impl AsRef<[u8]>) -> (Arc<str>, Entry) {
+        let (snapshot, handle) = (self.view.snapshot.clone(), self.handle.clone());
+        let (pools, options) = (snapshot.pools.clone(), ScanOptions { prefix: prefix.as_ref().to_vec(), checks_values: true });
+        let items = generate(|outlet| async move { snapshot.scan(&handle.io()?, None, &options, outlet).await });
+        flatten(items, std::convert::identity).map_ok(move |item| {
+            let pool = pools.owner(item.stored.header.pool).expect("a scan gives keys of the snapshot's pools");
+            (pool.name.clone(), Entry::from(item))
+        })
     }
 
     /// As [`Store::range`](crate::Store::range).

@@ -56,8 +56,8 @@ pub(crate) enum Purpose {
 pub(crate) enum Opening {
     /// A snapshot of one pool, or of all.
     Snapshot { pool: Option<Arc<PoolCell>>, purpose: Purpose },
-    /// A scan of an open snapshot, for the pool with this id.
-    Scan { snapshot: u64, pool: u32 },
+    /// A scan of an open snapshot, for the pool with this id or for all.
+    Scan { snapshot: u64, pool: Option<u32> },
 }
 
 /// All of a snapshot but its records.
@@ -130,7 +130,7 @@ impl Snapshots {
         let (pool, purpose, now) = match openings.remove(&number) {
             None => return,
             Some((Opening::Scan { snapshot, pool }, _)) => {
-                return history.open_scan(number, snapshot, Some(pool), table);
+                return history.open_scan(number, snapshot, pool, table);
             }
             Some((Opening::Snapshot { pool, purpose }, now)) => (pool, purpose, now),
         };

@@ -36,6 +36,7 @@ pub(crate) struct AdvisoryLocks {
 }
 
 /// A place in the queue of an advisory lock. Dropping it lets the next one through.
+#[cfg_attr(not(feature = "plugins"), expect(unreachable_pub))]
 pub struct AdvisoryLock {
     locks: Arc<AdvisoryLocks>,
     lock: u64,

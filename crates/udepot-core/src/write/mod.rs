@@ -48,6 +48,7 @@ use crate::pending::ClaimTable;
 use crate::snapshot::Snapshots;
 use crate::volume::{PoolCell, PoolDirectory, Stage, Volume};
 use crate::{Durability, Result};
+#[cfg_attr(not(feature = "plugins"), expect(unreachable_pub))]
 pub use advisory::AdvisoryLock;
 use advisory::AdvisoryLocks;
 use apply::ApplyGate;
