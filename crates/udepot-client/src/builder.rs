@@ -168,6 +168,7 @@ impl Builder {
             names.into_iter().map(|(name, _)| name).zip(links.into_iter().map(Arc::new)).collect();
         let (max_get_bytes, ended) = (self.max_get_bytes, may_block.then(|| ended.into()));
         Ok(Inner {
+            view: None,
             cluster: Arc::new(Cluster { servers, ring, max_get_bytes, ended }),
             pool: Bytes::new(),
         })

@@ -84,11 +84,21 @@ pub enum Error {
         /// The cause.
         message: String,
     },
-    /// A long read, write or scan cannot go on, or an invocation kept meeting other writers. Another
-    /// try may succeed.
+    /// A long read, a write, a scan, a snapshot or a transaction cannot go on, or an invocation kept
+    /// meeting other writers. Another try may succeed.
     #[error("{message}")]
     #[non_exhaustive]
     Interrupted {
+        /// The cause.
+        message: String,
+    },
+    /// Another write has changed what the transaction has read.
+    #[error("the transaction conflicts with another write")]
+    Conflict,
+    /// A range was asked of a pool that has no order, or whose order is still being built.
+    #[error("{message}")]
+    #[non_exhaustive]
+    NotOrdered {
         /// The cause.
         message: String,
     },
@@ -218,6 +228,8 @@ impl Error {
             Code::PluginRefused => Self::PluginRefused { message },
             Code::PluginStopped => Self::PluginStopped { message },
             Code::Interrupted => Self::Interrupted { message },
+            Code::Conflict => Self::Conflict,
+            Code::NotOrdered => Self::NotOrdered { message },
             Code::Overloaded => Self::Overloaded { message },
             Code::Damaged => Self::Damaged { message },
             Code::ReadOnly => Self::ReadOnly { message },

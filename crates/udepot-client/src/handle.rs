@@ -11,6 +11,7 @@ use udepot_proto::command::{Command, Reply, Request};
 use crate::error::check_length;
 use crate::link::Link;
 use crate::ring::Ring;
+use crate::view::View;
 use crate::{Error, MAX_KEY_BYTES, Result};
 
 /// A handle on one pool of one or several servers. It is cheap to clone, and its connections close
@@ -38,6 +39,8 @@ pub struct BlockingClient {
 pub(crate) struct Inner {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) pool: Bytes,
+    /// The snapshot or transaction that calls are made in. All of them then go to its server.
+    pub(crate) view: Option<Arc<View>>,
 }
 
 pub(crate) struct Cluster {
@@ -69,10 +72,26 @@ impl Inner {
     /// The key's server, and a copy of the key.
     pub(crate) fn route(&self, key: &[u8]) -> Result<(&Arc<Link>, Bytes)> {
         check_length("key", key.len() as u64, MAX_KEY_BYTES as u64)?;
-        Ok((&self.cluster.servers[self.cluster.ring.place_of(key)].1, Bytes::copy_from_slice(key)))
+        let link = match &self.view {
+            Some(view) => &view.number.link,
+            None => &self.cluster.servers[self.cluster.ring.place_of(key)].1,
+        };
+        Ok((link, Bytes::copy_from_slice(key)))
     }
 
-    pub(crate) fn request(&self, command: Command) -> Request {
+    /// This handle, in a new view that `opening` opens on the server of `link`.
+    pub(crate) fn open_view(&self, link: &Arc<Link>, opening: fn(u64) -> Command) -> Self {
+        Self { view: Some(View::open(link, opening)), ..self.clone() }
+    }
+
+    pub(crate) fn view(&self) -> &View {
+        self.view.as_ref().expect("the handle is of a snapshot or a transaction")
+    }
+
+    pub(crate) fn request(&self, mut command: Command) -> Request {
+        if let Some(view) = &self.view {
+            command = Command::InView { view: view.number.id, command: Box::new(command) };
+        }
         Request { pool: self.pool.clone(), command }
     }
 
@@ -107,19 +126,19 @@ methods! {
 
     /// Each server's name, and a handle for it alone, on the same connection and pool.
     plain fn servers(&self) -> Vec<(String, Self)> {
-        let Inner { cluster, pool } = &self.inner;
+        let Inner { cluster, pool, .. } = &self.inner;
         let alone = |server: &(String, Arc<Link>)| {
             let (servers, ring) = (vec![server.clone()], Ring::new(&[], None));
             let max_get_bytes = cluster.max_get_bytes;
             let cluster = Arc::new(Cluster { servers, ring, max_get_bytes, ended: None });
-            (server.0.clone(), Self { inner: Inner { cluster, pool: pool.clone() } })
+            (server.0.clone(), Self { inner: Inner { cluster, pool: pool.clone(), view: None } })
         };
         cluster.servers.iter().map(alone).collect()
     }
 }
 
 impl Inner {
-    fn describe(&self, kind: &str, formatter: &mut Formatter<'_>) -> fmt::Result {
+    pub(crate) fn describe(&self, kind: &str, formatter: &mut Formatter<'_>) -> fmt::Result {
         let servers: Vec<_> = self.cluster.servers.iter().map(|(name, _)| name).collect();
         formatter.debug_struct(kind).field("servers", &servers).field("pool", &self.pool).finish()
     }

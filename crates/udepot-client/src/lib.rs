@@ -29,15 +29,21 @@ mod error;
 mod handle;
 mod items;
 mod link;
+mod many;
 mod operations;
 mod plugins;
 mod pools;
+mod ranges;
+mod readable;
 mod reader;
 mod ring;
 mod scans;
 mod server;
+mod snapshot;
 mod tls;
+mod transaction;
 mod value;
+mod view;
 mod writer;
 
 pub use builder::Builder;
@@ -46,10 +52,13 @@ pub use handle::{BlockingClient, Client};
 pub use items::{BlockingItems, Items};
 pub use reader::Reader;
 pub use server::Server;
+pub use snapshot::Snapshot;
+pub use transaction::Transaction;
 pub use udepot_types::{
-    Batch, Change, Condition, Expiry, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_KEYS_PER_CALL,
+    Batch, Change, Condition, Expiry, KeyRange, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_KEYS_PER_CALL,
     MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES,
-    MAX_VALUE_BYTES, PluginInfo, PluginOptions, PoolInfo, PoolOptions, PutOptions, Version,
+    MAX_TRANSACTION_ATTEMPTS, MAX_TRANSACTION_KEYS, MAX_VALUE_BYTES, PluginInfo, PluginOptions,
+    PoolInfo, PoolOptions, PutOptions, Readable, Version,
 };
 pub use value::{Entry, Stats, Value};
 pub use writer::Writer;

@@ -1,19 +1,15 @@
 //! The operations on keys, and on a store as a whole.
 
 use bytes::Bytes;
-use futures_util::stream::{self, StreamExt};
 use udepot_proto::command::{Command, Reply};
 
 use crate::error::check_length;
 use crate::handle::Inner;
 use crate::writer::Upload;
 use crate::{
-    Batch, Change, Condition, Error, Expiry, MAX_BATCH_BYTES, MAX_KEYS_PER_CALL,
-    MAX_RECORD_VALUE_BYTES, MAX_VALUE_BYTES, PutOptions, Result, Stats, Value, Version,
+    Batch, Change, Condition, Error, Expiry, MAX_BATCH_BYTES, MAX_RECORD_VALUE_BYTES,
+    MAX_VALUE_BYTES, PutOptions, Result, Stats, Value, Version,
 };
-
-/// How many gets one call has in flight.
-const DEPTH: usize = 512;
 
 pub(crate) fn stored(reply: Reply) -> Result<Version> {
     if let Reply::Stored(version) = reply { Ok(version) } else { Err(Error::unexpected()) }
@@ -37,7 +33,7 @@ impl Inner {
         link.call(self.request(command(key))).await
     }
 
-    async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
+    pub(crate) async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
         let (link, copy) = self.route(key)?;
         let fits = |bytes| check_length("value", bytes, self.cluster.max_get_bytes);
         match link.call(self.request(Command::Get { key: copy })).await {
@@ -132,19 +128,11 @@ impl Inner {
         }
     }
 
-    async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Result<Option<Value>>>> {
-        if keys.len() > MAX_KEYS_PER_CALL {
-            let message = format!(
-                "the call has {} keys, and the limit is {MAX_KEYS_PER_CALL}: split it",
-                keys.len()
-            );
-            return Err(Error::TooLarge { message });
+    pub(crate) async fn increment(&self, key: &[u8], amount: i64) -> Result<i64> {
+        match self.call_on(key, |key| Command::Increment { key, amount }).await? {
+            Reply::Number(number) => Ok(number),
+            _ => Err(Error::unexpected()),
         }
-        Ok(stream::iter(0..keys.len())
-            .map(|place| self.get(keys[place].as_ref()))
-            .buffered(DEPTH)
-            .collect()
-            .await)
     }
 }
 
@@ -160,8 +148,8 @@ methods! {
         self.inner.get(key.as_ref()).await
     }
 
-    /// What [`get`](Self::get) gives for each of up to [`MAX_KEYS_PER_CALL`] keys, in order. Each is
-    /// read at a moment of its own, and fails on its own.
+    /// What [`get`](Self::get) gives for each of up to [`MAX_KEYS_PER_CALL`](crate::MAX_KEYS_PER_CALL) keys, in order. The keys
+    /// of one server are read as of one moment. Each key fails on its own.
     async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Vec<Result<Option<Value>>> {
         self.inner.get_many(keys).await
     }
@@ -204,6 +192,11 @@ methods! {
     /// in between. A touch in between does not count as one.
     async fn update(&self, key: impl AsRef<[u8]>, change: impl FnMut(Option<&Value>) -> Change) -> Option<Version> {
         self.inner.update(key.as_ref(), change).await
+    }
+
+    /// Adds to the key's decimal number atomically, and returns the sum. An absent key counts as zero.
+    async fn increment(&self, key: impl AsRef<[u8]>, amount: i64) -> i64 {
+        self.inner.increment(key.as_ref(), amount).await
     }
 
     /// Carries out all of a batch or none of it, and returns the version that each operation's key

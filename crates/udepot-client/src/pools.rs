@@ -12,13 +12,13 @@ use crate::link::Link;
 use crate::{Error, Expiry, MAX_POOL_NAME_BYTES, PoolInfo, PoolOptions, Result};
 
 impl Inner {
-    fn pool(&self, name: &str) -> Result<Self> {
+    pub(crate) fn pool(&self, name: &str) -> Result<Self> {
         if name.len() > MAX_POOL_NAME_BYTES {
             return Err(Error::invalid(format!(
                 "a pool's name has at most {MAX_POOL_NAME_BYTES} bytes"
             )));
         }
-        Ok(Self { pool: Bytes::copy_from_slice(name.as_bytes()), cluster: self.cluster.clone() })
+        Ok(Self { pool: Bytes::copy_from_slice(name.as_bytes()), ..self.clone() })
     }
 
     /// An error that says that it was done before counts only if every server gives it.
@@ -43,11 +43,13 @@ fn page(reply: Reply) -> Result<(Vec<PoolInfo>, bool)> {
     }
 }
 
-async fn list(link: &Link) -> Result<Vec<PoolInfo>> {
+/// The pools of one server, in the handle's view if it has one.
+pub(crate) async fn list(inner: &Inner, link: &Link) -> Result<Vec<PoolInfo>> {
     let (mut all, mut from) = (Vec::new(), String::new());
     loop {
         let (pools, has_more) = page(
-            link.call(Request { pool: from.clone().into(), command: Command::ListPools }).await?,
+            link.call(Request { pool: from.clone().into(), ..inner.request(Command::ListPools) })
+                .await?,
         )?;
         all.extend(pools);
         // The last starts the next page.
@@ -68,6 +70,7 @@ fn merge(parts: impl IntoIterator<Item = PoolInfo>) -> Vec<PoolInfo> {
         let add = |pool: &mut PoolInfo| {
             (pool.keys, pool.bytes) =
                 (pool.keys.saturating_add(part.keys), pool.bytes.saturating_add(part.bytes));
+            pool.is_ordered &= part.is_ordered;
             pool.quota_bytes =
                 pool.quota_bytes.zip(part.quota_bytes).map(|(sum, one)| sum.saturating_add(one));
         };
@@ -85,7 +88,7 @@ methods! {
 
     /// Every pool that the token may read, by name, with the sums of all servers.
     async fn pools(&self) -> Vec<PoolInfo> {
-        let lists: Vec<_> = self.inner.links().map(|link| list(link)).collect();
+        let lists: Vec<_> = self.inner.links().map(|link| list(&self.inner, link)).collect();
         Ok(merge(try_join_all(lists).await?.into_iter().flatten()))
     }
 
@@ -98,7 +101,7 @@ methods! {
     /// Creates a key space on each server that lacks it, and gives a handle for it. A quota is for
     /// each server.
     async fn create_pool(&self, name: &str, options: PoolOptions) -> Self {
-        let (inner, command) = (self.inner.pool(name)?, Command::CreatePool { quota_bytes: options.quota_bytes });
+        let (inner, command) = (self.inner.pool(name)?, Command::CreatePool { quota_bytes: options.quota_bytes, is_ordered: options.is_ordered });
         inner.bring_about(command, |error| matches!(error, Error::PoolExists { .. })).await?;
         Ok(Self { inner })
     }
@@ -116,6 +119,12 @@ methods! {
     /// Has this handle's pool cleared at a deadline. [`Expiry::Never`] cancels that.
     async fn clear_at(&self, deadline: Expiry) -> () {
         self.inner.call_all(Command::ClearAt(deadline)).await
+    }
+
+    /// Makes this handle's pool ordered on each server, or removes its order. The servers go on
+    /// serving while they build it. A build that outlasts the time-out goes on: call again to wait for it.
+    async fn set_ordered(&self, is_ordered: bool) -> () {
+        self.inner.call_all(Command::SetOrdered(is_ordered)).await
     }
 
     /// Sets or lifts the quota that this handle's pool has on each server.

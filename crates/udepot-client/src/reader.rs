@@ -87,7 +87,7 @@ methods! {
     /// A reader for the key's value, of any length, if it is present.
     async fn reader(&self, key: impl AsRef<[u8]>) -> Option<Reader<Self>> {
         let opened = self.inner.open(key.as_ref()).await?;
-        Ok(opened.map(|opened| Reader { opened, position: 0, ahead: Mutex::new(None), handle: PhantomData }))
+        Ok(opened.map(Reader::new))
     }
 }
 
@@ -106,6 +106,10 @@ methods! {
 }
 
 impl<C> Reader<C> {
+    pub(crate) fn new(opened: Opened) -> Self {
+        Self { opened, position: 0, ahead: Mutex::new(None), handle: PhantomData }
+    }
+
     /// The value's length.
     pub fn len(&self) -> u64 {
         self.opened.head.bytes

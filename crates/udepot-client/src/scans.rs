@@ -11,7 +11,7 @@ use crate::error::check_length;
 use crate::handle::Inner;
 use crate::items::until_error;
 use crate::link::{Link, OpenStream};
-use crate::{Entry, Error, MAX_KEY_BYTES, Result, Value};
+use crate::{Entry, Error, MAX_KEY_BYTES, Result};
 
 /// The server works on one step while another is on its way.
 const STEPS_AHEAD: usize = 2;
@@ -29,21 +29,33 @@ fn steps(link: Arc<Link>, open: impl FnOnce(u64) -> Request) -> impl Stream<Item
 }
 
 impl Inner {
-    fn scan(
+    pub(crate) fn scan(
         &self,
         prefix: &[u8],
         has_values: bool,
     ) -> impl Stream<Item = Result<command::Entry>> + use<> {
+        self.scan_by(
+            prefix,
+            match has_values {
+                true => |stream, prefix| Command::OpenScan { stream, has_values: true, prefix },
+                false => |stream, prefix| Command::OpenScan { stream, has_values: false, prefix },
+            },
+        )
+    }
+
+    /// `opening` makes a command of the stream's number and the prefix.
+    pub(crate) fn scan_by(
+        &self,
+        prefix: &[u8],
+        opening: fn(u64, Bytes) -> Command,
+    ) -> impl Stream<Item = Result<command::Entry>> + use<> {
         let links = check_length("prefix", prefix.len() as u64, MAX_KEY_BYTES as u64)
             .map(|()| stream::iter(self.links().cloned().collect::<Vec<_>>()));
-        let (pool, prefix) = (self.pool.clone(), Bytes::copy_from_slice(prefix));
+        let (inner, prefix) = (self.clone(), Bytes::copy_from_slice(prefix));
         let steps =
             stream::iter([links]).map_ok(|links| links.map(Ok)).try_flatten().map_ok(move |link| {
-                let (pool, prefix) = (pool.clone(), prefix.clone());
-                steps(link, move |stream| Request {
-                    pool,
-                    command: Command::OpenScan { stream, has_values, prefix },
-                })
+                let (inner, prefix) = (inner.clone(), prefix.clone());
+                steps(link, move |stream| inner.request(opening(stream, prefix)))
             });
         let entries = steps.try_flatten().and_then(|reply| {
             ready(match reply {
@@ -57,21 +69,19 @@ impl Inner {
 
 methods! {
     /// The keys of this handle's pool that start with `prefix`, in no order, from one server after
-    /// another. A key that is present all along appears exactly once. [`Error::Damaged`] is an
+    /// another. Each server's keys are those of one moment. [`Error::Damaged`] is an
     /// item, after which the rest follow.
     stream fn keys(&self, prefix: impl AsRef<[u8]>) -> Vec<u8> {
         self.inner.scan(prefix.as_ref(), false).map_ok(|entry| entry.key.to_vec())
     }
 
-    /// As [`keys`](Self::keys), with a value that each key had at some moment of the scan.
+    /// As [`keys`](Self::keys), with the values.
     stream fn entries(&self, prefix: impl AsRef<[u8]>) -> Entry {
-        self.inner.scan(prefix.as_ref(), true).map_ok(|command::Entry { key, value_bytes, value }| {
-            Entry { key: key.to_vec(), value: value.map(|(head, data)| Value::new(head, data)), value_bytes }
-        })
+        self.inner.scan(prefix.as_ref(), true).map_ok(Entry::new)
     }
 
-    /// The bytes of a backup of every pool of one server, which goes on serving. It is a scan, and
-    /// no snapshot. Any error ends it. [`Error::Damaged`] comes after the last byte, and the backup then
+    /// The bytes of a backup of every pool of one server, which goes on serving. The backup is of
+    /// one moment. Any error ends it. [`Error::Damaged`] comes after the last byte, and the backup then
     /// has every key but the damaged ones.
     stream fn backup(&self) -> Bytes {
         let open = |stream| Request { pool: Bytes::new(), command: Command::OpenBackup { stream } };

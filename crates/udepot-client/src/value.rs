@@ -82,7 +82,7 @@ impl std::fmt::Debug for Value {
     }
 }
 
-/// A key and its value, as a scan finds them.
+/// A key and its value, as a scan or a range finds them.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Entry {
@@ -94,6 +94,16 @@ pub struct Entry {
     pub value: Option<Value>,
     /// The value's length.
     pub value_bytes: u64,
+}
+
+impl Entry {
+    pub(crate) fn new(command::Entry { key, value_bytes, value, .. }: command::Entry) -> Self {
+        Self {
+            key: key.to_vec(),
+            value: value.map(|(head, data)| Value::new(head, data)),
+            value_bytes,
+        }
+    }
 }
 
 /// A server's state and counters, by the names of the fields of the embedded store's `Stats`.

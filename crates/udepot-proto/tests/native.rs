@@ -5,7 +5,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::{Bytes, BytesMut};
 use udepot_proto::command::*;
 use udepot_proto::native::*;
-use udepot_types::{Batch, Condition, Expiry, PluginInfo, PluginOptions, PoolInfo, PutOptions};
+use udepot_types::{
+    Batch, Condition, Expiry, KeyRange, PluginInfo, PluginOptions, PoolInfo, PutOptions,
+};
 
 fn whole(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
     output.extend_from_slice(tail.unwrap_or_default());
@@ -23,6 +25,8 @@ fn every_call_comes_back_and_no_part_of_one_does() {
         .condition(Condition::Present)
         .expiry(Expiry::After(Duration::from_secs(1)));
     let options = options.flags(3).stale(true).claimed(true).version(4.into());
+    let view = 6;
+    let in_view = |command| Command::InView { view, command: Box::new(command) };
     let mut batch = Batch::new();
     batch.put_with("a", "b", options).delete_if("c", condition).require("d", Condition::Absent);
     for command in [
@@ -39,7 +43,22 @@ fn every_call_comes_back_and_no_part_of_one_does() {
         Command::Apply(batch),
         Command::ListPools,
         Command::PoolInfo,
-        Command::CreatePool { quota_bytes: Some(0) },
+        Command::CreatePool { quota_bytes: Some(0), is_ordered: false },
+        Command::CreatePool { quota_bytes: None, is_ordered: true },
+        Command::SetOrdered(true),
+        Command::Increment { key: key(), amount: -3 },
+        Command::Range { range: Box::new(KeyRange::all()), has_values: false },
+        Command::Range {
+            range: Box::new(KeyRange::prefix("a").reverse().limit(0)),
+            has_values: true,
+        },
+        Command::OpenSnapshot { view },
+        Command::Begin { view },
+        Command::Commit { view },
+        Command::Rollback { view },
+        Command::Restart { view },
+        in_view(Command::Put { key: key(), options, value: data() }),
+        in_view(Command::OpenStoreScan { stream, prefix: key() }),
         Command::DropPool,
         Command::Clear,
         Command::ClearAt(expiry),
@@ -89,7 +108,8 @@ fn every_answer_comes_back() {
     let mut pool = PoolInfo::default();
     (pool.name, pool.keys, pool.bytes, pool.quota_bytes, pool.clear_at) =
         ("p".into(), 1, 2, Some(3), time);
-    let entry = |value| Ok(Entry { key: "k".into(), value_bytes: 4, value });
+    pool.is_ordered = true;
+    let entry = |value| Ok(Entry { pool: "p".into(), key: "k".into(), value_bytes: 4, value });
     let replies = [
         Reply::Done,
         Reply::Absent,
@@ -104,6 +124,9 @@ fn every_answer_comes_back() {
         }),
         Reply::Pools(vec![pool], true),
         Reply::Opened(head),
+        Reply::Number(-1),
+        Reply::Page(vec![entry(None)], Some(data())),
+        Reply::Page(Vec::new(), None),
         Reply::Data(data()),
         Reply::Entries(vec![entry(None), Err(fault(Code::Damaged)), entry(Some((head, data())))]),
     ];

@@ -20,6 +20,10 @@ pub(crate) enum Operation {
     /// A read and a write of one key.
     Update,
     Batch,
+    /// One page of a range.
+    Range,
+    /// The commit of a transaction.
+    Commit,
     /// One step of a long read or write, a scan or a backup.
     Stream,
     Invoke,
@@ -27,12 +31,14 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    pub(crate) const ALL: [(Self, &str); 8] = [
+    pub(crate) const ALL: [(Self, &str); 10] = [
         (Self::Get, "get"),
         (Self::Put, "put"),
         (Self::Delete, "delete"),
         (Self::Update, "update"),
         (Self::Batch, "batch"),
+        (Self::Range, "range"),
+        (Self::Commit, "commit"),
         (Self::Stream, "stream"),
         (Self::Invoke, "invoke"),
         (Self::Other, "other"),

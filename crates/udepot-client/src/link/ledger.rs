@@ -26,7 +26,7 @@ pub(super) struct Pending {
     pub(super) _room: OwnedSemaphorePermit,
 }
 
-/// Whether it changes the store. A step of a stream does not, and fails on any later connection.
+/// Whether it changes the store. A step of a stream or a view does not, and fails on any later connection.
 fn is_write(command: &Command) -> bool {
     match command {
         Command::Put { .. }
@@ -34,6 +34,9 @@ fn is_write(command: &Command) -> bool {
         | Command::Touch { .. }
         | Command::PutRange { .. }
         | Command::Apply(_)
+        | Command::Increment { .. }
+        | Command::Commit { .. }
+        | Command::SetOrdered(_)
         | Command::Fetch { .. }
         | Command::Edit { .. }
         | Command::Finish { .. }
@@ -51,6 +54,12 @@ fn is_write(command: &Command) -> bool {
         | Command::Stats
         | Command::Flush
         | Command::Get { .. }
+        | Command::Range { .. }
+        | Command::OpenSnapshot { .. }
+        | Command::Begin { .. }
+        | Command::InView { .. }
+        | Command::Rollback { .. }
+        | Command::Restart { .. }
         | Command::ListPools
         | Command::PoolInfo
         | Command::ListPlugins
@@ -59,6 +68,7 @@ fn is_write(command: &Command) -> bool {
         | Command::OpenWriter { .. }
         | Command::Append { .. }
         | Command::OpenScan { .. }
+        | Command::OpenStoreScan { .. }
         | Command::OpenBackup { .. }
         | Command::Next { .. }
         | Command::Close { .. } => false,

@@ -25,13 +25,20 @@ use crate::{Error, Result};
 const MAX_WAITING_BYTES: usize = 256 << 20;
 /// How many of a connection's streams the gets and puts of large values may take.
 const MAX_OWN_STREAMS: usize = 8;
+/// How many of a connection's views the calls of `get_many` may take.
+const MAX_OWN_VIEWS: usize = 256;
+
+/// A number for a stream or a view. None is used twice, so one of a lost connection is unknown on the next.
+pub(crate) fn new_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
 
 pub(crate) struct Link {
     requests: mpsc::UnboundedSender<Pending>,
     room: Arc<Semaphore>,
     own_streams: Semaphore,
-    /// No number is used twice, so a stream of a lost connection is unknown on the next.
-    next_stream: AtomicU64,
+    own_views: Semaphore,
     timeout: Duration,
     waits: bool,
 }
@@ -49,13 +56,17 @@ impl Future for Promise {
 
 fn weight(command: &Command) -> usize {
     size_of::<Pending>()
-        + match command {
+        + match command.split_view().1 {
             Command::Put { key, value: data, .. } | Command::PutRange { key, data, .. } => {
                 key.len() + data.len()
             }
-            Command::Get { key } | Command::Delete { key, .. } | Command::Touch { key, .. } => {
-                key.len()
+            Command::Range { range, .. } => {
+                range.start.len() + range.end.as_ref().map_or(0, Vec::len)
             }
+            Command::Get { key }
+            | Command::Increment { key, .. }
+            | Command::Delete { key, .. }
+            | Command::Touch { key, .. } => key.len(),
             Command::Append { data, .. } | Command::Attach { module: data, .. } => data.len(),
             Command::Invoke { key, value, request } => {
                 key.len() + value.as_ref().map_or(0, Bytes::len) + request.len()
@@ -76,7 +87,14 @@ impl Link {
         let (room, own_streams) =
             (Arc::new(Semaphore::new(MAX_WAITING_BYTES)), Semaphore::new(MAX_OWN_STREAMS));
         (
-            Self { requests, room, own_streams, next_stream: AtomicU64::new(0), timeout, waits },
+            Self {
+                requests,
+                room,
+                own_streams,
+                own_views: Semaphore::new(MAX_OWN_VIEWS),
+                timeout,
+                waits,
+            },
             task::run(dialer, timeout, queue),
         )
     }
@@ -121,12 +139,16 @@ impl Link {
         Promise(promise)
     }
 
+    pub(crate) async fn turn_for_view(&self) -> SemaphorePermit<'_> {
+        self.own_views.acquire().await.expect("it is never closed")
+    }
+
     pub(crate) async fn turn_for_stream(&self) -> SemaphorePermit<'_> {
         self.own_streams.acquire().await.expect("it is never closed")
     }
 }
 
-/// The number of a stream, which is closed when this is dropped.
+/// The number of a stream or a view, which is closed when this is dropped.
 pub(crate) struct OpenStream {
     pub(crate) link: Arc<Link>,
     pub(crate) id: u64,
@@ -134,7 +156,7 @@ pub(crate) struct OpenStream {
 
 impl OpenStream {
     pub(crate) fn new(link: Arc<Link>) -> Self {
-        Self { id: link.next_stream.fetch_add(1, Relaxed), link }
+        Self { id: new_number(), link }
     }
 
     pub(crate) fn call(&self, command: Command) -> Promise {

@@ -78,6 +78,10 @@ codes! {
     PluginStopped = 21 "plugin_stopped",
     /// A count was asked of a value that is not a decimal number.
     NotANumber = 22 "not_a_number",
+    /// Another write has changed what the transaction has read.
+    Conflict = 23 "conflict",
+    /// A range was asked of a pool that has no order.
+    NotOrdered = 24 "not_ordered",
 }
 
 /// A refusal or a failure. Except after [`Code::Io`] and [`Code::Internal`], nothing was written.

@@ -9,5 +9,5 @@ mod request;
 
 pub use edit::{Action, Count, Edit, Fetch};
 pub use fault::{Code, Fault};
-pub use reply::{Answer, Edited, Entry, Head, Reply, Stats, Welcome};
+pub use reply::{Answer, Edited, Entry, Head, Reply, Stats, Welcome, rest_of_range};
 pub use request::{Command, Request};

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use udepot_types::{PluginInfo, PoolInfo, Version};
+use udepot_types::{KeyRange, PluginInfo, PoolInfo, Version};
 
 use super::Fault;
 
@@ -37,8 +37,18 @@ pub enum Reply<D = Bytes> {
     Data(D),
     /// The next items of a scan, perhaps none.
     Entries(Vec<Result<Entry<D>, Fault>>),
+    /// The first items of a range, and the key to resume after if the range may have more.
+    Page(Vec<Result<Entry<D>, Fault>>, Option<Bytes>),
+    /// A key's number after an increment.
+    Number(i64),
     /// A pool's plugins, in the order in which they run.
     Plugins(Vec<PluginInfo>),
+}
+
+/// What is left of `range` after a [page](Reply::Page) of so many `items`, which gave this `cursor`.
+pub fn rest_of_range(mut range: KeyRange, cursor: &[u8], items: usize) -> KeyRange {
+    range.limit = range.limit.map(|limit| limit.saturating_sub(items as u64));
+    range.after(cursor)
 }
 
 /// What a server says of itself at the start of a connection.
@@ -82,9 +92,11 @@ pub struct Edited<D = Bytes> {
     pub has_won: bool,
 }
 
-/// A key that a scan found.
+/// A key that a scan or a range found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry<D = Bytes> {
+    /// In a scan of every pool, the name of the key's. Otherwise empty.
+    pub pool: Bytes,
     /// The key.
     pub key: Bytes,
     /// Its value's length, or 0 in a scan of keys alone.

@@ -1,7 +1,7 @@
 //! What a client asks.
 
 use bytes::Bytes;
-use udepot_types::{Batch, Condition, Expiry, PluginOptions, PutOptions};
+use udepot_types::{Batch, Condition, Expiry, KeyRange, PluginOptions, PutOptions};
 
 use super::{Edit, Fetch};
 
@@ -15,7 +15,7 @@ pub struct Request {
 }
 
 /// What a client asks of the store, in any protocol. `docs/protocol.md` says what each command does.
-/// A `stream` is a number that the client chooses.
+/// A `stream` or a `view` is a number that the client chooses. A view is a snapshot or a transaction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Command {
@@ -52,6 +52,14 @@ pub enum Command {
         data: Bytes,
     },
     Apply(Batch),
+    Increment {
+        key: Bytes,
+        amount: i64,
+    },
+    Range {
+        range: Box<KeyRange>,
+        has_values: bool,
+    },
     /// A get that may also write. The native protocol does not offer it.
     Fetch {
         key: Bytes,
@@ -68,6 +76,7 @@ pub enum Command {
     PoolInfo,
     CreatePool {
         quota_bytes: Option<u64>,
+        is_ordered: bool,
     },
     DropPool,
     Clear,
@@ -75,6 +84,7 @@ pub enum Command {
     SetQuota {
         quota_bytes: Option<u64>,
     },
+    SetOrdered(bool),
 
     OpenReader {
         stream: u64,
@@ -104,14 +114,41 @@ pub enum Command {
         has_values: bool,
         prefix: Bytes,
     },
+    /// A scan of every pool that the client may read, with values. It is made in a snapshot.
+    OpenStoreScan {
+        stream: u64,
+        prefix: Bytes,
+    },
     OpenBackup {
         stream: u64,
     },
     Next {
         stream: u64,
     },
+    /// Closes the stream or the view that has this number.
     Close {
         stream: u64,
+    },
+
+    OpenSnapshot {
+        view: u64,
+    },
+    Begin {
+        view: u64,
+    },
+    /// Carries out a command in a view. The command must be one that [fits](Self::fits_view).
+    InView {
+        view: u64,
+        command: Box<Command>,
+    },
+    Commit {
+        view: u64,
+    },
+    Rollback {
+        view: u64,
+    },
+    Restart {
+        view: u64,
     },
 
     Invoke {
@@ -133,6 +170,31 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether the command can be carried out in a snapshot or a transaction.
+    pub fn fits_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Get { .. }
+                | Self::Put { .. }
+                | Self::Delete { .. }
+                | Self::Increment { .. }
+                | Self::Range { .. }
+                | Self::ListPools
+                | Self::OpenReader { .. }
+                | Self::OpenScan { .. }
+                | Self::OpenStoreScan { .. }
+        )
+    }
+
+    /// The view that the command is carried out in, if any, and the command without it.
+    #[inline]
+    pub fn split_view(&self) -> (Option<u64>, &Self) {
+        match self {
+            Self::InView { view, command } => (Some(*view), command),
+            command => (None, command),
+        }
+    }
+
     /// The stream that the command opens, uses or closes.
     #[inline]
     pub fn stream(&self) -> Option<u64> {
@@ -143,6 +205,7 @@ impl Command {
             | Self::Append { stream, .. }
             | Self::Finish { stream, .. }
             | Self::OpenScan { stream, .. }
+            | Self::OpenStoreScan { stream, .. }
             | Self::OpenBackup { stream }
             | Self::Next { stream }
             | Self::Close { stream } => Some(stream),

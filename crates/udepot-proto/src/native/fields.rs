@@ -70,6 +70,10 @@ impl Fields {
         self.slice(bytes as usize, what)
     }
 
+    pub(super) fn optional_bytes(&mut self, what: &str) -> Result<Option<Bytes>, Fault> {
+        self.flag(what)?.then(|| self.bytes(what)).transpose()
+    }
+
     pub(super) fn text(&mut self, what: &str) -> Result<String, Fault> {
         String::from_utf8(self.bytes(what)?.into()).map_err(|_| malformed(what, "is not UTF-8"))
     }
@@ -159,6 +163,11 @@ pub(super) trait PutFields: BufMut {
     fn put_sized(&mut self, bytes: impl AsRef<[u8]>) {
         self.put_u32_le(bytes.as_ref().len() as u32);
         self.put_slice(bytes.as_ref());
+    }
+
+    fn put_optional(&mut self, bytes: Option<&[u8]>) {
+        self.put_u8(bytes.is_some().into());
+        bytes.into_iter().for_each(|bytes| self.put_sized(bytes));
     }
 
     fn put_list<T>(&mut self, items: &[T], mut put: impl FnMut(&mut Self, &T)) {

@@ -1,6 +1,6 @@
 //! An [`Answer`] as a frame. The frame says what it is, so it can be read without its request.
 
-use bytes::{BufMut, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use udepot_types::{PluginInfo, PoolInfo};
 
 use super::fields::{Fields, PutFields};
@@ -46,6 +46,7 @@ pub fn encode_answer<D: AsRef<[u8]>>(
             Ok(Reply::Pools(pools, has_more)) => {
                 body.put_list(&pools, put_pool);
                 body.put_u8(has_more.into());
+                pools.iter().for_each(|pool| body.put_u8(pool.is_ordered.into()));
                 0x87
             }
             Ok(Reply::Opened(head)) => {
@@ -63,6 +64,15 @@ pub fn encode_answer<D: AsRef<[u8]>>(
             Ok(Reply::Plugins(plugins)) => {
                 body.put_list(&plugins, put_plugin);
                 0x8b
+            }
+            Ok(Reply::Page(entries, cursor)) => {
+                body.put_list(&entries, put_entry);
+                body.put_optional(cursor.as_deref());
+                0x8c
+            }
+            Ok(Reply::Number(number)) => {
+                body.put_i64_le(number);
+                0x8d
             }
             Err(fault) => {
                 put_fault(body, &fault);
@@ -93,11 +103,19 @@ pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
             numbers: body.list(|body| Ok((body.text("name")?, body.u64("number")?)))?,
             texts: body.list(|body| Ok((body.text("name")?, body.text("text")?)))?,
         }),
-        0x87 => Reply::Pools(body.list(pool)?, body.flag("more")?),
+        0x87 => {
+            let (mut pools, has_more) = (body.list(pool)?, body.flag("more")?);
+            for (pool, flag) in pools.iter_mut().zip(body.rest()) {
+                pool.is_ordered = flag == 1;
+            }
+            Reply::Pools(pools, has_more)
+        }
         0x88 => Reply::Opened(head(body)?),
         0x89 => Reply::Data(body.rest()),
         0x8a => Reply::Entries(body.list(entry)?),
         0x8b => Reply::Plugins(body.list(plugin)?),
+        0x8c => Reply::Page(body.list(entry)?, body.optional_bytes("cursor")?),
+        0x8d => Reply::Number(body.u64("number")? as i64),
         0xff => return fault(body).map(Err),
         kind => {
             return Err(Fault::new(Code::Unsupported, format!("there is no reply {kind:#04x}")));
@@ -163,8 +181,14 @@ fn plugin(body: &mut Fields) -> Result<PluginInfo, Fault> {
 }
 
 fn put_entry<D: AsRef<[u8]>>(body: &mut BytesMut, entry: &Result<Entry<D>, Fault>) {
+    if let Ok(Entry { pool, .. }) = entry
+        && !pool.is_empty()
+    {
+        body.put_u8(2);
+        body.put_name(pool);
+    }
     match entry {
-        Ok(Entry { key, value: None, value_bytes }) => {
+        Ok(Entry { key, value: None, value_bytes, .. }) => {
             body.put_u8(0);
             body.put_sized(key);
             body.put_u64_le(*value_bytes);
@@ -183,11 +207,25 @@ fn put_entry<D: AsRef<[u8]>>(body: &mut BytesMut, entry: &Result<Entry<D>, Fault
 }
 
 fn entry(body: &mut Fields) -> Result<Result<Entry, Fault>, Fault> {
-    Ok(match body.u8("entry")? {
-        0 => Ok(Entry { key: body.bytes("key")?, value_bytes: body.u64("length")?, value: None }),
+    let (pool, kind) = match body.u8("entry")? {
+        2 => (body.name("pool")?, body.u8("entry")?),
+        kind => (Bytes::new(), kind),
+    };
+    Ok(match kind {
+        0 => Ok(Entry {
+            pool,
+            key: body.bytes("key")?,
+            value_bytes: body.u64("length")?,
+            value: None,
+        }),
         1 => {
             let (key, head) = (body.bytes("key")?, head(body)?);
-            Ok(Entry { key, value_bytes: head.bytes, value: Some((head, body.bytes("value")?)) })
+            Ok(Entry {
+                pool,
+                key,
+                value_bytes: head.bytes,
+                value: Some((head, body.bytes("value")?)),
+            })
         }
         0xff => Err(fault(body)?),
         _ => return Err(super::fields::malformed("entry", "is of no known kind")),

@@ -1,7 +1,7 @@
 //! A [`Request`] as a frame.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use udepot_types::{Action, Batch, MAX_BATCH_BYTES, PluginOptions};
+use udepot_types::{Action, Batch, KeyRange, MAX_BATCH_BYTES, PluginOptions};
 
 use super::fields::{Fields, PutFields, malformed};
 use super::{Frame, frame};
@@ -9,13 +9,19 @@ use crate::command::{Code, Command, Fault, Request};
 
 /// The kind of a command that this protocol lacks. A server answers it as unsupported.
 const NOT_OFFERED: u8 = 0;
+/// The kind of a frame that holds another call, and the view to make it in.
+const IN_VIEW: u8 = 0x55;
 
 /// Reads a frame's body. A fault spoils no other frame.
 #[inline]
 pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
     let body = &mut Fields(frame.body);
     let pool = body.name("pool")?;
-    let command = match frame.kind {
+    let (kind, view) = match frame.kind {
+        IN_VIEW => (body.u8("call")?, Some(body.u64("view")?)),
+        kind => (kind, None),
+    };
+    let mut command = match kind {
         0x01 => Command::Hello { token: body.bytes("token")? },
         0x02 => Command::Ping,
         0x03 => Command::Stats,
@@ -34,14 +40,17 @@ pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
             data: body.rest(),
         },
         0x15 => Command::Apply(batch(body)?),
+        0x16 => Command::Increment { key: body.bytes("key")?, amount: body.u64("amount")? as i64 },
+        0x17 => Command::Range { has_values: body.flag("values")?, range: Box::new(range(body)?) },
         0x20 => Command::ListPools,
         0x21 => Command::PoolInfo,
-        0x22 => Command::CreatePool { quota_bytes: body.quota()? },
+        0x22 | 0x27 => Command::CreatePool { quota_bytes: body.quota()?, is_ordered: kind == 0x27 },
         0x23 => Command::DropPool,
         0x24 => Command::Clear,
         0x25 => Command::ClearAt(body.expiry()?),
         0x26 => Command::SetQuota { quota_bytes: body.quota()? },
-        kind @ 0x30..=0x38 => {
+        0x28 => Command::SetOrdered(body.flag("ordered")?),
+        0x30..=0x39 => {
             let stream = body.u64("stream")?;
             match kind {
                 0x30 => Command::OpenReader { stream, key: body.bytes("key")? },
@@ -64,10 +73,11 @@ pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
                 },
                 0x36 => Command::OpenBackup { stream },
                 0x37 => Command::Next { stream },
-                _ => Command::Close { stream },
+                0x38 => Command::Close { stream },
+                _ => Command::OpenStoreScan { stream, prefix: body.bytes("prefix")? },
             }
         }
-        kind @ (0x40 | 0x41) => Command::Invoke {
+        0x40 | 0x41 => Command::Invoke {
             key: body.bytes("key")?,
             value: (kind == 0x41).then(|| body.bytes("value")).transpose()?,
             request: body.rest(),
@@ -79,10 +89,20 @@ pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
         },
         0x43 => Command::Detach { name: body.text("plugin")? },
         0x44 => Command::ListPlugins,
-        kind => {
-            return Err(Fault::new(Code::Unsupported, format!("there is no call {kind:#04x}")));
-        }
+        0x50 => Command::OpenSnapshot { view: body.u64("view")? },
+        0x51 => Command::Begin { view: body.u64("view")? },
+        0x52 => Command::Commit { view: body.u64("view")? },
+        0x53 => Command::Rollback { view: body.u64("view")? },
+        0x54 => Command::Restart { view: body.u64("view")? },
+        _ => return Err(Fault::new(Code::Unsupported, format!("there is no call {kind:#04x}"))),
     };
+    if let Some(view) = view {
+        if !command.fits_view() {
+            let message = format!("call {kind:#04x} cannot be made in a snapshot or a transaction");
+            return Err(Fault::new(Code::Unsupported, message));
+        }
+        command = Command::InView { view, command: Box::new(command) };
+    }
     if body.0.is_empty() {
         Ok(Request { pool, command })
     } else {
@@ -99,7 +119,6 @@ pub fn encode_request<'a>(
 ) -> Option<&'a Bytes> {
     frame::encode(id, output, |body| {
         body.put_name(&request.pool);
-        request.command.stream().into_iter().for_each(|stream| body.put_u64_le(stream));
         put_command(body, &request.command)
     })
 }
@@ -107,6 +126,7 @@ pub fn encode_request<'a>(
 /// Returns the frame's kind, and the value that ends it.
 fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a Bytes>) {
     let mut tail = None;
+    command.stream().into_iter().for_each(|stream| body.put_u64_le(stream));
     let kind = match command {
         Command::Hello { token } => {
             body.put_sized(token);
@@ -150,11 +170,21 @@ fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a
             put_batch(body, batch);
             0x15
         }
+        Command::Increment { key, amount } => {
+            body.put_sized(key);
+            body.put_i64_le(*amount);
+            0x16
+        }
+        Command::Range { range, has_values } => {
+            body.put_u8((*has_values).into());
+            put_range(body, range);
+            0x17
+        }
         Command::ListPools => 0x20,
         Command::PoolInfo => 0x21,
-        Command::CreatePool { quota_bytes } => {
+        Command::CreatePool { quota_bytes, is_ordered } => {
             body.put_quota(*quota_bytes);
-            0x22
+            if *is_ordered { 0x27 } else { 0x22 }
         }
         Command::DropPool => 0x23,
         Command::Clear => 0x24,
@@ -165,6 +195,10 @@ fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a
         Command::SetQuota { quota_bytes } => {
             body.put_quota(*quota_bytes);
             0x26
+        }
+        Command::SetOrdered(is_ordered) => {
+            body.put_u8((*is_ordered).into());
+            0x28
         }
         Command::OpenReader { key, .. } => {
             body.put_sized(key);
@@ -197,6 +231,10 @@ fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a
         Command::OpenBackup { .. } => 0x36,
         Command::Next { .. } => 0x37,
         Command::Close { .. } => 0x38,
+        Command::OpenStoreScan { prefix, .. } => {
+            body.put_sized(prefix);
+            0x39
+        }
         Command::Invoke { key, value, request } => {
             body.put_sized(key);
             value.iter().for_each(|value| body.put_sized(value));
@@ -214,9 +252,44 @@ fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a
             0x43
         }
         Command::ListPlugins => 0x44,
+        Command::OpenSnapshot { view } => put_view(body, *view, 0x50),
+        Command::Begin { view } => put_view(body, *view, 0x51),
+        Command::Commit { view } => put_view(body, *view, 0x52),
+        Command::Rollback { view } => put_view(body, *view, 0x53),
+        Command::Restart { view } => put_view(body, *view, 0x54),
+        Command::InView { view, command } => {
+            let kind_at = body.len();
+            body.put_u8(NOT_OFFERED);
+            body.put_u64_le(*view);
+            let kind;
+            (kind, tail) = put_command(body, command);
+            body[kind_at] = kind;
+            IN_VIEW
+        }
         Command::Fetch { .. } | Command::Edit { .. } => NOT_OFFERED,
     };
     (kind, tail)
+}
+
+fn put_view(body: &mut BytesMut, view: u64, kind: u8) -> u8 {
+    body.put_u64_le(view);
+    kind
+}
+
+fn range(body: &mut Fields) -> Result<KeyRange, Fault> {
+    let mut range = KeyRange::all();
+    range.is_reversed = body.flag("reverse")?;
+    range.limit = Some(body.u64("limit")?).filter(|&limit| limit != u64::MAX);
+    range.start = body.bytes("start")?.into();
+    range.end = body.optional_bytes("end")?.map(Vec::from);
+    Ok(range)
+}
+
+fn put_range(body: &mut BytesMut, range: &KeyRange) {
+    body.put_u8(range.is_reversed.into());
+    body.put_u64_le(range.limit.unwrap_or(u64::MAX));
+    body.put_sized(&range.start);
+    body.put_optional(range.end.as_deref());
 }
 
 /// It stops at the operation that takes the batch past its limit.

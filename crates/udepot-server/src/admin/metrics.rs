@@ -134,6 +134,14 @@ fn store(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
         ("retired_segments", "Those that are worn-out zones.", stats.retired_segments),
         ("index_memory_bytes", "The memory of the index.", stats.index_bytes),
         ("read_cache_bytes", "The memory of the read cache.", stats.cache_bytes),
+        ("order_memory_bytes", "The memory of ordered pools.", stats.order_bytes),
+        ("snapshots", "Open snapshots, with those of scans and ranges.", stats.snapshots),
+        (
+            "snapshot_held_bytes",
+            "The old records that snapshots keep on the device.",
+            stats.snapshot_held_bytes,
+        ),
+        ("snapshot_memory_bytes", "The memory of snapshots.", stats.snapshot_memory_bytes),
     ] {
         single(encoder, name, help, ConstGauge::new(value as i64))?;
     }
@@ -151,6 +159,13 @@ fn store(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
             "Evictions that the memory limit forced.",
             stats.evicted_for_memory,
         ),
+        (
+            "ended_snapshots",
+            "Snapshots that the store ended for holding too much.",
+            stats.snapshots_ended,
+        ),
+        ("transactions", "Transactions committed.", stats.transactions),
+        ("transaction_conflicts", "Tries of transactions that met another write.", stats.conflicts),
         ("commits", "Groups of records written.", stats.commits),
         ("checkpoints", "Checkpoints completed.", stats.checkpoints),
         ("relocated_bytes", "Live records that the cleaner moved.", stats.relocated_bytes),

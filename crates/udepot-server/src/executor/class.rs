@@ -13,7 +13,7 @@ pub(crate) enum Kind {
     Read,
     /// A read that may also win the right to replace the value.
     Claim,
-    /// A step of a stream that changes nothing in the store.
+    /// A step of a stream or of a view that changes nothing in the store.
     ReadStep,
     /// A write that the store orders by when it starts.
     Write,
@@ -60,9 +60,26 @@ impl<'a> Class<'a> {
     #[inline]
     pub(crate) fn of(Request { pool, command }: &'a Request) -> Self {
         use Keys::{Many, None, One};
-        use Operation::{Batch, Delete, Get, Invoke, Other, Put, Stream, Update};
+        use Operation::{Batch, Commit, Delete, Get, Invoke, Other, Put, Range, Stream, Update};
         let [read, write, admin] = Right::ALL.map(|right| Need::Pool(right, pool));
         let (need, operation, kind, keys) = match command {
+            Command::InView { command, .. } => match **command {
+                Command::Get { .. } => (read, Get, Kind::ReadStep, Many),
+                Command::Range { .. } => (read, Range, Kind::ReadStep, Many),
+                Command::OpenReader { .. } | Command::OpenScan { .. } => {
+                    (read, Stream, Kind::ReadStep, Many)
+                }
+                Command::OpenStoreScan { .. } => (Need::Token, Stream, Kind::ReadStep, Many),
+                Command::ListPools => (Need::Token, Other, Kind::ReadStep, None),
+                // A transaction's write waits in the server's memory. It is a step that must not be skipped.
+                _ => (write, Other, Kind::Update, None),
+            },
+            Command::Commit { .. } => (Need::Token, Commit, Kind::Update, Many),
+            Command::OpenSnapshot { .. }
+            | Command::Begin { .. }
+            | Command::Rollback { .. }
+            | Command::Restart { .. } => (Need::Token, Other, Kind::Update, None),
+
             Command::Get { key } => (read, Get, Kind::Read, One(key)),
             Command::Fetch { key, fetch } if fetch.only_claims() => {
                 (read, Get, Kind::Claim, One(key))
@@ -75,12 +92,15 @@ impl<'a> Class<'a> {
             Command::Fetch { key, .. }
             | Command::Edit { key, .. }
             | Command::Touch { key, .. }
+            | Command::Increment { key, .. }
             | Command::PutRange { key, .. } => (write, Update, Kind::Update, One(key)),
             Command::Apply(_) => (write, Batch, Kind::Write, Many),
+            Command::Range { .. } => (read, Range, Kind::Read, Many),
             Command::Invoke { .. } => (write, Invoke, Kind::Update, Many),
 
             Command::OpenReader { key, .. } => (read, Stream, Kind::ReadStep, One(key)),
             Command::OpenScan { .. } => (read, Stream, Kind::ReadStep, Many),
+            Command::OpenStoreScan { .. } => (Need::Token, Stream, Kind::ReadStep, Many),
             Command::OpenBackup { .. } => (Need::Store, Stream, Kind::ReadStep, Many),
             Command::OpenWriter { key, .. } => (write, Stream, Kind::Update, One(key)),
             Command::Append { .. } | Command::Finish { .. } => {
@@ -99,6 +119,7 @@ impl<'a> Class<'a> {
             }
             Command::CreatePool { .. }
             | Command::SetQuota { .. }
+            | Command::SetOrdered(_)
             | Command::Attach { .. }
             | Command::Detach { .. } => (admin, Other, Kind::Barrier, None),
             Command::Flush => (Need::Token, Other, Kind::Barrier, None),

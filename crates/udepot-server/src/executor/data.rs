@@ -31,8 +31,8 @@ pub(super) fn head_of_reader(reader: &Reader<LocalStore>) -> Head {
 
 /// The memory of an item of a scan.
 pub(super) fn entry_bytes(entry: &Result<Entry<Data>, Fault>) -> usize {
-    let owned = |Entry { key, value, .. }: &Entry<Data>| {
-        key.len() + value.as_ref().map_or(0, |(_, data)| weight(data.len()))
+    let owned = |Entry { pool, key, value, .. }: &Entry<Data>| {
+        pool.len() + key.len() + value.as_ref().map_or(0, |(_, data)| weight(data.len()))
     };
     size_of_val(entry) + entry.as_ref().map_or(0, owned)
 }

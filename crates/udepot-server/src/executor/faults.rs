@@ -100,7 +100,9 @@ impl Faults {
                 self.counters.own().add(Counter::RefusedScans, 1);
                 Code::Overloaded
             }
-            Error::Overloaded { .. } => Code::Overloaded,
+            Error::Overloaded { .. } | Error::TooManyOpen { .. } => Code::Overloaded,
+            Error::Conflict => Code::Conflict,
+            Error::NotOrdered { .. } => Code::NotOrdered,
             Error::InvalidArgument { .. } => Code::Invalid,
             Error::Damaged { .. } => return hidden(Code::Damaged),
             Error::Io { .. } => return hidden(Code::Io),

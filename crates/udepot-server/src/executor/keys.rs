@@ -4,8 +4,7 @@ use bytes::Bytes;
 use udepot_core::{Condition, Error, Expiry, LocalStore, Part, Value};
 use udepot_proto::command::{Code, Edited, Fault, Fetch, Reply};
 
-use super::budget::{Budget, END_CHUNKS_BYTES};
-use super::client::ValueLimits;
+use super::budget::{Budget, END_CHUNKS_BYTES, ValueLimits};
 use super::data::{Data, head_of, head_of_reader};
 use super::edit::{Plan, plan_fetch, wins};
 use super::faults::{Attempt, Stop};
@@ -47,7 +46,7 @@ async fn read_whole(pool: &LocalStore, key: &[u8], limit: usize, budget: &Budget
 }
 
 #[inline]
-fn afford(bytes: u64, limit: usize, budget: &Budget) -> Result<(), Stop> {
+pub(super) fn afford(bytes: u64, limit: usize, budget: &Budget) -> Result<(), Stop> {
     if bytes > limit as u64 {
         let message = format!(
             "the value has {bytes} bytes, and one reply holds {limit}: read it as a stream"
@@ -112,6 +111,16 @@ pub(super) async fn touch(
 ) -> Attempt {
     budget.require(2 * memory_to_read(pool, key, 0).await)?;
     Ok(found(pool.touch(key, expiry).await?))
+}
+
+pub(super) async fn increment(
+    pool: &LocalStore,
+    key: &[u8],
+    amount: i64,
+    budget: &Budget,
+) -> Attempt {
+    budget.require(memory_to_read(pool, key, 0).await)?;
+    Ok(Reply::Number(pool.increment(key, amount).await?))
 }
 
 pub(super) async fn put_range(

@@ -8,6 +8,7 @@
 mod budget;
 mod class;
 mod client;
+mod context;
 mod data;
 mod direct;
 mod edit;
@@ -16,7 +17,10 @@ mod figures;
 mod keys;
 mod outdated;
 mod pools;
+mod ranges;
+mod source;
 mod streams;
+mod views;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -28,9 +32,10 @@ use udepot_ado::Plugins;
 use udepot_core::{Condition, Durability, Error, GetQueue, LocalStore, PoolOptions};
 use udepot_proto::command::{Code, Command, Fault, Reply, Request};
 
-pub(crate) use self::budget::{Budget, Needs};
+pub(crate) use self::budget::{Budget, Needs, ValueLimits};
 pub(crate) use self::class::{Class, Keys, Kind};
-pub(crate) use self::client::{Client, ValueLimits};
+pub(crate) use self::client::Client;
+use self::context::Context;
 pub(crate) use self::data::{Answer, Data};
 pub(crate) use self::direct::{Begun, DirectGet};
 pub(crate) use self::faults::hidden_message;
@@ -38,21 +43,22 @@ use self::faults::{Attempt, Faults, Stop};
 use self::outdated::Outdated;
 pub(crate) use self::outdated::OutdatedKeys;
 use self::pools::Pools;
-use self::streams::{StreamContext, StreamTable};
+use self::source::Source;
+use self::streams::{ClientStreams, StreamTable};
+use self::views::{ClientViews, ViewTable};
 use crate::Service;
 use crate::auth::{Need, Pass, Right};
 use crate::counters::{Counters, Tally, WorkerCounters};
 use crate::latencies::Operation;
-
-/// The most pools in one reply, and the most memory that they take.
-const POOLS_PER_REPLY: usize = 1024;
-const POOLS_BYTES: usize = POOLS_PER_REPLY * 400;
 
 pub(crate) struct Executor {
     store: LocalStore,
     plugins: Plugins,
     pools: Pools,
     streams: Rc<StreamTable>,
+    views: Rc<ViewTable>,
+    /// How many clients there have been, which numbers the next.
+    clients: Cell<u64>,
     outdated: Outdated,
     faults: Faults,
     durability: Durability,
@@ -72,6 +78,8 @@ impl Executor {
             plugins,
             pools: Pools::new(store.clone()),
             streams: Rc::default(),
+            views: Rc::default(),
+            clients: Cell::new(0),
             outdated: Outdated::new(outdated, &store),
             faults: Faults::new(counters.clone()),
             durability: store.stats().durability,
@@ -83,10 +91,13 @@ impl Executor {
 
     /// The state of a new client.
     pub(crate) fn client(&self, service: Service, pass: Pass, limits: ValueLimits) -> Rc<Client> {
-        Rc::new(Client { service, pass, limits, streams: self.streams.new_client() })
+        let client = self.clients.replace(self.clients.get() + 1);
+        let streams = ClientStreams { table: Rc::clone(&self.streams), client };
+        let views = ClientViews { table: Rc::clone(&self.views), client };
+        Rc::new(Client { service, pass, limits, streams, views })
     }
 
-    /// Writes, and the steps of one stream, take effect in the order in which these futures are
+    /// Writes, and the steps of one stream or view, take effect in the order in which these futures are
     /// first polled. Once there is an answer, the `budget` holds the memory of its reply.
     #[inline]
     pub(crate) async fn execute(
@@ -151,6 +162,7 @@ impl Executor {
     async fn dispatch(&self, client: &Client, request: &Request, budget: &Budget) -> Attempt {
         let Self { store, plugins, pools, outdated, faults, .. } = self;
         let (name, limits, done) = (&request.pool[..], client.limits, |()| Reply::Done);
+        let context = || Context { pass: &client.pass, limits, pools, outdated, faults, budget };
         Ok(match &request.command {
             Command::Get { key } | Command::Fetch { key, .. } if outdated.contains(key) => {
                 Reply::Absent
@@ -190,6 +202,14 @@ impl Executor {
             Command::Apply(batch) => {
                 Reply::Applied(Box::pin(pools.known(name)?.apply(batch)).await?)
             }
+            Command::Increment { key, amount } => {
+                Box::pin(keys::increment(&*pools.known(name)?, key, *amount, budget)).await?
+            }
+            Command::Range { range, has_values } => {
+                let source = || pools.known(name).map(Source::Live);
+                Box::pin(async { ranges::page(&source()?, range, *has_values, context()).await })
+                    .await?
+            }
 
             Command::Hello { .. } => {
                 Err(Fault::new(Code::Invalid, "Hello must be the first call"))?
@@ -199,21 +219,13 @@ impl Executor {
             Command::Flush => done(Box::pin(store.flush()).await?),
             Command::Grow { capacity_bytes } => done(Box::pin(store.grow(*capacity_bytes)).await?),
 
-            Command::ListPools => {
-                budget.require(POOLS_BYTES)?;
-                let mut listed = store.pools().into_iter().filter(|pool| {
-                    let own = pool.name.as_bytes();
-                    own >= name && client.pass.allows(Need::Pool(Right::Read, own))
-                });
-                Reply::Pools(
-                    listed.by_ref().take(POOLS_PER_REPLY).collect(),
-                    listed.next().is_some(),
-                )
-            }
+            Command::ListPools => pools::page(store.pools(), name, &client.pass, budget)?,
             Command::PoolInfo => Reply::Pools(vec![pools.current(name)?.pool_info()?], false),
-            Command::CreatePool { quota_bytes } => {
-                let options =
-                    quota_bytes.iter().copied().fold(PoolOptions::new(), PoolOptions::quota);
+            Command::CreatePool { quota_bytes, is_ordered } => {
+                let options = quota_bytes
+                    .iter()
+                    .copied()
+                    .fold(PoolOptions::new().ordered(*is_ordered), PoolOptions::quota);
                 Box::pin(store.create_pool(pools::text(name)?, options))
                     .await
                     .map(|_| Reply::Done)?
@@ -227,18 +239,31 @@ impl Executor {
                 done(Box::pin(pools.current(name)?.set_quota(*quota_bytes)).await?)
             }
 
+            Command::SetOrdered(is_ordered) => {
+                done(Box::pin(pools.current(name)?.set_ordered(*is_ordered)).await?)
+            }
+
+            Command::InView { command, .. } if command.stream().is_some() => {
+                Box::pin(client.streams.step(request, &client.views, context())).await?
+            }
             Command::OpenReader { .. }
             | Command::Read { .. }
             | Command::OpenWriter { .. }
             | Command::Append { .. }
             | Command::Finish { .. }
             | Command::OpenScan { .. }
+            | Command::OpenStoreScan { .. }
             | Command::OpenBackup { .. }
             | Command::Next { .. }
             | Command::Close { .. } => {
-                let context = StreamContext { pass: &client.pass, pools, outdated, faults, budget };
-                Box::pin(client.streams.step(request, context)).await?
+                Box::pin(client.streams.step(request, &client.views, context())).await?
             }
+            Command::OpenSnapshot { .. }
+            | Command::Begin { .. }
+            | Command::InView { .. }
+            | Command::Commit { .. }
+            | Command::Rollback { .. }
+            | Command::Restart { .. } => Box::pin(client.views.step(request, context())).await?,
 
             Command::Invoke { key, value, request } => {
                 let pool = pools.known(name)?;

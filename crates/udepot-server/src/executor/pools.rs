@@ -4,12 +4,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use udepot_core::LocalStore;
-use udepot_proto::command::{Code, Fault};
+use udepot_core::{LocalStore, PoolInfo};
+use udepot_proto::command::{Code, Fault, Reply};
 
-use super::faults::Stop;
+use super::budget::Budget;
+use super::faults::{Attempt, Stop};
+use crate::auth::{Need, Pass, Right};
 
 const MAX_KNOWN_POOLS: usize = 1024;
+/// The most pools in one reply, and the most memory that they take.
+const POOLS_PER_REPLY: usize = 1024;
+const POOLS_BYTES: usize = POOLS_PER_REPLY * 400;
 
 /// Finding a pool takes a lock that all workers share, and cloning a handle writes a count that
 /// they share. So each worker keeps its handles, and counts references to them by itself.
@@ -20,6 +25,21 @@ pub(super) struct Pools {
 
 pub(super) fn text(name: &[u8]) -> Result<&str, Fault> {
     str::from_utf8(name).map_err(|_| Fault::new(Code::Invalid, "the pool's name is not UTF-8"))
+}
+
+/// The first of `all` that the token may read, among those named `from` or later.
+pub(super) fn page(
+    all: impl IntoIterator<Item = PoolInfo>,
+    from: &[u8],
+    pass: &Pass,
+    budget: &Budget,
+) -> Attempt {
+    budget.require(POOLS_BYTES)?;
+    let mut listed = all.into_iter().filter(|pool| {
+        let name = pool.name.as_bytes();
+        name >= from && pass.allows(Need::Pool(Right::Read, name))
+    });
+    Ok(Reply::Pools(listed.by_ref().take(POOLS_PER_REPLY).collect(), listed.next().is_some()))
 }
 
 impl Pools {

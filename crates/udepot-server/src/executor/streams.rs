@@ -18,24 +18,21 @@ use udepot_core::{Condition, LocalStore, Reader, Writer};
 use udepot_proto::command::{Code, Command, Entry, Fault, Reply, Request};
 use udepot_proto::native::MAX_READ_BYTES;
 
-use super::budget::{Budget, END_CHUNKS_BYTES};
+use super::Context;
+use super::budget::{END_CHUNKS_BYTES, ENTRIES_BYTES, STEP_BYTES, UNUSED_PATIENCE};
 use super::class::Class;
-use super::data::{Data, entry_bytes, head_of, head_of_reader};
+use super::data::{Data, entry_bytes, head_of_reader};
 use super::faults::{Attempt, Faults, Stop};
 use super::outdated::Outdated;
-use super::pools::Pools;
-use crate::auth::Pass;
+use super::source::Source;
+use super::views::ClientViews;
+use crate::auth::{Need, Right};
 use crate::counters::{Counter, Counters};
 
 const MAX_STREAMS_OF_CLIENT: usize = 32;
 const MAX_STREAMS_OF_WORKER: usize = 128;
-/// One that has been unused for this long may be closed to make room.
-const UNUSED_PATIENCE: Duration = Duration::from_secs(5);
-/// A step of a scan ends once its entries take this much, or after this long.
-const ENTRIES_BYTES: usize = 512 << 10;
+/// A step of a scan ends after this long.
 const STEP_TIME: Duration = Duration::from_millis(100);
-/// The most memory that such a step takes: those entries, and the longest entry.
-const STEP_BYTES: usize = 2 << 20;
 
 type Items<T> = Fuse<LocalBoxStream<'static, udepot_core::Result<T>>>;
 
@@ -45,6 +42,8 @@ enum State {
     Reader(Rc<Reader<LocalStore>>),
     Writer(Box<Upload>),
     Scan(Items<Entry<Data>>),
+    /// A scan of every pool, of which the client sees those that it may read.
+    StoreScan(Items<Entry<Data>>),
     Backup(Items<Bytes>),
 }
 
@@ -67,33 +66,15 @@ struct Stream {
 #[derive(Default)]
 pub(super) struct StreamTable {
     open: RefCell<BTreeMap<(u64, u64), Rc<Stream>>>,
-    clients: Cell<u64>,
 }
 
 /// One client's streams, which are closed when this is dropped.
 pub(super) struct ClientStreams {
-    table: Rc<StreamTable>,
-    client: u64,
-}
-
-/// The parts of the executor and of the request that a step needs.
-#[derive(Clone, Copy)]
-pub(super) struct StreamContext<'a> {
-    pub(super) pass: &'a Pass,
-    pub(super) pools: &'a Pools,
-    pub(super) outdated: &'a Outdated,
-    pub(super) faults: &'a Faults,
-    pub(super) budget: &'a Budget,
+    pub(super) table: Rc<StreamTable>,
+    pub(super) client: u64,
 }
 
 impl StreamTable {
-    pub(super) fn new_client(self: &Rc<Self>) -> ClientStreams {
-        ClientStreams {
-            table: Rc::clone(self),
-            client: self.clients.replace(self.clients.get() + 1),
-        }
-    }
-
     fn add(&self, place: (u64, u64), opening: Request) -> Result<Rc<Stream>, Fault> {
         let mut open = self.open.borrow_mut();
         if open.contains_key(&place) {
@@ -138,7 +119,7 @@ impl StreamTable {
             self.open.borrow_mut().retain(|_, stream| {
                 let is_wanted = stream.state.try_lock().is_ok_and(|state| match *state {
                     State::Writer(_) => lacks_space,
-                    State::Scan(_) | State::Backup(_) => lacks_scans,
+                    State::Scan(_) | State::StoreScan(_) | State::Backup(_) => lacks_scans,
                     State::Gone | State::Reader(_) => false,
                 });
                 !is_wanted || stream.used.get().elapsed() < UNUSED_PATIENCE
@@ -157,7 +138,8 @@ fn gone() -> Fault {
 /// The request with no key, and with no hold on the buffer that it arrived in.
 fn outline(Request { pool, command }: &Request) -> Request {
     let (stream, key) = (0, Bytes::new());
-    let command = match command {
+    let command = match command.split_view().1 {
+        Command::OpenStoreScan { .. } => Command::OpenStoreScan { stream, prefix: key },
         Command::OpenWriter { options, .. } => {
             Command::OpenWriter { stream, key, options: *options }
         }
@@ -179,8 +161,13 @@ impl Drop for ClientStreams {
 
 impl ClientStreams {
     /// Carries out a command on a stream.
-    pub(super) async fn step(&self, request: &Request, context: StreamContext<'_>) -> Attempt {
-        let (streams, command) = (&self.table, &request.command);
+    pub(super) async fn step(
+        &self,
+        request: &Request,
+        views: &ClientViews,
+        context: Context<'_>,
+    ) -> Attempt {
+        let (streams, command) = (&self.table, request.command.split_view().1);
         let place = (self.client, command.stream().expect("the command is on a stream"));
         context.budget.require(match *command {
             // A read holds its bytes twice.
@@ -193,6 +180,7 @@ impl ClientStreams {
         let (stream, opens) = match command {
             Command::Close { .. } => {
                 streams.open.borrow_mut().remove(&place);
+                views.close(place.1);
                 return Ok(Reply::Done);
             }
             Command::Read { .. }
@@ -207,7 +195,7 @@ impl ClientStreams {
         // Tokio may otherwise return for fairness before it has taken a place in the queue.
         let mut state = tokio::task::unconstrained(stream.state.lock()).await;
         let attempt = match (command, &mut *state) {
-            _ if opens => open(request, &mut state, context).await,
+            _ if opens => open(request, &mut state, views, context).await,
             (&Command::Read { offset, bytes, .. }, State::Reader(reader)) => {
                 let reader = Rc::clone(reader);
                 // Reads overlap.
@@ -219,7 +207,11 @@ impl ClientStreams {
                 write_part(command, &mut state, context.outdated).await
             }
             (Command::Next { .. }, State::Scan(items)) => {
-                Ok(next_entries(items, context.faults).await)
+                Ok(next_entries(items, context.faults, |_| true).await)
+            }
+            (Command::Next { .. }, State::StoreScan(items)) => {
+                let may_read = |pool: &[u8]| context.pass.allows(Need::Pool(Right::Read, pool));
+                Ok(next_entries(items, context.faults, may_read).await)
             }
             // No later step may say that a backup which failed has ended.
             (Command::Next { .. }, State::Backup(parts)) => {
@@ -236,15 +228,25 @@ impl ClientStreams {
     }
 }
 
-async fn open(request: &Request, state: &mut State, context: StreamContext<'_>) -> Attempt {
+async fn open(
+    request: &Request,
+    state: &mut State,
+    views: &ClientViews,
+    context: Context<'_>,
+) -> Attempt {
     let (outdated, pool) = (context.outdated.clone(), || context.pools.current(&request.pool));
+    let (view, command) = request.command.split_view();
+    let source = async || match view {
+        Some(view) => views.source(view, &request.pool, command).await,
+        None => pool().map(Source::Live),
+    };
     let is_current = move |entry: &Entry<Data>| ready(!outdated.contains(&entry.key));
-    *state = match &request.command {
+    *state = match command {
         Command::OpenReader { key, .. } if context.outdated.contains(key) => {
             return Ok(Reply::Absent);
         }
         Command::OpenReader { key, .. } => {
-            let Some(reader) = pool()?.reader(key).await? else {
+            let Some(reader) = source().await?.reader(key).await? else {
                 return Ok(Reply::Absent);
             };
             let head = head_of_reader(&reader);
@@ -258,31 +260,28 @@ async fn open(request: &Request, state: &mut State, context: StreamContext<'_>) 
                 .then(|| (pool, Bytes::copy_from_slice(key)));
             State::Writer(Box::new(Upload { writer, length: 0, replaces }))
         }
-        Command::OpenScan { prefix, .. } if prefix.len() > udepot_core::MAX_KEY_BYTES => {
+        Command::OpenScan { prefix, .. } | Command::OpenStoreScan { prefix, .. }
+            if prefix.len() > udepot_core::MAX_KEY_BYTES =>
+        {
             return Err(Fault::new(Code::TooLarge, "the prefix is longer than any key").into());
         }
-        Command::OpenScan { has_values: false, prefix, .. } => {
-            let entry = |key: Vec<u8>| Entry { key: key.into(), value_bytes: 0, value: None };
-            State::Scan(
-                pool()?.keys(prefix).map_ok(entry).try_filter(is_current).boxed_local().fuse(),
-            )
+        Command::OpenScan { prefix, has_values, .. } => {
+            let entries = source().await?.scan(prefix, *has_values)?;
+            State::Scan(entries.try_filter(is_current).boxed_local().fuse())
         }
-        Command::OpenScan { prefix, .. } => {
-            let entry = |udepot_core::Entry { key, value, value_bytes, .. }| Entry {
-                key: key.into(),
-                value_bytes,
-                value: value.map(|value| (head_of(&value), Data::Read(value))),
-            };
-            State::Scan(
-                pool()?.entries(prefix).map_ok(entry).try_filter(is_current).boxed_local().fuse(),
-            )
-        }
+        Command::OpenStoreScan { prefix, .. } => State::StoreScan(
+            source().await?.scan_all(prefix)?.try_filter(is_current).boxed_local().fuse(),
+        ),
         _ => State::Backup(context.pools.current(b"")?.backup().boxed_local().fuse()),
     };
     Ok(Reply::Done)
 }
 
-async fn next_entries(items: &mut Items<Entry<Data>>, faults: &Faults) -> Reply<Data> {
+async fn next_entries(
+    items: &mut Items<Entry<Data>>,
+    faults: &Faults,
+    shows_pool: impl Fn(&[u8]) -> bool,
+) -> Reply<Data> {
     let (deadline, mut entries, mut bytes) = (Instant::now() + STEP_TIME, Vec::new(), 0);
     while bytes < ENTRIES_BYTES {
         let entry = match timeout_at(deadline, items.next()).await {
@@ -291,7 +290,9 @@ async fn next_entries(items: &mut Items<Entry<Data>>, faults: &Faults) -> Reply<
             Ok(None) | Err(_) => break,
         };
         bytes += entry_bytes(&entry);
-        entries.push(entry);
+        if entry.as_ref().ok().is_none_or(|entry| shows_pool(&entry.pool)) {
+            entries.push(entry);
+        }
     }
     Reply::Entries(entries)
 }

@@ -1,6 +1,6 @@
 //! One call: its rights, its deadline and its memory, from its request to the end of its reply.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -32,6 +32,9 @@ use crate::memory::{Lease, Priority, Reservation};
 
 /// A long reply goes to HTTP/2 in pieces of this length, so that the client's progress shows.
 const PIECE_BYTES: usize = 32 << 10;
+/// A call has at most one stream and one view of the executor's, which have these numbers.
+pub(super) const STREAM: u64 = 0;
+pub(super) const VIEW: u64 = 1;
 
 pub(super) type Response = http::Response<ResponseBody>;
 pub(super) type TonicResponse = http::Response<tonic::body::Body>;
@@ -44,6 +47,8 @@ pub(super) struct Exchange {
     memory: Rc<CallMemory>,
     /// The memory of the replies that tonic has not yet encoded.
     replies: RefCell<Vec<Reservation>>,
+    /// Whether the call has opened its view, in which its reads and writes then happen.
+    is_in_view: Cell<bool>,
     _call: Counted,
 }
 
@@ -63,24 +68,48 @@ fn timeout(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
-pub(super) fn request(
-    pool: impl Into<Bytes>,
-    command: Command,
-) -> Result<command::Request, Status> {
-    match pool.into() {
-        pool if pool.len() <= MAX_POOL_NAME_BYTES => Ok(command::Request { pool, command }),
-        _ => Err(status::of(Fault::new(
-            Code::Invalid,
-            format!("a pool's name has at most {MAX_POOL_NAME_BYTES} bytes"),
-        ))),
-    }
-}
-
 impl Exchange {
     pub(super) fn new(link: Rc<Link>, client: Rc<Client>, headers: &HeaderMap) -> Rc<Self> {
         let deadline = timeout(headers).and_then(|timeout| Instant::now().checked_add(timeout));
         let (memory, _call) = (CallMemory::new(&link), link.begin_call());
-        Rc::new(Self { link, client, deadline, memory, replies: RefCell::default(), _call })
+        let (replies, is_in_view) = Default::default();
+        Rc::new(Self { link, client, deadline, memory, replies, is_in_view, _call })
+    }
+
+    /// Opens the call's view with `opening`. The view closes when the call ends.
+    pub(super) async fn open_view(&self, opening: Command) -> Result<(), Fault> {
+        self.execute(command::Request { pool: Bytes::new(), command: opening }).await?;
+        self.is_in_view.set(true);
+        Ok(())
+    }
+
+    /// Opens a snapshot, unless the call has a view already.
+    pub(super) async fn hold_moment(&self) -> Result<(), Status> {
+        if self.is_in_view.get() {
+            return Ok(());
+        }
+        match self.open_view(Command::OpenSnapshot { view: VIEW }).await {
+            // A store whose device has failed takes no writes, so all of its reads are of one moment.
+            Err(Fault { code: Code::ReadOnly | Code::Io, .. }) => Ok(()),
+            opened => opened.map_err(status::of),
+        }
+    }
+
+    /// The request for `command`, in the call's view if it has one.
+    pub(super) fn request(
+        &self,
+        pool: impl Into<Bytes>,
+        mut command: Command,
+    ) -> Result<command::Request, Status> {
+        let pool = pool.into();
+        if pool.len() > MAX_POOL_NAME_BYTES {
+            let message = format!("a pool's name has at most {MAX_POOL_NAME_BYTES} bytes");
+            return Err(status::of(Fault::new(Code::Invalid, message)));
+        }
+        if self.is_in_view.get() && command.fits_view() {
+            command = Command::InView { view: VIEW, command: Box::new(command) };
+        }
+        Ok(command::Request { pool, command })
     }
 
     /// Carries out a request that needs none of the shared memory.
@@ -135,7 +164,7 @@ impl Exchange {
         pool: impl Into<Bytes>,
         command: Command,
     ) -> Result<Reply<Data>, Status> {
-        self.execute(request(pool, command)?).await.map_err(status::of)
+        self.execute(self.request(pool, command)?).await.map_err(status::of)
     }
 
     /// Gives back the memory of calls whose replies are not sent.
@@ -217,17 +246,44 @@ impl Exchange {
     {
         let service = tower::service_fn(|request: tonic::Request<I>| async {
             let replies = handle(Rc::clone(self), request.into_inner()).await?;
-            let timely =
-                stream::try_unfold((Rc::clone(self), replies), async |(this, mut replies)| {
-                    this.memory.note_demand();
-                    let reply = this.in_time(replies.next()).await?.transpose()?;
-                    Ok::<_, Status>(reply.map(|reply| (reply, (this, replies))))
-                });
-            // It never leaves this thread.
-            Ok(tonic::Response::new(SendWrapper::new(timely.boxed_local())))
+            Ok(self.timely(replies))
         });
         request.body_mut().expect_one();
         self.respond(Grpc::new(Codec::new()).server_streaming(service, request)).await
+    }
+
+    /// Serves a method that takes many messages and gives many.
+    pub(super) async fn converse<I, O, F>(
+        self: &Rc<Self>,
+        request: Request<RequestBody>,
+        handle: impl Fn(Rc<Self>, Streaming<I>) -> F,
+    ) -> TonicResponse
+    where
+        I: Message + Default + 'static,
+        O: Message + 'static,
+        F: Future<Output = Result<Replies<O>, Status>>,
+    {
+        // Tonic wants a service that could move between threads. This one never does.
+        let parts = &SendWrapper::new((self, handle));
+        let service = tower::service_fn(|request: tonic::Request<Streaming<I>>| async move {
+            let (this, handle) = &**parts;
+            Ok(this.timely(handle(Rc::clone(this), request.into_inner()).await?))
+        });
+        self.respond(Grpc::new(Codec::new()).streaming(service, request)).await
+    }
+
+    /// Holds a stream of replies to the call's deadline.
+    fn timely<O: 'static>(
+        self: &Rc<Self>,
+        replies: Replies<O>,
+    ) -> tonic::Response<SendWrapper<Replies<O>>> {
+        let timely = stream::try_unfold((Rc::clone(self), replies), async |(this, mut replies)| {
+            this.memory.note_demand();
+            let reply = this.in_time(replies.next()).await?.transpose()?;
+            Ok::<_, Status>(reply.map(|reply| (reply, (this, replies))))
+        });
+        // The stream never leaves this thread.
+        tonic::Response::new(SendWrapper::new(timely.boxed_local()))
     }
 
     pub(super) fn send(self: Rc<Self>, response: TonicResponse) -> Response {

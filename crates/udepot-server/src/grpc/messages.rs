@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tonic::Status;
-use udepot_core::{Batch, Condition, Expiry, MAX_BATCH_BYTES, PoolInfo, PutOptions};
+use udepot_core::{Batch, Condition, Expiry, KeyRange, MAX_BATCH_BYTES, PoolInfo, PutOptions};
 use udepot_grpc::v1::{self, condition, expiry, operation::Action};
 use udepot_proto::command::{Code, Entry, Fault, Head};
 
@@ -57,6 +57,12 @@ pub(super) fn batch(operations: Vec<v1::Operation>) -> Result<Batch, Status> {
     Ok(batch)
 }
 
+pub(super) fn range(asked: &v1::RangeRequest) -> KeyRange {
+    let mut range = KeyRange::prefix(&asked.prefix).at_least(&asked.start);
+    (range.is_reversed, range.limit) = (asked.reverse, asked.limit);
+    asked.after.iter().fold(asked.end.iter().fold(range, KeyRange::below), KeyRange::after)
+}
+
 fn milliseconds(time: Option<SystemTime>) -> u64 {
     time.and_then(|time| time.duration_since(UNIX_EPOCH).ok())
         .map_or(0, |span| span.as_millis() as u64)
@@ -75,7 +81,7 @@ pub(super) fn head(
     })
 }
 
-pub(super) fn entry(Entry { key, value_bytes, value }: Entry<Data>) -> v1::Entry {
+pub(super) fn entry(Entry { key, value_bytes, value, .. }: Entry<Data>) -> v1::Entry {
     match value {
         Some((about, data)) => v1::Entry { key, value: Some(data.into()), head: head(about) },
         None => v1::Entry {
@@ -87,9 +93,16 @@ pub(super) fn entry(Entry { key, value_bytes, value }: Entry<Data>) -> v1::Entry
 }
 
 pub(super) fn pool(
-    PoolInfo { name, keys, bytes, quota_bytes, clear_at, .. }: PoolInfo,
+    PoolInfo { name, keys, bytes, quota_bytes, clear_at, is_ordered, .. }: PoolInfo,
 ) -> v1::Pool {
-    v1::Pool { name, keys, bytes, quota_bytes, clear_at_ms: milliseconds(clear_at) }
+    v1::Pool {
+        name,
+        keys,
+        bytes,
+        quota_bytes,
+        clear_at_ms: milliseconds(clear_at),
+        ordered: is_ordered,
+    }
 }
 
 pub(super) fn failure(fault: Fault) -> v1::Failure {

@@ -15,6 +15,8 @@ mod standard;
 mod status;
 mod store;
 mod streaming;
+mod unary;
+mod views;
 
 use std::convert::Infallible;
 use std::pin::pin;

@@ -2,6 +2,7 @@
 
 use tonic::Status;
 use tonic::metadata::MetadataValue;
+use udepot_grpc::v1::Failure;
 use udepot_proto::command::{Code, Fault};
 
 pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
@@ -12,11 +13,13 @@ pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
         Code::Unauthenticated => Unauthenticated,
         Code::Forbidden => PermissionDenied,
         Code::OutOfRange => OutOfRange,
-        Code::ConditionFailed | Code::NotANumber | Code::PluginRefused => FailedPrecondition,
+        Code::ConditionFailed | Code::NotANumber | Code::NotOrdered | Code::PluginRefused => {
+            FailedPrecondition
+        }
         Code::NoSuchPool | Code::NoSuchPlugin => NotFound,
         Code::PoolExists => AlreadyExists,
         Code::Full | Code::Quota | Code::Overloaded => ResourceExhausted,
-        Code::Interrupted | Code::PluginStopped => Aborted,
+        Code::Interrupted | Code::Conflict | Code::PluginStopped => Aborted,
         Code::Damaged => DataLoss,
         Code::ReadOnly => Unavailable,
         Code::Io | Code::Internal => Internal,
@@ -29,6 +32,15 @@ pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
         status.metadata_mut().insert("udepot-position", position.into());
     }
     status
+}
+
+/// A status as the failure of one request in a stream.
+pub(super) fn failure(status: &Status) -> Failure {
+    let code = status.metadata().get("udepot-code").and_then(|code| code.to_str().ok());
+    Failure {
+        code: code.unwrap_or(Code::Internal.name()).to_owned(),
+        message: status.message().to_owned(),
+    }
 }
 
 pub(super) fn absent() -> Status {

@@ -7,19 +7,17 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tonic::{Status, Streaming};
 use udepot_core::MAX_KEYS_PER_CALL;
 use udepot_grpc::v1::*;
-use udepot_proto::command::{Code, Command, Fault, Reply};
+use udepot_proto::command::{self, Code, Command, Fault, Reply};
 
-use super::exchange::{Exchange, Replies, request};
+use super::exchange::{Exchange, Replies, STREAM};
 use super::{messages, status};
 use crate::executor::{Data, Needs};
 
-/// A call has one stream of the executor's.
-const STREAM: u64 = 0;
 const PART_BYTES: u32 = 256 << 10;
 /// How many short values of a `GetMany` are read at a time.
 const DEPTH: usize = 16;
 
-type Opened<O> = Result<Replies<O>, Status>;
+pub(super) type Opened<O> = Result<Replies<O>, Status>;
 
 pub(super) fn version(reply: Reply<Data>) -> u64 {
     let Reply::Stored(version) = reply else { unreachable!("a write gives a version") };
@@ -37,9 +35,11 @@ pub(super) async fn get_many(
     }
     let pool = Bytes::from(pool);
     exchange.call(pool.clone(), Command::PoolInfo).await?;
+    exchange.hold_moment().await?;
     let ahead = Rc::clone(&exchange);
     let tries = stream::iter(keys).map(move |key| {
-        let (exchange, request) = (Rc::clone(&ahead), request(pool.clone(), Command::Get { key }));
+        let (exchange, request) =
+            (Rc::clone(&ahead), ahead.request(pool.clone(), Command::Get { key }));
         async move {
             let request = request?;
             Ok((exchange.execute_small(&request).await, request))
@@ -153,21 +153,46 @@ pub(super) async fn scan(
 ) -> Opened<ScanResponse> {
     exchange.call(pool, Command::OpenScan { stream: STREAM, has_values: values, prefix }).await?;
     let convert = |step| {
-        let (Reply::Entries(entries), mut response) = (step?, ScanResponse::default()) else {
-            unreachable!("a scan gives entries")
-        };
-        for entry in entries {
-            match entry {
-                Ok(entry) => response.entries.push(messages::entry(entry)),
-                Err(fault) if fault.code == Code::Damaged => {
-                    response.failures.push(messages::failure(fault))
-                }
-                Err(fault) => return Err(status::of(fault)),
-            }
-        }
-        Ok(response)
+        let Reply::Entries(entries) = step? else { unreachable!("a scan gives entries") };
+        let (entries, failures) = sort_out(entries)?;
+        Ok(ScanResponse { entries, failures })
     };
     Ok(steps(exchange).map(convert).boxed_local())
+}
+
+/// Separates the damaged items from the others. Any other fault is the call's end.
+fn sort_out(
+    items: Vec<Result<command::Entry<Data>, Fault>>,
+) -> Result<(Vec<Entry>, Vec<Failure>), Status> {
+    let (mut entries, mut failures) = (Vec::new(), Vec::new());
+    for item in items {
+        match item {
+            Ok(entry) => entries.push(messages::entry(entry)),
+            Err(fault) if fault.code == Code::Damaged => failures.push(messages::failure(fault)),
+            Err(fault) => return Err(status::of(fault)),
+        }
+    }
+    Ok((entries, failures))
+}
+
+pub(super) async fn range(exchange: Rc<Exchange>, asked: RangeRequest) -> Opened<RangeResponse> {
+    exchange.hold_moment().await?;
+    let (range, pool) = (messages::range(&asked), Bytes::from(asked.pool));
+    let has_values = asked.values;
+    let pages = stream::try_unfold(Some(range), move |range| {
+        let (exchange, pool) = (Rc::clone(&exchange), pool.clone());
+        async move {
+            let Some(range) = range else { return Ok(None) };
+            let command = Command::Range { range: Box::new(range.clone()), has_values };
+            let Reply::Page(items, cursor) = exchange.call(pool, command).await? else {
+                unreachable!("a range gives a page")
+            };
+            let rest = cursor.map(|cursor| command::rest_of_range(range, &cursor, items.len()));
+            let (entries, failures) = sort_out(items)?;
+            Ok(Some((RangeResponse { entries, failures }, rest.filter(|rest| !rest.is_empty()))))
+        }
+    });
+    Ok(pages.boxed_local())
 }
 
 pub(super) async fn backup(exchange: Rc<Exchange>, _: BackupRequest) -> Opened<BackupResponse> {

@@ -106,7 +106,7 @@ async fn calls_give_the_stores_results_and_standard_statuses() -> Result<()> {
     let (pool, pooled) =
         (|| "p".to_owned(), PutRequest { pool: "p".into(), ..put("k", vec![0; 1000]) });
     refusal(store.put(pooled.clone()).await, Code::NotFound, "no_such_pool");
-    let create = CreatePoolRequest { pool: pool(), quota_bytes: Some(10) };
+    let create = CreatePoolRequest { pool: pool(), quota_bytes: Some(10), ordered: false };
     store.create_pool(create.clone()).await?;
     refusal(store.create_pool(create).await, Code::AlreadyExists, "pool_exists");
     refusal(store.put(pooled.clone()).await, Code::ResourceExhausted, "quota");

@@ -23,3 +23,4 @@ mod settings;
 mod shards;
 mod slow;
 mod tokens;
+mod views;

@@ -1,0 +1,76 @@
+//! Many gets in one call. Those of one server are made in one snapshot.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt};
+use udepot_proto::command::Command;
+
+use crate::handle::Inner;
+use crate::link::Link;
+use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
+
+/// How many gets one call has in flight, for each server.
+const DEPTH: usize = 512;
+/// How often a server's keys are read, if their snapshot is lost each time.
+const MAX_TRIES: usize = 4;
+
+type Values = Vec<Result<Option<Value>>>;
+
+impl Inner {
+    pub(crate) async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Values> {
+        if keys.len() > MAX_KEYS_PER_CALL {
+            let message = format!(
+                "the call has {} keys, and the limit is {MAX_KEYS_PER_CALL}: split it",
+                keys.len()
+            );
+            return Err(Error::TooLarge { message });
+        }
+        let keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
+        if self.view.is_some() {
+            let values = self.get_each(&keys).await;
+            return lost_view(&values).map_or(Ok(values), Err);
+        }
+        let places: Vec<_> = keys.iter().map(|key| self.cluster.ring.place_of(key)).collect();
+        let mut shares = vec![Vec::new(); self.cluster.servers.len()];
+        places.iter().zip(keys).for_each(|(&place, key)| shares[place].push(key));
+        let reads: Vec<_> =
+            self.links().zip(&shares).map(|(link, keys)| self.get_at_once(link, keys)).collect();
+        let mut shares: Vec<_> = join_all(reads).await.into_iter().map(Vec::into_iter).collect();
+        Ok(places.into_iter().filter_map(|place| shares[place].next()).collect())
+    }
+
+    async fn get_each(&self, keys: &[&[u8]]) -> Values {
+        stream::iter(0..keys.len())
+            .map(|place| self.get(keys[place]))
+            .buffered(DEPTH)
+            .collect()
+            .await
+    }
+
+    /// Reads keys of one server as of one moment.
+    async fn get_at_once(&self, link: &Arc<Link>, keys: &[&[u8]]) -> Values {
+        if keys.len() < 2 {
+            return self.get_each(keys).await;
+        }
+        let (_turn, mut tries) = (link.turn_for_view().await, 0);
+        loop {
+            let snapshot = self.open_view(link, |view| Command::OpenSnapshot { view });
+            let values = snapshot.get_each(keys).await;
+            tries += 1;
+            match snapshot.view().opened().await {
+                // A store whose device has failed takes no writes, so all of its reads are of one moment.
+                Err(Error::ReadOnly { .. } | Error::Io { .. }) => return self.get_each(keys).await,
+                Err(error) => return vec![Err(error); keys.len()],
+                Ok(()) if lost_view(&values).is_some() && tries < MAX_TRIES => {}
+                Ok(()) => return values,
+            }
+        }
+    }
+}
+
+/// The failure among `values` that concerns their view, and not one key.
+fn lost_view(values: &Values) -> Option<Error> {
+    let mut errors = values.iter().filter_map(|value| value.as_ref().err());
+    errors.find(|error| matches!(error, Error::Interrupted { .. } | Error::Conflict)).cloned()
+}

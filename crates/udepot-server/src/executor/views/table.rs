@@ -1,0 +1,132 @@
+//! A worker's open views, and the limits on them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use tokio::sync::RwLock;
+use tokio::time::Instant;
+use udepot_proto::command::{Code, Fault};
+
+use crate::executor::budget::UNUSED_PATIENCE;
+use crate::executor::source::Source;
+
+const MAX_VIEWS_OF_CLIENT: usize = 1024;
+const MAX_VIEWS_OF_WORKER: usize = 4096;
+/// The most that a worker's transactions hold: their keys, their values and their ranges.
+const MAX_BYTES_OF_WORKER: usize = 64 << 20;
+/// The store refuses a transaction more than this, so a key that is read again and again costs no more.
+const MAX_BYTES_OF_VIEW: usize = 28 << 20;
+
+/// The number of a client, and the number that the client chose.
+pub(super) type Place = (u64, u64);
+
+pub(super) struct View {
+    /// `None` until it is open. Reads share the lock, whose waiters are served in order.
+    pub(super) source: RwLock<Option<Source>>,
+    /// The pools that a transaction has written to, which the token must still allow at the commit.
+    pub(super) written: RefCell<BTreeSet<Box<[u8]>>>,
+    used: Cell<Instant>,
+    bytes: Cell<usize>,
+    all_bytes: Rc<Cell<usize>>,
+}
+
+impl View {
+    /// Notes that the transaction holds nothing any more.
+    pub(super) fn release(&self) {
+        self.written.take();
+        self.all_bytes.update(|all| all - self.bytes.take());
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+#[derive(Default)]
+pub(in crate::executor) struct ViewTable {
+    open: RefCell<BTreeMap<Place, Rc<View>>>,
+    bytes: Rc<Cell<usize>>,
+}
+
+pub(super) fn gone() -> Fault {
+    Fault::new(
+        Code::Interrupted,
+        "the snapshot or transaction is not open: its connection was lost, or it was unused while \
+         others needed its place",
+    )
+}
+
+impl ViewTable {
+    pub(super) fn add(&self, place: Place) -> Result<Rc<View>, Fault> {
+        let overloaded = |message: String| Err(Fault::new(Code::Overloaded, message));
+        let open = self.open.borrow();
+        if open.contains_key(&place) {
+            return Err(Fault::new(Code::Invalid, format!("view {} is open already", place.1)));
+        }
+        if open.len() >= MAX_VIEWS_OF_CLIENT
+            && open.range((place.0, 0)..=(place.0, u64::MAX)).count() >= MAX_VIEWS_OF_CLIENT
+        {
+            return overloaded(format!(
+                "the connection has {MAX_VIEWS_OF_CLIENT} snapshots and transactions open: close one"
+            ));
+        }
+        let is_full = open.len() >= MAX_VIEWS_OF_WORKER;
+        drop(open);
+        if is_full && !self.close_unused(|_| true) {
+            return overloaded("too many snapshots and transactions are open: try again".into());
+        }
+        let view = Rc::new(View {
+            source: RwLock::new(None),
+            written: RefCell::default(),
+            used: Cell::new(Instant::now()),
+            bytes: Cell::new(0),
+            all_bytes: Rc::clone(&self.bytes),
+        });
+        self.open.borrow_mut().insert(place, Rc::clone(&view));
+        Ok(view)
+    }
+
+    pub(super) fn find(&self, place: Place) -> Result<Rc<View>, Fault> {
+        let view = self.open.borrow().get(&place).cloned().ok_or_else(gone)?;
+        view.used.set(Instant::now());
+        Ok(view)
+    }
+
+    pub(super) fn remove(&self, place: Place) {
+        self.open.borrow_mut().remove(&place);
+    }
+
+    pub(super) fn remove_client(&self, client: u64) {
+        let mut open = self.open.borrow_mut();
+        while let Some((&place, _)) = open.range((client, 0)..=(client, u64::MAX)).next() {
+            open.remove(&place);
+        }
+    }
+
+    /// Counts `bytes` more for a transaction.
+    pub(super) fn charge(&self, view: &View, bytes: usize) -> Result<(), Fault> {
+        let bytes = bytes.min(MAX_BYTES_OF_VIEW - view.bytes.get());
+        while self.bytes.get() + bytes > MAX_BYTES_OF_WORKER {
+            if !self.close_unused(|view| view.bytes.get() > 0) {
+                let message = "open transactions hold too much memory: try again";
+                return Err(Fault::new(Code::Overloaded, message));
+            }
+        }
+        view.bytes.update(|held| held + bytes);
+        self.bytes.update(|all| all + bytes);
+        Ok(())
+    }
+
+    /// Closes the view that was unused for the longest, of those that `helps`. Returns whether there was one.
+    pub(super) fn close_unused(&self, helps: impl Fn(&View) -> bool) -> bool {
+        let mut open = self.open.borrow_mut();
+        let idle = open.iter().filter(|(_, view)| Rc::strong_count(view) == 1 && helps(view));
+        let oldest = idle.map(|(&place, view)| (view.used.get(), place)).min();
+        oldest
+            .filter(|(used, _)| used.elapsed() >= UNUSED_PATIENCE)
+            .is_some_and(|(_, place)| open.remove(&place).is_some())
+    }
+}
