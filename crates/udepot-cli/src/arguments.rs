@@ -103,26 +103,17 @@ pub(crate) enum Command {
   udepot put app.udepot film --file film.mkv
   date | udepot put app.udepot first-run --if-absent")]
     Put(Put),
-    /// Delete a key
-    #[command(after_help = "Example:\n  udepot delete app.udepot greeting")]
-    Delete {
-        #[command(flatten)]
-        key: KeyIn,
-        /// Only if the key has this version
-        #[arg(long, value_name = "N")]
-        if_version: Option<u64>,
-    },
-    /// Print a pool's keys, in no order. Those that are not plain text are escaped
+    /// Delete a key, or all keys with a prefix
+    #[command(after_help = "Examples:
+  udepot delete app.udepot greeting
+  udepot delete app.udepot --prefix session:")]
+    Delete(Delete),
+    /// Print a pool's keys, in order if the pool is ordered. Those that are not plain text are escaped
     #[command(after_help = "Examples:
   udepot list app.udepot --prefix session:
-  udepot list app.udepot --pool users --json")]
-    List {
-        #[command(flatten)]
-        pool: PoolIn,
-        /// Only keys that start with this
-        #[arg(long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
-        prefix: OsString,
-    },
+  udepot list app.udepot --pool users --json
+  udepot list app.udepot --pool feed --prefix ann: --reverse --limit 20")]
+    List(List),
     /// Create, list, clear and drop pools, which are key spaces with names
     #[command(subcommand)]
     #[command(after_help = "Examples:
@@ -256,8 +247,21 @@ pub(crate) enum PoolCommand {
         /// The most that it may hold
         #[arg(long, value_name = "SIZE", value_parser = size)]
         quota: Option<u64>,
+        /// Keep its keys in order, for ranges
+        #[arg(long)]
+        ordered: bool,
     },
-    /// Show each pool's keys, bytes, quota and deadline
+    /// Make a pool ordered. A server goes on serving while it builds the order
+    Order {
+        #[command(flatten)]
+        store: StoreAt,
+        /// '' is the default pool
+        name: String,
+        /// Remove the order instead
+        #[arg(long)]
+        remove: bool,
+    },
+    /// Show each pool's keys, bytes, quota, deadline and order
     List {
         #[command(flatten)]
         store: StoreAt,
@@ -365,6 +369,47 @@ pub(crate) struct Put {
     /// Only if the key has this version
     #[arg(long, value_name = "N", conflicts_with = "if_absent")]
     pub(crate) if_version: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct Delete {
+    #[command(flatten)]
+    pub(crate) pool: PoolIn,
+    #[arg(allow_negative_numbers = true, required_unless_present = "prefix")]
+    pub(crate) key: Option<OsString>,
+    /// Delete every key that starts with this, a few hundred at a time
+    #[arg(long, conflicts_with_all = ["key", "if_version"], allow_hyphen_values = true)]
+    pub(crate) prefix: Option<OsString>,
+    /// KEY or PREFIX is in base64
+    #[arg(long)]
+    pub(crate) base64: bool,
+    /// Only if the key has this version
+    #[arg(long, value_name = "N")]
+    pub(crate) if_version: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    #[command(flatten)]
+    pub(crate) pool: PoolIn,
+    /// Only keys that start with this
+    #[arg(long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    pub(crate) prefix: OsString,
+    /// Only this key and those above it, in an ordered pool
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub(crate) from: Option<OsString>,
+    /// Only keys below this one, in an ordered pool
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub(crate) to: Option<OsString>,
+    /// Resume behind this key, which is the last of an earlier list
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub(crate) after: Option<OsString>,
+    /// From the greatest key down, in an ordered pool
+    #[arg(long)]
+    pub(crate) reverse: bool,
+    /// Print at most this many keys
+    #[arg(long, value_name = "N")]
+    pub(crate) limit: Option<u64>,
 }
 
 #[derive(Args)]

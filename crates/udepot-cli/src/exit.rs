@@ -66,7 +66,9 @@ impl Status {
         match error {
             NoSuchPool { .. } | NoSuchPlugin { .. } => Self::Absent,
             PluginRefused { .. } | PluginStopped { .. } => Self::Plugin,
-            InvalidArgument { .. } | TooLarge { .. } | Protocol { .. } => Self::Usage,
+            InvalidArgument { .. } | NotOrdered { .. } | TooLarge { .. } | Protocol { .. } => {
+                Self::Usage
+            }
             ConditionFailed { .. } | PoolExists { .. } => Self::Conflict,
             Damaged { .. } => Self::Damaged,
             Full { .. } => Self::Full,
@@ -98,6 +100,7 @@ impl Status {
             Error::NoSuchPool { .. } => Self::Absent,
             Error::InvalidArgument { .. }
             | Error::TooLarge { .. }
+            | Error::NotOrdered { .. }
             | Error::NotFound { .. }
             | Error::NotAStore { .. }
             | Error::NotFormatted { .. }
@@ -142,6 +145,11 @@ pub(crate) fn is_device_failure(error: &anyhow::Error) -> bool {
 pub(crate) fn is_too_large(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Error::TooLarge { .. }))
         || matches!(client_error(error), Some(udepot_client::Error::TooLarge { .. }))
+}
+
+pub(crate) fn is_not_ordered(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::NotOrdered { .. }))
+        || matches!(client_error(error), Some(udepot_client::Error::NotOrdered { .. }))
 }
 
 /// A flag that the first SIGINT or SIGTERM sets. A second ends the process, which may be waiting.

@@ -1,4 +1,4 @@
-//! `get`, `put`, `delete` and `list`.
+//! `get`, `put` and `delete`, which work on one key.
 
 use std::ffi::OsStr;
 use std::io::{self, BufReader, Write};
@@ -9,20 +9,31 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use udepot_core::{Condition, Expiry, PutOptions};
 
-use crate::arguments::{Get, KeyIn, PoolIn, Put};
+use crate::arguments::{Delete, Get, KeyIn, PoolIn, Put};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status};
 use crate::files::{BUFFER_BYTES, input};
-use crate::lines::{Line, pass_damage};
+use crate::lines::Line;
 use crate::output::Output;
+
+fn decode(key: &OsStr, is_base64: bool) -> Result<Vec<u8>, Failure> {
+    if !is_base64 {
+        return Ok(key.as_bytes().to_vec());
+    }
+    let decoded = BASE64_STANDARD.decode(key.as_bytes());
+    decoded.map_err(|error| Failure(Status::Usage, format!("the key is not base64: {error}")))
+}
 
 impl KeyIn {
     pub(crate) fn bytes(&self) -> Result<Vec<u8>, Failure> {
-        if !self.base64 {
-            return Ok(self.key.as_bytes().to_vec());
-        }
-        let decoded = BASE64_STANDARD.decode(self.key.as_bytes());
-        decoded.map_err(|error| Failure(Status::Usage, format!("the key is not base64: {error}")))
+        decode(&self.key, self.base64)
+    }
+}
+
+impl Delete {
+    /// The key, or else the prefix.
+    pub(crate) fn bytes(&self) -> Result<Vec<u8>, Failure> {
+        decode(self.key.as_deref().or(self.prefix.as_deref()).unwrap_or_default(), self.base64)
     }
 }
 
@@ -70,28 +81,11 @@ pub(crate) fn put(put: &Put, console: &Console) -> Result<Status> {
     Ok(Status::Done)
 }
 
-pub(crate) fn delete(at: &KeyIn, version: Option<u64>, console: &Console) -> Result<Status> {
+pub(crate) fn delete(at: &Delete, console: &Console) -> Result<Status> {
     let (PoolIn { store, pool }, key) = (&at.pool, at.bytes()?);
-    if !store.change(|store| store.pool(pool)?.delete_if(&key, condition(version)))? {
+    if !store.change(|store| store.pool(pool)?.delete_if(&key, condition(at.if_version)))? {
         return Err(absent(&key).into());
     }
     console.say(json!({ "deleted": true }), "")?;
     Ok(Status::Done)
-}
-
-pub(crate) fn list(
-    PoolIn { store, pool }: &PoolIn,
-    prefix: &OsStr,
-    console: &Console,
-) -> Result<Status> {
-    let keys = store.read()?.pool(pool)?.keys(prefix.as_bytes());
-    let (mut output, mut status) = (Output::standard(console)?, Status::Done);
-    for key in keys {
-        match pass_damage(key, &mut status, console)? {
-            Some(key) if console.json => Line::of_key("", &key).write(&mut output)?,
-            Some(key) => writeln!(output, "{}", printable(&key))?,
-            None => {}
-        }
-    }
-    output.finish().map(|()| status)
 }

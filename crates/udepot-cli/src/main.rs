@@ -19,6 +19,7 @@ mod info;
 mod inspect;
 mod keys;
 mod lines;
+mod listing;
 mod memcached;
 mod output;
 mod plugins;
@@ -78,8 +79,11 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         }
         Command::Get(get) => keys::get(&get, console),
         Command::Put(put) => keys::put(&put, console),
-        Command::Delete { key, if_version } => keys::delete(&key, if_version, console),
-        Command::List { pool, prefix } => keys::list(&pool, &prefix, console),
+        Command::Delete(delete) if delete.prefix.is_some() => {
+            listing::delete_prefix(&delete, console)
+        }
+        Command::Delete(delete) => keys::delete(&delete, console),
+        Command::List(list) => listing::list(&list, console),
         Command::Pool(command) => pools::run(&command, console),
         Command::Invoke(invoke) => plugins::invoke(&invoke, console),
         Command::Plugin(command) => plugins::run(&command, console),

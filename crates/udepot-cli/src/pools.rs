@@ -31,8 +31,11 @@ pub(crate) fn run(command: &PoolCommand, console: &Console) -> Result<Status> {
             console.say(json!({ "dropped": name }), "")?;
             return Ok(Status::Done);
         }
-        PoolCommand::Create { store, name, quota } => {
-            let options = quota.iter().copied().fold(PoolOptions::new(), PoolOptions::quota);
+        PoolCommand::Create { store, name, quota, ordered } => {
+            let options = quota
+                .iter()
+                .copied()
+                .fold(PoolOptions::new().ordered(*ordered), PoolOptions::quota);
             store.change(|store| store.create_pool(name, options)?.pool_info())?
         }
         PoolCommand::Clear { store, name, after, cancel } => {
@@ -41,6 +44,9 @@ pub(crate) fn run(command: &PoolCommand, console: &Console) -> Result<Status> {
                 None if *cancel => pool.clear_at(Expiry::Never),
                 None => pool.clear(),
             })?
+        }
+        PoolCommand::Order { store, name, remove } => {
+            change(store, name, &|pool| pool.set_ordered(!remove))?
         }
         PoolCommand::Quota { store, name, size } => {
             change(store, name, &|pool| pool.set_quota(*size))?
@@ -57,12 +63,13 @@ pub(crate) fn object(pool: &PoolInfo) -> Value {
         "bytes": pool.bytes,
         "quota_bytes": pool.quota_bytes,
         "clear_at_ms": pool.clear_at.map(milliseconds),
+        "ordered": pool.is_ordered,
     })
 }
 
 pub(crate) fn table(pools: &[PoolInfo]) -> String {
-    let row = |[keys, bytes, quota, cleared, name]: [&str; 5]| {
-        format!("{keys:>12}  {bytes:>11}  {quota:>11}  {cleared:>11}  {name}")
+    let row = |[keys, bytes, quota, cleared, ordered, name]: [&str; 6]| {
+        format!("{keys:>12}  {bytes:>11}  {quota:>11}  {cleared:>11}  {ordered:>7}  {name}")
     };
     let rows = pools.iter().map(|pool| {
         let left = pool.clear_at.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default());
@@ -71,6 +78,7 @@ pub(crate) fn table(pools: &[PoolInfo]) -> String {
             &HumanBytes(pool.bytes).to_string(),
             &pool.quota_bytes.map_or("-".into(), |quota| HumanBytes(quota).to_string()),
             &left.map_or("-".into(), |left| HumanDuration(left).to_string()),
+            if pool.is_ordered { "yes" } else { "-" },
             &if pool.name.is_empty() {
                 "(default)".into()
             } else {
@@ -78,6 +86,6 @@ pub(crate) fn table(pools: &[PoolInfo]) -> String {
             },
         ])
     });
-    let header = row(["Keys", "Bytes", "Quota", "Cleared in", "Pool"]);
+    let header = row(["Keys", "Bytes", "Quota", "Cleared in", "Ordered", "Pool"]);
     [header].into_iter().chain(rows).collect::<Vec<_>>().join("\n")
 }

@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
 use bytes::Bytes;
 use udepot_client::BlockingClient;
 use udepot_core::{
-    Batch, BlockingStore, Condition, Expiry, PoolInfo, PoolOptions, PutOptions, Version,
+    Batch, BlockingStore, Condition, Expiry, KeyRange, PoolInfo, PoolOptions, PutOptions, Version,
 };
 
 use crate::exit::Status;
@@ -23,6 +24,8 @@ use Either::{Local, Remote};
 
 /// A handle on one pool.
 pub(crate) type Handle = Either<BlockingStore, BlockingClient>;
+pub(crate) type Snapshot =
+    Either<udepot_core::Snapshot<BlockingStore>, udepot_client::Snapshot<BlockingClient>>;
 pub(crate) type Reader =
     Either<udepot_core::Reader<BlockingStore>, udepot_client::Reader<BlockingClient>>;
 pub(crate) type Writer =
@@ -61,6 +64,13 @@ macro_rules! label {
     };
 }
 
+macro_rules! entry {
+    ($entry:expr) => {{
+        let entry = $entry;
+        (entry.key, entry.value.map(|value| (label!(value), value.into())))
+    }};
+}
+
 macro_rules! forward {
     ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {$(
         pub(crate) fn $name(&self, $($argument: $kind),*) -> Result<$output> {
@@ -79,6 +89,7 @@ impl Handle {
         fn clear() -> ();
         fn clear_at(deadline: Expiry) -> ();
         fn set_quota(bytes: Option<u64>) -> ();
+        fn set_ordered(is_ordered: bool) -> ();
         fn grow(bytes: u64) -> ();
     }
 
@@ -120,11 +131,12 @@ impl Handle {
         either!(self, |inner| Box::new(inner.keys(prefix).map(|key| Ok(key?))))
     }
 
-    pub(crate) fn entries(&self, prefix: &[u8]) -> Items<Entry> {
-        either!(self, |inner| Box::new(inner.entries(prefix).map(|entry| {
-            let entry = entry?;
-            Ok((entry.key, entry.value.map(|value| (label!(value), value.into()))))
-        })))
+    pub(crate) fn range_keys(&self, range: KeyRange) -> Items<Vec<u8>> {
+        either!(self, |inner| Box::new(inner.range_keys(range).map(|key| Ok(key?))))
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<Snapshot> {
+        Ok(either!(self, |inner, wrap| wrap(inner.snapshot()?)))
     }
 
     pub(crate) fn backup(&self) -> Items<Bytes> {
@@ -137,6 +149,34 @@ impl Handle {
             Local(store) => Ok(store.close()?),
             Remote(client) => Ok(client.flush()?),
         }
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn reader(&self, pool: &str, key: &[u8]) -> Result<Option<Reader>> {
+        Ok(either!(self, |inner, wrap| inner.pool(pool)?.reader(key)?.map(wrap)))
+    }
+
+    /// The entries of one pool or of all, each with its pool's name.
+    pub(crate) fn entries(
+        &self,
+        pool: Option<&str>,
+        prefix: &[u8],
+    ) -> Result<Items<(Arc<str>, Entry)>> {
+        Ok(either!(self, |inner| match pool.map(Arc::<str>::from) {
+            Some(name) => {
+                Box::new(
+                    inner
+                        .pool(&name)?
+                        .entries(prefix)
+                        .map(move |entry| Ok((name.clone(), entry!(entry?)))),
+                )
+            }
+            None => Box::new(inner.all_entries(prefix).map(|item| {
+                let (name, entry) = item?;
+                Ok((name, entry!(entry)))
+            })),
+        }))
     }
 }
 

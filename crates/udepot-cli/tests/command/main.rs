@@ -11,6 +11,7 @@ mod memcached;
 mod memory;
 mod mistakes;
 mod modes;
+mod order;
 mod plugins;
 mod remote;
 mod time;
