@@ -32,7 +32,7 @@ typedef enum udepot_status {
   UDEPOT_INVALID_ARGUMENT = -4,
   UDEPOT_NO_SUCH_POOL = -5,
   UDEPOT_POOL_EXISTS = -6,
-  // A long read or a scan was overtaken by writes. Another try may succeed.
+  // A long read, a scan or a snapshot was overtaken by writes. Another try may succeed.
   UDEPOT_INTERRUPTED = -7,
   // Too much is waiting or open, or no thread can start. Another try may succeed.
   UDEPOT_OVERLOADED = -8,
@@ -59,6 +59,10 @@ typedef enum udepot_status {
   UDEPOT_UNCERTAIN = -20,
   // A bug in uDepot.
   UDEPOT_INTERNAL = -21,
+  // Another write has changed what the transaction has read. See udepot_restart().
+  UDEPOT_CONFLICT = -22,
+  // The pool has no order. See udepot_set_ordered().
+  UDEPOT_NOT_ORDERED = -23,
 } udepot_status;
 
 // What must hold for a write to happen. An expired key is absent.
@@ -135,12 +139,29 @@ typedef struct udepot_pool_info {
   uint64_t bytes;
   // UINT64_MAX is none.
   uint64_t quota_bytes;
+  bool ordered;
 } udepot_pool_info;
 
 // A handle on a scan.
 typedef struct udepot_scan {
   uint64_t id;
 } udepot_scan;
+
+// Which keys of an ordered pool to read. A key must meet every field, and all zero is every key.
+typedef struct udepot_range {
+  // What the keys start with.
+  struct udepot_key prefix;
+  // No key is below this.
+  struct udepot_key start;
+  // Every key is below this, unless its data is NULL.
+  struct udepot_key end;
+  // The key to resume behind, unless its data is NULL.
+  struct udepot_key after;
+  // The most keys to read. Zero is no limit.
+  uint64_t limit;
+  // Whether to read from the greatest key down.
+  bool reverse;
+} udepot_range;
 
 // How full a store is.
 typedef struct udepot_usage {
@@ -163,7 +184,7 @@ enum udepot_status udepot_get(struct udepot_store store,
                               size_t key_len,
                               struct udepot_value *value);
 
-// Reads up to 65,536 keys side by side, into `count` values. That of an absent key is zeroed, and
+// Reads up to 65,536 keys as of one moment, into `count` values. That of an absent key is zeroed, and
 // so are all if the call fails for any key.
 enum udepot_status udepot_get_many(struct udepot_store store,
                                    const struct udepot_key *keys,
@@ -184,6 +205,13 @@ enum udepot_status udepot_delete(struct udepot_store store,
                                  const void *key,
                                  size_t key_len,
                                  const struct udepot_terms *terms);
+
+// Adds to a key's decimal number atomically. An absent key counts as zero. `sum` may be NULL.
+enum udepot_status udepot_increment(struct udepot_store store,
+                                    const void *key,
+                                    size_t key_len,
+                                    int64_t amount,
+                                    int64_t *sum);
 
 // Has a key stay for `ttl_ms` from now, or for ever if that is 0. It may return UDEPOT_ABSENT.
 enum udepot_status udepot_touch(struct udepot_store store,
@@ -218,16 +246,26 @@ enum udepot_status udepot_pool_list(struct udepot_store store,
                                     void (*visit)(void *context, const struct udepot_pool_info *pool),
                                     void *context);
 
+// Makes the handle's pool ordered, for ranges, or removes its order. The pool goes on serving.
+enum udepot_status udepot_set_ordered(struct udepot_store store, bool ordered);
+
 // Removes every key of the handle's pool, with one small write.
 enum udepot_status udepot_clear(struct udepot_store store);
 
 // Starts going through the keys that start with `prefix`, in no order. It reads the whole pool,
-// whatever the prefix. A key that is present all along appears exactly once.
+// whatever the prefix. The keys are those of one moment.
 enum udepot_status udepot_scan_open(struct udepot_store store,
                                     const void *prefix,
                                     size_t prefix_len,
                                     bool with_values,
                                     struct udepot_scan *scan);
+
+// Starts going through a range of an ordered pool, in order and as of one moment. `range` may be
+// NULL, for every key.
+enum udepot_status udepot_range_open(struct udepot_store store,
+                                     const struct udepot_range *range,
+                                     bool with_values,
+                                     struct udepot_scan *scan);
 
 // Gives the next key and its value, each to be freed, or returns UDEPOT_ABSENT at the end.
 // `value` may be NULL. After UDEPOT_DAMAGED, the rest follow.
@@ -277,6 +315,26 @@ const char *udepot_version(void);
 
 // Releases a value, and zeroes it. NULL and a zeroed value are allowed.
 void udepot_value_free(struct udepot_value *value);
+
+// Gives a handle that reads the store as it is now, whatever is written later. udepot_pool_open() on
+// it gives the other pools at that moment. Release it soon with udepot_close().
+enum udepot_status udepot_snapshot(struct udepot_store store,
+                                   struct udepot_store *snapshot);
+
+// Gives a handle on a new serializable transaction, to be released by udepot_close(). Its puts,
+// deletes and increments wait for udepot_commit(), and its reads see them. udepot_pool_open() on it
+// gives the other pools. Any call on it may return UDEPOT_CONFLICT.
+enum udepot_status udepot_begin(struct udepot_store store, struct udepot_store *transaction);
+
+// Carries out all of a transaction's writes or none, even across a crash.
+enum udepot_status udepot_commit(struct udepot_store transaction);
+
+// Ends a transaction without its writes. UDEPOT_OK says that what it has read was sound.
+enum udepot_status udepot_rollback(struct udepot_store transaction);
+
+// Starts a transaction's next try after UDEPOT_CONFLICT, once it is its turn. After 64 tries it
+// returns UDEPOT_CONFLICT itself.
+enum udepot_status udepot_restart(struct udepot_store transaction);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -87,7 +87,7 @@ pub unsafe extern "C" fn udepot_get(
     })
 }
 
-/// Reads up to 65,536 keys side by side, into `count` values. That of an absent key is zeroed, and
+/// Reads up to 65,536 keys as of one moment, into `count` values. That of an absent key is zeroed, and
 /// so are all if the call fails for any key.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn udepot_get_many(
@@ -148,6 +148,24 @@ pub unsafe extern "C" fn udepot_delete(
         // SAFETY: the crate's contract.
         let (key, terms) = unsafe { (bytes("key", key, key_len)?, terms.as_ref()) };
         store.get()?.delete(key, terms_of(terms))
+    })
+}
+
+/// Adds to a key's decimal number atomically. An absent key counts as zero. `sum` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn udepot_increment(
+    store: udepot_store,
+    key: *const c_void,
+    key_len: usize,
+    amount: i64,
+    sum: *mut i64,
+) -> udepot_status {
+    run(|| {
+        // SAFETY: the crate's contract.
+        let number = store.get()?.increment(unsafe { bytes("key", key, key_len) }?, amount)?;
+        // SAFETY: the crate's contract.
+        unsafe { offer(sum, number) };
+        Ok(())
     })
 }
 

@@ -11,3 +11,4 @@ mod scans;
 mod status;
 mod store;
 mod value;
+mod views;

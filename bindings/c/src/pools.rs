@@ -18,6 +18,7 @@ pub struct udepot_pool_info {
     pub bytes: u64,
     /// UINT64_MAX is none.
     pub quota_bytes: u64,
+    pub ordered: bool,
 }
 
 /// Creates a pool, whose keys and values may take `quota_bytes`, or any amount if that is 0 or
@@ -30,7 +31,7 @@ pub unsafe extern "C" fn udepot_pool_create(
 ) -> udepot_status {
     let quota_bytes = (1..u64::MAX).contains(&quota_bytes).then_some(quota_bytes);
     // SAFETY: the crate's contract.
-    run(|| store.get()?.create_pool(unsafe { text("name", name) }?, quota_bytes).map(drop))
+    run(|| store.get()?.create_pool(unsafe { text("name", name) }?, quota_bytes, false).map(drop))
 }
 
 /// Gives a handle on a pool, to be released by udepot_close().
@@ -74,11 +75,26 @@ pub unsafe extern "C" fn udepot_pool_list(
                 (pool.keys, pool.bytes, pool.quota_bytes.unwrap_or(!0));
             // SAFETY: the crate's contract.
             unsafe {
-                visit(context, &udepot_pool_info { name: name.as_ptr(), keys, bytes, quota_bytes })
+                visit(
+                    context,
+                    &udepot_pool_info {
+                        name: name.as_ptr(),
+                        keys,
+                        bytes,
+                        quota_bytes,
+                        ordered: pool.is_ordered,
+                    },
+                )
             };
         }
         Ok(())
     })
+}
+
+/// Makes the handle's pool ordered, for ranges, or removes its order. The pool goes on serving.
+#[unsafe(no_mangle)]
+pub extern "C" fn udepot_set_ordered(store: udepot_store, ordered: bool) -> udepot_status {
+    run(|| store.get()?.set_ordered(ordered))
 }
 
 /// Removes every key of the handle's pool, with one small write.

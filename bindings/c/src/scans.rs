@@ -2,8 +2,9 @@
 
 use std::ffi::c_void;
 
-use udepot_binding::{Handles, Scan};
+use udepot_binding::{Bounds, Handles, Scan};
 
+use crate::keys::udepot_key;
 use crate::pointers::{bytes, offer, result};
 use crate::status::{find, run, udepot_status};
 use crate::store::udepot_store;
@@ -19,7 +20,7 @@ pub struct udepot_scan {
 }
 
 /// Starts going through the keys that start with `prefix`, in no order. It reads the whole pool,
-/// whatever the prefix. A key that is present all along appears exactly once.
+/// whatever the prefix. The keys are those of one moment.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn udepot_scan_open(
     store: udepot_store,
@@ -33,6 +34,56 @@ pub unsafe extern "C" fn udepot_scan_open(
         let (scan, prefix) =
             unsafe { (result("scan", scan)?, bytes("prefix", prefix, prefix_len)?) };
         scan.id = SCANS.insert(store.get()?.scan(prefix, with_values)?)?;
+        Ok(())
+    })
+}
+
+/// Which keys of an ordered pool to read. A key must meet every field, and all zero is every key.
+#[repr(C)]
+pub struct udepot_range {
+    /// What the keys start with.
+    pub prefix: udepot_key,
+    /// No key is below this.
+    pub start: udepot_key,
+    /// Every key is below this, unless its data is NULL.
+    pub end: udepot_key,
+    /// The key to resume behind, unless its data is NULL.
+    pub after: udepot_key,
+    /// The most keys to read. Zero is no limit.
+    pub limit: u64,
+    /// Whether to read from the greatest key down.
+    pub reverse: bool,
+}
+
+/// Starts going through a range of an ordered pool, in order and as of one moment. `range` may be
+/// NULL, for every key.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn udepot_range_open(
+    store: udepot_store,
+    range: *const udepot_range,
+    with_values: bool,
+    scan: *mut udepot_scan,
+) -> udepot_status {
+    run(|| {
+        // SAFETY: the crate's contract.
+        let (scan, range) = unsafe { (result("scan", scan)?, range.as_ref()) };
+        // SAFETY: the crate's contract.
+        let key = |what, key: &udepot_key| unsafe { bytes(what, key.data, key.len) };
+        let optional = |what, given: &udepot_key| {
+            key(what, given).map(|key| (!given.data.is_null()).then_some(key))
+        };
+        let bounds = match range {
+            None => Bounds::default(),
+            Some(range) => Bounds {
+                prefix: key("range.prefix", &range.prefix)?,
+                start: key("range.start", &range.start)?,
+                end: optional("range.end", &range.end)?,
+                after: optional("range.after", &range.after)?,
+                is_reversed: range.reverse,
+                limit: (range.limit > 0).then_some(range.limit),
+            },
+        };
+        scan.id = SCANS.insert(store.get()?.range(bounds, with_values)?)?;
         Ok(())
     })
 }

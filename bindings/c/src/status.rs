@@ -24,7 +24,7 @@ pub enum udepot_status {
     UDEPOT_INVALID_ARGUMENT = -4,
     UDEPOT_NO_SUCH_POOL = -5,
     UDEPOT_POOL_EXISTS = -6,
-    /// A long read or a scan was overtaken by writes. Another try may succeed.
+    /// A long read, a scan or a snapshot was overtaken by writes. Another try may succeed.
     UDEPOT_INTERRUPTED = -7,
     /// Too much is waiting or open, or no thread can start. Another try may succeed.
     UDEPOT_OVERLOADED = -8,
@@ -51,6 +51,10 @@ pub enum udepot_status {
     UDEPOT_UNCERTAIN = -20,
     /// A bug in uDepot.
     UDEPOT_INTERNAL = -21,
+    /// Another write has changed what the transaction has read. See udepot_restart().
+    UDEPOT_CONFLICT = -22,
+    /// The pool has no order. See udepot_set_ordered().
+    UDEPOT_NOT_ORDERED = -23,
 }
 
 #[derive(Default)]
@@ -105,6 +109,8 @@ fn fail(Error { kind, message, current, position }: Error) -> udepot_status {
         Kind::Unreachable => UDEPOT_UNREACHABLE,
         Kind::TimedOut => UDEPOT_TIMED_OUT,
         Kind::Uncertain => UDEPOT_UNCERTAIN,
+        Kind::Conflict => UDEPOT_CONFLICT,
+        Kind::NotOrdered => UDEPOT_NOT_ORDERED,
         Kind::Internal => UDEPOT_INTERNAL,
     }
 }

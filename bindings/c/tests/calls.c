@@ -195,6 +195,47 @@ static void forking(udepot_store store) {
     REQUIRE(!pthread_join(thread, NULL));
 }
 
+static void views_and_ranges(udepot_store store) {
+    udepot_store pool, snapshot, transaction;
+    udepot_scan scan;
+    udepot_value key, value;
+    int64_t sum;
+    OK(udepot_pool_create(store, "feed", 0));
+    OK(udepot_pool_open(store, "feed", &pool));
+    OK(udepot_range_open(pool, NULL, false, &scan));
+    REQUIRE(udepot_scan_next(scan, &key, NULL) == UDEPOT_NOT_ORDERED);
+    OK(udepot_scan_close(scan));
+    OK(udepot_set_ordered(pool, true));
+    OK(udepot_snapshot(pool, &snapshot));
+
+    OK(udepot_begin(pool, &transaction));
+    OK(udepot_increment(transaction, TEXT("n:1"), 5, NULL));
+    OK(udepot_increment(pool, TEXT("n:1"), -2, &sum));
+    REQUIRE(sum == -2 && udepot_commit(transaction) == UDEPOT_CONFLICT);
+    OK(udepot_restart(transaction));
+    OK(udepot_increment(transaction, TEXT("n:1"), 5, NULL));
+    OK(udepot_put(transaction, TEXT("n:2"), TEXT("v"), NULL, NULL));
+    REQUIRE(udepot_clear(transaction) == UDEPOT_INVALID_ARGUMENT);
+    OK(udepot_commit(transaction));
+    OK(udepot_close(transaction));
+
+    const udepot_range range = {.prefix = {TEXT("n:")}, .after = {TEXT("n:2")}, .reverse = true};
+    OK(udepot_range_open(pool, &range, true, &scan));
+    OK(udepot_scan_next(scan, &key, &value));
+    REQUIRE(is(&key, "n:1") && is(&value, "3"));
+    udepot_value_free(&key);
+    udepot_value_free(&value);
+    REQUIRE(udepot_scan_next(scan, &key, NULL) == UDEPOT_ABSENT);
+    OK(udepot_scan_close(scan));
+
+    REQUIRE(udepot_get(snapshot, TEXT("n:1"), &value) == UDEPOT_ABSENT);
+    REQUIRE(udepot_delete(snapshot, TEXT("n:1"), NULL) == UDEPOT_INVALID_ARGUMENT);
+    REQUIRE(udepot_rollback(snapshot) == UDEPOT_INVALID_ARGUMENT);
+    OK(udepot_close(snapshot));
+    OK(udepot_close(pool));
+    OK(udepot_pool_drop(store, "feed"));
+}
+
 static udepot_status open_with(const char *path, const char *option, udepot_store *store) {
     const char *const options[] = {"capacity=32M", option, NULL};
     return udepot_open(path, options, store);
@@ -226,6 +267,7 @@ int main(int argc, char **argv) {
         keys(stores[place]);
         batches_and_scans(stores[place]);
         pools(stores[place]);
+        views_and_ranges(stores[place]);
         mistakes(stores[place]);
         signals();
         closing(stores[place]);

@@ -6,6 +6,7 @@ use std::time::UNIX_EPOCH;
 use udepot_client::BlockingClient;
 use udepot_core::BlockingStore;
 
+#[derive(Clone)]
 pub(crate) enum Either<L, R> {
     Local(L),
     Remote(R),
@@ -13,6 +14,16 @@ pub(crate) enum Either<L, R> {
 
 /// A handle on one pool.
 pub(crate) type Backend = Either<BlockingStore, BlockingClient>;
+
+/// A snapshot or a transaction, for one pool.
+#[derive(Clone)]
+pub(crate) enum View {
+    Snapshot(Either<udepot_core::Snapshot<BlockingStore>, udepot_client::Snapshot<BlockingClient>>),
+    Transaction(Transaction),
+}
+
+pub(crate) type Transaction =
+    Either<udepot_core::Transaction<BlockingStore>, udepot_client::Transaction<BlockingClient>>;
 
 /// A key, and its value if values were asked for.
 pub(crate) type Found = (Vec<u8>, Option<Value>);
@@ -25,6 +36,16 @@ macro_rules! either {
         match $value {
             $crate::backend::Either::Local($inner) => $body,
             $crate::backend::Either::Remote($inner) => $body,
+        }
+    };
+}
+
+/// As [`either`], and wraps what the body gives in the variant that matched.
+macro_rules! map_either {
+    ($value:expr, |$inner:ident| $body:expr) => {
+        match $value {
+            $crate::backend::Either::Local($inner) => $crate::backend::Either::Local($body),
+            $crate::backend::Either::Remote($inner) => $crate::backend::Either::Remote($body),
         }
     };
 }

@@ -34,6 +34,8 @@ pub enum Kind {
     TimedOut,
     Uncertain,
     Internal,
+    Conflict,
+    NotOrdered,
 }
 
 /// Why a call failed.
@@ -107,7 +109,11 @@ impl From<udepot_core::Error> for Error {
             E::NoSuchPool { .. } => Kind::NoSuchPool,
             E::PoolExists { .. } => Kind::PoolExists,
             E::Interrupted { .. } => Kind::Interrupted,
-            E::Overloaded { .. } | E::TooManyScans { .. } => Kind::Overloaded,
+            E::Overloaded { .. } | E::TooManyScans { .. } | E::TooManyOpen { .. } => {
+                Kind::Overloaded
+            }
+            E::Conflict => Kind::Conflict,
+            E::NotOrdered { .. } => Kind::NotOrdered,
             E::Damaged { .. } | E::Truncated { .. } => Kind::Damaged,
             // The system has refused a thread, so nothing was begun.
             E::Io { action, ref cause, .. }
@@ -152,6 +158,8 @@ impl From<udepot_client::Error> for Error {
             E::PoolExists { .. } => Kind::PoolExists,
             E::Interrupted { .. } => Kind::Interrupted,
             E::Overloaded { .. } => Kind::Overloaded,
+            E::Conflict => Kind::Conflict,
+            E::NotOrdered { .. } => Kind::NotOrdered,
             E::Damaged { .. } => Kind::Damaged,
             E::Io { .. } => Kind::Device,
             E::ReadOnly { .. } => Kind::ReadOnly,

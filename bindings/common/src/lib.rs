@@ -10,6 +10,7 @@ mod backend;
 
 mod error;
 mod handles;
+mod held;
 mod options;
 mod scan;
 mod session;
@@ -21,7 +22,7 @@ pub use backend::Value;
 pub use error::{Error, Kind, Result, guard};
 pub use handles::Handles;
 pub use options::Setting;
-pub use scan::Scan;
+pub use scan::{Bounds, Scan};
 pub use store::{Store, Usage};
 pub use terms::{Terms, Writes};
 pub use udepot_core::{MAX_KEYS_PER_CALL, PoolInfo};

@@ -1,5 +1,5 @@
 //! What all handles of one opening or connection share: whether it is still open, its pools
-//! and its scans.
+//! and what is held of it.
 
 use std::process;
 use std::sync::{Arc, Weak};
@@ -7,12 +7,20 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use udepot_types::sync::{Mutex, RwLock};
 
+use crate::backend::Backend;
 use crate::backend::Either::{Local, Remote};
-use crate::backend::{Backend, Items};
 use crate::{Error, Kind, Result};
 
-/// A scan's items, until it is closed.
-pub(crate) type Cursor = Mutex<Option<Items>>;
+/// What holds on to a part of the store until it is closed: a scan, a snapshot or a transaction.
+pub(crate) trait Release: Send + Sync {
+    fn release(&self);
+}
+
+impl<T: Send> Release for Mutex<Option<T>> {
+    fn release(&self) {
+        self.lock().take();
+    }
+}
 
 pub(crate) struct Session {
     open: RwLock<Option<Open>>,
@@ -26,12 +34,12 @@ struct Open {
     /// Finding an embedded store's pool takes the lock of its log, so that is done once.
     pools: HashMap<String, Arc<Backend>>,
     /// Each would keep the threads and the connections alive after closing.
-    scans: Vec<Weak<Cursor>>,
+    held: Vec<Weak<dyn Release>>,
 }
 
 impl Session {
     pub(crate) fn new(root: Backend) -> Self {
-        let open = Open { root: Arc::new(root), pools: HashMap::default(), scans: Vec::new() };
+        let open = Open { root: Arc::new(root), pools: HashMap::default(), held: Vec::new() };
         Self { open: RwLock::new(Some(open)), process: process::id() }
     }
 
@@ -72,17 +80,16 @@ impl Session {
         self.open.write().as_mut().map(|open| open.pools.remove(name));
     }
 
-    /// Has the items dropped when the store closes.
-    pub(crate) fn watch(&self, items: Items) -> Result<Arc<Cursor>> {
-        let cursor = Arc::new(Mutex::new(Some(items)));
+    /// Has `held` released when the store closes.
+    pub(crate) fn watch(&self, held: Weak<dyn Release>) -> Result<()> {
         let mut open = self.open.write();
-        let Some(Open { scans, .. }) = &mut *open else { return Err(Error::closed("store")) };
-        if scans.len() == scans.capacity() {
-            scans.retain(|scan| scan.strong_count() > 0);
-            scans.reserve(scans.len());
+        let Some(Open { held: all, .. }) = &mut *open else { return Err(Error::closed("store")) };
+        if all.len() == all.capacity() {
+            all.retain(|one| one.strong_count() > 0);
+            all.reserve(all.len());
         }
-        scans.push(Arc::downgrade(&cursor));
-        Ok(cursor)
+        all.push(held);
+        Ok(())
     }
 
     /// A call that is under way on another thread either finishes or finds the store closed.
@@ -94,8 +101,8 @@ impl Session {
         // Whoever else closes meanwhile must also wait until the file is released.
         let result = if let Local(store) = &*root { store.close() } else { Ok(()) };
         let open = self.open.write().take();
-        for scan in open.iter().flat_map(|open| &open.scans).filter_map(Weak::upgrade) {
-            scan.lock().take();
+        for held in open.iter().flat_map(|open| &open.held).filter_map(Weak::upgrade) {
+            held.release();
         }
         Ok(result?)
     }

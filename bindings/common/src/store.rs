@@ -3,19 +3,22 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use udepot_core::{PoolInfo, PoolOptions};
+use udepot_core::{Condition, PoolInfo, PoolOptions};
 
 use crate::backend::Either::{Local, Remote};
-use crate::backend::{Backend, Items};
+use crate::backend::{Backend, Items, Transaction, View};
+use crate::held::Held;
 use crate::session::Session;
-use crate::{Result, Scan, Setting, Terms, Value, Writes, options, terms};
+use crate::{Bounds, Error, Result, Scan, Setting, Terms, Value, Writes, options, terms};
 
 /// A handle on whichever pool has its name at the time of each call. The methods are those of
 /// `udepot_core::BlockingStore`, with versions as numbers, of which zero is none.
 pub struct Store {
     session: Arc<Session>,
     pool: String,
-    /// Whether opening or connecting made it.
+    /// The snapshot or the transaction that its calls are made in.
+    view: Option<Arc<Held<View>>>,
+    /// Whether it was made by opening, by connecting or with its view, and not for another pool.
     is_root: bool,
 }
 
@@ -27,6 +30,30 @@ pub struct Usage {
     pub used_bytes: u64,
     pub usable_bytes: u64,
     pub capacity_bytes: u64,
+}
+
+/// Expands the body for each type that a handle may read from.
+macro_rules! read {
+    ($store:expr, |$pool:ident| $body:expr) => {
+        match $store.view()? {
+            None => either!(&*$store.backend()?, |$pool| $body),
+            Some(View::Snapshot(view)) => either!(&view, |$pool| $body),
+            Some(View::Transaction(view)) => either!(&view, |$pool| $body),
+        }
+    };
+}
+
+/// The entries of a scan, with each large value read by itself.
+macro_rules! entries {
+    ($pool:expr, $prefix:expr) => {{
+        let (entries, pool) = ($pool.entries($prefix), $pool.clone());
+        let entries = entries.map(move |entry| {
+            let entry = entry?;
+            let value = entry.value.map_or_else(|| pool.get(&entry.key), |v| Ok(Some(v)))?;
+            Ok(value.map(|value| (entry.key, Some(Value::from(value)))))
+        });
+        Box::new(entries.filter_map(Result::transpose))
+    }};
 }
 
 #[allow(missing_docs)]
@@ -41,47 +68,158 @@ impl Store {
     }
 
     fn new(root: Backend) -> Self {
-        Self { session: Arc::new(Session::new(root)), pool: String::new(), is_root: true }
+        Self {
+            session: Arc::new(Session::new(root)),
+            pool: String::new(),
+            view: None,
+            is_root: true,
+        }
     }
 
     #[inline]
     fn backend(&self) -> Result<Arc<Backend>> {
-        self.session.pool(&self.pool)
+        self.outside_view(&self.pool)
     }
 
     /// For what works even once this handle's pool is dropped.
     fn root(&self) -> Result<Arc<Backend>> {
-        self.session.pool("")
+        self.outside_view("")
     }
 
-    /// On the first handle it ends all of them, and their scans. On another it does nothing.
+    #[inline]
+    fn outside_view(&self, pool: &str) -> Result<Arc<Backend>> {
+        if self.view.is_some() {
+            return Err(Error::invalid("the call cannot be made in a snapshot or a transaction"));
+        }
+        self.session.pool(pool)
+    }
+
+    /// The handle's snapshot or transaction for its pool, if it has one.
+    #[inline]
+    fn view(&self) -> Result<Option<View>> {
+        let Some(view) = &self.view else { return Ok(None) };
+        Ok(Some(match view.with(|view| view.clone())? {
+            View::Snapshot(root) => {
+                View::Snapshot(map_either!(root, |root| root.pool(&self.pool)?))
+            }
+            View::Transaction(root) => {
+                View::Transaction(map_either!(root, |root| root.pool(&self.pool)?))
+            }
+        }))
+    }
+
+    /// The handle's transaction for its pool, if it has one.
+    #[inline]
+    fn transaction(&self) -> Result<Option<Transaction>> {
+        match self.view()? {
+            Some(View::Snapshot(_)) => Err(Error::invalid("a snapshot can only be read")),
+            Some(View::Transaction(transaction)) => Ok(Some(transaction)),
+            None => Ok(None),
+        }
+    }
+
+    /// On the first handle it ends all of them, and their scans. On the handle that opened a snapshot or
+    /// a transaction it ends that. On another it does nothing.
     pub fn close(&self) -> Result<()> {
-        if self.is_root { self.session.close() } else { Ok(()) }
+        match &self.view {
+            _ if !self.is_root => {}
+            Some(view) => view.close(),
+            None => self.session.close()?,
+        }
+        Ok(())
+    }
+
+    pub fn snapshot(&self) -> Result<Self> {
+        self.in_view(
+            "snapshot",
+            View::Snapshot(map_either!(&*self.root()?, |root| root.snapshot()?)),
+        )
+    }
+
+    pub fn begin(&self) -> Result<Self> {
+        let transaction = match &*self.root()? {
+            Local(store) => Local(store.begin()),
+            Remote(client) => Remote(client.begin()?),
+        };
+        self.in_view("transaction", View::Transaction(transaction))
+    }
+
+    fn in_view(&self, what: &'static str, view: View) -> Result<Self> {
+        let view = Some(Arc::new(Held::new(&self.session, what, view)?));
+        Ok(Self { view, is_root: true, ..self.named(&self.pool) })
+    }
+
+    fn own_transaction(&self) -> Result<Transaction> {
+        match self.view.as_ref().map(|view| view.with(|view| view.clone())).transpose()? {
+            Some(View::Transaction(transaction)) => Ok(transaction),
+            _ => Err(Error::invalid("the handle is not of a transaction")),
+        }
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        either!(self.own_transaction()?, |transaction| Ok(transaction.commit()?))
+    }
+
+    pub fn rollback(&self) -> Result<()> {
+        either!(self.own_transaction()?, |transaction| Ok(transaction.rollback()?))
+    }
+
+    pub fn restart(&self) -> Result<()> {
+        either!(self.own_transaction()?, |transaction| Ok(transaction.restart()?))
     }
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-        either!(&*self.backend()?, |pool| Ok(pool.get(key)?.map(Value::from)))
+        read!(self, |pool| Ok(pool.get(key)?.map(Value::from)))
     }
 
     /// It fails if any key does.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
-        either!(&*self.backend()?, |pool| {
+        read!(self, |pool| {
             pool.get_many(keys)?.into_iter().map(|value| Ok(value?.map(Value::from))).collect()
         })
     }
 
-    /// It does not read all of a large value.
+    /// Outside a transaction, it does not read all of a large value.
     pub fn contains(&self, key: &[u8]) -> Result<bool> {
-        either!(&*self.backend()?, |pool| Ok(pool.reader(key)?.is_some()))
+        match self.view()? {
+            None => either!(&*self.backend()?, |pool| Ok(pool.reader(key)?.is_some())),
+            Some(View::Snapshot(view)) => either!(view, |pool| Ok(pool.reader(key)?.is_some())),
+            Some(View::Transaction(_)) => Ok(self.get(key)?.is_some()),
+        }
     }
 
+    /// In a transaction it gives version zero.
     pub fn put(&self, key: &[u8], value: &[u8], terms: Terms) -> Result<u64> {
-        either!(&*self.backend()?, |pool| Ok(pool.put_with(key, value, terms.options()?)?.into()))
+        let options = terms.options()?;
+        match self.transaction()? {
+            None => {
+                either!(&*self.backend()?, |pool| Ok(pool.put_with(key, value, options)?.into()))
+            }
+            Some(view) => {
+                either!(view, |pool| Ok(pool.put_with(key, value, options).map(|()| 0)?))
+            }
+        }
     }
 
+    /// In a transaction it does not read the key, and so gives `true`.
     pub fn delete(&self, key: &[u8], terms: Terms) -> Result<bool> {
-        either!(&*self.backend()?, |pool| Ok(pool.delete_if(key, terms.condition()?)?))
+        match (self.transaction()?, terms.condition()?) {
+            (None, condition) => {
+                either!(&*self.backend()?, |pool| Ok(pool.delete_if(key, condition)?))
+            }
+            (Some(view), Condition::Always) => {
+                either!(view, |pool| Ok(pool.delete(key).map(|()| true)?))
+            }
+            _ => Err(Error::invalid("a delete in a transaction takes no condition")),
+        }
+    }
+
+    pub fn increment(&self, key: &[u8], amount: i64) -> Result<i64> {
+        match self.transaction()? {
+            None => either!(&*self.backend()?, |pool| Ok(pool.increment(key, amount)?)),
+            Some(view) => either!(view, |pool| Ok(pool.increment(key, amount)?)),
+        }
     }
 
     pub fn touch(&self, key: &[u8], ttl_ms: u64) -> Result<bool> {
@@ -101,34 +239,66 @@ impl Store {
         either!(&*self.backend()?, |pool| Ok(pool.pool_info()?))
     }
 
-    /// A large value is read when its turn comes, and left out if it is gone by then.
-    pub fn scan(&self, prefix: &[u8], has_values: bool) -> Result<Scan> {
-        let items: Items = either!(&*self.backend()?, |pool| if has_values {
-            let (entries, pool) = (pool.entries(prefix), pool.clone());
-            let entries = entries.map(move |entry| {
-                let entry = entry?;
-                let value = entry.value.map_or_else(|| pool.get(&entry.key), |v| Ok(Some(v)))?;
-                Ok(value.map(|value| (entry.key, Some(Value::from(value)))))
-            });
-            Box::new(entries.filter_map(Result::transpose))
-        } else {
-            Box::new(pool.keys(prefix).map(|key| Ok((key?, None))))
-        });
-        Scan::new(self.session.clone(), items)
+    pub fn set_ordered(&self, is_ordered: bool) -> Result<()> {
+        either!(&*self.backend()?, |pool| Ok(pool.set_ordered(is_ordered)?))
     }
 
-    /// It fails if there is no such pool.
+    /// Outside a snapshot, a large value is read when its turn comes, and left out if it is gone by then.
+    pub fn scan(&self, prefix: &[u8], has_values: bool) -> Result<Scan> {
+        self.hold(match self.view()? {
+            _ if !has_values => {
+                read!(self, |pool| Box::new(pool.keys(prefix).map(|key| Ok((key?, None)))))
+            }
+            None => either!(&*self.backend()?, |pool| entries!(pool, prefix)),
+            Some(View::Snapshot(view)) => either!(&view, |pool| entries!(pool, prefix)),
+            Some(View::Transaction(_)) => {
+                return Err(Error::invalid("a transaction scans keys alone: use a range"));
+            }
+        })
+    }
+
+    pub fn range(&self, bounds: Bounds<'_>, has_values: bool) -> Result<Scan> {
+        self.hold(read!(self, |pool| if has_values {
+            Box::new(
+                pool.range(bounds)
+                    .map(|pair| Ok(pair.map(|(key, value)| (key, Some(value.into())))?)),
+            )
+        } else {
+            Box::new(pool.range_keys(bounds).map(|key| Ok((key?, None))))
+        }))
+    }
+
+    fn hold(&self, items: Items) -> Result<Scan> {
+        Held::new(&self.session, "scan", items).map(Scan)
+    }
+
+    /// It fails if there is no such pool. In a server's snapshot or transaction, the first read says so.
     pub fn pool(&self, name: &str) -> Result<Self> {
         let pool = self.named(name);
-        pool.pool_info().map(|_| pool)
+        if pool.view()?.is_none() {
+            pool.pool_info()?;
+        }
+        Ok(pool)
     }
 
     fn named(&self, name: &str) -> Self {
-        Self { session: self.session.clone(), pool: name.into(), is_root: false }
+        Self {
+            session: self.session.clone(),
+            pool: name.into(),
+            view: self.view.clone(),
+            is_root: false,
+        }
     }
 
-    pub fn create_pool(&self, name: &str, quota_bytes: Option<u64>) -> Result<Self> {
-        let options = quota_bytes.into_iter().fold(PoolOptions::new(), PoolOptions::quota);
+    pub fn create_pool(
+        &self,
+        name: &str,
+        quota_bytes: Option<u64>,
+        is_ordered: bool,
+    ) -> Result<Self> {
+        let options = quota_bytes
+            .into_iter()
+            .fold(PoolOptions::new().ordered(is_ordered), PoolOptions::quota);
         either!(&*self.root()?, |root| drop(root.create_pool(name, options)?));
         self.session.forget(name);
         Ok(self.named(name))

@@ -75,11 +75,11 @@ fn a_cache_that_was_down_for_too_long_starts_empty() {
 fn a_pools_handle_follows_its_name() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(&directory, &[]).unwrap();
-    let pool = store.create_pool("p", None).unwrap();
+    let pool = store.create_pool("p", None, false).unwrap();
     pool.put(b"k", b"old", Terms::default()).unwrap();
     pool.drop_pool("p").unwrap();
     assert_eq!(kind(pool.get(b"k")), Kind::NoSuchPool);
-    pool.create_pool("p", None).unwrap();
+    pool.create_pool("p", None, false).unwrap();
     assert!(pool.get(b"k").unwrap().is_none());
 }
 
@@ -87,7 +87,7 @@ fn a_pools_handle_follows_its_name() {
 fn closing_ends_pools_and_scans_and_releases_the_file() {
     let directory = tempfile::tempdir().unwrap();
     let store = open(&directory, &[]).unwrap();
-    let pool = store.create_pool("p", None).unwrap();
+    let pool = store.create_pool("p", None, false).unwrap();
     pool.put(b"k", b"v", Terms::default()).unwrap();
     let (value, scan) = (pool.get(b"k").unwrap().unwrap(), pool.scan(b"", true).unwrap());
     pool.close().unwrap();

@@ -5,22 +5,24 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
-use udepot_binding::{PoolInfo, Setting, Store, Terms, Usage, Value, Writes};
+use udepot_binding::{Bounds, PoolInfo, Setting, Store, Terms, Usage, Value, Writes};
 
 use crate::call::{Data, bytes, call, raise};
 
 type Bytes<'py> = Bound<'py, PyBytes>;
 /// The condition, its version, the time to live and the flags.
 type Numbers = (u32, u64, u64, u32);
-/// The name, the keys, the bytes and the quota.
-type Info = (String, u64, u64, Option<u64>);
+/// The name, the keys, the bytes, the quota and whether it is ordered.
+type Info = (String, u64, u64, Option<u64>, bool);
+/// The prefix, the start, the end, the key to resume behind, whether to reverse, and the limit.
+type Range<'py> = (Data<'py>, Data<'py>, Option<Data<'py>>, Option<Data<'py>>, bool, Option<u64>);
 
 fn terms((condition, version, ttl_ms, flags): Numbers) -> Terms {
     Terms { condition, version, ttl_ms, flags }
 }
 
 fn info(pool: PoolInfo) -> Info {
-    (pool.name, pool.keys, pool.bytes, pool.quota_bytes)
+    (pool.name, pool.keys, pool.bytes, pool.quota_bytes, pool.is_ordered)
 }
 
 #[inline]
@@ -129,6 +131,43 @@ impl Handle {
         call(py, || self.0.scan(prefix, has_values)).map(Scan)
     }
 
+    fn range(&self, py: Python<'_>, range: Range<'_>, has_values: bool) -> PyResult<Scan> {
+        let (prefix, start, end, after, is_reversed, limit) = range;
+        let (end, after) = (end.as_ref().map(Data::bytes), after.as_ref().map(Data::bytes));
+        let bounds =
+            Bounds { prefix: prefix.bytes(), start: start.bytes(), end, after, is_reversed, limit };
+        call(py, || self.0.range(bounds, has_values)).map(Scan)
+    }
+
+    fn increment(&self, py: Python<'_>, key: Data<'_>, amount: i64) -> PyResult<i64> {
+        let key = key.bytes();
+        call(py, || self.0.increment(key, amount))
+    }
+
+    fn set_ordered(&self, py: Python<'_>, is_ordered: bool) -> PyResult<()> {
+        call(py, || self.0.set_ordered(is_ordered))
+    }
+
+    fn snapshot(&self, py: Python<'_>) -> PyResult<Self> {
+        call(py, || self.0.snapshot()).map(Self)
+    }
+
+    fn begin(&self, py: Python<'_>) -> PyResult<Self> {
+        call(py, || self.0.begin()).map(Self)
+    }
+
+    fn commit(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.commit())
+    }
+
+    fn rollback(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.rollback())
+    }
+
+    fn restart(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.restart())
+    }
+
     fn clear(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || self.0.clear())
     }
@@ -141,8 +180,14 @@ impl Handle {
         call(py, || self.0.pool(name)).map(Self)
     }
 
-    fn create_pool(&self, py: Python<'_>, name: &str, quota: Option<u64>) -> PyResult<Self> {
-        call(py, || self.0.create_pool(name, quota)).map(Self)
+    fn create_pool(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        quota: Option<u64>,
+        is_ordered: bool,
+    ) -> PyResult<Self> {
+        call(py, || self.0.create_pool(name, quota, is_ordered)).map(Self)
     }
 
     fn drop_pool(&self, py: Python<'_>, name: &str) -> PyResult<()> {

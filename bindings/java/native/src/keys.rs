@@ -1,7 +1,7 @@
 //! Reading and writing keys.
 
 use jni::objects::{JByteArray, JByteBuffer, JLongArray};
-use udepot_binding::{Error, Kind, MAX_KEYS_PER_CALL, Writes};
+use udepot_binding::{Bounds, Error, Kind, MAX_KEYS_PER_CALL, Writes};
 
 use crate::arguments::{Arrays, arrays, element, longs, span, terms};
 use crate::{SCANS, STORES};
@@ -76,6 +76,18 @@ natives! {
     fn scan<'local>(env, id: i64, prefix: JByteArray<'local>, has_values: bool) -> i64 {
         let scan = STORES.get(id as u64)?.scan(&env.convert_byte_array(&prefix)?, has_values)?;
         Ok(SCANS.insert(scan)? as i64)
+    }
+
+    fn range<'local>(env, id: i64, prefix: JByteArray<'local>, start: JByteArray<'local>, end: JByteArray<'local>, after: JByteArray<'local>, is_reversed: bool, limit: i64, has_values: bool) -> i64 {
+        let optional = |key: &JByteArray| (!key.is_null()).then(|| env.convert_byte_array(key)).transpose();
+        let (end, after) = (optional(&end)?, optional(&after)?);
+        let (prefix, start) = (&env.convert_byte_array(&prefix)?, &env.convert_byte_array(&start)?);
+        let bounds = Bounds { prefix, start, end: end.as_deref(), after: after.as_deref(), is_reversed, limit: limit.try_into().ok() };
+        Ok(SCANS.insert(STORES.get(id as u64)?.range(bounds, has_values)?)? as i64)
+    }
+
+    fn increment<'local>(env, id: i64, key: JByteArray<'local>, amount: i64) -> i64 {
+        Ok(STORES.get(id as u64)?.increment(&env.convert_byte_array(&key)?, amount)?)
     }
 
     fn next<'local>(env, id: i64) -> Arrays<'local> {

@@ -1,4 +1,4 @@
-//! Opening, connecting and closing, pools, and the store as a whole.
+//! Opening, connecting and closing, pools, snapshots, transactions, and the store as a whole.
 
 use std::path::Path;
 
@@ -19,8 +19,14 @@ fn describe<'local>(env: &mut Env<'local>, pool: &PoolInfo) -> Result<JObject<'l
     let quota = pool.quota_bytes.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64);
     let info = env.new_object(
         jni_str!("udepot/PoolInfo"),
-        jni_sig!("(Ljava/lang/String;JJJ)V"),
-        &[(&name).into(), (pool.keys as i64).into(), (pool.bytes as i64).into(), quota.into()],
+        jni_sig!("(Ljava/lang/String;JJJZ)V"),
+        &[
+            (&name).into(),
+            (pool.keys as i64).into(),
+            (pool.bytes as i64).into(),
+            quota.into(),
+            pool.is_ordered.into(),
+        ],
     )?;
     env.delete_local_ref(name);
     Ok(info)
@@ -49,7 +55,7 @@ natives! {
     }
 
     fn create_pool<'local>(env, id: i64, name: JString<'local>, quota: i64) -> i64 {
-        keep(STORES.get(id as u64)?.create_pool(&name.try_to_string(env)?, quota.try_into().ok())?)
+        keep(STORES.get(id as u64)?.create_pool(&name.try_to_string(env)?, quota.try_into().ok(), false)?)
     }
 
     fn drop_pool<'local>(env, id: i64, name: JString<'local>) -> () {
@@ -73,6 +79,30 @@ natives! {
 
     fn clear<'local>(_env, id: i64) -> () {
         Ok(STORES.get(id as u64)?.clear()?)
+    }
+
+    fn set_ordered<'local>(_env, id: i64, is_ordered: bool) -> () {
+        Ok(STORES.get(id as u64)?.set_ordered(is_ordered)?)
+    }
+
+    fn snapshot<'local>(_env, id: i64) -> i64 {
+        keep(STORES.get(id as u64)?.snapshot()?)
+    }
+
+    fn begin<'local>(_env, id: i64) -> i64 {
+        keep(STORES.get(id as u64)?.begin()?)
+    }
+
+    fn commit<'local>(_env, id: i64) -> () {
+        Ok(STORES.get(id as u64)?.commit()?)
+    }
+
+    fn rollback<'local>(_env, id: i64) -> () {
+        Ok(STORES.get(id as u64)?.rollback()?)
+    }
+
+    fn restart<'local>(_env, id: i64) -> () {
+        Ok(STORES.get(id as u64)?.restart()?)
     }
 
     fn flush<'local>(_env, id: i64) -> () {

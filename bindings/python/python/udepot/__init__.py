@@ -15,6 +15,7 @@ from ._errors import (
     CannotOpenError,
     ClosedError,
     ConditionFailedError,
+    ConflictError,
     DamagedError,
     DeviceError,
     Error,
@@ -25,6 +26,7 @@ from ._errors import (
     LockedError,
     NoSuchPoolError,
     NoSuchStoreError,
+    NotOrderedError,
     OverloadedError,
     OvertakenError,
     PoolExistsError,
@@ -35,15 +37,18 @@ from ._errors import (
     UncertainError,
     UnreachableError,
 )
-from ._pool import Item, Pool, PoolInfo
+from ._pool import Pool, PoolInfo
+from ._reader import Item, Reader
 from ._scan import Scan
 from ._store import Store, Usage, connect, open
+from ._views import Snapshot, Transaction
 
 __all__ = [
     "Batch",
     "CannotOpenError",
     "ClosedError",
     "ConditionFailedError",
+    "ConflictError",
     "DamagedError",
     "DeviceError",
     "Error",
@@ -55,16 +60,20 @@ __all__ = [
     "LockedError",
     "NoSuchPoolError",
     "NoSuchStoreError",
+    "NotOrderedError",
     "OverloadedError",
     "OvertakenError",
     "Pool",
     "PoolExistsError",
     "PoolInfo",
     "ReadOnlyError",
+    "Reader",
     "Scan",
+    "Snapshot",
     "Store",
     "TimedOutError",
     "TooLargeError",
+    "Transaction",
     "UnauthenticatedError",
     "UncertainError",
     "UnreachableError",

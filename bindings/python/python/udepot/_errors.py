@@ -39,7 +39,15 @@ class PoolExistsError(Error):
 
 
 class OvertakenError(Error):
-    """A long read or a scan was overtaken by writes. Another try may succeed."""
+    """A long read, a scan or a snapshot was overtaken by writes. Another try may succeed."""
+
+
+class ConflictError(Error):
+    """Another write has changed what the transaction has read."""
+
+
+class NotOrderedError(Error):
+    """A range was asked of a pool that has no order."""
 
 
 class OverloadedError(Error):

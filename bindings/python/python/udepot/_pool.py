@@ -1,32 +1,18 @@
 """A key space, as a mapping."""
 
-from collections.abc import ItemsView, Iterable, Iterator, MutableMapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import TypeVar, overload
 
-from . import _native
 from ._batch import Batch
-from ._errors import ConditionFailedError, TooLargeError
-from ._scan import Scan
-from ._terms import NONE, Condition, Data, Seconds, milliseconds, terms
+from ._errors import ConditionFailedError
+from ._reader import Reader
+from ._terms import NONE, Condition, Data, Seconds, milliseconds, signed, terms
+from ._views import Snapshot, Transaction
 
 _T = TypeVar("_T")
-_MAX_KEYS_PER_CALL = 65_536
 _MISSING = object()
-
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    """A value, and what it was stored with."""
-
-    value: bytes
-    version: int
-    """Names the write that stored it, for `only_if`."""
-    flags: int
-    expiry: float | None
-    """When it expires, as `time.time()` counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,28 +24,17 @@ class PoolInfo:
     """An expired one counts until it is swept."""
     used_bytes: int
     quota_bytes: int | None
+    ordered: bool = False
 
 
-class Pool(MutableMapping[bytes, bytes]):
+class Pool(Reader, MutableMapping[bytes, bytes]):
     """A mapping of bytes to bytes, which any thread may use.
 
-    Iteration is in no order, reads the whole pool, and may run beside writes: a key that is present
-    all along appears exactly once. `len` counts an expired key until it is swept.
+    Iteration is in no order, reads the whole pool, and may run beside writes: it gives the keys of
+    one moment. `len` counts an expired key until it is swept.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_label")
-
-    def __init__(self, handle: _native.Handle, label: str) -> None:
-        self._handle, self._label = handle, label
-
-    def __repr__(self) -> str:
-        return f"<udepot.{type(self).__name__} {self._label!r}>"
-
-    def __getitem__(self, key: Data) -> bytes:
-        value = self._handle.get(key)
-        if value is None:
-            raise KeyError(key)
-        return value
+    __slots__ = ()
 
     def __setitem__(self, key: Data, value: Data) -> None:
         self._handle.put(key, value, NONE)
@@ -68,38 +43,8 @@ class Pool(MutableMapping[bytes, bytes]):
         if not self._handle.delete(key, NONE):
             raise KeyError(key)
 
-    def __contains__(self, key: object) -> bool:
-        return self._handle.contains(key)
-
-    def __iter__(self) -> Iterator[bytes]:
-        return self.scan_keys()
-
     def __len__(self) -> int:
         return self.info().keys
-
-    @overload
-    def get(self, key: Data, default: None = None) -> bytes | None: ...
-    @overload
-    def get(self, key: Data, default: bytes | _T) -> bytes | _T: ...
-    def get(self, key: Data, default: object = None) -> object:
-        """The key's value, or `default`."""
-        value = self._handle.get(key)
-        return default if value is None else value
-
-    def get_item(self, key: Data) -> Item | None:
-        """The key's value with its version, flags and expiry, if it is present."""
-        found = self._handle.item(key)
-        if found is None:
-            return None
-        value, version, flags, expiry_ms = found
-        return Item(value, version, flags, expiry_ms / 1000 or None)
-
-    def get_many(self, keys: Iterable[Data]) -> list[bytes | None]:
-        """The values of up to 65,536 keys, in order. They are read side by side."""
-        listed = list(islice(keys, _MAX_KEYS_PER_CALL + 1))
-        if len(listed) > _MAX_KEYS_PER_CALL:
-            raise TooLargeError(f"the call has more than {_MAX_KEYS_PER_CALL} keys: split it")
-        return self._handle.get_many(listed)
 
     def put(
         self,
@@ -120,6 +65,10 @@ class Pool(MutableMapping[bytes, bytes]):
     def delete(self, key: Data, *, only_if: Condition | None = None) -> bool:
         """Deletes a key, and returns whether it was present."""
         return self._handle.delete(key, terms(only_if))
+
+    def increment(self, key: Data, amount: int = 1) -> int:
+        """Adds to a key's decimal number atomically, and returns the sum. Absent counts as 0."""
+        return self._handle.increment(key, signed("amount", amount))
 
     def touch(self, key: Data, ttl: Seconds | None) -> bool:
         """Has a key stay for `ttl` from now, or for ever. Returns whether it was present."""
@@ -162,13 +111,21 @@ class Pool(MutableMapping[bytes, bytes]):
         """Starts writes that are all made or none."""
         return Batch(self._handle)
 
-    def scan(self, prefix: Data = b"") -> Scan[tuple[bytes, bytes]]:
-        """The keys that start with `prefix`, and their values."""
-        return self._handle.scan(prefix, True)
+    def snapshot(self) -> Snapshot:
+        """Every pool as it is now, starting on this one. Use it in a `with` statement."""
+        return Snapshot(self._handle.snapshot(), self._label)
 
-    def scan_keys(self, prefix: Data = b"") -> Scan[bytes]:
-        """The keys that start with `prefix`."""
-        return self._handle.scan(prefix, False)
+    def transaction(self, body: Callable[[Transaction], _T]) -> _T:
+        """Runs `body` in a transaction, commits its writes, and returns its result.
+
+        After a conflict `body` runs again, up to 64 times in all, so it should do nothing that
+        cannot be repeated. If it raises an exception, nothing is written.
+        """
+        return Transaction(self._handle.begin(), self._label)._run(body)
+
+    def set_ordered(self, ordered: bool = True) -> None:
+        """Gives the pool an order, for ranges, or removes it. The pool goes on serving."""
+        self._handle.set_ordered(ordered)
 
     def items(self) -> ItemsView[bytes, bytes]:
         """A view that reads the pool once, and not key by key."""

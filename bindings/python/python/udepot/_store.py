@@ -35,10 +35,13 @@ class Store(Pool):
         """The pool of this name, which must exist."""
         return Pool(self._handle.pool(name), name)
 
-    def create_pool(self, name: str, *, quota: Size | None = None) -> Pool:
-        """Creates a key space, whose keys and values may take `quota` bytes."""
+    def create_pool(self, name: str, *, quota: Size | None = None, ordered: bool = False) -> Pool:
+        """Creates a key space, whose keys and values may take `quota` bytes.
+
+        An ordered one also serves ranges.
+        """
         quota = None if quota is None else _size("quota", quota)
-        return Pool(self._handle.create_pool(name, quota), name)
+        return Pool(self._handle.create_pool(name, quota, ordered), name)
 
     def drop_pool(self, name: str) -> None:
         """Removes a pool and its keys."""

@@ -23,6 +23,14 @@ def unsigned(name: str, number: int, bits: int = 64) -> int:
     return number
 
 
+def signed(name: str, number: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, int):
+        raise TypeError(f"{name} is an int, not {type(number).__name__}")
+    if not -(1 << 63) <= number < 1 << 63:
+        raise InvalidArgumentError(f"{name} is {number}, which does not fit 64 bits")
+    return number
+
+
 def milliseconds(name: str, time: Seconds | None) -> int:
     """Rounded up. Zero stands for None."""
     if time is None:

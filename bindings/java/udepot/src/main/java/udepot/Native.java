@@ -16,6 +16,7 @@ final class Native {
 
     final long id;
     private final Cleaner.Cleanable cleanable;
+    private boolean hasEnded;
 
     Native(long id) {
         this.id = id;
@@ -24,6 +25,15 @@ final class Native {
 
     void release() {
         cleanable.clean();
+    }
+
+    /** Ends a snapshot or a transaction for all of its pools, and releases its number. */
+    synchronized void end() {
+        if (!hasEnded) {
+            hasEnded = true;
+            close(id);
+            release();
+        }
     }
 
     private static native void release(long id);
@@ -60,6 +70,25 @@ final class Native {
     native long[] apply(long id, byte[][] pairs, long[] numbers);
 
     native long scan(long id, byte[] prefix, boolean hasValues);
+
+    /** A null key is no bound, and a negative limit is none. */
+    native long range(
+            long id, byte[] prefix, byte[] start, byte[] end, byte[] after,
+            boolean isReversed, long limit, boolean hasValues);
+
+    native long increment(long id, byte[] key, long amount);
+
+    native long snapshot(long id);
+
+    native long begin(long id);
+
+    native void commit(long id);
+
+    native void rollback(long id);
+
+    native void restart(long id);
+
+    native void setOrdered(long id, boolean isOrdered);
 
     /** Gives a key and its value, or null at the end. */
     native byte[][] next(long id);

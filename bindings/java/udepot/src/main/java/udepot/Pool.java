@@ -3,66 +3,13 @@ package udepot;
 import static java.util.Objects.requireNonNull;
 
 import java.nio.ByteBuffer;
-import java.nio.ReadOnlyBufferException;
 import java.time.Duration;
-import java.util.Arrays;
-import java.util.List;
-import java.util.Map;
+import java.util.function.Function;
 
-/** A key space of a {@link Store}. Keys have up to 64 KiB. It works until its store is closed. */
-public sealed class Pool permits Store {
-    final Native handle;
-
+/** A key space of a {@link Store}. It works until its store is closed. */
+public sealed class Pool extends PoolReader permits Store {
     Pool(long id) {
-        handle = new Native(id);
-    }
-
-    /** The key's value, or null if it is absent. */
-    public byte[] get(byte[] key) {
-        return handle.get(handle.id, requireNonNull(key), null);
-    }
-
-    /**
-     * Reads a value into a buffer, and advances that. A direct buffer gets it with one copy. The
-     * key is what remains of {@code key}, whose position stays.
-     *
-     * @return the value's length, or -1 if it is absent
-     * @throws UdepotException.TooLarge if it does not fit, and then the buffer is as it was
-     */
-    public int get(ByteBuffer key, ByteBuffer into) {
-        if (into.isReadOnly()) {
-            throw new ReadOnlyBufferException();
-        }
-        if (!into.isDirect()) {
-            byte[] value = get(remaining(key));
-            if (value == null) {
-                return -1;
-            }
-            checkRoom(value.length, into);
-            into.put(value);
-            return value.length;
-        }
-        int length = handle.getDirect(handle.id, remaining(key), into, into.position(), into.limit());
-        checkRoom(length, into);
-        into.position(into.position() + Math.max(length, 0));
-        return length;
-    }
-
-    /** The key's value with its version, flags and expiry, or null if it is absent. */
-    public Item getItem(byte[] key) {
-        long[] about = new long[3];
-        byte[] value = handle.get(handle.id, requireNonNull(key), about);
-        return value == null ? null : new Item(value, about[0], (int) about[1], about[2]);
-    }
-
-    /** The values of up to 65,536 keys, in order, with null for an absent one. Reads overlap. */
-    public List<byte[]> getMany(List<byte[]> keys) {
-        return Arrays.asList(handle.getMany(handle.id, List.copyOf(keys).toArray(byte[][]::new)));
-    }
-
-    /** Whether the key is present. */
-    public boolean contains(byte[] key) {
-        return handle.contains(handle.id, requireNonNull(key));
+        super(id);
     }
 
     /** Stores a value, and returns its version. */
@@ -122,15 +69,28 @@ public sealed class Pool permits Store {
         return batch.applyTo(handle);
     }
 
-    /** The keys that start with {@code prefix}. It reads the whole pool, whatever the prefix. */
-    public Scan<byte[]> keys(byte[] prefix) {
-        return new Scan<>(handle.scan(handle.id, requireNonNull(prefix), false), pair -> pair[0]);
+    /** Adds to a key's decimal number atomically, and returns the sum. Absent counts as 0. */
+    public long increment(byte[] key, long amount) {
+        return handle.increment(handle.id, requireNonNull(key), amount);
     }
 
-    /** The same with their values. */
-    public Scan<Map.Entry<byte[], byte[]>> entries(byte[] prefix) {
-        long id = handle.scan(handle.id, requireNonNull(prefix), true);
-        return new Scan<>(id, pair -> Map.entry(pair[0], pair[1]));
+    /** Every pool as it is now, starting on this one. Close it soon. */
+    public Snapshot snapshot() {
+        return new Snapshot(handle.snapshot(handle.id));
+    }
+
+    /**
+     * Runs {@code body} in a transaction, commits its writes, and returns its result. After a
+     * conflict it runs again, up to 64 times in all, so it should do nothing that cannot be
+     * repeated. If it throws, nothing is written.
+     */
+    public <T> T transaction(Function<Transaction, T> body) {
+        return new Transaction(handle.begin(handle.id)).run(body);
+    }
+
+    /** Gives the pool an order, for ranges, or removes it. The pool goes on serving. */
+    public void setOrdered(boolean isOrdered) {
+        handle.setOrdered(handle.id, isOrdered);
     }
 
     /** Removes every key, with one small write. */
@@ -141,18 +101,5 @@ public sealed class Pool permits Store {
     /** The pool's state. */
     public PoolInfo info() {
         return handle.info(handle.id);
-    }
-
-    private static byte[] remaining(ByteBuffer buffer) {
-        byte[] bytes = new byte[buffer.remaining()];
-        buffer.get(buffer.position(), bytes);
-        return bytes;
-    }
-
-    private static void checkRoom(int length, ByteBuffer into) {
-        if (length > into.remaining()) {
-            throw new UdepotException.TooLarge(
-                    "the value has " + length + " bytes, and the buffer takes " + into.remaining());
-        }
     }
 }

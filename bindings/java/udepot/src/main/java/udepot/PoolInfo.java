@@ -8,12 +8,14 @@ public final class PoolInfo {
     private final long keys;
     private final long usedBytes;
     private final long quotaBytes;
+    private final boolean isOrdered;
 
-    PoolInfo(String name, long keys, long usedBytes, long quotaBytes) {
+    PoolInfo(String name, long keys, long usedBytes, long quotaBytes, boolean isOrdered) {
         this.name = name;
         this.keys = keys;
         this.usedBytes = usedBytes;
         this.quotaBytes = quotaBytes;
+        this.isOrdered = isOrdered;
     }
 
     /** Its name. The default pool's is empty. */
@@ -34,6 +36,11 @@ public final class PoolInfo {
     /** The most that they may take. */
     public OptionalLong quotaBytes() {
         return quotaBytes < 0 ? OptionalLong.empty() : OptionalLong.of(quotaBytes);
+    }
+
+    /** Whether it keeps its keys in order. */
+    public boolean isOrdered() {
+        return isOrdered;
     }
 
     @Override

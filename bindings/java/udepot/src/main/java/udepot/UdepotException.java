@@ -33,6 +33,8 @@ public abstract class UdepotException extends RuntimeException {
             case "Unreachable" -> new Unreachable(message);
             case "TimedOut" -> new TimedOut(message);
             case "Uncertain" -> new Uncertain(message);
+            case "Conflict" -> new Conflict(message);
+            case "NotOrdered" -> new NotOrdered(message);
             default -> new Internal(message);
         };
     }
@@ -94,7 +96,7 @@ public abstract class UdepotException extends RuntimeException {
         }
     }
 
-    /** A long read or a scan was overtaken by writes. Another try may succeed. */
+    /** A long read, a scan or a snapshot was overtaken by writes. Another try may succeed. */
     public static final class Interrupted extends UdepotException {
         Interrupted(String message) {
             super(message);
@@ -188,6 +190,20 @@ public abstract class UdepotException extends RuntimeException {
     /** A write was sent, and it is not known whether the server has made it. */
     public static final class Uncertain extends UdepotException {
         Uncertain(String message) {
+            super(message);
+        }
+    }
+
+    /** Another write has changed what the transaction has read. */
+    public static final class Conflict extends UdepotException {
+        Conflict(String message) {
+            super(message);
+        }
+    }
+
+    /** A range was asked of a pool that has no order. */
+    public static final class NotOrdered extends UdepotException {
+        NotOrdered(String message) {
             super(message);
         }
     }

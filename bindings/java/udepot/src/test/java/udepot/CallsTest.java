@@ -72,6 +72,46 @@ abstract class CallsTest {
     }
 
     @Test
+    void rangesHaveBoundsADirectionAndACursor() {
+        assertThrows(UdepotException.NotOrdered.class,
+                () -> store.rangeKeys(KeyRange.all()).iterator().hasNext());
+        store.setOrdered(true);
+        List.of("b:2", "a", "b:3", "c", "b:1").forEach(key -> store.put(bytes(key), V));
+        var keys = new ArrayList<String>();
+        var range = KeyRange.prefix(bytes("b:")).reverse().after(bytes("b:3")).limit(5);
+        store.range(range).forEach(entry -> keys.add(new String(entry.getKey(), UTF_8)));
+        assertEquals(List.of("b:2", "b:1"), keys);
+        assertTrue(store.info().isOrdered());
+        store.setOrdered(false);
+    }
+
+    @Test
+    void aTransactionRunsAgainAfterAConflictAndASnapshotSeesNoneOfIt() {
+        Pool log = store.createPool("log");
+        var snapshot = store.snapshot();
+        long sum = store.transaction(tx -> {
+            long seen = tx.increment(K, 1);
+            tx.pool("log").put(K, V);
+            if (seen == 1) {
+                store.increment(K, 10);
+            }
+            return seen;
+        });
+        assertEquals(11, sum);
+        assertArrayEquals(V, log.get(K));
+        assertThrows(IllegalStateException.class, () -> store.transaction(tx -> {
+            tx.delete(K);
+            throw new IllegalStateException();
+        }));
+        assertTrue(store.contains(K));
+        PoolReader then = snapshot.pool("log");
+        assertFalse(snapshot.contains(K) || then.contains(K));
+        snapshot.close();
+        snapshot.close();
+        assertThrows(UdepotException.Closed.class, () -> then.get(K));
+    }
+
+    @Test
     void valuesKeepTheirVersionFlagsAndExpiry() {
         assertNull(store.get(K));
         var options = PutOptions.DEFAULT.withFlags(-1).withTtl(Duration.ofHours(1));

@@ -10,6 +10,7 @@ import java.util.Properties;
 import java.util.Set;
 import java.util.Vector;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
 import site.ycsb.ByteArrayByteIterator;
 import site.ycsb.ByteIterator;
 import site.ycsb.DB;
@@ -38,6 +39,11 @@ public abstract class RecordDb extends DB {
 
         /** Returns whether it was present, if the store can tell. */
         boolean delete(String key) throws Exception;
+
+        /** Visits the values of {@code count} keys in order, from {@code first}. */
+        default void range(String first, int count, Consumer<byte[]> visit) throws Exception {
+            throw new UnsupportedOperationException("the store keeps its keys in no order");
+        }
 
         /** Called once. */
         void close() throws Exception;
@@ -127,11 +133,18 @@ public abstract class RecordDb extends DB {
         return attempt(() -> values.delete(key) ? Status.OK : Status.NOT_FOUND);
     }
 
-    /** uDepot's keys have no order, so there is no workload E. */
     @Override
     public Status scan(String table, String first, int count, Set<String> fields,
             Vector<HashMap<String, ByteIterator>> result) {
-        return Status.NOT_IMPLEMENTED;
+        return attempt(() -> {
+            values.range(first, count, record -> {
+                HashMap<String, ByteIterator> decoded = new HashMap<>();
+                decode(record, fields, decoded);
+                result.add(decoded);
+            });
+            // YCSB starts each scan at a key that it has stored.
+            return result.isEmpty() ? Status.NOT_FOUND : Status.OK;
+        });
     }
 
     private static Status attempt(Call call) {

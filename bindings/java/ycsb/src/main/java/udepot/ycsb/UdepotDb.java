@@ -10,13 +10,17 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Properties;
+import java.util.function.Consumer;
 import udepot.ConnectOptions;
+import udepot.KeyRange;
 import udepot.OpenOptions;
+import udepot.Scan;
 import udepot.Store;
 
 /**
  * The driver for uDepot: embedded with the property udepot.path, or over the native protocol with
  * udepot.address. Any other udepot.NAME is the option of that name, as udepot.durability=write.
+ * Workload E needs udepot.ordered=true, which makes the default pool ordered.
  */
 public final class UdepotDb extends RecordDb {
     private static final String PREFIX = "udepot.";
@@ -28,6 +32,7 @@ public final class UdepotDb extends RecordDb {
         Map<String, String> options = options(properties);
         String path = options.remove("path");
         String address = options.remove("address");
+        boolean isOrdered = Boolean.parseBoolean(options.remove("ordered"));
         if (Objects.isNull(path) == Objects.isNull(address)) {
             throw new IOException("set one of the properties udepot.path and udepot.address");
         }
@@ -37,11 +42,18 @@ public final class UdepotDb extends RecordDb {
             options.putIfAbsent("create", String.valueOf(!runs));
             OpenOptions opening = new OpenOptions();
             options.forEach(opening::set);
-            return new Bytes(Store.open(Path.of(path), opening));
+            return use(Store.open(Path.of(path), opening), isOrdered);
         }
         ConnectOptions connecting = new ConnectOptions();
         options.forEach(connecting::set);
-        return new Bytes(Store.connect(address, connecting));
+        return use(Store.connect(address, connecting), isOrdered);
+    }
+
+    private static Values use(Store store, boolean isOrdered) {
+        if (isOrdered) {
+            store.setOrdered(true);
+        }
+        return new Bytes(store);
     }
 
     private static Map<String, String> options(Properties properties) throws IOException {
@@ -73,6 +85,14 @@ public final class UdepotDb extends RecordDb {
         @Override
         public boolean delete(String key) {
             return store.delete(key.getBytes(UTF_8));
+        }
+
+        @Override
+        public void range(String first, int count, Consumer<byte[]> visit) {
+            KeyRange range = KeyRange.all().atLeast(first.getBytes(UTF_8)).limit(count);
+            try (Scan<Map.Entry<byte[], byte[]>> entries = store.range(range)) {
+                entries.forEach(entry -> visit.accept(entry.getValue()));
+            }
         }
 
         @Override

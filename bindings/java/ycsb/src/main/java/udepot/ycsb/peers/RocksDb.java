@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
 import java.util.Properties;
+import java.util.function.Consumer;
 import org.rocksdb.BlockBasedTableConfig;
 import org.rocksdb.BloomFilter;
 import org.rocksdb.Cache;
@@ -13,6 +14,7 @@ import org.rocksdb.LRUCache;
 import org.rocksdb.Options;
 import org.rocksdb.RocksDB;
 import org.rocksdb.RocksDBException;
+import org.rocksdb.RocksIterator;
 import org.rocksdb.WriteBufferManager;
 import org.rocksdb.WriteOptions;
 import udepot.ycsb.RecordDb;
@@ -90,6 +92,17 @@ public final class RocksDb extends RecordDb {
         public boolean delete(String key) throws RocksDBException {
             db.delete(synced, key.getBytes(UTF_8));
             return true;
+        }
+
+        @Override
+        public void range(String first, int count, Consumer<byte[]> visit) throws RocksDBException {
+            try (RocksIterator keys = db.newIterator()) {
+                keys.seek(first.getBytes(UTF_8));
+                for (int seen = 0; seen < count && keys.isValid(); seen++, keys.next()) {
+                    visit.accept(keys.value());
+                }
+                keys.status();
+            }
         }
 
         @Override
