@@ -6,6 +6,7 @@ pub mod dataset;
 mod generator;
 pub mod interrupt;
 mod sample;
+pub mod transfers;
 mod work;
 
 pub use generator::{Client, Load, on_threads};

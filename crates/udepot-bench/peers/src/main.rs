@@ -1,8 +1,9 @@
-//! Loads a peer's store, or reads it and prints the sample as JSON. `udepot-bench` runs this.
+//! Loads a peer's store, or runs a load on it and prints the sample as JSON. `udepot-bench` runs this.
 #![forbid(unsafe_code)]
 
 mod fjall;
 mod foyer;
+mod transfers;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,7 +18,7 @@ struct Order {
     directory: PathBuf,
     keys: u64,
     value_bytes: usize,
-    /// How long to read for. Without it, the store is made.
+    /// How long to run for. Without it, the store is made. Transfers make their own.
     #[arg(long)]
     milliseconds: Option<u64>,
     #[arg(long, default_value_t = 1)]
@@ -29,6 +30,9 @@ enum Peer {
     Fjall,
     FoyerThreads,
     FoyerUring,
+    FjallTransfers,
+    FjallSharedFlushTransfers,
+    RedbTransfers,
 }
 
 impl Order {
@@ -46,6 +50,9 @@ fn main() -> Result<()> {
     let sample = match order.peer {
         Peer::Fjall => fjall::run(&order)?,
         Peer::FoyerThreads => foyer::run(&order, false)?,
+        Peer::FjallTransfers => transfers::fjall(&order, false)?,
+        Peer::FjallSharedFlushTransfers => transfers::fjall(&order, true)?,
+        Peer::RedbTransfers => transfers::redb(&order)?,
         Peer::FoyerUring => foyer::run(&order, true)?,
     };
     println!("{}", serde_json::to_string(&sample)?);

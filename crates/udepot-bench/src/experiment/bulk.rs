@@ -14,7 +14,7 @@ use crate::peer::fio;
 use crate::report::Target::AtLeast;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
-    for (value_bytes, target) in [(4 * KIB, Some(AtLeast(0.5))), (KIB, None)] {
+    for value_bytes in [4 * KIB, KIB] {
         // A shared one may have been written to since it was loaded.
         let fixture = bench.new_fixture(bench.options.keys, value_bytes)?;
         let builder = || {
@@ -50,7 +50,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             bench.report().figure(
                 &format!("A {name}, values of {value_bytes} bytes: of fio reading in order"),
                 comparison.ratio(name, fio::NAME),
-                target.filter(|_| place < 2),
+                (place < 2).then_some(AtLeast(0.7)),
             );
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod backends;
 mod bindings;
 mod bulk;
+mod busy;
 pub(crate) mod cdp;
 mod churn;
 mod cleaning;
@@ -18,6 +19,7 @@ pub(crate) mod limit;
 mod memcached;
 pub(crate) mod memory;
 mod mixes;
+mod order;
 mod overload;
 mod peers;
 mod put;
@@ -25,6 +27,7 @@ pub(crate) mod restart;
 mod scale;
 mod tcp;
 mod threads;
+mod transfers;
 mod writes;
 mod ycsb;
 
@@ -81,6 +84,8 @@ pub(crate) enum Experiment {
     Mixes,
     /// YCSB itself on the embedded store, beside RocksDB
     Ycsb,
+    /// YCSB's workload E on an ordered pool, beside RocksDB
+    YcsbRanges,
     /// YCSB itself on the server, beside memcached with extstore
     YcsbServer,
     /// What C, Java and Python add to a GET
@@ -95,6 +100,12 @@ pub(crate) enum Experiment {
     Limit,
     /// A backup, a check and scans of a whole store, beside fio
     Bulk,
+    /// A backup and a scan of 8 times the keys, under overwrites and without
+    Busy,
+    /// An ordered pool beside an unordered one: inserts, GETs, memory, and the reads of a prefix
+    Order,
+    /// Durable transfers between two keys, beside fjall and redb
+    Transfers,
     /// A value of 4 GiB, written and read as a stream, beside fio
     Large,
     /// Write amplification, and the latency of GETs while the cleaner runs
@@ -127,9 +138,10 @@ impl Experiment {
                 crates::build()?;
                 found.into_iter().chain([crates::versions()?]).collect()
             }
+            Self::Transfers => crates::build().and_then(|()| Ok(vec![crates::versions()?]))?,
             Self::Set => vec![peer::memcached::version()?],
             Self::Memcached => vec![peer::memcached::version()?, memcaslap::version()?],
-            Self::Ycsb | Self::Bindings => peer::bindings::build()?,
+            Self::Ycsb | Self::YcsbRanges | Self::Bindings => peer::bindings::build()?,
             Self::YcsbServer => {
                 [vec![peer::memcached::version()?], peer::bindings::build()?].concat()
             }
@@ -159,6 +171,7 @@ impl Experiment {
             Self::Scale => scale::run(bench),
             Self::Mixes => mixes::run(bench),
             Self::Ycsb => ycsb::embedded(bench),
+            Self::YcsbRanges => ycsb::ranges(bench),
             Self::YcsbServer => ycsb::served(bench),
             Self::Bindings => bindings::run(bench),
             Self::Cdp => cdp::run(bench),
@@ -166,6 +179,9 @@ impl Experiment {
             Self::Memory => memory::run(bench),
             Self::Limit => limit::run(bench),
             Self::Bulk => bulk::run(bench),
+            Self::Busy => busy::run(bench),
+            Self::Order => order::run(bench),
+            Self::Transfers => transfers::run(bench),
             Self::Large => large::run(bench),
             Self::Cleaning => cleaning::run(bench),
             Self::Hits => hits::run(bench),

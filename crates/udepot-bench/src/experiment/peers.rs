@@ -21,7 +21,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     bench.scratch()?;
 
     let read_fjall = |threads| {
-        page_cache::without(fjall, bench.cores, || crates::read("fjall", fjall, &at(threads)))
+        page_cache::without(fjall, bench.cores, || crates::run("fjall", fjall, &at(threads)))
     };
     let comparison = bench.compare(
         &format!("Random GETs of {} bytes on one core", fixture.value_bytes),
@@ -32,8 +32,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             ("RocksDB, MultiGet, 16 threads", &|| rocksdb::read(rocks, &at(16 * 32), 32)),
             ("fjall, 16 threads", &|| read_fjall(16)),
             ("fjall, 64 threads", &|| read_fjall(64)),
-            ("foyer, threads", &|| crates::read("foyer-threads", foyer, &at(64))),
-            ("foyer, io_uring", &|| crates::read("foyer-uring", foyer, &at(1024))),
+            ("foyer, threads", &|| crates::run("foyer-threads", foyer, &at(64))),
+            ("foyer, io_uring", &|| crates::run("foyer-uring", foyer, &at(1024))),
             (fio::NAME, &|| fixture.fio(DEPTH, load.duration)),
         ],
     )?;

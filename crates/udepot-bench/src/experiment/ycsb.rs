@@ -1,6 +1,7 @@
 //! The real YCSB, with data ten times the memory that a store is given. All have both cores.
 
 use std::cell::RefCell;
+use std::path::Path;
 
 use anyhow::Result;
 use udepot_load::Sample;
@@ -61,9 +62,9 @@ fn conclude(bench: &Bench, work: &str, race: &Comparison, theirs: &str, target: 
     bench.report().figure(&name, race.ratio(OURS, theirs), target.map(AtLeast));
 }
 
-pub(super) fn embedded(bench: &Bench) -> Result<()> {
-    let ([memory, capacity], scratch) = (sizes(bench), bench.scratch()?);
-    let directory = scratch.directory().canonicalize()?;
+/// The drivers of the embedded store and of RocksDB, with their files in `directory`.
+fn embedded_pair<'a>(bench: &'a Bench, directory: &Path) -> [Ycsb<'a>; 2] {
+    let [memory, capacity] = sizes(bench);
     let path = |property: &str, name| format!("{property}={}", directory.join(name).display());
     let ours = [
         path("udepot.path", "udepot"),
@@ -74,10 +75,34 @@ pub(super) fn embedded(bench: &Bench) -> Result<()> {
         "udepot.threads=1".into(),
     ];
     let theirs = [path("rocksdb.path", "rocksdb"), format!("rocksdb.memory={memory}")];
-    let (ours, theirs) = (ycsb(bench, "UdepotDb", &ours), ycsb(bench, "peers.RocksDb", &theirs));
+    [ycsb(bench, "UdepotDb", &ours), ycsb(bench, "peers.RocksDb", &theirs)]
+}
+
+pub(super) fn ranges(bench: &Bench) -> Result<()> {
+    let scratch = bench.scratch()?;
+    let [mut ours, theirs] = embedded_pair(bench, &scratch.directory().canonicalize()?);
+    ours.properties.push("udepot.ordered=true".into());
+    bench.say("loading");
+    bench.cores.on_both(|| ours.load(&[]).and_then(|()| theirs.load(&["rocksdb.compact=true"])))?;
+    let ([of_ours, of_theirs], work) = (<[Outcomes; 2]>::default(), "YCSB E, embedded, sync");
+    let entrants: [Entrant; 2] = [
+        (OURS, &|| of_ours.run(bench, &ours, "e")),
+        (ROCKSDB, &|| of_theirs.run(bench, &theirs, "e")),
+    ];
+    conclude(bench, work, &bench.race(work, bench.slow_rounds(), &entrants)?, ROCKSDB, Some(1.5));
+    Ok(())
+}
+
+pub(super) fn embedded(bench: &Bench) -> Result<()> {
+    let ([memory, _], scratch) = (sizes(bench), bench.scratch()?);
+    let directory = scratch.directory().canonicalize()?;
+    let [ours, theirs] = embedded_pair(bench, &directory);
     // With so few records the store's part is about a microsecond, and YCSB's own work is left.
-    let alone =
-        [path("udepot.path", "alone"), "udepot.capacity=32M".into(), "udepot.read_cache=8M".into()];
+    let alone = [
+        format!("udepot.path={}", directory.join("alone").display()),
+        "udepot.capacity=32M".into(),
+        "udepot.read_cache=8M".into(),
+    ];
     let alone = Ycsb { records: 1000, ..ycsb(bench, "UdepotDb", &alone) };
     bench.say("loading");
     bench.cores.on_both(|| {

@@ -1,4 +1,4 @@
-//! fjall and foyer, which run in a program that is built apart.
+//! fjall, foyer and redb, which run in a program that is built apart.
 
 use std::path::Path;
 use std::process::Command;
@@ -14,13 +14,20 @@ pub(crate) fn build() -> Result<()> {
     let status = cargo.current_dir(super::source()).status();
     let status =
         status.context("cannot run cargo on the peers' source, which this was built beside")?;
-    ensure!(status.success(), "fjall and foyer do not build");
+    ensure!(status.success(), "fjall, foyer and redb do not build");
     Ok(())
 }
 
 pub(crate) fn versions() -> Result<String> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["tree", "--locked", "--depth=0", "--package=fjall", "--package=foyer"]);
+    cargo.args([
+        "tree",
+        "--locked",
+        "--depth=0",
+        "--package=fjall",
+        "--package=foyer",
+        "--package=redb",
+    ]);
     Ok(execute(cargo.current_dir(super::source()))?.trim().replace("\n\n", "; "))
 }
 
@@ -29,7 +36,7 @@ pub(crate) fn fill(peer: &str, directory: &Path, load: &Load) -> Result<()> {
     execute(&mut command(peer, directory, load)?).map(drop)
 }
 
-pub(crate) fn read(peer: &str, directory: &Path, load: &Load) -> Result<Sample> {
+pub(crate) fn run(peer: &str, directory: &Path, load: &Load) -> Result<Sample> {
     let mut command = command(peer, directory, load)?;
     command.arg(format!("--milliseconds={}", load.duration.as_millis()));
     let output = execute(command.arg(format!("--depth={}", load.depth)))?;

@@ -69,7 +69,11 @@ impl Ycsb<'_> {
         let mut outcomes = report.lines().filter(|line| line.contains("], Return="));
         let is_right = outcomes.all(|line| line.contains("=OK") || is_excused(line));
         let verified = count(&report, "[VERIFY], Return=OK");
-        ensure!(is_right && found > 0.0 && verified == found, "YCSB found faults:\n{report}");
+        let scans = count(&report, "[SCAN], Return=OK");
+        ensure!(
+            is_right && found + scans > 0.0 && verified == found,
+            "YCSB found faults:\n{report}"
+        );
 
         let start = moments.first().context("YCSB printed no status")?.time;
         let after = |seconds| {
