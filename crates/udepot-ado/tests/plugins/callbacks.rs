@@ -165,7 +165,7 @@ async fn a_run_that_passes_a_limit_or_panics_changes_nothing() {
         ("key", "the bytes of a key would be 65537"),
         ("offset", "the bytes of a value that it writes"),
         ("response", "the bytes of its response"),
-        ("find", "no ordered index"),
+        ("find", "has no order"),
         ("panic", "it failed: of the 0th kind"),
     ] {
         fails(plugins.invoke(&store, "", request).await, cause);

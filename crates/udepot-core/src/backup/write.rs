@@ -142,12 +142,12 @@ impl Engine {
 async fn back_up_item(
     snapshot: &Arc<Snapshot>,
     io: &impl IoContext,
-    Item { key, value, stored, expiry_ms }: Item,
+    item @ Item { stored, expiry_ms, .. }: Item,
     encoder: &mut Encoder,
 ) -> Result<()> {
+    let (key, value) = item.parts();
     let (engine, header) = (&*snapshot.engine, &stored.header);
-    let (name, at) =
-        (Name::of(header, &key), engine.volume.geometry.location(stored.place.address));
+    let (name, at) = (Name::of(header, key), engine.volume.geometry.location(stored.place.address));
     if header.large.is_some() {
         let opened =
             Opened::in_snapshot(snapshot, (Value::of(header, Buffer::new(0), expiry_ms), stored));
@@ -156,8 +156,8 @@ async fn back_up_item(
             Err(error) if engine.is_bad_sector(io, at, &error).await => {}
             other => return other,
         }
-    } else if !header.is_damaged && checksum(&value) == header.value_checksum {
-        encoder.put_entry(name, &value);
+    } else if !header.is_damaged && checksum(value) == header.value_checksum {
+        encoder.put_entry(name, value);
         return Ok(());
     }
     encoder.put_loss(Some(name), engine.volume.damaged(at, LACKS_KEYS));

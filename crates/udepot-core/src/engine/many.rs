@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use super::{Engine, IoContext, View};
+use super::{Engine, IoContext, PoolSnapshot};
 use crate::snapshot::Purpose;
 use crate::volume::PoolCell;
 use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
@@ -69,7 +69,7 @@ impl Engine {
     }
 }
 
-impl View {
+impl PoolSnapshot {
     pub(crate) async fn get_many(
         &self,
         io: &impl IoContext,

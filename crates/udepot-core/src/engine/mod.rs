@@ -28,7 +28,7 @@ pub(crate) use large::Opened;
 pub(crate) use range::{Listed, Values};
 pub use read::{GetOutcome, GetStep, PendingGet};
 pub(crate) use scan::{Item, ScanOptions};
-pub(crate) use snapshot::{Snapshot, View};
+pub(crate) use snapshot::{PoolSnapshot, Snapshot};
 pub(crate) use transaction::Session;
 pub use transaction::Write;
 #[cfg(feature = "plugins")]

@@ -6,7 +6,7 @@
 use futures_util::future::join_all;
 use udepot_log::leaf::{self, KeyList};
 
-use super::{IoContext, View};
+use super::{IoContext, PoolSnapshot};
 use crate::generate::Outlet;
 use crate::trace::reached;
 use crate::volume::Leaf;
@@ -18,7 +18,7 @@ const MAX_LEAVES_IN_FLIGHT: usize = 16;
 const FIRST_VALUES_IN_FLIGHT: usize = 16;
 const MAX_VALUES_IN_FLIGHT: usize = 128;
 /// No further value is read ahead once those in flight take this much.
-const READ_AHEAD_BYTES: usize = 4 << 20;
+const READ_AHEAD_BYTES: usize = 1 << 20;
 const UNREADABLE_LEAF: &str = "part of the pool's order is unreadable; it is built again by itself";
 
 /// How much of each value a range reads.
@@ -46,10 +46,12 @@ impl Listed {
 
 /// The keys of a range, some leaves at a time.
 struct Listing<'a> {
-    view: &'a View,
+    view: &'a PoolSnapshot,
     /// What is left of the range. `None` after its last leaf.
     rest: Option<KeyRange>,
     leaves_read: usize,
+    /// The damage that the last leaves had, and that has yet to be reported.
+    damage: Option<Error>,
 }
 
 impl Listing<'_> {
@@ -82,7 +84,13 @@ impl Listing<'_> {
         (self.rest, self.leaves_read) = (rest, self.leaves_read + leaves.len());
         let mut listed = Vec::new();
         for keys in join_all(leaves.into_iter().map(|leaf| self.read(io, leaf, &range))).await {
-            let keys = keys?;
+            let keys = match keys {
+                Err(error @ Error::Damaged { .. }) => {
+                    self.damage = Some(error);
+                    continue;
+                }
+                keys => keys?,
+            };
             let place = |step| if range.is_reversed { keys.len() - 1 - step } else { step };
             for (key, expiry_ms) in (0..keys.len()).map(|step| keys.get(place(step))) {
                 listed.push(Listed {
@@ -96,7 +104,7 @@ impl Listing<'_> {
 
     /// The keys of one leaf that lie in `range`, and had not expired.
     async fn read(&self, io: &impl IoContext, leaf: &Leaf, range: &KeyRange) -> Result<KeyList> {
-        let (View { snapshot, ids, .. }, engine) = (self.view, self.view.engine());
+        let (PoolSnapshot { snapshot, ids, .. }, engine) = (self.view, self.view.engine());
         let key = engine.volume.key(ids.order_id, leaf.separator());
         let stored = match leaf.is_stored() {
             true => snapshot.find(io, key, |_| u64::MAX).await.transpose(),
@@ -146,8 +154,8 @@ impl Listing<'_> {
     }
 }
 
-impl View {
-    /// Sends the range's keys, some at a time. A damaged value is an item, and any other error the end.
+impl PoolSnapshot {
+    /// Sends the range's keys, some at a time. A damaged value or leaf is an item, and any other error the end.
     pub(crate) async fn range(
         &self,
         io: &impl IoContext,
@@ -161,11 +169,18 @@ impl View {
         let mut left = range.limit.map_or(usize::MAX, |limit| limit as usize);
         let mut depth =
             if range.limit.is_some() { MAX_VALUES_IN_FLIGHT } else { FIRST_VALUES_IN_FLIGHT };
-        let mut listing =
-            Listing { view: self, rest: Some(range).filter(|_| !self.is_overdue), leaves_read: 0 };
+        let mut listing = Listing {
+            view: self,
+            rest: Some(range).filter(|_| !self.is_overdue),
+            leaves_read: 0,
+            damage: None,
+        };
         while left > 0
             && let Some(mut listed) = listing.next(io).await?
         {
+            if let Some(damage) = listing.damage.take() {
+                outlet.send(vec![Err(damage)]).await;
+            }
             // A cache may drop an unreadable record, whose key it cannot take out of the order.
             if volume.budget.is_cache() {
                 listed.retain(|one| self.may_have(&one.entry.key));

@@ -6,7 +6,7 @@ use udepot_log::record::{Header, Kind};
 use udepot_log::{Location, checksum};
 
 use super::read::UNREADABLE_VALUE;
-use super::{Engine, IoContext, Snapshot, View};
+use super::{Engine, IoContext, PoolSnapshot, Snapshot};
 use crate::generate::Outlet;
 use crate::snapshot::{Opening, Purpose, ScannedRecord};
 use crate::volume::{Part, ReadAhead, Stage, Stored, Stretch};
@@ -34,18 +34,31 @@ impl ScanOptions {
 
 /// A record that a scan has found. Its bytes share the buffer of their read.
 pub(crate) struct Item {
-    pub(crate) key: Bytes,
-    /// Empty, if it is in chunks.
-    pub(crate) value: Bytes,
+    /// The key, and then the value.
+    bytes: Bytes,
     pub(crate) stored: Stored,
     /// By the system's clock.
     pub(crate) expiry_ms: u64,
 }
 
+impl Item {
+    /// The key and the value. A value that is in chunks is empty.
+    #[inline]
+    pub(crate) fn parts(&self) -> (&[u8], &[u8]) {
+        self.bytes.split_at(self.bytes.len() - self.stored.header.value_bytes as usize)
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> &[u8] {
+        self.parts().0
+    }
+}
+
 impl From<Item> for Entry {
-    fn from(Item { key, value, stored: Stored { header, .. }, expiry_ms }: Item) -> Self {
+    fn from(item @ Item { stored: Stored { header, .. }, expiry_ms, .. }: Item) -> Self {
+        let (key, value) = item.parts();
         let value =
-            header.large.is_none().then(|| Value::of(&header, Buffer::copy_of(&value), expiry_ms));
+            header.large.is_none().then(|| Value::of(&header, Buffer::copy_of(value), expiry_ms));
         Self { key: key.to_vec(), value, value_bytes: header.whole_bytes() }
     }
 }
@@ -59,7 +72,7 @@ struct Scan<'a> {
     options: &'a ScanOptions,
 }
 
-impl View {
+impl PoolSnapshot {
     /// Sends what each read finds. Damage is an item, and any other error the end.
     pub(crate) async fn scan(
         &self,
@@ -72,7 +85,7 @@ impl View {
 }
 
 impl Snapshot {
-    /// As [`View::scan`], for the pool with this id, or for every pool.
+    /// As [`PoolSnapshot::scan`], for the pool with this id, or for every pool.
     pub(crate) async fn scan(
         &self,
         io: &impl IoContext,
@@ -178,13 +191,13 @@ impl Scan<'_> {
                 *last_pool.get_or_insert_with(|| (header.pool, self.wants(header)));
             (is_wanted && self.options.takes(&bytes[key.clone()])).then_some(())?;
             let expiry_ms = self.snapshot.expiry_ms(header.expiry_ms)?;
-            let value = bytes.slice(key.end..key.end + header.value_bytes as usize);
+            let end = key.end + header.value_bytes as usize;
             if self.options.checks_values
-                && (header.is_damaged || checksum(&value) != header.value_checksum)
+                && (header.is_damaged || checksum(&bytes[key.end..end]) != header.value_checksum)
             {
                 return Some(Err(volume.damaged(at, UNREADABLE_VALUE)));
             }
-            Some(Ok(Item { key: bytes.slice(key.clone()), value, stored, expiry_ms }))
+            Some(Ok(Item { bytes: bytes.slice(key.start..end), stored, expiry_ms }))
         };
         let mut items = Vec::with_capacity(found.len());
         items.extend(found.into_iter().filter_map(item));

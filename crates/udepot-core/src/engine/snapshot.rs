@@ -52,7 +52,7 @@ pub(crate) struct Snapshot {
 
 /// One pool, as of a snapshot.
 #[derive(Clone)]
-pub(crate) struct View {
+pub(crate) struct PoolSnapshot {
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) name: Arc<str>,
     pub(super) ids: PoolIds,
@@ -136,21 +136,26 @@ impl Engine {
         pool: &Arc<PoolCell>,
         terms: (Purpose, Stage),
         permit: Option<Permit>,
-    ) -> Result<View> {
+    ) -> Result<PoolSnapshot> {
         self.snapshot(io, Some(pool), terms, permit).await?.view_of(pool)
     }
 }
 
 impl Snapshot {
-    pub(crate) fn view(self: &Arc<Self>, name: &str) -> Result<View> {
+    pub(crate) fn view(self: &Arc<Self>, name: &str) -> Result<PoolSnapshot> {
         let (_, settings) =
             self.pools.named(name).ok_or_else(|| Error::NoSuchPool { name: name.into() })?;
         let (name, ids) = (settings.name.clone(), PoolIds::of(settings));
-        Ok(View { snapshot: self.clone(), name, ids, is_overdue: self.is_overdue(settings) })
+        Ok(PoolSnapshot {
+            snapshot: self.clone(),
+            name,
+            ids,
+            is_overdue: self.is_overdue(settings),
+        })
     }
 
     /// As [`view`](Self::view), but a later pool of the same name does not count.
-    pub(crate) fn view_of(self: &Arc<Self>, pool: &Arc<PoolCell>) -> Result<View> {
+    pub(crate) fn view_of(self: &Arc<Self>, pool: &Arc<PoolCell>) -> Result<PoolSnapshot> {
         match self.pools.named(&pool.name) {
             Some((cell, _)) if Arc::ptr_eq(cell, pool) => self.view(&pool.name),
             _ => Err(pool.gone()),
@@ -200,7 +205,7 @@ impl Snapshot {
     }
 }
 
-impl View {
+impl PoolSnapshot {
     pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.snapshot.engine
     }
@@ -257,6 +262,8 @@ impl View {
         let not_ordered = |is_building| Error::NotOrdered { name: self.name.clone(), is_building };
         let order = moment.orders.get(&self.ids.id).ok_or_else(|| not_ordered(false))?;
         match order.state.failure() {
+            // A range reports damage as an item, so here that would pass for a whole range.
+            Some(Error::Damaged { .. }) => Err(not_ordered(false)),
             Some(error) => Err(error.clone()),
             None if order.state.is_complete() => Ok(order.clone()),
             None => Err(not_ordered(true)),

@@ -61,6 +61,8 @@ impl<T> Iterator for BlockingItems<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        pollster::block_on(self.0.next())
+        // Most items are ready, and blocking would allocate for each.
+        futures_util::FutureExt::now_or_never(self.0.next())
+            .unwrap_or_else(|| pollster::block_on(self.0.next()))
     }
 }

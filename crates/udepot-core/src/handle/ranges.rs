@@ -29,8 +29,8 @@ methods! {
     ///
     /// # Errors
     ///
-    /// [`Error::NotOrdered`](crate::Error::NotOrdered) if the pool has no order. A damaged value is an
-    /// item, after which the rest follow. Any other error is the end.
+    /// [`Error::NotOrdered`](crate::Error::NotOrdered) if the pool has no order. Damage is an item, after which the
+    /// rest follow: it costs one value, or the keys in one part of the order. Any other error is the end.
     ///
     #[doc = example!(
         r#"let feed = store.create_pool("feed", PoolOptions::new().ordered(true)).await?;"#

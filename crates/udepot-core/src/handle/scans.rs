@@ -41,7 +41,7 @@ methods! {
         r#"assert_eq!(users, [b"user:1"]);"#
     )]
     stream fn keys(&self, prefix: impl AsRef<[u8]>) -> Vec<u8> {
-        flatten(scan!(self, prefix, false), |item| item.key.to_vec())
+        flatten(scan!(self, prefix, false), |item| item.key().to_vec())
     }
 
     /// As [`keys`](Self::keys), with the value that each key had at that moment.

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 
 use super::items::flatten;
 use super::reader::Reader;
-use crate::engine::{ScanOptions, Values, View};
+use crate::engine::{PoolSnapshot, ScanOptions, Values};
 use crate::generate::generate;
 use crate::snapshot::Purpose;
 use crate::{Entry, KeyRange, Result, Value};
@@ -23,7 +23,7 @@ use crate::{Entry, KeyRange, Result, Value};
 /// refuse a write, and its reads then give [`Error::Interrupted`](crate::Error::Interrupted).
 #[derive(Clone)]
 pub struct Snapshot<S> {
-    view: View,
+    view: PoolSnapshot,
     handle: S,
 }
 
@@ -90,7 +90,7 @@ methods! {
 
     /// As [`Store::keys`](crate::Store::keys).
     stream fn keys(&self, prefix: impl AsRef<[u8]>) -> Vec<u8> {
-        flatten(scan!(self, prefix, false), |item| item.key.to_vec())
+        flatten(scan!(self, prefix, false), |item| item.key().to_vec())
     }
 
     /// As [`Store::entries`](crate::Store::entries).

@@ -12,7 +12,7 @@
 //! applied one at a time. If the history outgrows its memory, or writes lack the space that it
 //! holds, the oldest snapshot is *ended*: it lets go of everything, and its reads fail.
 //!
-//! Scans, ranges and `get_many` each open a snapshot of their own, which holds only what they may read.
+//! A handle's scans, ranges and `get_many` each open a snapshot of their own, which holds only their pool.
 
 mod births;
 mod cursor;

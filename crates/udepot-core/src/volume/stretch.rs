@@ -14,6 +14,7 @@ use crate::Result;
 
 /// How many blocks a read fetches.
 const READ_BLOCKS: usize = 4;
+const PREFETCH_RECORDS: usize = 4;
 /// A record's first so many bytes are never all zero, since they hold its number or its shape.
 /// So no record starts earlier than this before the end of a run of zeros.
 const NONZERO_WITHIN: usize = 16;
@@ -101,6 +102,11 @@ impl Stretch {
                 return;
             }
             if let Some(record) = record.filter(|_| needs <= rest.len()) {
+                // The next header is known only once this one is decoded, and the device has left none in
+                // the processor's cache. Neighbours often have one length, so this guesses.
+                let ahead =
+                    rest.get(PREFETCH_RECORDS * geometry.to_grains(needs)..).unwrap_or_default();
+                ahead.iter().step_by(64).take(2).for_each(udepot_io::prefetch);
                 visit(Part::Record(record, at, &rest[..needs]));
                 self.from = at.plus(geometry.to_grains(needs));
                 if record.header.sequence >= self.last {

@@ -11,11 +11,14 @@ mod memory;
 mod modes;
 mod opening;
 mod operations;
+mod order;
 mod pools;
 mod resident;
 mod scans;
+mod snapshots;
 mod space;
 mod threads;
+mod transactions;
 
 use std::path::PathBuf;
 

@@ -76,18 +76,14 @@ fn a_slow_scan_and_a_slow_backup_of_a_busy_store_miss_no_key_and_repeat_none() {
 #[test]
 fn a_scan_that_falls_too_far_behind_says_so_and_their_number_is_limited() {
     let site = Site::new();
-    let store = site
-        .builder()
-        .capacity(128 << 20)
-        .durability(Durability::Buffer)
-        .create()
-        .unwrap()
-        .blocking();
-    let write = || (0..1000).for_each(|key| assert!(store.put(bytes(key, 60_000), "v").is_ok()));
+    let store = site.open_with(Durability::Buffer);
+    let count = store.stats().usable_bytes / 10_200;
+    let write =
+        || (0..count).for_each(|key| assert!(store.put(key.to_be_bytes(), [0; 10_000]).is_ok()));
     write();
     let mut scan = store.keys("");
     scan.next().unwrap().unwrap();
-    write();
+    (0..3).for_each(|_| write());
     assert!(matches!(
         scan.last(),
         Some(Err(Error::Interrupted { cause: Interruption::Overtaken, .. }))

@@ -25,7 +25,16 @@ const LEAF_PER_SEPARATOR: usize = 8;
 pub type Presence = Option<u64>;
 
 fn shared_bytes(one: &[u8], other: &[u8]) -> usize {
-    one.iter().zip(other).take_while(|(one, other)| one == other).count()
+    let mut shared = 0;
+    for (one, other) in one.as_chunks().0.iter().zip(other.as_chunks().0) {
+        let difference = u64::from_le_bytes(*one) ^ u64::from_le_bytes(*other);
+        shared += difference.trailing_zeros() as usize / 8;
+        if difference != 0 {
+            return shared;
+        }
+    }
+    shared
+        + one[shared..].iter().zip(&other[shared..]).take_while(|(one, other)| one == other).count()
 }
 
 /// Appends the entry of `key`.
@@ -104,6 +113,11 @@ pub struct KeyList {
 }
 
 impl KeyList {
+    /// An empty list with room for about the keys of so many encoded bytes.
+    pub fn for_encoded(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(2 * bytes), ends: Vec::with_capacity(bytes / 12) }
+    }
+
     /// Adds a key at the end.
     #[inline]
     pub fn push(&mut self, key: &[u8], expiry_ms: u64) {
@@ -143,6 +157,15 @@ impl KeyList {
         leaf
     }
 
+    /// Whether the keys take fewer than `bytes` as one leaf.
+    pub fn is_shorter_than(&self, separator: &[u8], bytes: usize) -> bool {
+        let (mut leaf, mut base) = (Vec::with_capacity(2 * bytes), separator);
+        self.iter().all(|(key, expiry_ms)| {
+            encode_entry(&mut leaf, std::mem::replace(&mut base, key), key, Some(expiry_ms));
+            leaf.len() < bytes
+        })
+    }
+
     /// The keys as leaves of about equal length, up to about `leaf_bytes`. Each comes after its
     /// separator, of which the first is `separator`.
     pub fn pack<'a>(&'a self, separator: &'a [u8], leaf_bytes: usize) -> Vec<(&'a [u8], Vec<u8>)> {
@@ -176,7 +199,8 @@ pub fn merge(
     (mut leaf, delta): (&[u8], &[u8]),
     mut visit: impl FnMut(&[u8], u64),
 ) -> Option<()> {
-    let (mut changed, mut changes) = (KeyList::default(), Vec::new());
+    let (mut changed, mut changes) =
+        (KeyList::for_encoded(delta.len()), Vec::with_capacity(delta.len() / 12));
     visit_delta(separator, delta, |key, presence| {
         changes.push((changed.len(), presence));
         changed.push(key, 0);

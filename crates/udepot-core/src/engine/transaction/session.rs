@@ -11,7 +11,7 @@ use udepot_types::sync::Mutex;
 use super::{Attempt, Slot, Write};
 use crate::engine::read::Allowance;
 use crate::engine::update::incremented;
-use crate::engine::{Engine, IoContext, Listed, ScanOptions, Values, View, many};
+use crate::engine::{Engine, IoContext, Listed, PoolSnapshot, ScanOptions, Values, many};
 use crate::generate::{Outlet, generate};
 use crate::pending::{Progress, ReadSet};
 use crate::snapshot::Purpose;
@@ -223,6 +223,8 @@ impl Session {
         self.queue(access, hash).await?;
         let own = self.with(access, |Try { attempt, watched, .. }| {
             if let Some(slot) = attempt.slot(*place, key).filter(|slot| slot.write().is_some()) {
+                allowance
+                    .check(slot.write().and_then(Write::value).map_or(0, <[u8]>::len) as u64)?;
                 return Ok(Some(self.own_value(slot).map(|(value, _)| value)));
             }
             attempt.add_slot(*place, key)?;
@@ -267,16 +269,28 @@ impl Session {
         key: &[u8],
         (write, condition): (Write, Condition),
     ) -> Result<()> {
-        let access = self.access(io, pool).await?;
+        let (access, mut seen) = (self.access(io, pool).await?, None);
         if condition != Condition::Always {
-            let current = Box::pin(self.read(io, pool, (key, false), |_| u64::MAX))
-                .await?
-                .map(|value| value.version());
-            if !condition.holds(current) {
-                return Err(Error::ConditionFailed { current, position: 0 });
-            }
+            seen = Box::pin(self.read(io, pool, (key, false), |_| u64::MAX)).await?;
         }
-        self.with(&access, |current| current.attempt.write(access.place, key, write))
+        self.with(&access, |Try { attempt, .. }| {
+            if condition != Condition::Always {
+                let current =
+                    self.latest(attempt.slot(access.place, key), seen).map(|value| value.version());
+                if !condition.holds(current) {
+                    return Err(Error::ConditionFailed { current, position: 0 });
+                }
+            }
+            attempt.write(access.place, key, write)
+        })
+    }
+
+    /// A key's value now. Another call of the transaction may have written the key while `seen` was read.
+    fn latest(&self, slot: Option<&Slot>, seen: Option<Value>) -> Option<Value> {
+        match slot.filter(|slot| slot.write().is_some()) {
+            Some(slot) => self.own_value(slot).map(|(value, _)| value),
+            None => seen,
+        }
     }
 
     pub(crate) async fn put(
@@ -299,8 +313,9 @@ impl Session {
     ) -> Result<i64> {
         let (access, old) =
             (self.access(io, pool).await?, self.read(io, pool, (key, false), |_| u64::MAX).await?);
-        let sum = incremented(old.as_deref(), amount)?;
         self.with(&access, |Try { attempt, .. }| {
+            let old = self.latest(attempt.slot(access.place, key), old);
+            let sum = incremented(old.as_deref(), amount)?;
             let (options, expiry) = match attempt.slot(access.place, key).and_then(Slot::write) {
                 Some(Write::Put { options, expiry, .. }) if old.is_some() => (*options, *expiry),
                 Some(_) => (Some(PutOptions::new()), None),
@@ -310,9 +325,9 @@ impl Session {
                 access.place,
                 key,
                 Write::Put { value: sum.to_string().into(), options, expiry },
-            )
+            )?;
+            Ok(sum)
         })
-        .map(|()| sum)
     }
 }
 
@@ -348,7 +363,7 @@ impl Session {
         io: &impl IoContext,
         pool: &Arc<PoolCell>,
         purpose: Purpose,
-    ) -> Result<View> {
+    ) -> Result<PoolSnapshot> {
         let permit = if purpose == Purpose::Reads {
             self.engine.snapshot_permit()
         } else {
@@ -424,9 +439,9 @@ impl Session {
             let mut keys = Vec::new();
             for item in items? {
                 let item = item?;
-                if own.binary_search_by(|own| item.key[..].cmp(&own.entry.key)).is_err() {
+                if own.binary_search_by(|own| item.key().cmp(&own.entry.key)).is_err() {
                     access.reads.note_expiry(item.stored.header.expiry_ms);
-                    keys.push(Ok(item.key.to_vec()));
+                    keys.push(Ok(item.key().to_vec()));
                 }
             }
             outlet.send(self.with(access, |_| Ok(keys))?).await;

@@ -151,12 +151,13 @@ impl Build<'_> {
         let (volume, mut changed, mut bytes) = (&*self.engine.volume, Vec::new(), 0);
         let is_room = |item: &&Item| {
             let is_room = bytes < volume.budget.delta_step_bytes as usize / 4;
-            bytes += item.key.len();
+            bytes += item.key().len();
             is_room
         };
         let count = items.iter().take(KEYS_PER_STEP).take_while(is_room).count();
         let mut orders = volume.orders.lock();
-        for Item { key, stored, .. } in items.split_off(..count).expect("counted") {
+        for item @ Item { stored, .. } in items.split_off(..count).expect("counted") {
+            let key = item.key();
             let key = volume.key(stored.header.pool, key);
             if !self.add(&mut orders, key, stored) {
                 changed.push(key);

@@ -34,7 +34,8 @@ impl Chosen {
         let found =
             if self.is_stored { volume.find(reader, key, Extent::Whole).await? } else { None };
         let (value, stored) = found.map(|found| found.into_live(volume, 0)).transpose()?.unzip();
-        let (mut keys, now) = (KeyList::default(), volume.clock.now());
+        let encoded_bytes = value.as_deref().map_or(0, <[u8]>::len) + self.delta.len();
+        let (mut keys, now) = (KeyList::for_encoded(encoded_bytes), volume.clock.now());
         let take = |key: &[u8], expiry_ms| {
             if volume.clock.system_expiry_at(now, expiry_ms).is_some() {
                 keys.push(key, expiry_ms);
@@ -78,10 +79,7 @@ impl Merged {
     /// Whether so few keys are left that they should share a leaf with those of the next.
     pub(super) fn is_sparse(&self, leaf_bytes: usize) -> bool {
         let is_removed = self.keys.is_empty() && !self.separator().is_empty();
-        // No key takes less than two bytes.
-        !is_removed
-            && self.keys.len() < leaf_bytes / 8
-            && self.keys.encode(self.separator()).len() < leaf_bytes / 4
+        !is_removed && self.keys.is_shorter_than(self.separator(), leaf_bytes / 4)
     }
 
     pub(super) fn absorb(&mut self, next: Self) {

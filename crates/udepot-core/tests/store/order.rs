@@ -1,0 +1,218 @@
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use udepot_core::{
+    BlockingStore, Durability, Error, Event, Expiry, KeyRange, MAX_KEY_BYTES, Mode, PoolOptions,
+    PutOptions, Store,
+};
+
+use crate::{LEVELS, Site, bytes, eventually};
+
+fn keys(pool: &BlockingStore, range: impl Into<KeyRange>) -> Vec<Vec<u8>> {
+    pool.range_keys(range).map(Result::unwrap).collect()
+}
+
+fn assert_agrees_with_a_scan(pool: &BlockingStore) -> usize {
+    let mut scanned: Vec<_> = pool.keys("").map(Result::unwrap).collect();
+    scanned.sort();
+    assert!(keys(pool, ..) == scanned);
+    scanned.len()
+}
+
+fn findings(site: &Site) -> Vec<&'static str> {
+    let mut found = Vec::new();
+    let listen = |event| {
+        if let Event::Found(finding) = event {
+            found.push(finding.what);
+        }
+    };
+    Store::builder(&site.path).check(listen).unwrap();
+    found
+}
+
+fn filled(site: &Site, count: u64) -> BlockingStore {
+    let store = site.open_with(Durability::Buffer);
+    store.set_ordered(true).unwrap();
+    (0..count).for_each(|key| _ = store.put(bytes(key, 16), "v").unwrap());
+    store
+}
+
+#[test]
+fn ranges_give_what_a_map_does() {
+    for durability in LEVELS {
+        let site = Site::new();
+        let store = site.open_with(durability);
+        let pool = store.create_pool("pool", PoolOptions::new().ordered(true)).unwrap();
+        let (mut model, mut random) = (BTreeMap::new(), fastrand::Rng::with_seed(1));
+        let key = |number: u64| match number % 500 {
+            0 => [&[b'l'; MAX_KEY_BYTES - 2][..], &bytes(number, 2)].concat(),
+            _ => bytes(number, number as usize % 120),
+        };
+        for turn in 0..if durability == Durability::Sync { 1500 } else { 8000 } {
+            let (name, expired) =
+                (key(random.u64(..4000)), PutOptions::new().expiry(Expiry::After(Duration::ZERO)));
+            let value = bytes(turn, if turn % 4000 == 1 { 3 << 19 } else { 20 });
+            match random.u8(..8) {
+                0 => _ = (pool.delete(&name).unwrap(), model.remove(&name)),
+                1 => _ = (pool.put_with(&name, "", expired).unwrap(), model.remove(&name)),
+                _ => _ = (pool.put(&name, &value).unwrap(), model.insert(name, value)),
+            }
+            if turn % 100 == 0 {
+                let range = KeyRange::from(key(random.u64(..4000))..key(random.u64(..4000)));
+                let expected = model.iter().filter(|(key, _)| range.contains(key));
+                let found = pool.range(range.clone().reverse().limit(300)).map(Result::unwrap);
+                assert!(
+                    found.map(|(key, value)| (key, value.to_vec())).eq(expected
+                        .rev()
+                        .take(300)
+                        .map(|(key, value)| (key.clone(), value.clone())))
+                );
+            }
+        }
+        let (mut page, mut all) = (KeyRange::all().limit(77), Vec::new());
+        while let Some(last) =
+            keys(&pool, page.clone()).into_iter().inspect(|key| all.push(key.clone())).last()
+        {
+            page = page.after(last);
+        }
+        assert!(all.iter().eq(model.keys()));
+        pool.clear().unwrap();
+        assert!(keys(&pool, ..).is_empty() && pool.pool_info().unwrap().is_ordered);
+        assert!(matches!(store.range(..).next(), Some(Err(Error::NotOrdered { .. }))));
+    }
+}
+
+#[test]
+fn after_a_crash_a_prefix_takes_at_most_three_reads_and_a_get_one() {
+    let site = Site::new();
+    let store = filled(&site, 100_000);
+    store.flush().unwrap();
+    let expected = keys(&store, ..);
+    assert!(store.stats().order_bytes < 600_000, "{:?}", store.stats());
+    eventually(|| {
+        let before = store.stats().device_writes;
+        std::thread::sleep(Duration::from_millis(200));
+        store.stats().device_writes == before
+    });
+    site.kill(store);
+    assert_eq!(findings(&site), [""; 0]);
+
+    let store = site.builder().read_only(true).open().unwrap().blocking();
+    for first in 0..=u8::MAX {
+        let before = store.stats().device_reads;
+        let found = keys(&store, KeyRange::prefix([first]).limit(20));
+        assert!(found.iter().eq(expected.iter().filter(|key| key[0] == first).take(20)));
+        assert!(store.stats().device_reads - before <= 3);
+    }
+    let before = store.stats().device_reads;
+    assert!(store.get(&expected[7]).unwrap().is_some());
+    assert_eq!(store.stats().device_reads - before, 1);
+}
+
+#[test]
+fn a_pool_is_made_ordered_while_it_serves_and_gives_the_space_back() {
+    let site = Site::new();
+    let (store, is_over) = (site.open_with(Durability::Buffer), AtomicBool::new(false));
+    (0..60_000).for_each(|key| _ = store.put(bytes(key, 16), "v").unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut random = fastrand::Rng::with_seed(1);
+            while !is_over.load(Relaxed) {
+                store.put(bytes(random.u64(..80_000), 16), "w").unwrap();
+                store.delete(bytes(random.u64(..80_000), 16)).unwrap();
+            }
+        });
+        let result = store.set_ordered(true);
+        is_over.store(true, Relaxed);
+        result.unwrap();
+    });
+    assert!(assert_agrees_with_a_scan(&store) > 30_000);
+
+    store.set_ordered(false).unwrap();
+    store.keys("").for_each(|key| _ = store.delete(key.unwrap()).unwrap());
+    eventually(|| (store.stats().used_bytes, store.stats().order_bytes) == (0, 0));
+}
+
+#[test]
+fn a_queue_stays_cheap_to_read_at_its_head() {
+    let site = Site::new();
+    let store = filled(&site, 0);
+    (0..50_000u32).for_each(|key| _ = store.put(key.to_be_bytes(), "").unwrap());
+    (0..49_000u32).for_each(|key| _ = store.delete(key.to_be_bytes()).unwrap());
+    eventually(|| {
+        let before = store.stats().device_reads;
+        assert_eq!(keys(&store, KeyRange::all().limit(1)), [49_000u32.to_be_bytes()]);
+        store.stats().device_reads - before <= 2
+    });
+}
+
+#[test]
+fn a_full_store_can_be_emptied_by_its_order() {
+    let site = Site::new();
+    let store = filled(&site, 0);
+    let count = (0..).take_while(|&key| store.put(bytes(key, 100), "").is_ok()).count();
+    let mut deleted = 0;
+    while let page @ [_, ..] = &keys(&store, KeyRange::all().limit(1000))[..] {
+        deleted += page.iter().filter(|key| store.delete(key).unwrap()).count();
+    }
+    assert_eq!(deleted, count);
+    assert!(
+        (0..).take_while(|&key| store.put(bytes(key, 100), "").is_ok()).count() > count * 9 / 10
+    );
+}
+
+#[test]
+fn the_order_of_a_cache_follows_eviction() {
+    let site = Site::new();
+    let builder = site.builder().mode(Mode::Cache).durability(Durability::Buffer);
+    let store = builder.clone().create().unwrap().blocking();
+    store.set_ordered(true).unwrap();
+    (0..150_000).for_each(|key| _ = store.put(bytes(key, 16), [0; 400]).unwrap());
+    assert!(store.stats().evicted > 50_000);
+    store.close().unwrap();
+    assert_eq!(findings(&site), [""; 0]);
+    assert!(assert_agrees_with_a_scan(&builder.open().unwrap().blocking()) > 10_000);
+}
+
+#[test]
+fn a_restore_and_a_repair_keep_the_order() {
+    let site = Site::new();
+    let store = filled(&site, 20_000);
+    let (expected, backup) =
+        (keys(&store, ..), store.backup().flat_map(Result::unwrap).collect::<Vec<u8>>());
+    store.close().unwrap();
+    let [restored, repaired] = [(); 2].map(|()| Site::new());
+    assert_eq!(restored.builder().restore(&backup[..]).unwrap().keys, 20_000);
+    assert_eq!(repaired.builder().repair(Store::builder(&site.path), drop).unwrap().keys, 20_000);
+    for site in [restored, repaired] {
+        assert!(keys(&site.builder().read_only(true).open().unwrap().blocking(), ..) == expected);
+    }
+}
+
+#[test]
+fn a_damaged_leaf_is_reported_and_the_order_is_built_again() {
+    let site = Site::new();
+    let store = filled(&site, 0);
+    // Keys that arrive in order are folded at once.
+    let key = |number: u64| [&number.to_be_bytes()[6..], &bytes(number, 30)].concat();
+    (0..3000).for_each(|number| _ = store.put(key(number), "").unwrap());
+    store.flush().unwrap();
+    eventually(|| store.stats().order_bytes < 10_000);
+    store.close().unwrap();
+    // A leaf has the key without the first byte, which it shares with the key before.
+    let (mut image, key_bytes) = (std::fs::read(&site.path).unwrap(), key(1000));
+    for at in Vec::from_iter(memchr::memmem::find_iter(&image, &key_bytes[1..])) {
+        image[at + 5] ^= if image[at - 1] == key_bytes[0] { 0 } else { 3 };
+    }
+    std::fs::write(&site.path, image).unwrap();
+    let found = findings(&site);
+    assert!(found.iter().any(|what| what.contains("order is unreadable")), "{found:?}");
+
+    let store = site.open();
+    let items: Vec<_> = store.range_keys(..).collect();
+    assert!(items.iter().any(|item| matches!(item, Err(Error::Damaged { .. }))));
+    assert_eq!(items.last().unwrap().as_ref().unwrap(), &key(2999));
+    store.set_ordered(true).unwrap();
+    assert_eq!(assert_agrees_with_a_scan(&store), 3000);
+}
