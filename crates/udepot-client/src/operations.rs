@@ -40,7 +40,10 @@ impl Inner {
             Ok(Reply::Value(head, data)) => fits(head.bytes).map(|()| Some(Value::new(head, data))),
             Ok(Reply::Absent) => Ok(None),
             Ok(_) => Err(Error::unexpected()),
-            Err(Error::TooLarge { .. }) => {
+            // A transaction has no readers.
+            Err(Error::TooLarge { .. })
+                if !self.view.as_ref().is_some_and(|view| view.is_transaction) =>
+            {
                 Box::pin(async {
                     let _turn = link.turn_for_stream().await;
                     let Some(opened) = self.open(key).await? else { return Ok(None) };

@@ -23,7 +23,7 @@ use crate::{
 /// write has changed anything that it has read, its next call gives [`Error::Conflict`]. It may read a
 /// value that is not yet durable, so act on what it has read only once it has committed.
 ///
-/// Each call is a round trip. It reads values of up to 4,000,000 bytes, takes up to
+/// Each call is a round trip. It reads values of up to 1 MiB (or more, by the server's `--max-item-size`), takes up to
 /// [`MAX_TRANSACTION_KEYS`](crate::MAX_TRANSACTION_KEYS) keys, and writes as much as a
 /// [`Batch`](crate::Batch). If the connection is lost before the commit, nothing is written and calls
 /// give [`Error::Interrupted`].
@@ -151,7 +151,8 @@ methods! {
     }
 
     /// As [`Client::range`], with the transaction's own writes. The server reads up to 512 KiB at a time,
-    /// and a write to any of that is a conflict, so give the range a limit.
+    /// and a write to any of that is a conflict, so give the range a limit. Each such page has the
+    /// transaction's writes as of its own call.
     stream fn range(&self, range: impl Into<KeyRange>) -> (Vec<u8>, Value) {
         self.inner.pairs(range.into())
     }

@@ -14,6 +14,7 @@ use crate::link::{Link, OpenStream, Promise};
 /// The server closes the view once this is dropped, or once the connection is lost.
 pub(crate) struct View {
     pub(crate) number: OpenStream,
+    pub(crate) is_transaction: bool,
     opening: Shared<Promise>,
     /// Whether a write of the transaction's try has timed out, and so may or may not be part of it.
     pub(crate) is_in_doubt: AtomicBool,
@@ -23,9 +24,10 @@ impl View {
     /// Queues the command that `opening` makes of the view's number. Calls in the view may follow at once.
     pub(crate) fn open(link: &Arc<Link>, opening: fn(u64) -> Command) -> Arc<Self> {
         let number = OpenStream::new(Arc::clone(link));
-        let opening =
-            link.call(Request { pool: Bytes::new(), command: opening(number.id) }).shared();
-        Arc::new(Self { number, opening, is_in_doubt: AtomicBool::new(false) })
+        let command = opening(number.id);
+        let is_transaction = matches!(command, Command::Begin { .. });
+        let opening = link.call(Request { pool: Bytes::new(), command }).shared();
+        Arc::new(Self { number, is_transaction, opening, is_in_doubt: AtomicBool::new(false) })
     }
 
     /// Waits for the reply to the opening.

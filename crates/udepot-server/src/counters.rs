@@ -17,9 +17,10 @@ pub(crate) enum Counter {
     IdleKicks,
     /// Clients that were cut off for the memory that they held.
     SlowKicks,
-    /// Requests that the store had no room for, and scans that it had no place for.
+    /// Requests that the store had no room for, and scans and views that it had no place for.
     RefusedWrites,
     RefusedScans,
+    RefusedViews,
     Logins,
     FailedLogins,
     BytesRead,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use udepot_core::{Durability, KeyRange, LocalStore, Stats, Value};
+use udepot_core::{Durability, KeyRange, LocalStore, Stats, Store, Value};
 use udepot_load::dataset::{self, KEY_BYTES};
 use udepot_load::{Client, Load, Sample, Work, on_threads};
 
@@ -45,21 +45,18 @@ impl Client for Scattered {
     }
 }
 
-/// Opens the store, runs the load, and gives what the store has counted by its end.
-fn drive(subject: Subject, scratch: &Scratch, load: &Load) -> Result<(Sample, [Stats; 2])> {
-    let store = subject.open(&scratch.file())?;
-    let before = store.stats();
-    let sample = on_threads(1, async |_| {
+/// The time includes making the load's writes durable.
+fn drive(store: &Store, load: &Load) -> Result<Sample> {
+    on_threads(1, async |_| {
         let (local, driver) = store.local_on_tokio()?;
         let driver = tokio::task::spawn_local(driver);
         let latencies = load.run(Scattered(local)).await;
         driver.await?;
-        store.flush().await?;
+        if load.work == Work::INSERT {
+            store.flush().await?;
+        }
         latencies
-    })?;
-    let after = store.stats();
-    store.blocking().close()?;
-    Ok((sample, [before, after]))
+    })
 }
 
 fn fill(
@@ -72,7 +69,9 @@ fn fill(
     let store = subject.create(&scratch.file(), roomy_capacity(inserts))?.blocking();
     store.set_ordered(is_ordered)?;
     store.close()?;
-    let (sample, [_, stats]) = drive(subject, &scratch, inserts)?;
+    let store = subject.open(&scratch.file())?;
+    let (sample, stats) = (drive(&store, inserts)?, store.stats());
+    store.blocking().close()?;
     Ok((scratch, sample, stats))
 }
 
@@ -121,7 +120,9 @@ fn reads(bench: &Bench, keys: u64) -> Result<()> {
         duration: Duration::MAX,
         ..bench.load(Work::GET, DEPTH, 0..keys, SMALL_BYTES)
     };
-    let (sample, [before, after]) = drive(bench.subject(), &scratch, &gets)?;
+    // A store that is read-only does no upkeep, so each read is a call's own. It has no read cache.
+    let store = bench.subject().builder(&scratch.file()).read_only(true).open()?;
+    let (before, sample, after) = (store.stats(), drive(&store, &gets)?, store.stats());
     // Keys that share a fingerprint cost a few GETs a second read, as in any pool.
     report(
         "device reads for a GET",
@@ -129,8 +130,7 @@ fn reads(bench: &Bench, keys: u64) -> Result<()> {
         1.01,
     );
 
-    // The store has just been opened, and has no read cache.
-    let store = bench.subject().open(&scratch.file())?.blocking();
+    let store = store.blocking();
     let letters = (keys / (2 * KEYS_OF_PREFIX)).ilog(16) as usize;
     let mut counts = Vec::new();
     for number in 0..PREFIXES {

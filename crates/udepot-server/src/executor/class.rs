@@ -74,7 +74,7 @@ impl<'a> Class<'a> {
                 // A transaction's write waits in the server's memory. It is a step that must not be skipped.
                 _ => (write, Other, Kind::Update, None),
             },
-            Command::Commit { .. } => (Need::Token, Commit, Kind::Update, Many),
+            Command::Commit { .. } => (Need::Token, Commit, Kind::Update, None),
             Command::OpenSnapshot { .. }
             | Command::Begin { .. }
             | Command::Rollback { .. }

@@ -100,7 +100,11 @@ impl Faults {
                 self.counters.own().add(Counter::RefusedScans, 1);
                 Code::Overloaded
             }
-            Error::Overloaded { .. } | Error::TooManyOpen { .. } => Code::Overloaded,
+            Error::TooManyOpen { .. } => {
+                self.counters.own().add(Counter::RefusedViews, 1);
+                Code::Overloaded
+            }
+            Error::Overloaded { .. } => Code::Overloaded,
             Error::Conflict => Code::Conflict,
             Error::NotOrdered { .. } => Code::NotOrdered,
             Error::InvalidArgument { .. } => Code::Invalid,

@@ -1,7 +1,7 @@
 //! The commands on one key that read it, each within its request's memory.
 
 use bytes::Bytes;
-use udepot_core::{Condition, Error, Expiry, LocalStore, Part, Value};
+use udepot_core::{Condition, Error, Expiry, LocalStore, Part, Reader, Value};
 use udepot_proto::command::{Code, Edited, Fault, Fetch, Reply};
 
 use super::budget::{Budget, END_CHUNKS_BYTES, ValueLimits};
@@ -25,7 +25,7 @@ pub(super) async fn get(pool: &LocalStore, key: &[u8], limit: usize, budget: &Bu
         Err(Error::TooLarge { part: Part::Value, bytes, .. }) => {
             afford(bytes, limit, budget)?;
             // The refusal was the store's, which has its own limit on a get, but none on a reader.
-            Box::pin(read_whole(pool, key, limit, budget)).await
+            Box::pin(async { read_whole(pool.reader(key).await?, limit, budget).await }).await
         }
         Err(error) => Err(error.into()),
     }
@@ -39,8 +39,12 @@ pub(super) fn allowance(limit: usize, budget: &Budget) -> impl Fn(u64) -> u64 + 
     }
 }
 
-async fn read_whole(pool: &LocalStore, key: &[u8], limit: usize, budget: &Budget) -> Attempt {
-    let Some(reader) = pool.reader(key).await? else { return Ok(Reply::Absent) };
+pub(super) async fn read_whole(
+    reader: Option<Reader<LocalStore>>,
+    limit: usize,
+    budget: &Budget,
+) -> Attempt {
+    let Some(reader) = reader else { return Ok(Reply::Absent) };
     afford(reader.len(), limit, budget)?;
     Ok(Reply::Value(head_of_reader(&reader), Data::Made(reader.read_range(..).await?)))
 }

@@ -310,9 +310,9 @@ impl Executor {
         self.faults.log(&cause);
     }
 
-    /// Closes unused streams whenever others lack what those hold. It never ends.
+    /// Closes unused streams and views whenever others lack what those hold. It never ends.
     pub(crate) async fn reclaim_streams(self: Rc<Self>) {
-        self.streams.reclaim(self.counters()).await;
+        tokio::join!(self.streams.reclaim(self.counters()), self.views.reclaim(self.counters()));
     }
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {

@@ -26,12 +26,14 @@ pub(super) async fn page(
     }
     budget.require(STEP_BYTES)?;
     let (mut items, mut page, mut bytes) = (source.range(range.clone(), has_values), Vec::new(), 0);
+    // In a transaction, any error ends the range.
+    let passes_damage = !matches!(source, Source::Transaction(_));
     let mut cursor: Option<Bytes> = None;
     while let Some(item) = items.next().await {
         let item = match item {
             Ok(entry) if outdated.contains(&entry.key) => continue,
             Ok(entry) => Ok(entry),
-            Err(error @ Error::Damaged { .. }) if bytes < ENTRIES_BYTES => {
+            Err(error @ Error::Damaged { .. }) if bytes < ENTRIES_BYTES && passes_damage => {
                 Err(faults.of_store(&error))
             }
             Err(error) => return Err(error.into()),

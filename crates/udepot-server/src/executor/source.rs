@@ -10,7 +10,7 @@ use udepot_proto::command::{Code, Entry, Fault, Reply};
 use super::budget::Budget;
 use super::data::{Data, head_of};
 use super::faults::{Attempt, Stop};
-use super::keys::afford;
+use super::keys::{afford, read_whole};
 
 pub(super) type Entries = LocalBoxStream<'static, udepot_core::Result<Entry<Data>>>;
 
@@ -54,6 +54,15 @@ impl Source {
                 Err(Error::TooLarge { part: Part::Value, bytes, .. }) if bytes > allowed => {
                     afford(bytes, limit, budget)?;
                     allowed = bytes;
+                }
+                // The store has its own limit on a get, but none on a reader.
+                Err(Error::TooLarge { part: Part::Value, .. })
+                    if matches!(self, Self::Snapshot(_)) =>
+                {
+                    return Box::pin(async {
+                        read_whole(self.reader(key).await?, limit, budget).await
+                    })
+                    .await;
                 }
                 Err(error) => return Err(error.into()),
             }

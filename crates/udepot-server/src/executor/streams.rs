@@ -4,7 +4,7 @@
 //! worker. Nothing runs between two steps, so a client that stops costs only its place, which goes
 //! to another once it has been unused for a while.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::rc::Rc;
@@ -25,7 +25,7 @@ use super::data::{Data, entry_bytes, head_of_reader};
 use super::faults::{Attempt, Faults, Stop};
 use super::outdated::Outdated;
 use super::source::Source;
-use super::views::ClientViews;
+use super::views::{ClientViews, View};
 use crate::auth::{Need, Right};
 use crate::counters::{Counter, Counters};
 
@@ -57,6 +57,8 @@ struct Upload {
 struct Stream {
     /// What opened it, which the token must still allow.
     opening: Request,
+    /// The view that it was opened in, if any.
+    view: OnceCell<Rc<View>>,
     used: Cell<Instant>,
     /// Its waiters are served in order.
     state: Mutex<State>,
@@ -94,8 +96,12 @@ impl StreamTable {
             };
             open.remove(&place);
         }
-        let stream =
-            Stream { opening, used: Cell::new(Instant::now()), state: Mutex::new(State::Gone) };
+        let stream = Stream {
+            opening,
+            view: OnceCell::new(),
+            used: Cell::new(Instant::now()),
+            state: Mutex::new(State::Gone),
+        };
         Ok(Rc::clone(open.entry(place).or_insert(Rc::new(stream))))
     }
 
@@ -195,7 +201,7 @@ impl ClientStreams {
         // Tokio may otherwise return for fairness before it has taken a place in the queue.
         let mut state = tokio::task::unconstrained(stream.state.lock()).await;
         let attempt = match (command, &mut *state) {
-            _ if opens => open(request, &mut state, views, context).await,
+            _ if opens => open(request, (&stream, &mut state), views, context).await,
             (&Command::Read { offset, bytes, .. }, State::Reader(reader)) => {
                 let reader = Rc::clone(reader);
                 // Reads overlap.
@@ -230,14 +236,18 @@ impl ClientStreams {
 
 async fn open(
     request: &Request,
-    state: &mut State,
+    (stream, state): (&Stream, &mut State),
     views: &ClientViews,
     context: Context<'_>,
 ) -> Attempt {
     let (outdated, pool) = (context.outdated.clone(), || context.pools.current(&request.pool));
     let (view, command) = request.command.split_view();
     let source = async || match view {
-        Some(view) => views.source(view, &request.pool, command).await,
+        Some(view) => {
+            let (source, view) = views.source(view, &request.pool, command).await?;
+            stream.view.get_or_init(|| view);
+            Ok(source)
+        }
         None => pool().map(Source::Live),
     };
     let is_current = move |entry: &Entry<Data>| ready(!outdated.contains(&entry.key));

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use udepot_proto::command::Request;
+use udepot_proto::command::{Command, Request};
 
 use crate::executor::{Class, Keys, Kind};
 
@@ -44,6 +44,8 @@ impl Order {
 #[derive(Clone, Copy)]
 pub(super) struct Access {
     pub(super) kind: Kind,
+    /// Whether the request may wait for another transaction, which may be of the same connection.
+    pub(super) may_await_turn: bool,
     /// `None` stands for any key. Keys with equal hashes pass for one key, which only costs a wait.
     key_hash: Option<u64>,
 }
@@ -58,7 +60,9 @@ impl Access {
             }
             _ => None,
         };
-        Self { kind, key_hash }
+        let may_await_turn =
+            matches!(request.command, Command::InView { .. } | Command::Restart { .. });
+        Self { kind, may_await_turn, key_hash }
     }
 
     /// Whether the request may start only once `earlier` has finished.

@@ -72,6 +72,9 @@ pub(crate) struct Pipeline {
     next_number: u64,
     len: usize,
     running: usize,
+    /// How many of those may be waiting for a transaction's turn. They do not count towards the depth, or
+    /// they could keep the transaction that has the turn from going on.
+    awaiting_turns: usize,
     /// How many requests wait or run, in all and of each kind.
     unfinished: usize,
     unfinished_by_kind: [u16; Kind::ALL.len()],
@@ -94,6 +97,7 @@ impl Pipeline {
             next_number,
             len,
             running,
+            awaiting_turns: 0,
             unfinished,
             unfinished_by_kind,
             blocked,
@@ -209,7 +213,7 @@ impl Pipeline {
     ) {
         // Once a request that starts in order has been passed over, so is every later one.
         let (mut previous, mut is_order_held) = (None, false);
-        while self.running < DEPTH
+        while self.running - self.awaiting_turns < DEPTH
             && let Some(id) = self.waiting.after(entries, previous)
         {
             let Entry { access: Some(access), needs, blockers, .. } = entries[id] else {
@@ -231,6 +235,7 @@ impl Pipeline {
             }
             self.waiting.remove_after(entries, previous, id);
             self.running += 1;
+            self.awaiting_turns += usize::from(access.may_await_turn);
             if let Some(completion) = run(id, entries.request(id), Budget { reservation, priority })
             {
                 self.finish(entries, id, completion);
@@ -259,6 +264,8 @@ impl Pipeline {
         completion: Completion,
     ) {
         self.running -= 1;
+        self.awaiting_turns -=
+            usize::from(entries[id].access.is_some_and(|access| access.may_await_turn));
         match completion {
             Completion::Answered(answer, _memory) => {
                 self.conclude(entries, id, State::Answered { answer, _memory })

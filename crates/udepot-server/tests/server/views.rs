@@ -190,7 +190,7 @@ fn views_are_limited_and_end_with_their_connection() -> Result<()> {
     let refusal = open.iter().find_map(|tx| tx.put("k", vec![0; MIB]).err());
     assert!(matches!(refusal, Some(Error::Overloaded { .. })), "{refusal:?}");
     open.clear();
-    store.transaction(|tx| tx.put("k", vec![0; MIB]))?;
+    store.transaction(|tx| (0..70).try_for_each(|_| tx.put("k", vec![0; MIB])))?;
 
     // A client that sends only the opening of a snapshot, and disappears.
     let mut raw = xtask::client::Client::connect(server.address_of("native"))?;
@@ -198,6 +198,24 @@ fn views_are_limited_and_end_with_their_connection() -> Result<()> {
     eventually("the snapshot to open", || Ok(metric(&server, "udepot_snapshots")? == 1.0))?;
     drop(raw);
     eventually("the snapshot to end", || Ok(metric(&server, "udepot_snapshots")? == 0.0))
+}
+
+#[tokio::test]
+async fn hundreds_of_transactions_on_one_connection_take_turns_at_one_key_and_one_range()
+-> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "1", "--connection-memory", "16M"])?;
+    let store = native(&server).connect().await?;
+    store.set_ordered(true).await?;
+    try_join_all((0..300).map(|_| store.transaction(async |tx| tx.increment("n", 1).await)))
+        .await?;
+    let append = async |tx: udepot_client::Transaction<Client>| {
+        let count = tx.range_keys(KeyRange::prefix("seat")).try_collect::<Vec<_>>().await?.len();
+        tx.put(format!("seat {count}"), "").await
+    };
+    try_join_all((0..150).map(|_| store.transaction(append))).await?;
+    assert_eq!((store.increment("n", 0).await?, store.pool_info().await?.keys), (300, 151));
+    Ok(())
 }
 
 #[test]

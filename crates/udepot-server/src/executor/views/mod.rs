@@ -1,18 +1,26 @@
 //! Views: the snapshots and transactions that clients open, use and close.
 //!
 //! The calls on one view take effect in the order of their arrival, so a client need not wait for
-//! the reply to its opening. Reads overlap each other.
+//! the reply to its opening. Reads overlap each other, and a read that has to wait for memory
+//! loses its place. Each call takes its place by queueing for the view's lock. It does so
+//! `unconstrained`, since Tokio may otherwise yield for fairness before the call is in the queue.
+//!
+//! Views and streams share their numbers, so `Close` is handled with [the streams](super::streams).
 
 mod table;
 
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
+use futures_util::StreamExt;
 use tokio::task::unconstrained;
-use udepot_core::{Condition, Error, LocalStore, PoolInfo, Transaction, Version};
+use udepot_core::{Condition, KeyRange, LocalStore, PoolInfo, Transaction, Version};
 use udepot_proto::command::{Code, Command, Fault, Reply, Request};
 
-pub(super) use self::table::ViewTable;
-use self::table::{View, gone};
+use self::table::gone;
+pub(super) use self::table::{View, ViewTable};
+use super::class::Keys;
 use super::faults::{Attempt, Stop};
 use super::source::Source;
 use super::{Context, pools, ranges};
@@ -20,6 +28,8 @@ use crate::auth::{Need, Right};
 
 /// What a transaction keeps for a key or a range, beside its bytes.
 const ITEM_BYTES: usize = 256;
+
+static KEY_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// One client's views, which are closed when this is dropped.
 pub(super) struct ClientViews {
@@ -52,38 +62,42 @@ fn transaction_of(source: Source) -> Result<Transaction<LocalStore>, Fault> {
     Ok(transaction)
 }
 
-/// What a transaction keeps of a command.
-fn kept_bytes(command: &Command) -> usize {
-    ITEM_BYTES
-        + match command {
-            Command::Put { key, value, .. } => key.len() + value.len(),
-            Command::Get { key }
-            | Command::Delete { key, .. }
-            | Command::Increment { key, .. }
-            | Command::OpenScan { prefix: key, .. } => key.len(),
-            Command::Range { range, .. } => {
-                range.start.len() + range.end.as_ref().map_or(0, Vec::len)
-            }
-            _ => 0,
+/// The most that a transaction keeps of a command, and a hash that is the same for calls on one key.
+fn kept_of(pool: &[u8], command: &Command) -> (u64, usize) {
+    let (key, more): (&[u8], &[u8]) = match command {
+        Command::Put { key, value, .. } => (key, value),
+        Command::Get { key } | Command::Delete { key, .. } | Command::Increment { key, .. } => {
+            (key, &[])
         }
+        Command::OpenScan { prefix, .. } => (prefix, prefix),
+        Command::Range { range, .. } => (&range.start, range.end.as_deref().unwrap_or_default()),
+        _ => (&[], &[]),
+    };
+    // The store keeps each range, even one that was read before.
+    let is_range = matches!(command, Command::OpenScan { .. } | Command::Range { .. });
+    let hash =
+        if is_range { RandomState::new().hash_one(()) } else { KEY_HASHER.hash_one((pool, key)) };
+    (hash, ITEM_BYTES + key.len() + more.len())
 }
 
-// Tokio may return for fairness before it has taken a place in a lock's queue, hence `unconstrained`.
 impl ClientViews {
     pub(super) fn close(&self, view: u64) {
         self.table.remove((self.client, view));
     }
 
-    /// The source for a stream that `command` opens in a view.
+    /// The source for a stream that `command` opens in a view. The stream must keep the view, so
+    /// that what it holds still counts and the view does not pass for unused.
     pub(super) async fn source(
         &self,
         view: u64,
         pool: &[u8],
         command: &Command,
-    ) -> Result<Source, Stop> {
+    ) -> Result<(Source, Rc<View>), Stop> {
         let view = self.table.find((self.client, view))?;
-        let source = unconstrained(view.source.read()).await;
-        self.enter(&view, source.as_ref(), pool, command)
+        let source =
+            self.enter(&view, unconstrained(view.source.read()).await.as_ref(), pool, command)?;
+        view.has_ranges.set(true);
+        Ok((source, view))
     }
 
     /// Finds the pool in a view, and counts what a transaction will keep of `command`.
@@ -96,7 +110,8 @@ impl ClientViews {
     ) -> Result<Source, Stop> {
         let source = pool_of(source, pool)?;
         if matches!(source, Source::Transaction(_)) {
-            self.table.charge(view, kept_bytes(command))?;
+            let (hash, bytes) = kept_of(pool, command);
+            self.table.charge(view, hash, bytes)?;
         }
         Ok(source)
     }
@@ -124,18 +139,10 @@ impl ClientViews {
         let store = context.pools.current(b"")?;
         let view = self.table.add((self.client, number))?;
         let mut source = unconstrained(view.source.write()).await;
-        *source = Some(loop {
-            if is_transaction {
-                break Source::Transaction(store.begin());
-            }
-            match store.snapshot().await {
-                Ok(snapshot) => break Source::Snapshot(snapshot),
-                Err(Error::TooManyOpen { .. }) if self.table.close_unused(|_| true) => {}
-                Err(error) => {
-                    self.close(number);
-                    return Err(error.into());
-                }
-            }
+        *source = Some(if is_transaction {
+            Source::Transaction(store.begin())
+        } else {
+            Source::Snapshot(store.snapshot().await.inspect_err(|_| self.close(number))?)
         });
         Ok(Reply::Done)
     }
@@ -155,7 +162,13 @@ impl ClientViews {
                 pool()?.get(key, context.limits.reply_bytes, context.budget).await
             }
             (Command::Range { range, has_values }, _) => {
-                ranges::page(&pool()?, range, *has_values, context).await
+                let pool = pool()?;
+                // A try's first range may wait for its turn. It must not hold a page's memory meanwhile,
+                // which the transaction that has the turn may need.
+                if matches!(pool, Source::Transaction(_)) && !view.has_ranges.replace(true) {
+                    pool.range(KeyRange::all().limit(0), false).next().await.transpose()?;
+                }
+                ranges::page(&pool, range, *has_values, context).await
             }
             (Command::ListPools, Source::Snapshot(snapshot)) => {
                 let named = snapshot.pool_names().into_iter().map(|name| {
@@ -201,7 +214,11 @@ async fn end(view: &View, command: &Command, context: Context<'_>) -> Attempt {
         Command::Commit { .. } => {
             let may_write = |pool: &[u8]| context.pass.check(Need::Pool(Right::Write, pool));
             view.written.borrow().iter().try_for_each(|pool| may_write(pool))?;
-            transaction.commit().await
+            let written = if view.written.borrow().is_empty() { Keys::None } else { Keys::Many };
+            transaction
+                .commit()
+                .await
+                .inspect_err(|error| context.outdated.note_failure(written, error))
         }
         Command::Rollback { .. } => transaction.rollback().await,
         _ => transaction.restart().await,

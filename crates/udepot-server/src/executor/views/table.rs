@@ -8,6 +8,7 @@ use tokio::sync::RwLock;
 use tokio::time::Instant;
 use udepot_proto::command::{Code, Fault};
 
+use crate::counters::{Counter, Counters};
 use crate::executor::budget::UNUSED_PATIENCE;
 use crate::executor::source::Source;
 
@@ -15,18 +16,23 @@ const MAX_VIEWS_OF_CLIENT: usize = 1024;
 const MAX_VIEWS_OF_WORKER: usize = 4096;
 /// The most that a worker's transactions hold: their keys, their values and their ranges.
 const MAX_BYTES_OF_WORKER: usize = 64 << 20;
-/// The store refuses a transaction more than this, so a key that is read again and again costs no more.
+/// The store refuses a transaction more than this, so calls that it has refused count no further.
 const MAX_BYTES_OF_VIEW: usize = 28 << 20;
 
 /// The number of a client, and the number that the client chose.
 pub(super) type Place = (u64, u64);
 
-pub(super) struct View {
+/// A call that is under way and a stream that was opened in the view each keep a reference to it.
+pub(in crate::executor) struct View {
     /// `None` until it is open. Reads share the lock, whose waiters are served in order.
     pub(super) source: RwLock<Option<Source>>,
     /// The pools that a transaction has written to, which the token must still allow at the commit.
     pub(super) written: RefCell<BTreeSet<Box<[u8]>>>,
+    /// Whether the try of a transaction has asked for a range.
+    pub(super) has_ranges: Cell<bool>,
     used: Cell<Instant>,
+    /// The bytes that are counted for each key or range, by its hash, and their sum.
+    charges: RefCell<BTreeMap<u64, usize>>,
     bytes: Cell<usize>,
     all_bytes: Rc<Cell<usize>>,
 }
@@ -35,6 +41,8 @@ impl View {
     /// Notes that the transaction holds nothing any more.
     pub(super) fn release(&self) {
         self.written.take();
+        self.charges.take();
+        self.has_ranges.set(false);
         self.all_bytes.update(|all| all - self.bytes.take());
     }
 }
@@ -81,6 +89,8 @@ impl ViewTable {
         let view = Rc::new(View {
             source: RwLock::new(None),
             written: RefCell::default(),
+            has_ranges: Cell::new(false),
+            charges: RefCell::default(),
             used: Cell::new(Instant::now()),
             bytes: Cell::new(0),
             all_bytes: Rc::clone(&self.bytes),
@@ -106,22 +116,47 @@ impl ViewTable {
         }
     }
 
-    /// Counts `bytes` more for a transaction.
-    pub(super) fn charge(&self, view: &View, bytes: usize) -> Result<(), Fault> {
-        let bytes = bytes.min(MAX_BYTES_OF_VIEW - view.bytes.get());
-        while self.bytes.get() + bytes > MAX_BYTES_OF_WORKER {
+    /// Counts `bytes` for the key or the range that has this `hash`, unless it counts as much already.
+    pub(super) fn charge(&self, view: &View, hash: u64, bytes: usize) -> Result<(), Fault> {
+        let counted = view.charges.borrow().get(&hash).copied().unwrap_or(0);
+        let added = bytes.saturating_sub(counted).min(MAX_BYTES_OF_VIEW - view.bytes.get());
+        if added == 0 {
+            return Ok(());
+        }
+        while self.bytes.get() + added > MAX_BYTES_OF_WORKER {
             if !self.close_unused(|view| view.bytes.get() > 0) {
                 let message = "open transactions hold too much memory: try again";
                 return Err(Fault::new(Code::Overloaded, message));
             }
         }
-        view.bytes.update(|held| held + bytes);
-        self.bytes.update(|all| all + bytes);
+        view.charges.borrow_mut().insert(hash, counted + added);
+        view.bytes.update(|held| held + added);
+        self.bytes.update(|all| all + added);
         Ok(())
     }
 
+    /// Closes unused snapshots, and unused transactions with ranges, once any worker has found the store
+    /// at its limit of those. It never ends.
+    pub(in crate::executor) async fn reclaim(&self, counters: &Counters) {
+        loop {
+            let before = counters.total(Counter::RefusedViews);
+            tokio::time::sleep(UNUSED_PATIENCE / 10).await;
+            if counters.total(Counter::RefusedViews) > before {
+                self.open.borrow_mut().retain(|_, view| {
+                    let is_snapshot = view
+                        .source
+                        .try_read()
+                        .is_ok_and(|source| matches!(*source, Some(Source::Snapshot(_))));
+                    let is_unused =
+                        Rc::strong_count(view) == 1 && view.used.get().elapsed() >= UNUSED_PATIENCE;
+                    !(is_unused && (is_snapshot || view.has_ranges.get()))
+                });
+            }
+        }
+    }
+
     /// Closes the view that was unused for the longest, of those that `helps`. Returns whether there was one.
-    pub(super) fn close_unused(&self, helps: impl Fn(&View) -> bool) -> bool {
+    fn close_unused(&self, helps: impl Fn(&View) -> bool) -> bool {
         let mut open = self.open.borrow_mut();
         let idle = open.iter().filter(|(_, view)| Rc::strong_count(view) == 1 && helps(view));
         let oldest = idle.map(|(&place, view)| (view.used.get(), place)).min();

@@ -5,7 +5,7 @@ import java.util.NoSuchElementException;
 import java.util.function.Function;
 
 /**
- * One pass through a pool, in no order, or through a range, in order. It is of one moment. After
+ * One pass through a pool, in no order, or through a range, in order. Its keys are of one moment. After
  * {@link UdepotException.Damaged}, the rest follow. A store allows 256 at once and a connection 32,
  * so close one that has not ended. It is for one thread.
  *
