@@ -455,7 +455,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         file: "core/src/engine/transaction/attempt.rs",
         code: "Some(_) => Guard::Unchanged(",
         without: "Some(_) if self.write.is_none() => Guard::Condition(Condition::Always),\n            Some(_) => Guard::Unchanged(",
-        judge: Judge::Simulation,
+        judge: Judge::Directed,
     },
     Safeguard {
         name: "the applying of a commit after those that it depends on",

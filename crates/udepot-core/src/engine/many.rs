@@ -47,16 +47,12 @@ impl Engine {
     ) -> Result<Values> {
         self.check_open()?;
         let io = io.overlapping();
-        // A log that has failed takes no more writes, and may be unable to make a cut.
-        let needs_snapshot =
-            || (2..=MAX_KEYS_PER_CALL).contains(&keys.len()) && self.log().check_health().is_ok();
         let mut tries = 0;
-        while needs_snapshot() {
+        while (2..=MAX_KEYS_PER_CALL).contains(&keys.len()) {
             let view = match self.view(io, pool, (Purpose::Reads, self.stage()), None).await {
-                Err(error) if needs_snapshot() => {
-                    return Ok(keys.iter().map(|_| Err(error.clone())).collect());
-                }
-                Err(_) => break,
+                // A log that has failed may be unable to make a cut, and takes no more writes.
+                Err(_) if self.log().check_health().is_err() => break,
+                Err(error) => return Ok(keys.iter().map(|_| Err(error.clone())).collect()),
                 Ok(view) => view,
             };
             tries += 1;

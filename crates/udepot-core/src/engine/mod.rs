@@ -30,7 +30,10 @@ pub use read::{GetOutcome, GetStep, PendingGet};
 pub(crate) use scan::{Item, ScanOptions};
 pub(crate) use snapshot::{PoolSnapshot, Snapshot};
 pub(crate) use transaction::Session;
+#[cfg(feature = "plugins")]
 pub use transaction::Write;
+#[cfg(not(feature = "plugins"))]
+pub(crate) use transaction::Write;
 #[cfg(feature = "plugins")]
 pub use transaction::{Attempt, Commit, Seen, Slot};
 pub(crate) use upload::Upload;

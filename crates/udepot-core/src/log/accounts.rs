@@ -326,6 +326,12 @@ impl Accounts {
         spare >= self.space.spare(now).min(SpacePriority::Delete as i64)
     }
 
+    /// The most that checkpoints could keep for the orders before the store is full. There are two.
+    pub(crate) fn order_bytes_within_capacity(&self) -> u64 {
+        let used_by_others = self.used_bytes().saturating_sub(2 * self.catalog.order_bytes());
+        self.table.geometry().usable_bytes().saturating_sub(used_by_others) / 2
+    }
+
     /// Has checkpoints keep `order_bytes` for the orders, if the store can afford that. Returns what
     /// they keep.
     pub(crate) fn keep_room_for_orders(&mut self, order_bytes: u64) -> u64 {

@@ -65,6 +65,20 @@ fn a_phantom_that_is_queued_ahead_of_a_commit_fails_it() {
 }
 
 #[test]
+fn a_write_that_is_queued_ahead_of_a_commit_fails_it_for_a_key_that_it_only_read() {
+    let mut rig = Rig::new(Durability::Sync, 0);
+    let store = rig.store.clone();
+    let transaction = store.begin();
+    assert!(rig.run(transaction.get("read")).unwrap().is_none());
+    rig.run(transaction.put("written", "")).unwrap();
+    let mut rival = pin!(store.put("read", ""));
+    assert!(poll(rival.as_mut()).is_pending());
+    assert!(matches!(rig.run(transaction.commit()), Err(Error::Conflict)));
+    rig.run(rival).unwrap();
+    assert!(rig.run(store.get("written")).unwrap().is_none());
+}
+
+#[test]
 fn a_transaction_that_stalls_loses_its_advisory_lock() {
     let mut rig = Rig::new(Durability::Sync, 0);
     let store = rig.store.clone();

@@ -21,9 +21,12 @@ pub(super) fn fit(volume: &Volume, log: &mut Log) -> u64 {
     let memory = volume.budget.order_bytes_beside(volume.index.memory_bytes());
     let affordable = memory.saturating_sub(size.resident_directory_bytes());
     // A checkpoint copies the deltas, so they count twice.
-    let wanted = (size.leaves * DELTA_BYTES_PER_LEAF / 4 * 5).min(affordable / 2).max(2 * step);
-    let wanted = if size.leaves == 0 { 0 } else { directory_bytes + wanted };
+    let wanted = (size.leaves * DELTA_BYTES_PER_LEAF / 4 * 5).min(affordable / 2);
     log.change_accounts(|accounts| {
+        // Longer deltas are a luxury, which must not take the store beyond its capacity.
+        let fitting = accounts.order_bytes_within_capacity().saturating_sub(directory_bytes);
+        let wanted =
+            if size.leaves == 0 { 0 } else { directory_bytes + wanted.min(fitting).max(2 * step) };
         let most_bytes =
             accounts.keep_room_for_orders(wanted).saturating_sub(directory_bytes).max(2 * step);
         let room = accounts.order_room_mut();
