@@ -150,6 +150,10 @@ impl Life<'_> {
                     || is_scan && weather.has_failed_read
             }
             Error::Closed => self.is_closing,
+            // Plain writes take no turns, and those to a wide range can outlast all of a transaction's tries.
+            Error::Conflict => {
+                matches!(&pending.call, Call::Transaction(script) if script.range.is_some())
+            }
             Error::Interrupted {
                 cause: Interruption::Overtaken | Interruption::SnapshotEnded,
                 ..

@@ -322,7 +322,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
         file: "core/src/engine/snapshot.rs",
         code: "if can_clear && may_be_overdue",
         without: "if false && can_clear && may_be_overdue",
-        judge: Judge::Simulation,
+        judge: Judge::Directed,
     },
     Safeguard {
         name: "the following of moved records by a scan",

@@ -51,3 +51,17 @@ fn a_key_that_a_snapshot_has_seen_expire_fails_a_write_that_was_checked_before()
     assert!(rig.run(snapshot.get("key")).unwrap().is_none());
     assert!(rig.run(put).is_err());
 }
+
+#[test]
+fn a_snapshot_waits_for_the_clear_that_a_deadline_calls_for() {
+    let mut rig = Rig::new(Durability::Sync, 0);
+    let store = rig.store.clone();
+    rig.run(store.put("key", "value")).unwrap();
+    rig.run(store.clear_at(Expiry::After(Duration::from_millis(10)))).unwrap();
+    assert!(poll(pin!(store.snapshot())).is_ready());
+    rig.time_ms.store(20, Relaxed);
+    let mut snapshot = pin!(store.snapshot());
+    assert!(poll(snapshot.as_mut()).is_pending());
+    let snapshot = rig.run(snapshot).unwrap();
+    assert!(rig.run(snapshot.get("key")).unwrap().is_none());
+}
