@@ -1,4 +1,5 @@
 // Every function, on a file and on a server: calls DIRECTORY ADDRESS
+// Afterwards, forks beside the file that this has left: calls DIRECTORY --fork
 
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -253,6 +254,11 @@ static void close_at_exit(void) {
 int main(int argc, char **argv) {
     REQUIRE(argc == 3 && !chdir(argv[1]) && strchr(udepot_version(), '.'));
     udepot_store stores[2], other;
+    if (!strcmp(argv[2], "--fork")) {
+        OK(open_with("s", "read_only=true", &other));
+        forking(other);
+        return udepot_close(other);
+    }
     REQUIRE(open_with("s", "create=false", &other) == UDEPOT_NO_SUCH_STORE);
     REQUIRE(open_with("s", "colour=red", &other) == UDEPOT_INVALID_ARGUMENT);
     REQUIRE(strstr(udepot_last_error(), "colour"));
@@ -274,7 +280,6 @@ int main(int argc, char **argv) {
     }
     OK(open_with("s", "read_only=true", &other));
     REQUIRE(udepot_delete(other, TEXT("t"), NULL) == UDEPOT_READ_ONLY);
-    forking(other);
     OK(udepot_close(other));
 
     OK(open_with("s", NULL, &last));

@@ -53,7 +53,11 @@ pub(super) fn test(build: &Build, server: &Path, scratch: &Path) -> Result<()> {
 
     let (server, address) = serve(server, &scratch.join("for-c"))?;
     let calls = compile(build, "tests/calls.c", Linking::Shared)?;
-    run(Command::new(calls).arg(scratch).arg(&address).env("RUST_BACKTRACE", "0"))?;
+    run(Command::new(&calls).arg(scratch).arg(&address).env("RUST_BACKTRACE", "0"))?;
+    // With a quarantine, a thread that allocates often holds the sanitizer's own locks. A child that
+    // is forked at such a moment would wait for them for ever.
+    let no_quarantine = "quarantine_size_mb=0:thread_local_quarantine_size_kb=0";
+    run(Command::new(calls).arg(scratch).arg("--fork").env("ASAN_OPTIONS", no_quarantine))?;
     for (linking, expected) in [(Linking::Shared, "run 1\n"), (Linking::Static, "run 2\n")] {
         let example = compile(build, "example.c", linking)?;
         for place in ["example.udepot", &address] {
