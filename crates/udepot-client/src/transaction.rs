@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use udepot_proto::command::{Command, Reply};
+use udepot_types::retry_transaction;
 
 use crate::error::check_length;
 use crate::handle::Inner;
@@ -63,25 +64,6 @@ impl Inner {
     }
 }
 
-/// Tries `$body` until it commits. A failure counts only if what led to it was true.
-macro_rules! run {
-    ($handle:expr, $transaction:ident => $body:expr, $($wait:tt)*) => {{
-        let $transaction = $handle.inner.begin::<Self>()?;
-        loop {
-            let result = $body;
-            let end = match result.is_ok() {
-                true => $transaction.commit()$($wait)*,
-                false => $transaction.rollback()$($wait)*,
-            };
-            match end {
-                Ok(()) => break result,
-                Err(Error::Conflict) => $transaction.restart()$($wait)*?,
-                Err(error) => break result.and(Err(error.into())),
-            }
-        }
-    }};
-}
-
 impl Client {
     /// Runs `body` as a [`Transaction`] on one server, and commits its writes as one batch if it returns
     /// `Ok`. After a conflict a new clone of `body` runs, so it should do nothing that cannot be repeated.
@@ -103,7 +85,8 @@ impl Client {
         &self,
         body: impl AsyncFnOnce(Transaction<Self>) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        run!(self, transaction => body.clone()(transaction.clone()).await, .await)
+        let transaction = self.inner.begin::<Self>()?;
+        retry_transaction!(transaction => body.clone()(transaction.clone()).await, .await)
     }
 }
 
@@ -113,7 +96,8 @@ impl BlockingClient {
         &self,
         mut body: impl FnMut(Transaction<Self>) -> Result<T, E>,
     ) -> Result<T, E> {
-        run!(self, transaction => body(transaction.clone()),)
+        let transaction = self.inner.begin::<Self>()?;
+        retry_transaction!(transaction => body(transaction.clone()),)
     }
 }
 

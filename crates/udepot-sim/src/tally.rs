@@ -105,6 +105,8 @@ const REQUIRED: &[&str] = &[
     "a snapshot is ended for its memory",
     "a snapshot is ended for its space",
     "ranges",
+    "several records share a read",
+    "the values of a leaf are clustered",
     "a leaf is split",
     "two leaves are joined",
     "a leaf is folded in its turn",

@@ -11,6 +11,7 @@ mod plugin;
 mod pool;
 mod range;
 mod readable;
+mod retry;
 pub mod sync;
 mod version;
 

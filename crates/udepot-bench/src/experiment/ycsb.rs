@@ -89,6 +89,11 @@ pub(super) fn ranges(bench: &Bench) -> Result<()> {
         (OURS, &|| of_ours.run(bench, &ours, "e")),
         (ROCKSDB, &|| of_theirs.run(bench, &theirs, "e")),
     ];
+    // RocksDB was compacted after loading. Our values are clustered only as ranges read them.
+    let fresh = "YCSB E, embedded, sync, straight after loading";
+    conclude(bench, fresh, &bench.race(fresh, 1, &entrants)?, ROCKSDB, None);
+    bench.say("clustering");
+    bench.cores.on_both(|| ours.run("e", 0, (15.0 * bench.options.seconds).ceil() as u64))?;
     conclude(bench, work, &bench.race(work, bench.slow_rounds(), &entrants)?, ROCKSDB, Some(1.5));
     Ok(())
 }

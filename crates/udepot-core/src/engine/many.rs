@@ -4,30 +4,34 @@ use std::sync::Arc;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use super::{Engine, IoContext, PoolSnapshot};
+use super::{Engine, GetOutcome, IoContext, PoolSnapshot};
 use crate::snapshot::Purpose;
-use crate::volume::PoolCell;
-use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
+use crate::volume::{Candidate, Count, Found, Key, PoolCell, Source};
+use crate::{Error, MAX_KEY_BYTES, MAX_KEYS_PER_CALL, Result, Value};
 
 /// How many reads one call has in flight.
 const DEPTH: usize = 128;
+/// No commit is applied during the lookups of one hold of the snapshots' lock.
+const LOOKUPS_PER_LOCK: usize = 128;
 /// How often a call starts over because its snapshot was ended, before it gives up.
 const MAX_TRIES: usize = 8;
 
 pub(super) type Values = Vec<Result<Option<Value>>>;
 
-/// What `get` gives for each of `keys`. `get` may start to load memory before it returns its future.
+fn check_count(keys: usize) -> Result<()> {
+    let too_many = || Error::TooMany { keys: keys as u64, limit: MAX_KEYS_PER_CALL as u64 };
+    if keys > MAX_KEYS_PER_CALL { Err(too_many()) } else { Ok(()) }
+}
+
+/// What `get` gives for each of `keys`.
 pub(super) async fn each<'a, F: Future<Output = Result<Option<Value>>>>(
     keys: &'a [impl AsRef<[u8]>],
     get: impl Fn(&'a [u8]) -> F,
 ) -> Result<Values> {
-    if keys.len() > MAX_KEYS_PER_CALL {
-        return Err(Error::TooMany { keys: keys.len() as u64, limit: MAX_KEYS_PER_CALL as u64 });
-    }
+    check_count(keys.len())?;
     let mut results: Vec<_> = keys.iter().map(|_| Ok(None)).collect();
     let (mut running, mut started) = (FuturesUnordered::new(), 0);
     loop {
-        // None of these is polled until all are pushed, so their cache misses overlap.
         while running.len() < DEPTH && started < keys.len() {
             let (place, read) = (started, get(keys[started].as_ref()));
             running.push(async move { (place, read.await) });
@@ -71,14 +75,80 @@ impl PoolSnapshot {
         io: &impl IoContext,
         keys: &[impl AsRef<[u8]>],
     ) -> Result<Values> {
-        self.engine().check_open()?;
-        let (io, volume) = (io.overlapping(), &self.engine().volume);
-        let get = |key| {
-            volume.prefetch(volume.key(self.ids.id, key));
-            self.get(io, key, |_| u64::MAX)
+        let (io, engine) = (io.overlapping(), self.engine());
+        engine.check_open()?;
+        check_count(keys.len())?;
+        let hashed: Vec<_> = keys.iter().map(|key| self.hash(key.as_ref())).collect();
+        let (mut values, mut unusual) = (Vec::with_capacity(keys.len()), Vec::new());
+        for outcome in self.get_usual(io, &hashed, |_| {}).await? {
+            values.push(Ok(match outcome {
+                GetOutcome::Present(value) => Some(value),
+                GetOutcome::Absent => None,
+                GetOutcome::Unusual => {
+                    unusual.push(values.len());
+                    None
+                }
+            }));
+        }
+        let hits = values.iter().filter(|value| matches!(value, Ok(Some(_)))).count();
+        engine.volume.counters.add(Count::Hits, hits);
+        engine.volume.counters.add(Count::Misses, keys.len() - hits - unusual.len());
+        let rest: Vec<_> = unusual.iter().map(|&place| hashed[place].bytes).collect();
+        let others = each(&rest, |key| self.get(io, key, |_| u64::MAX)).await?;
+        for (place, value) in unusual.into_iter().zip(others) {
+            if let Err(Error::Interrupted { .. }) = value {
+                return Err(self.snapshot.ended());
+            }
+            values[place] = value;
+        }
+        Ok(values)
+    }
+
+    /// Hashes a key, and starts to load the memory that finding it begins with.
+    pub(super) fn hash<'a>(&self, key: &'a [u8]) -> Key<'a> {
+        let volume = &self.engine().volume;
+        let key = volume.key(self.ids.id, key);
+        volume.prefetch(key);
+        key
+    }
+
+    /// The usual gets of many keys, in which neighbours on the device share a read. `note_read` is given
+    /// the place of one key for each read.
+    pub(super) async fn get_usual(
+        &self,
+        io: &impl IoContext,
+        keys: &[Key<'_>],
+        mut note_read: impl FnMut(usize),
+    ) -> Result<Vec<GetOutcome>> {
+        let (snapshot, volume) = (&*self.snapshot, &*self.engine().volume);
+        let (mut outcomes, mut wanted) =
+            (Vec::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
+        let mut sort = |candidates: &[Candidate]| {
+            let (place, key) = (outcomes.len(), keys[outcomes.len()]);
+            outcomes.push(match *candidates {
+                _ if self.is_overdue || key.bytes.len() > MAX_KEY_BYTES => GetOutcome::Unusual,
+                [] if volume.index.is_whole() => GetOutcome::Absent,
+                [candidate] => {
+                    wanted.push(volume.wanted(place, key, candidate));
+                    GetOutcome::Unusual
+                }
+                _ => GetOutcome::Unusual,
+            });
         };
-        let values = each(keys, get).await?;
-        let has_ended = values.iter().any(|value| matches!(value, Err(Error::Interrupted { .. })));
-        if has_ended { Err(self.snapshot.ended()) } else { Ok(values) }
+        for some in keys.chunks(LOOKUPS_PER_LOCK) {
+            let snapshots = self.engine().writes.snapshots();
+            snapshots
+                .visit_candidates(snapshot.registration.number, some, &mut sort)
+                .ok_or_else(|| snapshot.ended())?;
+        }
+        let take = |place: usize, found: Found, source| {
+            let expiry_ms = snapshot.expiry_ms(found.stored.header.expiry_ms);
+            outcomes[place] = expiry_ms.map_or(GetOutcome::Absent, |time| found.into_outcome(time));
+            if source == Source::OwnRead {
+                note_read(place);
+            }
+        };
+        volume.fetch(io, wanted, take).await;
+        Ok(outcomes)
     }
 }

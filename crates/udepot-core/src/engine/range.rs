@@ -1,15 +1,16 @@
 //! Reading a range of an ordered pool, as of a snapshot.
 //!
 //! The keys come from the [order](crate::volume::Orders): each leaf is read and merged with its
-//! delta. Their values are then ordinary gets, many at a time.
+//! delta. Their values are then ordinary gets, many at a time, in which neighbours on the device share
+//! a read. A leaf whose values keep taking reads of their own is noted as *scattered*, for the cleaner.
 
 use futures_util::future::join_all;
 use udepot_log::leaf::{self, KeyList};
 
-use super::{IoContext, PoolSnapshot};
+use super::{GetOutcome, IoContext, PoolSnapshot};
 use crate::generate::Outlet;
 use crate::trace::reached;
-use crate::volume::Leaf;
+use crate::volume::{Count, Key, Leaf};
 use crate::{Entry, Error, KeyRange, Result, Value};
 
 /// A range reads its first two leaves one by one, and then up to this many at a time.
@@ -136,6 +137,12 @@ impl Listing<'_> {
             reached("a range meets a leaf without keys", || true);
             engine.volume.orders.lock().make_due(ids.id, leaf.separator().to_vec());
         }
+        // Reading each value once is never worth moving them all.
+        if leaf.value_reads() > live.min(Leaf::MAX_VALUE_READS - 1)
+            && engine.volume.orders.lock().note_scattered(*ids, leaf.separator())
+        {
+            leaf.forget_value_reads();
+        }
         Ok(keys)
     }
 
@@ -208,37 +215,58 @@ impl PoolSnapshot {
         values: Values,
     ) -> Result<Vec<Result<Listed>>> {
         let (volume, mut bytes) = (&*self.engine().volume, 0);
-        let fits = |one: &&Listed| {
+        let mut keys: Vec<_> =
+            listed.as_slice().iter().take(most).map(|one| self.hash(&one.entry.key)).collect();
+        let fits = |&&key: &&Key<'_>| {
             let is_room = bytes < READ_AHEAD_BYTES;
-            bytes += volume.read_bytes(volume.key(self.ids.id, &one.entry.key));
+            bytes += volume.read_bytes(key);
             is_room
         };
-        let some = listed.as_slice().iter().take(most).take_while(fits);
-        let found = join_all(some.map(|one| self.find(io, &one.entry.key, |_| u64::MAX))).await;
-        let mut items = Vec::with_capacity(found.len());
-        for found in found {
-            let is_large = matches!(&found, Ok(Some((_, stored))) if stored.header.large.is_some());
-            let is_alone = is_large && values == Values::Whole;
-            if is_alone && !items.is_empty() {
-                break;
+        keys.truncate(keys.iter().take_while(fits).count());
+        // The first read is the least that any range takes. The others count towards clustering.
+        let (order, mut is_first) = (self.order()?, true);
+        let note_read = |place: usize| {
+            if !std::mem::take(&mut is_first) {
+                order.leaves.from(keys[place].bytes).take(1).for_each(Leaf::note_value_read);
             }
-            let mut item = listed.next().expect("a value was read for each key");
-            let value = match found {
+        };
+        let outcomes = self.get_usual(io, &keys, note_read).await?;
+        let unusual =
+            keys.iter().zip(&outcomes).filter(|(_, one)| matches!(one, GetOutcome::Unusual));
+        let finds: Vec<_> =
+            unusual.map(|(key, _)| self.find(io, key.bytes, |_| u64::MAX)).collect();
+        let mut others = join_all(finds).await.into_iter();
+
+        let mut items = Vec::with_capacity(outcomes.len());
+        for outcome in outcomes {
+            let mut is_alone = false;
+            let value = match outcome {
+                GetOutcome::Present(value) => Ok(Some((value.len() as u64, Some(value)))),
+                GetOutcome::Absent => Ok(None),
+                GetOutcome::Unusual => match others.next().expect("each was looked for") {
+                    Ok(Some(live)) => {
+                        let (bytes, is_large) =
+                            (live.1.header.whole_bytes(), live.1.header.large.is_some());
+                        is_alone = is_large && values == Values::Whole;
+                        match (is_large, is_alone) {
+                            (_, true) if !items.is_empty() => break,
+                            (true, false) => Ok(Some((bytes, None))),
+                            _ => self
+                                .whole(io, live, |_| u64::MAX)
+                                .await
+                                .map(|value| Some((bytes, Some(value)))),
+                        }
+                    }
+                    other => other.map(|_| None),
+                },
+            };
+            let Listed { entry: Entry { key, .. }, expiry_ms } =
+                listed.next().expect("a value was read for each key");
+            match value {
                 // A cache has evicted the key.
                 Ok(None) => continue,
-                Ok(Some(live)) => {
-                    item.entry.value_bytes = live.1.header.whole_bytes();
-                    match is_large && !is_alone {
-                        true => Ok(None),
-                        false => self.whole(io, live, |_| u64::MAX).await.map(Some),
-                    }
-                }
-                Err(error) => Err(error),
-            };
-            self.engine().count_get(true);
-            match value {
-                Ok(value) => {
-                    items.push(Ok(Listed { entry: Entry { value, ..item.entry }, ..item }))
+                Ok(Some((value_bytes, value))) => {
+                    items.push(Ok(Listed { entry: Entry { key, value, value_bytes }, expiry_ms }));
                 }
                 Err(error @ Error::Damaged { .. }) => items.push(Err(error)),
                 Err(error) => return Err(error),
@@ -247,6 +275,7 @@ impl PoolSnapshot {
                 break;
             }
         }
+        volume.counters.add(Count::Hits, items.len());
         Ok(items)
     }
 

@@ -184,13 +184,10 @@ impl Engine {
             Verdict::NotAValue | Verdict::Undecodable(_) => return Ok(GetOutcome::Unusual),
         };
         self.writes.wait_for_batches();
-        let header = &found.stored.header;
-        Ok(match volume.clock.system_expiry_ms(header.expiry_ms) {
+        Ok(match volume.clock.system_expiry_ms(found.stored.header.expiry_ms) {
+            Some(expiry_ms) => found.into_outcome(expiry_ms),
             None if self.is_latest(key, candidate.address) => GetOutcome::Absent,
-            Some(expiry_ms) if header.large.is_none() && found.is_sound() => {
-                GetOutcome::Present(found.into_value(expiry_ms))
-            }
-            _ => GetOutcome::Unusual,
+            None => GetOutcome::Unusual,
         })
     }
 
@@ -279,6 +276,15 @@ impl Found {
     #[inline]
     fn into_value(self, expiry_ms: u64) -> Value {
         Value { range: self.value, ..Value::of(&self.stored.header, self.buffer, expiry_ms) }
+    }
+
+    /// The outcome of the usual get, for a record that has not expired.
+    #[inline(always)]
+    pub(super) fn into_outcome(self, expiry_ms: u64) -> GetOutcome {
+        match self.stored.header.large.is_none() && self.is_sound() {
+            true => GetOutcome::Present(self.into_value(expiry_ms)),
+            false => GetOutcome::Unusual,
+        }
     }
 
     /// The value and the record, unless the value is damaged. The expiry is by the system's clock.

@@ -62,6 +62,7 @@ impl Engine {
             flushes: counters.total(Count::Flushes),
             io_errors: counters.total(Count::IoErrors),
             relocated_bytes: counters.total(Count::RelocatedBytes),
+            clustered_bytes: counters.total(Count::ClusteredBytes),
             checkpoints: counters.total(Count::Checkpoints),
             discarded_bytes: counters.total(Count::DiscardedBytes),
             devices: geometry.spread.devices.into(),

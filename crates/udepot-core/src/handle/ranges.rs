@@ -25,7 +25,8 @@ methods! {
     /// to resume.
     ///
     /// All is as of the moment of the first poll, for the stream has a [`Snapshot`](crate::Snapshot) of
-    /// its own. It takes one read for about 200 keys, and one for each value, many at a time.
+    /// its own. It takes one read for about 200 keys, and up to one for each value. Values that ranges
+    /// read often are moved next to each other, and then share their reads.
     ///
     /// # Errors
     ///

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use udepot_types::retry_transaction;
+
 use super::items::flatten;
 use crate::engine::{Session, Values, Write};
 use crate::generate::generate;
@@ -38,26 +40,6 @@ impl Drop for Scope<'_> {
     }
 }
 
-/// Tries `$body` until it commits. A failure counts only if what led to it was true.
-macro_rules! run {
-    ($handle:expr, $transaction:ident => $body:expr, $($wait:tt)*) => {{
-        let $transaction = $handle.begin();
-        let _scope = Scope(&$transaction.session);
-        loop {
-            let result = $body;
-            let end = match result.is_ok() {
-                true => $transaction.commit()$($wait)*,
-                false => $transaction.rollback()$($wait)*,
-            };
-            match end {
-                Ok(()) => break result,
-                Err(Error::Conflict) => $transaction.restart()$($wait)*?,
-                Err(error) => break result.and(Err(error.into())),
-            }
-        }
-    }};
-}
-
 impl Store {
     /// Runs `body` as a [`Transaction`], and commits its writes as one batch if it returns `Ok`. They are
     /// then as durable as a put's. If it returns an error, nothing is written.
@@ -86,7 +68,9 @@ impl Store {
         &self,
         body: impl AsyncFnOnce(Transaction<Self>) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        run!(self, transaction => body.clone()(transaction.clone()).await, .await)
+        let transaction = self.begin();
+        let _scope = Scope(&transaction.session);
+        retry_transaction!(transaction => body.clone()(transaction.clone()).await, .await)
     }
 }
 
@@ -96,7 +80,9 @@ impl LocalStore {
         &self,
         body: impl AsyncFnOnce(Transaction<Self>) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        run!(self, transaction => body.clone()(transaction.clone()).await, .await)
+        let transaction = self.begin();
+        let _scope = Scope(&transaction.session);
+        retry_transaction!(transaction => body.clone()(transaction.clone()).await, .await)
     }
 }
 
@@ -106,7 +92,9 @@ impl BlockingStore {
         &self,
         mut body: impl FnMut(Transaction<Self>) -> Result<T, E>,
     ) -> Result<T, E> {
-        run!(self, transaction => body(transaction.clone()),)
+        let transaction = self.begin();
+        let _scope = Scope(&transaction.session);
+        retry_transaction!(transaction => body(transaction.clone()),)
     }
 }
 

@@ -4,6 +4,8 @@
 //! notices what is missing. Where a header is due and fails its checksum, the walker reads that
 //! place again and tries to correct one flipped bit in memory. Nothing is written.
 
+use std::collections::VecDeque;
+
 use futures_util::future::join_all;
 use udepot_io::{Buffer, Driver};
 use udepot_log::commit::Commit;
@@ -15,6 +17,9 @@ use crate::volume::{Part, ReadAhead, Stretch, Volume};
 
 /// How many segments are read at once, with one read each.
 const READS_IN_FLIGHT: usize = 6;
+/// Visitors look each record up in the index. Parsing runs this far ahead of them, so that those cache
+/// misses overlap.
+const LOOKAHEAD_PARTS: usize = 4;
 /// The longest user value in which a flipped bit is corrected. A garbled value of this length looks
 /// like a value with one flipped bit once in 131,072 times, and a longer value more often.
 const MAX_CORRECTED_VALUE_BYTES: u32 = 4096;
@@ -230,7 +235,7 @@ impl Walker {
             let start = before.from.offset - before.start(volume).offset;
             self.correct_header(volume, &mut bytes[start as usize..]);
         }
-        stretch.parse(volume, &bytes, |part| match part {
+        let mut take = |part| match part {
             _ if suspect.is_some() => {}
             Part::Junk(at) if self.suspect != Some(at) && self.is_due(volume, at) => {
                 suspect = Some(at);
@@ -238,7 +243,21 @@ impl Walker {
             Part::Junk(_) => {}
             Part::Commit(commit) => self.take_commit(volume, commit, visit),
             Part::Record(record, at, bytes) => self.take_record(volume, record, at, bytes, visit),
+        };
+        let mut ahead = VecDeque::with_capacity(LOOKAHEAD_PARTS);
+        stretch.parse(volume, &bytes, |part| {
+            if let Part::Record(record, ..) = &part
+                && let fingerprint = volume.fingerprint_of(record)
+                && volume.is_fingerprint(fingerprint)
+            {
+                volume.index.prefetch(fingerprint);
+            }
+            if ahead.len() == LOOKAHEAD_PARTS {
+                ahead.pop_front().into_iter().for_each(&mut take);
+            }
+            ahead.push_back(part);
         });
+        ahead.into_iter().for_each(take);
         if let Some(from) = suspect {
             self.suspect = suspect;
             stretch = Stretch { from, needs: MAX_HEADER_BYTES + MAX_KEY_BYTES, ..before };

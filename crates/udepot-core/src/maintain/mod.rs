@@ -32,7 +32,7 @@ use checkpoint::Checkpointer;
 use cleaners::Cleaners;
 use evacuate::evacuate;
 pub(crate) use files::FileWatch;
-use order::{build_orders, fold_orders};
+use order::{build_orders, cluster, fold_orders};
 use pace::pace;
 use pass::{Eviction, Purpose};
 use plan::{Planner, Step, Task};
@@ -169,6 +169,7 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
             Step::Reap { despite_readers } => {
                 planner.note(Task::Reaping, reap::reap(engine, driver, despite_readers).await?);
             }
+            Step::Cluster => cluster(engine, driver).await?,
             Step::Refused | Step::EndedSnapshot => {}
         }
     }

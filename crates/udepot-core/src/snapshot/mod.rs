@@ -258,6 +258,17 @@ impl Snapshots {
         self.state.read().history.candidates(snapshot, key)
     }
 
+    /// Shows `visit` what the index had for each of `keys`, in one hold of the lock.
+    pub(crate) fn visit_candidates(
+        &self,
+        snapshot: u64,
+        keys: &[Key<'_>],
+        mut visit: impl FnMut(&[Candidate]),
+    ) -> Option<()> {
+        let history = &self.state.read().history;
+        keys.iter().try_for_each(|&key| history.candidates(snapshot, key).map(|some| visit(&some)))
+    }
+
     /// The next stretch for a scan to read, of a segment whose generation is not among the `busy`.
     pub(crate) fn next_stretch(&self, scan: u64, busy: &[Sequence]) -> Option<Option<Stretch>> {
         self.state.read().history.next_stretch(scan, busy)

@@ -29,6 +29,7 @@ pub(crate) enum Count {
     Flushes,
     IoErrors,
     RelocatedBytes,
+    ClusteredBytes,
     DiscardedBytes,
     Checkpoints,
 }

@@ -9,6 +9,7 @@ mod counters;
 mod damage;
 mod directory;
 mod effect;
+mod fetch;
 mod find;
 mod lazy;
 mod order;
@@ -39,6 +40,7 @@ pub(crate) use clock::{Clock, Now, TimeSource, milliseconds, since_1970, time_of
 pub(crate) use counters::{Count, Counters, thread_number};
 pub(crate) use damage::{CORRECTED, UNREADABLE_RECORD, Unreadable};
 pub(crate) use directory::{PoolDirectory, PoolTable};
+pub(crate) use fetch::{Source, Wanted};
 pub(crate) use find::{Candidate, Extent, Found, RecordBytes, RecordSpan, Stored, Verdict};
 use lazy::LazyArray;
 pub(crate) use order::{

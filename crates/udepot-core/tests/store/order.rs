@@ -111,6 +111,32 @@ fn after_a_crash_a_prefix_takes_at_most_three_reads_and_a_get_one() {
 }
 
 #[test]
+fn values_that_ranges_keep_reading_come_to_share_their_reads() {
+    let site = Site::new();
+    let store = filled(&site, 0);
+    let stored: BTreeMap<_, _> = (0..5000)
+        .map(|number| (bytes(number, 16), bytes(number, 1000)))
+        .map(|(key, value)| (key.clone(), (store.put(&key, &value).unwrap(), value)))
+        .collect();
+    let reads_of_all = || {
+        let (before, items) = (store.stats().device_reads, store.range(..).map(Result::unwrap));
+        let items = items.map(|(key, value)| (key, (value.version(), value.to_vec())));
+        assert!(items.eq(stored.clone()));
+        store.stats().device_reads - before
+    };
+    store.flush().unwrap();
+    assert!(reads_of_all() > 2500);
+    std::thread::sleep(Duration::from_millis(200));
+    assert_eq!(store.stats().clustered_bytes, 0);
+
+    eventually(|| reads_of_all() < 300);
+    (0..10).for_each(|_| _ = reads_of_all());
+    assert!(store.stats().clustered_bytes < 2 * 5000 * 1100, "{:?}", store.stats());
+    site.kill(store);
+    assert_eq!(findings(&site), [""; 0]);
+}
+
+#[test]
 fn a_pool_is_made_ordered_while_it_serves_and_gives_the_space_back() {
     let site = Site::new();
     let (store, is_over) = (site.open_with(Durability::Buffer), AtomicBool::new(false));

@@ -20,6 +20,7 @@ pub(super) fn figures(stats: &udepot_core::Stats) -> Stats {
         evicted_for_memory commits device_reads device_read_bytes device_writes device_write_bytes flushes
         io_errors relocated_bytes checkpoints devices retired_segments discarded_bytes direct_io writable
         order_bytes snapshots snapshot_held_bytes snapshot_memory_bytes snapshots_ended transactions conflicts
+        clustered_bytes
     };
     let mut texts = named! { stats, ToString::to_string; backend durability mode };
     texts.push(("version".to_owned(), env!("CARGO_PKG_VERSION").to_owned()));

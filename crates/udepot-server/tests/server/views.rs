@@ -157,6 +157,50 @@ async fn transfers_keep_the_total_in_every_way_of_reading_it() -> Result<()> {
 }
 
 #[test]
+fn a_backup_during_transfers_restores_to_the_same_total() -> Result<()> {
+    const ACCOUNTS: u32 = 20_000;
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "2", "--durability", "write"])?;
+    let (store, is_done) = (native(&server).connect_blocking()?, AtomicBool::new(false));
+    // The padding spreads the accounts over many reads of a backup.
+    let account = |number: u32| format!("{number:0>400}");
+    for first in (0..ACCOUNTS).step_by(1000) {
+        let mut batch = udepot_client::Batch::new();
+        (first..first + 1000).for_each(|number| _ = batch.put(account(number), "100"));
+        store.apply(&batch)?;
+    }
+    let transfer = |tx: udepot_client::Transaction<BlockingClient>| {
+        tx.increment(account(fastrand::u32(..ACCOUNTS)), -7)?;
+        tx.increment(account(fastrand::u32(..ACCOUNTS)), 7)
+    };
+    let backups = std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    store.transaction(transfer).unwrap();
+                }
+            });
+        }
+        let backup = |_| store.backup().collect::<Result<Vec<_>, _>>().map(|parts| parts.concat());
+        let backups: Result<Vec<_>, _> = (0..5).map(backup).collect();
+        is_done.store(true, Relaxed);
+        backups
+    })?;
+    let mut changed = Vec::new();
+    for (place, backup) in backups.iter().enumerate() {
+        let copy = udepot_core::Store::builder(fixture.data().with_extension(place.to_string()));
+        copy.clone().capacity(32 << 20).restore(&backup[..])?;
+        let entries = copy.open()?.blocking().entries("");
+        let balances: Vec<_> =
+            entries.map(|entry| number(&entry.unwrap().value.unwrap())).collect();
+        assert_eq!((balances.len(), balances.iter().sum::<i64>()), (20_000, 2_000_000));
+        changed.push(balances.iter().filter(|&&balance| balance != 100).count());
+    }
+    assert!(changed[4] > changed[0], "no transfer ran beside the backups");
+    Ok(())
+}
+
+#[test]
 fn a_transaction_conflicts_with_a_phantom_and_writes_nothing_unless_it_commits() -> Result<()> {
     let fixture = Fixture::new()?;
     let server = fixture.serve(&[])?;

@@ -76,6 +76,10 @@ impl Merged {
         &self.old[0].separator
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.keys.iter().map(|(key, _)| key)
+    }
+
     /// Whether so few keys are left that they should share a leaf with those of the next.
     pub(super) fn is_sparse(&self, leaf_bytes: usize) -> bool {
         let is_removed = self.keys.is_empty() && !self.separator().is_empty();

@@ -10,9 +10,11 @@ use udepot_log::{
     Location, SegmentId, SegmentUsage, Sequence, SpacePriority, Victim, choose_victim,
 };
 
+use super::order::has_room_to_cluster;
 use super::pass::{Ending, Eviction};
 use crate::log::Log;
 use crate::trace::reached;
+use crate::volume::Count;
 use crate::{Error, Shortage};
 use cache::Evictor;
 use reuse::Padding;
@@ -47,6 +49,8 @@ pub(super) enum Step {
     Reap {
         despite_readers: bool,
     },
+    /// Move values that ranges read together next to each other.
+    Cluster,
     /// The write that was waiting has been refused.
     Refused,
     /// A snapshot that held back too much has been ended.
@@ -80,8 +84,9 @@ impl<T: PartialEq> Effort<T> {
 pub(super) struct Planner {
     /// The steps taken for waiting writes since a user's write was last logged.
     urgent: Effort<Sequence>,
-    /// The steps taken in the background since users' writes last opened a segment.
-    background: Effort<Sequence>,
+    /// The steps taken in the background since users' writes last opened a segment, or clustering
+    /// last filled one.
+    background: Effort<(Sequence, u64)>,
     /// The tasks that got stuck when they were last tried. `fault` is the device's error, if there
     /// was one.
     skipped: BTreeSet<Task>,
@@ -302,7 +307,12 @@ impl Planner {
         let hot = log.usage_table().cursors().iter().step_by(2).flatten();
         let hot = hot.map(|at| log.usage_table().segment(at.segment).generation).max();
         let skipped = &self.skipped;
-        let steps = self.background.steps_since(hot.unwrap_or_default());
+        let orders = &log.volume().orders;
+        let clustered =
+            if orders.is_empty() { 0 } else { log.volume().counters.total(Count::ClusteredBytes) };
+        let steps = self
+            .background
+            .steps_since((hot.unwrap_or_default(), clustered / u64::from(geometry.segment_bytes)));
         let wanted = i64::from(geometry.segment_count / 128).clamp(2, 16) + for_spreading(log);
         if spare <= wanted && *steps < PATIENCE {
             // A segment that gives back little is worth its cost only to a write that waits.
@@ -322,7 +332,12 @@ impl Planner {
             }
         }
         let sweep = || self.ripe(log).filter(|_| log.accounts().has_room_to_sweep());
-        discarded.or_else(sweep).or_else(|| self.reuse(log).filter(|_| spare > wanted))
+        let has_scattered = || !orders.is_empty() && orders.lock().has_scattered();
+        let cluster = || (has_scattered() && has_room_to_cluster(log)).then_some(Step::Cluster);
+        discarded
+            .or_else(sweep)
+            .or_else(|| self.reuse(log).filter(|_| spare > wanted))
+            .or_else(cluster)
     }
 
     /// The sweep of a segment in which every record with an expiry has expired, if there is one.

@@ -4,6 +4,7 @@
 //! until either changes them. So a snapshot or a checkpoint takes its copy in constant time.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 use udepot_log::leaf::{self, Presence};
@@ -24,9 +25,22 @@ pub(crate) struct Leaf {
     separator: SmallVec<[u8; 24]>,
     delta: Option<Arc<Vec<u8>>>,
     is_stored: bool,
+    value_reads: ReadCount,
+}
+
+/// A hint, which loses counts when ranges race each other or a copy.
+#[derive(Default)]
+struct ReadCount(AtomicU16);
+
+impl Clone for ReadCount {
+    fn clone(&self) -> Self {
+        Self(self.0.load(Relaxed).into())
+    }
 }
 
 impl Leaf {
+    pub(crate) const MAX_VALUE_READS: usize = u16::MAX as usize;
+
     /// The least key that the leaf may have, which is also the key of its record.
     pub(crate) fn separator(&self) -> &[u8] {
         &self.separator
@@ -39,6 +53,20 @@ impl Leaf {
     /// Whether the leaf has a record. Only a new index's first leaf has none.
     pub(crate) fn is_stored(&self) -> bool {
         self.is_stored
+    }
+
+    /// How many reads ranges would have saved if the values of the leaf's keys had lain together.
+    pub(crate) fn value_reads(&self) -> usize {
+        self.value_reads.0.load(Relaxed).into()
+    }
+
+    pub(crate) fn note_value_read(&self) {
+        let count = &self.value_reads.0;
+        count.store(count.load(Relaxed).saturating_add(1), Relaxed);
+    }
+
+    pub(crate) fn forget_value_reads(&self) {
+        self.value_reads.0.store(0, Relaxed);
     }
 }
 
@@ -168,7 +196,7 @@ impl Leaves {
         leaves[place].delta = None;
         match (is_new, is_stored) {
             (true, _) => {
-                let new = Leaf { separator: separator.into(), delta: None, is_stored };
+                let new = Leaf { separator: separator.into(), is_stored, ..Leaf::default() };
                 leaves.reserve_exact(1);
                 leaves.insert(place + 1, new);
             }
@@ -214,8 +242,8 @@ impl Leaves {
                 .map_or(separator.is_empty(), |last| last.separator() < separator)
                 .then_some(())?;
             let delta = (!delta.is_empty()).then(|| Arc::new(delta.to_vec()));
-            let leaf =
-                Leaf { separator: separator.into(), delta, is_stored: first & IS_STORED != 0 };
+            let is_stored = first & IS_STORED != 0;
+            let leaf = Leaf { separator: separator.into(), delta, is_stored, ..Leaf::default() };
             size.replace(Size::default(), Size::of(&leaf));
             all.push(leaf);
         }

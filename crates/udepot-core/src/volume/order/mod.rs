@@ -18,7 +18,7 @@
 
 mod leaves;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::task::Waker;
@@ -41,6 +41,9 @@ pub(crate) use leaves::{Leaf, Leaves, Size};
 const STORED_ORDER_BYTES: u64 = 12;
 /// The most leaves that are noted as due. Further ones are folded in their turn.
 const MAX_DUE_LEAVES: usize = 1024;
+
+/// The most leaves that are noted as scattered. Further ones are noted when a range next reads them.
+const MAX_SCATTERED_LEAVES: usize = 256;
 
 /// What a record does to an order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,6 +111,8 @@ pub(crate) struct OrderSet {
     unfinished: BTreeSet<u32>,
     /// The pools and separators of leaves that should be folded at once.
     due: BTreeSet<(u32, Vec<u8>)>,
+    /// The leaves whose values should be clustered, with the ids of their orders.
+    scattered: VecDeque<(PoolIds, Vec<u8>)>,
     /// A leaf is due once its delta is this long.
     due_bytes: usize,
     size: Size,
@@ -276,6 +281,29 @@ impl OrderSet {
     /// The pools and separators of up to `most` leaves that are due.
     pub(crate) fn take_due(&mut self, most: usize) -> Vec<(u32, Vec<u8>)> {
         std::iter::from_fn(|| self.due.pop_first()).take(most).collect()
+    }
+
+    /// Has the values of a leaf's keys clustered soon. Returns false if too many leaves wait for that.
+    pub(crate) fn note_scattered(&mut self, ids: PoolIds, separator: &[u8]) -> bool {
+        let has_room = self.scattered.len() < MAX_SCATTERED_LEAVES;
+        if has_room && !self.scattered.iter().any(|one| one.0 == ids && one.1 == separator) {
+            self.scattered.push_back((ids, separator.to_vec()));
+        }
+        has_room
+    }
+
+    pub(crate) fn has_scattered(&self) -> bool {
+        !self.scattered.is_empty()
+    }
+
+    /// The scattered leaf that has waited longest, among those whose orders are still complete.
+    pub(crate) fn take_scattered(&mut self) -> Option<(PoolIds, Leaf)> {
+        loop {
+            let (ids, separator) = self.scattered.pop_front()?;
+            if let Some(order) = self.get(ids).filter(|order| order.state.is_complete()) {
+                return Some((ids, order.leaves.from(&separator).next()?.clone()));
+            }
+        }
     }
 
     /// What a checkpoint takes for the orders, beside their deltas.

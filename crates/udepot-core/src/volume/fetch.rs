@@ -1,0 +1,132 @@
+//! Reading the records of many keys at once. Records that lie close together share a read.
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use udepot_io::Buffer;
+use udepot_log::Location;
+
+use super::{Candidate, Extent, Found, Key, Reader, RecordBytes, RecordSpan, Verdict, Volume};
+use crate::trace::reached;
+
+const READS_IN_FLIGHT: usize = 128;
+/// A read passes over this many write units to reach the next record. That spans the padding and the
+/// header between two commits.
+const GAP_UNITS: usize = 2;
+
+/// A key with its only candidate.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    /// The caller's number for the key.
+    pub(crate) place: usize,
+    pub(crate) key: Key<'a>,
+    pub(crate) candidate: Candidate,
+    pub(crate) span: RecordSpan,
+}
+
+/// Where a fetched record came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// The read cache, or a read that another record has already accounted for.
+    Shared,
+    /// A read that starts with this record.
+    OwnRead,
+}
+
+/// One read, and the records in it.
+struct Run<'a, 'k> {
+    at: Location,
+    len: usize,
+    members: &'a [Wanted<'k>],
+}
+
+impl Volume {
+    pub(crate) fn wanted<'a>(
+        &self,
+        place: usize,
+        key: Key<'a>,
+        candidate: Candidate,
+    ) -> Wanted<'a> {
+        Wanted { place, key, candidate, span: self.record_span(candidate.address, usize::MAX) }
+    }
+
+    /// Gives `take` each record that proves to be its key's, in no order. A key that is left out needs
+    /// [`find`](Self::find), which also reports any error.
+    pub(crate) async fn fetch(
+        &self,
+        reader: &impl Reader,
+        mut wanted: Vec<Wanted<'_>>,
+        mut take: impl FnMut(usize, Found, Source),
+    ) {
+        let mut examine = |one: &Wanted<'_>, bytes, source| {
+            if let Some(generation) = self.generation_after_read(one.candidate)
+                && let Verdict::Own(found) =
+                    self.examine(one.key, (one.candidate, generation), bytes, Extent::Whole)
+            {
+                take(one.place, found, source);
+            }
+        };
+        wanted.retain(|one| {
+            let cached = self.cached(one.key, one.candidate.address);
+            cached.map(|bytes| examine(one, bytes, Source::Shared)).is_none()
+        });
+        wanted.sort_unstable_by_key(|one| one.span.at);
+        let (mut rest, mut running) = (&wanted[..], FuturesUnordered::new());
+        loop {
+            while running.len() < READS_IN_FLIGHT
+                && let Some(Run { at, len, members }) = self.next_run(&mut rest)
+            {
+                running.push(async move { (members, self.read(reader, at, len).await) });
+            }
+            let bytes = |buffer, start| RecordBytes { buffer, start, is_cached: false };
+            match running.next().await {
+                None => return,
+                Some((_, Err(_))) => {}
+                Some(([one], Ok(buffer))) => {
+                    examine(one, bytes(buffer, one.span.start), Source::OwnRead);
+                }
+                Some((members, Ok(buffer))) => {
+                    reached("several records share a read", || true);
+                    let (first, mut source) = (members[0].span.at.offset, Source::OwnRead);
+                    // Each value gets a buffer of its own, so that keeping one does not keep them all.
+                    for one @ Wanted { span, .. } in members {
+                        let sectors = &buffer[(span.at.offset - first) as usize..][..span.len];
+                        let copy = Buffer::copy_of(&sectors[span.start..]);
+                        examine(
+                            one,
+                            bytes(copy, 0),
+                            std::mem::replace(&mut source, Source::Shared),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    /// How many reads fetching these records would take without a read cache.
+    pub(crate) fn reads_to_fetch(&self, wanted: &[Wanted<'_>]) -> usize {
+        let mut sorted = wanted.to_vec();
+        sorted.sort_unstable_by_key(|one| one.span.at);
+        let mut rest = &sorted[..];
+        std::iter::from_fn(|| self.next_run(&mut rest)).count()
+    }
+
+    /// Splits the first read's records off `sorted`, which is in the order of their locations.
+    fn next_run<'a, 'k>(&self, sorted: &mut &'a [Wanted<'k>]) -> Option<Run<'a, 'k>> {
+        let RecordSpan { at, mut len, .. } = sorted.first()?.span;
+        let (gap_bytes, most_bytes) = (
+            GAP_UNITS * self.geometry.write_unit_bytes as usize,
+            self.geometry.block_bytes as usize / 2,
+        );
+        let joins = |Wanted { span, .. }: &&Wanted<'_>| {
+            let start = span.at.offset.wrapping_sub(at.offset) as usize;
+            let is_near = span.at.segment == at.segment
+                && start <= len + gap_bytes
+                && start + span.len <= most_bytes;
+            if is_near {
+                len = len.max(start + span.len);
+            }
+            is_near
+        };
+        let count = 1 + sorted[1..].iter().take_while(joins).count();
+        Some(Run { at, len, members: sorted.split_off(..count)? })
+    }
+}
