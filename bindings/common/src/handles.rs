@@ -2,11 +2,11 @@
 //! an error where a pointer would give a crash.
 
 use std::collections::BTreeMap;
-use std::process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
+use udepot_io::Process;
 use udepot_types::sync::RwLock;
 
 use crate::{Error, Kind, Result};
@@ -24,7 +24,7 @@ pub struct Handles<T> {
 
 /// Each process has its own, since a fork may copy the lock while another thread holds it.
 struct Table<T> {
-    process: u32,
+    process: Process,
     objects: RwLock<BTreeMap<u64, Arc<T>>>,
     next: OnceBox<Self>,
 }
@@ -37,7 +37,7 @@ impl<T> Handles<T> {
 
     #[inline]
     fn objects(&self) -> &RwLock<BTreeMap<u64, Arc<T>>> {
-        let (process, mut link) = (process::id(), &self.first);
+        let (process, mut link) = (Process::current(), &self.first);
         loop {
             let table = link.get_or_init(|| {
                 Box::new(Table { process, objects: RwLock::default(), next: OnceBox::new() })
@@ -52,7 +52,7 @@ impl<T> Handles<T> {
     #[cold]
     fn void(&self) -> Error {
         match self.first.get() {
-            Some(table) if table.process != process::id() => {
+            Some(table) if table.process != Process::current() => {
                 Error::closed(&format!("{} was made before a fork, or", self.what))
             }
             _ => Error::closed(self.what),

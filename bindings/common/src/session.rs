@@ -1,10 +1,10 @@
 //! What all handles of one opening or connection share: whether it is still open, its pools
 //! and what is held of it.
 
-use std::process;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
+use udepot_io::Process;
 use udepot_types::sync::{Mutex, RwLock};
 
 use crate::backend::Backend;
@@ -26,7 +26,7 @@ pub(crate) struct Session {
     open: RwLock<Option<Open>>,
     /// After a fork the child has none of the store's threads, and shares its descriptors. It may
     /// touch nothing, not even to clean up.
-    process: u32,
+    process: Process,
 }
 
 struct Open {
@@ -40,11 +40,11 @@ struct Open {
 impl Session {
     pub(crate) fn new(root: Backend) -> Self {
         let open = Open { root: Arc::new(root), pools: HashMap::default(), held: Vec::new() };
-        Self { open: RwLock::new(Some(open)), process: process::id() }
+        Self { open: RwLock::new(Some(open)), process: Process::current() }
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
-        self.process != process::id()
+        self.process != Process::current()
     }
 
     /// A handle on the pool that has this name now.

@@ -18,6 +18,7 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 /// Has the C library report forks. A `Once` could be copied half done, so threads that race here
 /// each register the handlers, which does no harm.
+#[inline]
 fn watch() {
     extern "C" fn before() {
         FORKS.fetch_add(1, SeqCst);
@@ -35,6 +36,19 @@ fn watch() {
         let failure =
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         IS_WATCHED.store(failure == 0, SeqCst);
+    }
+}
+
+/// Tells a process from those that it was forked from. Unlike a process id, it takes no system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(u64);
+
+impl Process {
+    /// The calling process.
+    #[inline]
+    pub fn current() -> Self {
+        watch();
+        Self(GENERATION.load(SeqCst))
     }
 }
 

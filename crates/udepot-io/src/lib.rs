@@ -69,6 +69,7 @@ pub use doorbell::Doorbell;
 pub use driver::{Driver, ReadQueue, TaggedRead, position, split_position};
 #[cfg(feature = "clap")]
 pub use flag::BackendChoice;
+pub use fork::Process;
 pub use heap::trim_heap;
 pub use park::TICK;
 pub use prefetch::prefetch;

@@ -93,7 +93,7 @@ pub(super) fn ranges(bench: &Bench) -> Result<()> {
     let fresh = "YCSB E, embedded, sync, straight after loading";
     conclude(bench, fresh, &bench.race(fresh, 1, &entrants)?, ROCKSDB, None);
     bench.say("clustering");
-    bench.cores.on_both(|| ours.run("e", 0, (15.0 * bench.options.seconds).ceil() as u64))?;
+    bench.cores.on_both(|| ours.run("e", 0, (30.0 * bench.options.seconds).ceil() as u64))?;
     conclude(bench, work, &bench.race(work, bench.slow_rounds(), &entrants)?, ROCKSDB, Some(1.5));
     Ok(())
 }

@@ -148,7 +148,7 @@ impl PoolSnapshot {
                 note_read(place);
             }
         };
-        volume.fetch(io, wanted, take).await;
+        volume.fetch(io, wanted, true, take).await;
         Ok(outcomes)
     }
 }

@@ -56,8 +56,8 @@ struct Listing<'a> {
 }
 
 impl Listing<'_> {
-    /// The next keys in the range's direction, which may be none.
-    async fn next(&mut self, io: &impl IoContext) -> Result<Option<Vec<Listed>>> {
+    /// Up to `most` of the next keys in the range's direction, which may be none.
+    async fn next(&mut self, io: &impl IoContext, most: usize) -> Result<Option<Vec<Listed>>> {
         let Some(range) = self.rest.take().filter(|range| !range.is_empty()) else {
             return Ok(None);
         };
@@ -92,12 +92,17 @@ impl Listing<'_> {
                 }
                 keys => keys?,
             };
+            listed.reserve(keys.len().min(most));
             let place = |step| if range.is_reversed { keys.len() - 1 - step } else { step };
             for (key, expiry_ms) in (0..keys.len()).map(|step| keys.get(place(step))) {
                 listed.push(Listed {
                     entry: Entry { key: key.to_vec(), value: None, value_bytes: 0 },
                     expiry_ms,
                 });
+                if listed.len() == most {
+                    self.rest = Some(range.clone().after(key));
+                    return Ok(Some(listed));
+                }
             }
         }
         Ok(Some(listed))
@@ -182,8 +187,10 @@ impl PoolSnapshot {
             leaves_read: 0,
             damage: None,
         };
+        // A cache may have lost any number of the keys, so it takes whole leaves.
+        let most = |left| if volume.budget.is_cache() { usize::MAX } else { left };
         while left > 0
-            && let Some(mut listed) = listing.next(io).await?
+            && let Some(mut listed) = listing.next(io, most(left)).await?
         {
             if let Some(damage) = listing.damage.take() {
                 outlet.send(vec![Err(damage)]).await;

@@ -162,7 +162,7 @@ impl Engine {
     ) -> Result<GetOutcome> {
         let buffer = read.or_else(|cause| self.volume.unreadable(span.at, span.len, cause));
         let bytes =
-            buffer.map(|buffer| RecordBytes { buffer, start: span.start, is_cached: false });
+            buffer.map(|buffer| RecordBytes { buffer, start: span.start, fills_cache: true });
         self.outcome_of(Key { hash, pool, bytes: key }, candidate, bytes)
     }
 

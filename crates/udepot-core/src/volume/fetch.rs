@@ -11,6 +11,8 @@ const READS_IN_FLIGHT: usize = 128;
 /// A read passes over this many write units to reach the next record. That spans the padding and the
 /// header between two commits.
 const GAP_UNITS: usize = 2;
+/// A run of so many records takes much room in the read cache and saves only one read, so few are admitted.
+const LONG_RUN_RECORDS: usize = 8;
 
 /// A key with its only candidate.
 #[derive(Clone, Copy)]
@@ -49,11 +51,12 @@ impl Volume {
     }
 
     /// Gives `take` each record that proves to be its key's, in no order. A key that is left out needs
-    /// [`find`](Self::find), which also reports any error.
+    /// [`find`](Self::find), which also reports any error. With `may_cache`, the read cache gets what was read.
     pub(crate) async fn fetch(
         &self,
         reader: &impl Reader,
         mut wanted: Vec<Wanted<'_>>,
+        may_cache: bool,
         mut take: impl FnMut(usize, Found, Source),
     ) {
         let mut examine = |one: &Wanted<'_>, bytes, source| {
@@ -76,25 +79,27 @@ impl Volume {
             {
                 running.push(async move { (members, self.read(reader, at, len).await) });
             }
-            let bytes = |buffer, start| RecordBytes { buffer, start, is_cached: false };
             match running.next().await {
                 None => return,
                 Some((_, Err(_))) => {}
                 Some(([one], Ok(buffer))) => {
-                    examine(one, bytes(buffer, one.span.start), Source::OwnRead);
+                    let bytes =
+                        RecordBytes { buffer, start: one.span.start, fills_cache: may_cache };
+                    examine(one, bytes, Source::OwnRead);
                 }
                 Some((members, Ok(buffer))) => {
                     reached("several records share a read", || true);
                     let (first, mut source) = (members[0].span.at.offset, Source::OwnRead);
+                    let cache = self.cache.as_ref().filter(|_| may_cache);
+                    let fills_cache = cache.is_some_and(|cache| {
+                        members.len() < LONG_RUN_RECORDS || cache.admits_long_run()
+                    });
                     // Each value gets a buffer of its own, so that keeping one does not keep them all.
                     for one @ Wanted { span, .. } in members {
                         let sectors = &buffer[(span.at.offset - first) as usize..][..span.len];
-                        let copy = Buffer::copy_of(&sectors[span.start..]);
-                        examine(
-                            one,
-                            bytes(copy, 0),
-                            std::mem::replace(&mut source, Source::Shared),
-                        );
+                        let buffer = Buffer::copy_of(&sectors[span.start..]);
+                        let bytes = RecordBytes { buffer, start: 0, fills_cache };
+                        examine(one, bytes, std::mem::replace(&mut source, Source::Shared));
                     }
                 }
             }

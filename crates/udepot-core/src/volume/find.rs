@@ -63,7 +63,8 @@ pub(crate) struct RecordBytes {
     pub(crate) buffer: Buffer,
     /// Where the record starts in the buffer.
     pub(crate) start: usize,
-    pub(crate) is_cached: bool,
+    /// Whether the read cache is to get the record, if it is sound.
+    pub(crate) fills_cache: bool,
 }
 
 /// What a candidate has turned out to be.
@@ -194,7 +195,7 @@ impl Volume {
         }
         // Chunks are not cached: streaming a large value would push out everything else.
         if let Some(cache) = &self.cache
-            && !bytes.is_cached
+            && bytes.fills_cache
             && extent == Extent::Whole
             && key.pool != CHUNK_POOL
             && record.verified_value(encoded).is_some()
@@ -229,7 +230,7 @@ impl Volume {
         let generation = self.generation(self.geometry.location(address).segment);
         let buffer = cache.get(CacheKey::new(self.fingerprint(key.hash), generation, address))?;
         self.counters.add(Count::CacheHits, 1);
-        Some(RecordBytes { buffer, start: 0, is_cached: true })
+        Some(RecordBytes { buffer, start: 0, fills_cache: false })
     }
 
     /// The read that holds up to `at_most` bytes of a record.
@@ -250,6 +251,6 @@ impl Volume {
         at_most: usize,
     ) -> Result<RecordBytes> {
         let RecordSpan { at, len, start } = self.record_span(address, at_most);
-        Ok(RecordBytes { buffer: self.read(reader, at, len).await?, start, is_cached: false })
+        Ok(RecordBytes { buffer: self.read(reader, at, len).await?, start, fills_cache: true })
     }
 }

@@ -137,6 +137,24 @@ fn values_that_ranges_keep_reading_come_to_share_their_reads() {
 }
 
 #[test]
+fn a_long_range_leaves_the_read_cache_alone_and_a_repeated_one_gets_in() {
+    let site = Site::new();
+    let store = filled(&site, 0);
+    (0..10_000u32).for_each(|key| _ = store.put(key.to_be_bytes(), [7; 1000]).unwrap());
+    store.close().unwrap();
+    let store = site.builder().read_cache(4 << 20).open().unwrap().blocking();
+    let reads_of = |range: KeyRange, count| {
+        let before = store.stats().device_reads;
+        assert_eq!(store.range(range).map(Result::unwrap).count(), count);
+        store.stats().device_reads - before
+    };
+    assert!((0..300).any(|_| reads_of(KeyRange::all().limit(50), 50) == 0));
+    let rest = KeyRange::all().at_least(100u32.to_be_bytes());
+    reads_of(rest, 9900);
+    assert!(store.stats().cache_bytes < 2 << 20, "{:?}", store.stats());
+}
+
+#[test]
 fn a_pool_is_made_ordered_while_it_serves_and_gives_the_space_back() {
     let site = Site::new();
     let (store, is_over) = (site.open_with(Durability::Buffer), AtomicBool::new(false));

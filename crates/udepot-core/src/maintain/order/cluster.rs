@@ -82,7 +82,10 @@ fn movable<'a>(volume: &Volume, keys: impl Iterator<Item = Key<'a>>) -> Vec<Want
 async fn copies(volume: &Volume, driver: &Driver, wanted: &[Wanted<'_>]) -> RelocationBatch {
     let mut batch = RelocationBatch::new(volume.geometry);
     let mut records = Vec::with_capacity(wanted.len());
-    volume.fetch(driver, wanted.to_vec(), |place, found, _| records.push((place, found))).await;
+    // The records are about to move, so their old places are not worth caching.
+    volume
+        .fetch(driver, wanted.to_vec(), false, |place, found, _| records.push((place, found)))
+        .await;
     records.sort_unstable_by_key(|&(place, _)| place);
     let mut wanted = wanted.iter();
     for (place, found) in records {

@@ -8,8 +8,10 @@ mod shard;
 mod slot;
 
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
+use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 use foldhash::quality::FixedState;
 use udepot_io::Buffer;
@@ -25,6 +27,7 @@ use super::Volume;
 const SHARD_BYTES: u64 = 8 << 20;
 const MAX_SHARDS: u64 = 32;
 const SHRINKING_STEPS: u64 = 8;
+const LONG_RUNS_PER_ADMISSION: u64 = 16;
 /// Unmapping more than this could hold up maintenance, so another thread does it.
 const QUICKLY_FREED_BYTES: u64 = 64 << 20;
 
@@ -91,12 +94,24 @@ pub(crate) struct Cache {
     shards: ShardedLock<Shards>,
     size: Mutex<Size>,
     max_bytes: u64,
+    long_runs: CachePadded<AtomicU64>,
 }
 
 impl Cache {
     /// A cache that holds nothing until it is [fitted](Self::fit), so that recovery has the memory.
     pub(crate) fn new(max_bytes: u64) -> Self {
-        Self { shards: ShardedLock::default(), size: Mutex::new(Size::Unmapped(None)), max_bytes }
+        Self {
+            shards: ShardedLock::default(),
+            size: Mutex::new(Size::Unmapped(None)),
+            max_bytes,
+            long_runs: CachePadded::default(),
+        }
+    }
+
+    /// Whether to take the many records of one read. The choice is pseudo-random, so a run that is read
+    /// again and again soon gets in, even as a part of a loop.
+    pub(super) fn admits_long_run(&self) -> bool {
+        spread(self.long_runs.fetch_add(1, Relaxed)).is_multiple_of(LONG_RUNS_PER_ADMISSION)
     }
 
     #[inline]
