@@ -83,7 +83,7 @@ pub struct Stats {
     pub io_errors: u64,
     /// Bytes of live records that the cleaner moved.
     pub relocated_bytes: u64,
-    /// How many of the moved bytes were put in key order, for the ranges of ordered pools.
+    /// The records that were copied to cluster the values of ordered pools.
     pub clustered_bytes: u64,
     /// Bytes of free segments that were discarded (trimmed) on the drives.
     pub discarded_bytes: u64,

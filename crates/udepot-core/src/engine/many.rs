@@ -11,7 +11,7 @@ use crate::{Error, MAX_KEY_BYTES, MAX_KEYS_PER_CALL, Result, Value};
 
 /// How many reads one call has in flight.
 const DEPTH: usize = 128;
-/// No commit is applied during the lookups of one hold of the snapshots' lock.
+/// Commits wait while lookups hold the snapshots' lock, so this bounds their wait.
 const LOOKUPS_PER_LOCK: usize = 128;
 /// How often a call starts over because its snapshot was ended, before it gives up.
 const MAX_TRIES: usize = 8;
@@ -112,8 +112,9 @@ impl PoolSnapshot {
         key
     }
 
-    /// The usual gets of many keys, in which neighbours on the device share a read. `note_read` is given
-    /// the place of one key for each read.
+    /// Gets many keys, in such a way that neighbours on the device share a read. A key that takes more
+    /// than one sound record, such as that of a large value, is left as [`GetOutcome::Unusual`].
+    /// `note_read` is given the place of one key for each read.
     pub(super) async fn get_usual(
         &self,
         io: &impl IoContext,
@@ -123,13 +124,14 @@ impl PoolSnapshot {
         let (snapshot, volume) = (&*self.snapshot, &*self.engine().volume);
         let (mut outcomes, mut wanted) =
             (Vec::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
-        let mut sort = |candidates: &[Candidate]| {
+        let mut classify = |candidates: &[Candidate]| {
             let (place, key) = (outcomes.len(), keys[outcomes.len()]);
             outcomes.push(match *candidates {
                 _ if self.is_overdue || key.bytes.len() > MAX_KEY_BYTES => GetOutcome::Unusual,
                 [] if volume.index.is_whole() => GetOutcome::Absent,
                 [candidate] => {
                     wanted.push(volume.wanted(place, key, candidate));
+                    // This outcome stands unless the fetch finds the key's record.
                     GetOutcome::Unusual
                 }
                 _ => GetOutcome::Unusual,
@@ -138,7 +140,7 @@ impl PoolSnapshot {
         for some in keys.chunks(LOOKUPS_PER_LOCK) {
             let snapshots = self.engine().writes.snapshots();
             snapshots
-                .visit_candidates(snapshot.registration.number, some, &mut sort)
+                .visit_candidates(snapshot.registration.number, some, &mut classify)
                 .ok_or_else(|| snapshot.ended())?;
         }
         let take = |place: usize, found: Found, source| {

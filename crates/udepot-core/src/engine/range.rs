@@ -39,6 +39,11 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
+    fn with(mut self, value_bytes: u64, value: Option<Value>) -> Self {
+        (self.entry.value_bytes, self.entry.value) = (value_bytes, value);
+        self
+    }
+
     /// The key and its value, which was read [whole](Values::Whole).
     pub(crate) fn into_pair(self) -> (Vec<u8>, Value) {
         (self.entry.key, self.entry.value.expect("the value was read whole"))
@@ -143,7 +148,9 @@ impl Listing<'_> {
             engine.volume.orders.lock().make_due(ids.id, leaf.separator().to_vec());
         }
         // Reading each value once is never worth moving them all.
-        if leaf.value_reads() > live.min(Leaf::MAX_VALUE_READS - 1)
+        let can_cluster = !engine.is_read_only && !engine.volume.budget.is_cache();
+        if can_cluster
+            && leaf.value_reads() > live.min(Leaf::MAX_VALUE_READS - 1)
             && engine.volume.orders.lock().note_scattered(*ids, leaf.separator())
         {
             leaf.forget_value_reads();
@@ -202,11 +209,17 @@ impl PoolSnapshot {
             let mut listed = listed.into_iter();
             while left > 0 && listed.len() > 0 {
                 self.engine().check_open()?;
+                let (before, asked) = (listed.len(), depth.min(left).min(listed.len()));
                 let items = match values {
                     Values::None => listed.by_ref().take(left).map(Ok).collect(),
-                    _ => self.with_values(io, &mut listed, depth.min(left), values).await?,
+                    _ => self.with_values(io, &mut listed, asked, values).await?,
                 };
-                (left, depth) = (left - items.len(), (2 * depth).min(MAX_VALUES_IN_FLIGHT));
+                // What was read beyond a large value is read again, so few reads should go there.
+                depth = match before - listed.len() {
+                    taken if taken < asked => taken.max(1),
+                    _ => (2 * depth).min(MAX_VALUES_IN_FLIGHT),
+                };
+                left -= items.len();
                 outlet.send(items).await;
             }
         }
@@ -230,58 +243,60 @@ impl PoolSnapshot {
             is_room
         };
         keys.truncate(keys.iter().take_while(fits).count());
-        // The first read is the least that any range takes. The others count towards clustering.
-        let (order, mut is_first) = (self.order()?, true);
-        let note_read = |place: usize| {
-            if !std::mem::take(&mut is_first) {
-                order.leaves.from(keys[place].bytes).take(1).for_each(Leaf::note_value_read);
-            }
-        };
-        let outcomes = self.get_usual(io, &keys, note_read).await?;
+        let mut reads = Vec::new();
+        let outcomes = self.get_usual(io, &keys, |place| reads.push(place)).await?;
+        // Any range takes one read. The others count towards the clustering of these leaves.
+        let order = self.order()?;
+        let leaf = |&place: &usize| Some((place, order.leaves.from(keys[place].bytes).next()?));
+        let reads: Vec<_> = reads.iter().skip(1).filter_map(leaf).collect();
         let unusual =
             keys.iter().zip(&outcomes).filter(|(_, one)| matches!(one, GetOutcome::Unusual));
         let finds: Vec<_> =
             unusual.map(|(key, _)| self.find(io, key.bytes, |_| u64::MAX)).collect();
         let mut others = join_all(finds).await.into_iter();
 
-        let mut items = Vec::with_capacity(outcomes.len());
+        let (mut items, before) = (Vec::with_capacity(outcomes.len()), listed.len());
         for outcome in outcomes {
-            let mut is_alone = false;
-            let value = match outcome {
-                GetOutcome::Present(value) => Ok(Some((value.len() as u64, Some(value)))),
+            let live = match outcome {
+                GetOutcome::Present(value) => {
+                    let one = listed.next().expect("a value was read for each key");
+                    items.push(Ok(one.with(value.len() as u64, Some(value))));
+                    continue;
+                }
                 GetOutcome::Absent => Ok(None),
-                GetOutcome::Unusual => match others.next().expect("each was looked for") {
-                    Ok(Some(live)) => {
-                        let (bytes, is_large) =
-                            (live.1.header.whole_bytes(), live.1.header.large.is_some());
-                        is_alone = is_large && values == Values::Whole;
-                        match (is_large, is_alone) {
-                            (_, true) if !items.is_empty() => break,
-                            (true, false) => Ok(Some((bytes, None))),
-                            _ => self
-                                .whole(io, live, |_| u64::MAX)
-                                .await
-                                .map(|value| Some((bytes, Some(value)))),
-                        }
-                    }
-                    other => other.map(|_| None),
-                },
+                GetOutcome::Unusual => others.next().expect("each was looked for"),
             };
-            let Listed { entry: Entry { key, .. }, expiry_ms } =
-                listed.next().expect("a value was read for each key");
-            match value {
+            let is_large = matches!(&live, Ok(Some((_, stored))) if stored.header.large.is_some());
+            let is_alone = is_large && values == Values::Whole;
+            if is_alone && !items.is_empty() {
+                break;
+            }
+            let one = listed.next().expect("a value was read for each key");
+            let item = match live {
                 // A cache has evicted the key.
                 Ok(None) => continue,
-                Ok(Some((value_bytes, value))) => {
-                    items.push(Ok(Listed { entry: Entry { key, value, value_bytes }, expiry_ms }));
+                Ok(Some((_, stored))) if is_large && !is_alone => {
+                    Ok(one.with(stored.header.whole_bytes(), None))
                 }
-                Err(error @ Error::Damaged { .. }) => items.push(Err(error)),
+                Ok(Some(live)) => {
+                    let value = self.whole(io, live, |_| u64::MAX).await;
+                    value.map(|value| one.with(value.len() as u64, Some(value)))
+                }
+                Err(error) => Err(error),
+            };
+            match item {
+                Ok(_) | Err(Error::Damaged { .. }) => items.push(item),
                 Err(error) => return Err(error),
             }
             if is_alone {
                 break;
             }
         }
+        let taken = before - listed.len();
+        reads
+            .iter()
+            .filter(|(place, _)| *place < taken)
+            .for_each(|(_, leaf)| leaf.note_value_read());
         volume.counters.add(Count::Hits, items.len());
         Ok(items)
     }

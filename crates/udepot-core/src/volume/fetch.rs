@@ -11,7 +11,7 @@ const READS_IN_FLIGHT: usize = 128;
 /// A read passes over this many write units to reach the next record. That spans the padding and the
 /// header between two commits.
 const GAP_UNITS: usize = 2;
-/// A run of so many records takes much room in the read cache and saves only one read, so few are admitted.
+/// A run of this many records takes much room in the read cache and saves only one read, so few are admitted.
 const LONG_RUN_RECORDS: usize = 8;
 
 /// A key with its only candidate.
@@ -28,7 +28,7 @@ pub(crate) struct Wanted<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
     /// The read cache, or a read that another record has already accounted for.
-    Shared,
+    Free,
     /// A read that starts with this record.
     OwnRead,
 }
@@ -69,7 +69,7 @@ impl Volume {
         };
         wanted.retain(|one| {
             let cached = self.cached(one.key, one.candidate.address);
-            cached.map(|bytes| examine(one, bytes, Source::Shared)).is_none()
+            cached.map(|bytes| examine(one, bytes, Source::Free)).is_none()
         });
         wanted.sort_unstable_by_key(|one| one.span.at);
         let (mut rest, mut running) = (&wanted[..], FuturesUnordered::new());
@@ -99,33 +99,38 @@ impl Volume {
                         let sectors = &buffer[(span.at.offset - first) as usize..][..span.len];
                         let buffer = Buffer::copy_of(&sectors[span.start..]);
                         let bytes = RecordBytes { buffer, start: 0, fills_cache };
-                        examine(one, bytes, std::mem::replace(&mut source, Source::Shared));
+                        examine(one, bytes, std::mem::replace(&mut source, Source::Free));
                     }
                 }
             }
         }
     }
 
-    /// How many reads fetching these records would take without a read cache.
-    pub(crate) fn reads_to_fetch(&self, wanted: &[Wanted<'_>]) -> usize {
+    /// The reads that fetching these records takes without a read cache, beyond those that it could
+    /// still take if they lay side by side.
+    pub(crate) fn avoidable_reads(&self, wanted: &[Wanted<'_>]) -> usize {
         let mut sorted = wanted.to_vec();
         sorted.sort_unstable_by_key(|one| one.span.at);
         let mut rest = &sorted[..];
-        std::iter::from_fn(|| self.next_run(&mut rest)).count()
+        let reads = std::iter::from_fn(|| self.next_run(&mut rest)).count();
+        // Among adjacent records, any two runs in a row are together longer than the longest run.
+        let bytes: usize = wanted.iter().map(|one| one.span.len).sum();
+        reads.saturating_sub(bytes.div_ceil(self.max_run_bytes() / 2))
+    }
+
+    fn max_run_bytes(&self) -> usize {
+        self.geometry.block_bytes as usize / 2
     }
 
     /// Splits the first read's records off `sorted`, which is in the order of their locations.
     fn next_run<'a, 'k>(&self, sorted: &mut &'a [Wanted<'k>]) -> Option<Run<'a, 'k>> {
         let RecordSpan { at, mut len, .. } = sorted.first()?.span;
-        let (gap_bytes, most_bytes) = (
-            GAP_UNITS * self.geometry.write_unit_bytes as usize,
-            self.geometry.block_bytes as usize / 2,
-        );
+        let gap_bytes = GAP_UNITS * self.geometry.write_unit_bytes as usize;
         let joins = |Wanted { span, .. }: &&Wanted<'_>| {
             let start = span.at.offset.wrapping_sub(at.offset) as usize;
             let is_near = span.at.segment == at.segment
                 && start <= len + gap_bytes
-                && start + span.len <= most_bytes;
+                && start + span.len <= self.max_run_bytes();
             if is_near {
                 len = len.max(start + span.len);
             }

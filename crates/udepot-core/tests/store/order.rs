@@ -112,28 +112,78 @@ fn after_a_crash_a_prefix_takes_at_most_three_reads_and_a_get_one() {
 
 #[test]
 fn values_that_ranges_keep_reading_come_to_share_their_reads() {
+    for (count, value_bytes) in [(3000, 1000), (400, 15_000)] {
+        let site = Site::new();
+        let store = filled(&site, 0);
+        let stored: BTreeMap<_, _> = (0..count)
+            .map(|number| (bytes(number, 16), bytes(number, value_bytes)))
+            .map(|(key, value)| (key.clone(), (store.put(&key, &value).unwrap(), value)))
+            .collect();
+        let reads_of_all = || {
+            let before = store.stats().device_reads;
+            for page in stored.iter().collect::<Vec<_>>().chunks(50) {
+                let items = store.range(KeyRange::all().at_least(page[0].0).limit(50));
+                let items = items.map(Result::unwrap).collect::<Vec<_>>();
+                let items = items.iter().map(|(key, value)| (key, value.version(), &value[..]));
+                assert!(items.eq(page.iter().map(|(key, (version, value))| (
+                    *key,
+                    *version,
+                    &value[..]
+                ))));
+            }
+            store.stats().device_reads - before
+        };
+        store.flush().unwrap();
+        assert!(reads_of_all() > count / 3);
+        std::thread::sleep(Duration::from_millis(200));
+        assert_eq!(store.stats().clustered_bytes, 0, "one reading moves nothing");
+
+        eventually(|| reads_of_all() < count / 4);
+        (0..150).for_each(|_| _ = reads_of_all());
+        let once = count * (value_bytes as u64 + 100);
+        assert!(store.stats().clustered_bytes < once * 3 / 2, "{:?}", store.stats());
+        site.kill(store);
+        assert_eq!(findings(&site), [""; 0]);
+    }
+}
+
+#[test]
+fn a_nearly_full_store_clusters_nothing() {
     let site = Site::new();
     let store = filled(&site, 0);
-    let stored: BTreeMap<_, _> = (0..5000)
-        .map(|number| (bytes(number, 16), bytes(number, 1000)))
-        .map(|(key, value)| (key.clone(), (store.put(&key, &value).unwrap(), value)))
-        .collect();
-    let reads_of_all = || {
-        let (before, items) = (store.stats().device_reads, store.range(..).map(Result::unwrap));
-        let items = items.map(|(key, value)| (key, (value.version(), value.to_vec())));
-        assert!(items.eq(stored.clone()));
-        store.stats().device_reads - before
-    };
+    let mut count = 0;
+    while store.stats().used_bytes < store.stats().usable_bytes / 100 * 92 {
+        store.put(bytes(count, 16), [7; 1000]).unwrap();
+        count += 1;
+    }
     store.flush().unwrap();
-    assert!(reads_of_all() > 2500);
+    let read =
+        || assert_eq!(store.range(KeyRange::all().limit(300)).map(Result::unwrap).count(), 300);
+    (0..30).for_each(|_| read());
     std::thread::sleep(Duration::from_millis(200));
     assert_eq!(store.stats().clustered_bytes, 0);
 
-    eventually(|| reads_of_all() < 300);
-    (0..10).for_each(|_| _ = reads_of_all());
-    assert!(store.stats().clustered_bytes < 2 * 5000 * 1100, "{:?}", store.stats());
-    site.kill(store);
-    assert_eq!(findings(&site), [""; 0]);
+    (0..count / 2).for_each(|key| _ = store.delete(bytes(key, 16)).unwrap());
+    eventually(|| {
+        read();
+        store.stats().clustered_bytes > 0
+    });
+}
+
+#[test]
+fn a_range_reads_the_heads_of_large_values_only_a_few_times() {
+    let site = Site::new();
+    let store = site.builder().capacity(128 << 20).create().unwrap().blocking();
+    store.set_ordered(true).unwrap();
+    let value = vec![7; (1 << 20) + 1];
+    (0..12).for_each(|key| _ = store.put(bytes(key, 16), &value).unwrap());
+    store.flush().unwrap();
+    let before = store.stats().device_reads;
+    (0..12).for_each(|key| assert!(store.get(bytes(key, 16)).unwrap().is_some()));
+    let between = store.stats().device_reads;
+    assert_eq!(store.range(..).map(Result::unwrap).count(), 12);
+    let (gets, range) = (between - before, store.stats().device_reads - between);
+    assert!(range < gets + 5 * 12, "{range} reads, against {gets} for gets");
 }
 
 #[test]

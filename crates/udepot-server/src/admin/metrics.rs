@@ -169,7 +169,7 @@ fn store(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
         ("commits", "Groups of records written.", stats.commits),
         ("checkpoints", "Checkpoints completed.", stats.checkpoints),
         ("relocated_bytes", "Live records that the cleaner moved.", stats.relocated_bytes),
-        ("clustered_bytes", "Of those, records put in key order.", stats.clustered_bytes),
+        ("clustered_bytes", "Records copied into key order.", stats.clustered_bytes),
         ("discarded_bytes", "Free segments that drives were told of.", stats.discarded_bytes),
         ("device_reads", "Reads of the device.", stats.device_reads),
         ("device_read_bytes", "Their bytes.", stats.device_read_bytes),

@@ -7,6 +7,8 @@
 //! This is a step of the cleaner, and its moves are the cleaner's. So no segment is freed between the
 //! read of a record and its move.
 
+use std::collections::BTreeMap;
+
 use udepot_io::Driver;
 use udepot_log::SpacePriority;
 
@@ -18,19 +20,24 @@ use crate::trace::reached;
 use crate::volume::{Count, Key, Volume, Wanted};
 use crate::write::RelocationBatch;
 
-/// A step ends once it has read so many blocks of values, or so many leaves.
+/// A step ends once it has read this many blocks of values, or has looked at `STEP_LEAVES`.
 const STEP_BLOCKS: usize = 4;
 const STEP_LEAVES: usize = 16;
-/// The values of one leaf are moved if they take a read for each so many. This bounds the records that
-/// are moved again for each that a user writes.
-const KEYS_PER_READ: usize = 4;
-/// A record is worth moving if a block holds so many like it. A longer one makes good use of its own read.
+/// Values are moved only if that saves a read for every four of them. This bounds how many are moved
+/// again for each that a user writes.
+const RECORDS_PER_SAVED_READ: usize = 4;
+/// A record of over a sixteenth of a block makes good use of its own read, and stays where it is.
 const RECORDS_PER_BLOCK: usize = 16;
+/// A move leaves garbage, which is costly to clean once less than an eighth of the usable space is free.
+const FREE_PART: u64 = 8;
 
-/// Whether the store can spare the space. The cleaner keeps more than this free while it is idle, so
-/// clustering never makes a write wait for a segment.
+/// Whether the store can spare the space. The cleaner keeps more segments than this free while it is
+/// idle, so clustering never makes a write wait for one.
 pub(in crate::maintain) fn has_room_to_cluster(log: &Log) -> bool {
+    let usable_bytes = log.usage_table().geometry().usable_bytes();
     log.need().is_none()
+        && !log.has_no_requests_left()
+        && log.accounts().used_bytes() <= usable_bytes - usable_bytes / FREE_PART
         && log.space().spare(log.checkpoint_bytes()) > SpacePriority::Put as i64 + 1
 }
 
@@ -46,26 +53,30 @@ pub(in crate::maintain) async fn cluster(engine: &Engine, driver: &Driver) -> Re
             continue;
         };
         let wanted = movable(volume, merged.keys().map(|key| volume.key(ids.id, key)));
-        if volume.reads_to_fetch(&wanted) <= (wanted.len() / KEYS_PER_READ).max(1) {
-            continue;
-        }
-        reached("the values of a leaf are clustered", || true);
         let mut rest = &wanted[..];
         while !rest.is_empty() && engine.log().peek(has_room_to_cluster) {
-            let start_bytes = read_bytes;
+            let mut batch_bytes = 0;
             let fits = |one: &&Wanted<'_>| {
-                read_bytes += one.span.len;
-                read_bytes - start_bytes <= STEP_BLOCKS * block_bytes
+                batch_bytes += one.span.len;
+                batch_bytes <= STEP_BLOCKS * block_bytes
             };
             let count = rest.iter().take_while(fits).count();
             let some = rest.split_off(..count).expect("counted");
-            submit(engine, copies(volume, driver, some).await).await?;
+            if is_worth_moving(volume, some) {
+                read_bytes += batch_bytes;
+                move_together(engine, driver, some).await?;
+            }
         }
         if read_bytes >= STEP_BLOCKS * block_bytes {
             break;
         }
     }
-    engine.log().wait_until_applied().await
+    Ok(())
+}
+
+/// False for records that have just been clustered, so that reading alone never moves them again.
+fn is_worth_moving(volume: &Volume, records: &[Wanted<'_>]) -> bool {
+    volume.avoidable_reads(records) > (records.len() / RECORDS_PER_SAVED_READ).max(1)
 }
 
 /// The short records among those of `keys`, in the same order.
@@ -78,29 +89,30 @@ fn movable<'a>(volume: &Volume, keys: impl Iterator<Item = Key<'a>>) -> Vec<Want
     wanted.filter(|one| one.span.len <= most_bytes).collect()
 }
 
-/// Reads the records, and stages those that are sound, in the order of `wanted`.
-async fn copies(volume: &Volume, driver: &Driver, wanted: &[Wanted<'_>]) -> RelocationBatch {
-    let mut batch = RelocationBatch::new(volume.geometry);
-    let mut records = Vec::with_capacity(wanted.len());
+/// Moves the sound ones among the records, in the order of `wanted`. It waits until they are applied, so
+/// that users' writes never queue behind more than one batch.
+async fn move_together(engine: &Engine, driver: &Driver, wanted: &[Wanted<'_>]) -> Result<()> {
+    let (volume, writes) = (&*engine.volume, engine.writes());
+    let mut found = BTreeMap::new();
     // The records are about to move, so their old places are not worth caching.
     volume
-        .fetch(driver, wanted.to_vec(), false, |place, found, _| records.push((place, found)))
+        .fetch(driver, wanted.to_vec(), false, |place, one, _| _ = found.insert(place, one))
         .await;
-    records.sort_unstable_by_key(|&(place, _)| place);
-    let mut wanted = wanted.iter();
-    for (place, found) in records {
-        let key = wanted.find(|one| one.place == place).expect("both are in order").key;
-        if let Ok((value, stored)) = found.into_live(volume, 0) {
-            batch.copy(key, stored, &value);
+    let (mut batch, mut sound) = (RelocationBatch::new(volume.geometry), Vec::new());
+    for &one in wanted {
+        if let Some(Ok((value, stored))) =
+            found.remove(&one.place).map(|it| it.into_live(volume, 0))
+        {
+            batch.copy(one.key, stored, &value);
+            sound.push(one);
         }
     }
-    batch
-}
-
-async fn submit(engine: &Engine, mut batch: RelocationBatch) -> Result<()> {
-    let (writes, bytes) = (engine.writes(), batch.weight());
-    if batch.submit(writes, writes.maintenance_mailbox(), SpacePriority::Put).await? {
-        engine.volume.counters.add(Count::ClusteredBytes, bytes);
+    // A record that cannot move must not have its neighbours moved again and again.
+    if !is_worth_moving(volume, &sound) {
+        return Ok(());
     }
-    Ok(())
+    reached("the values of a leaf are clustered", || true);
+    volume.counters.add(Count::ClusteredBytes, batch.weight());
+    batch.submit(writes, writes.maintenance_mailbox(), SpacePriority::Put).await?;
+    engine.log().wait_until_applied().await
 }

@@ -308,6 +308,7 @@ impl Planner {
         let hot = hot.map(|at| log.usage_table().segment(at.segment).generation).max();
         let skipped = &self.skipped;
         let orders = &log.volume().orders;
+        // Clustering leaves garbage as users' writes do, so it too makes further cleaning worthwhile.
         let clustered =
             if orders.is_empty() { 0 } else { log.volume().counters.total(Count::ClusteredBytes) };
         let steps = self
