@@ -54,8 +54,9 @@ impl Engine {
         let mut tries = 0;
         while (2..=MAX_KEYS_PER_CALL).contains(&keys.len()) {
             let view = match self.view(io, pool, (Purpose::Reads, self.stage()), None).await {
-                // A log that has failed may be unable to make a cut, and takes no more writes.
-                Err(_) if self.log().check_health().is_err() => break,
+                Err(error) if self.log().check_health().is_err() => {
+                    return self.get_many_without_cut(io, pool, keys).await?.ok_or(error);
+                }
                 Err(error) => return Ok(keys.iter().map(|_| Err(error.clone())).collect()),
                 Ok(view) => view,
             };
@@ -66,6 +67,26 @@ impl Engine {
             }
         }
         each(keys, |key| self.get(io, pool, key, |_| u64::MAX)).await
+    }
+
+    /// For a log that has failed, and cannot make a cut. Keys then change only by expiring, so two passes
+    /// that find the same keys are of the moment between them. `None` if keys keep expiring.
+    async fn get_many_without_cut(
+        self: &Arc<Self>,
+        io: &impl IoContext,
+        pool: &Arc<PoolCell>,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Option<Values>> {
+        let mut were_absent = Vec::new();
+        for _ in 0..MAX_TRIES {
+            let values = each(keys, |key| self.get(io, pool, key, |_| u64::MAX)).await?;
+            let are_absent: Vec<_> = values.iter().map(|one| matches!(one, Ok(None))).collect();
+            if are_absent == were_absent {
+                return Ok(Some(values));
+            }
+            were_absent = are_absent;
+        }
+        Ok(None)
     }
 }
 
@@ -144,8 +165,11 @@ impl PoolSnapshot {
                 .ok_or_else(|| snapshot.ended())?;
         }
         let take = |place: usize, found: Found, source| {
-            let expiry_ms = snapshot.expiry_ms(found.stored.header.expiry_ms);
-            outcomes[place] = expiry_ms.map_or(GetOutcome::Absent, |time| found.into_outcome(time));
+            outcomes[place] = match snapshot.expiry_ms(found.stored.header.expiry_ms) {
+                Some(expiry_ms) => found.into_outcome(expiry_ms),
+                None if snapshot.check_expired(keys[place]).is_ok() => GetOutcome::Absent,
+                None => GetOutcome::Unusual,
+            };
             if source == Source::OwnRead {
                 note_read(place);
             }

@@ -127,13 +127,15 @@ impl Listing<'_> {
             Some(Err(error)) => return Err(error.clone()),
             None => (!leaf.is_stored()).then_some(&[][..]),
         };
-        let (mut keys, mut live) = (KeyList::default(), 0);
+        let (mut keys, mut live, mut doubt) = (KeyList::default(), 0, None);
         let take = |key: &[u8], expiry_ms| {
             if snapshot.expiry_ms(expiry_ms).is_some() {
                 live += 1;
                 if range.contains(key) {
                     keys.push(key, expiry_ms);
                 }
+            } else if doubt.is_none() && range.contains(key) {
+                doubt = snapshot.check_expired(engine.volume.key(ids.id, key)).err();
             }
         };
         if bytes
@@ -142,6 +144,7 @@ impl Listing<'_> {
         {
             return Err(self.give_up(stored.and_then(Result::err)));
         }
+        doubt.map_or(Ok(()), Err)?;
         // Otherwise every range would wade through the leaves at the head of a queue.
         if live == 0 && !leaf.separator().is_empty() {
             reached("a range meets a leaf without keys", || true);

@@ -180,7 +180,7 @@ impl Scan<'_> {
                 break;
             }
         }
-        let mut last_pool = None;
+        let (mut last_pool, mut doubt) = (None, None);
         let item = |&ScannedRecord { stored, at, ref key, .. }: &ScannedRecord| {
             let header = &stored.header;
             if header.kind == Kind::Lost {
@@ -190,7 +190,13 @@ impl Scan<'_> {
             let (_, is_wanted) =
                 *last_pool.get_or_insert_with(|| (header.pool, self.wants(header)));
             (is_wanted && self.options.takes(&bytes[key.clone()])).then_some(())?;
-            let expiry_ms = self.snapshot.expiry_ms(header.expiry_ms)?;
+            let Some(expiry_ms) = self.snapshot.expiry_ms(header.expiry_ms) else {
+                // A backup must be able to rescue a failed store, so it takes such a write as not made.
+                (self.snapshot.purpose != Purpose::Backup).then_some(())?;
+                let key = volume.key(header.pool, &bytes[key.clone()]);
+                doubt = doubt.take().or_else(|| self.snapshot.check_expired(key).err());
+                return None;
+            };
             let end = key.end + header.value_bytes as usize;
             if self.options.checks_values
                 && (header.is_damaged || checksum(&bytes[key.end..end]) != header.value_checksum)
@@ -202,7 +208,7 @@ impl Scan<'_> {
         let mut items = Vec::with_capacity(found.len());
         items.extend(found.into_iter().filter_map(item));
         items.extend(missing.map(|at| Err(volume.damaged(at, UNREADABLE))));
-        Ok(items)
+        doubt.map_or(Ok(items), Err)
     }
 
     /// Whether the record belongs to a pool that is scanned. Chunks and leaves belong to none.

@@ -47,6 +47,8 @@ pub(crate) struct Snapshot {
     pub(super) purpose: Purpose,
     pub(crate) now: Now,
     pub(crate) pools: Arc<PoolTable>,
+    /// The log's failure, if that came first. The snapshot then lacks the writes of unknown outcome.
+    failure: Option<Error>,
     _permit: Option<Permit>,
 }
 
@@ -110,6 +112,7 @@ impl Engine {
                 purpose,
                 now,
                 pools,
+                failure: self.log().check_health().err(),
                 _permit: permit,
             }));
         }
@@ -173,6 +176,15 @@ impl Snapshot {
         self.engine.volume.clock.system_expiry_at(self.now, deadline_ms)
     }
 
+    /// Confirms that a key whose record had expired was absent. That is unknown if a write of the key has
+    /// failed: it may have put the expiry off, and the next opening may find it.
+    pub(super) fn check_expired(&self, key: Key<'_>) -> Result<()> {
+        let (claims, log) = (self.engine.writes.claims(), self.engine.log());
+        let failure =
+            self.failure.as_ref().filter(|_| claims.may_have_user_write(key, log.applied()));
+        failure.cloned().map_or(Ok(()), Err)
+    }
+
     /// The error for a snapshot that the store has ended.
     #[cold]
     pub(super) fn ended(&self) -> Error {
@@ -200,8 +212,10 @@ impl Snapshot {
         let Some(found) = volume.find_among(io, key, Extent::Whole, candidates).await? else {
             return Ok(None);
         };
-        let expiry_ms = self.expiry_ms(found.stored.header.expiry_ms);
-        expiry_ms.map(|expiry_ms| found.into_live(volume, expiry_ms)).transpose()
+        match self.expiry_ms(found.stored.header.expiry_ms) {
+            Some(expiry_ms) => found.into_live(volume, expiry_ms).map(Some),
+            None => self.check_expired(key).map(|()| None),
+        }
     }
 }
 
