@@ -814,8 +814,11 @@ impl Log {
     /// stays in memory, for readers under `buffer`.
     #[cold]
     pub(crate) fn fail(&mut self, error: Error) {
+        // A cut that comes after the first failure waits for no write, and so will still open.
+        if !self.health.has_failed() {
+            self.cuts.abandon();
+        }
         let refusal = self.health.fail(error);
-        self.cuts.abandon();
         while let Some((_, reply)) = self.growth.pop() {
             self.outbox.reply(reply, Err(refusal.clone()));
         }
