@@ -26,6 +26,9 @@ const STEP_LEAVES: usize = 16;
 /// Values are moved only if that saves a read for every four of them. This bounds how many are moved
 /// again for each that a user writes.
 const RECORDS_PER_SAVED_READ: usize = 4;
+/// Reads are counted for ranges of this many keys. In a small pool, a whole leaf's values would share
+/// reads by chance, where those of a short range do not.
+const RANGE_KEYS: usize = 32;
 /// A record of over a sixteenth of a block makes good use of its own read, and stays where it is.
 const RECORDS_PER_BLOCK: usize = 16;
 /// A move leaves garbage, which is costly to clean once less than an eighth of the usable space is free.
@@ -76,7 +79,8 @@ pub(in crate::maintain) async fn cluster(engine: &Engine, driver: &Driver) -> Re
 
 /// False for records that have just been clustered, so that reading alone never moves them again.
 fn is_worth_moving(volume: &Volume, records: &[Wanted<'_>]) -> bool {
-    volume.avoidable_reads(records) > (records.len() / RECORDS_PER_SAVED_READ).max(1)
+    let saved_reads = records.chunks(RANGE_KEYS).map(|range| volume.avoidable_reads(range));
+    saved_reads.sum::<usize>() > (records.len() / RECORDS_PER_SAVED_READ).max(1)
 }
 
 /// The short records among those of `keys`, in the same order.
