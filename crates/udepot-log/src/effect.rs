@@ -67,6 +67,12 @@ impl Effect {
         }
     }
 
+    /// Whether it evicts a record that was unreadable, so that nobody knows which key has gone.
+    #[inline]
+    pub fn removes_unknown_key(&self) -> bool {
+        self.pool == UNKNOWN_POOL && self.adds.is_none()
+    }
+
     /// The catalog record that has this effect, if any.
     pub fn catalog_record(&self) -> Option<&CatalogRecord> {
         if let CatalogChange::Record(catalog_record) = self.catalog_change.as_deref()? {

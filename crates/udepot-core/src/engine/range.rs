@@ -4,13 +4,15 @@
 //! delta. Their values are then ordinary gets, many at a time, in which neighbours on the device share
 //! a read. A leaf whose values keep taking reads of their own is noted as *scattered*, for the cleaner.
 
+use std::sync::{Arc, Weak};
+
 use futures_util::future::join_all;
 use udepot_log::leaf::{self, KeyList};
 
 use super::{GetOutcome, IoContext, PoolSnapshot};
 use crate::generate::Outlet;
 use crate::trace::reached;
-use crate::volume::{Count, Key, Leaf};
+use crate::volume::{Count, Key, Leaf, Order};
 use crate::{Entry, Error, KeyRange, Result, Value};
 
 /// A range reads its first two leaves one by one, and then up to this many at a time.
@@ -33,20 +35,42 @@ pub(crate) enum Values {
 
 /// One key of a range.
 pub(crate) struct Listed {
-    pub(crate) entry: Entry,
+    pub(super) entry: Entry,
     /// In the store's time. Zero is never.
     pub(super) expiry_ms: u64,
+    /// The key's order, if the value took a read that clustering could save.
+    scattered_in: Option<Weak<Order>>,
 }
 
 impl Listed {
+    pub(super) fn new(entry: Entry, expiry_ms: u64) -> Self {
+        Self { entry, expiry_ms, scattered_in: None }
+    }
+
     fn with(mut self, value_bytes: u64, value: Option<Value>) -> Self {
         (self.entry.value_bytes, self.entry.value) = (value_bytes, value);
         self
     }
 
+    /// Hands the entry to the application. Only now does its read count towards clustering, since a
+    /// caller who stops at the end of a page has the next page read the following values again.
+    pub(crate) fn into_entry(self) -> Entry {
+        if let Some(order) = self.scattered_in.and_then(|order| order.upgrade())
+            && let Some(leaf) = order.leaves.from(&self.entry.key).next()
+        {
+            leaf.note_value_read();
+        }
+        self.entry
+    }
+
+    pub(crate) fn into_key(self) -> Vec<u8> {
+        self.entry.key
+    }
+
     /// The key and its value, which was read [whole](Values::Whole).
     pub(crate) fn into_pair(self) -> (Vec<u8>, Value) {
-        (self.entry.key, self.entry.value.expect("the value was read whole"))
+        let entry = self.into_entry();
+        (entry.key, entry.value.expect("the value was read whole"))
     }
 }
 
@@ -100,10 +124,8 @@ impl Listing<'_> {
             listed.reserve(keys.len().min(most));
             let place = |step| if range.is_reversed { keys.len() - 1 - step } else { step };
             for (key, expiry_ms) in (0..keys.len()).map(|step| keys.get(place(step))) {
-                listed.push(Listed {
-                    entry: Entry { key: key.to_vec(), value: None, value_bytes: 0 },
-                    expiry_ms,
-                });
+                let entry = Entry { key: key.to_vec(), value: None, value_bytes: 0 };
+                listed.push(Listed::new(entry, expiry_ms));
                 if listed.len() == most {
                     self.rest = Some(range.clone().after(key));
                     return Ok(Some(listed));
@@ -186,8 +208,12 @@ impl PoolSnapshot {
         outlet: Outlet<Vec<Result<Listed>>>,
     ) -> Result<()> {
         self.engine().check_open()?;
-        self.order()?;
-        let (io, volume) = (io.overlapping(), &*self.engine().volume);
+        // Only a key's record tells it from a stray, which may share a live key's fingerprint.
+        let values = match (values, self.order()?.may_have_strays) {
+            (Values::None, true) => Values::Small,
+            _ => values,
+        };
+        let io = io.overlapping();
         let mut left = range.limit.map_or(usize::MAX, |limit| limit as usize);
         let mut depth =
             if range.limit.is_some() { MAX_VALUES_IN_FLIGHT } else { FIRST_VALUES_IN_FLIGHT };
@@ -197,17 +223,12 @@ impl PoolSnapshot {
             leaves_read: 0,
             damage: None,
         };
-        // A cache may have lost any number of the keys, so it takes whole leaves.
-        let most = |left| if volume.budget.is_cache() { usize::MAX } else { left };
         while left > 0
-            && let Some(mut listed) = listing.next(io, most(left)).await?
+            && let Some(listed) = listing.next(io, left).await?
         {
             if let Some(damage) = listing.damage.take() {
+                left -= 1;
                 outlet.send(vec![Err(damage)]).await;
-            }
-            // A cache may drop an unreadable record, whose key it cannot take out of the order.
-            if volume.budget.is_cache() {
-                listed.retain(|one| self.may_have(&one.entry.key));
             }
             let mut listed = listed.into_iter();
             while left > 0 && listed.len() > 0 {
@@ -248,17 +269,18 @@ impl PoolSnapshot {
         keys.truncate(keys.iter().take_while(fits).count());
         let mut reads = Vec::new();
         let outcomes = self.get_usual(io, &keys, |place| reads.push(place)).await?;
-        // Any range takes one read. The others count towards the clustering of these leaves.
-        let order = self.order()?;
-        let leaf = |&place: &usize| Some((place, order.leaves.from(keys[place].bytes).next()?));
-        let reads: Vec<_> = reads.iter().skip(1).filter_map(leaf).collect();
         let unusual =
             keys.iter().zip(&outcomes).filter(|(_, one)| matches!(one, GetOutcome::Unusual));
         let finds: Vec<_> =
             unusual.map(|(key, _)| self.find(io, key.bytes, |_| u64::MAX)).collect();
         let mut others = join_all(finds).await.into_iter();
+        // Any range takes one read. The others count towards the clustering of these leaves.
+        let order = Arc::downgrade(&self.order()?);
+        for &place in reads.iter().skip(1) {
+            listed.as_mut_slice()[place].scattered_in = Some(order.clone());
+        }
 
-        let (mut items, before) = (Vec::with_capacity(outcomes.len()), listed.len());
+        let mut items = Vec::with_capacity(outcomes.len());
         for outcome in outcomes {
             let live = match outcome {
                 GetOutcome::Present(value) => {
@@ -276,7 +298,7 @@ impl PoolSnapshot {
             }
             let one = listed.next().expect("a value was read for each key");
             let item = match live {
-                // A cache has evicted the key.
+                // A cache has evicted the key, or it is a stray.
                 Ok(None) => continue,
                 Ok(Some((_, stored))) if is_large && !is_alone => {
                     Ok(one.with(stored.header.whole_bytes(), None))
@@ -295,20 +317,7 @@ impl PoolSnapshot {
                 break;
             }
         }
-        let taken = before - listed.len();
-        reads
-            .iter()
-            .filter(|(place, _)| *place < taken)
-            .for_each(|(_, leaf)| leaf.note_value_read());
         volume.counters.add(Count::Hits, items.len());
         Ok(items)
-    }
-
-    /// False if the index had nothing under the key's fingerprint.
-    fn may_have(&self, key: &[u8]) -> bool {
-        let (engine, number) = (self.engine(), self.snapshot.registration.number);
-        let candidates =
-            engine.writes.snapshots().candidates(number, engine.volume.key(self.ids.id, key));
-        candidates.is_none_or(|candidates| !candidates.is_empty())
     }
 }

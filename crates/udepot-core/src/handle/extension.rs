@@ -79,7 +79,7 @@ macro_rules! transact {
                 let mut found = generate(|outlet| view.range(&io, range, Values::None, outlet));
                 while let Some(some) = found.next().await {
                     for listed in some? {
-                        if !take(listed?.entry.key) {
+                        if !take(listed?.into_key()) {
                             return Ok(());
                         }
                     }

@@ -55,7 +55,7 @@ methods! {
         r#"assert_eq!((entry.value.is_none(), entry.value_bytes), (true, 2 << 20));"#
     )]
     stream fn range_entries(&self, range: impl Into<KeyRange>) -> Entry {
-        flatten(range!(self, range, Values::Small), |listed| listed.entry)
+        flatten(range!(self, range, Values::Small), |listed| listed.into_entry())
     }
 
     /// As [`range`](Self::range), without reading any value.
@@ -68,6 +68,6 @@ methods! {
         r#"assert_eq!(store.range_keys("a".."c").try_collect::<Vec<_>>().await?, [b"a", b"b"]);"#
     )]
     stream fn range_keys(&self, range: impl Into<KeyRange>) -> Vec<u8> {
-        flatten(range!(self, range, Values::None), |listed| listed.entry.key)
+        flatten(range!(self, range, Values::None), |listed| listed.into_key())
     }
 }

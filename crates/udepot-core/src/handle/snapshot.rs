@@ -116,12 +116,12 @@ methods! {
 
     /// As [`Store::range_entries`](crate::Store::range_entries).
     stream fn range_entries(&self, range: impl Into<KeyRange>) -> Entry {
-        flatten(range!(self, range, Values::Small), |listed| listed.entry)
+        flatten(range!(self, range, Values::Small), |listed| listed.into_entry())
     }
 
     /// As [`Store::range_keys`](crate::Store::range_keys).
     stream fn range_keys(&self, range: impl Into<KeyRange>) -> Vec<u8> {
-        flatten(range!(self, range, Values::None), |listed| listed.entry.key)
+        flatten(range!(self, range, Values::None), |listed| listed.into_key())
     }
 }
 

@@ -160,12 +160,12 @@ methods! {
 
     /// As [`range`](Self::range), with only the length of a large value.
     stream fn range_entries(&self, range: impl Into<KeyRange>) -> Entry {
-        flatten(range!(self, range, Values::Small), |listed| listed.entry)
+        flatten(range!(self, range, Values::Small), |listed| listed.into_entry())
     }
 
     /// As [`range`](Self::range), without reading any value.
     stream fn range_keys(&self, range: impl Into<KeyRange>) -> Vec<u8> {
-        flatten(range!(self, range, Values::None), |listed| listed.entry.key)
+        flatten(range!(self, range, Values::None), |listed| listed.into_key())
     }
 
     /// Has the commit store a value of up to [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES).

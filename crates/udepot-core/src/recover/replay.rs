@@ -223,6 +223,9 @@ impl Replay<'_> {
                 orders.apply(*change, effect.pool, key, effect.adds.map(|_| effect.expiry_ms));
                 self.order_changes.pop_front();
             }
+            if effect.removes_unknown_key() {
+                orders.note_unknown_removal();
+            }
             if let Some((name, new)) = effect.catalog_record().and_then(CatalogRecord::subject) {
                 let old = self.usage_table.catalog().named(name).map(|old| &old.settings);
                 // The keys that a build adds are not in the log, so a build starts over.

@@ -7,7 +7,7 @@
 //! - A record that leaves the index is [held](held) if a snapshot needs it. The cleaner treats it as
 //!   live, and moves it with the rest.
 //!
-//! So a snapshot's view of a key is the index's entries that were born in time, and the held ones.
+//! So a snapshot's view of a key is the index's entries that were born before it, and the held ones.
 //! The history needs the changes in the log's order, so while any snapshot is open, commits are
 //! applied one at a time. If the history outgrows its memory, or writes lack the space that it
 //! holds, the oldest snapshot is *ended*: it lets go of everything, and its reads fail.

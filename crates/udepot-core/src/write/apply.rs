@@ -78,6 +78,9 @@ fn apply_group(path: &WritePath, changes: &[Change]) -> u64 {
                     .apply(step, key.pool, key.bytes, presence);
             }
         }
+        if effect.removes_unknown_key() {
+            orders.get_or_insert_with(|| volume.orders.lock()).note_unknown_removal();
+        }
         change_index(volume, change);
         if let Some((pool, record)) = pool.as_ref().zip(effect.catalog_record()) {
             let (old, new) =

@@ -303,6 +303,12 @@ fn a_damaged_leaf_is_reported_and_the_order_is_built_again() {
     let found = findings(&site);
     assert!(found.iter().any(|what| what.contains("order is unreadable")), "{found:?}");
 
+    // The damage counts as an item, as it does for a client.
+    let reader = site.builder().read_only(true).open().unwrap().blocking();
+    let page = reader.range_keys(KeyRange::all().at_least(key(1000)).limit(5));
+    assert!(page.map(|item| item.is_ok()).eq([false, true, true, true, true]));
+    reader.close().unwrap();
+
     let store = site.open();
     let items: Vec<_> = store.range_keys(..).collect();
     assert!(items.iter().any(|item| matches!(item, Err(Error::Damaged { .. }))));

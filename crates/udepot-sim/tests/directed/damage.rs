@@ -1,5 +1,6 @@
+use futures_lite::StreamExt;
 use udepot_core::simulation::{self, Fill, Setup};
-use udepot_core::{Durability, Error, Event, Harm, PoolOptions};
+use udepot_core::{Durability, Error, Event, Harm, Mode, PoolOptions};
 use udepot_io::simulated::Disk;
 use udepot_log::Geometry;
 
@@ -103,4 +104,44 @@ fn a_key_that_comes_back_does_not_hide_a_lost_key_from_repair() {
     run(repair, || complete_oldest(&disk)).unwrap();
     assert_eq!(saved, [&b"deleted"[..], b"filler"]);
     assert_eq!(harms, [Harm::Damaged, Harm::Doubtful, Harm::Gap]);
+}
+
+#[test]
+fn a_range_omits_a_key_that_a_cache_has_evicted_unread() {
+    // Every fingerprint soon has a live key, so the index cannot tell that the key is gone.
+    let open = |disk: Disk, format| {
+        let change = |setup: Setup| {
+            let geometry = Geometry { fingerprint_bits: 4, ..setup.geometry };
+            Setup { mode: Mode::Cache, geometry, ..setup }
+        };
+        Rig::open_with(disk.devices(), disk, Durability::Sync, change, format)
+    };
+    let on_image = |image| Disk::new(image, UNIT_BYTES, 0);
+    let mut rig = open(on_image(vec![0; GEOMETRY.device_bytes() as usize]), true);
+    let store = rig.store.clone();
+    rig.run(store.set_ordered(true)).unwrap();
+    rig.run(store.put("victim", "its value")).unwrap();
+    rig.close(|_| {});
+    let mut image = rig.disk.image();
+    let at = image.windows(15).position(|bytes| bytes == b"victimits value").unwrap();
+    image[at] ^= 3;
+
+    let mut rig = open(on_image(image), false);
+    let store = rig.store.clone();
+    for key in (0..1000u16).map(u16::to_be_bytes) {
+        // A put of a key that shares its fingerprint would replace the damaged record.
+        if rig.run(store.get(key)).is_ok() {
+            rig.run(store.put(key, [0; 500])).unwrap();
+        }
+    }
+    let assert_omitted = |rig: &mut Rig, when: &str| {
+        let store = rig.store.clone();
+        assert!(rig.run(store.get("victim")).unwrap().is_none(), "{when}");
+        assert!(rig.run(store.range_keys(..).next()).unwrap().is_ok(), "{when}");
+        assert!(rig.run(store.range_keys("victim"..).next()).is_none(), "{when}");
+    };
+    assert_omitted(&mut rig, "while it runs");
+    assert_omitted(&mut open(on_image(rig.disk.image()), false), "after a replay");
+    rig.close(|_| {});
+    assert_omitted(&mut open(on_image(rig.disk.image()), false), "from a checkpoint");
 }

@@ -1,7 +1,9 @@
 //! Optimistic transactions: read, then write on condition that nothing which was read has changed.
 //!
-//! Reads see what is decided, as an update's do, so a hot key takes many transactions for each flush.
-//! The answer waits until all that was read is applied. Writes stay in memory, and become one batch.
+//! A read sees each write that has its place in the log, even one that has not reached the device (see
+//! [`Stage`](crate::volume::Stage)). So a hot key takes many transactions for each flush. In return, a
+//! commit returns only once the writes that it has read are in the index. The transaction's own writes stay
+//! in memory, and become one batch.
 //!
 //! - An [`Attempt`] holds the keys and writes of one try, and commits them. Plugins use it directly.
 //! - A [`Session`] is what applications have. It adds ranges, ends a try at the first read after a

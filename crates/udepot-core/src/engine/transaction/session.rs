@@ -343,10 +343,7 @@ impl Session {
             let listed = |(key, slot): (&[u8], _)| {
                 let (value, expiry_ms) = self.own_value(slot).unzip();
                 let value_bytes = value.as_ref().map_or(0, |value| value.len() as u64);
-                Listed {
-                    entry: Entry { key: key.to_vec(), value, value_bytes },
-                    expiry_ms: expiry_ms.unwrap_or(0),
-                }
+                Listed::new(Entry { key: key.to_vec(), value, value_bytes }, expiry_ms.unwrap_or(0))
             };
             Ok(written.take_while(|(key, _)| range.contains(key)).map(listed).collect::<Vec<_>>())
         })?;

@@ -1,6 +1,6 @@
 //! The ordered indexes, or *orders*, of the pools that have one.
 //!
-//! An order lists keys and their expiries, and no addresses, so gets and the cleaner never touch it.
+//! An order lists keys and their expiries, and no addresses, so neither a get nor the move of a value changes or needs it.
 //! Most of it is on the device, as [leaves](udepot_log::leaf) that are hidden records of the log.
 //! Memory has each leaf's separator, and its delta: the changes since the leaf was written.
 //!
@@ -39,6 +39,8 @@ pub(crate) use leaves::{Leaf, Leaves, Size};
 
 /// An order in a checkpoint, beside its leaves.
 const STORED_ORDER_BYTES: u64 = 12;
+/// A checkpoint has [`Order::may_have_strays`] in this bit of the number of leaves.
+const STRAYS_BIT: u32 = 1 << 31;
 /// The most leaves that are noted as due. Further ones are folded in their turn.
 const MAX_DUE_LEAVES: usize = 1024;
 
@@ -96,6 +98,8 @@ pub(crate) struct Order {
     pub(crate) ids: PoolIds,
     pub(crate) state: OrderState,
     pub(crate) leaves: Leaves,
+    /// Whether it may list a key that is gone, since a cache has evicted a record whose key was unreadable.
+    pub(crate) may_have_strays: bool,
 }
 
 /// Orders by the ids of their pools.
@@ -165,7 +169,7 @@ impl OrderSet {
         let (name, ids) = (pool.name.clone(), PoolIds::of(pool));
         self.size.replace(Size::default(), leaves.size());
         self.pool_ids.insert(ids.order_id, ids.id);
-        let order = Order { name, ids, state: state.clone(), leaves };
+        let order = Order { name, ids, state: state.clone(), leaves, may_have_strays: false };
         Arc::make_mut(&mut self.table).insert(ids.id, Arc::new(order));
         self.set_state(ids, state);
     }
@@ -204,6 +208,15 @@ impl OrderSet {
             self.set_state(ids, OrderState::Missing);
         }
         is_there
+    }
+
+    /// Notes that a key has gone, which may have been of any order.
+    #[cold]
+    pub(crate) fn note_unknown_removal(&mut self) {
+        let exact = self.table.values().filter(|order| !order.may_have_strays);
+        for pool in exact.map(|order| order.ids.id).collect::<Vec<_>>() {
+            self.edit(pool, |order| order.may_have_strays = true);
+        }
     }
 
     /// Notes that a build has added every key, unless the order was lost meanwhile.
@@ -316,15 +329,17 @@ impl OrderSet {
         let mut stored = BTreeMap::new();
         let mut next = || {
             let [id, order_id, count] = [(); 3].map(|()| take_word(&mut bytes));
-            Some(((id?, order_id?), Leaves::decode(&mut bytes, count?)?))
+            let leaves = Leaves::decode(&mut bytes, count? & !STRAYS_BIT)?;
+            Some(((id?, order_id?), (leaves, count? & STRAYS_BIT != 0)))
         };
         stored.extend(std::iter::from_fn(&mut next));
         *self = Self { due_bytes: self.due_bytes, ..Self::default() };
         for pool in catalog.pools().map(|pool| &pool.settings).filter(|pool| pool.order_id != 0) {
-            let leaves = stored.remove(&(pool.id, pool.order_id));
+            let (leaves, may_have_strays) = stored.remove(&(pool.id, pool.order_id)).unzip();
             reached("an order is loaded from a checkpoint", || leaves.is_some());
             let state = if leaves.is_some() { OrderState::Ready } else { OrderState::Missing };
             self.insert(pool, state, leaves.unwrap_or_default());
+            self.edit(pool.id, |order| order.may_have_strays = may_have_strays == Some(true));
         }
     }
 }
@@ -351,8 +366,9 @@ impl SavedOrders {
 
     pub(crate) fn encode(self, into: &mut Vec<u8>) {
         into.reserve_exact(self.bytes() as usize);
-        for Order { ids, leaves, .. } in self.0.iter().map(|order| &**order) {
-            let words = [ids.id, ids.order_id, leaves.size().leaves as u32];
+        for Order { ids, leaves, may_have_strays, .. } in self.0.iter().map(|order| &**order) {
+            let strays_bit = if *may_have_strays { STRAYS_BIT } else { 0 };
+            let words = [ids.id, ids.order_id, leaves.size().leaves as u32 | strays_bit];
             into.extend_from_slice(words.map(u32::to_le_bytes).as_flattened());
             leaves.encode(into);
         }
