@@ -12,7 +12,7 @@ use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
 
 /// How many gets one call has in flight, for each server.
 const DEPTH: usize = 512;
-/// How often a server's keys are read, if their snapshot is lost each time.
+/// How often a server's keys are read, if no try gives them as of one moment.
 const MAX_TRIES: usize = 4;
 
 type Values = Vec<Result<Option<Value>>>;
@@ -59,13 +59,30 @@ impl Inner {
             let values = snapshot.get_each(keys).await;
             tries += 1;
             match snapshot.view().opened().await {
-                // A store whose device has failed takes no writes, so all of its reads are of one moment.
-                Err(Error::ReadOnly { .. } | Error::Io { .. }) => return self.get_each(keys).await,
+                Err(error @ (Error::ReadOnly { .. } | Error::Io { .. })) => {
+                    let values = self.get_from_failed_store(keys).await;
+                    return values.unwrap_or_else(|| vec![Err(error); keys.len()]);
+                }
                 Err(error) => return vec![Err(error); keys.len()],
                 Ok(()) if lost_view(&values).is_some() && tries < MAX_TRIES => {}
                 Ok(()) => return values,
             }
         }
+    }
+
+    /// A store whose device has failed may make no snapshot. Its keys change only by expiring, so two
+    /// passes that find the same keys are of the moment between them. `None` if keys keep expiring.
+    async fn get_from_failed_store(&self, keys: &[&[u8]]) -> Option<Values> {
+        let mut were_absent = Vec::new();
+        for _ in 0..MAX_TRIES {
+            let values = self.get_each(keys).await;
+            let are_absent: Vec<_> = values.iter().map(|one| matches!(one, Ok(None))).collect();
+            if are_absent == were_absent {
+                return Some(values);
+            }
+            were_absent = are_absent;
+        }
+        None
     }
 }
 

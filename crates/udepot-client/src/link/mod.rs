@@ -27,6 +27,8 @@ const MAX_WAITING_BYTES: usize = 256 << 20;
 const MAX_OWN_STREAMS: usize = 8;
 /// How many of a connection's views the calls of `get_many` may take.
 const MAX_OWN_VIEWS: usize = 256;
+/// How much of a connection's window its transactions may take, beyond one call each.
+const MAX_EXTRA_CALLS: usize = 256;
 
 /// A number for a stream or a view. None is used twice, so one of a lost connection is unknown on the next.
 pub(crate) fn new_number() -> u64 {
@@ -39,6 +41,7 @@ pub(crate) struct Link {
     room: Arc<Semaphore>,
     own_streams: Semaphore,
     own_views: Semaphore,
+    extra_calls: Semaphore,
     timeout: Duration,
     waits: bool,
 }
@@ -92,6 +95,7 @@ impl Link {
                 room,
                 own_streams,
                 own_views: Semaphore::new(MAX_OWN_VIEWS),
+                extra_calls: Semaphore::new(MAX_EXTRA_CALLS),
                 timeout,
                 waits,
             },
@@ -141,6 +145,10 @@ impl Link {
 
     pub(crate) async fn turn_for_view(&self) -> SemaphorePermit<'_> {
         self.own_views.acquire().await.expect("it is never closed")
+    }
+
+    pub(crate) async fn turn_for_extra_call(&self) -> SemaphorePermit<'_> {
+        self.extra_calls.acquire().await.expect("it is never closed")
     }
 
     pub(crate) async fn turn_for_stream(&self) -> SemaphorePermit<'_> {

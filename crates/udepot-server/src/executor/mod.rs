@@ -312,7 +312,10 @@ impl Executor {
 
     /// Closes unused streams and views whenever others lack what those hold. It never ends.
     pub(crate) async fn reclaim_streams(self: Rc<Self>) {
-        tokio::join!(self.streams.reclaim(self.counters()), self.views.reclaim(self.counters()));
+        tokio::join!(
+            self.streams.reclaim(self.counters(), &self.views),
+            self.views.reclaim(self.counters())
+        );
     }
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {

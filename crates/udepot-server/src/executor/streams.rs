@@ -25,7 +25,7 @@ use super::data::{Data, entry_bytes, head_of_reader};
 use super::faults::{Attempt, Faults, Stop};
 use super::outdated::Outdated;
 use super::source::Source;
-use super::views::{ClientViews, View};
+use super::views::{ClientViews, View, ViewTable};
 use crate::auth::{Need, Right};
 use crate::counters::{Counter, Counters};
 
@@ -113,22 +113,32 @@ impl StreamTable {
         }
     }
 
-    /// Closes unused writers once any worker has lacked space, and unused scans once any has
-    /// lacked a place for one. It never ends.
-    pub(super) async fn reclaim(&self, counters: &Counters) {
-        let count =
-            || [Counter::RefusedWrites, Counter::RefusedScans].map(|one| counters.total(one));
+    /// Closes unused writers once any worker has lacked space, and unused scans once any has lacked a
+    /// place for one. Once views are short, it closes the unused streams that keep a stale view open. It
+    /// never ends.
+    pub(super) async fn reclaim(&self, counters: &Counters, views: &ViewTable) {
+        let count = || {
+            [
+                counters.total(Counter::RefusedWrites),
+                counters.total(Counter::RefusedScans),
+                counters.total(Counter::RefusedViews) + views.refusals(),
+            ]
+        };
         loop {
             let before = count();
             tokio::time::sleep(UNUSED_PATIENCE / 10).await;
-            let [lacks_space, lacks_scans] = [0, 1].map(|kind| count()[kind] > before[kind]);
+            let [lacks_space, lacks_scans, lacks_views] =
+                [0, 1, 2].map(|kind| count()[kind] > before[kind]);
             self.open.borrow_mut().retain(|_, stream| {
                 let is_wanted = stream.state.try_lock().is_ok_and(|state| match *state {
                     State::Writer(_) => lacks_space,
                     State::Scan(_) | State::StoreScan(_) | State::Backup(_) => lacks_scans,
                     State::Gone | State::Reader(_) => false,
                 });
-                !is_wanted || stream.used.get().elapsed() < UNUSED_PATIENCE
+                let keeps_view = lacks_views
+                    && Rc::strong_count(stream) == 1
+                    && stream.view.get().is_some_and(|view| view.is_stale());
+                !(is_wanted || keeps_view) || stream.used.get().elapsed() < UNUSED_PATIENCE
             });
         }
     }

@@ -84,15 +84,11 @@ impl Exchange {
     }
 
     /// Opens a snapshot, unless the call has a view already.
-    pub(super) async fn hold_moment(&self) -> Result<(), Status> {
+    pub(super) async fn hold_moment(&self) -> Result<(), Fault> {
         if self.is_in_view.get() {
             return Ok(());
         }
-        match self.open_view(Command::OpenSnapshot { view: VIEW }).await {
-            // A store whose device has failed takes no writes, so all of its reads are of one moment.
-            Err(Fault { code: Code::ReadOnly | Code::Io, .. }) => Ok(()),
-            opened => opened.map_err(status::of),
-        }
+        self.open_view(Command::OpenSnapshot { view: VIEW }).await
     }
 
     /// The request for `command`, in the call's view if it has one.

@@ -1,5 +1,6 @@
 //! The methods that take or give many messages. Each reads on only as fast as its client does.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -35,7 +36,41 @@ pub(super) async fn get_many(
     }
     let pool = Bytes::from(pool);
     exchange.call(pool.clone(), Command::PoolInfo).await?;
-    exchange.hold_moment().await?;
+    match exchange.hold_moment().await {
+        Ok(()) => Ok(get_each(exchange, pool, keys)),
+        Err(fault @ Fault { code: Code::ReadOnly | Code::Io, .. }) => {
+            Ok(get_from_failed_store(exchange, pool, keys, fault))
+        }
+        Err(fault) => Err(status::of(fault)),
+    }
+}
+
+/// A store whose device has failed may make no snapshot. Its keys change only by expiring, so the replies
+/// are of one moment if each key that was sent is still there afterwards. Otherwise they end with `fault`.
+fn get_from_failed_store(
+    exchange: Rc<Exchange>,
+    pool: Bytes,
+    keys: Vec<Bytes>,
+    fault: Fault,
+) -> Replies<GetManyResponse> {
+    let sent = Rc::new(RefCell::new(Vec::new()));
+    let (noted, mut rest) = (Rc::clone(&sent), keys.clone().into_iter());
+    let replies = get_each(Rc::clone(&exchange), pool.clone(), keys).inspect_ok(move |reply| {
+        noted.borrow_mut().extend(rest.next().filter(|_| reply.head.is_some()));
+    });
+    let check = async move {
+        let mut again = get_each(exchange, pool, sent.take());
+        while let Some(reply) = again.try_next().await? {
+            if reply.head.is_none() {
+                return Err(status::of(fault));
+            }
+        }
+        Ok(stream::empty())
+    };
+    replies.chain(stream::once(check).try_flatten()).boxed_local()
+}
+
+fn get_each(exchange: Rc<Exchange>, pool: Bytes, keys: Vec<Bytes>) -> Replies<GetManyResponse> {
     let ahead = Rc::clone(&exchange);
     let tries = stream::iter(keys).map(move |key| {
         let (exchange, request) =
@@ -67,7 +102,7 @@ pub(super) async fn get_many(
             })
         }
     });
-    Ok(replies.boxed_local())
+    replies.boxed_local()
 }
 
 pub(super) async fn read(
@@ -176,7 +211,7 @@ fn sort_out(
 }
 
 pub(super) async fn range(exchange: Rc<Exchange>, asked: RangeRequest) -> Opened<RangeResponse> {
-    exchange.hold_moment().await?;
+    exchange.hold_moment().await.map_err(status::of)?;
     let (range, pool) = (messages::range(&asked), Bytes::from(asked.pool));
     let has_values = asked.values;
     let pages = stream::try_unfold(Some(range), move |range| {

@@ -1,19 +1,24 @@
 //! Snapshots, transactions and ranges, through the client and through gRPC.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::{TryStreamExt, stream};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tokio::sync::mpsc;
 use tonic::Code;
-use udepot_client::{BlockingClient, Client, Error, KeyRange, PoolOptions, Readable};
+use udepot_client::{
+    BlockingClient, Client, Error, Expiry, KeyRange, PoolOptions, PutOptions, Readable,
+};
 use udepot_grpc::v1::store_client::StoreClient;
 use udepot_grpc::v1::view_request::{Call, Step};
 use udepot_grpc::v1::view_response::Outcome;
 use udepot_grpc::v1::{self, ViewRequest, ViewResponse};
+use xtask::server::Server;
 
-use crate::fixture::{Fixture, MIB, eventually, fails, metric, native, noise};
+use crate::fixture::{After, Fixture, MIB, binary, eventually, fails, metric, native, noise};
 use crate::grpc::{channel, get, put, refusal};
 
 fn number(value: &[u8]) -> i64 {
@@ -259,6 +264,120 @@ async fn hundreds_of_transactions_on_one_connection_take_turns_at_one_key_and_on
     };
     try_join_all((0..150).map(|_| store.transaction(append))).await?;
     assert_eq!((store.increment("n", 0).await?, store.pool_info().await?.keys), (300, 151));
+    Ok(())
+}
+
+#[tokio::test]
+async fn transactions_that_wait_with_many_calls_leave_room_for_the_one_whose_turn_it_is()
+-> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "1"])?;
+    let store = native(&server).connect().await?;
+    let holder = store.begin().await?;
+    holder.get("hot").await?;
+    store.put("hot", "0").await?;
+    fails!(holder.commit().await, Conflict);
+    holder.restart().await?;
+    holder.increment("hot", 1).await?;
+
+    // These make more calls than the connection's window takes, and all wait for the holder.
+    let add = async |tx: udepot_client::Transaction<Client>| {
+        try_join_all((0..20).map(|_| tx.increment("hot", 1))).await
+    };
+    let waiters = try_join_all((0..128).map(|_| store.transaction(add)));
+    let commit = async {
+        tokio::task::yield_now().await;
+        holder.commit().await
+    };
+    tokio::try_join!(waiters, commit)?;
+    assert_eq!(store.increment("hot", 0).await?, 1 + 128 * 20);
+    Ok(())
+}
+
+#[test]
+fn a_transaction_that_is_left_with_an_open_scan_gives_up_its_memory() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "1"])?;
+    let (idle, busy) = (native(&server).connect_blocking()?, native(&server).connect_blocking()?);
+    // One step of a scan does not reach the end of these.
+    (0..40u8).try_for_each(|key| idle.put(vec![key; 60_000], "").map(drop))?;
+    let mut left = Vec::new();
+    for _ in 0..32 {
+        let tx = idle.begin()?;
+        ["a", "b"].iter().try_for_each(|key| tx.put(key, vec![0; MIB - 4096]))?;
+        let mut scan = tx.keys("");
+        scan.next().unwrap()?;
+        left.push((tx, scan));
+    }
+    let write = || busy.transaction(|tx| tx.put("k", vec![0; MIB]));
+    eventually("the memory to be freed", || Ok(write().is_ok()))?;
+    assert!(left.iter().any(|(tx, _)| matches!(tx.get("a"), Err(Error::Interrupted { .. }))));
+    Ok(())
+}
+
+#[test]
+fn one_pass_over_a_pool_in_pages_clusters_nothing() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--durability", "buffer"])?;
+    let store = native(&server).connect_blocking()?;
+    store.set_ordered(true)?;
+    (0..1500).try_for_each(|key| store.put(noise(key, 16), [7; 8192]).map(drop))?;
+    store.flush()?;
+    let pass = || store.range(..).try_for_each(|item| item.map(drop));
+    pass()?;
+    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!(store.stats()?.number("clustered_bytes"), Some(0));
+    eventually("further passes to cluster", || {
+        pass()?;
+        Ok(store.stats()?.number("clustered_bytes") > Some(0))
+    })
+}
+
+#[tokio::test]
+async fn get_many_does_not_straddle_an_expiry_when_a_failed_store_makes_no_snapshot() -> Result<()>
+{
+    let fixture = Fixture::new()?;
+    let flags = [
+        "--size",
+        "64M",
+        "--durability",
+        "buffer",
+        "--native",
+        "127.0.0.1:0",
+        "--grpc",
+        "127.0.0.1:0",
+    ];
+    let server = Server::start(&After("trap '' XFSZ", binary()), &fixture.data(), &flags)?;
+    let store = native(&server).connect().await?;
+    let mut grpc = StoreClient::new(channel(&server).await?);
+    let brief = PutOptions::new().expiry(Expiry::After(Duration::from_secs(5)));
+    store.put_with("short", "v", brief).await?;
+    store.put_with("long", vec![0; MIB], brief).await?;
+    store.flush().await?;
+    let no_bytes = Rlimit { current: Some(0), maximum: Some(0) };
+    prlimit(Pid::from_raw(server.id() as i32), Resource::Fsize, no_bytes)?;
+    store.put("lost", "v").await?;
+    assert!(store.flush().await.is_err() && store.snapshot().await.is_err());
+
+    let ask = |keys: &[&'static str]| v1::GetManyRequest {
+        keys: keys.iter().map(|&key| key.into()).collect(),
+        ..Default::default()
+    };
+    let replies = grpc.get_many(ask(&["short", "absent"])).await?.into_inner();
+    assert_eq!(replies.map_ok(|reply| reply.value).try_collect::<Vec<_>>().await?, ["v", ""]);
+    // This call stalls until its replies are taken, which is after the expiry.
+    let mut stalled = grpc.get_many(ask(&["long"; 64])).await?.into_inner();
+    assert!(stalled.message().await?.unwrap().head.is_some());
+
+    let mut outcomes = Vec::new();
+    while store.get("long").await?.is_some() {
+        let values = store.get_many(&["short"; 4000]).await?.into_iter();
+        let present = values.map(Result::unwrap).flatten().count();
+        outcomes.push(present);
+    }
+    assert!(outcomes.contains(&4000));
+    assert!(outcomes.iter().all(|present| [0, 4000].contains(present)), "{outcomes:?}");
+    assert!(stalled.try_for_each(async |_| Ok(())).await.is_err());
     Ok(())
 }
 

@@ -38,6 +38,11 @@ pub(in crate::executor) struct View {
 }
 
 impl View {
+    /// Whether the view has had no call for long enough that others may have what it holds.
+    pub(in crate::executor) fn is_stale(&self) -> bool {
+        self.used.get().elapsed() >= UNUSED_PATIENCE
+    }
+
     /// Notes that the transaction holds nothing any more.
     pub(super) fn release(&self) {
         self.written.take();
@@ -57,6 +62,8 @@ impl Drop for View {
 pub(in crate::executor) struct ViewTable {
     open: RefCell<BTreeMap<Place, Rc<View>>>,
     bytes: Rc<Cell<usize>>,
+    /// How often a call was refused because no view could be closed.
+    refusals: Cell<u64>,
 }
 
 pub(super) fn gone() -> Fault {
@@ -68,6 +75,10 @@ pub(super) fn gone() -> Fault {
 }
 
 impl ViewTable {
+    pub(in crate::executor) fn refusals(&self) -> u64 {
+        self.refusals.get()
+    }
+
     pub(super) fn add(&self, place: Place) -> Result<Rc<View>, Fault> {
         let overloaded = |message: String| Err(Fault::new(Code::Overloaded, message));
         let open = self.open.borrow();
@@ -147,8 +158,7 @@ impl ViewTable {
                         .source
                         .try_read()
                         .is_ok_and(|source| matches!(*source, Some(Source::Snapshot(_))));
-                    let is_unused =
-                        Rc::strong_count(view) == 1 && view.used.get().elapsed() >= UNUSED_PATIENCE;
+                    let is_unused = Rc::strong_count(view) == 1 && view.is_stale();
                     !(is_unused && (is_snapshot || view.has_ranges.get()))
                 });
             }
@@ -160,8 +170,10 @@ impl ViewTable {
         let mut open = self.open.borrow_mut();
         let idle = open.iter().filter(|(_, view)| Rc::strong_count(view) == 1 && helps(view));
         let oldest = idle.map(|(&place, view)| (view.used.get(), place)).min();
-        oldest
+        let closed = oldest
             .filter(|(used, _)| used.elapsed() >= UNUSED_PATIENCE)
-            .is_some_and(|(_, place)| open.remove(&place).is_some())
+            .and_then(|(_, place)| open.remove(&place));
+        self.refusals.update(|count| count + u64::from(closed.is_none()));
+        closed.is_some()
     }
 }
