@@ -103,6 +103,34 @@ pub(crate) enum Command {
   udepot put app.udepot film --file film.mkv
   date | udepot put app.udepot first-run --if-absent")]
     Put(Put),
+    /// Add to a key's number atomically, and print the sum. An absent key counts as zero
+    #[command(after_help = "Examples:
+  udepot increment app.udepot visits
+  udepot increment app.udepot stock:7 -3")]
+    Increment {
+        #[command(flatten)]
+        key: KeyIn,
+        #[arg(default_value_t = 1, allow_negative_numbers = true)]
+        amount: i64,
+    },
+    /// Read and write several keys as one transaction
+    #[command(after_help = "Steps:
+  get KEY               Print the key, and if it is present a tab and its value
+  put KEY VALUE
+  delete KEY
+  increment KEY AMOUNT  Add to the key's number, and print as get does
+  expect KEY VALUE      End with status 3, and write nothing, unless the key has this value
+  absent KEY            The same, unless the key is absent
+  pool NAME             Use this pool for the steps that follow
+
+Nothing is printed until the transaction has committed. Put -- before steps that have a word
+which starts with a hyphen and is no number.
+
+Examples:
+  udepot transact app.udepot increment ann -30 increment bob 30
+  udepot transact app.udepot get ann get bob
+  udepot transact app.udepot absent seat:4 put seat:4 ann pool audit put booked:4 ann")]
+    Transact(Transact),
     /// Delete a key, or all keys with a prefix
     #[command(after_help = "Examples:
   udepot delete app.udepot greeting
@@ -369,6 +397,14 @@ pub(crate) struct Put {
     /// Only if the key has this version
     #[arg(long, value_name = "N", conflicts_with = "if_absent")]
     pub(crate) if_version: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct Transact {
+    #[command(flatten)]
+    pub(crate) pool: PoolIn,
+    #[arg(value_name = "STEP", required = true, allow_negative_numbers = true)]
+    pub(crate) steps: Vec<OsString>,
 }
 
 #[derive(Args)]

@@ -77,6 +77,7 @@ impl Status {
             | Uncertain { .. }
             | Restarted { .. }
             | Interrupted { .. }
+            | Conflict
             | Overloaded { .. } => Self::NoAnswer,
             Unauthenticated { .. } | Forbidden { .. } => Self::Denied,
             _ => Self::System,
@@ -100,6 +101,7 @@ impl Status {
             Error::NoSuchPool { .. } => Self::Absent,
             Error::InvalidArgument { .. }
             | Error::TooLarge { .. }
+            | Error::TooMany { .. }
             | Error::NotOrdered { .. }
             | Error::NotFound { .. }
             | Error::NotAStore { .. }
@@ -120,7 +122,9 @@ impl Status {
             Error::Full { .. } | Error::MemoryLimit { .. } => Self::Full,
             Error::Io { cause, .. } => Self::of_system(cause),
             Error::Locked { .. } => Self::InUse,
-            Error::Interrupted { .. } | Error::Overloaded { .. } => Self::NoAnswer,
+            Error::Interrupted { .. } | Error::Conflict | Error::Overloaded { .. } => {
+                Self::NoAnswer
+            }
             _ => Self::System,
         }
     }

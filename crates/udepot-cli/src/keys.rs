@@ -1,4 +1,4 @@
-//! `get`, `put` and `delete`, which work on one key.
+//! `get`, `put`, `increment` and `delete`, which work on one key.
 
 use std::ffi::OsStr;
 use std::io::{self, BufReader, Write};
@@ -78,6 +78,13 @@ pub(crate) fn put(put: &Put, console: &Console) -> Result<Status> {
         Ok((writer.finish()?, bytes))
     })?;
     console.say(json!({ "version": u64::from(version), "bytes": bytes }), "")?;
+    Ok(Status::Done)
+}
+
+pub(crate) fn increment(at: &KeyIn, amount: i64, console: &Console) -> Result<Status> {
+    let (PoolIn { store, pool }, key) = (&at.pool, at.bytes()?);
+    let sum = store.change(|store| store.pool(pool)?.increment(&key, amount))?;
+    console.say(json!({ "number": sum }), sum)?;
     Ok(Status::Done)
 }
 

@@ -21,7 +21,7 @@ const DELETES_PER_BATCH: usize = 384;
 /// An open range keeps what is deleted behind it, so a long one is read in pages of this many keys.
 const KEYS_PER_PAGE: u64 = 8192;
 
-/// The keys of `range`, or `None` if the pool has no order.
+/// The keys of `range`, or `None` if the pool has no complete order.
 fn ordered_keys(pool: &Handle, range: KeyRange) -> Option<Items<Vec<u8>>> {
     let mut keys = pool.range_keys(range);
     match keys.next() {
@@ -40,10 +40,12 @@ pub(crate) fn list(list: &List, console: &Console) -> Result<Status> {
     range = bytes(from).into_iter().fold(range, KeyRange::at_least);
     range = bytes(to).into_iter().fold(range, KeyRange::below);
     range = bytes(after).into_iter().fold(range, KeyRange::after);
-    let keys = if *reverse || [from, to, after].iter().any(|key| key.is_some()) {
+    let needs_order = *reverse || [from, to, after].iter().any(|key| key.is_some());
+    // Callers rely on an ordered pool's order, so one that is still being built is an error.
+    let keys = if needs_order || pool.pool_info()?.is_ordered {
         pool.range_keys(range)
     } else {
-        ordered_keys(&pool, range).unwrap_or_else(|| pool.keys(prefix))
+        pool.keys(prefix)
     };
     let (mut output, mut status) = (Output::standard(console)?, Status::Done);
     let keys = keys.filter_map(|key| pass_damage(key, &mut status, console).transpose());

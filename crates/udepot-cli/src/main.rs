@@ -27,6 +27,7 @@ mod pools;
 mod probe;
 mod remote;
 mod store;
+mod transact;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -79,6 +80,8 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         }
         Command::Get(get) => keys::get(&get, console),
         Command::Put(put) => keys::put(&put, console),
+        Command::Increment { key, amount } => keys::increment(&key, amount, console),
+        Command::Transact(transact) => transact::run(&transact, console),
         Command::Delete(delete) if delete.prefix.is_some() => {
             listing::delete_prefix(&delete, console)
         }

@@ -26,6 +26,8 @@ use Either::{Local, Remote};
 pub(crate) type Handle = Either<BlockingStore, BlockingClient>;
 pub(crate) type Snapshot =
     Either<udepot_core::Snapshot<BlockingStore>, udepot_client::Snapshot<BlockingClient>>;
+pub(crate) type Transaction =
+    Either<udepot_core::Transaction<BlockingStore>, udepot_client::Transaction<BlockingClient>>;
 pub(crate) type Reader =
     Either<udepot_core::Reader<BlockingStore>, udepot_client::Reader<BlockingClient>>;
 pub(crate) type Writer =
@@ -83,6 +85,7 @@ impl Handle {
     forward! {
         fn put_with(key: &[u8], value: &[u8], options: PutOptions) -> Version;
         fn delete_if(key: &[u8], condition: Condition) -> bool;
+        fn increment(key: &[u8], amount: i64) -> i64;
         fn apply(batch: &Batch) -> Vec<Option<Version>>;
         fn pool_info() -> PoolInfo;
         fn drop_pool(name: &str) -> ();
@@ -139,6 +142,13 @@ impl Handle {
         Ok(either!(self, |inner, wrap| wrap(inner.snapshot()?)))
     }
 
+    pub(crate) fn transaction<T>(
+        &self,
+        mut body: impl FnMut(Transaction) -> Result<T>,
+    ) -> Result<T> {
+        either!(self, |inner, wrap| inner.transaction(|transaction| body(wrap(transaction))))
+    }
+
     pub(crate) fn backup(&self) -> Items<Bytes> {
         either!(self, |inner| Box::new(inner.backup().map(|part| Ok(part?))))
     }
@@ -177,6 +187,22 @@ impl Snapshot {
                 Ok((name, entry!(entry)))
             })),
         }))
+    }
+}
+
+impl Transaction {
+    forward! {
+        fn put(key: &[u8], value: &[u8]) -> ();
+        fn delete(key: &[u8]) -> ();
+        fn increment(key: &[u8], amount: i64) -> i64;
+    }
+
+    pub(crate) fn pool(&self, name: &str) -> Result<Self> {
+        Ok(either!(self, |inner, wrap| wrap(inner.pool(name)?)))
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<(Label, Bytes)>> {
+        Ok(either!(self, |inner| inner.get(key)?.map(|value| (label!(value), value.into()))))
     }
 }
 

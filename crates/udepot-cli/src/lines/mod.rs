@@ -91,7 +91,7 @@ impl Line {
         Self { version: Some(version), ..self }
     }
 
-    fn with_value(self, value: &[u8], Label { flags, expiry, is_stale }: Label) -> Self {
+    pub(crate) fn with_value(self, value: &[u8], Label { flags, expiry, is_stale }: Label) -> Self {
         let ((value, value_base64), flags) =
             (encode(value), (flags != 0).then_some(Whole(flags.into())));
         let (expires_ms, stale) = (expiry.map(milliseconds).map(Whole), is_stale.then_some(true));

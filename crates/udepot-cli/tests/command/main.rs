@@ -15,6 +15,7 @@ mod order;
 mod plugins;
 mod remote;
 mod time;
+mod transact;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! Ordered pools, and the commands that go through many keys.
 
-use udepot_core::{Batch, PoolOptions};
+use udepot_core::extension::start_order;
+use udepot_core::{Batch, PoolOptions, Store};
 
 use crate::remote::served;
 use crate::{Site, bytes};
@@ -65,4 +66,22 @@ fn an_export_reads_many_pools_in_one_pass_and_groups_their_lines() {
         assert!(read_bytes() - before < 3 * 200 * 20_000);
         assert!(lines.len() == 200 && lines.is_sorted_by_key(|line| line["pool"].to_string()));
     });
+}
+
+#[test]
+fn a_pool_whose_order_is_unfinished_is_not_listed_out_of_order() {
+    let site = Site::new();
+    fill(&site);
+    let is_unfinished = |_| {
+        let store = Store::builder(site.path("s")).open().unwrap();
+        store.blocking().set_ordered(false).unwrap();
+        pollster::block_on(start_order(&store)).unwrap();
+        store.blocking().close().unwrap();
+        let reader = Store::builder(site.path("s")).read_only(true).open().unwrap().blocking();
+        reader.range_keys(..).next().unwrap().is_err()
+    };
+    assert!((0..50).any(is_unfinished), "each build ended before the store closed");
+    site.run("list s --limit 3").ends(2, "still being put in order");
+    site.ok("pool order s ''");
+    assert_eq!(site.ok("list s --limit 3").text(), "a\nb:1\nb:2\n");
 }
