@@ -372,7 +372,7 @@ async fn get_many_does_not_straddle_an_expiry_when_a_failed_store_makes_no_snaps
     let mut outcomes = Vec::new();
     while store.get("long").await?.is_some() {
         let values = store.get_many(&["short"; 4000]).await?.into_iter();
-        let present = values.map(Result::unwrap).flatten().count();
+        let present = values.filter_map(Result::unwrap).count();
         outcomes.push(present);
     }
     assert!(outcomes.contains(&4000));
