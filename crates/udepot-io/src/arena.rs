@@ -14,7 +14,7 @@ use udepot_types::sync::Mutex;
 
 use crate::fork::PerProcess;
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// For commits and the cleaner. Each core adds one, which holds a full queue of 4 KiB values.
 const SHARED_PAGES: usize = 3;
 const MAX_PAGES: usize = 16;

@@ -8,9 +8,9 @@ use std::cell::RefCell;
 use std::ptr::NonNull;
 
 use crossbeam_queue::ArrayQueue;
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use crate::arena::{Arena, EXPORTED, arena};
+use crate::arena::{Arena, EXPORTED, HUGE_PAGE_BYTES, arena};
 use crate::fork::PerProcess;
 
 const SMALLEST_BYTES: usize = 512;
@@ -27,6 +27,10 @@ const PREFETCHED_BYTES: usize = 2048;
 
 /// Blocks of this size and more are mapped on their own: an allocator might keep their memory.
 const MAPPED_BYTES: usize = 64 << 10;
+
+/// Scans read this much at once, and two of them outgrow the arena. Some devices fill scattered pages
+/// five times more slowly, so further blocks of this size are mapped in pairs, as one huge page.
+const PAIRED_BYTES: usize = HUGE_PAGE_BYTES / 2;
 
 /// The idle buffers that threads share, by class.
 fn shared() -> &'static [ArrayQueue<Block>; POOLED_CLASSES] {
@@ -99,22 +103,51 @@ impl Block {
         if let Some(start) = home.arena().and_then(|arena| arena.take(layout.size())) {
             return Self { start, class: class as u8, home };
         }
-        let start = if layout.size() < MAPPED_BYTES {
-            // SAFETY: the layout's size is not zero.
-            NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
-        } else {
-            let access = ProtFlags::READ | ProtFlags::WRITE;
-            // SAFETY: a fresh anonymous mapping aliases nothing. It is zeroed and page-aligned.
-            let mapped = unsafe {
-                mm::mmap_anonymous(std::ptr::null_mut(), layout.size(), access, MapFlags::PRIVATE)
-            };
-            mapped.ok().and_then(|start| NonNull::new(start.cast()))
-        };
-        Self {
-            start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)),
+        let at = |start: *mut u8| Self {
+            start: NonNull::new(start).unwrap_or_else(|| alloc::handle_alloc_error(layout)),
             class: class as u8,
             home: Home::Allocator,
+        };
+        match layout.size() {
+            // SAFETY: the layout's size is not zero.
+            ..MAPPED_BYTES => at(unsafe { alloc::alloc_zeroed(layout) }),
+            // Beside exported memory, the spare block could not be reused.
+            PAIRED_BYTES if home == Home::Arena => {
+                let page = map_huge_page();
+                let first = at(page);
+                drop(shared()[class].push(at(page.wrapping_add(PAIRED_BYTES))));
+                first
+            }
+            bytes => at(map(bytes)),
         }
+    }
+}
+
+/// Maps `bytes` that are zeroed and page-aligned, or returns null.
+fn map(bytes: usize) -> *mut u8 {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: a fresh anonymous mapping aliases nothing.
+    let mapped =
+        unsafe { mm::mmap_anonymous(std::ptr::null_mut(), bytes, access, MapFlags::PRIVATE) };
+    mapped.map_or(std::ptr::null_mut(), <*mut _>::cast)
+}
+
+/// Maps what can become one huge page, or returns null.
+fn map_huge_page() -> *mut u8 {
+    // Before Linux 6.7 a mapping has no such alignment, so the page is cut from a longer one.
+    let start = map(2 * HUGE_PAGE_BYTES);
+    if start.is_null() {
+        return start;
+    }
+    let before = start.align_offset(HUGE_PAGE_BYTES);
+    // SAFETY: all three ranges lie in the new mapping, which nothing uses yet. A failure to unmap leaks
+    // only addresses, and without huge pages small ones serve.
+    unsafe {
+        let page = start.add(before);
+        let _ = mm::munmap(start.cast(), before);
+        let _ = mm::munmap(page.add(HUGE_PAGE_BYTES).cast(), HUGE_PAGE_BYTES - before);
+        let _ = mm::madvise(page.cast(), HUGE_PAGE_BYTES, Advice::LinuxHugepage);
+        page
     }
 }
 
@@ -267,6 +300,16 @@ mod tests {
             let buffer = Buffer::zeroed(len);
             assert_eq!((buffer.len(), buffer.as_ptr().addr() % alignment), (len, 0));
         }
+    }
+
+    #[test]
+    fn each_block_of_a_pair_is_separate_and_outlives_the_other() {
+        // The largest arena holds 32 of them.
+        let mut buffers: Vec<_> = (0..60).map(|_| Buffer::new(PAIRED_BYTES)).collect();
+        buffers.iter_mut().zip(0..).for_each(|(buffer, mark)| buffer.fill(mark));
+        buffers.retain(|buffer| buffer[0] % 2 == 0);
+        let marks: Vec<_> = buffers.iter().map(|buffer| buffer[PAIRED_BYTES - 1]).collect();
+        assert_eq!(marks, (0..60).step_by(2).collect::<Vec<_>>());
     }
 
     #[test]
