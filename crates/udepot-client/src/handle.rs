@@ -95,15 +95,6 @@ impl Inner {
         Request { pool: self.pool.clone(), command }
     }
 
-    /// Makes a call on `link`, in the handle's view if it has one.
-    pub(crate) async fn call(&self, link: &Link, command: Command) -> Result<Reply> {
-        match &self.view {
-            // In a box, it adds nothing to the size of a plain call's future.
-            Some(view) => Box::pin(view.call(self.request(command))).await,
-            None => link.call(self.request(command)).await,
-        }
-    }
-
     pub(crate) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.cluster.servers.iter().map(|(_, link)| link)
     }

@@ -30,13 +30,13 @@ impl Inner {
         command: impl FnOnce(Bytes) -> Command,
     ) -> Result<Reply> {
         let (link, key) = self.route(key)?;
-        self.call(link, command(key)).await
+        link.call(self.request(command(key))).await
     }
 
     pub(crate) async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
         let (link, copy) = self.route(key)?;
         let fits = |bytes| check_length("value", bytes, self.cluster.max_get_bytes);
-        match self.call(link, Command::Get { key: copy }).await {
+        match link.call(self.request(Command::Get { key: copy })).await {
             Ok(Reply::Value(head, data)) => fits(head.bytes).map(|()| Some(Value::new(head, data))),
             Ok(Reply::Absent) => Ok(None),
             Ok(_) => Err(Error::unexpected()),

@@ -38,7 +38,7 @@ impl Part {
         let command =
             Command::Range { range: Box::new(range.clone()), has_values: values != Values::None };
         let view = self.inner.view();
-        let call = view.call(self.inner.request(command));
+        let call = view.number.link.call(self.inner.request(command));
         let Reply::Page(items, cursor) = view.explain(call).await? else {
             return Err(Error::unexpected());
         };

@@ -6,8 +6,7 @@ use std::sync::atomic::AtomicBool;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::Shared;
-use tokio::sync::{Mutex, Semaphore};
-use udepot_proto::command::{Command, Reply, Request};
+use udepot_proto::command::{Command, Request};
 
 use crate::Result;
 use crate::link::{Link, OpenStream, Promise};
@@ -19,10 +18,6 @@ pub(crate) struct View {
     opening: Shared<Promise>,
     /// Whether a write of the transaction's try has timed out, and so may or may not be part of it.
     pub(crate) is_in_doubt: AtomicBool,
-    /// Keeps a transaction's calls in order while they wait to be sent.
-    queue: Mutex<()>,
-    /// The one call that a transaction can always have in flight.
-    own_call: Semaphore,
 }
 
 impl View {
@@ -32,32 +27,7 @@ impl View {
         let command = opening(number.id);
         let is_transaction = matches!(command, Command::Begin { .. });
         let opening = link.call(Request { pool: Bytes::new(), command }).shared();
-        Arc::new(Self {
-            number,
-            is_transaction,
-            opening,
-            is_in_doubt: AtomicBool::new(false),
-            queue: Mutex::new(()),
-            own_call: Semaphore::new(1),
-        })
-    }
-
-    /// Makes a call in the view. A transaction's calls may wait in the server for another transaction, so
-    /// they must not fill the connection's window, which that other transaction needs to finish.
-    pub(crate) async fn call(&self, request: Request) -> Result<Reply> {
-        let link = &self.number.link;
-        if !self.is_transaction {
-            return link.call(request).await;
-        }
-        let first_in_queue = self.queue.lock().await;
-        let _turn = tokio::select! {
-            biased;
-            own = self.own_call.acquire() => own.expect("it is never closed"),
-            extra = link.turn_for_extra_call() => extra,
-        };
-        let reply = link.call(request);
-        drop(first_in_queue);
-        reply.await
+        Arc::new(Self { number, is_transaction, opening, is_in_doubt: AtomicBool::new(false) })
     }
 
     /// Waits for the reply to the opening.

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 use udepot_proto::command::{Answer, Command, Reply, Request, Welcome};
 
@@ -24,6 +24,19 @@ pub(super) struct Pending {
     /// How many writes had been acknowledged when it was sent.
     pub(super) writes_before: u64,
     pub(super) _room: OwnedSemaphorePermit,
+    pub(super) _in_flight: Option<InFlight>,
+}
+
+/// Reports the end of a transaction's call, however it ends.
+pub(super) struct InFlight {
+    pub(super) view: u64,
+    pub(super) ended: mpsc::UnboundedSender<u64>,
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        _ = self.ended.send(self.view);
+    }
 }
 
 /// Whether it changes the store. A step of a stream or a view does not, and fails on any later connection.

@@ -1,6 +1,7 @@
 //! The way to one server: a queue of requests, and the task that has the connection.
 
 mod dial;
+mod inbox;
 mod ledger;
 mod task;
 mod wire;
@@ -27,8 +28,6 @@ const MAX_WAITING_BYTES: usize = 256 << 20;
 const MAX_OWN_STREAMS: usize = 8;
 /// How many of a connection's views the calls of `get_many` may take.
 const MAX_OWN_VIEWS: usize = 256;
-/// How much of a connection's window its transactions may take, beyond one call each.
-const MAX_EXTRA_CALLS: usize = 256;
 
 /// A number for a stream or a view. None is used twice, so one of a lost connection is unknown on the next.
 pub(crate) fn new_number() -> u64 {
@@ -41,7 +40,6 @@ pub(crate) struct Link {
     room: Arc<Semaphore>,
     own_streams: Semaphore,
     own_views: Semaphore,
-    extra_calls: Semaphore,
     timeout: Duration,
     waits: bool,
 }
@@ -95,7 +93,6 @@ impl Link {
                 room,
                 own_streams,
                 own_views: Semaphore::new(MAX_OWN_VIEWS),
-                extra_calls: Semaphore::new(MAX_EXTRA_CALLS),
                 timeout,
                 waits,
             },
@@ -103,7 +100,8 @@ impl Link {
         )
     }
 
-    /// Queues the request at once, so requests are sent in the order of these calls.
+    /// Queues the request at once, so requests are sent in the order of these calls. Only a
+    /// transaction's may be passed, by those that are not its own.
     pub(crate) fn call(&self, request: Request) -> Promise {
         self.queue(request, self.waits)
     }
@@ -131,6 +129,7 @@ impl Link {
                     waits,
                     writes_before: 0,
                     _room,
+                    _in_flight: None,
                 });
             }
             Err(_) => {
@@ -145,10 +144,6 @@ impl Link {
 
     pub(crate) async fn turn_for_view(&self) -> SemaphorePermit<'_> {
         self.own_views.acquire().await.expect("it is never closed")
-    }
-
-    pub(crate) async fn turn_for_extra_call(&self) -> SemaphorePermit<'_> {
-        self.extra_calls.acquire().await.expect("it is never closed")
     }
 
     pub(crate) async fn turn_for_stream(&self) -> SemaphorePermit<'_> {

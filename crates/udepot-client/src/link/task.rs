@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::dial::Dialer;
+use super::inbox::Inbox;
 use super::ledger::{Ledger, Pending};
 use super::wire::Wire;
 use crate::Error;
@@ -19,7 +20,7 @@ use crate::Error;
 const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(500)];
 
 struct Task {
-    queue: UnboundedReceiver<Pending>,
+    inbox: Inbox,
     /// Whether every handle has been dropped.
     is_orphan: bool,
     ledger: Ledger,
@@ -35,7 +36,7 @@ struct Task {
 pub(super) async fn run(dialer: Dialer, timeout: Duration, queue: UnboundedReceiver<Pending>) {
     let (ledger, timer) = (Ledger::new(dialer.label.clone()), Box::pin(sleep(timeout)));
     let mut task = Task {
-        queue,
+        inbox: Inbox::new(queue, timeout),
         is_orphan: false,
         ledger,
         timer,
@@ -46,7 +47,9 @@ pub(super) async fn run(dialer: Dialer, timeout: Duration, queue: UnboundedRecei
     };
     loop {
         while task.ledger.is_empty() {
-            let Some(pending) = task.queue.recv().await else { return };
+            let Some(pending) = poll_fn(|context| task.inbox.poll_next(context)).await else {
+                return;
+            };
             task.ledger.push_unless_close(pending);
         }
         let trouble = match task.meanwhile(dialer.dial(timeout), None).await {
@@ -83,7 +86,7 @@ impl Task {
     async fn meanwhile<T>(&mut self, work: impl Future<Output = T>, refusal: Option<&Error>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| {
-            while let Poll::Ready(Some(pending)) = self.queue.poll_recv(context) {
+            while let Poll::Ready(Some(pending)) = self.inbox.poll_next(context) {
                 match refusal.filter(|_| !pending.waits) {
                     Some(error) => _ = pending.reply.send(Err(error.clone())),
                     None => self.ledger.push_unless_close(pending),
@@ -132,7 +135,7 @@ impl Task {
             *heard = Instant::now();
         }
         while !self.is_orphan
-            && let Poll::Ready(next) = self.queue.poll_recv(context)
+            && let Poll::Ready(next) = self.inbox.poll_next(context)
         {
             self.is_orphan = next.is_none();
             next.into_iter().for_each(|pending| self.ledger.push(pending));

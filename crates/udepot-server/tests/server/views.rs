@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tokio::sync::mpsc;
 use tonic::Code;
@@ -291,6 +291,24 @@ async fn transactions_that_wait_with_many_calls_leave_room_for_the_one_whose_tur
     };
     tokio::try_join!(waiters, commit)?;
     assert_eq!(store.increment("hot", 0).await?, 1 + 128 * 20);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_transaction_writes_while_hundreds_of_its_reads_are_not_polled() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "1"])?;
+    let store = native(&server).connect().await?;
+    let tx = store.begin().await?;
+    let count = async {
+        let mut reads = stream::iter(0..900u16).map(|key| tx.get(key.to_be_bytes())).buffered(600);
+        while reads.try_next().await?.is_some() {
+            tx.increment("absent", 1).await?;
+        }
+        tx.commit().await
+    };
+    tokio::time::timeout(Duration::from_secs(30), count).await??;
+    assert_eq!(store.increment("absent", 0).await?, 900);
     Ok(())
 }
 
