@@ -26,6 +26,7 @@
 
 mod backup;
 mod budget;
+mod bulk;
 mod engine;
 mod error;
 mod fill;

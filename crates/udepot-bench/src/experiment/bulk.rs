@@ -1,6 +1,7 @@
 //! Going through a whole store, beside fio reading the same part of the file in order.
 //!
-//! Each run opens the store, as the command does. An operation is 1 KiB of the log.
+//! Each run opens the store, as the command does. An operation is 1 KiB of the log. A backup and a
+//! check use the cores that they are given, so each runs on two and on one.
 
 use std::time::Duration;
 
@@ -35,9 +36,12 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
                 Ok((bytes / value_bytes) as u64)
             })
         };
-        let entrants: [(_, &dyn Fn() -> Result<Sample>); 5] = [
+        let check = || timed(&|| Ok(builder().check(drop)?.keys));
+        let entrants: [(_, &dyn Fn() -> Result<Sample>); 7] = [
+            ("backup on two cores", &|| bench.cores.on_both(backup)),
+            ("check on two cores", &|| bench.cores.on_both(check)),
             ("backup", &backup),
-            ("check", &|| timed(&|| Ok(builder().check(drop)?.keys))),
+            ("check", &check),
             ("scan of entries", &|| {
                 scan(|store| store.entries("").map(|one| one.map(|_| 1)).sum())
             }),
@@ -46,7 +50,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         ];
         let comparison =
             bench.compare(&format!("A whole store, {value_bytes} bytes, in KiB"), &entrants)?;
-        for (place, (name, _)) in entrants[..4].iter().enumerate() {
+        for (place, (name, _)) in entrants[..6].iter().enumerate() {
             bench.report().figure(
                 &format!("A {name}, values of {value_bytes} bytes: of fio reading in order"),
                 comparison.ratio(name, fio::NAME),

@@ -19,10 +19,8 @@ const VERSION: u32 = 2;
 const HEADER_BYTES: usize = 8;
 const FRAME_BYTES: usize = 256 << 10;
 
-fn chain(previous: u32, payload: &[u8]) -> u32 {
-    checksum(
-        [previous, payload.len() as u32, checksum(payload)].map(u32::to_le_bytes).as_flattened(),
-    )
+fn chain(previous: u32, payload_bytes: u32, payload_checksum: u32) -> u32 {
+    checksum([previous, payload_bytes, payload_checksum].map(u32::to_le_bytes).as_flattened())
 }
 
 /// The seed of the checksum chain. It depends on the version, so that a damaged version is detected.
@@ -30,20 +28,23 @@ fn first_checksum(version: u32) -> u32 {
     version - 1
 }
 
+/// A frame whose place in the chain is not known yet.
+pub(super) struct Frame {
+    bytes: Buffer,
+    payload_checksum: u32,
+}
+
 /// Collects bytes into frames.
 pub(super) struct Framer {
     frame: Buffer,
     filled: usize,
-    checksum: u32,
-    /// The finished frames that have not been sent yet.
-    pub(super) ready: Vec<Bytes>,
+    /// The finished frames that have not been taken yet.
+    pub(super) ready: Vec<Frame>,
 }
 
 impl Framer {
     pub(super) fn new() -> Self {
-        let ready = vec![[&MAGIC[..], &VERSION.to_le_bytes()].concat().into()];
-        let checksum = first_checksum(VERSION);
-        Self { frame: Buffer::new(FRAME_BYTES), filled: HEADER_BYTES, checksum, ready }
+        Self { frame: Buffer::new(FRAME_BYTES), filled: HEADER_BYTES, ready: Vec::new() }
     }
 
     #[inline]
@@ -59,15 +60,34 @@ impl Framer {
         }
     }
 
+    /// Finishes the current frame, unless it is empty.
     pub(super) fn end_frame(&mut self) {
-        let mut frame = std::mem::replace(&mut self.frame, Buffer::new(FRAME_BYTES));
-        frame.truncate(std::mem::replace(&mut self.filled, HEADER_BYTES));
-        let (header, payload) = frame.split_at_mut(HEADER_BYTES);
-        self.checksum = chain(self.checksum, payload);
-        header.copy_from_slice(
-            [payload.len() as u32, self.checksum].map(u32::to_le_bytes).as_flattened(),
-        );
-        self.ready.push(Bytes::from_owner(frame));
+        if self.filled > HEADER_BYTES {
+            let mut bytes = std::mem::replace(&mut self.frame, Buffer::new(FRAME_BYTES));
+            bytes.truncate(std::mem::replace(&mut self.filled, HEADER_BYTES));
+            self.ready.push(Frame { payload_checksum: checksum(&bytes[HEADER_BYTES..]), bytes });
+        }
+    }
+}
+
+/// Gives frames their headers, in the order of the stream.
+pub(super) struct Chain {
+    checksum: u32,
+}
+
+impl Chain {
+    /// Also returns the bytes that start the stream.
+    pub(super) fn start() -> (Self, Bytes) {
+        let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        (Self { checksum: first_checksum(VERSION) }, start.into())
+    }
+
+    pub(super) fn link(&mut self, Frame { mut bytes, payload_checksum }: Frame) -> Bytes {
+        let length = (bytes.len() - HEADER_BYTES) as u32;
+        self.checksum = chain(self.checksum, length, payload_checksum);
+        bytes[..HEADER_BYTES]
+            .copy_from_slice([length, self.checksum].map(u32::to_le_bytes).as_flattened());
+        Bytes::from_owner(bytes)
     }
 }
 
@@ -139,7 +159,7 @@ impl<R: Read> Deframer<R> {
             let [bytes, expected] = [words[0], words[1]].map(u32::from_le_bytes);
             let previous = std::mem::replace(&mut self.checksum, expected);
             if !(1..=FRAME_BYTES - HEADER_BYTES).contains(&(bytes as usize))
-                || chain(previous, self.read_all(bytes as usize)?) != expected
+                || chain(previous, bytes, checksum(self.read_all(bytes as usize)?)) != expected
             {
                 return Err(self.refuse("it is damaged"));
             }

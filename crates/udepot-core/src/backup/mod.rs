@@ -2,10 +2,13 @@
 //! can be restored into a store of any size and layout.
 //!
 //! The stream has a header that describes the source store, then each pool, then the entries, and
-//! last an end marker with the number of entries. `write` encodes these items from a scan, `read`
-//! decodes them, and `frames` adds and verifies the checksums. `docs/format.md` gives the bytes.
+//! last an end marker with the number of entries. `write` takes these items from a scan, which
+//! `helpers` may share. `encode` and `read` encode and decode them, and `frames` adds and verifies the
+//! checksums. `docs/format.md` gives the bytes.
 
+mod encode;
 mod frames;
+mod helpers;
 mod read;
 mod write;
 

@@ -27,7 +27,7 @@ use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
 pub(crate) use large::Opened;
 pub(crate) use range::{Listed, Values};
 pub use read::{GetOutcome, GetStep, PendingGet};
-pub(crate) use scan::{Item, ScanOptions};
+pub(crate) use scan::{BusySegments, Item, ScanOptions};
 pub(crate) use snapshot::{PoolSnapshot, Snapshot};
 pub(crate) use transaction::Session;
 #[cfg(feature = "plugins")]

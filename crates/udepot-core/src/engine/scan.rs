@@ -3,17 +3,20 @@
 use bytes::Bytes;
 use udepot_io::{Buffer, position, split_position};
 use udepot_log::record::{Header, Kind};
-use udepot_log::{Location, checksum};
+use udepot_log::{Location, Sequence, checksum};
+use udepot_types::sync::Mutex;
 
 use super::read::UNREADABLE_VALUE;
 use super::{Engine, IoContext, PoolSnapshot, Snapshot};
 use crate::generate::Outlet;
 use crate::snapshot::{Opening, Purpose, ScannedRecord};
-use crate::volume::{Part, ReadAhead, Stage, Stored, Stretch};
+use crate::volume::{Part, ReadAhead, Reader, Stage, Stored, Stretch};
 use crate::{Entry, Error, Result, Value};
 
 /// Each read is of another segment.
 const READS_IN_FLIGHT: usize = 6;
+/// The same for each of several threads that share a scan.
+const SHARED_READS_IN_FLIGHT: usize = 3;
 /// How many records are checked against the index while commits wait to be applied.
 const RECORDS_PER_PAUSE: usize = 512;
 const UNREADABLE: &str =
@@ -63,6 +66,9 @@ impl From<Item> for Entry {
     }
 }
 
+/// The generations of the segments that a scan is reading.
+pub(crate) type BusySegments = Mutex<Vec<Sequence>>;
+
 struct Scan<'a> {
     snapshot: &'a Snapshot,
     /// The number under which the snapshots know the scan's cursor.
@@ -94,22 +100,36 @@ impl Snapshot {
         outlet: Outlet<Vec<Result<Item>>>,
     ) -> Result<()> {
         let mut scan = Scan { snapshot: self, number: self.registration.number, pool, options };
+        let busy = &BusySegments::default();
         // Any other snapshot was opened for this one scan, and has its cursor already.
         if self.purpose != Purpose::Reads {
-            return scan.run(io, outlet).await;
+            return scan.run(io.overlapping(), busy, READS_IN_FLIGHT, outlet).await;
         }
         self.engine.check_open()?;
         let (_permit, opening) =
             (self.engine.scan_permit()?, Opening::Scan { snapshot: scan.number, pool });
         let registration = self.engine.register(opening, Stage::Applied).await?;
         scan.number = registration.number;
-        scan.run(io, outlet).await
+        scan.run(io.overlapping(), busy, READS_IN_FLIGHT, outlet).await
+    }
+
+    /// Does part of a backup's scan, beside other threads that have the same `busy`. Each record goes
+    /// to one of them.
+    pub(crate) async fn share_scan(
+        &self,
+        io: &impl Reader,
+        busy: &BusySegments,
+        options: &ScanOptions,
+        outlet: Outlet<Vec<Result<Item>>>,
+    ) -> Result<()> {
+        let scan = Scan { snapshot: self, number: self.registration.number, pool: None, options };
+        scan.run(io, busy, SHARED_READS_IN_FLIGHT, outlet).await
     }
 }
 
 impl Engine {
     /// Bad sectors are zeros in the result, and so show as damage.
-    async fn read_stretch(&self, io: &impl IoContext, stretch: Stretch) -> Result<Buffer> {
+    async fn read_stretch(&self, io: &impl Reader, stretch: Stretch) -> Result<Buffer> {
         let volume = &*self.volume;
         let (start, unit) = (stretch.start(volume), volume.geometry.write_unit_bytes as usize);
         match stretch.read(volume, io).await {
@@ -131,7 +151,7 @@ impl Engine {
     /// bytes. A device that has gone must end a scan, or a backup would come out empty.
     pub(crate) async fn is_bad_sector(
         &self,
-        io: &impl IoContext,
+        io: &impl Reader,
         at: Location,
         error: &Error,
     ) -> bool {
@@ -142,20 +162,28 @@ impl Engine {
 }
 
 impl Scan<'_> {
-    async fn run(&self, io: &impl IoContext, outlet: Outlet<Vec<Result<Item>>>) -> Result<()> {
-        let (engine, io) = (&*self.snapshot.engine, io.overlapping());
-        let (mut reads, mut busy) = (ReadAhead::new(), Vec::new());
+    async fn run(
+        &self,
+        io: &impl Reader,
+        busy: &BusySegments,
+        reads_in_flight: usize,
+        outlet: Outlet<Vec<Result<Item>>>,
+    ) -> Result<()> {
+        let (engine, mut reads) = (&*self.snapshot.engine, ReadAhead::new());
         loop {
             engine.check_open()?;
-            while busy.len() < READS_IN_FLIGHT {
+            while reads.len() < reads_in_flight {
+                let mut busy = busy.lock();
                 let next = engine.writes.snapshots().next_stretch(self.number, &busy);
                 let Some(stretch) = next.ok_or_else(|| self.snapshot.ended())? else { break };
                 busy.push(stretch.generation);
                 reads.push(async move { (stretch, engine.read_stretch(io, stretch).await) });
             }
             let Some((stretch, buffer)) = reads.next().await else { return Ok(()) };
-            busy.retain(|&generation| generation != stretch.generation);
-            outlet.send(self.sift(stretch, Bytes::from_owner(buffer?))?).await;
+            // The segment stays busy until the cursor has passed this read.
+            let items = self.sift(stretch, Bytes::from_owner(buffer?))?;
+            busy.lock().retain(|&generation| generation != stretch.generation);
+            outlet.send(items).await;
         }
     }
 

@@ -68,6 +68,10 @@ impl Engine {
             .ok_or(Error::TooManyScans { limit: MAX_SCANS as u64 })
     }
 
+    pub(crate) fn open_scans(&self) -> usize {
+        self.open_scans.load(Relaxed)
+    }
+
     pub(crate) fn snapshot_permit(&self) -> Result<Permit> {
         let too_many =
             Error::TooManyOpen { what: "snapshots and ranges", limit: MAX_SNAPSHOTS as u64 };

@@ -95,7 +95,7 @@ fn fill_from(destination: Destination, backup: Backup<impl Read>) -> Result<Summ
 
 impl Builder {
     /// Verifies every checksum that is in use, and the index against the log. It writes nothing, and
-    /// blocks. `listener` hears each finding: a store that was merely killed has none.
+    /// blocks. `listener` hears each finding, in no particular order: a store that was merely killed has none.
     ///
     /// ```
     /// # use udepot_core::Store;

@@ -62,7 +62,7 @@ impl History {
         chained.extend(skipped);
         chained.extend((checkpointed.0 > 0).then(|| 1..checkpointed.0 + 1));
         volume.clock.advance_to(seal.time_ms);
-        walk(volume, driver, &segments.tail, |step| match step {
+        walk(volume, driver, segments.tail.iter().copied(), |step| match step {
             Step::Commit { commit, is_sound } => {
                 let Commit { previous, sequence, last, .. } = commit;
                 durable = durable.max(commit.durable);

@@ -4,6 +4,7 @@
 //! reading half of a repair, rebuilds the index despite damage and hands the surviving keys to a
 //! new store. This file has the findings and the summary that both report.
 
+mod audit;
 mod blocks;
 mod check;
 mod history;
@@ -100,6 +101,18 @@ pub struct Summary {
 }
 
 impl Summary {
+    fn add(&mut self, other: &Self) {
+        let Self { keys, bytes, damaged, lost, gaps, doubtful, correctable, evicted } = other;
+        self.keys += keys;
+        self.bytes += bytes;
+        self.damaged += damaged;
+        self.lost += lost;
+        self.gaps += gaps;
+        self.doubtful += doubtful;
+        self.correctable += correctable;
+        self.evicted += evicted;
+    }
+
     pub(crate) fn count(&mut self, harm: Harm) {
         match harm {
             Harm::None => {}

@@ -32,25 +32,23 @@ pub(super) struct OrderAudit<'a> {
 }
 
 impl<'a> OrderAudit<'a> {
-    pub(super) fn new(volume: &'a Volume) -> Self {
+    pub(super) fn new(volume: &'a Volume, now: Now) -> Self {
         let table = volume.orders.lock().table().clone();
         let complete = table.values().filter(|order| order.state.is_complete());
         let tally = |order: &Arc<Order>| {
             (order.ids.id, Tally { order: order.clone(), balance: 0, leaves: 0, is_damaged: false })
         };
         let pools = complete.clone().map(|order| (order.ids.order_id, order.ids.id)).collect();
-        let mut audit = Self {
-            volume,
-            now: volume.clock.now(),
-            tallies: complete.clone().map(tally).collect(),
-            pools,
-        };
-        for order in
-            complete.filter(|order| order.leaves.from(&[]).take(1).any(|first| !first.is_stored()))
-        {
-            audit.take_leaf(order.ids.order_id, &[], Some(&[]));
+        Self { volume, now, tallies: complete.map(tally).collect(), pools }
+    }
+
+    /// Adds what another thread has met.
+    pub(super) fn add(&mut self, other: Self) {
+        for (sum, tally) in self.tallies.values_mut().zip(other.tallies.into_values()) {
+            sum.balance = sum.balance.wrapping_add(tally.balance);
+            sum.leaves += tally.leaves;
+            sum.is_damaged |= tally.is_damaged;
         }
-        audit
     }
 
     fn hash(volume: &Volume, now: Now, key: &[u8], expiry_ms: u64) -> u64 {
@@ -97,7 +95,14 @@ impl<'a> OrderAudit<'a> {
 
     /// Reports the orders that are wrong. Keys that are lost, which were reported already, leave the
     /// sums apart too.
-    pub(super) fn finish(self, reporter: &mut Reporter<'_>) {
+    pub(super) fn finish(mut self, reporter: &mut Reporter<'_>) {
+        // An order's first leaf has no record until it is first written.
+        let orders = self.tallies.values().map(|tally| &tally.order);
+        let unwritten: Vec<_> = orders
+            .filter(|order| order.leaves.from(&[]).take(1).any(|first| !first.is_stored()))
+            .map(|order| order.ids.order_id)
+            .collect();
+        unwritten.into_iter().for_each(|order_id| self.take_leaf(order_id, &[], Some(&[])));
         for Tally { order, balance, leaves, is_damaged } in self.tallies.into_values() {
             let what = if is_damaged || leaves != order.leaves.size().leaves {
                 "part of the pool's order is unreadable; the store builds it again when a range or a write meets that"

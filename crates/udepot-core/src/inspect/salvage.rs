@@ -284,19 +284,24 @@ impl Salvage<'_> {
 
     async fn hand_over_entries(&mut self, segments: &[Stretch], sink: &mut Sink<'_>) -> Result<()> {
         let (volume, driver) = (self.volume, self.driver);
-        walk_by_reads(volume, driver, segments, async |walker: &mut Walker, bytes| {
-            let mut result = Ok(());
-            walker.parse(volume, bytes, &mut |step| {
-                if result.is_ok() {
-                    result = self.take(step, sink);
+        walk_by_reads(
+            volume,
+            driver,
+            segments.iter().copied(),
+            async |walker: &mut Walker, bytes| {
+                let mut result = Ok(());
+                walker.parse(volume, bytes, &mut |step| {
+                    if result.is_ok() {
+                        result = self.take(step, sink);
+                    }
+                });
+                result?;
+                while let Some((live, key, large)) = self.heads.pop() {
+                    self.hand_over_large(live, &key, large, sink).await?;
                 }
-            });
-            result?;
-            while let Some((live, key, large)) = self.heads.pop() {
-                self.hand_over_large(live, &key, large, sink).await?;
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
         .await
     }
 

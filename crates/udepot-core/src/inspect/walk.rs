@@ -98,7 +98,7 @@ enum Position {
 pub(super) async fn walk(
     volume: &Volume,
     driver: &Driver,
-    stretches: &[Stretch],
+    stretches: impl Iterator<Item = Stretch>,
     mut visit: impl FnMut(Step<'_>),
 ) {
     let parse = async |walker: &mut Walker, bytes| {
@@ -113,13 +113,13 @@ pub(super) async fn walk(
 pub(super) async fn walk_by_reads(
     volume: &Volume,
     driver: &Driver,
-    stretches: &[Stretch],
+    mut stretches: impl Iterator<Item = Stretch>,
     mut parse: impl AsyncFnMut(&mut Walker, Buffer) -> Result<()>,
 ) -> Result<()> {
-    let (mut waiting, mut running) = (stretches.iter(), ReadAhead::new());
+    let mut running = ReadAhead::new();
     let read = async |walker: Walker| (walker.read(volume, driver).await, walker);
     loop {
-        for &stretch in waiting.by_ref().take(READS_IN_FLIGHT - running.len()) {
+        for stretch in stretches.by_ref().take(READS_IN_FLIGHT - running.len()) {
             running.push(read(Walker::new(stretch)));
         }
         let Some((bytes, mut walker)) = running.next().await else { return Ok(()) };

@@ -1,6 +1,7 @@
 //! The public API, on real files.
 
 mod batches;
+mod bulk;
 mod cache;
 mod damage;
 mod devices;
