@@ -13,9 +13,9 @@ use shuttle::future::block_on;
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread;
-use udepot_core::extension::{Step, Transact, Write};
+use udepot_core::extension::Transact;
 use udepot_core::simulation::{self, Setup, Simulated};
-use udepot_core::{Batch, Change, Durability, Error, LocalStore, Result, Value};
+use udepot_core::{Batch, Change, Durability, Error, LocalStore, Result, Transaction, Value};
 use udepot_index::{Cursor, Index, Layout};
 use udepot_io::simulated::{Disk, Outcome};
 use udepot_log::Geometry;
@@ -43,7 +43,7 @@ fn lookups_and_walks_miss_nothing_while_wide_tables_split_and_free_their_prefixe
 fn race_over(layout: Layout) {
     let index = Arc::new(Index::new(layout, 0));
     // Entry `i` has payload `i + 1`. The first 44 crowd the low buckets, and stay.
-    let fingerprint = |i: u64| (i * 37 % 128) << 5 | i % 14;
+    let fingerprint = |i: u64| ((i * 37 % 128) << 5) | (i % 14);
     (0..44).for_each(|i| index.insert(fingerprint(i), i + 1));
     let (tables, displacements) = (index.table_count(), index.displacements());
     let writers = [100, 200].map(|first| {
@@ -285,7 +285,8 @@ impl Meeting {
             if attendees < 2 {
                 return Poll::Pending;
             }
-            Poll::Ready(waiter.into_iter().for_each(Waker::wake))
+            waiter.into_iter().for_each(Waker::wake);
+            Poll::Ready(())
         })
         .await;
     }
@@ -434,17 +435,10 @@ fn a_scan_beside_overwrites_and_the_cleaner_gives_each_key_once() {
 
 /// Counts the key "hot" up in a transaction.
 async fn increment(store: &LocalStore) {
-    // Each conflict needs another write, and the test has fewer than this.
-    for _ in 0..30 {
-        let seen = store.see(b"hot").await.unwrap();
-        let value = vec![seen.value().map_or(0, |old| old[0]) + 1];
-        let write = Write::Put { value, is_edit: true, expiry: None };
-        let step = Step { key: b"hot", seen: Some(&seen), write: Some(&write) };
-        if store.commit(&[step], seen.is_pending()).unwrap().outcome().await.unwrap() {
-            return;
-        }
-    }
-    panic!("the write cache has an outdated value");
+    let add = async |tx: Transaction<LocalStore>| {
+        tx.put("hot", [tx.get("hot").await?.map_or(0, |old| old[0]) + 1]).await
+    };
+    store.transaction(add).await.unwrap();
 }
 
 #[test]
@@ -470,6 +464,44 @@ fn transactions_and_updates_of_a_hot_key_lose_no_increment() {
                 assert_eq!(local.see(b"hot").await.unwrap().value(), Some(&[16][..]));
                 assert_eq!(*local.get("hot").await.unwrap().unwrap(), [16]);
             });
+        })
+    });
+}
+
+#[test]
+fn snapshots_and_ranges_never_see_half_of_a_transaction_that_renames_a_key() {
+    explore(200, || {
+        with_store(|store| {
+            on_this_thread(store, async |local| {
+                local.set_ordered(true).await.unwrap();
+                local.put([0], [0; 1500]).await.unwrap();
+            });
+            // Each finds the one key by a range, so a missed phantom would leave two.
+            let rename = async |tx: Transaction<LocalStore>| {
+                let keys: Vec<_> = tx.range_keys(..).try_collect().await?;
+                for key in keys {
+                    tx.delete(&key).await?;
+                    tx.put([key[0] + 1], [key[0] + 1; 1500]).await?;
+                }
+                Ok::<_, Error>(())
+            };
+            let workers = [(); 2].map(|()| {
+                spawn(store, async move |local| {
+                    for _ in 0..4 {
+                        local.transaction(rename).await.unwrap();
+                    }
+                })
+            });
+            let look = async |local: LocalStore| {
+                let snapshot = local.snapshot().await.unwrap();
+                let keys: Vec<_> = snapshot.range_keys(..).try_collect().await.unwrap();
+                let [key] = &keys[..] else { panic!("{keys:?}") };
+                assert_eq!(*snapshot.get(key).await.unwrap().unwrap(), [key[0]; 1500]);
+                key[0]
+            };
+            assert!([(); 4].map(|()| on_this_thread(store, look)).is_sorted());
+            workers.into_iter().for_each(|worker| worker.join().unwrap());
+            assert_eq!(on_this_thread(store, look), 8);
         })
     });
 }
