@@ -111,7 +111,7 @@ impl Block {
         match layout.size() {
             // SAFETY: the layout's size is not zero.
             ..MAPPED_BYTES => at(unsafe { alloc::alloc_zeroed(layout) }),
-            // Beside exported memory, the spare block could not be reused.
+            // A process with exported memory reuses only that, and would discard the spare block.
             PAIRED_BYTES if home == Home::Arena => {
                 let page = map_huge_page();
                 let first = at(page);
@@ -134,7 +134,7 @@ fn map(bytes: usize) -> *mut u8 {
 
 /// Maps what can become one huge page, or returns null.
 fn map_huge_page() -> *mut u8 {
-    // Before Linux 6.7 a mapping has no such alignment, so the page is cut from a longer one.
+    // Older kernels do not align a mapping to a huge page, so the page is cut from a longer one.
     let start = map(2 * HUGE_PAGE_BYTES);
     if start.is_null() {
         return start;

@@ -1,8 +1,8 @@
 //! The requests on their way to a link's task, where those of transactions may be held back.
 //!
 //! A transaction's calls may wait in the server for another transaction. So they must not fill the
-//! connection's window, which that other transaction needs to finish. The task holds them back, and
-//! not their callers, since a caller's future may go unpolled for as long as it likes.
+//! connection's window, which that other transaction needs to finish. The excess waits here, in the
+//! link's task. If it waited in the callers' futures, one that is not polled would block the others.
 
 use std::collections::{HashMap, VecDeque};
 use std::task::{Context, Poll, ready};
@@ -25,8 +25,9 @@ pub(super) struct Inbox {
     extra_calls: usize,
     /// Calls that were held back, and may go now.
     released: VecDeque<Pending>,
-    /// The view of each call that has ended.
-    ended: (UnboundedSender<u64>, UnboundedReceiver<u64>),
+    /// Each call in flight sends its view's number here when it ends.
+    report_end: UnboundedSender<u64>,
+    ended: UnboundedReceiver<u64>,
 }
 
 /// The unanswered calls of one transaction. Some are held only while others are in flight.
@@ -38,20 +39,14 @@ struct Calls {
 
 impl Inbox {
     pub(super) fn new(requests: UnboundedReceiver<Pending>, timeout: Duration) -> Self {
-        let (transactions, released) = Default::default();
-        Self {
-            requests,
-            timeout,
-            transactions,
-            extra_calls: 0,
-            released,
-            ended: unbounded_channel(),
-        }
+        let ((transactions, released), (report_end, ended)) =
+            (Default::default(), unbounded_channel());
+        Self { requests, timeout, transactions, extra_calls: 0, released, report_end, ended }
     }
 
     /// The next request to send, or `None` once every handle has been dropped.
     pub(super) fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Pending>> {
-        while let Poll::Ready(Some(view)) = self.ended.1.poll_recv(context) {
+        while let Poll::Ready(Some(view)) = self.ended.poll_recv(context) {
             self.end_call(view);
         }
         while self.released.is_empty() {
@@ -87,7 +82,7 @@ impl Inbox {
         self.release(view);
     }
 
-    /// Lets go as many of a transaction's calls as have room. Their time starts now.
+    /// Releases as many of a transaction's calls as have room. Their time-out runs from now.
     fn release(&mut self, view: u64) {
         let calls = self.transactions.get_mut(&view).expect("the transaction is open");
         while (calls.in_flight == 0 || self.extra_calls < MAX_EXTRA_CALLS)
@@ -103,7 +98,7 @@ impl Inbox {
             }
             self.extra_calls += usize::from(calls.in_flight > 0);
             calls.in_flight += 1;
-            let _in_flight = Some(InFlight { view, ended: self.ended.0.clone() });
+            let _in_flight = Some(InFlight { view, report_end: self.report_end.clone() });
             let deadline = Instant::now() + self.timeout;
             self.released.push_back(Pending { deadline, _in_flight, ..pending });
         }

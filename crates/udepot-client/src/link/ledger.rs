@@ -30,12 +30,12 @@ pub(super) struct Pending {
 /// Reports the end of a transaction's call, however it ends.
 pub(super) struct InFlight {
     pub(super) view: u64,
-    pub(super) ended: mpsc::UnboundedSender<u64>,
+    pub(super) report_end: mpsc::UnboundedSender<u64>,
 }
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        _ = self.ended.send(self.view);
+        _ = self.report_end.send(self.view);
     }
 }
 

@@ -100,8 +100,8 @@ impl Link {
         )
     }
 
-    /// Queues the request at once, so requests are sent in the order of these calls. Only a
-    /// transaction's may be passed, by those that are not its own.
+    /// Queues the request at once, so requests are sent in the order of these calls. The one exception
+    /// is a call that the inbox holds back, which requests from outside its transaction can pass.
     pub(crate) fn call(&self, request: Request) -> Promise {
         self.queue(request, self.waits)
     }

@@ -78,7 +78,8 @@ impl<'a> Work<'a> {
         Self { volume, usage_table, now: volume.clock.now(), stretches, large_values }
     }
 
-    /// The life of a helper. It sends its progress as the bytes since its last event.
+    /// Walks segments on a helper's thread. In the events that it sends, `done` is the bytes since the
+    /// last progress, and not a total.
     fn help(&'a self, events: SyncSender<Event>) -> Option<(Sums<'a>, Summary)> {
         let (driver, mut sent) = (bulk::driver(self.volume)?, 0);
         let mut listener = |mut event| {
