@@ -122,8 +122,9 @@ impl Planner {
             self.urgent.steps += u32::from(log.need().is_some());
             return Some(step);
         }
-        // Opening a cache evicts nothing: only writes do.
-        let is_unwritten = log.user_bytes()[0] == 0 && log.need().is_none();
+        // Opening a cache evicts nothing: only users' puts do. Folding an order is no such put.
+        let put_bytes = log.volume().counters.total(Count::PutBytes);
+        let is_unwritten = put_bytes == 0 && log.need().is_none();
         if is_unwritten || !pressure.lacks_segments && pressure.excess_keys == 0 {
             return None;
         }
