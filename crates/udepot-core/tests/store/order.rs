@@ -266,26 +266,30 @@ fn the_order_of_a_cache_follows_eviction() {
     assert!(store.stats().evicted > 50_000);
     store.close().unwrap();
     assert_eq!(findings(&site), [""; 0]);
-    assert!(assert_agrees_with_a_scan(&builder.open().unwrap().blocking()) > 10_000);
+    // A full cache that is open for writing may evict to make room for a fold.
+    let reader = builder.read_only(true).open().unwrap().blocking();
+    assert!(assert_agrees_with_a_scan(&reader) > 10_000);
 }
 
 #[test]
 fn a_cache_that_is_only_read_evicts_nothing_when_its_order_is_folded() {
     let site = Site::new();
-    let builder = site.builder().max_keys(32_000).durability(Durability::Buffer);
+    let builder = site.builder().max_keys(64_000).durability(Durability::Buffer);
     let store = builder.clone().create().unwrap().blocking();
     store.set_ordered(true).unwrap();
     let brief = PutOptions::new().expiry(Expiry::After(Duration::from_secs(1)));
     let key = |number| [&[0xff; 8], &bytes(number, 200)[..]].concat();
     (0..200).for_each(|number| _ = store.put_with(key(number), "", brief).unwrap());
     let count = (0..).take_while(|&key| store.put(bytes(key, 16), "").is_ok()).count();
+    // Leaves count as keys, so this leaves room for those that a fold adds.
+    (0..600).for_each(|key| _ = store.delete(bytes(key, 16)).unwrap());
     store.close().unwrap();
     builder.clone().convert(Mode::Cache).unwrap();
     std::thread::sleep(Duration::from_secs(1));
 
     // The cache is near its limit of keys. A range has the leaves of the expired keys folded.
     let cache = builder.mode(Mode::Cache).open().unwrap().blocking();
-    assert_eq!(assert_agrees_with_a_scan(&cache), count);
+    assert_eq!(assert_agrees_with_a_scan(&cache), count - 600);
     eventually(|| cache.stats().commits > 0);
     std::thread::sleep(Duration::from_millis(300));
     assert_eq!(cache.stats().evicted, 0);

@@ -122,7 +122,8 @@ impl Planner {
             self.urgent.steps += u32::from(log.need().is_some());
             return Some(step);
         }
-        // Opening a cache evicts nothing: only users' puts do. Folding an order is no such put.
+        // Opening a cache evicts nothing: only users' puts do, or a write that lacks room.
+        // The writes that fold an order are not counted as puts.
         let put_bytes = log.volume().counters.total(Count::PutBytes);
         let is_unwritten = put_bytes == 0 && log.need().is_none();
         if is_unwritten || !pressure.lacks_segments && pressure.excess_keys == 0 {
