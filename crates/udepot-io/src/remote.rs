@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 
 use crossbeam_queue::SegQueue;
+use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 
 use crate::Buffer;
@@ -23,8 +24,12 @@ struct Inbox {
 }
 
 impl Remote {
-    /// Reads through the driver's thread. The future may be dropped at any point.
-    pub async fn read(&self, offset: u64, len: usize) -> io::Result<Buffer> {
+    /// Queues a read for the driver's thread. The future may be dropped at any point.
+    pub fn read(
+        &self,
+        offset: u64,
+        len: usize,
+    ) -> impl Future<Output = io::Result<Buffer>> + Unpin + use<> {
         let (reply, result) = oneshot::channel();
         self.0.reads.push((offset, Buffer::new(len), reply));
         fence(SeqCst);
@@ -32,7 +37,8 @@ impl Remote {
             self.close();
         }
         self.wake();
-        result.await.unwrap_or_else(|_| Err(io::Error::other("the I/O thread has stopped")))
+        let stopped = |_| Err(io::Error::other("the I/O thread has stopped"));
+        result.into_future().map(move |result| result.unwrap_or_else(stopped))
     }
 
     /// Wakes the task that turns the driver.

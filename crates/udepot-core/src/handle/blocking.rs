@@ -1,15 +1,15 @@
 //! The handle for plain threads.
 
-use std::io;
+use std::future::ready;
 use std::sync::Arc;
 
-use udepot_io::Buffer;
+use futures_util::future::{Either, FutureExt};
 
 use super::shared::SharedState;
 use super::workers::Worker;
 use crate::Result;
 use crate::engine::{Engine, IoContext};
-use crate::volume::{Array, PoolCell, Reader};
+use crate::volume::{Array, PoolCell, Read, Reader};
 use crate::write::Caller;
 
 /// A handle whose methods block. A get reads the device on the caller's own thread, unless many
@@ -62,13 +62,13 @@ impl BlockingStore {
 }
 
 impl Reader for CallingThread<'_> {
-    async fn read(&self, position: u64, len: usize) -> io::Result<Buffer> {
-        let read = self.worker.count_blocking_read();
-        if read.is_for_worker {
-            return self.worker.read(position, len).await;
+    fn read(&self, position: u64, len: usize) -> impl Read {
+        let count = self.worker.count_blocking_read();
+        if count.is_for_worker {
+            return Either::Left(self.worker.read(position, len).inspect(move |_| drop(count)));
         }
         let (drive, offset) = self.array.locate(position);
-        drive.device.read_blocking(offset, len)
+        Either::Right(ready(drive.device.read_blocking(offset, len)))
     }
 }
 

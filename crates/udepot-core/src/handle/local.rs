@@ -10,11 +10,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::{self, Either};
-use udepot_io::{Buffer, Doorbell, Driver, Watcher};
+use udepot_io::{Doorbell, Driver, Watcher};
 
 use super::shared::{AttachedDriver, SharedState};
 use crate::engine::{Engine, IoContext};
-use crate::volume::{PoolCell, Reader};
+use crate::volume::{PoolCell, Read, Reader};
 use crate::write::{Caller, JobRunner, Mailbox, WriteQueue};
 use crate::{Error, Result, Value};
 
@@ -173,7 +173,7 @@ impl Attachment {
 
 impl Reader for Attachment {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+    fn read(&self, offset: u64, len: usize) -> impl Read {
         if self.has_driver() {
             Either::Left(self.driver.read(offset, len))
         } else {

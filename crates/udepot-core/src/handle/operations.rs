@@ -33,7 +33,7 @@ methods! {
         self.engine().get(&self.io()?, &self.pool, key.as_ref(), move |_| bytes).await
     }
 
-    /// What [`get`](Self::get) gives for each key, in order, with up to 128 reads in flight. All keys
+    /// What [`get`](Self::get) gives for each key, in order, with up to 256 reads in flight. All keys
     /// are read as of one moment, and each can fail on its own. It takes up to
     /// [`MAX_KEYS_PER_CALL`](crate::MAX_KEYS_PER_CALL) keys.
     ///

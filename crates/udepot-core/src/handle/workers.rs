@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
-use udepot_io::{Buffer, Remote, allowed_cores, confine_to_cores, usable_cores};
+use udepot_io::{Remote, allowed_cores, confine_to_cores, usable_cores};
 use udepot_types::sync::Mutex;
 
 use crate::engine::{Engine, IoContext};
-use crate::volume::{Reader, thread_number};
+use crate::volume::{Read, Reader, thread_number};
 use crate::write::{Caller, JobRunner, Mailbox, PanicGuard, WriteQueue};
 use crate::{Error, Result};
 
@@ -187,7 +187,7 @@ impl Drop for BlockingRead<'_> {
 
 impl Reader for Worker {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+    fn read(&self, offset: u64, len: usize) -> impl Read {
         self.remote.read(offset, len)
     }
 }

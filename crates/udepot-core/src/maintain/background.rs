@@ -1,12 +1,11 @@
 //! The I/O context in which maintenance runs the engine's own operations.
 
-use std::io;
 use std::sync::Arc;
 
-use udepot_io::{Buffer, Driver};
+use udepot_io::Driver;
 
 use crate::engine::{Engine, IoContext};
-use crate::volume::Reader;
+use crate::volume::{Read, Reader};
 use crate::write::{Caller, Mailbox, WriteQueue};
 
 /// Maintenance's driver, with a write queue of its own.
@@ -27,7 +26,7 @@ impl<'a> Background<'a> {
 }
 
 impl Reader for Background<'_> {
-    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+    fn read(&self, offset: u64, len: usize) -> impl Read {
         self.driver.read(offset, len)
     }
 }

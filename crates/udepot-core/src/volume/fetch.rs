@@ -1,13 +1,16 @@
 //! Reading the records of many keys at once. Records that lie close together share a read.
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use std::collections::VecDeque;
+
 use udepot_io::Buffer;
 use udepot_log::Location;
 
 use super::{Candidate, Extent, Found, Key, Reader, RecordBytes, RecordSpan, Verdict, Volume};
 use crate::trace::reached;
 
-const READS_IN_FLIGHT: usize = 128;
+/// Reads are awaited in the order of their start, which needs no allocation for each. A slow read then
+/// keeps further ones from starting, so this is twice the depth that keeps a device busy.
+const READS_IN_FLIGHT: usize = 256;
 /// A read passes over this many write units to reach the next record. That spans the padding and the
 /// header between two commits.
 const GAP_UNITS: usize = 2;
@@ -72,22 +75,23 @@ impl Volume {
             cached.map(|bytes| examine(one, bytes, Source::Free)).is_none()
         });
         wanted.sort_unstable_by_key(|one| one.span.at);
-        let (mut rest, mut running) = (&wanted[..], FuturesUnordered::new());
+        let mut rest = &wanted[..];
+        let mut running = VecDeque::with_capacity(rest.len().min(READS_IN_FLIGHT));
         loop {
             while running.len() < READS_IN_FLIGHT
-                && let Some(Run { at, len, members }) = self.next_run(&mut rest)
+                && let Some(run) = self.next_run(&mut rest)
             {
-                running.push(async move { (members, self.read(reader, at, len).await) });
+                running.push_back((reader.read(self.begin_read(run.at, run.len), run.len), run));
             }
-            match running.next().await {
-                None => return,
-                Some((_, Err(_))) => {}
-                Some(([one], Ok(buffer))) => {
+            let Some((read, Run { at, len, members })) = running.pop_front() else { return };
+            match (members, read.await.or_else(|cause| self.unreadable(at, len, cause))) {
+                (_, Err(_)) => {}
+                ([one], Ok(buffer)) => {
                     let bytes =
                         RecordBytes { buffer, start: one.span.start, fills_cache: may_cache };
                     examine(one, bytes, Source::OwnRead);
                 }
-                Some((members, Ok(buffer))) => {
+                (_, Ok(buffer)) => {
                     reached("several records share a read", || true);
                     let (first, mut source) = (members[0].span.at.offset, Source::OwnRead);
                     let cache = self.cache.as_ref().filter(|_| may_cache);

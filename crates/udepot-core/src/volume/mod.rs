@@ -52,21 +52,27 @@ pub(crate) use recency::Recency;
 pub(crate) use stretch::{Part, Stretch};
 pub(crate) use window::Window;
 
+/// A read that is in flight.
+pub(crate) trait Read: Future<Output = io::Result<Buffer>> + Unpin {}
+
+impl<F: Future<Output = io::Result<Buffer>> + Unpin> Read for F {}
+
 /// A thread's way to read the devices, by position.
 pub(crate) trait Reader {
-    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>>;
+    /// The call starts the read, so many reads overlap even if they are awaited one by one.
+    fn read(&self, offset: u64, len: usize) -> impl Read;
 }
 
 impl Reader for Driver {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+    fn read(&self, offset: u64, len: usize) -> impl Read {
         Driver::read(self, offset, len)
     }
 }
 
 impl<T: Reader> Reader for &T {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Future<Output = io::Result<Buffer>> {
+    fn read(&self, offset: u64, len: usize) -> impl Read {
         T::read(self, offset, len)
     }
 }
