@@ -4,6 +4,7 @@
 //! delta. Their values are then ordinary gets, many at a time, in which neighbours on the device share
 //! a read. A leaf whose values keep taking reads of their own is noted as *scattered*, for the cleaner.
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::join_all;
@@ -113,7 +114,8 @@ impl Listing<'_> {
         };
         (self.rest, self.leaves_read) = (rest, self.leaves_read + leaves.len());
         let mut listed = Vec::new();
-        for keys in join_all(leaves.into_iter().map(|leaf| self.read(io, leaf, &range))).await {
+        for keys in join_all(leaves.into_iter().map(|leaf| self.read(io, leaf, &range, most))).await
+        {
             let keys = match keys {
                 Err(error @ Error::Damaged { .. }) => {
                     self.damage = Some(error);
@@ -135,8 +137,15 @@ impl Listing<'_> {
         Ok(Some(listed))
     }
 
-    /// The keys of one leaf that lie in `range`, and had not expired.
-    async fn read(&self, io: &impl IoContext, leaf: &Leaf, range: &KeyRange) -> Result<KeyList> {
+    /// The keys of one leaf that lie in `range`, and had not expired. They include the first `most` in
+    /// the range's direction.
+    async fn read(
+        &self,
+        io: &impl IoContext,
+        leaf: &Leaf,
+        range: &KeyRange,
+        most: usize,
+    ) -> Result<KeyList> {
         let (PoolSnapshot { snapshot, ids, .. }, engine) = (self.view, self.view.engine());
         let key = engine.volume.key(ids.order_id, leaf.separator());
         let stored = match leaf.is_stored() {
@@ -149,21 +158,30 @@ impl Listing<'_> {
             Some(Err(error)) => return Err(error.clone()),
             None => (!leaf.is_stored()).then_some(&[][..]),
         };
-        let (mut keys, mut live, mut doubt) = (KeyList::default(), 0, None);
+        let mut keys = KeyList::for_encoded(bytes.map_or(0, <[u8]>::len) / 2);
+        let (mut live, mut doubt, mut has_begun) = (0, None, false);
+        let value_reads = leaf.value_reads();
         let take = |key: &[u8], expiry_ms| {
+            has_begun = has_begun || leaf::compare(key, &range.start).is_ge();
+            let is_done = keys.len() == most && !range.is_reversed
+                || range.end.as_ref().is_some_and(|end| leaf::compare(key, end).is_ge());
+            let is_wanted = has_begun && !is_done;
             if snapshot.expiry_ms(expiry_ms).is_some() {
                 live += 1;
-                if range.contains(key) {
+                if is_wanted {
                     keys.push(key, expiry_ms);
                 }
-            } else if doubt.is_none() && range.contains(key) {
+            } else if doubt.is_none() && is_wanted {
                 doubt = snapshot.check_expired(engine.volume.key(ids.id, key)).err();
             }
+            // The remaining keys count only towards whether the leaf is empty, or scattered.
+            match is_done && live > value_reads {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
         };
-        if bytes
-            .and_then(|bytes| leaf::merge(leaf.separator(), (bytes, leaf.delta()), take))
-            .is_none()
-        {
+        let merge = |bytes| leaf::merge_until(leaf.separator(), (bytes, leaf.delta()), take);
+        if bytes.and_then(merge).is_none() {
             return Err(self.give_up(stored.and_then(Result::err)));
         }
         doubt.map_or(Ok(()), Err)?;
@@ -175,7 +193,7 @@ impl Listing<'_> {
         // Reading each value once is never worth moving them all.
         let can_cluster = !engine.is_read_only && !engine.volume.budget.is_cache();
         if can_cluster
-            && leaf.value_reads() > live.min(Leaf::MAX_VALUE_READS - 1)
+            && value_reads > live.min(Leaf::MAX_VALUE_READS - 1)
             && engine.volume.orders.lock().note_scattered(*ids, leaf.separator())
         {
             leaf.forget_value_reads();

@@ -10,6 +10,9 @@
 //! An entry shares its first bytes with a base. In a leaf the base is the key before, and in a delta
 //! it is the separator. At most 255 bytes are shared, which bounds what decoding can expand to.
 
+use std::cmp::Ordering;
+use std::ops::ControlFlow;
+
 use super::take;
 
 const LASTING: usize = 0;
@@ -24,6 +27,7 @@ const LEAF_PER_SEPARATOR: usize = 8;
 /// When a key expires, where zero is never. `None` is a key that is absent.
 pub type Presence = Option<u64>;
 
+#[inline]
 fn shared_bytes(one: &[u8], other: &[u8]) -> usize {
     let mut shared = 0;
     for (one, other) in one.as_chunks().0.iter().zip(other.as_chunks().0) {
@@ -35,6 +39,14 @@ fn shared_bytes(one: &[u8], other: &[u8]) -> usize {
     }
     shared
         + one[shared..].iter().zip(&other[shared..]).take_while(|(one, other)| one == other).count()
+}
+
+/// The order of two keys. Neighbours differ within a few bytes, for which a call of `memcmp` costs more
+/// than the comparison.
+#[inline]
+pub fn compare(one: &[u8], other: &[u8]) -> Ordering {
+    let shared = shared_bytes(one, other);
+    one.get(shared).cmp(&other.get(shared))
 }
 
 /// Appends the entry of `key`.
@@ -196,8 +208,20 @@ impl KeyList {
 /// sense.
 pub fn merge(
     separator: &[u8],
-    (mut leaf, delta): (&[u8], &[u8]),
+    leaf_and_delta: (&[u8], &[u8]),
     mut visit: impl FnMut(&[u8], u64),
+) -> Option<()> {
+    merge_until(separator, leaf_and_delta, |key, expiry_ms| {
+        visit(key, expiry_ms);
+        ControlFlow::Continue(())
+    })
+}
+
+/// As [`merge`], until `visit` breaks. The rest of the leaf is then not examined.
+pub fn merge_until(
+    separator: &[u8],
+    (mut leaf, delta): (&[u8], &[u8]),
+    mut visit: impl FnMut(&[u8], u64) -> ControlFlow<()>,
 ) -> Option<()> {
     let (mut changed, mut changes) =
         (KeyList::for_encoded(delta.len()), Vec::with_capacity(delta.len() / 12));
@@ -206,30 +230,37 @@ pub fn merge(
         changed.push(key, 0);
     })?;
     // The sort is stable, so each key's latest change comes first, and is the one that stays.
-    let key_of = |&(place, _): &(usize, Presence)| changed.get(place).0;
-    changes.reverse();
-    changes.sort_by_key(key_of);
-    changes.dedup_by_key(|change| key_of(change));
-    let mut changes = changes.iter().map(|change| (key_of(change), change.1)).peekable();
-    let mut key = separator.to_vec();
-    let mut is_first = true;
+    let mut changes = Vec::from_iter(
+        changes.into_iter().rev().map(|(place, presence)| (changed.get(place).0, presence)),
+    );
+    changes.sort_by(|one, other| compare(one.0, other.0));
+    changes.dedup_by(|one, other| compare(one.0, other.0).is_eq());
+    let mut changes = &changes[..];
+    let mut stops_at = |key: &[u8], presence: Presence| {
+        presence.is_some_and(|expiry_ms| visit(key, expiry_ms).is_break())
+    };
+    let (mut key, mut is_first) = (separator.to_vec(), true);
     while !leaf.is_empty() {
         let (shared, suffix, mut presence) = take_entry(&mut leaf)?;
-        let before = key.get(shared..)?;
-        let is_ordered = suffix > before || is_first && suffix == before;
-        is_ordered.then_some(())?;
+        let order = compare(suffix, key.get(shared..)?);
+        (order.is_gt() || is_first && order.is_eq()).then_some(())?;
         is_first = false;
         key.truncate(shared);
         key.extend_from_slice(suffix);
-        while let Some((other, new)) = changes.next_if(|&(other, _)| other <= &key[..]) {
-            match other == key {
-                true => presence = new,
-                false => new.into_iter().for_each(|expiry_ms| visit(other, expiry_ms)),
+        while let [(other, new), later @ ..] = changes {
+            match compare(other, &key) {
+                Ordering::Less if stops_at(other, *new) => return Some(()),
+                Ordering::Less => {}
+                Ordering::Equal => presence = *new,
+                Ordering::Greater => break,
             }
+            changes = later;
         }
-        presence.into_iter().for_each(|expiry_ms| visit(&key, expiry_ms));
+        if stops_at(&key, presence) {
+            return Some(());
+        }
     }
-    changes.for_each(|(key, new)| new.into_iter().for_each(|expiry_ms| visit(key, expiry_ms)));
+    _ = changes.iter().any(|&(key, new)| stops_at(key, new));
     Some(())
 }
 
@@ -259,6 +290,14 @@ fn leaves_and_deltas_agree_with_a_map() {
         let mut merged = KeyList::default();
         merge(&prefix, (&keys.encode(&prefix), &delta), |key, ms| merged.push(key, ms)).unwrap();
         assert!(merged.iter().eq(model.iter().map(|(key, &ms)| (&key[..], ms))));
+
+        let (most, mut first) = (random.usize(1..100), KeyList::default());
+        let take = |key: &[u8], ms| {
+            first.push(key, ms);
+            if first.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        merge_until(&prefix, (&keys.encode(&prefix), &delta), take).unwrap();
+        assert!(first.iter().eq(merged.iter().take(most)));
 
         let (leaves, mut unpacked) = (merged.pack(&prefix, 64), KeyList::default());
         for (place, (separator, leaf)) in leaves.iter().enumerate() {
