@@ -26,7 +26,7 @@ pub(crate) type Transaction =
     Either<udepot_core::Transaction<BlockingStore>, udepot_client::Transaction<BlockingClient>>;
 
 /// A key, and its value if values were asked for.
-pub(crate) type Found = (Vec<u8>, Option<Value>);
+pub type Found = (Vec<u8>, Option<Value>);
 /// What a scan goes through.
 pub(crate) type Items = Box<dyn Iterator<Item = crate::Result<Found>> + Send>;
 

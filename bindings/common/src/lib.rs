@@ -18,7 +18,7 @@ mod signals;
 mod store;
 mod terms;
 
-pub use backend::Value;
+pub use backend::{Found, Value};
 pub use error::{Error, Kind, Result, guard};
 pub use handles::Handles;
 pub use options::Setting;

@@ -1,23 +1,53 @@
 //! Going through a pool, or a range of one.
 
+use std::iter::Peekable;
+
 use udepot_core::KeyRange;
 
 use crate::Result;
 use crate::backend::{Found, Items};
 use crate::held::Held;
 
+/// A page of several items has at most this many bytes of keys and values.
+const PAGE_BYTES: usize = 128 << 10;
+const PAGE_ITEMS: usize = 1024;
+
 /// A scan that any thread may advance or close.
-pub struct Scan(pub(crate) Held<Items>);
+pub struct Scan(pub(crate) Held<Peekable<Items>>);
+
+/// At the end, the items let go of their place among the store's open scans.
+fn advance(items: &mut Peekable<Items>) -> Result<Option<Found>> {
+    let found = items.next();
+    if found.is_none() {
+        *items = (Box::new(std::iter::empty()) as Items).peekable();
+    }
+    found.transpose()
+}
+
+fn bytes((key, value): &Found) -> usize {
+    key.len() + value.as_deref().map_or(0, <[u8]>::len)
+}
 
 impl Scan {
     /// The next key, with its value if the scan has values. After damage, the rest follow.
     pub fn next(&self) -> Result<Option<Found>> {
+        self.0.with(advance)?
+    }
+
+    /// What [`next`](Self::next) gives, and the items behind it that the store has read already. So a
+    /// page waits no longer than its first item, and a transaction reads no further. It is empty at the end.
+    pub fn next_page(&self) -> Result<Vec<Found>> {
         self.0.with(|items| {
-            let found = items.next();
-            if found.is_none() {
-                *items = Box::new(std::iter::empty());
-            }
-            found.transpose()
+            let Some(first) = advance(items)? else { return Ok(Vec::new()) };
+            let (ready, mut total) = (items.size_hint().0.min(PAGE_ITEMS - 1), bytes(&first));
+            let mut fits = |item: &Result<Found>| {
+                total += item.as_ref().map_or(0, bytes);
+                item.is_ok() && total <= PAGE_BYTES
+            };
+            let mut page = Vec::with_capacity(1 + ready);
+            page.push(first);
+            page.extend((0..ready).map_while(|_| items.next_if(&mut fits)?.ok()));
+            Ok(page)
         })?
     }
 

@@ -269,7 +269,7 @@ impl Store {
     }
 
     fn hold(&self, items: Items) -> Result<Scan> {
-        Held::new(&self.session, "scan", items).map(Scan)
+        Held::new(&self.session, "scan", items.peekable()).map(Scan)
     }
 
     /// It fails if there is no such pool. In a server's snapshot or transaction, the first read says so.

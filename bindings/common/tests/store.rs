@@ -1,6 +1,6 @@
 //! What the bindings share, as far as it needs no other language.
 
-use udepot_binding::{Error, Handles, Kind, Result, Setting, Store, Terms, Writes, guard};
+use udepot_binding::{Bounds, Error, Handles, Kind, Result, Setting, Store, Terms, Writes, guard};
 
 fn open(directory: &tempfile::TempDir, more: &[(&str, &str)]) -> Result<Store> {
     let settings = [("capacity", "32M")].iter().chain(more);
@@ -98,6 +98,64 @@ fn closing_ends_pools_and_scans_and_releases_the_file() {
     assert_eq!([kind(pool.get(b"k")), kind(scan.next()), kind(store.pools())], [Kind::Closed; 3]);
     assert_eq!(&*value, b"v");
     assert!(open(&directory, &[]).unwrap().pool("p").unwrap().contains(b"k").unwrap());
+}
+
+fn pages(scan: &udepot_binding::Scan) -> Vec<Vec<udepot_binding::Found>> {
+    std::iter::from_fn(|| Some(scan.next_page().unwrap()).filter(|page| !page.is_empty())).collect()
+}
+
+#[test]
+fn pages_are_bounded_and_together_have_every_item_in_order() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[("durability", "buffer")]).unwrap();
+    store.set_ordered(true).unwrap();
+    let value =
+        |key: u16| vec![key as u8; if key % 100 == 7 { 200_000 } else { key as usize % 3 * 4000 }];
+    for key in 0..1500u16 {
+        store.put(&key.to_be_bytes(), &value(key), Terms::default()).unwrap();
+    }
+    let entries = pages(&store.range(Bounds::default(), true).unwrap());
+    let bytes = |(key, value): &udepot_binding::Found| key.len() + value.as_ref().unwrap().len();
+    assert!(entries.len() < 300, "{}", entries.len());
+    for page in entries.iter().filter(|page| page.len() > 1) {
+        assert!(page.iter().map(bytes).sum::<usize>() <= 128 << 10);
+    }
+    let entries = entries.into_iter().flatten().map(|(key, value)| (key, value.unwrap().to_vec()));
+    assert!(entries.eq((0..1500u16).map(|key| (key.to_be_bytes().to_vec(), value(key)))));
+}
+
+#[test]
+fn a_page_reads_no_further_in_a_transaction_than_its_caller() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[]).unwrap();
+    store.set_ordered(true).unwrap();
+    [b"a", b"b", b"d"].iter().for_each(|key| _ = store.put(*key, b"", Terms::default()).unwrap());
+    let transaction = store.begin().unwrap();
+    let head = transaction.range(Bounds::default(), true).unwrap().next_page().unwrap();
+    transaction.delete(&head[0].0, Terms::default()).unwrap();
+    store.put(b"c", b"", Terms::default()).unwrap();
+    transaction.commit().unwrap();
+    assert!(!store.contains(b"a").unwrap());
+}
+
+#[test]
+fn a_page_ends_before_damage_and_the_next_goes_on_behind_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = open(&directory, &[]).unwrap();
+    store.set_ordered(true).unwrap();
+    (0..5).for_each(|key| _ = store.put(&[key], &[0xa0 + key; 100], Terms::default()).unwrap());
+    store.close().unwrap();
+    let mut image = std::fs::read(directory.path().join("s")).unwrap();
+    let at = image.windows(100).position(|bytes| bytes == [0xa2; 100]).unwrap();
+    image[at..at + 100].fill(0);
+    std::fs::write(directory.path().join("s"), image).unwrap();
+
+    let store = open(&directory, &[]).unwrap();
+    let scan = store.range(Bounds::default(), true).unwrap();
+    let keys = || scan.next_page().map(|page| Vec::from_iter(page.iter().map(|(key, _)| key[0])));
+    assert_eq!(keys().unwrap(), [0, 1]);
+    assert_eq!(kind(keys()), Kind::Damaged);
+    assert_eq!([keys().unwrap(), keys().unwrap()], [vec![3, 4], vec![]]);
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Debug, Formatter};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_core::Stream;
-use futures_lite::stream::{self, Boxed, BoxedLocal, StreamExt};
+use futures_lite::stream::{Boxed, BoxedLocal, StreamExt};
 
 use crate::Result;
 
@@ -23,13 +23,42 @@ pub struct LocalItems<T>(pub(super) BoxedLocal<Result<T>>);
 pub struct BlockingItems<T>(pub(super) Boxed<Result<T>>);
 
 /// Turns a stream of several items at a time into a stream of single items.
-pub(super) fn flatten<I, T>(
+pub(super) fn flatten<I: Unpin, T>(
     batches: impl Stream<Item = Result<Vec<Result<I>>>> + Unpin,
     convert: fn(I) -> T,
 ) -> impl Stream<Item = Result<T>> + Unpin {
-    let items =
-        batches.flat_map(|batch| stream::iter(batch.unwrap_or_else(|error| vec![Err(error)])));
-    items.map(move |item| item.map(convert))
+    Flattened { batches, batch: Vec::new().into_iter(), convert }
+}
+
+struct Flattened<S, I, T> {
+    batches: S,
+    batch: std::vec::IntoIter<Result<I>>,
+    convert: fn(I) -> T,
+}
+
+impl<S, I: Unpin, T> Stream for Flattened<S, I, T>
+where
+    S: Stream<Item = Result<Vec<Result<I>>>> + Unpin,
+{
+    type Item = Result<T>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
+        loop {
+            if let Some(item) = self.batch.next() {
+                return Poll::Ready(Some(item.map(self.convert)));
+            }
+            match ready!(self.batches.poll_next(context)) {
+                Some(Ok(batch)) => self.batch = batch.into_iter(),
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
+    }
+
+    /// The lower bound is the items that have been read already. The bindings take those together.
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.batch.len(), None)
+    }
 }
 
 macro_rules! stream {
@@ -39,6 +68,10 @@ macro_rules! stream {
 
             fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
                 self.0.as_mut().poll_next(context)
+            }
+
+            fn size_hint(&self) -> (usize, Option<usize>) {
+                self.0.size_hint()
             }
         }
     )*};
@@ -64,5 +97,9 @@ impl<T> Iterator for BlockingItems<T> {
         // Most items are ready, and blocking would allocate for each.
         futures_util::FutureExt::now_or_never(self.0.next())
             .unwrap_or_else(|| pollster::block_on(self.0.next()))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
     }
 }
