@@ -2,7 +2,7 @@
 
 use jni::Env;
 use jni::objects::{JByteArray, JByteBuffer, JLongArray, JObjectArray, JString};
-use udepot_binding::{Error, Setting, Terms};
+use udepot_binding::{Error, Found, Setting, Terms};
 
 use crate::call::Result;
 
@@ -35,6 +35,19 @@ pub(crate) fn arrays<'local, 'a>(
         env.delete_local_ref(array);
     }
     Ok(arrays)
+}
+
+/// The items in one array, as `Page.java` reads them. Java makes small arrays several times faster
+/// than JNI does.
+pub(crate) fn pack<'local>(env: &mut Env<'local>, items: &[Found]) -> Result<JByteArray<'local>> {
+    let parts =
+        || items.iter().flat_map(|(key, value)| [key, value.as_deref().unwrap_or_default()]);
+    let mut packed = Vec::with_capacity(parts().map(|part| size_of::<u32>() + part.len()).sum());
+    for part in parts() {
+        packed.extend((part.len() as u32).to_be_bytes());
+        packed.extend_from_slice(part);
+    }
+    Ok(env.byte_array_from_slice(&packed)?)
 }
 
 pub(crate) fn longs<'local>(env: &mut Env<'local>, numbers: &[u64]) -> Result<JLongArray<'local>> {

@@ -1,9 +1,9 @@
 //! Reading and writing keys.
 
-use jni::objects::{JByteArray, JByteBuffer, JLongArray};
+use jni::objects::{JByteArray, JByteBuffer, JLongArray, JObject};
 use udepot_binding::{Bounds, Error, Kind, MAX_KEYS_PER_CALL, Writes};
 
-use crate::arguments::{Arrays, arrays, element, longs, span, terms};
+use crate::arguments::{Arrays, arrays, element, longs, pack, span, terms};
 use crate::{SCANS, STORES};
 
 natives! {
@@ -90,8 +90,11 @@ natives! {
         Ok(STORES.get(id as u64)?.increment(&env.convert_byte_array(&key)?, amount)?)
     }
 
-    fn next<'local>(env, id: i64) -> Arrays<'local> {
-        let Some((key, value)) = SCANS.get(id as u64)?.next()? else { return Ok(Arrays::null()) };
-        arrays(env, [Some(&key[..]), value.as_deref()].into_iter())
+    fn next<'local>(env, id: i64) -> JObject<'local> {
+        Ok(match &SCANS.get(id as u64)?.next_page()?[..] {
+            [] => JObject::null(),
+            [(key, value)] => arrays(env, [Some(&key[..]), value.as_deref()].into_iter())?.into(),
+            page => pack(env, page)?.into(),
+        })
     }
 }

@@ -2,6 +2,7 @@ package udepot;
 
 import java.lang.ref.Cleaner;
 import java.nio.ByteBuffer;
+import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
  * The number of a pool or a scan in the native library, which is released once this is garbage.
@@ -16,11 +17,36 @@ final class Native {
 
     final long id;
     private final Cleaner.Cleanable cleanable;
+    /** Shared by everything that comes from one store. */
+    private final AtomicBoolean isStoreClosed;
     private boolean hasEnded;
 
+    /** The handle of a store that was just opened. */
     Native(long id) {
+        this(id, new AtomicBoolean());
+    }
+
+    private Native(long id, AtomicBoolean isStoreClosed) {
         this.id = id;
+        this.isStoreClosed = isStoreClosed;
         this.cleanable = CLEANER.register(this, () -> release(id));
+    }
+
+    /** The handle for a number that a call on this handle has given. */
+    Native adopt(long child) {
+        return new Native(child, isStoreClosed);
+    }
+
+    boolean isStoreClosed() {
+        return isStoreClosed.get();
+    }
+
+    void closeStore() {
+        try {
+            close(id);
+        } finally {
+            isStoreClosed.set(true);
+        }
     }
 
     void release() {
@@ -43,7 +69,7 @@ final class Native {
 
     static native long connect(String addresses, String[] options);
 
-    native void close(long id);
+    private native void close(long id);
 
     /** Unless it is null, {@code about} gets the version, the flags and the expiry. */
     native byte[] get(long id, byte[] key, long[] about);
@@ -90,8 +116,8 @@ final class Native {
 
     native void setOrdered(long id, boolean isOrdered);
 
-    /** Gives a key and its value, or null at the end. */
-    native byte[][] next(long id);
+    /** Gives what {@link Page} takes, or null at the end. */
+    native Object next(long id);
 
     native long pool(long id, String name);
 

@@ -8,8 +8,8 @@ import java.util.function.Function;
 
 /** A key space of a {@link Store}. It works until its store is closed. */
 public sealed class Pool extends PoolReader permits Store {
-    Pool(long id) {
-        super(id);
+    Pool(Native handle) {
+        super(handle);
     }
 
     /** Stores a value, and returns its version. */
@@ -76,7 +76,7 @@ public sealed class Pool extends PoolReader permits Store {
 
     /** Every pool as it is now, starting on this one. Close it soon. */
     public Snapshot snapshot() {
-        return new Snapshot(handle.snapshot(handle.id));
+        return new Snapshot(handle.adopt(handle.snapshot(handle.id)));
     }
 
     /**
@@ -85,7 +85,7 @@ public sealed class Pool extends PoolReader permits Store {
      * repeated. If it throws, nothing is written.
      */
     public <T> T transaction(Function<Transaction, T> body) {
-        return new Transaction(handle.begin(handle.id)).run(body);
+        return new Transaction(handle.adopt(handle.begin(handle.id))).run(body);
     }
 
     /** Gives the pool an order, for ranges, or removes it. The pool goes on serving. */

@@ -12,8 +12,8 @@ import java.util.Map;
 public abstract sealed class PoolReader permits Pool, Snapshot, Transaction {
     final Native handle;
 
-    PoolReader(long id) {
-        handle = new Native(id);
+    PoolReader(Native handle) {
+        this.handle = handle;
     }
 
     /** The key's value, or null if it is absent. */
@@ -66,23 +66,24 @@ public abstract sealed class PoolReader permits Pool, Snapshot, Transaction {
 
     /** The keys that start with {@code prefix}. It reads the whole pool, whatever the prefix. */
     public Scan<byte[]> keys(byte[] prefix) {
-        return new Scan<>(handle.scan(handle.id, requireNonNull(prefix), false), pair -> pair[0]);
+        long id = handle.scan(handle.id, requireNonNull(prefix), false);
+        return new Scan<>(handle.adopt(id), (key, value) -> key);
     }
 
     /** The same with their values. */
     public Scan<Map.Entry<byte[], byte[]>> entries(byte[] prefix) {
         long id = handle.scan(handle.id, requireNonNull(prefix), true);
-        return new Scan<>(id, pair -> Map.entry(pair[0], pair[1]));
+        return new Scan<>(handle.adopt(id), Map::entry);
     }
 
     /** The keys of an ordered pool that lie in a range, in order, with their values. */
     public Scan<Map.Entry<byte[], byte[]>> range(KeyRange range) {
-        return new Scan<>(range.open(handle, true), pair -> Map.entry(pair[0], pair[1]));
+        return new Scan<>(handle.adopt(range.open(handle, true)), Map::entry);
     }
 
     /** The same without reading any value. */
     public Scan<byte[]> rangeKeys(KeyRange range) {
-        return new Scan<>(range.open(handle, false), pair -> pair[0]);
+        return new Scan<>(handle.adopt(range.open(handle, false)), (key, value) -> key);
     }
 
     static byte[] remaining(ByteBuffer buffer) {

@@ -2,7 +2,7 @@ package udepot;
 
 import java.util.Iterator;
 import java.util.NoSuchElementException;
-import java.util.function.Function;
+import java.util.function.BiFunction;
 
 /**
  * One pass through a pool, in no order, or through a range, in order. Its keys are of one moment. After
@@ -13,12 +13,12 @@ import java.util.function.Function;
  */
 public final class Scan<T> implements Iterable<T>, AutoCloseable {
     private final Native handle;
-    private final Function<byte[][], T> convert;
-    private byte[][] ahead;
+    private final BiFunction<byte[], byte[], T> convert;
+    private final Page page = new Page();
     private boolean hasEnded;
 
-    Scan(long id, Function<byte[][], T> convert) {
-        this.handle = new Native(id);
+    Scan(Native handle, BiFunction<byte[], byte[], T> convert) {
+        this.handle = handle;
         this.convert = convert;
     }
 
@@ -28,14 +28,15 @@ public final class Scan<T> implements Iterable<T>, AutoCloseable {
         return new Iterator<>() {
             @Override
             public boolean hasNext() {
-                if (ahead == null && !hasEnded) {
-                    ahead = handle.next(handle.id);
-                    if (ahead == null) {
+                // For a store that is closed, the library throws.
+                if (!hasEnded && (page.isEmpty() || handle.isStoreClosed())) {
+                    page.set(handle.next(handle.id));
+                    if (page.isEmpty()) {
                         hasEnded = true;
                         handle.release();
                     }
                 }
-                return ahead != null;
+                return !hasEnded;
             }
 
             @Override
@@ -43,16 +44,14 @@ public final class Scan<T> implements Iterable<T>, AutoCloseable {
                 if (!hasNext()) {
                     throw new NoSuchElementException();
                 }
-                T item = convert.apply(ahead);
-                ahead = null;
-                return item;
+                return page.take(convert);
             }
         };
     }
 
     @Override
     public void close() {
-        ahead = null;
+        page.set(null);
         handle.release();
     }
 }

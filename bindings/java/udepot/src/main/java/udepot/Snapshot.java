@@ -7,13 +7,13 @@ import static java.util.Objects.requireNonNull;
  * room, the store ends it, and its reads throw {@link UdepotException.Interrupted}.
  */
 public final class Snapshot extends PoolReader implements AutoCloseable {
-    Snapshot(long id) {
-        super(id);
+    Snapshot(Native handle) {
+        super(handle);
     }
 
     /** The same snapshot, for the pool of this name. It ends with this one. */
     public PoolReader pool(String name) {
-        return new Snapshot(handle.pool(handle.id, requireNonNull(name)));
+        return new Snapshot(handle.adopt(handle.pool(handle.id, requireNonNull(name))));
     }
 
     /** Ends the snapshot. It may be called again. */

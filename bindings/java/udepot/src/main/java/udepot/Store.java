@@ -17,7 +17,7 @@ public final class Store extends Pool implements AutoCloseable {
     private final Map<String, Pool> pools = new ConcurrentHashMap<>();
 
     private Store(long id) {
-        super(id);
+        super(new Native(id));
     }
 
     /** Opens the store in a file, or creates one of 1 GiB. */
@@ -45,18 +45,19 @@ public final class Store extends Pool implements AutoCloseable {
 
     /** The pool of this name, which must exist. */
     public Pool pool(String name) {
-        return pools.computeIfAbsent(name, absent -> new Pool(handle.pool(handle.id, name)));
+        return pools.computeIfAbsent(
+                name, absent -> new Pool(handle.adopt(handle.pool(handle.id, name))));
     }
 
     /** Creates a key space. */
     public Pool createPool(String name) {
-        return new Pool(handle.createPool(handle.id, requireNonNull(name), -1));
+        return new Pool(handle.adopt(handle.createPool(handle.id, requireNonNull(name), -1)));
     }
 
     /** Creates a key space, whose keys and values may take this much. */
     public Pool createPool(String name, long quotaBytes) {
         long quota = Checks.size("the quota", quotaBytes);
-        return new Pool(handle.createPool(handle.id, requireNonNull(name), quota));
+        return new Pool(handle.adopt(handle.createPool(handle.id, requireNonNull(name), quota)));
     }
 
     /** Removes a pool and its keys. */
@@ -93,7 +94,7 @@ public final class Store extends Pool implements AutoCloseable {
     @Override
     public void close() {
         try {
-            handle.close(handle.id);
+            handle.closeStore();
         } finally {
             pools.clear();
         }

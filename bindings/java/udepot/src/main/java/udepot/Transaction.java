@@ -9,13 +9,13 @@ import java.util.function.Function;
  * {@link UdepotException.Conflict}: let that pass, so that {@link Pool#transaction} tries again.
  */
 public final class Transaction extends PoolReader {
-    Transaction(long id) {
-        super(id);
+    Transaction(Native handle) {
+        super(handle);
     }
 
     /** The same transaction, for the pool of this name. */
     public Transaction pool(String name) {
-        return new Transaction(handle.pool(handle.id, requireNonNull(name)));
+        return new Transaction(handle.adopt(handle.pool(handle.id, requireNonNull(name))));
     }
 
     /** Has the commit store a value of up to 1 MiB. */

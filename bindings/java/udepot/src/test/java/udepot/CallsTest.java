@@ -86,6 +86,32 @@ abstract class CallsTest {
     }
 
     @Test
+    void aLongRangeGivesEveryEntryAndEndsWithItsStore() {
+        Pool pool = store.createPool("long");
+        pool.setOrdered(true);
+        IntFunction<byte[]> key = number -> bytes(String.format("%03d", number));
+        IntFunction<byte[]> value =
+                number -> bytes(String.valueOf(number).repeat(number == 70 ? 99_000 : number % 9));
+        for (int number = 0; number < 200; number++) {
+            pool.put(key.apply(number), value.apply(number));
+        }
+        var keys = pool.rangeKeys(KeyRange.all()).iterator();
+        int number = 0;
+        for (var entry : pool.range(KeyRange.all())) {
+            assertArrayEquals(key.apply(number), keys.next());
+            assertArrayEquals(key.apply(number), entry.getKey());
+            assertArrayEquals(value.apply(number++), entry.getValue());
+        }
+        assertEquals(200, number);
+        assertFalse(keys.hasNext());
+
+        var begun = pool.range(KeyRange.all()).iterator();
+        begun.next();
+        store.close();
+        assertThrows(UdepotException.Closed.class, begun::hasNext);
+    }
+
+    @Test
     void aTransactionRunsAgainAfterAConflictAndASnapshotSeesNoneOfIt() {
         Pool log = store.createPool("log");
         var snapshot = store.snapshot();
