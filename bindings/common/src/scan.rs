@@ -1,19 +1,24 @@
 //! Going through a pool, or a range of one.
 
 use std::iter::Peekable;
+use std::sync::Arc;
 
 use udepot_core::KeyRange;
 
 use crate::Result;
 use crate::backend::{Found, Items};
 use crate::held::Held;
+use crate::session::Session;
 
 /// A page of several items has at most this many bytes of keys and values.
 const PAGE_BYTES: usize = 128 << 10;
 const PAGE_ITEMS: usize = 1024;
 
 /// A scan that any thread may advance or close.
-pub struct Scan(pub(crate) Held<Peekable<Items>>);
+pub struct Scan {
+    items: Held<Peekable<Items>>,
+    is_paged: bool,
+}
 
 /// At the end, the items let go of their place among the store's open scans.
 fn advance(items: &mut Peekable<Items>) -> Result<Option<Found>> {
@@ -29,17 +34,24 @@ fn bytes((key, value): &Found) -> usize {
 }
 
 impl Scan {
+    /// Unless the scan `is_paged`, each of its pages has one item.
+    pub(crate) fn new(session: &Arc<Session>, items: Items, is_paged: bool) -> Result<Self> {
+        Ok(Self { items: Held::new(session, "scan", items.peekable())?, is_paged })
+    }
+
     /// The next key, with its value if the scan has values. After damage, the rest follow.
     pub fn next(&self) -> Result<Option<Found>> {
-        self.0.with(advance)?
+        self.items.with(advance)?
     }
 
     /// What [`next`](Self::next) gives, and the items behind it that the store has read already. So a
-    /// page waits no longer than its first item, and a transaction reads no further. It is empty at the end.
+    /// page waits no longer than its first item. A transaction's range has one item ready at a time, so
+    /// paging adds nothing to what the transaction has read. The page is empty at the end.
     pub fn next_page(&self) -> Result<Vec<Found>> {
-        self.0.with(|items| {
+        self.items.with(|items| {
             let Some(first) = advance(items)? else { return Ok(Vec::new()) };
-            let (ready, mut total) = (items.size_hint().0.min(PAGE_ITEMS - 1), bytes(&first));
+            let ready = if self.is_paged { items.size_hint().0.min(PAGE_ITEMS - 1) } else { 0 };
+            let mut total = bytes(&first);
             let mut fits = |item: &Result<Found>| {
                 total += item.as_ref().map_or(0, bytes);
                 item.is_ok() && total <= PAGE_BYTES
@@ -53,7 +65,7 @@ impl Scan {
 
     /// Gives up its place among the store's open scans.
     pub fn close(&self) {
-        self.0.close();
+        self.items.close();
     }
 }
 

@@ -245,7 +245,7 @@ impl Store {
 
     /// Outside a snapshot, a large value is read when its turn comes, and left out if it is gone by then.
     pub fn scan(&self, prefix: &[u8], has_values: bool) -> Result<Scan> {
-        self.hold(match self.view()? {
+        let items: Items = match self.view()? {
             _ if !has_values => {
                 read!(self, |pool| Box::new(pool.keys(prefix).map(|key| Ok((key?, None)))))
             }
@@ -254,22 +254,23 @@ impl Store {
             Some(View::Transaction(_)) => {
                 return Err(Error::invalid("a transaction scans keys alone: use a range"));
             }
-        })
+        };
+        // A page of entries would read large values ahead.
+        Scan::new(&self.session, items, !has_values)
     }
 
     pub fn range(&self, bounds: Bounds<'_>, has_values: bool) -> Result<Scan> {
-        self.hold(read!(self, |pool| if has_values {
+        let items: Items = read!(self, |pool| if has_values {
             Box::new(
                 pool.range(bounds)
                     .map(|pair| Ok(pair.map(|(key, value)| (key, Some(value.into())))?)),
             )
         } else {
             Box::new(pool.range_keys(bounds).map(|key| Ok((key?, None))))
-        }))
-    }
-
-    fn hold(&self, items: Items) -> Result<Scan> {
-        Held::new(&self.session, "scan", items.peekable()).map(Scan)
+        });
+        // Each value that is taken counts towards clustering. Without a limit the caller may stop
+        // anywhere, and the rest of a page would make one pass through a pool look like two.
+        Scan::new(&self.session, items, !has_values || bounds.limit.is_some())
     }
 
     /// It fails if there is no such pool. In a server's snapshot or transaction, the first read says so.

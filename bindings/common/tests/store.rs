@@ -100,6 +100,10 @@ fn closing_ends_pools_and_scans_and_releases_the_file() {
     assert!(open(&directory, &[]).unwrap().pool("p").unwrap().contains(b"k").unwrap());
 }
 
+fn first(limit: u64) -> Bounds<'static> {
+    Bounds { limit: Some(limit), ..Bounds::default() }
+}
+
 fn pages(scan: &udepot_binding::Scan) -> Vec<Vec<udepot_binding::Found>> {
     std::iter::from_fn(|| Some(scan.next_page().unwrap()).filter(|page| !page.is_empty())).collect()
 }
@@ -114,7 +118,7 @@ fn pages_are_bounded_and_together_have_every_item_in_order() {
     for key in 0..1500u16 {
         store.put(&key.to_be_bytes(), &value(key), Terms::default()).unwrap();
     }
-    let entries = pages(&store.range(Bounds::default(), true).unwrap());
+    let entries = pages(&store.range(first(9999), true).unwrap());
     let bytes = |(key, value): &udepot_binding::Found| key.len() + value.as_ref().unwrap().len();
     assert!(entries.len() < 300, "{}", entries.len());
     for page in entries.iter().filter(|page| page.len() > 1) {
@@ -122,6 +126,8 @@ fn pages_are_bounded_and_together_have_every_item_in_order() {
     }
     let entries = entries.into_iter().flatten().map(|(key, value)| (key, value.unwrap().to_vec()));
     assert!(entries.eq((0..1500u16).map(|key| (key.to_be_bytes().to_vec(), value(key)))));
+    // A caller who gives no limit may stop anywhere, and values that nobody takes must not count as read.
+    assert_eq!(pages(&store.range(Bounds::default(), true).unwrap()).len(), 1500);
 }
 
 #[test]
@@ -131,7 +137,7 @@ fn a_page_reads_no_further_in_a_transaction_than_its_caller() {
     store.set_ordered(true).unwrap();
     [b"a", b"b", b"d"].iter().for_each(|key| _ = store.put(*key, b"", Terms::default()).unwrap());
     let transaction = store.begin().unwrap();
-    let head = transaction.range(Bounds::default(), true).unwrap().next_page().unwrap();
+    let head = transaction.range(first(9999), true).unwrap().next_page().unwrap();
     transaction.delete(&head[0].0, Terms::default()).unwrap();
     store.put(b"c", b"", Terms::default()).unwrap();
     transaction.commit().unwrap();
@@ -151,7 +157,7 @@ fn a_page_ends_before_damage_and_the_next_goes_on_behind_it() {
     std::fs::write(directory.path().join("s"), image).unwrap();
 
     let store = open(&directory, &[]).unwrap();
-    let scan = store.range(Bounds::default(), true).unwrap();
+    let scan = store.range(first(9999), true).unwrap();
     let keys = || scan.next_page().map(|page| Vec::from_iter(page.iter().map(|(key, _)| key[0])));
     assert_eq!(keys().unwrap(), [0, 1]);
     assert_eq!(kind(keys()), Kind::Damaged);

@@ -28,8 +28,10 @@ public final class Scan<T> implements Iterable<T>, AutoCloseable {
         return new Iterator<>() {
             @Override
             public boolean hasNext() {
-                // For a store that is closed, the library throws.
-                if (!hasEnded && (page.isEmpty() || handle.isStoreClosed())) {
+                if (!page.isEmpty() && handle.isStoreClosed()) {
+                    throw new UdepotException.Closed("the store is closed");
+                }
+                if (page.isEmpty() && !hasEnded) {
                     page.set(handle.next(handle.id));
                     if (page.isEmpty()) {
                         hasEnded = true;

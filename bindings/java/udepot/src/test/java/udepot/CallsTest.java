@@ -97,7 +97,7 @@ abstract class CallsTest {
         }
         var keys = pool.rangeKeys(KeyRange.all()).iterator();
         int number = 0;
-        for (var entry : pool.range(KeyRange.all())) {
+        for (var entry : pool.range(KeyRange.all().limit(999))) {
             assertArrayEquals(key.apply(number), keys.next());
             assertArrayEquals(key.apply(number), entry.getKey());
             assertArrayEquals(value.apply(number++), entry.getValue());
@@ -105,7 +105,7 @@ abstract class CallsTest {
         assertEquals(200, number);
         assertFalse(keys.hasNext());
 
-        var begun = pool.range(KeyRange.all()).iterator();
+        var begun = pool.rangeKeys(KeyRange.all()).iterator();
         begun.next();
         store.close();
         assertThrows(UdepotException.Closed.class, begun::hasNext);
