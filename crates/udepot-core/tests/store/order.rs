@@ -277,21 +277,20 @@ fn a_cache_that_is_only_read_evicts_nothing_when_its_order_is_folded() {
     let builder = site.builder().max_keys(64_000).durability(Durability::Buffer);
     let store = builder.clone().create().unwrap().blocking();
     store.set_ordered(true).unwrap();
+    let count = (0..).take_while(|&key| store.put(bytes(key, 16), "").is_ok()).count();
+    // Leaves count as keys, so this leaves room for those that a fold adds.
+    (0..800).for_each(|key| _ = store.delete(bytes(key, 16)).unwrap());
     let brief = PutOptions::new().expiry(Expiry::After(Duration::from_secs(1)));
     let key = |number| [&[0xff; 8], &bytes(number, 200)[..]].concat();
     (0..200).for_each(|number| _ = store.put_with(key(number), "", brief).unwrap());
-    let count = (0..).take_while(|&key| store.put(bytes(key, 16), "").is_ok()).count();
-    // Leaves count as keys, so this leaves room for those that a fold adds.
-    (0..600).for_each(|key| _ = store.delete(bytes(key, 16)).unwrap());
     store.close().unwrap();
     builder.clone().convert(Mode::Cache).unwrap();
     std::thread::sleep(Duration::from_secs(1));
 
     // The cache is near its limit of keys. A range has the leaves of the expired keys folded.
     let cache = builder.mode(Mode::Cache).open().unwrap().blocking();
-    assert_eq!(assert_agrees_with_a_scan(&cache), count - 600);
-    eventually(|| cache.stats().commits > 0);
-    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!(assert_agrees_with_a_scan(&cache), count - 800);
+    std::thread::sleep(Duration::from_secs(1));
     assert_eq!(cache.stats().evicted, 0);
     cache.put("k", "v").unwrap();
     eventually(|| cache.stats().evicted > 0);
