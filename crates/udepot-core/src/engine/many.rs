@@ -9,7 +9,7 @@ use crate::snapshot::Purpose;
 use crate::volume::{Candidate, Count, Found, Key, PoolCell, Source};
 use crate::{Error, MAX_KEY_BYTES, MAX_KEYS_PER_CALL, Result, Value};
 
-/// How many reads one call has in flight.
+/// How many gets [`each`] has in flight.
 const DEPTH: usize = 128;
 /// Commits wait while lookups hold the snapshots' lock, so this bounds their wait.
 const LOOKUPS_PER_LOCK: usize = 128;

@@ -137,8 +137,8 @@ impl Listing<'_> {
         Ok(Some(listed))
     }
 
-    /// The keys of one leaf that lie in `range`, and had not expired. They include the first `most` in
-    /// the range's direction.
+    /// The keys of one leaf that lie in `range`, and had not expired. A forward range takes only the
+    /// first `most`. A reversed range takes all, since a leaf can only be decoded forwards.
     async fn read(
         &self,
         io: &impl IoContext,
@@ -158,13 +158,15 @@ impl Listing<'_> {
             Some(Err(error)) => return Err(error.clone()),
             None => (!leaf.is_stored()).then_some(&[][..]),
         };
+        // A range starts or ends somewhere in the leaf, and so takes about half of it.
         let mut keys = KeyList::for_encoded(bytes.map_or(0, <[u8]>::len) / 2);
         let (mut live, mut doubt, mut has_begun) = (0, None, false);
         let value_reads = leaf.value_reads();
         let take = |key: &[u8], expiry_ms| {
             has_begun = has_begun || leaf::compare(key, &range.start).is_ge();
-            let is_done = keys.len() == most && !range.is_reversed
-                || range.end.as_ref().is_some_and(|end| leaf::compare(key, end).is_ge());
+            let has_enough = keys.len() == most && !range.is_reversed;
+            let is_done =
+                has_enough || range.end.as_ref().is_some_and(|end| leaf::compare(key, end).is_ge());
             let is_wanted = has_begun && !is_done;
             if snapshot.expiry_ms(expiry_ms).is_some() {
                 live += 1;
@@ -174,7 +176,7 @@ impl Listing<'_> {
             } else if doubt.is_none() && is_wanted {
                 doubt = snapshot.check_expired(engine.volume.key(ids.id, key)).err();
             }
-            // The remaining keys count only towards whether the leaf is empty, or scattered.
+            // With more live keys than counted reads, the leaf is neither empty nor scattered.
             match is_done && live > value_reads {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),

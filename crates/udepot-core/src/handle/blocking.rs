@@ -9,7 +9,7 @@ use super::shared::SharedState;
 use super::workers::Worker;
 use crate::Result;
 use crate::engine::{Engine, IoContext};
-use crate::volume::{Array, PoolCell, Read, Reader};
+use crate::volume::{Array, PendingRead, PoolCell, Reader};
 use crate::write::Caller;
 
 /// A handle whose methods block. A get reads the device on the caller's own thread, unless many
@@ -62,7 +62,7 @@ impl BlockingStore {
 }
 
 impl Reader for CallingThread<'_> {
-    fn read(&self, position: u64, len: usize) -> impl Read {
+    fn read(&self, position: u64, len: usize) -> impl PendingRead {
         let count = self.worker.count_blocking_read();
         if count.is_for_worker {
             return Either::Left(self.worker.read(position, len).inspect(move |_| drop(count)));

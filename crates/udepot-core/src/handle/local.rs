@@ -14,7 +14,7 @@ use udepot_io::{Doorbell, Driver, Watcher};
 
 use super::shared::{AttachedDriver, SharedState};
 use crate::engine::{Engine, IoContext};
-use crate::volume::{PoolCell, Read, Reader};
+use crate::volume::{PendingRead, PoolCell, Reader};
 use crate::write::{Caller, JobRunner, Mailbox, WriteQueue};
 use crate::{Error, Result, Value};
 
@@ -173,7 +173,7 @@ impl Attachment {
 
 impl Reader for Attachment {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Read {
+    fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         if self.has_driver() {
             Either::Left(self.driver.read(offset, len))
         } else {

@@ -15,7 +15,7 @@ use udepot_io::{Remote, allowed_cores, confine_to_cores, usable_cores};
 use udepot_types::sync::Mutex;
 
 use crate::engine::{Engine, IoContext};
-use crate::volume::{Read, Reader, thread_number};
+use crate::volume::{PendingRead, Reader, thread_number};
 use crate::write::{Caller, JobRunner, Mailbox, PanicGuard, WriteQueue};
 use crate::{Error, Result};
 
@@ -187,7 +187,7 @@ impl Drop for BlockingRead<'_> {
 
 impl Reader for Worker {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Read {
+    fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         self.remote.read(offset, len)
     }
 }

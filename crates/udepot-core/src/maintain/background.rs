@@ -5,7 +5,7 @@ use std::sync::Arc;
 use udepot_io::Driver;
 
 use crate::engine::{Engine, IoContext};
-use crate::volume::{Read, Reader};
+use crate::volume::{PendingRead, Reader};
 use crate::write::{Caller, Mailbox, WriteQueue};
 
 /// Maintenance's driver, with a write queue of its own.
@@ -26,7 +26,7 @@ impl<'a> Background<'a> {
 }
 
 impl Reader for Background<'_> {
-    fn read(&self, offset: u64, len: usize) -> impl Read {
+    fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         self.driver.read(offset, len)
     }
 }

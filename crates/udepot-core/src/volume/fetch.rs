@@ -8,8 +8,8 @@ use udepot_log::Location;
 use super::{Candidate, Extent, Found, Key, Reader, RecordBytes, RecordSpan, Verdict, Volume};
 use crate::trace::reached;
 
-/// Reads are awaited in the order of their start, which needs no allocation for each. A slow read then
-/// keeps further ones from starting, so this is twice the depth that keeps a device busy.
+/// Reads are awaited in the order of their start, so that no read needs a task of its own. A slow read
+/// then keeps further reads from starting, so this is twice the depth that keeps a device busy.
 const READS_IN_FLIGHT: usize = 256;
 /// A read passes over this many write units to reach the next record. That spans the padding and the
 /// header between two commits.

@@ -53,26 +53,27 @@ pub(crate) use stretch::{Part, Stretch};
 pub(crate) use window::Window;
 
 /// A read that is in flight.
-pub(crate) trait Read: Future<Output = io::Result<Buffer>> + Unpin {}
+pub(crate) trait PendingRead: Future<Output = io::Result<Buffer>> + Unpin {}
 
-impl<F: Future<Output = io::Result<Buffer>> + Unpin> Read for F {}
+impl<F: Future<Output = io::Result<Buffer>> + Unpin> PendingRead for F {}
 
 /// A thread's way to read the devices, by position.
 pub(crate) trait Reader {
-    /// The call starts the read, so many reads overlap even if they are awaited one by one.
-    fn read(&self, offset: u64, len: usize) -> impl Read;
+    /// The call starts the read, so many reads overlap even if they are awaited one by one. A blocking
+    /// handle's reader may also finish the read in the call; its `overlapping` context never does.
+    fn read(&self, offset: u64, len: usize) -> impl PendingRead;
 }
 
 impl Reader for Driver {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Read {
+    fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         Driver::read(self, offset, len)
     }
 }
 
 impl<T: Reader> Reader for &T {
     #[inline]
-    fn read(&self, offset: u64, len: usize) -> impl Read {
+    fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         T::read(self, offset, len)
     }
 }
