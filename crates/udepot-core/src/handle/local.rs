@@ -172,7 +172,8 @@ impl Attachment {
 }
 
 impl Reader for Attachment {
-    #[inline]
+    // As a call, this adds a tenth to the engine's time for a get.
+    #[inline(always)]
     fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         if self.has_driver() {
             Either::Left(self.driver.read(offset, len))
