@@ -246,9 +246,15 @@ fn a_full_store_can_be_emptied_by_its_order() {
     let site = Site::new();
     let store = filled(&site, 0);
     let count = (0..).take_while(|&key| store.put(bytes(key, 100), "").is_ok()).count();
-    let mut deleted = 0;
-    while let page @ [_, ..] = &keys(&store, KeyRange::all().limit(1000))[..] {
-        deleted += page.iter().filter(|key| store.delete(key).unwrap()).count();
+    let (mut deleted, mut interruptions) = (0, 0);
+    loop {
+        match store.range_keys(KeyRange::all().limit(1000)).collect::<Result<Vec<_>, _>>() {
+            Ok(page) if page.is_empty() => break,
+            Ok(page) => deleted += page.iter().filter(|key| store.delete(key).unwrap()).count(),
+            // A fold that lacks space ends the range's snapshot, as any write would.
+            Err(Error::Interrupted { .. }) if interruptions < 10 => interruptions += 1,
+            Err(error) => panic!("{error}"),
+        }
     }
     assert_eq!(deleted, count);
     assert!(
