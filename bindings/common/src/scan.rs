@@ -20,7 +20,7 @@ pub struct Scan {
     is_paged: bool,
 }
 
-/// At the end, the items let go of their place among the store's open scans.
+/// Takes the next item. At the end it drops the iterator, so that the scan no longer counts as open.
 fn advance(items: &mut Peekable<Items>) -> Result<Option<Found>> {
     let found = items.next();
     if found.is_none() {

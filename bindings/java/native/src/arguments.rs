@@ -37,8 +37,8 @@ pub(crate) fn arrays<'local, 'a>(
     Ok(arrays)
 }
 
-/// The items in one array, as `Page.java` reads them. Java makes small arrays several times faster
-/// than JNI does.
+/// The items in one array, as `Page.java` reads them. Java cuts the keys and values out of it,
+/// which saves several calls of JNI for each item.
 pub(crate) fn pack<'local>(env: &mut Env<'local>, items: &[Found]) -> Result<JByteArray<'local>> {
     let parts =
         || items.iter().flat_map(|(key, value)| [key, value.as_deref().unwrap_or_default()]);

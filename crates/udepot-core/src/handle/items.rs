@@ -30,6 +30,7 @@ pub(super) fn flatten<I: Unpin, T>(
     Flattened { batches, batch: Vec::new().into_iter(), convert }
 }
 
+/// Unlike `flat_map`, this stream tells how many items of its current batch are left.
 struct Flattened<S, I, T> {
     batches: S,
     batch: std::vec::IntoIter<Result<I>>,

@@ -172,7 +172,7 @@ impl Attachment {
 }
 
 impl Reader for Attachment {
-    // As a call, this adds a tenth to the engine's time for a get.
+    // If this method is not inlined, a get takes up to a tenth longer in the engine.
     #[inline(always)]
     fn read(&self, offset: u64, len: usize) -> impl PendingRead {
         if self.has_driver() {

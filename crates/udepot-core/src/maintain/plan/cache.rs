@@ -123,7 +123,7 @@ impl Planner {
             return Some(step);
         }
         // Opening a cache evicts nothing: only users' writes do, or any write that lacks room.
-        // This counter has users' puts and deletes, and not the writes that fold an order.
+        // `PutBytes` counts users' puts and deletes, and not the writes that fold an order.
         let put_bytes = log.volume().counters.total(Count::PutBytes);
         let is_unwritten = put_bytes == 0 && log.need().is_none();
         if is_unwritten || !pressure.lacks_segments && pressure.excess_keys == 0 {
