@@ -1,76 +1,14 @@
 //! The parts that need a process of their own: to be killed, weighed, or timed apart.
 
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use udepot_core::{Durability, Mode};
-use udepot_load::Load;
 use udepot_server::{Endpoint, Listener};
 
 use crate::experiment::{backends, cdp, large, limit, memory, restart};
-use crate::peer::dialect::Protocol;
 use crate::peer::{echo, write_through};
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Role {
-    /// The server, with one worker.
-    Serve {
-        path: PathBuf,
-        size_bytes: Option<u64>,
-        address: SocketAddr,
-        protocol: Protocol,
-        /// If not, its durability is `write`.
-        is_sync: bool,
-        /// With one, it is a cache.
-        read_cache_bytes: u64,
-        /// With a limit, the read cache has what the index leaves of it.
-        memory_bytes: Option<u64>,
-    },
-    /// A bare tonic service. With a size, it answers with a value of that from memory.
-    Echo {
-        address: SocketAddr,
-        value_bytes: Option<usize>,
-    },
-    /// A bare server that writes each set to a new file.
-    WriteThrough {
-        address: SocketAddr,
-        path: PathBuf,
-    },
-    Cdp(cdp::Task),
-    Vhost {
-        socket: PathBuf,
-        load: Load,
-    },
-    Weigh {
-        path: PathBuf,
-        keys: u64,
-    },
-    Stream {
-        path: PathBuf,
-        pieces: u64,
-    },
-    Limited {
-        path: PathBuf,
-        most: u64,
-    },
-    Churn {
-        path: PathBuf,
-        value_bytes: usize,
-        tail_bytes: u64,
-    },
-}
-
-impl Role {
-    pub(crate) fn command(&self) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg("--role").arg(serde_json::to_string(self)?);
-        Ok(command)
-    }
-}
+use crate::role::Role;
 
 pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {

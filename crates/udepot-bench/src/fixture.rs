@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use udepot_core::Stats;
 use udepot_load::{Load, Sample, Work};
 
-use crate::child::Role;
 use crate::peer::dialect::Protocol;
 use crate::peer::fio::{Job, Reads};
 use crate::process::Server;
+use crate::role::Role;
 use crate::scratch::Scratch;
 use crate::subject::{Subject, roomy_capacity};
 

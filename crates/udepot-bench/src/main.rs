@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod catalog;
 mod child;
 mod disk;
 mod experiment;
@@ -15,6 +16,7 @@ mod options;
 mod peer;
 mod process;
 mod report;
+mod role;
 mod scratch;
 mod statistics;
 mod subject;
@@ -48,13 +50,14 @@ fn run(options: &Options) -> Result<()> {
         std::fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
     }
     let experiments = options.experiments();
-    let versions: Vec<_> = experiments.iter().map(|one| one.prepare()).collect::<Result<_>>()?;
+    let versions: Vec<_> =
+        experiments.iter().map(|&one| experiment::prepare(one)).collect::<Result<_>>()?;
     let bench = Bench::new(options)?;
     versions.into_iter().flatten().for_each(|version| bench.report().note_version(version));
     // What was measured before a failure is reported all the same.
     let result = experiments
         .iter()
-        .try_for_each(|experiment| bench.step(&experiment.name(), || experiment.run(&bench)));
+        .try_for_each(|&one| bench.step(&one.name(), || experiment::run(one, &bench)));
     let report = bench.into_report();
     let text = if options.json { report.json()? } else { report.markdown() };
     let saved = options.out.as_deref().map_or(Ok(()), |out| report.save(out));

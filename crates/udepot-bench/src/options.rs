@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use udepot_core::MAX_RECORD_VALUE_BYTES;
 use udepot_io::BackendChoice;
 
-use crate::experiment::Experiment;
+use crate::catalog::Experiment;
 
 pub(crate) const USUAL_KEYS: u64 = 1_000_000;
 

@@ -7,13 +7,13 @@ use anyhow::Result;
 use udepot_core::{Backend, Stats};
 use udepot_load::{Load, Sample, Work};
 
-use super::DEPTH;
 use super::put::{self, Trial};
+use super::usual::DEPTH;
 use crate::bench::{Bench, Entrant};
-use crate::child::Role;
 use crate::peer::fio;
 use crate::peer::storage_daemon::Daemon;
 use crate::process::execute;
+use crate::role::Role;
 use crate::scratch::Scratch;
 use crate::subject::Subject;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use udepot_core::{Durability, Store};
 use udepot_load::{Sample, dataset};
 
-use super::KIB;
+use super::usual::KIB;
 use crate::bench::{Bench, Entrant};
 use crate::peer::bindings::{RESIDENT_HEAP, built, source};
 use crate::process::execute;

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use udepot_core::BlockingStore;
 use udepot_load::{Sample, Stopwatch};
 
-use super::KIB;
+use super::usual::KIB;
 use crate::bench::Bench;
 use crate::peer::fio;
 use crate::report::Target::AtLeast;

@@ -9,7 +9,7 @@ use udepot_core::Store;
 use udepot_load::dataset::KEY_BYTES;
 use udepot_load::{Choice, Load, Sample, Work, on_threads};
 
-use super::{DEPTH, OURS};
+use super::usual::{DEPTH, OURS};
 use crate::bench::Bench;
 use crate::report::Target::AtMost;
 use crate::statistics::Spread;

@@ -14,7 +14,7 @@ use udepot_core::{KeyHash, LocalStore, Store, Value};
 use udepot_io::Ram;
 use udepot_load::{Sample, Stopwatch, Work, dataset, interrupt};
 
-use super::{DEPTH, OURS};
+use super::usual::{DEPTH, OURS};
 use crate::bench::Bench;
 use crate::report::Target::AtMost;
 use crate::subject::roomy_capacity;

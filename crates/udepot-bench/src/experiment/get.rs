@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use udepot_load::{Sample, Work};
 
-use super::{DEPTH, OURS};
+use super::usual::{DEPTH, OURS};
 use crate::bench::Bench;
 use crate::peer::fio;
 use crate::report::Target::{AtLeast, AtMost};

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use udepot_load::{dataset, interrupt};
 
-use super::KIB;
+use super::usual::KIB;
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::peer::dialect::{Dialect, Protocol};
 use crate::peer::pipelined::PATIENCE;
 use crate::process::Server;
 use crate::report::Target;
+use crate::role::Role;
 use crate::statistics::Spread;
 
 /// Few, so that the index is no part of the figure.

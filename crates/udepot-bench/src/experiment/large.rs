@@ -8,14 +8,14 @@ use udepot_core::{MAX_VALUE_BYTES, PutOptions};
 use udepot_load::{Sample, Stopwatch, dataset};
 
 use super::memory::peak_bytes;
-use super::{KIB, OURS};
+use super::usual::{KIB, OURS};
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::options::USUAL_KEYS;
 use crate::peer::fio::{self, Job, Writes};
 use crate::process::execute;
 use crate::report::Comparison;
 use crate::report::Target::{AtLeast, AtMost};
+use crate::role::Role;
 use crate::statistics::Spread;
 use crate::subject::{Subject, WRITE_UNIT_BYTES};
 

@@ -9,9 +9,9 @@ use udepot_load::{Choice, Work};
 
 use super::memory::peak_bytes;
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::process::execute;
 use crate::report::Target::AtMost;
+use crate::role::Role;
 use crate::statistics::Spread;
 use crate::subject::{Subject, roomy_capacity};
 

@@ -8,9 +8,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use udepot_load::{Latencies, Sample, Stopwatch, interrupt};
 
-use super::OURS;
+use super::usual::OURS;
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::options::USUAL_KEYS;
 use crate::peer::dialect::Protocol;
 use crate::peer::memcaslap::{self, Length, Outcome, VALUE_BYTES};
@@ -18,6 +17,7 @@ use crate::peer::pipelined::PATIENCE;
 use crate::peer::{memcached, page_cache, write_through};
 use crate::process::{Server, ServerTime, children_cpu_seconds};
 use crate::report::Target::{AtLeast, AtMost};
+use crate::role::Role;
 use crate::statistics::Spread;
 
 const HOT: &str = "uDepot as a cache, with all in its read cache";

@@ -8,9 +8,9 @@ use procfs::process::Process;
 use udepot_load::Work;
 
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::process::execute;
 use crate::report::Target::AtMost;
+use crate::role::Role;
 use crate::statistics::Spread;
 use crate::subject::{Subject, roomy_capacity};
 

@@ -5,7 +5,7 @@ use udepot_load::Choice::{Latest, Zipf};
 use udepot_load::Work;
 use udepot_load::Write::{Insert, Modify, Overwrite};
 
-use super::KIB;
+use super::usual::KIB;
 use crate::bench::Bench;
 
 /// The paper's number of clients.

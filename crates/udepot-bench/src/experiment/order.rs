@@ -7,7 +7,7 @@ use udepot_core::{Durability, KeyRange, LocalStore, Stats, Store, Value};
 use udepot_load::dataset::{self, KEY_BYTES};
 use udepot_load::{Client, Load, Sample, Work, on_threads};
 
-use super::{DEPTH, KIB};
+use super::usual::{DEPTH, KIB};
 use crate::bench::Bench;
 use crate::report::Target::{AtLeast, AtMost};
 use crate::scratch::Scratch;

@@ -13,7 +13,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use udepot_load::{Latencies, dataset, interrupt};
 
-use super::{KIB, tcp};
+use super::tcp;
+use super::usual::KIB;
 use crate::bench::Bench;
 use crate::peer::dialect::{Dialect, Protocol};
 use crate::peer::pipelined::{CONNECTIONS, PATIENCE, Source};

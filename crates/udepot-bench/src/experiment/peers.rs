@@ -3,7 +3,7 @@
 use anyhow::Result;
 use udepot_load::{Load, Work};
 
-use super::{DEPTH, OURS};
+use super::usual::{DEPTH, OURS};
 use crate::bench::Bench;
 use crate::peer::{crates, fio, page_cache, rocksdb};
 use crate::report::Target::AtLeast;

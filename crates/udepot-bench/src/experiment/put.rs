@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use udepot_core::{Durability, Stats};
 use udepot_load::{Choice, Load, Sample, Work};
 
-use super::OURS;
+use super::usual::OURS;
 use crate::bench::Bench;
 use crate::disk::Disk;
 use crate::peer::fio::{self, Job, Writes};

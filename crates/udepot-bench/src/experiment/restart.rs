@@ -12,9 +12,9 @@ use udepot_core::{Stats, Store};
 use udepot_load::{Load, Work, interrupt};
 
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::process::Running;
 use crate::report::Target::AtMost;
+use crate::role::Role;
 use crate::statistics::Spread;
 use crate::subject::{Subject, roomy_capacity};
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use udepot_load::{Choice, Load, Sample, Work};
 
-use super::{DEPTH, KIB};
+use super::usual::{DEPTH, KIB};
 use crate::bench::Bench;
 use crate::fixture::Fixture;
 

@@ -3,15 +3,15 @@
 use anyhow::Result;
 use udepot_load::Work;
 
-use super::KIB;
+use super::usual::KIB;
 use crate::bench::Bench;
-use crate::child::Role;
 use crate::fixture::Fixture;
 use crate::peer::dialect::Protocol;
 use crate::peer::fio;
 use crate::peer::pipelined::{self, CONNECTIONS, DEPTH, Source};
 use crate::process::Server;
 use crate::report::Target::AtLeast;
+use crate::role::Role;
 
 const SHAPE: &str = "1024 bytes, 8 connections of depth 32";
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use udepot_load::Work;
 
-use super::{DEPTH, ONE_THREAD, TWO_THREADS};
+use super::usual::{DEPTH, ONE_THREAD, TWO_THREADS};
 use crate::bench::Bench;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {

@@ -7,8 +7,8 @@ use udepot_core::{Batch, LocalStore};
 use udepot_load::transfers::{self, OPENING_BALANCE};
 use udepot_load::{Latencies, Load, Sample, Work, dataset, on_threads};
 
-use super::OURS;
 use super::put::DEPTH;
+use super::usual::OURS;
 use crate::bench::Bench;
 use crate::peer::crates;
 use crate::report::Target::AtLeast;

@@ -16,7 +16,7 @@ use udepot_io::Ram;
 use udepot_load::dataset::KEY_BYTES;
 use udepot_load::{Choice, Load, Sample, Work};
 
-use super::{DEPTH, KIB, ONE_THREAD, TWO_THREADS};
+use super::usual::{DEPTH, KIB, ONE_THREAD, TWO_THREADS};
 use crate::bench::Bench;
 use crate::report::Target::{AtLeast, AtMost};
 use crate::scratch::Scratch;

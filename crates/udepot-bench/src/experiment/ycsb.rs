@@ -6,15 +6,15 @@ use std::path::Path;
 use anyhow::Result;
 use udepot_load::Sample;
 
-use super::OURS;
+use super::usual::OURS;
 use crate::bench::{Bench, Entrant};
-use crate::child::Role;
 use crate::peer::dialect::Protocol;
 use crate::peer::ycsb::{Outcome, RECORD_BYTES, Ycsb};
 use crate::peer::{memcached, page_cache};
 use crate::process::Server;
 use crate::report::Comparison;
 use crate::report::Target::AtLeast;
+use crate::role::Role;
 use crate::statistics::Spread;
 
 /// D comes last, since it adds records.

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
+use super::paths;
 use crate::process::{execute, require};
 
 /// Java's options. A heap that still grows would count in the store's memory, and its page faults
@@ -37,7 +38,7 @@ pub(crate) fn build() -> Result<Vec<String>> {
 }
 
 pub(crate) fn source(name: &str) -> PathBuf {
-    super::source().join("bindings").join(name)
+    paths::source().join("bindings").join(name)
 }
 
 pub(crate) fn built(name: &str) -> PathBuf {

@@ -6,12 +6,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use udepot_load::{Load, Sample};
 
+use super::paths;
 use crate::process::execute;
 
 pub(crate) fn build() -> Result<()> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(super::built()?);
-    let status = cargo.current_dir(super::source()).status();
+    cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(paths::built()?);
+    let status = cargo.current_dir(paths::source()).status();
     let status =
         status.context("cannot run cargo on the peers' source, which this was built beside")?;
     ensure!(status.success(), "fjall, foyer and redb do not build");
@@ -28,7 +29,7 @@ pub(crate) fn versions() -> Result<String> {
         "--package=foyer",
         "--package=redb",
     ]);
-    Ok(execute(cargo.current_dir(super::source()))?.trim().replace("\n\n", "; "))
+    Ok(execute(cargo.current_dir(paths::source()))?.trim().replace("\n\n", "; "))
 }
 
 /// Makes a store with the keys that `load` reads.
@@ -45,7 +46,7 @@ pub(crate) fn run(peer: &str, directory: &Path, load: &Load) -> Result<Sample> {
 }
 
 fn command(peer: &str, directory: &Path, load: &Load) -> Result<Command> {
-    let mut command = Command::new(super::built()?.join("release/udepot-bench-peers"));
+    let mut command = Command::new(paths::built()?.join("release/udepot-bench-peers"));
     command.arg(peer).arg(directory.canonicalize()?);
     command.args([load.keys.end.to_string(), load.value_bytes.to_string()]);
     Ok(command)

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 use udepot_load::Sample;
 
+use super::paths;
 use crate::process::{execute, require};
 
 pub(crate) const NAME: &str = "libcuckoo";
@@ -13,7 +14,7 @@ pub(crate) fn build() -> Result<()> {
     require("g++", "--version", "g++")?;
     let mut compile = Command::new("g++");
     compile.args(["-std=c++17", "-O3", "-march=native", "-DNDEBUG", "-pthread", "-Wall", "-o"]);
-    compile.arg(super::built()?.join("cuckoo")).arg(super::source().join("cuckoo.cpp"));
+    compile.arg(paths::built()?.join("cuckoo")).arg(paths::source().join("cuckoo.cpp"));
     execute(&mut compile).context("on Debian, libcuckoo is `apt-get install libcuckoo-dev`")?;
     Ok(())
 }
@@ -25,7 +26,7 @@ pub(crate) fn run(
     cores: &[usize],
     huge_pages: bool,
 ) -> Result<[Sample; 2]> {
-    let mut command = Command::new(super::built()?.join("cuckoo"));
+    let mut command = Command::new(paths::built()?.join("cuckoo"));
     command.args([keys, lookups].map(|count| count.to_string()));
     command.args(cores.iter().map(usize::to_string));
     command.env("GLIBC_TUNABLES", format!("glibc.malloc.hugetlb={}", u8::from(huge_pages)));

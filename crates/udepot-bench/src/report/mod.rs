@@ -1,6 +1,7 @@
 //! The results. Serialized, they are the output of `--json`.
 
 mod comparison;
+mod figure;
 mod plot;
 mod table;
 
@@ -13,6 +14,8 @@ use udepot_load::PERCENTILES;
 
 pub(crate) use self::comparison::Comparison;
 use self::comparison::Summary;
+pub(crate) use self::figure::Target;
+use self::figure::{Figure, Sweep};
 use crate::options::Options;
 use crate::statistics::Spread;
 
@@ -33,30 +36,6 @@ pub(crate) struct Report<'a> {
     comparisons: Vec<Summary>,
     sweeps: Vec<Sweep>,
     warnings: Vec<&'static str>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-/// A result that is one number.
-#[derive(Serialize)]
-struct Figure {
-    name: String,
-    measured: Spread,
-    target: Option<Target>,
-    /// By the median.
-    is_met: Option<bool>,
-}
-
-/// One kind of work at several depths.
-#[derive(Serialize)]
-struct Sweep {
-    work: String,
-    points: Vec<(u32, Summary)>,
 }
 
 impl<'a> Report<'a> {
@@ -121,6 +100,23 @@ impl<'a> Report<'a> {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+
+    pub(crate) fn markdown(&self) -> String {
+        let mut sections = vec![format!(
+            "{}.\n{} keys, and up to {} rounds of {} s. Each figure is a median (least to most).",
+            [&[self.machine.to_string()], &self.versions[..]].concat().join("; "),
+            self.options.keys,
+            self.options.rounds,
+            self.options.seconds,
+        )];
+        if !self.figures.is_empty() {
+            sections.push(table::figures(&self.figures));
+        }
+        sections.extend(self.comparisons.iter().map(table::comparison));
+        sections.extend(self.sweeps.iter().map(table::sweep));
+        sections.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
+        sections.join("\n\n")
     }
 
     pub(crate) fn json(&self) -> Result<String> {

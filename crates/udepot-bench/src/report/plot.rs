@@ -4,8 +4,9 @@ use anyhow::Result;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
+use super::comparison::Summary;
+use super::figure::Sweep;
 use super::table::number;
-use super::{Summary, Sweep};
 
 const WIDTH: u32 = 760;
 const FONT: (&str, u32) = ("sans-serif", 16);

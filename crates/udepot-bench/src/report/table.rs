@@ -4,29 +4,11 @@ use comfy_table::Table;
 use comfy_table::presets::ASCII_MARKDOWN;
 use udepot_load::PERCENTILES;
 
-use super::{Figure, Report, Summary, Sweep, Target};
+use super::comparison::Summary;
+use super::figure::{Figure, Sweep, Target};
 use crate::statistics::Spread;
 
-impl Report<'_> {
-    pub(crate) fn markdown(&self) -> String {
-        let mut sections = vec![format!(
-            "{}.\n{} keys, and up to {} rounds of {} s. Each figure is a median (least to most).",
-            [&[self.machine.to_string()], &self.versions[..]].concat().join("; "),
-            self.options.keys,
-            self.options.rounds,
-            self.options.seconds,
-        )];
-        if !self.figures.is_empty() {
-            sections.push(figures(&self.figures));
-        }
-        sections.extend(self.comparisons.iter().map(comparison));
-        sections.extend(self.sweeps.iter().map(sweep));
-        sections.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
-        sections.join("\n\n")
-    }
-}
-
-fn figures(figures: &[Figure]) -> String {
+pub(super) fn figures(figures: &[Figure]) -> String {
     let rows = figures.iter().map(|Figure { name, measured, target, is_met }| {
         let target = target.map(|target| match target {
             Target::AtLeast(bound) => format!("at least {bound}"),
@@ -38,7 +20,7 @@ fn figures(figures: &[Figure]) -> String {
     render(["Figure", "Measured", "Target", ""].map(String::from).into(), rows)
 }
 
-fn comparison(Summary { work, baseline, contenders }: &Summary) -> String {
+pub(super) fn comparison(Summary { work, baseline, contenders }: &Summary) -> String {
     let mut header: Vec<_> =
         [work, "Thousands a second", "Ratio", "CPU µs", "User µs"].map(String::from).into();
     header.extend(PERCENTILES.map(|rank| format!("p{rank} µs")));
@@ -64,7 +46,7 @@ fn comparison(Summary { work, baseline, contenders }: &Summary) -> String {
     render(header, rows)
 }
 
-fn sweep(Sweep { work, points }: &Sweep) -> String {
+pub(super) fn sweep(Sweep { work, points }: &Sweep) -> String {
     let mut header = vec![format!("{work}: thousands a second, and median µs")];
     header.extend(points[0].1.contenders.iter().map(|contender| contender.name.clone()));
     let rows = points.iter().map(|(depth, point)| {

@@ -2,35 +2,39 @@
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use procfs::process::Process;
+use serde::{Deserialize, Serialize};
 use udepot_cdp::{Extent, MAX_UPDATES_PER_CALL, Update};
 use udepot_client::{Client, PluginOptions};
-use udepot_load::{Latencies, Stopwatch};
+use udepot_load::{Latencies, Sample, Stopwatch};
 
+use super::index::{Index, KEPT_QUANTA};
 use super::plain::Plain;
 use super::pushed::Pushed;
-use super::{Design, KEPT_QUANTA, Measured, Task, VOLUME_BLOCKS};
 use crate::peer::pipelined::PATIENCE;
 use crate::process::{cpu_seconds, peak_bytes};
+use crate::role::{CdpDesign, CdpTask};
 
+/// As in the paper's section 4.1.
+const VOLUME_BLOCKS: u64 = 1 << 20;
 const LONGEST_WRITE_BLOCKS: u64 = 100;
 const QUERIES: usize = 60;
 const QUERY_BLOCKS: u64 = 100_000;
 
-/// One volume's index.
-pub(super) trait Index {
-    /// Returns once they are durable.
-    async fn append(&mut self, updates: &[Update]) -> Result<()>;
-
-    /// Waits for the summaries and the ageing out that are due.
-    async fn settle(&mut self) -> Result<()>;
-
-    async fn query(&self, time_ns: u64, blocks: Range<u64>) -> Result<Vec<Extent>>;
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Measured {
+    /// With the processor time of the client and the server.
+    pub(super) updates: Sample,
+    /// In order.
+    pub(super) query_ms: Vec<f64>,
+    pub(super) answers: u64,
+    pub(super) client_peak_bytes: u64,
+    #[serde(default)]
+    pub(super) server_peak_bytes: u64,
 }
 
 /// A volume's writes. Each has its number as its time.
@@ -53,7 +57,7 @@ impl Writes {
     }
 }
 
-pub(crate) fn play(task: &Task) -> Result<()> {
+pub(crate) fn play(task: &CdpTask) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let measured = runtime.block_on(async {
         let client = Client::builder(task.address.to_string()).timeout(PATIENCE).connect().await?;
@@ -61,13 +65,13 @@ pub(crate) fn play(task: &Task) -> Result<()> {
             ((0..task.volumes).map(|number| format!("v{number}")), task.quantum_updates);
         let options = PluginOptions::new();
         match task.design {
-            Design::Plugin => {
+            CdpDesign::Plugin => {
                 client.attach_plugin("cdp", std::fs::read(&task.module)?, options).await?
             }
-            Design::Native => client.attach_native_plugin("cdp", options).await?,
-            Design::Plain | Design::Pools => {}
+            CdpDesign::Native => client.attach_native_plugin("cdp", options).await?,
+            CdpDesign::Plain | CdpDesign::Pools => {}
         }
-        if matches!(task.design, Design::Plugin | Design::Native) {
+        if matches!(task.design, CdpDesign::Plugin | CdpDesign::Native) {
             measure(
                 task,
                 &client,
@@ -75,7 +79,7 @@ pub(crate) fn play(task: &Task) -> Result<()> {
             )
             .await
         } else {
-            let has_pools = task.design == Design::Pools;
+            let has_pools = task.design == CdpDesign::Pools;
             measure(
                 task,
                 &client,
@@ -88,7 +92,7 @@ pub(crate) fn play(task: &Task) -> Result<()> {
     Ok(())
 }
 
-async fn measure(task: &Task, client: &Client, indexes: Vec<impl Index>) -> Result<Measured> {
+async fn measure(task: &CdpTask, client: &Client, indexes: Vec<impl Index>) -> Result<Measured> {
     let (size, server) = (task.quantum_updates, Process::new(task.server_process as i32)?);
     let mut volumes = Vec::new();
     for (mut index, number) in indexes.into_iter().zip(0..) {

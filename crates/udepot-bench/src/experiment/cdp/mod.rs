@@ -5,77 +5,42 @@
 //! summary and the ageing out that they bring. Last it times queries, whose answers must agree.
 
 mod client;
+mod index;
 mod plain;
 mod pushed;
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 use udepot_load::Sample;
 
+use self::client::Measured;
 pub(crate) use self::client::play;
 use crate::bench::{Bench, Entrant};
-use crate::child::Role;
 use crate::options::USUAL_KEYS;
 use crate::peer::dialect::Protocol;
 use crate::process::{Server, execute};
 use crate::report::Target;
+use crate::role::{CdpDesign, CdpTask, Role};
 use crate::statistics::Spread;
 
 /// As in the paper's section 4.1.
 const VOLUMES: u32 = 6;
 const QUANTUM_UPDATES: u64 = 1 << 16;
-const KEPT_QUANTA: u64 = 10;
-const VOLUME_BLOCKS: u64 = 1 << 20;
 const MIB: f64 = (1 << 20) as f64;
 
 static MODULE: OnceLock<PathBuf> = OnceLock::new();
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Design {
-    Plugin,
-    /// The same code, built into the server.
-    Native,
-    /// The paper's: a key for each update, and deletes.
-    Plain,
-    /// The same with a pool for each quantum, which is dropped whole.
-    Pools,
-}
-
 /// Each with its name in the tables and in JSON.
-const DESIGNS: [(Design, &str, &str); 4] = [
-    (Design::Plugin, "WebAssembly plugin", "ado"),
-    (Design::Native, "native plugin", "native"),
-    (Design::Pools, "plain client, a pool for each quantum", "pools"),
-    (Design::Plain, "plain client", "plain"),
+const DESIGNS: [(CdpDesign, &str, &str); 4] = [
+    (CdpDesign::Plugin, "WebAssembly plugin", "ado"),
+    (CdpDesign::Native, "native plugin", "native"),
+    (CdpDesign::Pools, "plain client, a pool for each quantum", "pools"),
+    (CdpDesign::Plain, "plain client", "plain"),
 ];
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Task {
-    design: Design,
-    address: SocketAddr,
-    server_process: u32,
-    module: PathBuf,
-    volumes: u64,
-    quantum_updates: u64,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Measured {
-    /// With the processor time of the client and the server.
-    updates: Sample,
-    /// In order.
-    query_ms: Vec<f64>,
-    answers: u64,
-    client_peak_bytes: u64,
-    #[serde(default)]
-    server_peak_bytes: u64,
-}
 
 type Figure = fn(&Measured) -> f64;
 
@@ -88,7 +53,7 @@ pub(super) fn build() -> Result<()> {
     Ok(())
 }
 
-fn once(bench: &Bench, design: Design) -> Result<Measured> {
+fn once(bench: &Bench, design: CdpDesign) -> Result<Measured> {
     let volumes = u64::from(bench.options.depth.unwrap_or(VOLUMES));
     let quantum_updates =
         (QUANTUM_UPDATES * bench.options.keys / USUAL_KEYS).min(udepot_cdp::MAX_QUANTUM_UPDATES);
@@ -109,7 +74,7 @@ fn once(bench: &Bench, design: Design) -> Result<Measured> {
         .command()
     })?;
     let module = MODULE.get().expect("the experiment was prepared").clone();
-    let task = Task {
+    let task = CdpTask {
         design,
         address: server.address,
         server_process: server.id(),
@@ -122,7 +87,7 @@ fn once(bench: &Bench, design: Design) -> Result<Measured> {
 }
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
-    let all = &RefCell::new(Vec::<(Design, Measured)>::new());
+    let all = &RefCell::new(Vec::<(CdpDesign, Measured)>::new());
     let runs = DESIGNS.map(|(design, ..)| {
         move || {
             let measured = once(bench, design)?;

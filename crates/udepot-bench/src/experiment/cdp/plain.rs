@@ -13,8 +13,7 @@ use tokio::task::JoinSet;
 use udepot_cdp::{Extent, Update, overlay};
 use udepot_client::{Batch, Client, PoolOptions};
 
-use super::KEPT_QUANTA;
-use super::client::Index;
+use super::index::{Index, KEPT_QUANTA};
 
 const DELETES_PER_BATCH: u64 = 256;
 

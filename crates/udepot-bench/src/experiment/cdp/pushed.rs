@@ -7,8 +7,7 @@ use anyhow::{Result, ensure};
 use udepot_cdp::{Extent, Settings, Update, Volume};
 use udepot_client::Client;
 
-use super::KEPT_QUANTA;
-use super::client::Index;
+use super::index::{Index, KEPT_QUANTA};
 use crate::peer::pipelined::PATIENCE;
 
 pub(super) struct Pushed {
