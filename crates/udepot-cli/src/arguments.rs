@@ -10,7 +10,6 @@ use clap_complete::Shell;
 use udepot_core::Mode;
 use udepot_io::BackendChoice;
 
-use crate::plugins::{Invoke, PluginCommand};
 use crate::remote::{Access, address};
 
 const AFTER: &str = "\
@@ -323,6 +322,50 @@ pub(crate) enum PoolCommand {
         store: StoreAt,
         name: String,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PluginCommand {
+    /// Make a module a pool's last layer, or put it in the place of the plugin of its name
+    Attach {
+        #[command(flatten)]
+        pool: PoolIn,
+        name: String,
+        /// WebAssembly, binary or text, or - for standard input
+        module: PathBuf,
+        /// Keep the pool's keys in order, so that plugins can find them by prefix
+        #[arg(long)]
+        ordered_index: bool,
+    },
+    /// Show a pool's plugins, in the order in which they run
+    List {
+        #[command(flatten)]
+        pool: PoolIn,
+    },
+    /// Take a plugin off a pool. Its keys stay
+    Detach {
+        #[command(flatten)]
+        pool: PoolIn,
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Invoke {
+    #[command(flatten)]
+    pub(crate) key: KeyIn,
+    /// What the plugins are asked [default: nothing]
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) request: Option<OsString>,
+    /// Take the request from a file, or - for standard input
+    #[arg(long, conflicts_with = "request")]
+    pub(crate) file: Option<PathBuf>,
+    /// Start the transaction by storing this value under the key
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    pub(crate) put: Option<OsString>,
+    /// The same with a file's content, or - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "put")]
+    pub(crate) put_file: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use pollster::block_on;
 use serde_json::{Value, json};
@@ -17,57 +16,13 @@ use udepot_ado::{
 use udepot_client::BlockingClient;
 use udepot_core::{MAX_RECORD_VALUE_BYTES, Store};
 
-use crate::arguments::{KeyIn, PoolIn};
+use crate::arguments::{Invoke, PluginCommand, PoolIn};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status};
 use crate::files::input;
 use crate::output::Output;
 use crate::remote::address;
 use crate::store::Handle;
-
-#[derive(Args)]
-pub(crate) struct Invoke {
-    #[command(flatten)]
-    key: KeyIn,
-    /// What the plugins are asked [default: nothing]
-    #[arg(allow_negative_numbers = true)]
-    request: Option<OsString>,
-    /// Take the request from a file, or - for standard input
-    #[arg(long, conflicts_with = "request")]
-    file: Option<PathBuf>,
-    /// Start the transaction by storing this value under the key
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
-    put: Option<OsString>,
-    /// The same with a file's content, or - for standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "put")]
-    put_file: Option<PathBuf>,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum PluginCommand {
-    /// Make a module a pool's last layer, or put it in the place of the plugin of its name
-    Attach {
-        #[command(flatten)]
-        pool: PoolIn,
-        name: String,
-        /// WebAssembly, binary or text, or - for standard input
-        module: PathBuf,
-        /// Keep the pool's keys in order in memory, so that plugins can find them by prefix
-        #[arg(long)]
-        ordered_index: bool,
-    },
-    /// Show a pool's plugins, in the order in which they run
-    List {
-        #[command(flatten)]
-        pool: PoolIn,
-    },
-    /// Take a plugin off a pool. Its keys stay
-    Detach {
-        #[command(flatten)]
-        pool: PoolIn,
-        name: String,
-    },
-}
 
 /// Acts on the pool in its file, or on its server. What that wrote is then durable.
 fn reach<T>(
