@@ -7,8 +7,8 @@
 
 /// Version 1 of the service.
 pub mod v1 {
-    tonic::include_proto!("udepot.v1");
+    include!("generated/udepot.v1.rs");
 }
 
 /// The definition, as an encoded `FileDescriptorSet`.
-pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+pub const DESCRIPTORS: &[u8] = include_bytes!("generated/descriptors.bin");
