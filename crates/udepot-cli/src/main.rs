@@ -34,7 +34,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use arguments::{Arguments, Command};
 use console::Console;
@@ -49,12 +50,7 @@ fn main() -> ExitCode {
         }
         error.exit()
     });
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::from_default_env())
-        .with_writer(io::stderr)
-        .with_ansi(false)
-        .log_internal_errors(false)
-        .init();
+    start_log();
     let console = Console::new(json);
     let status = run(command, &console).map_err(explain).unwrap_or_else(|error| {
         let status = Status::of(&error);
@@ -62,6 +58,14 @@ fn main() -> ExitCode {
         status
     });
     ExitCode::from(status as u8)
+}
+
+/// Sends the store's log to standard error: its errors, or what `RUST_LOG` asks for.
+fn start_log() {
+    let asked = std::env::var("RUST_LOG").ok().and_then(|text| text.parse().ok());
+    let filter = asked.unwrap_or_else(|| Targets::new().with_default(LevelFilter::ERROR));
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
+    tracing_subscriber::registry().with(filter).with(lines.log_internal_errors(false)).init();
 }
 
 fn run(command: Command, console: &Console) -> Result<Status> {

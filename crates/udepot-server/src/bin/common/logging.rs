@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 const MAX_WAITING_LINES: usize = 1024;
 const MAX_LINE_BYTES: usize = 4096;
@@ -37,13 +38,18 @@ impl Log {
         thread::Builder::new()
             .name("udepot-log".into())
             .spawn(move || write_lines(&messages, &dropped_lines))?;
-        let filter = EnvFilter::builder().with_default_directive(level.into());
-        tracing_subscriber::fmt()
-            .with_env_filter(filter.from_env_lossy())
+        let asked = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
+        let asked = asked.map(|text| text.parse::<Targets>()).transpose();
+        let filter = asked.as_ref().ok().cloned().flatten();
+        let lines = tracing_subscriber::fmt::layer()
             .with_writer(Arc::clone(&log))
             .with_ansi(io::stderr().is_terminal())
-            .with_target(false)
-            .init();
+            .with_target(false);
+        let filter = filter.unwrap_or_else(|| Targets::new().with_default(level));
+        tracing_subscriber::registry().with(filter).with(lines).init();
+        if let Err(cause) = asked {
+            tracing::warn!("RUST_LOG is ignored: {cause}");
+        }
         Ok(log)
     }
 
