@@ -45,6 +45,7 @@ impl<T: Cell> Mapping<T> {
     pub(crate) fn new(count: usize) -> Option<Self> {
         let map = memmap2::MmapMut::map_anon(count * T::BYTES).ok()?;
         // Only advice: a kernel without huge pages refuses it, and small pages serve.
+        #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         let mapping = Self(map.into(), std::marker::PhantomData);
         mapping.cells().iter().step_by(4096 / T::BYTES).for_each(T::clear);
@@ -57,6 +58,7 @@ impl<T: Cell> Mapping<T> {
     }
 
     /// Gives the pages that lie wholly in `cells` back to the system. They then read as zeros.
+    #[cfg(target_os = "linux")]
     pub(crate) fn discard(&self, cells: Range<usize>) {
         let page = rustix::param::page_size();
         let start = (cells.start * T::BYTES).next_multiple_of(page);
@@ -69,6 +71,12 @@ impl<T: Cell> Mapping<T> {
             // SAFETY: the range is in the mapping, and a reader sees what stores of zero would do.
             let _ = unsafe { self.0.unchecked_advise_range(advice, start, end - start) };
         }
+    }
+
+    /// Zeroes `cells`. Only Linux promises zeros after giving pages back, so here they stay in memory.
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn discard(&self, cells: Range<usize>) {
+        self.cells()[cells].iter().for_each(T::clear);
     }
 }
 

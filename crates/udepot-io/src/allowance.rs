@@ -38,14 +38,14 @@ pub fn memory_allowance() -> MemoryAllowance {
         Some(getrlimit(resource).current?.saturating_sub(field_bytes(&status, field).unwrap_or(0)))
     };
     MemoryAllowance {
-        physical_bytes: field_bytes(&read("/proc/meminfo"), "MemTotal:"),
+        physical_bytes: crate::os::physical_bytes(),
         cgroup_bytes: cgroup_limit(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo")),
         data_left_bytes: left(Resource::Data, "VmData:"),
         address_space_left_bytes: left(Resource::As, "VmSize:"),
     }
 }
 
-/// The value of a line such as `MemTotal:  1024 kB`.
+/// The value of a line such as `VmData:  1024 kB`.
 fn field_bytes(text: &str, name: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(name))?;
     Some(value.split_whitespace().next()?.parse::<u64>().ok()? << 10)

@@ -7,9 +7,7 @@
 use std::ptr::NonNull;
 
 use buddy_system_allocator::FrameAllocator;
-use memmap2::{Advice, MmapMut, MmapRaw};
-use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
+use memmap2::{MmapMut, MmapRaw};
 use udepot_types::sync::Mutex;
 
 use crate::fork::PerProcess;
@@ -59,9 +57,8 @@ pub(crate) struct Arena {
 
 impl Arena {
     fn new(bytes: usize) -> Option<Self> {
-        let memory = MmapMut::map_anon(bytes).ok()?;
-        // Only advice: a kernel without huge pages refuses it, and small pages serve.
-        let _ = memory.advise(Advice::HugePage);
+        let mut memory = MmapMut::map_anon(bytes).ok()?;
+        crate::os::advise_huge_pages(memory.as_mut_ptr(), bytes);
         Some(Self::over(memory.into(), LARGEST_BLOCK_BYTES))
     }
 
@@ -92,7 +89,11 @@ impl Arena {
 
     /// All of it, if locking it in memory costs nobody else. A limit on locked memory is shared by
     /// all of a user's processes, and rings cannot be made once it is reached.
+    #[cfg(not(portable))]
     pub(crate) fn lockable(&self) -> Option<libc::iovec> {
+        use rustix::process::{Resource, getrlimit};
+        use rustix::thread::{CapabilitySet, capabilities};
+
         let is_exempt =
             capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
         (is_exempt || getrlimit(Resource::Memlock).current.is_none()).then(|| libc::iovec {

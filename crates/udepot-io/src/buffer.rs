@@ -8,13 +8,13 @@ use std::cell::RefCell;
 use std::ptr::NonNull;
 
 use crossbeam_queue::ArrayQueue;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::arena::{Arena, EXPORTED, HUGE_PAGE_BYTES, arena};
 use crate::fork::PerProcess;
+use crate::os::{MAX_ALIGNMENT, advise_huge_pages};
 
 const SMALLEST_BYTES: usize = 512;
-pub(crate) const MAX_ALIGNMENT: usize = 4096;
 /// Capacities are powers of two. Those up to 4 MiB are pooled.
 const POOLED_CLASSES: usize = 14;
 /// The arena's blocks up to 16 KiB are kept per thread, where taking one costs no atomic operation.
@@ -146,7 +146,7 @@ fn map_huge_page() -> *mut u8 {
         let page = start.add(before);
         let _ = mm::munmap(start.cast(), before);
         let _ = mm::munmap(page.add(HUGE_PAGE_BYTES).cast(), HUGE_PAGE_BYTES - before);
-        let _ = mm::madvise(page.cast(), HUGE_PAGE_BYTES, Advice::LinuxHugepage);
+        advise_huge_pages(page, HUGE_PAGE_BYTES);
         page
     }
 }

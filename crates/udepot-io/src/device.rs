@@ -6,6 +6,10 @@ use std::sync::Arc;
 use crate::queue::{Perform, Queue};
 use crate::{Buffer, Doorbell, Zone, Zones, fork, retry};
 
+/// Why a drive is not polled.
+pub(crate) const NO_POLL_QUEUES: &str =
+    "the kernel has no poll queues for it (an NVMe drive gets them from `nvme.poll_queues=N`)";
+
 /// What carries a device's I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -1,20 +1,22 @@
-//! The eventfd through which a queue says that it has completions.
+//! The descriptor through which a queue says that it has completions.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::os::Signal;
 
 /// A descriptor that is signalled when a [`Driver`](crate::Driver) needs a turn. A reactor may
 /// watch it edge-triggered, and need never read it.
 #[derive(Clone, Debug)]
-pub struct Doorbell(Arc<OwnedFd>);
+pub struct Doorbell(Arc<Signal>);
 
 impl Doorbell {
     pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+        Ok(Self(Arc::new(Signal::new()?)))
     }
 
     /// Hands the bell to the current Tokio runtime's reactor. Panics outside one.
@@ -26,27 +28,26 @@ impl Doorbell {
     }
 
     pub(crate) fn ring(&self) {
-        // A write fails only if the counter is full, and then the bell is ringing already.
-        let _ = rustix::io::write(self, &1u64.to_ne_bytes());
+        self.0.raise();
     }
 
     /// Sleeps until the bell rings, and silences it. It may return early.
     pub(crate) fn wait(&self, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         if poll(&mut [PollFd::new(self, PollFlags::IN)], timeout.as_ref()) == Ok(1) {
-            let _ = rustix::io::read(self, &mut [0; 8]);
+            self.0.clear();
         }
     }
 }
 
 impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.0.descriptor()
     }
 }
 
 impl AsRawFd for Doorbell {
     fn as_raw_fd(&self) -> RawFd {
-        self.0.as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }

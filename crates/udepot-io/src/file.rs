@@ -7,22 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self, Advice, FallocateFlags, FsWord, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{self, OFlags};
 use udepot_types::sync::Mutex;
 
-use crate::blocks::{self, SECTOR_BYTES};
-use crate::buffer::MAX_ALIGNMENT;
 use crate::device::{Abilities, Access, Medium, unsuitable};
+use crate::os::{self, FileTraits, SECTOR_BYTES};
 use crate::queue::{self, Perform, Queue};
-use crate::sysfs::{NO_POLL_QUEUES, Node};
-use crate::{Backend, Doorbell, kernel};
+use crate::{Backend, Doorbell};
 
 /// A killed process keeps its lock until the kernel has finished its I/O.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const PRIVATE_MODE: u32 = 0o600;
-/// ext4 and XFS. Others, such as FUSE's, may take `RWF_DSYNC` on a direct write and ignore it.
-const HONOURS_DSYNC: [FsWord; 2] = [0xef53, 0x5846_5342];
 
 pub(crate) struct FileMedium {
     pub(crate) file: Arc<File>,
@@ -34,13 +29,9 @@ pub(crate) struct FileMedium {
     /// The process that holds the lock. A child shares the lock, and must not release it.
     process: u32,
     raw: bool,
-    discards: bool,
+    traits: FileTraits,
     /// A block device's exclusive claim, which also keeps it from being mounted.
     claim: Mutex<Option<File>>,
-    /// `None` where the filesystem refuses direct I/O.
-    direct_alignment: Option<usize>,
-    block_bytes: usize,
-    honours_dsync: bool,
     backend: Mutex<Backend>,
     may_fall_back: bool,
 }
@@ -60,9 +51,6 @@ impl FileMedium {
         if !raw && !kind.is_file() {
             return Err(unsuitable("it is neither a regular file nor a block device"));
         }
-        if backend == Some(Backend::Polled) && !Node::of(&metadata).has_poll_queues() {
-            return Err(unsuitable(NO_POLL_QUEUES));
-        }
         if access != Access::Probe {
             patiently(|| match if writes { file.try_lock() } else { file.try_lock_shared() } {
                 Err(TryLockError::WouldBlock) => Err(ErrorKind::ResourceBusy.into()),
@@ -70,37 +58,18 @@ impl FileMedium {
             })?;
         }
         let claim = || options.create(false).custom_flags(libc::O_EXCL).open(path);
-        let direct_alignment = go_direct(&file, raw)?;
-        let medium = Self {
+        Ok(Self {
             claim: Mutex::new((raw && writes).then(|| patiently(claim)).transpose()?),
-            direct_alignment,
-            block_bytes: blocks::block_bytes(&file, direct_alignment.is_some())?,
-            honours_dsync: raw
-                || HONOURS_DSYNC.contains(&fs::fstatfs(&file)?.f_type)
-                    && kernel::syncs_preallocated_extents(),
+            traits: os::prepare_file(&file, (access != Access::Probe).then_some(path), writes)?,
             file: Arc::new(file),
             path: (metadata.nlink() > 0).then(|| path.canonicalize()).transpose()?,
             created,
             first_mode: metadata.permissions(),
             process: std::process::id(),
             raw,
-            discards: raw && Node::of(&metadata).discards(),
-            backend: Mutex::new(backend.unwrap_or(Backend::Uring)),
+            backend: Mutex::new(backend.unwrap_or(queue::FIRST_CHOICE)),
             may_fall_back: backend.is_none(),
-        };
-        if writes && metadata.blocks() * 512 < metadata.len() / 8 * 7 {
-            tracing::warn!(
-                ?path,
-                "the file is sparse: if its filesystem fills, writes and restarts fail"
-            );
-        }
-        if medium.direct_alignment.is_none() && access != Access::Probe {
-            tracing::warn!(?path, "the filesystem refuses direct I/O: using the page cache");
-            // After a failed write-back the cache can hold clean pages that the disk never got.
-            fs::fadvise(&medium.file, 0, None, Advice::DontNeed)?;
-            fs::fadvise(&medium.file, 0, None, Advice::Random)?;
-        }
-        Ok(medium)
+        })
     }
 }
 
@@ -118,38 +87,21 @@ pub(crate) fn patiently<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Re
     }
 }
 
-/// Turns direct I/O on if the filesystem has it, and returns the alignment that it needs.
-fn go_direct(file: &File, raw: bool) -> io::Result<Option<usize>> {
-    let alignment = match blocks::stated_alignment(file) {
-        Some(alignment) => alignment,
-        None if raw => fs::ioctl_blksszget(file)? as usize,
-        None => MAX_ALIGNMENT,
-    };
-    if alignment == 0 || alignment > MAX_ALIGNMENT {
-        return Ok(None);
-    }
-    match fs::fcntl_setfl(file, fs::fcntl_getfl(file)? | OFlags::DIRECT) {
-        Ok(()) => Ok(Some(alignment.max(SECTOR_BYTES))),
-        Err(Errno::INVAL | Errno::OPNOTSUPP) => Ok(None),
-        Err(other) => Err(other.into()),
-    }
-}
-
 impl Medium for FileMedium {
     fn size(&self) -> io::Result<u64> {
         (&*self.file).seek(SeekFrom::End(0))
     }
 
     fn abilities(&self) -> Abilities {
-        let is_direct = self.direct_alignment.is_some();
+        let is_direct = self.traits.direct_alignment.is_some();
         Abilities {
-            alignment: self.direct_alignment.unwrap_or(SECTOR_BYTES),
-            block_bytes: self.block_bytes,
+            alignment: self.traits.direct_alignment.unwrap_or(SECTOR_BYTES),
+            block_bytes: self.traits.block_bytes,
             is_direct,
             is_raw: self.raw,
             // Through the page cache, a failed write-back is reported to only one of those who wait.
-            has_durable_writes: self.honours_dsync && is_direct,
-            discards: self.discards,
+            has_durable_writes: self.traits.honours_dsync && is_direct,
+            discards: self.traits.discards,
             is_polled: self.backend() == Backend::Polled,
             zones: None,
         }
@@ -170,13 +122,7 @@ impl Medium for FileMedium {
             let cause = format!("the filesystem has {free} bytes free, and {bytes} are needed");
             return Err(io::Error::new(ErrorKind::StorageFull, cause));
         }
-        match fs::fallocate(&self.file, FallocateFlags::empty(), 0, bytes) {
-            Err(Errno::OPNOTSUPP) => {
-                tracing::warn!(path = ?self.path, "the filesystem cannot reserve space: the file is sparse");
-                self.file.set_len(bytes)?;
-            }
-            other => other?,
-        }
+        os::reserve(&self.file, bytes, self.path.as_deref())?;
         self.file.sync_all()?;
         let directory = self.path.as_deref().and_then(Path::parent);
         directory.map_or(Ok(()), |directory| File::open(directory)?.sync_all())
@@ -224,7 +170,7 @@ impl Medium for FileMedium {
     fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>> {
         let mut backend = self.backend.lock();
         loop {
-            let error = match queue::open(*backend, &self.file, self.discards, doorbell) {
+            let error = match queue::open(*backend, &self.file, self.traits.discards, doorbell) {
                 Ok(queue) => return Ok(queue),
                 Err(error) => error,
             };

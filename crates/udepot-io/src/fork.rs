@@ -8,7 +8,7 @@ use std::io;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::SeqCst};
 
-use memmap2::{Advice, MmapMut};
+use memmap2::MmapMut;
 
 /// The lower half counts the forks that are under way, and the upper half those that have ended.
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -121,6 +121,6 @@ pub(crate) fn read_safely<T>(
         return Ok(result);
     }
     let mut private = MmapMut::map_anon(into.len())?;
-    private.advise(Advice::DontFork)?;
+    crate::os::keep_from_children(&private)?;
     read(&mut private).inspect(|_| into.copy_from_slice(&private))
 }

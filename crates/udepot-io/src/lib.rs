@@ -24,7 +24,6 @@
 mod absent;
 mod allowance;
 mod arena;
-mod blocks;
 mod buffer;
 mod choose;
 mod cores;
@@ -36,9 +35,11 @@ mod file;
 mod flag;
 mod fork;
 mod heap;
-mod kernel;
+#[cfg(not(portable))]
 mod mapped;
+#[cfg(not(portable))]
 mod nvme;
+mod os;
 mod park;
 mod patience;
 mod prefetch;
@@ -52,8 +53,7 @@ mod retry;
 pub mod simulated;
 #[cfg(feature = "sockets")]
 mod sockets;
-mod sysfs;
-#[cfg(feature = "spdk")]
+#[cfg(all(feature = "spdk", not(portable)))]
 mod vhost;
 mod watcher;
 mod words;
@@ -63,7 +63,7 @@ pub use allowance::{MemoryAllowance, memory_allowance};
 pub use arena::{arena_bytes, arena_bytes_within};
 pub use buffer::Buffer;
 pub use choose::is_among_drives;
-pub use cores::{allowed_cores, confine_to_cores, give_way, pin_to_core, usable_cores};
+pub use cores::{pin_to_core, usable_cores};
 pub use device::{Backend, Device};
 pub use doorbell::Doorbell;
 pub use driver::{Driver, ReadQueue, TaggedRead, position, split_position};
@@ -71,6 +71,10 @@ pub use driver::{Driver, ReadQueue, TaggedRead, position, split_position};
 pub use flag::BackendChoice;
 pub use fork::Process;
 pub use heap::trim_heap;
+pub use os::{
+    IS_PORTABLE, allowed_cores, attachment_of, boot_id, confine_to_cores, give_way, leave_groups,
+    path_of, time_since_boot,
+};
 pub use park::TICK;
 pub use prefetch::prefetch;
 pub use probe::Probe;

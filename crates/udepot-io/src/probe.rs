@@ -1,14 +1,10 @@
 //! Finding out what a device supports, without locking or changing it.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
-
-use crate::choose::Thing;
-use crate::device::Access;
-use crate::sysfs::NO_POLL_QUEUES;
+use crate::choose::kind_at;
+use crate::device::{Access, NO_POLL_QUEUES};
 use crate::{Backend, Device, Driver};
 
 /// What a path supports, and which back end to choose for it.
@@ -45,7 +41,7 @@ pub struct Probe {
 
 impl Probe {
     /// Tries each back end on `path`. For a directory, or a file that is yet to be made, it tries
-    /// a nameless file on that filesystem. It fails if no back end works.
+    /// an empty temporary file on that filesystem. It fails if no back end works.
     pub fn at(path: &Path) -> io::Result<Self> {
         let directory = match path.metadata() {
             Ok(found) => found.is_dir().then(|| path.to_owned()),
@@ -55,9 +51,7 @@ impl Probe {
             Err(error) => return Err(error),
         };
         let Some(directory) = directory else { return Self::of_existing(path) };
-        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        let file = rustix::fs::open(directory, flags, Mode::RUSR | Mode::WUSR)?;
-        Self::of_existing(&PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd())))
+        Self::of_existing(tempfile::NamedTempFile::new_in(directory)?.path())
     }
 
     fn of_existing(path: &Path) -> io::Result<Self> {
@@ -65,7 +59,7 @@ impl Probe {
             let device = Device::open_for(path, Access::Probe, backend)?;
             Driver::new(&device).map(|_| device)
         };
-        let (thing, usual) = (Thing::at(path)?, start(None)?.backend());
+        let (kind, usual) = (kind_at(path)?, start(None)?.backend());
         let refusal = |backend| start(Some(backend)).err().map(|cause| cause.to_string());
         let backends = Backend::ALL.map(|backend| (backend, refusal(backend))).to_vec();
         let faster = [Backend::Passthrough, Backend::Polled];
@@ -73,7 +67,7 @@ impl Probe {
         let device = start(advice)?;
         let zones = device.zones();
         Ok(Self {
-            kind: if thing == Thing::Character { "NVMe namespace" } else { thing.name() },
+            kind,
             size_bytes: device.size()?,
             sector_bytes: device.alignment() as u64,
             advice: device.backend(),

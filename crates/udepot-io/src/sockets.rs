@@ -10,8 +10,10 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::vec::Drain;
 
 use bytes::{BufMut, BytesMut};
+#[cfg(not(portable))]
 use io_uring::{IoUring, opcode, squeue, types};
 
+#[cfg(not(portable))]
 use crate::queue::kernel_result;
 
 const FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
@@ -21,6 +23,7 @@ const MAX_SLICES: usize = 256;
 /// Makes reads or writes of up to [`MAX_SOCKETS`](Self::MAX_SOCKETS) sockets at a time. It stays on
 /// the thread that made it.
 pub struct SocketBatch {
+    #[cfg(not(portable))]
     ring: Option<IoUring>,
     transfers: Vec<Transfer>,
     /// The memory of all transfers. The pointers are valid only during a call.
@@ -43,12 +46,20 @@ impl SocketBatch {
 
     /// With `tries_io_uring`, the batch uses io_uring if Linux is 6.1 or later and allows it.
     pub fn new(tries_io_uring: bool) -> Self {
+        #[cfg(not(portable))]
         let build = || {
             let mut builder = IoUring::builder();
             builder.setup_single_issuer().setup_defer_taskrun().build(Self::MAX_SOCKETS as u32).ok()
         };
-        let ring = tries_io_uring.then(build).flatten();
-        Self { ring, transfers: Vec::new(), slices: Vec::new(), results: Vec::new() }
+        #[cfg(portable)]
+        let _ = tries_io_uring;
+        Self {
+            #[cfg(not(portable))]
+            ring: tries_io_uring.then(build).flatten(),
+            transfers: Vec::new(),
+            slices: Vec::new(),
+            results: Vec::new(),
+        }
     }
 
     /// Appends what each socket has received to its buffer, up to the given length and within the
@@ -121,6 +132,7 @@ impl SocketBatch {
             message.msg_iovlen = slices.len() as _;
         }
         // For one socket, the ring is a detour.
+        #[cfg(not(portable))]
         if self.transfers.len() > 1 {
             // SAFETY: the caller's promise is the same.
             unsafe { self.perform_on_ring() };
@@ -137,6 +149,7 @@ impl SocketBatch {
     ///
     /// # Safety
     /// As for [`perform`](Self::perform).
+    #[cfg(not(portable))]
     unsafe fn perform_on_ring(&mut self) {
         let Some(ring) = &mut self.ring else { return };
         let mut submission = ring.submission();
@@ -165,6 +178,7 @@ impl SocketBatch {
 }
 
 impl Transfer {
+    #[cfg(not(portable))]
     fn entry(&self, slices: &[libc::iovec]) -> squeue::Entry {
         let socket = types::Fd(self.socket);
         let &[libc::iovec { iov_base, iov_len }] = slices else {

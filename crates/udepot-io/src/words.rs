@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{MmapMut, MmapRaw};
 
 /// Atomic words that start as zero, in huge pages where the system has them, so that a lookup
 /// seldom misses the TLB. A page takes memory only once it is used.
@@ -12,9 +12,8 @@ pub struct Words(MmapRaw);
 impl Words {
     /// Maps `count` words.
     pub fn new(count: usize) -> io::Result<Self> {
-        let memory = MmapMut::map_anon(count.saturating_mul(size_of::<u64>()))?;
-        // Only advice: a kernel without huge pages refuses it, and small pages serve.
-        let _ = memory.advise(Advice::HugePage);
+        let mut memory = MmapMut::map_anon(count.saturating_mul(size_of::<u64>()))?;
+        crate::os::advise_huge_pages(memory.as_mut_ptr(), memory.len());
         Ok(Self(memory.into()))
     }
 }

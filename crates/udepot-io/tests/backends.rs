@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
-use udepot_io::{Backend, Buffer, Device, Driver, ZoneState, position};
+use udepot_io::{Backend, Buffer, Device, Driver, IS_PORTABLE, ZoneState, position};
 
 /// They fit one zone.
 const BLOCKS: u64 = 512;
@@ -29,8 +29,10 @@ fn named_device() -> Option<(Backend, PathBuf)> {
 
 fn on_each_path(check: impl Fn(Backend, &Path, Device, Driver)) {
     let directory = tempfile::tempdir().unwrap();
-    let files = ON_FILES.map(|backend| (backend, directory.path().join(backend.to_string())));
-    for (backend, path) in named_device().map_or(files.to_vec(), |named| vec![named]) {
+    let built =
+        ON_FILES.into_iter().filter(|&backend| !IS_PORTABLE || backend == Backend::Blocking);
+    let files = built.map(|backend| (backend, directory.path().join(backend.to_string())));
+    for (backend, path) in named_device().map_or(files.collect(), |named| vec![named]) {
         let device = Device::open(&path, true, Some(backend)).unwrap();
         device.allocate(4 * BLOCKS * 4096).unwrap();
         let driver = match Driver::new(&device) {
@@ -270,6 +272,10 @@ fn a_durable_write_is_read_back() {
 fn a_back_end_that_cannot_work_on_a_path_says_why_and_touches_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file");
+    if IS_PORTABLE {
+        let refusal = Device::open(&path, true, Some(Backend::Uring)).unwrap_err();
+        return assert!(refusal.to_string().contains("needs Linux") && !path.exists(), "{refusal}");
+    }
     for (backend, needs) in [
         (Backend::Polled, "block device"),
         (Backend::Passthrough, "NVMe"),

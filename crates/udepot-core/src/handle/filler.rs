@@ -5,7 +5,6 @@
 //! has no name to withhold.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -73,7 +72,8 @@ impl Target {
         let target = if path.is_symlink() { path.canonicalize() } else { Ok(path.to_path_buf()) };
         let file = target.and_then(|target| AtomicWriteFile::options().mode(0o600).open(target));
         let file = file.map_err(|cause| Error::io(&path, "create", cause))?;
-        place.file = Some(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
+        place.file =
+            Some(udepot_io::path_of(&file).map_err(|cause| Error::io(&path, "create", cause))?);
         Ok(Self { path, file: Some(file), old, holds_store })
     }
 }

@@ -6,8 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use nix::sys::stat::{major, minor};
-use nix::time::{ClockId, clock_gettime};
+use udepot_io::{attachment_of, boot_id, time_since_boot};
 use udepot_log::Hasher;
 use udepot_log::superblock::KeyHash;
 
@@ -18,17 +17,10 @@ fn hash(text: &str) -> u64 {
     Hasher { function: KeyHash::Sip13, key: [0; 2] }.hash(0, text.as_bytes())
 }
 
-fn boot_id() -> Option<String> {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
-}
-
 pub(super) fn time_source() -> TimeSource {
-    // A time namespace shifts the boot clock, and so counts as another boot.
+    // On Linux a time namespace shifts the boot clock, and so counts as another boot.
     let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    let read = || {
-        let boot = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has a boot clock");
-        (milliseconds(boot.into()), since_1970(SystemTime::now()))
-    };
+    let read = || (milliseconds(time_since_boot()), since_1970(SystemTime::now()));
     TimeSource { boot_id: boot_id().map_or(0, |id| hash(&(id + &offsets))), read: Arc::new(read) }
 }
 
@@ -41,11 +33,7 @@ pub(super) fn cache_mark<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<u6
         // Each container has its own node for a drive, with another inode.
         let (device, inode) =
             if status.rdev() == 0 { (status.dev(), status.ino()) } else { (status.rdev(), 0) };
-        // The kernel numbers each attachment of a disk. A partition has the number of its parent.
-        let node = format!("/sys/dev/block/{}:{}", major(device), minor(device));
-        let read = |name| fs::read_to_string(format!("{node}/{name}")).ok();
-        let attachment = ["diskseq", "../diskseq"].into_iter().find_map(read);
-        mark ^= hash(&format!("{device} {inode} {}", attachment.unwrap_or_default()));
+        mark ^= hash(&format!("{device} {inode} {}", attachment_of(device).unwrap_or_default()));
     }
     Some(mark)
 }

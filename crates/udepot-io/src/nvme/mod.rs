@@ -11,11 +11,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::buffer::MAX_ALIGNMENT;
+use crate::device::NO_POLL_QUEUES;
 use crate::device::{Abilities, Access, Medium, unsuitable};
 use crate::file::FileMedium;
+use crate::os::MAX_ALIGNMENT;
+use crate::os::sysfs::Node;
 use crate::queue::{Kind, Operation, Perform, Queue, Routed};
-use crate::sysfs::{NO_POLL_QUEUES, Node};
 use crate::{Backend, Doorbell, Zone, Zones};
 use command::Identity;
 use namespace::Namespace;

@@ -1,21 +1,18 @@
 //! The back end of last resort: ordinary system calls, on threads that start as they are needed.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use rustix::io::{ReadWriteFlags, pwritev2};
 
 use super::{Completion, DEPTH, Kind, Operation, Queue};
-use crate::Doorbell;
+use crate::{Doorbell, os};
 
 const MAX_THREADS: usize = 32;
-const BLKDISCARD: libc::Ioctl = 0x1277;
 
 /// What can carry out an operation on the calling thread.
 pub(crate) trait Perform: Send + Sync {
@@ -71,16 +68,10 @@ impl Perform for File {
                 if kind == Kind::Write {
                     return self.write_at(bytes, offset);
                 }
-                Ok(pwritev2(self, &[IoSlice::new(bytes)], offset, ReadWriteFlags::DSYNC)?)
+                os::write_durably(self, bytes, offset)
             }
-            Kind::Flush => self.sync_data().map(|()| 0),
-            Kind::Discard => {
-                // SAFETY: the request reads two words.
-                match unsafe { libc::ioctl(self.as_raw_fd(), BLKDISCARD, &[offset, len as u64]) } {
-                    0 => Ok(len),
-                    _ => Err(io::Error::last_os_error()),
-                }
-            }
+            Kind::Flush => os::flush(self).map(|()| 0),
+            Kind::Discard => os::discard(self, offset, len).map(|()| len),
             Kind::Reset | Kind::Finish => Err(io::ErrorKind::Unsupported.into()),
         }
     }

@@ -1,9 +1,13 @@
 //! The back ends. A queue moves bytes for one thread, and owns no buffers.
 
+#[cfg(not(portable))]
 mod aio;
 mod blocking;
+#[cfg(not(portable))]
 mod ring;
+#[cfg(not(portable))]
 mod routed;
+#[cfg(not(portable))]
 mod uring;
 
 use std::fs::File;
@@ -13,8 +17,11 @@ use std::task::Waker;
 
 use crate::{Backend, Doorbell, TICK};
 pub(crate) use blocking::Perform;
+#[cfg(not(portable))]
 pub(crate) use ring::Ring;
+#[cfg(not(portable))]
 pub(crate) use routed::Routed;
+#[cfg(not(portable))]
 use uring::UringQueue;
 
 /// The most operations that one queue has in flight.
@@ -38,6 +45,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     /// Whether it is the drive's housekeeping, which may take long.
+    #[cfg(any(not(portable), feature = "simulation"))]
     pub(crate) fn is_management(self) -> bool {
         matches!(self, Self::Discard | Self::Reset | Self::Finish)
     }
@@ -88,7 +96,23 @@ pub(crate) trait Queue {
     }
 }
 
+/// The back end that a file or a block device tries first.
+pub(crate) const FIRST_CHOICE: Backend =
+    if cfg!(portable) { Backend::Blocking } else { Backend::Uring };
+
+/// A queue for a file.
+#[cfg(portable)]
+pub(crate) fn open(
+    _: Backend,
+    file: &Arc<File>,
+    _: bool,
+    doorbell: &Doorbell,
+) -> io::Result<Box<dyn Queue>> {
+    Ok(Box::new(blocking::BlockingQueue::new(file.clone(), doorbell).started()?))
+}
+
 /// A queue for a file or a block device.
+#[cfg(not(portable))]
 pub(crate) fn open(
     backend: Backend,
     file: &Arc<File>,
@@ -113,6 +137,7 @@ pub(crate) fn open(
 }
 
 /// The kernel reports a byte count, or a negated error number.
+#[cfg(not(portable))]
 pub(crate) fn kernel_result(result: i64) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result as i32))
 }

@@ -13,8 +13,8 @@ use std::task::Waker;
 
 use udepot_types::sync::Mutex;
 
-use crate::buffer::MAX_ALIGNMENT;
 use crate::device::{Abilities, Access, Medium, unsuitable};
+use crate::os::MAX_ALIGNMENT;
 use crate::queue::{Completion, Kind, Operation, Queue};
 use crate::{Backend, Doorbell};
 use channel::Channel;

@@ -6,9 +6,8 @@ use std::os::unix::fs::FileTypeExt;
 
 use rustix::fs::{self, AtFlags, StatxFlags};
 
-use crate::sysfs::Node;
-
-pub(crate) const SECTOR_BYTES: usize = 512;
+use super::sysfs::Node;
+use crate::os::SECTOR_BYTES;
 
 /// The alignment that direct I/O needs, or zero if there is no direct I/O. Kernels before 6.1 and
 /// some filesystems do not say.

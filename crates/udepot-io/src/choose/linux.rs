@@ -1,4 +1,4 @@
-//! From a path to a device: which back end suits what is there.
+//! Which of Linux's back ends suits what is at a path.
 
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
@@ -7,16 +7,16 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
-use crate::device::{Access, unsuitable};
+use crate::device::{Access, NO_POLL_QUEUES, unsuitable};
 use crate::file::FileMedium;
 use crate::mapped::MappedMedium;
 use crate::nvme::NvmeMedium;
-use crate::sysfs::Node;
+use crate::os::sysfs::Node;
 use crate::{Backend, Device};
 
 /// What is at a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Thing {
+enum Thing {
     /// Perhaps one that is yet to be made.
     File,
     /// On persistent memory, with no page cache between.
@@ -28,7 +28,7 @@ pub(crate) enum Thing {
 }
 
 impl Thing {
-    pub(crate) fn at(path: &Path) -> io::Result<Self> {
+    fn at(path: &Path) -> io::Result<Self> {
         let metadata = match path.metadata() {
             Err(missing) if missing.kind() == ErrorKind::NotFound => return Ok(Self::File),
             metadata => metadata?,
@@ -53,7 +53,7 @@ impl Thing {
         }
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::File => "file",
             Self::DaxFile => "DAX file",
@@ -87,59 +87,40 @@ fn is_zoned(metadata: &Metadata) -> bool {
     Node::of(metadata).queue::<String>("zoned").is_ok_and(|model| model != "none")
 }
 
-/// Whether a missing `path` is a drive that is absent or mistyped. A new file there would be in memory.
-pub fn is_among_drives(path: &Path) -> bool {
-    let directory =
-        std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
-    directory.is_some_and(|found| found.starts_with("/dev") && !found.starts_with("/dev/shm"))
-}
-
 fn is_dax(path: &Path) -> bool {
     statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
         .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::DAX))
 }
 
-impl Device {
-    /// Opens and locks `path`, for direct I/O where its filesystem allows. With `create`, a
-    /// missing file is created empty. With no `backend`, the usual one for what is there is taken.
-    ///
-    /// A device that another user holds gives [`ErrorKind::ResourceBusy`], and one that the back
-    /// end cannot work on [`ErrorKind::InvalidInput`].
-    pub fn open(path: &Path, create: bool, backend: Option<Backend>) -> io::Result<Self> {
-        Self::open_for(path, if create { Access::Create } else { Access::Write }, backend)
+pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::Result<Device> {
+    let needs_drive = matches!(asked, Some(Backend::Polled | Backend::Passthrough | Backend::Spdk));
+    if needs_drive {
+        path.metadata()?;
     }
-
-    /// As [`open`](Self::open), but no write succeeds, and others may read meanwhile.
-    pub fn open_read_only(path: &Path, backend: Option<Backend>) -> io::Result<Self> {
-        Self::open_for(path, Access::Read, backend)
+    let thing = Thing::at(path)?;
+    let backend = asked.or(thing.usual_backend());
+    backend.map_or(Ok(()), |backend| thing.check(backend))?;
+    if backend == Some(Backend::Polled) && !Node::of(&path.metadata()?).has_poll_queues() {
+        return Err(unsuitable(NO_POLL_QUEUES));
     }
-
-    pub(crate) fn open_for(
-        path: &Path,
-        access: Access,
-        asked: Option<Backend>,
-    ) -> io::Result<Self> {
-        let needs_drive =
-            matches!(asked, Some(Backend::Polled | Backend::Passthrough | Backend::Spdk));
-        if needs_drive || is_among_drives(path) {
-            path.metadata()?;
+    let file = match backend {
+        Some(Backend::Passthrough) => {
+            return Ok(Device::new(NvmeMedium::open(path, access)?, access));
         }
-        let thing = Thing::at(path)?;
-        let backend = asked.or(thing.usual_backend());
-        backend.map_or(Ok(()), |backend| thing.check(backend))?;
-        let file = match backend {
-            Some(Backend::Passthrough) => {
-                return Ok(Self::new(NvmeMedium::open(path, access)?, access));
-            }
-            Some(Backend::Spdk) => return connect(path, access),
-            _ => FileMedium::open(path, access, backend)?,
-        };
-        // A new file shows only now that it is on persistent memory.
-        if backend == Some(Backend::Mapped) || asked.is_none() && is_dax(path) {
-            return Ok(Self::new(MappedMedium::new(file, access)?, access));
-        }
-        Ok(Self::new(file, access))
+        Some(Backend::Spdk) => return connect(path, access),
+        _ => FileMedium::open(path, access, backend)?,
+    };
+    // A new file shows only now that it is on persistent memory.
+    if backend == Some(Backend::Mapped) || asked.is_none() && is_dax(path) {
+        return Ok(Device::new(MappedMedium::new(file, access)?, access));
     }
+    Ok(Device::new(file, access))
+}
+
+/// What is at `path`, in a word or two.
+pub(crate) fn kind_at(path: &Path) -> io::Result<&'static str> {
+    let thing = Thing::at(path)?;
+    Ok(if thing == Thing::Character { "NVMe namespace" } else { thing.name() })
 }
 
 #[cfg(feature = "spdk")]
@@ -150,13 +131,4 @@ fn connect(path: &Path, access: Access) -> io::Result<Device> {
 #[cfg(not(feature = "spdk"))]
 fn connect(_: &Path, _: Access) -> io::Result<Device> {
     Err(unsuitable("a socket needs the spdk back end, and this build lacks the `spdk` feature"))
-}
-
-#[test]
-fn no_file_is_made_where_drives_are() {
-    let paths = ["/dev/ng9n99", "/tmp/../dev/x", "/dev/shm/store", "/devices", "dev/x"];
-    assert_eq!(
-        paths.map(|path| is_among_drives(Path::new(path))),
-        [true, true, false, false, false]
-    );
 }

@@ -49,6 +49,3 @@ impl Node {
         self.queue::<u64>("discard_max_bytes").is_ok_and(|bytes| bytes != 0)
     }
 }
-
-pub(crate) const NO_POLL_QUEUES: &str =
-    "the kernel has no poll queues for it (an NVMe drive gets them from `nvme.poll_queues=N`)";

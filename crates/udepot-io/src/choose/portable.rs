@@ -1,0 +1,22 @@
+//! The one back end that needs nothing of Linux.
+
+use std::io;
+use std::path::Path;
+
+use crate::device::{Access, unsuitable};
+use crate::file::FileMedium;
+use crate::{Backend, Device};
+
+pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::Result<Device> {
+    if let Some(other) = asked.filter(|&backend| backend != Backend::Blocking) {
+        return Err(unsuitable(format!(
+            "the {other} back end needs Linux: this build has only `blocking`"
+        )));
+    }
+    Ok(Device::new(FileMedium::open(path, access, asked)?, access))
+}
+
+/// What is at `path`. Nothing but a file opens here.
+pub(crate) fn kind_at(_: &Path) -> io::Result<&'static str> {
+    Ok("file")
+}
