@@ -311,7 +311,7 @@ impl Catalog {
         );
         Some(Cleared {
             bit: 1 << filter_bit,
-            is_alone: self.pools_per_bit[usize::from(filter_bit)] == itself.into(),
+            is_alone: self.pools_per_bit[usize::from(filter_bit)] == u32::from(itself),
         })
     }
 

@@ -426,6 +426,6 @@ mod tests {
             [7, 5, 0]
         );
         let geometry = usage_table.geometry();
-        assert_eq!(limit - geometry.usable_bytes(), geometry.segment_capacity().into());
+        assert_eq!(limit - geometry.usable_bytes(), u64::from(geometry.segment_capacity()));
     }
 }

@@ -58,7 +58,6 @@ impl Batch {
         value: impl AsRef<[u8]>,
         options: PutOptions,
     ) -> &mut Self {
-        self.bytes += value.as_ref().len();
         self.push(key.as_ref(), Action::Put(value.as_ref().to_vec()), options)
     }
 
@@ -98,9 +97,25 @@ impl Batch {
         self.bytes
     }
 
+    /// Moves the operations from position `at` on into a new batch.
+    pub(crate) fn split_off(&mut self, at: usize) -> Self {
+        let operations = self.operations.split_off(at);
+        let bytes = operations.iter().map(Operation::bytes).sum();
+        self.bytes -= bytes;
+        Self { operations, bytes }
+    }
+
     fn push(&mut self, key: &[u8], action: Action, options: PutOptions) -> &mut Self {
-        self.bytes += key.len() + OVERHEAD_BYTES;
-        self.operations.push(Operation { key: key.to_vec(), action, options });
+        let operation = Operation { key: key.to_vec(), action, options };
+        self.bytes += operation.bytes();
+        self.operations.push(operation);
         self
+    }
+}
+
+impl Operation {
+    fn bytes(&self) -> usize {
+        let value_bytes = if let Action::Put(value) = &self.action { value.len() } else { 0 };
+        self.key.len() + value_bytes + OVERHEAD_BYTES
     }
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+pub mod load;
 mod options;
 mod plugin;
 mod pool;
@@ -13,6 +14,8 @@ mod range;
 mod readable;
 mod retry;
 pub mod sync;
+#[cfg(feature = "serde")]
+pub mod typed;
 mod version;
 
 pub use batch::{Action, Batch, Operation};

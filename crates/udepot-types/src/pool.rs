@@ -38,7 +38,7 @@ pub struct PoolInfo {
     pub name: String,
     /// Its keys. An expired one counts until it is swept.
     pub keys: u64,
-    /// The lengths of its keys and values, and 44 to 83 bytes more for each.
+    /// The lengths of its keys and values, and those of their records' headers: about 30 bytes each.
     pub bytes: u64,
     /// The most that `bytes` may reach.
     pub quota_bytes: Option<u64>,
