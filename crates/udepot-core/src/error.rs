@@ -9,7 +9,31 @@ use crate::{Mode, Version};
 /// The result of an operation on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an operation failed. A write that fails changes nothing, except after [`Error::Io`].
+/// Why an operation failed.
+///
+/// Each method lists the errors that are its own. These two sections have the errors that methods share.
+///
+/// # Reads
+///
+/// - [`Damaged`](Self::Damaged) if stored bytes fail their checksum.
+/// - [`Io`](Self::Io) if the device fails.
+/// - [`TooLarge`](Self::TooLarge) for a key beyond [`MAX_KEY_BYTES`](crate::MAX_KEY_BYTES).
+/// - [`NoSuchPool`](Self::NoSuchPool) if the handle's pool was dropped.
+/// - [`Closed`](Self::Closed) if the store was closed, and [`DriverStopped`](Self::DriverStopped) if a
+///   local handle's driver was dropped.
+///
+/// # Writes
+///
+/// A write can fail as a read does, and also with these:
+///
+/// - [`Full`](Self::Full) if the store or the pool's quota has no room. A delete needs none.
+/// - [`TooLarge`](Self::TooLarge) for a value or a batch that is beyond its limit.
+/// - [`Overloaded`](Self::Overloaded) if too many writes are waiting.
+/// - [`ReadOnly`](Self::ReadOnly) after a failure of the device, and
+///   [`OpenedReadOnly`](Self::OpenedReadOnly) if the store was opened only for reading.
+///
+/// A write that fails has changed nothing. The exception is [`Io`](Self::Io), after which the write
+/// may or may not have happened.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -331,6 +355,13 @@ pub enum Error {
         offset: u64,
         /// What is wrong.
         what: &'static str,
+    },
+    /// A key or a value of a typed pool does not fit its Rust type.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Encoding {
+        /// Which key or value it is, and what is wrong with it.
+        cause: String,
     },
     /// An option or an argument is out of range.
     #[error("{cause}")]

@@ -22,6 +22,17 @@
 //! | [`Store`] | any executor | a worker thread |
 //! | [`LocalStore`] | thread-per-core applications | the application's thread, with no hop |
 //! | [`BlockingStore`] | plain threads | the caller's thread, or a worker when many read at once |
+//!
+//! Every handle has pools, conditions, expiry, batches, [bulk loads](Store::load), scans,
+//! [ranges](Store::range), [snapshots](Store::snapshot) and [transactions](Store::transaction). For a
+//! test, [`Store::temporary`] makes a store that leaves nothing behind.
+//!
+//! | Cargo feature | What it adds |
+//! |---|---|
+//! | `serde` | `TypedPool`, whose keys and values are Rust types |
+//! | `metrics` | `Builder::metrics`, which reports the statistics through the `metrics` crate |
+//! | `tokio` | `Store::local_on_tokio`, the fastest handle under Tokio |
+//! | `spdk` | The back end for SPDK's vhost-user-blk target, on Linux |
 #![forbid(unsafe_code)]
 
 mod backup;
@@ -37,6 +48,8 @@ mod log;
 mod maintain;
 #[cfg(feature = "measurement")]
 pub mod measurement;
+#[doc(hidden)]
+pub mod metric;
 mod pending;
 mod recover;
 #[cfg(feature = "simulation")]
@@ -65,6 +78,9 @@ pub use inspect::{Event, Finding, Harm, Summary};
 pub use stats::{Segment, Stats};
 pub use udepot_io::{Backend, Probe};
 pub use udepot_log::superblock::KeyHash;
+pub use udepot_types::load::LoadError;
+#[cfg(feature = "serde")]
+pub use udepot_types::typed::{BlockingTypedPool, Key, TypedPool, TypedRange};
 pub use udepot_types::{
     Batch, Change, Condition, Durability, Expiry, KeyRange, MAX_BATCH_BYTES, MAX_KEY_BYTES,
     MAX_KEYS_PER_CALL, MAX_POOL_NAME_BYTES, MAX_POOLS, MAX_RECORD_VALUE_BYTES,

@@ -21,7 +21,7 @@ fn measure(bench: &Bench, count: u32, work: Work) -> Result<Sample> {
     let bytes = (128 * bench.options.keys).max(Geometry::MIN_CAPACITY);
     let rams: Vec<_> = (0..count).map(|_| Ram::new(bytes as usize)).collect();
     let subject = bench.subject();
-    let store = subject.builder(Path::new("memory")).create_in(&rams)?;
+    let store = subject.builder(Path::new("memory")).on_ram(&rams).create()?;
     // They fill a third of the devices.
     let keys = u64::from(count) * (bytes / 3 / VALUE_BYTES as u64);
     let mut load = bench.load(work, DEPTH_EACH * count, 0..0, VALUE_BYTES);

@@ -28,7 +28,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         let store = subject
             .builder(Path::new("memory"))
             .hash(hash)
-            .create_in(std::slice::from_ref(&ram))?;
+            .on_ram(std::slice::from_ref(&ram))
+            .create()?;
         subject.run(&store, &inserts)?;
         Ok((store, ram))
     };

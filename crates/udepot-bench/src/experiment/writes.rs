@@ -277,7 +277,7 @@ impl Setting<'_, '_> {
         let create = || {
             udepot_io::confine_to_cores(cores)?;
             anyhow::Ok(match ram {
-                Some(ram) => builder.create_in(std::slice::from_ref(ram))?,
+                Some(ram) => builder.on_ram(std::slice::from_ref(ram)).create()?,
                 None => builder.capacity(capacity).create()?,
             })
         };

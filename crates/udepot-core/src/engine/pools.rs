@@ -71,6 +71,24 @@ impl Engine {
         }
     }
 
+    pub(crate) async fn pool_or_create(
+        &self,
+        io: &impl IoContext,
+        name: &str,
+        options: PoolOptions,
+    ) -> Result<Arc<PoolCell>> {
+        // Another caller may create the pool, or drop it, between the two steps.
+        loop {
+            if let Ok(pool) = self.pool(name) {
+                return Ok(pool);
+            }
+            match self.create_pool(io, name, options).await {
+                Err(Error::PoolExists { .. }) => {}
+                created => return created,
+            }
+        }
+    }
+
     pub(crate) async fn drop_pool(&self, io: &impl IoContext, name: &str) -> Result<()> {
         if name.is_empty() {
             return Err(Error::invalid("the default pool cannot be dropped: clear it"));

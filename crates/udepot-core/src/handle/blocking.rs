@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::{Either, FutureExt};
 
 use super::shared::SharedState;
-use super::workers::Worker;
+use super::workers::{IS_OURS, Worker};
 use crate::Result;
 use crate::engine::{Engine, IoContext};
 use crate::volume::{Array, PendingRead, PoolCell, Reader};
@@ -47,11 +47,6 @@ impl BlockingStore {
         Self { shared, pool }
     }
 
-    /// As [`Store::close`](crate::Store::close).
-    pub fn close(&self) -> Result<()> {
-        pollster::block_on(self.shared.close())
-    }
-
     pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.shared.engine
     }
@@ -63,7 +58,8 @@ impl BlockingStore {
 
 impl Reader for CallingThread<'_> {
     fn read(&self, position: u64, len: usize) -> impl PendingRead {
-        let count = self.worker.count_blocking_read();
+        // A waker can run on a worker, which must not wait for itself.
+        let count = self.worker.blocking_reads.begin(|| !IS_OURS.get());
         if count.is_for_worker {
             return Either::Left(self.worker.read(position, len).inspect(move |_| drop(count)));
         }
@@ -88,23 +84,4 @@ impl std::fmt::Debug for BlockingStore {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_tuple("BlockingStore").field(&self.engine().volume.path).finish()
     }
-}
-
-#[test]
-fn a_crowd_of_reads_goes_to_the_worker_until_it_is_gone() {
-    let directory = tempfile::tempdir().unwrap();
-    let builder = crate::Store::builder(directory.path().join("store")).capacity(32 << 20);
-    let store = builder.create().unwrap().blocking();
-    store.put("k", "v").unwrap();
-    let worker = store.shared.worker().unwrap();
-
-    let crowd: Vec<_> = (0..10_000).map(|_| worker.count_blocking_read()).collect();
-    assert!(!crowd[0].is_for_worker && crowd[9_999].is_for_worker);
-    assert_eq!(store.get("k").unwrap().as_deref(), Some(&b"v"[..]));
-    super::workers::IS_OURS.set(true);
-    assert!(!worker.count_blocking_read().is_for_worker);
-    super::workers::IS_OURS.set(false);
-
-    drop(crowd);
-    assert!(!worker.count_blocking_read().is_for_worker);
 }

@@ -9,7 +9,9 @@ use udepot_log::superblock::KeyHash;
 use super::options::{Opening, Options, Place};
 use super::shared::SharedState;
 use super::workers::ThreadSettings;
-use crate::{Durability, Mode, Result, Store};
+use crate::{Durability, Error, Mode, Result, Store};
+
+const TEMPORARY_BYTES: u64 = 64 << 20;
 
 /// Opens or creates a [`Store`]. [`Store::builder`] makes one.
 ///
@@ -58,7 +60,7 @@ impl Builder {
 
     /// Allows [`open_or_create`](Self::open_or_create) to add each [device](Self::device) that is
     /// missing or blank to an existing store, for good. Without this, such a path is taken for a
-    /// mistake, and gives [`Error::NotAMember`](crate::Error::NotAMember).
+    /// mistake, and gives [`Error::NotAMember`].
     ///
     /// ```
     /// # use udepot_core::Store;
@@ -111,7 +113,7 @@ impl Builder {
     /// What the store does when it is full. The default is to refuse writes.
     ///
     /// A new store records its mode. Opening it for writing in the other mode gives
-    /// [`Error::WrongMode`](crate::Error::WrongMode): see [`convert`](Self::convert).
+    /// [`Error::WrongMode`]: see [`convert`](Self::convert).
     ///
     /// ```
     /// use udepot_core::{Mode, Store};
@@ -161,7 +163,7 @@ impl Builder {
     }
 
     /// Opens the store without changing a byte of it, even after a crash. Writes give
-    /// [`Error::OpenedReadOnly`](crate::Error::OpenedReadOnly). Several processes may read at once,
+    /// [`Error::OpenedReadOnly`]. Several processes may read at once,
     /// and none writes meanwhile.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.options.is_read_only = read_only;
@@ -194,7 +196,7 @@ impl Builder {
     }
 
     /// How many bytes of writes may wait for the device or the cleaner, before more get
-    /// [`Error::Overloaded`](crate::Error::Overloaded). The default is 1 GiB, or a sixteenth of the
+    /// [`Error::Overloaded`]. The default is 1 GiB, or a sixteenth of the
     /// memory limit and at least 4 MiB. What is allowed beyond that counts as the caller's memory.
     pub fn max_waiting_bytes(mut self, bytes: u64) -> Self {
         self.options.allowance.queue_bytes = Some(bytes);
@@ -202,7 +204,7 @@ impl Builder {
     }
 
     /// The longest large value that a get or an update reads into memory. A longer one gives
-    /// [`Error::TooLarge`](crate::Error::TooLarge), and needs a [`Store::reader`]. The default is any.
+    /// [`Error::TooLarge`], and needs a [`Store::reader`]. The default is any.
     pub fn max_get_bytes(mut self, bytes: u64) -> Self {
         self.options.allowance.get_bytes = bytes;
         self
@@ -238,32 +240,145 @@ impl Builder {
         self
     }
 
-    /// Creates a store that fills `rams`, and keeps nothing. The path only names it in errors.
+    /// Puts the store on `rams`, in place of any path. The first path then only names it in errors.
     #[cfg(feature = "measurement")]
-    pub fn create_in(mut self, rams: &[udepot_io::Ram]) -> Result<Store> {
+    pub fn on_ram(mut self, rams: &[udepot_io::Ram]) -> Self {
         let path = self.options.path().clone();
         let place = |(number, ram): (usize, &udepot_io::Ram)| Place {
             device: Some(ram.device()),
             ..Place::new(&path.join(number.to_string()))
         };
         self.options.places = rams.iter().enumerate().map(place).collect();
-        self.format_device(true).create()
+        self.format_device(true)
     }
 
-    /// Opens an existing store.
+    /// Reports the store's [statistics](crate::Stats) through the [`metrics`] crate, once a second.
+    ///
+    /// The metrics have the names that the server gives them, such as `udepot_keys` and
+    /// `udepot_gets_total`, and the label `store` with the value `name`. Install your recorder before
+    /// you open the store, since the metrics are registered then.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// let store = Store::builder(path).capacity(32 << 20).metrics("sessions").create()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self, name: impl Into<String>) -> Self {
+        self.options.metrics_name = Some(name.into());
+        self
+    }
+
+    /// Opens an existing store. After a crash, this recovers it.
+    ///
+    /// # Errors
+    ///
+    /// A refusal changes nothing in the file. The usual ones are:
+    ///
+    /// - [`Error::NotFound`] if there is no file, and [`Error::NotAStore`] if it holds something else.
+    /// - [`Error::Locked`] if the store is open already, in this process or another.
+    /// - [`Error::WrongMode`] if a store is opened as a cache, or a cache as a store.
+    /// - [`Error::Damaged`] or [`Error::Truncated`] if the store needs a [`repair`](Self::repair).
+    /// - [`Error::MemoryLimit`] if the memory limit does not hold the store's keys.
+    /// - [`Error::InvalidArgument`] for an option that is out of range.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// assert!(matches!(Store::builder(&path).open(), Err(Error::NotFound { .. })));
+    /// drop(Store::builder(&path).capacity(32 << 20).create()?);
+    /// let store = Store::builder(&path).open()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn open(self) -> Result<Store> {
         self.start(Opening::Open)
     }
 
-    /// Creates a store. The file must be missing or empty.
+    /// Creates a store, in a file that is missing or empty. The file gets its whole size at once.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::AlreadyExists`] if the file is not empty.
+    /// - [`Error::NotFormatted`] for a drive, without [`format_device`](Self::format_device).
+    /// - [`Error::Io`] if the filesystem lacks the space.
+    /// - [`Error::InvalidArgument`] for an option that is out of range.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// let store = Store::builder(path).capacity(32 << 20).create()?;
+    /// assert_eq!(store.stats().keys, 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn create(self) -> Result<Store> {
         self.start(Opening::Create)
     }
 
     /// Opens the store, or creates it if the file is missing or empty. A cache that has lost one of
     /// its devices is created again, empty.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`open`](Self::open) for an existing store, and of [`create`](Self::create) for
+    /// a new one.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// let builder = Store::builder(path).capacity(32 << 20);
+    /// builder.clone().open_or_create()?.blocking().put("k", "v")?;
+    /// assert_eq!(builder.open_or_create()?.stats().keys, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn open_or_create(self) -> Result<Store> {
         self.start(Opening::OpenOrCreate)
+    }
+
+    /// Creates a store that leaves nothing behind. The builder's path is the directory for its file.
+    ///
+    /// The file loses its name once the store is open, so the system frees it when the last handle is
+    /// dropped or the process dies. The capacity is 64 MiB unless it is set. The durability is
+    /// [`Durability::Write`] unless it is set, since a flush would save nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`] if the directory is missing, full or not writable, and [`Error::InvalidArgument`]
+    /// for an option that is out of range, or with several devices.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// let builder = Store::builder(std::env::temp_dir()).capacity(32 << 20).mode(Mode::Cache);
+    /// assert_eq!(builder.create_temporary()?.stats().mode, Mode::Cache);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn create_temporary(mut self) -> Result<Store> {
+        if self.options.places.len() > 1 {
+            return Err(Error::invalid("a temporary store has only one device"));
+        }
+        let file = tempfile::Builder::new().prefix("udepot-").tempfile_in(self.options.path());
+        // Dropping the path removes the file's name.
+        let path = file.map_err(self.options.failed("create a file in"))?.into_temp_path();
+        self.options.places[0] = Place { file: Some(path.to_path_buf()), ..Place::new(&path) };
+        self.options.capacity.get_or_insert(TEMPORARY_BYTES);
+        self.options.durability.get_or_insert(Durability::Write);
+        self.create()
     }
 
     fn start(self, opening: Opening) -> Result<Store> {

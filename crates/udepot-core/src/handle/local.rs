@@ -29,6 +29,11 @@ use crate::{Error, Result, Value};
 /// that thread then blocks, or stops polling the driver, other writes and closing can wait. This
 /// includes a write whose future was dropped, and an unfinished [`Writer`](crate::Writer). Dropping
 /// the handle or the driver ends the wait.
+///
+/// # Cancellation
+///
+/// Any future may be dropped at any point. The write of a dropped future may still happen, but never
+/// after a later write of one of its keys. A method says so where it has another rule.
 #[derive(Clone)]
 pub struct LocalStore {
     pub(super) attachment: Rc<Attachment>,

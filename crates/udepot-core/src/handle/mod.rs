@@ -1,19 +1,26 @@
 //! The public handles, and the threads behind them.
+#![warn(clippy::missing_errors_doc)]
 
 #[macro_use]
 mod macros;
 
 mod blocking;
+mod blocking_reads;
 mod builder;
 mod convert;
 mod discover;
+#[cfg(feature = "metrics")]
+mod exporter;
 #[cfg(feature = "plugins")]
+#[expect(clippy::missing_errors_doc, reason = "it is not for users")]
 pub mod extension;
 mod filler;
 mod fit;
+#[expect(clippy::missing_errors_doc, reason = "it is not for users")]
 mod get_queue;
 mod host;
 mod items;
+mod load;
 mod local;
 mod offline;
 mod open;
@@ -28,6 +35,8 @@ mod shared;
 mod snapshot;
 mod store;
 mod transaction;
+#[cfg(feature = "serde")]
+mod typed;
 mod workers;
 mod writer;
 

@@ -97,6 +97,13 @@ impl Builder {
     /// Verifies every checksum that is in use, and the index against the log. It writes nothing, and
     /// blocks. `listener` hears each finding, in no particular order: a store that was merely killed has none.
     ///
+    /// # Errors
+    ///
+    /// The errors of [`open`](Self::open) that concern the devices, such as [`Error::Locked`]. Damage
+    /// that the check can locate is a finding, and no error.
+    ///
+    /// # Examples
+    ///
     /// ```
     /// # use udepot_core::Store;
     /// # let directory = tempfile::tempdir()?;
@@ -138,6 +145,13 @@ impl Builder {
     ///
     /// It holds the index of each store in memory, and nothing else for each key.
     ///
+    /// # Errors
+    ///
+    /// [`Error::AlreadyExists`] if a store is at this builder's path, [`Error::Full`] if the keys do
+    /// not fit, and the errors of [`open`](Self::open) if `damaged` has no readable superblock.
+    ///
+    /// # Examples
+    ///
     /// ```
     /// # use udepot_core::Store;
     /// # let directory = tempfile::tempdir()?;
@@ -177,6 +191,19 @@ impl Builder {
     /// fit. [`Error::InvalidArgument`] for a drive that holds a store, even with
     /// [`replace`](Self::replace), since a bad backup would leave neither store: use
     /// [`restore_seekable`](Self::restore_seekable) or [`restore_erasing`](Self::restore_erasing).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::*;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// let store = Store::temporary()?.blocking();
+    /// store.put("k", "v")?;
+    /// let backup = store.backup().collect::<Result<Vec<_>>>()?.concat();
+    /// assert_eq!(Store::builder(path).restore(&backup[..])?.keys, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn restore(self, backup: impl Read) -> Result<Summary> {
         let backup = Backup::open(backup)?;
         let destination = Destination::prepare(self, backup.origin)?;
@@ -193,6 +220,10 @@ impl Builder {
 
     /// As [`restore`](Self::restore), but [`replace`](Self::replace) also allows it to erase a store
     /// on a drive. That store is lost even if the backup then proves damaged or too large.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadBackup`] if the backup is damaged or cut off, and [`Error::Full`] if it does not fit.
     pub fn restore_erasing(self, backup: impl Read) -> Result<Summary> {
         let backup = Backup::open(backup)?;
         fill_from(Destination::prepare(self, backup.origin)?, backup)
@@ -200,6 +231,10 @@ impl Builder {
 
     /// As [`restore`](Self::restore), from a backup that can be read twice. No drive is erased
     /// before the whole backup has been verified, and is known to fit.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadBackup`] if the backup is damaged or cut off, and [`Error::Full`] if it does not fit.
     pub fn restore_seekable(self, mut backup: impl Read + Seek) -> Result<Summary> {
         let failed = |cause| Error::io(&Path::new("the backup").into(), "read", cause);
         let start = backup.stream_position().map_err(failed)?;
@@ -220,62 +255,5 @@ impl Builder {
     pub fn replace(mut self, allowed: bool) -> Self {
         self.options.replaces = allowed;
         self
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Cursor;
-
-    use udepot_io::Ram;
-
-    use crate::{BlockingStore, Builder, Durability, Error, PutOptions, Store};
-
-    const DRIVE_BYTES: usize = 32 << 20;
-
-    fn on(drive: &Ram) -> Builder {
-        let mut builder = Store::builder("drive").format_device(true).replace(true);
-        builder.options.places[0].device = Some(drive.device());
-        builder
-    }
-
-    #[test]
-    fn a_drive_is_erased_only_for_content_that_is_whole_and_fits() {
-        let (drive, directory) = (Ram::new(DRIVE_BYTES), tempfile::tempdir().unwrap());
-        let key = |number: u32| format!("key {number:00$}", 300 * (number as usize % 2));
-        let value = |number: u32| vec![1; if number == 0 { 3 << 20 } else { 500 }];
-        // Long keys and marks make a header longer.
-        let put = |store: &BlockingStore, number: u32| {
-            store.put_with(key(number), value(number), PutOptions::new().stale(number % 3 == 1))
-        };
-        // The drive shows by itself how many of these it takes.
-        let old = on(&drive).durability(Durability::Buffer).create().unwrap().blocking();
-        let most = (0..).take_while(|&number| put(&old, number).is_ok()).count();
-        old.put(key(1), "old").unwrap();
-        drop(old);
-
-        let source = Store::builder(directory.path().join("source"));
-        let store = source.clone().capacity(64 << 20).durability(Durability::Buffer);
-        let store = store.create().unwrap().blocking();
-        let back_up = || store.backup().flat_map(Result::unwrap).collect::<Vec<u8>>();
-        (0..most as u32).for_each(|number| _ = put(&store, number).unwrap());
-        let fitting = back_up();
-        put(&store, most as u32).unwrap();
-        let too_large = back_up();
-        drop(store);
-
-        let restore = |backup: &[u8]| on(&drive).restore_seekable(Cursor::new(backup));
-        assert!(matches!(restore(&fitting[..fitting.len() - 10]), Err(Error::BadBackup { .. })));
-        assert!(matches!(restore(&too_large), Err(Error::Full { .. })));
-        let cut = &fitting[..fitting.len() - 10];
-        let refusal = on(&drive).restore(cut).unwrap_err();
-        assert!(refusal.to_string().contains("holds a store"), "{refusal}");
-        let refusal = on(&drive).restore_erasing(&fitting[..1000]).unwrap_err();
-        assert!(matches!(refusal, Error::BadBackup { .. }), "{refusal}");
-        assert!(matches!(on(&drive).repair(source, drop), Err(Error::Full { .. })));
-        let old = on(&drive).open().unwrap().blocking();
-        assert_eq!(old.get(key(1)).unwrap().as_deref(), Some(&b"old"[..]));
-        drop(old);
-        assert_eq!(restore(&fitting).unwrap().keys, most as u64);
     }
 }

@@ -61,8 +61,8 @@ impl Options {
         attempt().inspect_err(|_| fresh.borrow().iter().for_each(Device::abandon))
     }
 
-    /// Watches the files that the next opening will look for. A restore's files have no name yet,
-    /// and are left out.
+    /// Watches the files that the next opening will look for. Those of a restore or of a
+    /// temporary store have no name, and are left out.
     fn watch(&self, array: &Array) -> Result<FileWatch> {
         let mut files = FileWatch::default();
         for (number, place) in self.places.iter().enumerate() {

@@ -28,7 +28,8 @@ pub(super) enum Opening {
 #[derive(Clone, Debug)]
 pub(super) struct Place {
     pub(super) path: Arc<Path>,
-    /// The unnamed file that a restore or a repair fills, until the store is whole.
+    /// The file to open in place of `path`, if no later opening will look for it by its name: that of
+    /// a temporary store, or the one that a restore or a repair fills.
     pub(super) file: Option<PathBuf>,
     /// An open device to use in place of the device at the path.
     pub(super) device: Option<Device>,
@@ -62,6 +63,9 @@ pub(super) struct Options {
     pub(super) is_partial: bool,
     /// The old store's clock and times, which a restored or repaired store continues.
     pub(super) inherited: Times,
+    /// The label under which the statistics are exported, if they are.
+    #[cfg(feature = "metrics")]
+    pub(super) metrics_name: Option<String>,
 }
 
 impl Options {
@@ -83,6 +87,8 @@ impl Options {
             replaces: false,
             is_partial: false,
             inherited: Times::default(),
+            #[cfg(feature = "metrics")]
+            metrics_name: None,
         }
     }
 

@@ -10,7 +10,9 @@ use futures_util::StreamExt;
 
 use crate::engine::Opened;
 use crate::generate::generate;
-use crate::{BlockingItems, BlockingStore, Version};
+#[cfg(doc)]
+use crate::*;
+use crate::{BlockingItems, BlockingStore, Result, Version};
 
 /// One version of a value, to be read in parts. [`Store::reader`](crate::Store::reader) makes one.
 ///
@@ -29,17 +31,20 @@ pub struct Reader<S> {
 }
 
 methods! {
-    /// A reader for the key's value, of any length, if it is present.
+    /// Opens the key's value for reading in parts, or returns `None` if the key is absent.
     ///
-    /// The future may be dropped at any point.
+    /// # Errors
     ///
-    #[doc = example!(
-        r#"store.put("k", "abcdef").await?;"#
-        r#"let reader = store.reader("k").await?.unwrap();"#
-        r#"assert_eq!(reader.read_range(2..4).await?, "cd");"#
-        r#"assert_eq!(reader.parts(3..).try_collect::<Vec<_>>().await?.concat(), b"def");"#
-    )]
-    async fn reader(&self, key: impl AsRef<[u8]>) -> Option<Reader<Self>> {
+    /// The errors of [any read](Error#reads).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "abcdef").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.read_range(2..4).await?, "cd");
+    /// ```
+    async fn reader(&self, key: impl AsRef<[u8]>) -> Result<Option<Reader<Self>>> {
         let opened = self.engine().open(&self.io()?, &self.pool, key.as_ref()).await?;
         Ok(opened.map(|opened| Reader::new(opened, self.clone())))
     }
@@ -48,15 +53,42 @@ methods! {
 methods! {
     [Reader]
 
-    /// The bytes of a range, in memory. What lies beyond the value's end is left out. It reads only
-    /// the chunks, of about 250 KB, that the range falls in.
+    /// Returns the bytes of the value that lie in `range`. The part of `range` beyond the value's end
+    /// is left out.
     ///
-    /// The future may be dropped at any point.
-    async fn read_range(&self, range: impl RangeBounds<u64>) -> Bytes {
+    /// A large value is stored in chunks of about 250 KB, and only those that the range falls in are
+    /// read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Interrupted`] if the reader's version of the value is gone, and the errors of
+    /// [any read](Error#reads).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "abcdef").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.read_range(4..100).await?, "ef");
+    /// ```
+    async fn read_range(&self, range: impl RangeBounds<u64>) -> Result<Bytes> {
         self.opened.gather(&self.handle.io()?, self.clamp(range)).await.map(Bytes::from_owner)
     }
 
-    /// The same bytes in order, a chunk at a time, with about 4 MB read ahead. An error ends them.
+    /// Returns the bytes of the value that lie in `range`, a part at a time and in order. About 4 MB
+    /// are read ahead.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`read_range`](Self::read_range). An error is the last item.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "abcdef").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.parts(3..).try_collect::<Vec<_>>().await?.concat(), b"def");
+    /// ```
     stream fn parts(&self, range: impl RangeBounds<u64>) -> Bytes {
         let (handle, opened, range) = (self.handle.clone(), self.opened.clone(), self.clamp(range));
         generate(|outlet| async move {
@@ -70,44 +102,104 @@ methods! {
     }
 }
 
-impl<S> Reader<S> {
-    pub(super) fn new(opened: Opened, handle: S) -> Self {
-        Self { opened: Arc::new(opened), position: 0, ahead: Default::default(), handle }
-    }
+methods! {
+    [Reader<H>]
 
-    /// The value's length.
-    pub fn len(&self) -> u64 {
+    /// Returns the value's length in bytes.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "v").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.len(), 1);
+    /// ```
+    plain fn len(&self) -> u64 {
         self.opened.bytes()
     }
 
-    /// Whether the value is empty.
-    pub fn is_empty(&self) -> bool {
+    /// Returns whether the value has no bytes.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert!(reader.is_empty());
+    /// ```
+    plain fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The version of the write that stored the value.
-    pub fn version(&self) -> Version {
+    /// Returns the version of the write that stored the value.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let version = store.put("k", "v").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.version(), version);
+    /// ```
+    plain fn version(&self) -> Version {
         self.opened.head.version()
     }
 
-    /// The flags that the value was stored with.
-    pub fn flags(&self) -> u32 {
+    /// Returns the flags that the value was stored with.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put_with("k", "v", PutOptions::new().flags(7)).await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.flags(), 7);
+    /// ```
+    plain fn flags(&self) -> u32 {
         self.opened.head.flags()
     }
 
-    /// Whether the value was stored as [stale](crate::PutOptions::stale).
-    pub fn is_stale(&self) -> bool {
+    /// Returns whether the value was stored as [stale](PutOptions::stale).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put_with("k", "v", PutOptions::new().stale(true)).await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert!(reader.is_stale());
+    /// ```
+    plain fn is_stale(&self) -> bool {
         self.opened.head.is_stale()
     }
 
-    /// Whether the value was stored as [claimed](crate::PutOptions::claimed).
-    pub fn is_claimed(&self) -> bool {
+    /// Returns whether the value was stored as [claimed](PutOptions::claimed).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put_with("k", "v", PutOptions::new().claimed(true)).await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert!(reader.is_claimed());
+    /// ```
+    plain fn is_claimed(&self) -> bool {
         self.opened.head.is_claimed()
     }
 
-    /// When the value expires, if ever.
-    pub fn expiry(&self) -> Option<SystemTime> {
+    /// Returns when the value expires, or `None` if it never does.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "v").await?;
+    /// let reader = store.reader("k").await?.unwrap();
+    /// assert_eq!(reader.expiry(), None);
+    /// ```
+    plain fn expiry(&self) -> Option<SystemTime> {
         self.opened.head.expiry()
+    }
+}
+
+impl<S> Reader<S> {
+    pub(super) fn new(opened: Opened, handle: S) -> Self {
+        Self { opened: Arc::new(opened), position: 0, ahead: Default::default(), handle }
     }
 
     fn clamp(&self, range: impl RangeBounds<u64>) -> Range<u64> {

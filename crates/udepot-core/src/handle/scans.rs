@@ -7,6 +7,8 @@ use crate::Entry;
 use crate::engine::ScanOptions;
 use crate::generate::generate;
 use crate::snapshot::Purpose;
+#[cfg(doc)]
+use crate::*;
 
 macro_rules! scan {
     ($handle:expr, $prefix:expr, $checks_values:expr) => {{
@@ -24,54 +26,68 @@ macro_rules! scan {
 }
 
 methods! {
-    /// The keys of this handle's pool that start with `prefix`, in no order. Whatever the prefix, it
-    /// reads every segment that holds any of the pool. An ordered pool has the faster
-    /// [`range_keys`](Self::range_keys).
+    /// Returns the keys of this handle's pool that start with `prefix`, in no order.
     ///
-    /// It gives each key that was present at its first poll, exactly once.
-    /// [`Error::Damaged`](crate::Error::Damaged) is an item, after which the rest follow. A scan may
-    /// be paused or dropped at any point. The store keeps the values that are replaced ahead of it, as
-    /// for a [`Snapshot`](crate::Snapshot), and if those take too much the scan ends with
-    /// [`Error::Interrupted`](crate::Error::Interrupted).
+    /// This scan reads the whole pool, whatever the prefix. An ordered pool has the faster
+    /// [`range_keys`](Self::range_keys). Each key that is present when the first item is asked for
+    /// comes exactly once. A scan may be paused or dropped at any point.
     ///
-    #[doc = example!(
-        r#"store.put("user:1", "a").await?;"#
-        r#"store.put("item:1", "b").await?;"#
-        r#"let users: Vec<_> = store.keys("user:").try_collect().await?;"#
-        r#"assert_eq!(users, [b"user:1"]);"#
-    )]
+    /// # Errors
+    ///
+    /// [`Error::TooManyScans`] beyond [`MAX_SCANS`], [`Error::Interrupted`] if the store cannot keep
+    /// the values that are overwritten ahead of the scan, and the errors of [any read](Error#reads).
+    /// [`Error::Damaged`] concerns one item, and the other items follow it. Any other error is the last
+    /// item.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.load([("user:1", "a"), ("item:1", "b")]).await?;
+    /// assert_eq!(store.keys("user:").try_collect::<Vec<_>>().await?, [b"user:1"]);
+    /// ```
     stream fn keys(&self, prefix: impl AsRef<[u8]>) -> Vec<u8> {
         flatten(scan!(self, prefix, false), |item| item.key().to_vec())
     }
 
-    /// As [`keys`](Self::keys), with the value that each key had at that moment.
+    /// Returns the keys of this handle's pool that start with `prefix`, in no order, with their values.
     ///
-    #[doc = example!(
-        r#"store.put("k", "v").await?;"#
-        r#"let mut entries = store.entries("");"#
-        r#"while let Some(entry) = entries.try_next().await? {"#
-        r#"    assert_eq!((&entry.key[..], entry.value.as_deref()), (&b"k"[..], Some(&b"v"[..])));"#
-        r#"}"#
-    )]
+    /// This scans as [`keys`](Self::keys) does. It gives only the length of a value that is longer than
+    /// [`MAX_RECORD_VALUE_BYTES`].
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`keys`](Self::keys).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "v").await?;
+    /// let mut entries = store.entries("");
+    /// while let Some(entry) = entries.try_next().await? {
+    ///     assert!(entry.key == b"k" && entry.value.as_deref() == Some(b"v"));
+    /// }
+    /// ```
     stream fn entries(&self, prefix: impl AsRef<[u8]>) -> Entry {
         flatten(scan!(self, prefix, true), Entry::from)
     }
 
-    /// The bytes of a backup of every pool, for [`Builder::restore`](crate::Builder::restore). The
-    /// store goes on serving.
+    /// Returns the bytes of a backup of every pool, which [`Builder::restore`] turns into a store.
     ///
-    /// The backup is of one moment, that of the first poll. Any error ends it.
+    /// The store goes on serving. The backup is as of the moment when its first bytes are asked for.
     ///
-    /// Damage does not stop it. [`Error::Damaged`](crate::Error::Damaged) comes after the last
-    /// byte, and the backup then has every key but the damaged ones, which
-    /// [`verify_backup`](crate::verify_backup) lists.
+    /// # Errors
     ///
-    #[doc = example!(
-        r#"store.put("k", "v").await?;"#
-        r#"let backup = store.backup().try_collect::<Vec<_>>().await?.concat();"#
-        r#"let copy = Store::builder(directory.path().join("copy"));"#
-        r#"assert_eq!(copy.restore(&backup[..])?.keys, 1);"#
-    )]
+    /// The errors of [`keys`](Self::keys), each of which ends the backup. [`Error::Damaged`] comes
+    /// after the last byte of a usable backup, which lacks only the damaged keys. [`verify_backup`]
+    /// lists those keys.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// store.put("k", "v").await?;
+    /// let backup = store.backup().try_collect::<Vec<_>>().await?.concat();
+    /// assert_eq!(udepot_core::verify_backup(&backup[..], drop)?.keys, 1);
+    /// ```
     stream fn backup(&self) -> Bytes {
         let handle = self.clone();
         generate(|outlet| async move { handle.engine().back_up(&handle.io()?, outlet).await })

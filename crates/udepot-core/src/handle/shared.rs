@@ -18,7 +18,7 @@ use crate::maintain::maintain;
 use crate::write::PanicGuard;
 use crate::{Error, Result};
 
-const TICKS_PER_TRIM: u32 = 20;
+const TICKS_PER_SECOND: u32 = 20;
 
 /// A driver on an application's thread. The ticker wakes it while it has I/O in flight, so that a
 /// lost wake-up delays a request and cannot hang it.
@@ -47,6 +47,8 @@ impl SharedState {
         let attached_drivers = Arc::<AttachedDrivers>::default();
         let ((report_open, opened), (report_closed, closed)) =
             (mpsc::channel(), oneshot::channel());
+        #[cfg(feature = "metrics")]
+        let exporter = options.metrics_name.as_deref().map(super::exporter::Exporter::new);
         let body = {
             let (options, attached_drivers) = (options.clone(), attached_drivers.clone());
             move || {
@@ -60,12 +62,20 @@ impl SharedState {
                 drop(report_open.send(Ok(engine.clone())));
                 let panic_guard = PanicGuard(engine.writes());
                 let life = maintain(engine.clone(), driver.clone(), devices, Some(spawn));
+                let report = || {
+                    #[cfg(feature = "metrics")]
+                    exporter.iter().for_each(|exporter| exporter.report(&engine.stats()));
+                };
                 let ticks = Cell::new(0);
-                let result = driver.run(
-                    life,
-                    Duration::ZERO,
-                    Some(&|| tick(&engine, &attached_drivers, &ticks)),
-                );
+                let each_tick = || {
+                    tick(&engine, &attached_drivers);
+                    if ticks.replace((ticks.get() + 1) % TICKS_PER_SECOND) == 0 {
+                        Buffer::trim_pool();
+                        report();
+                    }
+                };
+                let result = driver.run(life, Duration::ZERO, Some(&each_tick));
+                report();
                 std::mem::forget(panic_guard);
                 drop(report_closed.send(result));
             }
@@ -119,12 +129,8 @@ fn spawn(name: &str, work: Box<dyn FnOnce() + Send>) -> std::io::Result<()> {
     std::thread::Builder::new().name(name.into()).spawn(body).map(drop)
 }
 
-fn tick(engine: &Engine, attached_drivers: &AttachedDrivers, ticks: &Cell<u32>) {
+fn tick(engine: &Engine, attached_drivers: &AttachedDrivers) {
     engine.writes().tick();
-    ticks.set((ticks.get() + 1) % TICKS_PER_TRIM);
-    if ticks.get() == 0 {
-        Buffer::trim_pool();
-    }
     engine.volume.index.prepare_growth();
     engine.volume.fit_cache();
     if let Some(recency) = &engine.volume.recency {

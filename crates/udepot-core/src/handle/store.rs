@@ -28,6 +28,11 @@ use crate::{BlockingStore, Builder, LocalDriver, LocalStore, Result};
 ///
 /// Dropping the last handle of any kind closes the store, and blocks until the file is released.
 /// [`close`](Self::close) does the same without blocking, and reports any failure.
+///
+/// # Cancellation
+///
+/// Any future may be dropped at any point. The write of a dropped future may still happen, but never
+/// after a later write of one of its keys. A method says so where it has another rule.
 #[derive(Clone)]
 pub struct Store {
     pub(super) shared: Arc<SharedState>,
@@ -35,26 +40,73 @@ pub struct Store {
 }
 
 impl Store {
-    /// The options for the store at `path`: a file or a block device.
+    /// Returns the options with which to open or create the store at `path`, which is a file or a
+    /// block device.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_core::Store;
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("app.udepot");
+    /// let store = Store::builder(path).capacity(64 << 20).open_or_create()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn builder(path: impl AsRef<Path>) -> Builder {
         Builder::new(path.as_ref())
+    }
+
+    /// Creates an empty store of 64 MiB that leaves nothing behind, for a test.
+    ///
+    /// The store's file is in the system's directory for temporary files. For another directory, size
+    /// or mode, use [`Builder::create_temporary`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`](crate::Error::Io) if that directory is missing, full or not writable.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let store = udepot_core::Store::temporary()?.blocking();
+    /// store.put("k", "v")?;
+    /// # Ok::<(), udepot_core::Error>(())
+    /// ```
+    pub fn temporary() -> Result<Self> {
+        Self::builder(std::env::temp_dir()).create_temporary()
     }
 
     pub(super) fn new(shared: Arc<SharedState>) -> Self {
         Self { pool: shared.engine.default_pool(), shared }
     }
 
-    /// A handle whose methods block.
+    /// Returns a handle for the same store and pool whose methods block, for code that is not async.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # let store = udepot_core::Store::temporary()?;
+    /// let blocking = store.blocking();
+    /// std::thread::spawn(move || blocking.put("k", "v")).join().unwrap()?;
+    /// # Ok::<(), udepot_core::Error>(())
+    /// ```
     pub fn blocking(&self) -> BlockingStore {
         BlockingStore::new(self.shared.clone(), self.pool.clone())
     }
 
-    /// A handle that does its I/O on the calling thread, under any executor. Spawn the driver on
-    /// this thread. A helper thread turns the kernel's completions into wake-ups.
+    /// Returns a handle that does its I/O on the calling thread, under any executor, and the driver
+    /// that the handle needs. Spawn the driver on this thread.
+    ///
+    /// A helper thread turns the kernel's completions into wake-ups of the driver.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`](crate::Error::Io) if the system refuses a thread, a descriptor or an I/O queue.
+    ///
+    /// # Examples
     ///
     /// ```
-    /// # let directory = tempfile::tempdir()?;
-    /// # let store = udepot_core::Store::builder(directory.path().join("s")).capacity(32 << 20).create()?;
+    /// # let store = udepot_core::Store::temporary()?;
     /// use futures_lite::future::{block_on, zip};
     ///
     /// let (local, driver) = store.local()?;
@@ -71,16 +123,24 @@ impl Store {
         )
     }
 
-    /// As [`local`](Self::local), but Tokio's reactor watches for completions, with no helper
-    /// thread. This is the fastest handle. It works under tokio-uring too.
+    /// Returns a handle that does its I/O on the calling thread, and its driver, for Tokio or
+    /// tokio-uring. Spawn the driver on this thread.
+    ///
+    /// This is the fastest handle. Unlike [`local`](Self::local) it needs no helper thread, since
+    /// Tokio's reactor watches for completions.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`](crate::Error::Io) if the system refuses a descriptor or an I/O queue.
     ///
     /// # Panics
     ///
     /// Outside a Tokio runtime with I/O enabled.
     ///
+    /// # Examples
+    ///
     /// ```
-    /// # let directory = tempfile::tempdir()?;
-    /// # let store = udepot_core::Store::builder(directory.path().join("s")).capacity(32 << 20).create()?;
+    /// # let store = udepot_core::Store::temporary()?;
     /// let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     /// tokio::task::LocalSet::new().block_on(&runtime, async {
     ///     let (local, driver) = store.local_on_tokio()?;
@@ -97,14 +157,6 @@ impl Store {
             (self.pool.clone(), self.engine().writes().new_queue()),
             Reactor::tokio,
         )
-    }
-
-    /// Makes every acknowledged write durable, writes a checkpoint and releases the file. Other
-    /// handles, of any pool, then give [`Error::Closed`](crate::Error::Closed). Closing again gives the same result.
-    ///
-    /// If the future is dropped after its first poll, the store still closes.
-    pub async fn close(&self) -> Result<()> {
-        self.shared.close().await
     }
 
     pub(super) fn engine(&self) -> &Arc<Engine> {

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -14,6 +13,7 @@ use futures_util::FutureExt;
 use udepot_io::{Remote, allowed_cores, confine_to_cores, usable_cores};
 use udepot_types::sync::Mutex;
 
+use super::blocking_reads::BlockingReads;
 use crate::engine::{Engine, IoContext};
 use crate::volume::{PendingRead, Reader, thread_number};
 use crate::write::{Caller, JobRunner, Mailbox, PanicGuard, WriteQueue};
@@ -120,10 +120,7 @@ pub(super) struct Worker {
     mailbox: Arc<Mailbox>,
     /// The queue that all `Store` handles share.
     queue: Arc<WriteQueue>,
-    own_reads: usize,
-    /// The blocking reads in flight for this worker's callers, whether a caller or the worker makes
-    /// them.
-    blocking_reads: AtomicUsize,
+    pub(super) blocking_reads: BlockingReads,
     /// Dropping the sender stops the thread.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -162,26 +159,8 @@ impl Worker {
             std::mem::forget(panic_guard);
         })?;
         let (remote, mailbox) = started.recv().map_err(io::Error::other)??;
-        let blocking_reads = AtomicUsize::new(0);
-        Ok(Self { remote, mailbox, queue, own_reads, blocking_reads, thread: Some((stop, thread)) })
-    }
-
-    pub(super) fn count_blocking_read(&self) -> BlockingRead<'_> {
-        let is_crowded = self.blocking_reads.fetch_add(1, Relaxed) >= self.own_reads;
-        // A waker can run on a worker, which must not wait for itself.
-        BlockingRead { count: &self.blocking_reads, is_for_worker: is_crowded && !IS_OURS.get() }
-    }
-}
-
-/// A blocking read, which counts as in flight until this is dropped.
-pub(super) struct BlockingRead<'a> {
-    count: &'a AtomicUsize,
-    pub(super) is_for_worker: bool,
-}
-
-impl Drop for BlockingRead<'_> {
-    fn drop(&mut self) {
-        self.count.fetch_sub(1, Relaxed);
+        let blocking_reads = BlockingReads::new(own_reads);
+        Ok(Self { remote, mailbox, queue, blocking_reads, thread: Some((stop, thread)) })
     }
 }
 

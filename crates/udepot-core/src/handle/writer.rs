@@ -3,6 +3,8 @@
 use std::io;
 
 use crate::engine::Upload;
+#[cfg(doc)]
+use crate::*;
 use crate::{BlockingStore, PutOptions, Result, Version};
 
 /// Takes a value of up to [`MAX_VALUE_BYTES`](crate::MAX_VALUE_BYTES) piece by piece, in a few
@@ -18,16 +20,24 @@ pub struct Writer<S> {
 }
 
 methods! {
-    /// A writer for the key's next value. The options apply when it is finished.
+    /// Returns a writer, which takes the key's next value piece by piece. The options apply when the
+    /// writer is finished.
     ///
-    #[doc = example!(
-        r#"let mut writer = store.writer("video", PutOptions::new())?;"#
-        r#"for _ in 0..3 {"#
-        r#"    writer.append(vec![7; 1 << 20]).await?;"#
-        r#"}"#
-        r#"writer.finish().await?;"#
-        r#"assert_eq!(store.reader("video").await?.unwrap().len(), 3 << 20);"#
-    )]
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] for a key beyond [`MAX_KEY_BYTES`], and [`Error::Closed`] if the store is
+    /// closed.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let mut writer = store.writer("video", PutOptions::new())?;
+    /// for _ in 0..3 {
+    ///     writer.append(vec![7; 1 << 20]).await?;
+    /// }
+    /// writer.finish().await?;
+    /// assert_eq!(store.reader("video").await?.unwrap().len(), 3 << 20);
+    /// ```
     plain fn writer(&self, key: impl AsRef<[u8]>, options: PutOptions) -> Result<Writer<Self>> {
         let upload = Upload::new(self.engine(), &self.pool, key.as_ref())?;
         Ok(Writer { upload, options, handle: self.clone() })
@@ -37,16 +47,47 @@ methods! {
 methods! {
     [Writer]
 
-    /// Adds bytes to the value. If this fails, or its future is dropped, so does all that follows.
-    async fn append(&mut self, bytes: impl AsRef<[u8]>) -> () {
+    /// Adds bytes to the end of the value.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] beyond [`MAX_VALUE_BYTES`], and the errors of [any write](Error#writes).
+    /// After an error, every later call of this writer fails too.
+    ///
+    /// # Cancellation
+    ///
+    /// If the future is dropped, every later call of this writer fails.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let mut writer = store.writer("k", PutOptions::new())?;
+    /// writer.append("ab").await?;
+    /// writer.append("cd").await?;
+    /// writer.finish().await?;
+    /// assert_eq!(&*store.get("k").await?.unwrap(), b"abcd");
+    /// ```
+    async fn append(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         self.upload.write(&self.handle.io()?, bytes.as_ref()).await
     }
 
     /// Makes what was appended the key's value, and returns its version.
     ///
-    /// If the future is dropped, the write may still happen, but never after a later write of
-    /// its key.
-    async fn finish(self) -> Version {
+    /// # Errors
+    ///
+    /// [`Error::ConditionFailed`] if the writer's condition does not hold, and the errors of
+    /// [any write](Error#writes).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let mut writer = store.writer("k", PutOptions::new())?;
+    /// writer.append("ab").await?;
+    /// assert!(store.get("k").await?.is_none());
+    /// let version = writer.finish().await?;
+    /// assert_eq!(store.get("k").await?.unwrap().version(), version);
+    /// ```
+    async fn finish(self) -> Result<Version> {
         let intent = self.handle.engine().intent(self.options);
         Ok(self.upload.finish(&self.handle.io()?, intent).await?.version())
     }

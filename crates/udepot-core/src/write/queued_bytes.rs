@@ -4,6 +4,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+/// The total is exact to this much for each queue.
 const REPORTING_STEP_BYTES: u64 = 1 << 20;
 
 /// The bytes in all of a store's queues.

@@ -5,9 +5,12 @@ mod bulk;
 mod cache;
 mod damage;
 mod devices;
+mod drives;
+mod exporter;
 mod files;
 mod handles;
 mod large;
+mod load;
 mod memory;
 mod modes;
 mod opening;
@@ -18,8 +21,10 @@ mod resident;
 mod scans;
 mod snapshots;
 mod space;
+mod temporary;
 mod threads;
 mod transactions;
+mod typed;
 
 use std::path::PathBuf;
 

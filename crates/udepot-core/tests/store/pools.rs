@@ -143,3 +143,26 @@ fn clearing_a_small_pool_reads_none_of_a_large_one() {
         assert!(store.stats().device_read_bytes - before.device_read_bytes < 8 << 20);
     }
 }
+
+#[test]
+fn threads_that_race_for_a_new_pool_all_get_the_same_one() {
+    for durability in crate::LEVELS {
+        let site = Site::new();
+        let store = site.open_with(durability);
+        let start = std::sync::Barrier::new(8);
+        let count = || {
+            start.wait();
+            store
+                .pool_or_create("p", PoolOptions::new().quota(9000))
+                .unwrap()
+                .increment("n", 1)
+                .unwrap()
+        };
+        std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(count))));
+        let pool = store.pool_or_create("p", PoolOptions::new()).unwrap();
+        assert_eq!(
+            (pool.increment("n", 0).unwrap(), pool.pool_info().unwrap().quota_bytes),
+            (8, Some(9000))
+        );
+    }
+}

@@ -124,3 +124,19 @@ fn threads_that_overwrite_shared_keys_and_their_own_lose_nothing() {
         check(site.open());
     }
 }
+
+#[test]
+fn a_crowd_of_blocking_readers_gets_its_own_values() {
+    // So many reads at once are handed to the worker.
+    let site = Site::new();
+    let store = site.builder().threads(1).create().unwrap().blocking();
+    store.load((0..=u8::MAX).map(|key| ([key], [key; 100]))).unwrap();
+    std::thread::scope(|scope| {
+        for key in 0..=u8::MAX {
+            let store = &store;
+            scope.spawn(move || {
+                (0..40).for_each(|_| assert_eq!(*store.get([key]).unwrap().unwrap(), [key; 100]))
+            });
+        }
+    });
+}

@@ -27,6 +27,8 @@ use super::Volume;
 const SHARD_BYTES: u64 = 8 << 20;
 const MAX_SHARDS: u64 = 32;
 const SHRINKING_STEPS: u64 = 8;
+/// The cache keeps the values of one long run in so many, so that a long range does not push out the
+/// values of gets, and a range that is repeated still gets in.
 const LONG_RUNS_PER_ADMISSION: u64 = 16;
 /// Unmapping more than this could hold up maintenance, so another thread does it.
 const QUICKLY_FREED_BYTES: u64 = 64 << 20;
