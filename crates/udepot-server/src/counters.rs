@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use crate::latencies::Latencies;
+use crate::pool_requests::PoolRequests;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
@@ -53,6 +54,7 @@ pub(crate) enum Counter {
 pub(crate) struct Tally {
     counts: [AtomicU64; Counter::Failures as usize + 1],
     pub(crate) latencies: Latencies,
+    pub(crate) pools: PoolRequests,
 }
 
 impl Tally {
@@ -83,6 +85,10 @@ impl Counters {
 
     pub(crate) fn of(&self, worker: usize) -> &Tally {
         &self.tallies[worker]
+    }
+
+    pub(crate) fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.tallies.iter().map(|tally| &**tally)
     }
 
     pub(crate) fn total(&self, counter: Counter) -> u64 {

@@ -30,10 +30,12 @@ mod memory;
 mod native;
 mod opening;
 mod pipeline;
+mod pool_requests;
 mod server;
 mod sizing;
 mod socket;
 mod stream;
+mod temporary;
 mod tls;
 mod worker;
 
@@ -41,4 +43,5 @@ pub use auth::{Tokens, Users};
 pub use config::{Config, Endpoint, Limits, Listener, MemcachedRules, Service};
 pub use error::Error;
 pub use server::{Ready, serve, serve_and_announce};
+pub use temporary::TemporaryServer;
 pub use tls::{Tls, TlsOptions};

@@ -47,8 +47,10 @@ fn deal_one(mut client: Accepted, workers: &[Worker], counters: &Counters, limit
 
 /// The usual soft limit, 1024, is below the connection limit.
 pub(crate) fn raise_descriptor_limit(connections: usize) {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raise = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    // macOS reports no hard limit, and may still refuse more than its `OPEN_MAX`.
+    _ = raise(maximum).or_else(|_| raise(current.map(|limit| limit.max(10_240))));
     if let Some(limit) = getrlimit(Resource::Nofile).current
         && limit <= connections as u64
     {

@@ -28,12 +28,13 @@ fn allowed_bytes(workers: usize) -> u64 {
     limits.into_iter().flatten().min().unwrap_or(u64::MAX)
 }
 
-/// The default of what connections share.
+/// The default of what connections share: an eighth of the allowance, within bounds.
 pub(crate) fn connection_bytes() -> u64 {
     let workers = udepot_io::usable_cores();
     (allowed_bytes(workers) / 8).clamp(8 * MIB, (16 * MIB * workers as u64).max(256 * MIB))
 }
 
+/// The default of what plugins share: a quarter of the allowance, within bounds.
 fn plugin_bytes(allowed_bytes: u64) -> u64 {
     (allowed_bytes / 4).clamp(12 * MIB, 1024 * MIB)
 }
@@ -66,7 +67,8 @@ impl StoreMemory {
             return Self { limit_bytes: bytes, ceiling_bytes: bytes };
         }
         let ceiling_bytes = allowed.saturating_sub(PROCESS_BYTES).max(LEAST_STORE_BYTES);
-        // The kernel's share, such as socket buffers, comes out of what idle plugins leave.
+        // The kernel's share, such as socket buffers, comes out of what idle plugins leave. On a
+        // large host that is too little, and an eighth of the allowance is left instead.
         let others =
             config.limits.buffer_bytes.saturating_add(plugin_bytes(allowed).max(allowed / 8));
         let limit_bytes = ceiling_bytes.saturating_sub(others).max(LEAST_STORE_BYTES);

@@ -24,7 +24,16 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 
 /// TLS and HTTP/2 write only when the kernel reports room, which by default takes a third of the
 /// socket's buffer. With this limit on unsent bytes, a slow reader's progress shows in time.
-const UNSENT_BYTES: u32 = 64 << 10;
+#[cfg(target_os = "linux")]
+fn limit_unsent_bytes(socket: &Socket) -> io::Result<()> {
+    socket.set_tcp_notsent_lowat(64 << 10)
+}
+
+/// Elsewhere the socket's whole buffer fills, so a slow reader may be cut off sooner when memory is short.
+#[cfg(not(target_os = "linux"))]
+fn limit_unsent_bytes(_: &Socket) -> io::Result<()> {
+    Ok(())
+}
 
 /// How an endpoint's clients are reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +60,7 @@ impl Accepted {
                 .set_tcp_nodelay(true)
                 .and_then(|()| socket.set_tcp_keepalive(&KEEPALIVE))
                 .and_then(|()| match transport == Transport::Tls || service == Service::Grpc {
-                    true => socket.set_tcp_notsent_lowat(UNSENT_BYTES),
+                    true => limit_unsent_bytes(&socket),
                     false => Ok(()),
                 })
                 .and_then(|()| TcpStream::from_std(socket.into()))
@@ -183,7 +192,10 @@ fn is_abandoned(path: &Path) -> bool {
 }
 
 fn bind(endpoint: &Endpoint) -> io::Result<(Socket, Endpoint)> {
-    let open = |domain| Socket::new(domain, Type::STREAM.nonblocking(), None);
+    let open = |domain| {
+        let socket = Socket::new(domain, Type::STREAM, None)?;
+        socket.set_nonblocking(true).map(|()| socket)
+    };
     match endpoint {
         &Endpoint::Tcp(address) => {
             let socket = open(Domain::for_address(address))?;

@@ -5,6 +5,7 @@ use std::alloc::System;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use udepot_server::{Config, Endpoint, Listener, Ready, Service};
@@ -36,7 +37,16 @@ fn count(mut socket: TcpStream, request: &[u8], reply_bytes: usize, depth: usize
     exchange(GETS)
 }
 
+/// How many allocations the store's timers make in a second.
+fn idle_rate() -> f64 {
+    let (region, start) = (Region::new(ALLOCATOR), Instant::now());
+    std::thread::sleep(Duration::from_millis(500));
+    (region.change().allocations + region.change().reallocations) as f64
+        / start.elapsed().as_secs_f64()
+}
+
 fn check(ready: &Ready) {
+    let idle_rate = idle_rate();
     for bytes in [1000, 5000] {
         let mut socket = connect(ready, Service::Memcached);
         write!(socket, "set k 0 0 {bytes}\r\n{}\r\n", "v".repeat(bytes)).unwrap();
@@ -50,8 +60,10 @@ fn check(ready: &Ready) {
             (Service::Native, &native, 45),
         ] {
             for depth in [1, 16] {
+                let start = Instant::now();
                 let allocations = count(connect(ready, service), request, bytes + framing, depth);
-                // The store's timers allocate now and then.
+                let allocations = allocations
+                    .saturating_sub((idle_rate * start.elapsed().as_secs_f64()) as usize);
                 assert!(allocations < GETS / 50, "{allocations} for {request:?}, {bytes}, {depth}");
             }
         }

@@ -1,4 +1,4 @@
-//! The page for Prometheus. No label holds a user's text.
+//! The page for Prometheus. A pool's name is the only text of users in a label.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,17 +11,21 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use udepot_core::Stats;
+use udepot_core::metric::{METRICS, Metric, MetricKind};
 use udepot_proto::command::Code;
 
+use super::pools::PoolMetrics;
 use crate::counters::{Counter, Counters};
 use crate::latencies::{BUCKETS, Operation, SERVICES, limit};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// `stats` is `None` unless the store is being served.
-pub(super) fn page(counters: Arc<Counters>, stats: Option<Stats>) -> String {
+/// `served` is `None` unless the store is being served.
+pub(super) fn page(counters: Arc<Counters>, served: Option<(Stats, PoolMetrics)>) -> String {
+    let (stats, pools) = served.unzip();
     let (mut registry, mut page) = (Registry::with_prefix("udepot"), String::new());
     registry.register_collector(Box::new(Snapshot { counters, stats }));
+    pools.into_iter().for_each(|pools| registry.register_collector(Box::new(pools)));
     prometheus_client::encoding::text::encode(&mut page, &registry).expect("a string takes all");
     page
 }
@@ -82,7 +86,7 @@ impl Collector for Snapshot {
 }
 
 fn requests(encoder: &mut DescriptorEncoder<'_>, counters: &Counters) -> fmt::Result {
-    let workers = || (0..counters.workers()).map(|worker| &counters.of(worker).latencies);
+    let workers = || counters.tallies().map(|tally| &tally.latencies);
     let help = "The time from a command's start to its outcome.";
     let mut family =
         encoder.encode_descriptor("request_duration_seconds", help, None, MetricType::Histogram)?;
@@ -120,65 +124,13 @@ fn store(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Result {
         ("mode", mode),
     ];
     encoder
-        .encode_descriptor("server", "How it runs.", None, MetricType::Info)?
+        .encode_descriptor("server", "How the server runs.", None, MetricType::Info)?
         .encode_info(&labels)?;
-    for (name, help, value) in [
-        ("keys", "Keys in all pools.", stats.keys),
-        ("max_keys", "The most keys that the store takes.", stats.max_keys),
-        ("capacity_bytes", "The store's size.", stats.capacity_bytes),
-        ("usable_bytes", "How high the used bytes can go.", stats.usable_bytes),
-        ("used_bytes", "What the keys and values take.", stats.used_bytes),
-        ("devices", "The store's devices.", stats.devices),
-        ("segments", "Their segments.", stats.segments),
-        ("free_segments", "Those that are free.", stats.free_segments),
-        ("retired_segments", "Those that are worn-out zones.", stats.retired_segments),
-        ("index_memory_bytes", "The memory of the index.", stats.index_bytes),
-        ("read_cache_bytes", "The memory of the read cache.", stats.cache_bytes),
-        ("order_memory_bytes", "The memory of ordered pools.", stats.order_bytes),
-        ("snapshots", "Open snapshots, with those of scans and ranges.", stats.snapshots),
-        (
-            "snapshot_held_bytes",
-            "The old records that snapshots keep on the device.",
-            stats.snapshot_held_bytes,
-        ),
-        ("snapshot_memory_bytes", "The memory of snapshots.", stats.snapshot_memory_bytes),
-    ] {
-        single(encoder, name, help, ConstGauge::new(value as i64))?;
-    }
-    for (name, help, value) in [
-        ("gets", "Gets.", stats.gets),
-        ("get_hits", "Gets that found a value.", stats.hits),
-        ("read_cache_hits", "Reads that the read cache served.", stats.cache_hits),
-        ("puts", "Values stored.", stats.puts),
-        ("put_bytes", "The keys and values of all writes.", stats.put_bytes),
-        ("deletes", "Keys deleted.", stats.deletes),
-        ("expired_keys", "Expired keys that were swept.", stats.expired),
-        ("evicted_keys", "Keys that a cache gave up.", stats.evicted),
-        (
-            "evicted_for_memory_keys",
-            "Evictions that the memory limit forced.",
-            stats.evicted_for_memory,
-        ),
-        (
-            "ended_snapshots",
-            "Snapshots that the store ended for holding too much.",
-            stats.snapshots_ended,
-        ),
-        ("transactions", "Transactions committed.", stats.transactions),
-        ("transaction_conflicts", "Tries of transactions that met another write.", stats.conflicts),
-        ("commits", "Groups of records written.", stats.commits),
-        ("checkpoints", "Checkpoints completed.", stats.checkpoints),
-        ("relocated_bytes", "Live records that the cleaner moved.", stats.relocated_bytes),
-        ("clustered_bytes", "Records copied into key order.", stats.clustered_bytes),
-        ("discarded_bytes", "Free segments that drives were told of.", stats.discarded_bytes),
-        ("device_reads", "Reads of the device.", stats.device_reads),
-        ("device_read_bytes", "Their bytes.", stats.device_read_bytes),
-        ("device_writes", "Writes to the device.", stats.device_writes),
-        ("device_write_bytes", "Their bytes.", stats.device_write_bytes),
-        ("device_flushes", "Flushes of the device.", stats.flushes),
-        ("io_errors", "Reads, writes and flushes that the device failed.", stats.io_errors),
-    ] {
-        single(encoder, name, help, ConstCounter::new(value))?;
+    for &Metric { name, help, kind, read } in METRICS {
+        match kind {
+            MetricKind::Gauge => single(encoder, name, help, ConstGauge::new(read(stats) as i64))?,
+            MetricKind::Counter => single(encoder, name, help, ConstCounter::new(read(stats)))?,
+        }
     }
     let ratio = if stats.put_bytes > 0 {
         stats.device_write_bytes as f64 / stats.put_bytes as f64

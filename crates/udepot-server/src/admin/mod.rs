@@ -2,6 +2,7 @@
 //! is opened until it is closed, so a busy worker does not delay them.
 
 mod metrics;
+mod pools;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use udepot_core::Store;
 
+use self::pools::PoolMetrics;
 use crate::auth::{GREETING_PATIENCE, Pass};
 use crate::counters::Counters;
 use crate::socket::{Accepted, Port};
@@ -80,7 +82,8 @@ impl Admin {
         has_metrics: bool,
     ) -> http::Result<Response<Full<Bytes>>> {
         let phase = self.phase.lock().clone();
-        let stats = if let Phase::Serving(store) = &phase { Some(store.stats()) } else { None };
+        let store = if let Phase::Serving(store) = &phase { Some(store.clone()) } else { None };
+        let pass = Pass::new(self.config.tokens.as_ref());
         let mut response = Response::builder();
         let (status, text) = match (request.uri().path(), phase) {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
@@ -90,7 +93,7 @@ impl Admin {
             ("/live", _) => (StatusCode::OK, "live\n"),
             ("/ready", Phase::Recovering) => (StatusCode::SERVICE_UNAVAILABLE, "recovering\n"),
             ("/ready", Phase::Stopping) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-            ("/ready", _) if stats.as_ref().is_some_and(|stats| stats.writable) => {
+            ("/ready", _) if store.as_ref().is_some_and(|store| store.stats().writable) => {
                 (StatusCode::OK, "ready\n")
             }
             ("/ready", _) => (StatusCode::SERVICE_UNAVAILABLE, "read-only; see the server's log\n"),
@@ -98,10 +101,11 @@ impl Admin {
                 StatusCode::FORBIDDEN,
                 "without TLS this listener serves only /live and /ready, unless --insecure is given\n",
             ),
-            ("/metrics", _)
-                if Pass::new(self.config.tokens.as_ref()).show_header(request.headers()) =>
-            {
-                let page = metrics::page(Arc::clone(&self.counters), stats);
+            ("/metrics", _) if pass.show_header(request.headers()) => {
+                let served = store.map(|store| {
+                    (store.stats(), PoolMetrics::new(store.pools(), &self.counters, &pass))
+                });
+                let page = metrics::page(Arc::clone(&self.counters), served);
                 return response
                     .header(header::CONTENT_TYPE, metrics::CONTENT_TYPE)
                     .body(page.into());

@@ -87,7 +87,7 @@ impl Executor {
                     return Begun::Declined;
                 };
                 self.read_clock();
-                let label = (client.service, Operation::Get);
+                let label = (client.service, &request.pool[..], Operation::Get);
                 Begun::Answered(self.conclude(Ok(reply), budget, label, start))
             }
         }
@@ -107,6 +107,6 @@ impl Executor {
             Ok(outcome) => Ok(reply_to(queue, client, request, outcome)?),
             Err(error) => Err(self.faults.of_store(&error)),
         };
-        Some(self.conclude(answer, budget, (client.service, Operation::Get), start))
+        Some(self.conclude(answer, budget, (client.service, &request.pool, Operation::Get), start))
     }
 }

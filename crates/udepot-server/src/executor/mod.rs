@@ -127,7 +127,7 @@ impl Executor {
             }
         };
         self.read_clock();
-        Ok(self.conclude(answer, budget, (client.service, class.operation), start))
+        Ok(self.conclude(answer, budget, (client.service, &request.pool, class.operation), start))
     }
 
     /// Accounts for the memory and the latency of an answer, as of the last [`read_clock`](Self::read_clock).
@@ -136,11 +136,12 @@ impl Executor {
         &self,
         answer: Answer,
         budget: &Budget,
-        (service, operation): (Service, Operation),
+        (service, pool, operation): (Service, &[u8], Operation),
         start: Instant,
     ) -> Answer {
         budget.settle(&answer);
         self.tally().latencies.note(service, operation, self.clock.get() - start);
+        self.tally().pools.note(pool, operation, answer.is_ok());
         answer
     }
 
@@ -215,7 +216,7 @@ impl Executor {
                 Err(Fault::new(Code::Invalid, "Hello must be the first call"))?
             }
             Command::Ping => Reply::Done,
-            Command::Stats => Reply::Stats(figures::figures(&store.stats())),
+            Command::Stats => Reply::Stats(figures::figures(&store.stats(), self.counters())),
             Command::Flush => done(Box::pin(store.flush()).await?),
             Command::Grow { capacity_bytes } => done(Box::pin(store.grow(*capacity_bytes)).await?),
 

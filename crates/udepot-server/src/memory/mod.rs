@@ -33,6 +33,7 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    /// Gives two fifths of `bytes` to requests, and three fifths to the values of replies.
     pub(crate) fn new(bytes: u64) -> Self {
         let bytes = usize::try_from(bytes).unwrap_or(usize::MAX);
         Self {

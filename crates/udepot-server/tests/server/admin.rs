@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tonic_health::pb::health_check_response::ServingStatus;
+use udepot_client::PoolOptions;
 use xtask::client::Client;
 use xtask::server::Server;
 
@@ -51,6 +52,60 @@ fn metrics_count_what_each_protocol_did() -> Result<()> {
         ],
         [200, 200, 404]
     );
+    Ok(())
+}
+
+#[test]
+fn the_pools_that_matter_have_series_and_their_names_stay_text() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let server = fixture.serve(&["--threads", "2"])?;
+    let client = native(&server).connect_blocking()?;
+    for number in 0..110 {
+        client
+            .create_pool(&number.to_string(), PoolOptions::new())?
+            .put("k", vec![0; 1000 + number])?;
+    }
+    let odd = r#"a"} 1\"#;
+    client.create_pool(odd, PoolOptions::new().quota(1000))?.put("k", [0; 900])?;
+    // The second connection has the other worker.
+    for client in [client, native(&server).connect_blocking()?] {
+        client.pool(odd)?.get("k")?;
+        fails!(client.pool("none")?.get("k"), NoSuchPool { .. });
+    }
+    for (name, expected) in [
+        ("pools", 112.0),
+        (r#"pool_keys{pool="109"}"#, 1.0),
+        (r#"pool_quota_bytes{pool="a\"} 1\\"}"#, 1000.0),
+        (r#"pool_requests_total{pool="a\"} 1\\",access="read"}"#, 2.0),
+        (r#"pool_requests_total{pool="a\"} 1\\",access="write"}"#, 1.0),
+    ] {
+        assert_eq!(metric(&server, &format!("udepot_{name}"))?, expected, "{name}");
+    }
+    let (_, text) = page(&server, "/metrics", "")?;
+    assert_eq!(text.matches("udepot_pool_keys{").count(), 100);
+    assert!(!text.contains(r#"pool="0""#) && !text.contains(r#"pool="none""#));
+    Ok(())
+}
+
+#[test]
+fn a_token_sees_and_finds_only_the_pools_that_it_may_read() -> Result<()> {
+    let (fixture, tokens) = (Fixture::new()?, tempfile::NamedTempFile::new()?);
+    std::fs::write(
+        &tokens,
+        "a = { token = 'all', admin = ['*'] }\nb = { token = 'one', read = ['open'] }",
+    )?;
+    let server = fixture.serve(&["--tokens", tokens.path().to_str().unwrap()])?;
+    let create = |token, name| {
+        native(&server).token(token).connect_blocking()?.pool_or_create(name, PoolOptions::new())
+    };
+    create("all", "open")?;
+    create("all", "secret")?;
+    create("one", "open")?;
+    let sees = |token| {
+        page(&server, "/metrics", token)
+            .map(|(_, text)| ["\"open\"", "secret"].map(|name| text.contains(name)))
+    };
+    assert_eq!([sees("all")?, sees("one")?], [[true, true], [true, false]]);
     Ok(())
 }
 

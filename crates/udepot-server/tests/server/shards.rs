@@ -1,7 +1,8 @@
 //! One client over several servers.
 
 use anyhow::Result;
-use udepot_client::{Batch, Client, PoolOptions, Server};
+use udepot_client::{Batch, BlockingTypedPool, Client, PoolOptions, Server};
+use udepot_server::TemporaryServer;
 
 use crate::fixture::{Fixture, fails, native};
 
@@ -47,5 +48,24 @@ fn each_key_has_one_server_and_a_lost_server_costs_only_its_own() -> Result<()> 
         Client::sharded(["127.0.0.1:1", "127.0.0.1:1"]).connect_blocking(),
         InvalidArgument { .. }
     );
+    Ok(())
+}
+
+#[test]
+fn a_load_and_a_missing_pool_reach_every_server() -> Result<()> {
+    let servers = [TemporaryServer::start()?, TemporaryServer::start()?];
+    let client =
+        Client::sharded(servers.iter().map(TemporaryServer::address)).connect_blocking()?;
+    client.servers()[0].1.create_pool("p", PoolOptions::new())?;
+    let pool = client.pool_or_create("p", PoolOptions::new())?;
+    let small = (0..20_000_u32).map(|number| (number.to_be_bytes(), b"7".to_vec()));
+    assert_eq!(pool.load(small.chain([([0; 4], vec![b'1'; 2 << 20])]))?, 20_001);
+    for (_, alone) in pool.servers() {
+        assert!((5_000..15_000).contains(&alone.pool_info()?.keys));
+    }
+    assert_eq!((pool.pool_info()?.keys, pool.get([0; 4])?.unwrap().len()), (20_000, 2 << 20));
+    let numbers = BlockingTypedPool::<u32, u8, _>::new(pool).json();
+    assert_eq!(numbers.update(&19_999, |old| old.map(|old| old + 1))?, Some(8));
+    fails!(numbers.get(&0), Encoding { .. });
     Ok(())
 }

@@ -68,9 +68,8 @@ pub(crate) fn user(name: Option<&str>) -> Result<Option<(Uid, Gid)>> {
 }
 
 pub(crate) fn become_user((user, group): (Uid, Gid)) -> Result<()> {
-    let changed = unistd::setgroups(&[])
-        .and_then(|()| unistd::setgid(group))
-        .and_then(|()| unistd::setuid(user));
+    let changed = udepot_io::leave_groups()
+        .and_then(|()| Ok(unistd::setgid(group).and_then(|()| unistd::setuid(user))?));
     changed.with_context(|| format!("cannot become the user {user}"))
 }
 

@@ -93,11 +93,12 @@ fn check_native(config: &Config, listener: &Listener, extended: &Extended) -> Re
     Ok(())
 }
 
+/// Shares out `-m`, of which connections get an eighth. The process stays under 1.2 times `bytes`.
 fn share_memory(config: &mut Config, bytes: u64) -> Result<()> {
     ensure!(config.limits.value_bytes as u64 <= bytes / 2, "-I may be at most half of -m");
     let buffer_bytes = (bytes / 8).clamp(BUFFER_BYTES[0], BUFFER_BYTES[1]);
     // Only in the worst case does every connection use all of its own memory. So that memory comes
-    // out of the store's share only where it would take the process too far over `-m`.
+    // out of the store's share only where it would take the process over `-m` by more than a sixth.
     let connection_bytes =
         (CONNECTION_BYTES * config.limits.connections as u64).saturating_sub(bytes / 6);
     let others = buffer_bytes

@@ -124,7 +124,7 @@ pub(crate) struct Flags {
     max_item_size: usize,
 
     /// The memory that connections share, for long requests and for values on their way out
-    /// [default: an eighth of the allowed memory, up to 256M]
+    /// [default: an eighth of the allowed memory, up to 256M or 16M for each core]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     connection_memory: Option<u64>,
 
