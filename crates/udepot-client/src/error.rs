@@ -10,8 +10,31 @@ use crate::Version;
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. A write that fails has changed nothing, except after [`Error::Uncertain`] and
-/// [`Error::Io`].
+/// Why a call failed.
+///
+/// Each method lists the errors that are its own. These two sections have the errors that methods share.
+///
+/// # Reads
+///
+/// - [`Unreachable`](Self::Unreachable) or [`TimedOut`](Self::TimedOut) if the server does not answer.
+/// - [`Overloaded`](Self::Overloaded) if the server or the client has too much waiting.
+/// - [`Unauthenticated`](Self::Unauthenticated) or [`Forbidden`](Self::Forbidden) if the token does
+///   not allow the call.
+/// - [`NoSuchPool`](Self::NoSuchPool) if the handle's pool does not exist.
+/// - [`TooLarge`](Self::TooLarge) for a key beyond [`MAX_KEY_BYTES`](crate::MAX_KEY_BYTES).
+/// - [`Damaged`](Self::Damaged) or [`Io`](Self::Io) if the server's device has bad data or fails.
+///
+/// # Writes
+///
+/// A write can fail as a read does, and also with these:
+///
+/// - [`Uncertain`](Self::Uncertain) if the write was sent and no answer came.
+/// - [`Full`](Self::Full) if the store or the pool's quota has no room. A delete needs none.
+/// - [`TooLarge`](Self::TooLarge) for a value or a batch that is beyond its limit.
+/// - [`ReadOnly`](Self::ReadOnly) after a failure of the server's device.
+///
+/// A write that fails has changed nothing. The exceptions are [`Uncertain`](Self::Uncertain) and
+/// [`Io`](Self::Io), after which the write may or may not have happened.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -23,7 +46,7 @@ pub enum Error {
         current: Option<Version>,
         /// In a batch, how many operations come before the one that failed. Otherwise zero.
         position: usize,
-        /// The same, for people.
+        /// The cause, in words.
         message: String,
     },
     /// There is no room for the write. Reads and deletes still work.
@@ -129,6 +152,13 @@ pub enum Error {
     ReadOnly {
         /// The cause.
         message: String,
+    },
+    /// A key or a value of a typed pool does not fit its Rust type.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Encoding {
+        /// Which key or value it is, and what is wrong with it.
+        cause: String,
     },
     /// An option or an argument is not allowed.
     #[error("{message}")]

@@ -19,41 +19,28 @@
 //! a write that may have reached the server is not, and fails with [`Error::Uncertain`].
 //!
 //! With [several servers](Client::sharded), each key lives on one of them, chosen by ketama.
+//!
+//! With the Cargo feature `serde`, `TypedPool` wraps a handle so that its keys and values are Rust types.
 #![forbid(unsafe_code)]
+#![warn(clippy::missing_errors_doc)]
 
-#[macro_use]
-mod macros;
-
-mod builder;
+mod calls;
 mod error;
 mod handle;
-mod items;
 mod link;
-mod many;
-mod operations;
-mod plugins;
-mod pools;
-mod ranges;
-mod readable;
-mod reader;
 mod ring;
-mod scans;
 mod server;
-mod snapshot;
 mod tls;
-mod transaction;
 mod value;
-mod view;
-mod writer;
 
-pub use builder::Builder;
 pub use error::{Error, Result};
-pub use handle::{BlockingClient, Client};
-pub use items::{BlockingItems, Items};
-pub use reader::Reader;
+pub use handle::{
+    BlockingClient, BlockingItems, Builder, Client, Items, Reader, Snapshot, Transaction, Writer,
+};
 pub use server::Server;
-pub use snapshot::Snapshot;
-pub use transaction::Transaction;
+pub use udepot_types::load::LoadError;
+#[cfg(feature = "serde")]
+pub use udepot_types::typed::{BlockingTypedPool, Key, TypedPool, TypedRange};
 pub use udepot_types::{
     Batch, Change, Condition, Expiry, KeyRange, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_KEYS_PER_CALL,
     MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, MAX_POOL_NAME_BYTES, MAX_RECORD_VALUE_BYTES,
@@ -61,4 +48,3 @@ pub use udepot_types::{
     PoolInfo, PoolOptions, PutOptions, Readable, Version,
 };
 pub use value::{Entry, Stats, Value};
-pub use writer::Writer;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 use udepot_proto::command::Command;
 
-use super::ledger::{InFlight, Pending};
+use super::requests::{InFlight, Pending};
 
 /// How much of a connection's window its transactions may take, beyond one call each.
 const MAX_EXTRA_CALLS: usize = 256;

@@ -2,7 +2,7 @@
 
 mod dial;
 mod inbox;
-mod ledger;
+mod requests;
 mod task;
 mod wire;
 
@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use udepot_proto::command::{Command, Reply, Request};
 
 pub(crate) use self::dial::Dialer;
-use self::ledger::Pending;
+use self::requests::Pending;
 use crate::{Error, Result};
 
 /// The most that unanswered requests may take, with what is kept of each.

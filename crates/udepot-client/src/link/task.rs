@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::dial::Dialer;
 use super::inbox::Inbox;
-use super::ledger::{Ledger, Pending};
+use super::requests::{Pending, Requests};
 use super::wire::Wire;
 use crate::Error;
 
@@ -23,7 +23,7 @@ struct Task {
     inbox: Inbox,
     /// Whether every handle has been dropped.
     is_orphan: bool,
-    ledger: Ledger,
+    requests: Requests,
     /// While it is set, it is due no later than any deadline.
     timer: Pin<Box<Sleep>>,
     is_timer_set: bool,
@@ -34,11 +34,11 @@ struct Task {
 }
 
 pub(super) async fn run(dialer: Dialer, timeout: Duration, queue: UnboundedReceiver<Pending>) {
-    let (ledger, timer) = (Ledger::new(dialer.label.clone()), Box::pin(sleep(timeout)));
+    let (requests, timer) = (Requests::new(dialer.label.clone()), Box::pin(sleep(timeout)));
     let mut task = Task {
         inbox: Inbox::new(queue, timeout),
         is_orphan: false,
-        ledger,
+        requests,
         timer,
         is_timer_set: false,
         timeout,
@@ -46,15 +46,15 @@ pub(super) async fn run(dialer: Dialer, timeout: Duration, queue: UnboundedRecei
         pause: Duration::ZERO,
     };
     loop {
-        while task.ledger.is_empty() {
+        while task.requests.is_empty() {
             let Some(pending) = poll_fn(|context| task.inbox.poll_next(context)).await else {
                 return;
             };
-            task.ledger.push_unless_close(pending);
+            task.requests.push_unless_close(pending);
         }
         let trouble = match task.meanwhile(dialer.dial(timeout), None).await {
             Ok((mut wire, welcome)) => {
-                task.ledger.connect(welcome);
+                task.requests.connect(welcome);
                 task.trouble = None;
                 let mut heard = Instant::now();
                 let Err(cause) =
@@ -63,12 +63,12 @@ pub(super) async fn run(dialer: Dialer, timeout: Duration, queue: UnboundedRecei
                     return;
                 };
                 let cause = Arc::new(cause);
-                task.ledger.disconnect(&cause);
+                task.requests.disconnect(&cause);
                 task.trouble = Some(dialer.unreachable(cause));
                 None
             }
             Err(error) => {
-                task.ledger.refuse(&error);
+                task.requests.refuse(&error);
                 task.trouble = Some(error.clone());
                 Some(error)
             }
@@ -89,7 +89,7 @@ impl Task {
             while let Poll::Ready(Some(pending)) = self.inbox.poll_next(context) {
                 match refusal.filter(|_| !pending.waits) {
                     Some(error) => _ = pending.reply.send(Err(error.clone())),
-                    None => self.ledger.push_unless_close(pending),
+                    None => self.requests.push_unless_close(pending),
                 }
             }
             let done = work.as_mut().poll(context);
@@ -104,14 +104,14 @@ impl Task {
     /// Returns whether the timer went off.
     fn poll_deadlines(&mut self, context: &mut Context<'_>) -> bool {
         let mut went_off = false;
-        while let Some(deadline) = self.ledger.next_deadline() {
+        while let Some(deadline) = self.requests.next_deadline() {
             if !std::mem::replace(&mut self.is_timer_set, true) {
                 self.timer.as_mut().reset(deadline);
             }
             if self.timer.as_mut().poll(context).is_pending() {
                 break;
             }
-            self.ledger.expire(Instant::now(), self.trouble.as_ref());
+            self.requests.expire(Instant::now(), self.trouble.as_ref());
             (self.is_timer_set, went_off) = (false, true);
         }
         went_off
@@ -128,17 +128,17 @@ impl Task {
         // First, so that nothing is sent on a connection that is known to be closed.
         let mut has_answered = false;
         while let Poll::Ready((id, answer)) = wire.poll_receive(context)? {
-            self.ledger.answer(id, answer);
+            self.requests.answer(id, answer);
             (has_answered, self.pause) = (true, Duration::ZERO);
         }
-        if has_answered || !self.ledger.awaits_replies() {
+        if has_answered || !self.requests.awaits_replies() {
             *heard = Instant::now();
         }
         while !self.is_orphan
             && let Poll::Ready(next) = self.inbox.poll_next(context)
         {
             self.is_orphan = next.is_none();
-            next.into_iter().for_each(|pending| self.ledger.push(pending));
+            next.into_iter().for_each(|pending| self.requests.push(pending));
         }
         if self.poll_deadlines(context) && heard.elapsed() >= self.timeout {
             return Poll::Ready(Err(io::Error::new(
@@ -147,12 +147,12 @@ impl Task {
             )));
         }
         loop {
-            while wire.has_room() && self.ledger.send(|id, request| wire.push(id, request)) {}
+            while wire.has_room() && self.requests.send(|id, request| wire.push(id, request)) {}
             let was_full = !wire.has_room();
             if wire.poll_send(context)?.is_pending() || !was_full {
                 break;
             }
         }
-        if self.is_orphan && self.ledger.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+        if self.is_orphan && self.requests.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 use udepot_proto::command::Command;
 
-use crate::handle::Inner;
+use super::target::Target;
 use crate::link::Link;
 use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
 
@@ -17,7 +17,7 @@ const MAX_TRIES: usize = 4;
 
 type Values = Vec<Result<Option<Value>>>;
 
-impl Inner {
+impl Target {
     pub(crate) async fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Values> {
         if keys.len() > MAX_KEYS_PER_CALL {
             let message = format!(

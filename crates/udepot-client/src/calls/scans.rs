@@ -7,11 +7,11 @@ use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use udepot_proto::command::{self, Command, Reply, Request};
 
+use super::target::Target;
+use super::until_error::until_error;
 use crate::error::check_length;
-use crate::handle::Inner;
-use crate::items::until_error;
 use crate::link::{Link, OpenStream};
-use crate::{Entry, Error, MAX_KEY_BYTES, Result};
+use crate::{Error, MAX_KEY_BYTES, Result};
 
 /// The server works on one step while another is on its way.
 const STEPS_AHEAD: usize = 2;
@@ -28,7 +28,7 @@ fn steps(link: Arc<Link>, open: impl FnOnce(u64) -> Request) -> impl Stream<Item
     stream::once(opening).try_flatten()
 }
 
-impl Inner {
+impl Target {
     pub(crate) fn scan(
         &self,
         prefix: &[u8],
@@ -51,11 +51,11 @@ impl Inner {
     ) -> impl Stream<Item = Result<command::Entry>> + use<> {
         let links = check_length("prefix", prefix.len() as u64, MAX_KEY_BYTES as u64)
             .map(|()| stream::iter(self.links().cloned().collect::<Vec<_>>()));
-        let (inner, prefix) = (self.clone(), Bytes::copy_from_slice(prefix));
+        let (target, prefix) = (self.clone(), Bytes::copy_from_slice(prefix));
         let steps =
             stream::iter([links]).map_ok(|links| links.map(Ok)).try_flatten().map_ok(move |link| {
-                let (inner, prefix) = (inner.clone(), prefix.clone());
-                steps(link, move |stream| inner.request(opening(stream, prefix)))
+                let (target, prefix) = (target.clone(), prefix.clone());
+                steps(link, move |stream| target.request(opening(stream, prefix)))
             });
         let entries = steps.try_flatten().and_then(|reply| {
             ready(match reply {
@@ -65,27 +65,11 @@ impl Inner {
         });
         until_error(entries).try_flatten()
     }
-}
 
-methods! {
-    /// The keys of this handle's pool that start with `prefix`, in no order, from one server after
-    /// another. Each server's keys are those of one moment. [`Error::Damaged`] is an
-    /// item, after which the rest follow.
-    stream fn keys(&self, prefix: impl AsRef<[u8]>) -> Vec<u8> {
-        self.inner.scan(prefix.as_ref(), false).map_ok(|entry| entry.key.to_vec())
-    }
-
-    /// As [`keys`](Self::keys), with the values.
-    stream fn entries(&self, prefix: impl AsRef<[u8]>) -> Entry {
-        self.inner.scan(prefix.as_ref(), true).map_ok(Entry::new)
-    }
-
-    /// The bytes of a backup of every pool of one server, which goes on serving. The backup is of
-    /// one moment. Any error ends it. [`Error::Damaged`] comes after the last byte, and the backup then
-    /// has every key but the damaged ones.
-    stream fn backup(&self) -> Bytes {
+    pub(crate) fn backup(&self) -> impl Stream<Item = Result<Bytes>> + use<> {
         let open = |stream| Request { pool: Bytes::new(), command: Command::OpenBackup { stream } };
-        let steps = stream::iter([self.inner.only_link("a backup").cloned()]).map_ok(move |link| steps(link, open));
+        let steps = stream::iter([self.only_link("a backup").cloned()])
+            .map_ok(move |link| steps(link, open));
         until_error(steps.try_flatten().try_filter_map(|reply| {
             ready(match reply {
                 Reply::Data(data) => Ok((!data.is_empty()).then_some(data)),

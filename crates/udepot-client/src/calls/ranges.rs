@@ -6,8 +6,8 @@ use futures_util::future::try_join_all;
 use futures_util::stream::{self, Stream, TryStreamExt};
 use udepot_proto::command::{Command, Reply, rest_of_range};
 
+use super::target::Target;
 use crate::error::check_length;
-use crate::handle::Inner;
 use crate::{Entry, Error, KeyRange, MAX_KEY_BYTES, Result, Value};
 
 /// Which values a range gives.
@@ -22,7 +22,7 @@ pub(crate) enum Values {
 /// One server's part of a range.
 struct Part {
     /// A handle in the view that the part is read in.
-    inner: Inner,
+    target: Target,
     page: VecDeque<Result<Entry>>,
     /// What comes after the page.
     rest: Option<KeyRange>,
@@ -37,8 +37,8 @@ impl Part {
         }
         let command =
             Command::Range { range: Box::new(range.clone()), has_values: values != Values::None };
-        let view = self.inner.view();
-        let call = view.number.link.call(self.inner.request(command));
+        let view = self.target.view();
+        let call = view.number.link.call(self.target.request(command));
         let Reply::Page(items, cursor) = view.explain(call).await? else {
             return Err(Error::unexpected());
         };
@@ -57,12 +57,12 @@ struct Merge {
 }
 
 impl Merge {
-    fn new(inner: &Inner, range: &KeyRange, values: Values) -> Self {
-        let part = |inner| Part { inner, page: VecDeque::new(), rest: Some(range.clone()) };
-        let snapshot = |link| part(inner.open_view(link, |view| Command::OpenSnapshot { view }));
-        let parts = match inner.view {
-            Some(_) => vec![part(inner.clone())],
-            None => inner.links().map(snapshot).collect(),
+    fn new(target: &Target, range: &KeyRange, values: Values) -> Self {
+        let part = |target| Part { target, page: VecDeque::new(), rest: Some(range.clone()) };
+        let snapshot = |link| part(target.open_view(link, |view| Command::OpenSnapshot { view }));
+        let parts = match target.view {
+            Some(_) => vec![part(target.clone())],
+            None => target.links().map(snapshot).collect(),
         };
         Self {
             parts,
@@ -72,7 +72,7 @@ impl Merge {
         }
     }
 
-    /// The next item. The outer error ends the range, and the inner one is a damaged value.
+    /// The next item. The outer error ends the range, and the target one is a damaged value.
     async fn next(&mut self) -> Result<Option<Result<Entry>>> {
         if self.left == 0 {
             return Ok(None);
@@ -89,11 +89,11 @@ impl Merge {
                 _ => best,
             },
         );
-        let Some(Part { inner, page, .. }) = first else { return Ok(None) };
+        let Some(Part { target, page, .. }) = first else { return Ok(None) };
         self.left -= 1;
         match page.pop_front() {
             Some(Ok(mut entry)) if values == Values::Whole && entry.value.is_none() => {
-                entry.value = match inner.get(&entry.key).await {
+                entry.value = match target.get(&entry.key).await {
                     Err(error @ Error::Damaged { .. }) => return Ok(Some(Err(error))),
                     value => {
                         Some(value?.ok_or_else(|| Error::interrupted("the value was evicted"))?)
@@ -106,17 +106,17 @@ impl Merge {
     }
 }
 
-impl Inner {
+impl Target {
     /// Outside a view, it takes a snapshot of each server at its first poll.
     pub(crate) fn range(
         &self,
         range: KeyRange,
         values: Values,
     ) -> impl Stream<Item = Result<Entry>> + use<> {
-        let inner = self.clone();
+        let target = self.clone();
         let start = async move {
             let items =
-                stream::try_unfold(Merge::new(&inner, &range, values), |mut merge| async move {
+                stream::try_unfold(Merge::new(&target, &range, values), |mut merge| async move {
                     Ok::<_, Error>(merge.next().await?.map(|item| (item, merge)))
                 });
             Ok::<_, Error>(items.and_then(std::future::ready))
@@ -130,25 +130,5 @@ impl Inner {
     ) -> impl Stream<Item = Result<(Vec<u8>, Value)>> + use<> {
         self.range(range, Values::Whole)
             .map_ok(|entry| (entry.key, entry.value.expect("every value is read")))
-    }
-}
-
-methods! {
-    /// The keys of this handle's pool that lie in `range`, in order, with their values. The pool must be
-    /// [ordered](crate::PoolOptions::ordered). The keys of several servers are merged, and those of each
-    /// server are of one moment. [`Error::Damaged`] is an item, after which the rest follow.
-    stream fn range(&self, range: impl Into<KeyRange>) -> (Vec<u8>, Value) {
-        self.inner.pairs(range.into())
-    }
-
-    /// As [`range`](Self::range), with only the length of a value that is longer than
-    /// [`MAX_RECORD_VALUE_BYTES`](crate::MAX_RECORD_VALUE_BYTES).
-    stream fn range_entries(&self, range: impl Into<KeyRange>) -> Entry {
-        self.inner.range(range.into(), Values::Small)
-    }
-
-    /// As [`range`](Self::range), without the values.
-    stream fn range_keys(&self, range: impl Into<KeyRange>) -> Vec<u8> {
-        self.inner.range(range.into(), Values::None).map_ok(|entry| entry.key)
     }
 }

@@ -10,7 +10,8 @@ use futures_util::future::join_all;
 use tokio::runtime::{self, Handle};
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::handle::{Cluster, Inner, block_on};
+use super::block_on::block_on;
+use crate::calls::{Cluster, Target};
 use crate::link::{Dialer, Link};
 use crate::ring::Ring;
 use crate::server::Address;
@@ -37,18 +38,62 @@ pub struct Builder {
 
 impl Client {
     /// Connects to one server, with the default options. [`Server::new`] has the forms of an address.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`Builder::connect`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_client::*;
+    /// # let server = udepot_server::TemporaryServer::start().unwrap();
+    /// # let address = server.address();
+    /// # pollster::block_on(async {
+    /// let client = Client::connect(address).await?;
+    /// client.put("k", "v").await?;
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub async fn connect(address: impl Into<String>) -> Result<Self> {
         Self::builder(address).connect().await
     }
 
-    /// The options for one server.
+    /// Returns the options with which to connect to one server, such as a token or a time-out.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_client::*;
+    /// # let server = udepot_server::TemporaryServer::start().unwrap();
+    /// # let address = server.address();
+    /// # pollster::block_on(async {
+    /// let builder = Client::builder(address).timeout(std::time::Duration::from_secs(2));
+    /// let client = builder.connect().await?;
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn builder(address: impl Into<String>) -> Builder {
         Self::sharded([address.into()])
     }
 
-    /// The options for up to 4,096 servers, each of which has its share of the keys. Every client of
-    /// theirs must give the same names and weights, in any order. A key has no second home: while
-    /// its server is down, calls on it fail.
+    /// Returns the options with which to spread keys over up to 4,096 servers.
+    ///
+    /// Every client of these servers must give the same names and weights, in any order. A key is on
+    /// one server only, so calls on that key fail while its server is down.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_client::*;
+    /// # let server = udepot_server::TemporaryServer::start().unwrap();
+    /// # let address = server.address();
+    /// # pollster::block_on(async {
+    /// # let other = udepot_server::TemporaryServer::start().unwrap();
+    /// # let other_address = other.address();
+    /// let servers = [Server::new(address).name("a"), Server::new(other_address).name("b")];
+    /// let client = Client::sharded(servers).connect().await?;
+    /// assert_eq!(client.servers().len(), 2);
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub fn sharded(servers: impl IntoIterator<Item = impl Into<Server>>) -> Builder {
         Builder {
             servers: servers.into_iter().map(Into::into).collect(),
@@ -63,7 +108,23 @@ impl Client {
 }
 
 impl BlockingClient {
-    /// As [`Client::connect`].
+    /// Connects to one server, with the default options. For other options, use [`Client::builder`]
+    /// and [`Builder::connect_blocking`].
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`Builder::connect`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_client::*;
+    /// # let server = udepot_server::TemporaryServer::start().unwrap();
+    /// # let address = server.address();
+    /// let client = BlockingClient::connect(address)?;
+    /// client.put("k", "v")?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn connect(address: impl Into<String>) -> Result<Self> {
         Client::builder(address).connect_blocking()
     }
@@ -116,20 +177,53 @@ impl Builder {
         self
     }
 
-    /// Connects. It fails if any server refuses the token or TLS, or if none can be reached.
+    /// Connects to the servers, and returns an async handle for their default pool.
     ///
     /// The connections run on the caller's Tokio runtime, which needs I/O and timers. Outside
     /// Tokio they get a thread of their own.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unreachable`] or [`Error::TimedOut`] if no server can be reached.
+    /// - [`Error::Unauthenticated`] if any server refuses the token or TLS.
+    /// - [`Error::Protocol`] if an address is not a native port.
+    /// - [`Error::InvalidArgument`] for a bad address, option or file of certificates.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_client::*;
+    /// # let server = udepot_server::TemporaryServer::start().unwrap();
+    /// # let address = server.address();
+    /// # pollster::block_on(async {
+    /// let client = Client::builder(address).wait_for_server(false).connect().await?;
+    /// # Ok::<(), Error>(()) }).unwrap();
+    /// ```
     pub async fn connect(self) -> Result<Client> {
-        Ok(Client { inner: self.start(Handle::try_current().ok(), false).await? })
+        Ok(Client { target: self.start(Handle::try_current().ok(), false).await? })
     }
 
-    /// The same for a handle that blocks. Its connections get a thread of their own.
+    /// Connects to the servers, and returns a blocking handle for their default pool. The connections
+    /// get a thread of their own.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`Builder::connect`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use udepot_client::*;
+    /// # let server = udepot_server::TemporaryServer::start().unwrap();
+    /// # let address = server.address();
+    /// let client = Client::builder(address).wait_for_server(false).connect_blocking()?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn connect_blocking(self) -> Result<BlockingClient> {
-        Ok(BlockingClient { inner: block_on(self.start(None, true))? })
+        Ok(BlockingClient { target: block_on(self.start(None, true))? })
     }
 
-    async fn start(self, runtime: Option<Handle>, may_block: bool) -> Result<Inner> {
+    async fn start(self, runtime: Option<Handle>, may_block: bool) -> Result<Target> {
         let (names, dialers): (Vec<_>, Vec<_>) = self.dialers()?.into_iter().unzip();
         let (links, tasks): (Vec<_>, Vec<_>) =
             dialers.into_iter().map(|dialer| Link::new(dialer, self.timeout, self.waits)).unzip();
@@ -167,14 +261,14 @@ impl Builder {
         let servers =
             names.into_iter().map(|(name, _)| name).zip(links.into_iter().map(Arc::new)).collect();
         let (max_get_bytes, ended) = (self.max_get_bytes, may_block.then(|| ended.into()));
-        Ok(Inner {
+        Ok(Target {
             view: None,
             cluster: Arc::new(Cluster { servers, ring, max_get_bytes, ended }),
             pool: Bytes::new(),
         })
     }
 
-    /// With each server's name and weight.
+    /// Returns each server's dialer, with its name and weight.
     fn dialers(&self) -> Result<Vec<((String, u32), Dialer)>> {
         if !(1..=MAX_SERVERS).contains(&self.servers.len()) {
             return Err(Error::invalid(format!("a client has from 1 to {MAX_SERVERS} servers")));

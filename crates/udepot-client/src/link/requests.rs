@@ -89,7 +89,7 @@ fn is_write(command: &Command) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Requests {
     server: Arc<str>,
     queued: VecDeque<Pending>,
     sent: BTreeMap<u64, Pending>,
@@ -108,7 +108,7 @@ pub(super) struct Ledger {
     told_before: u64,
 }
 
-impl Ledger {
+impl Requests {
     pub(super) fn new(server: Arc<str>) -> Self {
         Self { server, next_id: 1, ..Self::default() }
     }

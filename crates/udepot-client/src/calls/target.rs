@@ -1,6 +1,6 @@
-//! The two handles, and what they share.
+//! Where a call goes: which servers, which pool, and which snapshot or transaction.
 
-use std::fmt::{self, Debug, Formatter};
+use std::fmt::{self, Formatter};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -8,35 +8,14 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use udepot_proto::command::{Command, Reply, Request};
 
+use super::view::View;
 use crate::error::check_length;
 use crate::link::Link;
 use crate::ring::Ring;
-use crate::view::View;
 use crate::{Error, MAX_KEY_BYTES, Result};
 
-/// A handle on one pool of one or several servers. It is cheap to clone, and its connections close
-/// once the last clone is dropped.
-///
-/// Any of its futures may be dropped. A write may then still happen.
 #[derive(Clone)]
-pub struct Client {
-    pub(crate) inner: Inner,
-}
-
-/// The same, with methods that block. Threads that share one have their calls pipelined.
-///
-/// ```no_run
-/// let client = udepot_client::BlockingClient::connect("127.0.0.1:7411")?;
-/// client.put("k", "v")?;
-/// # Ok::<(), udepot_client::Error>(())
-/// ```
-#[derive(Clone)]
-pub struct BlockingClient {
-    pub(crate) inner: Inner,
-}
-
-#[derive(Clone)]
-pub(crate) struct Inner {
+pub(crate) struct Target {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) pool: Bytes,
     /// The snapshot or transaction that calls are made in. All of them then go to its server.
@@ -44,7 +23,7 @@ pub(crate) struct Inner {
 }
 
 pub(crate) struct Cluster {
-    /// With their names.
+    /// Each server with its name.
     pub(crate) servers: Vec<(String, Arc<Link>)>,
     pub(crate) ring: Ring,
     pub(crate) max_get_bytes: u64,
@@ -63,12 +42,7 @@ impl Drop for Cluster {
     }
 }
 
-/// On a thread of Tokio's, its channels would otherwise yield to a scheduler that cannot run.
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    pollster::block_on(tokio::task::unconstrained(future))
-}
-
-impl Inner {
+impl Target {
     /// The key's server, and a copy of the key.
     pub(crate) fn route(&self, key: &[u8]) -> Result<(&Arc<Link>, Bytes)> {
         check_length("key", key.len() as u64, MAX_KEY_BYTES as u64)?;
@@ -79,7 +53,7 @@ impl Inner {
         Ok((link, Bytes::copy_from_slice(key)))
     }
 
-    /// This handle, in a new view that `opening` opens on the server of `link`.
+    /// This target, in a new view that `opening` opens on the server of `link`.
     pub(crate) fn open_view(&self, link: &Arc<Link>, opening: fn(u64) -> Command) -> Self {
         Self { view: Some(View::open(link, opening)), ..self.clone() }
     }
@@ -99,7 +73,7 @@ impl Inner {
         self.cluster.servers.iter().map(|(_, link)| link)
     }
 
-    /// For what has no meaning across servers.
+    /// The one server, for a call that has no meaning across several.
     pub(crate) fn only_link(&self, what: &str) -> Result<&Arc<Link>> {
         match &self.cluster.servers[..] {
             [(_, link)] => Ok(link),
@@ -109,6 +83,15 @@ impl Inner {
         }
     }
 
+    pub(crate) async fn call_on(
+        &self,
+        key: &[u8],
+        command: impl FnOnce(Bytes) -> Command,
+    ) -> Result<Reply> {
+        let (link, key) = self.route(key)?;
+        link.call(self.request(command(key))).await
+    }
+
     pub(crate) async fn call_each(&self, command: Command) -> Vec<Result<Reply>> {
         join_all(self.links().map(|link| link.call(self.request(command.clone())))).await
     }
@@ -116,42 +99,9 @@ impl Inner {
     pub(crate) async fn call_all(&self, command: Command) -> Result<()> {
         self.call_each(command).await.into_iter().try_for_each(|reply| reply.map(drop))
     }
-}
 
-methods! {
-    /// The name of the server that has this key.
-    plain fn server_of(&self, key: impl AsRef<[u8]>) -> &str {
-        &self.inner.cluster.servers[self.inner.cluster.ring.place_of(key.as_ref())].0
-    }
-
-    /// Each server's name, and a handle for it alone, on the same connection and pool.
-    plain fn servers(&self) -> Vec<(String, Self)> {
-        let Inner { cluster, pool, .. } = &self.inner;
-        let alone = |server: &(String, Arc<Link>)| {
-            let (servers, ring) = (vec![server.clone()], Ring::new(&[], None));
-            let max_get_bytes = cluster.max_get_bytes;
-            let cluster = Arc::new(Cluster { servers, ring, max_get_bytes, ended: None });
-            (server.0.clone(), Self { inner: Inner { cluster, pool: pool.clone(), view: None } })
-        };
-        cluster.servers.iter().map(alone).collect()
-    }
-}
-
-impl Inner {
     pub(crate) fn describe(&self, kind: &str, formatter: &mut Formatter<'_>) -> fmt::Result {
         let servers: Vec<_> = self.cluster.servers.iter().map(|(name, _)| name).collect();
         formatter.debug_struct(kind).field("servers", &servers).field("pool", &self.pool).finish()
-    }
-}
-
-impl Debug for Client {
-    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
-        self.inner.describe("Client", formatter)
-    }
-}
-
-impl Debug for BlockingClient {
-    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
-        self.inner.describe("BlockingClient", formatter)
     }
 }

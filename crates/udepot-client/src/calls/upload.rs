@@ -1,39 +1,31 @@
-//! Writing a value as a stream.
+//! A value that the client sends in parts.
 
 use std::collections::VecDeque;
-use std::marker::PhantomData;
+use std::mem;
 use std::sync::Arc;
-use std::{io, mem};
 
 use bytes::Bytes;
-use udepot_proto::command::{Command, Request};
+use udepot_proto::command::{Command, Reply, Request};
 
+use super::target::Target;
 use crate::error::check_length;
-use crate::handle::Inner;
 use crate::link::{Link, OpenStream, Promise};
-use crate::operations::stored;
-use crate::{BlockingClient, Error, MAX_VALUE_BYTES, PutOptions, Result, Version};
+use crate::{Error, MAX_VALUE_BYTES, PutOptions, Result, Version};
 
 const PART_BYTES: usize = 1 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 
-/// Takes a value of up to [`MAX_VALUE_BYTES`] piece by piece, in a few megabytes of memory.
-/// [`Client::writer`](crate::Client::writer) makes one.
-///
-/// The key keeps its old value until `finish` succeeds. If the writer is dropped first, or its
-/// connection breaks, what was sent is freed. On a [`BlockingClient`] it is an [`io::Write`].
-#[must_use = "nothing is stored until the writer is finished"]
-pub struct Writer<C> {
-    upload: Upload,
-    handle: PhantomData<C>,
+/// The version in the reply to a put.
+pub(crate) fn stored(reply: Reply) -> Result<Version> {
+    if let Reply::Stored(version) = reply { Ok(version) } else { Err(Error::unexpected()) }
 }
 
 pub(crate) struct Upload {
     link: Arc<Link>,
     pool: Bytes,
-    key: Bytes,
+    pub(crate) key: Bytes,
     options: PutOptions,
-    /// A value of one part needs none.
+    /// The stream on the server. A value of one part needs no stream.
     stream: Option<OpenStream>,
     part: Vec<u8>,
     sent_bytes: u64,
@@ -43,8 +35,8 @@ pub(crate) struct Upload {
 }
 
 impl Upload {
-    pub(crate) fn new(inner: &Inner, key: &[u8], options: PutOptions) -> Result<Self> {
-        let ((link, key), pool) = (inner.route(key)?, inner.pool.clone());
+    pub(crate) fn new(target: &Target, key: &[u8], options: PutOptions) -> Result<Self> {
+        let ((link, key), pool) = (target.route(key)?, target.pool.clone());
         let (stream, part, sent_bytes, unanswered, is_broken) = Default::default();
         Ok(Self {
             link: Arc::clone(link),
@@ -86,7 +78,7 @@ impl Upload {
         Ok(())
     }
 
-    /// Then waits until only so many are unanswered.
+    /// Sends the part that has been gathered, and waits until at most `in_flight` parts are unanswered.
     async fn send_part(&mut self, in_flight: usize) -> Result<()> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
@@ -122,44 +114,5 @@ impl Upload {
             }
         };
         stored(self.link.call(Request { pool: self.pool, command }).await?)
-    }
-}
-
-methods! {
-    /// A writer for the key's next value. The options apply when it is finished.
-    plain fn writer(&self, key: impl AsRef<[u8]>, options: PutOptions) -> Result<Writer<Self>> {
-        Ok(Writer { upload: Upload::new(&self.inner, key.as_ref(), options)?, handle: PhantomData })
-    }
-}
-
-methods! {
-    [Writer]
-
-    /// Adds bytes to the value. If this fails, or its future is dropped, so does all that follows.
-    async fn append(&mut self, bytes: impl AsRef<[u8]>) -> () {
-        self.upload.append(bytes.as_ref()).await
-    }
-
-    /// Makes what was appended the key's value, and returns its version.
-    async fn finish(self) -> Version {
-        self.upload.finish().await
-    }
-}
-
-impl io::Write for Writer<BlockingClient> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.append(bytes)?;
-        Ok(bytes.len())
-    }
-
-    /// Does nothing: only `finish` stores the value.
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl<C> std::fmt::Debug for Writer<C> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Writer").field("key", &self.upload.key).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,43 @@
+//! The servers behind a handle.
+
+use std::sync::Arc;
+
+use crate::calls::{Cluster, Target};
+use crate::link::Link;
+use crate::ring::Ring;
+#[cfg(doc)]
+use crate::*;
+
+methods! {
+    /// Returns the name of the server that this key belongs to. This does no I/O.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// assert_eq!(client.server_of("k"), client.servers()[0].0);
+    /// ```
+    plain fn server_of(&self, key: impl AsRef<[u8]>) -> &str {
+        &self.target.cluster.servers[self.target.cluster.ring.place_of(key.as_ref())].0
+    }
+
+    /// Returns each server's name, with a handle for that server alone. The handles share this handle's
+    /// connections and pool.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// for (name, server) in client.servers() {
+    ///     println!("{name} has {} keys", server.pool_info().await?.keys);
+    /// }
+    /// ```
+    plain fn servers(&self) -> Vec<(String, Self)> {
+        let Target { cluster, pool, .. } = &self.target;
+        let alone = |server: &(String, Arc<Link>)| {
+            let (servers, ring) = (vec![server.clone()], Ring::new(&[], None));
+            let max_get_bytes = cluster.max_get_bytes;
+            let cluster = Arc::new(Cluster { servers, ring, max_get_bytes, ended: None });
+            (server.0.clone(), Self { target: Target { cluster, pool: pool.clone(), view: None } })
+        };
+        cluster.servers.iter().map(alone).collect()
+    }
+}
