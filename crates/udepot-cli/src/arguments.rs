@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use clap_complete::Shell;
 use udepot_core::Mode;
@@ -233,32 +233,33 @@ Examples:
         #[arg(long, requires = "force")]
         erase_first: bool,
     },
-    /// Store the entries of a JSON Lines file, or of a live memcached. Bad lines are reported and skipped
+    /// Store the records of a CSV, TSV or JSON file, or the items of a live memcached
     #[command(
-        after_help = r#"Each line is an object such as these. Pools that are missing are created, and lines
-that have expired are passed over. With --pool, a line may name no other.
+        after_help = r#"The kind of file is found from its content. JSON records may be lines or an array. A bad record is
+reported and skipped. Pools that are missing are created.
+
+Without --key-field, a table must have only the columns `key` and `value`, and JSON records must be
+as `udepot export` writes them:
   {"key": "greeting", "value": "hello"}
   {"pool": "icons", "key_base64": "/wA=", "value_base64": "iVBORw==", "flags": 7, "expires_ms": 1893456000000}
 
 Examples:
+  udepot import app.udepot users.csv --key-field id --pool users
+  udepot import app.udepot prices.json --key-field sku --value-field price
   udepot import app.udepot entries.jsonl
   udepot import app.udepot --from-memcached 127.0.0.1:11211"#
     )]
-    Import {
-        #[command(flatten)]
-        pool: PoolIn,
-        /// The file, or - for standard input
-        #[arg(default_value = "-")]
-        file: PathBuf,
-        /// Copy the items of memcached 1.6 at HOST:PORT or at a Unix socket, with flags and expiry
-        #[arg(long, value_name = "ADDR", conflicts_with = "file")]
-        from_memcached: Option<String>,
-    },
+    Import(Import),
     /// Write entries as JSON Lines, with binary data in base64
     #[command(after_help = "Examples:
   udepot export app.udepot entries.jsonl
   udepot export app.udepot --pool users --prefix user: | jq -r .value")]
     Export(Export),
+    /// Watch a server: its requests and their latency, its space, its device and its cleaner
+    #[command(after_help = "Examples:
+  udepot top 127.0.0.1:7411
+  udepot top udepots://db1:7411 --interval 10s --count 1 --json")]
+    Top(Top),
     /// Print a script that completes this command in a shell
     #[command(after_help = "Example:\n  source <(udepot completions bash)")]
     Completions { shell: Shell },
@@ -492,6 +493,39 @@ pub(crate) struct List {
 }
 
 #[derive(Args)]
+pub(crate) struct Import {
+    #[command(flatten)]
+    pub(crate) pool: PoolIn,
+    /// The file, or - for standard input
+    #[arg(default_value = "-")]
+    pub(crate) file: PathBuf,
+    /// The column or field that holds the key, as text or a number
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) key_field: Option<String>,
+    /// The column or field that holds the value [default: the whole record, as JSON]
+    #[arg(long, value_name = "NAME", requires = "key_field", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) value_field: Option<String>,
+    /// Copy the items of memcached 1.6 at HOST:PORT or at a Unix socket, with flags and expiry
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["file", "key_field"])]
+    pub(crate) from_memcached: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Top {
+    /// The server's native port, as HOST:PORT, udepots://HOST:PORT or the path of a Unix socket
+    #[arg(value_name = "ADDR")]
+    pub(crate) address: String,
+    /// The time between two screens, from 100ms
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval)]
+    pub(crate) interval: Duration,
+    /// Stop after this many screens [default: run until interrupted]
+    #[arg(long, value_name = "N")]
+    pub(crate) count: Option<u64>,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+#[derive(Args)]
 pub(crate) struct Export {
     #[command(flatten)]
     pub(crate) store: StoreAt,
@@ -572,6 +606,12 @@ fn store_path() -> impl TypedValueParser<Value = PathBuf> {
         }
         _ => Ok(path),
     })
+}
+
+fn interval(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    anyhow::ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
+    Ok(time)
 }
 
 fn size(text: &str) -> Result<u64, parse_size::Error> {

@@ -174,11 +174,21 @@ pub(crate) fn input(
 
 /// What a file that starts with these bytes is, if it is known not to be text.
 pub(crate) fn kind_of(start: &[u8]) -> Option<&'static str> {
-    let kinds: [(&[u8], _); 4] = [
+    let kinds: [(&[u8], _); 11] = [
         (STORE_MAGIC, STORE),
         (BACKUP_MAGIC, BACKUP),
         (b"\x1f\x8b", "compressed by gzip"),
         (b"\x28\xb5\x2f\xfd", "compressed by zstd"),
+        (b"\xfd7zXZ\0", "compressed by xz"),
+        (b"BZh91AY&", "compressed by bzip2"),
+        (
+            b"PK\x03\x04",
+            "a ZIP archive, or a workbook such as .xlsx or .ods, whose sheet can be saved as CSV",
+        ),
+        (b"\xd0\xcf\x11\xe0", "an Office file such as .xls, whose sheet can be saved as CSV"),
+        (b"PAR1\x15", "a Parquet file"),
+        (b"SQLite f", "an SQLite database"),
+        (b"%PDF-", "a PDF document"),
     ];
     kinds.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, kind)| kind)
 }

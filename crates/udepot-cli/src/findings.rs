@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use udepot_core::{Event, Finding, Harm, Summary};
 
 use crate::console::{Console, count, printable};
-use crate::lines::Line;
+use crate::line::Line;
 
 /// Prints each finding as it comes.
 pub(crate) struct Listener<'a> {

@@ -13,7 +13,7 @@ use crate::arguments::{Delete, Get, KeyIn, PoolIn, Put};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status};
 use crate::files::{BUFFER_BYTES, input};
-use crate::lines::Line;
+use crate::line::Line;
 use crate::output::Output;
 
 fn decode(key: &OsStr, is_base64: bool) -> Result<Vec<u8>, Failure> {

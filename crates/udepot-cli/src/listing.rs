@@ -12,7 +12,8 @@ use udepot_core::{Batch, KeyRange, MAX_BATCH_BYTES};
 use crate::arguments::{Delete, List, PoolIn};
 use crate::console::{Console, count, printable};
 use crate::exit::{Failure, Status, is_not_ordered};
-use crate::lines::{Line, pass_damage};
+use crate::export::pass_damage;
+use crate::line::Line;
 use crate::output::Output;
 use crate::store::{Handle, Items};
 

@@ -12,21 +12,23 @@ mod arguments;
 mod backup;
 mod console;
 mod exit;
+mod export;
 mod files;
 mod findings;
 mod hints;
+mod import;
 mod info;
 mod inspect;
 mod keys;
-mod lines;
+mod line;
 mod listing;
-mod memcached;
 mod output;
 mod plugins;
 mod pools;
 mod probe;
 mod remote;
 mod store;
+mod top;
 mod transact;
 
 use std::io::{self, Write};
@@ -103,11 +105,9 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Restore { file, new, erase_first } => {
             backup::restore(&file, &new, erase_first, console)
         }
-        Command::Import { pool, from_memcached: Some(address), .. } => {
-            memcached::import(&pool, &address, console)
-        }
-        Command::Import { pool, file, .. } => lines::import(&pool, &file, console),
-        Command::Export(export) => lines::export(&export, console),
+        Command::Import(import) => import::run(&import, console),
+        Command::Export(export) => export::export(&export, console),
+        Command::Top(top) => top::run(&top, console),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "udepot", &mut script);

@@ -10,7 +10,7 @@ use udepot_core::{Expiry, PoolInfo, PoolOptions};
 use crate::arguments::{PoolCommand, StoreAt};
 use crate::console::{Console, printable};
 use crate::exit::Status;
-use crate::lines::milliseconds;
+use crate::line::milliseconds;
 use crate::store::Handle;
 
 pub(crate) fn run(command: &PoolCommand, console: &Console) -> Result<Status> {

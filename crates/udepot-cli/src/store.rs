@@ -12,8 +12,6 @@ use udepot_core::{
     Batch, BlockingStore, Condition, Expiry, KeyRange, PoolInfo, PoolOptions, PutOptions, Version,
 };
 
-use crate::exit::Status;
-
 #[derive(Clone)]
 pub(crate) enum Either<L, R> {
     Local(L),
@@ -107,12 +105,7 @@ impl Handle {
     }
 
     pub(crate) fn pool_or_create(&self, name: &str) -> Result<Self> {
-        match self.pool(name) {
-            Err(error) if Status::of(&error) == Status::Absent => {
-                self.create_pool(name, PoolOptions::new())
-            }
-            pool => pool,
-        }
+        Ok(either!(self, |inner, wrap| wrap(inner.pool_or_create(name, PoolOptions::new())?)))
     }
 
     pub(crate) fn pools(&self) -> Result<Vec<PoolInfo>> {

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use crate::arguments::{PoolIn, Transact};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status};
-use crate::lines::Line;
+use crate::line::Line;
 use crate::output::Output;
 use crate::store::{Handle, Label, Transaction};
 

@@ -78,7 +78,6 @@ fn bad_lines_are_named_by_number_and_the_others_are_stored() {
         "Stored 2 keys. Passed over 1 that had expired. Skipped 14 bad lines.\n"
     );
     assert_eq!(site.content("s").len(), 2);
-    site.feed("import s", b"[{}]").ends(2, "a JSON array");
     site.feed("import s", b"\x1f\x8b\x08").ends(2, "gzip");
     site.feed("import s --pool a", br#"{"pool":"b","key":"","value":""}"#).ends(8, "another pool");
 }

@@ -13,8 +13,10 @@ mod mistakes;
 mod modes;
 mod order;
 mod plugins;
+mod records;
 mod remote;
 mod time;
+mod top;
 mod transact;
 
 use std::io::Write;

@@ -9,11 +9,11 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use super::Line;
 use crate::arguments::Export;
 use crate::console::{Console, count, printable, progress};
 use crate::exit::{Failure, Status, is_device_failure};
 use crate::files::BUFFER_BYTES;
+use crate::line::Line;
 use crate::output::Output;
 use crate::store::{Entry, Handle, Snapshot};
 

@@ -1,9 +1,4 @@
-//! JSON Lines: an entry to a line.
-
-mod export;
-mod import;
-mod parse;
-mod pending;
+//! An entry as a line of JSON, which `export` writes and `import` reads.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -11,11 +6,10 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use crate::store::{Label, Reader};
-pub(crate) use export::{export, pass_damage};
-pub(crate) use import::import;
 
 /// A longer value takes several lines, so that neither side holds it whole.
 const PART_BYTES: u64 = 8 << 20;
@@ -24,35 +18,35 @@ const PART_BYTES: u64 = 8 << 20;
 #[serde(deny_unknown_fields, expecting = "an object with a key and a value")]
 pub(crate) struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pool: Option<String>,
+    pub(crate) pool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", default, deserialize_with = "optional_key")]
+    pub(crate) key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<String>,
+    pub(crate) key_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key_base64: Option<String>,
+    pub(crate) value: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<String>,
+    pub(crate) value_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value_base64: Option<String>,
+    pub(crate) flags: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    flags: Option<Whole>,
+    pub(crate) expires_ms: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    expires_ms: Option<Whole>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stale: Option<bool>,
+    pub(crate) stale: Option<bool>,
     /// Only `get` gives it, and `import` passes it over.
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<u64>,
+    pub(crate) version: Option<u64>,
     /// Where in the value this part starts, and how long all parts are.
     #[serde(skip_serializing_if = "Option::is_none")]
-    offset: Option<Whole>,
+    pub(crate) offset: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    total_bytes: Option<Whole>,
+    pub(crate) total_bytes: Option<Whole>,
 }
 
 /// A number, which may be written as `7.0`: data frames do so in a column that has gaps.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
-struct Whole(u64);
+pub(crate) struct Whole(pub(crate) u64);
 
 impl TryFrom<f64> for Whole {
     type Error = &'static str;
@@ -61,6 +55,27 @@ impl TryFrom<f64> for Whole {
         let is_whole = number >= 0.0 && number.fract() == 0.0;
         is_whole.then_some(Self(number as u64)).ok_or("it must be a whole number, from 0")
     }
+}
+
+/// The key that a JSON string or number stands for.
+///
+/// A number is taken as it is written, so that no digit of a long id is lost. Only a zero fraction is
+/// dropped, since data frames write `7.0` for 7.
+pub(crate) fn key_text(value: &RawValue) -> Result<String, String> {
+    let json = value.get();
+    match json.as_bytes() {
+        [b'"', ..] => serde_json::from_str(json).map_err(|_| "it is not valid Unicode".into()),
+        [b'-' | b'0'..=b'9', ..] => Ok(match json.split_once('.') {
+            Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole.into(),
+            _ => json.into(),
+        }),
+        _ => Err("a key must be a string or a number".into()),
+    }
+}
+
+fn optional_key<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let value = Option::<&RawValue>::deserialize(input)?;
+    value.map(key_text).transpose().map_err(serde::de::Error::custom)
 }
 
 pub(crate) fn milliseconds(time: SystemTime) -> u64 {
@@ -77,6 +92,21 @@ fn encode(bytes: &[u8]) -> (Option<String>, Option<String>) {
 }
 
 impl Line {
+    /// The names of the fields.
+    pub(crate) const FIELDS: [&str; 11] = [
+        "pool",
+        "key",
+        "key_base64",
+        "value",
+        "value_base64",
+        "flags",
+        "expires_ms",
+        "stale",
+        "version",
+        "offset",
+        "total_bytes",
+    ];
+
     pub(crate) fn of_key(pool: &str, key: &[u8]) -> Self {
         let (key, key_base64) = encode(key);
         Self {
