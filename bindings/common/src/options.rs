@@ -32,6 +32,7 @@ const BACKENDS: &[(&str, Option<Backend>)] = &[
 ];
 
 /// One option.
+#[derive(Clone)]
 pub struct Setting {
     name: String,
     value: OsString,

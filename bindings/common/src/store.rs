@@ -8,7 +8,7 @@ use udepot_core::{Condition, PoolInfo, PoolOptions};
 use crate::backend::Either::{Local, Remote};
 use crate::backend::{Backend, Items, Transaction, View};
 use crate::held::Held;
-use crate::session::Session;
+use crate::session::{Dial, Session};
 use crate::{Bounds, Error, Result, Scan, Setting, Terms, Value, Writes, options, terms};
 
 /// A handle on whichever pool has its name at the time of each call. The methods are those of
@@ -56,24 +56,24 @@ macro_rules! entries {
     }};
 }
 
+fn pool_options(quota_bytes: Option<u64>, is_ordered: bool) -> PoolOptions {
+    quota_bytes.into_iter().fold(PoolOptions::new().ordered(is_ordered), PoolOptions::quota)
+}
+
 #[allow(missing_docs)]
 impl Store {
     pub fn open(path: &Path, settings: &[Setting]) -> Result<Self> {
-        Ok(Self::new(Local(options::open(path, settings)?)))
+        Ok(Self::new(Session::embedded(options::open(path, settings)?)))
     }
 
     /// Several servers' addresses have commas between them.
     pub fn connect(addresses: &str, settings: &[Setting]) -> Result<Self> {
-        Ok(Self::new(Remote(options::connect(addresses, settings)?)))
+        Session::connect(Dial { addresses: addresses.into(), settings: settings.into() })
+            .map(Self::new)
     }
 
-    fn new(root: Backend) -> Self {
-        Self {
-            session: Arc::new(Session::new(root)),
-            pool: String::new(),
-            view: None,
-            is_root: true,
-        }
+    fn new(session: Arc<Session>) -> Self {
+        Self { session, pool: String::new(), view: None, is_root: true }
     }
 
     #[inline]
@@ -91,7 +91,7 @@ impl Store {
         if self.view.is_some() {
             return Err(Error::invalid("the call cannot be made in a snapshot or a transaction"));
         }
-        self.session.pool(pool)
+        self.session.current()?.pool(pool)
     }
 
     /// The handle's snapshot or transaction for its pool, if it has one.
@@ -145,7 +145,7 @@ impl Store {
     }
 
     fn in_view(&self, what: &'static str, view: View) -> Result<Self> {
-        let view = Some(Arc::new(Held::new(&self.session, what, view)?));
+        let view = Some(Arc::new(Held::new(self.session.current()?, what, view)?));
         Ok(Self { view, is_root: true, ..self.named(&self.pool) })
     }
 
@@ -231,6 +231,21 @@ impl Store {
         Ok(versions.into_iter().map(|version| version.unwrap_or_default().into()).collect())
     }
 
+    /// Stores the entries in batches, in order. A failure's message says how many were stored.
+    /// `stored` counts them, from the number that earlier calls have stored.
+    pub fn load(&self, entries: &[(&[u8], &[u8])], stored: &mut u64) -> Result<()> {
+        let loaded = either!(&*self.backend()?, |pool| {
+            pool.load(entries.iter().copied())
+                .map_err(|error| (error.stored, Error::from(error.cause)))
+        });
+        let (Ok(count) | Err((count, _))) = &loaded;
+        *stored += count;
+        loaded.map(drop).map_err(|(_, error)| Error {
+            message: format!("stopped after storing {stored} entries: {error}"),
+            ..error
+        })
+    }
+
     pub fn clear(&self) -> Result<()> {
         either!(&*self.backend()?, |pool| Ok(pool.clear()?))
     }
@@ -256,7 +271,7 @@ impl Store {
             }
         };
         // A page of entries would read large values ahead.
-        Scan::new(&self.session, items, !has_values)
+        Scan::new(self.session.current()?, items, !has_values)
     }
 
     pub fn range(&self, bounds: Bounds<'_>, has_values: bool) -> Result<Scan> {
@@ -270,7 +285,7 @@ impl Store {
         });
         // Each value that is taken counts towards clustering. Without a limit the caller may stop
         // anywhere, and the rest of a page would make one pass through a pool look like two.
-        Scan::new(&self.session, items, !has_values || bounds.limit.is_some())
+        Scan::new(self.session.current()?, items, !has_values || bounds.limit.is_some())
     }
 
     /// It fails if there is no such pool. In a server's snapshot or transaction, the first read says so.
@@ -297,17 +312,27 @@ impl Store {
         quota_bytes: Option<u64>,
         is_ordered: bool,
     ) -> Result<Self> {
-        let options = quota_bytes
-            .into_iter()
-            .fold(PoolOptions::new().ordered(is_ordered), PoolOptions::quota);
+        let options = pool_options(quota_bytes, is_ordered);
         either!(&*self.root()?, |root| drop(root.create_pool(name, options)?));
-        self.session.forget(name);
+        self.session.current()?.forget(name);
+        Ok(self.named(name))
+    }
+
+    pub fn pool_or_create(
+        &self,
+        name: &str,
+        quota_bytes: Option<u64>,
+        is_ordered: bool,
+    ) -> Result<Self> {
+        let options = pool_options(quota_bytes, is_ordered);
+        either!(&*self.root()?, |root| drop(root.pool_or_create(name, options)?));
+        self.session.current()?.forget(name);
         Ok(self.named(name))
     }
 
     pub fn drop_pool(&self, name: &str) -> Result<()> {
         either!(&*self.root()?, |root| root.drop_pool(name)?);
-        self.session.forget(name);
+        self.session.current()?.forget(name);
         Ok(())
     }
 

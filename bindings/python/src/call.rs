@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyMemoryView};
+use pyo3::types::{PyBytes, PyMemoryView, PyString};
 use udepot_binding::{Error, Result, guard};
 
 /// `bytes`, or a copy of another bytes-like object.
@@ -25,9 +25,33 @@ impl<'py> FromPyObject<'_, 'py> for Data<'py> {
         }
         let Ok(view) = PyMemoryView::from(&object) else {
             let kind = object.get_type().name()?;
-            return Err(PyTypeError::new_err(format!("keys and values are bytes, not {kind}")));
+            return Err(PyTypeError::new_err(format!(
+                "keys are str or bytes, and values are bytes, not {kind}"
+            )));
         };
         Ok(Self(view.call_method0("tobytes")?.cast_into()?))
+    }
+}
+
+/// A key or a prefix: [`Data`], or a `str` as UTF-8.
+pub(crate) struct Key<'py>(Data<'py>);
+
+impl Key<'_> {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl<'py> FromPyObject<'_, 'py> for Key<'py> {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        match object.cast::<PyString>() {
+            Ok(text) => Ok(Self(Data(text.encode_utf8()?))),
+            Err(_) => object.extract().map(Self),
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::{PyBytes, PyIterator, PyTuple};
 use udepot_binding::{Bounds, PoolInfo, Setting, Store, Terms, Usage, Value, Writes};
 
-use crate::call::{Data, bytes, call, raise};
+use crate::call::{Data, Key, bytes, call, raise};
 
 type Bytes<'py> = Bound<'py, PyBytes>;
 /// The condition, its version, the time to live and the flags.
@@ -15,7 +15,27 @@ type Numbers = (u32, u64, u64, u32);
 /// The name, the keys, the bytes, the quota and whether it is ordered.
 type Info = (String, u64, u64, Option<u64>, bool);
 /// The prefix, the start, the end, the key to resume behind, whether to reverse, and the limit.
-type Range<'py> = (Data<'py>, Data<'py>, Option<Data<'py>>, Option<Data<'py>>, bool, Option<u64>);
+type Range<'py> = (Key<'py>, Key<'py>, Option<Key<'py>>, Option<Key<'py>>, bool, Option<u64>);
+
+/// A load takes about this much from its iterator at a time, and stores that without the GIL.
+const PORTION_BYTES: usize = 8 << 20;
+/// What each entry of a portion counts beside its key and its value.
+const ENTRY_BYTES: usize = 160;
+
+/// Fills `portion` from `pairs`. Returns whether more may follow.
+fn take_portion<'py>(
+    pairs: &mut Bound<'py, PyIterator>,
+    portion: &mut Vec<(Key<'py>, Data<'py>)>,
+) -> PyResult<bool> {
+    let mut total = 0;
+    while total < PORTION_BYTES {
+        let Some(pair) = pairs.next() else { return Ok(false) };
+        let (key, value): (Key<'py>, Data<'py>) = pair?.extract()?;
+        total += key.bytes().len() + value.bytes().len() + ENTRY_BYTES;
+        portion.push((key, value));
+    }
+    Ok(true)
+}
 
 fn terms((condition, version, ttl_ms, flags): Numbers) -> Terms {
     Terms { condition, version, ttl_ms, flags }
@@ -62,7 +82,7 @@ pub(crate) struct Handle(Store);
 
 #[pymethods]
 impl Handle {
-    fn get<'py>(&self, py: Python<'py>, key: Data<'py>) -> PyResult<Option<Bytes<'py>>> {
+    fn get<'py>(&self, py: Python<'py>, key: Key<'py>) -> PyResult<Option<Bytes<'py>>> {
         let key = key.bytes();
         content(py, call(py, || self.0.get(key))?)
     }
@@ -71,7 +91,7 @@ impl Handle {
     fn item<'py>(
         &self,
         py: Python<'py>,
-        key: Data<'py>,
+        key: Key<'py>,
     ) -> PyResult<Option<(Bytes<'py>, u64, u32, u64)>> {
         let key = key.bytes();
         let Some(value) = call(py, || self.0.get(key))? else { return Ok(None) };
@@ -81,13 +101,13 @@ impl Handle {
     fn get_many<'py>(
         &self,
         py: Python<'py>,
-        keys: Vec<Data<'py>>,
+        keys: Vec<Key<'py>>,
     ) -> PyResult<Vec<Option<Bytes<'py>>>> {
-        let keys: Vec<_> = keys.iter().map(Data::bytes).collect();
+        let keys: Vec<_> = keys.iter().map(Key::bytes).collect();
         call(py, || self.0.get_many(&keys))?.into_iter().map(|value| content(py, value)).collect()
     }
 
-    fn contains(&self, py: Python<'_>, key: Data<'_>) -> PyResult<bool> {
+    fn contains(&self, py: Python<'_>, key: Key<'_>) -> PyResult<bool> {
         let key = key.bytes();
         call(py, || self.0.contains(key))
     }
@@ -95,7 +115,7 @@ impl Handle {
     fn put(
         &self,
         py: Python<'_>,
-        key: Data<'_>,
+        key: Key<'_>,
         value: Data<'_>,
         numbers: Numbers,
     ) -> PyResult<u64> {
@@ -103,12 +123,12 @@ impl Handle {
         call(py, || self.0.put(key, value, terms(numbers)))
     }
 
-    fn delete(&self, py: Python<'_>, key: Data<'_>, numbers: Numbers) -> PyResult<bool> {
+    fn delete(&self, py: Python<'_>, key: Key<'_>, numbers: Numbers) -> PyResult<bool> {
         let key = key.bytes();
         call(py, || self.0.delete(key, terms(numbers)))
     }
 
-    fn touch(&self, py: Python<'_>, key: Data<'_>, ttl_ms: u64) -> PyResult<bool> {
+    fn touch(&self, py: Python<'_>, key: Key<'_>, ttl_ms: u64) -> PyResult<bool> {
         let key = key.bytes();
         call(py, || self.0.touch(key, ttl_ms))
     }
@@ -116,7 +136,7 @@ impl Handle {
     fn apply(
         &self,
         py: Python<'_>,
-        operations: Vec<(u32, Data<'_>, Data<'_>, Numbers)>,
+        operations: Vec<(u32, Key<'_>, Data<'_>, Numbers)>,
     ) -> PyResult<Vec<u64>> {
         let mut writes = Writes::default();
         for (action, key, value, numbers) in operations {
@@ -126,20 +146,36 @@ impl Handle {
         call(py, || self.0.apply(&writes))
     }
 
-    fn scan(&self, py: Python<'_>, prefix: Data<'_>, has_values: bool) -> PyResult<Scan> {
+    /// As with a `dict`, the pairs before an exception of the iterator are stored.
+    fn load(&self, py: Python<'_>, mut pairs: Bound<'_, PyIterator>) -> PyResult<()> {
+        let mut stored = 0;
+        loop {
+            let mut portion = Vec::new();
+            let has_more = take_portion(&mut pairs, &mut portion);
+            let entries: Vec<_> =
+                portion.iter().map(|(key, value)| (key.bytes(), value.bytes())).collect();
+            call(py, || self.0.load(&entries, &mut stored))?;
+            if !has_more? {
+                return Ok(());
+            }
+            py.check_signals()?;
+        }
+    }
+
+    fn scan(&self, py: Python<'_>, prefix: Key<'_>, has_values: bool) -> PyResult<Scan> {
         let prefix = prefix.bytes();
         call(py, || self.0.scan(prefix, has_values)).map(Scan)
     }
 
     fn range(&self, py: Python<'_>, range: Range<'_>, has_values: bool) -> PyResult<Scan> {
         let (prefix, start, end, after, is_reversed, limit) = range;
-        let (end, after) = (end.as_ref().map(Data::bytes), after.as_ref().map(Data::bytes));
+        let (end, after) = (end.as_ref().map(Key::bytes), after.as_ref().map(Key::bytes));
         let bounds =
             Bounds { prefix: prefix.bytes(), start: start.bytes(), end, after, is_reversed, limit };
         call(py, || self.0.range(bounds, has_values)).map(Scan)
     }
 
-    fn increment(&self, py: Python<'_>, key: Data<'_>, amount: i64) -> PyResult<i64> {
+    fn increment(&self, py: Python<'_>, key: Key<'_>, amount: i64) -> PyResult<i64> {
         let key = key.bytes();
         call(py, || self.0.increment(key, amount))
     }
@@ -188,6 +224,16 @@ impl Handle {
         is_ordered: bool,
     ) -> PyResult<Self> {
         call(py, || self.0.create_pool(name, quota, is_ordered)).map(Self)
+    }
+
+    fn pool_or_create(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        quota: Option<u64>,
+        is_ordered: bool,
+    ) -> PyResult<Self> {
+        call(py, || self.0.pool_or_create(name, quota, is_ordered)).map(Self)
     }
 
     fn drop_pool(&self, py: Python<'_>, name: &str) -> PyResult<()> {

@@ -41,8 +41,13 @@ def test_any_bytes_like_object_will_do_and_nothing_else(store):
     store[bytearray(b"k")] = memoryview(array("B", b"-v-w"))[1::2]
     assert store[memoryview(b"k")] == b"vw"
     for wrong in "k", 3, None, [1]:
-        with pytest.raises(TypeError, match=f"are bytes, not {type(wrong).__name__}"):
+        with pytest.raises(TypeError, match=f"values are bytes, not {type(wrong).__name__}"):
             store[b"k"] = wrong
+        with pytest.raises(TypeError):
+            store.batch().put(b"k", wrong)
+    for wrong in 3, None, [1]:
+        with pytest.raises(TypeError):
+            store.get(wrong)
         with pytest.raises(TypeError):
             store.batch().put(wrong, b"v")
     with pytest.raises(udepot.TooLargeError, match="65537"):
@@ -50,6 +55,51 @@ def test_any_bytes_like_object_will_do_and_nothing_else(store):
     with pytest.raises(udepot.TooLargeError):
         store.get_many(repeat(b"k"))
     assert store.get_many(iter([b"other", b"k"])) == [None, b"vw"]
+
+
+def test_a_str_key_is_its_utf8_everywhere(store):
+    store.set_ordered()
+    store["é"] = b"1"
+    with store.batch() as batch:
+        batch["éa"] = b"2"
+    assert store.increment("é") == 2 and store.transaction(lambda tx: tx.increment("é")) == 3
+    assert "é" in store and store["é".encode()] == b"3" and store.get_many(["éa"]) == [b"2"]
+    assert list(store.range_keys("a", prefix="é", after="é")) == ["éa".encode()]
+    assert len(list(store.scan("é"))) == 2 and store.pop("é") == b"3"
+
+
+def test_update_takes_what_a_dict_does(store):
+    class Keyed:
+        keys = {"c": 0}.keys
+        __getitem__ = staticmethod(str.encode)
+
+    store.update({"a": b"0", b"large": bytes(3 << 20)}, a=b"a", entries=b"e")
+    store.update([["b", b"0"], (b"b", bytearray(b"b"))])
+    store.update(Keyed())
+    store.update()
+    assert store.get_many(["a", "b", "c", "entries"]) == [b"a", b"b", b"c", b"e"]
+    copy = store.pool_or_create("copy")
+    copy.update(store)
+    assert store.pool_or_create("copy") == store
+
+
+def test_update_writes_many_keys_at_a_time(tmp_path, serve):
+    # Each commit uses up a version, so keys that share commits have versions that lie close.
+    for store in udepot.open(tmp_path / "s", capacity="64M"), udepot.connect(serve().address):
+        store.update((str(number), b"v") for number in range(60_000))
+        assert len(store) == 60_000 and store.get_item("59999").version < 61_000
+
+
+def test_a_failed_update_has_stored_its_first_entries(store):
+    def broken():
+        yield "first", b""
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        store.update(broken())
+    with pytest.raises(udepot.TooLargeError, match="after storing 2 entries"):
+        store.update([("a", b""), ("b", b""), (bytes(70_000), b""), ("c", b"")])
+    assert set(store) == {b"first", b"a", b"b"}
 
 
 def test_values_expire_and_keep_their_flags(store):

@@ -1,5 +1,6 @@
 """Opening, connecting, and living in a Python process."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -7,10 +8,12 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 
 import pytest
 
 import udepot
+import udepot.aio
 
 
 def run(script, *arguments):
@@ -109,21 +112,63 @@ signal.setitimer(signal.ITIMER_REAL, 0)
     assert run(script, tmp_path / "s") == 0
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_gets_an_error_and_harms_nothing(store):
-    store[b"k"] = b"v"
-    scan = iter(store)
+def in_child(check):
     if (child := os.fork()) == 0:
         try:
-            store[b"k"] = b"child"
-        except udepot.ClosedError:
-            store.close()
-            del scan, store._handle
+            check()
             os._exit(0)
         finally:
+            traceback.print_exc()
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
-    assert store.put(b"k", b"parent") and list(scan) == [b"k"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_cannot_use_or_harm_a_file(tmp_path):
+    store = udepot.open(tmp_path / "s", capacity="32M")
+    store[b"k"] = b"v"
+    scans = [iter(store)]
+
+    def child():
+        with pytest.raises(udepot.ClosedError, match="fork"):
+            store[b"k"] = b"child"
+        store.close()
+        del scans[0], store._handle
+
+    in_child(child)
+    assert store.put(b"k", b"parent") and list(scans[0]) == [b"k"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_connects_again(serve):
+    store = udepot.connect(serve().address)
+    pool, scan, snapshot = store.create_pool("p"), iter(store), store.snapshot()
+
+    def child():
+        pool.transaction(lambda tx: tx.increment("n"))
+        in_child(lambda: pool.increment("n"))
+        assert list(pool.items()) == [(b"n", b"2")]
+        for inherited in scan.__next__, lambda: snapshot.get("k"):
+            with pytest.raises(udepot.ClosedError, match="fork"):
+                inherited()
+        store.close()
+        stays_closed()
+
+    def stays_closed():
+        with pytest.raises(udepot.ClosedError):
+            pool.get("n")
+
+    in_child(child)
+    assert pool["n"] == b"2" and list(scan) == []
+    store.close()
+    in_child(stays_closed)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_an_asyncio_client_works_in_a_forked_child(serve):
+    store = asyncio.run(udepot.aio.connect(serve().address))
+    in_child(lambda: asyncio.run(asyncio.wait_for(store.get("n"), 30)))
+    assert asyncio.run(store.increment("n")) == 1
 
 
 def test_the_gil_is_released_while_a_call_waits(tmp_path):

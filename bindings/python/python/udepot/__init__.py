@@ -1,13 +1,14 @@
 """uDepot: a durable key-value store, in this process or on servers.
 
     with udepot.open("store") as s:
-        s[b"k"] = b"v"
+        s["k"] = b"v"
         s.put(b"session", b"data", ttl=3600)
         with s.batch() as batch:
             batch[b"to"] = b"10"
             del batch[b"from"]
 
-Calls release the GIL, so threads read and write side by side.
+Calls release the GIL, so threads read and write side by side. `udepot.aio` has the same calls for
+asyncio.
 """
 
 from ._batch import Batch

@@ -67,7 +67,7 @@ class ReadOnlyError(Error):
 
 
 class ClosedError(Error, ValueError):
-    """The store is closed, or was opened before a fork."""
+    """The store is closed. Or a file, a scan or a view was opened before a fork."""
 
 
 class LockedError(Error):

@@ -1,18 +1,48 @@
 """A key space, as a mapping."""
 
-from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar, overload
+from itertools import chain
+from typing import Protocol, TypeAlias, TypeVar, overload, runtime_checkable
 
 from ._batch import Batch
 from ._errors import ConditionFailedError
 from ._reader import Reader
-from ._terms import NONE, Condition, Data, Seconds, milliseconds, signed, terms
+from ._terms import NONE, Condition, Data, Key, Seconds, milliseconds, signed, terms
 from ._views import Snapshot, Transaction
 
 _T = TypeVar("_T")
 _MISSING = object()
+_K = TypeVar("_K")
+
+
+@runtime_checkable
+class _HasKeys(Protocol[_K]):
+    """What `dict.update` takes for a mapping."""
+
+    def keys(self) -> Iterable[_K]: ...
+    def __getitem__(self, key: _K, /) -> Data: ...
+
+
+Entries: TypeAlias = _HasKeys[str] | _HasKeys[bytes] | _HasKeys[Key] | Iterable[tuple[Key, Data]]
+"""A mapping, or pairs of a key and a value."""
+
+
+def _pairs(entries: Entries) -> Iterable[tuple[Key, Data]]:
+    if isinstance(entries, Mapping):
+        return entries.items()
+    if isinstance(entries, _HasKeys):
+        return ((key, entries[key]) for key in entries.keys())  # type: ignore[index]  # noqa: SIM118
+    return ((key, value) for key, value in entries)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,16 +60,18 @@ class PoolInfo:
 class Pool(Reader, MutableMapping[bytes, bytes]):
     """A mapping of bytes to bytes, which any thread may use.
 
+    A key may also be a str, which stands for its UTF-8. Keys always come back as bytes.
+
     Iteration is in no order, reads the whole pool, and may run beside writes: it gives the keys of
     one moment. `len` counts an expired key until it is swept.
     """
 
     __slots__ = ()
 
-    def __setitem__(self, key: Data, value: Data) -> None:
+    def __setitem__(self, key: Key, value: Data) -> None:
         self._handle.put(key, value, NONE)
 
-    def __delitem__(self, key: Data) -> None:
+    def __delitem__(self, key: Key) -> None:
         if not self._handle.delete(key, NONE):
             raise KeyError(key)
 
@@ -48,7 +80,7 @@ class Pool(Reader, MutableMapping[bytes, bytes]):
 
     def put(
         self,
-        key: Data,
+        key: Key,
         value: Data,
         *,
         ttl: Seconds | None = None,
@@ -62,19 +94,27 @@ class Pool(Reader, MutableMapping[bytes, bytes]):
         """
         return self._handle.put(key, value, terms(only_if, ttl, flags))
 
-    def delete(self, key: Data, *, only_if: Condition | None = None) -> bool:
+    def update(self, entries: Entries = (), /, **named: Data) -> None:
+        """Stores the entries of a mapping, or pairs from an iterable of any length.
+
+        They are written in order and in large batches, so this is the way to load much data. It is
+        not atomic. After a failure the first entries are stored, and the message says how many.
+        """
+        self._handle.load(chain(_pairs(entries), named.items()))
+
+    def delete(self, key: Key, *, only_if: Condition | None = None) -> bool:
         """Deletes a key, and returns whether it was present."""
         return self._handle.delete(key, terms(only_if))
 
-    def increment(self, key: Data, amount: int = 1) -> int:
+    def increment(self, key: Key, amount: int = 1) -> int:
         """Adds to a key's decimal number atomically, and returns the sum. Absent counts as 0."""
         return self._handle.increment(key, signed("amount", amount))
 
-    def touch(self, key: Data, ttl: Seconds | None) -> bool:
+    def touch(self, key: Key, ttl: Seconds | None) -> bool:
         """Has a key stay for `ttl` from now, or for ever. Returns whether it was present."""
         return self._handle.touch(key, milliseconds("ttl", ttl))
 
-    def setdefault(self, key: Data, default: Data) -> bytes:
+    def setdefault(self, key: Key, default: Data) -> bytes:
         """The key's value, after storing `default` if there was none. It is atomic."""
         while (value := self._handle.get(key)) is None:
             with suppress(ConditionFailedError):
@@ -83,10 +123,10 @@ class Pool(Reader, MutableMapping[bytes, bytes]):
         return value
 
     @overload
-    def pop(self, key: Data) -> bytes: ...
+    def pop(self, key: Key) -> bytes: ...
     @overload
-    def pop(self, key: Data, default: bytes | _T) -> bytes | _T: ...
-    def pop(self, key: Data, default: object = _MISSING) -> object:
+    def pop(self, key: Key, default: bytes | _T) -> bytes | _T: ...
+    def pop(self, key: Key, default: object = _MISSING) -> object:
         """Deletes a key, and returns the value that it had. It is atomic."""
         while (item := self.get_item(key)) is not None:
             with suppress(ConditionFailedError):

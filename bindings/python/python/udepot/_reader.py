@@ -8,7 +8,7 @@ from typing import TypeVar, overload
 from . import _native
 from ._errors import TooLargeError
 from ._scan import Scan
-from ._terms import Data, unsigned
+from ._terms import Key, unsigned
 
 _T = TypeVar("_T")
 _MAX_KEYS_PER_CALL = 65_536
@@ -37,7 +37,7 @@ class Reader:
     def __repr__(self) -> str:
         return f"<udepot.{type(self).__name__} {self._label!r}>"
 
-    def __getitem__(self, key: Data) -> bytes:
+    def __getitem__(self, key: Key) -> bytes:
         value = self._handle.get(key)
         if value is None:
             raise KeyError(key)
@@ -50,15 +50,15 @@ class Reader:
         return self.scan_keys()
 
     @overload
-    def get(self, key: Data, default: None = None) -> bytes | None: ...
+    def get(self, key: Key, default: None = None) -> bytes | None: ...
     @overload
-    def get(self, key: Data, default: bytes | _T) -> bytes | _T: ...
-    def get(self, key: Data, default: object = None) -> object:
+    def get(self, key: Key, default: bytes | _T) -> bytes | _T: ...
+    def get(self, key: Key, default: object = None) -> object:
         """The key's value, or `default`."""
         value = self._handle.get(key)
         return default if value is None else value
 
-    def get_item(self, key: Data) -> Item | None:
+    def get_item(self, key: Key) -> Item | None:
         """The key's value with its version, flags and expiry, if it is present."""
         found = self._handle.item(key)
         if found is None:
@@ -66,28 +66,28 @@ class Reader:
         value, version, flags, expiry_ms = found
         return Item(value, version, flags, expiry_ms / 1000 or None)
 
-    def get_many(self, keys: Iterable[Data]) -> list[bytes | None]:
+    def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
         """The values of up to 65,536 keys, in order. They are read as of one moment."""
         listed = list(islice(keys, _MAX_KEYS_PER_CALL + 1))
         if len(listed) > _MAX_KEYS_PER_CALL:
             raise TooLargeError(f"the call has more than {_MAX_KEYS_PER_CALL} keys: split it")
         return self._handle.get_many(listed)
 
-    def scan(self, prefix: Data = b"") -> Scan[tuple[bytes, bytes]]:
+    def scan(self, prefix: Key = b"") -> Scan[tuple[bytes, bytes]]:
         """The keys that start with `prefix`, and their values."""
         return self._handle.scan(prefix, True)
 
-    def scan_keys(self, prefix: Data = b"") -> Scan[bytes]:
+    def scan_keys(self, prefix: Key = b"") -> Scan[bytes]:
         """The keys that start with `prefix`."""
         return self._handle.scan(prefix, False)
 
     def range(
         self,
-        start: Data = b"",
-        end: Data | None = None,
+        start: Key = b"",
+        end: Key | None = None,
         *,
-        prefix: Data = b"",
-        after: Data | None = None,
+        prefix: Key = b"",
+        after: Key | None = None,
         reverse: bool = False,
         limit: int | None = None,
     ) -> Scan[tuple[bytes, bytes]]:
@@ -100,11 +100,11 @@ class Reader:
 
     def range_keys(
         self,
-        start: Data = b"",
-        end: Data | None = None,
+        start: Key = b"",
+        end: Key | None = None,
         *,
-        prefix: Data = b"",
-        after: Data | None = None,
+        prefix: Key = b"",
+        after: Key | None = None,
         reverse: bool = False,
         limit: int | None = None,
     ) -> Scan[bytes]:

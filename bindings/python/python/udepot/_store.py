@@ -43,6 +43,13 @@ class Store(Pool):
         quota = None if quota is None else _size("quota", quota)
         return Pool(self._handle.create_pool(name, quota, ordered), name)
 
+    def pool_or_create(
+        self, name: str, *, quota: Size | None = None, ordered: bool = False
+    ) -> Pool:
+        """The pool of this name, which is created if need be. The options are for a new pool."""
+        quota = None if quota is None else _size("quota", quota)
+        return Pool(self._handle.pool_or_create(name, quota, ordered), name)
+
     def drop_pool(self, name: str) -> None:
         """Removes a pool and its keys."""
         self._handle.drop_pool(name)
@@ -162,6 +169,9 @@ def connect(
     """Connects to a server's native port, or spreads keys over several.
 
     An address is "HOST:PORT", "udepots://HOST:PORT" for TLS, or the path of a Unix socket.
+
+    After a fork, the child's first call connects again. So a server such as gunicorn may connect
+    before it starts its workers.
     """
     if not (timeout_ms := milliseconds("timeout", timeout)):
         raise TypeError("timeout is seconds or a timedelta, not None: every request has one")

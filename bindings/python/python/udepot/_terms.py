@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias
 from ._errors import InvalidArgumentError
 
 Data: TypeAlias = bytes | bytearray | memoryview
+Key: TypeAlias = str | Data
+"""A str stands for its UTF-8."""
 Condition: TypeAlias = Literal["absent", "present"] | int
 """That a key is absent, is present, or has this version."""
 Seconds: TypeAlias = float | timedelta

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ._errors import ConflictError, Error
 from ._reader import Reader
-from ._terms import NONE, Condition, Data, Seconds, signed, terms
+from ._terms import NONE, Condition, Data, Key, Seconds, signed, terms
 
 _T = TypeVar("_T")
 
@@ -47,17 +47,17 @@ class Transaction(Reader):
         """The same transaction, for the pool of this name."""
         return Transaction(self._handle.pool(name), name)
 
-    def __setitem__(self, key: Data, value: Data) -> None:
+    def __setitem__(self, key: Key, value: Data) -> None:
         self._handle.put(key, value, NONE)
 
-    def __delitem__(self, key: Data) -> None:
+    def __delitem__(self, key: Key) -> None:
         if key not in self:
             raise KeyError(key)
         self.delete(key)
 
     def put(
         self,
-        key: Data,
+        key: Key,
         value: Data,
         *,
         ttl: Seconds | None = None,
@@ -67,11 +67,11 @@ class Transaction(Reader):
         """Has the commit store a value of up to 1 MiB. `only_if` is checked now."""
         self._handle.put(key, value, terms(only_if, ttl, flags))
 
-    def delete(self, key: Data) -> None:
+    def delete(self, key: Key) -> None:
         """Has the commit delete a key, if it is present. It does not read the key."""
         self._handle.delete(key, NONE)
 
-    def increment(self, key: Data, amount: int = 1) -> int:
+    def increment(self, key: Key, amount: int = 1) -> int:
         """As `Pool.increment`."""
         return self._handle.increment(key, signed("amount", amount))
 
