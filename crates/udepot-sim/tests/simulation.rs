@@ -1,21 +1,30 @@
 //! The quick form of the simulation, and the sweep.
 
 use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use udepot_sim::{Mishap, Tally, run, sweep};
 
 #[test]
 fn the_promises_hold_through_every_scenario() {
-    let mut total = Tally::default();
-    for seed in 0.. {
-        let report = std::panic::catch_unwind(|| run(seed))
-            .unwrap_or_else(|_| panic!("repeat with: cargo run -p udepot-sim -- --replay {seed}"));
-        total.merge(&report.tally);
-        // Any change to the engine deals the runs anew, so a rare scenario gets more time.
-        if total.crashes() >= 3000 && total.unreached().is_empty() || total.crashes() >= 40_000 {
-            break;
+    let (seeds, total) = (AtomicU64::new(0), Mutex::new(Tally::default()));
+    // Any change to the engine deals the runs anew, so a rare scenario gets more time.
+    let is_enough = |total: &Tally| {
+        total.crashes() >= 3000 && total.unreached().is_empty() || total.crashes() >= 40_000
+    };
+    let work = || {
+        while !is_enough(&total.lock().unwrap()) {
+            let seed = seeds.fetch_add(1, Relaxed);
+            let report = std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| {
+                panic!("repeat with: cargo run -p udepot-sim -- --replay {seed}")
+            });
+            total.lock().unwrap().merge(&report.tally);
         }
-    }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let total = total.into_inner().unwrap();
     println!("{} crashes", total.crashes());
     assert_eq!(total.unreached(), [""; 0]);
 }
