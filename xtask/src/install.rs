@@ -67,7 +67,7 @@ edition = "2024"
 
 [dependencies]
 tokio = {{ version = "1", features = ["macros", "rt"] }}
-udepot-core = {{ git = {url:?} }}
+udepot-core = {{ git = {url:?}, features = ["serde"] }}
 "#
     );
     fs::create_dir_all(package.join("src"))?;
@@ -75,6 +75,15 @@ udepot-core = {{ git = {url:?} }}
     fs::write(package.join("src/main.rs"), include_str!("../assets/outside.rs"))?;
     let printed = output(cargo(package).args(["run", "--quiet", "--target-dir", "target"]))?;
     ensure!(printed == "v\n", "the program read {printed:?}, not what it had put");
+    // The README gives this command.
+    workspace::run(cargo(package).args([
+        "doc",
+        "--quiet",
+        "-p",
+        "udepot-core",
+        "--target-dir",
+        "target",
+    ]))?;
     println!("a program outside the checkout used udepot-core by git URL");
     Ok(())
 }

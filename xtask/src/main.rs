@@ -34,6 +34,10 @@ enum Task {
         #[arg(long)]
         build: bool,
     },
+    /// Check the example dashboard and alert rules on a real Prometheus
+    Monitoring,
+    /// Type-check the crates for macOS, and run the tests of its portable code on Linux
+    Portable,
     /// Run three servers behind twemproxy, kill one, and compare the client's ketama with its own
     Twemproxy,
     /// Weigh udepot-memcached -m 64 under clients that ask for much, or stall
@@ -140,6 +144,8 @@ fn main() -> anyhow::Result<()> {
         Task::Plugins { build: true } => {
             xtask::plugins::build().map(|directory| println!("{}", directory.display()))
         }
+        Task::Monitoring => xtask::monitoring::run(&workspace::release_server()?),
+        Task::Portable => xtask::portable::check().and_then(|()| xtask::portable::test()),
         Task::Twemproxy => xtask::twemproxy::run(&workspace::release_server()?),
         Task::Crowd { gets } => {
             xtask::crowd::run(&workspace::release_binary("udepot-memcached")?, gets)
