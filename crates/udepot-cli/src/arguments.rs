@@ -505,8 +505,14 @@ pub(crate) struct Import {
     /// The column or field that holds the value [default: the whole record, as JSON]
     #[arg(long, value_name = "NAME", requires = "key_field", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) value_field: Option<String>,
+    /// The line of a table's header, counted from 1 [default: found by the fields' names]
+    #[arg(long, value_name = "LINE")]
+    pub(crate) header_line: Option<std::num::NonZeroU64>,
+    /// Take the double quotes in a table as text, as in TSV from a database
+    #[arg(long)]
+    pub(crate) no_quotes: bool,
     /// Copy the items of memcached 1.6 at HOST:PORT or at a Unix socket, with flags and expiry
-    #[arg(long, value_name = "ADDR", conflicts_with_all = ["file", "key_field"])]
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["file", "key_field", "header_line", "no_quotes"])]
     pub(crate) from_memcached: Option<String>,
 }
 

@@ -1,5 +1,6 @@
 //! An entry to import, and the parsing of one that `export` has written.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,9 +12,10 @@ use crate::line::{Line, Whole};
 /// 1973 in milliseconds, and the year 5138 in seconds.
 const EARLIEST_EXPIRY_MS: u64 = 100_000_000_000;
 
-/// Takes the number of each record's first line, with the record's entry or the reason why it is bad.
+/// Takes the lines of each record, with the record's entry or the reason why it is bad.
 /// An error stops the import.
-pub(super) type Sink<'a> = dyn FnMut(u64, Result<Entry, String>) -> anyhow::Result<()> + 'a;
+pub(super) type Sink<'a> =
+    dyn FnMut(RangeInclusive<u64>, Result<Entry, String>) -> anyhow::Result<()> + 'a;
 
 /// A key with its value, or with one part of its value.
 pub(super) struct Entry {

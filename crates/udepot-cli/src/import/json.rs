@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
@@ -37,7 +38,7 @@ pub(super) fn read(text: Text, fields: Option<Fields<'_>>, sink: &mut Sink<'_>) 
     let mut take = |record: &RawValue| {
         let record = record.get().as_bytes();
         meter.end_record();
-        records.take(meter.line() - line_ends(record), record)
+        records.take(meter.line() - line_ends(record)..=meter.line(), record)
     };
     let broken = |error: Error| match error.is_io() {
         true => anyhow::Error::from(std::io::Error::from(error)),
@@ -88,20 +89,20 @@ impl Records<'_, '_> {
                 let cause = format!(
                     "it is longer than {MAX_RECORD_BYTES} bytes: give a longer value in parts"
                 );
-                (self.sink)(line, Err(cause))?;
+                (self.sink)(line..=line, Err(cause))?;
             } else if !record.is_empty() {
-                self.take(line, record)?;
+                self.take(line..=line, record)?;
             }
         }
         Ok(())
     }
 
-    fn take(&mut self, line: u64, record: &[u8]) -> Result<()> {
+    fn take(&mut self, lines: RangeInclusive<u64>, record: &[u8]) -> Result<()> {
         if std::mem::take(&mut self.is_first) {
             self.check_first(record)?;
         }
         (self.sink)(
-            line,
+            lines,
             self.fields.map_or_else(|| Entry::parse(record), |fields| pick(record, fields)),
         )
     }
@@ -111,7 +112,14 @@ impl Records<'_, '_> {
         let Ok(record) = serde_json::from_slice::<Record<'_>>(text) else { return Ok(()) };
         let names = record.keys().map(String::as_str);
         let lacks = |wanted: &&str| find(names.clone(), wanted).is_none();
+        let is_nested = |wanted: &str| {
+            let value = find(names.clone(), wanted).and_then(|at| record.values().nth(at));
+            value.is_some_and(|value| value.get().starts_with(['{', '[']))
+        };
         let problem = match self.fields {
+            Some(Fields { key, .. }) if is_nested(key) => {
+                Some(format!("the first record's `{key}` is no string or number, so it is no key"))
+            }
             Some(Fields { key, value }) => [key]
                 .into_iter()
                 .chain(value)

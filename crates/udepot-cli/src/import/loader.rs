@@ -1,6 +1,7 @@
 //! Stores an import's entries in order, in batches, and counts them.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,7 +10,7 @@ use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::entry::Entry;
-use super::pending::{BATCH_BYTES, Pending};
+use super::pending::{BATCH_BYTES, Pending, Place};
 use crate::console::{Console, printable};
 use crate::exit::{Failure, Status, stop_flag};
 use crate::store::{Handle, Writer};
@@ -17,9 +18,9 @@ use crate::store::{Handle, Writer};
 /// A value whose parts are coming in.
 struct Unfinished {
     writer: Writer,
-    first_line: u64,
+    start: Place,
     /// The key, the offset and the total length that the next part must have.
-    place: (Vec<u8>, u64, u64),
+    next_part: (Vec<u8>, u64, u64),
 }
 
 /// What an import has done.
@@ -28,8 +29,8 @@ pub(super) struct Counts {
     pub(super) stored: u64,
     pub(super) expired: u64,
     pub(super) skipped: u64,
-    /// After a failure, the first line that was not stored. It is `None` if no record was read.
-    pub(super) stopped_at: Option<u64>,
+    /// After a failure, the first record that was not stored. It is `None` if no record was read.
+    pub(super) stopped_at: Option<Place>,
 }
 
 pub(super) struct Loader<'a> {
@@ -40,8 +41,9 @@ pub(super) struct Loader<'a> {
     usual: &'a str,
     pending: Pending,
     unfinished: Option<Unfinished>,
-    /// The line of the record that was read last.
-    line: u64,
+    /// The record that was read last, and the line on which it ends.
+    place: Place,
+    last_line: u64,
     /// Whether that record was refused by the store, or met a signal.
     has_failed: bool,
     counts: Counts,
@@ -57,14 +59,15 @@ impl<'a> Loader<'a> {
         console: &'a Console,
         bar: ProgressBar,
     ) -> Result<Self> {
-        let (name, pending, unfinished, line, has_failed, counts) = Default::default();
+        let (name, pending, unfinished, place, has_failed, counts) = Default::default();
         Ok(Self {
             pool: store,
             name,
             usual,
             pending,
             unfinished,
-            line,
+            place,
+            last_line: 0,
             has_failed,
             counts,
             is_stopped: stop_flag()?,
@@ -74,8 +77,14 @@ impl<'a> Loader<'a> {
     }
 
     /// Stores or queues an entry, or reports a bad record.
-    pub(super) fn accept(&mut self, line: u64, entry: Result<Entry, String>) -> Result<()> {
-        self.line = line;
+    pub(super) fn accept(
+        &mut self,
+        lines: RangeInclusive<u64>,
+        entry: Result<Entry, String>,
+    ) -> Result<()> {
+        let line = *lines.start();
+        self.place = Place { line, record: self.place.record + 1 };
+        self.last_line = *lines.end();
         let accepted = self.check_signal().and_then(|()| match entry {
             Ok(entry) => self.take(entry),
             Err(cause) => {
@@ -89,19 +98,19 @@ impl<'a> Loader<'a> {
 
     /// Stores what is still queued. `read` is how the reading of the input has ended.
     pub(super) fn finish(mut self, read: Result<()>) -> (Result<()>, Counts) {
-        let has_records = self.line > 0;
+        let has_records = self.place.record > 0;
         let result = if self.has_failed {
             read
         } else {
             // The records before a break in the input are whole, and are kept.
-            self.line += 1;
+            self.place = Place { line: self.last_line + 1, record: self.place.record + 1 };
             self.check_signal().and_then(|()| {
                 self.abandon();
                 self.apply().and(read)
             })
         };
-        let unfinished = self.unfinished.as_ref().map_or(self.line, |value| value.first_line);
-        let first_unstored = self.pending.first_line().unwrap_or(unfinished);
+        let unfinished = self.unfinished.as_ref().map_or(self.place, |value| value.start);
+        let first_unstored = self.pending.first_place().unwrap_or(unfinished);
         self.counts.stopped_at = (result.is_err() && has_records).then_some(first_unstored);
         (result, self.counts)
     }
@@ -121,9 +130,9 @@ impl<'a> Loader<'a> {
     }
 
     fn abandon(&mut self) {
-        if let Some(Unfinished { first_line, place: (_, offset, _), .. }) = self.unfinished.take() {
+        if let Some(Unfinished { start, next_part: (_, offset, _), .. }) = self.unfinished.take() {
             self.skip(
-                first_line,
+                start.line,
                 &format!("the value that starts here lacks its part at byte {offset}"),
             );
         }
@@ -132,12 +141,14 @@ impl<'a> Loader<'a> {
     fn take(&mut self, entry: Entry) -> Result<()> {
         let Entry { pool, key, value, options, offset, total_bytes, has_expired } = entry;
         let name = pool.unwrap_or_else(|| self.usual.to_owned());
-        let place = (key, offset, total_bytes);
-        if name != self.name || self.unfinished.as_ref().is_some_and(|value| value.place != place) {
+        let part = (key, offset, total_bytes);
+        if name != self.name
+            || self.unfinished.as_ref().is_some_and(|value| value.next_part != part)
+        {
             self.abandon();
         }
         if !self.usual.is_empty() && name != self.usual {
-            self.skip(self.line, "it names another pool than --pool does");
+            self.skip(self.place.line, "it names another pool than --pool does");
             return Ok(());
         }
         if has_expired {
@@ -147,7 +158,7 @@ impl<'a> Loader<'a> {
         }
         if offset > 0 && self.unfinished.is_none() {
             self.skip(
-                self.line,
+                self.place.line,
                 &format!("the part before this one, which ends at byte {offset}, is missing"),
             );
             return Ok(());
@@ -159,7 +170,7 @@ impl<'a> Loader<'a> {
         if name != self.name {
             self.pool = match self.pool.pool_or_create(&name) {
                 Err(error) if Status::of(&error) == Status::Usage => {
-                    self.skip(self.line, &error.to_string());
+                    self.skip(self.place.line, &error.to_string());
                     return Ok(());
                 }
                 pool => pool?,
@@ -167,21 +178,21 @@ impl<'a> Loader<'a> {
             self.name = name;
         }
         if is_small {
-            self.pending.push(self.line, place.0, value, options);
+            self.pending.push(self.place, part.0, value, options);
             return Ok(());
         }
         let unfinished = match &mut self.unfinished {
             Some(unfinished) => unfinished,
             none => none.insert(Unfinished {
-                writer: self.pool.writer(&place.0, options)?,
-                first_line: self.line,
-                place,
+                writer: self.pool.writer(&part.0, options)?,
+                start: self.place,
+                next_part: part,
             }),
         };
         unfinished.writer.write_all(&value)?;
-        unfinished.place.1 += value.len() as u64;
-        if let Some(whole) = self.unfinished.take_if(|value| value.place.1 == total_bytes) {
-            whole.writer.finish().inspect_err(|_| self.line = whole.first_line)?;
+        unfinished.next_part.1 += value.len() as u64;
+        if let Some(whole) = self.unfinished.take_if(|value| value.next_part.1 == total_bytes) {
+            whole.writer.finish().inspect_err(|_| self.place = whole.start)?;
             self.counts.stored += 1;
         }
         Ok(())

@@ -12,8 +12,15 @@ pub(super) const BATCH_BYTES: usize = MAX_BATCH_BYTES / 4;
 /// What `Batch::bytes` counts for each entry beside its key and value.
 const OVERHEAD_BYTES: usize = 80;
 
+/// Where a record is in the input. Both numbers start at 1.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub(super) line: u64,
+    pub(super) record: u64,
+}
+
 struct Put {
-    line: u64,
+    place: Place,
     key: Vec<u8>,
     value: Vec<u8>,
     options: PutOptions,
@@ -30,18 +37,18 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    pub(super) fn push(&mut self, line: u64, key: Vec<u8>, value: Vec<u8>, options: PutOptions) {
+    pub(super) fn push(&mut self, place: Place, key: Vec<u8>, value: Vec<u8>, options: PutOptions) {
         self.bytes += key.len() + value.len() + OVERHEAD_BYTES;
-        self.puts.push(Put { line, key, value, options });
+        self.puts.push(Put { place, key, value, options });
     }
 
     pub(super) fn is_full(&self) -> bool {
         self.bytes >= BATCH_BYTES
     }
 
-    /// The line of the first entry that is not stored.
-    pub(super) fn first_line(&self) -> Option<u64> {
-        self.puts.first().map(|put| put.line)
+    /// The place of the first entry that is not stored.
+    pub(super) fn first_place(&self) -> Option<Place> {
+        self.puts.first().map(|put| put.place)
     }
 
     /// Stores the puts and adds their number to `stored`. After an error the rest stay queued.

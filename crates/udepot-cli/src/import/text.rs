@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::IgnoredAny;
 
 use crate::exit::{Failure, Status};
 use crate::files::{BUFFER_BYTES, kind_of};
@@ -19,7 +20,7 @@ pub(super) const MAX_RECORD_BYTES: u64 = 128 << 20;
 pub(super) enum Kind {
     JsonLines,
     JsonArray,
-    /// Objects that follow each other and span lines, as `jq` prints them.
+    /// Objects that follow each other with no regard to lines, as `jq` prints them.
     JsonObjects,
     Table,
 }
@@ -55,6 +56,11 @@ impl Text {
             BufReader::with_capacity(BUFFER_BYTES, Cursor::new(sample.clone()).chain(rest));
         Ok(Self { kind, sample, reader: Box::new(reader) })
     }
+
+    /// Whether the input may go on after the sample.
+    pub(super) fn is_sample_cut(&self) -> bool {
+        is_cut(&self.sample)
+    }
 }
 
 /// The kind of a file that starts with `sample`, or else the name of what it is.
@@ -63,20 +69,46 @@ fn kind(sample: &[u8]) -> Result<Kind, &'static str> {
         return Err(other);
     }
     let start = sample.trim_ascii_start();
-    let first_line = start.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     let second = start.get(1..).unwrap_or_default().trim_ascii_start().first();
+    let is_markup = |pair: &[u8]| matches!(pair, b"</" | b"/>" | b"<?" | b"<!");
     match (start.first(), second) {
         (None, _) => Ok(Kind::JsonLines),
-        (Some(b'{'), Some(b'"' | b'}')) if first_line.trim_ascii() == b"{" => Ok(Kind::JsonObjects),
-        (Some(b'{'), Some(b'"' | b'}')) => Ok(Kind::JsonLines),
+        (Some(b'{'), Some(b'"' | b'}')) => Ok(layout_of_objects(start, is_cut(sample))),
         (Some(b'['), Some(b'{' | b']')) => Ok(Kind::JsonArray),
         _ if sample.contains(&0) => Err("binary data, or UTF-16 with no byte-order mark"),
-        (Some(b'['), Some(b'[' | b'"' | b'-' | b'0'..=b'9')) => {
-            Err("a JSON array of something other than objects")
-        }
-        (Some(b'<'), _) => Err("XML or HTML"),
+        (Some(b'['), _) if is_array(start) => Err("a JSON array of something other than objects"),
+        (Some(b'<'), _) if start.windows(2).any(is_markup) => Err("XML or HTML"),
         _ => Ok(Kind::Table),
     }
+}
+
+fn is_cut(sample: &[u8]) -> bool {
+    sample.len() as u64 == SAMPLE_BYTES
+}
+
+/// The length of the JSON value at the start of `text`.
+fn first_value_bytes(text: &[u8]) -> serde_json::Result<usize> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+    values.next().transpose().map(|_| values.byte_offset())
+}
+
+/// Whether `text` is JSON arrays, and not a table with a title in brackets.
+fn is_array(text: &[u8]) -> bool {
+    match first_value_bytes(text) {
+        Ok(bytes) => matches!(text[bytes..].trim_ascii_start(), [] | [b'[', ..]),
+        Err(error) => error.is_eof(),
+    }
+}
+
+/// Objects are JSON Lines unless the first one spans lines, or shares its line with the next.
+fn layout_of_objects(text: &[u8], is_cut: bool) -> Kind {
+    let line = text.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    let is_free = match first_value_bytes(text) {
+        Ok(bytes) => line.get(bytes..).is_none_or(|rest| rest.trim_ascii().starts_with(b"{")),
+        Err(error) if error.is_eof() && is_cut => line.len() < text.len(),
+        Err(_) => line.trim_ascii() == b"{",
+    };
+    if is_free { Kind::JsonObjects } else { Kind::JsonLines }
 }
 
 /// How far a parser has read. It also bounds the memory of a parser that gathers a whole record.

@@ -45,6 +45,11 @@ fn a_table_as_a_spreadsheet_saves_it_gives_the_same_as_a_clean_one() {
         format!("id\n{CLEAN}"),
         format!("sep=;\n[Confidential];;\n;;\n{}", semicolons.replace('\n', ";;\r\n;;;;\r\n")),
         format!("{CLEAN}\u{feff}id,name,city\n"),
+        format!("{CLEAN}\u{feff}\"id\",\"name\",\"city\"\n"),
+        format!("[2024] \"Q3\" report\n{CLEAN}"),
+        format!("<Users>\nSorted by,id\n{CLEAN}"),
+        "\"id\", \"name\", \"city\"\n7, \"Zoë\", \"Bern, CH\" \n8, \"A \"\"B\"\"\", \n".into(),
+        "id  ;name ;city\n7   ;Zoë  ;Bern, CH\n8   ;A \"B\";\n".into(),
         semicolons.replace(';', "|"),
         "id; name; city\n7; Zoë; Bern, CH\n8; A \"B\"; \n".into(),
         tabs.clone(),
@@ -99,6 +104,53 @@ fn bad_rows_are_named_by_line_and_an_open_quote_stops_the_import() {
 }
 
 #[test]
+fn a_stray_quote_stops_the_import_unless_quotes_are_text() {
+    let site = Site::of_size("32M");
+    let flags = "--key-field id --value-field v";
+    for (last, complaint) in [
+        ("12\" single", "a quote in line 3 is not closed at the end of a cell"),
+        ("12\"", "a quote in line 3 encloses whole rows"),
+    ] {
+        let file = format!("id\tv\n1\ta\n2\t\"Hello\n3\tb\n4\t{last}\n");
+        let ran = check(&site, flags, &file, (2, complaint), &[("1", "a")]);
+        assert_eq!(ran.text(), "Stored 1 key. Nothing from line 3 on was stored.\n");
+        let all = [("1", "a"), ("2", "\"Hello"), ("3", "b"), ("4", last)];
+        check(&site, &format!("{flags} --no-quotes"), &file, (0, ""), &all);
+    }
+    let ran = check(&site, flags, "id\tv\n1\t\"a\nb\"\n2\t\"c", (2, "line 4"), &[("1", "a\nb")]);
+    assert_eq!(ran.text(), "Stored 1 key. Nothing from line 4 on was stored.\n");
+}
+
+#[test]
+fn no_row_of_data_is_taken_for_a_header_and_no_header_for_data() {
+    let site = Site::of_size("32M");
+    let tabs = "name\tcolumns\nusers\tid,name,mail\norders\tid,total,user\n";
+    let both = [
+        ("orders", r#"{"name":"orders","columns":"id,total,user"}"#),
+        ("users", r#"{"name":"users","columns":"id,name,mail"}"#),
+    ];
+    check(&site, "--key-field name", tabs, (0, ""), &both);
+    let pipes = [("1", r#"{"id":"1","tags":"a|b|id|c"}"#)];
+    check(&site, "--key-field id", "id,tags\n1,a|b|id|c\n", (0, ""), &pipes);
+
+    let ann = [("1", r#"{"id":"1","name":"Ann"}"#)];
+    let titled = "Report,Users\nID,4711\n\nid,name\n1,Ann\n";
+    check(&site, "--key-field id", titled, (2, "line 2 or line 4 may be the header"), &[]);
+    check(&site, "--key-field id --header-line 4", titled, (0, ""), &ann);
+    let reordered = "id,name\n1,Ann\nname,id\nBob,2\n";
+    check(&site, "--key-field id", reordered, (2, "line 3 looks like the header"), &ann);
+
+    let long = format!("id,name\n{}", "1,Ann\n".repeat(20_000));
+    let second = format!("{long}\nid,city\n1,Bern\n");
+    check(&site, "--key-field id", second, (2, "line 20003 looks like the header"), &ann);
+    let latin = [long.as_bytes(), b"2,Zo\xeb\n3,Zo\xeb\n"].concat();
+    let ran = check(&site, "--key-field id", latin, (2, "line 20002: it is not UTF-8"), &ann);
+    assert_eq!(ran.errors.lines().count(), 1);
+    let wide = format!("id{}\n", ",column".repeat(10_000));
+    check(&site, "--key-field id", wide, (2, "64 KiB have no whole row"), &[]);
+}
+
+#[test]
 fn json_records_give_the_same_in_every_layout() {
     let site = Site::of_size("32M");
     let (long, float) =
@@ -107,6 +159,8 @@ fn json_records_give_the_same_in_every_layout() {
     for file in [
         format!("{long}\n\n{float}"),
         format!("[{long},{float}]"),
+        format!("{long}{float}"),
+        format!("{}\n{float}", long.replace(',', ",\n ")),
         format!("\u{feff} [\n{} ,\n{}\n]\n", spread(long), spread(float)),
         format!("{}\n{}\n", spread(long), spread(float)),
     ] {
@@ -135,6 +189,7 @@ fn bad_records_of_an_array_are_named_by_line_and_a_cut_one_keeps_its_start() {
         (2, "the JSON is broken"),
         &[("1", "1"), ("2", "2")],
     );
+    assert!(ran.text().ends_with("Nothing from record 6 on was stored.\n"), "{}", ran.text());
     for complaint in
         ["line 3: it has no `id`", "line 5: id: a key must be", "line 6: it is not a JSON object"]
     {
@@ -145,7 +200,7 @@ fn bad_records_of_an_array_are_named_by_line_and_a_cut_one_keeps_its_start() {
 #[test]
 fn a_file_of_another_kind_gets_one_message_that_names_it() {
     let site = Site::of_size("32M");
-    let files: [(&str, &[u8], &str); 12] = [
+    let files: [(&str, &[u8], &str); 13] = [
         (
             "",
             CLEAN.as_bytes(),
@@ -161,6 +216,7 @@ fn a_file_of_another_kind_gets_one_message_that_names_it() {
             b"{\n\"users\": [{\"id\": 1}]}",
             "no field `id`: the fields are `users`",
         ),
+        ("--key-field _id", b"{\"_id\":{\"a\":1}}\n{\"_id\":{}}", "is no string or number"),
         ("--key-field id", b"[1, 2]", "something other than objects"),
         ("--key-field id", b"PK\x03\x04\x14\0", ".xlsx"),
         ("--key-field id", b"<?xml version=\"1.0\"?>\n<id>\n", "XML"),
