@@ -63,7 +63,7 @@ fn the_stored_form_of_values_is_fixed_and_a_struct_can_gain_a_field() {
     let posts = BlockingTypedPool::<String, Post, _>::new(store.clone());
     posts.put("cbor", &post("a")).unwrap();
     posts.json().put("json", &post("a")).unwrap();
-    assert_eq!(read(&store, "cbor").unwrap(), b"\xa1\x64text\x61a");
+    assert_eq!(read(&store, "cbor").unwrap(), b"\xd9\xd9\xf7\xa1\x64text\x61a");
     assert_eq!(read(&store, "json").unwrap(), br#"{"text":"a"}"#);
     let liked = BlockingTypedPool::<String, Liked, _>::new(store).get("cbor").unwrap();
     assert_eq!(liked, Some(Liked { text: "a".into(), likes: 0 }));
@@ -76,6 +76,20 @@ fn values_that_json_lacks_and_large_ones_come_back_whole() {
     let value = ([((1, 2), u128::MAX)].into(), Some(f64::INFINITY), "x".repeat(2 << 20));
     pool.put(&0, &value).unwrap();
     assert!(pool.entries().map(Result::unwrap).eq([(0, value)]));
+}
+
+#[test]
+fn a_counter_is_no_typed_number_and_a_long_name_of_a_field_comes_back() {
+    let store = Store::temporary().unwrap().blocking();
+    store.put("n", "7").unwrap();
+    let number = BlockingTypedPool::<String, i64, _>::new(store.clone()).get("n");
+    assert!(matches!(number, Err(Error::Encoding { .. })), "{number:?}");
+
+    // A struct borrows the names of its fields, as a URL or a date borrows its text.
+    let fields =
+        BTreeMap::from([("text".to_owned(), "a".to_owned()), ("x".repeat(5000), "".into())]);
+    BlockingTypedPool::<u8, _, _>::new(store.clone()).put(&0, &fields).unwrap();
+    assert_eq!(BlockingTypedPool::<u8, Post, _>::new(store).get(&0).unwrap(), Some(post("a")));
 }
 
 #[test]
