@@ -253,7 +253,7 @@ methods! {
     ///
     /// # Cancellation
     ///
-    /// If the future is dropped, the servers keep the entries up to some point in the input.
+    /// If the future is dropped, each server keeps its entries up to some point in the input.
     ///
     /// # Examples
     ///
