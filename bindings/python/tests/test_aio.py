@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import os
 import signal
 
@@ -100,13 +101,39 @@ def test_more_conflicting_transactions_than_threads_all_commit(run):
     run(body)
 
 
+def test_tasks_that_share_a_scan_each_read_until_its_end(run):
+    async def body(store):
+        await store.update((str(n), b"") for n in range(100))
+        async with store.scan_keys() as scan:
+            assert len(set(await asyncio.gather(*(anext(scan) for _ in range(100))))) == 100
+            assert await anext(scan, None) is None
+
+    run(body)
+
+
+def test_a_cancellation_stops_a_load(run):
+    async def body(store):
+        loop, left = asyncio.get_running_loop(), itertools.repeat(("k", b"v"), 10_000_000)
+
+        def entries():
+            loop.call_soon_threadsafe(load.cancel)
+            for entry in left:  # noqa: UP028 (the test reads on in `left` afterwards)
+                yield entry
+
+        load = asyncio.create_task(store.update(entries()))
+        await asyncio.wait([load])
+        assert load.cancelled() and next(left, None) is not None
+
+    run(body)
+
+
 def test_the_loop_runs_on_and_a_cancelled_write_ends_before_its_task_does(serve):
     server = serve()
 
     async def main():
         store = await udepot.aio.connect(server.address, timeout=60)
         server.process.send_signal(signal.SIGSTOP)
-        os.waitpid(server.process.pid, os.WUNTRACED)
+        await asyncio.to_thread(os.waitpid, server.process.pid, os.WUNTRACED)
         read, write = asyncio.create_task(store.get("k")), asyncio.create_task(store.put("k", b"v"))
         await asyncio.sleep(0.5)
         read.cancel()

@@ -98,7 +98,8 @@ class Pool(Reader, MutableMapping[bytes, bytes]):
         """Stores the entries of a mapping, or pairs from an iterable of any length.
 
         They are written in order and in large batches, so this is the way to load much data. It is
-        not atomic. After a failure the first entries are stored, and the message says how many.
+        not atomic. After a failure the first entries are stored. If the store has failed, the
+        message says how many.
         """
         self._handle.load(chain(_pairs(entries), named.items()))
 

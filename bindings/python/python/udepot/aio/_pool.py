@@ -1,10 +1,12 @@
 """A key space, and batches of writes to one."""
 
+import threading
 from collections.abc import Awaitable, Callable
+from itertools import chain, takewhile
 from typing import TypeVar, overload
 
 from .. import _batch, _pool, _views
-from .._pool import _MISSING, Entries, PoolInfo
+from .._pool import _MISSING, Entries, PoolInfo, _pairs
 from .._terms import Condition, Data, Key, Seconds
 from ._reader import Reader
 from ._threads import Threads
@@ -54,9 +56,12 @@ class Pool(Reader[_pool.Pool]):
     async def update(self, entries: Entries = (), /, **named: Data) -> None:
         """Stores the entries of a mapping, or pairs from an iterable, in large batches.
 
-        The iterable is read on another thread. The load is not atomic.
+        The iterable is read on another thread. The load is not atomic. A cancellation stops the
+        reading, and the entries that were read by then are stored.
         """
-        await self._threads.write(self._blocking.update, entries, **named)
+        cancelled = threading.Event()
+        pairs = takewhile(lambda _: not cancelled.is_set(), chain(_pairs(entries), named.items()))
+        await self._threads.write_until(cancelled, lambda: self._blocking.update(pairs))
 
     async def delete(self, key: Key, *, only_if: Condition | None = None) -> bool:
         """Deletes a key, and returns whether it was present."""

@@ -30,6 +30,7 @@ class Scan(Generic[_T]):
         # Items wait here, so a cancelled step loses none. An error keeps its place among them.
         self._ready: deque[_T | Error] = deque()
         self._page_items = 1
+        self._has_ended = False
         self._is_closed = False
         self._lock = threading.Lock()
 
@@ -41,13 +42,15 @@ class Scan(Generic[_T]):
             if self._ready:
                 return
             self._scan = self._scan or self._start()
-            size = 0
+            size, is_empty = 0, True
             try:
                 for item in islice(self._scan, self._page_items):
+                    is_empty = False
                     self._ready.append(item)
                     size += len(item) if isinstance(item, bytes) else len(item[0]) + len(item[1])
                     if size >= _PAGE_BYTES:
                         break
+                self._has_ended = is_empty
             except Error as error:
                 self._ready.append(error)
             self._page_items = min(2 * self._page_items, _PAGE_ITEMS)
@@ -67,16 +70,17 @@ class Scan(Generic[_T]):
         return self
 
     async def __anext__(self) -> _T:
-        if not self._ready:
+        # Other tasks may take a whole page before this one wakes.
+        while not self._ready:
             await self._threads.read(self._read_page)
-        if not self._ready:
-            raise StopAsyncIteration
+            if self._has_ended and not self._ready:
+                raise StopAsyncIteration
         item = self._ready.popleft()
         if isinstance(item, Error):
             raise item
         return item
 
-    async def __aenter__(self) -> "Scan[_T]":  # noqa: PYI034 (Python 3.10 has no Self)
+    async def __aenter__(self) -> "Scan[_T]":
         return self
 
     async def __aexit__(self, *_: object) -> None:

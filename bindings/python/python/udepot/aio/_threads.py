@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -43,17 +44,24 @@ class Threads:
         self._adopt()
         return await _finish(self._calls.submit(call, *args, **kwargs))
 
+    async def write_until(self, cancelled: threading.Event, call: Callable[[], None]) -> None:
+        """As `write`, for a long call that ends early once a cancellation has set `cancelled`."""
+        self._adopt()
+        await _finish(self._calls.submit(call), cancelled)
+
     async def wait(self, call: Callable[[], None]) -> None:
         """As `write`, for a call that waits for other tasks, whose threads it must not take."""
         self._adopt()
         await _finish(self._waits.submit(call))
 
 
-async def _finish(call: Future[_T]) -> _T:
+async def _finish(call: Future[_T], cancelled: threading.Event | None = None) -> _T:
     result = asyncio.wrap_future(call)
     try:
         await asyncio.wait([result])
     except asyncio.CancelledError:
+        if cancelled is not None:
+            cancelled.set()
         if not call.cancel():
             while not result.done():
                 with suppress(asyncio.CancelledError):
