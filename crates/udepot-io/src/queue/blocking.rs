@@ -43,13 +43,16 @@ struct Helper {
 impl Helper {
     fn start(&self) -> io::Result<JoinHandle<()>> {
         let helper = self.clone();
-        std::thread::Builder::new().name("udepot-blocking".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("udepot-blocking".into()).spawn(move || {
             for operation in &helper.operations {
                 // SAFETY: `push` vouches for the memory.
                 let completion = (operation.token, unsafe { helper.performer.perform(operation) });
                 helper.completions.send(completion).expect("the queue outlives its threads");
                 helper.doorbell.ring();
             }
+        });
+        thread.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot start a thread: {error}"))
         })
     }
 }
