@@ -10,8 +10,18 @@ const TRIPLE: &str = "aarch64-apple-darwin";
 const PACKAGES: [&str; 3] =
     ["--package=udepot-server", "--package=udepot-cli", "--package=udepot-binding"];
 const TESTS: [&str; 4] = ["--test=backends", "--test=store", "--test=command", "--test=server"];
-/// The tests of things that only the Linux form has.
-const LINUX_ONLY: &[&str] = &[];
+/// The tests that need another back end than `blocking`, a raw drive, or pinned threads.
+const LINUX_ONLY: &[&str] = &[
+    "damage::check_and_repair_take_a_back_end",
+    "devices::a_mapped_store_grows_and_opens_on_another_back_end",
+    "devices::a_probe_says_which_back_ends_work_and_why_not",
+    "devices::a_probe_works_beside_the_owner_and_makes_no_file",
+    "drives::a_backup_from_a_pipe_erases_a_store_on_a_drive_only_on_an_explicit_order",
+    "files::a_page_that_a_mapped_store_has_lost_is_damage",
+    "files::an_empty_file_turns_private_when_it_becomes_a_store_and_only_then",
+    "handles::local_handles_work_on_every_back_end",
+    "host::workers_are_pinned_only_if_they_cover_the_cores_or_on_request",
+];
 
 /// Type-checks the crates for macOS.
 pub fn check() -> Result<()> {

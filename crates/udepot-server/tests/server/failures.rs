@@ -70,7 +70,8 @@ fn nothing_acknowledged_is_lost_across_kills() -> Result<()> {
             capacity_bytes: 64 << 20,
             live_bytes: 32 << 20,
             turnovers: 4,
-            io: None,
+            // The portable build has no other back end.
+            io: option_env!("UDEPOT_PORTABLE").map(|_| "blocking"),
         },
     )
 }
