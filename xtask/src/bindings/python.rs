@@ -32,10 +32,10 @@ pub(super) fn test(build: &Build, server: &Path, scratch: &Path) -> Result<()> {
     let mut pip =
         module(build, &["pip", "install", "--quiet", "mypy", "pytest", "ruff", "--constraint"]);
     run(pip.arg(workspace::root().join("xtask/assets/requirements.txt")))?;
-    let benchmark = workspace::root().join("crates/udepot-bench/peers/bindings/gets.py");
-    run(module(build, &["ruff", "check", "--quiet", "--no-cache", "."]).arg(&benchmark))?;
+    let benchmarks = workspace::root().join("crates/udepot-bench/peers/bindings");
+    run(module(build, &["ruff", "check", "--quiet", "--no-cache", "."]).arg(&benchmarks))?;
     let types = ["mypy", "--strict", "--no-error-summary", "--cache-dir=/dev/null", "python"];
-    run(module(build, &types).arg(&benchmark))?;
+    run(module(build, &types).arg(&benchmarks))?;
     let mut pytest = module(build, &["pytest", "--quiet", "-p", "no:cacheprovider", "--basetemp"]);
     run(pytest.arg(scratch.join("py")).env("UDEPOT_TEST_SERVER", server))
 }
