@@ -41,6 +41,8 @@ mod mapped;
 mod nvme;
 mod os;
 mod park;
+#[cfg(not(portable))]
+mod passthrough;
 mod patience;
 mod prefetch;
 mod probe;

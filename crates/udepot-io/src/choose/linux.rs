@@ -10,8 +10,8 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use crate::device::{Access, NO_POLL_QUEUES, unsuitable};
 use crate::file::FileMedium;
 use crate::mapped::MappedMedium;
-use crate::nvme::NvmeMedium;
 use crate::os::sysfs::Node;
+use crate::passthrough::PassthroughMedium;
 use crate::{Backend, Device};
 
 /// What is at a path.
@@ -105,7 +105,7 @@ pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::R
     }
     let file = match backend {
         Some(Backend::Passthrough) => {
-            return Ok(Device::new(NvmeMedium::open(path, access)?, access));
+            return Ok(Device::new(PassthroughMedium::open(path, access)?, access));
         }
         Some(Backend::Spdk) => return connect(path, access),
         _ => FileMedium::open(path, access, backend)?,

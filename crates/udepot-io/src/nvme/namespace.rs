@@ -1,13 +1,12 @@
 //! One namespace: turning operations into commands, and asking about its zones.
 
-use std::fs::File;
 use std::io;
 
-use super::command::{
-    Command, DATASET_MANAGEMENT, FLUSH, Identity, READ, WRITE, ZONE_RECEIVE, ZONE_SEND,
-};
-use crate::queue::{Kind, Operation, Perform};
-use crate::{Buffer, Zone, ZoneState, fork};
+use super::command::{Command, DATASET_MANAGEMENT, FLUSH, READ, WRITE, ZONE_RECEIVE, ZONE_SEND};
+use crate::device::unsuitable;
+use crate::os::MAX_ALIGNMENT;
+use crate::queue::{Kind, Operation};
+use crate::{Buffer, Zone, ZoneState, Zones};
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const DEALLOCATE: u64 = 1 << 2;
@@ -17,48 +16,126 @@ const RESET: u32 = 4;
 const PARTIAL_REPORT: u32 = 1 << 16;
 /// The size of a report's header too.
 const DESCRIPTOR_BYTES: usize = 64;
+const LONGEST_REPORT_BYTES: usize = 128 << 10;
+/// A command counts sectors in 16 bits.
+const LONGEST_TRANSFER_BYTES: usize = 8 << 20;
+/// A discard counts sectors in 32 bits.
+const LONGEST_DISCARD_BYTES: usize = 1 << 31;
 
-pub(super) struct Namespace {
-    pub(super) file: File,
-    pub(super) identity: Identity,
-    pub(super) max_transfer_bytes: usize,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Namespace {
+    pub(crate) id: u32,
+    pub(crate) sector_bits: u32,
+    pub(crate) has_volatile_cache: bool,
+    max_transfer_bytes: usize,
 }
 
 impl Namespace {
-    /// The command for as much of a transfer or a flush as one may take, and how much that is.
+    /// Reads the Identify structures of a namespace and of its controller. A namespace whose
+    /// sectors a store cannot use is refused.
+    pub(crate) fn new(
+        id: u32,
+        [namespace, controller]: [&[u8]; 2],
+        max_transfer_bytes: usize,
+    ) -> io::Result<Self> {
+        let format = &namespace[128 + 4 * Self::format_in_use(namespace)..];
+        let (metadata_bytes, sector_bits) = (u16::from_le_bytes([format[0], format[1]]), format[2]);
+        let sector_bytes = 1_usize << sector_bits.min(31);
+        if metadata_bytes != 0 || !(512..=MAX_ALIGNMENT).contains(&sector_bytes) {
+            return Err(unsuitable(format!(
+                "its sectors have {sector_bytes} bytes and {metadata_bytes} of metadata, and \
+                 uDepot's NVMe commands need 512 to 4096 and none"
+            )));
+        }
+        let max_transfer_bytes = max_transfer_bytes.clamp(MAX_ALIGNMENT, LONGEST_TRANSFER_BYTES);
+        Ok(Self {
+            id,
+            sector_bits: sector_bits.into(),
+            has_volatile_cache: controller[525] & 1 != 0,
+            max_transfer_bytes: max_transfer_bytes & !(MAX_ALIGNMENT - 1),
+        })
+    }
+
+    /// The number of the sector format that a namespace's Identify structure names.
+    pub(crate) fn format_in_use(namespace: &[u8]) -> usize {
+        usize::from(namespace[26] & 0x0f | namespace[26] >> 1 & 0x30)
+    }
+
+    /// Whether the operation is a flush of a drive that has nothing to flush.
     #[inline]
-    pub(super) fn command(&self, operation: Operation) -> (Command, usize) {
-        let Identity { namespace, sector_bits, has_volatile_cache, .. } = self.identity;
+    pub(crate) fn is_needless(&self, operation: Operation) -> bool {
+        operation.kind == Kind::Flush && !self.has_volatile_cache
+    }
+
+    /// The command for as much of an operation as one command may take, and how much that is. The
+    /// memory of a discard's command is its [`discard_range`](Self::discard_range).
+    #[inline]
+    pub(crate) fn command(&self, operation: Operation) -> (Command, usize) {
+        let sector = operation.offset >> self.sector_bits;
         let (opcode, flags) = match operation.kind {
             Kind::Read => (READ, 0),
-            Kind::DurableWrite if has_volatile_cache => (WRITE, FORCE_UNIT_ACCESS),
+            Kind::DurableWrite if self.has_volatile_cache => (WRITE, FORCE_UNIT_ACCESS),
             Kind::Write | Kind::DurableWrite => (WRITE, 0),
-            _ => return (Command::new(FLUSH, namespace, 0, [0; 2]), 0),
+            Kind::Flush => return (Command::new(FLUSH, self.id, 0, [0; 2]), 0),
+            Kind::Reset => return (Command::new(ZONE_SEND, self.id, sector, [0, RESET]), 0),
+            Kind::Finish => return (Command::new(ZONE_SEND, self.id, sector, [0, FINISH]), 0),
+            Kind::Discard => {
+                let command = Command::new(DATASET_MANAGEMENT, self.id, DEALLOCATE << 32, [0; 2]);
+                return (command, operation.len.min(LONGEST_DISCARD_BYTES));
+            }
         };
         let len = operation.len.min(self.max_transfer_bytes);
         // The drive counts from zero.
-        let count = ((len >> sector_bits) as u32).wrapping_sub(1) & 0xffff;
-        let command =
-            Command::new(opcode, namespace, operation.offset >> sector_bits, [flags | count, 0]);
-        (command.with_memory(operation.start, len), len)
+        let count = ((len >> self.sector_bits) as u32).wrapping_sub(1) & 0xffff;
+        (Command::new(opcode, self.id, sector, [flags | count, 0]), len)
     }
 
-    /// Zones from the one at `offset` on, each with its capacity.
-    pub(super) fn report(&self, mut offset: u64, count: usize) -> io::Result<Vec<(Zone, u64)>> {
-        let Identity { namespace, sector_bits, .. } = self.identity;
+    /// Describes the `len` bytes at `offset` to the command of a discard.
+    pub(crate) fn discard_range(&self, offset: u64, len: usize) -> [u8; 16] {
+        let (sector, count) = (offset >> self.sector_bits, len >> self.sector_bits);
+        (u128::from(sector) << 64 | (count as u128) << 32).to_le_bytes()
+    }
+
+    /// Describes a namespace that has `count` zones of `size_bytes`. `run` is as for
+    /// [`report`](Self::report).
+    pub(crate) fn zones(
+        &self,
+        (count, size_bytes): (usize, u64),
+        max_open: u32,
+        run: impl FnMut(Command, &mut [u8]) -> io::Result<()>,
+    ) -> io::Result<Zones> {
+        let capacities = self.list(0, count, run)?.into_iter().map(|(_, capacity)| capacity);
+        Ok(Zones { size_bytes, capacity_bytes: capacities.min().unwrap_or(0), max_open })
+    }
+
+    /// Asks about `count` zones, from the one at `offset` on. `run` carries out a command that
+    /// fills the memory that comes with it.
+    pub(crate) fn report(
+        &self,
+        offset: u64,
+        count: usize,
+        run: impl FnMut(Command, &mut [u8]) -> io::Result<()>,
+    ) -> io::Result<Vec<Zone>> {
+        Ok(self.list(offset, count, run)?.into_iter().map(|(zone, _)| zone).collect())
+    }
+
+    /// As [`report`](Self::report), with the capacity of each zone.
+    fn list(
+        &self,
+        mut offset: u64,
+        count: usize,
+        mut run: impl FnMut(Command, &mut [u8]) -> io::Result<()>,
+    ) -> io::Result<Vec<(Zone, u64)>> {
+        let Self { id, sector_bits, max_transfer_bytes, .. } = *self;
         let mut zones = Vec::with_capacity(count);
         // A further report starts with the last zone of the one before.
         let mut skipped = 0;
         while zones.len() < count {
             let wanted = (1 + skipped + count - zones.len()) * DESCRIPTOR_BYTES;
-            let mut page =
-                Buffer::zeroed(wanted.next_multiple_of(512).min(self.max_transfer_bytes));
+            let longest = max_transfer_bytes.min(LONGEST_REPORT_BYTES);
+            let mut page = Buffer::zeroed(wanted.next_multiple_of(512).min(longest));
             let words = [page.len() as u32 / 4 - 1, PARTIAL_REPORT];
-            let command = Command::new(ZONE_RECEIVE, namespace, offset >> sector_bits, words);
-            // SAFETY: the page is ours, and as long as the command says.
-            fork::read_safely(&mut page, |page| unsafe {
-                command.with_memory(page.as_mut_ptr(), page.len()).run(&self.file)
-            })?;
+            run(Command::new(ZONE_RECEIVE, id, offset >> sector_bits, words), &mut page)?;
             let word = |bytes: &[u8], index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
             let found = word(&page, 0) as usize;
             if found <= skipped {
@@ -80,25 +157,5 @@ impl Namespace {
         }
         zones.truncate(count);
         Ok(zones)
-    }
-}
-
-impl Perform for Namespace {
-    unsafe fn perform(&self, operation: Operation) -> io::Result<usize> {
-        let Identity { namespace, sector_bits, .. } = self.identity;
-        let (sector, mut range) = (operation.offset >> sector_bits, Buffer::zeroed(512));
-        let (command, len) = match operation.kind {
-            Kind::Reset => (Command::new(ZONE_SEND, namespace, sector, [0, RESET]), 0),
-            Kind::Finish => (Command::new(ZONE_SEND, namespace, sector, [0, FINISH]), 0),
-            Kind::Discard => {
-                range[4..8].copy_from_slice(&((operation.len >> sector_bits) as u32).to_le_bytes());
-                range[8..16].copy_from_slice(&sector.to_le_bytes());
-                let command = Command::new(DATASET_MANAGEMENT, namespace, DEALLOCATE << 32, [0; 2]);
-                (command.with_memory(range.start(), range.len()), operation.len)
-            }
-            _ => self.command(operation),
-        };
-        // SAFETY: the caller vouches for the operation's memory, and the range is ours.
-        unsafe { command.run(&self.file) }.map(|()| len)
     }
 }

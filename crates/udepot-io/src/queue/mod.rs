@@ -7,6 +7,8 @@ mod blocking;
 mod ring;
 #[cfg(not(portable))]
 mod routed;
+#[cfg(all(any(feature = "spdk", feature = "vfio"), not(portable)))]
+pub(crate) mod shared;
 #[cfg(not(portable))]
 mod uring;
 
@@ -134,6 +136,22 @@ pub(crate) fn open(
         true => Routed::to_threads(queue, Kind::is_management, file.clone(), doorbell),
         false => queue,
     })
+}
+
+/// Fills `into` by blocking reads, each of which may move less than it was asked for. The memory
+/// of each read is valid until `read` returns.
+#[cfg(not(portable))]
+pub(crate) fn read_in_parts(
+    mut offset: u64,
+    mut into: &mut [u8],
+    mut read: impl FnMut(Operation) -> io::Result<usize>,
+) -> io::Result<()> {
+    while !into.is_empty() {
+        let (start, len) = (into.as_mut_ptr(), into.len());
+        let moved = read(Operation { token: 0, kind: Kind::Read, offset, start, len })?;
+        (offset, into) = (offset + moved as u64, &mut into[moved..]);
+    }
+    Ok(())
 }
 
 /// The kernel reports a byte count, or a negated error number.

@@ -1,4 +1,4 @@
-//! One of the target's queues. Threads share it only when there are more of them than queues.
+//! One of the target's queues.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -11,7 +11,8 @@ use slab::Slab;
 use super::memory::is_exported;
 use super::session::{Offer, Pulse};
 use crate::Buffer;
-use crate::queue::{Completion, Kind, Operation, kernel_result};
+use crate::queue::shared::{Channel, Mailboxes};
+use crate::queue::{Kind, Operation, kernel_result};
 
 const BOUNCES: usize = 8;
 const BOUNCE_BYTES: usize = 64 << 10;
@@ -26,7 +27,7 @@ struct Sent {
     bounce: Option<Buffer>,
 }
 
-pub(super) struct Channel {
+pub(super) struct TargetQueue {
     /// `None` once the target is gone, or the device is released.
     queue: Option<Blkioq>,
     offer: Offer,
@@ -36,15 +37,14 @@ pub(super) struct Channel {
     bounces: Vec<Buffer>,
     backlog: VecDeque<(usize, Operation)>,
     silent_since: Option<Instant>,
-    /// The completions of each client.
-    pub(super) mailboxes: Slab<Vec<Completion>>,
+    mailboxes: Mailboxes,
 }
 
 fn gone() -> io::Error {
     io::Error::new(ErrorKind::ConnectionReset, "the vhost-user-blk target is gone")
 }
 
-impl Channel {
+impl TargetQueue {
     pub(super) fn new(queue: Blkioq, offer: Offer, pulse: Pulse) -> io::Result<Self> {
         let bounces: Vec<_> = (0..BOUNCES).map(|_| Buffer::new(BOUNCE_BYTES)).collect();
         if !bounces.iter().all(|bounce| is_exported(bounce.as_ptr())) {
@@ -54,71 +54,6 @@ impl Channel {
         let (sent, backlog, mailboxes) = Default::default();
         let queue = Some(queue);
         Ok(Self { queue, offer, pulse, sent, bounces, backlog, silent_since: None, mailboxes })
-    }
-
-    /// # Safety
-    /// As for [`Queue::push`](crate::queue::Queue::push).
-    pub(super) unsafe fn push(&mut self, client: usize, mut operation: Operation) {
-        let Operation { token, kind, offset, .. } = operation;
-        let Some(queue) = &mut self.queue else {
-            return self.mailboxes[client].push((token, Err(gone())));
-        };
-        let (mut start, mut bounce) = (operation.start, None);
-        operation.len = operation.len.min(match kind {
-            Kind::Discard => self.offer.max_discard_bytes,
-            _ => self.offer.max_transfer_bytes,
-        });
-        if !start.is_null() && !is_exported(start) {
-            let Some(spare) = self.bounces.pop() else {
-                return self.backlog.push_back((client, operation));
-            };
-            operation.len = operation.len.min(BOUNCE_BYTES);
-            if kind != Kind::Read {
-                // SAFETY: the caller vouches for the one, and the other is ours and long enough.
-                unsafe { start.copy_to_nonoverlapping(spare.start(), operation.len) };
-            }
-            (start, bounce) = (spare.start(), Some(spare));
-        }
-        let (len, none) = (operation.len, ReqFlags::empty());
-        let id = self.sent.insert(Sent { client, operation, bounce });
-        match kind {
-            Kind::Read => queue.read(offset, start, len, id, none),
-            Kind::Write => queue.write(offset, start, len, id, none),
-            Kind::DurableWrite => queue.write(offset, start, len, id, ReqFlags::FUA),
-            Kind::Flush => queue.flush(id, none),
-            Kind::Discard => queue.discard(offset, len as u64, id, none),
-            Kind::Reset => queue.reset_zone(offset, id, none),
-            Kind::Finish => queue.finish_zone(offset, id, none),
-        }
-    }
-
-    /// Tells the target of what was pushed, and puts what it has done into the mailboxes.
-    pub(super) fn turn(&mut self) {
-        let mut reaped = [const { MaybeUninit::uninit() }; REAPED_AT_ONCE];
-        // What the target completed before it went still counts.
-        let is_gone = self.pulse.is_gone();
-        while let Some(queue) = &mut self.queue {
-            // Only the notification can fail, and the next turn repeats it.
-            let count = queue.do_io(&mut reaped, 0, None, None).unwrap_or(0);
-            if count == 0 {
-                break;
-            }
-            self.silent_since = None;
-            for completion in &reaped[..count] {
-                // SAFETY: `do_io` has filled in this many.
-                let blkio::Completion { user_data, ret, .. } =
-                    unsafe { completion.assume_init_ref() };
-                self.complete(*user_data, kernel_result((*ret).into()));
-            }
-        }
-        if is_gone {
-            self.close();
-        } else if !self.sent.is_empty()
-            && self.silent_since.get_or_insert_with(Instant::now).elapsed() > SILENCE
-        {
-            self.silent_since = None;
-            self.pulse.doubt();
-        }
     }
 
     fn complete(&mut self, id: usize, result: io::Result<usize>) {
@@ -152,5 +87,74 @@ impl Channel {
         for (client, operation) in sent.chain(self.backlog.drain(..)) {
             self.mailboxes[client].push((operation.token, Err(gone())));
         }
+    }
+}
+
+impl Channel for TargetQueue {
+    unsafe fn push(&mut self, client: usize, mut operation: Operation) {
+        let Operation { token, kind, offset, .. } = operation;
+        let Some(queue) = &mut self.queue else {
+            return self.mailboxes[client].push((token, Err(gone())));
+        };
+        let (mut start, mut bounce) = (operation.start, None);
+        operation.len = operation.len.min(match kind {
+            Kind::Discard => self.offer.max_discard_bytes,
+            _ => self.offer.max_transfer_bytes,
+        });
+        if !start.is_null() && !is_exported(start) {
+            let Some(spare) = self.bounces.pop() else {
+                return self.backlog.push_back((client, operation));
+            };
+            operation.len = operation.len.min(BOUNCE_BYTES);
+            if kind != Kind::Read {
+                // SAFETY: the caller vouches for the one, and the other is ours and long enough.
+                unsafe { start.copy_to_nonoverlapping(spare.start(), operation.len) };
+            }
+            (start, bounce) = (spare.start(), Some(spare));
+        }
+        let (len, none) = (operation.len, ReqFlags::empty());
+        let id = self.sent.insert(Sent { client, operation, bounce });
+        match kind {
+            Kind::Read => queue.read(offset, start, len, id, none),
+            Kind::Write => queue.write(offset, start, len, id, none),
+            Kind::DurableWrite => queue.write(offset, start, len, id, ReqFlags::FUA),
+            Kind::Flush => queue.flush(id, none),
+            Kind::Discard => queue.discard(offset, len as u64, id, none),
+            Kind::Reset => queue.reset_zone(offset, id, none),
+            Kind::Finish => queue.finish_zone(offset, id, none),
+        }
+    }
+
+    fn turn(&mut self) -> bool {
+        let mut reaped = [const { MaybeUninit::uninit() }; REAPED_AT_ONCE];
+        // What the target completed before it went still counts.
+        let is_gone = self.pulse.is_gone();
+        while let Some(queue) = &mut self.queue {
+            // Only the notification can fail, and the next turn repeats it.
+            let count = queue.do_io(&mut reaped, 0, None, None).unwrap_or(0);
+            if count == 0 {
+                break;
+            }
+            self.silent_since = None;
+            for completion in &reaped[..count] {
+                // SAFETY: `do_io` has filled in this many.
+                let blkio::Completion { user_data, ret, .. } =
+                    unsafe { completion.assume_init_ref() };
+                self.complete(*user_data, kernel_result((*ret).into()));
+            }
+        }
+        if is_gone {
+            self.close();
+        } else if !self.sent.is_empty()
+            && self.silent_since.get_or_insert_with(Instant::now).elapsed() > SILENCE
+        {
+            self.silent_since = None;
+            self.pulse.doubt();
+        }
+        false
+    }
+
+    fn mailboxes(&mut self) -> &mut Mailboxes {
+        &mut self.mailboxes
     }
 }

@@ -9,15 +9,15 @@ mod session;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::task::Waker;
 
 use udepot_types::sync::Mutex;
 
 use crate::device::{Abilities, Access, Medium, unsuitable};
 use crate::os::MAX_ALIGNMENT;
-use crate::queue::{Completion, Kind, Operation, Queue};
+use crate::queue::Queue;
+use crate::queue::shared::{Client, Owner};
 use crate::{Backend, Doorbell};
-use channel::Channel;
+use channel::TargetQueue;
 use claim::Claim;
 use session::{Offer, Session};
 
@@ -26,8 +26,16 @@ pub(crate) struct VhostMedium(Arc<Target>);
 struct Target {
     offer: Offer,
     /// They are dropped before the session, as they must be.
-    channels: Vec<Mutex<Channel>>,
+    channels: Vec<Mutex<TargetQueue>>,
     session: Mutex<Option<(Session, Claim)>>,
+}
+
+impl Owner for Target {
+    type Channel = TargetQueue;
+
+    fn channels(&self) -> &[Mutex<TargetQueue>] {
+        &self.channels
+    }
 }
 
 impl VhostMedium {
@@ -35,7 +43,7 @@ impl VhostMedium {
         let text = path.to_str().ok_or_else(|| unsuitable("a target's path must be UTF-8"))?;
         let claim = Claim::new(path)?;
         let (session, offer, queues) = Session::start(text.to_owned(), access.writes())?;
-        let channel = |queue| Channel::new(queue, offer, session.pulse.clone()).map(Mutex::new);
+        let channel = |queue| TargetQueue::new(queue, offer, session.pulse.clone()).map(Mutex::new);
         let channels = queues.into_iter().map(channel).collect::<io::Result<_>>()?;
         let target = Target { offer, channels, session: Mutex::new(Some((session, claim))) };
         let sector_bytes = offer.sector_bytes;
@@ -45,15 +53,6 @@ impl VhostMedium {
             )));
         }
         Ok(Self(Arc::new(target)))
-    }
-
-    /// Joins the channel with the fewest clients.
-    fn client(&self) -> Client {
-        let channels = &self.0.channels;
-        let channel = (0..channels.len()).min_by_key(|&i| channels[i].lock().mailboxes.len());
-        let channel = channel.expect("a target has a queue");
-        let mailbox = channels[channel].lock().mailboxes.insert(Vec::new());
-        Client { target: self.0.clone(), channel, mailbox, pushed: Vec::new(), in_flight: 0 }
     }
 }
 
@@ -77,22 +76,8 @@ impl Medium for VhostMedium {
         Backend::Spdk
     }
 
-    fn read_blocking(&self, mut offset: u64, mut into: &mut [u8]) -> io::Result<()> {
-        let (mut client, mut completions) = (self.client(), Vec::new());
-        while !into.is_empty() {
-            let (start, len) = (into.as_mut_ptr(), into.len());
-            // SAFETY: the memory is borrowed, and left alone, until the completion is taken.
-            unsafe { client.push(Operation { token: 0, kind: Kind::Read, offset, start, len }) };
-            let moved = loop {
-                client.turn(Waker::noop(), &mut completions);
-                match completions.pop() {
-                    Some((_, result)) => break result?,
-                    None => std::thread::yield_now(),
-                }
-            };
-            (offset, into) = (offset + moved as u64, &mut into[moved..]);
-        }
-        Ok(())
+    fn read_blocking(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        Client::join(&self.0).read_blocking(offset, into)
     }
 
     fn release(&self) {
@@ -101,43 +86,6 @@ impl Medium for VhostMedium {
     }
 
     fn queue(&self, _: &Doorbell) -> io::Result<Box<dyn Queue>> {
-        Ok(Box::new(self.client()))
-    }
-}
-
-/// One thread's use of a channel.
-struct Client {
-    target: Arc<Target>,
-    channel: usize,
-    mailbox: usize,
-    pushed: Vec<Operation>,
-    in_flight: usize,
-}
-
-impl Queue for Client {
-    unsafe fn push(&mut self, operation: Operation) {
-        self.in_flight += 1;
-        self.pushed.push(operation);
-    }
-
-    fn turn(&mut self, _: &Waker, completions: &mut Vec<Completion>) {
-        let mut channel = self.target.channels[self.channel].lock();
-        for operation in self.pushed.drain(..) {
-            // SAFETY: it was vouched for when it was pushed here.
-            unsafe { channel.push(self.mailbox, operation) };
-        }
-        channel.turn();
-        self.in_flight -= channel.mailboxes[self.mailbox].len();
-        completions.append(&mut channel.mailboxes[self.mailbox]);
-    }
-
-    fn needs_polling(&self) -> bool {
-        self.in_flight > 0
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.target.channels[self.channel].lock().mailboxes.remove(self.mailbox);
+        Ok(Box::new(Client::join(&self.0)))
     }
 }

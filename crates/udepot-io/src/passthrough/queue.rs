@@ -9,33 +9,36 @@ use io_uring::types::Fixed;
 use io_uring::{cqueue, squeue};
 use zerocopy::IntoBytes;
 
-use super::command::{Command, URING_IO, outcome};
-use super::namespace::Namespace;
+use super::ioctl::{CharacterDevice, KernelCommand, URING_IO, outcome};
 use crate::Doorbell;
-use crate::queue::{Completion, Kind, Operation, Queue, Ring};
+use crate::queue::{Completion, Operation, Queue, Ring};
 
-pub(super) struct NvmeQueue {
+pub(super) struct PassthroughQueue {
     ring: Ring<squeue::Entry128, cqueue::Entry32>,
-    namespace: Arc<Namespace>,
+    device: Arc<CharacterDevice>,
     /// Flushes of a drive that has nothing to flush.
     done: Vec<Completion>,
 }
 
-impl NvmeQueue {
+impl PassthroughQueue {
     /// Without a doorbell it polls the drive.
-    pub(super) fn new(namespace: Arc<Namespace>, doorbell: Option<&Doorbell>) -> io::Result<Self> {
-        let ring = Ring::new(&namespace.file, UringCmd80::CODE, doorbell)?;
-        Ok(Self { ring, namespace, done: Vec::new() })
+    pub(super) fn new(
+        device: Arc<CharacterDevice>,
+        doorbell: Option<&Doorbell>,
+    ) -> io::Result<Self> {
+        let ring = Ring::new(&device.file, UringCmd80::CODE, doorbell)?;
+        Ok(Self { ring, device, done: Vec::new() })
     }
 }
 
-impl Queue for NvmeQueue {
+impl Queue for PassthroughQueue {
     unsafe fn push(&mut self, operation: Operation) {
-        if operation.kind == Kind::Flush && !self.namespace.identity.has_volatile_cache {
+        if self.device.namespace.is_needless(operation) {
             return self.done.push((operation.token, Ok(0)));
         }
-        let ((command, len), mut bytes) = (self.namespace.command(operation), [0; 80]);
-        bytes[..size_of::<Command>()].copy_from_slice(command.as_bytes());
+        let ((command, len), mut bytes) = (self.device.namespace.command(operation), [0; 80]);
+        let command = KernelCommand::new(command, operation.start, len);
+        bytes[..size_of::<KernelCommand>()].copy_from_slice(command.as_bytes());
         let entry = UringCmd80::new(Fixed(0), URING_IO)
             .cmd(bytes)
             .buf_index(self.ring.is_registered(operation.start).then_some(0))
