@@ -200,7 +200,7 @@ pub enum Error {
     #[error("the local handle's driver was dropped: spawn it on the handle's thread")]
     DriverStopped,
     /// The store is open already, in this process or another.
-    #[error("{path:?} is in use: it is already open, in this process or another")]
+    #[error("{path:?} is in use: it is already open, in this process or another{}", holder(path))]
     #[non_exhaustive]
     Locked {
         /// The store.
@@ -440,6 +440,14 @@ impl From<Error> for io::Error {
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)
+    }
+}
+
+/// How to find the process that has a device, where the usual tools cannot be given its path.
+fn holder(path: &Path) -> &'static str {
+    match udepot_io::is_pci_name(path) {
+        true => ". Stop the process that `fuser -v /dev/vfio/*` shows for the drive's IOMMU group",
+        false => "",
     }
 }
 

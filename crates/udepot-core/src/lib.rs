@@ -33,6 +33,7 @@
 //! | `metrics` | `Builder::metrics`, which reports the statistics through the `metrics` crate |
 //! | `tokio` | `Store::local_on_tokio`, the fastest handle under Tokio |
 //! | `spdk` | The back end for SPDK's vhost-user-blk target, on Linux |
+//! | `vfio` | uDepot's own NVMe driver, in user space, on Linux |
 #![forbid(unsafe_code)]
 
 mod backup;

@@ -28,10 +28,12 @@ pub enum Backend {
     Spdk,
     /// A file that is mapped into memory, for persistent memory.
     Mapped,
+    /// uDepot's own NVMe driver, for a path such as `vfio:0000:01:00.0`. It needs the `vfio` feature.
+    Vfio,
 }
 
 impl Backend {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Uring,
         Self::Aio,
         Self::Blocking,
@@ -39,6 +41,7 @@ impl Backend {
         Self::Passthrough,
         Self::Spdk,
         Self::Mapped,
+        Self::Vfio,
     ];
 }
 
@@ -52,6 +55,7 @@ impl std::fmt::Display for Backend {
             Self::Passthrough => "passthrough",
             Self::Spdk => "spdk",
             Self::Mapped => "mapped",
+            Self::Vfio => "vfio",
         })
     }
 }

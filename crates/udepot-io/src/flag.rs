@@ -25,6 +25,8 @@ pub enum BackendChoice {
     Spdk,
     /// A file in memory, for persistent memory
     Mapped,
+    /// uDepot's own NVMe driver, on vfio:PCI-ADDRESS, in a build with the vfio feature
+    Vfio,
 }
 
 impl BackendChoice {
@@ -39,6 +41,7 @@ impl BackendChoice {
             Self::Passthrough => Some(Backend::Passthrough),
             Self::Spdk => Some(Backend::Spdk),
             Self::Mapped => Some(Backend::Mapped),
+            Self::Vfio => Some(Backend::Vfio),
         }
     }
 }

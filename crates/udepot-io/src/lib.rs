@@ -44,6 +44,7 @@ mod park;
 #[cfg(not(portable))]
 mod passthrough;
 mod patience;
+mod pci;
 mod prefetch;
 mod probe;
 mod queue;
@@ -55,6 +56,8 @@ mod retry;
 pub mod simulated;
 #[cfg(feature = "sockets")]
 mod sockets;
+#[cfg(all(feature = "vfio", not(portable)))]
+mod vfio;
 #[cfg(all(feature = "spdk", not(portable)))]
 mod vhost;
 mod watcher;
@@ -78,6 +81,7 @@ pub use os::{
     path_of, time_since_boot,
 };
 pub use park::TICK;
+pub use pci::{absolute_name, is_pci_name};
 pub use prefetch::prefetch;
 pub use probe::Probe;
 #[cfg(feature = "ram")]
@@ -85,6 +89,8 @@ pub use ram::{Pace, Ram};
 pub use remote::Remote;
 #[cfg(feature = "sockets")]
 pub use sockets::SocketBatch;
+#[cfg(all(feature = "vfio", feature = "ram", not(portable)))]
+pub use vfio::EmulatedDrive;
 pub use watcher::Watcher;
 pub use words::Words;
 pub use zone::{Zone, ZoneState, Zones};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::choose::kind_at;
 use crate::device::{Access, NO_POLL_QUEUES};
-use crate::{Backend, Device, Driver};
+use crate::{Backend, Device, Driver, is_pci_name};
 
 /// What a path supports, and which back end to choose for it.
 #[derive(Clone, Debug)]
@@ -44,6 +44,7 @@ impl Probe {
     /// an empty temporary file on that filesystem. It fails if no back end works.
     pub fn at(path: &Path) -> io::Result<Self> {
         let directory = match path.metadata() {
+            _ if is_pci_name(path) => None,
             Ok(found) => found.is_dir().then(|| path.to_owned()),
             Err(missing) if missing.kind() == ErrorKind::NotFound => {
                 std::path::absolute(path)?.parent().map(Path::to_owned)

@@ -22,8 +22,9 @@ fn not_tested(why: impl std::fmt::Display) {
 fn named_device() -> Option<(Backend, PathBuf)> {
     let text = std::env::var("UDEPOT_TEST_DEVICE").ok()?;
     let (name, path) = text.split_once(':').unwrap();
-    let mut all =
-        [Backend::Polled, Backend::Passthrough, Backend::Spdk].into_iter().chain(ON_FILES);
+    let mut all = [Backend::Polled, Backend::Passthrough, Backend::Spdk, Backend::Vfio]
+        .into_iter()
+        .chain(ON_FILES);
     Some((all.find(|backend| backend.to_string() == name).unwrap(), path.into()))
 }
 
@@ -249,6 +250,11 @@ fn a_device_is_held_until_it_is_released_and_a_reader_cannot_write() {
         let directory = tempfile::tempdir().unwrap();
         let (link, offset) = (directory.path().join("link"), fresh_offset(&device));
         std::os::unix::fs::symlink(path, &link).unwrap();
+        // A PCI address has other spellings, and no links.
+        let link = match backend {
+            Backend::Vfio => path.to_str().unwrap().to_uppercase().into(),
+            _ => link,
+        };
         let refusal = Device::open(&link, false, Some(backend)).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::ResourceBusy);
         drop(driver);
@@ -275,6 +281,15 @@ fn a_back_end_that_cannot_work_on_a_path_says_why_and_touches_nothing() {
     if IS_PORTABLE {
         let refusal = Device::open(&path, true, Some(Backend::Uring)).unwrap_err();
         return assert!(refusal.to_string().contains("needs Linux") && !path.exists(), "{refusal}");
+    }
+    for (name, backend, cause) in [
+        (path.to_str().unwrap(), Some(Backend::Vfio), "needs an address such as vfio:"),
+        ("vfio:ffff:ff:1f.7", Some(Backend::Passthrough), "not a PCI device"),
+        ("vfio:ffff:ff:1f.7", None, "there is no PCI device ffff:ff:1f.7"),
+        ("vfio:nvme0", None, "must be followed by a PCI address"),
+    ] {
+        let refusal = Device::open(Path::new(name), true, backend).unwrap_err();
+        assert!(refusal.to_string().contains(cause) && !Path::new(name).exists(), "{refusal}");
     }
     for (backend, needs) in [
         (Backend::Polled, "block device"),

@@ -135,8 +135,10 @@ async fn work(
         drop_downtime_pool(&local, config).await?;
     }
     // An operator who has chosen another back end may have done so to keep clear of io_uring.
-    let tries_io_uring =
-        matches!(local.stats().backend, Backend::Uring | Backend::Polled | Backend::Passthrough);
+    let tries_io_uring = matches!(
+        local.stats().backend,
+        Backend::Uring | Backend::Polled | Backend::Passthrough | Backend::Vfio
+    );
     let counters = WorkerCounters::new(&common.counters, number);
     let executor = Rc::new(Executor::new(local, plugins, counters, Arc::clone(&common.outdated)));
     let memory =

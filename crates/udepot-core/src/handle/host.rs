@@ -25,7 +25,8 @@ pub(super) fn time_source() -> TimeSource {
 }
 
 /// The [`cache_mark`](udepot_log::superblock::Superblock::cache_mark) of the devices at `paths`, in
-/// any order. It changes with a reboot, a copy of a file, and a drive that was attached again.
+/// any order. It changes with a reboot, a copy of a file, and a drive that was attached again. A
+/// drive at a PCI address has none, since the kernel resets that drive when its process ends.
 pub(super) fn cache_mark<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<u64> {
     let mut mark = hash(&boot_id()?);
     for path in paths {

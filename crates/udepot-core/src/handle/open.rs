@@ -76,7 +76,7 @@ impl Options {
     /// Logs that a store was created. A mistyped path, or a volume that is not mounted, must not
     /// look like an ordinary start.
     fn log_creation(&self, opening: Opening) {
-        let path = std::path::absolute(self.path()).unwrap_or_else(|_| self.path().to_path_buf());
+        let path = udepot_io::absolute_name(self.path());
         let mode = self.allowance.mode;
         match opening {
             Opening::OpenOrCreate => tracing::warn!(?path, %mode, "created a new store"),

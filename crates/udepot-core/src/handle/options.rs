@@ -107,18 +107,9 @@ impl Options {
         }
         let mut seen = Vec::new();
         for Place { path, .. } in &self.places {
-            let beside = || {
-                Some(
-                    std::path::absolute(path)
-                        .ok()?
-                        .parent()?
-                        .canonicalize()
-                        .ok()?
-                        .join(path.file_name()?),
-                )
-            };
-            let real =
-                path.canonicalize().ok().or_else(beside).unwrap_or_else(|| path.to_path_buf());
+            let name = udepot_io::absolute_name(path);
+            let beside = || Some(name.parent()?.canonicalize().ok()?.join(name.file_name()?));
+            let real = name.canonicalize().ok().or_else(beside).unwrap_or(name);
             if seen.contains(&real) {
                 return Err(Error::invalid(format!("{path:?} is given twice")));
             }
@@ -138,6 +129,7 @@ impl Options {
             && opening != Opening::Open
             && place.device.is_none()
             && !file.exists()
+            && !udepot_io::is_among_drives(file)
         {
             tracing::warn!(?path, "there is no drive at this path: it is taken for a new file");
         }

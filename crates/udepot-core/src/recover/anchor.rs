@@ -287,8 +287,7 @@ impl Anchor {
         copy.device_id = copy.members[member].id;
         for (member, seat) in copy.members.iter_mut().zip(&self.seats) {
             let path = &array.drives[seat.drive].path;
-            member.name =
-                std::path::absolute(path).as_deref().unwrap_or(path).display().to_string();
+            member.name = udepot_io::absolute_name(path).display().to_string();
         }
         to_buffer(&copy)
     }

@@ -12,7 +12,7 @@ use crate::file::FileMedium;
 use crate::mapped::MappedMedium;
 use crate::os::sysfs::Node;
 use crate::passthrough::PassthroughMedium;
-use crate::{Backend, Device};
+use crate::{Backend, Device, is_pci_name};
 
 /// What is at a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,10 +25,15 @@ enum Thing {
     ZonedBlock,
     Character,
     Socket,
+    /// Not a path at all, but the address of a drive.
+    Pci,
 }
 
 impl Thing {
     fn at(path: &Path) -> io::Result<Self> {
+        if is_pci_name(path) {
+            return Ok(Self::Pci);
+        }
         let metadata = match path.metadata() {
             Err(missing) if missing.kind() == ErrorKind::NotFound => return Ok(Self::File),
             metadata => metadata?,
@@ -50,6 +55,7 @@ impl Thing {
             Self::DaxFile => Some(Backend::Mapped),
             Self::ZonedBlock | Self::Character => Some(Backend::Passthrough),
             Self::Socket => Some(Backend::Spdk),
+            Self::Pci => Some(Backend::Vfio),
         }
     }
 
@@ -61,6 +67,7 @@ impl Thing {
             Self::ZonedBlock => "zoned block device",
             Self::Character => "character device",
             Self::Socket => "socket",
+            Self::Pci => "PCI device",
         }
     }
 
@@ -72,9 +79,11 @@ impl Thing {
                 (is_file || is_block, "a file or a block device without zones")
             }
             Backend::Polled => (is_block, "a block device without zones"),
-            Backend::Passthrough => {
-                (!is_file && self != Self::Socket, "an NVMe namespace, such as /dev/ng0n1")
-            }
+            Backend::Passthrough => (
+                matches!(self, Self::Block | Self::ZonedBlock | Self::Character),
+                "an NVMe namespace, such as /dev/ng0n1",
+            ),
+            Backend::Vfio => (self == Self::Pci, "an address such as vfio:0000:01:00.0"),
             Backend::Spdk => (self == Self::Socket, "the socket of a vhost-user-blk target"),
             Backend::Mapped => (is_file, "a file"),
         };
@@ -94,7 +103,7 @@ fn is_dax(path: &Path) -> bool {
 
 pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::Result<Device> {
     let needs_drive = matches!(asked, Some(Backend::Polled | Backend::Passthrough | Backend::Spdk));
-    if needs_drive {
+    if needs_drive && !is_pci_name(path) {
         path.metadata()?;
     }
     let thing = Thing::at(path)?;
@@ -108,6 +117,7 @@ pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::R
             return Ok(Device::new(PassthroughMedium::open(path, access)?, access));
         }
         Some(Backend::Spdk) => return connect(path, access),
+        Some(Backend::Vfio) => return drive(path, access),
         _ => FileMedium::open(path, access, backend)?,
     };
     // A new file shows only now that it is on persistent memory.
@@ -121,6 +131,19 @@ pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::R
 pub(crate) fn kind_at(path: &Path) -> io::Result<&'static str> {
     let thing = Thing::at(path)?;
     Ok(if thing == Thing::Character { "NVMe namespace" } else { thing.name() })
+}
+
+#[cfg(feature = "vfio")]
+fn drive(path: &Path, access: Access) -> io::Result<Device> {
+    let name = crate::pci::PciName::of(path).expect("the back end suits the path")?;
+    Ok(Device::new(crate::vfio::VfioMedium::open(&name)?, access))
+}
+
+#[cfg(not(feature = "vfio"))]
+fn drive(_: &Path, _: Access) -> io::Result<Device> {
+    Err(unsuitable(
+        "a PCI address needs the vfio back end, and this build lacks the `vfio` feature",
+    ))
 }
 
 #[cfg(feature = "spdk")]

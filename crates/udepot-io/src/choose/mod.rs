@@ -12,10 +12,14 @@ use std::path::Path;
 pub(crate) use system::kind_at;
 
 use crate::device::Access;
-use crate::{Backend, Device};
+use crate::{Backend, Device, is_pci_name};
 
 /// Whether a missing `path` is a drive that is absent or mistyped. A new file there would be in memory.
 pub fn is_among_drives(path: &Path) -> bool {
+    is_pci_name(path) || is_in_dev(path)
+}
+
+fn is_in_dev(path: &Path) -> bool {
     let directory =
         std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
     directory.is_some_and(|found| found.starts_with("/dev") && !found.starts_with("/dev/shm"))
@@ -41,7 +45,7 @@ impl Device {
         access: Access,
         asked: Option<Backend>,
     ) -> io::Result<Self> {
-        if is_among_drives(path) {
+        if is_in_dev(path) && !is_pci_name(path) {
             path.metadata()?;
         }
         system::open(path, access, asked)
@@ -50,9 +54,9 @@ impl Device {
 
 #[test]
 fn no_file_is_made_where_drives_are() {
-    let paths = ["/dev/ng9n99", "/tmp/../dev/x", "/dev/shm/store", "/devices", "dev/x"];
+    let paths = ["/dev/ng9n99", "/tmp/../dev/x", "/dev/shm/store", "/devices", "dev/x", "vfio:x"];
     assert_eq!(
         paths.map(|path| is_among_drives(Path::new(path))),
-        [true, true, false, false, false]
+        [true, true, false, false, false, true]
     );
 }

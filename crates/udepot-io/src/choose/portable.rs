@@ -5,10 +5,11 @@ use std::path::Path;
 
 use crate::device::{Access, unsuitable};
 use crate::file::FileMedium;
-use crate::{Backend, Device};
+use crate::{Backend, Device, is_pci_name};
 
 pub(super) fn open(path: &Path, access: Access, asked: Option<Backend>) -> io::Result<Device> {
-    if let Some(other) = asked.filter(|&backend| backend != Backend::Blocking) {
+    let needed = is_pci_name(path).then_some(Backend::Vfio).or(asked);
+    if let Some(other) = needed.filter(|&backend| backend != Backend::Blocking) {
         return Err(unsuitable(format!(
             "the {other} back end needs Linux: this build has only `blocking`"
         )));

@@ -74,8 +74,8 @@ impl<O: Owner> Client<O> {
     }
 
     pub(crate) fn read_blocking(mut self, offset: u64, into: &mut [u8]) -> io::Result<()> {
-        // SAFETY: `read_in_parts` lends the memory until `run` has taken the completion.
         read_in_parts(offset, into, |read| {
+            // SAFETY: `read_in_parts` lends the memory until `run` has taken the completion.
             self.run(|channel, me| unsafe { channel.push(me, read) })
         })
     }
