@@ -18,7 +18,7 @@ pub struct Server {
 
 impl Server {
     /// The address is `HOST:PORT`, `udepot://HOST:PORT`, `udepots://HOST:PORT` for TLS, or the path
-    /// of a Unix socket, which has a slash.
+    /// of a Unix socket, which has a slash. With the `fabric` feature it may be `fabric://HOST:PORT`.
     pub fn new(address: impl Into<String>) -> Self {
         Self { address: address.into(), name: None, weight: 1 }
     }
@@ -45,6 +45,7 @@ impl<T: Into<String>> From<T> for Server {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Address {
     Tcp { host: String, port: u16, wants_tls: bool },
+    Fabric { host: String, port: u16 },
     Unix(PathBuf),
 }
 
@@ -53,8 +54,9 @@ impl Address {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("udepot", text.trim()));
         let wants_tls = scheme.eq_ignore_ascii_case("udepots");
         let invalid = |cause| Error::invalid(format!("the address {text:?} {cause}"));
-        if !wants_tls && !scheme.eq_ignore_ascii_case("udepot") {
-            return Err(invalid("starts with neither udepot:// nor udepots://"));
+        let is_fabric = scheme.eq_ignore_ascii_case("fabric");
+        if !wants_tls && !is_fabric && !scheme.eq_ignore_ascii_case("udepot") {
+            return Err(invalid("starts with none of udepot://, udepots:// and fabric://"));
         }
         let rest = rest.trim_end_matches('/');
         match rest
@@ -64,7 +66,10 @@ impl Address {
             _ if rest.contains('/') && wants_tls => {
                 Err(invalid("is a Unix socket, which has no TLS"))
             }
-            _ if rest.contains('/') => Ok(Self::Unix(rest.into())),
+            _ if rest.contains('/') && !is_fabric => Ok(Self::Unix(rest.into())),
+            Some((host, Ok(port))) if !host.is_empty() && is_fabric => {
+                Ok(Self::Fabric { host: host.into(), port })
+            }
             Some((host, Ok(port))) if !host.is_empty() => {
                 Ok(Self::Tcp { host: host.into(), port, wants_tls })
             }
@@ -75,7 +80,7 @@ impl Address {
     pub(crate) fn usual_name(&self) -> String {
         match self {
             Self::Tcp { host, port: MEMCACHED_PORT, .. } => host.clone(),
-            Self::Tcp { host, port, .. } => format!("{host}:{port}"),
+            Self::Tcp { host, port, .. } | Self::Fabric { host, port } => format!("{host}:{port}"),
             Self::Unix(path) => path.display().to_string(),
         }
     }
@@ -89,11 +94,12 @@ fn an_address_is_read_in_each_form() {
         (" UDEPOT://a:7/\n", tcp("a", false)),
         ("udepots://[::1]:7", tcp("::1", true)),
         ("udepot:///run/s", Address::Unix("/run/s".into())),
+        ("Fabric://a:7", Address::Fabric { host: "a".into(), port: 7 }),
         ("./s", Address::Unix("./s".into())),
     ] {
         assert_eq!(Address::parse(text).unwrap(), address);
     }
-    for text in ["", "a", ":7", "a:70000", "http://a:7", "udepots:///run/s"] {
+    for text in ["", "a", ":7", "a:70000", "http://a:7", "udepots:///run/s", "fabric:///run/s"] {
         assert!(Address::parse(text).is_err(), "{text}");
     }
 }

@@ -24,12 +24,27 @@ pub enum Endpoint {
         /// That file's permissions.
         mode: u32,
     },
+    /// A TCP port at which clients of the native protocol arrange a connection over libfabric. It has
+    /// no TLS, and needs the `fabric` feature.
+    #[non_exhaustive]
+    Fabric {
+        /// As for [`Tcp`](Self::Tcp).
+        address: SocketAddr,
+        /// `verbs`, `tcp` or `shm`. With none, it is `verbs` on the address of an RDMA device, and
+        /// `tcp` on any other.
+        provider: Option<String>,
+    },
 }
 
 impl Endpoint {
     /// A [Unix socket](Self::Unix) whose file has these permissions, such as `0o700`.
     pub fn unix(path: impl Into<PathBuf>, mode: u32) -> Self {
         Self::Unix { path: path.into(), mode }
+    }
+
+    /// The port of a [fabric](Self::Fabric).
+    pub fn fabric(address: SocketAddr, provider: Option<&str>) -> Self {
+        Self::Fabric { address, provider: provider.map(String::from) }
     }
 }
 
@@ -38,6 +53,7 @@ impl std::fmt::Display for Endpoint {
         match self {
             Self::Tcp(address) => address.fmt(formatter),
             Self::Unix { path, .. } => path.display().fmt(formatter),
+            Self::Fabric { address, .. } => write!(formatter, "fabric://{address}"),
         }
     }
 }
@@ -75,7 +91,7 @@ pub struct Listener {
     pub service: Service,
     /// Where.
     pub endpoint: Endpoint,
-    /// Whether it does without TLS even if the server has that. A Unix socket always does.
+    /// Whether it does without TLS even if the server has that. A Unix socket or a fabric always does.
     pub is_plain: bool,
 }
 
@@ -209,7 +225,8 @@ pub struct Limits {
     pub value_bytes: usize,
     /// The memory that connections share, for requests on their way in and values on their way out.
     /// Each worker has an equal part. The default is an eighth of what the host allows, from 8 MiB
-    /// up to 256 MiB, or to 16 MiB for each core if that is more.
+    /// up to 256 MiB, or to 16 MiB for each core if that is more. The clients of a fabric's listener
+    /// may take as much again, at 1 MiB each.
     pub buffer_bytes: u64,
     /// A client that neither sends nor receives for this long is disconnected.
     pub idle: Option<Duration>,

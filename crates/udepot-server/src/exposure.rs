@@ -4,8 +4,11 @@ use crate::{Config, Endpoint, Error, Listener, Service, Tls};
 
 /// What whoever can reach a listener could do there, or `None` if it is local or protected.
 fn risk(config: &Config, listener: &Listener) -> Option<&'static str> {
-    let Endpoint::Tcp(address) = listener.endpoint else { return None };
-    let tls = config.tls.as_ref().filter(|_| !listener.is_plain);
+    let (address, tls) = match listener.endpoint {
+        Endpoint::Tcp(address) => (address, config.tls.as_ref().filter(|_| !listener.is_plain)),
+        Endpoint::Fabric { address, .. } => (address, None),
+        Endpoint::Unix { .. } => return None,
+    };
     let has_secrets = config.tokens.is_some()
         || listener.service == Service::Memcached && config.memcached.authenticates();
     match (has_secrets, tls) {
@@ -38,13 +41,16 @@ pub(crate) fn check(config: &Config) -> Result<(), Error> {
         let (service, endpoint) = (listener.service.name(), &listener.endpoint);
         let fault = format!("the {service} listener on {endpoint} is beyond loopback and {risk}");
         if !config.insecure {
-            let probes = match listener.service {
-                Service::Admin => ", give it as notls:HOST:PORT for probes alone",
-                _ => "",
+            const PROTECT: &str = "protect it by --tls-cert with --tokens or --tls-client-ca";
+            let remedy = match (listener.service, endpoint) {
+                (_, Endpoint::Fabric { .. }) => "a fabric has no TLS, so".to_owned(),
+                (Service::Admin, _) => {
+                    format!("{PROTECT}, give it as notls:HOST:PORT for probes alone, or")
+                }
+                _ => format!("{PROTECT}, or"),
             };
             return Err(Error::settings(&format!(
-                "{fault}: protect it by --tls-cert with --tokens or --tls-client-ca{probes}, \
-                 or give --insecure (Config::insecure) on a network that you trust"
+                "{fault}: {remedy} give --insecure (Config::insecure) on a network that you trust"
             )));
         }
         tracing::warn!("{fault}");
@@ -76,6 +82,9 @@ mod tests {
             ("0.0.0.0:1", "tls authorities plain", "refused"),
             ("0.0.0.0:1", "tls tokens plain", "refused"),
             ("0.0.0.0:1", "insecure", "all"),
+            ("127.0.0.1:1", "fabric", "all"),
+            ("0.0.0.0:1", "fabric tls tokens authorities", "refused"),
+            ("0.0.0.0:1", "fabric insecure", "all"),
             ("0.0.0.0:1", "admin", "refused"),
             ("0.0.0.0:1", "admin tls tokens plain", "probes"),
             ("0.0.0.0:1", "admin plain insecure", "all"),
@@ -83,7 +92,11 @@ mod tests {
         ] {
             let (has, mut config) = (|word| settings.contains(word), Config::default());
             let service = if has("admin") { Service::Admin } else { Service::Native };
-            let mut listener = Listener::new(service, Endpoint::Tcp(address.parse().unwrap()));
+            let endpoint = match address.parse().unwrap() {
+                address if has("fabric") => Endpoint::fabric(address, None),
+                address => Endpoint::Tcp(address),
+            };
+            let mut listener = Listener::new(service, endpoint);
             (listener.is_plain, config.insecure) = (has("plain"), has("insecure"));
             let mut tls = TlsOptions::new(pem.clone(), pem.clone());
             tls.client_authorities = has("authorities").then(|| pem.clone());

@@ -22,6 +22,7 @@ mod counters;
 mod error;
 mod executor;
 mod exposure;
+mod fabric;
 mod grpc;
 mod latencies;
 mod listener;

@@ -35,11 +35,13 @@ fn deal_one(mut client: Accepted, workers: &[Worker], counters: &Counters, limit
         Some(worker) if has_room => worker.adopt(client),
         _ => {
             counters.of(0).add(Counter::RejectedConnections, 1);
-            match client.service {
-                _ if client.transport == Transport::Tls => {}
-                Service::Memcached => _ = client.socket.write_all(&memcached::rejection()),
-                Service::Native => _ = client.socket.write_all(&native::rejection()),
-                Service::Grpc | Service::Admin => {}
+            match (&client.transport, client.service) {
+                (Transport::Tls, _) | (_, Service::Grpc | Service::Admin) => {}
+                (Transport::Fabric(gateway), _) => {
+                    _ = client.socket.write_all(&gateway.rejection())
+                }
+                (_, Service::Memcached) => _ = client.socket.write_all(&memcached::rejection()),
+                (_, Service::Native) => _ = client.socket.write_all(&native::rejection()),
             }
         }
     }

@@ -121,8 +121,17 @@ impl Codec for NativeCodec {
 
 /// What a client over the connection limit is told.
 pub(crate) fn rejection() -> BytesMut {
-    let (mut frame, fault) =
-        (BytesMut::new(), Fault::new(Code::Overloaded, "the server has too many connections"));
+    farewell(Fault::new(Code::Overloaded, "the server has too many connections"))
+}
+
+/// What a TCP client is sent by a fabric's port.
+#[cfg(feature = "fabric")]
+pub(crate) fn wrong_port() -> BytesMut {
+    farewell(Fault::new(Code::Malformed, "this port is a fabric's: give it as fabric://HOST:PORT"))
+}
+
+fn farewell(fault: Fault) -> BytesMut {
+    let mut frame = BytesMut::new();
     _ = encode_answer::<Data>(0, Err(fault), &mut frame);
     frame
 }

@@ -58,8 +58,7 @@ pub async fn serve_and_announce(
     }
     exposure::check(&config)?;
     raise_descriptor_limit(config.limits.connections);
-    let ports =
-        config.listeners.iter().map(|listener| Reserved::new(listener, config.tls.is_some()));
+    let ports = config.listeners.iter().map(|listener| Reserved::new(listener, &config));
     let ports: Vec<_> = ports.collect::<Result<_, _>>()?;
     let (admin_ports, ports) = ports.into_iter().partition(|port| port.service == Service::Admin);
 

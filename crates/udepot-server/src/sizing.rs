@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use crate::{Config, Error};
+use crate::{Config, Endpoint, Error, Listener};
 
 const MIB: u64 = 1 << 20;
 /// The program, its statistics, and the connections' own memory.
@@ -69,8 +69,10 @@ impl StoreMemory {
         let ceiling_bytes = allowed.saturating_sub(PROCESS_BYTES).max(LEAST_STORE_BYTES);
         // The kernel's share, such as socket buffers, comes out of what idle plugins leave. On a
         // large host that is too little, and an eighth of the allowance is left instead.
-        let others =
-            config.limits.buffer_bytes.saturating_add(plugin_bytes(allowed).max(allowed / 8));
+        let is_fabric = |listener: &&Listener| matches!(listener.endpoint, Endpoint::Fabric { .. });
+        let shares = 1 + config.listeners.iter().filter(is_fabric).count() as u64;
+        let connections = config.limits.buffer_bytes.saturating_mul(shares);
+        let others = connections.saturating_add(plugin_bytes(allowed).max(allowed / 8));
         let limit_bytes = ceiling_bytes.saturating_sub(others).max(LEAST_STORE_BYTES);
         udepot_io::arena_bytes_within(limit_bytes as usize / 5);
         Self { limit_bytes, ceiling_bytes }

@@ -5,13 +5,16 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 
+use crate::counters::Tally;
+use crate::fabric::Gateway;
 use crate::stream::Stream;
-use crate::{Endpoint, Error, Service, Tls};
+use crate::{Config, Endpoint, Error, Service, Tls};
 
 /// Accepting fails when descriptors or memory run out, which trying again at once does not cure.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -36,11 +39,12 @@ fn limit_unsent_bytes(_: &Socket) -> io::Result<()> {
 }
 
 /// How an endpoint's clients are reached.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone)]
 pub(crate) enum Transport {
     Tcp,
     Tls,
     Unix,
+    Fabric(Arc<Gateway>),
 }
 
 /// A client's socket, which does not block.
@@ -52,14 +56,15 @@ pub(crate) struct Accepted {
 
 impl Accepted {
     /// Joins it to this thread's runtime. Gives `None` if that fails, or the handshake does.
-    pub(crate) async fn establish(self, tls: Option<&Tls>) -> Option<Stream> {
+    pub(crate) async fn establish(self, tls: Option<&Tls>, tally: &Tally) -> Option<Stream> {
         let Self { socket, transport, service } = self;
+        let has_tls = matches!(transport, Transport::Tls);
         let stream = match transport {
             Transport::Unix => tokio::net::UnixStream::from_std(socket.into()).map(Stream::Unix),
             _ => socket
                 .set_tcp_nodelay(true)
                 .and_then(|()| socket.set_tcp_keepalive(&KEEPALIVE))
-                .and_then(|()| match transport == Transport::Tls || service == Service::Grpc {
+                .and_then(|()| match has_tls || service == Service::Grpc {
                     true => limit_unsent_bytes(&socket),
                     false => Ok(()),
                 })
@@ -71,12 +76,16 @@ impl Accepted {
                 .inspect_err(|error| tracing::warn!(%error, "cannot set up a connection"))
                 .ok()?,
             tls,
+            transport,
         ) {
             // In a box, its state adds nothing to the size of a plain connection.
-            (Stream::Tcp(socket), Some(tls)) if transport == Transport::Tls => {
+            (Stream::Tcp(socket), Some(tls), Transport::Tls) => {
                 Box::pin(tls.accept(service, socket)).await.map(Box::new).map(Stream::Tls)
             }
-            (stream, _) => Some(stream),
+            (Stream::Tcp(socket), _, Transport::Fabric(gateway)) => {
+                Box::pin(gateway.admit(socket, tally)).await.map(Box::new).map(Stream::Fabric)
+            }
+            (stream, ..) => Some(stream),
         }
     }
 }
@@ -116,15 +125,22 @@ impl Drop for Name {
 }
 
 impl Reserved {
-    pub(crate) fn new(listener: &crate::Listener, has_tls: bool) -> Result<Self, Error> {
+    pub(crate) fn new(listener: &crate::Listener, config: &Config) -> Result<Self, Error> {
         let crate::Listener { service, ref endpoint, is_plain } = *listener;
-        let (socket, bound) =
-            bind(endpoint).map_err(|cause| Error::Listen { address: endpoint.clone(), cause })?;
+        let failed = |cause| Error::Listen { address: endpoint.clone(), cause };
         let transport = match endpoint {
-            Endpoint::Tcp(_) if has_tls && !is_plain => Transport::Tls,
+            Endpoint::Tcp(_) if config.tls.is_some() && !is_plain => Transport::Tls,
             Endpoint::Tcp(_) => Transport::Tcp,
             Endpoint::Unix { .. } => Transport::Unix,
+            Endpoint::Fabric { address, provider } if service == Service::Native => {
+                let gateway = Gateway::new(*address, provider.as_deref(), &config.limits);
+                Transport::Fabric(Arc::new(gateway.map_err(failed)?))
+            }
+            Endpoint::Fabric { .. } => {
+                return Err(Error::settings("a fabric carries only the native protocol"));
+            }
         };
+        let (socket, bound) = bind(endpoint).map_err(failed)?;
         Ok(Self { socket, name: Name(bound), transport, service })
     }
 
@@ -133,7 +149,9 @@ impl Reserved {
         let listener = socket.listen(backlog.into()).and_then(|()| {
             let copy = socket.try_clone()?;
             match name.0 {
-                Endpoint::Tcp(_) => TcpListener::from_std(copy.into()).map(Listener::Tcp),
+                Endpoint::Tcp(_) | Endpoint::Fabric { .. } => {
+                    TcpListener::from_std(copy.into()).map(Listener::Tcp)
+                }
                 Endpoint::Unix { .. } => UnixListener::from_std(copy.into()).map(Listener::Unix),
             }
         });
@@ -152,7 +170,7 @@ impl Port {
 
     pub(crate) fn describe(&self) -> crate::Listener {
         let (service, endpoint) = (self.service, self.endpoint().clone());
-        crate::Listener { service, endpoint, is_plain: self.transport != Transport::Tls }
+        crate::Listener { service, endpoint, is_plain: !matches!(self.transport, Transport::Tls) }
     }
 
     /// May be cancelled.
@@ -174,13 +192,13 @@ impl Port {
             Listener::Tcp(listener) => listener.accept().await?.0.into_std()?.into(),
             Listener::Unix(listener) => listener.accept().await?.0.into_std()?.into(),
         };
-        Ok(Accepted { socket, transport: self.transport, service: self.service })
+        Ok(Accepted { socket, transport: self.transport.clone(), service: self.service })
     }
 
     pub(crate) fn accept_now(&self) -> io::Result<Accepted> {
         let (socket, _) = self.socket.accept()?;
         socket.set_nonblocking(true)?;
-        Ok(Accepted { socket, transport: self.transport, service: self.service })
+        Ok(Accepted { socket, transport: self.transport.clone(), service: self.service })
     }
 }
 
@@ -196,25 +214,26 @@ fn bind(endpoint: &Endpoint) -> io::Result<(Socket, Endpoint)> {
         let socket = Socket::new(domain, Type::STREAM, None)?;
         socket.set_nonblocking(true).map(|()| socket)
     };
-    match endpoint {
-        &Endpoint::Tcp(address) => {
-            let socket = open(Domain::for_address(address))?;
+    let mut bound = endpoint.clone();
+    match &mut bound {
+        Endpoint::Tcp(address) | Endpoint::Fabric { address, .. } => {
+            let socket = open(Domain::for_address(*address))?;
             socket.set_reuse_address(true)?;
             if address.is_ipv6() {
                 socket.set_only_v6(true)?;
             }
-            socket.bind(&address.into())?;
-            let bound = socket.local_addr()?.as_socket().unwrap_or(address);
-            Ok((socket, Endpoint::Tcp(bound)))
+            socket.bind(&(*address).into())?;
+            *address = socket.local_addr()?.as_socket().unwrap_or(*address);
+            Ok((socket, bound))
         }
         Endpoint::Unix { path, mode } => {
             if is_abandoned(path) {
-                fs::remove_file(path)?;
+                fs::remove_file(&path)?;
             }
             let socket = open(Domain::UNIX)?;
-            socket.bind(&SockAddr::unix(path)?)?;
+            socket.bind(&SockAddr::unix(&path)?)?;
             fs::set_permissions(path, Permissions::from_mode(*mode))?;
-            Ok((socket, endpoint.clone()))
+            Ok((socket, bound))
         }
     }
 }

@@ -1,18 +1,23 @@
-//! A connection, plain or encrypted.
+//! A connection, plain, encrypted or over a fabric.
 
 use std::io::{self, IoSlice};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::server::TlsStream;
+
+use crate::fabric::FabricStream;
 
 pub(crate) enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<TcpStream>>),
+    Fabric(Box<FabricStream>),
 }
 
 trait Io: AsyncRead + AsyncWrite + Unpin {}
@@ -20,12 +25,27 @@ trait Io: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Io for T {}
 
 impl Stream {
-    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+    /// The descriptor through which the bytes pass as they are, if there is one.
+    #[inline]
+    pub(crate) fn plain(&self) -> Option<BorrowedFd<'_>> {
         match self {
+            Self::Tcp(socket) => Some(socket.as_fd()),
+            Self::Unix(socket) => Some(socket.as_fd()),
+            Self::Tls(_) | Self::Fabric(_) => None,
+        }
+    }
+
+    /// `how` is [`Shutdown::Read`] or [`Shutdown::Both`].
+    pub(crate) fn shut_down(&self, how: Shutdown) {
+        let socket = match self {
             Self::Tcp(socket) => socket.as_fd(),
             Self::Unix(socket) => socket.as_fd(),
             Self::Tls(socket) => socket.get_ref().0.as_fd(),
-        }
+            Self::Fabric(stream) if how == Shutdown::Read => return stream.stop_reading(),
+            Self::Fabric(stream) => return stream.abort(),
+        };
+        // This fails only if the connection is gone already.
+        _ = SockRef::from(&socket).shutdown(how);
     }
 
     #[inline]
@@ -34,6 +54,7 @@ impl Stream {
             Self::Tcp(socket) => socket,
             Self::Unix(socket) => socket,
             Self::Tls(socket) => socket,
+            Self::Fabric(stream) => stream.io(),
         })
     }
 }

@@ -186,7 +186,9 @@ async fn work(
 async fn serve((accepted, _seat): Client, local: Rc<Local>, stopping: watch::Receiver<()>) {
     let (Local { executor, common, memory, .. }, service) = (&*local, accepted.service);
     let config = &common.config;
-    let Some(stream) = accepted.establish(config.tls.as_ref()).await else { return };
+    let Some(stream) = accepted.establish(config.tls.as_ref(), executor.tally()).await else {
+        return;
+    };
     let client = |limits| executor.client(service, Pass::new(config.tokens.as_ref()), limits);
     match service {
         Service::Memcached => {

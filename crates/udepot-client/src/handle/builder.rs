@@ -297,6 +297,9 @@ impl Builder {
                     let shared = connector.take().map_or_else(|| self.tls.connector(), Ok)?;
                     Some((connector.insert(shared).clone(), expected))
                 }
+                Address::Fabric { .. } if self.tls != TlsOptions::default() => {
+                    return Err(Error::invalid(format!("{label:?} is a fabric, which has no TLS")));
+                }
                 _ => None,
             };
             dialers.push((

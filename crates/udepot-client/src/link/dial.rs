@@ -56,6 +56,9 @@ impl Dialer {
             Err(cause) if cause.kind() == ErrorKind::InvalidData => {
                 Err(Error::Protocol { message: format!("{}: {cause}", self.label) })
             }
+            Err(cause) if cause.kind() == ErrorKind::Unsupported => {
+                Err(Error::invalid(format!("{}: {cause}", self.label)))
+            }
             Err(cause) => Err(self.unreachable(cause)),
         }
     }
@@ -79,17 +82,31 @@ impl Dialer {
     async fn connect(&self) -> io::Result<Box<dyn Socket>> {
         let socket = match &self.address {
             Address::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
-            Address::Tcp { host, port, .. } => {
-                TcpStream::connect(&*resolve(host, *port).await?).await?
+            #[cfg(feature = "fabric")]
+            Address::Fabric { host, port } => {
+                return Ok(Box::new(
+                    udepot_fabric::connect(connect_tcp(host, *port).await?).await?,
+                ));
             }
+            #[cfg(not(feature = "fabric"))]
+            Address::Fabric { .. } => {
+                let cause = "this build lacks the `fabric` feature";
+                return Err(io::Error::new(ErrorKind::Unsupported, cause));
+            }
+            Address::Tcp { host, port, .. } => connect_tcp(host, *port).await?,
         };
-        socket.set_nodelay(true)?;
-        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         Ok(match &self.tls {
             Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
             None => Box::new(socket),
         })
     }
+}
+
+async fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(&*resolve(host, port).await?).await?;
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    Ok(socket)
 }
 
 /// Looks a host up on a thread of its own. Tokio's lookup would panic if it could not start one.

@@ -66,7 +66,10 @@ impl Admin {
     }
 
     async fn converse(self: Arc<Self>, client: Accepted, has_metrics: bool) {
-        let Some(socket) = client.establish(self.config.tls.as_ref()).await else { return };
+        let Some(socket) = client.establish(self.config.tls.as_ref(), self.counters.of(0)).await
+        else {
+            return;
+        };
         let service = service_fn(|request| std::future::ready(self.respond(&request, has_metrics)));
         let mut server = http1::Builder::new();
         server

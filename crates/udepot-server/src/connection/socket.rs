@@ -1,7 +1,8 @@
 //! A connection's socket, and whether it is worth reading or writing.
 //!
 //! Tokio reports the readiness of a plain socket, and the event loop moves its bytes in a batch with
-//! those of others. An encrypted socket is read and written here, through rustls.
+//! those of others. A *layered* socket, which has TLS or a fabric between it and its bytes, is read and
+//! written here.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
@@ -10,14 +11,13 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
 use bytes::{BufMut, BytesMut};
-use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWrite, Interest};
 
 use crate::stream::Stream;
 
 /// The most that rustls holds of what the socket has not taken.
 const TLS_BUFFER_BYTES: usize = 64 << 10;
-const SLICES_PER_TLS_WRITE: usize = 64;
+const SLICES_PER_LAYERED_WRITE: usize = 64;
 
 pub(super) struct Socket {
     stream: Stream,
@@ -27,7 +27,7 @@ pub(super) struct Socket {
     /// woken since.
     is_exhausted: bool,
     is_blocked: bool,
-    /// Whether rustls may hold bytes that were written.
+    /// Whether the layer may hold bytes that were written.
     is_unflushed: bool,
 }
 
@@ -49,10 +49,10 @@ impl Socket {
         &self.waker
     }
 
-    /// The descriptor through which the event loop moves the bytes. `None` if they are encrypted.
+    /// The descriptor through which the event loop moves the bytes. `None` if the socket is layered.
     #[inline]
     pub(super) fn plain(&self) -> Option<BorrowedFd<'_>> {
-        (!matches!(self.stream, Stream::Tls(_))).then(|| self.stream.descriptor())
+        self.stream.plain()
     }
 
     /// Has both directions tried again.
@@ -71,7 +71,7 @@ impl Socket {
         self.is_blocked
     }
 
-    /// The memory that rustls may hold for the client.
+    /// The memory that the layer may hold for the client.
     #[inline]
     pub(super) fn unflushed_bytes(&self) -> usize {
         if self.is_unflushed { TLS_BUFFER_BYTES } else { 0 }
@@ -106,7 +106,7 @@ impl Socket {
             Stream::Tcp(socket) => socket.try_io(interest, clear),
             Stream::Unix(socket) => socket.try_io(interest, clear),
             // The transfer itself has registered the waker.
-            Stream::Tls(_) => return,
+            Stream::Tls(_) | Stream::Fabric(_) => return,
         };
         // A socket that is closed stays ready, and gives no further event.
         if self.is_ready(interest) {
@@ -123,32 +123,28 @@ impl Socket {
             (Stream::Tcp(socket), false) => socket.poll_write_ready(context).is_ready(),
             (Stream::Unix(socket), true) => socket.poll_read_ready(context).is_ready(),
             (Stream::Unix(socket), false) => socket.poll_write_ready(context).is_ready(),
-            (Stream::Tls(_), _) => true,
+            (Stream::Tls(_) | Stream::Fabric(_), _) => true,
         }
     }
 
     /// Appends up to `most` bytes to `input`, within its capacity.
-    pub(super) fn read_encrypted(
-        &mut self,
-        input: &mut BytesMut,
-        most: usize,
-    ) -> io::Result<usize> {
+    pub(super) fn read_layered(&mut self, input: &mut BytesMut, most: usize) -> io::Result<usize> {
         let (mut room, context) = (input.limit(most), &mut Context::from_waker(&self.waker));
         would_block(pin!(self.stream.read_buf(&mut room)).poll(context))
     }
 
-    pub(super) fn write_encrypted<'a>(
+    pub(super) fn write_layered<'a>(
         &mut self,
         slices: impl Iterator<Item = &'a [u8]>,
     ) -> io::Result<usize> {
-        let mut vector = [IoSlice::new(&[]); SLICES_PER_TLS_WRITE];
+        let mut vector = [IoSlice::new(&[]); SLICES_PER_LAYERED_WRITE];
         let used = vector.iter_mut().zip(slices).map(|(to, from)| *to = IoSlice::new(from)).count();
         self.is_unflushed = true;
         let context = &mut Context::from_waker(&self.waker);
         would_block(Pin::new(&mut self.stream).poll_write_vectored(context, &vector[..used]))
     }
 
-    /// Passes on what rustls holds.
+    /// Passes on what the layer holds.
     pub(super) fn flush(&mut self) -> io::Result<()> {
         let flushed = Pin::new(&mut self.stream).poll_flush(&mut Context::from_waker(&self.waker));
         self.is_unflushed = flushed.is_pending();
@@ -161,7 +157,8 @@ impl Socket {
     }
 
     pub(super) fn shut_down(&self, how: Shutdown) {
-        // This fails only if the connection is gone already.
-        _ = SockRef::from(&self.stream.descriptor()).shutdown(how);
+        self.stream.shut_down(how);
+        // A fabric gives no event for it.
+        self.waker.wake_by_ref();
     }
 }

@@ -147,7 +147,7 @@ impl<C: Codec> Connection<C> {
         self.needs_input && !self.has_input_ended && !self.codec.is_finished()
     }
 
-    /// Prepares to read, if that is worthwhile. An encrypted socket is read at once.
+    /// Prepares to read, if that is worthwhile. A layered socket is read at once.
     #[inline]
     pub(super) fn begin_read(&mut self, resources: &mut Resources<C::Tag>) {
         if !self.wants_input() || !self.socket.is_readable() {
@@ -166,7 +166,7 @@ impl<C: Codec> Connection<C> {
         self.has_transfer = self.socket.plain().is_some();
         if !self.has_transfer {
             let most = self.input.read_limit();
-            let result = self.socket.read_encrypted(self.input.bytes(), most);
+            let result = self.socket.read_layered(self.input.bytes(), most);
             self.end_read(result, resources.executor.tally());
         }
     }
@@ -192,7 +192,7 @@ impl<C: Codec> Connection<C> {
             Ok(bytes) => {
                 self.note_transfer(Counter::BytesRead, bytes, tally);
                 self.needs_input = false;
-                // A short read of TLS says nothing of what the socket or rustls still has.
+                // A short read of a layered socket says nothing of what the socket or the layer still has.
                 if !self.input.note_read(bytes) && is_plain {
                     self.socket.note_exhausted();
                 }
@@ -319,7 +319,7 @@ impl<C: Codec> Connection<C> {
         result.ok()
     }
 
-    /// Prepares to write, if there is anything to write. An encrypted socket is written at once.
+    /// Prepares to write, if there is anything to write. A layered socket is written at once.
     #[inline]
     pub(super) fn begin_write(&mut self, tally: &Tally) {
         if self.socket.is_blocked() {
@@ -330,12 +330,12 @@ impl<C: Codec> Connection<C> {
             self.has_transfer = output.is_some();
             return;
         }
-        if let Some(result) = output.map(|output| self.socket.write_encrypted(output.slices())) {
+        if let Some(result) = output.map(|output| self.socket.write_layered(output.slices())) {
             self.end_write(result, tally);
         }
         if self.socket.unflushed_bytes() > 0 && !self.socket.is_blocked() {
             match self.socket.flush() {
-                // The memory that rustls has freed may let a request start.
+                // The memory that the layer has freed may let a request start.
                 Ok(()) => self.has_progressed = true,
                 Err(error) => self.end_write(Err(error), tally),
             }
@@ -449,7 +449,6 @@ impl<C: Codec> Connection<C> {
         self.input.lease().stop_waiting();
         self.abandon_output();
         self.socket.shut_down(Shutdown::Both);
-        self.socket.waker().wake_by_ref();
     }
 
     #[cold]

@@ -64,11 +64,15 @@ impl Fixture {
         Ok((server, client))
     }
 
-    /// The same with every listener on.
+    /// The same with every listener on. It has a fabric too, if the tests are [to use one](fabric).
     pub(crate) fn serve(&self, flags: &[&str]) -> Result<Server> {
         let listeners =
             ["--native", "--grpc", "--admin"].into_iter().filter(|flag| !flags.contains(flag));
-        let listeners: Vec<_> = listeners.flat_map(|flag| [flag, "127.0.0.1:0"]).collect();
+        let mut listeners: Vec<_> = listeners.flat_map(|flag| [flag, "127.0.0.1:0"]).collect();
+        let port = fabric().filter(|_| !flags.contains(&"--fabric")).map(|host| host + ":0");
+        listeners.extend(port.iter().flat_map(|port| ["--fabric", port]));
+        // No RDMA device has a loopback address.
+        listeners.extend(fabric().filter(|host| host.starts_with("verbs")).map(|_| "--insecure"));
         Server::start(
             binary(),
             &self.data(),
@@ -106,8 +110,27 @@ impl Program for After<'_> {
 
 pub(crate) type Identity = rcgen::CertifiedKey<rcgen::KeyPair>;
 
+/// The `PROVIDER:IP` over which the client's tests run, as `cargo xtask fabric` sets it. With none they
+/// run over TCP.
+pub(crate) fn fabric() -> Option<String> {
+    std::env::var("UDEPOT_TEST_FABRIC").ok()
+}
+
+/// Where a client reaches the server: at its fabric, if it has one.
+pub(crate) fn native_address(server: &Server) -> String {
+    server.fabric_address().map_or_else(|| server.address_of("native").to_string(), String::from)
+}
+
+/// The flag and the value that give another server the same [`native_address`].
+pub(crate) fn same_address(server: &Server) -> (&'static str, String) {
+    match (fabric(), server.fabric_address().and_then(|address| address.rsplit_once(':'))) {
+        (Some(host), Some((_, port))) => ("--fabric", format!("{host}:{port}")),
+        _ => ("--native", native_address(server)),
+    }
+}
+
 pub(crate) fn native(server: &Server) -> udepot_client::Builder {
-    udepot_client::Client::builder(server.address_of("native").to_string()).timeout(PATIENCE)
+    udepot_client::Client::builder(native_address(server)).timeout(PATIENCE)
 }
 
 /// The status and the body of a page of the admin port.

@@ -6,6 +6,7 @@ mod client;
 mod command_line;
 mod commands;
 mod exposure;
+mod fabric;
 mod failures;
 mod fixture;
 mod frames;

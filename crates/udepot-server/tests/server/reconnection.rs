@@ -11,7 +11,7 @@ use udepot_client::{Client, PutOptions};
 use udepot_proto::command::{Command, Reply, Welcome};
 use udepot_proto::native::{Frame, MAX_BODY_BYTES, decode_request, encode_answer};
 
-use crate::fixture::{Fixture, MIB, fails, native};
+use crate::fixture::{Fixture, MIB, fails, native, same_address};
 
 /// A server's end of one connection, which does as it is told.
 struct Mock(TcpStream);
@@ -93,7 +93,7 @@ async fn a_time_out_says_whether_a_write_was_sent() -> Result<()> {
 fn a_client_outlasts_a_restart_and_says_what_that_may_have_cost() -> Result<()> {
     let fixture = Fixture::new()?;
     let server = fixture.serve(&["--durability", "write"])?;
-    let (builder, address) = (native(&server), server.address_of("native").to_string());
+    let (builder, (flag, address)) = (native(&server), same_address(&server));
     let (client, hasty) = (
         builder.clone().connect_blocking()?,
         builder.clone().wait_for_server(false).connect_blocking()?,
@@ -110,7 +110,7 @@ fn a_client_outlasts_a_restart_and_says_what_that_may_have_cost() -> Result<()> 
         let client = client.clone();
         move || client.get("k")
     });
-    let _server = fixture.serve(&["--native", &address])?;
+    let _server = fixture.serve(&[flag, &address])?;
     assert_eq!(*waiting.join().unwrap()?.unwrap(), *b"v");
     fails!(reader.read_range(..), Interrupted { .. });
     fails!(writer.finish(), Interrupted { .. });

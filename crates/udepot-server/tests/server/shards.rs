@@ -4,7 +4,7 @@ use anyhow::Result;
 use udepot_client::{Batch, BlockingTypedPool, Client, PoolOptions, Server};
 use udepot_server::TemporaryServer;
 
-use crate::fixture::{Fixture, fails, native};
+use crate::fixture::{Fixture, fails, native, native_address};
 
 #[test]
 fn each_key_has_one_server_and_a_lost_server_costs_only_its_own() -> Result<()> {
@@ -14,7 +14,7 @@ fn each_key_has_one_server_and_a_lost_server_costs_only_its_own() -> Result<()> 
     let members = servers
         .iter()
         .zip(["a", "b", "c"])
-        .map(|(server, name)| Server::new(server.address_of("native").to_string()).name(name));
+        .map(|(server, name)| Server::new(native_address(server)).name(name));
     let builder = Client::sharded(members).hash_tag(*b"{}").wait_for_server(false);
     // As after a creation that failed half way.
     native(&servers[1]).connect_blocking()?.create_pool("p", PoolOptions::new())?;

@@ -18,7 +18,9 @@ use udepot_grpc::v1::view_response::Outcome;
 use udepot_grpc::v1::{self, ViewRequest, ViewResponse};
 use xtask::server::Server;
 
-use crate::fixture::{After, Fixture, MIB, binary, eventually, fails, metric, native, noise};
+use crate::fixture::{
+    After, Fixture, MIB, binary, eventually, fails, metric, native, native_address, noise,
+};
 use crate::grpc::{channel, get, put, refusal};
 
 fn number(value: &[u8]) -> i64 {
@@ -77,9 +79,7 @@ fn a_range_spans_pages_and_servers_in_both_directions() -> Result<()> {
         fixtures[0].serve(&["--durability", "buffer"])?,
         fixtures[1].serve(&["--durability", "buffer"])?,
     ];
-    let store =
-        Client::sharded(servers.iter().map(|server| server.address_of("native").to_string()))
-            .connect_blocking()?;
+    let store = Client::sharded(servers.iter().map(native_address)).connect_blocking()?;
     let keys: Vec<_> = (0..300).map(|number| format!("k{number:03}").into_bytes()).collect();
     keys.iter().try_for_each(|key| store.put(key, key.repeat(3000)).map(drop))?;
     store.set_ordered(true)?;

@@ -10,7 +10,7 @@ use clap::{Parser, ValueEnum};
 use udepot_ado::Options;
 use udepot_core::{Durability, Mode};
 use udepot_io::BackendChoice;
-use udepot_server::{Config, Listener, Service, TlsOptions, Tokens};
+use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
 
 use crate::common::{Address, MAX_CONNECTIONS, MAX_THREADS, address, size, value_size};
 
@@ -75,14 +75,19 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
     read_cache: u64,
 
-    /// Where to listen for memcached clients, or `off` [default: 127.0.0.1:11211, unless --native or
-    /// --grpc names an address]
+    /// Where to listen for memcached clients, or `off` [default: 127.0.0.1:11211, unless --native,
+    /// --fabric or --grpc names an address]
     #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
     memcache: Vec<Address>,
 
     /// Where to serve the native protocol [default: off]
     #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
     native: Vec<Address>,
+
+    /// Where to serve the native protocol over libfabric, in a build with the fabric feature. A prefix
+    /// verbs:, tcp: or shm: names the provider [default: off]
+    #[arg(long, value_name = "HOST:PORT", value_parser = fabric_address, value_delimiter = ',')]
+    fabric: Vec<Address>,
 
     /// Where to serve gRPC [default: off]
     #[arg(long, value_name = "ADDR", value_parser = address, value_delimiter = ',')]
@@ -185,6 +190,25 @@ enum Level {
     Buffer,
 }
 
+/// Parses `HOST:PORT`, `PROVIDER:HOST:PORT` or `off`.
+fn fabric_address(text: &str) -> Result<Address, String> {
+    let is_provider =
+        |word: &str| ["verbs", "tcp", "shm"].iter().any(|name| name.eq_ignore_ascii_case(word));
+    let (provider, rest) = match text.trim().split_once(':') {
+        Some((word, rest)) if is_provider(word) && rest.contains(':') => (Some(word), rest),
+        _ => (None, text),
+    };
+    const FORM: &str = "give HOST:PORT, alone or after verbs:, tcp: or shm:";
+    match address(rest) {
+        Ok(Address::Off) => Ok(Address::Off),
+        Ok(Address::On { endpoint: Endpoint::Tcp(address), .. }) => {
+            Ok(Address::On { endpoint: Endpoint::fabric(address, provider), is_plain: true })
+        }
+        Ok(Address::On { .. }) => Err(FORM.into()),
+        Err(cause) => Err(cause.replace("give HOST:PORT", FORM)),
+    }
+}
+
 fn time(text: &str) -> anyhow::Result<Duration> {
     let time = humantime::parse_duration(text)?;
     ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
@@ -210,13 +234,14 @@ impl TryFrom<Flags> for Config {
         config.format_device = flags.format_device;
         (config.create, config.insecure) = (!flags.no_create, flags.insecure);
         // The admin port serves no data, so it does not take the default listener's place.
-        let mut others = flags.native.iter().chain(&flags.grpc);
+        let mut others = flags.native.iter().chain(&flags.fabric).chain(&flags.grpc);
         if flags.memcache.is_empty() && others.all(|address| matches!(address, Address::Off)) {
             config.listeners.push(Listener::default());
         }
         for (service, addresses) in [
             (Service::Memcached, flags.memcache),
             (Service::Native, flags.native),
+            (Service::Native, flags.fabric),
             (Service::Grpc, flags.grpc),
             (Service::Admin, flags.admin),
         ] {
@@ -296,6 +321,7 @@ mod tests {
             ("--native off", true),
             ("--native /a", false),
             ("--grpc /a", false),
+            ("--fabric 127.0.0.1:1", false),
             ("--memcache /a", false),
             ("--memcache off --admin /a", false),
         ] {
@@ -304,6 +330,21 @@ mod tests {
                 has_default,
                 "{flags}"
             );
+        }
+    }
+
+    #[test]
+    fn a_fabric_has_an_address_and_perhaps_a_provider() {
+        for (text, address, provider) in [
+            ("127.0.0.1:7", "127.0.0.1:7", None),
+            ("verbs:[::1]:7", "[::1]:7", Some("verbs")),
+            ("SHM:127.0.0.1:7", "127.0.0.1:7", Some("SHM")),
+        ] {
+            let endpoint = Endpoint::fabric(address.parse().unwrap(), provider);
+            assert_eq!(parse(&format!("--fabric {text}")).listeners[0].endpoint, endpoint);
+        }
+        for text in ["/run/socket", "tcp://127.0.0.1:7", "7"] {
+            assert!(fabric_address(text).err().unwrap().contains("verbs:"), "{text}");
         }
     }
 
