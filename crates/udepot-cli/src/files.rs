@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressBarIter};
 use udepot_core::{Builder, Durability, Error, Mode, Stats, Store};
-use udepot_io::BackendChoice;
+use udepot_io::{BackendChoice, is_pci_name};
 
 use crate::arguments::{NewStore, Shape, StoreAt};
 use crate::console::{BYTES, progress};
@@ -101,7 +101,7 @@ impl StoreAt {
 
 /// Whether something is at `path` that is no regular file, such as a block device.
 pub(crate) fn is_drive(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+    is_pci_name(path) || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// Refuses --format-device if no path exists. A mistyped drive would become a file otherwise.
@@ -110,7 +110,10 @@ pub(crate) fn expect_drive<'a>(paths: impl IntoIterator<Item = &'a Path> + Clone
     let text = format!(
         "there is no drive at {first:?}: correct the path, or leave out --format-device to make a file"
     );
-    ensure!(paths.into_iter().any(Path::exists), Failure(Status::Usage, text));
+    ensure!(
+        paths.into_iter().any(|path| path.exists() || is_pci_name(path)),
+        Failure(Status::Usage, text)
+    );
     Ok(())
 }
 

@@ -32,12 +32,6 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     [path.as_os_str(), suffix.as_ref()].into_iter().collect::<std::ffi::OsString>().into()
 }
 
-fn is_among_devices(path: &Path) -> bool {
-    let directory =
-        std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
-    directory.is_some_and(|found| found.starts_with("/dev") && !found.starts_with("/dev/shm"))
-}
-
 impl Output {
     pub(crate) fn standard(console: &Console) -> Result<Self> {
         console.give_up_output();
@@ -61,10 +55,11 @@ impl Output {
         let failed = || format!("cannot create {path:?}");
         let refusal = |text| Failure(Status::Usage, format!("{path:?} {text}"));
         ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), refusal("names a directory"));
+        ensure!(!udepot_io::is_pci_name(path), refusal("is a drive that only a store can be on"));
         let (target, replaces) = match path.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
                 let text = "does not exist, and a new file among the devices would be in memory";
-                ensure!(!is_among_devices(path), refusal(text));
+                ensure!(!udepot_io::is_among_drives(path), refusal(text));
                 (path.into(), false)
             }
             other => {
