@@ -7,6 +7,7 @@ pub mod client;
 pub mod clients;
 pub mod crowd;
 pub mod devices;
+pub mod fabric;
 pub mod fuzz;
 pub mod grpc;
 pub mod install;

@@ -70,16 +70,28 @@ enum Task {
     },
     /// Kill a server on several files, and test the spdk back end against qemu-storage-daemon
     Devices,
-    /// Boot a QEMU guest, and test passthrough, polling, zones and persistent memory in it
-    NvmeVm {
-        /// With fewer kills, and zones on one drive only
+    /// Run the client's tests over libfabric's tcp or shm provider
+    Fabric {
+        #[arg(default_value = "tcp", value_parser = ["tcp", "shm"])]
+        provider: String,
+        /// Without the tests of transactions, plugins, shards and tokens
         #[arg(long)]
         brief: bool,
+    },
+    /// Boot a QEMU guest, and test passthrough, vfio, zones, persistent memory and RDMA in it
+    NvmeVm {
+        /// With fewer kills and tests, and zones on one drive only
+        #[arg(long)]
+        brief: bool,
+        /// [default: all]
+        #[arg(value_parser = devices::PARTS)]
+        parts: Vec<String>,
     },
     #[command(hide = true)]
     Guest {
         #[arg(long)]
         brief: bool,
+        parts: Vec<String>,
     },
     /// Keep a server under mixed load, and check its answers, memory and descriptors
     Soak {
@@ -170,8 +182,9 @@ fn main() -> anyhow::Result<()> {
             soak::run(sandbox, minutes, rate, seed.unwrap_or_else(|| fastrand::u64(..)))
         }),
         Task::Devices => devices::on_host(),
-        Task::NvmeVm { brief } => devices::in_vm(brief),
-        Task::Guest { brief } => devices::as_guest(brief),
+        Task::Fabric { provider, brief } => xtask::fabric::on_host(&provider, brief),
+        Task::NvmeVm { brief, parts } => devices::in_vm(brief, &parts),
+        Task::Guest { brief, parts } => devices::as_guest(brief, &parts),
         Task::Surroundings(options) => options.run(),
         Task::Confine(confine) => confine.exec(),
         Task::Install => install::run(),

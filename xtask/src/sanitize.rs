@@ -12,6 +12,7 @@ pub fn run() -> Result<()> {
         .context("install nightly Rust with `rustup toolchain install nightly`")?;
     let mut command = nightly("cargo");
     command.args(["test", "--locked", "--package=udepot-io", "--package=udepot-index"]);
+    command.arg("--package=udepot-fabric").env("UDEPOT_TEST_FABRIC", "tcp:127.0.0.1");
     // With a target named, build scripts and macros are built without the sanitizer.
     command.args(["--target", host.trim(), "--target-dir"]);
     command.arg(workspace::target()?.join("sanitize"));

@@ -134,6 +134,13 @@ impl Server {
         found.expect("the server was waited for, and has the listener")
     }
 
+    /// The address of its fabric's port, as a client takes it, if it has one.
+    pub fn fabric_address(&self) -> Option<&str> {
+        let words = "listening for native clients on ";
+        let mut addresses = self.log.lines().filter_map(|line| Some(line.split_once(words)?.1));
+        addresses.find(|address| address.starts_with("fabric://"))
+    }
+
     /// What has been read of the log so far.
     pub fn log(&self) -> &str {
         &self.log

@@ -39,8 +39,26 @@ pub fn release_server() -> Result<PathBuf> {
 pub fn release_binary(name: &str) -> Result<PathBuf> {
     // Apart, each would want other features of what they share, and have it built again.
     let packages = ["--package=udepot-server", "--package=udepot-cli"];
-    run(cargo(root()).args(["build", "--release", "--features=spdk"]).args(packages))?;
+    run(cargo(root()).args(["build", "--release", "--features=fabric,spdk,vfio"]).args(packages))?;
     Ok(target()?.join("release").join(name))
+}
+
+/// Builds the workspace's tests, and gives the executables of those with these names.
+pub(crate) fn test_executables<const N: usize>(names: [&str; N]) -> Result<[PathBuf; N]> {
+    // With the whole workspace named, these are what `cargo test --workspace` has built.
+    let options = ["test", "--workspace", "--no-run", "--message-format=json"];
+    let messages = output(cargo(root()).args(options))?;
+    let messages: Vec<serde_json::Value> =
+        messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let find = |name: &&str| {
+        let is_it = |one: &&serde_json::Value| {
+            one["target"]["name"] == **name && one["profile"]["test"] == true
+        };
+        let executable = messages.iter().find(is_it).and_then(|one| one["executable"].as_str());
+        executable.map(PathBuf::from).with_context(|| format!("cargo built no test {name}"))
+    };
+    let found = names.iter().map(find).collect::<Result<Vec<_>>>()?;
+    Ok(found.try_into().expect("there is one for each name"))
 }
 
 pub(crate) fn cargo(directory: &Path) -> Command {

@@ -1,7 +1,7 @@
 //! The guest's kernel, and the one archive that holds all else that it needs.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,18 +12,33 @@ use crate::workspace::{self, output, run};
 
 const KERNEL: &str = "linux-image-6.12-amd64";
 /// Each brings those that it depends on.
-const MODULES: [&str; 5] = ["crc32c_generic", "nvme", "nfit", "nd_pmem", "ext4"];
+const MODULES: [&str; 12] = [
+    "crc32c_generic",
+    "nvme",
+    "nfit",
+    "nd_pmem",
+    "ext4",
+    "vfio_iommu_type1",
+    "vfio_pci",
+    "crc32_generic",
+    "dummy",
+    "ib_uverbs",
+    "rdma_ucm",
+    "rdma_rxe",
+];
+const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc none /proc
 mount -t sysfs none /sys
 mount -t devtmpfs none /dev
+mkdir /dev/shm
 ip link set lo up
 for module in $(cat /modules/order); do insmod /modules/$module.ko; done
 # With no terminal there are no progress bars.
 set -o pipefail
-/bin/xtask guest $1 2>&1 | cat
+/bin/xtask guest \"$@\" 2>&1 | cat
 echo \"guest status $?\"
 poweroff -f
 ";
@@ -71,13 +86,30 @@ fn add_module(kernel: &Path, tree: &Path, name: &str, order: &mut Vec<String>) -
 /// Copies a program without its symbols, and the libraries that it loads.
 fn add_program(tree: &Path, program: &Path, name: &str) -> Result<()> {
     run(Command::new("strip").arg(program).arg("-o").arg(tree.join("bin").join(name)))?;
+    add_libraries(tree, program)
+}
+
+fn add_file(tree: &Path, path: &Path) -> Result<()> {
+    let copy = tree.join(path.strip_prefix("/")?);
+    fs::create_dir_all(copy.parent().context("a file is in a directory")?)?;
+    fs::copy(path, copy).map(drop).with_context(|| format!("cannot copy {}", path.display()))
+}
+
+fn add_libraries(tree: &Path, program: &Path) -> Result<()> {
     // It fails for a static one.
     let libraries = String::from_utf8(Command::new("ldd").arg(program).output()?.stdout)?;
-    for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
-        fs::create_dir_all(tree.join(library).parent().context("a library is in a directory")?)?;
-        fs::copy(Path::new("/").join(library), tree.join(library))?;
+    let mut paths = libraries.split_whitespace().filter(|word| word.starts_with('/'));
+    paths.try_for_each(|library| add_file(tree, Path::new(library)))
+}
+
+/// Adds what is loaded only at run time: libfabric, and the driver of RoCE in software.
+fn add_rdma(tree: &Path) -> Result<()> {
+    let driver = only(&Path::new(LIBRARIES).join("libibverbs"), "librxe-*.so")?;
+    for library in [Path::new(LIBRARIES).join("libfabric.so.1"), driver] {
+        add_file(tree, &library).context("install Debian's libfabric1 and ibverbs-providers")?;
+        add_libraries(tree, &library)?;
     }
-    Ok(())
+    add_file(tree, Path::new("/etc/libibverbs.d/rxe.driver"))
 }
 
 pub(super) fn pack(kit: &Kit, kernel: &Path, directory: &Path) -> Result<PathBuf> {
@@ -92,13 +124,22 @@ pub(super) fn pack(kit: &Kit, kernel: &Path, directory: &Path) -> Result<PathBuf
         (&kit.server, "udepot-server"),
         (&kit.command, "udepot"),
         (&kit.suite, "suite"),
+        (&kit.fabric.streams, "stream-tests"),
+        (&kit.fabric.server, "server-tests"),
+        (Path::new("/usr/bin/rdma"), "rdma"),
+        (Path::new("/usr/bin/setpriv"), "drop-rights"),
+        (Path::new("/sbin/blkdiscard"), "discard"),
+        (Path::new("/sbin/blkzone"), "zones"),
     ] {
         add_program(&tree, program, name)?;
     }
+    add_rdma(&tree)?;
+    // The server's tests were built with the paths of their server and of their scratch directory.
+    let built = tree.join(workspace::target()?.strip_prefix("/")?);
+    ["debug", "tmp"].iter().try_for_each(|name| fs::create_dir_all(built.join(name)))?;
+    symlink("/bin/udepot-server", built.join("debug/udepot-server"))?;
     let mut order = Vec::new();
     MODULES.iter().try_for_each(|name| add_module(kernel, &tree, name, &mut order))?;
-    // The tests load it themselves, with and without poll queues.
-    order.retain(|name| name != "nvme");
     fs::write(tree.join("modules/order"), order.join("\n"))?;
     fs::write(tree.join("init"), INIT)?;
     fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;

@@ -12,10 +12,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::fabric::Suites;
 use crate::kills::{self, Plan};
 use crate::server::{Flagged, Server};
-use crate::workspace::{self, cargo, output, root, run};
-pub use guest::as_guest;
+use crate::workspace::{self, output, run};
+pub use guest::{PARTS, as_guest};
 pub use vm::in_vm;
 
 /// The programs under test.
@@ -24,19 +25,18 @@ struct Kit {
     command: PathBuf,
     /// `udepot-io`'s `backends` tests.
     suite: PathBuf,
+    fabric: Suites,
 }
 
 impl Kit {
     fn build() -> Result<Self> {
-        let options = ["--features=spdk", "--test=backends", "--no-run", "--message-format=json"];
-        let messages = output(cargo(root()).args(["test", "--package=udepot-io"]).args(options))?;
-        let suite = messages.lines().find_map(|line| {
-            Some(PathBuf::from(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?))
-        });
+        let [suite, streams, server] =
+            workspace::test_executables(["backends", "udepot_fabric", "server"])?;
         Ok(Self {
             server: workspace::release_server()?,
             command: workspace::release_binary("udepot")?,
-            suite: suite.context("cargo built no test")?,
+            suite,
+            fabric: Suites { streams, server },
         })
     }
 
@@ -72,8 +72,8 @@ impl Kit {
         Ok(())
     }
 
-    /// Fails unless the server ends at once, and gives this cause.
-    fn refuse(&self, path: &Path, flags: &[&str], cause: &str) -> Result<()> {
+    /// Fails unless the server ends at once, and gives this cause. Returns its log.
+    fn refuse(&self, path: &Path, flags: &[&str], cause: &str) -> Result<String> {
         let exit = Server::spawn(self.server.as_path(), path, flags)?.wait()?;
         ensure!(
             exit.status.code() == Some(1) && exit.log.contains(cause),
@@ -81,7 +81,7 @@ impl Kit {
             exit.log
         );
         println!("refused: {}", exit.log.lines().last().unwrap_or_default());
-        Ok(())
+        Ok(exit.log)
     }
 }
 

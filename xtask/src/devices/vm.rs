@@ -11,16 +11,22 @@ use super::Kit;
 use super::initramfs::{kernel, only, pack};
 use crate::workspace;
 
-const PATIENCE: &str = "20m";
+const PATIENCE: &str = "40m";
 const BOOTS: usize = 3;
 pub(super) const DRIVE_MIB: u64 = 128;
 
 /// One emulated drive. The guest finds it by its slot, since its number changes between boots.
 pub(super) struct Drive {
-    pub(super) slot: u8,
+    slot: u8,
     sector_bytes: u32,
     controller: &'static str,
     namespace: &'static str,
+}
+
+impl Drive {
+    pub(super) fn address(&self) -> String {
+        format!("0000:00:{:02x}.0", self.slot)
+    }
 }
 
 /// It takes 64 KiB at a time.
@@ -63,10 +69,11 @@ fn image(directory: &Path, name: &str, mib: u64) -> Result<String> {
 /// QEMU before 8.1 can run a stale translation of code that another emulated processor has
 /// patched. Linux patches itself as it boots, and then panics with "Oops: int3". Only that failure
 /// earns another boot. Emulating both processors on one thread avoids it, but takes twice as long.
-pub fn in_vm(is_brief: bool) -> Result<()> {
+pub fn in_vm(is_brief: bool, parts: &[String]) -> Result<()> {
     let (kit, kernel) = (Kit::build()?, kernel()?);
+    let arguments = format!("{} {}", if is_brief { "--brief" } else { "" }, parts.join(" "));
     for _ in 0..BOOTS {
-        match boot(&kit, &kernel, is_brief)? {
+        match boot(&kit, &kernel, &arguments)? {
             Ending::Passed => return Ok(()),
             Ending::EmulatorFault => println!("WARNING: QEMU ran stale kernel code; booting again"),
         }
@@ -79,7 +86,7 @@ enum Ending {
     EmulatorFault,
 }
 
-fn boot(kit: &Kit, kernel: &Path, is_brief: bool) -> Result<Ending> {
+fn boot(kit: &Kit, kernel: &Path, arguments: &str) -> Result<Ending> {
     let scratch = tempfile::tempdir_in(workspace::target()?)?;
     let directory = scratch.path();
     let mut qemu = Command::new("timeout");
@@ -95,11 +102,12 @@ fn boot(kit: &Kit, kernel: &Path, is_brief: bool) -> Result<Ending> {
     ])
     .args(["-smp", "2", "-m", "2G,slots=2,maxmem=4G", "-nodefaults", "-nic", "none"])
     .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
+    // It must come before the devices that it confines.
+    .args(["-device", "intel-iommu,intremap=on"])
     // What follows the dashes is for the first process.
     .arg("-append")
     .arg(format!(
-        "console=ttyS0 quiet panic=-1 mitigations=off{}",
-        if is_brief { " -- --brief" } else { "" }
+        "console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt -- {arguments}"
     ))
     .arg("-kernel")
     .arg(only(kernel, "vmlinuz-*")?)
