@@ -1,5 +1,6 @@
 //! The mapped back end. On a DAX file a write is a copy and a write-back of cache lines, and is
-//! durable at once. On any other, the copy goes to the page cache, and a flush is `msync`.
+//! durable at once. On a disk's file, the copy goes to the page cache, and a flush is `msync`. On
+//! tmpfs there is only the copy.
 
 mod faults;
 mod lines;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Waker;
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, FsWord, fadvise, fstatfs};
 use udepot_types::sync::RwLock;
 
 use crate::device::{Abilities, Access, Medium};
@@ -22,6 +23,8 @@ use mapping::Mapping;
 
 /// What a lost page reads as. Zeros could pass for space that was never written.
 const LOST_BYTE: u8 = 0xdb;
+/// On tmpfs, mapping the pages of a write this long at once costs less than their faults.
+const POPULATED_BYTES: usize = 32 << 10;
 
 pub(crate) struct MappedMedium {
     view: Arc<View>,
@@ -29,11 +32,21 @@ pub(crate) struct MappedMedium {
     writes: bool,
 }
 
+/// What lies behind the mapping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Backing {
+    /// Persistent memory, which is mapped with `MAP_SYNC`.
+    Dax,
+    PageCache,
+    /// The pages are all that there is, so a flush has nothing to do.
+    Tmpfs,
+}
+
 struct View {
     file: Arc<File>,
     /// Replaced when the file grows.
     mapping: RwLock<Mapping>,
-    is_synchronous: bool,
+    backing: Backing,
     /// Whether a process that died may have left cache lines that were not written back.
     is_first_flush: AtomicBool,
     has_logged_loss: AtomicBool,
@@ -43,16 +56,22 @@ impl MappedMedium {
     pub(crate) fn new(file: FileMedium, access: Access) -> io::Result<Self> {
         faults::prepare()?;
         let (handle, writes) = (file.file.clone(), access.writes());
-        let is_synchronous = lines::IS_SUPPORTED && Mapping::new(&handle, 1, false, true).is_ok();
+        let backing = if lines::IS_SUPPORTED && Mapping::new(&handle, 1, false, true).is_ok() {
+            Backing::Dax
+        } else if fstatfs(&handle)?.f_type == libc::TMPFS_MAGIC as FsWord {
+            Backing::Tmpfs
+        } else {
+            Backing::PageCache
+        };
         let view = Arc::new(View {
             file: handle,
             mapping: RwLock::new(Mapping::EMPTY),
-            is_synchronous,
+            backing,
             is_first_flush: AtomicBool::new(true),
             has_logged_loss: AtomicBool::new(false),
         });
         let medium = Self { view, file, writes };
-        if !is_synchronous && access != Access::Probe {
+        if backing == Backing::PageCache && access != Access::Probe {
             // After a failed write-back the cache can hold clean pages that the disk never got.
             fadvise(&medium.view.file, 0, None, Advice::DontNeed)?;
         }
@@ -61,7 +80,8 @@ impl MappedMedium {
 
     fn map(&self) -> io::Result<()> {
         let (view, len) = (&self.view, self.file.size()?.try_into().map_err(io::Error::other)?);
-        *view.mapping.write() = Mapping::new(&view.file, len, self.writes, view.is_synchronous)?;
+        *view.mapping.write() =
+            Mapping::new(&view.file, len, self.writes, view.backing == Backing::Dax)?;
         Ok(())
     }
 }
@@ -96,7 +116,7 @@ impl View {
             if !unsafe { faults::copy(from, to, len) } {
                 let cause = match offset < self.file.metadata()?.len() {
                     false => "the file has been truncated",
-                    true if self.is_synchronous => "the persistent memory has failed",
+                    true if self.backing == Backing::Dax => "the persistent memory has failed",
                     true => return Err(io::Error::from_raw_os_error(libc::EIO)),
                 };
                 if !self.has_logged_loss.swap(true, SeqCst) {
@@ -116,7 +136,9 @@ impl Perform for View {
         let (Operation { kind, offset, start, len, .. }, mapping) =
             (operation, self.mapping.read());
         let place = match kind {
-            Kind::Flush if self.is_synchronous && !self.is_first_flush.load(SeqCst) => {
+            Kind::Flush
+                if self.backing != Backing::PageCache && !self.is_first_flush.load(SeqCst) =>
+            {
                 return Ok(0);
             }
             Kind::Flush => {
@@ -132,7 +154,8 @@ impl Perform for View {
             // SAFETY: the caller's promise is the same.
             return unsafe { self.perform_unmapped(operation) };
         };
-        if !self.is_synchronous {
+        let is_long_write = kind != Kind::Read && len >= POPULATED_BYTES;
+        if self.backing == Backing::PageCache || self.backing == Backing::Tmpfs && is_long_write {
             mapping.populate(offset, len, kind != Kind::Read);
         }
         // SAFETY: both ranges are valid while the lock is held, and no reference points into the
@@ -143,7 +166,7 @@ impl Perform for View {
                     self.read_around_faults(place, operation)?;
                 }
             } else if !faults::copy(start, place, len)
-                || self.is_synchronous && !lines::write_back(place, len)
+                || self.backing == Backing::Dax && !lines::write_back(place, len)
             {
                 if offset + len as u64 > self.file.metadata()?.len() {
                     return Err(io::Error::other("the file has been truncated"));
@@ -152,7 +175,7 @@ impl Perform for View {
                 return self.perform_unmapped(operation);
             }
         }
-        if kind == Kind::DurableWrite && !self.is_synchronous {
+        if kind == Kind::DurableWrite && self.backing == Backing::PageCache {
             mapping.sync()?;
         }
         Ok(len)
@@ -165,12 +188,17 @@ impl Medium for MappedMedium {
     }
 
     fn abilities(&self) -> Abilities {
-        let is_direct = self.view.is_synchronous;
-        let file = self.file.abilities();
+        let (backing, file) = (self.view.backing, self.file.abilities());
+        let is_cached = backing == Backing::PageCache;
         // The kernel writes back whole pages of a mapping.
-        let page_bytes = if is_direct { 0 } else { rustix::param::page_size() };
+        let page_bytes = if is_cached { rustix::param::page_size() } else { 0 };
         let block_bytes = file.block_bytes.max(page_bytes);
-        Abilities { block_bytes, is_direct, has_durable_writes: is_direct, ..file }
+        Abilities {
+            block_bytes,
+            is_direct: backing == Backing::Dax,
+            has_durable_writes: !is_cached,
+            ..file
+        }
     }
 
     fn backend(&self) -> Backend {
@@ -206,7 +234,7 @@ impl Medium for MappedMedium {
 
     fn queue(&self, doorbell: &Doorbell) -> io::Result<Box<dyn Queue>> {
         let queue = Box::new(Copier { view: self.view.clone(), queued: Vec::new() });
-        if self.view.is_synchronous {
+        if self.view.backing != Backing::PageCache {
             return Ok(queue);
         }
         let waits = |kind| matches!(kind, Kind::Flush | Kind::DurableWrite);
