@@ -10,6 +10,8 @@
 //! | `QUERY`, time, first block, end, least and most count | | count, block reached, extents |
 //! | `READ`, first update | | updates |
 //! | `EXPORTED`, quantum | | |
+//! | `DELETE` | | 1 while any key of the volume is left, and then 0 |
+//! | `SEED`, dropped quanta, the time and the digest at their end, whether it is the last | extents | |
 #![cfg_attr(target_family = "wasm", allow(dead_code))]
 
 use std::time::Duration;
@@ -23,11 +25,21 @@ pub(crate) const QUERY: u64 = 4;
 pub(crate) const READ: u64 = 5;
 pub(crate) const EXPORTED: u64 = 6;
 pub(crate) const CONFIGURE: u64 = 7;
+pub(crate) const DELETE: u64 = 8;
+pub(crate) const SEED: u64 = 9;
 
 /// The most updates in a quantum: 262,144.
 pub const MAX_QUANTUM_UPDATES: u64 = 1 << 18;
 /// The most updates that are appended together: 4,096.
 pub const MAX_UPDATES_PER_CALL: usize = 4096;
+/// The most updates that one `READ` gives.
+pub(crate) const UPDATES_PER_READ: u64 = 1 << 16;
+/// The most extents in a part of a summary, and so in one `SEED`.
+pub(crate) const EXTENTS_PER_PART: usize = 4096;
+/// It is odd, so that multiplying by it loses nothing. The next constant undoes that.
+const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+const UNMIXER: u64 = 0xf1de_83e1_9937_733d;
+const _: () = assert!(MIXER.wrapping_mul(UNMIXER) == 1);
 pub(crate) const UPDATE_BYTES: usize = 28;
 pub(crate) const EXTENT_BYTES: usize = 24;
 
@@ -90,10 +102,15 @@ impl Update {
     /// against a forger.
     pub(crate) fn chain(&self, digest: u64) -> u64 {
         let Extent { start, blocks, managed } = self.extent;
-        let mix = |digest: u64, word: u64| {
-            (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
-        };
+        let mix = |digest: u64, word: u64| (digest ^ word).wrapping_mul(MIXER).rotate_left(29);
         mix(mix(mix(mix(digest, self.time_ns), start), blocks), managed)
+    }
+
+    /// The digest of a history before this update, which is its last.
+    pub(crate) fn unchain(&self, digest: u64) -> u64 {
+        let Extent { start, blocks, managed } = self.extent;
+        let unmix = |digest: u64, word: u64| digest.rotate_right(29).wrapping_mul(UNMIXER) ^ word;
+        [managed, blocks, start, self.time_ns].into_iter().fold(digest, unmix)
     }
 }
 
@@ -165,34 +182,23 @@ pub struct Status {
     pub summarised_quanta: u64,
     /// A quantum that is due, and waits to be exported.
     pub to_export: Option<u64>,
+    /// Its settings on this server.
+    pub settings: Settings,
 }
 
 impl Status {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let Self {
-            updates,
-            digest,
-            last_ns,
-            horizon_ns,
-            dropped_quanta,
-            summarised_quanta,
-            to_export,
-        } = *self;
-        words(&[
-            updates,
-            digest,
-            last_ns,
-            horizon_ns,
-            dropped_quanta,
-            summarised_quanta,
-            to_export.unwrap_or(u64::MAX),
-        ])
+        let tip = [self.updates, self.digest, self.last_ns];
+        let quanta =
+            [self.dropped_quanta, self.summarised_quanta, self.to_export.unwrap_or(u64::MAX)];
+        words(&[&tip[..], &[self.horizon_ns], &quanta, &self.settings.to_words()].concat())
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, &'static str> {
-        let ([updates, digest, last_ns, horizon_ns, dropped_quanta, summarised_quanta, next], _) =
+        let ([updates, digest, last_ns, horizon_ns, dropped_quanta, summarised_quanta, next], rest) =
             split(bytes)?;
-        let to_export = (next != u64::MAX).then_some(next);
+        let (to_export, settings) =
+            ((next != u64::MAX).then_some(next), Settings::from_words(split(rest)?.0));
         Ok(Self {
             updates,
             digest,
@@ -201,6 +207,7 @@ impl Status {
             dropped_quanta,
             summarised_quanta,
             to_export,
+            settings,
         })
     }
 }

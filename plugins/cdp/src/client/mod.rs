@@ -1,5 +1,9 @@
 //! The client, which keeps a volume on one or several servers.
 
+mod error;
+mod replica;
+mod tip;
+
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
@@ -7,88 +11,13 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use udepot_client::Client;
 
-use crate::wire::{
-    APPEND, CONFIGURE, CREATE, EXPORTED, QUERY, READ, STATUS, UPDATE_BYTES, split, words,
-};
+use crate::wire::{EXPORTED, STATUS, words};
 use crate::{Extent, MAX_UPDATES_PER_CALL, Settings, Status, Update};
-
-/// The result of a call.
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Why a call failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A server failed or refused.
-    #[error("server {server}: {cause}")]
-    #[non_exhaustive]
-    Server {
-        /// Its place among the volume's, from 0.
-        server: usize,
-        /// What went wrong.
-        cause: udepot_client::Error,
-    },
-    /// Two servers have different updates in one place, and nothing was written. The one that the
-    /// writer went on without is wrong, which they cannot tell.
-    #[error("servers {} and {} have different histories of the volume", servers[0], servers[1])]
-    #[non_exhaustive]
-    Diverged {
-        /// Their places.
-        servers: [usize; 2],
-    },
-    /// An argument or a response is not as it must be.
-    #[error("{0}")]
-    Invalid(&'static str),
-}
-
-impl From<&'static str> for Error {
-    fn from(cause: &'static str) -> Self {
-        Self::Invalid(cause)
-    }
-}
+pub use error::{Error, Result};
+use replica::{Replica, replicas};
+use tip::Tip;
 
 const NO_SERVER: &str = "a volume needs a server";
-
-/// One volume on one server.
-#[derive(Clone, Copy)]
-struct Replica<'a> {
-    server: usize,
-    client: &'a Client,
-    name: &'a str,
-}
-
-fn replicas<'a>(servers: &'a [Client], name: &'a str) -> Vec<Replica<'a>> {
-    servers.iter().enumerate().map(|(server, client)| Replica { server, client, name }).collect()
-}
-
-impl Replica<'_> {
-    async fn ask(self, request: &[u8]) -> Result<Bytes> {
-        let response = self.client.invoke(self.name, request).await;
-        response.map_err(|cause| Error::Server { server: self.server, cause })
-    }
-
-    /// Some updates from this one on.
-    async fn read(self, first: u64) -> Result<Vec<Update>> {
-        let updates: Vec<_> = Update::list(&self.ask(&words(&[READ, first])).await?).collect();
-        if updates.is_empty() { Err("a server has lost updates".into()) } else { Ok(updates) }
-    }
-
-    async fn query(self, time_ns: u64, blocks: Range<u64>, least: u64) -> Result<Vec<Extent>> {
-        let (mut map, mut at, mut most) = (Vec::<Extent>::new(), blocks.start, u64::MAX);
-        while at < blocks.end {
-            let response = self.ask(&words(&[QUERY, time_ns, at, blocks.end, least, most])).await?;
-            let ([count, reached], extents) = split(&response)?;
-            for extent in Extent::list(extents) {
-                if !map.last_mut().is_some_and(|last| last.absorb(&extent)) {
-                    map.push(extent);
-                }
-            }
-            // Every piece of the answer is of the same updates.
-            (at, most) = (reached.max(at + 1), count);
-        }
-        Ok(map)
-    }
-}
 
 async fn query_any(
     replicas: Vec<Replica<'_>>,
@@ -117,35 +46,6 @@ pub async fn query(
     query_any(replicas(servers, name), time_ns, blocks, 0).await
 }
 
-/// The end of a history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Tip {
-    updates: u64,
-    digest: u64,
-    last_ns: u64,
-}
-
-impl Tip {
-    fn of(Status { updates, digest, last_ns, .. }: Status) -> Self {
-        Self { updates, digest, last_ns }
-    }
-
-    /// The request that appends these, and the tip after it.
-    fn append(mut self, updates: &[Update]) -> (Vec<u8>, Self) {
-        let mut request = words(&[APPEND, self.updates, self.digest]);
-        request.reserve(updates.len() * UPDATE_BYTES);
-        for update in updates {
-            request.extend(update.encode());
-            self = Self {
-                updates: self.updates + 1,
-                digest: update.chain(self.digest),
-                last_ns: update.time_ns,
-            };
-        }
-        (request, self)
-    }
-}
-
 /// The one writer of a volume. An update is acknowledged once every server has it, so any of them
 /// answers for all that were. It holds nothing of the map.
 #[derive(Debug)]
@@ -161,29 +61,20 @@ pub struct Volume {
 impl Volume {
     /// Opens the volume on each of the servers, or creates it. One that has other settings is
     /// refused. Each handle is for a pool that has the plugin. A server that is behind is given what
-    /// it lacks, if that has not aged out.
+    /// it lacks. If that has aged out, leave the server out, and [`resynchronise`](Self::resynchronise) it.
     pub async fn open(servers: Vec<Client>, name: &str, settings: Settings) -> Result<Self> {
-        let (all, request) =
-            (replicas(&servers, name), [words(&[CREATE]), words(&settings.to_words())].concat());
         let mut tips = Vec::new();
-        for &replica in &all {
-            tips.push((replica, Tip::of(Status::decode(&replica.ask(&request).await?)?)));
+        for replica in replicas(&servers, name) {
+            tips.push((replica, replica.create(settings).await?));
         }
         let &(leader, newest) =
             tips.iter().rev().max_by_key(|(_, tip)| tip.updates).ok_or(NO_SERVER)?;
         // All are judged before any is written to.
         for is_writing in [false, true] {
-            for &(replica, mut tip) in &tips {
-                while tip.updates < newest.updates {
-                    for updates in leader.read(tip.updates).await?.chunks(MAX_UPDATES_PER_CALL) {
-                        let request;
-                        (request, tip) = tip.append(updates);
-                        if is_writing {
-                            replica.ask(&request).await?;
-                        }
-                    }
-                }
-                if tip != newest {
+            for &(replica, tip) in &tips {
+                if leader.replay(tip, newest.updates, is_writing.then_some(replica)).await?
+                    != newest
+                {
                     let (one, other) = (replica.server, leader.server);
                     return Err(Error::Diverged { servers: [one.min(other), one.max(other)] });
                 }
@@ -196,9 +87,19 @@ impl Volume {
     /// Changes how much of a volume's past is kept, on each of the servers. What is then due ages out.
     pub async fn configure(servers: &[Client], name: &str, settings: Settings) -> Result<()> {
         for replica in replicas(servers, name) {
-            replica.ask(&[words(&[CONFIGURE]), words(&settings.to_words())].concat()).await?;
+            replica.configure(settings).await?;
         }
         Ok(())
+    }
+
+    /// Deletes a volume and all its past from each of the servers, and waits until its space is free.
+    /// It succeeds where there is no such volume. A server that has begun goes on by itself, also after
+    /// a restart, and refuses to create the volume again until it has finished.
+    pub async fn delete(servers: &[Client], name: &str) -> Result<()> {
+        join_all(replicas(servers, name).into_iter().map(Replica::delete))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// How many updates every server is known to have.
@@ -248,12 +149,37 @@ impl Volume {
     }
 
     /// Goes on without the server at this place, and so with one copy fewer. Those after it move up.
-    /// [`open`](Self::open) takes it back.
+    /// [`resynchronise`](Self::resynchronise) takes it back.
     pub fn leave_out(&mut self, server: usize) -> Result<()> {
         if server >= self.servers.len() || self.servers.len() == 1 {
             return Err("that is no server of the volume, or its last".into());
         }
         self.servers.remove(server);
+        Ok(())
+    }
+
+    /// Makes `server` a copy of the volume, and adds it as the last of the volume's servers.
+    ///
+    /// A server that is only behind gets the updates that it lacks. One that is too far behind, or that
+    /// has other updates, **loses what it has of the volume**, and gets all that the others keep. After
+    /// a failure, call this again: until it succeeds, the server is not one of the volume's.
+    pub async fn resynchronise(&mut self, server: Client) -> Result<()> {
+        self.finish().await?;
+        let source = replicas(&self.servers, &self.name)[0];
+        let copy = Replica { server: self.servers.len(), client: &server, ..source };
+        loop {
+            let status = source.status().await?;
+            if Tip::of(status) != self.tip {
+                return Err("the volume has had another writer: open it again".into());
+            }
+            match source.copy_to(copy, status).await {
+                Ok(()) => break,
+                // A quantum has aged out during the copy. With no new updates, only so many can.
+                Err(_) if source.status().await?.dropped_quanta > status.dropped_quanta => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.servers.push(server);
         Ok(())
     }
 

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use udepot_plugin::{Context, Result};
 
-use super::records::{Head, Name, PAGE_UPDATES, State, Summary};
-use crate::wire::UPDATE_BYTES;
+use super::records::{Head, Name, State, Summary};
+use crate::wire::{EXTENTS_PER_PART, UPDATE_BYTES};
 use crate::{Extent, MAX_QUANTUM_UPDATES, Update, overlay};
 
-/// The extents of a summary's part, and the parts that one run reads or writes.
-pub(super) const PART_EXTENTS: usize = 4096;
+/// The parts of a summary that one run reads or writes.
 const PARTS_PER_RUN: usize = 16;
 const PAGES_AT_ONCE: usize = 256;
 /// The most updates that one run lays over a summary.
@@ -34,16 +33,6 @@ impl<'a> History<'a> {
         quantum * self.head.quantum_updates
     }
 
-    /// The key of each page that has any of these updates, and the number of its first.
-    pub(super) fn pages(&self, updates: Range<u64>) -> impl Iterator<Item = (Vec<u8>, u64)> {
-        let (name, size, mut next) = (self.name, self.head.quantum_updates, updates.start);
-        std::iter::from_fn(move || {
-            let (key, first) = (next < updates.end).then(|| name.page(next, size))?;
-            next = (first + PAGE_UPDATES).min((first / size + 1) * size);
-            Some((key, first))
-        })
-    }
-
     /// Gives `take` the bytes of these updates, in order.
     pub(super) async fn read(
         &self,
@@ -58,7 +47,10 @@ impl<'a> History<'a> {
             take(&page[offset(updates.start) as usize..offset(updates.end) as usize]);
         };
         let paged = self.head.updates - (self.head.open_page().len() / UPDATE_BYTES) as u64;
-        let pages: Vec<_> = self.pages(updates.start..updates.end.min(paged)).collect();
+        let pages: Vec<_> = self
+            .name
+            .pages(updates.start..updates.end.min(paged), self.head.quantum_updates)
+            .collect();
         for pages in pages.chunks(PAGES_AT_ONCE) {
             context.open(pages.iter().map(key_of)).await;
             for (key, first) in pages {
@@ -130,7 +122,7 @@ impl<'a> History<'a> {
             );
         };
         self.read(context, updates, note).await?;
-        Ok(overlay(&writes, blocks, PARTS_PER_RUN * PART_EXTENTS))
+        Ok(overlay(&writes, blocks, PARTS_PER_RUN * EXTENTS_PER_PART))
     }
 }
 

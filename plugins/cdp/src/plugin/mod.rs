@@ -1,5 +1,6 @@
 //! The plugin's requests.
 
+mod deletion;
 mod history;
 mod records;
 mod upkeep;
@@ -9,15 +10,15 @@ use std::time::Duration;
 use udepot_plugin::{Context, Plugin, Result};
 
 use crate::wire::{
-    APPEND, CONFIGURE, CREATE, EXPORTED, QUERY, READ, STATUS, UPDATE_BYTES, split, words,
+    APPEND, CONFIGURE, CREATE, DELETE, EXPORTED, EXTENT_BYTES, EXTENTS_PER_PART, QUERY, READ, SEED,
+    STATUS, UPDATE_BYTES, UPDATES_PER_READ, split, words,
 };
 use crate::{Extent, MAX_QUANTUM_UPDATES, MAX_UPDATES_PER_CALL, Settings, Status, Update};
 use history::History;
-use records::{Head, NEWEST, Name, State};
+use records::{Head, NEWEST, Name, State, Summary};
 
 /// So that the deletes of the largest quantum fit one transaction.
 const MAX_NAME_BYTES: usize = 128;
-const UPDATES_PER_READ: u64 = 1 << 16;
 
 /// The plugin. Give it a pool of its own.
 pub struct Cdp;
@@ -35,6 +36,8 @@ impl Plugin for Cdp {
                 return configure(context, name, Settings::from_words(split(rest)?.0)).await;
             }
             CREATE => create(context, name, Settings::from_words(split(rest)?.0)).await?,
+            SEED => return seed(context, name, rest).await,
+            DELETE => delete(context, name).await?,
             STATUS => status(context, name).await?,
             QUERY => query(context, name, split(rest)?.0).await?,
             READ => read(context, name, split(rest)?.0).await?,
@@ -53,7 +56,9 @@ async fn create(context: &mut Context, name: Name<'_>, settings: Settings) -> Re
     if !(1..=MAX_QUANTUM_UPDATES).contains(&settings.quantum_updates) {
         return Err("a quantum has from 1 to 262,144 updates".into());
     }
-    if context.len(&name.state()).await.is_some() {
+    if context.len(&name.deletion()).await.is_some() {
+        return Err("the volume is still being deleted".into());
+    } else if context.len(&name.state()).await.is_some() {
         let its = State::load(context, name).await?.settings;
         if its != settings {
             return Err(format!("the volume has other settings: {its:?}").into());
@@ -79,6 +84,14 @@ async fn configure(context: &mut Context, name: Name<'_>, settings: Settings) ->
     State { settings, ..state }.store(context, name).await;
     upkeep::schedule(context, name).await;
     Ok(())
+}
+
+async fn delete(context: &mut Context, name: Name<'_>) -> Result<Vec<u8>> {
+    let is_under_way = deletion::begin(context, name).await?;
+    if is_under_way {
+        upkeep::schedule(context, name).await;
+    }
+    Ok(words(&[is_under_way.into()]))
 }
 
 async fn append(context: &mut Context, name: Name<'_>, request: &[u8]) -> Result<()> {
@@ -111,6 +124,44 @@ async fn append(context: &mut Context, name: Name<'_>, request: &[u8]) -> Result
     Ok(())
 }
 
+/// Takes a part of the map from which an empty volume is to start, as a copy of another. The volume
+/// has no head from the first request until the last, so a copy that breaks off can only be deleted.
+async fn seed(context: &mut Context, name: Name<'_>, request: &[u8]) -> Result<()> {
+    let ([dropped, horizon_ns, digest, is_last], extents) = split(request)?;
+    let (mut state, mut head) = (State::load(context, name).await?, Head::new(0));
+    let may_seed = match context.len(name.0).await {
+        Some(_) => head.load(context, name).await.map(|()| head.updates == 0)?,
+        None => state.dropped == dropped && context.len(&name.deletion()).await.is_none(),
+    };
+    head = Head::new(state.settings.quantum_updates);
+    let updates =
+        dropped.checked_mul(head.quantum_updates).filter(|&updates| may_seed && updates > 0);
+    let updates = updates.ok_or("only an empty volume can become a copy")?;
+    (state.summarised, state.exported, state.dropped) = (dropped, dropped, dropped);
+    state.horizon_ns = horizon_ns;
+    let mut summary = Summary::load(context, name, dropped - 1).await?.unwrap_or_default();
+    let in_order =
+        |end: u64, next: Extent| next.start.checked_add(next.blocks).filter(|_| next.start >= end);
+    let is_whole =
+        extents.len() % EXTENT_BYTES == 0 && extents.len() <= EXTENTS_PER_PART * EXTENT_BYTES;
+    let reached = Extent::list(extents).try_fold(summary.reached, in_order).filter(|_| is_whole);
+    summary.reached = reached.ok_or("a part has at most 4,096 extents, which follow each other")?;
+    if let Some(first) = Extent::list(extents).next() {
+        context.put(&name.part(dropped - 1, summary.starts.len()), extents).await;
+        summary.starts.push(first.start);
+    }
+    if is_last != 0 {
+        summary.reached = u64::MAX;
+        (head.updates, head.digest, head.last_ns) = (updates, digest, horizon_ns);
+        head.store(context, name).await;
+    } else {
+        context.erase(name.0).await;
+    }
+    summary.store(context, name, dropped - 1).await;
+    state.store(context, name).await;
+    Ok(())
+}
+
 async fn status(context: &mut Context, name: Name<'_>) -> Result<Vec<u8>> {
     let history = History::load(context, name).await?;
     let History { state, head, .. } = &history;
@@ -125,6 +176,7 @@ async fn status(context: &mut Context, name: Name<'_>) -> Result<Vec<u8>> {
         dropped_quanta: state.dropped,
         summarised_quanta: state.summarised,
         to_export: is_due.then_some(next),
+        settings: state.settings,
     };
     Ok(status.encode())
 }

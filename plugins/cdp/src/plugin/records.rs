@@ -3,6 +3,8 @@
 //! Its name is the key of its [`Head`], which is all that an update reads, and all that most write.
 //! Every other key is a zero byte, a letter, a quantum, a number and the name.
 
+use std::ops::Range;
+
 use udepot_plugin::{Context, Result};
 
 use crate::wire::{UPDATE_BYTES, split, words};
@@ -10,7 +12,8 @@ use crate::{Settings, Update};
 
 /// The updates of a page. The head holds the last page until that is full, so this bounds what an
 /// update writes, and divides what a quantum costs to read and to delete.
-pub(super) const PAGE_UPDATES: u64 = 32;
+const PAGE_UPDATES: u64 = 32;
+const PARTS_ERASED_PER_RUN: usize = 128;
 /// It holds the name of the newest volume, whose state has that of the one before.
 pub(super) const NEWEST: &[u8] = b"\0newest";
 
@@ -31,10 +34,29 @@ impl Name<'_> {
         self.key(b'v', 0, 0)
     }
 
+    /// It is there while the volume is being deleted, and holds the number of its updates.
+    pub(super) fn deletion(self) -> Vec<u8> {
+        self.key(b'd', 0, 0)
+    }
+
     /// The page that has this update, and the number of its first. A quantum's last may be short.
     pub(super) fn page(self, update: u64, quantum_updates: u64) -> (Vec<u8>, u64) {
         let (quantum, place) = (update / quantum_updates, update % quantum_updates);
         (self.key(b'p', quantum, (place / PAGE_UPDATES) as usize), update - place % PAGE_UPDATES)
+    }
+
+    /// The key of each page that has any of these updates, and the number of its first.
+    pub(super) fn pages(
+        self,
+        updates: Range<u64>,
+        quantum_updates: u64,
+    ) -> impl Iterator<Item = (Vec<u8>, u64)> {
+        let (size, mut next) = (quantum_updates, updates.start);
+        std::iter::from_fn(move || {
+            let (key, first) = (next < updates.end).then(|| self.page(next, size))?;
+            next = (first + PAGE_UPDATES).min((first / size + 1) * size);
+            Some((key, first))
+        })
     }
 
     pub(super) fn summary(self, quantum: u64) -> Vec<u8> {
@@ -178,9 +200,39 @@ impl Summary {
         }))
     }
 
+    /// Deletes some of a quantum's summary. Returns `false` if nothing of that was left.
+    pub(super) async fn erase_some(
+        context: &mut Context,
+        name: Name<'_>,
+        quantum: u64,
+    ) -> Result<bool> {
+        let Some(mut summary) = Self::load(context, name, quantum).await? else { return Ok(false) };
+        let left = summary.starts.len().saturating_sub(PARTS_ERASED_PER_RUN);
+        erase(
+            context,
+            (left..summary.starts.len()).map(|number| name.part(quantum, number)).collect(),
+        )
+        .await;
+        summary.starts.truncate(left);
+        if left > 0 {
+            summary.store(context, name, quantum).await;
+        } else {
+            context.erase(&name.summary(quantum)).await;
+        }
+        Ok(true)
+    }
+
     pub(super) async fn store(&self, context: &mut Context, name: Name<'_>, quantum: u64) {
         context
             .put(&name.summary(quantum), &[words(&[self.reached]), words(&self.starts)].concat())
             .await;
+    }
+}
+
+/// Deletes keys, which it reads together.
+pub(super) async fn erase(context: &mut Context, keys: Vec<Vec<u8>>) {
+    context.open(&keys).await;
+    for key in &keys {
+        context.erase(key).await;
     }
 }

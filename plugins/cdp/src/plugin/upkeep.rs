@@ -1,16 +1,17 @@
-//! The background work: summaries, and ageing out. Each run does one step, and schedules the next.
+//! The background work: summaries, ageing out and deletion. Each run does one step, and schedules the next.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use udepot_plugin::{Context, Result};
 
-use super::history::{History, PART_EXTENTS};
-use super::records::{NEWEST, Name, State, Summary};
+use super::deletion;
+use super::history::History;
+use super::records::{NEWEST, Name, State, Summary, erase};
 use crate::Extent;
+use crate::wire::EXTENTS_PER_PART;
 
 /// The request of a job that also passes on to the volume before its own.
 const RESUME: &[u8] = b"resume";
-const PARTS_ERASED_PER_RUN: usize = 128;
 
 pub(super) async fn schedule(context: &mut Context, name: Name<'_>) {
     context.schedule(name.0, b"", Duration::ZERO).await;
@@ -20,7 +21,8 @@ pub(super) async fn work(context: &mut Context, key: &[u8], request: &[u8]) -> R
     if !key.is_empty() && request != RESUME {
         return step(context, Name(key)).await;
     }
-    let next = if key.is_empty() {
+    // A volume that has been deleted meanwhile no longer names the one before it.
+    let next = if key.is_empty() || context.len(&Name(key).state()).await.is_none() {
         context.get(NEWEST).await.unwrap_or_default()
     } else {
         schedule(context, Name(key)).await;
@@ -33,9 +35,16 @@ pub(super) async fn work(context: &mut Context, key: &[u8], request: &[u8]) -> R
 }
 
 async fn step(context: &mut Context, name: Name<'_>) -> Result<()> {
+    if context.len(name.0).await.is_none() {
+        if deletion::step(context, name).await? {
+            schedule(context, name).await;
+        }
+        return Ok(());
+    }
     let mut history = History::load(context, name).await?;
     let State { settings, summarised, exported, dropped, .. } = history.state;
-    if !erase_outdated_summary(context, name, dropped).await? {
+    // Queries start from the summary of the last quantum that was dropped, and from none before it.
+    if dropped < 2 || !Summary::erase_some(context, name, dropped - 2).await? {
         let is_held = settings.exports && exported <= dropped;
         match wait_of(context, &history, dropped).await?.filter(|_| !is_held) {
             Some(Duration::ZERO) => drop_quantum(context, &mut history).await?,
@@ -78,7 +87,7 @@ async fn summarise(context: &mut Context, history: &mut History<'_>) -> Result<(
     let mut summary = Summary::load(context, name, quantum).await?.unwrap_or_default();
     let (map, reached) =
         history.map(context, history.first_of(quantum + 1), summary.reached..u64::MAX).await?;
-    for extents in map.chunks(PART_EXTENTS) {
+    for extents in map.chunks(EXTENTS_PER_PART) {
         let mut bytes = Vec::new();
         Extent::encode_all(extents, &mut bytes);
         context.put(&name.part(quantum, summary.starts.len()), &bytes).await;
@@ -98,35 +107,9 @@ async fn drop_quantum(context: &mut Context, history: &mut History<'_>) -> Resul
     let updates = history.first_of(quantum)..history.first_of(quantum + 1);
     history.state.horizon_ns = history.time_of(context, updates.end - 1).await?;
     history.state.dropped += 1;
-    let pages = history.pages(updates).map(|(key, _)| key).collect();
+    let pages =
+        history.name.pages(updates, history.head.quantum_updates).map(|(key, _)| key).collect();
     erase(context, pages).await;
     history.state.store(context, history.name).await;
     Ok(())
-}
-
-/// Erases some of the summary before that of the last quantum that was dropped. False if it is gone.
-async fn erase_outdated_summary(
-    context: &mut Context,
-    name: Name<'_>,
-    dropped: u64,
-) -> Result<bool> {
-    let Some(quantum) = dropped.checked_sub(2) else { return Ok(false) };
-    let Some(mut summary) = Summary::load(context, name, quantum).await? else { return Ok(false) };
-    let left = summary.starts.len().saturating_sub(PARTS_ERASED_PER_RUN);
-    erase(context, (left..summary.starts.len()).map(|number| name.part(quantum, number)).collect())
-        .await;
-    summary.starts.truncate(left);
-    if left > 0 {
-        summary.store(context, name, quantum).await;
-    } else {
-        context.erase(&name.summary(quantum)).await;
-    }
-    Ok(true)
-}
-
-async fn erase(context: &mut Context, keys: Vec<Vec<u8>>) {
-    context.open(&keys).await;
-    for key in &keys {
-        context.erase(key).await;
-    }
 }

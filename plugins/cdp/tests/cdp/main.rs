@@ -23,6 +23,10 @@ async fn append(volume: &mut Volume, model: &mut Model, count: usize) {
     }
 }
 
+async fn keys(server: &Client) -> Vec<Vec<u8>> {
+    futures_util::TryStreamExt::try_collect(server.keys("")).await.unwrap()
+}
+
 /// Waits until the background work has caught up.
 async fn settled(
     volume: &Volume,
@@ -105,9 +109,7 @@ async fn survive_kills(
             _ => false,
         }
     };
-    let keys =
-        async || futures_util::TryStreamExt::try_collect::<Vec<_>>(client.keys("")).await.unwrap();
-    eventually(async || (!keys().await.iter().any(is_outdated)).then_some(())).await;
+    eventually(async || (!keys(&client).await.iter().any(is_outdated)).then_some(())).await;
 }
 
 #[tokio::test]
@@ -307,4 +309,92 @@ async fn quanta_age_out_by_time_in_idle_volumes_after_a_restart() {
             |all: &Vec<Status>| (all[0].summarised_quanta, all[0].dropped_quanta) == (2, dropped);
         eventually(async || volume.status().await.ok().filter(is_done)).await;
     }
+}
+
+#[tokio::test]
+async fn a_deleted_volume_leaves_no_key_even_across_a_kill_and_its_name_is_free() {
+    let (mut node, aged) = (Node::new().await, settings(100, 3));
+    let mut servers = vec![node.client().await];
+    let keys_of = async |servers: &[Client], name: u8| {
+        keys(&servers[0])
+            .await
+            .iter()
+            .filter(|key| key.ends_with(&[name]) && *key != b"\0newest")
+            .count()
+    };
+    let mut models = [1, 2, 3, 4].map(|seed| Model::new(seed, 1 << 20, 3));
+    for (name, model) in ["a", "b", "v", "c"].into_iter().zip(&mut models) {
+        let settings = if name == "b" { settings(10, 1000) } else { aged };
+        append(&mut Volume::open(servers.clone(), name, settings).await.unwrap(), model, 1050)
+            .await;
+    }
+
+    // This one is in the middle of the list of volumes, and has a hundred quanta.
+    let deletion = Volume::delete(&servers, "b");
+    let has_begun = eventually(async || query(&servers, "b", u64::MAX, 0..1).await.err());
+    tokio::select! { biased; _ = has_begun => {}, _ = deletion => {} }
+    node.kill();
+    servers = vec![node.start().await];
+    eventually(async || (keys_of(&servers, b'b').await == 0).then_some(())).await;
+
+    let mut writer = Volume::open(servers.clone(), "c", aged).await.unwrap();
+    for name in ["c", "a", "never"] {
+        Volume::delete(&servers, name).await.unwrap();
+    }
+    assert_eq!([keys_of(&servers, b'a').await, keys_of(&servers, b'c').await], [0, 0]);
+    let refusal = writer.append(&models[3].extend(1)).await.unwrap_err();
+    assert!(refusal.to_string().contains("no such volume"), "{refusal}");
+    interrogate(&servers[0], &mut models[2], aged, 10).await;
+
+    Volume::delete(&servers, "v").await.unwrap();
+    assert_eq!(keys(&servers[0]).await, [b"\0newest"]);
+    let again = Volume::open(servers.clone(), "v", settings(7, 1)).await.unwrap();
+    assert_eq!((again.updates(), again.query(u64::MAX, 0..u64::MAX).await.unwrap()), (0, vec![]));
+}
+
+#[tokio::test]
+async fn a_server_is_resynchronised_however_far_behind_or_wrong_it_is() {
+    let mut nodes = [Node::new().await, Node::new().await];
+    let (mut model, settings) = (Model::new(10, 1 << 20, 2), settings(5000, 2));
+    let (source, mut copy) = (nodes[0].client().await, nodes[1].client().await);
+    let mut volume = Volume::open(vec![source.clone()], "v", settings).await.unwrap();
+    let elsewhere =
+        async |copy: &Client| Volume::open(vec![copy.clone()], "v", settings).await.unwrap();
+    // The copy is new, a little behind, wrong, behind what is kept, and killed as it is made.
+    for (round, missed) in [10, 6000, 10, 90_000, 20_000].into_iter().enumerate() {
+        if round == 2 {
+            elsewhere(&copy)
+                .await
+                .update(Extent { start: 0, blocks: 1, managed: 0 })
+                .await
+                .unwrap();
+        }
+        append(&mut volume, &mut model, missed).await;
+        if round == 3 {
+            settled(&volume, settings).await;
+            assert!(Volume::open(vec![source.clone(), copy.clone()], "v", settings).await.is_err());
+        }
+        if round == 4 {
+            let dropped = settled(&volume, settings).await.dropped_quanta;
+            let summary = [&[0, b's'][..], &(dropped - 1).to_be_bytes(), &[0; 4], b"v"].concat();
+            let has_begun = eventually(async || copy.get(&summary).await.unwrap());
+            tokio::select! { biased; _ = has_begun => {}, _ = volume.resynchronise(copy.clone()) => {} }
+            nodes[1].kill();
+            copy = nodes[1].start().await;
+            _ = volume.leave_out(1);
+            // Half a map never passes for an answer.
+            if let Ok(map) = query(std::slice::from_ref(&copy), "v", 0, 0..u64::MAX).await {
+                panic!("it answers with {} extents for a time that has aged out", map.len());
+            }
+        }
+        volume.resynchronise(copy.clone()).await.unwrap();
+        interrogate(&copy, &mut model, settings, 5).await;
+        append(&mut volume, &mut model, 100).await;
+        settled(&volume, settings).await;
+        Volume::open(vec![source.clone(), copy.clone()], "v", settings).await.unwrap();
+        interrogate(&copy, &mut model, settings, 3).await;
+        volume.leave_out(1).unwrap();
+    }
+    Volume::delete(std::slice::from_ref(&copy), "v").await.unwrap();
+    assert_eq!(keys(&copy).await, [b"\0newest"]);
 }
