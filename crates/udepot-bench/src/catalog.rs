@@ -16,6 +16,8 @@ pub(crate) enum Experiment {
     Depths,
     /// GETs and PUTs on each back end that works on a file, beside fio
     Backends,
+    /// The processor time of the vfio driver for a read, on an emulated controller
+    Vfio,
     /// From 1 to 24 simulated devices of fixed speed
     Devices,
     /// GETs on two threads against one
@@ -28,6 +30,8 @@ pub(crate) enum Experiment {
     Tcp,
     /// The same over gRPC, beside bare tonic services
     Grpc,
+    /// The client over libfabric's tcp and shm providers, beside TCP
+    Fabric,
     /// The server's memory with an idle connection for every 100 keys, up to 10,000
     Idle,
     /// The latency of native GETs at twice the load that the server can take
@@ -48,7 +52,8 @@ pub(crate) enum Experiment {
     YcsbServer,
     /// What C, Java and Python add to a GET
     Bindings,
-    /// Updates of the CDP index through its WebAssembly plugin, beside clients that keep it themselves
+    /// Updates of the CDP index through its plugin, beside clients that keep it themselves: on the disk,
+    /// and on tmpfs as a stand-in for persistent memory
     Cdp,
     /// Opening a store of ten times the keys, closed and killed
     Restart,

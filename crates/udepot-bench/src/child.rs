@@ -3,37 +3,16 @@
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use udepot_core::{Durability, Mode};
+use udepot_core::{Backend, Durability, Mode};
 use udepot_server::{Endpoint, Listener};
 
 use crate::experiment::{backends, cdp, large, limit, memory, restart};
 use crate::peer::{echo, write_through};
-use crate::role::Role;
+use crate::role::{Role, ServeTask};
 
 pub(crate) fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
-        Role::Serve {
-            path,
-            size_bytes,
-            address,
-            protocol,
-            is_sync,
-            read_cache_bytes,
-            memory_bytes,
-        } => {
-            let mut config = udepot_server::Config::default();
-            (config.data, config.size_bytes) = (vec![path], size_bytes);
-            config.listeners = vec![Listener::new(protocol.service(), Endpoint::Tcp(address))];
-            (config.threads, config.pin_workers) = (NonZeroUsize::new(1), true);
-            config.durability = Some(if is_sync { Durability::Sync } else { Durability::Write });
-            config.plugins = udepot_ado::Options::new().native("cdp", udepot_cdp::Cdp);
-            config.read_cache_bytes = read_cache_bytes;
-            (config.memory_bytes, config.elastic_read_cache) =
-                (memory_bytes, memory_bytes.is_some());
-            config.mode = if read_cache_bytes > 0 { Mode::Cache } else { Mode::Store };
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
-        }
+        Role::Serve(task) => serve(task),
         Role::Echo { address, value_bytes } => echo::serve(address, value_bytes),
         Role::WriteThrough { address, path } => write_through::serve(address, &path),
         Role::Cdp(task) => cdp::play(&task),
@@ -45,4 +24,24 @@ pub(crate) fn play(role: &str) -> Result<()> {
             restart::churn(&path, value_bytes, tail_bytes)
         }
     }
+}
+
+fn serve(task: ServeTask) -> Result<()> {
+    let mut config = udepot_server::Config::default();
+    (config.data, config.size_bytes) = (vec![task.path], task.size_bytes);
+    let endpoint = match task.provider.as_deref() {
+        None => Endpoint::Tcp(task.address),
+        provider => Endpoint::fabric(task.address, provider),
+    };
+    config.listeners = vec![Listener::new(task.protocol.service(), endpoint)];
+    (config.threads, config.pin_workers) = (NonZeroUsize::new(1), true);
+    config.durability = Some(if task.is_sync { Durability::Sync } else { Durability::Write });
+    config.io = task.is_mapped.then_some(Backend::Mapped);
+    config.plugins = udepot_ado::Options::new().native("cdp", udepot_cdp::Cdp);
+    config.read_cache_bytes = task.read_cache_bytes;
+    (config.memory_bytes, config.elastic_read_cache) =
+        (task.memory_bytes, task.memory_bytes.is_some());
+    config.mode = if task.read_cache_bytes > 0 { Mode::Cache } else { Mode::Store };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(runtime.block_on(udepot_server::serve(config, std::future::pending()))?)
 }

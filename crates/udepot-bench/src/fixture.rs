@@ -10,7 +10,7 @@ use udepot_load::{Load, Sample, Work};
 use crate::peer::dialect::Protocol;
 use crate::peer::fio::{Job, Reads};
 use crate::process::Server;
-use crate::role::Role;
+use crate::role::ServeTask;
 use crate::scratch::Scratch;
 use crate::subject::{Subject, roomy_capacity};
 
@@ -63,18 +63,7 @@ impl Fixture {
     /// The server on it, with one worker and no read cache.
     pub(crate) fn serve(&self, protocol: Protocol) -> Result<Server> {
         let path = self.scratch.file();
-        Server::start(|address| {
-            Role::Serve {
-                is_sync: false,
-                path,
-                size_bytes: None,
-                address,
-                protocol,
-                read_cache_bytes: 0,
-                memory_bytes: None,
-            }
-            .command()
-        })
+        Server::start(|address| ServeTask::new(path, address, protocol).command())
     }
 
     /// fio, reading as many sectors at a time as a GET does.

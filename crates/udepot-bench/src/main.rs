@@ -21,6 +21,7 @@ mod scratch;
 mod statistics;
 mod subject;
 mod trace;
+mod transport;
 
 use std::io::Write;
 use std::process::ExitCode;

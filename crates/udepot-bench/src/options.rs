@@ -58,6 +58,10 @@ pub(crate) struct Options {
     #[arg(long = "value-size", value_name = "SIZE", value_parser = size)]
     value_bytes: Option<usize>,
 
+    /// Leave out the disk, for `cdp`, and measure only on tmpfs
+    #[arg(long)]
+    pub(crate) stand_in: bool,
+
     /// When a PUT is acknowledged, for `put`
     #[arg(long, value_enum, default_value_t = Durability::Sync)]
     pub(crate) durability: Durability,

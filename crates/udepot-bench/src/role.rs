@@ -13,18 +13,7 @@ use crate::peer::dialect::Protocol;
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Role {
     /// The server, with one worker.
-    Serve {
-        path: PathBuf,
-        size_bytes: Option<u64>,
-        address: SocketAddr,
-        protocol: Protocol,
-        /// If not, its durability is `write`.
-        is_sync: bool,
-        /// With one, it is a cache.
-        read_cache_bytes: u64,
-        /// With a limit, the read cache has what the index leaves of it.
-        memory_bytes: Option<u64>,
-    },
+    Serve(ServeTask),
     /// A bare tonic service. With a size, it answers with a value of that from memory.
     Echo {
         address: SocketAddr,
@@ -67,6 +56,47 @@ impl Role {
     }
 }
 
+/// How the server runs.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ServeTask {
+    pub(crate) path: PathBuf,
+    pub(crate) size_bytes: Option<u64>,
+    pub(crate) address: SocketAddr,
+    pub(crate) protocol: Protocol,
+    /// With a provider, the address is that of a fabric.
+    pub(crate) provider: Option<String>,
+    /// If not, its durability is `write`.
+    pub(crate) is_sync: bool,
+    /// Whether its back end is `mapped`.
+    pub(crate) is_mapped: bool,
+    /// With one, it is a cache.
+    pub(crate) read_cache_bytes: u64,
+    /// With a limit, the read cache has what the index leaves of it.
+    pub(crate) memory_bytes: Option<u64>,
+}
+
+impl ServeTask {
+    pub(crate) fn new(path: PathBuf, address: SocketAddr, protocol: Protocol) -> Self {
+        let (size_bytes, provider, is_sync, is_mapped, read_cache_bytes, memory_bytes) =
+            Default::default();
+        Self {
+            path,
+            size_bytes,
+            address,
+            protocol,
+            provider,
+            is_sync,
+            is_mapped,
+            read_cache_bytes,
+            memory_bytes,
+        }
+    }
+
+    pub(crate) fn command(self) -> Result<Command> {
+        Role::Serve(self).command()
+    }
+}
+
 /// Where the CDP index is kept.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum CdpDesign {
@@ -83,7 +113,7 @@ pub(crate) enum CdpDesign {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CdpTask {
     pub(crate) design: CdpDesign,
-    pub(crate) address: SocketAddr,
+    pub(crate) address: String,
     pub(crate) server_process: u32,
     pub(crate) module: PathBuf,
     pub(crate) volumes: u64,

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, FsWord, SeekFrom, fadvise, seek};
 use rustix::io::Errno;
 use tempfile::TempDir;
@@ -30,6 +30,13 @@ impl Scratch {
         let scratch = Self { directory };
         // Freeing the extents of earlier files is work that would fall into the next measurement.
         scratch.sync_filesystem()?;
+        Ok(scratch)
+    }
+
+    /// A directory on tmpfs.
+    pub(crate) fn in_memory() -> Result<Self> {
+        let scratch = Self::new(Path::new("/dev/shm"))?;
+        ensure!(scratch.is_on_tmpfs()?, "/dev/shm is not a tmpfs");
         Ok(scratch)
     }
 

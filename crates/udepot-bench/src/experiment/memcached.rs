@@ -17,7 +17,7 @@ use crate::peer::pipelined::PATIENCE;
 use crate::peer::{memcached, page_cache, write_through};
 use crate::process::{Server, ServerTime, children_cpu_seconds};
 use crate::report::Target::{AtLeast, AtMost};
-use crate::role::Role;
+use crate::role::{Role, ServeTask};
 use crate::statistics::Spread;
 
 const HOT: &str = "uDepot as a cache, with all in its read cache";
@@ -148,14 +148,10 @@ fn with_ours(
     let scratch = bench.scratch()?;
     let (path, size_bytes) = (scratch.file(), Some(mib << 20));
     let server = Server::start(|address| {
-        Role::Serve {
-            is_sync: false,
-            path,
+        ServeTask {
             size_bytes,
-            address,
-            protocol: Protocol::Memcached,
             read_cache_bytes: cache_mib << 20,
-            memory_bytes: None,
+            ..ServeTask::new(path, address, Protocol::Memcached)
         }
         .command()
     })?;

@@ -10,6 +10,7 @@ mod cleaning;
 mod depths;
 mod devices;
 mod engine;
+mod fabric;
 mod get;
 mod hits;
 mod idle;
@@ -29,6 +30,7 @@ mod tcp;
 mod threads;
 mod transfers;
 mod usual;
+mod vfio;
 mod writes;
 mod ycsb;
 
@@ -78,12 +80,14 @@ pub(crate) fn run(experiment: Experiment, bench: &Bench) -> Result<()> {
         Experiment::Put => put::run(bench),
         Experiment::Depths => depths::run(bench),
         Experiment::Backends => backends::run(bench),
+        Experiment::Vfio => vfio::run(bench),
         Experiment::Devices => devices::run(bench),
         Experiment::Threads => threads::run(bench),
         Experiment::Writes => writes::run(bench),
         Experiment::Engine => engine::run(bench),
         Experiment::Tcp => tcp::run(bench),
         Experiment::Grpc => tcp::grpc(bench),
+        Experiment::Fabric => fabric::run(bench),
         Experiment::Idle => idle::run(bench),
         Experiment::Overload => overload::run(bench),
         Experiment::Memcached => memcached::run(bench),

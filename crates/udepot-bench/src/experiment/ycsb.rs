@@ -14,7 +14,7 @@ use crate::peer::{memcached, page_cache};
 use crate::process::Server;
 use crate::report::Comparison;
 use crate::report::Target::AtLeast;
-use crate::role::Role;
+use crate::role::ServeTask;
 use crate::statistics::Spread;
 
 /// D comes last, since it adds records.
@@ -144,15 +144,10 @@ pub(super) fn served(bench: &Bench) -> Result<()> {
     let (our_server, their_server) = bench.cores.on_both(|| {
         let (path, size_bytes, memory_bytes) = (our_files.file(), Some(capacity), Some(memory));
         let ours = Server::start(|address| {
-            let protocol = Protocol::Native;
-            Role::Serve {
-                is_sync: false,
-                path,
+            ServeTask {
                 size_bytes,
-                address,
-                protocol,
-                read_cache_bytes: 0,
                 memory_bytes,
+                ..ServeTask::new(path, address, Protocol::Native)
             }
             .command()
         })?;

@@ -35,7 +35,7 @@ pub(crate) struct Report<'a> {
     figures: Vec<Figure>,
     comparisons: Vec<Summary>,
     sweeps: Vec<Sweep>,
-    warnings: Vec<&'static str>,
+    warnings: Vec<String>,
 }
 
 impl<'a> Report<'a> {
@@ -73,7 +73,8 @@ impl<'a> Report<'a> {
         measured: Spread,
         target: impl Into<Option<Target>>,
     ) {
-        let counts = self.options.is_usual() && !self.warnings.contains(&NO_DIRECT_IO);
+        let counts =
+            self.options.is_usual() && !self.warnings.iter().any(|one| one == NO_DIRECT_IO);
         let target = target.into().filter(|_| counts);
         let is_met = target.map(|target| match target {
             Target::AtLeast(bound) => measured.median >= bound,
@@ -96,7 +97,8 @@ impl<'a> Report<'a> {
     }
 
     /// Adds, once, a reason to doubt the figures.
-    pub(crate) fn warn(&mut self, warning: &'static str) {
+    pub(crate) fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }

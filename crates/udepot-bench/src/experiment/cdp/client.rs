@@ -60,7 +60,7 @@ impl Writes {
 pub(crate) fn play(task: &CdpTask) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let measured = runtime.block_on(async {
-        let client = Client::builder(task.address.to_string()).timeout(PATIENCE).connect().await?;
+        let client = Client::builder(&task.address).timeout(PATIENCE).connect().await?;
         let (names, size) =
             ((0..task.volumes).map(|number| format!("v{number}")), task.quantum_updates);
         let options = PluginOptions::new();

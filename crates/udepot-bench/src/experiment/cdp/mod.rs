@@ -10,11 +10,13 @@ mod plain;
 mod pushed;
 
 use std::cell::RefCell;
+use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
+use udepot_fabric::Provider;
 use udepot_load::Sample;
 
 use self::client::Measured;
@@ -24,12 +26,16 @@ use crate::options::USUAL_KEYS;
 use crate::peer::dialect::Protocol;
 use crate::process::{Server, execute};
 use crate::report::Target;
-use crate::role::{CdpDesign, CdpTask, Role};
+use crate::role::{CdpDesign, CdpTask, Role, ServeTask};
+use crate::scratch::Scratch;
 use crate::statistics::Spread;
+use crate::transport::Transport;
 
 /// As in the paper's section 4.1.
 const VOLUMES: u32 = 6;
 const QUANTUM_UPDATES: u64 = 1 << 16;
+/// The paper's section 4.3 has this of its plugin, to its plain client.
+const PAPERS_RATIO: f64 = 1.43;
 const MIB: f64 = (1 << 20) as f64;
 
 static MODULE: OnceLock<PathBuf> = OnceLock::new();
@@ -42,6 +48,35 @@ const DESIGNS: [(CdpDesign, &str, &str); 4] = [
     (CdpDesign::Plain, "plain client", "plain"),
 ];
 
+/// Where the server keeps its data, and how the client reaches it.
+#[derive(Clone, Copy)]
+struct Setting {
+    /// Whether a mapped file on tmpfs stands in for the paper's persistent memory, which needs no flush.
+    is_stand_in: bool,
+    transport: Transport,
+    /// What its names in JSON start with.
+    prefix: &'static str,
+}
+
+/// In the last, shared memory also stands in for the paper's RDMA.
+const SETTINGS: [Setting; 3] = [
+    Setting { is_stand_in: false, transport: Transport::Tcp, prefix: "" },
+    Setting { is_stand_in: true, transport: Transport::Tcp, prefix: "stand_in_" },
+    Setting {
+        is_stand_in: true,
+        transport: Transport::Fabric(Provider::Shm),
+        prefix: "stand_in_shm_",
+    },
+];
+
+impl Display for Setting {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        let medium =
+            if self.is_stand_in { "tmpfs (a stand-in for persistent memory)" } else { "the disk" };
+        write!(formatter, "on {medium} over {}", self.transport.name())
+    }
+}
+
 type Figure = fn(&Measured) -> f64;
 
 pub(super) fn build() -> Result<()> {
@@ -53,30 +88,23 @@ pub(super) fn build() -> Result<()> {
     Ok(())
 }
 
-fn once(bench: &Bench, design: CdpDesign) -> Result<Measured> {
+fn once(bench: &Bench, setting: Setting, design: CdpDesign) -> Result<Measured> {
     let volumes = u64::from(bench.options.depth.unwrap_or(VOLUMES));
     let quantum_updates =
         (QUANTUM_UPDATES * bench.options.keys / USUAL_KEYS).min(udepot_cdp::MAX_QUANTUM_UPDATES);
     // It has room for each update's commit, so that neither side cleans.
-    let size_bytes = Some((128 << 20) + volumes * quantum_updates * (6 << 10));
-    let scratch = bench.scratch()?;
+    let commit_bytes = if setting.is_stand_in { 2 << 10 } else { 6 << 10 };
+    let size_bytes = Some((128 << 20) + volumes * quantum_updates * commit_bytes);
+    let scratch = if setting.is_stand_in { Scratch::in_memory() } else { bench.scratch() }?;
     let server = Server::start(|address| {
-        let (path, protocol) = (scratch.file(), Protocol::Native);
-        Role::Serve {
-            path,
-            size_bytes,
-            address,
-            protocol,
-            is_sync: true,
-            read_cache_bytes: 0,
-            memory_bytes: None,
-        }
-        .command()
+        let (provider, is_mapped) = (setting.transport.provider(), setting.is_stand_in);
+        let usual = ServeTask::new(scratch.file(), address, Protocol::Native);
+        ServeTask { size_bytes, provider, is_sync: true, is_mapped, ..usual }.command()
     })?;
     let module = MODULE.get().expect("the experiment was prepared").clone();
     let task = CdpTask {
         design,
-        address: server.address,
+        address: setting.transport.address(server.address),
         server_process: server.id(),
         module,
         volumes,
@@ -87,10 +115,18 @@ fn once(bench: &Bench, design: CdpDesign) -> Result<Measured> {
 }
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
+    let settings =
+        SETTINGS.into_iter().filter(|setting| bench.options.stand_in <= setting.is_stand_in);
+    settings
+        .filter(|setting| setting.transport.is_available(bench))
+        .try_for_each(|setting| race(bench, setting))
+}
+
+fn race(bench: &Bench, setting: Setting) -> Result<()> {
     let all = &RefCell::new(Vec::<(CdpDesign, Measured)>::new());
     let runs = DESIGNS.map(|(design, ..)| {
         move || {
-            let measured = once(bench, design)?;
+            let measured = once(bench, setting, design)?;
             let agrees = all.borrow().iter().all(|(_, other)| other.answers == measured.answers);
             ensure!(agrees, "the designs give different answers");
             all.borrow_mut().push((design, measured.clone()));
@@ -99,22 +135,25 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     });
     let entrants: Vec<Entrant> =
         DESIGNS.iter().zip(&runs).map(|((_, name, _), run)| (*name, run as _)).collect();
-    let race = bench.race(
-        "CDP updates, sync, one at a time for each volume",
-        bench.slow_rounds(),
-        &entrants,
-    )?;
+    let work = format!("CDP updates, sync, one at a time for each volume, {setting}");
+    let rounds = if setting.is_stand_in { bench.options.rounds } else { bench.slow_rounds() };
+    let race = bench.race(&work, rounds, &entrants)?;
 
     let mut report = bench.report();
     report.add(&race);
-    let [ours, _, pools, plain] = DESIGNS.map(|(_, name, _)| name);
-    report.figure(
-        "CDP updates, plugin to plain client",
-        race.ratio(ours, plain),
-        Target::AtLeast(1.0),
-    );
-    report.figure("CDP updates, plugin to plain client with pools", race.ratio(ours, pools), None);
+    let target = Target::AtLeast(if setting.is_stand_in { PAPERS_RATIO } else { 1.0 });
+    let [module, native, pools, plain] = DESIGNS.map(|(_, name, _)| name);
+    for ours in [module, native] {
+        for theirs in [plain, pools] {
+            report.figure(
+                &format!("CDP updates {setting}: {ours} to {theirs}"),
+                race.ratio(ours, theirs),
+                target,
+            );
+        }
+    }
     for (design, name, short) in DESIGNS {
+        let short = format!("{}{short}", setting.prefix);
         report.headline(format!("{short}_updates_per_second"), race.spread(name, Sample::rate));
         let figures: [(_, _, Figure); 4] = [
             ("median query: ms", "query_ms", |one| one.query_ms[one.query_ms.len() / 2]),
@@ -130,7 +169,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             let all = all.borrow();
             let rounds = all.iter().filter(|(its, _)| *its == design).map(|(_, one)| figure(one));
             let measured = Spread::of(rounds).expect("it ran");
-            report.figure(&format!("CDP, {name}, {what}"), measured, None);
+            report.figure(&format!("CDP {setting}, {name}, {what}"), measured, None);
             report.headline(format!("{short}_{key}"), measured);
         }
     }
