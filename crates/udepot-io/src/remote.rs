@@ -51,7 +51,8 @@ impl Remote {
     }
 
     pub(crate) fn pop(&self) -> Option<(u64, Buffer, Reply)> {
-        self.0.reads.pop()
+        // Popping from an empty queue takes a fence, and every turn of a driver comes here.
+        if self.0.reads.is_empty() { None } else { self.0.reads.pop() }
     }
 
     /// Fails every read that is queued now or later.

@@ -51,7 +51,13 @@ pub fn split_position(position: u64) -> (usize, u64) {
 /// queued when it is made, and its future may be dropped at any point. Dropping the last clone
 /// waits for what is in flight.
 #[derive(Clone)]
-pub struct Driver(Rc<RefCell<State>>);
+pub struct Driver(Rc<Inner>);
+
+struct Inner {
+    state: RefCell<State>,
+    /// The state has it too. This one runs wakers, which the state must not be borrowed for.
+    remote: Remote,
+}
 
 impl Driver {
     /// A driver for the calling thread.
@@ -77,10 +83,11 @@ impl Driver {
                 in_flight: 0,
             })
         };
-        Ok(Self(Rc::new(RefCell::new(State {
+        let remote = Remote::default();
+        let state = RefCell::new(State {
             ports: devices.into_iter().enumerate().map(port).collect::<Result<_, _>>()?,
             doorbell,
-            remote: Remote::default(),
+            remote: remote.clone(),
             requests: Slab::new(),
             waiting: 0,
             in_flight: 0,
@@ -93,7 +100,8 @@ impl Driver {
             write_patience: Patience::default(),
             completions: Vec::new(),
             wake_ups: Vec::new(),
-        }))))
+        });
+        Ok(Self(Rc::new(Inner { state, remote })))
     }
 
     /// Reads exactly `len` bytes.
@@ -162,36 +170,35 @@ impl Driver {
     /// Has each read go to the device in pieces of at most `bytes`, one after another, so that
     /// other drivers' requests wait for one piece only. The limit is a multiple of every alignment.
     pub fn limit_reads(&self, bytes: Option<usize>) {
-        self.0.borrow_mut().read_limit = bytes.unwrap_or(usize::MAX);
+        self.0.state.borrow_mut().read_limit = bytes.unwrap_or(usize::MAX);
     }
 
     /// What [`limit_reads`](Self::limit_reads) has set, or else `usize::MAX`.
     pub fn read_limit(&self) -> usize {
-        self.0.borrow().read_limit
+        self.0.state.borrow().read_limit
     }
 
     /// The handle through which other threads read, and wake this driver's task.
     pub fn remote(&self) -> Remote {
-        self.0.borrow().remote.clone()
+        self.0.remote.clone()
     }
 
     /// The descriptor that announces completions.
     pub fn doorbell(&self) -> Doorbell {
-        self.0.borrow().doorbell.clone()
+        self.0.state.borrow().doorbell.clone()
     }
 
     /// Whether any request is unfinished.
     pub fn is_busy(&self) -> bool {
-        let state = self.0.borrow();
+        let state = self.0.state.borrow();
         state.in_flight + state.waiting + state.delayed.len() > 0
     }
 
     /// Submits what is queued and delivers what has completed, without blocking. The next
     /// request wakes `waker`. Returns whether anything completed.
     pub fn turn(&self, waker: &Waker) -> bool {
-        let remote = self.remote();
-        remote.register(waker);
-        let mut wake_ups = self.0.borrow_mut().turn(waker);
+        self.0.remote.register(waker);
+        let mut wake_ups = self.0.state.borrow_mut().turn(waker);
         let progress = !wake_ups.is_empty();
         for wake_up in wake_ups.drain(..) {
             match wake_up {
@@ -199,14 +206,14 @@ impl Driver {
                 WakeUp::Thread(reply, result) => drop(reply.send(result)),
             }
         }
-        self.0.borrow_mut().wake_ups = wake_ups;
+        self.0.state.borrow_mut().wake_ups = wake_ups;
         progress
     }
 
     /// Whether to turn again without waiting for the doorbell: because a polled device rings
     /// none, or a request is likely to complete within `limit` of its start.
     pub fn is_worth_polling(&self, limit: Duration) -> bool {
-        let state = &mut *self.0.borrow_mut();
+        let state = &mut *self.0.state.borrow_mut();
         if state.needs_polling() {
             return true;
         }
@@ -221,25 +228,25 @@ impl Driver {
 
     /// Sleeps until a turn is worth taking. It may return early.
     pub fn wait(&self) {
-        self.0.borrow_mut().wait();
+        self.0.state.borrow_mut().wait();
     }
 
     pub(crate) fn needs_polling(&self) -> bool {
-        self.0.borrow().needs_polling()
+        self.0.state.borrow().needs_polling()
     }
 
     pub(crate) fn may_have_completions(&self) -> bool {
-        let ports = &mut self.0.borrow_mut().ports;
+        let ports = &mut self.0.state.borrow_mut().ports;
         ports.iter_mut().any(|port| port.in_flight > 0 && port.queue.may_have_completions())
     }
 
     #[inline]
     fn request(&self, position: u64, memory: Memory) -> Pending {
         let is_refused = !matches!(memory.parts().0, Kind::Read | Kind::Flush)
-            && !self.0.borrow().ports[split_position(position).0].is_writable;
+            && !self.0.state.borrow().ports[split_position(position).0].is_writable;
         let token = if is_refused {
             let waiter = Waiter::Finished(Err(ErrorKind::ReadOnlyFilesystem.into()));
-            self.0.borrow_mut().requests.insert(Request::new(position, memory, waiter))
+            self.0.state.borrow_mut().requests.insert(Request::new(position, memory, waiter))
         } else {
             self.enqueue(position, memory, Waiter::Task(Waker::noop().clone()))
         };
@@ -249,15 +256,17 @@ impl Driver {
     /// Adds a request to its device's list, and returns its token.
     #[inline]
     fn enqueue(&self, position: u64, memory: Memory, waiter: Waiter) -> usize {
-        let (mut state, (port, _)) = (self.0.borrow_mut(), split_position(position));
-        let first = (state.waiting == 0).then(|| state.remote.clone());
+        let (mut state, (port, _)) = (self.0.state.borrow_mut(), split_position(position));
+        let is_first = state.waiting == 0;
         let token = state.enqueue(position, memory, waiter);
         if state.ports[port].waiting.len() == BATCH {
             state.submit_waiting(port);
             state.ports[port].queue.submit();
         }
         drop(state);
-        first.inspect(Remote::wake);
+        if is_first {
+            self.0.remote.wake();
+        }
         token
     }
 }
@@ -274,7 +283,7 @@ impl Future for Pending {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let token = self.token.expect("not polled after completion");
-        let mut state = self.driver.0.borrow_mut();
+        let mut state = self.driver.0.state.borrow_mut();
         if let Waiter::Task(waker) = &mut state.requests[token].waiter {
             waker.clone_from(context.waker());
             return Poll::Pending;
@@ -293,7 +302,7 @@ impl Drop for Pending {
     #[inline]
     fn drop(&mut self) {
         let Some(token) = self.token else { return };
-        let mut state = self.driver.0.borrow_mut();
+        let mut state = self.driver.0.state.borrow_mut();
         let waiter = std::mem::replace(&mut state.requests[token].waiter, Waiter::Gone);
         if matches!(waiter, Waiter::Finished(_)) {
             state.requests.remove(token);
