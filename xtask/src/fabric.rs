@@ -31,10 +31,10 @@ impl Suites {
             command.env("UDEPOT_TEST_FABRIC", fabric).arg("-q");
             command
         };
-        // Those tests have both ends in one process, which this provider cannot.
-        if !fabric.starts_with("shm") {
-            run(suite(&self.streams).args(["--skip", "link::"]))?;
-        }
+        // Those tests have both ends in one process, which the shm provider must refuse.
+        let filter =
+            if fabric.starts_with("shm") { ["--", "shared_memory"] } else { ["--skip", "link::"] };
+        run(suite(&self.streams).args(filter))?;
         let count = if is_brief { BRIEF_TESTS } else { CLIENT_TESTS.len() };
         run(suite(&self.server).args(&CLIENT_TESTS[..count]))
     }

@@ -15,8 +15,8 @@
 //! ```
 //!
 //! Only the server starts RMA transfers: it reads long requests from the client's memory, and writes
-//! long replies there. The server offers none of its own memory. Each connection also has its own
-//! libfabric domain, so that no key is valid on another connection.
+//! long replies there. The server tells no client an address or a key of its own. Each connection
+//! also has its own libfabric domain, so even a key that is guessed opens nothing of another connection.
 #![allow(unsafe_code)]
 
 mod endpoint;

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
-const SPIN: Duration = Duration::from_micros(50);
+const SPIN: Duration = Duration::from_micros(200);
 /// How often a link is polled if no event will tell of its progress.
 const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 

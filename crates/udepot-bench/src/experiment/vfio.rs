@@ -51,7 +51,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 }
 
 fn measure(bench: &Bench, drive: &EmulatedDrive, driver: &Driver, depth: usize) -> Result<Sample> {
-    let done = Cell::new(0);
+    let (done, clock_cost) = (Cell::new(0), clock_cost());
     let mut slots: Vec<_> = (0..depth).map(|_| Box::pin(repeat(driver, &done))).collect();
     let (mut context, mut emulating) = (Context::from_waker(Waker::noop()), Duration::ZERO);
     let (deadline, stopwatch) = (Instant::now() + bench.options.duration(), Stopwatch::start());
@@ -66,7 +66,8 @@ fn measure(bench: &Bench, drive: &EmulatedDrive, driver: &Driver, depth: usize) 
         driver.turn(Waker::noop());
         let start = Instant::now();
         drive.serve();
-        emulating += start.elapsed();
+        // The clock is read twice, and the time of one reading lies between the two.
+        emulating += start.elapsed() + clock_cost;
         driver.turn(Waker::noop());
         if start >= deadline {
             break;
@@ -78,6 +79,17 @@ fn measure(bench: &Bench, drive: &EmulatedDrive, driver: &Driver, depth: usize) 
         cpu_seconds: sample.cpu_seconds - emulating,
         ..sample
     })
+}
+
+/// How long one reading of the clock takes, at best.
+fn clock_cost() -> Duration {
+    const READINGS: u32 = 10_000;
+    let round = |_| {
+        let start = Instant::now();
+        (0..READINGS).for_each(|_| _ = std::hint::black_box(Instant::now()));
+        start.elapsed() / READINGS
+    };
+    (0..10).map(round).min().expect("there are rounds")
 }
 
 /// Ends only by failing.
