@@ -21,6 +21,7 @@
 //! With [several servers](Client::sharded), each key lives on one of them, chosen by ketama.
 //!
 //! With the Cargo feature `serde`, `TypedPool` wraps a handle so that its keys and values are Rust types.
+//! With the feature `fabric`, an address of the form `fabric://HOST:PORT` reaches a server over RDMA.
 #![forbid(unsafe_code)]
 #![warn(clippy::missing_errors_doc)]
 
