@@ -46,7 +46,10 @@ pub(crate) fn repair(
     new: &NewStore,
     console: &Console,
 ) -> Result<Status> {
-    let real = |path: &PathBuf| path.canonicalize().ok();
+    let real = |path: &PathBuf| match udepot_io::is_pci_name(path) {
+        true => Some(udepot_io::absolute_name(path)),
+        false => path.canonicalize().ok(),
+    };
     let sources: Vec<_> = others.iter().chain([damaged]).filter_map(real).collect();
     if new.shape.data.iter().chain([&new.target]).filter_map(real).any(|one| sources.contains(&one))
     {

@@ -140,6 +140,8 @@ pub(super) fn pack(kit: &Kit, kernel: &Path, directory: &Path) -> Result<PathBuf
     symlink("/bin/udepot-server", built.join("debug/udepot-server"))?;
     let mut order = Vec::new();
     MODULES.iter().try_for_each(|name| add_module(kernel, &tree, name, &mut order))?;
+    // The tests load it themselves, with a parameter.
+    order.retain(|name| name != "vfio_pci");
     fs::write(tree.join("modules/order"), order.join("\n"))?;
     fs::write(tree.join("init"), INIT)?;
     fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;

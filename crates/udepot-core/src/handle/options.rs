@@ -137,7 +137,12 @@ impl Options {
             Ok(device) => Ok(Drive { path, device }),
             Err(cause) => Err(match cause.kind() {
                 ErrorKind::ResourceBusy => Error::Locked { path },
-                ErrorKind::NotFound if opening == Opening::Open => Error::NotFound { path },
+                // The cause says more of a missing PCI device.
+                ErrorKind::NotFound
+                    if opening == Opening::Open && !udepot_io::is_pci_name(file) =>
+                {
+                    Error::NotFound { path }
+                }
                 _ => Error::io(&path, "open", cause),
             }),
         }

@@ -8,6 +8,11 @@ use crate::os::MAX_ALIGNMENT;
 use crate::queue::{Kind, Operation};
 use crate::{Buffer, Zone, ZoneState, Zones};
 
+/// Offsets in the Identify structures: FLBAS and LBAF of a namespace, and VWC of a controller.
+const FORMAT_IN_USE: usize = 26;
+const SECTOR_FORMATS: usize = 128;
+const VOLATILE_WRITE_CACHE: usize = 525;
+
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const DEALLOCATE: u64 = 1 << 2;
 const FINISH: u32 = 2;
@@ -38,7 +43,7 @@ impl Namespace {
         [namespace, controller]: [&[u8]; 2],
         max_transfer_bytes: usize,
     ) -> io::Result<Self> {
-        let format = &namespace[128 + 4 * Self::format_in_use(namespace)..];
+        let format = &namespace[SECTOR_FORMATS + 4 * Self::format_in_use(namespace)..];
         let (metadata_bytes, sector_bits) = (u16::from_le_bytes([format[0], format[1]]), format[2]);
         let sector_bytes = 1_usize << sector_bits.min(31);
         if metadata_bytes != 0 || !(512..=MAX_ALIGNMENT).contains(&sector_bytes) {
@@ -51,14 +56,14 @@ impl Namespace {
         Ok(Self {
             id,
             sector_bits: sector_bits.into(),
-            has_volatile_cache: controller[525] & 1 != 0,
+            has_volatile_cache: controller[VOLATILE_WRITE_CACHE] & 1 != 0,
             max_transfer_bytes: max_transfer_bytes & !(MAX_ALIGNMENT - 1),
         })
     }
 
     /// The number of the sector format that a namespace's Identify structure names.
     pub(crate) fn format_in_use(namespace: &[u8]) -> usize {
-        usize::from(namespace[26] & 0x0f | namespace[26] >> 1 & 0x30)
+        usize::from(namespace[FORMAT_IN_USE] & 0x0f | namespace[FORMAT_IN_USE] >> 1 & 0x30)
     }
 
     /// Whether the operation is a flush of a drive that has nothing to flush.
@@ -90,10 +95,14 @@ impl Namespace {
         (Command::new(opcode, self.id, sector, [flags | count, 0]), len)
     }
 
-    /// Describes the `len` bytes at `offset` to the command of a discard.
-    pub(crate) fn discard_range(&self, offset: u64, len: usize) -> [u8; 16] {
+    /// Describes the `len` bytes at `offset` to the command of a discard. It is a whole page, since
+    /// some drives fetch that however few ranges the command has.
+    pub(crate) fn discard_range(&self, offset: u64, len: usize) -> Buffer {
         let (sector, count) = (offset >> self.sector_bits, len >> self.sector_bits);
-        (u128::from(sector) << 64 | (count as u128) << 32).to_le_bytes()
+        let mut page = Buffer::zeroed(4096);
+        page[..16]
+            .copy_from_slice(&(u128::from(sector) << 64 | (count as u128) << 32).to_le_bytes());
+        page
     }
 
     /// Describes a namespace that has `count` zones of `size_bytes`. `run` is as for

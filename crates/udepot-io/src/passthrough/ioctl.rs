@@ -116,7 +116,7 @@ impl Perform for CharacterDevice {
     unsafe fn perform(&self, operation: Operation) -> io::Result<usize> {
         let (command, len) = self.namespace.command(operation);
         let range = (operation.kind == Kind::Discard)
-            .then(|| Buffer::copy_of(&self.namespace.discard_range(operation.offset, len)));
+            .then(|| self.namespace.discard_range(operation.offset, len));
         let command = match &range {
             Some(range) => KernelCommand::new(command, range.start(), range.len()),
             None => KernelCommand::new(command, operation.start, len),

@@ -23,14 +23,14 @@ pub(crate) trait Channel {
     unsafe fn push(&mut self, client: usize, operation: Operation);
 
     /// Tells the device of what was pushed, and puts what it has done into the mailboxes. Returns
-    /// whether the channel's [`Owner`] must attend to it.
+    /// whether the channel's [`ChannelSet`] must attend to it.
     fn turn(&mut self) -> bool;
 
     fn mailboxes(&mut self) -> &mut Mailboxes;
 }
 
 /// The device that has the channels.
-pub(crate) trait Owner {
+pub(crate) trait ChannelSet {
     type Channel: Channel;
 
     /// There is at least one.
@@ -41,27 +41,33 @@ pub(crate) trait Owner {
 }
 
 /// One thread's use of a channel.
-pub(crate) struct Client<O: Owner> {
-    owner: Arc<O>,
+pub(crate) struct Client<S: ChannelSet> {
+    set: Arc<S>,
     channel: usize,
     mailbox: usize,
     pushed: Vec<Operation>,
     in_flight: usize,
 }
 
-impl<O: Owner> Client<O> {
+impl<S: ChannelSet> Client<S> {
     /// Joins the channel with the fewest clients.
-    pub(crate) fn join(owner: &Arc<O>) -> Self {
-        let channels = owner.channels();
-        let channel = (0..channels.len()).min_by_key(|&i| channels[i].lock().mailboxes().len());
-        let channel = channel.expect("a device has a channel");
-        let mailbox = channels[channel].lock().mailboxes().insert(Vec::new());
-        Self { owner: owner.clone(), channel, mailbox, pushed: Vec::new(), in_flight: 0 }
+    pub(crate) fn join(set: &Arc<S>) -> Self {
+        let channels = set.channels();
+        let (channel, mailbox) = loop {
+            let counts = channels.iter().map(|channel| channel.lock().mailboxes().len());
+            let (clients, index) = counts.zip(0..).min().expect("a device has a channel");
+            let mut channel = channels[index].lock();
+            // Another thread may have chosen the same channel meanwhile.
+            if channel.mailboxes().len() <= clients {
+                break (index, channel.mailboxes().insert(Vec::new()));
+            }
+        };
+        Self { set: set.clone(), channel, mailbox, pushed: Vec::new(), in_flight: 0 }
     }
 
     /// Has `push` add one operation to the channel, for this client, and polls until that completes.
-    pub(crate) fn run(&mut self, push: impl FnOnce(&mut O::Channel, usize)) -> io::Result<usize> {
-        push(&mut self.owner.channels()[self.channel].lock(), self.mailbox);
+    pub(crate) fn run(&mut self, push: impl FnOnce(&mut S::Channel, usize)) -> io::Result<usize> {
+        push(&mut self.set.channels()[self.channel].lock(), self.mailbox);
         self.in_flight += 1;
         let mut completions = Vec::new();
         loop {
@@ -82,7 +88,7 @@ impl<O: Owner> Client<O> {
 
     #[inline]
     fn exchange(&mut self, completions: Option<&mut Vec<Completion>>) {
-        let mut channel = self.owner.channels()[self.channel].lock();
+        let mut channel = self.set.channels()[self.channel].lock();
         for operation in self.pushed.drain(..) {
             // SAFETY: the operation was vouched for when it was pushed here.
             unsafe { channel.push(self.mailbox, operation) };
@@ -95,12 +101,12 @@ impl<O: Owner> Client<O> {
         }
         drop(channel);
         if is_troubled {
-            self.owner.attend(self.channel);
+            self.set.attend(self.channel);
         }
     }
 }
 
-impl<O: Owner> Queue for Client<O> {
+impl<S: ChannelSet> Queue for Client<S> {
     unsafe fn push(&mut self, operation: Operation) {
         self.in_flight += 1;
         self.pushed.push(operation);
@@ -119,8 +125,8 @@ impl<O: Owner> Queue for Client<O> {
     }
 }
 
-impl<O: Owner> Drop for Client<O> {
+impl<S: ChannelSet> Drop for Client<S> {
     fn drop(&mut self) {
-        self.owner.channels()[self.channel].lock().mailboxes().remove(self.mailbox);
+        self.set.channels()[self.channel].lock().mailboxes().remove(self.mailbox);
     }
 }

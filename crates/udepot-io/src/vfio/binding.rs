@@ -20,6 +20,8 @@ pub(super) struct Binding {
     pub(super) directory: PathBuf,
     /// The IOMMU cannot tell the functions of one group apart.
     pub(super) group: u32,
+    /// Whether the kernel may cut the drive's power once no process has it open.
+    pub(super) powers_down_when_idle: bool,
 }
 
 /// The name of what the symbolic link `link` points to.
@@ -67,7 +69,9 @@ impl Binding {
                 )));
             }
         }
-        Ok(Self { directory, group })
+        let stays_on = fs::read_to_string(sys.join("module/vfio_pci/parameters/disable_idle_d3"));
+        let powers_down_when_idle = !stays_on.is_ok_and(|setting| setting.trim() == "Y");
+        Ok(Self { directory, group, powers_down_when_idle })
     }
 }
 
@@ -124,5 +128,11 @@ fn each_refusal_names_its_cause_and_the_steps() {
     bind(&neighbour, "igb");
     refuses("group 7 with 0000:02:00.0, which the driver igb");
     bind(&neighbour, "pcieport");
-    assert_eq!(Binding::check(sys.path(), ADDRESS).unwrap().group, 7);
+    let parameters = sys.path().join("module/vfio_pci/parameters");
+    fs::create_dir_all(&parameters).unwrap();
+    for (setting, powers_down) in [("N\n", true), ("Y\n", false)] {
+        fs::write(parameters.join("disable_idle_d3"), setting).unwrap();
+        let binding = Binding::check(sys.path(), ADDRESS).unwrap();
+        assert_eq!((binding.group, binding.powers_down_when_idle), (7, powers_down));
+    }
 }

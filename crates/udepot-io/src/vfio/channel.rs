@@ -33,6 +33,7 @@ pub(super) struct Common {
     pub(super) arena: Region,
     pub(super) write_cache: WriteCache,
     pub(super) timeout: Duration,
+    pub(super) forces_writes: bool,
 }
 
 /// What only the controller can deal with, from the mildest to the worst.
@@ -146,7 +147,10 @@ impl PairChannel {
     /// Returns whether the job is taken care of, which it is unless it has to wait.
     #[inline]
     fn start(&mut self, Job { client, mut operation, report }: Job) -> bool {
-        let Common { namespace, arena, write_cache, .. } = &*self.common;
+        let Common { namespace, arena, write_cache, forces_writes, .. } = &*self.common;
+        if operation.kind == Kind::Write && *forces_writes {
+            operation.kind = Kind::DurableWrite;
+        }
         let mut covered = 0;
         if operation.kind == Kind::Flush {
             match write_cache.begin_flush() {

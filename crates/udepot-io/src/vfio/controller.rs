@@ -14,10 +14,22 @@ use super::description::Description;
 use super::dma::Region;
 use super::function::Function;
 use crate::Process;
-use crate::queue::shared::{Channel, Owner};
+use crate::queue::shared::{Channel, ChannelSet};
 
 /// Each pair locks half a MiB. Threads beyond this number share pairs.
 const MAX_PAIRS: usize = 128;
+/// The pairs beside one for each core are for maintenance, cleaning and scans.
+const SPARE_PAIRS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    /// With none, the drive must have just one.
+    pub(super) namespace: Option<u32>,
+    /// How long a command may take.
+    pub(super) timeout: Duration,
+    /// Whether every write must be durable, because the drive's cache may not outlast this process.
+    pub(super) forces_writes: bool,
+}
 
 pub(super) struct Controller {
     /// `None` once the drive is shut down or given up.
@@ -30,20 +42,16 @@ pub(super) struct Controller {
 }
 
 impl Controller {
-    pub(super) fn start(
-        function: Box<dyn Function>,
-        namespace: Option<u32>,
-        timeout: Duration,
-    ) -> io::Result<Self> {
-        let mut admin = Admin::start(function, timeout)?;
-        match Self::set_up(&mut admin, namespace, timeout) {
+    pub(super) fn start(function: Box<dyn Function>, settings: Settings) -> io::Result<Self> {
+        let mut admin = Admin::start(function, settings.timeout)?;
+        match Self::set_up(&mut admin, settings) {
             Ok((description, common, channels)) => {
                 let (admin, process) = (Mutex::new(Some(admin)), Process::current());
                 Ok(Self { admin, channels, common, description, process })
             }
             Err(cause) => {
                 // A drive that is refused is left as a kernel would leave it.
-                _ = admin.registers.shut_down(timeout);
+                _ = admin.registers.shut_down(settings.timeout);
                 Err(cause)
             }
         }
@@ -51,10 +59,9 @@ impl Controller {
 
     fn set_up(
         admin: &mut Admin,
-        namespace: Option<u32>,
-        timeout: Duration,
+        settings: Settings,
     ) -> io::Result<(Description, Arc<Common>, Vec<Mutex<PairChannel>>)> {
-        let description = Description::read(admin, namespace)?;
+        let description = Description::read(admin, settings.namespace)?;
         let memory = &crate::arena::arena().ok_or(io::ErrorKind::OutOfMemory)?.memory;
         let (start, len, function) =
             (memory.as_mut_ptr(), memory.len(), &mut *admin.registers.function);
@@ -62,9 +69,16 @@ impl Controller {
         let address = unsafe { function.map(start, len) }?;
         let arena = Region::new(function, (start, len), address)?;
         let (namespace, write_cache) = (description.namespace, Default::default());
-        let common = Arc::new(Common { namespace, arena, write_cache, timeout });
-        // One more pair is for maintenance.
-        let pairs = admin.reserve_pairs((crate::usable_cores() + 1).min(MAX_PAIRS) as u16)?;
+        let Settings { timeout, forces_writes, .. } = settings;
+        if forces_writes && namespace.has_volatile_cache {
+            tracing::warn!(
+                "the kernel may power the drive down if this process dies, so every write goes past the \
+                 drive's cache: for more speed, load vfio-pci with disable_idle_d3=1"
+            );
+        }
+        let common = Arc::new(Common { namespace, arena, write_cache, timeout, forces_writes });
+        let pairs =
+            admin.reserve_pairs((crate::usable_cores() + SPARE_PAIRS).min(MAX_PAIRS) as u16)?;
         let channel = |number| PairChannel::new(admin, number, common.clone()).map(Mutex::new);
         let channels = (1..=pairs).map(channel).collect::<io::Result<_>>()?;
         Ok((description, common, channels))
@@ -128,7 +142,7 @@ impl Controller {
     }
 }
 
-impl Owner for Controller {
+impl ChannelSet for Controller {
     type Channel = PairChannel;
 
     #[inline]

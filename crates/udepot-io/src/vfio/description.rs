@@ -34,8 +34,28 @@ pub(super) struct Zoning {
     pub(super) max_open: u32,
 }
 
-/// The little-endian number of `bytes` at `offset`.
-fn field(structure: &[u8], offset: usize, bytes: usize) -> u64 {
+/// The offset and the length of a field of an Identify structure. Each has the specification's name.
+type Field = (usize, usize);
+
+/// The controller's longest transfer, time for a shutdown, optional commands, and atomic write.
+const MDTS: Field = (77, 1);
+const RTD3E: Field = (88, 4);
+const ONCS: Field = (520, 2);
+const AWUPF: Field = (528, 2);
+/// The namespace's size, features, atomic write with its offset, and preferred write.
+const NSZE: Field = (0, 8);
+const NSFEAT: Field = (24, 1);
+const NAWUPF: Field = (36, 2);
+const NABO: Field = (42, 2);
+const NPWG: Field = (64, 2);
+/// The zones' peculiarities, the limits on active and open zones, and the first format's zone size.
+const ZOC: Field = (0, 2);
+const MAR: Field = (4, 4);
+const MOR: Field = (8, 4);
+const ZSZE: Field = (2816, 8);
+
+/// The little-endian number in a field.
+fn field(structure: &[u8], (offset, bytes): Field) -> u64 {
     structure[offset..][..bytes].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
@@ -45,7 +65,7 @@ impl Description {
         let id = choose_namespace(admin, wanted)?;
         let controller = admin.identify(Structure::Controller)?;
         let own = admin.identify(Structure::Namespace(id))?;
-        let max_transfer_bytes = match controller[77] {
+        let max_transfer_bytes = match field(&controller, MDTS) {
             0 => MAX_TRANSFER_BYTES,
             doublings => MAX_TRANSFER_BYTES.min(PAGE_BYTES << doublings.min(16)),
         };
@@ -63,11 +83,11 @@ impl Description {
         let [shortest, longest] = SHUTDOWN_TIMEOUTS;
         Ok(Self {
             namespace,
-            size_bytes: field(&own, 0, 8) << namespace.sector_bits,
+            size_bytes: field(&own, NSZE) << namespace.sector_bits,
             block_bytes: physical_block_sectors(&own, &controller) << namespace.sector_bits,
-            discards: field(&controller, 520, 2) & 1 << 2 != 0,
+            discards: field(&controller, ONCS) & 1 << 2 != 0,
             zoning,
-            shutdown_timeout: Duration::from_micros(field(&controller, 88, 4))
+            shutdown_timeout: Duration::from_micros(field(&controller, RTD3E))
                 .clamp(shortest, longest),
             identifiers: [&controller[4..24], &own[104..128]].concat(),
         })
@@ -112,25 +132,25 @@ fn command_set(admin: &mut Admin, id: u32) -> io::Result<u8> {
 /// The smaller of the unit in which the drive prefers to be written, and the unit that a power cut
 /// cannot tear. Linux reports the same, so a store's write unit suits the drive on every back end.
 fn physical_block_sectors(namespace: &[u8], controller: &[u8]) -> usize {
-    let has_feature = |bit: u8| namespace[24] & 1 << bit != 0;
-    let preferred = if has_feature(4) { field(namespace, 64, 2) } else { 0 };
-    let atomic = match (field(namespace, 42, 2), field(namespace, 36, 2)) {
+    let has_feature = |bit: u8| field(namespace, NSFEAT) & 1 << bit != 0;
+    let preferred = if has_feature(4) { field(namespace, NPWG) } else { 0 };
+    let atomic = match (field(namespace, NABO), field(namespace, NAWUPF)) {
         // The atomic units do not start at the first sector.
         (1.., _) => 0,
         (_, own @ 1..) if has_feature(1) => own,
-        _ => field(controller, 528, 2),
+        _ => field(controller, AWUPF),
     };
     (preferred.min(atomic) as usize + 1).next_power_of_two()
 }
 
 impl Zoning {
     fn new(zoned: &[u8], format: usize, sector_bits: u32) -> io::Result<Self> {
-        let zone_bytes = field(zoned, 2816 + 16 * format, 8) << sector_bits;
-        if field(zoned, 0, 2) != 0 || zone_bytes == 0 {
+        let zone_bytes = field(&zoned[16 * format..], ZSZE) << sector_bits;
+        if field(zoned, ZOC) != 0 || zone_bytes == 0 {
             return Err(unsuitable("the drive may resize or finish its zones by itself"));
         }
         // The limits on active and open zones count from zero, and their highest value is no limit.
-        let limit = |offset| (field(zoned, offset, 4) as u32).saturating_add(1);
-        Ok(Self { zone_bytes, max_open: limit(4).min(limit(8)) })
+        let limit = |which| (field(zoned, which) as u32).saturating_add(1);
+        Ok(Self { zone_bytes, max_open: limit(MAR).min(limit(MOR)) })
     }
 }

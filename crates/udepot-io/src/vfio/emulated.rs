@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
 
 use udepot_types::sync::Mutex;
 
@@ -16,6 +15,7 @@ use super::admin::{
     ABORT, CREATE_COMPLETION_QUEUE, CREATE_SUBMISSION_QUEUE, DELETE_COMPLETION_QUEUE,
     DELETE_SUBMISSION_QUEUE, SET_FEATURES,
 };
+use super::controller::Settings;
 use super::dma::PAGE_BYTES;
 use super::function::Function;
 use super::queue_pair::{CompletionEntry, PHASE, SubmissionEntry};
@@ -130,11 +130,11 @@ impl EmulatedDrive {
 
     /// Starts the driver on the drive. Its I/O completes only in [`serve`](Self::serve).
     pub fn device(&self) -> io::Result<Device> {
-        self.open(None, COMMAND_TIMEOUT)
+        self.open(Settings { namespace: None, timeout: COMMAND_TIMEOUT, forces_writes: false })
     }
 
-    pub(super) fn open(&self, namespace: Option<u32>, timeout: Duration) -> io::Result<Device> {
-        let medium = VfioMedium::start(Box::new(Attachment(self.clone())), namespace, timeout)?;
+    pub(super) fn open(&self, settings: Settings) -> io::Result<Device> {
+        let medium = VfioMedium::start(Box::new(Attachment(self.clone())), settings)?;
         Ok(Device::new(medium, Access::Write))
     }
 
@@ -255,8 +255,9 @@ impl State {
             0x02 => self.walk(entry, bytes, |state, done, piece| {
                 piece.copy_from_slice(&state.medium[offset + done..][..piece.len()]);
             }),
-            0x09 => self.walk(entry, 16, |state, _, range| {
-                let range = u128::from_le_bytes((&*range).try_into().expect("it lies in one page"));
+            // Some drives fetch a whole page of ranges, however few they are told of.
+            0x09 => self.walk(entry, PAGE_BYTES, |state, _, ranges| {
+                let range = u128::from_le_bytes(*ranges.first_chunk().expect("it is a page"));
                 let (first, count) = ((range >> 64) as usize, (range >> 32) as u32 as usize);
                 state.medium[first * SECTOR_BYTES..][..count * SECTOR_BYTES].fill(0);
             }),
@@ -343,7 +344,14 @@ impl State {
         let was_enabled = self.registers[CONFIGURATION / 4] & ENABLE != 0;
         match (was_enabled, value & ENABLE != 0) {
             (true, false) if self.traits.ignores_disabling => {}
-            (true, false) => self.stop(Event::Disabled),
+            (true, false) => {
+                assert_eq!(
+                    value | ENABLE,
+                    self.registers[CONFIGURATION / 4],
+                    "a setting has changed"
+                );
+                self.stop(Event::Disabled);
+            }
             (false, true) => {
                 let address = |register: usize| pair_of_words(&self.registers[register / 4..]);
                 let addresses = [ADMIN_SUBMISSIONS, ADMIN_COMPLETIONS].map(address);

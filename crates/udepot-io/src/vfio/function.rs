@@ -1,6 +1,7 @@
 //! A PCI function: its registers, and what it may reach of our memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -47,8 +48,9 @@ pub(super) trait Function: Send {
 struct Group {
     container: Arc<VfioContainer>,
     next_address: AtomicU64,
-    /// VFIO would let a second user of this process open the same function.
-    claimed: Mutex<BTreeSet<PathBuf>>,
+    /// VFIO would let a second user of this process open the same function. Each has the namespace that
+    /// was named.
+    claimed: Mutex<BTreeMap<PathBuf, Option<u32>>>,
 }
 
 impl Group {
@@ -103,10 +105,23 @@ struct Claim {
 }
 
 impl Claim {
-    fn new(binding: &Binding) -> io::Result<Self> {
+    fn new(binding: &Binding, namespace: Option<u32>) -> io::Result<Self> {
         let (group, directory) = (Group::open(binding.group)?, binding.directory.clone());
-        if !group.claimed.lock().insert(directory.clone()) {
-            return Err(io::Error::new(ErrorKind::ResourceBusy, "this process has the drive open"));
+        match group.claimed.lock().entry(directory.clone()) {
+            Entry::Vacant(free) => _ = free.insert(namespace),
+            Entry::Occupied(open)
+                if open.get().zip(namespace).is_some_and(|(its, ours)| its != ours) =>
+            {
+                return Err(unsuitable(
+                    "the vfio back end can have only one namespace of a drive open",
+                ));
+            }
+            Entry::Occupied(_) => {
+                return Err(io::Error::new(
+                    ErrorKind::ResourceBusy,
+                    "this process has the drive open",
+                ));
+            }
         }
         Ok(Self { group, directory })
     }
@@ -128,8 +143,8 @@ pub(super) struct VfioFunction {
 }
 
 impl VfioFunction {
-    pub(super) fn open(binding: &Binding) -> io::Result<Self> {
-        let claim = patiently(|| Claim::new(binding))?;
+    pub(super) fn open(binding: &Binding, namespace: Option<u32>) -> io::Result<Self> {
+        let claim = patiently(|| Claim::new(binding, namespace))?;
         let device =
             VfioPciDevice::open_in_container(&binding.directory, claim.group.container.clone())?;
         let bar = device.bar(0).ok_or_else(|| unsuitable("the drive has no registers"))?;

@@ -42,7 +42,7 @@ use crate::queue::Queue;
 use crate::queue::shared::Client;
 use crate::{Backend, Doorbell, Zone};
 use binding::Binding;
-use controller::Controller;
+use controller::{Controller, Settings};
 #[cfg(feature = "ram")]
 pub use emulated::EmulatedDrive;
 use function::{Function, VfioFunction};
@@ -57,16 +57,17 @@ pub(crate) struct VfioMedium {
 
 impl VfioMedium {
     pub(crate) fn open(name: &PciName) -> io::Result<Self> {
-        let function = VfioFunction::open(&Binding::check("/sys".as_ref(), &name.address)?)?;
-        Self::start(Box::new(function), name.namespace, COMMAND_TIMEOUT)
+        let binding = Binding::check("/sys".as_ref(), &name.address)?;
+        let (namespace, forces_writes) = (name.namespace, binding.powers_down_when_idle);
+        let function = VfioFunction::open(&binding, namespace)?;
+        Self::start(
+            Box::new(function),
+            Settings { namespace, timeout: COMMAND_TIMEOUT, forces_writes },
+        )
     }
 
-    fn start(
-        function: Box<dyn Function>,
-        namespace: Option<u32>,
-        timeout: Duration,
-    ) -> io::Result<Self> {
-        let controller = Arc::new(Controller::start(function, namespace, timeout)?);
+    fn start(function: Box<dyn Function>, settings: Settings) -> io::Result<Self> {
+        let controller = Arc::new(Controller::start(function, settings)?);
         let drive = &controller.description;
         let abilities = Abilities {
             block_bytes: drive.block_bytes,

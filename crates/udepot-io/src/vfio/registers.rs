@@ -20,6 +20,7 @@ pub(super) const DOORBELLS: usize = 0x1000;
 /// The fields of the configuration.
 pub(super) const ENABLE: u32 = 1;
 const ALL_COMMAND_SETS: u32 = 0b110 << 4;
+const SHUTDOWN_NOTICE: u32 = 0b11 << 14;
 pub(super) const NORMAL_SHUTDOWN: u32 = 0b01 << 14;
 /// Submissions of 64 bytes, and completions of 16.
 const ENTRY_SIZES: u32 = 6 << 16 | 4 << 20;
@@ -123,10 +124,12 @@ impl Registers {
         let timeout = self.ready_timeout();
         let through_register = || {
             // The effect of disabling a controller that is still starting is undefined.
-            if self.function.read(CONFIGURATION) & ENABLE != 0 {
+            let settings = self.function.read(CONFIGURATION);
+            if settings & ENABLE != 0 {
                 self.wait("start", timeout, |status| status & (READY | FATAL) != 0)?;
             }
-            self.function.write(CONFIGURATION, 0);
+            // The other settings may change only once the controller is disabled.
+            self.function.write(CONFIGURATION, settings & !(ENABLE | SHUTDOWN_NOTICE));
             self.wait("stop", timeout, |status| status & (READY | FATAL) == 0)
         };
         through_register().or_else(|cause| {

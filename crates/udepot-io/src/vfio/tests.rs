@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
+use super::controller::Settings;
 use super::emulated::{EmulatedDrive, Event, Traits};
 use crate::{Buffer, Device, Driver};
 
 const DRIVE_BYTES: usize = 8 << 20;
+/// The drive is served between turns, so no pause of a test makes a command late.
+const SETTINGS: Settings =
+    Settings { namespace: None, timeout: Duration::from_millis(20), forces_writes: false };
 
 struct Rig {
     drive: EmulatedDrive,
@@ -19,10 +23,13 @@ struct Rig {
 
 impl Rig {
     fn new(change: impl FnOnce(&mut Traits)) -> Self {
+        Self::with(SETTINGS, change)
+    }
+
+    fn with(settings: Settings, change: impl FnOnce(&mut Traits)) -> Self {
         let drive = EmulatedDrive::new(DRIVE_BYTES);
         change(&mut drive.0.lock().traits);
-        // The drive is served between turns, so no pause of the test makes a command late.
-        let device = drive.open(None, Duration::from_millis(20)).unwrap();
+        let device = drive.open(settings).unwrap();
         let rig = Self { driver: Driver::new(&device).unwrap(), drive, device };
         assert_eq!(rig.events(), [Event::Enabled]);
         rig
@@ -147,6 +154,13 @@ fn only_a_drive_with_a_volatile_cache_gets_fua_and_flushes() {
 }
 
 #[test]
+fn a_drive_that_may_lose_power_with_the_process_caches_no_write() {
+    let rig = Rig::with(Settings { forces_writes: true, ..SETTINGS }, |_| {});
+    rig.run(rig.driver.write(0, noise(0, 512).into())).unwrap();
+    assert_eq!(rig.events(), [Event::Write { bytes: 512, is_forced: true }]);
+}
+
+#[test]
 fn a_discard_takes_just_its_range_and_a_refusal_names_its_cause() {
     let (rig, bytes) = (Rig::new(|_| {}), noise(4, 2048));
     rig.write_durably(0, &bytes);
@@ -252,6 +266,6 @@ fn a_drive_is_shut_down_when_it_is_released_dropped_or_refused() {
     let refusal = drive.device().unwrap_err();
     assert!(refusal.to_string().contains("namespaces [1, 2]"), "{refusal}");
     assert_eq!(drive.0.lock().events, [Enabled, ShutDown, Unmapped]);
-    let open = |namespace| drive.open(Some(namespace), Duration::from_secs(1)).is_ok();
+    let open = |namespace| drive.open(Settings { namespace: Some(namespace), ..SETTINGS }).is_ok();
     assert_eq!([open(2), open(3)], [true, false]);
 }

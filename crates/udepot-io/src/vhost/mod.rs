@@ -15,7 +15,7 @@ use udepot_types::sync::Mutex;
 use crate::device::{Abilities, Access, Medium, unsuitable};
 use crate::os::MAX_ALIGNMENT;
 use crate::queue::Queue;
-use crate::queue::shared::{Client, Owner};
+use crate::queue::shared::{ChannelSet, Client};
 use crate::{Backend, Doorbell};
 use channel::TargetQueue;
 use claim::Claim;
@@ -30,7 +30,7 @@ struct Target {
     session: Mutex<Option<(Session, Claim)>>,
 }
 
-impl Owner for Target {
+impl ChannelSet for Target {
     type Channel = TargetQueue;
 
     fn channels(&self) -> &[Mutex<TargetQueue>] {

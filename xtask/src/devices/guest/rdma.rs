@@ -12,8 +12,10 @@ use crate::fabric;
 const ADDRESS: &str = "192.0.2.1";
 
 pub(super) fn test(kit: &Kit, is_brief: bool) -> Result<()> {
+    // libfabric finds the limits of a device by trial, and the kernel would print each error.
     shell(&format!(
-        "ip address add {ADDRESS}/24 dev dummy0
+        "dmesg -n 3
+         ip address add {ADDRESS}/24 dev dummy0
          ip link set dummy0 mtu 9000 up
          rdma link add rxe0 type rxe netdev dummy0"
     ))?;

@@ -28,8 +28,9 @@ fn bind(kit: &Kit, drive: &Drive) -> Result<PathBuf> {
         .split('`')
         .find(|part| part.contains("driver_override"))
         .context("it gives no steps")?;
-    // The guest has loaded its modules, and has no modprobe that could find them.
-    shell(&format!("modprobe() {{ true; }}; {steps}"))?;
+    // The guest has no modprobe that could find its modules.
+    let modprobe = "modprobe() { [ -d /sys/module/vfio_pci ] || insmod /modules/vfio_pci.ko $2; }";
+    shell(&format!("{modprobe}; {steps}"))?;
     Ok(name(drive))
 }
 
@@ -77,7 +78,10 @@ pub(super) fn test(kit: &Kit, is_brief: bool) -> Result<()> {
     let server =
         Server::start(kit.server.as_path(), &first, &["--data", &second.to_string_lossy()])?;
     kit.refuse(&second, &[], "fuser -v /dev/vfio/")?;
-    server.close()?;
+    let log = server.close()?;
+    ensure!(!log.contains("disable_idle_d3"), "the steps have not kept the drive powered:\n{log}");
+    let [one, other] = [1, 2].map(|namespace| format!("{}n{namespace}", first.display()));
+    kit.refuse(one.as_ref(), &["--data", &other], "only one namespace")?;
     unbind(&SMALL_SECTORS)?;
     move_between_back_ends(kit, &PLAIN)?;
 
@@ -98,7 +102,9 @@ pub(super) fn test(kit: &Kit, is_brief: bool) -> Result<()> {
 
 fn refusals(kit: &Kit) -> Result<()> {
     kit.refuse(Path::new("vfio:0000:00:1f.2"), &["--format-device"], "not an NVMe drive")?;
-    kit.refuse(Path::new("vfio:0000:55:00.0"), &["--format-device"], "no PCI device")?;
+    for flag in ["--format-device", "--no-create"] {
+        kit.refuse(Path::new("vfio:0000:55:00.0"), &[flag], "no PCI device")?;
+    }
     for (drive, cause) in
         [(&WITH_METADATA, "8 of metadata"), (&TOO_FEW_ZONES, "allows 4 open zones")]
     {
