@@ -10,7 +10,7 @@ use crate::libfabric::{
     CompletionQueue, Connector, Domain, Fabric, Info, Peers, RawEndpoint, Registration, Transfer,
     access,
 };
-use crate::link::{Operation, Transport};
+use crate::link::{Operation, Transport, violation};
 
 /// Where the server finds one of the client's rings.
 #[derive(Clone, Copy, Default)]
@@ -45,8 +45,9 @@ impl Drop for Guarded {
 /// The fields are dropped in this order, as they must be.
 pub(crate) struct Endpoint {
     pub(crate) raw: RawEndpoint,
-    /// Those of the messages, the outbound ring and the inbound ring.
-    registrations: [Registration; 3],
+    messages: Registration,
+    outbound: Registration,
+    inbound: Registration,
     completions: CompletionQueue,
     pub(crate) peers: Peers,
     _domain: Domain,
@@ -63,12 +64,12 @@ impl Endpoint {
         let memory = Memory::new()?;
         let domain = fabric.domain(&info)?;
         let is_shared_memory = matches!(route, Route::Address(_));
-        let peers = match route {
+        let mut peers = match route {
             Route::Connector(connector) => Peers::Connected(connector),
             Route::Address(address) => Peers::Addressed(domain.address_vector(&address)?),
         };
         let completions = domain.completion_queue(!is_shared_memory)?;
-        let [outbound, inbound] = match role {
+        let [outbound_rights, inbound_rights] = match role {
             Role::Server => [access::WRITE, access::READ],
             Role::Client => [access::REMOTE_READ, access::REMOTE_WRITE],
         };
@@ -76,17 +77,17 @@ impl Endpoint {
         let register = |range: Range<usize>, rights, key| unsafe {
             domain.register((memory.start_of(&range), range.len()), rights, key)
         };
-        let registrations = [
-            register(MESSAGES, access::SEND | access::RECEIVE, 0)?,
-            register(OUTBOUND, outbound, 1)?,
-            register(INBOUND, inbound, 2)?,
-        ];
-        let raw = domain.endpoint(&info, &completions, &peers)?;
-        let memory = Guarded { memory: Some(memory), is_exposed: is_shared_memory };
+        let messages = register(MESSAGES, access::SEND | access::RECEIVE, 0)?;
+        let outbound = register(OUTBOUND, outbound_rights, 1)?;
+        let inbound = register(INBOUND, inbound_rights, 2)?;
+        let raw = domain.endpoint(&info, &completions, &mut peers)?;
+        let memory = Guarded { memory: Some(memory), is_exposed: false };
         let windows = Default::default();
         Ok(Self {
             raw,
-            registrations,
+            messages,
+            outbound,
+            inbound,
             completions,
             peers,
             _domain: domain,
@@ -99,13 +100,13 @@ impl Endpoint {
 
     /// This side's outbound and inbound rings, as its peer would name them.
     pub(crate) fn own_windows(&self) -> [Window; 2] {
-        [(OUTBOUND, 1), (INBOUND, 2)].map(|(ring, index)| Window {
+        [(OUTBOUND, &self.outbound), (INBOUND, &self.inbound)].map(|(ring, registration)| Window {
             address: if self.info.uses_addresses() {
                 self.memory().start_of(&ring).expose_provenance() as u64
             } else {
                 0
             },
-            key: self.registrations[index].key(),
+            key: registration.key(),
         })
     }
 
@@ -119,9 +120,9 @@ impl Endpoint {
         self.fabric.may_sleep(&self.completions)
     }
 
-    /// Notes that the peer has closed its endpoint, or has died.
-    pub(crate) fn note_peer_gone(&mut self) {
-        self.memory.is_exposed = false;
+    /// Notes that the peer may still be at work when this endpoint closes.
+    pub(crate) fn note_peer_outlives(&mut self) {
+        self.memory.is_exposed = matches!(self.peers, Peers::Addressed(_));
     }
 }
 
@@ -140,24 +141,34 @@ impl Transport for Endpoint {
             window.address.wrapping_add((local.start - ring.start) as u64)
         };
         let [client_outbound, client_inbound] = self.windows;
-        let (transfer, index, area) = match operation {
-            Operation::Receive(_) => (Transfer::Receive, 0, MESSAGES),
-            Operation::Send(_) => (Transfer::Send, 0, MESSAGES),
-            Operation::Write(_) => {
-                (Transfer::Write(remote(client_inbound, OUTBOUND), client_inbound.key), 1, OUTBOUND)
-            }
-            Operation::Read(_) => {
-                (Transfer::Read(remote(client_outbound, INBOUND), client_outbound.key), 2, INBOUND)
-            }
+        let (transfer, registration, area) = match operation {
+            Operation::Receive(_) => (Transfer::Receive, &self.messages, MESSAGES),
+            Operation::Send(_) => (Transfer::Send, &self.messages, MESSAGES),
+            Operation::Write(_) => (
+                Transfer::Write(remote(client_inbound, OUTBOUND), client_inbound.key),
+                &self.outbound,
+                OUTBOUND,
+            ),
+            Operation::Read(_) => (
+                Transfer::Read(remote(client_outbound, INBOUND), client_outbound.key),
+                &self.inbound,
+                INBOUND,
+            ),
         };
         assert!(area.start <= local.start && local.end <= area.end);
         let bytes = (self.memory().start_of(&local), local.len());
         // SAFETY: the bytes lie in this registration, which is dropped after the endpoint.
-        unsafe { self.raw.post(transfer, bytes, &self.registrations[index], context_of(operation)) }
+        unsafe { self.raw.post(transfer, bytes, registration, context_of(operation)) }
     }
 
     fn reap(&mut self, completed: &mut Vec<(Operation, usize)>) -> io::Result<()> {
-        self.completions.read(|context, len| completed.push((operation_of(context), len)))
+        self.completions.read(|context, len| {
+            // A peer can cause a completion that belongs to no operation of ours.
+            let operation =
+                operation_of(context).ok_or_else(|| violation("starts RMA of its own"))?;
+            completed.push((operation, len));
+            Ok(())
+        })
     }
 }
 
@@ -171,8 +182,17 @@ fn context_of(operation: Operation) -> usize {
     }
 }
 
-fn operation_of(context: usize) -> Operation {
-    [Operation::Receive, Operation::Send, Operation::Read, Operation::Write][(context & 7) - 1](
-        context >> 3,
-    )
+fn operation_of(context: usize) -> Option<Operation> {
+    let kinds = [Operation::Receive, Operation::Send, Operation::Read, Operation::Write];
+    kinds.get((context & 7).checked_sub(1)?).map(|kind| kind(context >> 3))
+}
+
+#[test]
+fn only_the_contexts_of_our_own_operations_have_a_meaning() {
+    for operation in
+        [Operation::Receive(0), Operation::Send(9), Operation::Read(21), Operation::Write(0)]
+    {
+        assert_eq!(operation_of(context_of(operation)), Some(operation));
+    }
+    assert_eq!([0, 5, 8].map(operation_of), [None; 3]);
 }

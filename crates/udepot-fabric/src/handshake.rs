@@ -81,18 +81,19 @@ async fn accept_endpoint(control: &mut TcpStream, wanted: Option<Provider>) -> i
     }
     let info = Info::find(provider, Place::Listening(local))?;
     let fabric = Fabric::open(&info)?;
-    let mut events = fabric.event_queue()?;
+    let events = fabric.event_queue()?;
     let listener = fabric.listen(&info, &events)?;
-    let windows = offer(control, provider, secret, listener.port()?).await?;
+    let (port, mut connector) = (listener.port()?, Connector::new(events, Some(listener)));
+    let windows = offer(control, provider, secret, port).await?;
     let request = loop {
-        match next_event_unless_gone(&mut events, control).await? {
+        match next_event_unless_gone(&mut connector.events, control).await? {
             // Some providers pad the data.
             Event::Request(request, data) if data.starts_with(&secret) => break request,
-            Event::Request(request, _) => listener.reject(request),
+            Event::Request(request, _) => connector.reject(&request),
             Event::Connected => {}
         }
     };
-    let connector = Connector { listener: Some(listener), events };
+    connector.choose(&request);
     let endpoint = Endpoint::open(Role::Server, fabric, Route::Connector(connector), request)?;
     let mut link = Link::new(Role::Server, endpoint)?;
     link.transport.windows = windows;
@@ -101,9 +102,9 @@ async fn accept_endpoint(control: &mut TcpStream, wanted: Option<Provider>) -> i
     while let Event::Request(request, _) =
         next_event_unless_gone(&mut connector.events, control).await?
     {
-        connector.listener.as_ref().expect("a server has one").reject(request);
+        connector.reject(&request);
     }
-    connector.listener = None;
+    connector.stop_listening();
     Ok((link, None))
 }
 
@@ -189,7 +190,7 @@ pub(crate) fn start_connecting(
 ) -> io::Result<Link<Endpoint>> {
     let info = Info::find(provider, Place::Remote(server))?;
     let fabric = Fabric::open(&info)?;
-    let connector = Connector { listener: None, events: fabric.event_queue()? };
+    let connector = Connector::new(fabric.event_queue()?, None);
     let link = Link::new(
         Role::Client,
         Endpoint::open(Role::Client, fabric, Route::Connector(connector), info)?,

@@ -21,7 +21,7 @@ use crate::waiter::Waiter;
 pub struct Stream {
     /// The endpoint is closed before the control socket, whose end tells the peer of that.
     pub(crate) link: Link<Endpoint>,
-    waiter: Waiter,
+    pub(crate) waiter: Waiter,
     /// The names go once the peer has been heard from, for the provider needs them no longer.
     names: Option<SharedMemoryNames>,
     /// Why the link no longer works.
@@ -118,10 +118,8 @@ impl Stream {
 
     /// Ready if the link should be polled again at once. It was last polled after `start`.
     fn poll_event(&mut self, context: &mut Context<'_>, start: Instant) -> Poll<io::Result<()>> {
-        if self.waiter.poll_control(context).is_ready() {
-            return Poll::Ready(Ok(()));
-        }
-        if self.waiter.polls_after(start) {
+        // Other tasks get their turn after each read, however much a peer sends on the control socket.
+        if self.waiter.read_control(context) || self.waiter.polls_after(start) {
             Waiter::poll_again(context);
             return Poll::Pending;
         }
@@ -198,8 +196,8 @@ impl AsyncWrite for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.waiter.is_peer_gone() && !self.has_hung_up.get() {
-            self.link.transport.note_peer_gone();
+        if !self.waiter.is_peer_gone() || self.has_hung_up.get() {
+            self.link.transport.note_peer_outlives();
         }
     }
 }

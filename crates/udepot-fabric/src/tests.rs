@@ -93,6 +93,37 @@ async fn a_write_to_a_peer_that_has_gone_fails() {
     }
 }
 
+#[tokio::test]
+async fn bytes_on_the_control_socket_end_the_connection() {
+    let Some(fabric) = fabric() else { return };
+    let (mut server, mut client) = pair(fabric).await;
+    client.waiter.control.write_all(&[0; 1000]).await.unwrap();
+    assert!(patiently(server.read(&mut [0])).await.is_err());
+}
+
+/// A request that nobody has taken must not keep its socket when the handshake ends.
+#[tokio::test]
+async fn a_client_that_leaves_its_handshake_is_rejected_on_the_fabric_too() {
+    let Some((provider, ip)) = fabric() else { return };
+    let [server, mut client] = sockets(ip).await;
+    let leave = async move {
+        client.read_exact(&mut [0; 18]).await.unwrap();
+        let (secret, port) =
+            (client.read_u128_le().await.unwrap(), client.read_u16_le().await.unwrap());
+        let mut link = start_connecting(provider, (ip, port).into(), secret).unwrap();
+        // The server still waits for the rings, while the request reaches it.
+        let early =
+            tokio::time::timeout(Duration::from_millis(200), await_connection(&mut link.transport));
+        assert!(early.await.is_err());
+        drop(client);
+        await_connection(&mut link.transport).await
+    };
+    let (accepted, connected) =
+        patiently(async { tokio::join!(accept(server, Some(provider)), leave) }).await;
+    assert!(accepted.is_err());
+    assert_eq!(connected.unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
+}
+
 /// The client is given the true address and key of a ring, which it could otherwise only guess.
 #[tokio::test]
 async fn a_client_reaches_neither_the_server_nor_another_client_by_rma() {

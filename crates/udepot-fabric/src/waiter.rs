@@ -26,7 +26,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(crate) struct Waiter {
     completions: Option<AsyncFd<OwnedFd>>,
-    control: TcpStream,
+    pub(crate) control: TcpStream,
     is_peer_gone: bool,
     polls_until: Instant,
     peer_polls_until: Instant,
@@ -90,14 +90,18 @@ impl Waiter {
         self.completions.is_some()
     }
 
-    /// Ready if the peer has rung, or has gone.
-    pub(crate) fn poll_control(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    /// Takes in what has come on the control socket, and returns whether anything has. If not, the
+    /// task is woken when something does.
+    pub(crate) fn read_control(&mut self, context: &mut Context<'_>) -> bool {
         let mut bytes = [0; 256];
         let mut bytes = ReadBuf::new(&mut bytes);
-        let result = ready!(Pin::new(&mut self.control).poll_read(context, &mut bytes));
-        self.is_peer_gone = result.is_err() || bytes.filled().is_empty();
+        let Poll::Ready(result) = Pin::new(&mut self.control).poll_read(context, &mut bytes) else {
+            return false;
+        };
+        // A peer whose provider has a descriptor never rings.
+        self.is_peer_gone = result.is_err() || bytes.filled().is_empty() || self.has_descriptor();
         self.note_activity();
-        Poll::Ready(())
+        true
     }
 
     /// Has the task woken once the runtime has run its other tasks and looked for events.

@@ -85,7 +85,8 @@ impl Info {
             let hints =
                 Self(NonNull::new((library.dupinfo)(null())).ok_or(ErrorKind::OutOfMemory)?);
             let info = hints.0.as_ptr();
-            // The mode concerns only operations that a link never starts.
+            // The verbs provider answers only those who accept this mode: that an RMA write with immediate
+            // data uses up a receive. A link makes no such write.
             ((*info).caps, (*info).mode) = (FI_MSG | FI_RMA, FI_RX_CQ_DATA);
             for direction in [(*info).tx_attr, (*info).rx_attr] {
                 ((*direction).msg_order, (*direction).size) = (FI_ORDER_SAS, QUEUE_ENTRIES);

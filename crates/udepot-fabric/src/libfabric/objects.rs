@@ -141,11 +141,6 @@ impl Listener {
         // The addresses of IPv4 and IPv6 have their port in the same place.
         check("name its port", returned as isize).map(|_| u16::from_be_bytes([name[2], name[3]]))
     }
-
-    pub(crate) fn reject(&self, request: Info) {
-        // SAFETY: the request is one of this listener's. A failure leaves the peer to its time-out.
-        unsafe { (self.table().reject)(self.0.fid(), request.0.as_ref().handle, null(), 0) };
-    }
 }
 
 pub(crate) enum Event {
@@ -243,8 +238,12 @@ impl Domain {
         &self,
         info: &Info,
         completions: &CompletionQueue,
-        peers: &Peers,
+        peers: &mut Peers,
     ) -> io::Result<RawEndpoint> {
+        if let Peers::Connected(connector) = peers {
+            // The endpoint takes the request over.
+            connector.request = None;
+        }
         keeping_signal_handlers(|| {
             // SAFETY: the function opens an endpoint.
             let endpoint = unsafe {
@@ -289,9 +288,67 @@ impl Domain {
 
 /// What an endpoint connects through. The fields are dropped in this order, as they must be.
 pub(crate) struct Connector {
+    /// The request that a server has chosen, until an endpoint is opened from it.
+    request: Option<Request>,
     /// A request refers to its listener, so a server keeps that until the connection is made.
-    pub(crate) listener: Option<Listener>,
+    listener: Option<Listener>,
     pub(crate) events: EventQueue,
+}
+
+/// The provider's handle of a request. It holds a socket until the request is accepted or rejected.
+struct Request(*mut Fid);
+
+// SAFETY: the handle goes from thread to thread together with its listener.
+unsafe impl Send for Request {}
+
+impl Request {
+    fn of(info: &Info) -> Self {
+        // SAFETY: the description is the library's own.
+        Self(unsafe { info.0.as_ref() }.handle)
+    }
+}
+
+impl Connector {
+    /// A client has no listener.
+    pub(crate) fn new(events: EventQueue, listener: Option<Listener>) -> Self {
+        Self { request: None, listener, events }
+    }
+
+    /// Notes the request from which an endpoint will be opened. If none is, the request is rejected.
+    pub(crate) fn choose(&mut self, request: &Info) {
+        self.request = Some(Request::of(request));
+    }
+
+    pub(crate) fn reject(&self, request: &Info) {
+        self.turn_away(Request::of(request));
+    }
+
+    fn turn_away(&self, request: Request) {
+        let Listener(object) = self.listener.as_ref().expect("only a listener has requests");
+        // SAFETY: the request is one of this listener's. A failure leaves the peer to its time-out.
+        unsafe { ((*object.rest().cm).reject)(object.fid(), request.0, null(), 0) };
+    }
+
+    /// Rejects the requests that wait, since closing the listener would not free them, and closes it.
+    pub(crate) fn stop_listening(&mut self) {
+        if let Some(request) = self.request.take() {
+            self.turn_away(request);
+        }
+        for _ in (0..QUEUE_ENTRIES).take_while(|_| self.listener.is_some()) {
+            match self.events.next() {
+                Ok(Some(Event::Request(request, _))) => self.reject(&request),
+                Ok(None) => break,
+                Ok(Some(Event::Connected)) | Err(_) => {}
+            }
+        }
+        self.listener = None;
+    }
+}
+
+impl Drop for Connector {
+    fn drop(&mut self) {
+        self.stop_listening();
+    }
 }
 
 /// How an endpoint finds its peer.
@@ -329,7 +386,10 @@ impl CompletionQueue {
     }
 
     /// Lets the provider work, and passes on the context and the received length of each completion.
-    pub(crate) fn read(&self, mut take: impl FnMut(usize, usize)) -> io::Result<()> {
+    pub(crate) fn read(
+        &self,
+        mut take: impl FnMut(usize, usize) -> io::Result<()>,
+    ) -> io::Result<()> {
         // SAFETY: an open queue has this table.
         let (table, queue) = (unsafe { &**self.0.rest() }, self.0.fid());
         let mut entries = [CqEntry::default(); QUEUE_ENTRIES];
@@ -344,7 +404,7 @@ impl CompletionQueue {
             }
             returned => entries[..check("reach the peer", returned)?]
                 .iter()
-                .for_each(|entry| take(entry.context, entry.len)),
+                .try_for_each(|entry| take(entry.context, entry.len))?,
         }
         Ok(())
     }

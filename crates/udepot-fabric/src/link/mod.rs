@@ -102,7 +102,7 @@ struct Header {
 
 const HEADER_BYTES: usize = size_of::<Header>();
 
-fn violation(what: &str) -> io::Error {
+pub(crate) fn violation(what: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, format!("the fabric's peer {what}"))
 }
 
