@@ -10,7 +10,7 @@
 //! | `QUERY`, time, first block, end, least and most count | | count, block reached, extents |
 //! | `READ`, first update | | updates |
 //! | `EXPORTED`, quantum | | |
-//! | `DELETE` | | 1 while any key of the volume is left, and then 0 |
+//! | `DELETE`, 1 to begin or 0 only to ask | | 1 while a deletion is under way, and then 0 |
 //! | `SEED`, dropped quanta, the time and the digest at their end, whether it is the last | extents | |
 #![cfg_attr(target_family = "wasm", allow(dead_code))]
 
@@ -187,6 +187,11 @@ pub struct Status {
 }
 
 impl Status {
+    /// The number of the first update that has not aged out.
+    pub(crate) fn oldest_update(&self) -> u64 {
+        self.dropped_quanta * self.settings.quantum_updates
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let tip = [self.updates, self.digest, self.last_ns];
         let quanta =

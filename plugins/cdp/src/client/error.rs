@@ -25,6 +25,20 @@ pub enum Error {
         /// Their places.
         servers: [usize; 2],
     },
+    /// A server lacks updates that have aged out on the others, and nothing was written. Open the volume
+    /// without that server, and [resynchronise](crate::Volume::resynchronise) it.
+    #[error(
+        "server {server} is too far behind the others: open the volume without it, and resynchronise it"
+    )]
+    #[non_exhaustive]
+    TooFarBehind {
+        /// Its place.
+        server: usize,
+    },
+    /// The server that was to become a copy has more updates than the volume, and was left as it is. If
+    /// they are worthless, [delete](crate::Volume::delete) the volume there first.
+    #[error("the server has more updates than the volume, and would lose them")]
+    Ahead,
     /// An argument or a response is not as it must be.
     #[error("{0}")]
     Invalid(&'static str),

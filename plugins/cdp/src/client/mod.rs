@@ -61,7 +61,7 @@ pub struct Volume {
 impl Volume {
     /// Opens the volume on each of the servers, or creates it. One that has other settings is
     /// refused. Each handle is for a pool that has the plugin. A server that is behind is given what
-    /// it lacks. If that has aged out, leave the server out, and [`resynchronise`](Self::resynchronise) it.
+    /// it lacks, if that has not aged out.
     pub async fn open(servers: Vec<Client>, name: &str, settings: Settings) -> Result<Self> {
         let mut tips = Vec::new();
         for replica in replicas(&servers, name) {
@@ -70,6 +70,10 @@ impl Volume {
         let &(leader, newest) =
             tips.iter().rev().max_by_key(|(_, tip)| tip.updates).ok_or(NO_SERVER)?;
         // All are judged before any is written to.
+        let oldest = leader.status().await?.oldest_update();
+        if let Some((behind, _)) = tips.iter().find(|(_, tip)| tip.updates < oldest) {
+            return Err(Error::TooFarBehind { server: behind.server });
+        }
         for is_writing in [false, true] {
             for &(replica, tip) in &tips {
                 if leader.replay(tip, newest.updates, is_writing.then_some(replica)).await?
@@ -158,10 +162,11 @@ impl Volume {
         Ok(())
     }
 
-    /// Makes `server` a copy of the volume, and adds it as the last of the volume's servers.
+    /// Makes `server` a copy of the volume, and adds it as the last of the volume's servers. It must
+    /// not be one of them already.
     ///
     /// A server that is only behind gets the updates that it lacks. One that is too far behind, or that
-    /// has other updates, **loses what it has of the volume**, and gets all that the others keep. After
+    /// has other updates, **loses what it has of the volume**, and gets all that the others keep. One that has more updates is [refused](Error::Ahead). After
     /// a failure, call this again: until it succeeds, the server is not one of the volume's.
     pub async fn resynchronise(&mut self, server: Client) -> Result<()> {
         self.finish().await?;

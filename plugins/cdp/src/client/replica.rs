@@ -51,7 +51,11 @@ impl Replica<'_> {
 
     /// Deletes the volume, and waits until none of its keys is left.
     pub(super) async fn delete(self) -> Result<()> {
-        while split(&self.ask(&words(&[DELETE])).await?)?.0 != [0] {
+        // Once the name is free, another client may create a volume, which this call must not delete.
+        let mut begins = true;
+        while split(&self.ask(&words(&[DELETE, std::mem::take(&mut begins).into()])).await?)?.0
+            != [0]
+        {
             tokio::time::sleep(DELETION_POLL_INTERVAL).await;
         }
         Ok(())
@@ -63,8 +67,8 @@ impl Replica<'_> {
         if updates.is_empty() { Err("a server has lost updates".into()) } else { Ok(updates) }
     }
 
-    /// The first piece of the map of `blocks`, of a volume that has at least the first of `counts`
-    /// updates, and after at most the second. It comes with its count, and the block that it reaches.
+    /// The first piece of the map of `blocks`. The volume must have `least` updates, and those after the
+    /// first `most` do not count. The piece comes with the number that counted, and the block it reaches.
     async fn piece(
         self,
         time_ns: u64,
@@ -117,35 +121,41 @@ impl Replica<'_> {
         Ok(tip)
     }
 
+    /// The tip of `copy`, if this replica, which has this `status`, still keeps all that `copy` lacks and
+    /// both have one history.
+    async fn tip_to_follow_from(self, copy: Replica<'_>, status: Status) -> Result<Option<Tip>> {
+        let its = match copy.status().await {
+            // The volume is absent there, or half deleted, or half copied.
+            Err(Error::Server { cause: udepot_client::Error::PluginRefused { .. }, .. }) => {
+                return Ok(None);
+            }
+            its => its?,
+        };
+        if its.updates > status.updates {
+            return Err(Error::Ahead);
+        }
+        let can_follow = its.settings.quantum_updates == status.settings.quantum_updates
+            && its.updates >= status.oldest_update()
+            && self.replay(Tip::of(its), status.updates, None).await? == Tip::of(status);
+        Ok(can_follow.then_some(Tip::of(its)))
+    }
+
     /// Makes `copy` equal to this replica, which has this `status` and gets no updates meanwhile.
     pub(super) async fn copy_to(self, copy: Replica<'_>, status: Status) -> Result<()> {
-        let (newest, oldest) =
-            (Tip::of(status), status.dropped_quanta * status.settings.quantum_updates);
-        let own = match copy.status().await {
-            // The volume is absent there, or half deleted.
-            Err(Error::Server { cause: udepot_client::Error::PluginRefused { .. }, .. }) => None,
-            own => Some(own?)
-                .filter(|own| own.settings.quantum_updates == status.settings.quantum_updates),
-        };
-        let mut tip = own.map(Tip::of).filter(|tip| tip.updates >= oldest);
-        if let Some(own) = tip
-            && self.replay(own, newest.updates, None).await? != newest
-        {
-            tip = None;
-        }
-        let tip = match tip {
+        let tip = match self.tip_to_follow_from(copy, status).await? {
             Some(tip) => copy.configure(status.settings).await.map(|()| tip)?,
             None => {
                 copy.delete().await?;
                 let empty = copy.create(status.settings).await?;
-                if oldest == 0 { empty } else { self.seed(copy, status, oldest).await? }
+                if status.dropped_quanta == 0 { empty } else { self.seed(copy, status).await? }
             }
         };
-        self.replay(tip, newest.updates, Some(copy)).await.map(drop)
+        self.replay(tip, status.updates, Some(copy)).await.map(drop)
     }
 
-    /// Gives an empty `copy` the map after the first `oldest` updates, which have aged out.
-    async fn seed(self, copy: Replica<'_>, status: Status, oldest: u64) -> Result<Tip> {
+    /// Gives an empty `copy` the map after the updates that have aged out.
+    async fn seed(self, copy: Replica<'_>, status: Status) -> Result<Tip> {
+        let oldest = status.oldest_update();
         // No digest is kept but the last, so this one is worked out backwards from that.
         let (mut digest, mut end) = (status.digest, status.updates);
         while end > oldest {

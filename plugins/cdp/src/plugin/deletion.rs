@@ -6,11 +6,8 @@ use udepot_plugin::{Context, Result};
 use super::records::{Head, NEWEST, Name, State, Summary, erase};
 use crate::wire::{split, words};
 
-/// Returns whether any key of the volume is left.
+/// Returns `false` if there is no such volume.
 pub(super) async fn begin(context: &mut Context, name: Name<'_>) -> Result<bool> {
-    if context.len(&name.deletion()).await.is_some() {
-        return Ok(true);
-    }
     if context.len(&name.state()).await.is_none() {
         return Ok(false);
     }

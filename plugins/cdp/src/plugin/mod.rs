@@ -37,7 +37,7 @@ impl Plugin for Cdp {
             }
             CREATE => create(context, name, Settings::from_words(split(rest)?.0)).await?,
             SEED => return seed(context, name, rest).await,
-            DELETE => delete(context, name).await?,
+            DELETE => delete(context, name, split(rest)?.0).await?,
             STATUS => status(context, name).await?,
             QUERY => query(context, name, split(rest)?.0).await?,
             READ => read(context, name, split(rest)?.0).await?,
@@ -86,8 +86,9 @@ async fn configure(context: &mut Context, name: Name<'_>, settings: Settings) ->
     Ok(())
 }
 
-async fn delete(context: &mut Context, name: Name<'_>) -> Result<Vec<u8>> {
-    let is_under_way = deletion::begin(context, name).await?;
+async fn delete(context: &mut Context, name: Name<'_>, [begins]: [u64; 1]) -> Result<Vec<u8>> {
+    let is_under_way = context.len(&name.deletion()).await.is_some()
+        || begins != 0 && deletion::begin(context, name).await?;
     if is_under_way {
         upkeep::schedule(context, name).await;
     }

@@ -11,6 +11,10 @@ use udepot_client::Client;
 use model::Model;
 use rig::{Node, eventually};
 
+/// Requests that the client makes only as steps of longer calls.
+const DELETE: u64 = 8;
+const SEED: u64 = 9;
+
 fn settings(quantum_updates: u64, keep_quanta: u64) -> Settings {
     let mut settings = Settings::default();
     (settings.quantum_updates, settings.keep_quanta) = (quantum_updates, keep_quanta);
@@ -330,9 +334,9 @@ async fn a_deleted_volume_leaves_no_key_even_across_a_kill_and_its_name_is_free(
     }
 
     // This one is in the middle of the list of volumes, and has a hundred quanta.
-    let deletion = Volume::delete(&servers, "b");
-    let has_begun = eventually(async || query(&servers, "b", u64::MAX, 0..1).await.err());
-    tokio::select! { biased; _ = has_begun => {}, _ = deletion => {} }
+    let under_way =
+        servers[0].invoke("b", [DELETE, 1].map(u64::to_le_bytes).concat()).await.unwrap();
+    assert_eq!(*under_way, 1_u64.to_le_bytes());
     node.kill();
     servers = vec![node.start().await];
     eventually(async || (keys_of(&servers, b'b').await == 0).then_some(())).await;
@@ -349,6 +353,8 @@ async fn a_deleted_volume_leaves_no_key_even_across_a_kill_and_its_name_is_free(
     Volume::delete(&servers, "v").await.unwrap();
     assert_eq!(keys(&servers[0]).await, [b"\0newest"]);
     let again = Volume::open(servers.clone(), "v", settings(7, 1)).await.unwrap();
+    // A client that still waits for the last deletion leaves the new volume alone.
+    servers[0].invoke("v", [DELETE, 0].map(u64::to_le_bytes).concat()).await.unwrap();
     assert_eq!((again.updates(), again.query(u64::MAX, 0..u64::MAX).await.unwrap()), (0, vec![]));
 }
 
@@ -360,7 +366,7 @@ async fn a_server_is_resynchronised_however_far_behind_or_wrong_it_is() {
     let mut volume = Volume::open(vec![source.clone()], "v", settings).await.unwrap();
     let elsewhere =
         async |copy: &Client| Volume::open(vec![copy.clone()], "v", settings).await.unwrap();
-    // The copy is new, a little behind, wrong, behind what is kept, and killed as it is made.
+    // The copy is new, a little behind, wrong, behind what is kept, and half made.
     for (round, missed) in [10, 6000, 10, 90_000, 20_000].into_iter().enumerate() {
         if round == 2 {
             elsewhere(&copy)
@@ -372,20 +378,24 @@ async fn a_server_is_resynchronised_however_far_behind_or_wrong_it_is() {
         append(&mut volume, &mut model, missed).await;
         if round == 3 {
             settled(&volume, settings).await;
-            assert!(Volume::open(vec![source.clone(), copy.clone()], "v", settings).await.is_err());
+            let refusal = Volume::open(vec![source.clone(), copy.clone()], "v", settings).await;
+            assert!(matches!(refusal, Err(Error::TooFarBehind { server: 1, .. })), "{refusal:?}");
+            // The wrong way round, the only good copy would be lost.
+            let refusal = elsewhere(&copy).await.resynchronise(source.clone()).await;
+            assert!(matches!(refusal, Err(Error::Ahead)), "{refusal:?}");
         }
         if round == 4 {
+            // These requests are a copy that breaks off after the first part of its map.
             let dropped = settled(&volume, settings).await.dropped_quanta;
-            let summary = [&[0, b's'][..], &(dropped - 1).to_be_bytes(), &[0; 4], b"v"].concat();
-            let has_begun = eventually(async || copy.get(&summary).await.unwrap());
-            tokio::select! { biased; _ = has_begun => {}, _ = volume.resynchronise(copy.clone()) => {} }
+            Volume::delete(std::slice::from_ref(&copy), "v").await.unwrap();
+            elsewhere(&copy).await;
+            copy.invoke("v", [SEED, dropped, 0, 0, 0, 5, 1, 7].map(u64::to_le_bytes).concat())
+                .await
+                .unwrap();
             nodes[1].kill();
             copy = nodes[1].start().await;
-            _ = volume.leave_out(1);
-            // Half a map never passes for an answer.
-            if let Ok(map) = query(std::slice::from_ref(&copy), "v", 0, 0..u64::MAX).await {
-                panic!("it answers with {} extents for a time that has aged out", map.len());
-            }
+            assert!(query(std::slice::from_ref(&copy), "v", u64::MAX, 0..u64::MAX).await.is_err());
+            assert!(Volume::open(vec![copy.clone()], "v", settings).await.is_err());
         }
         volume.resynchronise(copy.clone()).await.unwrap();
         interrogate(&copy, &mut model, settings, 5).await;
