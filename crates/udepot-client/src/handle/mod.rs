@@ -2,6 +2,8 @@
 
 #[macro_use]
 mod macros;
+#[macro_use]
+mod methods;
 
 mod block_on;
 mod builder;

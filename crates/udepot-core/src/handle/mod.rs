@@ -3,6 +3,8 @@
 
 #[macro_use]
 mod macros;
+#[macro_use]
+mod methods;
 
 mod blocking;
 mod blocking_reads;

@@ -1,0 +1,1 @@
+../../../udepot-core/src/handle/methods.rs
