@@ -334,11 +334,10 @@ impl Connector {
         if let Some(request) = self.request.take() {
             self.turn_away(request);
         }
-        for _ in (0..QUEUE_ENTRIES).take_while(|_| self.listener.is_some()) {
-            match self.events.next() {
-                Ok(Some(Event::Request(request, _))) => self.reject(&request),
-                Ok(None) => break,
-                Ok(Some(Event::Connected)) | Err(_) => {}
+        // A provider may take several reads to turn a new socket into a request.
+        for _ in (0..16).take_while(|_| self.listener.is_some()) {
+            if let Ok(Some(Event::Request(request, _))) = self.events.next() {
+                self.reject(&request);
             }
         }
         self.listener = None;
