@@ -35,14 +35,15 @@ pub fn run() -> Result<()> {
 fn install_from_packages(directory: &Path) -> Result<()> {
     // `--workspace` would take the others too, which cannot be packaged if they need each other.
     let names = workspace::published()?;
+    // Cargo takes a version of a package to be fixed, and would reuse what an earlier run has built of it.
+    let target = directory.join("target");
     workspace::run(
         cargo(workspace::root())
-            .args(["package", "--locked", "--allow-dirty"])
+            .args(["package", "--locked", "--allow-dirty", "--target-dir"])
+            .arg(&target)
             .args(names.iter().map(|name| format!("--package={name}"))),
     )?;
-    fs::create_dir_all(directory)?;
-    let (packages, suffix) =
-        (workspace::target()?.join("package"), concat!("-", env!("CARGO_PKG_VERSION")));
+    let (packages, suffix) = (target.join("package"), concat!("-", env!("CARGO_PKG_VERSION")));
     let mut arguments = vec!["--debug".to_owned(), format!("--path=udepot-server{suffix}")];
     for name in names {
         let package = format!("{name}{suffix}");

@@ -164,7 +164,8 @@ fn a_drive_that_may_lose_power_with_the_process_caches_no_write() {
 fn a_discard_takes_just_its_range_and_a_refusal_names_its_cause() {
     let (rig, bytes) = (Rig::new(|_| {}), noise(4, 2048));
     rig.write_durably(0, &bytes);
-    rig.run(rig.driver.discard(512, 1024)).unwrap();
+    // Two at once show that each range starts a page.
+    rig.run(try_join_all([512, 1024].map(|offset| rig.driver.discard(offset, 512)))).unwrap();
     let expected = [&bytes[..512], &[0; 1024], &bytes[1536..]].concat();
     assert_eq!(*rig.run(rig.driver.read(0, 2048)).unwrap(), *expected);
     let refusal = rig.run(rig.driver.read(DRIVE_BYTES as u64, 512)).unwrap_err();

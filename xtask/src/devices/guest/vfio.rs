@@ -85,19 +85,33 @@ pub(super) fn test(kit: &Kit, is_brief: bool) -> Result<()> {
     unbind(&SMALL_SECTORS)?;
     move_between_back_ends(kit, &PLAIN)?;
 
-    for (drive, zone_mib, max_open) in
-        [(&ZONED, 3, 7), (&OTHER_ZONED, 8, 8)].into_iter().take(if is_brief { 1 } else { 2 })
-    {
+    zoned(kit, is_brief)
+}
+
+fn zoned(kit: &Kit, is_brief: bool) -> Result<()> {
+    let mut paths = Vec::new();
+    // The store is on the first drive, and then on both.
+    let drives = [(&ZONED, 3, 7), (&OTHER_ZONED, 8, 8)];
+    let drives = &drives[..if is_brief { 1 } else { 2 }];
+    for &(drive, zone_mib, max_open) in drives {
         let path = bind(kit, drive)?;
         kit.probe(
             &path,
             json!({ "zone_bytes": zone_mib << 20, "max_open_zones": max_open, "discards": false }),
         )?;
-        kit.conform("vfio", &path)?;
-        kit.kill(&[&path], plan(if is_brief { 2 } else { 5 }, [DRIVE_MIB, 24], 4, Some("auto")))?;
-        move_between_back_ends(kit, drive)?;
+        paths.push(path);
+        let paths: Vec<_> = paths.iter().map(PathBuf::as_path).collect();
+        paths.iter().try_for_each(|path| kit.conform("vfio", path))?;
+        kit.kill(&paths, plan(if is_brief { 2 } else { 5 }, [DRIVE_MIB, 24], 4, Some("auto")))?;
     }
-    Ok(())
+    drives[1..].iter().try_for_each(|(drive, ..)| unbind(drive).and_then(|_| erase(drive)))?;
+    move_between_back_ends(kit, &ZONED)
+}
+
+/// Empties a drive that the kernel has.
+fn erase(drive: &Drive) -> Result<()> {
+    let [_, block] = nodes(drive)?;
+    shell(&format!("zones reset {0} 2>/dev/null || discard {0}", block.display()))
 }
 
 fn refusals(kit: &Kit) -> Result<()> {
@@ -136,6 +150,5 @@ fn move_between_back_ends(kit: &Kit, drive: &Drive) -> Result<()> {
     run(Command::new(&kit.command).args(restore).arg(name(drive)))?;
     run(Command::new(&kit.command).arg("check").arg(name(drive)))?;
     unbind(drive)?;
-    let [_, block] = nodes(drive)?;
-    shell(&format!("zones reset {0} 2>/dev/null || discard {0}", block.display()))
+    erase(drive)
 }
