@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::{self, ErrorKind};
+use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -49,7 +50,7 @@ impl Library {
     fn open() -> Result<Self, libloading::Error> {
         // SAFETY: the library is libfabric, whose functions have these types, and it is never unloaded.
         unsafe {
-            let file = Box::leak(Box::new(libloading::Library::new(NAME)?));
+            let file = ManuallyDrop::new(libloading::Library::new(NAME)?);
             let version = file.get::<unsafe extern "C" fn() -> u32>("fi_version")?();
             let library = Self {
                 getinfo: *file.get("fi_getinfo")?,
