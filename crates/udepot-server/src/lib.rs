@@ -25,6 +25,7 @@ mod exposure;
 mod fabric;
 mod grpc;
 mod latencies;
+mod linger;
 mod listener;
 mod memcached;
 mod memory;

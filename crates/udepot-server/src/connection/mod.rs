@@ -30,7 +30,6 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Interval, MissedTickBehavior};
 use udepot_io::SocketBatch;
@@ -44,13 +43,11 @@ use self::tasks::Owner;
 use self::wakes::{Source, WakeList};
 use crate::Config;
 use crate::executor::{Client, Executor};
+use crate::linger::close_gently;
 use crate::memory::{Memory, Spares, Stall};
 use crate::pipeline::{Completion, Entries};
 use crate::stream::Stream;
 
-/// How long input is discarded after the last reply. Closing with input unread resets the
-/// connection, which would throw away replies that have not left yet.
-const LINGER: Duration = Duration::from_secs(2);
 /// The longest time between two sweeps, which look for silent clients and free idle memory.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -78,12 +75,7 @@ impl<C> Connections<C> {
         _ = self.0.send(Message::Serve(Box::new((stream, codec, client, farewell))));
         async {
             let Ok((mut stream, has_input_ended)) = ending.await else { return };
-            let linger = async {
-                if stream.shutdown().await.is_ok() && !has_input_ended {
-                    _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
-                }
-            };
-            _ = Box::pin(tokio::time::timeout(LINGER, linger)).await;
+            Box::pin(close_gently(&mut stream, has_input_ended)).await;
         }
     }
 

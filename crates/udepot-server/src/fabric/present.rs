@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -12,12 +11,11 @@ use udepot_fabric::{CONNECTION_BYTES, Provider};
 
 use crate::auth::GREETING_PATIENCE;
 use crate::counters::{Counter, Tally};
+use crate::linger::close_gently;
 use crate::{Limits, native};
 
 /// The connections that fit even the least memory.
 const MIN_CONNECTIONS: usize = 8;
-/// How long a client gets to read why it is refused.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// What the clients of one fabric listener pass through.
 pub(crate) struct Gateway {
@@ -100,9 +98,7 @@ impl Gateway {
 
 async fn refuse(mut socket: TcpStream, message: &[u8]) -> io::Result<()> {
     socket.write_all(message).await?;
-    socket.shutdown().await?;
-    // Closing with input unread would reset the connection, and could lose the message.
-    _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+    close_gently(&mut socket, false).await;
     Ok(())
 }
 
