@@ -193,6 +193,22 @@ pub enum Error {
     /// The store was opened with [`Builder::read_only`](crate::Builder::read_only).
     #[error("the store was opened read-only")]
     OpenedReadOnly,
+    /// The store is a replica that does not lead its group. Only a server's store gives this.
+    #[error("this replica is not the leader, and takes no writes")]
+    NotLeader,
+    /// The store is a replica that has lost the lead. The write may or may not have happened.
+    #[error("the replica has lost the lead, and the write may or may not happen")]
+    InDoubt,
+    /// The store is a member of a replicated group, and was opened for writing by itself.
+    #[error(
+        "{path:?} is a member of a cluster, and was left as it is: serve it with --node and \
+         --cluster, or restore a backup of it to get a store that stands alone"
+    )]
+    #[non_exhaustive]
+    Replicated {
+        /// The store.
+        path: Arc<Path>,
+    },
     /// The store was closed, perhaps through another handle.
     #[error("the store is closed")]
     Closed,

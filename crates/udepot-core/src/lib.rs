@@ -53,6 +53,8 @@ pub mod measurement;
 pub mod metric;
 mod pending;
 mod recover;
+#[doc(hidden)]
+pub mod replica;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod snapshot;

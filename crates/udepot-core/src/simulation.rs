@@ -24,7 +24,7 @@ use crate::inspect::{check, salvage};
 use crate::log::Lease;
 use crate::maintain::{FileWatch, maintain};
 use crate::recover::{
-    Anchor, Discovery, NewDevice, Settings, Strictness, choose_mode, join, recover,
+    Anchor, Discovery, NewDevice, Resume, Settings, Strictness, choose_mode, join, recover,
 };
 use crate::volume::{Array, Drive, Stage, TimeSource};
 use crate::write::WriteQueue;
@@ -57,6 +57,8 @@ pub struct Setup {
     pub max_downtime: Option<Duration>,
     /// How many numbers an opening reserves at first.
     pub lease_length: u64,
+    /// `None` unless the store is opened as a replica.
+    pub replica: Option<Resume>,
     /// Names the boot of the host. Zero is unknown.
     pub boot_id: u64,
     /// Gives the milliseconds since that boot, and those of the system's clock.
@@ -79,6 +81,7 @@ impl Setup {
             snapshot_bytes: None,
             max_downtime: None,
             lease_length: Lease::FIRST_LENGTH,
+            replica: None,
             boot_id: 0,
             time: Arc::new(|| (0, 1)),
         }
@@ -113,6 +116,7 @@ impl Setup {
             time: TimeSource { boot_id: self.boot_id, read: self.time.clone() },
             cache_mark: self.boot_id,
             random: self.random.map(|word| word.wrapping_add(superblock.revision + 1)),
+            replica: self.replica.clone(),
         })
     }
 }

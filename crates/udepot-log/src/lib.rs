@@ -23,7 +23,9 @@ pub use catalog::{CHUNK_POOL, Catalog, Cleared, Pool, UNKNOWN_POOL};
 pub use delta::{UsageDelta, earlier_expiry};
 pub use effect::{CatalogChange, Effect};
 pub use format::checksum::{Salt, checksum};
-pub use format::{catalog_record, checkpoint, commit, large, leaf, record, seal, superblock};
+pub use format::{
+    catalog_record, checkpoint, commit, large, leaf, record, seal, stamp, superblock,
+};
 pub use geometry::{Geometry, GeometryError, Spread};
 pub use hasher::Hasher;
 pub use member::{MAX_DEVICES, Member, Room};

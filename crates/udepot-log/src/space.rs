@@ -112,6 +112,17 @@ impl Space {
         space
     }
 
+    /// Takes a free segment of a store that has just opened back into the log, where it is
+    /// [dead](Self::dead) until it is released.
+    pub fn withhold(&mut self, usage_table: &UsageTable, segment: SegmentId) {
+        if self.is_free(segment) {
+            let device = self.device_of(segment);
+            self.free[device].retain(|&other| other != segment);
+            self.free_count -= 1;
+            self.roles[segment] = Role::Log { generation: usage_table.segment(segment).generation };
+        }
+    }
+
     /// Adds free segments to the last device, up to `segment_count`. The new segments are the last
     /// to be taken.
     pub fn grow(&mut self, segment_count: u32) {

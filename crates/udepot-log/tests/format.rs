@@ -282,6 +282,7 @@ fn notes() {
 #[test]
 fn the_better_superblock_is_chosen_and_overwritten_last() {
     let superblock = |store_id, revision| Superblock {
+        replica: None,
         store_id,
         device_id: 2,
         revision,

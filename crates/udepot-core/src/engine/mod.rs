@@ -9,6 +9,7 @@ mod many;
 mod pools;
 mod range;
 mod read;
+mod replica_state;
 mod scan;
 mod snapshot;
 mod stats;
@@ -20,6 +21,8 @@ mod write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use udepot_log::superblock::Superblock;
+
 use crate::log::{SharedLog, outcome};
 use crate::volume::{Reader, Stage, Volume};
 use crate::write::{Caller, WritePath};
@@ -27,6 +30,7 @@ use crate::{Durability, Error, MAX_KEY_BYTES, Part, Result};
 pub(crate) use large::Opened;
 pub(crate) use range::{Listed, Values};
 pub use read::{GetOutcome, GetStep, PendingGet};
+use replica_state::ReplicaState;
 pub(crate) use scan::{BusySegments, Item, ScanOptions};
 pub(crate) use snapshot::{PoolSnapshot, Snapshot};
 pub(crate) use transaction::Session;
@@ -67,6 +71,7 @@ pub(crate) struct Engine {
     /// When a cache that a tool has opened was last served. Otherwise zero.
     pub(crate) unserved_since_ms: u64,
     pub(crate) is_read_only: bool,
+    pub(crate) replica_state: ReplicaState,
     /// Whether the restore or repair that made the store has put everything in.
     is_filled: AtomicBool,
     is_closing: AtomicBool,
@@ -80,13 +85,14 @@ impl Engine {
         volume: Arc<Volume>,
         writes: WritePath,
         is_read_only: bool,
-        unserved_since_ms: u64,
+        superblock: &Superblock,
     ) -> Self {
         let (is_filled, is_closing, open_scans, open_snapshots) = Default::default();
         let writes = Arc::new(writes);
         Self {
             volume,
-            unserved_since_ms,
+            unserved_since_ms: superblock.unserved_since_ms,
+            replica_state: ReplicaState::new(superblock),
             is_read_only,
             is_filled,
             is_closing,

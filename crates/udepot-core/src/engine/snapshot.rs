@@ -122,6 +122,28 @@ impl Engine {
         }
     }
 
+    /// Opens a snapshot of all that a replica has applied, expired keys too, for one scan.
+    pub(crate) async fn snapshot_at_gate(self: &Arc<Self>) -> Result<Arc<Snapshot>> {
+        let (purpose, snapshots) = (Purpose::Backup, self.writes.snapshots());
+        let (number, answer) =
+            self.log().with(|log| log.cut_at_gate(Opening::Snapshot { pool: None, purpose }))?;
+        let registration = Registration { snapshots: snapshots.clone(), number };
+        outcome(answer).await?;
+        let moment = snapshots
+            .moment(number)
+            .ok_or(Error::Interrupted { cause: Interruption::Overtaken })?;
+        let (engine, now, pools) = (self.clone(), moment.now, moment.pools.clone());
+        Ok(Arc::new(Snapshot {
+            engine,
+            registration,
+            purpose,
+            now,
+            pools,
+            failure: None,
+            _permit: None,
+        }))
+    }
+
     /// Waits for the cut of a snapshot or a scan. What opens there may have ended again by then.
     pub(super) async fn register(&self, opening: Opening, stage: Stage) -> Result<Registration> {
         loop {
@@ -199,7 +221,7 @@ impl Snapshot {
     }
 
     /// The key's record, unless the key was absent. A large value is given as empty.
-    pub(super) async fn find(
+    pub(crate) async fn find(
         &self,
         io: &impl IoContext,
         key: Key<'_>,

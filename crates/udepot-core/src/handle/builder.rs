@@ -273,6 +273,13 @@ impl Builder {
         self
     }
 
+    /// Opens the store as a member of a replicated group. This is not a stable interface.
+    #[doc(hidden)]
+    pub fn replica(mut self, resume: crate::replica::Resume) -> Self {
+        self.options.replica = Some(resume);
+        self
+    }
+
     /// Opens an existing store. After a crash, this recovers it.
     ///
     /// # Errors

@@ -41,6 +41,9 @@ impl Builder {
             let contents = options.discover(&array, &driver, Opening::Open).await?;
             let mut anchor = contents.anchor.expect("drives without a store are refused");
             let superblock = &mut anchor.superblock;
+            if superblock.replica.is_some() {
+                return Err(Error::Replicated { path: options.path().clone() });
+            }
             match superblock.mode.replace(mode) {
                 Some(old) if old == mode => return Ok(()),
                 // Only tools have opened the file since it had format 1, so its downtime stays as

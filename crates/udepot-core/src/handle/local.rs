@@ -51,7 +51,7 @@ pub struct LocalDriver {
 
 /// What a local handle's clones and its driver share. The runner is dropped before the shared
 /// state, whose closing waits for the runner's jobs.
-pub(super) struct Attachment {
+pub(crate) struct Attachment {
     runner: RefCell<Option<JobRunner>>,
     engine: Arc<Engine>,
     driver: Driver,
@@ -159,12 +159,12 @@ impl LocalStore {
     }
 
     #[inline]
-    pub(super) fn engine(&self) -> &Arc<Engine> {
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.attachment.engine
     }
 
     #[inline]
-    pub(super) fn io(&self) -> Result<&Attachment> {
+    pub(crate) fn io(&self) -> Result<&Attachment> {
         if self.attachment.has_driver() { Ok(&self.attachment) } else { Err(Error::DriverStopped) }
     }
 }

@@ -13,7 +13,7 @@ use super::host;
 use crate::budget::{Allowance, Budget, MAX_BACKLOG_BYTES};
 use crate::fill::Times;
 use crate::log::Lease;
-use crate::recover::{Anchor, Settings, choose_mode};
+use crate::recover::{Anchor, Resume, Settings, choose_mode};
 use crate::volume::Drive;
 use crate::{Durability, Error, MAX_DEVICES, Mode, Result};
 
@@ -63,6 +63,8 @@ pub(super) struct Options {
     pub(super) is_partial: bool,
     /// The old store's clock and times, which a restored or repaired store continues.
     pub(super) inherited: Times,
+    /// `None` unless the store is opened as a replica.
+    pub(super) replica: Option<Resume>,
     /// The label under which the statistics are exported, if they are.
     #[cfg(feature = "metrics")]
     pub(super) metrics_name: Option<String>,
@@ -87,6 +89,7 @@ impl Options {
             replaces: false,
             is_partial: false,
             inherited: Times::default(),
+            replica: None,
             #[cfg(feature = "metrics")]
             metrics_name: None,
         }
@@ -173,6 +176,7 @@ impl Options {
             time: host::time_source(),
             cache_mark: host::cache_mark(self.places.iter().map(|place| &*place.path)).unwrap_or(0),
             random: self.random()?,
+            replica: self.replica.clone(),
         })
     }
 

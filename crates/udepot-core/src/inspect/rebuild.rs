@@ -122,7 +122,7 @@ impl<'a> Rebuild<'a> {
         let no_change =
             Change { number, kind, fingerprint: 0, key_id: None, adds: None, removes: None };
         match kind {
-            Kind::Catalog | Kind::Held => {}
+            Kind::Catalog | Kind::Held | Kind::Stamp => {}
             Kind::Removals => {
                 changes.extend(RemovedEntry::decode_all(value.unwrap_or_default()).map(
                     |RemovedEntry { fingerprint, record, .. }| Change {

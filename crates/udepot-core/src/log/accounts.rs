@@ -13,7 +13,7 @@ use udepot_log::{
 };
 
 use super::group::Growth;
-use super::{GroupSummary, OrderRoom};
+use super::{GroupSummary, OrderRoom, Origin};
 use crate::Shortage;
 use crate::volume::{Stage, Volume};
 
@@ -27,8 +27,9 @@ pub(super) struct Demand {
     pool: u32,
     pool_bytes: i64,
     priority: SpacePriority,
-    /// Whether the group is a fold. That takes what the room for the deltas has already paid for.
-    is_fold: bool,
+    /// Whether the capacity does not count. A fold takes what the room for the deltas has already paid
+    /// for, and the leader has admitted what comes from a peer.
+    is_paid_for: bool,
     /// Whether the group adds keys to an order.
     extends_order: bool,
 }
@@ -157,9 +158,7 @@ impl Accounts {
             .flatten()
             .unwrap_or(pool);
         let catalog_bytes = self.catalog.checkpoint_bytes_added_by(delta);
-        let is_pool_change =
-            matches!(delta.catalog_changes().next(), Some(CatalogChange::Record(_)));
-        let grows = delta.has_new_records() || is_pool_change && catalog_bytes > 0;
+        let grows = delta.has_new_records() || group.changes_pools() && catalog_bytes > 0;
         // In a run of single writes, a put must fit without the deletes that follow it.
         let Growth { keys, live_bytes, pool_bytes } = group.peak().unwrap_or(Growth {
             keys: delta.keys(),
@@ -172,9 +171,9 @@ impl Accounts {
             live_bytes,
             catalog_bytes,
             pool,
-            pool_bytes,
+            pool_bytes: if group.origin() == Origin::User { pool_bytes } else { 0 },
             priority: if grows { SpacePriority::Put } else { SpacePriority::Delete },
-            is_fold: group.is_fold(),
+            is_paid_for: group.origin() != Origin::User,
             extends_order: group.order_bytes() > 0 && keys > 0,
         }
     }
@@ -206,7 +205,7 @@ impl Accounts {
         }
         let is_cache = self.volume.budget.is_cache();
         if !is_cache
-            && !demand.is_fold
+            && !demand.is_paid_for
             && usage.bytes(geometry) > geometry.usable_bytes().max(self.used_bytes())
         {
             return Some(Shortage::Capacity);

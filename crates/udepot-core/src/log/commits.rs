@@ -328,6 +328,12 @@ impl Commits {
         }
     }
 
+    /// The commit whose stamp has this number, if the commit is closed and its other slots are filled.
+    pub(super) fn lacks_only_stamp(&self, stamp: Sequence) -> Option<(&Commit, &Contents)> {
+        let one = self.closed.get(self.position(stamp)).filter(|one| one.unfilled == 1)?;
+        Some((&one.commit, &one.contents))
+    }
+
     /// Has `result` sent when the commit that holds `sequence` is retired.
     pub(super) fn add_reply(&mut self, sequence: Sequence, reply: Reply, result: Result<Outcome>) {
         self.holder(sequence).other_replies.push((reply, result));

@@ -45,8 +45,18 @@ impl Cuts {
         let place = self.waiting.back().map_or(place, |&(last, _)| last.max(place));
         let number = self.snapshots.announce(opening, now);
         self.waiting.push_back((place, number));
-        self.latest_ms = now.store_ms;
+        self.latest_ms = self.latest_ms.max(now.store_ms);
         (number, place)
+    }
+
+    /// Whether the next cut would have to lie beyond `place`.
+    pub(super) fn is_beyond(&self, place: Sequence) -> bool {
+        self.waiting.back().is_some_and(|&(last, _)| last > place)
+    }
+
+    /// Notes that the store's time was set to `time_ms`.
+    pub(super) fn turn_back(&mut self, time_ms: u64) {
+        self.latest_ms = self.latest_ms.min(time_ms);
     }
 
     /// Opens those whose place `table` has reached.

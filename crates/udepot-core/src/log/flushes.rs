@@ -138,6 +138,14 @@ impl Flushes {
         answer
     }
 
+    /// Waits only for a flush that starts from now on.
+    pub(super) fn add_device_wait(&mut self) -> Answer {
+        let ((reply, answer), flushes) = (oneshot::channel(), self.started + 1);
+        self.wanted = self.wanted.max(flushes);
+        self.waits.push(DurabilityWait { sequence: Sequence(0), time_ms: 0, flushes, reply });
+        answer
+    }
+
     /// Answers the waits that are over, of a log that is applied up to `applied`.
     #[inline]
     pub(super) fn release_waits(&mut self, applied: Sequence, outbox: &mut Outbox) {

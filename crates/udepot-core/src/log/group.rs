@@ -6,7 +6,9 @@
 use smallvec::SmallVec;
 use udepot_log::leaf::ENTRY_OVERHEAD_BYTES;
 use udepot_log::record::{Record, RecordRef, RemovedEntry};
-use udepot_log::{Effect, Geometry, Location, Sequence, Stream, UsageDelta, earlier_expiry};
+use udepot_log::{
+    CatalogChange, Effect, Geometry, Location, Sequence, Stream, UsageDelta, earlier_expiry,
+};
 
 use super::{Outcome, Reply};
 use crate::Result;
@@ -22,9 +24,20 @@ pub(super) struct Growth {
     pub(super) pool_bytes: i64,
 }
 
+/// Whose records a group has, which matters only on a replica.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    User,
+    /// They stay on this store: the cleaner's records, leaves, or a copy of a peer's records.
+    Local,
+    /// They are a whole entry of the Raft log, with its stamp.
+    Entry,
+}
+
 /// All that the log needs to know of a group in order to admit it.
 pub(crate) struct GroupSummary {
     stream: Stream,
+    origin: Origin,
     records: u64,
     changes: u64,
     bytes: usize,
@@ -50,6 +63,7 @@ impl GroupSummary {
     pub(crate) fn new(stream: Stream) -> Self {
         Self {
             stream,
+            origin: if stream == Stream::Hot { Origin::User } else { Origin::Local },
             records: 0,
             changes: 0,
             bytes: 0,
@@ -78,7 +92,7 @@ impl GroupSummary {
             // Replay must arrive at the same deltas, so orders change in the log's order.
             self.follow(Sequence(u64::MAX));
             match record.header.is_leaf {
-                true => self.is_fold = true,
+                true => (self.is_fold, self.origin) = (true, Origin::Local),
                 false => self.order_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64,
             }
         }
@@ -110,6 +124,20 @@ impl GroupSummary {
     /// The most that the group adds to the orders' deltas.
     pub(super) fn order_bytes(&self) -> u64 {
         self.order_bytes
+    }
+
+    /// Says that a peer has already decided the group's records, so no quota or capacity refuses them.
+    pub(crate) fn copy_from_peer(&mut self, has_stamp: bool) {
+        self.origin = if has_stamp { Origin::Entry } else { Origin::Local };
+        self.first_expiry_ms = 0;
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub(super) fn changes_pools(&self) -> bool {
+        matches!(self.delta.catalog_changes().next(), Some(CatalogChange::Record(_)))
     }
 
     /// Whether the group writes the leaves of an order.

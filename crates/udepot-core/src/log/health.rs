@@ -97,7 +97,10 @@ impl Health {
     /// Keeps the first failure. Returns the error for requests that are refused from now on.
     pub(super) fn fail(&mut self, error: Error) -> Error {
         let cause = self.failure.get_or_insert_with(|| {
-            tracing::error!("{error}: the store refuses writes until it is reopened");
+            // A replica stops in this way whenever it has to discard entries.
+            if !matches!(error, Error::InDoubt) {
+                tracing::error!("{error}: the store refuses writes until it is reopened");
+            }
             Arc::new(error)
         });
         Error::ReadOnly { cause: cause.clone() }

@@ -75,6 +75,11 @@ impl Lanes {
         before.map(|(at, _)| at.segment).filter(|&segment| segment != end.segment)
     }
 
+    /// Notes that numbering has skipped to `drawn`.
+    pub(super) fn skip_to(&mut self, drawn: Sequence) {
+        self.oldest_generation = self.oldest_generation.max(oldest_generation(drawn));
+    }
+
     pub(super) fn written(&mut self, commit: &Commit) {
         self.loads[commit.device] -= u64::from(commit.bytes);
     }

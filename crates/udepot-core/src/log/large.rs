@@ -47,6 +47,11 @@ impl LargeValues {
         self.uploads.remove(&id);
     }
 
+    /// The lowest id of the values that are being written.
+    pub(super) fn oldest_upload(&self) -> Option<NonZeroU64> {
+        self.uploads.first().copied()
+    }
+
     /// Fails unless the value is still being written, and has exactly the chunks before `step`. It
     /// also stops a value that alone exceeds the quota of `pool`, and values that together would
     /// leave a cache too little to evict.

@@ -5,6 +5,8 @@
 //! push versions past the 32 bits that some memcached clients keep. So an opening records a ceiling
 //! in the superblock, stays below it, and raises it in good time. Once the opening has itself used
 //! a good part of that gap, it does without.
+//!
+//! A replica always has a lease, since its numbers skip ahead when it takes the lead.
 
 use udepot_log::{Geometry, Sequence};
 
@@ -13,6 +15,8 @@ use crate::MAX_BATCH_BYTES;
 /// Each lease is this many times as long as the one before.
 const GROWTH: u64 = 8;
 const RENEWALS: u8 = 2;
+/// The longest lease of a replica.
+const MAX_LENGTH: u64 = 1 << 24;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lease {
@@ -21,7 +25,8 @@ pub(crate) struct Lease {
     length: u64,
     /// The most numbers that one group takes beyond the length.
     margin: u64,
-    renewals_left: u8,
+    /// `None` is no end.
+    renewals_left: Option<u8>,
 }
 
 impl Lease {
@@ -29,17 +34,26 @@ impl Lease {
 
     pub(crate) fn first(floor: Sequence, length: u64, geometry: &Geometry) -> Self {
         let margin = (MAX_BATCH_BYTES as u64 / 64).min((geometry.segment_bytes / 16).into());
-        Self { start: floor, length, margin, renewals_left: RENEWALS }
+        Self { start: floor, length, margin, renewals_left: Some(RENEWALS) }
+    }
+
+    /// The same lease, for an opening that never does without one.
+    pub(crate) fn renewed_for_ever(self) -> Self {
+        Self { renewals_left: None, ..self }
+    }
+
+    pub(super) fn start(self) -> Sequence {
+        self.start
     }
 
     /// The lease that follows this one, when numbering has reached `drawn`.
     fn next(self, drawn: Sequence) -> Self {
-        match self.renewals_left.checked_sub(1) {
-            Some(renewals_left) => {
-                Self { start: drawn, length: self.length * GROWTH, renewals_left, ..self }
-            }
-            None => Self { start: drawn, length: u64::MAX, ..self },
-        }
+        let (length, renewals_left) = match self.renewals_left {
+            Some(0) => (u64::MAX, Some(0)),
+            Some(left) => (self.length * GROWTH, Some(left - 1)),
+            None => ((self.length * GROWTH).min(MAX_LENGTH), None),
+        };
+        Self { start: drawn, length, renewals_left, ..self }
     }
 
     /// What the superblock must record before the lease is used.
@@ -64,11 +78,13 @@ impl Lease {
 pub(super) struct Sequencer {
     drawn: Sequence,
     lease: Lease,
+    /// The next lease starts here or later.
+    wanted: Sequence,
 }
 
 impl Sequencer {
     pub(super) fn new(floor: Sequence, lease: Lease) -> Self {
-        Self { drawn: floor, lease }
+        Self { drawn: floor, lease, wanted: floor }
     }
 
     /// Returns the first of `count` new numbers, and whether they make the next lease due.
@@ -89,10 +105,21 @@ impl Sequencer {
     }
 
     pub(super) fn next_lease(&self) -> Option<Lease> {
-        (self.drawn >= self.lease.renewal()).then(|| self.lease.next(self.drawn))
+        let is_due = self.drawn >= self.lease.renewal() || self.wanted > self.drawn;
+        is_due.then(|| self.lease.next(self.drawn.max(self.wanted)))
     }
 
-    pub(super) fn renew(&mut self, lease: Lease) {
+    /// Asks that later numbers lie above `number`. Returns whether they do by now.
+    pub(super) fn skip_to(&mut self, number: Sequence) -> bool {
+        self.wanted = number;
+        self.drawn >= number
+    }
+
+    /// Returns whether numbers were skipped.
+    pub(super) fn renew(&mut self, lease: Lease) -> bool {
         self.lease = lease;
+        let skips = lease.start > self.drawn;
+        self.drawn = self.drawn.max(lease.start);
+        skips
     }
 }

@@ -22,6 +22,7 @@
 mod accounts;
 mod commits;
 mod cuts;
+mod entries;
 mod events;
 mod flushes;
 mod group;
@@ -36,6 +37,7 @@ mod order_room;
 mod outbox;
 mod pipeline;
 mod ranges;
+mod replicate;
 mod shared;
 mod waiters;
 
@@ -45,6 +47,7 @@ use std::task::Waker;
 use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::large::Chunk;
 use udepot_log::seal::Seal;
+use udepot_log::stamp::Stamp;
 use udepot_log::{
     Catalog, CatalogChange, HeldBytes, Location, Sequence, Space, SpacePriority, Stream, Usage,
     UsageTable,
@@ -60,7 +63,10 @@ pub(crate) use accounts::Accounts;
 use accounts::Demand;
 pub(crate) use commits::Contents;
 use cuts::Cuts;
+use entries::Entries;
+pub use entries::{Logged, Recovered, Role};
 use events::Events;
+use group::Origin;
 pub(crate) use group::{FilledGroup, GroupSummary, Slot};
 use growth::GrowthRequests;
 use health::Health;
@@ -75,6 +81,7 @@ use outbox::Outbox;
 pub(crate) use outbox::{Answer, Outcome, Reply, outcome};
 use pipeline::Pipeline;
 use ranges::WatchedRanges;
+pub(crate) use replicate::{Proposal, stamp_bytes, stamp_record};
 pub(crate) use shared::SharedLog;
 use waiters::{Reason, Waiters};
 pub(crate) use waiters::{Refusal, Wait};
@@ -96,6 +103,8 @@ pub(crate) struct Start {
     pub(crate) capacity_bytes: u64,
     /// Why nothing may be written.
     pub(crate) refusal: Option<Error>,
+    /// `None` unless the store is opened as a replica.
+    pub(crate) entries: Option<Recovered>,
 }
 
 /// A group of users' writes that asks for its place in the log.
@@ -104,6 +113,8 @@ pub(crate) struct Reservation<'a> {
     /// The id of the pool whose quota counts.
     pub(crate) pool: u32,
     pub(crate) upload: Option<UploadStep>,
+    /// The stamp that the group starts with, if the group is an entry from the leader.
+    pub(crate) stamp: Option<&'a Stamp>,
     /// What the group's transaction has read.
     pub(crate) reads: Option<&'a ReadSet>,
     /// Gives the keys that the group writes. It is called only while a transaction has read a range.
@@ -153,6 +164,8 @@ pub(crate) struct Log {
     waiters: Waiters,
     large_values: LargeValues,
     cuts: Cuts,
+    /// `None` unless the store is opened as a replica.
+    entries: Option<Box<Entries>>,
     ranges: WatchedRanges,
     growth: GrowthRequests,
     health: Health,
@@ -170,7 +183,8 @@ impl Log {
     ) -> Self {
         let pipeline = Pipeline::new(volume.clone(), durability, &start);
         let Start { usage_table, space, capacity_bytes, .. } = start;
-        Self {
+        let mut log = Self {
+            entries: start.entries.map(|recovered| Box::new(Entries::new(recovered))),
             durability,
             sequencer: Sequencer::new(start.floor, start.lease),
             accounts: Accounts::new(volume.clone(), usage_table, space, capacity_bytes),
@@ -184,7 +198,13 @@ impl Log {
             events: Events::default(),
             outbox: Outbox::default(),
             volume,
+        };
+        if log.is_replica() {
+            log.volume.clock.share();
+            log.set_gate();
+            log.limit_reclaiming();
         }
+        log
     }
 
     /// Gives a group of users' writes its place. The caller must [fill](Self::fill) the slot.
@@ -192,13 +212,16 @@ impl Log {
         let group = request.group;
         self.health.check_health().map_err(Denial::Refused)?;
         self.check_premises(request)?;
+        self.admit_on_replica(request)?;
         debug_assert!(!self.health.has_finished_requests(), "a write has got past closing");
         // A write that the cleaner has refused must not lose that answer to the next one that waits.
         let is_answered = request.refusal.is_some_and(Refusal::is_first);
-        if self.is_throttled() || self.waiters.holds_up_everyone() && !is_answered {
+        let passes_gate = self.passes_gate(group);
+        let is_throttled = if passes_gate { self.is_backlogged() } else { self.is_throttled() };
+        if is_throttled || self.waiters.holds_up_everyone() && !is_answered && !passes_gate {
             return Err(self.wait(request, Reason::Throttled));
         }
-        if group.order_bytes() > 0 && self.are_deltas_full() {
+        if group.order_bytes() > 0 && !passes_gate && self.are_deltas_full() {
             self.admit_unfolded(request)?;
         }
         if let Some(step) = request.upload {
@@ -206,7 +229,11 @@ impl Log {
         }
         self.pipeline.prepare_for(group).map_err(Denial::Split)?;
         let demand = self.accounts.demand(group, request.pool);
-        if let Some(cause) = self.shortage(&demand) {
+        // A new leader's first entry must get through, since it releases the segments that are held.
+        let is_bare_stamp = passes_gate
+            && group.records() == 1
+            && !self.pipeline.opens_segment(Stream::Hot, group.bytes());
+        if let Some(cause) = self.shortage(&demand).filter(|_| !is_bare_stamp) {
             return Err(self.deny(request, demand, cause));
         }
         if self.waiters.competes_with(&demand) {
@@ -217,6 +244,9 @@ impl Log {
             self.ranges.note_writes((request.keys)());
         }
         request.runner.inspect(|runner| self.pipeline.add_runner(runner, request.is_last));
+        if self.is_replica() {
+            self.end_on_replica(request, slot);
+        }
         self.recheck_waiters();
         Ok(slot)
     }
@@ -308,6 +338,12 @@ impl Log {
             self.pipeline.close_commit();
             return true;
         }
+        self.is_backlogged()
+    }
+
+    /// As [`is_throttled`](Self::is_throttled), for the reasons that do not wait for applying.
+    fn is_backlogged(&self) -> bool {
+        let limit = self.volume.budget.backlog_bytes;
         reached("a write waits for the backlog", || self.pipeline.backlog_bytes() >= limit);
         reached("a write waits for a lease", || !self.has_numbers());
         self.pipeline.backlog_bytes() >= limit || !self.has_numbers()
@@ -320,8 +356,8 @@ impl Log {
     }
 
     fn shortage(&self, demand: &Demand) -> Option<Shortage> {
-        self.accounts
-            .shortage(demand, self.pipeline.opens_segment(Stream::Hot, demand.least_bytes()))
+        let bytes = self.most_headroom() + demand.least_bytes();
+        self.accounts.shortage(demand, self.pipeline.opens_segment(Stream::Hot, bytes))
     }
 
     #[cold]
@@ -350,10 +386,14 @@ impl Log {
     /// [`Pipeline::prepare_for`] does.
     fn append(&mut self, group: &GroupSummary) -> Result<Slot, usize> {
         if self.pipeline.commits().open().is_none() {
-            let (device, at) = self.pipeline.place(group, &self.accounts)?;
+            let headroom = self.headroom(group);
+            let (device, at) = self.pipeline.place((headroom, group), &self.accounts)?;
             let sequence = self.draw();
             let at = at.unwrap_or_else(|| self.open_segment((device, group.stream()), sequence));
-            self.pipeline.open_commit(group, (device, at), sequence);
+            self.pipeline.open_commit((headroom, group), (device, at), sequence);
+            if headroom > 0 {
+                self.open_entry();
+            }
         }
         let first = self.draw_many(group.records());
         let slot = self.pipeline.append(group, first, self.accounts.last_pool_change());
@@ -640,8 +680,10 @@ impl Log {
         self.cuts.snapshots()
     }
 
-    /// The record that clears a pool whose deadline has passed, if there is one at `stage`.
+    /// The record that clears a pool whose deadline has passed, if there is one at `stage`. A
+    /// follower gets that record from its leader.
     pub(crate) fn due_clear(&self, stage: Stage) -> Option<CatalogRecord> {
+        self.check_leads().ok()?;
         let catalog = self.catalog(stage);
         let due =
             catalog.next_to_clear().filter(|due| self.volume.clock.has_passed(due.clear_at_ms))?;
@@ -687,7 +729,11 @@ impl Log {
 
     /// Wakes the writes whose wait is over.
     pub(crate) fn recheck_waiters(&mut self) {
-        if self.waiters.is_empty() || self.is_throttled() {
+        if self.waiters.is_empty() {
+            return;
+        }
+        // A follower's entry that waits may be what lets the log be applied further.
+        if if self.follows() { self.is_backlogged() } else { self.is_throttled() } {
             return;
         }
         let (need, mut waiters) = (self.need(), std::mem::take(&mut self.waiters));
@@ -721,7 +767,9 @@ impl Log {
 
     /// Starts on a lease that is durable.
     pub(crate) fn renew(&mut self, lease: Lease) {
-        self.sequencer.renew(lease);
+        if self.sequencer.renew(lease) {
+            self.pipeline.skip_to(lease.start());
+        }
         self.recheck_waiters();
         self.notify();
     }
@@ -744,7 +792,9 @@ impl Log {
 
     /// The chunks that can go, each value's from its last. With `despite_readers`, pinned ones too.
     pub(crate) fn reapable(&self, despite_readers: bool) -> impl Iterator<Item = Chunk> {
-        self.large_values.reapable(&self.accounts, despite_readers)
+        let end = self.first_foreign_upload();
+        let all = self.large_values.reapable(&self.accounts, despite_readers);
+        all.take_while(move |chunk| chunk.id.get() < end)
     }
 
     pub(crate) fn ask_growth(&mut self, capacity_bytes: u64) -> Result<Answer> {
@@ -794,7 +844,9 @@ impl Log {
     /// Admits no more writes. Returns whether this is the first call.
     pub(crate) fn begin_closing(&mut self) -> bool {
         self.notify();
-        self.health.begin_closing()
+        let is_first = self.health.begin_closing();
+        self.close_replica();
+        is_first
     }
 
     /// Notes that every write which was admitted before closing began has been decided.

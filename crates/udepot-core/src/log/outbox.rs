@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use super::{Contents, Notifier};
+use super::{Contents, Logged, Notifier};
 use crate::volume::PoolCell;
 use crate::{Error, Result, Version};
 
@@ -19,6 +19,8 @@ pub(crate) enum Outcome {
     /// Each member's version afterwards.
     Batched(Vec<Option<Version>>),
     Pool(Arc<PoolCell>),
+    /// An entry from the leader has its place in the log.
+    Logged(Box<Logged>),
     /// The key changed after the caller read it.
     Conflict,
     /// What the caller waited for has happened.

@@ -40,6 +40,8 @@ pub(super) struct Pipeline {
     jobs: JobBoard,
     /// Whether no commit is applied beyond those that are on their way into the index.
     is_paused: bool,
+    /// On a replica, nothing beyond this number is applied, or counts as applied for those who wait.
+    gate: Sequence,
 }
 
 /// Filling commits.
@@ -57,6 +59,7 @@ impl Pipeline {
             flushes: Flushes::new(mark, start.heartbeat_ms),
             jobs: JobBoard::default(),
             is_paused: false,
+            gate: Sequence(u64::MAX),
             volume,
         }
     }
@@ -92,21 +95,23 @@ impl Pipeline {
     }
 
     /// The device for a commit that starts with `group`, and the place unless that takes a new
-    /// segment. Fails as [`prepare_for`](Self::prepare_for) does.
+    /// segment. The commit has `headroom` before the group. Fails as [`prepare_for`](Self::prepare_for)
+    /// does.
     pub(super) fn place(
         &self,
-        group: &GroupSummary,
+        (headroom, group): (usize, &GroupSummary),
         accounts: &Accounts,
     ) -> Result<(usize, Option<Location>), usize> {
-        let (device, at) = self.lanes.place(group.stream(), group.least_bytes(), accounts);
-        let room = at.map(|at| self.volume.geometry.room_for_records(at));
+        let (device, at) =
+            self.lanes.place(group.stream(), headroom + group.least_bytes(), accounts);
+        let room = at.map(|at| self.volume.geometry.room_for_records(at) - headroom);
         room.filter(|&room| room < group.bytes()).map_or(Ok((device, at)), Err)
     }
 
     /// Opens the commit numbered `sequence`, which starts with `group`.
     pub(super) fn open_commit(
         &mut self,
-        group: &GroupSummary,
+        (headroom, group): (usize, &GroupSummary),
         (device, at): (usize, Location),
         sequence: Sequence,
     ) {
@@ -123,7 +128,7 @@ impl Pipeline {
             durable: Sequence(0),
             time_ms: 0,
         };
-        self.commits.begin(commit, group.bytes());
+        self.commits.begin(commit, headroom + group.bytes());
     }
 
     /// As [`Commits::append`].
@@ -257,8 +262,18 @@ impl Pipeline {
     /// Offers the commits that can be applied now, and answers those who waited for durability.
     pub(super) fn advance(&mut self, table: &UsageTable, is_observed: bool, outbox: &mut Outbox) {
         let end = if self.is_paused { self.commits.last_offered() } else { self.visible() };
-        self.commits.offer_to_apply(end, table.last(), is_observed, &mut self.jobs);
-        self.flushes.release_waits(table.last(), outbox);
+        self.commits.offer_to_apply(end.min(self.gate), table.last(), is_observed, &mut self.jobs);
+        self.flushes.release_waits(table.last().min(self.gate), outbox);
+    }
+
+    pub(super) fn set_gate(&mut self, gate: Option<Sequence>) {
+        self.gate = gate.unwrap_or(Sequence(u64::MAX));
+    }
+
+    /// Notes that numbering has skipped to `drawn`, which the open commit's records could not express.
+    pub(super) fn skip_to(&mut self, drawn: Sequence) {
+        self.close_commit();
+        self.lanes.skip_to(drawn);
     }
 
     pub(super) fn set_paused(&mut self, is_paused: bool) {
@@ -363,7 +378,7 @@ impl Pipeline {
 
 /// How far the log is durable.
 impl Pipeline {
-    fn durable(&self) -> Sequence {
+    pub(super) fn durable(&self) -> Sequence {
         self.flushes.durable().sequence
     }
 
@@ -375,8 +390,13 @@ impl Pipeline {
         outbox: &mut Outbox,
     ) -> Answer {
         let answer = self.flushes.add_wait(self.commits.last(), &self.volume.clock, device);
-        self.flushes.release_waits(applied, outbox);
+        self.flushes.release_waits(applied.min(self.gate), outbox);
         answer
+    }
+
+    /// As [`Log::flush_device`](super::Log::flush_device).
+    pub(super) fn flush_device(&mut self) -> Answer {
+        self.flushes.add_device_wait()
     }
 
     /// The bytes of commits that are closed and not yet durable.

@@ -51,6 +51,7 @@ impl SharedLog {
         let result = act(&mut log);
         std::mem::forget(on_panic);
         log.wake_runners();
+        log.wake_replica();
         self.update_copies(&log);
         let outbox = log.outbox.take();
         drop((timer, log));

@@ -17,7 +17,7 @@ use super::recycle::recycle;
 use super::superblock::SuperblockWriter;
 use super::{Signals, Spawn};
 use crate::engine::Engine;
-use crate::log::{Log, outcome};
+use crate::log::{Log, Logged, outcome};
 use crate::trace::reached;
 use crate::volume::{Chain, Count, PoolIds, SavedOrders};
 use crate::{Error, Result, Shortage};
@@ -40,6 +40,8 @@ struct Cut {
     complete: Vec<PoolIds>,
     /// The log's count of bytes.
     bytes: u64,
+    /// On a replica, the last entry.
+    entry: Option<Logged>,
 }
 
 pub(super) struct Checkpointer<'a> {
@@ -118,7 +120,7 @@ impl<'a> Checkpointer<'a> {
         if self.engine.log().with(|log| log.usage_table().last()) == current.cut
             && !self.engine.volume.orders.has_unsaved()
         {
-            self.publish(current, true).await
+            self.publish((current, None), true).await
         } else {
             self.checkpoint(true).await
         }
@@ -175,19 +177,24 @@ impl<'a> Checkpointer<'a> {
         let id = log.draw();
         segments.iter().for_each(|&segment| volume.set_generation(segment, id));
         let (usage_table, bytes) = (log.usage_table().clone(), log.written_bytes());
-        Ok(Some(Cut { id, segments, usage_table, orders, complete, bytes }))
+        let entry = log.applied_entry().cloned();
+        Ok(Some(Cut { id, segments, usage_table, orders, complete, bytes, entry }))
     }
 
     async fn checkpoint(&mut self, closed: bool) -> Result<()> {
         let volume = &*self.engine.volume;
-        let Cut { id, segments, usage_table, orders, complete, bytes } = self.cut().await?;
+        if self.engine.log().peek(Log::is_replica) {
+            // The entries that recovery has replayed may not be committed, and hold segments back.
+            self.engine.log().make_durable(false).await?;
+        }
+        let Cut { id, segments, usage_table, orders, complete, bytes, entry } = self.cut().await?;
         let (summary, used) =
             Chain::write((volume, self.driver), (&usage_table, orders), id, &segments).await?;
         reached("writes are applied during a checkpoint's scan", || {
             self.engine.log().with(|log| log.usage_table().last() > usage_table.last())
         });
         self.engine.log().make_durable(true).await?;
-        self.publish(summary, closed).await?;
+        self.publish((summary, entry), closed).await?;
         self.bytes_at_cut = bytes;
         complete.into_iter().for_each(|ids| volume.orders.lock().mark_saved(ids));
         volume.counters.add(Count::Checkpoints, 1);
@@ -198,9 +205,16 @@ impl<'a> Checkpointer<'a> {
         .await
     }
 
-    async fn publish(&self, checkpoint: Summary, closed: bool) -> Result<()> {
+    async fn publish(
+        &self,
+        (checkpoint, entry): (Summary, Option<Logged>),
+        closed: bool,
+    ) -> Result<()> {
         let change = |superblock: &mut Superblock| {
             (superblock.checkpoint, superblock.closed) = (checkpoint, closed);
+            if let Some((replica, entry)) = superblock.replica.as_mut().zip(entry) {
+                replica.base = Some((entry.stamp, entry.link));
+            }
             superblock.partial &= !(closed && self.engine.is_filled());
         };
         self.superblock.update(change).await

@@ -218,7 +218,10 @@ impl<'a> Pass<'a> {
             }
         } else if header.kind == Kind::Lost {
             self.batch.condemn(fingerprint, place);
-        } else if is_cleared || self.volume.clock.has_passed(header.expiry_ms) {
+        } else if is_cleared
+            || header.expiry_ms <= self.volume.clock.reclaim_limit_ms()
+                && self.volume.clock.has_passed(header.expiry_ms)
+        {
             self.batch.remove(key, stored);
         } else if header.pool == CHUNK_POOL
             && matches!(self.part.purpose, Purpose::Evict(Eviction { moves_chunks: false, .. }))

@@ -105,6 +105,13 @@ impl Staged {
         read(&self.buffer.lock().bytes()[start..][..bytes as usize])
     }
 
+    /// Appends the bytes of records that are complete to `into`.
+    pub(crate) fn copy_to(&self, into: &mut Vec<u8>) {
+        into.extend(
+            &self.buffer.lock().bytes()[self.range.start as usize..self.range.end as usize],
+        );
+    }
+
     /// Has `encode` write the header and key of `record` before the value. If the header has not
     /// the length that was expected when the value was staged, the value is copied again first.
     #[inline]

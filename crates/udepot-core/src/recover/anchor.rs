@@ -94,6 +94,7 @@ impl Anchor {
             floor: Sequence(0),
             seal: Seal::default(),
             checkpoint: Summary::default(),
+            replica: None,
         };
         Self { superblock, seats: vec![seat], unmirrored: None }
     }

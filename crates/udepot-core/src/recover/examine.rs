@@ -46,7 +46,7 @@ pub(super) async fn examine_selected(
     let mut usage_table =
         loaded.load_selected(volume, driver, &superblock.checkpoint, selection).await?;
     let seal = latest_seal(volume, driver, superblock).await?;
-    let (mut tail, is_unclean) = (Tail { seal, bytes: 0 }, is_unclean(superblock, seal));
+    let (mut tail, is_unclean) = (Tail::empty(superblock, seal), is_unclean(superblock, seal));
     if is_unclean {
         tracing::info!(path = ?volume.path, "the store was not closed: replaying the log");
         tail = replay(volume, driver, (superblock, selection), seal, &mut usage_table).await?;

@@ -9,6 +9,7 @@ mod examine;
 mod join;
 mod load;
 mod replay;
+mod replica;
 mod segment_scan;
 mod selection;
 mod settings;
@@ -35,6 +36,7 @@ pub(crate) use examine::{Examined, examine};
 pub(crate) use join::join;
 pub(crate) use load::Loaded;
 pub(crate) use segment_scan::read_seals;
+pub use settings::Resume;
 pub(crate) use settings::{Settings, choose_mode};
 use zones::Tidier;
 
@@ -79,20 +81,26 @@ pub(crate) async fn recover(
     if !settings.is_read_only {
         anchor.check_write_unit(array)?;
     }
-    let Found { volume, examined, kept, is_stale } = match settings.budget.is_cache() {
-        true => cache::read_cache((array, driver), anchor, &settings).await?,
-        false => Found::whole((array, driver), anchor, &settings).await?,
+    replica::check(array, anchor, &settings)?;
+    let Found { volume, examined, kept, is_stale } = match &settings.replica {
+        Some(resume) => replica::read_replica((array, driver), anchor, (&settings, resume)).await?,
+        None if settings.budget.is_cache() => {
+            cache::read_cache((array, driver), anchor, &settings).await?
+        }
+        None => Found::whole((array, driver), anchor, &settings).await?,
     };
     let (volume, superblock) = (Arc::new(volume), anchor.superblock.clone());
-    let Examined { usage_table, is_unclean, mended, checkpoint, mut tail } = examined;
+    // The keys that a cache gives up keep their segments until a new checkpoint is current.
+    let (cut, checkpoint) = (superblock.checkpoint.cut, examined.checkpoint.clone());
+    let mut space = Space::new(&examined.usage_table, superblock.firsts(), cut, checkpoint);
+    replica::withhold(&mut space, &examined);
+    let Examined { usage_table, is_unclean, mended, mut tail, .. } = examined;
     for &at in &mended {
         reached("a flipped bit in a checkpoint is corrected", || true);
         tracing::error!("{}; no key is affected", volume.damaged(at, CORRECTED));
     }
-    // The keys that a cache gives up keep their segments until a new checkpoint is current.
-    let mut space =
-        Space::new(&usage_table, superblock.firsts(), superblock.checkpoint.cut, checkpoint);
-    let is_outdated = kept.is_some() || !mended.is_empty();
+    // A replica's checkpoint has to wait until its entries are known to be committed.
+    let is_outdated = kept.is_some() || !mended.is_empty() && settings.replica.is_none();
     // The keys that a cache gives up leave no trace in the log, so its orders are built again.
     kept.iter().for_each(|kept| volume.orders.lock().load(kept.catalog(), &[]));
     let mut usage_table = kept.unwrap_or(usage_table);
@@ -100,6 +108,7 @@ pub(crate) async fn recover(
     let mut floor = next_floor(&superblock, last, is_unclean);
     let opening = superblock.opening.saturating_add(1);
     let lease = Lease::first(floor, settings.lease_length, &volume.geometry);
+    let lease = if settings.replica.is_some() { lease.renewed_for_ever() } else { lease };
     anchor.superblock.unserved_since_ms =
         unserved_since(&superblock, &usage_table, tail.seal, &settings);
     let mut tidier =
@@ -160,10 +169,11 @@ pub(crate) async fn recover(
         tail_bytes: tail.bytes,
         capacity_bytes: superblock.capacity_bytes(),
         refusal: settings.is_read_only.then_some(Error::OpenedReadOnly),
+        entries: settings.replica.is_some().then_some(tail.entries),
     };
     volume.fit_cache();
     let writes = WritePath::new(volume.clone(), settings.durability, start);
-    Ok(Engine::new(volume, writes, settings.is_read_only, anchor.superblock.unserved_since_ms))
+    Ok(Engine::new(volume, writes, settings.is_read_only, &anchor.superblock))
 }
 
 /// The highest sequence number that the store can have written, if its log is known to reach

@@ -8,20 +8,22 @@
 //! - One flipped bit in a header or a key is located by the checksum, and costs at most that key.
 //! - Worse damage fails the opening.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use udepot_io::Driver;
 use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::commit::Commit;
 use udepot_log::record::{Kind, RemovedEntry};
 use udepot_log::seal::Seal;
+use udepot_log::stamp::Stamp;
 use udepot_log::superblock::Superblock;
-use udepot_log::{Effect, Location, Sequence, UsageTable};
+use udepot_log::{Effect, Location, SegmentId, Sequence, UsageTable};
 
 use super::load::Progress;
 use super::segment_scan::SegmentScan;
 use super::selection::Selection;
 use crate::Result;
+use crate::log::{Logged, Recovered};
 use crate::trace::reached;
 use crate::volume::{CORRECTED, OrderChange, OrderState, Volume, Window};
 
@@ -29,6 +31,18 @@ use crate::volume::{CORRECTED, OrderChange, OrderState, Volume, Window};
 pub(super) struct Tail {
     pub(super) seal: Seal,
     pub(super) bytes: u64,
+    pub(super) entries: Recovered,
+    /// On a replica, each segment that replay has emptied, and the end of the commit that did so.
+    pub(super) emptied: BTreeMap<SegmentId, Sequence>,
+}
+
+impl Tail {
+    pub(super) fn empty(superblock: &Superblock, seal: Seal) -> Self {
+        let base = superblock.replica.as_ref().and_then(|replica| replica.base.clone());
+        let entries =
+            Recovered { committed: base.map(Logged::checkpointed), tail: VecDeque::new() };
+        Self { seal, bytes: 0, entries, emptied: BTreeMap::new() }
+    }
 }
 
 /// The worst flaw in a commit, with its location.
@@ -53,7 +67,9 @@ struct Replay<'a> {
     order_changes: VecDeque<(usize, OrderChange, Vec<u8>)>,
     /// The number of entries in the index. Asking the index would visit each of its tables.
     entries: u64,
-    seal: Seal,
+    /// The stamp of the commit that was verified last, if that is an entry.
+    stamp: Option<Stamp>,
+    tail: Tail,
     has_searched: bool,
 }
 
@@ -75,7 +91,8 @@ pub(super) async fn replay(
         effects: Vec::new(),
         order_changes: VecDeque::new(),
         entries: volume.index.entry_count(),
-        seal,
+        stamp: None,
+        tail: Tail::empty(superblock, seal),
         has_searched: false,
     };
     let most_bytes =
@@ -117,7 +134,7 @@ pub(super) async fn replay(
                     beyond; run `udepot repair`";
         return Err(volume.damaged(replay.missing_commit_location(), what));
     }
-    Ok(Tail { seal: replay.seal, bytes })
+    Ok(Tail { bytes, ..replay.tail })
 }
 
 impl Replay<'_> {
@@ -152,6 +169,7 @@ impl Replay<'_> {
         let mut flaw = None;
         self.effects.clear();
         self.order_changes.clear();
+        self.stamp = None;
         for item in self.windows[commit.lane()].records(commit).await? {
             let (record, at, bytes) = match item {
                 Ok(item) => item,
@@ -166,6 +184,10 @@ impl Replay<'_> {
                 (Kind::Removals, Some(value)) => {
                     self.effects.extend(RemovedEntry::decode_all(value).map(Effect::from))
                 }
+                (Kind::Stamp, value) => match value.and_then(Stamp::decode) {
+                    Some(stamp) => self.stamp = Some(stamp),
+                    None => return Ok(Some(Flaw::Fatal(at))),
+                },
                 (Kind::Held, value) => {
                     flaw = flaw.or(value.is_none().then_some(Flaw::Harmless(at)))
                 }
@@ -232,9 +254,19 @@ impl Replay<'_> {
                 orders.change_pool(old, new, OrderState::Missing);
             }
             self.usage_table.apply(effect);
+            if let Some(old) = effect.removes.filter(|_| self.superblock.replica.is_some()) {
+                let segment = geometry.location(old.address).segment;
+                if self.usage_table.segment(segment).records == 0 {
+                    self.tail.emptied.insert(segment, commit.last);
+                }
+            }
             reached("replay removes an entry that the checkpoint lacks", || !found);
         }
-        self.seal = self.seal.merge(Seal { durable: commit.durable, time_ms: commit.time_ms });
+        if let Some(stamp) = self.stamp.take() {
+            self.tail.entries.push(Logged::new(stamp, commit));
+        }
+        self.tail.seal =
+            self.tail.seal.merge(Seal { durable: commit.durable, time_ms: commit.time_ms });
         Ok(())
     }
 
@@ -246,9 +278,13 @@ impl Replay<'_> {
                 .segment_scan
                 .highest_durable(self.volume, self.driver, self.usage_table)
                 .await?;
-            self.seal.durable = self.seal.durable.max(durable);
+            self.tail.seal.durable = self.tail.seal.durable.max(durable);
         }
-        Ok(self.seal.durable)
+        // A replica may have discarded commits that were durable.
+        let (durable, &Superblock { recovered, floor, .. }) =
+            (self.tail.seal.durable, self.superblock);
+        let is_discarded = self.superblock.replica.is_some() && durable <= floor;
+        Ok(if is_discarded { durable.min(recovered) } else { durable })
     }
 
     /// The most likely location of the missing commit, for the error message.

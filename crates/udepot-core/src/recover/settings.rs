@@ -8,8 +8,20 @@ use udepot_log::superblock::Superblock;
 
 use super::Anchor;
 use crate::budget::Budget;
+use crate::log::Logged;
 use crate::volume::{Array, TimeSource, Volume};
 use crate::{Durability, Error, Mode, Result};
+
+/// What a replica keeps of its store when it opens.
+#[derive(Clone, Debug)]
+pub enum Resume {
+    /// All of it.
+    Whole,
+    /// All but this entry and those after it, none of which was ever released.
+    Before(Logged),
+    /// Nothing. The empty store has this state.
+    Empty(Vec<u8>),
+}
 
 /// The settings of one opening of a store.
 pub(crate) struct Settings {
@@ -30,6 +42,8 @@ pub(crate) struct Settings {
     pub(crate) cache_mark: u64,
     /// The new salt and hash key for a cache that has to start again empty.
     pub(crate) random: [u64; 4],
+    /// `None` unless the store is opened as a replica.
+    pub(crate) replica: Option<Resume>,
 }
 
 impl Settings {

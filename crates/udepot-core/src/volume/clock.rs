@@ -9,7 +9,7 @@
 //! the *lead*. Times that users give or get are shifted by the lead.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use udepot_log::superblock::ClockState;
@@ -47,12 +47,16 @@ fn signed(ms: u64) -> i64 {
 
 pub(crate) struct Clock {
     source: TimeSource,
-    /// The store's time at the boot clock's zero. Only recovery changes the origin.
+    /// The store's time at the boot clock's zero. Only recovery and a replica change the origin.
     origin_ms: AtomicI64,
     /// The store's time minus the system clock, as of the system clock's last step.
     lead_ms: AtomicI64,
     /// The latest time that must survive a restart, such as an expiry that was seen to pass.
     witnessed_ms: AtomicU64,
+    /// Whether the time is a replicated group's, so that one member's restart cannot undo an expiry.
+    is_shared: AtomicBool,
+    /// The cleaner drops no key that expires after this time.
+    reclaim_limit_ms: AtomicU64,
 }
 
 /// One reading of the clock.
@@ -73,7 +77,15 @@ impl Clock {
             signed(system).saturating_add(state.lead_ms).saturating_sub(signed(boot))
         };
         let (origin_ms, lead_ms) = (origin_ms.into(), state.lead_ms.into());
-        Self { source, origin_ms, lead_ms, witnessed_ms: AtomicU64::new(0) }
+        let (witnessed_ms, is_shared) = Default::default();
+        Self {
+            source,
+            origin_ms,
+            lead_ms,
+            witnessed_ms,
+            is_shared,
+            reclaim_limit_ms: u64::MAX.into(),
+        }
     }
 
     /// What the superblock must keep for the next opening.
@@ -86,6 +98,27 @@ impl Clock {
     /// expired stays expired.
     pub(crate) fn advance_to(&self, time_ms: u64) {
         self.origin_ms.fetch_max(signed(time_ms) - signed((self.source.read)().0), Relaxed);
+    }
+
+    /// Makes the time that of a replicated group, which a follower [sets](Self::set) from its leader.
+    pub(crate) fn share(&self) {
+        self.is_shared.store(true, Relaxed);
+        self.witnessed_ms.store(0, Relaxed);
+    }
+
+    /// Moves the store's time to `time_ms`, even backwards.
+    pub(crate) fn set(&self, time_ms: u64) {
+        self.origin_ms.store(signed(time_ms) - signed((self.source.read)().0), Relaxed);
+    }
+
+    /// Keeps the cleaner from dropping keys that expire after `time_ms`. A follower may yet receive a
+    /// write that the leader made while such a key was alive.
+    pub(crate) fn limit_reclaiming(&self, time_ms: u64) {
+        self.reclaim_limit_ms.store(time_ms, Relaxed);
+    }
+
+    pub(crate) fn reclaim_limit_ms(&self) -> u64 {
+        self.reclaim_limit_ms.load(Relaxed)
     }
 
     pub(crate) fn now(&self) -> Now {
@@ -175,7 +208,7 @@ impl Clock {
     /// Asks the log to make a time durable that is at least `time_ms`.
     fn witness(&self, time_ms: u64) {
         // The load leaves the cache line shared when there is nothing to change.
-        if self.witnessed_ms() < time_ms {
+        if self.witnessed_ms() < time_ms && !self.is_shared.load(Relaxed) {
             self.witnessed_ms.fetch_max(time_ms, Relaxed);
         }
     }

@@ -100,7 +100,7 @@ impl<'a> Window<'a> {
             }
             let Some(record) = Record::decode(rest, *salt, generation, at) else { break };
             start += geometry.to_grains(record.bytes());
-            if matches!(record.header.kind, Kind::Removals | Kind::Catalog) {
+            if matches!(record.header.kind, Kind::Removals | Kind::Catalog | Kind::Stamp) {
                 Record::mend_value(rest, *salt, generation, at);
             }
         }

@@ -225,5 +225,6 @@ fn is_barrier(submission: &Submission<'_>) -> bool {
 fn is_overdue(path: &WritePath, pool: &PoolCell, submission: &Submission<'_>) -> bool {
     let is_overdue =
         |pool: &PoolCell| path.volume.clock.has_passed(pool.clear_at_ms(Stage::Decided));
-    is_overdue(pool) || submission.other_pools().iter().any(|(pool, _)| is_overdue(pool))
+    (is_overdue(pool) || submission.other_pools().iter().any(|(pool, _)| is_overdue(pool)))
+        && !submission.is_from_peer()
 }

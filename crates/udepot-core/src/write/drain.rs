@@ -21,10 +21,10 @@ use super::check::{CheckedWrite, check};
 use super::publish::{GroupWriter, add_catalog_record};
 use super::queue::{Front, Request};
 use super::request::{QueuedBatch, QueuedWrite, Work};
-use super::{Guard, PanicGuard, PoolChange, WritePath, WriteQueue};
+use super::{FromPeer, Guard, PanicGuard, PoolChange, WritePath, WriteQueue};
 use crate::log::{
-    Denial, FilledGroup, GroupSummary, Log, Notifier, Outcome, Refusal, Reply, Reservation, Slot,
-    UploadStep,
+    Denial, FilledGroup, GroupSummary, Log, Logged, Notifier, Outcome, Refusal, Reply, Reservation,
+    Slot, UploadStep, stamp_record,
 };
 use crate::pending::{Author, KeyClaim, KeyRecord, LockedKey};
 use crate::trace::{LockTimer, reached};
@@ -79,6 +79,8 @@ pub(super) struct Group {
     summary: GroupSummary,
     decisions: SmallVec<[Decision; 1]>,
     upload: Option<UploadStep>,
+    /// The entry that the group is, once the group has its slot.
+    entry: Option<Box<Logged>>,
 }
 
 impl Group {
@@ -86,7 +88,16 @@ impl Group {
     fn new(follows: Sequence) -> Self {
         let mut summary = GroupSummary::new(Stream::Hot);
         summary.follow(follows);
-        Self { summary, decisions: SmallVec::new(), upload: None }
+        Self { summary, decisions: SmallVec::new(), upload: None, entry: None }
+    }
+
+    /// Makes the group one that a peer has decided, and adds its stamp.
+    #[cold]
+    fn copy_from_peer(&mut self, path: &WritePath, FromPeer { stamp }: &FromPeer) {
+        self.summary.copy_from_peer(stamp.is_some());
+        if let Some(stamp) = stamp {
+            self.summary.add_record(&stamp_record(&stamp.encode()), &path.volume.geometry);
+        }
     }
 
     #[inline]
@@ -289,10 +300,12 @@ impl<'a> Drain<'a> {
     /// the catalog that this reads still holds when the record is reserved.
     #[cold]
     fn gather_pool_change(&self, group: &mut Group) {
-        let Work::Pool(pool, change) = &self.front.requests[0].work else { return };
+        let work @ Work::Pool(pool, change) = &self.front.requests[0].work else { return };
+        work.peer_terms().inspect(|terms| group.copy_from_peer(self.path, terms));
         let decision = self.path.log.peek(|log| {
-            if let Some(clear) =
-                log.due_clear(Stage::Decided).filter(|_| !matches!(change, PoolChange::Close))
+            if let Some(clear) = log
+                .due_clear(Stage::Decided)
+                .filter(|_| !matches!(change, PoolChange::Close | PoolChange::Copy(_)))
             {
                 return Decision::DueClear(clear);
             }
@@ -319,6 +332,7 @@ impl<'a> Drain<'a> {
             group: &group.summary,
             pool: self.front.requests[0].pool,
             upload: group.upload,
+            stamp: self.front.requests[0].work.peer_terms().and_then(|terms| terms.stamp.as_ref()),
             reads: match &self.front.requests[0].work {
                 Work::Batch(batch) => batch.reads(),
                 _ => None,
@@ -331,10 +345,11 @@ impl<'a> Drain<'a> {
         };
         let denial = match self.path.log.with(|log| {
             self.output.give_to(log);
-            log.reserve(&request)
+            let slot = log.reserve(&request)?;
+            Ok((slot, request.stamp.and_then(|_| log.last_entry().cloned().map(Box::new))))
         }) {
-            Ok(slot) => {
-                self.room = None;
+            Ok((slot, entry)) => {
+                (self.room, group.entry) = (None, entry);
                 return Some(slot);
             }
             Err(denial) => denial,
@@ -352,7 +367,9 @@ impl<'a> Drain<'a> {
             Denial::Conflict => self.answer_first(Ok(Outcome::Conflict), NOTHING),
             Denial::Wait(wait) => self.front.wait = Some(wait),
             // After a failure the reply waits for nothing, or it would get the failure itself.
-            Denial::Refused(error @ (Error::ReadOnly { .. } | Error::OpenedReadOnly)) => {
+            Denial::Refused(
+                error @ (Error::ReadOnly { .. } | Error::OpenedReadOnly | Error::NotLeader),
+            ) => {
                 self.answer_first(Err(error), NOTHING);
             }
             Denial::Refused(error) => self.answer_first(Err(error), EVERYTHING),
@@ -361,12 +378,17 @@ impl<'a> Drain<'a> {
     }
 
     /// Completes the group's records in `slot`, and takes its requests out of the queue.
-    pub(super) fn publish(&mut self, Group { summary, decisions, upload }: Group, slot: Slot) {
+    pub(super) fn publish(
+        &mut self,
+        Group { summary, decisions, upload, mut entry }: Group,
+        slot: Slot,
+    ) {
         // A chunk's reply always waits, which bounds what a large value holds in memory.
         let is_chunk = matches!(upload, Some(UploadStep::Chunk(..)));
         let must_wait = self.path.durability != Durability::Buffer || is_chunk;
         self.front.follows = slot.last;
         let mut writer = GroupWriter::new(self.path, slot, summary);
+        entry.iter().for_each(|entry| writer.stamp(&entry.stamp));
         let (mut waiting, mut ready) = (Vec::new(), SmallVec::<[_; 1]>::new());
         waiting.reserve_exact(if must_wait { decisions.len() } else { 0 });
         let mut ends_barrier = false;
@@ -400,6 +422,10 @@ impl<'a> Drain<'a> {
                 }
                 _ => unreachable!("a decision is made for its kind of request"),
             };
+            let (result, waits) = match entry.take() {
+                Some(entry) => (Ok(Outcome::Logged(entry)), false),
+                None => (result, waits),
+            };
             if waits { waiting.push((reply, result)) } else { ready.push((reply, result)) }
         }
         self.output.groups.push(writer.finish(waiting));
@@ -414,7 +440,13 @@ impl<'a> Drain<'a> {
     fn answer_first(&mut self, result: Result<Outcome>, reveals: Sequence) {
         let Request { mut work, reply, .. } = self.pop();
         work.claims().iter_mut().filter(|claim| claim.is_locked()).for_each(KeyClaim::end_turn);
-        match self.must_wait_for(reveals) {
+        let is_entry = work.peer_terms().is_some_and(|terms| terms.stamp.is_some());
+        if let Some(error) = result.as_ref().err().filter(|_| is_entry) {
+            // The next entry is queued already, and must not follow a gap.
+            let cause = if matches!(error, Error::Closed) { Error::InDoubt } else { error.clone() };
+            self.path.log.with(|log| log.fail(cause));
+        }
+        match self.must_wait_for(reveals) && !is_entry {
             true => self.output.replies.push((reveals, reply, result)),
             false => drop(reply.send(result)),
         }
@@ -486,7 +518,7 @@ fn upload_step(write: &QueuedWrite, old: &KeyRecord) -> Option<UploadStep> {
 
 /// Makes `group` of the batch, unless that has to wait for one of its keys.
 fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group: &mut Group) {
-    let QueuedBatch { claims, members, ready, reveals, premises } = batch;
+    let QueuedBatch { claims, members, ready, reveals, premises, from_peer } = batch;
     // This runs after each probe, so it goes on from where it stopped.
     *ready += claims[*ready..].iter().take_while(|claim| claim.poll_ready(waker)).count();
     if *ready < claims.len() {
@@ -516,6 +548,7 @@ fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group:
         whole.add(path, &claims[*claim], write);
     }
     checked.iter().for_each(|one| whole.summary.rely_until(one.expiry_ms));
+    from_peer.iter().for_each(|terms| whole.copy_from_peer(path, terms));
     // Only a very coarse grain can pad a batch of the stated size beyond this.
     let (bytes, limit) =
         (whole.summary.bytes() as u64, path.volume.geometry.largest_commit_records() as u64);

@@ -86,7 +86,7 @@ pub(super) fn submit(
 fn check_admissible(path: &WritePath, submission: &Submission<'_>) -> Result<()> {
     // A reader who waits for a clear is not turned away because writers are.
     if matches!(submission, Submission::Pool(PoolChange::MeetDeadlines)) {
-        return path.log.peek(|log| log.health().check_running());
+        return path.log.peek(|log| log.health().check_running().and(log.check_leads()));
     }
     // Writes that were admitted before closing began may be waiting for a fold.
     if submission.is_fold() {

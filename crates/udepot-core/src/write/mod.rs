@@ -58,7 +58,9 @@ pub(crate) use pools::PoolChange;
 pub(crate) use queue::{Mailbox, WriteQueue};
 use registry::QueueRegistry;
 pub(crate) use relocate::RelocationBatch;
-pub(crate) use request::{Guard, Intent, Members, ObservedVersion, Premises, Submission, Write};
+pub(crate) use request::{
+    FromPeer, Guard, Intent, Members, ObservedVersion, Premises, Submission, Write,
+};
 pub(crate) use runner::JobRunner;
 use watches::KeyWatches;
 use write_cache::WriteCache;

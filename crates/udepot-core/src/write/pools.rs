@@ -5,6 +5,7 @@ use std::sync::Arc;
 use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
 use udepot_log::{Catalog, UNKNOWN_POOL};
 
+use super::FromPeer;
 use crate::volume::{PoolCell, Stage};
 use crate::{Error, MAX_POOLS, Result, Shortage};
 
@@ -33,6 +34,8 @@ pub(crate) enum PoolChange {
     PluginMetadata(Arc<[u8]>),
     /// Only the clears that are due, which come before any change to pools.
     MeetDeadlines,
+    /// A change that a replica's leader has decided.
+    Copy(Arc<(CatalogRecord, FromPeer)>),
     /// The last request of a store.
     Close,
 }
@@ -54,6 +57,7 @@ impl PoolChange {
         let new_id = new_id.ok_or(Error::Full { cause: Shortage::Pools });
         Ok(Some(CatalogRecord::Pool(match *self {
             Self::MeetDeadlines | Self::Close => return Ok(None),
+            Self::Copy(ref copy) => return Ok(Some(copy.0.clone())),
             Self::Drop { ref name } if catalog.named(name).is_some() => {
                 return Ok(Some(CatalogRecord::Dropped(name.clone())));
             }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use udepot_log::catalog_record::CatalogRecord;
 use udepot_log::record::{Header, Kind, Record, RecordRef, RemovedEntry};
+use udepot_log::stamp::Stamp;
 use udepot_log::{CHUNK_POOL, Effect, Geometry, Location, Sequence};
 
 use super::WritePath;
 use crate::Result;
-use crate::log::{FilledGroup, GroupSummary, Outcome, Reply, Slot};
+use crate::log::{FilledGroup, GroupSummary, Outcome, Reply, Slot, stamp_record};
 use crate::pending::{Author, Change, KeyClaim, Quarantine, Role, Staged};
 use crate::trace;
 use crate::volume::{Count, Key, OrderChange, PoolCell, Stored};
@@ -164,6 +165,12 @@ impl<'a> GroupWriter<'a> {
             trace::evicting(None);
         }
         change._quarantine = Some(quarantine);
+    }
+
+    /// Logs the stamp that starts an entry from the leader.
+    pub(super) fn stamp(&mut self, stamp: &Stamp) {
+        let value = stamp.encode();
+        self.keyless(stamp_record(&value), &value);
     }
 
     pub(super) fn catalog_record(&mut self, record: CatalogRecord) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use udepot_log::large::Chunk;
 use udepot_log::record::{Encoding, Header, Kind, Marks, Record, RecordRef};
+use udepot_log::stamp::Stamp;
 use udepot_log::{Address, CHUNK_POOL, checksum};
 
 use super::{AdvisoryLock, PoolChange, WritePath};
@@ -146,17 +147,25 @@ impl Premises {
     }
 }
 
+/// Says of a request that a peer has decided it. An entry is answered as soon as it has its place in
+/// the log, and the store stops if it gets none.
+pub(crate) struct FromPeer {
+    /// `None` if the request is no entry of the Raft log.
+    pub(crate) stamp: Option<Stamp>,
+}
+
 /// Writes that are decided at once and share a commit, which counts whole or not at all.
 pub(crate) struct Members<'a> {
     pub(crate) writes: Vec<Write<'a>>,
     /// Whether their success reveals a write, of any key, that may not be applied.
     pub(crate) reveals: bool,
     pub(crate) premises: Option<Arc<Premises>>,
+    pub(crate) from_peer: Option<Arc<FromPeer>>,
 }
 
 impl<'a> From<Vec<Write<'a>>> for Members<'a> {
     fn from(writes: Vec<Write<'a>>) -> Self {
-        Self { writes, reveals: false, premises: None }
+        Self { writes, reveals: false, premises: None, from_peer: None }
     }
 }
 
@@ -170,11 +179,14 @@ impl Submission<'_> {
     pub(super) fn to_owned(&self) -> Submission<'static> {
         match self {
             Self::Write(write) => Submission::Write(write.to_owned()),
-            Self::Batch(Members { writes, reveals, premises }) => Submission::Batch(Members {
-                writes: writes.iter().map(Write::to_owned).collect(),
-                reveals: *reveals,
-                premises: premises.clone(),
-            }),
+            Self::Batch(Members { writes, reveals, premises, from_peer }) => {
+                Submission::Batch(Members {
+                    from_peer: from_peer.clone(),
+                    writes: writes.iter().map(Write::to_owned).collect(),
+                    reveals: *reveals,
+                    premises: premises.clone(),
+                })
+            }
             Self::Pool(change) => Submission::Pool(change.clone()),
         }
     }
@@ -184,7 +196,7 @@ impl Submission<'_> {
     pub(super) fn cost(&self) -> u64 {
         match self {
             Self::Write(write) => write.cost(),
-            Self::Batch(_) if self.is_fold() => 0,
+            _ if self.is_fold() || self.is_from_peer() => 0,
             Self::Batch(Members { writes, .. }) => {
                 writes.iter().map(Write::cost).sum::<u64>().max(QUEUED_OVERHEAD_BYTES)
             }
@@ -211,6 +223,14 @@ impl Submission<'_> {
     #[inline]
     pub(super) fn is_fold(&self) -> bool {
         matches!(self, Self::Batch(batch) if batch.writes.first().is_some_and(|one| one.intent.header.is_leaf))
+    }
+
+    #[inline]
+    pub(super) fn is_from_peer(&self) -> bool {
+        matches!(
+            self,
+            Self::Batch(Members { from_peer: Some(_), .. }) | Self::Pool(PoolChange::Copy(_))
+        )
     }
 
     /// The pools that a transaction uses.
@@ -241,6 +261,7 @@ pub(super) struct QueuedBatch {
     pub(super) ready: usize,
     pub(super) reveals: bool,
     pub(super) premises: Option<Arc<Premises>>,
+    pub(super) from_peer: Option<Arc<FromPeer>>,
 }
 
 impl QueuedBatch {
@@ -268,6 +289,15 @@ impl Work {
             Self::Write(claim, _) => claim.take_turn(),
             Self::Batch(batch) => KeyClaim::take_turns(&mut batch.claims),
             Self::Pool(..) | Self::Failure(_) | Self::Conflict => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn peer_terms(&self) -> Option<&FromPeer> {
+        match self {
+            Self::Batch(batch) => batch.from_peer.as_deref(),
+            Self::Pool(_, PoolChange::Copy(copy)) => Some(&copy.1),
+            _ => None,
         }
     }
 
@@ -310,7 +340,7 @@ impl<'a> Preparer<'a> {
     pub(super) fn batch(
         mut self,
         pool: PoolIds,
-        Members { writes, reveals, premises }: &Members<'_>,
+        Members { writes, reveals, premises, from_peer }: &Members<'_>,
     ) -> (Work, Probes) {
         let pool_of = |write: &Write<'_>| write.pool.unwrap_or(pool);
         let keys: Vec<_> =
@@ -330,9 +360,16 @@ impl<'a> Preparer<'a> {
             }
             members[member].0 = claims.len() - 1;
         }
-        let (reveals, premises) = (*reveals, premises.clone());
+        let (reveals, premises, from_peer) = (*reveals, premises.clone(), from_peer.clone());
         (
-            Work::Batch(Box::new(QueuedBatch { claims, members, ready: 0, reveals, premises })),
+            Work::Batch(Box::new(QueuedBatch {
+                claims,
+                members,
+                ready: 0,
+                reveals,
+                premises,
+                from_peer,
+            })),
             self.probes,
         )
     }

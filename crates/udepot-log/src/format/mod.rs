@@ -12,6 +12,7 @@ pub mod large;
 pub mod leaf;
 pub mod record;
 pub mod seal;
+pub mod stamp;
 pub mod superblock;
 
 /// Splits the first `N` bytes off `bytes`.

@@ -14,6 +14,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 use super::checkpoint::{Digest, Summary};
 use super::checksum::{Salt, checksum};
 use super::seal::Seal;
+use super::stamp::{Link, Stamp};
 use crate::{Geometry, Location, MAX_DEVICES, Member, Room, SegmentId, Sequence, Spread};
 
 /// Where the copies are on the device.
@@ -91,7 +92,13 @@ struct Raw {
     unserved_since_ms: U64,
     ceiling: U64,
     digest: U64,
-    more_reserved: [u8; 752],
+    /// This field and the next four are zero unless the store is a replica.
+    replica_state_bytes: U32,
+    has_base: U32,
+    base_at: [U32; 2],
+    base_generation: U64,
+    base_stamp: [u8; Stamp::BYTES],
+    more_reserved: [u8; 656],
 }
 
 /// One device's row. A row for each device follows the header.
@@ -120,8 +127,19 @@ impl RawMember {
     }
 }
 
-fn bytes_with(devices: usize) -> usize {
-    (size_of::<Raw>() + devices * size_of::<RawMember>()).next_multiple_of(BYTES)
+/// Where a replica's state starts.
+fn rows_end(devices: usize) -> usize {
+    size_of::<Raw>() + devices * size_of::<RawMember>()
+}
+
+/// What a member of a replicated group keeps beside its log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Replica {
+    /// The member's identity, vote and group, as bytes that the store does not interpret. They are
+    /// never empty.
+    pub state: Vec<u8>,
+    /// The last entry that the checkpoint holds, without its note.
+    pub base: Option<(Stamp, Link)>,
 }
 
 /// The function that turns keys into fingerprints.
@@ -200,6 +218,8 @@ pub struct Superblock {
     pub seal: Seal,
     /// The current checkpoint.
     pub checkpoint: Summary,
+    /// `None` unless the store is a member of a replicated group.
+    pub replica: Option<Replica>,
 }
 
 /// Why a device's superblock cannot be used. The variants are ordered from the least informative
@@ -240,7 +260,13 @@ impl Superblock {
 
     /// The size of a copy.
     pub fn bytes(&self) -> usize {
-        bytes_with(self.members.len())
+        let state_bytes = self.replica.as_ref().map_or(0, |replica| replica.state.len());
+        (rows_end(self.members.len()) + state_bytes).next_multiple_of(BYTES)
+    }
+
+    /// The longest [state](Replica::state) that fits beside the devices' rows.
+    pub fn max_replica_state_bytes(&self) -> usize {
+        MAX_BYTES - rows_end(self.members.len())
     }
 
     /// Chooses the copy to use. Also returns the index of the other copy, which is the copy to
@@ -310,8 +336,17 @@ impl Superblock {
         };
         let (header, rest) = Raw::mut_from_prefix(into).expect("measured");
         *header = raw;
-        let (rows, _) =
+        let (rows, rest) =
             <[RawMember]>::mut_from_prefix_with_elems(rest, self.members.len()).expect("measured");
+        if let Some(Replica { state, base }) = &self.replica {
+            header.replica_state_bytes = (state.len() as u32).into();
+            rest[..state.len()].copy_from_slice(state);
+            if let Some((stamp, Link { at, generation })) = base {
+                (header.has_base, header.base_generation) = (1.into(), generation.0.into());
+                header.base_at = [at.segment.0.into(), at.offset.into()];
+                header.base_stamp.copy_from_slice(&stamp.encode()[..Stamp::BYTES]);
+            }
+        }
         let mut cursors = checkpoint.cursors.iter().map(|cursor| cursor.unwrap_or_default());
         for (row, Member { id, room, name }) in rows.iter_mut().zip(&self.members) {
             (row.id, row.capacity_bytes, row.zone_bytes) =
@@ -341,7 +376,8 @@ impl Superblock {
             return Err(Unusable::Newer { verified, version, features });
         }
         let count = usize::from(raw.device_count);
-        let overflow = bytes.get(BYTES..bytes_with(count)).ok_or(Unusable::Damaged)?;
+        let end = rows_end(count) + raw.replica_state_bytes.get() as usize;
+        let overflow = bytes.get(BYTES..end.next_multiple_of(BYTES)).ok_or(Unusable::Damaged)?;
         if !verified || raw.overflow_checksum.get() != checksum(overflow) {
             return Err(Unusable::Damaged);
         }
@@ -365,7 +401,13 @@ impl Superblock {
             (offset != 0)
                 .then(|| Location { segment: SegmentId(segment.get()), offset: offset.get() })
         };
+        let base = Stamp::decode(&raw.base_stamp).filter(|_| raw.has_base != 0).map(|stamp| {
+            let at = cursor(raw.base_at).unwrap_or_default();
+            (stamp, Link { at, generation: Sequence(raw.base_generation.get()) })
+        });
+        let state = &bytes[rows_end(count)..end];
         let superblock = Self {
+            replica: (!state.is_empty()).then(|| Replica { state: state.to_vec(), base }),
             store_id: raw.store_id.get(),
             device_id: raw.device_id.get(),
             revision: raw.revision.get(),
@@ -439,6 +481,7 @@ impl Superblock {
             && self.revision.max(self.seal.time_ms) < 1 << 63
             && self.ceiling.is_none_or(|ceiling| ceiling.0 < 1 << 63)
             && self.recovered <= self.floor
+            && self.bytes() <= MAX_BYTES
             && self.members.iter().any(|member| member.id == self.device_id)
             && checkpoint.keys
                 <= geometry.max_keys.min(self.capacity_bytes() / SHORTEST_RECORD_BYTES)

@@ -297,7 +297,7 @@ impl Attempt {
             None => {
                 let pools = self.pools.iter().map(|used| (used.cell.clone(), used.ids)).collect();
                 let premises = Some(Arc::new(Premises { pools, reads, _locks: locks }));
-                Submission::Batch(Members { writes: members, reveals, premises })
+                Submission::Batch(Members { writes: members, reveals, premises, from_peer: None })
             }
         };
         engine.writes.submit(io.caller(), &self.pools[0].cell, &submission).map(Some).map(commit)

@@ -152,7 +152,7 @@ impl Planner {
     }
 
     fn choose(&mut self, log: &mut Log, awaits_checkpoint: bool) -> Option<Step> {
-        let (dead, now_ms) = (log.space().dead(log.usage_table()), self.now_ms);
+        let (dead, now_ms) = (log.space().dead(log.usage_table()), self.expired_by_ms(log));
         if !dead.is_empty() {
             return Some(Step::Release(dead));
         }
@@ -243,6 +243,11 @@ impl Planner {
         best[space.device_of(victim)] = Some(victim);
         reached("several devices are cleaned at once", || best.iter().flatten().count() > 1);
         best.into_iter().flatten().collect()
+    }
+
+    /// The time up to which expired keys may be dropped.
+    fn expired_by_ms(&self, log: &Log) -> u64 {
+        self.now_ms.min(log.volume().clock.reclaim_limit_ms())
     }
 
     fn skips(&self, segment: SegmentId) -> bool {
@@ -348,7 +353,7 @@ impl Planner {
         let generation = |end: Location| log.usage_table().segment(end.segment).generation;
         let open: Vec<_> = log.usage_table().open_ends().map(generation).collect();
         let is_ripe = |row: &SegmentUsage| {
-            row.latest_expiry_ms <= self.now_ms && !open.contains(&row.generation)
+            row.latest_expiry_ms <= self.expired_by_ms(log) && !open.contains(&row.generation)
         };
         self.expiring(log, is_ripe).map(Step::Sweep)
     }

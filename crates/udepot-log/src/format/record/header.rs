@@ -23,6 +23,9 @@ pub enum Kind {
     /// The cleaner's copy of a replaced value that an open snapshot needs. It changes nothing, and
     /// is garbage once the snapshot is gone.
     Held = 6,
+    /// Makes its commit an entry of a replicated log. The record's value is a
+    /// [`Stamp`](crate::stamp::Stamp).
+    Stamp = 7,
 }
 
 /// A reference to a record, with what the index and the usage table need to add or remove it.

@@ -264,6 +264,7 @@ impl Header {
             4 => Kind::Lost,
             5 => Kind::Catalog,
             6 => Kind::Held,
+            7 => Kind::Stamp,
             _ => return None,
         };
         if low_bits(shape, KEY_BITS) as usize > MAX_KEY_BYTES
