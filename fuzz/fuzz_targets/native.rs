@@ -4,8 +4,8 @@
 use bytes::BytesMut;
 use libfuzzer_sys::fuzz_target;
 use udepot_proto::native::{
-    Frame, HEADER_BYTES, MAX_BODY_BYTES, decode_answer, decode_request, encode_answer,
-    encode_request,
+    Frame, HEADER_BYTES, MAX_BODY_BYTES, decode_answer, decode_forwarded, decode_request,
+    encode_forwarded, encode_forwarded_answer, encode_request,
 };
 
 fn frame_of(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
@@ -24,9 +24,15 @@ fn check(frame: Frame) {
         let again = frame_of(output, tail.map(|tail| &tail[..]));
         assert_eq!((again.id, again.kind, &again.body), (frame.id, frame.kind, &frame.body));
     }
+    if let Ok((request, limits)) = decode_forwarded(copy()) {
+        let mut output = BytesMut::new();
+        let tail = encode_forwarded(frame.id, &request, limits, &mut output);
+        let again = frame_of(output, tail.map(|tail| &tail[..]));
+        assert_eq!((again.id, again.kind, &again.body), (frame.id, frame.kind, &frame.body));
+    }
     if let Ok(answer) = decode_answer(copy()) {
         let mut output = BytesMut::new();
-        let tail = encode_answer(frame.id, answer.clone(), &mut output);
+        let tail = encode_forwarded_answer(frame.id, answer.clone(), &mut output);
         assert_eq!(decode_answer(frame_of(output, tail.as_deref())), Ok(answer));
     }
 }

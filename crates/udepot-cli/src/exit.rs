@@ -66,9 +66,11 @@ impl Status {
         match error {
             NoSuchPool { .. } | NoSuchPlugin { .. } => Self::Absent,
             PluginRefused { .. } | PluginStopped { .. } => Self::Plugin,
-            InvalidArgument { .. } | NotOrdered { .. } | TooLarge { .. } | Protocol { .. } => {
-                Self::Usage
-            }
+            InvalidArgument { .. }
+            | NotOrdered { .. }
+            | TooLarge { .. }
+            | Protocol { .. }
+            | Misplaced { .. } => Self::Usage,
             ConditionFailed { .. } | PoolExists { .. } => Self::Conflict,
             Damaged { .. } => Self::Damaged,
             Full { .. } => Self::Full,
@@ -78,6 +80,7 @@ impl Status {
             | Restarted { .. }
             | Interrupted { .. }
             | Conflict
+            | Unavailable { .. }
             | Overloaded { .. } => Self::NoAnswer,
             Unauthenticated { .. } | Forbidden { .. } => Self::Denied,
             _ => Self::System,

@@ -132,6 +132,21 @@ pub enum Error {
         /// The cause.
         message: String,
     },
+    /// A replicated group had no leader or no majority. Nothing was done, and another try may succeed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The cause.
+        message: String,
+    },
+    /// The client's list of servers is not the one that the keys were placed by, or a server has
+    /// another store than it had. Nothing was done.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Misplaced {
+        /// The cause.
+        message: String,
+    },
     /// Stored bytes fail their checksum.
     #[error("{message}")]
     #[non_exhaustive]
@@ -204,8 +219,8 @@ pub enum Error {
         /// Its address.
         server: Arc<str>,
     },
-    /// A write was sent, and the time-out passed or the connection broke. It may have happened, or
-    /// may yet, even after a later write.
+    /// A write was sent, and the time-out passed, the connection broke or a group lost its leader. It
+    /// may have happened, or may yet, even after a later write.
     #[error("it is not known whether {server} has made the write: {cause}")]
     #[non_exhaustive]
     Uncertain {
@@ -239,7 +254,14 @@ impl Error {
         Self::Protocol { message: "the server's reply does not fit the request".into() }
     }
 
-    pub(crate) fn of(Fault { code, message, current, position }: Fault) -> Self {
+    pub(crate) fn of(fault: Fault) -> Self {
+        Self::of_server(fault, "the server")
+    }
+
+    pub(crate) fn of_server(
+        Fault { code, message, current, position }: Fault,
+        server: &str,
+    ) -> Self {
         // It may end up on a terminal.
         let message = message.replace(char::is_control, "\u{fffd}");
         match code {
@@ -265,6 +287,12 @@ impl Error {
             Code::ReadOnly => Self::ReadOnly { message },
             Code::Unauthenticated => Self::Unauthenticated { message },
             Code::Forbidden => Self::Forbidden { message },
+            Code::Unavailable => Self::Unavailable { message },
+            Code::Misplaced => Self::Misplaced { message },
+            Code::InDoubt => Self::Uncertain {
+                server: server.into(),
+                cause: Arc::new(io::Error::other(message)),
+            },
         }
     }
 }

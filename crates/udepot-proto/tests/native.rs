@@ -81,6 +81,12 @@ fn every_call_comes_back_and_no_part_of_one_does() {
         },
         Command::Detach { name: "n".into() },
         Command::ListPlugins,
+        Command::LocalReads(true),
+        Command::Cluster(ClusterCommand::Status),
+        Command::Cluster(ClusterCommand::Add { node: 4, address: "host:1".into() }),
+        Command::Cluster(ClusterCommand::Remove { node: 4 }),
+        Command::Cluster(ClusterCommand::TransferLeader { node: None }),
+        Command::Cluster(ClusterCommand::TransferLeader { node: Some(0) }),
     ] {
         let (request, mut output) = (Request { pool: "pool".into(), command }, BytesMut::new());
         let tail = encode_request(1, &request, &mut output).map(|tail| &tail[..]);
@@ -89,8 +95,71 @@ fn every_call_comes_back_and_no_part_of_one_does() {
             let part = Frame { body: frame.body.slice(..bytes), ..frame };
             assert_eq!(decode_request(part).unwrap_err().code, Code::Malformed);
         }
-        assert_eq!(decode_request(frame), Ok(request));
+        assert_eq!(decode_request(frame).as_ref(), Ok(&request));
+        check_forwarded(request);
     }
+}
+
+/// Returns the frame that the request is forwarded in.
+fn check_forwarded(request: Request) -> Frame {
+    let limits = ClientLimits { reply_bytes: 7, stores_large_values: true };
+    let mut output = BytesMut::new();
+    let tail = encode_forwarded(1, &request, limits, &mut output).map(|tail| &tail[..]);
+    let frame = whole(output, tail);
+    let part = |bytes| Frame { body: frame.body.slice(..bytes), ..frame };
+    for bytes in 0..frame.body.len() - tail.map_or(0, <[u8]>::len) {
+        assert_eq!(decode_forwarded(part(bytes)).unwrap_err().code, Code::Malformed);
+    }
+    assert_eq!(decode_forwarded(part(frame.body.len())), Ok((request, limits)));
+    frame
+}
+
+#[test]
+fn fetches_and_edits_pass_between_peers_and_no_client_can_send_them() {
+    let (key, data) = (|| Bytes::from("key"), || Bytes::from("data"));
+    let time = UNIX_EPOCH + Duration::from_millis(9);
+    let (soon, late) = (Expiry::After(Duration::from_secs(1)), Expiry::At(time));
+    let full = Fetch {
+        touch: Some(soon),
+        vivify: Some(late),
+        claims: true,
+        recache: Some((time, true)),
+        version: Some(3.into()),
+    };
+    let edits = [
+        Action::Extend { more: data(), is_in_front: true, initial: Some((1, soon)), max_bytes: 2 },
+        Action::Extend { more: data(), is_in_front: false, initial: None, max_bytes: usize::MAX },
+        Action::Count(Count {
+            delta: 1,
+            is_down: true,
+            touch: Some(soon),
+            initial: Some((2, late)),
+        }),
+        Action::Invalidate { is_stale: true, empties: false, expiry: Some(Expiry::Never) },
+        Action::PutLate { value: data(), flags: 1, expiry: late },
+    ]
+    .map(|action| Box::new(Edit { action, expected: Some(0.into()), version: None }))
+    .map(|edit| Command::Edit { key: key(), edit });
+    let fetches = [Fetch::default(), full].map(|fetch| Command::Fetch { key: key(), fetch });
+    for command in edits.into_iter().chain(fetches) {
+        let frame = check_forwarded(Request { pool: "pool".into(), command });
+        let without_limits = Frame { body: frame.body.slice(5..), ..frame };
+        assert_eq!(decode_request(without_limits).unwrap_err().code, Code::Unsupported);
+    }
+    for is_new in [false, true] {
+        let head = Head { bytes: 4, flags: 1, ..Head::default() };
+        let answer = Ok(Reply::Edited(Edited { head, value: data(), is_new, has_won: !is_new }));
+        let mut output = BytesMut::new();
+        let tail = encode_forwarded_answer(1, answer.clone(), &mut output);
+        assert_eq!(decode_answer(whole(output, tail.as_deref())), Ok(answer));
+    }
+}
+
+#[test]
+fn a_welcome_without_its_last_field_is_not_a_followers() {
+    let body = Bytes::from_static(&[1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 1]);
+    let welcome = Welcome { window: 1, run: 2, is_sync: true, is_follower: false };
+    assert_eq!(decode_answer(Frame { id: 1, kind: 0x82, body }), Ok(Ok(Reply::Welcome(welcome))));
 }
 
 #[test]
@@ -114,7 +183,23 @@ fn every_answer_comes_back() {
         Reply::Done,
         Reply::Absent,
         Reply::Plugins(vec![PluginInfo::default()]),
-        Reply::Welcome(Welcome { window: 1, run: 2, is_sync: true }),
+        Reply::Welcome(Welcome { window: 1, run: 2, is_sync: true, is_follower: true }),
+        Reply::Cluster(Box::default()),
+        Reply::Cluster(Box::new(ClusterStatus {
+            node: 1,
+            leader: Some(2),
+            term: 3,
+            applied: 4,
+            members: [MemberRole::Leader, MemberRole::Follower, MemberRole::Learner]
+                .map(|role| MemberStatus {
+                    node: 5,
+                    address: "host:1".into(),
+                    role,
+                    lag: Some(6),
+                    silent_ms: None,
+                })
+                .into(),
+        })),
         Reply::Value(head, data()),
         Reply::Stored(1.into()),
         Reply::Applied(vec![None, Some(1.into())]),

@@ -55,7 +55,12 @@ impl NativeCodec {
         tally.add(Counter::FailedLogins, (!self.is_welcome).into());
         self.is_finished = !self.is_welcome;
         let is_sync = self.executor.durability() == Durability::Sync;
-        let welcome = Reply::Welcome(Welcome { window: WINDOW as u32, run: self.run, is_sync });
+        let welcome = Reply::Welcome(Welcome {
+            window: WINDOW as u32,
+            run: self.run,
+            is_sync,
+            is_follower: false,
+        });
         pass.check(Need::Token)
             .map_or_else(|fault| self.refuse(fault), |()| Work::Answer(Ok(welcome)))
     }

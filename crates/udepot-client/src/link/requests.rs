@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
-use udepot_proto::command::{Answer, Command, Reply, Request, Welcome};
+use udepot_proto::command::{Answer, ClusterCommand, Command, Reply, Request, Welcome};
 
 use crate::{Error, Result};
 
@@ -42,6 +42,7 @@ impl Drop for InFlight {
 /// Whether it changes the store. A step of a stream or a view does not, and fails on any later connection.
 fn is_write(command: &Command) -> bool {
     match command {
+        Command::Cluster(command) => *command != ClusterCommand::Status,
         Command::Put { .. }
         | Command::Delete { .. }
         | Command::Touch { .. }
@@ -65,6 +66,7 @@ fn is_write(command: &Command) -> bool {
         Command::Hello { .. }
         | Command::Ping
         | Command::Stats
+        | Command::LocalReads(_)
         | Command::Flush
         | Command::Get { .. }
         | Command::Range { .. }
@@ -156,7 +158,7 @@ impl Requests {
     pub(super) fn answer(&mut self, id: u64, answer: Answer) {
         self.unanswered = self.unanswered.saturating_sub(1);
         let Some(pending) = self.sent.remove(&id) else { return };
-        let mut result = answer.map_err(Error::of);
+        let mut result = answer.map_err(|fault| Error::of_server(fault, &self.server));
         if result.is_ok() && pending.request.command == Command::Flush {
             self.flushed_writes = self.flushed_writes.max(pending.writes_before);
             // A caller who has gone is told nothing.

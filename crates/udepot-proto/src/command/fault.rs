@@ -82,9 +82,16 @@ codes! {
     Conflict = 23 "conflict",
     /// A range was asked of a pool that has no order.
     NotOrdered = 24 "not_ordered",
+    /// The replicated group has no leader or no majority. Nothing was done, so a retry is safe.
+    Unavailable = 25 "unavailable",
+    /// The leader was lost while the write was in flight. The write may or may not have happened.
+    InDoubt = 26 "in_doubt",
+    /// The store's placement gives the key to another server, or differs from the client's list.
+    Misplaced = 27 "misplaced",
 }
 
-/// A refusal or a failure. Except after [`Code::Io`] and [`Code::Internal`], nothing was written.
+/// A refusal or a failure. Except after [`Code::Io`], [`Code::Internal`] and [`Code::InDoubt`],
+/// nothing was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// Its kind.

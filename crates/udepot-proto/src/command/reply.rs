@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use udepot_types::{KeyRange, PluginInfo, PoolInfo, Version};
 
-use super::Fault;
+use super::{ClusterStatus, Fault};
 
 /// What comes of a request. `D` holds a value's bytes.
 pub type Answer<D = Bytes> = Result<Reply<D>, Fault>;
@@ -43,6 +43,8 @@ pub enum Reply<D = Bytes> {
     Number(i64),
     /// A pool's plugins, in the order in which they run.
     Plugins(Vec<PluginInfo>),
+    /// The state of a replicated group.
+    Cluster(Box<ClusterStatus>),
 }
 
 /// What is left of `range` after a [page](Reply::Page) of so many `items`, which gave this `cursor`.
@@ -60,6 +62,8 @@ pub struct Welcome {
     pub run: u64,
     /// Whether an acknowledged write survives power loss with no flush.
     pub is_sync: bool,
+    /// Whether the server is a member of a replicated group that passes requests on to its leader.
+    pub is_follower: bool,
 }
 
 /// All of a value but its bytes.

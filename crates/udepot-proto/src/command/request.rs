@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use udepot_types::{Batch, Condition, Expiry, KeyRange, PluginOptions, PutOptions};
 
-use super::{Edit, Fetch};
+use super::{ClusterCommand, Edit, Fetch};
 
 /// A command, and the pool that it is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,9 @@ pub enum Command {
     Grow {
         capacity_bytes: u64,
     },
+    Cluster(ClusterCommand),
+    /// Whether this connection's later reads may be answered from the node's own copy.
+    LocalReads(bool),
 
     Get {
         key: Bytes,
@@ -60,12 +63,12 @@ pub enum Command {
         range: Box<KeyRange>,
         has_values: bool,
     },
-    /// A get that may also write. The native protocol does not offer it.
+    /// A get that may also write. The native protocol carries it only between peers.
     Fetch {
         key: Bytes,
         fetch: Fetch,
     },
-    /// A write that depends on the key's value. The native protocol does not offer it.
+    /// A write that depends on the key's value. The native protocol carries it only between peers.
     Edit {
         key: Bytes,
         edit: Box<Edit>,

@@ -71,7 +71,19 @@ impl Fields {
     }
 
     pub(super) fn optional_bytes(&mut self, what: &str) -> Result<Option<Bytes>, Fault> {
-        self.flag(what)?.then(|| self.bytes(what)).transpose()
+        self.optional(what, |body| body.bytes(what))
+    }
+
+    pub(super) fn optional<T>(
+        &mut self,
+        what: &str,
+        field: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<Option<T>, Fault> {
+        self.flag(what)?.then(|| field(self)).transpose()
+    }
+
+    pub(super) fn optional_u64(&mut self, what: &str) -> Result<Option<u64>, Fault> {
+        self.optional(what, |body| body.u64(what))
     }
 
     pub(super) fn text(&mut self, what: &str) -> Result<String, Fault> {
@@ -166,8 +178,14 @@ pub(super) trait PutFields: BufMut {
     }
 
     fn put_optional(&mut self, bytes: Option<&[u8]>) {
-        self.put_u8(bytes.is_some().into());
-        bytes.into_iter().for_each(|bytes| self.put_sized(bytes));
+        self.put_option(bytes, Self::put_sized);
+    }
+
+    fn put_option<T>(&mut self, field: Option<T>, put: impl FnOnce(&mut Self, T)) {
+        self.put_u8(field.is_some().into());
+        if let Some(field) = field {
+            put(self, field);
+        }
     }
 
     fn put_list<T>(&mut self, items: &[T], mut put: impl FnMut(&mut Self, &T)) {

@@ -5,10 +5,12 @@
 //! caller, who can send it from where it is.
 
 mod fields;
+mod forwarded;
 mod frame;
 mod reply;
 mod request;
 
+pub use forwarded::{ClientLimits, decode_forwarded, encode_forwarded, encode_forwarded_answer};
 pub use frame::{Frame, HEADER_BYTES, VERSION};
 pub use reply::{decode_answer, encode_answer};
 pub use request::{decode_request, encode_request};

@@ -3,9 +3,15 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use udepot_types::{PluginInfo, PoolInfo};
 
-use super::fields::{Fields, PutFields};
+use super::fields::{Fields, PutFields, malformed};
 use super::{Frame, frame};
-use crate::command::{Answer, Code, Edited, Entry, Fault, Head, Reply, Stats, Welcome};
+use crate::command::{
+    Answer, ClusterStatus, Code, Edited, Entry, Fault, Head, MemberRole, MemberStatus, Reply,
+    Stats, Welcome,
+};
+
+/// The kind of a whole [`Reply::Edited`], which only a peer is sent.
+pub(super) const EDITED: u8 = 0x8f;
 
 /// Appends the frame, but for the value that ends it, which is to be sent next.
 #[inline]
@@ -20,10 +26,11 @@ pub fn encode_answer<D: AsRef<[u8]>>(
         let kind = match answer {
             Ok(Reply::Done) => 0x80,
             Ok(Reply::Absent) => 0x81,
-            Ok(Reply::Welcome(Welcome { window, run, is_sync })) => {
+            Ok(Reply::Welcome(Welcome { window, run, is_sync, is_follower })) => {
                 body.put_u32_le(window);
                 body.put_u64_le(run);
                 body.put_u8(is_sync.into());
+                body.put_u8(is_follower.into());
                 0x82
             }
             Ok(Reply::Value(head, value) | Reply::Edited(Edited { head, value, .. })) => {
@@ -74,6 +81,10 @@ pub fn encode_answer<D: AsRef<[u8]>>(
                 body.put_i64_le(number);
                 0x8d
             }
+            Ok(Reply::Cluster(status)) => {
+                put_cluster(body, &status);
+                0x8e
+            }
             Err(fault) => {
                 put_fault(body, &fault);
                 0xff
@@ -95,6 +106,7 @@ pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
             window: body.u32("window")?,
             run: body.u64("run")?,
             is_sync: body.flag("sync")?,
+            is_follower: !body.0.is_empty() && body.flag("follower")?,
         }),
         0x83 => Reply::Value(head(body)?, body.rest()),
         0x84 => Reply::Stored(body.u64("version")?.into()),
@@ -116,6 +128,13 @@ pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
         0x8b => Reply::Plugins(body.list(plugin)?),
         0x8c => Reply::Page(body.list(entry)?, body.optional_bytes("cursor")?),
         0x8d => Reply::Number(body.u64("number")? as i64),
+        0x8e => Reply::Cluster(Box::new(cluster(body)?)),
+        EDITED => Reply::Edited(Edited {
+            head: head(body)?,
+            is_new: body.flag("new")?,
+            has_won: body.flag("won")?,
+            value: body.rest(),
+        }),
         0xff => return fault(body).map(Err),
         kind => {
             return Err(Fault::new(Code::Unsupported, format!("there is no reply {kind:#04x}")));
@@ -124,7 +143,7 @@ pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
 }
 
 #[inline]
-fn put_head(body: &mut BytesMut, head: &Head) {
+pub(super) fn put_head(body: &mut BytesMut, head: &Head) {
     body.put_u64_le(head.bytes);
     body.put_u64_le(head.version.into());
     body.put_time(head.expiry);
@@ -149,6 +168,49 @@ fn put_stats(body: &mut BytesMut, stats: &Stats) {
         body.put_sized(name);
         body.put_sized(text);
     });
+}
+
+fn put_cluster(body: &mut BytesMut, status: &ClusterStatus) {
+    body.put_u64_le(status.node);
+    body.put_option(status.leader, BytesMut::put_u64_le);
+    body.put_u64_le(status.term);
+    body.put_u64_le(status.applied);
+    body.put_list(&status.members, |body, member| {
+        body.put_u64_le(member.node);
+        body.put_sized(&member.address);
+        body.put_u8(match member.role {
+            MemberRole::Leader => 0,
+            MemberRole::Follower => 1,
+            MemberRole::Learner => 2,
+        });
+        body.put_option(member.lag, BytesMut::put_u64_le);
+        body.put_option(member.silent_ms, BytesMut::put_u64_le);
+    });
+}
+
+fn cluster(body: &mut Fields) -> Result<ClusterStatus, Fault> {
+    Ok(ClusterStatus {
+        node: body.u64("node")?,
+        leader: body.optional_u64("leader")?,
+        term: body.u64("term")?,
+        applied: body.u64("applied entry")?,
+        members: body.list(member)?,
+    })
+}
+
+fn member(body: &mut Fields) -> Result<MemberStatus, Fault> {
+    Ok(MemberStatus {
+        node: body.u64("node")?,
+        address: body.text("address")?,
+        role: match body.u8("role")? {
+            0 => MemberRole::Leader,
+            1 => MemberRole::Follower,
+            2 => MemberRole::Learner,
+            _ => return Err(malformed("role", "is of no known kind")),
+        },
+        lag: body.optional_u64("lag")?,
+        silent_ms: body.optional_u64("silence")?,
+    })
 }
 
 fn put_pool(body: &mut BytesMut, pool: &PoolInfo) {
@@ -228,7 +290,7 @@ fn entry(body: &mut Fields) -> Result<Result<Entry, Fault>, Fault> {
             })
         }
         0xff => Err(fault(body)?),
-        _ => return Err(super::fields::malformed("entry", "is of no known kind")),
+        _ => return Err(malformed("entry", "is of no known kind")),
     })
 }
 

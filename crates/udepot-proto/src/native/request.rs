@@ -5,7 +5,7 @@ use udepot_types::{Action, Batch, KeyRange, MAX_BATCH_BYTES, PluginOptions};
 
 use super::fields::{Fields, PutFields, malformed};
 use super::{Frame, frame};
-use crate::command::{Code, Command, Fault, Request};
+use crate::command::{ClusterCommand, Code, Command, Fault, Request};
 
 /// The kind of a command that this protocol lacks. A server answers it as unsupported.
 const NOT_OFFERED: u8 = 0;
@@ -27,6 +27,7 @@ pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
         0x03 => Command::Stats,
         0x04 => Command::Flush,
         0x05 => Command::Grow { capacity_bytes: body.u64("capacity")? },
+        0x06 => Command::LocalReads(body.flag("local reads")?),
         0x10 => Command::Get { key: body.bytes("key")? },
         0x11 => {
             Command::Put { key: body.bytes("key")?, options: body.options()?, value: body.rest() }
@@ -94,6 +95,15 @@ pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
         0x52 => Command::Commit { view: body.u64("view")? },
         0x53 => Command::Rollback { view: body.u64("view")? },
         0x54 => Command::Restart { view: body.u64("view")? },
+        0x60 => Command::Cluster(ClusterCommand::Status),
+        0x61 => Command::Cluster(ClusterCommand::Add {
+            node: body.u64("node")?,
+            address: body.text("address")?,
+        }),
+        0x62 => Command::Cluster(ClusterCommand::Remove { node: body.u64("node")? }),
+        0x63 => {
+            Command::Cluster(ClusterCommand::TransferLeader { node: body.optional_u64("node")? })
+        }
         _ => return Err(Fault::new(Code::Unsupported, format!("there is no call {kind:#04x}"))),
     };
     if let Some(view) = view {
@@ -124,7 +134,10 @@ pub fn encode_request<'a>(
 }
 
 /// Returns the frame's kind, and the value that ends it.
-fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a Bytes>) {
+pub(super) fn put_command<'a>(
+    body: &mut BytesMut,
+    command: &'a Command,
+) -> (u8, Option<&'a Bytes>) {
     let mut tail = None;
     command.stream().into_iter().for_each(|stream| body.put_u64_le(stream));
     let kind = match command {
@@ -139,6 +152,11 @@ fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a
             body.put_u64_le(*capacity_bytes);
             0x05
         }
+        Command::LocalReads(is_allowed) => {
+            body.put_u8((*is_allowed).into());
+            0x06
+        }
+        Command::Cluster(command) => put_cluster(body, command),
         Command::Get { key } => {
             body.put_sized(key);
             0x10
@@ -269,6 +287,25 @@ fn put_command<'a>(body: &mut BytesMut, command: &'a Command) -> (u8, Option<&'a
         Command::Fetch { .. } | Command::Edit { .. } => NOT_OFFERED,
     };
     (kind, tail)
+}
+
+fn put_cluster(body: &mut BytesMut, command: &ClusterCommand) -> u8 {
+    match command {
+        ClusterCommand::Status => 0x60,
+        ClusterCommand::Add { node, address } => {
+            body.put_u64_le(*node);
+            body.put_sized(address);
+            0x61
+        }
+        ClusterCommand::Remove { node } => {
+            body.put_u64_le(*node);
+            0x62
+        }
+        ClusterCommand::TransferLeader { node } => {
+            body.put_option(*node, BytesMut::put_u64_le);
+            0x63
+        }
+    }
 }
 
 fn put_view(body: &mut BytesMut, view: u64, kind: u8) -> u8 {

@@ -1,7 +1,7 @@
 //! One table of what each command means for rights, metrics and ordering.
 
 use udepot_core::MAX_RECORD_VALUE_BYTES;
-use udepot_proto::command::{Command, Request};
+use udepot_proto::command::{ClusterCommand, Command, Request};
 
 use crate::auth::{Need, Right};
 use crate::latencies::Operation;
@@ -110,9 +110,12 @@ impl<'a> Class<'a> {
                 (Need::Token, Stream, Kind::ReadStep, None)
             }
 
-            Command::Hello { .. } | Command::Ping | Command::Stats | Command::ListPools => {
-                (Need::Token, Other, Kind::Read, None)
-            }
+            Command::Hello { .. }
+            | Command::Ping
+            | Command::Stats
+            | Command::ListPools
+            | Command::LocalReads(_)
+            | Command::Cluster(ClusterCommand::Status) => (Need::Token, Other, Kind::Read, None),
             Command::PoolInfo | Command::ListPlugins => (read, Other, Kind::Read, None),
             Command::DropPool | Command::Clear | Command::ClearAt(_) => {
                 (admin, Other, Kind::Barrier, Many)
@@ -123,7 +126,7 @@ impl<'a> Class<'a> {
             | Command::Attach { .. }
             | Command::Detach { .. } => (admin, Other, Kind::Barrier, None),
             Command::Flush => (Need::Token, Other, Kind::Barrier, None),
-            Command::Grow { .. } => (Need::Store, Other, Kind::Barrier, None),
+            Command::Grow { .. } | Command::Cluster(_) => (Need::Store, Other, Kind::Barrier, None),
         };
         Self { need, operation, kind, keys }
     }

@@ -1,5 +1,7 @@
 //! What the executor knows of one client.
 
+use std::cell::Cell;
+
 use super::budget::ValueLimits;
 use super::streams::ClientStreams;
 use super::views::ClientViews;
@@ -11,6 +13,8 @@ pub(crate) struct Client {
     pub(super) service: Service,
     pub(crate) pass: Pass,
     pub(super) limits: ValueLimits,
+    /// Whether a member of a cluster may answer this client's reads without asking its leader.
+    pub(super) reads_locally: Cell<bool>,
     pub(super) streams: ClientStreams,
     pub(super) views: ClientViews,
 }

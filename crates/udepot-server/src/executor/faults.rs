@@ -59,6 +59,9 @@ pub(crate) fn hidden_message(code: Code) -> &'static str {
         Code::ReadOnly => {
             "read-only after a device failure, or the loss of its file; see the server's log"
         }
+        Code::Unavailable => "the cluster has no leader or no majority; nothing was done",
+        Code::InDoubt => "the leader was lost; the write may or may not have happened",
+        Code::Misplaced => "the key belongs to another server, or is being moved",
         _ => "the store refused the request; see the server's log",
     }
 }

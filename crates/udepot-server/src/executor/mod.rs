@@ -94,7 +94,7 @@ impl Executor {
         let client = self.clients.replace(self.clients.get() + 1);
         let streams = ClientStreams { table: Rc::clone(&self.streams), client };
         let views = ClientViews { table: Rc::clone(&self.views), client };
-        Rc::new(Client { service, pass, limits, streams, views })
+        Rc::new(Client { service, pass, limits, reads_locally: Cell::new(false), streams, views })
     }
 
     /// Writes, and the steps of one stream or view, take effect in the order in which these futures are
@@ -219,6 +219,14 @@ impl Executor {
             Command::Stats => Reply::Stats(figures::figures(&store.stats(), self.counters())),
             Command::Flush => done(Box::pin(store.flush()).await?),
             Command::Grow { capacity_bytes } => done(Box::pin(store.grow(*capacity_bytes)).await?),
+            Command::Cluster(_) => Err(Fault::new(
+                Code::Invalid,
+                "this server is not a member of a cluster: start it with --node and --cluster",
+            ))?,
+            Command::LocalReads(is_allowed) => {
+                client.reads_locally.set(*is_allowed);
+                Reply::Done
+            }
 
             Command::ListPools => pools::page(store.pools(), name, &client.pass, budget)?,
             Command::PoolInfo => Reply::Pools(vec![pools.current(name)?.pool_info()?], false),

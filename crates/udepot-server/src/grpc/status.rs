@@ -13,15 +13,18 @@ pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
         Code::Unauthenticated => Unauthenticated,
         Code::Forbidden => PermissionDenied,
         Code::OutOfRange => OutOfRange,
-        Code::ConditionFailed | Code::NotANumber | Code::NotOrdered | Code::PluginRefused => {
-            FailedPrecondition
-        }
+        Code::ConditionFailed
+        | Code::NotANumber
+        | Code::NotOrdered
+        | Code::PluginRefused
+        | Code::Misplaced => FailedPrecondition,
         Code::NoSuchPool | Code::NoSuchPlugin => NotFound,
         Code::PoolExists => AlreadyExists,
         Code::Full | Code::Quota | Code::Overloaded => ResourceExhausted,
         Code::Interrupted | Code::Conflict | Code::PluginStopped => Aborted,
         Code::Damaged => DataLoss,
-        Code::ReadOnly => Unavailable,
+        Code::ReadOnly | Code::Unavailable => Unavailable,
+        Code::InDoubt => Unknown,
         Code::Io | Code::Internal => Internal,
     };
     let mut status = named(Status::new(standard, message), code.name());

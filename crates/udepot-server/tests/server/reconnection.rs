@@ -19,7 +19,12 @@ struct Mock(TcpStream);
 impl Mock {
     fn accept(listener: &TcpListener) -> Self {
         let mut mock = Self(listener.accept().unwrap().0);
-        mock.answer(Reply::Welcome(Welcome { window: 8, run: 1, is_sync: true }));
+        mock.answer(Reply::Welcome(Welcome {
+            window: 8,
+            run: 1,
+            is_sync: true,
+            is_follower: false,
+        }));
         mock
     }
 
