@@ -59,6 +59,7 @@ pub fn run(binary: &Path) -> Result<()> {
         let client = connect(&nodes, weights)?;
         fill(address, &client, weights)?;
         client.clear()?;
+        builder(&nodes, weights).rebalancer()?.forget()?;
     }
     let (_proxy, address) = start_proxy(directory.path(), &nodes, [1; 3])?;
     let client = connect(&nodes, [1; 3])?;
@@ -104,11 +105,14 @@ fn start_proxy(place: &Path, nodes: &[Node], weights: [u32; 3]) -> Result<(Serve
 }
 
 fn connect(nodes: &[Node], weights: [u32; 3]) -> Result<BlockingClient> {
+    Ok(builder(nodes, weights).connect_blocking()?)
+}
+
+fn builder(nodes: &[Node], weights: [u32; 3]) -> udepot_client::Builder {
     let servers = nodes.iter().zip(weights).map(|(node, weight)| {
         udepot_client::Server::new(&node.addresses[1]).name(&node.name).weight(weight)
     });
-    let builder = udepot_client::Client::sharded(servers).hash_tag(*b"{}");
-    Ok(builder.wait_for_server(false).connect_blocking()?)
+    udepot_client::Client::sharded(servers).hash_tag(*b"{}").wait_for_server(false)
 }
 
 /// Stores every key through the proxy, and sees that each is where the client would look.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use udepot_client::{BlockingClient, Client};
+use udepot_client::{BlockingClient, Client, Server};
 use udepot_core::{Backend, BlockingStore, Durability, Mode};
 
 use crate::{Error, Kind, Result, signals};
@@ -129,7 +129,7 @@ pub(crate) fn open(path: &Path, settings: &[Setting]) -> Result<BlockingStore> {
 }
 
 pub(crate) fn connect(addresses: &str, settings: &[Setting]) -> Result<BlockingClient> {
-    let (mut builder, mut chain, mut key) = (Client::sharded(addresses.split(',')), None, None);
+    let (mut builder, mut chain, mut key) = (Client::sharded(Server::list(addresses)?), None, None);
     for setting in settings {
         match &*setting.name {
             "token" => builder = builder.token(setting.value.as_encoded_bytes()),

@@ -144,6 +144,15 @@ impl Plugins {
             .collect())
     }
 
+    /// The module of one of the pool's plugins, as [`attach`](Self::attach) takes it, or `None` if the
+    /// plugin is native. It does no I/O.
+    pub fn module(&self, pool: &impl Handle, name: &str) -> Result<Option<Vec<u8>>> {
+        let attachments = plugin_metadata::decode(&site(pool).plugin_metadata()?)?;
+        let cause = format!("the pool has no plugin called {name:?}");
+        let attachment = attachments.iter().find(|one| one.info.name == name);
+        attachment.ok_or(Error::NoSuchPlugin { cause })?.module()
+    }
+
     /// Runs the pool's plugins on a request about `key`, as one transaction, and gives their
     /// response. It returns once the writes are as durable as a put's.
     ///

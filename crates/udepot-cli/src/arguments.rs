@@ -22,11 +22,13 @@ Examples:
 
 Sizes are in powers of 1024. No other process may have a store's file open for writing. For a store
 that is being served, give the server's native port: udepot://HOST:PORT, or udepots:// with TLS.
+For a replicated group, give udepot://HOST:PORT+HOST:PORT. For sharded servers, give their list:
+NAME=udepot://HOST:PORT,NAME=udepot://HOST:PORT.
 
 Exit status:
   0  done
   1  the key, the pool or the plugin is absent
-  2  the arguments are wrong, or a path is not what they say
+  2  the arguments are wrong, or a path or a list of servers is not what they say
   3  the condition does not hold, or the thing to create exists
   4  the store or the backup is damaged, or the cache to copy may have lost writes
   5  the store, the pool or the memory limit is full
@@ -260,6 +262,36 @@ Examples:
   udepot top 127.0.0.1:7411
   udepot top udepots://db1:7411 --interval 10s --count 1 --json")]
     Top(Top),
+    /// Show and change the members of a replicated group
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  udepot cluster status db1:7411+db2:7411+db3:7411
+  udepot cluster add db1:7411 4 db4:7412
+  udepot cluster transfer-leader db1:7411 2
+  udepot cluster remove db1:7411 1")]
+    Cluster(ClusterCommand),
+    /// Move the keys of sharded servers to a new list of servers, while clients use them
+    #[command(
+        after_help = "A list has commas between its servers. Each is ADDR, NAME=ADDR or NAME*WEIGHT=ADDR, and a replicated
+group has a plus sign between its members' addresses. To resume a rebalance, run the same command again.
+
+Examples:
+  udepot rebalance a=db1:7411,b=db2:7411 a=db1:7411,b=db2:7411,c=db3:7411
+  udepot rebalance a=db1:7411 'a=db1:7411,b*2=db2:7411+db3:7411+db4:7411' --hash-tag '{}'"
+    )]
+    Rebalance {
+        #[command(flatten)]
+        from: ServerList,
+        /// The new list. Clients reach a new server at the address that it has here
+        #[arg(value_name = "NEW_LIST")]
+        to: String,
+    },
+    /// Show or repair the list of servers that sharded stores have recorded
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  udepot placement show a=db1:7411,b=db2:7411
+  udepot placement accept a=db1:7411,b=db2:7411 b")]
+    Placement(PlacementCommand),
     /// Print a script that completes this command in a shell
     #[command(after_help = "Example:\n  source <(udepot completions bash)")]
     Completions { shell: Shell },
@@ -349,6 +381,77 @@ pub(crate) enum PluginCommand {
         pool: PoolIn,
         name: String,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClusterCommand {
+    /// Show each member's role, and how far it is behind the leader
+    Status {
+        #[command(flatten)]
+        group: GroupAt,
+    },
+    /// Make a node a member
+    Add {
+        #[command(flatten)]
+        group: GroupAt,
+        /// The new member's number, as in its --node
+        node: u64,
+        /// Where its peers reach it
+        #[arg(value_name = "PEER_ADDR")]
+        peer_address: String,
+    },
+    /// End a node's membership
+    Remove {
+        #[command(flatten)]
+        group: GroupAt,
+        node: u64,
+    },
+    /// Hand the leadership to another member
+    TransferLeader {
+        #[command(flatten)]
+        group: GroupAt,
+        /// The next leader [default: the leader chooses]
+        node: Option<u64>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PlacementCommand {
+    /// Show the list that each server's store has recorded
+    Show {
+        #[command(flatten)]
+        list: ServerList,
+    },
+    /// Accept a server's new store in place of a lost one. The keys that it lacks are then absent
+    Accept {
+        #[command(flatten)]
+        list: ServerList,
+        /// The server's name
+        name: String,
+    },
+    /// Remove the record from each store, so that the next client records its own list. No key moves
+    Forget {
+        #[command(flatten)]
+        list: ServerList,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct GroupAt {
+    /// Any member's native port, or those of several with plus signs between them
+    #[arg(value_name = "ADDR")]
+    pub(crate) address: String,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+#[derive(Args)]
+pub(crate) struct ServerList {
+    /// The servers that have the keys now, as NAME=ADDR,NAME=ADDR
+    #[arg(value_name = "LIST")]
+    pub(crate) servers: String,
+    #[command(flatten)]
+    pub(crate) access: Access,
 }
 
 #[derive(Args)]

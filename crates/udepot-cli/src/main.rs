@@ -10,6 +10,7 @@
 
 mod arguments;
 mod backup;
+mod cluster;
 mod console;
 mod exit;
 mod export;
@@ -27,6 +28,7 @@ mod plugins;
 mod pools;
 mod probe;
 mod remote;
+mod shards;
 mod store;
 mod top;
 mod transact;
@@ -108,6 +110,9 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Import(import) => import::run(&import, console),
         Command::Export(export) => export::export(&export, console),
         Command::Top(top) => top::run(&top, console),
+        Command::Cluster(command) => cluster::run(&command, console),
+        Command::Rebalance { from, to } => shards::rebalance(&from, &to, console),
+        Command::Placement(command) => shards::run(&command, console),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "udepot", &mut script);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use udepot_client::{BlockingClient, Client};
+use udepot_client::{BlockingClient, Builder, Client, Server};
 
 use crate::exit::{Failure, Status};
 
@@ -34,6 +34,16 @@ pub(crate) struct Access {
     /// How long each request may take
     #[arg(long, help_heading = HEADING, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
     timeout: Duration,
+    /// With a list of servers: the two characters around the part of a key that chooses its server
+    #[arg(long, help_heading = HEADING, value_name = "PAIR", value_parser = hash_tag)]
+    hash_tag: Option<[u8; 2]>,
+    /// Let a member of a replicated group read its own copy, which may lack recent writes
+    #[arg(long, help_heading = HEADING)]
+    local_reads: bool,
+}
+
+fn hash_tag(text: &str) -> Result<[u8; 2], &'static str> {
+    text.as_bytes().try_into().map_err(|_| "it must be two characters, such as '{}'")
 }
 
 /// The path as an address, if it is one.
@@ -44,13 +54,19 @@ pub(crate) fn address(path: &Path) -> Option<&str> {
 
 impl Access {
     pub(crate) fn connect(&self, address: &str) -> Result<BlockingClient> {
-        let builder = Client::builder(address).token(self.token()?).timeout(self.timeout);
+        Ok(self.builder(address)?.connect_blocking()?)
+    }
+
+    /// `address` may be a group, or a list of servers.
+    pub(crate) fn builder(&self, address: &str) -> Result<Builder> {
+        let builder = Client::sharded(Server::list(address)?).token(self.token()?);
+        let builder = builder.timeout(self.timeout).local_reads(self.local_reads);
+        let builder = self.hash_tag.into_iter().fold(builder, Builder::hash_tag);
         let builder =
             self.tls_ca.iter().fold(builder, |builder, path| builder.tls_authorities(path));
-        let builder = self.tls_cert.iter().fold(builder, |builder, chain| {
+        Ok(self.tls_cert.iter().fold(builder, |builder, chain| {
             builder.tls_identity(chain, self.tls_key.as_ref().unwrap_or(chain))
-        });
-        Ok(builder.connect_blocking()?)
+        }))
     }
 
     fn token(&self) -> Result<Vec<u8>> {

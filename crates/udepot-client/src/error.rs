@@ -17,6 +17,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// # Reads
 ///
 /// - [`Unreachable`](Self::Unreachable) or [`TimedOut`](Self::TimedOut) if the server does not answer.
+/// - [`Unavailable`](Self::Unavailable) if a replicated group stays without a leader.
+/// - [`Misplaced`](Self::Misplaced) if the list of servers is wrong, or a store has been replaced.
 /// - [`Overloaded`](Self::Overloaded) if the server or the client has too much waiting.
 /// - [`Unauthenticated`](Self::Unauthenticated) or [`Forbidden`](Self::Forbidden) if the token does
 ///   not allow the call.
@@ -139,11 +141,13 @@ pub enum Error {
         /// The cause.
         message: String,
     },
-    /// The client's list of servers is not the one that the keys were placed by, or a server has
-    /// another store than it had. Nothing was done.
+    /// The client's list of servers is not the one that the keys were placed by, a server has
+    /// another store than it had, or a rebalance forbids the call. Nothing was done.
     #[error("{message}")]
     #[non_exhaustive]
     Misplaced {
+        /// Whether the key is moving to the server that was asked, and has not arrived yet.
+        is_arriving: bool,
         /// The cause.
         message: String,
     },
@@ -250,6 +254,15 @@ impl Error {
         Self::Interrupted { message: format!("{message}: start again") }
     }
 
+    pub(crate) fn misplaced(message: String) -> Self {
+        Self::Misplaced { is_arriving: false, message }
+    }
+
+    /// Whether the server was out of reach, and so did nothing.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::TimedOut { .. } | Self::Unavailable { .. })
+    }
+
     pub(crate) fn unexpected() -> Self {
         Self::Protocol { message: "the server's reply does not fit the request".into() }
     }
@@ -288,7 +301,9 @@ impl Error {
             Code::Unauthenticated => Self::Unauthenticated { message },
             Code::Forbidden => Self::Forbidden { message },
             Code::Unavailable => Self::Unavailable { message },
-            Code::Misplaced => Self::Misplaced { message },
+            Code::Misplaced | Code::Arriving => {
+                Self::Misplaced { is_arriving: code == Code::Arriving, message }
+            }
             Code::InDoubt => Self::Uncertain {
                 server: server.into(),
                 cause: Arc::new(io::Error::other(message)),

@@ -18,7 +18,8 @@
 //! the same time are pipelined. A connection that breaks is made again. Reads are then sent again;
 //! a write that may have reached the server is not, and fails with [`Error::Uncertain`].
 //!
-//! With [several servers](Client::sharded), each key lives on one of them, chosen by ketama.
+//! With [several servers](Client::sharded), each key lives on one of them, chosen by ketama. A
+//! [`Rebalancer`] changes that list while it is in use. Each server may be a [replicated group](Server::group).
 //!
 //! With the Cargo feature `serde`, `TypedPool` wraps a handle so that its keys and values are Rust types.
 //! With the feature `fabric`, an address of the form `fabric://HOST:PORT` reaches a server over RDMA.
@@ -27,17 +28,21 @@
 
 mod calls;
 mod error;
+mod group;
 mod handle;
 mod link;
-mod ring;
+mod placement;
+mod rebalance;
 mod server;
 mod tls;
 mod value;
 
 pub use error::{Error, Result};
+pub use group::{ClusterStatus, Member, Role};
 pub use handle::{
     BlockingClient, BlockingItems, Builder, Client, Items, Reader, Snapshot, Transaction, Writer,
 };
+pub use rebalance::{Placement, Progress, Rebalancer, Stage};
 pub use server::Server;
 pub use udepot_types::load::LoadError;
 #[cfg(feature = "serde")]

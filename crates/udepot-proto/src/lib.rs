@@ -7,3 +7,4 @@
 pub mod command;
 pub mod memcached;
 pub mod native;
+pub mod placement;

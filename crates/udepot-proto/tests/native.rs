@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::{Bytes, BytesMut};
 use udepot_proto::command::*;
 use udepot_proto::native::*;
+use udepot_proto::placement::{Phase, Placement, Shard};
 use udepot_types::{
     Batch, Condition, Expiry, KeyRange, PluginInfo, PluginOptions, PoolInfo, PutOptions,
 };
@@ -14,6 +15,32 @@ fn whole(mut output: BytesMut, tail: Option<&[u8]>) -> Frame {
     let bytes = Frame::measure(&output, MAX_BODY_BYTES).unwrap();
     assert_eq!(bytes, output.len());
     Frame::take(&mut output, bytes)
+}
+
+fn placement() -> Placement {
+    let server = |name: &str| Shard { name: name.into(), weight: 2, address: "host:1".into() };
+    Placement {
+        id: 9,
+        name: "a".into(),
+        epoch: 2,
+        phase: Phase::Moving,
+        hash_tag: Some(*b"{}"),
+        servers: vec![server("a"), server("b")],
+        previous: vec![server("a")],
+    }
+}
+
+#[test]
+fn a_placement_comes_back_unless_it_contradicts_itself() {
+    assert_eq!(decode_placement(encode_placement(&placement())), Ok(placement()));
+    for wrong in [
+        Placement { epoch: 1, ..placement() },
+        Placement { phase: Phase::Settled, ..placement() },
+        Placement { servers: Vec::new(), ..placement() },
+        Placement { previous: [placement().previous, placement().servers].concat(), ..placement() },
+    ] {
+        assert_eq!(decode_placement(encode_placement(&wrong)).unwrap_err().code, Code::Malformed);
+    }
 }
 
 #[test]
@@ -27,6 +54,8 @@ fn every_call_comes_back_and_no_part_of_one_does() {
     let options = options.flags(3).stale(true).claimed(true).version(4.into());
     let view = 6;
     let in_view = |command| Command::InView { view, command: Box::new(command) };
+    let shard = |command| Command::Shard(Box::new(command));
+    let step = |step| shard(ShardCommand::Move { epoch: 2, key: key(), step });
     let mut batch = Batch::new();
     batch.put_with("a", "b", options).delete_if("c", condition).require("d", Condition::Absent);
     for command in [
@@ -82,6 +111,18 @@ fn every_call_comes_back_and_no_part_of_one_does() {
         Command::Detach { name: "n".into() },
         Command::ListPlugins,
         Command::LocalReads(true),
+        shard(ShardCommand::Placement),
+        shard(ShardCommand::Place { expected: Some(1.into()), placement: placement() }),
+        shard(ShardCommand::Forget),
+        shard(ShardCommand::Module { name: "n".into() }),
+        shard(ShardCommand::OpenKeys { stream }),
+        step(MoveStep::Peek),
+        step(MoveStep::OpenPeek { stream }),
+        step(MoveStep::Adopt(None)),
+        step(MoveStep::Adopt(Some((options, data())))),
+        step(MoveStep::OpenAdoption { stream, options }),
+        step(MoveStep::FinishAdoption { stream, bytes: 1 }),
+        step(MoveStep::Discard),
         Command::Cluster(ClusterCommand::Status),
         Command::Cluster(ClusterCommand::Add { node: 4, address: "host:1".into() }),
         Command::Cluster(ClusterCommand::Remove { node: 4 }),
@@ -184,6 +225,12 @@ fn every_answer_comes_back() {
         Reply::Absent,
         Reply::Plugins(vec![PluginInfo::default()]),
         Reply::Welcome(Welcome { window: 1, run: 2, is_sync: true, is_follower: true }),
+        Reply::Placed(Box::new(Placed { is_cache: true, ..Placed::default() })),
+        Reply::Placed(Box::new(Placed {
+            record: Some((1.into(), placement())),
+            is_cache: false,
+            is_empty: true,
+        })),
         Reply::Cluster(Box::default()),
         Reply::Cluster(Box::new(ClusterStatus {
             node: 1,

@@ -69,6 +69,7 @@ pub async fn serve_and_announce(
         counters: Arc::new(Counters::new(cores.len())),
         run: getrandom::u64().map_err(Error::spawn)?,
         outdated: Arc::default(),
+        shards: Arc::default(),
         config,
     });
     let admin = Arc::new(Admin::new(Arc::clone(&common.config), Arc::clone(&common.counters)));

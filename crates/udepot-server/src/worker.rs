@@ -13,7 +13,7 @@ use udepot_core::{Backend, Store};
 use crate::auth::Pass;
 use crate::connection::{Connections, EventLoop};
 use crate::counters::{Counter, Counters, WorkerCounters};
-use crate::executor::{Executor, OutdatedKeys, ValueLimits};
+use crate::executor::{Executor, OutdatedKeys, Shards, ValueLimits};
 use crate::memcached::{self, MemcachedCodec, Shared};
 use crate::memory::Memory;
 use crate::native::NativeCodec;
@@ -32,6 +32,7 @@ pub(crate) struct Common {
     /// A random number, by which clients can tell that the server has started again.
     pub(crate) run: u64,
     pub(crate) outdated: Arc<OutdatedKeys>,
+    pub(crate) shards: Arc<Shards>,
 }
 
 /// What one worker's connections share.
@@ -140,7 +141,13 @@ async fn work(
         Backend::Uring | Backend::Polled | Backend::Passthrough | Backend::Vfio
     );
     let counters = WorkerCounters::new(&common.counters, number);
-    let executor = Rc::new(Executor::new(local, plugins, counters, Arc::clone(&common.outdated)));
+    let executor = Rc::new(Executor::new(
+        local,
+        plugins,
+        counters,
+        Arc::clone(&common.outdated),
+        &common.shards,
+    ));
     let memory =
         Rc::new(Memory::new(config.limits.buffer_bytes / common.counters.workers() as u64));
     let (memcached_loop, memcached) = EventLoop::new(&executor, &memory, config);

@@ -1,6 +1,7 @@
 //! The real binary, on real files.
 
 mod backups;
+mod cluster;
 mod damage;
 mod devices;
 mod doubt;
@@ -15,6 +16,7 @@ mod order;
 mod plugins;
 mod records;
 mod remote;
+mod shards;
 mod time;
 mod top;
 mod transact;

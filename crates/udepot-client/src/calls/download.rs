@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt};
-use udepot_proto::command::{Command, Head, Reply};
+use udepot_proto::command::{Command, Head, MoveStep, Reply, Request};
 use udepot_proto::native::MAX_READ_BYTES;
 
-use super::target::Target;
+use super::route::{Access, Route};
+use super::target::{Target, checked_key};
 use super::until_error::until_error;
-use crate::link::OpenStream;
+use crate::link::{Link, OpenStream};
 use crate::{Error, Result};
 
 const PARTS_AHEAD: usize = 4;
@@ -22,17 +23,38 @@ pub(crate) struct Opened {
 
 impl Target {
     pub(crate) async fn open(&self, key: &[u8]) -> Result<Option<Opened>> {
-        let (link, key) = self.route(key)?;
-        let stream = Arc::new(OpenStream::new(Arc::clone(link)));
-        match link.call(self.request(Command::OpenReader { stream: stream.id, key })).await? {
-            Reply::Opened(head) => Ok(Some(Opened { stream, head })),
-            Reply::Absent => Ok(None),
-            _ => Err(Error::unexpected()),
+        let (mut route, key) = (Route::new(self, Access::Read(key))?, checked_key(key)?);
+        loop {
+            match self.open_by(&route, &key).await {
+                Err(error) => route.recover(error).await?,
+                opened => return opened,
+            }
         }
+    }
+
+    pub(super) async fn open_by(&self, route: &Route<'_>, key: &Bytes) -> Result<Option<Opened>> {
+        let opening = |stream| {
+            let peek = route.peek(key, MoveStep::OpenPeek { stream });
+            peek.unwrap_or_else(|| self.request(Command::OpenReader { stream, key: key.clone() }))
+        };
+        Opened::open(route.link(), opening).await
     }
 }
 
 impl Opened {
+    /// `opening` makes a request of the stream's number.
+    pub(crate) async fn open(
+        link: &Arc<Link>,
+        opening: impl FnOnce(u64) -> Request,
+    ) -> Result<Option<Self>> {
+        let stream = Arc::new(OpenStream::new(Arc::clone(link)));
+        match link.call(opening(stream.id)).await? {
+            Reply::Opened(head) => Ok(Some(Self { stream, head })),
+            Reply::Absent => Ok(None),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
     pub(crate) fn parts(&self, range: Range<u64>) -> impl Stream<Item = Result<Bytes>> + use<> {
         let (stream, end) = (Arc::clone(&self.stream), range.end);
         let reads = stream::iter(range.step_by(MAX_READ_BYTES as usize)).map(move |offset| {

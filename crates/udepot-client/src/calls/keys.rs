@@ -1,9 +1,12 @@
 //! The calls on single keys, and batches.
 
-use bytes::Bytes;
-use udepot_proto::command::{Command, Reply};
+use std::sync::Arc;
 
-use super::target::Target;
+use bytes::Bytes;
+use udepot_proto::command::{Command, MoveStep, Reply};
+
+use super::route::{Access, Route};
+use super::target::{Target, checked_key};
 use super::upload::{Upload, stored};
 use crate::error::check_length;
 use crate::{
@@ -21,9 +24,22 @@ pub(crate) fn found(reply: Reply) -> Result<bool> {
 
 impl Target {
     pub(crate) async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-        let (link, copy) = self.route(key)?;
+        let (mut route, key) = (Route::new(self, Access::Read(key))?, checked_key(key)?);
+        loop {
+            match self.get_by(&route, &key).await {
+                Err(error) => route.recover(error).await?,
+                value => return value,
+            }
+        }
+    }
+
+    async fn get_by(&self, route: &Route<'_>, key: &Bytes) -> Result<Option<Value>> {
+        let (link, peek) = (route.link(), route.peek(key, MoveStep::Peek));
         let fits = |bytes| check_length("value", bytes, self.cluster.max_get_bytes);
-        match link.call(self.request(Command::Get { key: copy })).await {
+        match link
+            .call(peek.unwrap_or_else(|| self.request(Command::Get { key: key.clone() })))
+            .await
+        {
             Ok(Reply::Value(head, data)) => fits(head.bytes).map(|()| Some(Value::new(head, data))),
             Ok(Reply::Absent) => Ok(None),
             Ok(_) => Err(Error::unexpected()),
@@ -33,7 +49,7 @@ impl Target {
             {
                 Box::pin(async {
                     let _turn = link.turn_for_stream().await;
-                    let Some(opened) = self.open(key).await? else { return Ok(None) };
+                    let Some(opened) = self.open_by(route, key).await? else { return Ok(None) };
                     fits(opened.head.bytes)?;
                     Ok(Some(Value::new(opened.head, opened.gather(0..opened.head.bytes).await?)))
                 })
@@ -61,10 +77,20 @@ impl Target {
         }
         check_length("value", value.len() as u64, MAX_VALUE_BYTES)?;
         Box::pin(async {
-            let _turn = self.route(key)?.0.turn_for_stream().await;
-            let mut upload = Upload::new(self, key, options)?;
-            upload.append(value).await?;
-            upload.finish().await
+            let mut route = Route::new(self, Access::Write(key))?;
+            let _turn = route.link().turn_for_stream().await;
+            loop {
+                let mut upload = Upload::new(self, key, options)?;
+                let uploaded = match upload.append(value).await {
+                    Ok(()) => upload.finish().await,
+                    Err(error) => Err(error),
+                };
+                match uploaded {
+                    // A step of a rebalance ends the open writers.
+                    Err(error @ Error::Interrupted { .. }) => route.recover(error).await?,
+                    uploaded => return uploaded,
+                }
+            }
         })
         .await
     }
@@ -78,13 +104,22 @@ impl Target {
         key: &[u8],
         mut change: impl FnMut(Option<&Value>) -> Change,
     ) -> Result<Option<Version>> {
+        let (mut route, copy) = (Route::new(self, Access::Write(key))?, checked_key(key)?);
         loop {
-            let old = self.get(key).await?;
+            let old = match self.get_by(&route, &copy).await {
+                Ok(old) => old,
+                Err(error) => {
+                    route.recover(error).await?;
+                    continue;
+                }
+            };
+            // Each store counts its own versions, so the write must not follow the key to another store.
+            let same = Self { pinned: Some(Arc::clone(route.link())), ..self.clone() };
             let current = old.as_ref().map(Value::version);
             let unchanged = current.map_or(Condition::Absent, Condition::Version);
             let written = match change(old.as_ref()) {
                 Change::Keep => return Ok(current),
-                Change::Delete => self.delete(key, unchanged).await.map(|_| None),
+                Change::Delete => same.delete(key, unchanged).await.map(|_| None),
                 Change::Put { options: Some(options), .. } if !options.condition.holds(current) => {
                     return Err(Error::ConditionFailed {
                         current,
@@ -94,30 +129,21 @@ impl Target {
                 }
                 Change::Put { value, options, .. } => {
                     let options = options.or(old.as_ref().map(keeping)).unwrap_or_default();
-                    self.put(key, &value, options.condition(unchanged)).await.map(Some)
+                    same.put(key, &value, options.condition(unchanged)).await.map(Some)
                 }
                 other => unreachable!("the client cannot make {other:?}"),
             };
-            if !matches!(written, Err(Error::ConditionFailed { .. })) {
-                return written;
+            match written {
+                Err(Error::ConditionFailed { .. }) => route = Route::new(self, Access::Write(key))?,
+                Err(error) => route.recover(error).await?,
+                written => return written,
             }
         }
     }
 
     pub(crate) async fn apply(&self, batch: &Batch) -> Result<Vec<Option<Version>>> {
         check_length("batch", batch.bytes() as u64, MAX_BATCH_BYTES as u64)?;
-        let mut places = batch.operations().iter().map(|one| self.cluster.ring.place_of(&one.key));
-        let place = places.next().unwrap_or(0);
-        if places.any(|other| other != place) {
-            return Err(Error::invalid(
-                "the batch's keys are on several servers: give them one hash tag",
-            ));
-        }
-        match self.cluster.servers[place]
-            .1
-            .call(self.request(Command::Apply(batch.clone())))
-            .await?
-        {
+        match self.call_routed(Access::Batch(batch), Command::Apply(batch.clone())).await? {
             Reply::Applied(versions) => Ok(versions),
             _ => Err(Error::unexpected()),
         }

@@ -7,7 +7,18 @@ use udepot_types::Action;
 use udepot_types::load::LoadTarget;
 
 use super::target::Target;
+use crate::placement::Layout;
 use crate::{Batch, Error, PutOptions, Result};
+
+/// One batch for each server that has any of the keys.
+fn split<'a>(layout: &Layout, batches: impl IntoIterator<Item = &'a Batch>) -> Vec<Batch> {
+    let mut shares = BTreeMap::<usize, Batch>::new();
+    for operation in batches.into_iter().flat_map(Batch::operations) {
+        let Action::Put(value) = &operation.action else { unreachable!("a load only puts") };
+        shares.entry(layout.place_of(&operation.key)).or_default().put(&operation.key, value);
+    }
+    shares.into_values().collect()
+}
 
 impl LoadTarget for Target {
     type Error = Error;
@@ -17,17 +28,27 @@ impl LoadTarget for Target {
     }
 
     async fn apply(&self, batch: &Batch) -> Result<()> {
-        if self.cluster.servers.len() == 1 {
+        if !self.cluster.directory.is_list() {
             return Self::apply(self, batch).await.map(drop);
         }
-        let mut shares = BTreeMap::<usize, Batch>::new();
-        for operation in batch.operations() {
-            let Action::Put(value) = &operation.action else { unreachable!("a load only puts") };
-            let share = shares.entry(self.cluster.ring.place_of(&operation.key)).or_default();
-            share.put(&operation.key, value);
+        let mut layout = self.layout();
+        let mut shares = split(layout, [batch]);
+        while !shares.is_empty() {
+            let writes: Vec<_> = shares.iter().map(|share| Self::apply(self, share)).collect();
+            let mut scattered = Vec::new();
+            for (written, share) in join_all(writes).await.into_iter().zip(&shares) {
+                match written {
+                    // The new list gives the share's keys to several servers.
+                    Err(Error::InvalidArgument { .. }) if layout.is_outdated() => {
+                        scattered.push(share)
+                    }
+                    written => drop(written?),
+                }
+            }
+            layout = self.layout();
+            shares = split(layout, scattered);
         }
-        let writes: Vec<_> = shares.values().map(|share| Self::apply(self, share)).collect();
-        join_all(writes).await.into_iter().try_for_each(|written| written.map(drop))
+        Ok(())
     }
 
     fn is_too_large(error: &Error) -> bool {

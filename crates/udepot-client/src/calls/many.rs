@@ -8,6 +8,7 @@ use udepot_proto::command::Command;
 
 use super::target::Target;
 use crate::link::Link;
+use crate::placement::Layout;
 use crate::{Error, MAX_KEYS_PER_CALL, Result, Value};
 
 /// How many gets one call has in flight, for each server.
@@ -31,13 +32,37 @@ impl Target {
             let values = self.get_each(&keys).await;
             return lost_view(&values).map_or(Ok(values), Err);
         }
-        let places: Vec<_> = keys.iter().map(|key| self.cluster.ring.place_of(key)).collect();
-        let mut shares = vec![Vec::new(); self.cluster.servers.len()];
+        let layout = self.layout();
+        let places: Vec<_> = keys.iter().map(|key| layout.place_of(key)).collect();
+        let mut shares = vec![Vec::new(); layout.servers.len()];
         places.iter().zip(keys).for_each(|(&place, key)| shares[place].push(key));
-        let reads: Vec<_> =
-            self.links().zip(&shares).map(|(link, keys)| self.get_at_once(link, keys)).collect();
+        let reads: Vec<_> = layout
+            .links()
+            .zip(&shares)
+            .map(|(link, keys)| self.get_share(layout, link, keys))
+            .collect();
         let mut shares: Vec<_> = join_all(reads).await.into_iter().map(Vec::into_iter).collect();
         Ok(places.into_iter().filter_map(|place| shares[place].next()).collect())
+    }
+
+    /// Reads the keys that `layout` gives one server. If some have moved, each key finds its own way.
+    async fn get_share(&self, layout: &Layout, link: &Arc<Link>, keys: &[&[u8]]) -> Values {
+        let (values, directory) = (self.get_at_once(link, keys).await, &self.cluster.directory);
+        if keys.len() < 2 || directory.follower().is_none() {
+            return values;
+        }
+        let has = |is_kind: fn(&Error) -> bool| {
+            values.iter().any(|value| value.as_ref().is_err_and(is_kind))
+        };
+        let has_moved = has(|error| matches!(error, Error::Misplaced { .. }));
+        if has(Error::is_outage) {
+            directory.learn_beside(link).await;
+        }
+        if has_moved || (has(|_| true) && layout.is_outdated()) {
+            self.get_each(keys).await
+        } else {
+            values
+        }
     }
 
     async fn get_each(&self, keys: &[&[u8]]) -> Values {
@@ -62,6 +87,12 @@ impl Target {
                 Err(error @ (Error::ReadOnly { .. } | Error::Io { .. })) => {
                     let values = self.get_from_failed_store(keys).await;
                     return values.unwrap_or_else(|| vec![Err(error); keys.len()]);
+                }
+                // A plain get waits for the group's next leader.
+                Err(Error::Unavailable { .. }) if tries < MAX_TRIES => {
+                    if let Some(error) = self.get(keys[0]).await.err().filter(Error::is_outage) {
+                        return vec![Err(error); keys.len()];
+                    }
                 }
                 Err(error) => return vec![Err(error); keys.len()],
                 Ok(()) if lost_view(&values).is_some() && tries < MAX_TRIES => {}

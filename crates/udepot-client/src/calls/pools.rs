@@ -21,8 +21,14 @@ impl Target {
     }
 
     pub(crate) async fn pools(&self) -> Result<Vec<PoolInfo>> {
-        let lists: Vec<_> = self.links().map(|link| list_pools(self, link)).collect();
-        Ok(merge(try_join_all(lists).await?.into_iter().flatten()))
+        loop {
+            let layout = self.layout();
+            let lists: Vec<_> = layout.links().map(|link| list_pools(self, link)).collect();
+            let lists = try_join_all(lists).await;
+            if !self.has_changed(layout).await {
+                return Ok(merge(lists?.into_iter().flatten()));
+            }
+        }
     }
 
     pub(crate) async fn pool_info(&self) -> Result<PoolInfo> {
@@ -81,11 +87,15 @@ fn page(reply: Reply) -> Result<(Vec<PoolInfo>, bool)> {
 
 /// The pools of one server, in the handle's view if it has one.
 pub(crate) async fn list_pools(target: &Target, link: &Link) -> Result<Vec<PoolInfo>> {
+    list_pools_by(link, target.request(Command::ListPools).command).await
+}
+
+/// `listing` asks for one page.
+pub(crate) async fn list_pools_by(link: &Link, listing: Command) -> Result<Vec<PoolInfo>> {
     let (mut all, mut from) = (Vec::new(), String::new());
     loop {
         let (pools, has_more) = page(
-            link.call(Request { pool: from.clone().into(), ..target.request(Command::ListPools) })
-                .await?,
+            link.call(Request { pool: from.clone().into(), command: listing.clone() }).await?,
         )?;
         all.extend(pools);
         // The last starts the next page.

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::{self, Stream, TryStreamExt};
 use udepot_proto::command::{Command, Reply, rest_of_range};
 
 use super::target::Target;
 use crate::error::check_length;
+use crate::placement::Layout;
 use crate::{Entry, Error, KeyRange, MAX_KEY_BYTES, Result, Value};
 
 /// Which values a range gives.
@@ -57,12 +58,12 @@ struct Merge {
 }
 
 impl Merge {
-    fn new(target: &Target, range: &KeyRange, values: Values) -> Self {
+    fn new(target: &Target, layout: &Layout, range: &KeyRange, values: Values) -> Self {
         let part = |target| Part { target, page: VecDeque::new(), rest: Some(range.clone()) };
         let snapshot = |link| part(target.open_view(link, |view| Command::OpenSnapshot { view }));
         let parts = match target.view {
             Some(_) => vec![part(target.clone())],
-            None => target.links().map(snapshot).collect(),
+            None => layout.links().map(snapshot).collect(),
         };
         Self {
             parts,
@@ -72,16 +73,39 @@ impl Merge {
         }
     }
 
+    /// Opens the range on every server, by a list that was still the servers' afterwards.
+    async fn open(target: &Target, range: &KeyRange, values: Values) -> Result<Self> {
+        loop {
+            let layout = target.layout();
+            let mut merge = Self::new(target, layout, range, values);
+            if target.view.is_some() || target.cluster.directory.follower().is_none() {
+                return Ok(merge);
+            }
+            let filled = merge.fill().await;
+            let confirmations =
+                layout.links().map(|link| target.cluster.directory.confirm(layout.epoch, link));
+            let confirmed = join_all(confirmations.collect::<Vec<_>>()).await;
+            if !layout.is_outdated() {
+                return confirmed.into_iter().fold(filled, Result::and).map(|()| merge);
+            }
+        }
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        if self.parts.iter().any(|part| part.page.is_empty() && part.rest.is_some()) {
+            let fills: Vec<_> = self.parts.iter_mut().map(|part| part.fill(self.values)).collect();
+            try_join_all(fills).await?;
+        }
+        Ok(())
+    }
+
     /// The next item. The outer error ends the range, and the target one is a damaged value.
     async fn next(&mut self) -> Result<Option<Result<Entry>>> {
         if self.left == 0 {
             return Ok(None);
         }
         let values = self.values;
-        if self.parts.iter().any(|part| part.page.is_empty() && part.rest.is_some()) {
-            let fills: Vec<_> = self.parts.iter_mut().map(|part| part.fill(values)).collect();
-            try_join_all(fills).await?;
-        }
+        self.fill().await?;
         let first = self.parts.iter_mut().filter(|part| !part.page.is_empty()).reduce(
             |best, part| match (&best.page[0], &part.page[0]) {
                 (Ok(least), Ok(entry)) if (entry.key < least.key) != self.is_reversed => part,
@@ -115,10 +139,10 @@ impl Target {
     ) -> impl Stream<Item = Result<Entry>> + use<> {
         let target = self.clone();
         let start = async move {
-            let items =
-                stream::try_unfold(Merge::new(&target, &range, values), |mut merge| async move {
-                    Ok::<_, Error>(merge.next().await?.map(|item| (item, merge)))
-                });
+            let items = stream::try_unfold(
+                Merge::open(&target, &range, values).await?,
+                |mut merge| async move { Ok::<_, Error>(merge.next().await?.map(|item| (item, merge))) },
+            );
             Ok::<_, Error>(items.and_then(std::future::ready))
         };
         stream::once(start).try_flatten()

@@ -17,7 +17,10 @@ use crate::{Error, MAX_KEY_BYTES, Result};
 const STEPS_AHEAD: usize = 2;
 
 /// The replies to `Next`, until the end.
-fn steps(link: Arc<Link>, open: impl FnOnce(u64) -> Request) -> impl Stream<Item = Result<Reply>> {
+pub(crate) fn steps(
+    link: Arc<Link>,
+    open: impl FnOnce(u64) -> Request,
+) -> impl Stream<Item = Result<Reply>> {
     let opening = async move {
         let stream = OpenStream::new(link);
         stream.link.call(open(stream.id)).await?;
@@ -49,21 +52,37 @@ impl Target {
         prefix: &[u8],
         opening: fn(u64, Bytes) -> Command,
     ) -> impl Stream<Item = Result<command::Entry>> + use<> {
-        let links = check_length("prefix", prefix.len() as u64, MAX_KEY_BYTES as u64)
-            .map(|()| stream::iter(self.links().cloned().collect::<Vec<_>>()));
+        let checked = check_length("prefix", prefix.len() as u64, MAX_KEY_BYTES as u64);
         let (target, prefix) = (self.clone(), Bytes::copy_from_slice(prefix));
-        let steps =
-            stream::iter([links]).map_ok(|links| links.map(Ok)).try_flatten().map_ok(move |link| {
-                let (target, prefix) = (target.clone(), prefix.clone());
+        let start = async move {
+            checked?;
+            target.has_changed(target.layout()).await;
+            let layout = target.layout();
+            let (epoch, links) = (layout.epoch, layout.links().cloned().collect::<Vec<_>>());
+            Ok::<_, Error>(stream::iter(links).flat_map(move |link| {
+                let (end, target, prefix) = (
+                    target.clone().confirm_scan(epoch, Arc::clone(&link)),
+                    target.clone(),
+                    prefix.clone(),
+                );
                 steps(link, move |stream| target.request(opening(stream, prefix)))
-            });
-        let entries = steps.try_flatten().and_then(|reply| {
+                    .chain(stream::once(end))
+            }))
+        };
+        let steps = stream::once(start).try_flatten();
+        let entries = steps.and_then(|reply| {
             ready(match reply {
                 Reply::Entries(entries) => Ok(stream::iter(entries).map_err(Error::of)),
                 _ => Err(Error::unexpected()),
             })
         });
         until_error(entries).try_flatten()
+    }
+
+    /// The last step of one server's scan. It has no entries, and fails if keys may have left that server
+    /// since the list of `epoch`.
+    async fn confirm_scan(self, epoch: u64, link: Arc<Link>) -> Result<Reply> {
+        self.cluster.directory.confirm(epoch, &link).await.map(|()| Reply::Entries(Vec::new()))
     }
 
     pub(crate) fn backup(&self) -> impl Stream<Item = Result<Bytes>> + use<> {

@@ -5,11 +5,12 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use udepot_proto::command::{Command, Reply, Request};
+use udepot_proto::command::{Command, Reply};
 
-use super::target::Target;
+use super::route::{Access, Route};
+use super::target::{Target, checked_key};
 use crate::error::check_length;
-use crate::link::{Link, OpenStream, Promise};
+use crate::link::{OpenStream, Promise};
 use crate::{Error, MAX_VALUE_BYTES, PutOptions, Result, Version};
 
 const PART_BYTES: usize = 1 << 20;
@@ -21,8 +22,7 @@ pub(crate) fn stored(reply: Reply) -> Result<Version> {
 }
 
 pub(crate) struct Upload {
-    link: Arc<Link>,
-    pool: Bytes,
+    target: Target,
     pub(crate) key: Bytes,
     options: PutOptions,
     /// The stream on the server. A value of one part needs no stream.
@@ -36,19 +36,9 @@ pub(crate) struct Upload {
 
 impl Upload {
     pub(crate) fn new(target: &Target, key: &[u8], options: PutOptions) -> Result<Self> {
-        let ((link, key), pool) = (target.route(key)?, target.pool.clone());
+        let (target, key) = (target.clone(), checked_key(key)?);
         let (stream, part, sent_bytes, unanswered, is_broken) = Default::default();
-        Ok(Self {
-            link: Arc::clone(link),
-            pool,
-            key,
-            options,
-            stream,
-            part,
-            sent_bytes,
-            unanswered,
-            is_broken,
-        })
+        Ok(Self { target, key, options, stream, part, sent_bytes, unanswered, is_broken })
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -82,16 +72,7 @@ impl Upload {
     async fn send_part(&mut self, in_flight: usize) -> Result<()> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
-            none => {
-                let stream = none.insert(OpenStream::new(Arc::clone(&self.link)));
-                let command = Command::OpenWriter {
-                    stream: stream.id,
-                    key: self.key.clone(),
-                    options: self.options,
-                };
-                self.link.call(Request { pool: self.pool.clone(), command }).await?;
-                stream
-            }
+            none => none.insert(open_writer(&self.target, &self.key, self.options).await?),
         };
         let (offset, data) = (self.sent_bytes, Bytes::from(mem::take(&mut self.part)));
         self.sent_bytes += data.len() as u64;
@@ -106,13 +87,30 @@ impl Upload {
 
     pub(crate) async fn finish(mut self) -> Result<Version> {
         self.begin()?;
-        let command = match self.stream.as_ref().map(|stream| stream.id) {
-            None => Command::Put { key: self.key, options: self.options, value: self.part.into() },
+        if self.stream.is_some() {
+            self.send_part(0).await?;
+        }
+        stored(match &self.stream {
             Some(stream) => {
-                self.send_part(0).await?;
-                Command::Finish { stream, bytes: self.sent_bytes }
+                let command = Command::Finish { stream: stream.id, bytes: self.sent_bytes };
+                stream.link.call(self.target.request(command)).await?
             }
-        };
-        stored(self.link.call(Request { pool: self.pool, command }).await?)
+            None => {
+                let (options, value) = (self.options, self.part.into());
+                self.target.call_on(&self.key, |key| Command::Put { key, options, value }).await?
+            }
+        })
+    }
+}
+
+async fn open_writer(target: &Target, key: &Bytes, options: PutOptions) -> Result<OpenStream> {
+    let mut route = Route::new(target, Access::Write(key))?;
+    loop {
+        let stream = OpenStream::new(Arc::clone(route.link()));
+        let command = Command::OpenWriter { stream: stream.id, key: key.clone(), options };
+        match route.link().call(target.request(command)).await {
+            Ok(_) => return Ok(stream),
+            Err(error) => route.recover(error).await?,
+        }
     }
 }

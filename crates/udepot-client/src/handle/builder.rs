@@ -1,25 +1,19 @@
 //! A client's options, and its start.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
-use tokio::runtime::{self, Handle};
-use tokio_rustls::rustls::pki_types::ServerName;
+use tokio::runtime::Handle;
 
 use super::block_on::block_on;
 use crate::calls::{Cluster, Target};
-use crate::link::{Dialer, Link};
-use crate::ring::Ring;
-use crate::server::Address;
+use crate::link::{Connector, LinkOptions};
+use crate::placement::Directory;
 use crate::tls::TlsOptions;
-use crate::{BlockingClient, Client, Error, Result, Server};
+use crate::{BlockingClient, Client, Error, Rebalancer, Result, Server};
 
-const MAX_SERVERS: usize = 4096;
-const MAX_NAME_BYTES: usize = 64;
 const MAX_TOKEN_BYTES: usize = 1024;
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
@@ -31,6 +25,7 @@ pub struct Builder {
     token: Bytes,
     timeout: Duration,
     waits: bool,
+    reads_locally: bool,
     max_get_bytes: u64,
     hash_tag: Option<[u8; 2]>,
     tls: TlsOptions,
@@ -80,6 +75,10 @@ impl Client {
     /// Every client of these servers must give the same names and weights, in any order. A key is on
     /// one server only, so calls on that key fail while its server is down.
     ///
+    /// The first client records its list in the stores. A client with another list then fails with
+    /// [`Error::Misplaced`], unless a [rebalance](Rebalancer) has changed the list: it follows that. One
+    /// server with no name is not a list, and is neither recorded nor followed.
+    ///
     /// # Examples
     ///
     /// ```
@@ -100,6 +99,7 @@ impl Client {
             token: Bytes::new(),
             timeout: Duration::from_secs(10),
             waits: true,
+            reads_locally: false,
             max_get_bytes: u64::MAX,
             hash_tag: None,
             tls: TlsOptions::default(),
@@ -142,10 +142,17 @@ impl Builder {
         Self { timeout: timeout.min(MAX_TIMEOUT), ..self }
     }
 
-    /// Sets whether a call waits, up to its time-out, for a server that refuses connections. The
-    /// default is that it does, and so outlasts a short restart.
+    /// Sets whether a call waits, up to its time-out, for a server that refuses connections, or for
+    /// a replicated group that has no leader. The default is that it does, and so outlasts a short restart.
     pub fn wait_for_server(self, waits: bool) -> Self {
         Self { waits, ..self }
+    }
+
+    /// Sets whether a member of a replicated group may answer reads from its own copy, without asking
+    /// the leader. Such a read may miss acknowledged writes. The client then prefers a group's first
+    /// address to its leader. The default is that reads are linearizable.
+    pub fn local_reads(self, reads_locally: bool) -> Self {
+        Self { reads_locally, ..self }
     }
 
     /// Sets the longest value that a get reads into memory. The default is any.
@@ -186,6 +193,7 @@ impl Builder {
     ///
     /// - [`Error::Unreachable`] or [`Error::TimedOut`] if no server can be reached.
     /// - [`Error::Unauthenticated`] if any server refuses the token or TLS.
+    /// - [`Error::Misplaced`] if the stores have recorded another list of servers.
     /// - [`Error::Protocol`] if an address is not a native port.
     /// - [`Error::InvalidArgument`] for a bad address, option or file of certificates.
     ///
@@ -223,91 +231,47 @@ impl Builder {
         Ok(BlockingClient { target: block_on(self.start(None, true))? })
     }
 
-    async fn start(self, runtime: Option<Handle>, may_block: bool) -> Result<Target> {
-        let (names, dialers): (Vec<_>, Vec<_>) = self.dialers()?.into_iter().unzip();
-        let (links, tasks): (Vec<_>, Vec<_>) =
-            dialers.into_iter().map(|dialer| Link::new(dialer, self.timeout, self.waits)).unzip();
-        let (running, ended) = std::sync::mpsc::channel();
-        match runtime {
-            Some(runtime) => tasks.into_iter().for_each(|task| drop(runtime.spawn(task))),
-            None => {
-                let started = runtime::Builder::new_current_thread().enable_all().build().and_then(
-                    |runtime| {
-                        let thread = std::thread::Builder::new().name("udepot-client".into());
-                        thread.spawn(move || {
-                            let tasks = tasks.into_iter().map(|task| runtime.spawn(task));
-                            drop(runtime.block_on(join_all(tasks)));
-                            drop((runtime, running));
-                        })
-                    },
-                );
-                started.map_err(|cause| Error::Io {
-                    message: format!("cannot start the client's thread: {cause}"),
-                })?;
-            }
-        }
-        let mut errors: Vec<_> = join_all(links.iter().map(Link::probe))
-            .await
-            .into_iter()
-            .filter_map(Result::err)
-            .collect();
-        let refusal = errors
-            .iter()
-            .position(|error| !matches!(error, Error::Unreachable { .. } | Error::TimedOut { .. }));
-        if let Some(place) = refusal.or((errors.len() == links.len()).then_some(0)) {
-            return Err(errors.swap_remove(place));
-        }
-        let ring = Ring::new(&names, self.hash_tag);
-        let servers =
-            names.into_iter().map(|(name, _)| name).zip(links.into_iter().map(Arc::new)).collect();
-        let (max_get_bytes, ended) = (self.max_get_bytes, may_block.then(|| ended.into()));
-        Ok(Target {
-            view: None,
-            cluster: Arc::new(Cluster { servers, ring, max_get_bytes, ended }),
-            pool: Bytes::new(),
-        })
+    /// Returns the tool that changes this list of servers. It connects when it is first used, on a thread
+    /// of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidArgument`] for a bad address, option or file of certificates.
+    pub fn rebalancer(self) -> Result<Rebalancer> {
+        let options = LinkOptions { reads_locally: false, ..self.link_options()? };
+        Rebalancer::new(Connector::on_own_thread(options)?.0, &self.servers, self.hash_tag)
     }
 
-    /// Returns each server's dialer, with its name and weight.
-    fn dialers(&self) -> Result<Vec<((String, u32), Dialer)>> {
-        if !(1..=MAX_SERVERS).contains(&self.servers.len()) {
-            return Err(Error::invalid(format!("a client has from 1 to {MAX_SERVERS} servers")));
+    async fn start(self, runtime: Option<Handle>, may_block: bool) -> Result<Target> {
+        let options = self.link_options()?;
+        let (connector, mut thread_end) = match runtime {
+            Some(runtime) => (Connector::on_runtime(options, runtime), None),
+            None => {
+                let (connector, end) = Connector::on_own_thread(options)?;
+                (connector, may_block.then_some(end))
+            }
+        };
+        let directory = Directory::connect(connector, &self.servers, self.hash_tag).await?;
+        if let Some(end) = &mut thread_end {
+            end.watch(directory.layout().links());
         }
+        let cluster =
+            Cluster { directory, max_get_bytes: self.max_get_bytes, _thread_end: thread_end };
+        Ok(Target { view: None, pinned: None, cluster: Arc::new(cluster), pool: Bytes::new() })
+    }
+
+    fn link_options(&self) -> Result<LinkOptions> {
         if self.token.len() > MAX_TOKEN_BYTES {
             return Err(Error::invalid(format!("a token has at most {MAX_TOKEN_BYTES} bytes")));
         }
-        let (mut names, mut connector, mut dialers) = (HashSet::new(), None, Vec::new());
-        for Server { address: label, name, weight } in &self.servers {
-            let address = Address::parse(label)?;
-            let name = name.clone().unwrap_or_else(|| address.usual_name());
-            if self.servers.len() > 1
-                && (name.len() > MAX_NAME_BYTES || *weight == 0 || !names.insert(name.clone()))
-            {
-                return Err(Error::invalid(format!(
-                    "the server {name:?} needs a name of its own, of up to {MAX_NAME_BYTES} bytes, and a weight above 0"
-                )));
-            }
-            let tls = match &address {
-                Address::Tcp { host, wants_tls, .. }
-                    if *wants_tls || self.tls != TlsOptions::default() =>
-                {
-                    let expected = self.tls.server_name.as_ref().unwrap_or(host);
-                    let expected = ServerName::try_from(expected.clone())
-                        .map_err(|cause| Error::invalid(format!("{expected:?}: {cause}")))?;
-                    let shared = connector.take().map_or_else(|| self.tls.connector(), Ok)?;
-                    Some((connector.insert(shared).clone(), expected))
-                }
-                Address::Fabric { .. } if self.tls != TlsOptions::default() => {
-                    return Err(Error::invalid(format!("{label:?} is a fabric, which has no TLS")));
-                }
-                _ => None,
-            };
-            dialers.push((
-                (name, *weight),
-                Dialer { label: label.trim().into(), address, tls, token: self.token.clone() },
-            ));
-        }
-        Ok(dialers)
+        let Self { timeout, waits, reads_locally, .. } = *self;
+        Ok(LinkOptions {
+            token: self.token.clone(),
+            timeout,
+            waits,
+            reads_locally,
+            tls: self.tls.clone(),
+        })
     }
 }
 

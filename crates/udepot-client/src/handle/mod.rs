@@ -8,6 +8,7 @@ mod methods;
 mod block_on;
 mod builder;
 mod client;
+mod groups;
 mod items;
 mod operations;
 mod plugins;

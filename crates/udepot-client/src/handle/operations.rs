@@ -280,7 +280,7 @@ methods! {
     /// client.flush().await?;
     /// ```
     async fn flush(&self) -> Result<()> {
-        self.target.call_all(Command::Flush).await
+        self.target.flush().await
     }
 
     /// Makes one server's store this large, while it goes on serving.

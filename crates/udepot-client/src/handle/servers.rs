@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::calls::{Cluster, Target};
-use crate::link::Link;
-use crate::ring::Ring;
+use crate::placement::{Directory, Named};
 #[cfg(doc)]
 use crate::*;
 
@@ -17,11 +16,11 @@ methods! {
     /// assert_eq!(client.server_of("k"), client.servers()[0].0);
     /// ```
     plain fn server_of(&self, key: impl AsRef<[u8]>) -> &str {
-        &self.target.cluster.servers[self.target.cluster.ring.place_of(key.as_ref())].0
+        &self.target.layout().server_of(key.as_ref()).0
     }
 
     /// Returns each server's name, with a handle for that server alone. The handles share this handle's
-    /// connections and pool.
+    /// connections and pool. Such a handle does not follow its keys to another server in a rebalance.
     ///
     /// # Examples
     ///
@@ -32,12 +31,11 @@ methods! {
     /// ```
     plain fn servers(&self) -> Vec<(String, Self)> {
         let Target { cluster, pool, .. } = &self.target;
-        let alone = |server: &(String, Arc<Link>)| {
-            let (servers, ring) = (vec![server.clone()], Ring::new(&[], None));
-            let max_get_bytes = cluster.max_get_bytes;
-            let cluster = Arc::new(Cluster { servers, ring, max_get_bytes, ended: None });
-            (server.0.clone(), Self { target: Target { cluster, pool: pool.clone(), view: None } })
+        let alone = |server: &Named| {
+            let (directory, max_get_bytes) = (Directory::alone(server), cluster.max_get_bytes);
+            let cluster = Arc::new(Cluster { directory, max_get_bytes, _thread_end: None });
+            (server.0.clone(), Self { target: Target { cluster, pool: pool.clone(), view: None, pinned: None } })
         };
-        cluster.servers.iter().map(alone).collect()
+        self.target.layout().servers.iter().map(alone).collect()
     }
 }

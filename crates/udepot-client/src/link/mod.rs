@@ -1,8 +1,11 @@
-//! The way to one server: a queue of requests, and the task that has the connection.
+//! The way to one server or replicated group: a queue of requests, and the task that has the connection.
 
+mod connector;
 mod dial;
+mod identity;
 mod inbox;
 mod requests;
+mod steering;
 mod task;
 mod wire;
 
@@ -16,9 +19,11 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
-use udepot_proto::command::{Command, Reply, Request};
+use udepot_proto::command::{Command, MoveStep, Reply, Request, ShardCommand};
 
-pub(crate) use self::dial::Dialer;
+pub(crate) use self::connector::{Connector, LinkOptions, ThreadEnd};
+use self::dial::Dialer;
+pub(crate) use self::identity::{Expected, Identity};
 use self::requests::Pending;
 use crate::{Error, Result};
 
@@ -26,6 +31,8 @@ use crate::{Error, Result};
 const MAX_WAITING_BYTES: usize = 256 << 20;
 /// How many of a connection's streams the gets and puts of large values may take.
 const MAX_OWN_STREAMS: usize = 8;
+/// How many large values one link may be adopting. Each takes a stream of two connections.
+const MAX_ADOPTIONS: usize = 4;
 /// How many of a connection's views the calls of `get_many` may take.
 const MAX_OWN_VIEWS: usize = 256;
 
@@ -40,6 +47,8 @@ pub(crate) struct Link {
     room: Arc<Semaphore>,
     own_streams: Semaphore,
     own_views: Semaphore,
+    adoptions: Semaphore,
+    identity: Option<Arc<Identity>>,
     timeout: Duration,
     waits: bool,
 }
@@ -73,13 +82,20 @@ fn weight(command: &Command) -> usize {
                 key.len() + value.as_ref().map_or(0, Bytes::len) + request.len()
             }
             Command::Apply(batch) => batch.bytes(),
+            Command::Shard(command) => match &**command {
+                ShardCommand::Move { key, step: MoveStep::Adopt(Some((_, value))), .. } => {
+                    key.len() + value.len()
+                }
+                ShardCommand::Move { key, .. } => key.len(),
+                _ => 0,
+            },
             _ => 0,
         }
 }
 
 impl Link {
     /// The task ends once the link is dropped and all is answered.
-    pub(crate) fn new(
+    fn new(
         dialer: Dialer,
         timeout: Duration,
         waits: bool,
@@ -93,6 +109,8 @@ impl Link {
                 room,
                 own_streams,
                 own_views: Semaphore::new(MAX_OWN_VIEWS),
+                adoptions: Semaphore::new(MAX_ADOPTIONS),
+                identity: dialer.identity.clone(),
                 timeout,
                 waits,
             },
@@ -106,9 +124,18 @@ impl Link {
         self.queue(request, self.waits)
     }
 
-    /// Tries once to connect.
-    pub(crate) fn probe(&self) -> Promise {
-        self.queue(Request { pool: Bytes::new(), command: Command::Ping }, false)
+    /// Makes a call that does not wait for a server that is down.
+    pub(crate) fn probe(&self, command: Command) -> Promise {
+        self.queue(Request { pool: Bytes::new(), command }, false)
+    }
+
+    /// Fails if the link is known to lead to a wrong store.
+    pub(crate) fn check_store(&self) -> Result<()> {
+        self.identity().map_or(Ok(()), Identity::verdict)
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Identity> {
+        self.identity.as_deref()
     }
 
     fn queue(&self, request: Request, waits: bool) -> Promise {
@@ -144,6 +171,10 @@ impl Link {
 
     pub(crate) async fn turn_for_view(&self) -> SemaphorePermit<'_> {
         self.own_views.acquire().await.expect("it is never closed")
+    }
+
+    pub(crate) async fn turn_for_adoption(&self) -> SemaphorePermit<'_> {
+        self.adoptions.acquire().await.expect("it is never closed")
     }
 
     pub(crate) async fn turn_for_stream(&self) -> SemaphorePermit<'_> {

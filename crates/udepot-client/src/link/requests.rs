@@ -1,17 +1,22 @@
 //! The requests that have no reply yet, and what becomes of each when time runs out or the
 //! connection breaks. It does no I/O.
 //!
-//! A request counts as sent from when it is encoded. A write that was sent is never sent again.
+//! A request counts as sent from when it is encoded. A write that was sent is never sent again,
+//! unless a replicated group has *refused* it as unavailable, which says that nothing was done. While
+//! any request is refused, nothing new is sent, so that the writes keep their order.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
-use udepot_proto::command::{Answer, ClusterCommand, Command, Reply, Request, Welcome};
+use udepot_proto::command::{
+    Answer, ClusterCommand, Command, MoveStep, Reply, Request, ShardCommand, Welcome,
+};
 
+use super::identity::Identity;
 use crate::{Error, Result};
 
 pub(super) struct Pending {
@@ -43,6 +48,10 @@ impl Drop for InFlight {
 fn is_write(command: &Command) -> bool {
     match command {
         Command::Cluster(command) => *command != ClusterCommand::Status,
+        // The others may be repeated. A flush must learn whether a restart has lost a discard.
+        Command::Shard(command) => {
+            matches!(**command, ShardCommand::Move { step: MoveStep::Discard, .. })
+        }
         Command::Put { .. }
         | Command::Delete { .. }
         | Command::Touch { .. }
@@ -90,9 +99,58 @@ fn is_write(command: &Command) -> bool {
     }
 }
 
+/// The number of the stream or the view that the command opens.
+fn opened_by(command: &Command) -> Option<u64> {
+    match command.split_view().1 {
+        Command::OpenSnapshot { view } | Command::Begin { view } => Some(*view),
+        Command::Read { .. }
+        | Command::Append { .. }
+        | Command::Finish { .. }
+        | Command::Next { .. }
+        | Command::Close { .. } => None,
+        command => command.stream(),
+    }
+}
+
+/// Whether a refused request can be sent again by itself. Other calls follow one on a view, or a step
+/// of a stream, without waiting for its reply.
+fn stands_alone(command: &Command) -> bool {
+    match command {
+        Command::OpenSnapshot { .. }
+        | Command::Begin { .. }
+        | Command::InView { .. }
+        | Command::Commit { .. }
+        | Command::Rollback { .. }
+        | Command::Restart { .. } => false,
+        command => command.stream() == opened_by(command),
+    }
+}
+
+/// Whether the command may go to a store that has failed its [`Identity`] check.
+fn suits_any_store(command: &Command) -> bool {
+    match command {
+        Command::Shard(command) => {
+            matches!(**command, ShardCommand::Placement | ShardCommand::Place { .. })
+        }
+        command => matches!(command, Command::Close { .. }),
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Requests {
     server: Arc<str>,
+    identity: Option<Arc<Identity>>,
+    /// Requests to send again, by the ids that they had.
+    refused: BTreeMap<u64, Pending>,
+    /// The latest refusal, until a request succeeds.
+    refusal: Option<Error>,
+    /// The highest id of a write that has ended in any other way than a refusal.
+    last_write: u64,
+    /// Whether nothing may be sent, as the link is about to change its connection.
+    is_held: bool,
+    /// The streams and views that are open on the connection.
+    open: HashSet<u64>,
+    leader_query: LeaderQuery,
     queued: VecDeque<Pending>,
     sent: BTreeMap<u64, Pending>,
     /// Streams whose `Close` has run out of time in the queue, and must still be sent.
@@ -110,13 +168,58 @@ pub(super) struct Requests {
     told_before: u64,
 }
 
+/// The link's own question of who leads the group.
+#[derive(Default)]
+struct LeaderQuery {
+    is_due: bool,
+    /// The id of the question that has no reply yet.
+    id: Option<u64>,
+    follows_leader: bool,
+    is_led_elsewhere: bool,
+}
+
 impl Requests {
-    pub(super) fn new(server: Arc<str>) -> Self {
-        Self { server, next_id: 1, ..Self::default() }
+    pub(super) fn new(server: Arc<str>, identity: Option<Arc<Identity>>) -> Self {
+        Self { server, identity, next_id: 1, ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.queued.is_empty() && self.sent.is_empty()
+        self.queued.is_empty() && self.sent.is_empty() && self.refused.is_empty()
+    }
+
+    pub(super) fn has_writes_in_flight(&self) -> bool {
+        self.sent.values().any(|pending| is_write(&pending.request.command))
+    }
+
+    pub(super) fn has_open_streams(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub(super) fn has_refused(&self) -> bool {
+        !self.refused.is_empty()
+    }
+
+    /// Whether the server has refused a request as unavailable, and has carried none out since.
+    pub(super) fn is_refused(&self) -> bool {
+        self.refusal.is_some() || self.has_refused()
+    }
+
+    pub(super) fn hold(&mut self, is_held: bool) {
+        self.is_held = is_held;
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// The reply counts for [`is_led_elsewhere`](Self::is_led_elsewhere) only if the link `follows_leader`.
+    pub(super) fn ask_who_leads(&mut self, follows_leader: bool) {
+        let query = &mut self.leader_query;
+        (query.is_due, query.follows_leader) = (query.id.is_none(), follows_leader);
+    }
+
+    pub(super) fn is_led_elsewhere(&self) -> bool {
+        self.leader_query.is_led_elsewhere
     }
 
     pub(super) fn awaits_replies(&self) -> bool {
@@ -134,17 +237,38 @@ impl Requests {
         }
     }
 
+    /// Fails the queued requests if the connection leads to a wrong store.
+    pub(super) fn check_store(&mut self) {
+        let identity = self.identity.as_ref().filter(|_| !self.queued.is_empty());
+        let Some(Err(error)) = identity.map(|identity| identity.verdict()) else { return };
+        for pending in std::mem::take(&mut self.queued) {
+            if suits_any_store(&pending.request.command) {
+                self.queued.push_back(pending);
+            } else {
+                _ = pending.reply.send(Err(error.clone()));
+            }
+        }
+    }
+
     /// Has `encode` take the next request, if the window has room for it.
     pub(super) fn send(&mut self, encode: impl FnOnce(u64, &Request)) -> bool {
         if self.welcome.is_none_or(|welcome| self.unanswered >= welcome.window.max(1)) {
             return false;
         }
+        let own = |command| Request { pool: Bytes::new(), command };
         if let Some(stream) = self.closing.pop() {
-            encode(
-                self.next_id,
-                &Request { pool: Bytes::new(), command: Command::Close { stream } },
-            );
+            self.open.remove(&stream);
+            encode(self.next_id, &own(Command::Close { stream }));
+        } else if std::mem::take(&mut self.leader_query.is_due) {
+            self.leader_query.id = Some(self.next_id);
+            encode(self.next_id, &own(Command::Cluster(ClusterCommand::Status)));
+        } else if self.is_held || self.has_refused() {
+            return false;
         } else if let Some(pending) = self.queued.pop_front() {
+            match pending.request.command {
+                Command::Close { stream } => _ = self.open.remove(&stream),
+                ref command => self.open.extend(opened_by(command)),
+            }
             encode(self.next_id, &pending.request);
             self.sent.insert(self.next_id, Pending { writes_before: self.writes, ..pending });
         } else {
@@ -157,8 +281,28 @@ impl Requests {
 
     pub(super) fn answer(&mut self, id: u64, answer: Answer) {
         self.unanswered = self.unanswered.saturating_sub(1);
+        let query = &mut self.leader_query;
+        if query.id.take_if(|asked| *asked == id).is_some() {
+            query.is_led_elsewhere = query.follows_leader
+                && matches!(&answer, Ok(Reply::Cluster(status)) if status.leader.is_some_and(|leader| leader != status.node));
+        }
         let Some(pending) = self.sent.remove(&id) else { return };
         let mut result = answer.map_err(|fault| Error::of_server(fault, &self.server));
+        if let Err(refusal @ Error::Unavailable { .. }) = &result {
+            self.refusal = Some(refusal.clone());
+            if pending.waits && stands_alone(&pending.request.command) {
+                self.refused.insert(id, pending);
+                return;
+            }
+        } else {
+            self.refusal = None;
+            if is_write(&pending.request.command) {
+                self.last_write = self.last_write.max(id);
+            }
+        }
+        if let (Some(identity), Ok(Reply::Placed(placed))) = (&self.identity, &result) {
+            identity.observe(placed);
+        }
         if result.is_ok() && pending.request.command == Command::Flush {
             self.flushed_writes = self.flushed_writes.max(pending.writes_before);
             // A caller who has gone is told nothing.
@@ -175,7 +319,38 @@ impl Requests {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.sent.values().next().or(self.queued.front()).map(|pending| pending.deadline)
+        let oldest = [self.sent.values().next(), self.refused.values().next(), self.queued.front()];
+        oldest.into_iter().flatten().map(|pending| pending.deadline).min()
+    }
+
+    fn unavailable(&self) -> Error {
+        let message = format!("{} had no leader when the request arrived", self.server);
+        self.refusal.clone().unwrap_or(Error::Unavailable { message })
+    }
+
+    /// Fails the refused requests whose time is up at `time`.
+    pub(super) fn give_up_refused(&mut self, time: Instant) {
+        for (id, pending) in std::mem::take(&mut self.refused) {
+            if pending.deadline <= time {
+                _ = pending.reply.send(Err(self.unavailable()));
+            } else {
+                self.refused.insert(id, pending);
+            }
+        }
+    }
+
+    /// Queues the refused requests again, ahead of all others. No write may be in flight.
+    pub(super) fn queue_refused(&mut self) {
+        for (id, pending) in std::mem::take(&mut self.refused).into_iter().rev() {
+            let command = &pending.request.command;
+            if is_write(command) && id < self.last_write {
+                // It would now take effect after a write that was sent later.
+                _ = pending.reply.send(Err(self.unavailable()));
+            } else if opened_by(command).is_none() || !pending.reply.is_closed() {
+                // The `Close` of an opening that was cancelled may have been sent already.
+                self.queued.push_front(pending);
+            }
+        }
     }
 
     /// `trouble` is why there is no connection.
@@ -184,17 +359,20 @@ impl Requests {
         while let Some(oldest) =
             self.sent.first_entry().filter(|oldest| oldest.get().deadline <= now)
         {
-            let Pending { request, reply, .. } = oldest.remove();
+            let (id, Pending { request, reply, .. }) = oldest.remove_entry();
             let uncertain = || Error::Uncertain {
                 server: self.server.clone(),
                 cause: Arc::new(io::ErrorKind::TimedOut.into()),
             };
             _ = reply.send(Err(if is_write(&request.command) {
+                self.last_write = self.last_write.max(id);
                 uncertain()
             } else {
                 timed_out.clone()
             }));
         }
+        self.give_up_refused(now);
+        let trouble = trouble.or(self.refusal.as_ref());
         let late = self.queued.iter().take_while(|pending| pending.deadline <= now).count();
         for Pending { request, reply, .. } in self.queued.drain(..late) {
             if let Command::Close { stream } = request.command {
@@ -210,20 +388,24 @@ impl Requests {
             self.flushed_writes = self.writes;
         }
         self.closing.clear();
+        self.open.clear();
+        (self.refusal, self.is_held, self.leader_query) = Default::default();
     }
 
     pub(super) fn disconnect(&mut self, cause: &Arc<io::Error>) {
         self.unanswered = 0;
-        for pending in std::mem::take(&mut self.sent).into_values().rev() {
+        for (id, pending) in std::mem::take(&mut self.sent) {
             if is_write(&pending.request.command) {
+                self.last_write = self.last_write.max(id);
                 _ = pending.reply.send(Err(Error::Uncertain {
                     server: self.server.clone(),
                     cause: cause.clone(),
                 }));
             } else {
-                self.queued.push_front(pending);
+                self.refused.insert(id, pending);
             }
         }
+        self.queue_refused();
     }
 
     /// Fails the requests that do not outlast this failure to connect.

@@ -86,8 +86,10 @@ codes! {
     Unavailable = 25 "unavailable",
     /// The leader was lost while the write was in flight. The write may or may not have happened.
     InDoubt = 26 "in_doubt",
-    /// The store's placement gives the key to another server, or differs from the client's list.
+    /// The store's placement gives the key to another server, or a rebalance forbids the call.
     Misplaced = 27 "misplaced",
+    /// The key is moving to this store, and has not been adopted yet.
+    Arriving = 28 "arriving",
 }
 
 /// A refusal or a failure. Except after [`Code::Io`], [`Code::Internal`] and [`Code::InDoubt`],

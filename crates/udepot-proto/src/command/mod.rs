@@ -7,9 +7,11 @@ mod edit;
 mod fault;
 mod reply;
 mod request;
+mod shard;
 
 pub use cluster::{ClusterCommand, ClusterStatus, MemberRole, MemberStatus};
 pub use edit::{Action, Count, Edit, Fetch};
 pub use fault::{Code, Fault};
 pub use reply::{Answer, Edited, Entry, Head, Reply, Stats, Welcome, rest_of_range};
 pub use request::{Command, Request};
+pub use shard::{MoveStep, Placed, ShardCommand};

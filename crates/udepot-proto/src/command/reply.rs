@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use udepot_types::{KeyRange, PluginInfo, PoolInfo, Version};
 
-use super::{ClusterStatus, Fault};
+use super::{ClusterStatus, Fault, Placed};
 
 /// What comes of a request. `D` holds a value's bytes.
 pub type Answer<D = Bytes> = Result<Reply<D>, Fault>;
@@ -45,6 +45,8 @@ pub enum Reply<D = Bytes> {
     Plugins(Vec<PluginInfo>),
     /// The state of a replicated group.
     Cluster(Box<ClusterStatus>),
+    /// A store's placement.
+    Placed(Box<Placed>),
 }
 
 /// What is left of `range` after a [page](Reply::Page) of so many `items`, which gave this `cursor`.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use udepot_types::{Batch, Condition, Expiry, KeyRange, PluginOptions, PutOptions};
 
-use super::{ClusterCommand, Edit, Fetch};
+use super::{ClusterCommand, Edit, Fetch, ShardCommand};
 
 /// A command, and the pool that it is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,7 @@ pub enum Command {
     Cluster(ClusterCommand),
     /// Whether this connection's later reads may be answered from the node's own copy.
     LocalReads(bool),
+    Shard(Box<ShardCommand>),
 
     Get {
         key: Bytes,
@@ -212,6 +213,7 @@ impl Command {
             | Self::OpenBackup { stream }
             | Self::Next { stream }
             | Self::Close { stream } => Some(stream),
+            Self::Shard(ref command) => command.stream(),
             _ => None,
         }
     }

@@ -9,11 +9,13 @@ mod forwarded;
 mod frame;
 mod reply;
 mod request;
+mod shard;
 
 pub use forwarded::{ClientLimits, decode_forwarded, encode_forwarded, encode_forwarded_answer};
 pub use frame::{Frame, HEADER_BYTES, VERSION};
 pub use reply::{decode_answer, encode_answer};
 pub use request::{decode_request, encode_request};
+pub use shard::{decode_placement, encode_placement};
 
 /// The longest body of a frame: 4 MiB.
 pub const MAX_BODY_BYTES: usize = 4 << 20;

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use udepot_types::{PluginInfo, PoolInfo};
 
 use super::fields::{Fields, PutFields, malformed};
-use super::{Frame, frame};
+use super::{Frame, frame, shard};
 use crate::command::{
     Answer, ClusterStatus, Code, Edited, Entry, Fault, Head, MemberRole, MemberStatus, Reply,
     Stats, Welcome,
@@ -85,6 +85,10 @@ pub fn encode_answer<D: AsRef<[u8]>>(
                 put_cluster(body, &status);
                 0x8e
             }
+            Ok(Reply::Placed(placed)) => {
+                shard::put_placed(body, &placed);
+                0x90
+            }
             Err(fault) => {
                 put_fault(body, &fault);
                 0xff
@@ -135,6 +139,7 @@ pub fn decode_answer(frame: Frame) -> Result<Answer, Fault> {
             has_won: body.flag("won")?,
             value: body.rest(),
         }),
+        0x90 => Reply::Placed(Box::new(shard::placed(body)?)),
         0xff => return fault(body).map(Err),
         kind => {
             return Err(Fault::new(Code::Unsupported, format!("there is no reply {kind:#04x}")));

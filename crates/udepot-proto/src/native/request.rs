@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use udepot_types::{Action, Batch, KeyRange, MAX_BATCH_BYTES, PluginOptions};
 
 use super::fields::{Fields, PutFields, malformed};
-use super::{Frame, frame};
+use super::{Frame, frame, shard};
 use crate::command::{ClusterCommand, Code, Command, Fault, Request};
 
 /// The kind of a command that this protocol lacks. A server answers it as unsupported.
@@ -104,6 +104,9 @@ pub fn decode_request(frame: Frame) -> Result<Request, Fault> {
         0x63 => {
             Command::Cluster(ClusterCommand::TransferLeader { node: body.optional_u64("node")? })
         }
+        _ if shard::KINDS.contains(&kind) => {
+            Command::Shard(Box::new(shard::shard_command(kind, body)?))
+        }
         _ => return Err(Fault::new(Code::Unsupported, format!("there is no call {kind:#04x}"))),
     };
     if let Some(view) = view {
@@ -157,6 +160,7 @@ pub(super) fn put_command<'a>(
             0x06
         }
         Command::Cluster(command) => put_cluster(body, command),
+        Command::Shard(command) => return shard::put_shard_command(body, command),
         Command::Get { key } => {
             body.put_sized(key);
             0x10

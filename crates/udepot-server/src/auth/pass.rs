@@ -8,8 +8,9 @@ use udepot_proto::command::{Code, Fault};
 
 use super::rights::{Need, Rights};
 use super::tokens::{Digest, Tokens, digest_of};
+use crate::executor::is_reserved_pool;
 
-/// On a server with no tokens, it allows everything.
+/// On a server with no tokens, it allows everything but the server's own pools.
 pub(crate) struct Pass {
     tokens: Option<Tokens>,
     shown: Cell<Option<Digest>>,
@@ -49,6 +50,9 @@ impl Pass {
 
     #[inline]
     pub(crate) fn allows(&self, need: Need<'_>) -> bool {
+        if matches!(need, Need::Pool(_, pool) if is_reserved_pool(pool)) {
+            return false;
+        }
         let Some(tokens) = &self.tokens else { return true };
         if tokens.generation() != self.generation.get() {
             self.look_up(tokens);
@@ -64,6 +68,9 @@ impl Pass {
     #[cold]
     fn refusal(&self, need: Need<'_>) -> Fault {
         let message = match need {
+            Need::Pool(_, pool) if is_reserved_pool(pool) => {
+                format!("the pool {:?} is the server's own", String::from_utf8_lossy(pool))
+            }
             _ if self.shown.get().is_none() => {
                 return Fault::new(Code::Unauthenticated, "this server asks for a token");
             }

@@ -1,7 +1,7 @@
 //! One table of what each command means for rights, metrics and ordering.
 
 use udepot_core::MAX_RECORD_VALUE_BYTES;
-use udepot_proto::command::{ClusterCommand, Command, Request};
+use udepot_proto::command::{ClusterCommand, Command, MoveStep, Request, ShardCommand};
 
 use crate::auth::{Need, Right};
 use crate::latencies::Operation;
@@ -125,6 +125,20 @@ impl<'a> Class<'a> {
             | Command::SetOrdered(_)
             | Command::Attach { .. }
             | Command::Detach { .. } => (admin, Other, Kind::Barrier, None),
+            // Only the leader of a group may take a step of a move, so not even a peek is a read.
+            Command::Shard(command) => match &**command {
+                ShardCommand::Placement => (Need::Token, Other, Kind::Read, None),
+                ShardCommand::Move {
+                    step: MoveStep::Peek | MoveStep::OpenPeek { .. },
+                    key,
+                    ..
+                } => (read, Other, Kind::Update, One(key)),
+                ShardCommand::Move { key, .. } => (write, Other, Kind::Update, One(key)),
+                ShardCommand::Place { .. }
+                | ShardCommand::Forget
+                | ShardCommand::Module { .. }
+                | ShardCommand::OpenKeys { .. } => (Need::Store, Other, Kind::Barrier, None),
+            },
             Command::Flush => (Need::Token, Other, Kind::Barrier, None),
             Command::Grow { .. } | Command::Cluster(_) => (Need::Store, Other, Kind::Barrier, None),
         };

@@ -74,8 +74,9 @@ impl Executor {
         budget: &Budget,
     ) -> Begun {
         let Some(key) = key_of(command) else { return Begun::Declined };
-        let is_allowed =
-            client.pass.allows(Need::Pool(Right::Read, pool)) && !self.outdated.contains(key);
+        let is_allowed = client.pass.allows(Need::Pool(Right::Read, pool))
+            && !self.outdated.contains(key)
+            && self.gate.serves_at_once(key);
         let Some(pool) = self.pools.remembered(pool).filter(|_| is_allowed) else {
             return Begun::Declined;
         };

@@ -61,7 +61,7 @@ pub(crate) fn hidden_message(code: Code) -> &'static str {
         }
         Code::Unavailable => "the cluster has no leader or no majority; nothing was done",
         Code::InDoubt => "the leader was lost; the write may or may not have happened",
-        Code::Misplaced => "the key belongs to another server, or is being moved",
+        Code::Misplaced | Code::Arriving => "the key belongs to another server, or is being moved",
         _ => "the store refused the request; see the server's log",
     }
 }

@@ -18,6 +18,7 @@ mod keys;
 mod outdated;
 mod pools;
 mod ranges;
+mod shards;
 mod source;
 mod streams;
 mod views;
@@ -43,6 +44,8 @@ use self::faults::{Attempt, Faults, Stop};
 use self::outdated::Outdated;
 pub(crate) use self::outdated::OutdatedKeys;
 use self::pools::Pools;
+use self::shards::Gate;
+pub(crate) use self::shards::{Shards, is_reserved_pool};
 use self::source::Source;
 use self::streams::{ClientStreams, StreamTable};
 use self::views::{ClientViews, ViewTable};
@@ -60,6 +63,7 @@ pub(crate) struct Executor {
     /// How many clients there have been, which numbers the next.
     clients: Cell<u64>,
     outdated: Outdated,
+    gate: Gate,
     faults: Faults,
     durability: Durability,
     counters: WorkerCounters,
@@ -73,6 +77,7 @@ impl Executor {
         plugins: Plugins,
         counters: WorkerCounters,
         outdated: Arc<OutdatedKeys>,
+        shards: &Arc<Shards>,
     ) -> Self {
         Self {
             plugins,
@@ -81,6 +86,7 @@ impl Executor {
             views: Rc::default(),
             clients: Cell::new(0),
             outdated: Outdated::new(outdated, &store),
+            gate: Gate::new(shards, &store),
             faults: Faults::new(counters.clone()),
             durability: store.stats().durability,
             counters,
@@ -110,6 +116,10 @@ impl Executor {
         if let Err(fault) = client.pass.check(class.need) {
             return Ok(Err(self.refuse(fault)));
         }
+        let _admission = match self.admit(request).await {
+            Ok(admission) => admission,
+            Err(fault) => return Ok(Err(fault)),
+        };
         let mut may_retry = true;
         let answer = loop {
             match self.dispatch(client, request, budget).await {
@@ -216,13 +226,16 @@ impl Executor {
                 Err(Fault::new(Code::Invalid, "Hello must be the first call"))?
             }
             Command::Ping => Reply::Done,
-            Command::Stats => Reply::Stats(figures::figures(&store.stats(), self.counters())),
+            Command::Stats => Reply::Stats(figures::figures(&self.stats(), self.counters())),
             Command::Flush => done(Box::pin(store.flush()).await?),
             Command::Grow { capacity_bytes } => done(Box::pin(store.grow(*capacity_bytes)).await?),
             Command::Cluster(_) => Err(Fault::new(
                 Code::Invalid,
                 "this server is not a member of a cluster: start it with --node and --cluster",
             ))?,
+            Command::Shard(command) => {
+                Box::pin(self.run_shard_command(client, &request.pool, command, budget)).await?
+            }
             Command::LocalReads(is_allowed) => {
                 client.reads_locally.set(*is_allowed);
                 Reply::Done
@@ -328,7 +341,7 @@ impl Executor {
     }
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {
-        self.store.stats()
+        shards::users_stats(&self.store)
     }
 
     pub(crate) fn durability(&self) -> Durability {

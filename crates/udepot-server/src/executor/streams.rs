@@ -113,6 +113,12 @@ impl StreamTable {
         }
     }
 
+    pub(super) fn close_writers(&self) {
+        let is_writer =
+            |stream: &Stream| matches!(stream.opening.command, Command::OpenWriter { .. });
+        self.open.borrow_mut().retain(|_, stream| !is_writer(stream));
+    }
+
     /// Closes unused writers once any worker has lacked space, and unused scans once any has lacked a
     /// place for one. Once views are short, it closes the unused streams that keep a stale view open. It
     /// never ends.

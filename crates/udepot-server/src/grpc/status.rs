@@ -17,7 +17,8 @@ pub(super) fn of(Fault { code, message, current, position }: Fault) -> Status {
         | Code::NotANumber
         | Code::NotOrdered
         | Code::PluginRefused
-        | Code::Misplaced => FailedPrecondition,
+        | Code::Misplaced
+        | Code::Arriving => FailedPrecondition,
         Code::NoSuchPool | Code::NoSuchPlugin => NotFound,
         Code::PoolExists => AlreadyExists,
         Code::Full | Code::Quota | Code::Overloaded => ResourceExhausted,

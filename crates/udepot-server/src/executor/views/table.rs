@@ -69,8 +69,8 @@ pub(in crate::executor) struct ViewTable {
 pub(super) fn gone() -> Fault {
     Fault::new(
         Code::Interrupted,
-        "the snapshot or transaction is not open: its connection was lost, or it was unused while \
-         others needed its place",
+        "the snapshot or transaction is not open: its connection was lost, the list of servers \
+         has changed, or it was unused while others needed its place",
     )
 }
 
@@ -118,6 +118,10 @@ impl ViewTable {
 
     pub(super) fn remove(&self, place: Place) {
         self.open.borrow_mut().remove(&place);
+    }
+
+    pub(in crate::executor) fn close_all(&self) {
+        drop(self.open.take());
     }
 
     pub(super) fn remove_client(&self, client: u64) {

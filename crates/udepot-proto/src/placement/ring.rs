@@ -3,9 +3,12 @@
 
 use md5::{Digest, Md5};
 
+use super::Shard;
+
 const POINTS_PER_SERVER: f32 = 160.0;
 
-pub(crate) struct Ring {
+/// Maps each key to the place of its server in a list.
+pub struct Ring {
     /// In order, each with its server's place.
     points: Vec<(u32, usize)>,
     tag: Option<[u8; 2]>,
@@ -17,11 +20,13 @@ fn points_of(text: &[u8]) -> [u32; 4] {
 }
 
 impl Ring {
-    /// Takes each server's name and weight.
-    pub(crate) fn new(servers: &[(String, u32)], tag: Option<[u8; 2]>) -> Self {
-        let total: u64 = servers.iter().map(|&(_, weight)| u64::from(weight)).sum();
+    /// With a `tag`, only the part of a key between those two bytes is hashed.
+    pub fn new(servers: &[Shard], tag: Option<[u8; 2]>) -> Self {
+        let total: u64 = servers.iter().map(|server| u64::from(server.weight)).sum();
         let mut points = Vec::new();
-        for (place, (name, weight)) in servers.iter().enumerate().filter(|_| servers.len() > 1) {
+        for (place, Shard { name, weight, .. }) in
+            servers.iter().enumerate().filter(|_| servers.len() > 1)
+        {
             // twemproxy reckons in single precision, which now and then gives one digest less.
             let digests =
                 *weight as f32 / total as f32 * POINTS_PER_SERVER / 4.0 * servers.len() as f32;
@@ -34,12 +39,18 @@ impl Ring {
         Self { points, tag }
     }
 
+    /// The place of the key's server in the list.
     #[inline]
-    pub(crate) fn place_of(&self, key: &[u8]) -> usize {
+    pub fn place_of(&self, key: &[u8]) -> usize {
         let Some(first) = self.points.first() else { return 0 };
         let key = self.tag.and_then(|tag| tagged(key, tag)).unwrap_or(key);
         let hash = if key.is_empty() { 0 } else { points_of(key)[0] };
         self.points.get(self.points.partition_point(|&(point, _)| point < hash)).unwrap_or(first).1
+    }
+
+    /// Whether the key has a hash tag, and so stays with the other keys of that tag.
+    pub fn is_tagged(&self, key: &[u8]) -> bool {
+        self.tag.and_then(|tag| tagged(key, tag)).is_some()
     }
 }
 
@@ -50,9 +61,8 @@ fn tagged(key: &[u8], [open, close]: [u8; 2]) -> Option<&[u8]> {
 
 #[test]
 fn a_new_server_takes_its_share_and_no_other_key_moves() {
-    let ring = |count| {
-        Ring::new(&Vec::from_iter((0..count).map(|number| (format!("s{number}"), 1))), None)
-    };
+    let shard = |number| Shard { name: format!("s{number}"), weight: 1, address: String::new() };
+    let ring = |count| Ring::new(&Vec::from_iter((0..count).map(shard)), None);
     let (before, after, mut moved) = (ring(3), ring(4), 0);
     for key in (0..10_000).map(|number| format!("key:{number}")) {
         let [old, new] = [&before, &after].map(|ring| ring.place_of(key.as_bytes()));

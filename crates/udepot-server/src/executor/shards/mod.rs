@@ -1,0 +1,21 @@
+//! A store's part in a sharded set: its placement, and the moves of keys to a new list.
+//!
+//! The placement is a [record] in the store, so a replicated group replicates it like any key. Each
+//! worker's [`Gate`] keeps the [rules] that follow from the record, and checks every request against
+//! them. A store that has never been rebalanced has no rules.
+//!
+//! A key moves in three steps, which [clients ask for](commands). The placement *freezes* the key on
+//! its old store. Any client may then have the new store *adopt* the frozen value, which leaves a
+//! *mark* there. From the mark on, the new store serves the key and ignores further adoptions. The
+//! frozen value never changes, so it does not matter who adopts it, or how late.
+
+mod commands;
+mod gate;
+mod record;
+mod rules;
+mod shared;
+
+pub(super) use self::gate::Gate;
+pub(crate) use self::record::is_reserved_pool;
+pub(super) use self::record::users_stats;
+pub(crate) use self::shared::Shards;
