@@ -125,6 +125,11 @@ impl<'a> Site<'a> {
         self.pool.id(Stage::Decided).is_err() || self.engine.check_open().is_err()
     }
 
+    /// Whether the store leads its group. `None` unless the store is a replica.
+    pub fn leads(self) -> Option<bool> {
+        self.engine.log().peek(|log| log.is_replica().then(|| log.check_leads().is_ok()))
+    }
+
     /// A try of a transaction, in which this pool has place zero.
     pub fn attempt(self) -> Result<Attempt> {
         let mut attempt = Attempt::default();

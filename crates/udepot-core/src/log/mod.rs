@@ -243,9 +243,10 @@ impl Log {
         if !self.ranges.is_empty() {
             self.ranges.note_writes((request.keys)());
         }
+        request.stamp.inspect(|stamp| self.add_entry(stamp, slot));
         request.runner.inspect(|runner| self.pipeline.add_runner(runner, request.is_last));
-        if self.is_replica() {
-            self.end_on_replica(request, slot);
+        if self.is_replica() && (request.stamp.is_some() || group.changes_pools()) {
+            self.pipeline.close_commit();
         }
         self.recheck_waiters();
         Ok(slot)

@@ -86,22 +86,17 @@ impl Log {
         self.set_gate();
     }
 
-    /// Ends the commit of a group that has its place, if that is an entry by itself.
-    pub(super) fn end_on_replica(&mut self, request: &Reservation<'_>, slot: Slot) {
-        if let Some(stamp) = request.stamp {
-            let mut entry = self.entry_of_open_commit(stamp.clone());
-            let (horizon, before) = (&mut entry.stamp.horizon, self.horizon());
-            // The founder of a group may have given versions before its first entry.
-            horizon.version = horizon.version.max(before.version).max(slot.last.0);
-            horizon.upload = horizon.upload.max(before.upload);
-            horizon.time_ms = horizon.time_ms.max(before.time_ms);
-            self.entries_mut().push(entry);
-            self.set_gate();
-            self.limit_reclaiming();
-        }
-        if request.stamp.is_some() || request.group.changes_pools() {
-            self.pipeline.close_commit();
-        }
+    /// Notes that the open commit is an entry from the leader, which has got `slot`.
+    pub(super) fn add_entry(&mut self, stamp: &Stamp, slot: Slot) {
+        let mut entry = self.entry_of_open_commit(stamp.clone());
+        let (horizon, before) = (&mut entry.stamp.horizon, self.horizon());
+        // The founder of a group may have given versions before its first entry.
+        horizon.version = horizon.version.max(before.version).max(slot.last.0);
+        horizon.upload = horizon.upload.max(before.upload);
+        horizon.time_ms = horizon.time_ms.max(before.time_ms);
+        self.entries_mut().push(entry);
+        self.set_gate();
+        self.limit_reclaiming();
     }
 
     fn entry_of_open_commit(&self, stamp: Stamp) -> Logged {

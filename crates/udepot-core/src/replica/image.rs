@@ -20,8 +20,8 @@ use crate::generate::{Outlet, generate};
 use crate::volume::Stage;
 use crate::{LocalStore, Result};
 
-/// A part ends once it has this many bytes or records. With one more record it still fits a commit.
-const PART_BYTES: usize = 512 << 10;
+/// A part ends once it has this many records, or a block's bytes. With one more record it still fits a
+/// commit.
 const PART_RECORDS: usize = 2048;
 const CHUNKS_IN_FLIGHT: usize = 8;
 /// No user's pool has a control character in its name.
@@ -42,13 +42,14 @@ struct Parts {
     outlet: Outlet<Bytes>,
     packer: Packer,
     records: usize,
+    block_bytes: usize,
 }
 
 impl Parts {
     async fn push(&mut self, header: Header, key: &[u8], value: &[u8]) {
         self.packer.push(header, key, value);
         self.records += 1;
-        if self.packer.len() >= PART_BYTES || self.records >= PART_RECORDS {
+        if self.packer.len() >= self.block_bytes || self.records >= PART_RECORDS {
             self.send().await;
         }
     }
@@ -87,7 +88,10 @@ impl Image {
     /// The parts, which an empty store must [load](super::Replica::load) in order.
     pub fn into_parts(self) -> impl Stream<Item = Result<Bytes>> + Unpin {
         let packer = Packer::new(Horizon::default());
-        generate(async move |outlet| self.send(Parts { outlet, packer, records: 0 }).await)
+        let block_bytes = self.store.engine().volume.geometry.block_bytes as usize;
+        generate(async move |outlet| {
+            self.send(Parts { outlet, packer, records: 0, block_bytes }).await
+        })
     }
 
     async fn send(&self, mut parts: Parts) -> Result<()> {

@@ -39,9 +39,16 @@ pub struct Appending {
     answer: Answer,
     /// Whether the records change a pool. The next records can be appended only after those.
     pub changes_pools: bool,
+    /// The pools whose keys the records write.
+    pools: Vec<Arc<str>>,
 }
 
 impl Appending {
+    /// Whether the records may change what the pool with this name holds.
+    pub fn concerns(&self, pool: &str) -> bool {
+        self.changes_pools || self.pools.iter().any(|name| **name == *pool)
+    }
+
     /// Waits until an entry has its place in the log, or until other records are applied.
     pub async fn wait(self) -> Result<Option<Logged>> {
         Ok(if let Outcome::Logged(entry) = outcome(self.answer).await? {
@@ -208,7 +215,7 @@ impl Replica {
     }
 
     fn submit(&self, content: Content<'_>, stamp: Option<Stamp>) -> Result<Appending> {
-        let (engine, from_peer) = (self.engine(), FromPeer { stamp });
+        let (engine, from_peer, mut pools) = (self.engine(), FromPeer { stamp }, Vec::new());
         let submission = match content {
             Content::Pool(record) => {
                 Submission::Pool(PoolChange::Copy(Arc::new((record, from_peer))))
@@ -216,12 +223,15 @@ impl Replica {
             Content::Writes(mut writes) => {
                 engine.log().peek(|log| {
                     let catalog = log.catalog(Stage::Decided);
-                    let in_pools =
+                    let mut in_pools =
                         writes.iter_mut().filter(|one| one.intent.header.pool != CHUNK_POOL);
-                    in_pools.into_iter().try_for_each(|write| {
+                    in_pools.try_for_each(|write| {
                         let pool = catalog.pool(write.intent.header.pool);
-                        write.pool =
-                            Some(PoolIds::of(&pool.ok_or_else(parcel::malformed)?.settings));
+                        let settings = &pool.ok_or_else(parcel::malformed)?.settings;
+                        if pools.last() != Some(&settings.name) {
+                            pools.push(settings.name.clone());
+                        }
+                        write.pool = Some(PoolIds::of(settings));
                         Ok::<_, Error>(())
                     })
                 })?;
@@ -230,7 +240,7 @@ impl Replica {
         };
         let answer =
             engine.writes().submit(self.0.io()?.caller(), &engine.default_pool(), &submission)?;
-        Ok(Appending { answer, changes_pools: matches!(submission, Submission::Pool(_)) })
+        Ok(Appending { answer, changes_pools: matches!(submission, Submission::Pool(_)), pools })
     }
 
     /// Waits until `entry` and all before it survive a power cut.
