@@ -19,6 +19,8 @@ use crate::store::{Entry, Handle, Snapshot};
 
 /// How many bytes of lines are sorted by pool at a time.
 const SORTED_BYTES: usize = 16 << 20;
+/// A server keeps a sharded store's placement in these pools, and would refuse to import them.
+const SERVERS_POOLS: [&str; 2] = ["udepot.placement", "udepot.adopted"];
 
 /// Reports damage, after which a scan goes on, and notes it in `status`.
 pub(crate) fn pass_damage<T>(
@@ -60,6 +62,11 @@ pub(crate) fn export(export: &Export, console: &Console) -> Result<Status> {
         sorted_bytes: 0,
     };
     for item in snapshot.entries(export.pool.as_deref(), export.prefix.as_bytes())? {
+        if export.pool.is_none()
+            && matches!(&item, Ok((pool, _)) if SERVERS_POOLS.contains(&&**pool))
+        {
+            continue;
+        }
         let written = item.and_then(|(pool, entry)| writer.write(pool, entry, &mut output));
         bar.inc(pass_damage(written, &mut status, console)?.unwrap_or(0));
     }

@@ -3,6 +3,7 @@
 use udepot_server::TemporaryServer;
 
 use super::Site;
+use super::remote::served;
 
 #[test]
 fn a_rebalance_moves_the_keys_and_an_old_list_still_finds_them() {
@@ -35,4 +36,12 @@ fn a_rebalance_moves_the_keys_and_an_old_list_still_finds_them() {
     site.ok(&format!("placement accept {new} b"));
     site.ok(&format!("get {new} {key}"));
     site.run(&format!("cluster status {a}")).ends(2, "not a member of a cluster");
+}
+
+#[test]
+fn an_export_of_the_file_leaves_the_placement_out() {
+    let site = Site::new();
+    served(&site, None, |at| drop(site.ok(&format!("put a={at} k v"))));
+    assert!(site.ok("pool list s").text().contains("udepot.placement"));
+    assert_eq!(site.content("s").len(), 1);
 }

@@ -184,6 +184,8 @@ async fn a_refused_request_is_sent_again_unless_a_later_write_has_passed_it() ->
         }
         _ => Act::Serve,
     })?;
+    // A move to the other member would send a read once more.
+    group.dead[1].store(true, SeqCst);
     let client = builder.clone().connect().await?;
     let (first, second, get) = tokio::join!(biased; client.put("once 1", ""), client.put("once 2", ""), client.get("once 3"));
     first.and(second).and(get)?;
