@@ -158,6 +158,7 @@ impl World {
         let Profile { geometry, features, bucket_bits, .. } = self.profile;
         let (clock, boot_ms) = (self.clock.clone(), self.clock.boot_ms.load(Relaxed));
         Setup {
+            replica: None,
             geometry: Geometry { spread: Spread { retired: 0, ..geometry.spread }, ..geometry },
             random: self.random,
             bucket_bits,

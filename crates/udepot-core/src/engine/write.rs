@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use udepot_log::Sequence;
 use udepot_log::record::{Header, Kind, Marks};
 
 use super::{Engine, IoContext, Upload};
+use crate::log::Log;
 use crate::log::{Answer, Outcome, outcome};
 use crate::volume::{PoolCell, Stored};
 use crate::write::{Guard, Intent, Submission, Write};
@@ -70,6 +72,20 @@ impl Engine {
     pub(crate) async fn flush(&self) -> Result<()> {
         self.log().check_writable()?;
         self.log().make_durable(false).await
+    }
+
+    /// Waits until the next versions lie above `version`. If numbering must skip for that, it goes
+    /// `margin` further.
+    pub(crate) async fn pass_version(&self, version: Sequence, margin: u64) -> Result<()> {
+        if self.log().peek(|log| log.has_passed(version)) {
+            return Ok(());
+        }
+        self.log().with(|log| log.skip_to(Sequence(version.0 + margin)));
+        let is_over = |log: &mut Log| match log.health().check_running() {
+            Ok(()) => log.has_passed(version).then_some(Ok(())),
+            failure => Some(failure),
+        };
+        self.log().until(is_over).await
     }
 
     /// A put with these options.

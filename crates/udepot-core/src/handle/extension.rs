@@ -1,5 +1,5 @@
-//! What `udepot-ado` needs of a store: the parts of a transaction, plugin metadata and orders. This
-//! is not a stable interface.
+//! What `udepot-ado` and the server need of a store: the parts of a transaction, plugin metadata, orders
+//! and versions. This is not a stable interface.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_core::Stream;
 use futures_util::StreamExt;
+use udepot_log::Sequence;
 
 pub use crate::engine::{Attempt, Commit, Seen, Slot, Write};
 use crate::engine::{Engine, Values};
@@ -14,7 +15,7 @@ use crate::generate::generate;
 use crate::snapshot::Purpose;
 use crate::volume::{PoolCell, Stage};
 pub use crate::write::AdvisoryLock;
-use crate::{Error, KeyRange, LocalStore, PoolInfo, Result, Store};
+use crate::{Error, KeyRange, LocalStore, PoolInfo, Result, Store, Version};
 
 /// A handle that transactions run on.
 pub trait Transact: Clone + 'static {
@@ -175,4 +176,17 @@ pub async fn set_plugin_metadata(pool: &Store, plugin_metadata: Arc<[u8]>) -> Re
 /// Gives the handle's pool an order, without waiting until that is built.
 pub async fn start_order(pool: &Store) -> Result<()> {
     pool.engine().set_ordered(&pool.io()?, &pool.pool, true).await
+}
+
+/// Waits until the store's next versions lie above `version`, which another store has given. A key that
+/// moves from there then never gets a version again that it has had.
+pub async fn pass_version(store: &LocalStore, version: Version) -> Result<()> {
+    /// Each skip writes the superblock, so it goes further than is asked.
+    const MARGIN: u64 = 1 << 20;
+    /// No counter gets this far, so a higher version is one that its writer has chosen.
+    const HIGHEST: u64 = 1 << 56;
+    match u64::from(version) {
+        version @ ..HIGHEST => store.engine().pass_version(Sequence(version), MARGIN).await,
+        _ => Ok(()),
+    }
 }

@@ -15,7 +15,7 @@ use crate::MAX_BATCH_BYTES;
 /// Each lease is this many times as long as the one before.
 const GROWTH: u64 = 8;
 const RENEWALS: u8 = 2;
-/// The longest lease of a replica.
+/// The longest lease of a replica, or after a skip.
 const MAX_LENGTH: u64 = 1 << 24;
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +54,12 @@ impl Lease {
             None => ((self.length * GROWTH).min(MAX_LENGTH), None),
         };
         Self { start: drawn, length, renewals_left, ..self }
+    }
+
+    /// The lease that follows this one, when numbering is to skip to `start`. It has a ceiling, since
+    /// recovery could not tell from the log how far the skip went.
+    fn after_skip(self, start: Sequence) -> Self {
+        Self { start, length: self.length.saturating_mul(GROWTH).min(MAX_LENGTH), ..self }
     }
 
     /// What the superblock must record before the lease is used.
@@ -105,13 +111,18 @@ impl Sequencer {
     }
 
     pub(super) fn next_lease(&self) -> Option<Lease> {
-        let is_due = self.drawn >= self.lease.renewal() || self.wanted > self.drawn;
-        is_due.then(|| self.lease.next(self.drawn.max(self.wanted)))
+        if self.wanted > self.drawn {
+            return Some(self.lease.after_skip(self.wanted));
+        }
+        (self.drawn >= self.lease.renewal()).then(|| self.lease.next(self.drawn))
     }
 
-    /// Asks that later numbers lie above `number`. Returns whether they do by now.
-    pub(super) fn skip_to(&mut self, number: Sequence) -> bool {
-        self.wanted = number;
+    /// Asks that later numbers lie above `number`.
+    pub(super) fn skip_to(&mut self, number: Sequence) {
+        self.wanted = self.wanted.max(number);
+    }
+
+    pub(super) fn has_passed(&self, number: Sequence) -> bool {
         self.drawn >= number
     }
 

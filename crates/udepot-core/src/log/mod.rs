@@ -766,6 +766,17 @@ impl Log {
         self.sequencer.next_lease()
     }
 
+    /// Whether the next numbers lie above `number`.
+    pub(crate) fn has_passed(&self, number: Sequence) -> bool {
+        self.sequencer.has_passed(number)
+    }
+
+    /// Asks for a lease that starts at `number`.
+    pub(crate) fn skip_to(&mut self, number: Sequence) {
+        self.sequencer.skip_to(number);
+        self.notify();
+    }
+
     /// Starts on a lease that is durable.
     pub(crate) fn renew(&mut self, lease: Lease) {
         if self.sequencer.renew(lease) {

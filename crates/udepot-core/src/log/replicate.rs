@@ -196,10 +196,9 @@ impl Log {
         self.entries.as_ref()?.last_applied(self.applied())
     }
 
-    /// Has later numbers lie above every version that a leader has given. Returns whether they do by
-    /// now. Otherwise an event follows, once the superblock allows such numbers.
-    pub(crate) fn pass_horizon(&mut self) -> bool {
-        self.sequencer.skip_to(Sequence(self.horizon().version))
+    /// The highest version that any leader has given.
+    pub(crate) fn highest_version(&self) -> Sequence {
+        Sequence(self.horizon().version)
     }
 
     pub(crate) fn set_role(&mut self, role: Role) {

@@ -17,8 +17,8 @@ use udepot_log::{CHUNK_POOL, checksum};
 use super::parcel::Packer;
 use crate::engine::{Item, ScanOptions, Snapshot};
 use crate::generate::{Outlet, generate};
-use crate::volume::Stage;
-use crate::{LocalStore, Result};
+use crate::volume::{Extent, Stage};
+use crate::{Error, LocalStore, Result};
 
 /// A part ends once it has this many records, or a block's bytes. With one more record it still fits a
 /// commit.
@@ -137,8 +137,23 @@ impl Image {
         };
         let mut reads = stream::iter(0..chunks).map(read).buffered(CHUNKS_IN_FLIGHT);
         while let Some((key, found)) = reads.next().await {
-            let Some((value, stored)) = found? else { return Ok(false) };
-            parts.push(stored.header, &key, &value).await;
+            match found {
+                Ok(Some((value, stored))) => parts.push(stored.header, &key, &value).await,
+                Ok(None) => return Ok(false),
+                // The peer gets the chunk as damaged too, so that a later read can mend it.
+                Err(Error::Damaged { .. }) => {
+                    let found =
+                        volume.find(&io, volume.key(CHUNK_POOL, &key), Extent::Whole).await?;
+                    let Some(header) = found.map(|found| found.stored.header) else {
+                        return Ok(false);
+                    };
+                    let zeros = vec![0; header.value_bytes as usize];
+                    let header =
+                        Header { is_damaged: true, value_checksum: checksum(&zeros), ..header };
+                    parts.push(header, &key, &zeros).await;
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(true)
     }

@@ -4,7 +4,6 @@
 //! [appends](Replica::append) them to its own log, and both apply an entry once it is
 //! [released](Replica::release). A store cannot take an entry back while it is open. To discard
 //! entries, close the store and open it [before](Resume::Before) the first of them.
-#![expect(clippy::missing_errors_doc, reason = "it is not for users")]
 
 mod image;
 mod mend;
@@ -147,16 +146,8 @@ impl Replica {
     /// Waits until the store's next versions lie above those of every entry. That must come before it
     /// takes the role of leader.
     pub async fn prepare_to_lead(&self) -> Result<()> {
-        let log = self.engine().log();
-        log.with(|log| {
-            log.pass_horizon();
-            log.notify();
-        });
-        let is_over = |log: &mut Log| match log.health().check_running() {
-            Ok(()) => log.pass_horizon().then_some(Ok(())),
-            failure => Some(failure),
-        };
-        log.until(is_over).await
+        let highest = self.engine().log().peek(|log| log.highest_version());
+        self.engine().pass_version(highest, 0).await
     }
 
     /// Says what becomes of users' writes from now on.

@@ -140,3 +140,42 @@ fn a_crowd_of_blocking_readers_gets_its_own_values() {
         }
     });
 }
+
+#[test]
+fn versions_skip_ahead_under_other_threads_writes_and_stay_ahead() {
+    let site = Site::new();
+    let store = site.builder().create().unwrap();
+    let targets = [10, 5000, 1 << 21, 1 << 33, (1 << 33) + (1 << 21), 1 << 40];
+    let mut written = BTreeMap::new();
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            // Each key is overwritten, and the writes go on until the last skip.
+            let keys = (0..=u8::MAX).cycle();
+            for keys in keys.map(|first| (0..20).map(move |step| first.wrapping_add(step))) {
+                let puts = keys.clone().map(|key| start(store.put([key], [key; 300])));
+                written.extend(keys.zip(block_on(join_all(puts))));
+                if written.values().any(|&version| version > 1 << 40) {
+                    break;
+                }
+            }
+        });
+        let (local, driver) = store.local().unwrap();
+        let skip = async move {
+            for target in targets {
+                udepot_core::extension::pass_version(&local, target.into()).await.unwrap();
+                assert!(u64::from(local.put("after", "v").await.unwrap()) > target);
+            }
+        };
+        block_on(zip(skip, driver));
+        writer.join().unwrap();
+    });
+    // The copy is what a kill would leave.
+    let copy = Site::new();
+    std::fs::copy(&site.path, &copy.path).unwrap();
+    let recovered = copy.builder().open().unwrap().blocking();
+    for (key, version) in written {
+        let value = recovered.get([key]).unwrap().unwrap();
+        assert_eq!((&*value, u64::from(value.version())), (&[key; 300][..], version));
+    }
+    assert!(u64::from(recovered.put("after", "v").unwrap()) > 1 << 40);
+}
