@@ -1,0 +1,291 @@
+//! openraft's network: the leader's and the candidates' side of the protocol.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::stream::{self, Stream, StreamExt};
+use openraft::base::{BoxFuture, BoxStream};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::SnapshotOf;
+use openraft::{BasicNode, EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use tokio::io::{AsyncWrite, BufReader};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::{PATIENCE, Peers, Request, Response, WRITE_PATIENCE, exchange, receive, send, within};
+use crate::storage::{Part, Parts};
+use crate::types::{SnapshotMeta, Types, Vote, node_of};
+
+/// A request ends once its entries have this many bytes.
+const REQUEST_BYTES: usize = 1 << 20;
+const REQUESTS_IN_FLIGHT: usize = 16;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The vote under which a follower has acknowledged entries, and the last of those.
+type Acknowledged = Rc<Cell<Option<(Vote, u64)>>>;
+
+pub(crate) struct Network {
+    peers: Rc<Peers>,
+    /// The last entry that a follower needs and that the store no longer has.
+    lost: watch::Sender<Option<u64>>,
+    acknowledged: RefCell<BTreeMap<u64, Acknowledged>>,
+}
+
+impl Network {
+    pub(crate) fn new(peers: Rc<Peers>, lost: watch::Sender<Option<u64>>) -> Self {
+        Self { peers, lost, acknowledged: RefCell::default() }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Target;
+
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Target {
+        let acknowledged = self.acknowledged.borrow_mut().entry(id).or_default().clone();
+        Target {
+            peers: self.peers.clone(),
+            lost: self.lost.clone(),
+            acknowledged,
+            id,
+            address: node.addr.as_str().into(),
+        }
+    }
+}
+
+/// One member, as a leader or a candidate sees it.
+#[derive(Clone)]
+pub(crate) struct Target {
+    peers: Rc<Peers>,
+    lost: watch::Sender<Option<u64>>,
+    acknowledged: Acknowledged,
+    id: u64,
+    address: Rc<str>,
+}
+
+fn unreachable(cause: io::Error) -> RPCError<Types> {
+    Unreachable::new(&cause).into()
+}
+
+fn busy() -> io::Error {
+    io::Error::other("the peer cannot answer now")
+}
+
+impl Target {
+    /// Takes a new connection, since an idle one may have died unnoticed and would cost an election.
+    async fn ask(&self, request: Request) -> Result<Response, RPCError<Types>> {
+        let mut link = self.peers.connect(self.id, &self.address).await.map_err(unreachable)?;
+        exchange(&mut link, &request).await.map_err(unreachable)
+    }
+
+    async fn ask_for_vote(&self, request: Request) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        if let Response::Vote(response) = self.ask(request).await? {
+            Ok(response)
+        } else {
+            Err(unreachable(busy()))
+        }
+    }
+
+    /// Sends requests without waiting for their responses, and passes those on in order.
+    async fn replicate(
+        &self,
+        mut input: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+        output: &mpsc::Sender<io::Result<AppendResult<Types>>>,
+    ) -> io::Result<()> {
+        let mut link = self.peers.link(self.id, &self.address).await?;
+        let (reader, mut writer) = tokio::io::split(&mut link);
+        let (sent, mut unanswered) = mpsc::channel(REQUESTS_IN_FLIGHT);
+        let sending = async {
+            let sent = sent;
+            while let Some(request) = input.next().await {
+                self.send_in_parts(request, &mut writer, &sent).await?;
+            }
+            Ok(())
+        };
+        let receiving = async {
+            let mut reader = BufReader::new(reader);
+            while let Some((vote, patience)) = unanswered.recv().await {
+                let response: Response = within(patience, receive(&mut reader)).await?;
+                let result = response.into_append().ok_or_else(busy)?;
+                if let Ok(Some(last)) = &result {
+                    let known = self.acknowledged(vote).unwrap_or(0);
+                    self.acknowledged.set(Some((vote, known.max(last.index))));
+                }
+                let is_refused = result.is_err();
+                _ = output.send(Ok(result)).await;
+                if is_refused {
+                    return Err(io::Error::other("the peer has refused the entries"));
+                }
+            }
+            Ok(())
+        };
+        futures_util::future::try_join(sending, receiving).await?;
+        self.peers.keep(self.id, link);
+        Ok(())
+    }
+
+    fn acknowledged(&self, vote: Vote) -> Option<u64> {
+        self.acknowledged.get().filter(|(under, _)| *under == vote).map(|(_, index)| index)
+    }
+
+    /// Sends a request as several of a bounded size, with the records that are no longer in memory.
+    async fn send_in_parts(
+        &self,
+        AppendEntriesRequest { vote, mut prev_log_id, entries, leader_commit }: AppendEntriesRequest<Types>,
+        writer: &mut (impl AsyncWrite + Unpin),
+        sent: &mpsc::Sender<(Vote, Duration)>,
+    ) -> io::Result<()> {
+        let (storage, mut rest) = (&self.peers.storage, entries.into_iter());
+        loop {
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            while let Some(mut entry) = (bytes < REQUEST_BYTES).then(|| rest.next()).flatten() {
+                if let EntryPayload::Normal(records) = &mut entry.payload {
+                    if records.bytes.is_empty() {
+                        let Some(read) =
+                            storage.read(entry.log_id).await.map_err(io::Error::other)?
+                        else {
+                            self.lost.send_replace(Some(entry.log_id.index));
+                            return Err(io::Error::other("the store no longer has the entry"));
+                        };
+                        records.bytes = read;
+                    }
+                    bytes += records.bytes.len();
+                }
+                entries.push(entry);
+            }
+            let (last, patience) =
+                entries.last().map_or((None, PATIENCE), |last| (Some(last.log_id), WRITE_PATIENCE));
+            let request = AppendEntriesRequest { vote, prev_log_id, entries, leader_commit };
+            sent.send((vote, patience)).await.map_err(|_| busy())?;
+            let (acknowledged, time_ms) = (self.acknowledged(vote), storage.store.time_ms());
+            send(writer, &Request::Append { request, acknowledged, time_ms }).await?;
+            if rest.len() == 0 {
+                return Ok(());
+            }
+            prev_log_id = last;
+        }
+    }
+
+    async fn send_image(
+        &self,
+        vote: Vote,
+        meta: SnapshotMeta,
+        mut parts: Parts,
+    ) -> io::Result<Vote> {
+        // The offer makes the peer empty its store, so it waits until the image has proved to be there.
+        let first = parts.next().await.ok_or_else(busy)??;
+        let mut link = self.peers.connect(self.id, &self.address).await?;
+        let offer = Request::Image { vote, meta, time_ms: self.peers.storage.store.time_ms() };
+        let mut response = exchange(&mut link, &offer).await?;
+        if matches!(response, Response::Ready) {
+            tracing::info!("sending the whole store to node {}", node_of(self.id));
+            let mut parts = stream::iter([Ok::<Part, _>(first)]).chain(parts);
+            while let Some(part) = parts.next().await {
+                let part =
+                    part.inspect_err(|cause| tracing::warn!("the store cannot be sent: {cause}"))?;
+                within(WRITE_PATIENCE, send(&mut link, &part)).await?;
+            }
+            drop(parts);
+            response = within(WRITE_PATIENCE, receive(&mut link)).await?;
+        }
+        if let Response::Image(vote) = response { Ok(vote) } else { Err(busy()) }
+    }
+}
+
+impl RaftNetworkV2<Types> for Target {
+    type SnapshotData = Parts;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        option: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let mut results = self.stream_append(stream::iter([request]), option).await?;
+        let mut last = Err(unreachable(busy()));
+        while let Some(result) = results.next().await {
+            last = result;
+        }
+        last
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        input: S,
+        _: RPCOption,
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    >
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Unpin + 'static,
+    {
+        let (target, (output, results), mut task) =
+            (self.clone(), mpsc::channel(REQUESTS_IN_FLIGHT), JoinSet::new());
+        task.spawn_local(async move {
+            if let Err(cause) = target.replicate(input, &output).await {
+                target.peers.forget(target.id);
+                _ = output.send(Err(cause)).await;
+            }
+        });
+        // Dropping the stream drops the set, which stops the task.
+        let results = stream::unfold((results, task), async |(mut results, task)| {
+            Some((results.recv().await?.map_err(unreachable), (results, task)))
+        });
+        Box::pin(async { Ok(results.boxed_local()) })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_for_vote(Request::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_for_vote(Request::PreVote(request)).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, Parts>,
+        cancel: impl Future<Output = ReplicationClosed> + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = pin!(cancel) => Err(closed.into()),
+            sent = self.send_image(vote, snapshot.meta, snapshot.snapshot) => {
+                sent.map(SnapshotResponse::new).map_err(|cause| unreachable(cause).into())
+            }
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        match self.ask(Request::Transfer(request)).await? {
+            Response::Transfer(response) => Ok(response),
+            _ => Err(unreachable(busy())),
+        }
+    }
+
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(RETRY_INTERVAL)))
+    }
+}

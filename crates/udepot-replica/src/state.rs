@@ -1,0 +1,48 @@
+//! What a member keeps in its store's superblock.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::{LogId, Membership, Vote};
+
+/// The state is encoded with postcard, so the order of its fields is part of the store's format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    /// The member's [id](crate::types::member_id).
+    pub(crate) id: u64,
+    /// The group's random id. `None` until the store has founded a group or begun to join one.
+    pub(crate) group: Option<u64>,
+    pub(crate) vote: Option<Vote>,
+    /// The last membership that was applied.
+    pub(crate) membership: Membership,
+    /// While the store waits for an image, the least index that the image may have. The member may
+    /// have acknowledged entries up to there.
+    pub(crate) awaits_image: Option<u64>,
+    /// The end of the log that a member has given up for an image. It votes by that meanwhile.
+    pub(crate) former_last: Option<LogId>,
+    /// Whether the member has founded the group, and the other founders have no vote yet.
+    pub(crate) is_founding: bool,
+    /// Rises with each start, and every few seconds while the log or the vote changes. A peer that
+    /// knows of a higher age exposes an old copy of the store.
+    pub(crate) age: u64,
+    /// The highest age that each peer has told of.
+    pub(crate) peers_ages: BTreeMap<u64, u64>,
+}
+
+impl State {
+    pub(crate) fn is_member(&self) -> bool {
+        self.group.is_some() && self.awaits_image.is_none()
+    }
+
+    /// Takes on a membership that is committed, and forgets the peers that it lacks.
+    pub(crate) fn set_membership(&mut self, membership: Membership) {
+        self.is_founding &= membership.voter_ids().count() == 1;
+        self.peers_ages.retain(|id, _| membership.get_node(id).is_some());
+        self.membership = membership;
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a vector takes all")
+    }
+}

@@ -1,0 +1,84 @@
+//! Whole groups on one thread, with simulated disks, clocks and network.
+//!
+//! A seed fixes the dice for faults, delays and requests. It does not fix the order in which tokio
+//! wakes tasks that are ready together, so a failure may take several runs of its seed to come back.
+//!
+//! `SEEDS=FIRST..END` chooses the runs, and `LOG=1` shows what the members log.
+
+mod faults;
+mod network;
+mod node;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use faults::FAULTS;
+use tokio::task::LocalSet;
+
+/// How often each thing has happened.
+type Tally = BTreeMap<&'static str, u64>;
+
+fn seeds() -> Range<u64> {
+    let asked = std::env::var("SEEDS").unwrap_or("2..4".into());
+    let (first, end) = asked.split_once("..").expect("SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn simulate(seed: u64, faults: &[&'static str], reads_stale: bool) -> Result<Tally, String> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    LocalSet::new().block_on(&runtime, faults::run(seed, faults, reads_stale))
+}
+
+#[test]
+fn groups_lose_nothing_and_end_alike() {
+    if std::env::var_os("LOG").is_some() {
+        use tracing_subscriber::prelude::*;
+        let ours = tracing_subscriber::filter::Targets::new()
+            .with_target("udepot_replica", tracing::Level::INFO)
+            .with_default(tracing::Level::ERROR);
+        tracing_subscriber::registry()
+            .with(ours)
+            .with(
+                tracing_subscriber::fmt::layer().without_time().with_ansi(false).with_target(false),
+            )
+            .init();
+    }
+    let mut total = Tally::new();
+    for seed in seeds() {
+        let tally =
+            simulate(seed, &FAULTS, false).unwrap_or_else(|cause| panic!("seed {seed}: {cause}"));
+        tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+    }
+    println!("{total:#?}");
+    if seeds().count() >= 20 {
+        for what in ["in doubt", "discarded entries", "left without an image"] {
+            assert!(total.contains_key(what), "no run has had this: {what}");
+        }
+    }
+}
+
+#[test]
+fn a_read_that_does_not_catch_up_is_caught() {
+    let cause = simulate(0, &["partition"; 10], true).unwrap_err();
+    assert!(cause.contains("stale"), "{cause}");
+}
+
+#[test]
+fn a_leader_that_outlasts_a_silence_proposes_every_commit() {
+    simulate(0, &["stall"; 2], false).unwrap();
+}
+
+#[test]
+fn a_copy_of_a_running_node_does_not_vote() {
+    simulate(0, &["warm copy"], false).unwrap();
+}
+
+#[test]
+fn a_node_that_waits_for_an_image_helps_to_elect_the_next_leader() {
+    assert!(simulate(0, &["stranded"], false).unwrap().contains_key("left without an image"));
+}
