@@ -60,13 +60,17 @@ pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
 
 /// Whether the cause lies outside the plugin, and can go away.
 fn may_pass(error: &Error) -> bool {
-    use udepot_core::Error::{Full, Interrupted, Overloaded, TooManyScans};
+    use udepot_core::Error::{Full, Interrupted, NotLeader, Overloaded, TooManyScans};
     matches!(
         error,
         Error::Conflict
             | Error::Overloaded { .. }
             | Error::Store(
-                Full { .. } | Interrupted { .. } | Overloaded { .. } | TooManyScans { .. }
+                Full { .. }
+                    | NotLeader
+                    | Interrupted { .. }
+                    | Overloaded { .. }
+                    | TooManyScans { .. }
             )
     )
 }

@@ -1,7 +1,7 @@
 //! Which plugins are loaded for which pool. The store's plugin metadata are the truth, and this follows them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tokio::sync::Mutex;
@@ -16,6 +16,8 @@ use crate::stack::{Layer, Parts, Stack};
 use crate::{Error, Result, background};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+/// How often the plugins of a replica look whether it leads.
+const ROLE_INTERVAL: Duration = Duration::from_millis(100);
 /// The modules of all pools, uncompressed. Their compiled code takes up to 16 times that.
 const MAX_MODULES_BYTES: u64 = 64 << 20;
 
@@ -191,8 +193,8 @@ impl Registry {
         self.loaded.read().values().filter(is_other).map(|one| one.module_bytes).sum()
     }
 
-    /// Loads every pool's plugins, so that their work resumes. Then it frees what is no longer used.
-    pub(crate) async fn keep(self: Arc<Self>) {
+    /// Loads every pool's plugins, so that their work resumes.
+    async fn load_all(&self) {
         for info in self.store.pools() {
             let has_plugins = |pool: &Store| {
                 pool.site()
@@ -205,8 +207,24 @@ impl Registry {
                 tracing::warn!(pool = ?info.name, error = ?error.to_string(), "cannot load the plugins");
             }
         }
+    }
+
+    /// Keeps the plugins loaded for as long as the store takes writes, and frees what is no longer
+    /// used. In a replicated group, only the leader does the plugins' work.
+    pub(crate) async fn keep(self: Arc<Self>) {
+        let (mut has_led, mut tidied) = (false, Instant::now());
         loop {
-            tokio::time::sleep(TIDY_INTERVAL).await;
+            let leads = self.store.site().leads();
+            match (std::mem::replace(&mut has_led, leads != Some(false)), leads) {
+                (_, Some(false)) => drop(std::mem::take(&mut *self.loaded.write())),
+                (false, _) => self.load_all().await,
+                (true, _) => {}
+            }
+            tokio::time::sleep(leads.map_or(TIDY_INTERVAL, |_| ROLE_INTERVAL)).await;
+            if tidied.elapsed() < TIDY_INTERVAL {
+                continue;
+            }
+            tidied = Instant::now();
             let gone: Vec<_> =
                 self.loaded.write().extract_if(|_, one| one.pool.site().is_gone()).collect();
             drop(gone);
