@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use udepot_core::{Backend, Durability, MAX_RECORD_VALUE_BYTES, Mode};
 
-use crate::{Tls, Tokens, Users, sizing};
+use crate::{Cluster, Tls, Tokens, Users, sizing};
 
 /// Somewhere to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,6 +150,8 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// Who may do what. With these, every listener asks for a token.
     pub tokens: Option<Tokens>,
+    /// The replicated group that the server is a member of, if any.
+    pub cluster: Option<Cluster>,
     /// What clients may take.
     pub limits: Limits,
     /// The limits of plugins, and those that are built in.
@@ -185,6 +187,7 @@ impl Default for Config {
             memcached: MemcachedRules::default(),
             tls: None,
             tokens: None,
+            cluster: None,
             limits: Limits::default(),
             plugins: sizing::plugin_options(),
             threads: None,
@@ -196,11 +199,15 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads the files of `tls` and `tokens` again, also for a server that runs on a clone of this.
+    /// Reads the files of certificates and tokens again, also for a server that runs on a clone of this.
     /// If one cannot be used, that is logged, and what it gave before stays.
     pub fn reload(&self) {
         let results = [
             ("certificates", self.tls.as_ref().map(Tls::reload)),
+            (
+                "peers' certificates",
+                self.cluster.as_ref().and_then(|cluster| cluster.tls.as_ref()).map(Tls::reload),
+            ),
             ("tokens", self.tokens.as_ref().map(Tokens::reload)),
         ];
         for (what, result) in results {

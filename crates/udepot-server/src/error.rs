@@ -40,6 +40,13 @@ pub enum Error {
         /// How.
         cause: String,
     },
+    /// The server cannot be, or go on being, a member of its cluster.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Cluster {
+        /// Why.
+        cause: String,
+    },
     /// The system refused the server a thread or a runtime.
     #[error(
         "cannot start a thread: {cause}; ask for fewer threads, or raise the limits on \

@@ -1,5 +1,7 @@
 //! Which listeners would give the store, or its secrets, to the network.
 
+use std::net::SocketAddr;
+
 use crate::{Config, Endpoint, Error, Listener, Service, Tls};
 
 /// What whoever can reach a listener could do there, or `None` if it is local or protected.
@@ -55,6 +57,31 @@ pub(crate) fn check(config: &Config) -> Result<(), Error> {
         }
         tracing::warn!("{fault}");
     }
+    Ok(())
+}
+
+/// The same for the port at which peers connect, which serves the whole store and takes no tokens.
+pub(crate) fn check_peers(
+    config: &Config,
+    address: SocketAddr,
+    has_tls: bool,
+) -> Result<(), Error> {
+    let is_local = address.ip().to_canonical().is_loopback();
+    if has_tls || is_local && config.tokens.is_none() {
+        return Ok(());
+    }
+    let peril = if is_local { "takes no tokens" } else { "is beyond loopback" };
+    let fault = format!(
+        "the peers' listener on {address} {peril} and has no TLS, so anyone who can reach it can read \
+         and write the store"
+    );
+    if !config.insecure {
+        return Err(Error::settings(&format!(
+            "{fault}: protect it by --peer-cert and --peer-ca, or give --insecure (Config::insecure) on a \
+             network that you trust"
+        )));
+    }
+    tracing::warn!("{fault}");
     Ok(())
 }
 

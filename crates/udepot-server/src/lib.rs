@@ -16,6 +16,7 @@
 
 mod admin;
 mod auth;
+mod cluster;
 mod config;
 mod connection;
 mod counters;
@@ -23,6 +24,7 @@ mod error;
 mod executor;
 mod exposure;
 mod fabric;
+mod forwarded;
 mod grpc;
 mod latencies;
 mod linger;
@@ -42,6 +44,7 @@ mod tls;
 mod worker;
 
 pub use auth::{Tokens, Users};
+pub use cluster::Cluster;
 pub use config::{Config, Endpoint, Limits, Listener, MemcachedRules, Service};
 pub use error::Error;
 pub use server::{Ready, serve, serve_and_announce};

@@ -29,14 +29,19 @@ pub(crate) fn close(port: Port, workers: &[Worker], counters: &Counters, limit: 
     waiting.for_each(|client| deal_one(client, workers, counters, limit));
 }
 
-fn deal_one(mut client: Accepted, workers: &[Worker], counters: &Counters, limit: usize) {
+pub(crate) fn deal_one(
+    mut client: Accepted,
+    workers: &[Worker],
+    counters: &Counters,
+    limit: usize,
+) {
     let has_room = counters.total(Counter::OpenConnections) < limit as u64;
     match workers.iter().min_by_key(|worker| worker.connections()) {
         Some(worker) if has_room => worker.adopt(client),
         _ => {
             counters.of(0).add(Counter::RejectedConnections, 1);
             match (&client.transport, client.service) {
-                (Transport::Tls, _) | (_, Service::Grpc | Service::Admin) => {}
+                (Transport::Tls | Transport::Peer(_), _) | (_, Service::Grpc | Service::Admin) => {}
                 (Transport::Fabric(gateway), _) => {
                     _ = client.socket.write_all(&gateway.rejection())
                 }

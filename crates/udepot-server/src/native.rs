@@ -59,7 +59,7 @@ impl NativeCodec {
             window: WINDOW as u32,
             run: self.run,
             is_sync,
-            is_follower: false,
+            is_follower: self.executor.is_follower(),
         });
         pass.check(Need::Token)
             .map_or_else(|fault| self.refuse(fault), |()| Work::Answer(Ok(welcome)))

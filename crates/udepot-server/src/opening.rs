@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use udepot_core::replica::Resume;
 use udepot_core::{Builder, LocalStore, MAX_RECORD_VALUE_BYTES, Mode, Store};
 
 use crate::sizing::StoreMemory;
@@ -13,8 +14,8 @@ use crate::{Config, Error};
 const USUAL_MAX_DOWNTIME: Duration = Duration::from_secs(10 * 60);
 
 /// Opens the store on a thread of its own. Tokio's pool would panic if it could not start one.
-pub(crate) async fn open(config: Arc<Config>) -> Result<Store, Error> {
-    let builder = builder(&config)?;
+pub(crate) async fn open(config: Arc<Config>, replica: Option<Resume>) -> Result<Store, Error> {
+    let builder = replica.into_iter().fold(builder(&config)?, Builder::replica);
     let (report, opened) = oneshot::channel();
     let open = move || {
         let opened = open_within(&config, builder, StoreMemory::new(&config));

@@ -1,14 +1,17 @@
 //! A server's life: open the store, start the workers, open the ports, and the same in reverse.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{join_all, select_all};
+use futures_util::future::{OptionFuture, join_all, select_all};
 use udepot_ado::Plugins;
+use udepot_core::replica::Resume;
 use udepot_core::{Mode, Store};
+use udepot_replica::{Inbox, Member};
 
 use crate::admin::{Admin, Phase};
+use crate::cluster::{MemberThread, PeerPort};
 use crate::counters::Counters;
 use crate::listener::{self, raise_descriptor_limit};
 use crate::memcached::Shared;
@@ -64,41 +67,166 @@ pub async fn serve_and_announce(
 
     let cores = sizing::worker_cores(&config)?;
     let config = Arc::new(config);
-    let common = Arc::new(Common {
-        memcached: Arc::new(Shared::new(Arc::clone(&config))),
-        counters: Arc::new(Counters::new(cores.len())),
-        run: getrandom::u64().map_err(Error::spawn)?,
-        outdated: Arc::default(),
-        shards: Arc::default(),
-        config,
-    });
-    let admin = Arc::new(Admin::new(Arc::clone(&common.config), Arc::clone(&common.counters)));
-    let admin_ports = listen(&common.config, admin_ports)?;
-    let life = async {
-        let store = open(Arc::clone(&common.config)).await?;
-        let mut workers = Vec::new();
-        let served = async {
-            start_workers(&common, &store, &cores, &mut workers).await?;
-            let announce = |ports: &[Port]| {
-                admin.enter(Phase::Serving(store.clone()));
-                let listeners = ports.iter().chain(&admin_ports).map(Port::describe).collect();
-                announce(Ready { listeners });
-            };
-            run(&common, ports, &workers, announce, stop).await
-        };
-        let served = served.await;
-        admin.enter(Phase::Stopping);
-        let stopped = stop_workers(workers).await;
-        let closed = store.close().await;
-        // A worker's own error says more than the loss of it.
-        stopped.and(served).and(closed.map_err(Error::from))?;
-        tracing::info!("closed the store");
-        Ok(())
+    let peers =
+        config.cluster.as_ref().map(|cluster| PeerPort::open(cluster, &config)).transpose()?;
+    let (member, inbox) = peers.as_ref().map(|_| Member::new()).unzip();
+    let counters = Arc::new(Counters::new(cores.len()));
+    let admin = Arc::new(Admin::new(Arc::clone(&config), Arc::clone(&counters), member.clone()));
+    let admin_ports = listen(&config, admin_ports)?;
+    let mut life = Life {
+        common: Common {
+            memcached: Arc::new(Shared::new(Arc::clone(&config))),
+            run: getrandom::u64().map_err(Error::spawn)?,
+            outdated: Arc::default(),
+            shards: Arc::default(),
+            counters,
+            config,
+            member,
+        },
+        cores,
+        admin: &admin,
+        unopened: Some((ports, |ports: &[Port]| {
+            announce(Ready {
+                listeners: ports.iter().chain(&admin_ports).map(Port::describe).collect(),
+            });
+        })),
+        ports: Vec::new(),
+        peers,
+        inbox,
+        stop: pin!(stop),
     };
+
     tokio::select! {
-        result = life => result,
+        result = life.run() => result,
         _ = join_all(admin_ports.iter().map(|port| admin.serve(port))), if !admin_ports.is_empty() => unreachable!("it never ends"),
     }
+}
+
+/// What outlasts one opening of the store. A member of a cluster opens its store again in order to
+/// discard entries. Its clients are then disconnected, and its ports stay open.
+struct Life<'a, A, S> {
+    common: Common,
+    cores: Vec<Option<usize>>,
+    admin: &'a Admin,
+    /// The clients' ports until the store is first served, and whom to tell of them.
+    unopened: Option<(Vec<Reserved>, A)>,
+    ports: Vec<Port>,
+    peers: Option<PeerPort>,
+    inbox: Option<Inbox>,
+    stop: Pin<&'a mut S>,
+}
+
+impl<A: FnOnce(&[Port]), S: Future<Output = ()>> Life<'_, A, S> {
+    async fn run(&mut self) -> Result<(), Error> {
+        let mut resume = self.peers.as_ref().map(|_| Resume::Whole);
+        loop {
+            resume = self.serve_opening(resume).await?;
+            if resume.is_none() {
+                tracing::info!("closed the store");
+                return Ok(());
+            }
+            self.admin.enter(Phase::Recovering);
+        }
+    }
+
+    /// Opens the store, serves it and closes it. Returns how to open it again, if that is due.
+    async fn serve_opening(&mut self, resume: Option<Resume>) -> Result<Option<Resume>, Error> {
+        let common = Arc::new(Common { shards: Arc::default(), ..self.common.clone() });
+        let store = open(Arc::clone(&common.config), resume).await?;
+        let (mut workers, mut member) = (Vec::new(), None);
+        let served = async {
+            start_workers(&common, &store, &self.cores, &mut workers).await?;
+            if let Some((port, inbox)) = self.peers.as_ref().zip(self.inbox.take()) {
+                member =
+                    Some(MemberThread::spawn(store.clone(), Arc::clone(&common), port, inbox)?);
+            }
+            self.deal(&store, &workers, member.as_mut()).await
+        };
+        let served = served.await;
+        self.admin.enter(Phase::Stopping);
+        let (stopped, ending) = match member {
+            None => (stop_workers(workers).await, Ok(None)),
+            Some(member) => {
+                self.stop_member(member, workers, matches!(served, Ok(Cause::Member))).await
+            }
+        };
+        let closed = match store.close().await {
+            // A member that has entries which are not committed stops as in a crash.
+            Err(udepot_core::Error::ReadOnly { cause, .. })
+                if matches!(*cause, udepot_core::Error::InDoubt) =>
+            {
+                Ok(())
+            }
+            closed => closed.map_err(Error::from),
+        };
+        // A worker's or the member's own error says more than the loss of it.
+        let (resume, cause) = stopped.and(ending).and_then(|resume| Ok((resume, served?)))?;
+        closed.map(|()| resume.filter(|_| matches!(cause, Cause::Member)))
+    }
+
+    /// The workers' last requests need a member that runs, or else a prompt refusal.
+    async fn stop_member(
+        &mut self,
+        member: MemberThread,
+        workers: Vec<Worker>,
+        has_ended: bool,
+    ) -> (Result<(), Error>, Result<Option<Resume>, Error>) {
+        let mut workers = pin!(stop_workers(workers));
+        let stopped = if has_ended { None } else { Some(workers.as_mut().await) };
+        let (mut inbox, ending) = match member.stop().await {
+            Ok(both) => both,
+            Err(error) => return (stopped.unwrap_or(Ok(())), Err(error)),
+        };
+        let stopped = match stopped {
+            Some(stopped) => stopped,
+            None => tokio::select! {
+                stopped = workers => stopped,
+                () = inbox.refuse() => unreachable!("it never ends"),
+            },
+        };
+        self.inbox = Some(inbox);
+        (stopped, ending)
+    }
+
+    /// Deals connections to the workers until the server must stop, or its member has ended.
+    async fn deal(
+        &mut self,
+        store: &Store,
+        workers: &[Worker],
+        member: Option<&mut MemberThread>,
+    ) -> Result<Cause, Error> {
+        if self.stop.as_mut().now_or_never().is_some() {
+            return Ok(Cause::Stop);
+        }
+        let Common { config, counters, memcached, .. } = &self.common;
+        let (limit, unopened) = (config.limits.connections, self.unopened.take());
+        self.admin.enter(Phase::Serving(store.clone()));
+        if let Some((ports, announce)) = unopened {
+            self.ports = listen(config, ports)?;
+            announce(&self.ports);
+        }
+        tracing::info!("serving");
+        let adopt = |peer| listener::deal_one(peer, workers, counters, limit);
+        tokio::select! {
+            _ = join_all(self.ports.iter().map(|port| listener::deal(port, workers, counters, limit))), if !self.ports.is_empty() => {}
+            Some(_) = OptionFuture::from(self.peers.as_ref().map(|port| port.deal(adopt))) => {}
+            Some(()) = OptionFuture::from(member.map(MemberThread::ended)) => return Ok(Cause::Member),
+            _ = select_all(workers.iter().map(|worker| Box::pin(worker.lost()))) => {
+                return Err(Error::WorkerLost);
+            }
+            () = memcached.shutdown.notified() => tracing::info!("stopping, as a client asks"),
+            () = self.stop.as_mut() => tracing::info!("stopping"),
+        }
+        self.ports.drain(..).for_each(|port| listener::close(port, workers, counters, limit));
+        Ok(Cause::Stop)
+    }
+}
+
+/// Why the store is no longer served.
+enum Cause {
+    Stop,
+    /// The member of a cluster has ended by itself.
+    Member,
 }
 
 /// Leaves the workers that it started in `workers`, also when it fails.
@@ -136,32 +264,6 @@ fn listen(config: &Config, ports: Vec<Reserved>) -> Result<Vec<Port>, Error> {
         tracing::info!("listening for {} clients on {}", port.service.name(), port.endpoint());
     }
     Ok(ports)
-}
-
-async fn run(
-    common: &Common,
-    ports: Vec<Reserved>,
-    workers: &[Worker],
-    announce: impl FnOnce(&[Port]),
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let mut stop = pin!(stop);
-    if stop.as_mut().now_or_never().is_some() {
-        return Ok(());
-    }
-    let (ports, limit) = (listen(&common.config, ports)?, common.config.limits.connections);
-    announce(&ports);
-    tracing::info!("serving");
-    tokio::select! {
-        _ = join_all(ports.iter().map(|port| listener::deal(port, workers, &common.counters, limit))), if !ports.is_empty() => {}
-        _ = select_all(workers.iter().map(|worker| Box::pin(worker.lost()))) => {
-            return Err(Error::WorkerLost);
-        }
-        () = common.memcached.shutdown.notified() => tracing::info!("stopping, as a client asks"),
-        () = stop => tracing::info!("stopping"),
-    }
-    ports.into_iter().for_each(|port| listener::close(port, workers, &common.counters, limit));
-    Ok(())
 }
 
 async fn stop_workers(workers: Vec<Worker>) -> Result<(), Error> {

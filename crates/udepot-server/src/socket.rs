@@ -20,7 +20,7 @@ use crate::{Config, Endpoint, Error, Service, Tls};
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// A client whose machine has gone sends no FIN. These probes free its place after two minutes.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+pub(crate) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
@@ -45,6 +45,8 @@ pub(crate) enum Transport {
     Tls,
     Unix,
     Fabric(Arc<Gateway>),
+    /// From another member of the cluster, with the peers' own TLS if they have that.
+    Peer(Option<Box<Tls>>),
 }
 
 /// A client's socket, which does not block.
@@ -80,6 +82,9 @@ impl Accepted {
         ) {
             // In a box, its state adds nothing to the size of a plain connection.
             (Stream::Tcp(socket), Some(tls), Transport::Tls) => {
+                Box::pin(tls.accept(service, socket)).await.map(Box::new).map(Stream::Tls)
+            }
+            (Stream::Tcp(socket), _, Transport::Peer(Some(tls))) => {
                 Box::pin(tls.accept(service, socket)).await.map(Box::new).map(Stream::Tls)
             }
             (Stream::Tcp(socket), _, Transport::Fabric(gateway)) => {

@@ -1,16 +1,17 @@
 //! TLS 1.2 and 1.3, by rustls.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, client};
 
 use crate::auth::GREETING_PATIENCE;
 use crate::{Error, Service};
@@ -29,12 +30,21 @@ pub struct TlsOptions {
     pub allows_anonymous: bool,
     /// Whether TLS 1.2 is accepted beside 1.3.
     pub allows_tls12: bool,
+    /// Whether the identity also connects to others that have certificates from the clients' authorities.
+    pub(crate) dials: bool,
 }
 
 impl TlsOptions {
     /// Options that ask nothing of clients.
     pub fn new(chain: PathBuf, key: PathBuf) -> Self {
-        Self { chain, key, client_authorities: None, allows_anonymous: false, allows_tls12: true }
+        Self {
+            chain,
+            key,
+            client_authorities: None,
+            allows_anonymous: false,
+            allows_tls12: true,
+            dials: false,
+        }
     }
 
     /// Reads the files.
@@ -51,15 +61,17 @@ impl TlsOptions {
         let builder = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(versions)
             .expect("the provider has both versions");
+        let mut roots = RootCertStore::empty();
         let builder = match &self.client_authorities {
             None => builder.with_no_client_auth(),
             Some(path) => {
-                let mut roots = RootCertStore::empty();
                 for certificate in certificates(path)? {
                     roots.add(certificate).map_err(|cause| Error::file(path, cause))?;
                 }
-                let mut verifier =
-                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+                let mut verifier = WebPkiClientVerifier::builder_with_provider(
+                    roots.clone().into(),
+                    provider.clone(),
+                );
                 if self.allows_anonymous {
                     verifier = verifier.allow_unauthenticated();
                 }
@@ -72,6 +84,13 @@ impl TlsOptions {
         let key = PrivateKeyDer::from_pem_slice(pem(&self.key)?.as_bytes()).map_err(|cause| {
             Error::file(&self.key, format!("an unencrypted key in PEM is expected: {cause}"))
         })?;
+        let dialer = self.dials.then(|| {
+            let builder =
+                ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
+            let builder =
+                builder.expect("the provider has both versions").with_root_certificates(roots);
+            builder.with_client_auth_cert(chain.clone(), key.clone_key())
+        });
         let config = builder.with_single_cert(chain, key).map_err(|cause| {
             Error::file(
                 &self.key,
@@ -81,7 +100,9 @@ impl TlsOptions {
         let usual = config?;
         let mut grpc = usual.clone();
         grpc.alpn_protocols = vec![b"h2".into()];
-        Ok(Configs { usual: usual.into(), grpc: grpc.into() })
+        let dialer =
+            dialer.transpose().map_err(|cause| Error::file(&self.key, cause))?.map(Arc::new);
+        Ok(Configs { usual: usual.into(), grpc: grpc.into(), dialer })
     }
 }
 
@@ -104,6 +125,7 @@ struct Configs {
     usual: Arc<ServerConfig>,
     /// gRPC's clients insist that the handshake names HTTP/2.
     grpc: Arc<ServerConfig>,
+    dialer: Option<Arc<ClientConfig>>,
 }
 
 /// A server's identity. [`TlsOptions::load`] makes one.
@@ -120,7 +142,7 @@ impl Tls {
     }
 
     fn acceptor(&self, service: Service) -> TlsAcceptor {
-        let Configs { usual, grpc } = &*self.current.read();
+        let Configs { usual, grpc, .. } = &*self.current.read();
         Arc::clone(if service == Service::Grpc { grpc } else { usual }).into()
     }
 
@@ -136,6 +158,17 @@ impl Tls {
             Err(_) => tracing::debug!("a TLS handshake took too long"),
         }
         None
+    }
+
+    /// Connects to a peer, whose certificate must name `host`.
+    pub(crate) async fn connect(
+        &self,
+        host: &str,
+        socket: TcpStream,
+    ) -> io::Result<client::TlsStream<TcpStream>> {
+        let config = self.current.read().dialer.clone().expect("the identity is a peer's");
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        TlsConnector::from(config).connect(name, socket).await
     }
 
     pub(crate) fn authenticates(&self) -> bool {

@@ -9,22 +9,25 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet, unconstrained};
 use udepot_ado::Plugins;
 use udepot_core::{Backend, Store};
+use udepot_replica::Member;
 
 use crate::auth::Pass;
 use crate::connection::{Connections, EventLoop};
 use crate::counters::{Counter, Counters, WorkerCounters};
-use crate::executor::{Executor, OutdatedKeys, Shards, ValueLimits};
+use crate::executor::{Executor, Group, OutdatedKeys, Shards, ValueLimits};
+use crate::forwarded::ForwardedCodec;
 use crate::memcached::{self, MemcachedCodec, Shared};
 use crate::memory::Memory;
 use crate::native::NativeCodec;
 use crate::opening::drop_downtime_pool;
-use crate::socket::Accepted;
+use crate::socket::{Accepted, Transport};
 use crate::{Config, Error, Service, grpc};
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// What all workers share.
+#[derive(Clone)]
 pub(crate) struct Common {
     pub(crate) memcached: Arc<Shared>,
     pub(crate) config: Arc<Config>,
@@ -33,6 +36,8 @@ pub(crate) struct Common {
     pub(crate) run: u64,
     pub(crate) outdated: Arc<OutdatedKeys>,
     pub(crate) shards: Arc<Shards>,
+    /// `None` unless the server is a member of a cluster.
+    pub(crate) member: Option<Member>,
 }
 
 /// What one worker's connections share.
@@ -42,6 +47,8 @@ struct Local {
     memory: Rc<Memory>,
     memcached: Connections<MemcachedCodec>,
     native: Connections<NativeCodec>,
+    /// Only a member of a cluster has these.
+    forwarded: Option<Connections<ForwardedCodec>>,
 }
 
 /// A connection's place in its worker's count, which is given up on drop.
@@ -147,6 +154,11 @@ async fn work(
         counters,
         Arc::clone(&common.outdated),
         &common.shards,
+        common
+            .member
+            .clone()
+            .zip(config.cluster.as_ref())
+            .map(|(member, cluster)| Group::new(member, cluster.tls.clone())),
     ));
     let memory =
         Rc::new(Memory::new(config.limits.buffer_bytes / common.counters.workers() as u64));
@@ -155,7 +167,12 @@ async fn work(
     let mut loops = JoinSet::new();
     loops.spawn_local(unconstrained(memcached_loop.run(tries_io_uring)));
     loops.spawn_local(unconstrained(native_loop.run(tries_io_uring)));
-    let local = Rc::new(Local { executor, common, memory, memcached, native });
+    let forwarded = common.member.is_some().then(|| {
+        let (forwarded_loop, forwarded) = EventLoop::new(&executor, &memory, config);
+        loops.spawn_local(unconstrained(forwarded_loop.run(tries_io_uring)));
+        forwarded
+    });
+    let local = Rc::new(Local { executor, common, memory, memcached, native, forwarded });
     let reclaimer = tokio::task::spawn_local(Rc::clone(&local.executor).reclaim_streams());
     let (stop, stopping) = watch::channel(());
     let mut connections = JoinSet::new();
@@ -176,6 +193,7 @@ async fn work(
     drop(stop);
     local.memcached.stop();
     local.native.stop();
+    local.forwarded.iter().for_each(Connections::stop);
     reclaimer.abort();
     let finish = async { while connections.join_next().await.is_some() {} };
     if tokio::time::timeout(GRACE, finish).await.is_err() {
@@ -192,10 +210,20 @@ async fn work(
 
 async fn serve((accepted, _seat): Client, local: Rc<Local>, stopping: watch::Receiver<()>) {
     let (Local { executor, common, memory, .. }, service) = (&*local, accepted.service);
-    let config = &common.config;
+    let (config, is_peer) = (&common.config, matches!(accepted.transport, Transport::Peer(_)));
     let Some(stream) = accepted.establish(config.tls.as_ref(), executor.tally()).await else {
         return;
     };
+    if let Some(forwarded) = local.forwarded.as_ref().filter(|_| is_peer) {
+        // The peer has checked the rights of its own client.
+        let client = executor.client(service, Pass::new(None), ValueLimits::STREAMING);
+        return Box::pin(forwarded.serve(
+            stream,
+            ForwardedCodec::new(&client, config.limits.value_bytes),
+            client,
+        ))
+        .await;
+    }
     let client = |limits| executor.client(service, Pass::new(config.tokens.as_ref()), limits);
     match service {
         Service::Memcached => {

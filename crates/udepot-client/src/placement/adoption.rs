@@ -19,7 +19,7 @@ pub(crate) fn move_step(epoch: u64, pool: &Bytes, key: &Bytes, step: MoveStep) -
 
 fn options_of(head: &Head) -> PutOptions {
     let options = PutOptions::new().expiry(head.expiry.map_or(Expiry::Never, Expiry::At));
-    options.flags(head.flags).stale(head.is_stale).claimed(head.is_claimed)
+    options.flags(head.flags).stale(head.is_stale).claimed(head.is_claimed).version(head.version)
 }
 
 /// Has `destination` adopt the key from `source`, unless it has already. Returns the value's length.

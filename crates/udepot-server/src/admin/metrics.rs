@@ -14,6 +14,7 @@ use udepot_core::Stats;
 use udepot_core::metric::{METRICS, Metric, MetricKind};
 use udepot_proto::command::Code;
 
+use super::cluster::ClusterMetrics;
 use super::pools::PoolMetrics;
 use crate::counters::{Counter, Counters};
 use crate::latencies::{BUCKETS, Operation, SERVICES, limit};
@@ -21,10 +22,17 @@ use crate::latencies::{BUCKETS, Operation, SERVICES, limit};
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// `served` is `None` unless the store is being served.
-pub(super) fn page(counters: Arc<Counters>, served: Option<(Stats, PoolMetrics)>) -> String {
+pub(super) fn page(
+    counters: Arc<Counters>,
+    served: Option<(Stats, PoolMetrics)>,
+    cluster: Option<ClusterMetrics>,
+) -> String {
     let (stats, pools) = served.unzip();
     let (mut registry, mut page) = (Registry::with_prefix("udepot"), String::new());
-    registry.register_collector(Box::new(Snapshot { counters, stats }));
+    let is_ready = stats.as_ref().is_some_and(|stats| stats.writable)
+        && cluster.as_ref().is_none_or(ClusterMetrics::is_ready);
+    registry.register_collector(Box::new(Snapshot { counters, stats, is_ready }));
+    cluster.into_iter().for_each(|cluster| registry.register_collector(Box::new(cluster)));
     pools.into_iter().for_each(|pools| registry.register_collector(Box::new(pools)));
     prometheus_client::encoding::text::encode(&mut page, &registry).expect("a string takes all");
     page
@@ -33,6 +41,7 @@ pub(super) fn page(counters: Arc<Counters>, served: Option<(Stats, PoolMetrics)>
 struct Snapshot {
     counters: Arc<Counters>,
     stats: Option<Stats>,
+    is_ready: bool,
 }
 
 impl fmt::Debug for Snapshot {
@@ -41,7 +50,7 @@ impl fmt::Debug for Snapshot {
     }
 }
 
-fn single(
+pub(super) fn single(
     encoder: &mut DescriptorEncoder<'_>,
     name: &str,
     help: &str,
@@ -53,9 +62,8 @@ fn single(
 impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (encoder, counters) = (&mut encoder, &self.counters);
-        let is_ready = self.stats.as_ref().is_some_and(|stats| stats.writable);
         for (name, help, value) in [
-            ("ready", "Whether the store is served and takes writes.", is_ready.into()),
+            ("ready", "Whether the store is served and takes writes.", self.is_ready.into()),
             ("uptime_seconds", "The time since the server started.", counters.uptime().as_secs()),
             (
                 "open_connections",

@@ -1,6 +1,7 @@
 //! `/metrics`, `/live` and `/ready`. They are served by the accepting thread, from before the store
 //! is opened until it is closed, so a busy worker does not delay them.
 
+mod cluster;
 mod metrics;
 mod pools;
 
@@ -18,6 +19,9 @@ use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use udepot_core::Store;
 
+use udepot_replica::Member;
+
+use self::cluster::ClusterMetrics;
 use self::pools::PoolMetrics;
 use crate::auth::{GREETING_PATIENCE, Pass};
 use crate::counters::Counters;
@@ -38,12 +42,17 @@ pub(crate) enum Phase {
 pub(crate) struct Admin {
     config: Arc<Config>,
     counters: Arc<Counters>,
+    member: Option<Member>,
     phase: Mutex<Phase>,
 }
 
 impl Admin {
-    pub(crate) fn new(config: Arc<Config>, counters: Arc<Counters>) -> Self {
-        Self { config, counters, phase: Mutex::new(Phase::Recovering) }
+    pub(crate) fn new(
+        config: Arc<Config>,
+        counters: Arc<Counters>,
+        member: Option<Member>,
+    ) -> Self {
+        Self { config, counters, member, phase: Mutex::new(Phase::Recovering) }
     }
 
     pub(crate) fn enter(&self, phase: Phase) {
@@ -87,6 +96,8 @@ impl Admin {
         let phase = self.phase.lock().clone();
         let store = if let Phase::Serving(store) = &phase { Some(store.clone()) } else { None };
         let pass = Pass::new(self.config.tokens.as_ref());
+        let cluster = self.member.as_ref().map(|member| ClusterMetrics(member.standing()));
+        let readiness = cluster.as_ref().map(ClusterMetrics::readiness);
         let mut response = Response::builder();
         let (status, text) = match (request.uri().path(), phase) {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
@@ -97,7 +108,7 @@ impl Admin {
             ("/ready", Phase::Recovering) => (StatusCode::SERVICE_UNAVAILABLE, "recovering\n"),
             ("/ready", Phase::Stopping) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
             ("/ready", _) if store.as_ref().is_some_and(|store| store.stats().writable) => {
-                (StatusCode::OK, "ready\n")
+                readiness.as_ref().map_or((StatusCode::OK, "ready\n"), |(code, text)| (*code, text))
             }
             ("/ready", _) => (StatusCode::SERVICE_UNAVAILABLE, "read-only; see the server's log\n"),
             ("/metrics", _) if !has_metrics => (
@@ -108,7 +119,7 @@ impl Admin {
                 let served = store.map(|store| {
                     (store.stats(), PoolMetrics::new(store.pools(), &self.counters, &pass))
                 });
-                let page = metrics::page(Arc::clone(&self.counters), served);
+                let page = metrics::page(Arc::clone(&self.counters), served, cluster);
                 return response
                     .header(header::CONTENT_TYPE, metrics::CONTENT_TYPE)
                     .body(page.into());
@@ -122,6 +133,6 @@ impl Admin {
         response
             .status(status)
             .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
-            .body(text.into())
+            .body(text.to_owned().into())
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::budget::ValueLimits;
+use super::member::Visit;
 use super::streams::ClientStreams;
 use super::views::ClientViews;
 use crate::Service;
@@ -12,9 +13,11 @@ use crate::auth::Pass;
 pub(crate) struct Client {
     pub(super) service: Service,
     pub(crate) pass: Pass,
-    pub(super) limits: ValueLimits,
+    /// Only a peer's change, with the requests that it forwards.
+    pub(crate) limits: Cell<ValueLimits>,
     /// Whether a member of a cluster may answer this client's reads without asking its leader.
     pub(super) reads_locally: Cell<bool>,
     pub(super) streams: ClientStreams,
     pub(super) views: ClientViews,
+    pub(crate) visit: Visit,
 }

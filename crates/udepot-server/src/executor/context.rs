@@ -9,6 +9,9 @@ use crate::auth::Pass;
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub(super) pass: &'a Pass,
+    /// Whether the client is a follower, which carries many clients' streams and views and limits each
+    /// of those clients itself.
+    pub(super) is_peer: bool,
     pub(super) limits: ValueLimits,
     pub(super) pools: &'a Pools,
     pub(super) outdated: &'a Outdated,

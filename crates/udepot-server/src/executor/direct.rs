@@ -76,12 +76,14 @@ impl Executor {
         let Some(key) = key_of(command) else { return Begun::Declined };
         let is_allowed = client.pass.allows(Need::Pool(Right::Read, pool))
             && !self.outdated.contains(key)
-            && self.gate.serves_at_once(key);
+            && self.gate.serves_at_once(key)
+            && self.group.is_none();
         let Some(pool) = self.pools.remembered(pool).filter(|_| is_allowed) else {
             return Begun::Declined;
         };
         let start = self.clock.get();
-        match queue.begin(&pool, key, keys::allowance(client.limits.reply_bytes, budget), tag) {
+        match queue.begin(&pool, key, keys::allowance(client.limits.get().reply_bytes, budget), tag)
+        {
             GetStep::Read(get) => Begun::Reading(DirectGet { get, start }),
             GetStep::Ended(outcome) => {
                 let Some(reply) = reply_to(queue, client, request, outcome) else {

@@ -108,6 +108,13 @@ impl Faults {
                 Code::Overloaded
             }
             Error::Overloaded { .. } => Code::Overloaded,
+            Error::NotLeader => return self.count(udepot_replica::unavailable()),
+            Error::ReadOnly { ref cause, .. } if matches!(**cause, Error::InDoubt) => {
+                return self.count(udepot_replica::unavailable());
+            }
+            Error::InDoubt => {
+                return self.count(Fault::new(Code::InDoubt, hidden_message(Code::InDoubt)));
+            }
             Error::Conflict => Code::Conflict,
             Error::NotOrdered { .. } => Code::NotOrdered,
             Error::InvalidArgument { .. } => Code::Invalid,

@@ -15,6 +15,7 @@ mod edit;
 mod faults;
 mod figures;
 mod keys;
+mod member;
 mod outdated;
 mod pools;
 mod ranges;
@@ -41,11 +42,12 @@ pub(crate) use self::data::{Answer, Data};
 pub(crate) use self::direct::{Begun, DirectGet};
 pub(crate) use self::faults::hidden_message;
 use self::faults::{Attempt, Faults, Stop};
+pub(crate) use self::member::Group;
 use self::outdated::Outdated;
 pub(crate) use self::outdated::OutdatedKeys;
 use self::pools::Pools;
 use self::shards::Gate;
-pub(crate) use self::shards::{Shards, is_reserved_pool};
+pub(crate) use self::shards::{PLACEMENT_POOL, Shards, is_reserved_pool};
 use self::source::Source;
 use self::streams::{ClientStreams, StreamTable};
 use self::views::{ClientViews, ViewTable};
@@ -64,6 +66,8 @@ pub(crate) struct Executor {
     clients: Cell<u64>,
     outdated: Outdated,
     gate: Gate,
+    /// `None` unless the server is a member of a cluster.
+    group: Option<Group>,
     faults: Faults,
     durability: Durability,
     counters: WorkerCounters,
@@ -78,6 +82,7 @@ impl Executor {
         counters: WorkerCounters,
         outdated: Arc<OutdatedKeys>,
         shards: &Arc<Shards>,
+        group: Option<Group>,
     ) -> Self {
         Self {
             plugins,
@@ -87,6 +92,7 @@ impl Executor {
             clients: Cell::new(0),
             outdated: Outdated::new(outdated, &store),
             gate: Gate::new(shards, &store),
+            group,
             faults: Faults::new(counters.clone()),
             durability: store.stats().durability,
             counters,
@@ -100,7 +106,16 @@ impl Executor {
         let client = self.clients.replace(self.clients.get() + 1);
         let streams = ClientStreams { table: Rc::clone(&self.streams), client };
         let views = ClientViews { table: Rc::clone(&self.views), client };
-        Rc::new(Client { service, pass, limits, reads_locally: Cell::new(false), streams, views })
+        let (reads_locally, visit) = Default::default();
+        Rc::new(Client {
+            service,
+            pass,
+            limits: limits.into(),
+            reads_locally,
+            streams,
+            views,
+            visit,
+        })
     }
 
     /// Writes, and the steps of one stream or view, take effect in the order in which these futures are
@@ -112,10 +127,24 @@ impl Executor {
         request: &Request,
         budget: &Budget,
     ) -> Result<Answer, Needs> {
-        let (class, start) = (Class::of(request), self.read_clock());
-        if let Err(fault) = client.pass.check(class.need) {
+        if let Err(fault) = client.pass.check(Class::of(request).need) {
             return Ok(Err(self.refuse(fault)));
         }
+        match &self.group {
+            None => self.execute_here(client, request, budget).await,
+            Some(group) => Box::pin(self.execute_in_group(group, client, request, budget)).await,
+        }
+    }
+
+    /// Carries out a request that its client may make, on this server's store.
+    #[inline]
+    async fn execute_here(
+        &self,
+        client: &Client,
+        request: &Request,
+        budget: &Budget,
+    ) -> Result<Answer, Needs> {
+        let (class, start) = (Class::of(request), self.read_clock());
         let _admission = match self.admit(request).await {
             Ok(admission) => admission,
             Err(fault) => return Ok(Err(fault)),
@@ -172,8 +201,16 @@ impl Executor {
     #[inline]
     async fn dispatch(&self, client: &Client, request: &Request, budget: &Budget) -> Attempt {
         let Self { store, plugins, pools, outdated, faults, .. } = self;
-        let (name, limits, done) = (&request.pool[..], client.limits, |()| Reply::Done);
-        let context = || Context { pass: &client.pass, limits, pools, outdated, faults, budget };
+        let (name, limits, done) = (&request.pool[..], client.limits.get(), |()| Reply::Done);
+        let context = || Context {
+            pass: &client.pass,
+            is_peer: client.visit.is_peer.get(),
+            limits,
+            pools,
+            outdated,
+            faults,
+            budget,
+        };
         Ok(match &request.command {
             Command::Get { key } | Command::Fetch { key, .. } if outdated.contains(key) => {
                 Reply::Absent
@@ -342,6 +379,11 @@ impl Executor {
 
     pub(crate) fn stats(&self) -> udepot_core::Stats {
         shards::users_stats(&self.store)
+    }
+
+    /// Whether the server passes writes on to the leader of its cluster.
+    pub(crate) fn is_follower(&self) -> bool {
+        self.group.as_ref().is_some_and(Group::is_follower)
     }
 
     pub(crate) fn durability(&self) -> Durability {

@@ -77,15 +77,13 @@ pub(super) struct ClientStreams {
 }
 
 impl StreamTable {
-    fn add(&self, place: (u64, u64), opening: Request) -> Result<Rc<Stream>, Fault> {
+    fn add(&self, place: (u64, u64), opening: Request, is_peer: bool) -> Result<Rc<Stream>, Fault> {
         let mut open = self.open.borrow_mut();
         if open.contains_key(&place) {
             return Err(Fault::new(Code::Invalid, format!("stream {} is open already", place.1)));
         }
-        if open.range((place.0, 0)..=(place.0, u64::MAX)).count() >= MAX_STREAMS_OF_CLIENT {
-            let message =
-                format!("the connection has {MAX_STREAMS_OF_CLIENT} streams open: close one");
-            return Err(Fault::new(Code::Overloaded, message));
+        if !is_peer {
+            check_count(open.range((place.0, 0)..=(place.0, u64::MAX)).count())?;
         }
         if open.len() >= MAX_STREAMS_OF_WORKER {
             let unused = open.iter().filter(|(_, stream)| Rc::strong_count(stream) == 1);
@@ -157,8 +155,17 @@ fn gone() -> Fault {
     )
 }
 
+/// Refuses another stream to a client that has so many open.
+pub(super) fn check_count(streams: usize) -> Result<(), Fault> {
+    if streams < MAX_STREAMS_OF_CLIENT {
+        return Ok(());
+    }
+    let message = format!("the connection has {MAX_STREAMS_OF_CLIENT} streams open: close one");
+    Err(Fault::new(Code::Overloaded, message))
+}
+
 /// The request with no key, and with no hold on the buffer that it arrived in.
-fn outline(Request { pool, command }: &Request) -> Request {
+pub(super) fn outline(Request { pool, command }: &Request) -> Request {
     let (stream, key) = (0, Bytes::new());
     let command = match command.split_view().1 {
         Command::OpenStoreScan { .. } => Command::OpenStoreScan { stream, prefix: key },
@@ -211,7 +218,7 @@ impl ClientStreams {
             | Command::Next { .. } => {
                 (streams.open.borrow().get(&place).cloned().ok_or_else(gone)?, false)
             }
-            _ => (streams.add(place, outline(request))?, true),
+            _ => (streams.add(place, outline(request), context.is_peer)?, true),
         };
         context.pass.check(Class::of(&stream.opening).need)?;
         // Tokio may otherwise return for fairness before it has taken a place in the queue.

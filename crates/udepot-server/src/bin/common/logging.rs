@@ -45,7 +45,10 @@ impl Log {
             .with_writer(Arc::clone(&log))
             .with_ansi(io::stderr().is_terminal())
             .with_target(false);
-        let filter = filter.unwrap_or_else(|| Targets::new().with_default(level));
+        let filter = filter.unwrap_or_else(|| {
+            // openraft logs each failed message. The member logs what an operator needs.
+            Targets::new().with_default(level).with_target("openraft", LevelFilter::OFF)
+        });
         tracing_subscriber::registry().with(filter).with(lines).init();
         if let Err(cause) = asked {
             tracing::warn!("RUST_LOG is ignored: {cause}");

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use clap::{Parser, ValueEnum};
 use udepot_ado::Options;
 use udepot_core::{Durability, Mode};
 use udepot_io::BackendChoice;
-use udepot_server::{Config, Endpoint, Listener, Service, TlsOptions, Tokens};
+use udepot_server::{Cluster, Config, Endpoint, Listener, Service, TlsOptions, Tokens};
 
 use crate::common::{Address, MAX_CONNECTIONS, MAX_THREADS, address, size, value_size};
 
@@ -115,6 +116,35 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
 
+    /// This server's number in a replicated cluster, from 1 to 65535
+    #[arg(long, value_name = "N")]
+    node: Option<u64>,
+
+    /// Where the cluster's nodes reach each other, as 1=HOST:PORT,2=HOST:PORT,3=HOST:PORT. A node
+    /// that joins later needs only its own
+    #[arg(long, value_name = "N=HOST:PORT", value_parser = cluster_node, value_delimiter = ',')]
+    cluster: Vec<(u64, String)>,
+
+    /// Found the cluster if none of its nodes belongs to one. One of the stores may have data
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    bootstrap: bool,
+
+    /// Where to listen for the other nodes [default: this node's address in --cluster]
+    #[arg(long, value_name = "IP:PORT")]
+    peer_listen: Option<SocketAddr>,
+
+    /// Use mutual TLS between nodes, which must have certificates from these authorities, in PEM
+    #[arg(long, value_name = "FILE")]
+    peer_ca: Option<PathBuf>,
+
+    /// This node's certificate chain for its peers, in PEM. SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    peer_cert: Option<PathBuf>,
+
+    /// Its private key, in PEM [default: the file of --peer-cert]
+    #[arg(long, value_name = "FILE")]
+    peer_key: Option<PathBuf>,
+
     /// Allow listeners beyond loopback that have no authentication, or take tokens without TLS
     #[arg(long, value_parser = BoolishValueParser::new())]
     insecure: bool,
@@ -209,6 +239,42 @@ fn fabric_address(text: &str) -> Result<Address, String> {
     }
 }
 
+/// Parses `N=HOST:PORT`.
+fn cluster_node(text: &str) -> Result<(u64, String), &'static str> {
+    let parsed = text.split_once('=').and_then(|(node, address)| {
+        Some((node.trim().parse().ok()?, address.trim().to_lowercase()))
+    });
+    parsed.ok_or("give N=HOST:PORT, such as 1=10.0.0.1:7600, with commas between the nodes")
+}
+
+/// Reads the files of the peers' certificates.
+fn cluster(flags: &Flags) -> anyhow::Result<Option<Cluster>> {
+    let Flags { node, cluster: list, bootstrap, peer_listen, peer_ca, peer_cert, peer_key, .. } =
+        flags;
+    let Some(node) = *node else {
+        let has_files = peer_ca.is_some() || peer_cert.is_some() || peer_key.is_some();
+        ensure!(
+            list.is_empty() && !bootstrap && peer_listen.is_none() && !has_files,
+            "--cluster, --bootstrap and the peers' flags need --node"
+        );
+        return Ok(None);
+    };
+    ensure!(!list.is_empty(), "--node needs --cluster");
+    let mut cluster = Cluster::new(node, list.iter().cloned().collect());
+    ensure!(cluster.nodes.len() == list.len(), "--cluster gives one number to two nodes");
+    (cluster.bootstrap, cluster.listen) = (*bootstrap, *peer_listen);
+    match (peer_cert, peer_ca) {
+        (Some(chain), Some(authorities)) => cluster.use_tls(
+            chain.clone(),
+            peer_key.as_ref().unwrap_or(chain).clone(),
+            authorities.clone(),
+        )?,
+        (None, None) if peer_key.is_none() => {}
+        _ => anyhow::bail!("TLS between nodes needs both --peer-cert and --peer-ca"),
+    }
+    Ok(Some(cluster))
+}
+
 fn time(text: &str) -> anyhow::Result<Duration> {
     let time = humantime::parse_duration(text)?;
     ensure!(time >= Duration::from_millis(100), "it must be at least 100ms");
@@ -225,6 +291,7 @@ impl TryFrom<Flags> for Config {
     /// Reads the files of certificates and tokens.
     fn try_from(flags: Flags) -> anyhow::Result<Self> {
         let mut config = Self::default();
+        config.cluster = cluster(&flags)?;
         config.data = flags.data;
         config.size_bytes = flags.size;
         config.max_size_bytes = flags.max_size;

@@ -1,7 +1,7 @@
 //! The commands that read and set the placement, and the steps of a key's move.
 
 use bytes::Bytes;
-use udepot_core::{Condition, Durability, Error, PutOptions, Version};
+use udepot_core::{Condition, Durability, Error, PutOptions, Version, extension};
 use udepot_proto::command::{Code, Command, Fault, MoveStep, Placed, Reply, Request, ShardCommand};
 use udepot_proto::placement::Placement;
 
@@ -42,6 +42,10 @@ impl Executor {
         };
         let rules = self.gate.rules().ok_or_else(wrong_step)?;
         rules.check_step(epoch, key, step)?;
+        if let MoveStep::Adopt(Some((options, _))) | MoveStep::OpenAdoption { options, .. } = step {
+            // A condition on a version from the old store must never match by chance.
+            extension::pass_version(&self.store, options.version).await?;
+        }
         // A value that is there already is from an adoption that was cut short before its mark.
         let if_absent =
             |options: PutOptions| options.condition(Condition::Absent).version(Version::default());

@@ -16,6 +16,6 @@ mod rules;
 mod shared;
 
 pub(super) use self::gate::Gate;
-pub(crate) use self::record::is_reserved_pool;
 pub(super) use self::record::users_stats;
+pub(crate) use self::record::{PLACEMENT_POOL, is_reserved_pool};
 pub(crate) use self::shared::Shards;

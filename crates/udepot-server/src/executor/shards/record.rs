@@ -9,7 +9,7 @@ use udepot_proto::placement::Placement;
 
 use crate::executor::faults::Stop;
 
-const RECORD_POOL: &str = "udepot.placement";
+pub(crate) const PLACEMENT_POOL: &str = "udepot.placement";
 const RECORD_KEY: &[u8] = b"placement";
 /// Exists only during a move, with one key for each adopted key.
 const MARKS_POOL: &str = "udepot.adopted";
@@ -19,19 +19,20 @@ const MARK_BYTES: usize = 20;
 /// Whether the pool is the server's own, which no client may see or change.
 #[inline]
 pub(crate) fn is_reserved_pool(name: &[u8]) -> bool {
-    name == RECORD_POOL.as_bytes() || name == MARKS_POOL.as_bytes()
+    name == PLACEMENT_POOL.as_bytes() || name == MARKS_POOL.as_bytes()
 }
 
 /// The store's statistics, with a count of keys that leaves the server's own out.
 pub(in crate::executor) fn users_stats(store: &LocalStore) -> Stats {
-    let own = [RECORD_POOL, MARKS_POOL].into_iter().flat_map(|name| store.pool(name)?.pool_info());
+    let own =
+        [PLACEMENT_POOL, MARKS_POOL].into_iter().flat_map(|name| store.pool(name)?.pool_info());
     let mut stats = store.stats();
     stats.keys = stats.keys.saturating_sub(own.map(|pool| pool.keys).sum());
     stats
 }
 
 pub(super) async fn read(store: &LocalStore) -> Result<Option<(Version, Placement)>, Stop> {
-    let value = match store.pool(RECORD_POOL) {
+    let value = match store.pool(PLACEMENT_POOL) {
         Ok(pool) => pool.get(RECORD_KEY).await,
         Err(error) => Err(error),
     };
@@ -60,7 +61,7 @@ pub(super) async fn write(
     if placement.phase.is_move() {
         store.pool_or_create(MARKS_POOL, PoolOptions::new()).await?;
     }
-    let pool = store.pool_or_create(RECORD_POOL, PoolOptions::new()).await?;
+    let pool = store.pool_or_create(PLACEMENT_POOL, PoolOptions::new()).await?;
     let options =
         PutOptions::new().condition(expected.map_or(Condition::Absent, Condition::Version));
     match pool.put_with(RECORD_KEY, record, options).await {
@@ -70,7 +71,7 @@ pub(super) async fn write(
 }
 
 pub(super) async fn remove(store: &LocalStore) -> Result<(), Stop> {
-    drop_if_present(store, RECORD_POOL).await
+    drop_if_present(store, PLACEMENT_POOL).await
 }
 
 pub(super) async fn remove_marks(store: &LocalStore) -> Result<(), Stop> {

@@ -137,7 +137,7 @@ impl ClientViews {
 
     async fn open(&self, number: u64, is_transaction: bool, context: Context<'_>) -> Attempt {
         let store = context.pools.current(b"")?;
-        let view = self.table.add((self.client, number))?;
+        let view = self.table.add((self.client, number), context.is_peer)?;
         let mut source = unconstrained(view.source.write()).await;
         *source = Some(if is_transaction {
             Source::Transaction(store.begin())

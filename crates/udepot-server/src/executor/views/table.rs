@@ -79,13 +79,14 @@ impl ViewTable {
         self.refusals.get()
     }
 
-    pub(super) fn add(&self, place: Place) -> Result<Rc<View>, Fault> {
+    pub(super) fn add(&self, place: Place, is_peer: bool) -> Result<Rc<View>, Fault> {
         let overloaded = |message: String| Err(Fault::new(Code::Overloaded, message));
         let open = self.open.borrow();
         if open.contains_key(&place) {
             return Err(Fault::new(Code::Invalid, format!("view {} is open already", place.1)));
         }
-        if open.len() >= MAX_VIEWS_OF_CLIENT
+        if !is_peer
+            && open.len() >= MAX_VIEWS_OF_CLIENT
             && open.range((place.0, 0)..=(place.0, u64::MAX)).count() >= MAX_VIEWS_OF_CLIENT
         {
             return overloaded(format!(
