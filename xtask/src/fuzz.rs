@@ -7,12 +7,13 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace::{self, cargo, root};
 
 /// Each target, with its options for libFuzzer.
-const TARGETS: [(&str, &[&str]); 6] = [
+const TARGETS: [(&str, &[&str]); 7] = [
     ("backup", &["-max_len=256"]),
     ("index", &["-max_len=512"]),
     ("store", &["-max_len=4096"]),
     ("image", &["-max_len=128"]),
     ("native", &["-max_len=256"]),
+    ("peers", &["-max_len=256"]),
     ("memcached", &["-max_len=512", "-dict=fuzz/fuzz_targets/memcached.dict"]),
 ];
 

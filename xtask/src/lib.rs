@@ -5,6 +5,7 @@
 pub mod bindings;
 pub mod client;
 pub mod clients;
+pub mod cluster;
 pub mod crowd;
 pub mod devices;
 pub mod fabric;

@@ -68,6 +68,18 @@ enum Task {
         #[command(flatten)]
         site: sandbox::Site,
     },
+    /// Kill, pause, cut off and replace the nodes of a cluster, and check its history with Porcupine
+    Cluster {
+        /// How many times it goes through the kinds of fault
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        rounds: u32,
+        /// Fixes the calls and the victims, though not the timing [default: random]
+        #[arg(long)]
+        seed: Option<u64>,
+        /// The server's binary [default: a fresh release build]
+        #[arg(long, value_name = "PATH")]
+        server: Option<PathBuf>,
+    },
     /// Kill a server on several files, and test the spdk back end against qemu-storage-daemon
     Devices,
     /// Run the client's tests over libfabric's tcp or shm provider
@@ -181,6 +193,10 @@ fn main() -> anyhow::Result<()> {
         Task::Soak { minutes, rate, seed, site } => site.run(|sandbox| {
             soak::run(sandbox, minutes, rate, seed.unwrap_or_else(|| fastrand::u64(..)))
         }),
+        Task::Cluster { rounds, seed, server } => {
+            let binary = server.map_or_else(workspace::release_server, Ok)?;
+            xtask::cluster::run(&binary, rounds, seed.unwrap_or_else(|| fastrand::u64(..)))
+        }
         Task::Devices => devices::on_host(),
         Task::Fabric { provider, brief } => xtask::fabric::on_host(&provider, brief),
         Task::NvmeVm { brief, parts } => devices::in_vm(brief, &parts),

@@ -3,6 +3,7 @@
 mod admin;
 mod cache;
 mod client;
+mod cluster;
 mod command_line;
 mod commands;
 mod exposure;

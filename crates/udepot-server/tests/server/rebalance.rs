@@ -60,6 +60,7 @@ fn a_rebalance_that_is_cut_short_leaves_every_key_usable_and_is_resumed() -> Res
     let hour = Expiry::After(Duration::from_secs(3600));
     pool.put_with(&labelled, "a", PutOptions::new().flags(7).stale(true).expiry(hour))?;
     let expiry = pool.get(&labelled)?.unwrap().expiry();
+    let old_version = client.put_with(&read, "1", PutOptions::new().version((1 << 30).into()))?;
     pool.load(keys_of("b").skip(9).take(200).map(|key| (key, "v")))?;
 
     fails!(rebalance(&[&a], &[&a, &b], stop_at(Stage::Preparing, 0)), Interrupted { .. });
@@ -111,6 +112,7 @@ fn a_rebalance_that_is_cut_short_leaves_every_key_usable_and_is_resumed() -> Res
     let pool = idle.pool("p")?;
     assert_eq!(pool.range_keys(KeyRange::all()).collect::<Result<Vec<_>, _>>()?.len(), 201);
     check(&idle)?;
+    assert!(u64::from(idle.get(&read)?.unwrap().version()) > u64::from(old_version));
     let value = idle.get(&large)?.unwrap();
     assert!(*value == *bulk && value.flags() == 9);
     assert_eq!(pool.invoke(&labelled, "b")?, "ab");

@@ -1,0 +1,342 @@
+//! Replicated groups of real servers. `cargo xtask cluster` checks their histories under faults.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use udepot_client::{
+    Batch, BlockingClient, Condition, Error, Expiry, PluginOptions, PoolOptions, PutOptions, Role,
+};
+use udepot_grpc::v1::store_client::StoreClient;
+use xtask::client::Client;
+use xtask::cluster::Group;
+use xtask::server::{Server, Signal};
+
+use crate::fixture::{
+    Fixture, MIB, binary, converse, eventually, fails, metric, native, noise, page, refusal,
+    scratch,
+};
+use crate::grpc;
+use crate::plugins::APPEND;
+
+fn group(flags: &[&str]) -> Result<Group> {
+    Group::new(binary(), scratch(), 3, &[&["--size", "64M"], flags].concat())
+}
+
+fn others(leader: u64) -> [u64; 2] {
+    [leader % 3 + 1, (leader + 1) % 3 + 1]
+}
+
+/// Runs `steps`, which gets the leader and a name for its keys. A busy host can cause an election, and
+/// that may fail any request. So steps that end in an error run again if, and only if, there was one.
+fn between_elections<T>(
+    group: &mut Group,
+    steps: impl Fn(&mut Group, u64, &str) -> Result<T>,
+) -> Result<T> {
+    for name in ["a", "b", "c"] {
+        let leader = group.heal()?;
+        let term = group.status(leader)?.term;
+        match steps(group, leader, name) {
+            Err(_) if group.heal().and_then(|leader| group.status(leader))?.term > term => {}
+            outcome => return outcome,
+        }
+    }
+    anyhow::bail!("the leader keeps changing")
+}
+
+fn put(group: &Group, key: &str, value: &[u8]) -> Result<()> {
+    eventually("a write", || Ok(group.client().is_ok_and(|client| client.put(key, value).is_ok())))
+}
+
+/// Reads from the node's own store, once it has caught up.
+fn get(group: &Group, node: u64, key: &str) -> Result<Option<Vec<u8>>> {
+    let mut found = None;
+    eventually("a read", || {
+        match group.builder(node).connect_blocking().and_then(|client| client.get(key)) {
+            Ok(value) => found = Some(value.map(|value| value.to_vec())),
+            Err(error @ Error::Damaged { .. }) => return Err(error.into()),
+            Err(_) => {}
+        }
+        Ok(found.is_some())
+    })?;
+    Ok(found.flatten())
+}
+
+#[test]
+fn a_follower_serves_every_feature_as_one_server_does() -> Result<()> {
+    between_elections(&mut group(&[])?, |group, leader, name| {
+        let [first, second] = others(leader).map(|node| group.builder(node).connect_blocking());
+        let writer = first?.create_pool(name, PoolOptions::new().ordered(true))?;
+        let reader = second?.pool(name)?;
+
+        let version = writer.put("k", "1")?;
+        assert_eq!(reader.get("k")?.map(|value| value.version()), Some(version));
+        let if_unchanged = || PutOptions::new().condition(Condition::Version(version));
+        reader.put_with("k", "2", if_unchanged())?;
+        fails!(writer.put_with("k", "3", if_unchanged()), ConditionFailed { .. });
+
+        let (snapshot, large) = (reader.snapshot()?, noise(1, 5 * MIB));
+        writer.put("large", &large)?;
+        assert!(*reader.get("large")?.unwrap() == *large);
+        let mut batch = Batch::new();
+        batch.put("b", "10").delete("large");
+        writer.apply(&batch)?;
+        writer.transaction(|tx| tx.increment("b", 5).and(tx.increment("k", -5)))?;
+        let pairs: Vec<_> = reader.range(..).collect::<Result<_, _>>()?;
+        let pairs = pairs.iter().map(|(key, value)| (&key[..], &value[..]));
+        assert!(pairs.eq([(&b"b"[..], &b"15"[..]), (b"k", b"-3")]));
+        assert_eq!(*snapshot.get("k")?.unwrap(), *b"2");
+
+        let briefly = PutOptions::new().expiry(Expiry::After(Duration::from_millis(200)));
+        writer.put_with("brief", "v", briefly)?;
+        eventually("the expiry", || Ok(reader.get("brief")?.is_none()))?;
+
+        writer.attach_plugin("append", APPEND, PluginOptions::new())?;
+        assert_eq!((writer.invoke("p", "a")?, reader.invoke("p", "b")?), ("a".into(), "ab".into()));
+        group.builder(leader).connect_blocking()?.transfer_leader(Some(others(leader)[1]))?;
+        assert_eq!(writer.invoke("p", "c")?, "abc");
+        writer.clear()?;
+        assert_eq!(reader.keys("").count(), 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn stock_clients_and_monitors_use_any_node() -> Result<()> {
+    between_elections(&mut group(&[])?, |group, leader, name| {
+        let [first, second] = others(leader);
+        let mut memcached = Client::connect(group.server(first).address())?;
+        memcached.set(name, "1")?;
+        memcached.send(format!("incr {name} 2\r\nappend {name} 0 0 1\r\n4\r\nget {name}\r\n"))?;
+        for line in ["3", "STORED", &format!("VALUE {name} 0 2"), "34", "END"] {
+            memcached.expect(line)?;
+        }
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let mut store = StoreClient::new(grpc::channel(group.server(second)).await?);
+            anyhow::Ok(store.put(grpc::put("grpc", "v")).await?)
+        })?;
+        assert_eq!(memcached.get("grpc")?.unwrap(), b"v");
+
+        let (status, text) = page(group.server(first), "/ready", "")?;
+        let expected = format!("ready\nrole: follower\nleader: {leader}\nlag: ");
+        anyhow::ensure!(status == 200 && text.starts_with(&expected), "{text}");
+        let leads = metric(group.server(leader), r#"udepot_cluster_role{role="leader"}"#)?;
+        anyhow::ensure!(leads == 1.0, "the leader's metrics deny it");
+        assert_eq!(metric(group.server(second), "udepot_cluster_members")?, 3.0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_client_follows_the_leader_and_a_minority_refuses() -> Result<()> {
+    let mut group = group(&[])?;
+    let leader = group.heal()?;
+    let (client, mut sum) = (group.client()?, 0..=0);
+    let mut count = |client: &BlockingClient| {
+        eventually("an increment", || {
+            sum = match client.increment("n", 1) {
+                Ok(new) if sum.contains(&(new - 1)) => new..=new,
+                Ok(new) => anyhow::bail!("the counter has gone from {sum:?} to {new}"),
+                Err(Error::Uncertain { .. }) => *sum.start()..=sum.end() + 1,
+                Err(_) => return Ok(false),
+            };
+            Ok(sum.start() == sum.end())
+        })
+    };
+    count(&client)?;
+    group.take(leader).kill()?;
+    count(&client)?;
+
+    let [lone, last] = others(leader);
+    let seen = get(&group, lone, "n")?.unwrap();
+    group.take(last).kill()?;
+    eventually("the node to give up", || Ok(page(group.server(lone), "/ready", "")?.0 == 503))?;
+    let mut memcached = Client::connect(group.server(lone).address())?;
+    for request in ["get n\r\n", "set n 0 0 1\r\n0\r\n"] {
+        memcached.send(request)?;
+        let line = memcached.line()?;
+        assert!(line.starts_with("SERVER_ERROR") && line.contains("majority"), "{line}");
+    }
+    let local = group.builder(lone).local_reads(true).connect_blocking()?;
+    assert_eq!(*local.get("n")?.unwrap(), *seen);
+    group.heal()?;
+    count(&client)
+}
+
+#[test]
+fn a_store_with_data_founds_a_group_and_is_then_only_a_member() -> Result<()> {
+    let (mut group, large) = (group(&[])?, noise(2, 3 * MIB));
+    let flags = ["--size", "64M", "--native", "127.0.0.1:0"];
+    let single = Server::start(binary(), &group.data(2), &flags)?;
+    let store = native(&single).connect_blocking()?;
+    let version = store.create_pool("p", PoolOptions::new().ordered(true))?.put("k", "old")?;
+    store.put("large", &large)?;
+    single.close()?;
+
+    between_elections(&mut group, |group, _, _| {
+        for node in 1..=3 {
+            let store = group.builder(node).connect_blocking()?;
+            let (_, found) = store.pool("p")?.range(..).next().context("the pool is empty")??;
+            assert_eq!((&*found, found.version()), (&b"old"[..], version));
+            assert!(*store.get("large")?.unwrap() == *large);
+        }
+        Ok(())
+    })?;
+    group.take(2).close()?;
+    let log = refusal(Server::spawn(binary(), &group.data(2), &flags)?, 1)?;
+    assert!(log.contains("cluster"), "{log}");
+    Ok(())
+}
+
+#[test]
+fn a_node_with_no_store_or_an_old_copy_gets_the_leaders() -> Result<()> {
+    let mut group = group(&[])?;
+    let [node, _] = others(group.heal()?);
+    put(&group, "k", b"old")?;
+    group.take(node).close()?;
+    let copy = fs::read(group.data(node))?;
+    for (value, store) in [(b"new 1", Some(copy)), (b"new 2", None)] {
+        group.start(node)?;
+        group.heal()?;
+        put(&group, "k", value)?;
+        assert_eq!(get(&group, node, "k")?.unwrap(), value);
+        group.take(node).kill()?;
+        fs::remove_file(group.data(node))?;
+        store.map(|bytes| fs::write(group.data(node), bytes)).transpose()?;
+        group.start(node)?;
+        group.server(node).await_line("loaded the leader's store")?;
+        group.heal()?;
+        assert_eq!(get(&group, node, "k")?.unwrap(), value);
+    }
+    Ok(())
+}
+
+/// Overwrites a part of the value in the node's file.
+fn damage(group: &Group, node: u64, value: &[u8]) -> Result<()> {
+    let place = fs::read(group.data(node))?.windows(16).position(|bytes| bytes == &value[500..516]);
+    let file = fs::File::options().write(true).open(group.data(node))?;
+    file.write_all_at(b"damage", place.context("the value is not in the file")? as u64)?;
+    Ok(file.sync_all()?)
+}
+
+#[test]
+fn a_damaged_large_value_does_not_keep_a_store_from_being_copied() -> Result<()> {
+    let (mut group, large) = (group(&[])?, noise(6, 3 * MIB));
+    let flags = ["--size", "64M", "--native", "127.0.0.1:0"];
+    let single = Server::start(binary(), &group.data(1), &flags)?;
+    native(&single).connect_blocking()?.load([("large", &large[..]), ("sound", b"v")])?;
+    single.close()?;
+    damage(&group, 1, &large)?;
+    group.heal()?;
+    assert_eq!(get(&group, 2, "sound")?.unwrap(), b"v");
+    fails!(get(&group, 2, "large").map_err(|error| error.downcast().unwrap()), Damaged { .. });
+    Ok(())
+}
+
+#[test]
+fn a_damaged_value_is_replaced_by_a_peers() -> Result<()> {
+    let (mut group, value) = (group(&[])?, noise(3, 1000));
+    let [node, _] = others(group.heal()?);
+    put(&group, "k", &value)?;
+    // An entry that is far from the log's end is not sent again after a restart.
+    put(&group, "filler", &noise(4, 3 * MIB))?;
+    get(&group, node, "filler")?;
+    group.take(node).close()?;
+    damage(&group, node, &value)?;
+
+    group.heal()?;
+    assert_eq!(get(&group, node, "k")?.unwrap(), value);
+    group.server(node).await_line("a damaged value was replaced")?;
+    group.take(node).close()?;
+    group.heal()?;
+    assert_eq!(get(&group, node, "k")?.unwrap(), value);
+    assert!(!group.take(node).close()?.contains("damaged"), "the repair did not last");
+    Ok(())
+}
+
+#[test]
+fn peers_need_a_certificate_from_the_authority() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let identity = |name| {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        fixture.write(name, &(made.cert.pem() + &made.signing_key.serialize_pem()))
+    };
+    let (ours, theirs) = (identity("ours.pem")?, identity("theirs.pem")?);
+    let mut group = group(&["--peer-ca", &ours])?;
+    (1..=3).try_for_each(|node| group.start_with(node, &["--bootstrap", "--peer-cert", &ours]))?;
+    between_elections(&mut group, |group, leader, name| {
+        Ok(group.builder(others(leader)[0]).connect_blocking()?.put(name, "forwarded")?)
+    })?;
+
+    let [node, _] = others(group.heal()?);
+    group.take(node).close()?;
+    group.start_with(node, &["--peer-cert", &theirs])?;
+    put(&group, "secret", b"v")?;
+    let mut memcached = Client::connect(group.server(node).address())?;
+    converse(&mut memcached, "mn|", "MN|");
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(1) {
+        memcached.send("get secret\r\n")?;
+        assert!(memcached.line()?.starts_with("SERVER_ERROR"));
+    }
+    let members = group.status(node)?.members;
+    assert!(members.iter().all(|member| member.role != Role::Leader), "{members:?}");
+    Ok(())
+}
+
+const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+
+fn tokens(right: &str) -> String {
+    format!("[user]\ntoken = {TOKEN:?}\n{right} = [\"*\"]\n")
+}
+
+#[test]
+fn a_follower_checks_the_rights_of_an_upload_at_each_step() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let mut group = group(&[])?;
+    let [node, _] = others(group.heal()?);
+    group.take(node).close()?;
+    let path = fixture.write("tokens", &tokens("write"))?;
+    group.start_with(node, &["--tokens", &path, "--insecure"])?;
+    let (builder, piece) = (group.builder(node).token(TOKEN), noise(5, 2 * MIB));
+    eventually("the node", || Ok(page(group.server(node), "/ready", "")?.0 == 200))?;
+
+    let client = builder.connect_blocking()?;
+    let mut writer = client.writer("k", PutOptions::new())?;
+    writer.append(&piece)?;
+    fixture.write("tokens", &tokens("read"))?;
+    group.server(node).signal(Signal::HUP)?;
+    eventually("the new rights", || {
+        Ok(matches!(client.put("x", ""), Err(Error::Forbidden { .. })))
+    })?;
+    fails!(writer.finish(), Forbidden { .. });
+    assert!(client.get("k")?.is_none());
+    Ok(())
+}
+
+#[test]
+fn settings_that_no_member_can_have_are_refused() -> Result<()> {
+    let fixture = Fixture::new()?;
+    for (flags, cause) in [
+        ("--bootstrap", "need --node"),
+        ("--node 1", "needs --cluster"),
+        ("--node 1 --cluster 127.0.0.1:1", "N=HOST:PORT"),
+        ("--node 2 --cluster 1=127.0.0.1:1", "lacks this node"),
+        ("--node 1 --cluster 1=127.0.0.1", "give HOST:PORT"),
+        ("--node 1 --cluster 1=127.0.0.1:1,1=127.0.0.1:2", "one number to two nodes"),
+        ("--node 1 --cluster 1=127.0.0.1:1,2=127.0.0.1:1", "to two nodes"),
+        ("--node 1 --cluster 1=127.0.0.1:1 --durability buffer", "`sync`"),
+        ("--node 1 --cluster 1=127.0.0.1:1 --peer-ca ca.pem", "both --peer-cert and --peer-ca"),
+        ("--node 1 --cluster 1=127.0.0.1:1 --peer-listen 0.0.0.0:0", "--insecure"),
+    ] {
+        let code = if cause == "N=HOST:PORT" { 2 } else { 1 };
+        let log = fixture.refusal(&flags.split(' ').collect::<Vec<_>>(), code)?;
+        assert!(log.contains(cause), "{flags}: {log}");
+        assert!(!fixture.data().exists(), "{flags}");
+    }
+    let tokens = fixture.write("tokens", &tokens("write"))?;
+    let log = fixture.refusal(&["--node=1", "--cluster=1=127.0.0.1:1", "--tokens", &tokens], 1)?;
+    assert!(log.contains("takes no tokens"), "{log}");
+    Ok(())
+}
