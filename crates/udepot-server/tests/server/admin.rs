@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tonic_health::pb::health_check_response::ServingStatus;
-use udepot_client::PoolOptions;
+use udepot_client::{Error, PoolOptions};
 use xtask::client::Client;
 use xtask::server::Server;
 
@@ -152,7 +152,9 @@ async fn it_is_not_ready_after_a_failed_write_and_still_reads() -> Result<()> {
         Resource::Fsize,
         Rlimit { current: Some(0), maximum: Some(0) },
     )?;
-    fails!(client.put("other", "v").await, Io { .. });
+    // The store's own write of its seal may be the first to fail.
+    let first = client.put("other", "v").await;
+    assert!(matches!(first, Err(Error::Io { .. } | Error::ReadOnly { .. })), "{first:?}");
     fails!(client.put("other", "v").await, ReadOnly { .. });
     assert_eq!([page(&server, "/live", "")?.0, page(&server, "/ready", "")?.0], [200, 503]);
     assert!(metric(&server, "udepot_io_errors_total")? >= 1.0 && client.get("k").await?.is_some());

@@ -372,6 +372,11 @@ async fn get_many_does_not_straddle_an_expiry_when_a_failed_store_makes_no_snaps
     store.put_with("short", "v", brief).await?;
     store.put_with("long", vec![0; MIB], brief).await?;
     store.flush().await?;
+    // The store would fail too early if it had yet to write its seal.
+    let mut writes = None;
+    while std::mem::replace(&mut writes, store.stats().await?.number("device_writes")) != writes {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
     let no_bytes = Rlimit { current: Some(0), maximum: Some(0) };
     prlimit(Pid::from_raw(server.id() as i32), Resource::Fsize, no_bytes)?;
     store.put("lost", "v").await?;
