@@ -1,5 +1,7 @@
 //! What the fuzz targets share.
 
+pub mod host;
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 

@@ -7,8 +7,8 @@ use udepot_log::commit::Commit;
 use udepot_log::seal::{self, Seal};
 use udepot_log::{Geometry, checksum, superblock};
 
-use crate::host::SECTOR_BYTES;
 use crate::specimen::Specimen;
+use udepot_fuzz::host::SECTOR_BYTES;
 
 const SEAL_BYTES: usize = 24;
 const SEGMENT_HEADER_BYTES: usize = 16;

@@ -2,7 +2,6 @@
 #![no_main]
 
 mod damage;
-mod host;
 mod inspect;
 mod model;
 mod specimen;
@@ -13,11 +12,11 @@ use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
 use udepot_core::simulation::take_reached;
 use udepot_core::{Error, PutOptions, Result};
+use udepot_fuzz::host::{Host, SECTOR_BYTES, Shape};
 use udepot_fuzz::reached;
 use udepot_io::simulated::Disk;
 
 use damage::{Damage, Edit};
-use host::{Host, SECTOR_BYTES, Shape};
 use model::{Model, Stored, key_bytes, value_bytes};
 use specimen::{OPENED_AT_MS, Specimen};
 

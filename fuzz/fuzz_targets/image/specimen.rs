@@ -9,8 +9,8 @@ use udepot_log::commit::Commit;
 use udepot_log::superblock::{self, Superblock};
 use udepot_log::{Geometry, Location, Spread, Stream};
 
-use crate::host::{Host, SECTOR_BYTES, Shape};
 use crate::model::{Stored, Write, key_bytes, value_bytes};
+use udepot_fuzz::host::{Host, SECTOR_BYTES, Shape};
 
 const BUILT_AT_MS: u64 = 1 << 40;
 pub const OPENED_AT_MS: u64 = BUILT_AT_MS + 3_600_000;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
+use udepot_core::replica::Resume;
 use udepot_core::simulation::{self, Setup, Simulated, Sink};
 use udepot_core::{Event, Finding, LocalDriver, LocalStore, Result};
 use udepot_io::simulated::{Disk, Outcome};
@@ -68,7 +69,17 @@ impl Host {
     /// Opens the store when the system's clock shows `start_ms`.
     pub fn open(disk: &Disk, shape: Shape, start_ms: u64, format: bool) -> Result<Self> {
         let elapsed_ms = Arc::new(AtomicU64::new(0));
-        let setup = shape.setup(start_ms, elapsed_ms.clone());
+        Self::start(disk, shape.setup(start_ms, elapsed_ms.clone()), elapsed_ms, format)
+    }
+
+    /// Opens the store as that of a follower in a replicated group.
+    pub fn open_replica(disk: &Disk, shape: Shape, format: bool) -> Result<Self> {
+        let elapsed_ms = Arc::new(AtomicU64::new(0));
+        let setup = Setup { replica: Some(Resume::Whole), ..shape.setup(1, elapsed_ms.clone()) };
+        Self::start(disk, setup, elapsed_ms, format)
+    }
+
+    fn start(disk: &Disk, setup: Setup, elapsed_ms: Arc<AtomicU64>, format: bool) -> Result<Self> {
         let mut opening = pin!(simulation::open(disk.devices(), setup, format));
         let (engine, maintenance) = drive(disk, |_| poll(opening.as_mut()))?;
         let (store, driver) = engine.attach()?;
