@@ -32,6 +32,10 @@ pub(crate) enum Experiment {
     Grpc,
     /// The client over libfabric's tcp and shm providers, beside TCP
     Fabric,
+    /// Three replicated nodes beside etcd: PUTs, GETs, the bytes written, and the pause of a failover
+    Cluster,
+    /// A new node's catch-up with the keys and with ten times as many, beside a backup
+    CatchUp,
     /// The server's memory with an idle connection for every 100 keys, up to 10,000
     Idle,
     /// The latency of native GETs at twice the load that the server can take

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use udepot_core::{Backend, Durability, Mode};
-use udepot_server::{Endpoint, Listener};
+use udepot_server::{Cluster, Endpoint, Listener};
 
 use crate::experiment::{backends, cdp, large, limit, memory, restart};
 use crate::peer::{echo, write_through};
@@ -34,7 +34,12 @@ fn serve(task: ServeTask) -> Result<()> {
         provider => Endpoint::fabric(task.address, provider),
     };
     config.listeners = vec![Listener::new(task.protocol.service(), endpoint)];
-    (config.threads, config.pin_workers) = (NonZeroUsize::new(1), true);
+    (config.threads, config.pin_workers) = (NonZeroUsize::new(1), task.membership.is_none());
+    config.cluster = task.membership.map(|membership| {
+        let mut cluster = Cluster::new(membership.node, membership.nodes);
+        cluster.bootstrap = membership.bootstrap;
+        cluster
+    });
     config.durability = Some(if task.is_sync { Durability::Sync } else { Durability::Write });
     config.io = task.is_mapped.then_some(Backend::Mapped);
     config.plugins = udepot_ado::Options::new().native("cdp", udepot_cdp::Cdp);

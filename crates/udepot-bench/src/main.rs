@@ -11,6 +11,7 @@ mod child;
 mod disk;
 mod experiment;
 mod fixture;
+mod group;
 mod machine;
 mod options;
 mod peer;

@@ -10,6 +10,7 @@ use procfs::process::Process;
 use udepot_load::interrupt;
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
+const READY_PATIENCE: Duration = Duration::from_secs(300);
 
 /// The first line that `program` gives for `flag`, or an error that names its Debian package.
 pub(crate) fn require(program: &str, flag: &str, package: &str) -> Result<String> {
@@ -72,6 +73,24 @@ pub(crate) struct ServerTime {
     pub(crate) user_share: Option<f64>,
 }
 
+/// An address on loopback at which nothing listens.
+pub(crate) fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}
+
+/// Asks `probe` until it gives something.
+pub(crate) fn await_ready<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return Ok(found);
+        }
+        interrupt::check()?;
+        ensure!(start.elapsed() < READY_PATIENCE, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 /// A child that listens on loopback.
 pub(crate) struct Server {
     process: Running,
@@ -81,7 +100,7 @@ pub(crate) struct Server {
 impl Server {
     /// Starts the command that `command` makes for a free address, and waits until it listens.
     pub(crate) fn start(command: impl FnOnce(SocketAddr) -> Result<Command>) -> Result<Self> {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let address = free_address()?;
         let (mut command, start) = (command(address)?, Instant::now());
         let mut process = Running::start(&mut command)?;
         while TcpStream::connect(address).is_err() {
@@ -102,6 +121,15 @@ impl Server {
 
     pub(crate) fn peak_bytes(&self) -> Result<u64> {
         peak_bytes(&Process::new(self.id() as i32)?)
+    }
+
+    /// Has the kernel count the peak from the present size on.
+    pub(crate) fn forget_peak(&self) -> Result<()> {
+        Ok(std::fs::write(format!("/proc/{}/clear_refs", self.id()), "5")?)
+    }
+
+    pub(crate) fn cpu_seconds(&self) -> Result<f64> {
+        cpu_seconds(&Process::new(self.id() as i32)?)
     }
 
     /// Runs `client`, and gives the processor time that the server has taken meanwhile.

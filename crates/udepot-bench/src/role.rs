@@ -1,5 +1,6 @@
 //! What the benchmark can ask of a child process, which is the benchmark's own program run again.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
@@ -73,6 +74,15 @@ pub(crate) struct ServeTask {
     pub(crate) read_cache_bytes: u64,
     /// With a limit, the read cache has what the index leaves of it.
     pub(crate) memory_bytes: Option<u64>,
+    pub(crate) membership: Option<Membership>,
+}
+
+/// A server's place in a replicated group.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Membership {
+    pub(crate) node: u64,
+    pub(crate) nodes: BTreeMap<u64, String>,
+    pub(crate) bootstrap: bool,
 }
 
 impl ServeTask {
@@ -89,6 +99,7 @@ impl ServeTask {
             is_mapped,
             read_cache_bytes,
             memory_bytes,
+            membership: None,
         }
     }
 

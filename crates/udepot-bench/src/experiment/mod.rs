@@ -4,9 +4,11 @@ pub(crate) mod backends;
 mod bindings;
 mod bulk;
 mod busy;
+mod catch_up;
 pub(crate) mod cdp;
 mod churn;
 mod cleaning;
+mod cluster;
 mod depths;
 mod devices;
 mod engine;
@@ -59,6 +61,7 @@ pub(crate) fn prepare(experiment: Experiment) -> Result<Vec<String>> {
             found.into_iter().chain([crates::versions()?]).collect()
         }
         Experiment::Transfers => crates::build().and_then(|()| Ok(vec![crates::versions()?]))?,
+        Experiment::Cluster => vec![peer::etcd::version()?],
         Experiment::Set => vec![peer::memcached::version()?],
         Experiment::Memcached => vec![peer::memcached::version()?, memcaslap::version()?],
         Experiment::Ycsb | Experiment::YcsbRanges | Experiment::Bindings => {
@@ -88,6 +91,8 @@ pub(crate) fn run(experiment: Experiment, bench: &Bench) -> Result<()> {
         Experiment::Tcp => tcp::run(bench),
         Experiment::Grpc => tcp::grpc(bench),
         Experiment::Fabric => fabric::run(bench),
+        Experiment::Cluster => cluster::run(bench),
+        Experiment::CatchUp => catch_up::run(bench),
         Experiment::Idle => idle::run(bench),
         Experiment::Overload => overload::run(bench),
         Experiment::Memcached => memcached::run(bench),

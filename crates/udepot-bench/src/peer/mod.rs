@@ -5,6 +5,7 @@ pub(crate) mod crates;
 pub(crate) mod cuckoo;
 pub(crate) mod dialect;
 pub(crate) mod echo;
+pub(crate) mod etcd;
 pub(crate) mod fio;
 mod fio_output;
 pub(crate) mod memcached;
