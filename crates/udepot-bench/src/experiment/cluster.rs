@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use udepot_client::{Client, Value};
-use udepot_load::{Load, Sample, Work, on_threads};
+use udepot_load::{Choice, Load, Sample, Work, on_threads};
 
 use super::usual::{DEPTH, KIB, OURS};
 use crate::bench::Bench;
@@ -16,8 +16,6 @@ use crate::scratch::Scratch;
 use crate::statistics::Spread;
 
 const STORE_BYTES: u64 = 1 << 30;
-/// Three such stores fit on a small tmpfs.
-const MEMORY_STORE_BYTES: u64 = 256 << 20;
 /// A group holds one key for every so many of the usual keys.
 const KEY_DIVISOR: u64 = 50;
 
@@ -40,10 +38,12 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let inserts = Bench::chore(Work::INSERT, 0..0, KIB, keys.end);
     for (place, is_in_memory) in [("the disk", false), ("tmpfs", true)] {
         let scratch = || if is_in_memory { Scratch::in_memory() } else { bench.scratch() };
-        let size_bytes = if is_in_memory { MEMORY_STORE_BYTES } else { STORE_BYTES };
-        let puts = Work::overwrite(udepot_load::Choice::Uniform);
-        for (kind, work) in [("Durable PUT", puts), ("Linearizable GET", Work::GET)] {
-            let load = bench.load(work, DEPTH, keys.clone(), KIB);
+        for (kind, work, calls) in [
+            ("Durable PUT of a new key", Work::INSERT, STORE_BYTES / 2 / KIB as u64),
+            ("Durable overwrite", Work::overwrite(Choice::Uniform), u64::MAX),
+            ("Linearizable GET", Work::GET, u64::MAX),
+        ] {
+            let load = Load { calls, ..bench.load(work, DEPTH, keys.clone(), KIB) };
             let once = |start: &dyn Fn(&Scratch) -> Result<Vec<Server>>,
                         run: fn(&[Server], &Load) -> Result<Sample>| {
                 bench.cores.on_both(|| {
@@ -54,9 +54,9 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
                 })
             };
             let comparison = bench.compare(
-                &format!("{kind} of 1024 bytes, {DEPTH} in flight, three nodes on {place}"),
+                &format!("{kind}, 1024 bytes, {DEPTH} in flight, three nodes on {place}"),
                 &[
-                    (OURS, &|| once(&|at| group::start(at.directory(), size_bytes), ours)),
+                    (OURS, &|| once(&|at| group::start(at.directory(), STORE_BYTES), ours)),
                     (etcd::NAME, &|| once(&|at| etcd::start(at.directory()), theirs)),
                 ],
             )?;

@@ -213,12 +213,10 @@ impl Run {
         sleep(Duration::from_secs(4)).await;
         self.cut_off(behind);
         sleep(Duration::from_millis(400)).await;
-        for node in current.iter().chain([&leader]) {
-            node.cut_power().await;
-        }
+        leader.cut_power().await;
         leader.replace_disk(Some(copy));
         leader.start();
-        self.world.network.conditions.take();
+        self.cut_off(current);
         sleep(Duration::from_secs(3)).await;
         self.heal().await
     }
