@@ -734,12 +734,14 @@ impl Log {
             return;
         }
         // A follower's entry that waits may be what lets the log be applied further.
-        if if self.follows() { self.is_backlogged() } else { self.is_throttled() } {
+        let must_wait = if self.follows() { self.is_backlogged() } else { self.is_throttled() };
+        if must_wait {
             return;
         }
         let (need, mut waiters) = (self.need(), std::mem::take(&mut self.waiters));
         let awaits_fold = self.are_deltas_full() && self.accounts.order_room().fault.is_none();
-        for waker in waiters.recheck(|demand| self.shortage(demand), awaits_fold) {
+        for waker in waiters.recheck(|demand| self.shortage(demand), awaits_fold, self.is_paused())
+        {
             self.outbox.wake(waker);
         }
         self.waiters = waiters;

@@ -49,7 +49,7 @@ impl Log {
             (Origin::Local, _) => return Ok(()),
             (Origin::Entry, _) => self.health.check_open().map_err(Denial::Refused)?,
             (Origin::User, Role::Follower) => return Err(Denial::Refused(Error::NotLeader)),
-            (Origin::User, Role::Paused) => return Err(self.wait(request, Reason::Throttled)),
+            (Origin::User, Role::Paused) => return Err(self.wait(request, Reason::Paused)),
             // A follower takes an entry as one request: a batch, or one change to pools.
             (Origin::User, Role::Leader) if is_open && !group.changes_pools() => return Ok(()),
             (Origin::User, Role::Leader) => {}
@@ -170,6 +170,11 @@ impl Log {
 impl Log {
     pub(crate) fn is_replica(&self) -> bool {
         self.entries.is_some()
+    }
+
+    /// Whether the store is a leader that has users' writes wait.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.entries.as_ref().is_some_and(|entries| entries.role == Role::Paused)
     }
 
     /// Fails if the store is a replica that does not lead.

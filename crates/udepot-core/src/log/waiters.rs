@@ -66,6 +66,8 @@ pub(super) struct Need {
 pub(super) enum Reason {
     /// Something holds up every write: the backlog, the lease, or a lack of free segments.
     Throttled,
+    /// The store leads a group that is changing its members or its leader.
+    Paused,
     /// The write changes an order, and the orders' deltas are full.
     Unfolded,
     /// The write fits, but would take what an earlier write waits for.
@@ -141,6 +143,7 @@ impl Waiters {
         &mut self,
         shortage: impl Fn(&Demand) -> Option<Shortage>,
         awaits_fold: bool,
+        is_paused: bool,
     ) -> Vec<Waker> {
         for Waiter { reason, .. } in &mut self.0 {
             if let Reason::Lacks(demand, _) = *reason {
@@ -159,6 +162,7 @@ impl Waiters {
         }
         let can_go_on = |waiter: &mut Waiter| match waiter.reason {
             Reason::Throttled => true,
+            Reason::Paused => !is_paused,
             Reason::Unfolded => !awaits_fold,
             Reason::Behind(_) | Reason::Lacks(..) => false,
         };

@@ -206,7 +206,10 @@ impl Replica {
     }
 
     fn submit(&self, content: Content<'_>, stamp: Option<Stamp>) -> Result<Appending> {
-        let (engine, from_peer, mut pools) = (self.engine(), FromPeer { stamp }, Vec::new());
+        let (engine, mut pools) = (self.engine(), Vec::new());
+        let is_urgent = matches!(&content, Content::Writes(writes) if writes.is_empty())
+            && engine.log().peek(|log| log.is_paused());
+        let from_peer = FromPeer { stamp, is_urgent };
         let submission = match content {
             Content::Pool(record) => {
                 Submission::Pool(PoolChange::Copy(Arc::new((record, from_peer))))

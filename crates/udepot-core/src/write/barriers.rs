@@ -87,7 +87,7 @@ impl Barriers {
         let epoch = self.epoch.load(SeqCst);
         let is_free = epoch & HOLDING == 0
             && !is_barrier(arrival.submission)
-            && !arrival.submission.is_fold()
+            && !arrival.submission.passes_barriers()
             && !is_overdue(path, arrival.pool, arrival.submission);
         is_free.then_some(Permit { barriers: self, epoch })
     }

@@ -93,7 +93,7 @@ impl Group {
 
     /// Makes the group one that a peer has decided, and adds its stamp.
     #[cold]
-    fn copy_from_peer(&mut self, path: &WritePath, FromPeer { stamp }: &FromPeer) {
+    fn copy_from_peer(&mut self, path: &WritePath, FromPeer { stamp, .. }: &FromPeer) {
         self.summary.copy_from_peer(stamp.is_some());
         if let Some(stamp) = stamp {
             self.summary.add_record(&stamp_record(&stamp.encode()), &path.volume.geometry);

@@ -57,7 +57,7 @@ pub(super) fn submit(
             Some(permit) => {
                 arrival.enqueue(path, reply, thread.stager(), !is_urgent, || permit.is_valid())
             }
-            None if submission.is_fold() => {
+            None if submission.passes_barriers() => {
                 arrival.enqueue(path, reply, thread.stager(), !is_urgent, || true)
             }
             None => Err(reply),

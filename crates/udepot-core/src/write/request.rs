@@ -152,6 +152,9 @@ impl Premises {
 pub(crate) struct FromPeer {
     /// `None` if the request is no entry of the Raft log.
     pub(crate) stamp: Option<Stamp>,
+    /// Whether the request is an entry with no writes that a paused leader appends. The pause lasts
+    /// until the entry is committed, so the entry must not wait behind users' requests.
+    pub(crate) is_urgent: bool,
 }
 
 /// Writes that are decided at once and share a commit, which counts whole or not at all.
@@ -231,6 +234,13 @@ impl Submission<'_> {
             self,
             Self::Batch(Members { from_peer: Some(_), .. }) | Self::Pool(PoolChange::Copy(_))
         )
+    }
+
+    /// Whether requests ahead of a barrier may be waiting for this one, so that it must not be held.
+    #[inline]
+    pub(super) fn passes_barriers(&self) -> bool {
+        self.is_fold()
+            || matches!(self, Self::Batch(Members { from_peer: Some(terms), .. }) if terms.is_urgent)
     }
 
     /// The pools that a transaction uses.

@@ -184,7 +184,11 @@ impl Run {
                         .await;
                 }
             }
-            "replace" => self.replace(victim).await?,
+            "replace" => tokio::select! {
+                biased;
+                result = self.replace(victim) => result?,
+                () = self.workload.change_pools() => {}
+            },
             _ => self.lose_store(victim, what == "old copy").await?,
         }
         Ok(())

@@ -82,3 +82,8 @@ fn a_copy_of_a_running_node_does_not_vote() {
 fn a_node_that_waits_for_an_image_helps_to_elect_the_next_leader() {
     assert!(simulate(0, &["stranded"], false).unwrap().contains_key("left without an image"));
 }
+
+#[test]
+fn changes_to_pools_do_not_hold_up_changes_to_the_membership() {
+    simulate(0, &["replace"], false).unwrap();
+}

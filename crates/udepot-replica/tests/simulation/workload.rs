@@ -198,6 +198,18 @@ impl Workload {
         _ = self.attempt(write).await;
     }
 
+    /// Keeps a change to pools in flight, which every later write has to wait for. It never ends.
+    pub(crate) async fn change_pools(&self) {
+        loop {
+            sleep(Duration::from_millis(5)).await;
+            if let Some(store) = self.leader() {
+                let clear =
+                    async { store.pool_or_create("c", PoolOptions::new()).await?.clear().await };
+                _ = self.attempt(clear).await;
+            }
+        }
+    }
+
     /// Fails unless the content has every write that was acknowledged.
     pub(crate) fn check(&self, content: &Content) -> Result<(), String> {
         for (key, register) in self.registers.iter().enumerate() {
