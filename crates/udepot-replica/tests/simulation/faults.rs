@@ -124,7 +124,9 @@ impl Run {
         self.heal().await?;
         for what in faults {
             if self.world.failure.borrow().is_none() {
-                self.fault(what).await?;
+                timeout(10 * PATIENCE, self.fault(what))
+                    .await
+                    .map_err(|_| format!("the {what} never ends"))??;
                 self.pass_time().await;
             }
             if self.world.roll(2) == 0 {

@@ -187,7 +187,9 @@ impl Node {
             )
         });
         let boot_id = 1 + world.roll(u64::MAX - 1);
-        while let Some(resume) = next.take() {
+        // A member may ask for another opening while it stops.
+        let is_stopping = Cell::new(false);
+        while let Some(resume) = next.take().filter(|_| !is_stopping.get()) {
             if matches!(resume, Resume::Before(_)) {
                 world.count("discarded entries");
             }
@@ -224,7 +226,10 @@ impl Node {
                     Replica::new(own),
                     settings,
                     (transport.clone(), &mut inbox),
-                    self.stop.notified(),
+                    async {
+                        self.stop.notified().await;
+                        is_stopping.set(true);
+                    },
                 )
                 .await;
                 self.serving.take();
