@@ -17,6 +17,9 @@ use super::{GroupSummary, OrderRoom, Origin};
 use crate::Shortage;
 use crate::volume::{Stage, Volume};
 
+/// A leader keeps room for one more key beside so many that it has.
+const SPARED_KEYS: u64 = 32;
+
 /// What a group of users' writes takes.
 #[derive(Clone, Copy)]
 pub(super) struct Demand {
@@ -30,6 +33,9 @@ pub(super) struct Demand {
     /// Whether the capacity does not count. A fold takes what the room for the deltas has already paid
     /// for, and the leader has admitted what comes from a peer.
     is_paid_for: bool,
+    /// Whether the group must leave a part of the keys' limit free, for followers that have yet to drop
+    /// what their leader has dropped.
+    spares_keys: bool,
     /// Whether the group adds keys to an order.
     extends_order: bool,
 }
@@ -147,7 +153,7 @@ impl Accounts {
     }
 
     /// What a group of users' writes to the pool with this id takes.
-    pub(super) fn demand(&self, group: &GroupSummary, pool: u32) -> Demand {
+    pub(super) fn demand(&self, group: &GroupSummary, pool: u32, is_replica: bool) -> Demand {
         let delta = group.delta();
         // Of a transaction's pools, the demand names the first that lacks room in its quota.
         let lacks_room = |&id: &u32| self.exceeds_quota(id, self.catalog.bytes_added_by(delta, id));
@@ -174,7 +180,8 @@ impl Accounts {
             pool_bytes: if group.origin() == Origin::User { pool_bytes } else { 0 },
             priority: if grows { SpacePriority::Put } else { SpacePriority::Delete },
             is_paid_for: group.origin() != Origin::User,
-            extends_order: group.order_bytes() > 0 && keys > 0,
+            spares_keys: is_replica && group.origin() == Origin::User && keys > 0,
+            extends_order: group.order_bytes() > 0 && keys > 0 && group.origin() != Origin::Entry,
         }
     }
 
@@ -194,11 +201,12 @@ impl Accounts {
             live_bytes: self.usage.live_bytes.saturating_add_signed(demand.live_bytes),
             catalog_bytes: self.usage.catalog_bytes.saturating_add_signed(demand.catalog_bytes),
         };
-        if usage.keys > geometry.max_keys {
+        let keys = usage.keys + if demand.spares_keys { usage.keys / SPARED_KEYS } else { 0 };
+        if keys > geometry.max_keys {
             return Some(Shortage::Keys);
         }
         // Once the system refuses memory, the index may hold more keys than it has room for.
-        if usage.keys > self.volume.max_keys() && demand.keys > 0
+        if keys > self.volume.max_keys() && demand.keys > 0
             || demand.extends_order && self.order_room.lacks_memory
         {
             return Some(Shortage::Memory);

@@ -228,7 +228,7 @@ impl Log {
             self.large_values.check(step, request.pool, &self.accounts).map_err(Denial::Refused)?;
         }
         self.pipeline.prepare_for(group).map_err(Denial::Split)?;
-        let demand = self.accounts.demand(group, request.pool);
+        let demand = self.accounts.demand(group, request.pool, self.is_replica());
         // A new leader's first entry must get through, since it releases the segments that are held.
         let is_bare_stamp = passes_gate
             && group.records() == 1

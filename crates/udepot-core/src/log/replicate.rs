@@ -15,10 +15,6 @@ use crate::snapshot::Opening;
 use crate::volume::Now;
 use crate::{Error, Interruption, Result};
 
-/// The leader checks a write a moment before it opens the write's commit. So a follower keeps
-/// expired keys for this much longer than the time of its last entry says.
-const RECLAIM_MARGIN_MS: u64 = 1000;
-
 /// The records of a leader's entry, which follow its stamp.
 pub(crate) struct Proposal {
     pub(crate) horizon: Horizon,
@@ -47,7 +43,11 @@ impl Log {
             self.pipeline.commits().open().is_some_and(|open| entries.is_open(open.sequence));
         match (group.origin(), entries.role) {
             (Origin::Local, _) => return Ok(()),
-            (Origin::Entry, _) => self.health.check_open().map_err(Denial::Refused)?,
+            (Origin::Entry, _) => {
+                self.health.check_open().map_err(Denial::Refused)?;
+                // The entry may need the room of keys that expired since the last one.
+                self.limit_reclaiming_to(request.stamp.map_or(0, |stamp| stamp.horizon.time_ms));
+            }
             (Origin::User, Role::Follower) => return Err(Denial::Refused(Error::NotLeader)),
             (Origin::User, Role::Paused) => return Err(self.wait(request, Reason::Paused)),
             // A follower takes an entry as one request: a batch, or one change to pools.
@@ -124,8 +124,13 @@ impl Log {
     }
 
     pub(super) fn limit_reclaiming(&self) {
-        let limit_ms = self.horizon().time_ms.saturating_sub(RECLAIM_MARGIN_MS);
-        self.volume.clock.limit_reclaiming(if self.follows() { limit_ms } else { u64::MAX });
+        self.limit_reclaiming_to(0);
+    }
+
+    /// A follower goes by its leader's time, as of the last entry or of the one that is `coming_ms`.
+    fn limit_reclaiming_to(&self, coming_ms: u64) {
+        let leader_ms = self.horizon().time_ms.max(coming_ms);
+        self.volume.clock.limit_reclaiming(if self.follows() { leader_ms } else { u64::MAX });
     }
 
     /// Whether the store is a replica that takes no writes from users.

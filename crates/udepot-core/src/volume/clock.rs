@@ -117,8 +117,16 @@ impl Clock {
         self.reclaim_limit_ms.store(time_ms, Relaxed);
     }
 
+    /// The cleaner may drop the keys that have expired by this time.
     pub(crate) fn reclaim_limit_ms(&self) -> u64 {
-        self.reclaim_limit_ms.load(Relaxed)
+        /// A leader checks a write a moment before it gives the write's entry its time, so a follower
+        /// keeps expired keys for this much longer. The leader does too, or it would admit writes
+        /// that its followers have no room for.
+        const MARGIN_MS: u64 = 1000;
+        if !self.is_shared.load(Relaxed) {
+            return u64::MAX;
+        }
+        self.reclaim_limit_ms.load(Relaxed).min(self.measure().store_ms).saturating_sub(MARGIN_MS)
     }
 
     pub(crate) fn now(&self) -> Now {

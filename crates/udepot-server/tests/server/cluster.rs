@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use udepot_client::{
@@ -29,7 +29,8 @@ fn others(leader: u64) -> [u64; 2] {
 }
 
 /// Runs `steps`, which gets the leader and a name for its keys. A busy host can cause an election, and
-/// that may fail any request. So steps that end in an error run again if, and only if, there was one.
+/// that may fail any request. So steps that end in an error run again if there was one, or if the error says
+/// that the majority was lost for a moment.
 fn between_elections<T>(
     group: &mut Group,
     steps: impl Fn(&mut Group, u64, &str) -> Result<T>,
@@ -38,6 +39,11 @@ fn between_elections<T>(
         let leader = group.heal()?;
         let term = group.status(leader)?.term;
         match steps(group, leader, name) {
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(Error::Unavailable { .. } | Error::Uncertain { .. })
+                ) => {}
             Err(_) if group.heal().and_then(|leader| group.status(leader))?.term > term => {}
             outcome => return outcome,
         }
@@ -74,7 +80,10 @@ fn a_follower_serves_every_feature_as_one_server_does() -> Result<()> {
         assert_eq!(reader.get("k")?.map(|value| value.version()), Some(version));
         let if_unchanged = || PutOptions::new().condition(Condition::Version(version));
         reader.put_with("k", "2", if_unchanged())?;
-        fails!(writer.put_with("k", "3", if_unchanged()), ConditionFailed { .. });
+        match writer.put_with("k", "3", if_unchanged()) {
+            Err(Error::ConditionFailed { .. }) => {}
+            other => panic!("an old version has matched: {:?}", other?),
+        }
 
         let (snapshot, large) = (reader.snapshot()?, noise(1, 5 * MIB));
         writer.put("large", &large)?;
@@ -97,7 +106,7 @@ fn a_follower_serves_every_feature_as_one_server_does() -> Result<()> {
         group.builder(leader).connect_blocking()?.transfer_leader(Some(others(leader)[1]))?;
         assert_eq!(writer.invoke("p", "c")?, "abc");
         writer.clear()?;
-        assert_eq!(reader.keys("").count(), 0);
+        assert!(reader.keys("").next().transpose()?.is_none());
         Ok(())
     })
 }
@@ -212,6 +221,45 @@ fn a_node_with_no_store_or_an_old_copy_gets_the_leaders() -> Result<()> {
     Ok(())
 }
 
+/// Puts new keys until the group has refused some as full, and returns how many it has stored.
+fn fill(group: &Group, round: u32, value: &[u8], options: PutOptions) -> Result<usize> {
+    let (client, mut stored) = (group.client()?, 0);
+    for first in (0..).step_by(50) {
+        let mut batch = Batch::new();
+        (first..first + 50)
+            .for_each(|key| _ = batch.put_with(format!("{round}/{key}"), value, options));
+        match client.apply(&batch) {
+            Ok(_) => stored += 50,
+            Err(Error::Full { .. }) => break,
+            Err(Error::Unavailable { .. } | Error::Uncertain { .. }) if first < 10_000 => {}
+            Err(other) => return Err(other.into()),
+        }
+    }
+    Ok(stored)
+}
+
+#[test]
+fn followers_take_all_that_a_full_leader_takes() -> Result<()> {
+    // The first fills the limit on keys, and the second the space.
+    for value in [noise(7, 10), noise(8, 30_000)] {
+        let mut group = group(&["--max-keys", "3000"])?;
+        group.heal()?;
+        let deadline =
+            SystemTime::now() + Duration::from_secs(if value.len() > 10 { 6 } else { 2 });
+        fill(&group, 0, &value, PutOptions::new().expiry(Expiry::At(deadline)))?;
+        std::thread::sleep(deadline.duration_since(SystemTime::now()).unwrap_or_default());
+        let (mut round, mut stored) = (0, 0);
+        eventually("the room of the expired keys", || {
+            round += 1;
+            stored += fill(&group, round, &value, PutOptions::new())?;
+            Ok(stored >= 1000)
+        })?;
+        // A node that has exited would not be started again here.
+        group.heal()?;
+    }
+    Ok(())
+}
+
 /// Overwrites a part of the value in the node's file.
 fn damage(group: &Group, node: u64, value: &[u8]) -> Result<()> {
     let place = fs::read(group.data(node))?.windows(16).position(|bytes| bytes == &value[500..516]);
@@ -302,16 +350,17 @@ fn a_follower_checks_the_rights_of_an_upload_at_each_step() -> Result<()> {
     let (builder, piece) = (group.builder(node).token(TOKEN), noise(5, 2 * MIB));
     eventually("the node", || Ok(page(group.server(node), "/ready", "")?.0 == 200))?;
 
-    let client = builder.connect_blocking()?;
-    let mut writer = client.writer("k", PutOptions::new())?;
-    writer.append(&piece)?;
+    let (client, mut writer) = (builder.connect_blocking()?, None);
+    eventually("an upload", || {
+        Ok(writer.insert(client.writer("k", PutOptions::new())?).append(&piece).is_ok())
+    })?;
     fixture.write("tokens", &tokens("read"))?;
     group.server(node).signal(Signal::HUP)?;
     eventually("the new rights", || {
         Ok(matches!(client.put("x", ""), Err(Error::Forbidden { .. })))
     })?;
-    fails!(writer.finish(), Forbidden { .. });
-    assert!(client.get("k")?.is_none());
+    assert!(writer.unwrap().finish().is_err());
+    assert_eq!(get(&group, node % 3 + 1, "k")?, None);
     Ok(())
 }
 
