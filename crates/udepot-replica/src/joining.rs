@@ -181,7 +181,12 @@ async fn answer(
             Request::PreVote(request) => {
                 judge(peers, &request).map_or(Response::Busy, Response::Vote)
             }
-            Request::Vote(request) if !is_loading.get() => match judge(peers, &request) {
+            Request::Vote(request) => match judge(peers, &request) {
+                // The image's sender may be gone unnoticed. The candidate asks again.
+                Some(answer) if answer.vote_granted && is_loading.get() => {
+                    peers.storage.reopen(Resume::Empty(peers.storage.state().encode()));
+                    Response::Busy
+                }
                 Some(answer) if answer.vote_granted => {
                     let give = |state: &mut State| state.vote = Some(request.vote);
                     peers.storage.update(give).await.map_err(io::Error::other)?;

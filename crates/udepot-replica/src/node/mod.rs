@@ -180,6 +180,10 @@ impl Node {
             sleep(HEARTBEAT).await;
         }
         self.storage.update(|state| state.age += 1).await?;
+        if self.storage.state().id != self.id {
+            // A peer has exposed the store meanwhile, and the opening is about to end.
+            return std::future::pending().await;
+        }
         self.is_vouched_for.set(true);
         self.raft.runtime_config().elect(true);
         let greet = async {

@@ -65,6 +65,8 @@ impl Node {
             for (id, address) in self.others() {
                 if let Ok(Response::Record(Some(copy))) =
                     self.peers.call(id, &address, &request).await
+                    // A repair could wait for a paused write, with the membership's entry behind it.
+                    && let _no_change = self.changing.lock().await
                     && store.mend(record, copy).await.unwrap_or(false)
                 {
                     tracing::warn!(

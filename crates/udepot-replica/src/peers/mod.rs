@@ -131,8 +131,14 @@ impl Peers {
         let (id, group) =
             (member_id(self.settings.node, self.settings.random[0]), self.storage.state().group);
         let new = State { id, group, awaits_image: Some(0), ..State::default() };
-        self.storage.update(|state| *state = new).await?;
-        self.storage.reopen(Resume::Whole);
+        // The caller may be cancelled, and the member must not go on under its old id then.
+        let storage = self.storage.clone();
+        let give_up = tokio::task::spawn_local(async move {
+            storage.saved_age.set(0);
+            let saved = storage.update(|state| *state = new).await;
+            saved.map(|()| storage.reopen(Resume::Whole))
+        });
+        give_up.await.map_err(Error::raft)??;
         Err(Error::Refused("the store is an old copy".into()))
     }
 

@@ -158,7 +158,7 @@ impl Storage {
         change(&mut self.state.borrow_mut());
         let (bytes, age) = (self.state().encode(), self.state().age);
         self.store.save_state(bytes).await?;
-        self.saved_age.set(self.saved_age.get().max(age));
+        self.saved_age.set(self.saved_age.get().max(age).min(self.state().age));
         Ok(())
     }
 
