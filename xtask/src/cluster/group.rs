@@ -60,6 +60,8 @@ impl Group {
     /// Kills a node, and forgets it.
     pub fn forget(&mut self, node: u64) {
         self.nodes.remove(&node);
+        // A founder that is left alone on its list would found another group, if it lost its store.
+        self.founders = 0;
     }
 
     /// The numbers of the nodes, running or not.
@@ -98,7 +100,7 @@ impl Group {
         Server::spawn(self.binary.as_path(), &self.data(node), &all)
     }
 
-    /// Starts a node unless it runs. A founder always gets `--bootstrap`.
+    /// Starts a node unless it runs. A founder gets `--bootstrap`, until a node is forgotten.
     pub fn start(&mut self, node: u64) -> Result<()> {
         self.start_with(node, if node <= self.founders { &["--bootstrap"] } else { &[] })
     }

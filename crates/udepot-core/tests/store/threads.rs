@@ -1,6 +1,7 @@
 //! The order of writes across handles and threads.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use futures_lite::FutureExt;
@@ -146,7 +147,7 @@ fn versions_skip_ahead_under_other_threads_writes_and_stay_ahead() {
     let site = Site::new();
     let store = site.builder().create().unwrap();
     let targets = [10, 5000, 1 << 21, 1 << 33, (1 << 33) + (1 << 21), 1 << 40];
-    let mut written = BTreeMap::new();
+    let (mut written, is_over) = (BTreeMap::new(), AtomicBool::new(false));
     thread::scope(|scope| {
         let writer = scope.spawn(|| {
             // Each key is overwritten, and the writes go on until the last skip.
@@ -154,24 +155,32 @@ fn versions_skip_ahead_under_other_threads_writes_and_stay_ahead() {
             for keys in keys.map(|first| (0..20).map(move |step| first.wrapping_add(step))) {
                 let puts = keys.clone().map(|key| start(store.put([key], [key; 300])));
                 written.extend(keys.zip(block_on(join_all(puts))));
-                if written.values().any(|&version| version > 1 << 40) {
+                if is_over.load(Relaxed) {
                     break;
                 }
             }
         });
         let (local, driver) = store.local().unwrap();
         let skip = async move {
+            let mut versions = Vec::new();
             for target in targets {
-                udepot_core::extension::pass_version(&local, target.into()).await.unwrap();
-                assert!(u64::from(local.put("after", "v").await.unwrap()) > target);
+                udepot_core::extension::pass_version(&local, target.into()).await?;
+                versions.push(u64::from(local.put("after", "v").await?));
             }
+            Result::<_>::Ok(versions)
         };
-        block_on(zip(skip, driver));
+        let (versions, ()) = block_on(zip(skip, driver));
+        is_over.store(true, Relaxed);
         writer.join().unwrap();
+        assert!(
+            versions.unwrap().into_iter().zip(targets).all(|(version, target)| version > target)
+        );
     });
-    // The copy is what a kill would leave.
-    let copy = Site::new();
-    std::fs::copy(&site.path, &copy.path).unwrap();
+    // Two copies that are alike show that the store was quiet.
+    let mut copy = site.copy();
+    while std::fs::read(&copy.path).unwrap() != std::fs::read(&site.path).unwrap() {
+        copy = site.copy();
+    }
     let recovered = copy.builder().open().unwrap().blocking();
     for (key, version) in written {
         let value = recovered.get([key]).unwrap().unwrap();
