@@ -1,7 +1,6 @@
 //! The order of writes across handles and threads.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use futures_lite::FutureExt;
@@ -143,7 +142,10 @@ fn a_crowd_of_blocking_readers_gets_its_own_values() {
 }
 
 #[test]
+#[cfg(feature = "plugins")]
 fn versions_skip_ahead_under_other_threads_writes_and_stay_ahead() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
     let site = Site::new();
     let store = site.builder().create().unwrap();
     let targets = [10, 5000, 1 << 21, 1 << 33, (1 << 33) + (1 << 21), 1 << 40];
