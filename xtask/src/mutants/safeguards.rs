@@ -194,7 +194,7 @@ pub(super) const SAFEGUARDS: &[Safeguard] = &[
     Safeguard {
         name: "the telling of damage from a torn write",
         file: "core/src/recover/replay.rs",
-        code: "Ok(self.seal.durable)",
+        code: "Ok(if is_discarded { durable.min(recovered) } else { durable })",
         without: "Ok(Sequence(0))",
         judge: Judge::Simulation,
     },
