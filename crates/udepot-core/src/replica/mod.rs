@@ -212,6 +212,13 @@ impl Replica {
         let from_peer = FromPeer { stamp, is_urgent };
         let submission = match content {
             Content::Pool(record) => {
+                engine.log().peek(|log| {
+                    parcel::check_pool(
+                        &record,
+                        log.catalog(Stage::Decided),
+                        from_peer.stamp.is_some(),
+                    )
+                })?;
                 Submission::Pool(PoolChange::Copy(Arc::new((record, from_peer))))
             }
             Content::Writes(mut writes) => {

@@ -6,10 +6,10 @@
 use std::collections::HashSet;
 
 use bytes::{Buf, Bytes};
-use udepot_log::catalog_record::CatalogRecord;
+use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
 use udepot_log::record::{Encoding, Header, Kind, Record};
 use udepot_log::stamp::{Horizon, Link, Stamp};
-use udepot_log::{CHUNK_POOL, Location, Salt, SegmentId, Sequence};
+use udepot_log::{CHUNK_POOL, Catalog, Location, Salt, SegmentId, Sequence, UNKNOWN_POOL};
 
 use crate::volume::Volume;
 use crate::write::{Guard, Intent, Write};
@@ -125,6 +125,20 @@ pub(super) fn portable(header: Header) -> Header {
         encoding: Encoding::default(),
         ..header
     }
+}
+
+/// Refuses a change to pools that no store with this `catalog` would make. An entry uses no id again,
+/// while an image brings its pools in any order.
+pub(super) fn check_pool(record: &CatalogRecord, catalog: &Catalog, is_entry: bool) -> Result<()> {
+    let follows = match record {
+        CatalogRecord::Pool(PoolSettings { id, name, .. }) => match catalog.pool(*id) {
+            Some(known) => known.settings.name == *name,
+            None => *id < UNKNOWN_POOL && (!is_entry || *id >= catalog.next_id()),
+        },
+        CatalogRecord::Dropped(name) => !name.is_empty() && catalog.named(name).is_some(),
+        CatalogRecord::Trimmed(_) => false,
+    };
+    follows.then_some(()).ok_or_else(malformed)
 }
 
 /// What a parcel asks of the store that takes it.
