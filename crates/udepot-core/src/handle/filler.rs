@@ -24,6 +24,10 @@ use crate::{
     Writer,
 };
 
+/// A write takes a few hundred bytes until it is applied, however short it is. So after this many, the
+/// filler waits for the store.
+const MAX_UNFLUSHED_WRITES: u32 = 1 << 13;
+
 /// The place of a new store, which is locked and not yet written.
 pub(super) struct Destination {
     builder: Builder,
@@ -35,6 +39,7 @@ pub(super) struct Filler {
     pools: BTreeMap<u32, (BlockingStore, PoolSettings)>,
     store: BlockingStore,
     targets: Vec<Target>,
+    unflushed: u32,
 }
 
 /// One of the new store's devices.
@@ -153,12 +158,22 @@ impl Destination {
     /// Creates the store.
     pub(super) fn begin(self) -> Result<Filler> {
         let store = self.builder.create()?.blocking();
-        Ok(Filler { writer: None, pools: BTreeMap::new(), store, targets: self.targets })
+        Ok(Filler {
+            writer: None,
+            pools: BTreeMap::new(),
+            store,
+            targets: self.targets,
+            unflushed: 0,
+        })
     }
 }
 
 impl Filler {
     pub(super) fn take(&mut self, fill: Fill<'_>) -> Result<()> {
+        self.unflushed = (self.unflushed + 1) % MAX_UNFLUSHED_WRITES;
+        if self.unflushed == 0 {
+            self.store.flush()?;
+        }
         let options = |name: Name<'_>| {
             let expiry = expiry(&self.store, name.expiry_ms);
             PutOptions::new().flags(name.flags).stale(name.is_stale).expiry(expiry)
