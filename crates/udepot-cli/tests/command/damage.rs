@@ -26,8 +26,11 @@ fn damaged_values_are_named_and_never_replaced_by_older_ones() {
     site.ok("put s greeting the-second-greeting");
     site.invert(b"the-second-greeting", TWO_BITS);
     site.invert(&bytes(1, 9 << 20)[5 << 20..][..32], TWO_BITS);
-    let lost = [json!("greeting"), json!("film")];
-    assert_eq!(site.run("check s --json").ends(4, "").keys_of("lost"), lost);
+    let lost = [json!("film"), json!("greeting")];
+    // The check's threads report their findings in any order.
+    let mut found = site.run("check s --json").ends(4, "").keys_of("lost");
+    found.sort_by_key(ToString::to_string);
+    assert_eq!(found, lost);
     site.run("get s greeting").ends(4, "damaged at byte");
     let repair = site.run("repair s new --json").ends(8, "");
     assert!(lost.iter().all(|key| repair.keys_of("lost").contains(key)));
