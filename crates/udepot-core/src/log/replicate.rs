@@ -289,11 +289,11 @@ impl Log {
     }
 
     /// As [`cut`](Self::cut), for a snapshot in which nothing has expired. It waits for no entry,
-    /// so it fails while another cut does, and while the index has entries that are not released.
+    /// so it fails while another cut does.
     pub(crate) fn cut_at_gate(&mut self, opening: Opening) -> Result<(u64, Answer)> {
         let (now, place) =
             (Now { store_ms: 0, lead_ms: 0 }, self.pipeline.commits().last_offered());
-        if self.cuts.is_beyond(place) || self.gate().is_some_and(|gate| gate < place) {
+        if self.cuts.is_beyond(place) {
             return Err(Error::Interrupted { cause: Interruption::Overtaken });
         }
         let (number, _) = self.cuts.add(opening, now, place);

@@ -21,7 +21,7 @@ pub(crate) enum Role {
 pub(crate) struct Change {
     /// Has the address of the new record, and that of the record which it replaces.
     pub(crate) effect: Effect,
-    /// `None` for a catalog record, and for a record whose key is unreadable.
+    /// `None` for a catalog record, for a load's record, and for a record whose key is unreadable.
     pub(crate) claim: Option<KeyClaim>,
     /// Keeps other writes away from an unreadable record that the change removes.
     pub(crate) _quarantine: Option<Box<Quarantine>>,

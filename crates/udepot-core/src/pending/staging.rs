@@ -86,6 +86,19 @@ impl Staged {
         Self { buffer, range, value_start: value_start as u32, starts_commit: false }
     }
 
+    /// Has `encode` write complete records of `bytes` into a buffer that can be a commit as it is.
+    pub(crate) fn whole_commit(
+        geometry: &Geometry,
+        bytes: usize,
+        encode: impl FnOnce(&mut [u8]),
+    ) -> Self {
+        let start = geometry.commit_header_bytes();
+        let end = start + bytes;
+        let buffer = StagingBuffer::new(geometry.to_units(end), end);
+        encode(&mut buffer.lock().bytes_mut()[start..end]);
+        Self { buffer, range: start as u32..end as u32, value_start: 0, starts_commit: true }
+    }
+
     /// Whether the record is the first of a buffer that a stream of writes will probably fill. A
     /// commit that starts with it can then be written without another copy.
     #[inline]

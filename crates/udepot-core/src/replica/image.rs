@@ -47,6 +47,9 @@ struct Parts {
 
 impl Parts {
     async fn push(&mut self, header: Header, key: &[u8], value: &[u8]) {
+        if self.records == 0 {
+            self.packer.reserve(self.block_bytes + self.block_bytes / 8);
+        }
         self.packer.push(header, key, value);
         self.records += 1;
         if self.packer.len() >= self.block_bytes || self.records >= PART_RECORDS {

@@ -200,9 +200,12 @@ impl Replica {
         self.submit(content, Some(Stamp { id, horizon, note, ..Stamp::default() }))
     }
 
-    /// Writes the next part of a peer's [`Image`].
-    pub fn load(&self, records: &[u8]) -> Result<Appending> {
-        self.submit(Parcel::decode(records)?.content, None)
+    /// Writes the next part of a peer's [`Image`]. The part counts on the store to lack its keys.
+    pub fn load(&self, records: &Bytes) -> Result<Appending> {
+        match parcel::to_load(self.engine().writes(), records)? {
+            Some(load) => self.enqueue(&Submission::Load(Arc::new(load)), Vec::new()),
+            None => self.submit(Parcel::decode(records)?.content, None),
+        }
     }
 
     fn submit(&self, content: Content<'_>, stamp: Option<Stamp>) -> Result<Appending> {
@@ -239,8 +242,13 @@ impl Replica {
                 Submission::Batch(Members { from_peer: Some(Arc::new(from_peer)), ..writes.into() })
             }
         };
+        self.enqueue(&submission, pools)
+    }
+
+    fn enqueue(&self, submission: &Submission<'_>, pools: Vec<Arc<str>>) -> Result<Appending> {
+        let engine = self.engine();
         let answer =
-            engine.writes().submit(self.0.io()?.caller(), &engine.default_pool(), &submission)?;
+            engine.writes().submit(self.0.io()?.caller(), &engine.default_pool(), submission)?;
         Ok(Appending { answer, changes_pools: matches!(submission, Submission::Pool(_)), pools })
     }
 
@@ -281,7 +289,7 @@ impl Replica {
         Ok(found.map(|(stamp, records)| (Logged::new(stamp, &commit), records)))
     }
 
-    /// Opens a copy of all that is applied.
+    /// Opens a copy of all that the index has, which includes the [recovered](Self::recovered) tail.
     pub async fn image(&self) -> Result<Image> {
         Image::open(self.0.clone()).await
     }

@@ -9,10 +9,10 @@ use bytes::{Buf, Bytes};
 use udepot_log::catalog_record::{CatalogRecord, PoolSettings};
 use udepot_log::record::{Encoding, Header, Kind, Record};
 use udepot_log::stamp::{Horizon, Link, Stamp};
-use udepot_log::{CHUNK_POOL, Catalog, Location, Salt, SegmentId, Sequence, UNKNOWN_POOL};
+use udepot_log::{CHUNK_POOL, Catalog, Location, Pool, Salt, SegmentId, Sequence, UNKNOWN_POOL};
 
-use crate::volume::Volume;
-use crate::write::{Guard, Intent, Write};
+use crate::volume::{Stage, Volume};
+use crate::write::{Guard, Intent, Load, Write, WritePath};
 use crate::{Condition, Error, Result};
 
 /// No store's versions, ids or time get this far, and the superblock could not record them.
@@ -96,12 +96,18 @@ impl Packer {
         Self { start: bytes.len(), bytes }
     }
 
+    /// Makes room for records of `bytes`.
+    pub(super) fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
     /// The length of the records so far.
     pub(super) fn len(&self) -> usize {
         self.bytes.len() - self.start
     }
 
     /// Adds a record, whose `header` has the length and the checksum of `value`.
+    #[inline]
     pub(super) fn push(&mut self, header: Header, key: &[u8], value: &[u8]) {
         let record = Record { header: Header { sequence: Sequence(0), ..portable(header) }, key };
         let (at, end) = (Location::default().plus(self.len()), self.bytes.len());
@@ -139,6 +145,27 @@ pub(super) fn check_pool(record: &CatalogRecord, catalog: &Catalog, is_entry: bo
         CatalogRecord::Trimmed(_) => false,
     };
     follows.then_some(()).ok_or_else(malformed)
+}
+
+/// The records of an image's part as a load. `None` if one of them needs the whole write path, as a
+/// change to pools does, a chunk, or a key of an ordered pool.
+pub(super) fn to_load(path: &WritePath, parcel: &Bytes) -> Result<Option<Load>> {
+    let mut bytes = &parcel[..];
+    let source = Source::decode(&mut bytes).ok_or_else(malformed)?;
+    let is_plain = |id| {
+        let is_unordered = |pool: &Pool| pool.settings.order_id == 0;
+        path.log().peek(|log| log.catalog(Stage::Decided).pool(id).is_some_and(is_unordered))
+    };
+    let (mut load, mut last_pool) = (Load::new(path, parcel.clone()), None);
+    for found in source.records(bytes) {
+        let (Record { header, key }, _) = found.ok_or_else(malformed)?;
+        let is_known = last_pool.replace(header.pool) == Some(header.pool);
+        if header.kind != Kind::Value || header.is_leaf || !is_known && !is_plain(header.pool) {
+            return Ok(None);
+        }
+        load.push(path, Record { header: portable(header), key });
+    }
+    Ok(last_pool.map(|_| load))
 }
 
 /// What a parcel asks of the store that takes it.

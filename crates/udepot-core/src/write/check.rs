@@ -1,6 +1,6 @@
 //! Checking a write's guard against the latest record of its key.
 
-use udepot_log::record::{Encoding, Header, Kind};
+use udepot_log::record::{Header, Kind};
 
 use super::request::QueuedWrite;
 use super::{Guard, ObservedVersion, WritePath};
@@ -31,7 +31,7 @@ pub(super) fn check(
     (claim, record): (&KeyClaim, &KeyRecord),
     write: &mut QueuedWrite,
 ) -> Result<CheckedWrite, Result<Outcome>> {
-    write.header.encoding = Encoding::near(path.log.applied().max(path.floor));
+    write.header.encoding = path.encoding();
     let stored = match record {
         KeyRecord::Known(stored) => stored.as_ref(),
         KeyRecord::Unreadable(old) => {

@@ -6,7 +6,7 @@
 //! 2. [`reserve`](Drain::reserve) asks the log for their numbers and their space.
 //! 3. [`publish`](Drain::publish) completes the records, unlocks the keys and sees to the replies.
 //!
-//! A group is one batch, one change to pools, or a run of single writes to distinct keys of a pool.
+//! A group is one batch, one load, one change to pools, or a run of single writes to distinct keys of a pool.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -68,6 +68,7 @@ enum Decision {
     Write(CheckedWrite),
     /// One for each member.
     Batch(Vec<CheckedWrite>),
+    Load,
     /// The record of a change to pools.
     Pool(CatalogRecord),
     /// The clear at a deadline, which comes before the first request and leaves it in the queue.
@@ -209,6 +210,18 @@ impl<'a> Drain<'a> {
         match &mut self.front.requests[0].work {
             Work::Write(..) => self.gather_writes(&mut group),
             Work::Batch(batch) => gather_batch(self.path, batch, &self.waker, &mut group),
+            Work::Load(load) => {
+                group.summary = load.summary(self.path);
+                group.summary.follow(self.front.follows);
+                let decision = match check_size(self.path, &group.summary) {
+                    Ok(()) => Decision::Load,
+                    Err(error) => {
+                        group = Group::new(NOTHING);
+                        Decision::Reply(Err(error), NOTHING)
+                    }
+                };
+                group.decisions.push(decision);
+            }
             Work::Pool(..) => self.gather_pool_change(&mut group),
             Work::Failure(error) => {
                 let reveals = self.path.log.last_pool_change();
@@ -387,6 +400,7 @@ impl<'a> Drain<'a> {
         let is_chunk = matches!(upload, Some(UploadStep::Chunk(..)));
         let must_wait = self.path.durability != Durability::Buffer || is_chunk;
         self.front.follows = slot.last;
+        let bytes = summary.bytes();
         let mut writer = GroupWriter::new(self.path, slot, summary);
         entry.iter().for_each(|entry| writer.stamp(&entry.stamp));
         let (mut waiting, mut ready) = (Vec::new(), SmallVec::<[_; 1]>::new());
@@ -415,6 +429,10 @@ impl<'a> Drain<'a> {
                 }
                 (Decision::Batch(checked), Work::Batch(batch)) => {
                     (Ok(publish_batch(&mut writer, *batch, checked)), must_wait)
+                }
+                (Decision::Load, Work::Load(load)) => {
+                    load.publish(&mut writer, bytes);
+                    (Ok(Outcome::Passed), true)
                 }
                 (Decision::Pool(record), _) => {
                     ends_barrier = true;
@@ -516,6 +534,14 @@ fn upload_step(write: &QueuedWrite, old: &KeyRecord) -> Option<UploadStep> {
     (!is_kept).then(|| UploadStep::Head(new.chunk(new.chunks())))
 }
 
+/// Fails if the records do not fit one commit. Only a very coarse grain can pad a batch of the stated
+/// size that far.
+fn check_size(path: &WritePath, summary: &GroupSummary) -> Result<()> {
+    let (bytes, limit) =
+        (summary.bytes() as u64, path.volume.geometry.largest_commit_records() as u64);
+    if bytes > limit { Err(Error::TooLarge { part: Part::Batch, bytes, limit }) } else { Ok(()) }
+}
+
 /// Makes `group` of the batch, unless that has to wait for one of its keys.
 fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group: &mut Group) {
     let QueuedBatch { claims, members, ready, reveals, premises, from_peer } = batch;
@@ -549,11 +575,7 @@ fn gather_batch(path: &WritePath, batch: &mut QueuedBatch, waker: &Waker, group:
     }
     checked.iter().for_each(|one| whole.summary.rely_until(one.expiry_ms));
     from_peer.iter().for_each(|terms| whole.copy_from_peer(path, terms));
-    // Only a very coarse grain can pad a batch of the stated size beyond this.
-    let (bytes, limit) =
-        (whole.summary.bytes() as u64, path.volume.geometry.largest_commit_records() as u64);
-    if bytes > limit {
-        let error = Error::TooLarge { part: Part::Batch, bytes, limit };
+    if let Err(error) = check_size(path, &whole.summary) {
         return group.decisions.push(decide_to_reply(path, Err(error), last));
     }
     if whole.summary.records() == 0 {

@@ -42,6 +42,7 @@ impl Arrival<'_> {
                 after = Some(others.map(WriteQueue::end).collect());
                 (0, (Work::Pool(pool.clone(), change.clone()), Probes::new()))
             }
+            (Submission::Load(load), _) => (0, (Work::Load(load.clone()), Probes::new())),
             (_, Err(gone)) => (0, (Work::Failure(gone), Probes::new())),
             (Submission::Write(write), Ok(ids @ PoolIds { id, .. })) => {
                 let key = key.filter(|key| key.pool == id).unwrap_or_else(|| write.hash(path, id));

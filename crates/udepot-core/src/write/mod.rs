@@ -18,7 +18,8 @@
 //! Locks nest in this order: the barriers, a queue's inbox or a shard of claims, and then a claim. A
 //! batch locks its claims in the order of their keys.
 //!
-//! The cleaner's records skip the queues, and join at the reservation: see [`relocate`].
+//! The cleaner's records skip the queues, and join at the reservation: see [`relocate`]. A copy of a
+//! peer's store skips the claims: see [`load`].
 
 mod advisory;
 mod apply;
@@ -27,6 +28,7 @@ mod check;
 mod drain;
 mod enqueue;
 mod intake;
+mod load;
 mod pools;
 mod publish;
 mod queue;
@@ -42,6 +44,7 @@ mod write_cache;
 use std::sync::Arc;
 
 use udepot_log::Sequence;
+use udepot_log::record::Encoding;
 
 use crate::log::{Answer, Log, SharedLog, Start};
 use crate::pending::ClaimTable;
@@ -54,6 +57,7 @@ use advisory::AdvisoryLocks;
 use apply::ApplyGate;
 use barriers::Barriers;
 pub(crate) use intake::Caller;
+pub(crate) use load::Load;
 pub(crate) use pools::PoolChange;
 pub(crate) use queue::{Mailbox, WriteQueue};
 use registry::QueueRegistry;
@@ -176,6 +180,12 @@ impl WritePath {
     #[inline]
     pub(crate) fn durability(&self) -> Durability {
         self.durability
+    }
+
+    /// How the header of a new record is written.
+    #[inline]
+    fn encoding(&self) -> Encoding {
+        Encoding::near(self.log.applied().max(self.floor))
     }
 
     #[inline]

@@ -90,6 +90,28 @@ impl<'a> GroupWriter<'a> {
         header.sequence
     }
 
+    /// Logs records that replace nothing and have no claims, each with its value and its fingerprint.
+    /// They fill the whole slot, which has `bytes`.
+    pub(super) fn new_records<'r>(
+        &mut self,
+        records: impl Iterator<Item = (Record<'r>, &'r [u8], u64)>,
+        bytes: usize,
+    ) {
+        let (volume, generation) = (&*self.path.volume, self.group.slot.generation);
+        let staged = Staged::whole_commit(&volume.geometry, bytes, |mut rest| {
+            for (mut record, value, fingerprint) in records {
+                record.header.sequence = self.next;
+                let padded = volume.geometry.to_grains(record.bytes());
+                let into = rest.split_off_mut(..padded).expect("the slot was sized for the records");
+                record.encode(value, volume.salt, generation, self.at, into);
+                let effect = Effect::of(&record, fingerprint, &volume.geometry, self.at);
+                self.group.changes.push(Change::new(effect, None));
+                (self.next.0, self.at) = (self.next.0 + 1, self.at.plus(padded));
+            }
+        });
+        self.group.add_piece(&staged);
+    }
+
     /// Tells transactions of a key's next record. The key is still locked, so they hear of its records
     /// in order. All keys of a batch are announced before any is published, or a transaction could
     /// read the new state of one and the old state of another.

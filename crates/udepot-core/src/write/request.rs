@@ -9,7 +9,7 @@ use udepot_log::record::{Encoding, Header, Kind, Marks, Record, RecordRef};
 use udepot_log::stamp::Stamp;
 use udepot_log::{Address, CHUNK_POOL, checksum};
 
-use super::{AdvisoryLock, PoolChange, WritePath};
+use super::{AdvisoryLock, Load, PoolChange, WritePath};
 use crate::pending::{KeyClaim, ReadSet, Staged, Stager};
 use crate::volume::{Key, PoolCell, PoolIds, Stage, Stored};
 use crate::{Condition, Error};
@@ -175,6 +175,7 @@ impl<'a> From<Vec<Write<'a>>> for Members<'a> {
 pub(crate) enum Submission<'a> {
     Write(Write<'a>),
     Batch(Members<'a>),
+    Load(Arc<Load>),
     Pool(PoolChange),
 }
 
@@ -190,6 +191,7 @@ impl Submission<'_> {
                     premises: premises.clone(),
                 })
             }
+            Self::Load(load) => Submission::Load(load.clone()),
             Self::Pool(change) => Submission::Pool(change.clone()),
         }
     }
@@ -203,7 +205,7 @@ impl Submission<'_> {
             Self::Batch(Members { writes, .. }) => {
                 writes.iter().map(Write::cost).sum::<u64>().max(QUEUED_OVERHEAD_BYTES)
             }
-            Self::Pool(PoolChange::MeetDeadlines | PoolChange::Close) => 0,
+            Self::Load(_) | Self::Pool(PoolChange::MeetDeadlines | PoolChange::Close) => 0,
             Self::Pool(_) => QUEUED_OVERHEAD_BYTES,
         }
     }
@@ -217,7 +219,7 @@ impl Submission<'_> {
             Self::Batch(Members { writes, premises, .. }) => {
                 premises.is_some() || writes.iter().any(Write::follows_read)
             }
-            Self::Pool(_) => false,
+            Self::Load(_) | Self::Pool(_) => false,
         }
     }
 
@@ -232,7 +234,7 @@ impl Submission<'_> {
     pub(super) fn is_from_peer(&self) -> bool {
         matches!(
             self,
-            Self::Batch(Members { from_peer: Some(_), .. }) | Self::Pool(PoolChange::Copy(_))
+            Self::Batch(Members { from_peer: Some(_), .. }) | Self::Load(_) | Self::Pool(PoolChange::Copy(_))
         )
     }
 
@@ -284,6 +286,7 @@ impl QueuedBatch {
 pub(super) enum Work {
     Write(KeyClaim, QueuedWrite),
     Batch(Box<QueuedBatch>),
+    Load(Arc<Load>),
     Pool(Arc<PoolCell>, PoolChange),
     /// The request fails in its turn.
     Failure(Error),
@@ -298,7 +301,7 @@ impl Work {
         match self {
             Self::Write(claim, _) => claim.take_turn(),
             Self::Batch(batch) => KeyClaim::take_turns(&mut batch.claims),
-            Self::Pool(..) | Self::Failure(_) | Self::Conflict => {}
+            Self::Load(_) | Self::Pool(..) | Self::Failure(_) | Self::Conflict => {}
         }
     }
 
@@ -315,7 +318,7 @@ impl Work {
         match self {
             Self::Write(claim, _) => std::slice::from_mut(claim),
             Self::Batch(batch) => &mut batch.claims,
-            Self::Pool(..) | Self::Failure(_) | Self::Conflict => &mut [],
+            Self::Load(_) | Self::Pool(..) | Self::Failure(_) | Self::Conflict => &mut [],
         }
     }
 }

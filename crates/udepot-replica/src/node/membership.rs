@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
 use udepot_proto::command::{ClusterCommand, Code, Fault};
@@ -31,6 +32,12 @@ fn lag(metrics: &Metrics, id: u64) -> Option<u64> {
     let matched = (*metrics.replication.as_ref()?.get(&id)?).index()?;
     (openraft::Instant::elapsed(&**heard) < SILENCE)
         .then(|| metrics.last_log_index.unwrap_or(0).saturating_sub(matched))
+}
+
+/// The learners that can be given their votes.
+fn caught_up(metrics: &Metrics) -> BTreeSet<u64> {
+    let learners = metrics.membership_config.membership().non_write_voter_ids();
+    learners.filter(|&id| lag(metrics, id).is_some_and(|lag| lag <= CAUGHT_UP_ENTRIES)).collect()
 }
 
 /// What operators ask for.
@@ -157,6 +164,7 @@ impl Node {
         }
         let mut last_refusal = None;
         loop {
+            let ready = self.metrics(caught_up);
             let refusal = self.admit_newcomers().await.and(self.promote().await).err();
             if let Some(fault) = refusal.as_ref().filter(|_| refusal != last_refusal) {
                 tracing::warn!("{}", fault.message);
@@ -164,7 +172,19 @@ impl Node {
             last_refusal = refusal;
             let is_stable = !self.storage.state().is_founding
                 && self.membership().membership().non_write_voter_ids().next().is_none();
-            sleep(if is_stable { GREETING_INTERVAL } else { HEARTBEAT / 2 }).await;
+            let (mut changes, pause) =
+                (self.raft.server_metrics(), if is_stable { GREETING_INTERVAL } else { HEARTBEAT / 2 });
+            // The full metrics change with every entry, so they are watched only while there is a learner.
+            let change = async {
+                if is_stable {
+                    changes.borrow_and_update();
+                    _ = changes.changed().await;
+                } else {
+                    let has_changed = |metrics: &Metrics| caught_up(metrics) != ready;
+                    _ = self.raft.wait(None).metrics(has_changed, "a learner").await;
+                }
+            };
+            _ = timeout(pause, change).await;
         }
     }
 
@@ -227,11 +247,7 @@ impl Node {
             // An earlier leader has left a change half done.
             return self.commit(Change::AddVoterIds(BTreeSet::new())).await;
         };
-        let has_caught_up = |&id: &u64| {
-            self.metrics(|metrics| lag(metrics, id)).is_some_and(|lag| lag <= CAUGHT_UP_ENTRIES)
-        };
-        let ready: BTreeSet<_> =
-            members.membership().non_write_voter_ids().filter(has_caught_up).collect();
+        let ready = self.metrics(caught_up);
         // The founders get their votes together, so that none leads a group that lacks the others.
         if ready.is_empty()
             || self.storage.state().is_founding && ready.len() + 1 < self.peers.settings.list.len()

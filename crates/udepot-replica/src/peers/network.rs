@@ -28,7 +28,10 @@ use crate::types::{SnapshotMeta, Types, Vote, node_of};
 /// A request ends once its entries have this many bytes.
 const REQUEST_BYTES: usize = 1 << 20;
 const REQUESTS_IN_FLIGHT: usize = 16;
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause after a failure doubles from the first of these to the second. A peer that has just loaded
+/// an image is ready within moments.
+const FIRST_RETRY: Duration = Duration::from_millis(4);
+const LONGEST_RETRY: Duration = Duration::from_millis(100);
 
 /// The vote under which a follower has acknowledged entries, and the last of those.
 type Acknowledged = Rc<Cell<Option<(Vote, u64)>>>;
@@ -286,6 +289,7 @@ impl RaftNetworkV2<Types> for Target {
     }
 
     fn backoff(&self) -> Option<Backoff> {
-        Some(Backoff::new(std::iter::repeat(RETRY_INTERVAL)))
+        let double = |pause: &Duration| Some(LONGEST_RETRY.min(*pause * 2));
+        Some(Backoff::new(std::iter::successors(Some(FIRST_RETRY), double)))
     }
 }
