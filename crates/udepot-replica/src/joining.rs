@@ -16,10 +16,11 @@ use openraft::raft::{VoteRequest, VoteResponse};
 use udepot_core::replica::Resume;
 
 use crate::peers::{
-    Greeting, Link, MAX_CALLERS, Peers, Request, Response, WRITE_PATIENCE, receive, send, within,
+    Greeting, Link, MAX_CALLERS, Offer, Peers, Request, Response, WRITE_PATIENCE, receive, send,
+    within,
 };
 use crate::state::State;
-use crate::types::{SnapshotMeta, Types, Vote, node_of};
+use crate::types::{Types, node_of};
 use crate::{Connection, Error, Inbox, Route, Standing};
 
 const ASKING_INTERVAL: Duration = Duration::from_millis(100);
@@ -153,25 +154,22 @@ async fn answer(
         let is_welcome = peer.group.is_some()
             && group.is_none_or(|group| Some(group) == peer.group)
             && !peers.greeting().has_own_data;
-        let higher = |vote: Vote| own_vote.filter(|own| *own > vote);
         let response = match request {
             _ if !is_welcome => Response::Busy,
-            // The conflict tells the leader that only an image helps.
-            Request::Append { request, .. } => match (higher(request.vote), request.prev_log_id) {
-                (Some(own), _) => Response::HigherVote(own),
-                (None, Some(lacked)) => Response::Conflict(lacked, None),
-                (None, None) => Response::Busy,
-            },
-            Request::Image { vote, meta, time_ms } => match higher(vote) {
+            Request::Append { request, .. } => Response::needing_image(&request, own_vote),
+            Request::Image(offer) => match own_vote.filter(|own| *own > offer.vote) {
                 Some(own) => Response::Image(own),
-                None if meta.last_log_id.is_none_or(|last| Some(last.index) < awaits_image)
+                None if offer
+                    .meta
+                    .last_log_id
+                    .is_none_or(|last| Some(last.index) < awaits_image)
                     || is_loading.replace(true) =>
                 {
                     Response::Busy
                 }
                 None => {
-                    peers.storage.store.set_time(time_ms);
-                    let loaded = load(peers, link, (peer.group, vote), &meta).await;
+                    peers.storage.store.set_time(offer.time_ms);
+                    let loaded = load(peers, link, peer.group, offer).await;
                     return loaded.inspect_err(|cause| {
                         tracing::info!("emptying the store, to load the leader's: {cause}");
                         peers.storage.reopen(Resume::Empty(peers.storage.state().encode()));
@@ -212,8 +210,8 @@ fn judge(peers: &Peers, request: &VoteRequest<Types>) -> Option<VoteResponse<Typ
 async fn load(
     peers: &Peers,
     link: Link,
-    (group, vote): (Option<u64>, Vote),
-    meta: &SnapshotMeta,
+    group: Option<u64>,
+    Offer { vote, meta, is_committed, .. }: Offer,
 ) -> io::Result<()> {
     let storage = &peers.storage;
     let begin = |state: &mut State| {
@@ -230,7 +228,7 @@ async fn load(
     let parts = stream::unfold(tokio::io::BufReader::new(reader), async |mut reader| {
         Some((within(WRITE_PATIENCE, receive(&mut reader)).await, reader))
     });
-    storage.install(meta, parts.boxed_local()).await?;
+    storage.install(&meta, (!is_committed).then_some(vote), parts.boxed_local()).await?;
     tracing::info!("loaded the leader's store");
     // A leader that misses this offers the image again, and hears that it is not needed.
     _ = send(&mut writer, &Response::Image(vote)).await;

@@ -19,8 +19,10 @@ pub(crate) struct State {
     /// While the store waits for an image, the least index that the image may have. The member may
     /// have acknowledged entries up to there.
     pub(crate) awaits_image: Option<u64>,
-    /// The end of the log that a member has given up for an image. It votes by that meanwhile.
+    /// The end of the log that a member has given up for an image. The member may have acknowledged
+    /// all of that log, so it votes by this until its new log has got as far.
     pub(crate) former_last: Option<LogId>,
+    pub(crate) unconfirmed: Option<Unconfirmed>,
     /// Whether the member has founded the group, and the other founders have no vote yet.
     pub(crate) is_founding: bool,
     /// Rises with each start, and every few seconds while the log or the vote changes. A peer that
@@ -28,6 +30,17 @@ pub(crate) struct State {
     pub(crate) age: u64,
     /// The highest age that each peer has told of.
     pub(crate) peers_ages: BTreeMap<u64, u64>,
+}
+
+/// An image whose last entries may not be committed. The member cannot discard those entries, and openraft
+/// takes them for committed. So until the sender has committed them, the member serves no reads, stands
+/// in no election, and takes entries from no other leader.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Unconfirmed {
+    /// The vote of the leader that sent the image.
+    pub(crate) sender: Vote,
+    /// The image's last entry.
+    pub(crate) last: LogId,
 }
 
 impl State {

@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use openraft::LogIdOptionExt;
-use openraft::raft::AppendEntriesRequest;
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use tokio::io::BufReader;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -13,9 +13,9 @@ use udepot_core::replica::Resume;
 
 use super::Node;
 use crate::Connection;
-use crate::peers::{MAX_CALLERS, Request, Response, receive, send};
+use crate::peers::{MAX_CALLERS, Offer, Request, Response, receive, send};
 use crate::state::State;
-use crate::types::{Membership, SnapshotMeta, Types, Vote};
+use crate::types::{Membership, Types, Vote};
 
 /// No clock gets this far, and the store could not record it.
 const TIME_LIMIT_MS: u64 = 1 << 62;
@@ -47,6 +47,10 @@ impl Node {
             loop {
                 match receive(&mut reader).await? {
                     _ if !self.is_vouched_for.get() => return Ok(()),
+                    Request::Append { request, .. } if !self.can_follow(request.vote) => {
+                        let vote = self.storage.state().vote;
+                        _ = responses.send(Response::needing_image(&request, vote)).await;
+                    }
                     Request::Append { request, acknowledged, time_ms } => {
                         self.hear_leader(&request, acknowledged, time_ms).await?;
                         _ = appends.send(request).await;
@@ -88,6 +92,16 @@ impl Node {
         self.storage.state().vote.is_none_or(|own| own <= vote)
     }
 
+    /// Whether openraft can judge if the member's log matches that of the leader with `vote`.
+    fn can_follow(&self, vote: Vote) -> bool {
+        self.storage.state().unconfirmed.is_none_or(|image| image.sender == vote)
+    }
+
+    /// Whether a candidate lacks entries that this member may have acknowledged before its last image.
+    fn is_behind_former_log(&self, candidate: &VoteRequest<Types>) -> bool {
+        candidate.last_log_id < self.storage.state().former_last
+    }
+
     /// Takes in what a leader's request says beside its entries.
     async fn hear_leader(
         &self,
@@ -109,6 +123,13 @@ impl Node {
         if acknowledged > self.storage.last_log_id().index() {
             return self.peers.disown().await.map_err(io::Error::other);
         }
+        let unconfirmed = self.storage.state().unconfirmed;
+        if unconfirmed.is_some_and(|image| request.leader_commit >= Some(image.last)) {
+            self.storage
+                .update(|state| state.unconfirmed = None)
+                .await
+                .map_err(io::Error::other)?;
+        }
         let (store, now) = (&self.storage.store, Instant::now());
         let committed =
             request.leader_commit.index().max(self.last_heard.get().map(|(_, index)| index));
@@ -121,12 +142,18 @@ impl Node {
     async fn answer(&self, request: Request) -> Option<Response> {
         Some(match request {
             Request::Append { .. } => Response::Busy,
+            Request::Vote(request) | Request::PreVote(request)
+                if self.is_behind_former_log(&request) =>
+            {
+                Response::Busy
+            }
+            Request::Transfer(_) if !self.may_stand() => Response::Busy,
             Request::Vote(request) => Response::Vote(self.raft.vote(request).await.ok()?),
             Request::PreVote(request) => Response::Vote(self.raft.pre_vote(request).await.ok()?),
             Request::Transfer(request) => {
                 Response::Transfer(self.raft.handle_transfer_leader(request).await.ok()?)
             }
-            Request::Image { vote, meta, .. } => self.consider_image(vote, &meta)?,
+            Request::Image(offer) => self.consider_image(offer)?,
             Request::ReadIndex => Response::ReadIndex(self.read_index().await?),
             Request::Record { pool, key } => {
                 self.storage.is_readable().then_some(())?;
@@ -136,22 +163,23 @@ impl Node {
     }
 
     /// Empties the store for an image that it needs. The leader then offers the image again.
-    fn consider_image(&self, vote: Vote, meta: &SnapshotMeta) -> Option<Response> {
+    fn consider_image(&self, Offer { vote, meta, .. }: Offer) -> Option<Response> {
         let (last, state) = (meta.last_log_id?, self.storage.state().clone());
         if !self.is_current(vote) {
             return state.vote.map(Response::Image);
         }
-        if self.storage.holds(last) {
+        if self.can_follow(vote) && self.storage.holds(last) {
             return Some(Response::Image(vote));
         }
         tracing::info!(
             "this node is too far behind the leader's log, and takes a copy of the whole store"
         );
-        let former_last = self.storage.last_log_id();
+        let own_last = self.storage.last_log_id();
         let waiting = State {
             vote: Some(vote),
-            awaits_image: Some(last.index.min(former_last.index().unwrap_or(0))),
-            former_last,
+            awaits_image: Some(last.index.min(own_last.index().unwrap_or(0))),
+            former_last: own_last.max(state.former_last),
+            unconfirmed: None,
             membership: Membership::default(),
             ..state
         };

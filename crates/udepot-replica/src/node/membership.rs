@@ -172,8 +172,10 @@ impl Node {
             last_refusal = refusal;
             let is_stable = !self.storage.state().is_founding
                 && self.membership().membership().non_write_voter_ids().next().is_none();
-            let (mut changes, pause) =
-                (self.raft.server_metrics(), if is_stable { GREETING_INTERVAL } else { HEARTBEAT / 2 });
+            let (mut changes, pause) = (
+                self.raft.server_metrics(),
+                if is_stable { GREETING_INTERVAL } else { HEARTBEAT / 2 },
+            );
             // The full metrics change with every entry, so they are watched only while there is a learner.
             let change = async {
                 if is_stable {

@@ -185,7 +185,6 @@ impl Node {
             return std::future::pending().await;
         }
         self.is_vouched_for.set(true);
-        self.raft.runtime_config().elect(true);
         let greet = async {
             loop {
                 self.greet_all(self.others().into_values()).await;
@@ -194,9 +193,30 @@ impl Node {
         };
         tokio::select! {
             biased;
+            Err(error) = self.stand_when_fit() => Err(error),
             result = self.grow_older() => result,
             result = greet => result,
         }
+    }
+
+    /// Whether the member could lead. After an image, its log must first be confirmed, and as long as
+    /// the log that it gave up.
+    fn may_stand(&self) -> bool {
+        let state = self.storage.state();
+        state.unconfirmed.is_none() && self.storage.last_log_id() >= state.former_last
+    }
+
+    async fn stand_when_fit(&self) -> Result<(), Error> {
+        while !self.may_stand() {
+            sleep(HEARTBEAT / 10).await;
+        }
+        if self.storage.state().former_last.is_some() {
+            // Entries that are only in memory do not yet stand in for the former log.
+            self.storage.flush().await?;
+            self.storage.update(|state| state.former_last = None).await?;
+        }
+        self.raft.runtime_config().elect(true);
+        Ok(())
     }
 
     /// Raises the member's age whenever it has promised something new. An idle member writes nothing.

@@ -21,8 +21,10 @@ use tokio::io::{AsyncWrite, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::{PATIENCE, Peers, Request, Response, WRITE_PATIENCE, exchange, receive, send, within};
-use crate::storage::{Part, Parts};
+use super::{
+    Offer, PATIENCE, Peers, Request, Response, WRITE_PATIENCE, exchange, receive, send, within,
+};
+use crate::storage::{Image, Part};
 use crate::types::{SnapshotMeta, Types, Vote, node_of};
 
 /// A request ends once its entries have this many bytes.
@@ -181,12 +183,17 @@ impl Target {
         &self,
         vote: Vote,
         meta: SnapshotMeta,
-        mut parts: Parts,
+        Image { uncommitted, mut parts }: Image,
     ) -> io::Result<Vote> {
         // The offer makes the peer empty its store, so it waits until the image has proved to be there.
         let first = parts.next().await.ok_or_else(busy)??;
         let mut link = self.peers.connect(self.id, &self.address).await?;
-        let offer = Request::Image { vote, meta, time_ms: self.peers.storage.store.time_ms() };
+        let offer = Request::Image(Offer {
+            vote,
+            is_committed: uncommitted.is_none(),
+            meta: uncommitted.unwrap_or(meta),
+            time_ms: self.peers.storage.store.time_ms(),
+        });
         let mut response = exchange(&mut link, &offer).await?;
         if matches!(response, Response::Ready) {
             tracing::info!("sending the whole store to node {}", node_of(self.id));
@@ -204,7 +211,7 @@ impl Target {
 }
 
 impl RaftNetworkV2<Types> for Target {
-    type SnapshotData = Parts;
+    type SnapshotData = Image;
 
     async fn append_entries(
         &mut self,
@@ -264,7 +271,7 @@ impl RaftNetworkV2<Types> for Target {
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        snapshot: SnapshotOf<Types, Parts>,
+        snapshot: SnapshotOf<Types, Image>,
         cancel: impl Future<Output = ReplicationClosed> + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {

@@ -42,6 +42,16 @@ pub(crate) struct Greeting {
     pub(super) peers_ages: BTreeMap<u64, u64>,
 }
 
+/// What a leader says of an image before it sends the parts.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) vote: Vote,
+    pub(crate) meta: SnapshotMeta,
+    /// Whether the image's last entry is known to be committed.
+    pub(crate) is_committed: bool,
+    pub(crate) time_ms: u64,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Append {
@@ -54,11 +64,7 @@ pub(crate) enum Request {
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
     /// Offers an image. After [`Response::Ready`] its parts follow, and then the last response.
-    Image {
-        vote: Vote,
-        meta: SnapshotMeta,
-        time_ms: u64,
-    },
+    Image(Offer),
     /// Asks the leader how far the log is committed.
     ReadIndex,
     /// Asks for a record that the caller has found damaged.
@@ -95,6 +101,15 @@ impl Response {
                 Self::Conflict(log_id, hint.map(|hint| hint.log_ids))
             }
             Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
+        }
+    }
+
+    /// The answer of a node with this vote that can take no entries. Its conflicts lead to an image.
+    pub(crate) fn needing_image(request: &AppendEntriesRequest<Types>, vote: Option<Vote>) -> Self {
+        match (vote.filter(|own| *own > request.vote), request.prev_log_id) {
+            (Some(own), _) => Self::HigherVote(own),
+            (None, Some(lacked)) => Self::Conflict(lacked, None),
+            (None, None) => Self::Busy,
         }
     }
 

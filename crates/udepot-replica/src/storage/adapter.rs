@@ -12,7 +12,7 @@ use openraft::{
     EntryPayload, LogIdOptionExt, LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot,
 };
 
-use super::{Parts, Storage};
+use super::{Image, Storage};
 use crate::types::{Entry, LogId, Membership, SnapshotMeta, Types, Vote};
 
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl RaftLogStorage<Types> for Adapter {
 }
 
 impl RaftStateMachine<Types> for Adapter {
-    type SnapshotData = Parts;
+    type SnapshotData = Image;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
@@ -105,12 +105,12 @@ impl RaftStateMachine<Types> for Adapter {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMeta, parts: Parts) -> io::Result<()> {
-        self.0.install(meta, parts).await
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
+        self.0.install(meta, None, image.parts).await
     }
 
-    /// openraft applies nothing during this call, so the image has exactly what its id says.
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Parts>>> {
+    /// openraft applies nothing during this call, so the image and its id agree.
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
         let meta = self.0.snapshot_meta();
         Ok(if meta.last_log_id.is_some() {
             Some(Snapshot { meta, snapshot: self.0.image().await })
@@ -121,11 +121,12 @@ impl RaftStateMachine<Types> for Adapter {
 }
 
 impl RaftSnapshotBuilder<Types> for Adapter {
-    type SnapshotData = Parts;
+    type SnapshotData = Image;
 
     /// The store is its own snapshot. openraft keeps only the id of one that it has built, and asks for
     /// the current one when it has to send it.
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Parts>> {
-        Ok(Snapshot { meta: self.0.snapshot_meta(), snapshot: stream::empty().boxed_local() })
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
+        let snapshot = Image { uncommitted: None, parts: stream::empty().boxed_local() };
+        Ok(Snapshot { meta: self.0.snapshot_meta(), snapshot })
     }
 }

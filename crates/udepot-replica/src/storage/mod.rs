@@ -2,6 +2,7 @@
 //! the store's log, and applied by letting the store's index have it.
 
 mod adapter;
+mod image;
 #[cfg(test)]
 mod suite;
 mod table;
@@ -12,14 +13,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::stream::{self, LocalBoxStream};
-use futures_util::{StreamExt, TryStreamExt};
 use openraft::EntryPayload;
 use openraft::storage::IOFlushed;
 use tokio::sync::{Notify, mpsc, watch};
 use udepot_core::replica::{Appending, Logged, Replica, Resume, Role};
 
 pub(crate) use self::adapter::Adapter;
+pub(crate) use self::image::{Image, Part};
 use self::table::{Note, Table};
 use crate::state::State;
 use crate::tenure::Tenure;
@@ -27,20 +27,6 @@ use crate::types::{
     Entry, LogId, Membership, SnapshotMeta, Types, Vote, entry_id, log_id, member_id, node_of,
 };
 use crate::{Error, Settings, Watch};
-
-/// How many parts of an image are on their way to the device.
-const PARTS_IN_FLIGHT: usize = 8;
-
-/// A part of an image.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub(crate) enum Part {
-    Records(Bytes),
-    /// The records of the entry that stands for the image. No part follows.
-    End(Bytes),
-}
-
-/// The parts of an image, from a store or from a peer.
-pub(crate) type Parts = LocalBoxStream<'static, std::io::Result<Part>>;
 
 /// Entries, and whom to tell when they are durable. The leader's limit on its commits in flight, and
 /// its limit on unanswered requests, bound how many wait.
@@ -180,6 +166,15 @@ impl Storage {
         self.table.borrow().holds(id)
     }
 
+    /// Waits until every entry that the log has now is durable.
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        let Some(last) = self.last_log_id() else { return Ok(()) };
+        match self.logged(last.index).await {
+            Some(entry) => Ok(self.store.durable(&entry).await?),
+            None => Ok(()),
+        }
+    }
+
     fn append(&self, entries: Vec<Entry>, flushed: IOFlushed<Types>) {
         for entry in &entries {
             self.table.borrow_mut().push(entry.clone());
@@ -296,6 +291,7 @@ impl Storage {
     /// Whether readers see only entries that are committed.
     pub(crate) fn is_readable(&self) -> bool {
         self.applied().map(|id| id.index) >= self.replayed.map(|id| id.index)
+            && self.state().unconfirmed.is_none()
     }
 
     /// Waits until readers see the entries up to `index`, and only entries that are committed.
@@ -343,58 +339,6 @@ impl Storage {
             last_log_id: self.applied(),
             last_membership: self.state().membership.clone(),
         }
-    }
-
-    /// An image of all that is applied. If the store cannot give one now, its only item is an error.
-    async fn image(&self) -> Parts {
-        match self.store.image().await {
-            Ok(image) => {
-                let end = stream::iter([Ok(Part::End(image.end()))]);
-                image
-                    .into_parts()
-                    .map_ok(Part::Records)
-                    .chain(end)
-                    .map_err(Into::into)
-                    .boxed_local()
-            }
-            Err(error) => stream::iter([Err(error.into())]).boxed_local(),
-        }
-    }
-
-    /// Fills an empty store from an image. After a failure the store must be emptied again.
-    pub(crate) async fn install(
-        &self,
-        meta: &SnapshotMeta,
-        mut parts: Parts,
-    ) -> std::io::Result<()> {
-        let last = meta.last_log_id.ok_or_else(|| std::io::Error::other("the image has no id"))?;
-        let mut loading = VecDeque::<Appending>::new();
-        let end = loop {
-            let records = match parts.next().await.ok_or(std::io::ErrorKind::UnexpectedEof)?? {
-                Part::Records(records) => records,
-                Part::End(records) => break records,
-            };
-            let part = self.store.load(&records)?;
-            let in_flight = if part.changes_pools { 0 } else { PARTS_IN_FLIGHT };
-            loading.push_back(part);
-            for oldest in
-                loading.drain(..loading.len().saturating_sub(in_flight)).collect::<Vec<_>>()
-            {
-                oldest.wait().await?;
-            }
-        };
-        for part in loading {
-            part.wait().await?;
-        }
-        let entry = placed(self.store.append(entry_id(last), Note::Image.encode(), &end)?).await?;
-        self.store.release(&entry).await?;
-        self.table.borrow_mut().purge(last);
-        self.applied.send_replace(Some(last));
-        let finish = |state: &mut State| {
-            state.set_membership(meta.last_membership.clone());
-            (state.awaits_image, state.former_last) = (None, None);
-        };
-        self.update(finish).await.map_err(std::io::Error::other)
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::task::{JoinSet, LocalSet};
 use udepot_core::Store;
 use udepot_core::replica::{Replica, Resume};
 
-use super::{Adapter, Parts, Storage};
+use super::{Adapter, Image, Storage};
 use crate::Settings;
 use crate::types::{Entry, LogId, Membership, SnapshotMeta, Types, Vote};
 
@@ -96,7 +96,7 @@ impl RaftLogStorage<Types> for Reopening {
 }
 
 impl RaftStateMachine<Types> for Reopening {
-    type SnapshotData = Parts;
+    type SnapshotData = Image;
     type SnapshotBuilder = Adapter;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
@@ -114,11 +114,11 @@ impl RaftStateMachine<Types> for Reopening {
         self.now()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMeta, parts: Parts) -> io::Result<()> {
-        self.now().install_snapshot(meta, parts).await
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
+        self.now().install_snapshot(meta, image).await
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Parts>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
         self.now().get_current_snapshot().await
     }
 }

@@ -12,7 +12,7 @@ use crate::network::Conditions;
 use crate::node::{Node, World};
 use crate::workload::{Workload, content};
 
-pub(crate) const FAULTS: [&str; 14] = [
+pub(crate) const FAULTS: [&str; 16] = [
     "power cut",
     "blackout",
     "partition",
@@ -24,6 +24,8 @@ pub(crate) const FAULTS: [&str; 14] = [
     "old copy",
     "warm copy",
     "stranded",
+    "bare majority",
+    "overruled",
     "restart",
     "transfer",
     "replace",
@@ -57,6 +59,19 @@ pub(crate) async fn run(
         node.cut_power().await;
     }
     run.world.failure.take().map_or(result, Err).map(|()| run.world.tally.take())
+}
+
+/// Waits until `find` gives something.
+async fn until<T>(what: &str, find: impl Fn() -> Option<T>) -> Result<T, String> {
+    let wait = async {
+        loop {
+            match find() {
+                Some(found) => return found,
+                None => sleep(Duration::from_millis(1)).await,
+            }
+        }
+    };
+    timeout(PATIENCE, wait).await.map_err(|_| format!("waited in vain for {what}"))
 }
 
 impl Run {
@@ -172,6 +187,8 @@ impl Run {
             }
             "warm copy" => self.restore_warm_copy().await?,
             "stranded" => self.lose_leader_during_image().await?,
+            "bare majority" => self.need_image_for_majority().await?,
+            "overruled" => self.overrule_image().await?,
             "mishaps" => world.network.conditions.borrow_mut().mishaps = 20,
             "replay" => world.network.replay(),
             "restart" => {
@@ -229,10 +246,7 @@ impl Run {
 
     /// The leader's store is lost just when a follower has emptied its own, to take the leader's.
     async fn lose_leader_during_image(&self) -> Result<(), String> {
-        let (_, followers) = self.roles().await?;
-        let behind = &followers[0];
-        behind.cut_power().await;
-        sleep(Duration::from_secs(5)).await;
+        let (_, behind, _) = self.leave_behind().await?;
         behind.start();
         if timeout(Duration::from_secs(3), behind.emptied.notified()).await.is_ok()
             && let Some((leader, _)) = self.leader()
@@ -240,6 +254,69 @@ impl Run {
             self.world.count("left without an image");
             leader.cut_power().await;
             leader.replace_disk(None);
+        }
+        self.heal().await
+    }
+
+    /// Leaves a follower so far behind that it needs an image. Gives the leader, that follower and the rest.
+    async fn leave_behind(&self) -> Result<(Rc<Node>, Rc<Node>, Vec<Rc<Node>>), String> {
+        let (_, followers) = self.roles().await?;
+        let behind = followers[0].clone();
+        behind.cut_power().await;
+        sleep(Duration::from_secs(5)).await;
+        let (leader, _) = until("a leader", || self.leader()).await?;
+        let is_other = |node: &Rc<Node>| ![leader.number, behind.number].contains(&node.number);
+        let rest = self.nodes().into_iter().filter(is_other).collect();
+        Ok((leader, behind, rest))
+    }
+
+    /// Has a leader that is cut off write a key, which it cannot commit.
+    async fn write_in_vain(&self, leader: &Rc<Node>) {
+        self.cut_off(std::slice::from_ref(leader));
+        if let Some((_, store)) = leader.serving() {
+            let key = format!("in vain {}", self.world.roll(u64::MAX));
+            _ = timeout(Duration::from_millis(200), store.put(key, "")).await;
+        }
+    }
+
+    /// The leader loses its majority with writes in flight. The node that makes a majority again needs an image.
+    async fn need_image_for_majority(&self) -> Result<(), String> {
+        let (leader, behind, rest) = self.leave_behind().await?;
+        self.write_in_vain(&leader).await;
+        for node in &rest[..rest.len().div_ceil(2)] {
+            node.cut_power().await;
+        }
+        if self.world.roll(2) == 0 {
+            leader.cut_power().await;
+            leader.start();
+        }
+        sleep(Duration::from_secs(3)).await;
+        self.cut_off(&[]);
+        behind.start();
+        until("a leader with a bare majority", || self.leader()).await?;
+        self.heal().await
+    }
+
+    /// A follower loads an image with entries that are not committed, and the next leader lacks those.
+    async fn overrule_image(&self) -> Result<(), String> {
+        let (first, behind, rest) = self.leave_behind().await?;
+        let [second] = &rest[..] else { return self.heal().await };
+        self.write_in_vain(&first).await;
+        first.cut_power().await;
+        self.cut_off(&[]);
+        behind.start();
+        // The second leader starts its term with an entry that nobody else gets.
+        if timeout(Duration::from_secs(10), behind.emptied.notified()).await.is_ok() {
+            second.cut_power().await;
+            first.start();
+            let is_member = |(member, _): (Member, _)| member.standing().role;
+            until("the first leader's image", || behind.serving().and_then(is_member)).await?;
+            first.cut_power().await;
+            second.start();
+            // The image's sender may just have committed its entries, and then only it can lead.
+            if timeout(Duration::from_secs(10), until("", || self.leader())).await.is_ok() {
+                self.world.count("overruled an image");
+            }
         }
         self.heal().await
     }

@@ -84,6 +84,16 @@ fn a_node_that_waits_for_an_image_helps_to_elect_the_next_leader() {
 }
 
 #[test]
+fn a_leader_with_uncommitted_entries_sends_the_image_that_its_majority_needs() {
+    simulate(0, &["bare majority"; 2], false).unwrap();
+}
+
+#[test]
+fn an_image_with_entries_that_the_next_leader_lacks_is_given_up() {
+    assert!(simulate(0, &["overruled"], false).unwrap().contains_key("overruled an image"));
+}
+
+#[test]
 fn changes_to_pools_do_not_hold_up_changes_to_the_membership() {
     simulate(0, &["replace"], false).unwrap();
 }
