@@ -4,18 +4,18 @@ use std::rc::Rc;
 
 use bytes::BytesMut;
 use udepot_proto::native::{
-    Frame, HEADER_BYTES, MAX_BODY_BYTES, decode_forwarded, encode_forwarded_answer,
+    HEADER_BYTES, MAX_BODY_BYTES, decode_forwarded, encode_forwarded_answer,
 };
 
 use crate::connection::{Codec, Output};
 use crate::executor::{Answer, Client, ValueLimits};
+use crate::frames::FrameReader;
 use crate::pipeline::{Order, Work};
 
 pub(crate) struct ForwardedCodec {
     client: Rc<Client>,
     max_body_bytes: usize,
-    is_finished: bool,
-    awaited_bytes: usize,
+    frames: FrameReader,
 }
 
 impl ForwardedCodec {
@@ -25,8 +25,7 @@ impl ForwardedCodec {
         Self {
             client: Rc::clone(client),
             max_body_bytes: MAX_BODY_BYTES + value_bytes,
-            is_finished: false,
-            awaited_bytes: 0,
+            frames: FrameReader::default(),
         }
     }
 }
@@ -39,20 +38,9 @@ impl Codec for ForwardedCodec {
     const MAX_LINE_BYTES: usize = HEADER_BYTES;
 
     fn decode(&mut self, input: &mut BytesMut) -> Option<(u64, Work)> {
-        self.awaited_bytes = 0;
-        if self.is_finished || input.len() < HEADER_BYTES {
-            return None;
-        }
-        let frame = match Frame::measure(input, self.max_body_bytes) {
-            Ok(bytes) if input.len() >= bytes => Frame::take(input, bytes),
-            Ok(bytes) => {
-                self.awaited_bytes = bytes;
-                return None;
-            }
-            Err((id, fault)) => {
-                self.is_finished = true;
-                return Some((id, Work::Answer(Err(fault))));
-            }
+        let frame = match self.frames.next(input, self.max_body_bytes)? {
+            Ok(frame) => frame,
+            Err((id, fault)) => return Some((id, Work::Answer(Err(fault)))),
         };
         let id = frame.id;
         let work = decode_forwarded(frame).map(|(request, limits)| {
@@ -71,11 +59,11 @@ impl Codec for ForwardedCodec {
     }
 
     fn awaited_bytes(&self) -> usize {
-        self.awaited_bytes
+        self.frames.awaited_bytes()
     }
 
     fn is_finished(&self) -> bool {
-        self.is_finished
+        self.frames.is_finished()
     }
 
     fn is_stranger(&self) -> bool {

@@ -25,6 +25,7 @@ mod executor;
 mod exposure;
 mod fabric;
 mod forwarded;
+mod frames;
 mod grpc;
 mod latencies;
 mod linger;

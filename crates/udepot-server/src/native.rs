@@ -6,13 +6,14 @@ use bytes::BytesMut;
 use udepot_core::Durability;
 use udepot_proto::command::{Code, Command, Fault, Reply, Request, Welcome};
 use udepot_proto::native::{
-    Frame, HEADER_BYTES, MAX_BODY_BYTES, MAX_HELLO_BYTES, decode_request, encode_answer,
+    HEADER_BYTES, MAX_BODY_BYTES, MAX_HELLO_BYTES, decode_request, encode_answer,
 };
 
 use crate::auth::Need;
 use crate::connection::{Codec, Output};
 use crate::counters::Counter;
 use crate::executor::{Answer, Client, Data, Executor};
+use crate::frames::FrameReader;
 use crate::pipeline::{Order, WINDOW, Work};
 
 pub(crate) struct NativeCodec {
@@ -23,8 +24,7 @@ pub(crate) struct NativeCodec {
     /// Whether no frame has come yet.
     is_new: bool,
     is_welcome: bool,
-    is_finished: bool,
-    awaited_bytes: usize,
+    frames: FrameReader,
 }
 
 impl NativeCodec {
@@ -35,8 +35,7 @@ impl NativeCodec {
             run,
             is_new: true,
             is_welcome: client.pass.allows(Need::Token),
-            is_finished: false,
-            awaited_bytes: 0,
+            frames: FrameReader::default(),
         }
     }
 
@@ -53,7 +52,9 @@ impl NativeCodec {
             tally.add(Counter::Logins, (!token.is_empty()).into());
         }
         tally.add(Counter::FailedLogins, (!self.is_welcome).into());
-        self.is_finished = !self.is_welcome;
+        if !self.is_welcome {
+            self.frames.finish();
+        }
         let is_sync = self.executor.durability() == Durability::Sync;
         let welcome = Reply::Welcome(Welcome {
             window: WINDOW as u32,
@@ -75,22 +76,10 @@ impl Codec for NativeCodec {
 
     #[inline]
     fn decode(&mut self, input: &mut BytesMut) -> Option<(u64, Work)> {
-        self.awaited_bytes = 0;
-        if self.is_finished || input.is_empty() {
-            return None;
-        }
         let max_body_bytes = if self.is_welcome { MAX_BODY_BYTES } else { MAX_HELLO_BYTES };
-        let frame = match Frame::measure(input, max_body_bytes) {
-            Ok(bytes) if input.len() >= bytes => Frame::take(input, bytes),
-            Ok(bytes) => {
-                // A header that is cut short says nothing of how much follows.
-                self.awaited_bytes = if input.len() < HEADER_BYTES { 0 } else { bytes };
-                return None;
-            }
-            Err((id, fault)) => {
-                self.is_finished = true;
-                return Some((id, self.refuse(fault)));
-            }
+        let frame = match self.frames.next(input, max_body_bytes)? {
+            Ok(frame) => frame,
+            Err((id, fault)) => return Some((id, self.refuse(fault))),
         };
         let (id, is_first) = (frame.id, std::mem::take(&mut self.is_new));
         let work = match decode_request(frame) {
@@ -112,11 +101,11 @@ impl Codec for NativeCodec {
     }
 
     fn awaited_bytes(&self) -> usize {
-        self.awaited_bytes
+        self.frames.awaited_bytes()
     }
 
     fn is_finished(&self) -> bool {
-        self.is_finished
+        self.frames.is_finished()
     }
 
     fn is_stranger(&self) -> bool {
