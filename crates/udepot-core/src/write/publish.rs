@@ -102,7 +102,8 @@ impl<'a> GroupWriter<'a> {
             for (mut record, value, fingerprint) in records {
                 record.header.sequence = self.next;
                 let padded = volume.geometry.to_grains(record.bytes());
-                let into = rest.split_off_mut(..padded).expect("the slot was sized for the records");
+                let into =
+                    rest.split_off_mut(..padded).expect("the slot was sized for the records");
                 record.encode(value, volume.salt, generation, self.at, into);
                 let effect = Effect::of(&record, fingerprint, &volume.geometry, self.at);
                 self.group.changes.push(Change::new(effect, None));

@@ -234,7 +234,9 @@ impl Submission<'_> {
     pub(super) fn is_from_peer(&self) -> bool {
         matches!(
             self,
-            Self::Batch(Members { from_peer: Some(_), .. }) | Self::Load(_) | Self::Pool(PoolChange::Copy(_))
+            Self::Batch(Members { from_peer: Some(_), .. })
+                | Self::Load(_)
+                | Self::Pool(PoolChange::Copy(_))
         )
     }
 

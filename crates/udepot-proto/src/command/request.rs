@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use udepot_types::{Batch, Condition, Expiry, KeyRange, PluginOptions, PutOptions};
 
-use super::{ClusterCommand, Edit, Fetch, ShardCommand};
+use super::{ClusterCommand, Edit, Fetch, MoveStep, ShardCommand};
 
 /// A command, and the pool that it is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -173,6 +173,36 @@ pub enum Command {
     ListPlugins,
 }
 
+/// A shared or a mutable reference to the number of a command's stream.
+macro_rules! stream_in {
+    ($command:expr $(, $mutable:tt)?) => {
+        match $command {
+            Command::OpenReader { stream, .. }
+            | Command::Read { stream, .. }
+            | Command::OpenWriter { stream, .. }
+            | Command::Append { stream, .. }
+            | Command::Finish { stream, .. }
+            | Command::OpenScan { stream, .. }
+            | Command::OpenStoreScan { stream, .. }
+            | Command::OpenBackup { stream }
+            | Command::Next { stream }
+            | Command::Close { stream } => Some(stream),
+            Command::Shard(command) => match &$($mutable)? **command {
+                ShardCommand::OpenKeys { stream }
+                | ShardCommand::Move {
+                    step:
+                        MoveStep::OpenPeek { stream }
+                        | MoveStep::OpenAdoption { stream, .. }
+                        | MoveStep::FinishAdoption { stream, .. },
+                    ..
+                } => Some(stream),
+                _ => None,
+            },
+            _ => None,
+        }
+    };
+}
+
 impl Command {
     /// Whether the command can be carried out in a snapshot or a transaction.
     pub fn fits_view(&self) -> bool {
@@ -202,19 +232,11 @@ impl Command {
     /// The stream that the command opens, uses or closes.
     #[inline]
     pub fn stream(&self) -> Option<u64> {
-        match *self {
-            Self::OpenReader { stream, .. }
-            | Self::Read { stream, .. }
-            | Self::OpenWriter { stream, .. }
-            | Self::Append { stream, .. }
-            | Self::Finish { stream, .. }
-            | Self::OpenScan { stream, .. }
-            | Self::OpenStoreScan { stream, .. }
-            | Self::OpenBackup { stream }
-            | Self::Next { stream }
-            | Self::Close { stream } => Some(stream),
-            Self::Shard(ref command) => command.stream(),
-            _ => None,
-        }
+        stream_in!(self).copied()
+    }
+
+    /// As [`stream`](Self::stream), to give the stream another number.
+    pub fn stream_mut(&mut self) -> Option<&mut u64> {
+        stream_in!(self, mut)
     }
 }

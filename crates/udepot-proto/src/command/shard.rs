@@ -42,23 +42,6 @@ pub enum MoveStep {
     Discard,
 }
 
-impl ShardCommand {
-    /// The stream that the command opens or finishes.
-    pub fn stream(&self) -> Option<u64> {
-        match *self {
-            Self::OpenKeys { stream }
-            | Self::Move {
-                step:
-                    MoveStep::OpenPeek { stream }
-                    | MoveStep::OpenAdoption { stream, .. }
-                    | MoveStep::FinishAdoption { stream, .. },
-                ..
-            } => Some(stream),
-            _ => None,
-        }
-    }
-}
-
 /// What a store says of its placement.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placed {

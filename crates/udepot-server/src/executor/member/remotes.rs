@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use udepot_proto::command::{Code, Command, Fault, MoveStep, Request, ShardCommand};
+use udepot_proto::command::{Code, Command, Fault, Request};
 
 use super::upstream::Upstream;
 use crate::auth::{Need, Pass, Right};
@@ -40,28 +40,7 @@ fn numbers(command: &mut Command) -> (Option<&mut u64>, Option<&mut u64>) {
         | Command::Commit { view }
         | Command::Rollback { view }
         | Command::Restart { view } => (Some(view), None),
-        Command::OpenReader { stream, .. }
-        | Command::Read { stream, .. }
-        | Command::OpenWriter { stream, .. }
-        | Command::Append { stream, .. }
-        | Command::Finish { stream, .. }
-        | Command::OpenScan { stream, .. }
-        | Command::OpenStoreScan { stream, .. }
-        | Command::OpenBackup { stream }
-        | Command::Next { stream }
-        | Command::Close { stream } => (None, Some(stream)),
-        Command::Shard(command) => match &mut **command {
-            ShardCommand::OpenKeys { stream }
-            | ShardCommand::Move {
-                step:
-                    MoveStep::OpenPeek { stream }
-                    | MoveStep::OpenAdoption { stream, .. }
-                    | MoveStep::FinishAdoption { stream, .. },
-                ..
-            } => (None, Some(stream)),
-            _ => (None, None),
-        },
-        _ => (None, None),
+        command => (None, command.stream_mut()),
     }
 }
 
