@@ -71,6 +71,8 @@ pub struct Space {
     next_checkpoint: Vec<SegmentId>,
     cut: Sequence,
     held: HeldBytes,
+    /// The cleaner leaves the segments alone that have a commit with this number or a later one.
+    retained_from: Sequence,
 }
 
 impl Space {
@@ -94,6 +96,7 @@ impl Space {
             next_checkpoint: Vec::new(),
             cut,
             held: HeldBytes::new(),
+            retained_from: Sequence(u64::MAX),
         };
         space.roles.resize(usage_table.segments().len());
         space.checkpoint.iter().for_each(|&segment| space.roles[segment] = Role::Checkpoint);
@@ -304,14 +307,40 @@ impl Space {
         self.roles[segment] == Role::Log { generation: usage_table.segment(segment).generation }
     }
 
-    /// The segments of the log that will get no more commits.
+    /// The segments of the log that will get no more commits, and that are not [retained](Self::retain).
     pub fn closed(&self, usage_table: &UsageTable) -> impl Iterator<Item = SegmentId> {
         let mut open: Vec<_> = usage_table.open_ends().map(|end| end.segment).collect();
         open.sort_unstable();
         let all = self.geometry.segments().rev();
         all.filter(move |&segment| {
-            self.is_logged(usage_table, segment) && open.binary_search(&segment).is_err()
+            self.is_logged(usage_table, segment)
+                && open.binary_search(&segment).is_err()
+                && usage_table.segment(segment).last_commit < self.retained_from
         })
+    }
+
+    /// Keeps the commits from the number `from` on where they are, or with `None` no commit. If their
+    /// segments have more than `most_garbage_bytes` of garbage, only the newest are kept.
+    pub fn retain(
+        &mut self,
+        usage_table: &UsageTable,
+        from: Option<Sequence>,
+        most_garbage_bytes: u64,
+    ) {
+        self.retained_from = Sequence(u64::MAX);
+        let Some(from) = from else { return };
+        let last_commit = |segment: &SegmentId| usage_table.segment(*segment).last_commit;
+        let mut wanted: Vec<_> =
+            self.closed(usage_table).filter(|segment| last_commit(segment) >= from).collect();
+        wanted.sort_unstable_by_key(last_commit);
+        let (capacity, mut garbage_bytes) = (self.geometry.segment_capacity(), 0);
+        let is_too_much = |&segment: &SegmentId| {
+            let occupied_bytes = self.occupied_bytes(usage_table, segment);
+            garbage_bytes += u64::from(capacity.saturating_sub(occupied_bytes));
+            garbage_bytes > most_garbage_bytes
+        };
+        let given_up = wanted.into_iter().rev().find(is_too_much);
+        self.retained_from = given_up.map_or(from, |segment| Sequence(last_commit(&segment).0 + 1));
     }
 
     /// Says what snapshots hold. That keeps a segment in use as live records do.

@@ -26,8 +26,10 @@ pub struct Settings {
     /// A follower stands for election once the leader has been silent for the longest of these
     /// milliseconds, and then for a random one of them.
     pub election_ms: Range<u64>,
-    /// How many applied entries a member keeps track of, for followers that are behind.
+    /// How many applied entries a member keeps track of, for followers that are down.
     pub kept_entries: u64,
+    /// The memory for the records of applied entries. Older ones are read from the store.
+    pub cache_bytes: usize,
     /// A pool whose content the server keeps in memory.
     pub watch: Option<Watch>,
 }
@@ -51,6 +53,7 @@ impl Settings {
             random,
             election_ms: 400..600,
             kept_entries: 1 << 17,
+            cache_bytes: 16 << 20,
             watch: None,
         }
     }

@@ -312,6 +312,11 @@ impl Accounts {
         &mut self.space
     }
 
+    /// As [`Space::retain`].
+    pub(super) fn retain(&mut self, from: Option<Sequence>, most_garbage_bytes: u64) {
+        self.space.retain(&self.table, from, most_garbage_bytes);
+    }
+
     /// Takes a free zone that has worn out from use.
     pub(crate) fn retire_zone(&mut self, segment: SegmentId) {
         self.space.retire(&mut self.table, segment);

@@ -90,6 +90,8 @@ pub(super) struct Progress {
 pub(super) struct Entries {
     pub(super) role: Role,
     pub(super) recovered: Recovered,
+    /// A peer still needs the entries from this number on.
+    pub(super) needed_from: Option<Sequence>,
     /// The stamped entries that are not released.
     held: VecDeque<Logged>,
     /// These follow the held entries.
@@ -109,6 +111,7 @@ impl Entries {
             held: recovered.tail.clone(),
             unstamped: VecDeque::new(),
             proposed: 0,
+            needed_from: None,
             released: recovered.committed.iter().cloned().collect(),
             recovered,
             progress: Progress::default(),

@@ -225,6 +225,20 @@ impl Log {
         }
     }
 
+    /// The number from which a peer still needs the entries, if any does.
+    pub(crate) fn needed_from(&self) -> Option<Sequence> {
+        self.entries.as_ref()?.needed_from
+    }
+
+    pub(crate) fn set_needed_from(&mut self, from: Option<Sequence>) {
+        self.entries_mut().needed_from = from;
+    }
+
+    /// As [`Space::retain`](udepot_log::Space::retain).
+    pub(crate) fn retain(&mut self, from: Option<Sequence>, most_garbage_bytes: u64) {
+        self.accounts.retain(from, most_garbage_bytes);
+    }
+
     /// How many of a leader's entries lack their ids.
     pub(crate) fn unstamped(&self) -> usize {
         self.entries().unstamped()

@@ -170,7 +170,7 @@ async fn clean(cleaners: &Cleaners<'_>, driver: &Driver, signals: &Signals) -> R
                 planner.note(Task::Reaping, reap::reap(engine, driver, despite_readers).await?);
             }
             Step::Cluster => cluster(engine, driver).await?,
-            Step::Refused | Step::EndedSnapshot => {}
+            Step::Refused | Step::EndedSnapshot | Step::GaveUpEntries => {}
         }
     }
 }

@@ -264,6 +264,12 @@ impl Replica {
         self.until(|log| log.is_applied(entry).then_some(())).await
     }
 
+    /// Asks the cleaner to leave the entry at `link` and all later ones in place, or with `None` no entry.
+    /// It does so while they take at most half of the free space, and never refuses a write for them.
+    pub fn retain(&self, link: Option<Link>) {
+        self.engine().log().with(|log| log.set_needed_from(link.map(|link| link.generation)));
+    }
+
     /// The entry at `link`, with its records as a follower takes them. `None` if the cleaner has
     /// reused the place, or if the entry is damaged.
     pub async fn read(&self, Link { at, generation }: Link) -> Result<Option<(Logged, Bytes)>> {

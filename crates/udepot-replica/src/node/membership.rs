@@ -27,7 +27,7 @@ fn invalid(cause: String) -> Fault {
 }
 
 /// How many entries a member is behind, if it has answered lately.
-fn lag(metrics: &Metrics, id: u64) -> Option<u64> {
+pub(super) fn lag(metrics: &Metrics, id: u64) -> Option<u64> {
     let heard = metrics.heartbeat.as_ref()?.get(&id)?.as_ref()?;
     let matched = (*metrics.replication.as_ref()?.get(&id)?).index()?;
     (openraft::Instant::elapsed(&**heard) < SILENCE)

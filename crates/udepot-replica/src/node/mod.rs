@@ -5,6 +5,7 @@ mod clock;
 mod leading;
 mod membership;
 mod reads;
+mod retention;
 mod standing;
 
 use std::cell::{Cell, RefCell};
@@ -96,6 +97,7 @@ pub(crate) async fn run(
         error = node.report() => Err(error),
         Err(error) = node.lead() => Err(error),
         Err(error) = node.keep_in_touch() => Err(error),
+        Err(error) = node.keep_needed_entries() => Err(error),
         Err(error) = node.purge_lost(lost_entries) => Err(error),
         () = node.answer_callers() => Ok(()),
         () = node.serve_reads(&inbox.reads) => Ok(()),
@@ -115,7 +117,7 @@ fn config(peers: &Peers) -> Arc<Config> {
         // A member whose log has gone back has emptied its store for an image, and votes by its former log.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(settings.kept_entries.div_ceil(16)),
-        max_in_snapshot_log_to_keep: settings.kept_entries,
+        max_in_snapshot_log_to_keep: retention::MAX_KEPT_ENTRIES,
         ..Config::default()
     })
 }
@@ -229,22 +231,6 @@ impl Node {
                 self.storage.update(|state| state.age += 1).await?;
             }
         }
-    }
-
-    /// Purges the log up to each entry that the store has lost, so that followers get an image instead.
-    async fn purge_lost(&self, mut lost: watch::Receiver<Option<u64>>) -> Result<(), Error> {
-        while lost.changed().await.is_ok() {
-            let index = *lost.borrow_and_update();
-            self.purge(index.expect("only an index is sent")).await?;
-        }
-        Ok(())
-    }
-
-    async fn purge(&self, index: u64) -> Result<(), Error> {
-        self.raft.trigger().snapshot().await.map_err(Error::raft)?;
-        let covers = |metrics: &Metrics| metrics.snapshot.is_some_and(|last| last.index >= index);
-        _ = self.raft.wait(Some(PATIENCE)).metrics(covers, "a snapshot").await;
-        self.raft.trigger().purge_log(index).await.map_err(Error::raft)
     }
 
     async fn run_errands(&self, errands: &mut mpsc::Receiver<Errand>) {

@@ -53,6 +53,8 @@ pub(crate) struct Peers {
     pub(crate) transport: Rc<dyn Transport>,
     /// The connections with no request in flight, by the peer's id.
     idle: RefCell<BTreeMap<u64, Vec<Link>>>,
+    /// For each peer that is being sent an image, the index after which it will need entries.
+    pub(crate) images: RefCell<BTreeMap<u64, u64>>,
 }
 
 impl Peers {
@@ -61,7 +63,7 @@ impl Peers {
         storage: Rc<Storage>,
         settings: Settings,
     ) -> Self {
-        Self { storage, settings, transport, idle: RefCell::default() }
+        Self { storage, settings, transport, idle: RefCell::default(), images: RefCell::default() }
     }
 
     pub(crate) fn greeting(&self) -> Greeting {

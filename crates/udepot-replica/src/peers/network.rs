@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::stream::{self, Stream, StreamExt};
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
@@ -25,11 +25,13 @@ use super::{
     Offer, PATIENCE, Peers, Request, Response, WRITE_PATIENCE, exchange, receive, send, within,
 };
 use crate::storage::{Image, Part};
-use crate::types::{SnapshotMeta, Types, Vote, node_of};
+use crate::types::{Entry, SnapshotMeta, Types, Vote, node_of};
 
 /// A request ends once its entries have this many bytes.
 const REQUEST_BYTES: usize = 1 << 20;
 const REQUESTS_IN_FLIGHT: usize = 16;
+/// A follower catches up only if entries are read from the store faster than new ones are written.
+const READS_IN_FLIGHT: usize = 16;
 /// The pause after a failure doubles from the first of these to the second. A peer that has just loaded
 /// an image is ready within moments.
 const FIRST_RETRY: Duration = Duration::from_millis(4);
@@ -148,23 +150,20 @@ impl Target {
         writer: &mut (impl AsyncWrite + Unpin),
         sent: &mpsc::Sender<(Vote, Duration)>,
     ) -> io::Result<()> {
-        let (storage, mut rest) = (&self.peers.storage, entries.into_iter());
+        let (storage, mut left) = (&self.peers.storage, entries.len());
+        let mut rest = pin!(
+            stream::iter(entries).map(|entry| self.with_records(entry)).buffered(READS_IN_FLIGHT)
+        );
         loop {
             let (mut entries, mut bytes) = (Vec::new(), 0);
-            while let Some(mut entry) = (bytes < REQUEST_BYTES).then(|| rest.next()).flatten() {
-                if let EntryPayload::Normal(records) = &mut entry.payload {
-                    if records.bytes.is_empty() {
-                        let Some(read) =
-                            storage.read(entry.log_id).await.map_err(io::Error::other)?
-                        else {
-                            self.lost.send_replace(Some(entry.log_id.index));
-                            return Err(io::Error::other("the store no longer has the entry"));
-                        };
-                        records.bytes = read;
-                    }
+            while bytes < REQUEST_BYTES
+                && let Some(entry) = rest.try_next().await?
+            {
+                if let EntryPayload::Normal(records) = &entry.payload {
                     bytes += records.bytes.len();
                 }
                 entries.push(entry);
+                left -= 1;
             }
             let (last, patience) =
                 entries.last().map_or((None, PATIENCE), |last| (Some(last.log_id), WRITE_PATIENCE));
@@ -172,11 +171,26 @@ impl Target {
             sent.send((vote, patience)).await.map_err(|_| busy())?;
             let (acknowledged, time_ms) = (self.acknowledged(vote), storage.store.time_ms());
             send(writer, &Request::Append { request, acknowledged, time_ms }).await?;
-            if rest.len() == 0 {
+            if left == 0 {
                 return Ok(());
             }
             prev_log_id = last;
         }
+    }
+
+    /// Reads the entry's records from the store, unless they are in memory.
+    async fn with_records(&self, mut entry: Entry) -> io::Result<Entry> {
+        if let EntryPayload::Normal(records) = &mut entry.payload
+            && records.bytes.is_empty()
+        {
+            let read = self.peers.storage.read(entry.log_id).await.map_err(io::Error::other)?;
+            let Some(bytes) = read else {
+                self.lost.send_modify(|lost| *lost = Some(entry.log_id.index).max(*lost));
+                return Err(io::Error::other("the store no longer has the entry"));
+            };
+            records.bytes = bytes;
+        }
+        Ok(entry)
     }
 
     async fn send_image(
@@ -275,13 +289,19 @@ impl RaftNetworkV2<Types> for Target {
         cancel: impl Future<Output = ReplicationClosed> + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        tokio::select! {
+        let end = snapshot.meta.last_log_id.map_or(0, |last| last.index);
+        self.peers.images.borrow_mut().insert(self.id, end);
+        let sent = tokio::select! {
             biased;
             closed = pin!(cancel) => Err(closed.into()),
             sent = self.send_image(vote, snapshot.meta, snapshot.snapshot) => {
                 sent.map(SnapshotResponse::new).map_err(|cause| unreachable(cause).into())
             }
+        };
+        if sent.is_err() {
+            self.peers.images.borrow_mut().remove(&self.id);
         }
+        sent
     }
 
     async fn transfer_leader(

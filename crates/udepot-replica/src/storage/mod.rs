@@ -2,6 +2,7 @@
 //! the store's log, and applied by letting the store's index have it.
 
 mod adapter;
+mod archive;
 mod image;
 #[cfg(test)]
 mod suite;
@@ -42,6 +43,7 @@ pub(crate) struct Storage {
     pub(crate) store: Replica,
     state: RefCell<State>,
     table: RefCell<Table>,
+    cache_bytes: usize,
     applied: watch::Sender<Option<LogId>>,
     /// The store's index has the entries up to here, whether they are committed or not.
     replayed: Option<LogId>,
@@ -99,6 +101,7 @@ impl Storage {
             applied: watch::Sender::new(committed.map(|entry| log_id(entry.stamp.id))),
             replayed: table.last(),
             table: table.into(),
+            cache_bytes: settings.cache_bytes,
             appends,
             waiting: Some(waiting).into(),
             placed: Notify::new(),
@@ -274,10 +277,18 @@ impl Storage {
         }
     }
 
+    /// Has the cleaner leave the entries after the index `held` in place, or with `None` no entry.
+    pub(crate) fn retain_after(&self, held: Option<u64>) {
+        let table = self.table.borrow();
+        self.store.retain(held.and_then(|index| table.link(index + 1).or(table.link(index))));
+    }
+
     /// Reads the records of an entry from the store. `None` if the cleaner has reused their place.
     pub(crate) async fn read(&self, id: LogId) -> Result<Option<Bytes>, Error> {
-        let Some(logged) = self.logged(id.index).await else { return Ok(None) };
-        let found = self.store.read(logged.link).await?;
+        // The entry may still be on its way into the store.
+        self.logged(id.index).await;
+        let Some(link) = self.table.borrow().link(id.index) else { return Ok(None) };
+        let found = self.store.read(link).await?;
         Ok(found.filter(|(entry, _)| entry.stamp.id == entry_id(id)).map(|(_, records)| records))
     }
 }
@@ -329,7 +340,7 @@ impl Storage {
             }
             None => {}
         }
-        self.table.borrow_mut().trim_cache(last.index);
+        self.table.borrow_mut().trim_cache(last.index, self.cache_bytes);
         self.applied.send_replace(Some(last));
         Ok(())
     }

@@ -1,17 +1,18 @@
 //! The Raft log in memory: the id and the place of each entry, and the records of the latest ones.
 
 use std::collections::BTreeMap;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 
 use openraft::EntryPayload;
 use serde::{Deserialize, Serialize};
-use udepot_core::replica::{Logged, Replica};
+use udepot_core::replica::{Link, Logged, Replica};
 
+use super::archive::Archive;
 use crate::Error;
 use crate::types::{Entry, LogId, Payload, Records, Types, log_id};
 
-/// The records of applied entries stay in memory up to this size. Older ones are read from the store.
-const CACHE_BYTES: usize = 16 << 20;
+/// What a row takes beside its records, roughly.
+const ROW_BYTES: usize = 384;
 /// An opening follows the links to entries that are committed, up to these limits. So a follower that
 /// was a little behind when all members stopped needs no image.
 const HISTORY_ENTRIES: usize = 1024;
@@ -56,20 +57,20 @@ struct Row {
 impl Row {
     fn cached_bytes(&self) -> usize {
         if let EntryPayload::Normal(records) = &self.entry.payload {
-            records.bytes.len()
+            ROW_BYTES + records.bytes.len()
         } else {
-            0
+            ROW_BYTES
         }
     }
 }
 
 #[derive(Default)]
 pub(super) struct Table {
+    archive: Archive,
+    /// These follow the archive.
     rows: BTreeMap<u64, Row>,
     purged: Option<LogId>,
     cached_bytes: usize,
-    /// No entry before this one has its records in memory.
-    first_cached: u64,
 }
 
 impl Table {
@@ -100,12 +101,15 @@ impl Table {
             log_id: log_id(logged.stamp.id),
             payload: Note::payload(&logged)?.ok_or_else(misplaced)?,
         };
-        self.rows.insert(entry.log_id.index, Row { entry, logged: Some(logged) });
+        self.insert(Row { entry, logged: Some(logged) });
         Ok(())
     }
 
     pub(super) fn push(&mut self, entry: Entry) {
-        let row = Row { entry, logged: None };
+        self.insert(Row { entry, logged: None });
+    }
+
+    fn insert(&mut self, row: Row) {
         self.cached_bytes += row.cached_bytes();
         self.rows.insert(row.entry.log_id.index, row);
     }
@@ -116,16 +120,26 @@ impl Table {
         }
     }
 
-    /// The outer `None` is an entry that the log lacks, and the inner one that is on its way in.
+    /// The outer `None` is an entry that the log lacks or has archived, and the inner one that is on its way in.
     pub(super) fn logged(&self, index: u64) -> Option<Option<Logged>> {
         self.rows.get(&index).map(|row| row.logged.clone())
     }
 
+    /// Where an entry is in the store, if it has its place.
+    pub(super) fn link(&self, index: u64) -> Option<Link> {
+        self.archive.link(index).or_else(|| Some(self.rows.get(&index)?.logged.as_ref()?.link))
+    }
+
     pub(super) fn entries(&self, range: impl RangeBounds<u64>) -> Vec<Entry> {
-        let from = self.rows.range((range.start_bound().cloned(), std::ops::Bound::Unbounded));
-        from.take_while(|(index, _)| range.contains(index))
-            .map(|(_, row)| row.entry.clone())
-            .collect()
+        let first = match range.start_bound() {
+            Bound::Included(&first) => first,
+            Bound::Excluded(&before) => before + 1,
+            Bound::Unbounded => 0,
+        };
+        let archived = self.archive.indexes().start.max(first)..self.archive.indexes().end;
+        let archived = archived.filter_map(|index| self.archive.entry(index));
+        let all = archived.chain(self.rows.range(first..).map(|(_, row)| row.entry.clone()));
+        all.take_while(|entry| range.contains(&entry.log_id.index)).collect()
     }
 
     pub(super) fn purged(&self) -> Option<LogId> {
@@ -139,27 +153,26 @@ impl Table {
     /// Whether the log has this entry, or has had it before it was purged.
     pub(super) fn holds(&self, id: LogId) -> bool {
         self.purged.is_some_and(|purged| purged.index >= id.index)
-            || self.rows.get(&id.index).is_some_and(|row| row.entry.log_id == id)
+            || self.entries(id.index..=id.index).first().is_some_and(|entry| entry.log_id == id)
     }
 
     pub(super) fn purge(&mut self, last: LogId) {
         while let Some(row) = self.rows.first_entry().filter(|row| *row.key() <= last.index) {
             self.cached_bytes -= row.remove().cached_bytes();
         }
+        self.archive.purge_before(last.index + 1);
         self.purged = self.purged.max(Some(last));
     }
 
-    /// Frees the records of the oldest entries up to `applied`, until the rest fit the cache.
-    pub(super) fn trim_cache(&mut self, applied: u64) {
-        for (&index, row) in self.rows.range_mut(self.first_cached..) {
-            if self.cached_bytes <= CACHE_BYTES || index > applied {
-                break;
-            }
-            (self.cached_bytes, self.first_cached) =
-                (self.cached_bytes - row.cached_bytes(), index + 1);
-            if let EntryPayload::Normal(records) = &mut row.entry.payload {
-                *records = Records::default();
-            }
+    /// Archives the oldest entries before `applied`, until the rest take at most `cache_bytes`.
+    pub(super) fn trim_cache(&mut self, applied: u64, cache_bytes: usize) {
+        while self.cached_bytes > cache_bytes
+            && let Some(oldest) = self.rows.first_entry().filter(|row| *row.key() < applied)
+            && let Some(link) = oldest.get().logged.as_ref().map(|logged| logged.link)
+        {
+            let row = oldest.remove();
+            self.cached_bytes -= row.cached_bytes();
+            self.archive.push(row.entry, link);
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::network::Conditions;
 use crate::node::{Node, World};
 use crate::workload::{Workload, content};
 
-pub(crate) const FAULTS: [&str; 16] = [
+pub(crate) const FAULTS: [&str; 17] = [
     "power cut",
     "blackout",
     "partition",
@@ -26,6 +26,7 @@ pub(crate) const FAULTS: [&str; 16] = [
     "stranded",
     "bare majority",
     "overruled",
+    "slow image",
     "restart",
     "transfer",
     "replace",
@@ -174,7 +175,7 @@ impl Run {
                 let ways =
                     others.flat_map(|other| [(victim.number, other), (other, victim.number)]);
                 let cut = ways.filter(|_| what == "partition" || world.roll(2) == 0).collect();
-                world.network.conditions.replace(Conditions { cut, mishaps: 0 });
+                world.network.conditions.replace(Conditions { cut, ..Conditions::default() });
             }
             // openraft's leader refuses writes after 600 ms of silence, and may still keep its lead.
             "stall" => {
@@ -189,6 +190,7 @@ impl Run {
             "stranded" => self.lose_leader_during_image().await?,
             "bare majority" => self.need_image_for_majority().await?,
             "overruled" => self.overrule_image().await?,
+            "slow image" => self.send_image_slowly().await?,
             "mishaps" => world.network.conditions.borrow_mut().mishaps = 20,
             "replay" => world.network.replay(),
             "restart" => {
@@ -217,7 +219,7 @@ impl Run {
         let all = self.nodes();
         let pairs = nodes.iter().flat_map(|one| all.iter().map(|other| (one.number, other.number)));
         let cut = pairs.flat_map(|(one, other)| [(one, other), (other, one)]).collect();
-        self.world.network.conditions.replace(Conditions { cut, mishaps: 0 });
+        self.world.network.conditions.replace(Conditions { cut, ..Conditions::default() });
     }
 
     /// Heals the group, and gives its leader and its followers.
@@ -268,6 +270,19 @@ impl Run {
         let is_other = |node: &Rc<Node>| ![leader.number, behind.number].contains(&node.number);
         let rest = self.nodes().into_iter().filter(is_other).collect();
         Ok((leader, behind, rest))
+    }
+
+    /// More entries are written during an image than a leader usually keeps.
+    async fn send_image_slowly(&self) -> Result<(), String> {
+        let (_, behind, _) = self.leave_behind().await?;
+        behind.start();
+        if timeout(Duration::from_secs(3), behind.emptied.notified()).await.is_ok() {
+            let stall = Some((behind.number, Duration::from_secs(5)));
+            self.world.network.conditions.borrow_mut().stall = stall;
+            let again = timeout(Duration::from_secs(10), behind.emptied.notified()).await;
+            self.world.count(if again.is_ok() { "a second image" } else { "one slow image" });
+        }
+        self.heal().await
     }
 
     /// Has a leader that is cut off write a key, which it cannot commit.

@@ -94,6 +94,12 @@ fn an_image_with_entries_that_the_next_leader_lacks_is_given_up() {
 }
 
 #[test]
+fn a_leader_keeps_the_entries_that_follow_a_slow_image() {
+    let tally = simulate(0, &["slow image"; 2], false).unwrap();
+    assert_eq!(tally.get("one slow image"), Some(&2), "{tally:?}");
+}
+
+#[test]
 fn changes_to_pools_do_not_hold_up_changes_to_the_membership() {
     simulate(0, &["replace"], false).unwrap();
 }

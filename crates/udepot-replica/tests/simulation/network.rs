@@ -22,6 +22,8 @@ pub(crate) struct Conditions {
     pub(crate) cut: BTreeSet<(u64, u64)>,
     /// Of a thousand writes, so many break their connection, and as many are held up for long.
     pub(crate) mishaps: u32,
+    /// The next long stream to this node is held up for this long.
+    pub(crate) stall: Option<(u64, Duration)>,
 }
 
 pub(crate) struct Network {
@@ -83,6 +85,11 @@ impl Network {
         let mut buffer = vec![0; 4096];
         while let Ok(bytes @ 1..) = from.read(&mut buffer).await {
             record.extend(&buffer[..bytes]);
+            let is_due = |&mut (node, _): &mut _| node == way.1 && record.len() > 1000;
+            let stall = self.conditions.borrow_mut().stall.take_if(is_due);
+            if let Some((_, pause)) = stall {
+                sleep(pause).await;
+            }
             let (roll, mishaps) =
                 (self.dice.borrow_mut().u32(..1000), self.conditions.borrow().mishaps);
             if roll < mishaps {

@@ -220,6 +220,7 @@ impl Node {
             // openraft draws from a range by a generator that no seed fixes.
             let election_ms = 400 + world.roll(200);
             (settings.election_ms, settings.kept_entries) = (election_ms..election_ms + 1, 300);
+            settings.cache_bytes = world.roll(50_000) as usize;
             settings.bootstrap = self.number <= world.founders;
             let run = async {
                 let ending = udepot_replica::run(

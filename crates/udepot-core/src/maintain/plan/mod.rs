@@ -55,6 +55,8 @@ pub(super) enum Step {
     Refused,
     /// A snapshot that held back too much has been ended.
     EndedSnapshot,
+    /// The entries that were kept for a peer may now be cleaned.
+    GaveUpEntries,
 }
 
 /// A piece of the cleaner's work that can get stuck, and is then skipped for a while.
@@ -97,6 +99,8 @@ pub(super) struct Planner {
     /// Whether the last background step dropped cleared records or orphaned chunks.
     has_discarded: bool,
     last_segment: SegmentId,
+    /// No entry is kept for a peer while this is the last of users' writes, since the next one waits.
+    gives_up_entries_at: Option<Sequence>,
     evictor: Evictor,
     padding: Padding,
 }
@@ -108,14 +112,19 @@ fn for_spreading(log: &Log) -> i64 {
     (4 * (geometry.spread.devices - 1)).min(geometry.segment_count / 16).into()
 }
 
+/// The most that a store's keys and the records that are held back may take together.
+fn crowded_bytes(log: &Log) -> u64 {
+    let usable_bytes = log.usage_table().geometry().usable_bytes();
+    usable_bytes + usable_bytes / HELD_EXCESS_PART
+}
+
 /// Whether snapshots that hold `held_bytes` have to give some up.
 fn holds_too_much(log: &Log, held_bytes: u64) -> bool {
     let usable_bytes = log.usage_table().geometry().usable_bytes();
     match log.volume().budget.is_cache() {
         true => held_bytes > usable_bytes / HELD_CACHE_PART,
         false => {
-            let is_crowded = log.accounts().used_bytes() + held_bytes
-                > usable_bytes + usable_bytes / HELD_EXCESS_PART;
+            let is_crowded = log.accounts().used_bytes() + held_bytes > crowded_bytes(log);
             held_bytes > 0 && is_crowded && log.need() == Some(Shortage::Segments)
         }
     }
@@ -133,12 +142,16 @@ impl Planner {
         }
         self.now_ms = now_ms;
         let held = log.snapshots().held_bytes();
-        if holds_too_much(log, held.values().copied().map(u64::from).sum())
-            && log.snapshots().end_for_space()
-        {
+        let held_bytes = held.values().copied().map(u64::from).sum();
+        if holds_too_much(log, held_bytes) && log.snapshots().end_for_space() {
             return Some(Step::EndedSnapshot);
         }
         log.note_held(held);
+        if log.is_replica() {
+            let free_bytes =
+                crowded_bytes(log).saturating_sub(log.accounts().used_bytes() + held_bytes);
+            log.retain(self.retained_from(log), free_bytes / 2);
+        }
         if !log.volume().budget.is_cache() {
             return self.choose(log, awaits_checkpoint);
         }
@@ -146,8 +159,16 @@ impl Planner {
         self.choose(log, awaits_checkpoint).inspect(|step| self.evictor.begin(step))
     }
 
+    /// The number from which entries are kept for peers.
+    fn retained_from(&self, log: &Log) -> Option<Sequence> {
+        let last_write = log.accounts().last_user_write();
+        log.needed_from().filter(|_| self.gives_up_entries_at != Some(last_write))
+    }
+
     fn forget_efforts(&mut self) {
-        *self = Self { evictor: std::mem::take(&mut self.evictor), ..Self::default() };
+        let (evictor, gives_up_entries_at) =
+            (std::mem::take(&mut self.evictor), self.gives_up_entries_at);
+        *self = Self { evictor, gives_up_entries_at, ..Self::default() };
         self.evictor.forgive();
     }
 
@@ -194,6 +215,11 @@ impl Planner {
     fn refuse(&mut self, log: &mut Log, need: Shortage) -> Step {
         // Any shortage may be for want of a segment to sweep into.
         let may_help = need == Shortage::Segments || !log.accounts().has_room_to_sweep();
+        if may_help && self.retained_from(log).is_some() {
+            self.gives_up_entries_at = Some(log.accounts().last_user_write());
+            self.forget_efforts();
+            return Step::GaveUpEntries;
+        }
         if may_help && log.snapshots().end_for_space() {
             self.forget_efforts();
             return Step::EndedSnapshot;
