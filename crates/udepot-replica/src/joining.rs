@@ -150,7 +150,7 @@ async fn answer(
     let (mut link, peer) = peers.greet(caller).await?;
     loop {
         let request = receive(&mut link).await?;
-        let State { group, vote: own_vote, awaits_image, .. } = peers.storage.state().clone();
+        let State { group, vote: own_vote, .. } = peers.storage.state().clone();
         let is_welcome = peer.group.is_some()
             && group.is_none_or(|group| Some(group) == peer.group)
             && !peers.greeting().has_own_data;
@@ -159,12 +159,7 @@ async fn answer(
             Request::Append { request, .. } => Response::needing_image(&request, own_vote),
             Request::Image(offer) => match own_vote.filter(|own| *own > offer.vote) {
                 Some(own) => Response::Image(own),
-                None if offer
-                    .meta
-                    .last_log_id
-                    .is_none_or(|last| Some(last.index) < awaits_image)
-                    || is_loading.replace(true) =>
-                {
+                None if is_outdated(&peers.storage.state(), &offer) || is_loading.replace(true) => {
                     Response::Busy
                 }
                 None => {
@@ -198,6 +193,12 @@ async fn answer(
     }
 }
 
+/// Whether the image lacks entries that the member has acknowledged to its sender.
+fn is_outdated(state: &State, offer: &Offer) -> bool {
+    let least = state.awaits_image.filter(|_| state.vote == Some(offer.vote));
+    offer.meta.last_log_id.is_none_or(|last| Some(last.index) < least)
+}
+
 /// Judges a candidate as Raft does, by the log that this member had before it emptied its store. `None`
 /// if the node is new, and so has no vote.
 fn judge(peers: &Peers, request: &VoteRequest<Types>) -> Option<VoteResponse<Types>> {
@@ -215,8 +216,8 @@ async fn load(
 ) -> io::Result<()> {
     let storage = &peers.storage;
     let begin = |state: &mut State| {
-        (state.group, state.vote, state.awaits_image) =
-            (group, Some(vote), state.awaits_image.or(Some(0)))
+        let least = state.awaits_image.filter(|_| state.vote == Some(vote));
+        (state.group, state.vote, state.awaits_image) = (group, Some(vote), least.or(Some(0)))
     };
     storage.update(begin).await.map_err(io::Error::other)?;
     if !storage.store.is_blank() {

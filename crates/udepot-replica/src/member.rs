@@ -211,6 +211,14 @@ impl Member {
         answer.await.unwrap_or_else(|_| Err(Fault::new(Code::InDoubt, lost)))
     }
 
+    /// Hands the lead to another member, if this one leads and another is ready for it.
+    pub async fn resign(&self) {
+        if self.route() == Route::Local {
+            let transfer = self.change(ClusterCommand::TransferLeader { node: None });
+            _ = timeout(LEADER_PATIENCE, transfer).await;
+        }
+    }
+
     /// Replaces what is damaged of a key's value by a peer's copy. Returns whether it has.
     pub async fn repair(&self, pool: &str, key: &[u8]) -> bool {
         let ((reply, answer), key) = (oneshot::channel(), Bytes::copy_from_slice(key));

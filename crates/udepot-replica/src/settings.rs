@@ -34,7 +34,7 @@ pub struct Settings {
     pub watch: Option<Watch>,
 }
 
-/// Tells the server that another leader has changed a pool. No later entry is applied before that.
+/// Tells the server that another leader may have changed a pool. No later entry is applied before that.
 #[derive(Clone)]
 pub struct Watch {
     /// The pool's name.

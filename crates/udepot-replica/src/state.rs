@@ -1,4 +1,8 @@
 //! What a member keeps in its store's superblock.
+//!
+//! Raft counts on a member to keep every entry that it has acknowledged, but a member empties its store to
+//! take an image. So it notes the end of the log that it gives up, as [`State::former_last`]. Until its new
+//! log reaches as far, it votes as if it still had the old one, and stands in no election.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +20,10 @@ pub(crate) struct State {
     pub(crate) vote: Option<Vote>,
     /// The last membership that was applied.
     pub(crate) membership: Membership,
-    /// While the store waits for an image, the least index that the image may have. The member may
-    /// have acknowledged entries up to there.
+    /// While the store waits for an image, the least index that an image from the leader with `vote` may
+    /// have. The member may have acknowledged entries up to there to that leader.
     pub(crate) awaits_image: Option<u64>,
-    /// The end of the log that a member has given up for an image. The member may have acknowledged
-    /// all of that log, so it votes by this until its new log has got as far.
+    /// The end of the log that the member has given up for an image.
     pub(crate) former_last: Option<LogId>,
     pub(crate) unconfirmed: Option<Unconfirmed>,
     /// Whether the member has founded the group, and the other founders have no vote yet.
@@ -33,8 +36,8 @@ pub(crate) struct State {
 }
 
 /// An image whose last entries may not be committed. The member cannot discard those entries, and openraft
-/// takes them for committed. So until the sender has committed them, the member serves no reads, stands
-/// in no election, and takes entries from no other leader.
+/// takes them for committed. So until a later entry is committed, the member serves no reads, and takes
+/// entries from no leader but the sender.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Unconfirmed {
     /// The vote of the leader that sent the image.

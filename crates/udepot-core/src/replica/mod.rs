@@ -200,7 +200,8 @@ impl Replica {
         self.submit(content, Some(Stamp { id, horizon, note, ..Stamp::default() }))
     }
 
-    /// Writes the next part of a peer's [`Image`]. The part counts on the store to lack its keys.
+    /// Writes the next part of a peer's [`Image`]. The peer is trusted to send each key once, and
+    /// the store must have had no key before the image.
     pub fn load(&self, records: &Bytes) -> Result<Appending> {
         match parcel::to_load(self.engine().writes(), records)? {
             Some(load) => self.enqueue(&Submission::Load(Arc::new(load)), Vec::new()),

@@ -38,6 +38,7 @@ impl Load {
     #[inline]
     pub(crate) fn push(&mut self, path: &WritePath, record: Record<'_>) {
         let start = record.key.as_ptr().addr() - self.bytes.as_ptr().addr();
+        debug_assert_eq!(self.bytes.get(start..start + record.key.len()), Some(record.key));
         self.records.push(NewRecord {
             header: Header { encoding: self.encoding, ..record.header },
             fingerprint: path.volume.fingerprint_of(&record),

@@ -123,13 +123,6 @@ impl Node {
         if acknowledged > self.storage.last_log_id().index() {
             return self.peers.disown().await.map_err(io::Error::other);
         }
-        let unconfirmed = self.storage.state().unconfirmed;
-        if unconfirmed.is_some_and(|image| request.leader_commit >= Some(image.last)) {
-            self.storage
-                .update(|state| state.unconfirmed = None)
-                .await
-                .map_err(io::Error::other)?;
-        }
         let (store, now) = (&self.storage.store, Instant::now());
         let committed =
             request.leader_commit.index().max(self.last_heard.get().map(|(_, index)| index));
@@ -175,10 +168,13 @@ impl Node {
             "this node is too far behind the leader's log, and takes a copy of the whole store"
         );
         let own_last = self.storage.last_log_id();
+        // A leader commits only by an entry of its own term, so an unconfirmed image alone has committed nothing.
+        let counted =
+            own_last.filter(|&own| state.unconfirmed.is_none_or(|image| own > image.last));
         let waiting = State {
             vote: Some(vote),
             awaits_image: Some(last.index.min(own_last.index().unwrap_or(0))),
-            former_last: own_last.max(state.former_last),
+            former_last: counted.max(state.former_last),
             unconfirmed: None,
             membership: Membership::default(),
             ..state

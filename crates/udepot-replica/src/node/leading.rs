@@ -79,6 +79,8 @@ impl Node {
                 return std::future::pending().await;
             }
             self.storage.tenure.begin();
+            // A request that began under an earlier lead can tell by this that others may have led since.
+            self.storage.tell_watch();
             store.set_role(Role::Leader);
         }
         self.is_leading.set(true);

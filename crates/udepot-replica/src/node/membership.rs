@@ -116,7 +116,7 @@ impl Node {
     }
 
     /// Hands the lead to `node`, or to the voter that is least behind. No write is left in doubt.
-    pub(super) async fn hand_over(&self, node: Option<u64>) -> Result<(), Fault> {
+    async fn hand_over(&self, node: Option<u64>) -> Result<(), Fault> {
         if node == Some(node_of(self.id)) || !self.is_leading.get() {
             return Ok(());
         }

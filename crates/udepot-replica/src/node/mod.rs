@@ -24,7 +24,7 @@ use udepot_core::replica::Role;
 
 use self::clock::ClockFollower;
 use crate::member::Errand;
-use crate::peers::{Greeting, Network, PATIENCE, Peers};
+use crate::peers::{Greeting, Network, Peers};
 use crate::storage::{Adapter, Storage};
 use crate::types::{Membership, Types};
 use crate::{Error, Inbox, Standing};
@@ -61,7 +61,7 @@ struct Node {
     changing: Mutex<()>,
 }
 
-/// Runs the member until `stop` finishes. A leader then hands over its lead.
+/// Runs the member until `stop` finishes.
 pub(crate) async fn run(
     peers: &Rc<Peers>,
     inbox: &mut Inbox,
@@ -88,7 +88,6 @@ pub(crate) async fn run(
     };
     let stop = async {
         stop.await;
-        _ = timeout(PATIENCE, node.hand_over(None)).await;
         node.storage.store.set_role(Role::Follower);
     };
     tokio::select! {
@@ -114,6 +113,8 @@ fn config(peers: &Peers) -> Arc<Config> {
         enable_elect: false,
         enable_pre_vote: Some(true),
         enable_leader_restore: Some(false),
+        // Its quiet periods would cancel an image that the leader's majority needs.
+        quorum_loss_probe_interval: None,
         // A member whose log has gone back has emptied its store for an image, and votes by its former log.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(settings.kept_entries.div_ceil(16)),
@@ -201,23 +202,25 @@ impl Node {
         }
     }
 
-    /// Whether the member could lead. After an image, its log must first be confirmed, and as long as
-    /// the log that it gave up.
+    /// Whether the member's log reaches as far as any log that it has given up for an image.
     fn may_stand(&self) -> bool {
-        let state = self.storage.state();
-        state.unconfirmed.is_none() && self.storage.last_log_id() >= state.former_last
+        self.storage.last_log_id() >= self.storage.state().former_last
     }
 
+    /// Lets the member stand in elections once it may, and then forgets the log that it gave up.
     async fn stand_when_fit(&self) -> Result<(), Error> {
         while !self.may_stand() {
             sleep(HEARTBEAT / 10).await;
         }
-        if self.storage.state().former_last.is_some() {
-            // Entries that are only in memory do not yet stand in for the former log.
-            self.storage.flush().await?;
+        self.raft.runtime_config().elect(true);
+        let former_last = self.storage.state().former_last;
+        if former_last.is_some() {
+            // A committed entry is never discarded, so the new log cannot fall behind again.
+            while self.storage.applied() < former_last || !self.storage.is_readable() {
+                sleep(HEARTBEAT).await;
+            }
             self.storage.update(|state| state.former_last = None).await?;
         }
-        self.raft.runtime_config().elect(true);
         Ok(())
     }
 

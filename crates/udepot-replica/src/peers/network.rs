@@ -185,6 +185,10 @@ impl Target {
         {
             let read = self.peers.storage.read(entry.log_id).await.map_err(io::Error::other)?;
             let Some(bytes) = read else {
+                tracing::warn!(
+                    "node {} needs writes whose space has been reused, so it gets the whole store: more free space would keep them longer",
+                    node_of(self.id)
+                );
                 self.lost.send_modify(|lost| *lost = Some(entry.log_id.index).max(*lost));
                 return Err(io::Error::other("the store no longer has the entry"));
             };

@@ -34,7 +34,8 @@ pub(crate) enum Part {
 pub(crate) type Parts = LocalBoxStream<'static, io::Result<Part>>;
 
 pub(crate) struct Image {
-    /// Where the image ends, if that is beyond the committed entry that openraft takes for its end.
+    /// Where the image ends, unless that is known to be committed. openraft is told of no entry beyond those
+    /// that it has applied.
     pub(crate) uncommitted: Option<SnapshotMeta>,
     pub(crate) parts: Parts,
 }
@@ -55,6 +56,9 @@ impl Storage {
 
     /// The last entry in the index and the membership there, unless the entry is known to be committed.
     fn uncommitted_end(&self) -> Option<SnapshotMeta> {
+        if self.state().unconfirmed.is_some() {
+            return Some(self.snapshot_meta());
+        }
         let first = self.applied().next_index();
         let last = self.replayed.filter(|last| last.index >= first)?;
         let tail = self.table.borrow().entries(first..=last.index);
@@ -78,6 +82,7 @@ impl Storage {
         let end = self.load(parts).await?;
         let entry = placed(self.store.append(entry_id(last), Note::Image.encode(), &end)?).await?;
         self.store.release(&entry).await?;
+        self.tell_watch();
         self.table.borrow_mut().purge(last);
         self.applied.send_replace(Some(last));
         let finish = |state: &mut State| {

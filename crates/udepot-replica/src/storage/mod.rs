@@ -169,15 +169,6 @@ impl Storage {
         self.table.borrow().holds(id)
     }
 
-    /// Waits until every entry that the log has now is durable.
-    pub(crate) async fn flush(&self) -> Result<(), Error> {
-        let Some(last) = self.last_log_id() else { return Ok(()) };
-        match self.logged(last.index).await {
-            Some(entry) => Ok(self.store.durable(&entry).await?),
-            None => Ok(()),
-        }
-    }
-
     fn append(&self, entries: Vec<Entry>, flushed: IOFlushed<Types>) {
         for entry in &entries {
             self.table.borrow_mut().push(entry.clone());
@@ -311,7 +302,9 @@ impl Storage {
         _ = self
             .applied
             .subscribe()
-            .wait_for(|applied| applied.is_some_and(|id| id.index >= wanted))
+            .wait_for(|applied| {
+                applied.is_some_and(|id| id.index >= wanted) && self.state().unconfirmed.is_none()
+            })
             .await;
     }
 
@@ -325,13 +318,16 @@ impl Storage {
             }
             self.update(|state| state.set_membership(members)).await?;
         }
+        if self.state().unconfirmed.is_some() {
+            self.update(|state| state.unconfirmed = None).await?;
+        }
         let count = self.watched.borrow().partition_point(|&index| index <= last.index);
         let watched: Vec<_> = self.watched.borrow_mut().drain(..count).collect();
         for index in watched {
             if let Some(entry) = self.logged(index).await {
                 self.store.release(&entry).await?;
             }
-            self.watch.iter().for_each(|watch| (watch.changed)());
+            self.tell_watch();
         }
         match logged {
             Some(entry) => self.store.release(&entry).await?,
@@ -343,6 +339,11 @@ impl Storage {
         self.table.borrow_mut().trim_cache(last.index, self.cache_bytes);
         self.applied.send_replace(Some(last));
         Ok(())
+    }
+
+    /// Tells the server that the watched pool may have changed.
+    pub(crate) fn tell_watch(&self) {
+        self.watch.iter().for_each(|watch| (watch.changed)());
     }
 
     fn snapshot_meta(&self) -> SnapshotMeta {

@@ -265,7 +265,7 @@ impl Run {
         let (_, followers) = self.roles().await?;
         let behind = followers[0].clone();
         behind.cut_power().await;
-        sleep(Duration::from_secs(5)).await;
+        sleep(Duration::from_secs(3)).await;
         let (leader, _) = until("a leader", || self.leader()).await?;
         let is_other = |node: &Rc<Node>| ![leader.number, behind.number].contains(&node.number);
         let rest = self.nodes().into_iter().filter(is_other).collect();
@@ -277,9 +277,9 @@ impl Run {
         let (_, behind, _) = self.leave_behind().await?;
         behind.start();
         if timeout(Duration::from_secs(3), behind.emptied.notified()).await.is_ok() {
-            let stall = Some((behind.number, Duration::from_secs(5)));
+            let stall = Some((behind.number, Duration::from_secs(2)));
             self.world.network.conditions.borrow_mut().stall = stall;
-            let again = timeout(Duration::from_secs(10), behind.emptied.notified()).await;
+            let again = timeout(Duration::from_secs(4), behind.emptied.notified()).await;
             self.world.count(if again.is_ok() { "a second image" } else { "one slow image" });
         }
         self.heal().await

@@ -25,7 +25,23 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+fn show_log() {
+    if std::env::var_os("LOG").is_some() {
+        use tracing_subscriber::prelude::*;
+        let ours = tracing_subscriber::filter::Targets::new()
+            .with_target("udepot_replica", tracing::Level::INFO)
+            .with_default(tracing::Level::ERROR);
+        _ = tracing_subscriber::registry()
+            .with(ours)
+            .with(
+                tracing_subscriber::fmt::layer().without_time().with_ansi(false).with_target(false),
+            )
+            .try_init();
+    }
+}
+
 fn simulate(seed: u64, faults: &[&'static str], reads_stale: bool) -> Result<Tally, String> {
+    show_log();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -36,18 +52,6 @@ fn simulate(seed: u64, faults: &[&'static str], reads_stale: bool) -> Result<Tal
 
 #[test]
 fn groups_lose_nothing_and_end_alike() {
-    if std::env::var_os("LOG").is_some() {
-        use tracing_subscriber::prelude::*;
-        let ours = tracing_subscriber::filter::Targets::new()
-            .with_target("udepot_replica", tracing::Level::INFO)
-            .with_default(tracing::Level::ERROR);
-        tracing_subscriber::registry()
-            .with(ours)
-            .with(
-                tracing_subscriber::fmt::layer().without_time().with_ansi(false).with_target(false),
-            )
-            .init();
-    }
     let mut total = Tally::new();
     for seed in seeds() {
         let tally =

@@ -136,6 +136,9 @@ impl Node {
     }
 
     pub(crate) async fn shut_down(&self) {
+        if let Some((member, _)) = self.serving() {
+            member.resign().await;
+        }
         if let Some(task) = self.running.take() {
             self.stop.notify_one();
             task.await.unwrap();
@@ -219,7 +222,7 @@ impl Node {
             let mut settings = Settings::new(self.number, list, [random[0], random[1]]);
             // openraft draws from a range by a generator that no seed fixes.
             let election_ms = 400 + world.roll(200);
-            (settings.election_ms, settings.kept_entries) = (election_ms..election_ms + 1, 300);
+            (settings.election_ms, settings.kept_entries) = (election_ms..election_ms + 1, 120);
             settings.cache_bytes = world.roll(50_000) as usize;
             settings.bootstrap = self.number <= world.founders;
             let run = async {
