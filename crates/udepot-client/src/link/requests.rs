@@ -13,7 +13,7 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 use udepot_proto::command::{
-    Answer, ClusterCommand, Command, MoveStep, Reply, Request, ShardCommand, Welcome,
+    Answer, ClusterCommand, Command, Reply, Request, ShardCommand, Welcome,
 };
 
 use super::identity::Identity;
@@ -41,61 +41,6 @@ pub(super) struct InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         _ = self.report_end.send(self.view);
-    }
-}
-
-/// Whether it changes the store. A step of a stream or a view does not, and fails on any later connection.
-fn is_write(command: &Command) -> bool {
-    match command {
-        Command::Cluster(command) => *command != ClusterCommand::Status,
-        // The others may be repeated. A flush must learn whether a restart has lost a discard.
-        Command::Shard(command) => {
-            matches!(**command, ShardCommand::Move { step: MoveStep::Discard, .. })
-        }
-        Command::Put { .. }
-        | Command::Delete { .. }
-        | Command::Touch { .. }
-        | Command::PutRange { .. }
-        | Command::Apply(_)
-        | Command::Increment { .. }
-        | Command::Commit { .. }
-        | Command::SetOrdered(_)
-        | Command::Fetch { .. }
-        | Command::Edit { .. }
-        | Command::Finish { .. }
-        | Command::CreatePool { .. }
-        | Command::DropPool
-        | Command::Clear
-        | Command::ClearAt(_)
-        | Command::SetQuota { .. }
-        | Command::Invoke { .. }
-        | Command::Attach { .. }
-        | Command::Detach { .. }
-        | Command::Grow { .. } => true,
-        Command::Hello { .. }
-        | Command::Ping
-        | Command::Stats
-        | Command::LocalReads(_)
-        | Command::Flush
-        | Command::Get { .. }
-        | Command::Range { .. }
-        | Command::OpenSnapshot { .. }
-        | Command::Begin { .. }
-        | Command::InView { .. }
-        | Command::Rollback { .. }
-        | Command::Restart { .. }
-        | Command::ListPools
-        | Command::PoolInfo
-        | Command::ListPlugins
-        | Command::OpenReader { .. }
-        | Command::Read { .. }
-        | Command::OpenWriter { .. }
-        | Command::Append { .. }
-        | Command::OpenScan { .. }
-        | Command::OpenStoreScan { .. }
-        | Command::OpenBackup { .. }
-        | Command::Next { .. }
-        | Command::Close { .. } => false,
     }
 }
 
@@ -188,7 +133,7 @@ impl Requests {
     }
 
     pub(super) fn has_writes_in_flight(&self) -> bool {
-        self.sent.values().any(|pending| is_write(&pending.request.command))
+        self.sent.values().any(|pending| pending.request.command.is_write())
     }
 
     pub(super) fn has_open_streams(&self) -> bool {
@@ -296,7 +241,7 @@ impl Requests {
             }
         } else {
             self.refusal = None;
-            if is_write(&pending.request.command) {
+            if pending.request.command.is_write() {
                 self.last_write = self.last_write.max(id);
             }
         }
@@ -312,7 +257,7 @@ impl Requests {
             if id < self.told_before {
                 result = Err(Error::Restarted { server: self.server.clone() });
             }
-        } else if result.is_ok() && is_write(&pending.request.command) {
+        } else if result.is_ok() && pending.request.command.is_write() {
             self.writes += u64::from(self.welcome.is_some_and(|welcome| !welcome.is_sync));
         }
         _ = pending.reply.send(result);
@@ -343,7 +288,7 @@ impl Requests {
     pub(super) fn queue_refused(&mut self) {
         for (id, pending) in std::mem::take(&mut self.refused).into_iter().rev() {
             let command = &pending.request.command;
-            if is_write(command) && id < self.last_write {
+            if command.is_write() && id < self.last_write {
                 // It would now take effect after a write that was sent later.
                 _ = pending.reply.send(Err(self.unavailable()));
             } else if opened_by(command).is_none() || !pending.reply.is_closed() {
@@ -364,7 +309,7 @@ impl Requests {
                 server: self.server.clone(),
                 cause: Arc::new(io::ErrorKind::TimedOut.into()),
             };
-            _ = reply.send(Err(if is_write(&request.command) {
+            _ = reply.send(Err(if request.command.is_write() {
                 self.last_write = self.last_write.max(id);
                 uncertain()
             } else {
@@ -395,7 +340,7 @@ impl Requests {
     pub(super) fn disconnect(&mut self, cause: &Arc<io::Error>) {
         self.unanswered = 0;
         for (id, pending) in std::mem::take(&mut self.sent) {
-            if is_write(&pending.request.command) {
+            if pending.request.command.is_write() {
                 self.last_write = self.last_write.max(id);
                 _ = pending.reply.send(Err(Error::Uncertain {
                     server: self.server.clone(),

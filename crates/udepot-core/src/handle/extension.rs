@@ -13,7 +13,7 @@ pub use crate::engine::{Attempt, Commit, Seen, Slot, Write};
 use crate::engine::{Engine, Values};
 use crate::generate::generate;
 use crate::snapshot::Purpose;
-use crate::volume::{PoolCell, Stage};
+use crate::volume::{OrderState, PoolCell, Stage};
 pub use crate::write::AdvisoryLock;
 use crate::{Error, KeyRange, LocalStore, PoolInfo, Result, Store, Version};
 
@@ -189,4 +189,12 @@ pub async fn pass_version(store: &LocalStore, version: Version) -> Result<()> {
         version @ ..HIGHEST => store.engine().pass_version(Sequence(version), MARGIN).await,
         _ => Ok(()),
     }
+}
+
+/// Whether some pool's order is still to be built, so that a snapshot that opens now would lack it.
+pub fn is_building_order(store: &LocalStore) -> bool {
+    let orders = &store.engine().volume.orders;
+    let is_building =
+        |state: &OrderState| matches!(state, OrderState::Missing | OrderState::Building);
+    !orders.is_empty() && orders.lock().table().values().any(|order| is_building(&order.state))
 }

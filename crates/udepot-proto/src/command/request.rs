@@ -220,6 +220,62 @@ impl Command {
         )
     }
 
+    /// Whether the command changes the store, and so must not be repeated if its outcome is unknown. A step
+    /// of a stream or a view does not, and fails on any later connection.
+    pub fn is_write(&self) -> bool {
+        match self {
+            Self::Cluster(command) => *command != ClusterCommand::Status,
+            // The others may be repeated. A flush must learn whether a restart has lost a discard.
+            Self::Shard(command) => {
+                matches!(**command, ShardCommand::Move { step: MoveStep::Discard, .. })
+            }
+            Self::Put { .. }
+            | Self::Delete { .. }
+            | Self::Touch { .. }
+            | Self::PutRange { .. }
+            | Self::Apply(_)
+            | Self::Increment { .. }
+            | Self::Commit { .. }
+            | Self::SetOrdered(_)
+            | Self::Fetch { .. }
+            | Self::Edit { .. }
+            | Self::Finish { .. }
+            | Self::CreatePool { .. }
+            | Self::DropPool
+            | Self::Clear
+            | Self::ClearAt(_)
+            | Self::SetQuota { .. }
+            | Self::Invoke { .. }
+            | Self::Attach { .. }
+            | Self::Detach { .. }
+            | Self::Grow { .. } => true,
+            Self::Hello { .. }
+            | Self::Ping
+            | Self::Stats
+            | Self::LocalReads(_)
+            | Self::Flush
+            | Self::Get { .. }
+            | Self::Range { .. }
+            | Self::OpenSnapshot { .. }
+            | Self::Begin { .. }
+            | Self::InView { .. }
+            | Self::Rollback { .. }
+            | Self::Restart { .. }
+            | Self::ListPools
+            | Self::PoolInfo
+            | Self::ListPlugins
+            | Self::OpenReader { .. }
+            | Self::Read { .. }
+            | Self::OpenWriter { .. }
+            | Self::Append { .. }
+            | Self::OpenScan { .. }
+            | Self::OpenStoreScan { .. }
+            | Self::OpenBackup { .. }
+            | Self::Next { .. }
+            | Self::Close { .. } => false,
+        }
+    }
+
     /// The view that the command is carried out in, if any, and the command without it.
     #[inline]
     pub fn split_view(&self) -> (Option<u64>, &Self) {

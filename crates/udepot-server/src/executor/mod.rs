@@ -47,7 +47,7 @@ use self::outdated::Outdated;
 pub(crate) use self::outdated::OutdatedKeys;
 use self::pools::Pools;
 use self::shards::Gate;
-pub(crate) use self::shards::{PLACEMENT_POOL, Shards, is_reserved_pool};
+pub(crate) use self::shards::{PLACEMENT_POOL, Shards, is_moving, is_reserved_pool};
 use self::source::Source;
 use self::streams::{ClientStreams, StreamTable};
 use self::views::{ClientViews, ViewTable};

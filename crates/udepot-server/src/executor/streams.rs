@@ -59,6 +59,8 @@ struct Stream {
     opening: Request,
     /// The view that it was opened in, if any.
     view: OnceCell<Rc<View>>,
+    /// The key, if the stream is a reader.
+    key: OnceCell<Bytes>,
     used: Cell<Instant>,
     /// Its waiters are served in order.
     state: Mutex<State>,
@@ -97,6 +99,7 @@ impl StreamTable {
         let stream = Stream {
             opening,
             view: OnceCell::new(),
+            key: OnceCell::new(),
             used: Cell::new(Instant::now()),
             state: Mutex::new(State::Gone),
         };
@@ -189,6 +192,12 @@ impl Drop for ClientStreams {
 }
 
 impl ClientStreams {
+    /// The pool and the key of the reader with this number.
+    pub(super) fn key_of_reader(&self, number: u64) -> Option<(Bytes, Bytes)> {
+        let stream = self.table.open.borrow().get(&(self.client, number))?.clone();
+        Some((stream.opening.pool.clone(), stream.key.get()?.clone()))
+    }
+
     /// Carries out a command on a stream.
     pub(super) async fn step(
         &self,
@@ -221,6 +230,10 @@ impl ClientStreams {
             _ => (streams.add(place, outline(request), context.is_peer)?, true),
         };
         context.pass.check(Class::of(&stream.opening).need)?;
+        if let Command::OpenReader { key, .. } = command {
+            // A slice would keep the connection's whole input.
+            _ = stream.key.set(Bytes::copy_from_slice(key));
+        }
         // Tokio may otherwise return for fairness before it has taken a place in the queue.
         let mut state = tokio::task::unconstrained(stream.state.lock()).await;
         let attempt = match (command, &mut *state) {

@@ -12,16 +12,21 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout};
-use udepot_proto::command::{self, ClusterCommand, Code, Command, Fault, Reply, Request};
+use udepot_core::extension;
+use udepot_proto::command::{
+    self, ClusterCommand, Code, Command, Fault, Reply, Request, ShardCommand,
+};
 use udepot_proto::native::ClientLimits;
 use udepot_replica::{Member, Route, unavailable};
 
 use self::remotes::Remotes;
-use self::site::{Site, is_final, may_write};
+use self::site::{Site, is_final};
 use self::upstream::Upstream;
+use super::shards::{PLACEMENT_KEY, PLACEMENT_POOL};
 use super::{Answer, Budget, Class, Client, Data, Executor, Keys, Kind, Needs};
 use crate::Tls;
 use crate::auth::{Need, Right};
@@ -74,6 +79,8 @@ pub(crate) struct Visit {
     turn: Mutex<()>,
     /// How many requests have asked for their turn.
     arrivals: Cell<u64>,
+    /// How many requests for the leader have been answered as unavailable.
+    refusals: Cell<u64>,
 }
 
 impl Visit {
@@ -135,7 +142,17 @@ impl Call<'_> {
         if !is_good_enough && let Err(fault) = member.catch_up().await {
             return self.refuse(fault);
         }
-        drop(turn);
+        // The leader's order may be complete, and a snapshot here would lack it for good.
+        let lacks_order = matches!(self.request.command, Command::OpenSnapshot { .. })
+            && !self.client.visit.is_peer.get()
+            && extension::is_building_order(&self.executor.store);
+        match (turn, lacks_order.then(|| member.route())) {
+            (Some((_, turn)), Some(Route::Leader(address))) => {
+                let upstream = self.group.upstream(address, self.client);
+                return Box::pin(self.forward(&upstream, turn)).await;
+            }
+            (turn, _) => drop(turn),
+        }
         let answer = self.here().await;
         // A claim may turn out to be a write, and a follower's order may wait to be built again.
         let needs_leader = match self.request.command {
@@ -153,18 +170,39 @@ impl Call<'_> {
 
     /// Whether the request has met a damaged value, which a peer's copy has now replaced.
     async fn has_repaired(self, answer: &Result<Answer, Needs>) -> bool {
-        let (Keys::One(key), Ok(pool)) =
-            (Class::of(self.request).keys, str::from_utf8(&self.request.pool))
-        else {
+        if !has_code(answer, Code::Damaged) {
             return false;
+        }
+        let Some((pool, key)) = self.key() else { return false };
+        // Each request on a key reads the placement first, if that may have changed.
+        let has_placement = self.group.member.repair(PLACEMENT_POOL, PLACEMENT_KEY).await;
+        let Ok(pool) = str::from_utf8(&pool) else { return has_placement };
+        self.group.member.repair(pool, &key).await || has_placement
+    }
+
+    /// The pool and the key that the request reads, if it names one key and can be carried out again.
+    fn key(self) -> Option<(Bytes, Bytes)> {
+        let key = match (self.request.command.split_view().1, Class::of(self.request).keys) {
+            (&Command::Read { stream, .. }, _) => return self.client.streams.key_of_reader(stream),
+            (Command::Shard(command), _) if **command == ShardCommand::Placement => {
+                return Some((PLACEMENT_POOL.into(), PLACEMENT_KEY.into()));
+            }
+            (
+                Command::Get { key }
+                | Command::OpenReader { key, .. }
+                | Command::Invoke { key, .. },
+                _,
+            ) => key,
+            (_, Keys::One(key)) => key,
+            _ => return None,
         };
-        has_code(answer, Code::Damaged) && self.group.member.repair(pool, key).await
+        Some((self.request.pool.clone(), Bytes::copy_from_slice(key)))
     }
 
     async fn on_leader(self) -> Result<Answer, Needs> {
         let (member, visit, start) = (&self.group.member, &self.client.visit, Instant::now());
         let is_status = self.request.command == Command::Cluster(ClusterCommand::Status);
-        let (mut arrival, mut turn) = visit.take_turn().await;
+        let (refusals, (mut arrival, mut turn)) = (visit.refusals.get(), visit.take_turn().await);
         loop {
             let route = match member.route() {
                 Route::Electing if !is_status && !visit.is_peer.get() => {
@@ -182,16 +220,25 @@ impl Call<'_> {
                     self.forward(&upstream, turn).await
                 }
                 _ if is_status => return self.as_leader().await,
-                _ => return self.refuse(unavailable()),
+                _ => {
+                    visit.refusals.set(visit.refusals.get() + 1);
+                    return self.refuse(unavailable());
+                }
             };
             if is_status && matches!(answer, Ok(Err(_))) {
                 return self.as_leader().await;
             }
-            // Another try must not come after a later write of the same client.
+            if !has_code(&answer, Code::Unavailable) {
+                return answer;
+            }
+            // Another try must not come after a later write of the same client. Nor may it pass an earlier
+            // write that was refused, which the client could then no longer send again.
             let may_retry = !visit.is_peer.get()
                 && arrival == visit.arrivals.get()
+                && refusals == visit.refusals.get()
                 && start.elapsed() < RETRY_PATIENCE;
-            if !has_code(&answer, Code::Unavailable) || !may_retry {
+            if !may_retry {
+                visit.refusals.set(visit.refusals.get() + 1);
                 return answer;
             }
             (arrival, turn) = visit.take_turn().await;
@@ -266,7 +313,7 @@ impl Call<'_> {
         drop(turn);
         let answer = match answer.await {
             Ok(reply) => Ok(with_data(reply)),
-            Err(fault) if fault.code == Code::InDoubt && !may_write(&request.command) => {
+            Err(fault) if fault.code == Code::InDoubt && !request.command.is_write() => {
                 Err(executor.refuse(unavailable()))
             }
             Err(fault) => Err(executor.refuse(fault)),

@@ -1,6 +1,6 @@
 //! One table of which member carries out each command.
 
-use udepot_proto::command::{ClusterCommand, Command, MoveStep, ShardCommand};
+use udepot_proto::command::{Command, MoveStep, ShardCommand};
 
 /// Where a command is carried out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,14 +83,5 @@ pub(super) fn is_final(command: &Command) -> bool {
         | Command::Shard(_) => true,
         Command::OpenWriter { .. } | Command::Begin { .. } | Command::Cluster(_) => false,
         command => !matches!(Site::of(command), Site::Beside(_)),
-    }
-}
-
-/// Whether a command may have changed something if its leader is lost before it answers.
-pub(super) fn may_write(command: &Command) -> bool {
-    match command {
-        Command::Cluster(command) => *command != ClusterCommand::Status,
-        Command::Range { .. } | Command::Rollback { .. } => false,
-        command => is_final(command),
     }
 }

@@ -8,6 +8,8 @@
 //! its old store. Any client may then have the new store *adopt* the frozen value, which leaves a
 //! *mark* there. From the mark on, the new store serves the key and ignores further adoptions. The
 //! frozen value never changes, so it does not matter who adopts it, or how late.
+//!
+//! Plugins' background jobs name no keys in advance, so they wait until the move has ended.
 
 mod commands;
 mod gate;
@@ -16,6 +18,6 @@ mod rules;
 mod shared;
 
 pub(super) use self::gate::Gate;
-pub(super) use self::record::users_stats;
-pub(crate) use self::record::{PLACEMENT_POOL, is_reserved_pool};
+pub(super) use self::record::{PLACEMENT_KEY, users_stats};
+pub(crate) use self::record::{PLACEMENT_POOL, is_moving, is_reserved_pool};
 pub(crate) use self::shared::Shards;

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use ring::digest::{Context, SHA256};
-use udepot_core::{Condition, Error, LocalStore, PoolOptions, PutOptions, Stats, Version};
+use udepot_core::{
+    Condition, Error, LocalStore, PoolOptions, PutOptions, Stats, Store, Value, Version,
+};
 use udepot_proto::command::{Code, Fault};
 use udepot_proto::native::{decode_placement, encode_placement};
 use udepot_proto::placement::Placement;
@@ -10,7 +12,7 @@ use udepot_proto::placement::Placement;
 use crate::executor::faults::Stop;
 
 pub(crate) const PLACEMENT_POOL: &str = "udepot.placement";
-const RECORD_KEY: &[u8] = b"placement";
+pub(in crate::executor) const PLACEMENT_KEY: &[u8] = b"placement";
 /// Exists only during a move, with one key for each adopted key.
 const MARKS_POOL: &str = "udepot.adopted";
 /// How much of a digest a mark keeps. A user's key may be too long to fit a mark beside its pool's name.
@@ -33,7 +35,7 @@ pub(in crate::executor) fn users_stats(store: &LocalStore) -> Stats {
 
 pub(super) async fn read(store: &LocalStore) -> Result<Option<(Version, Placement)>, Stop> {
     let value = match store.pool(PLACEMENT_POOL) {
-        Ok(pool) => pool.get(RECORD_KEY).await,
+        Ok(pool) => pool.get(PLACEMENT_KEY).await,
         Err(error) => Err(error),
     };
     let value = match value {
@@ -45,6 +47,16 @@ pub(super) async fn read(store: &LocalStore) -> Result<Option<(Version, Placemen
         Fault::new(Code::Internal, "a later release wrote the store's placement: upgrade uDepot")
     })?;
     Ok(Some((value.version(), placement)))
+}
+
+/// Whether the store takes part in a move. It is taken to if its record cannot be read.
+pub(crate) async fn is_moving(store: &Store) -> bool {
+    let (Ok(_), Ok(pool)) = (store.pool(MARKS_POOL), store.pool(PLACEMENT_POOL)) else {
+        return false;
+    };
+    let is_move =
+        |value: Value| decode_placement(value.into()).map_or(true, |one| one.phase.is_move());
+    pool.get(PLACEMENT_KEY).await.map_or(true, |value| value.is_some_and(is_move))
 }
 
 /// Replaces the record if it has the version `expected`. The caller makes that durable.
@@ -64,7 +76,7 @@ pub(super) async fn write(
     let pool = store.pool_or_create(PLACEMENT_POOL, PoolOptions::new()).await?;
     let options =
         PutOptions::new().condition(expected.map_or(Condition::Absent, Condition::Version));
-    match pool.put_with(RECORD_KEY, record, options).await {
+    match pool.put_with(PLACEMENT_KEY, record, options).await {
         Ok(_) | Err(Error::ConditionFailed { .. }) => Ok(()),
         Err(error) => Err(error.into()),
     }
@@ -72,6 +84,10 @@ pub(super) async fn write(
 
 pub(super) async fn remove(store: &LocalStore) -> Result<(), Stop> {
     drop_if_present(store, PLACEMENT_POOL).await
+}
+
+pub(super) fn has_marks(store: &LocalStore) -> bool {
+    store.pool(MARKS_POOL).is_ok()
 }
 
 pub(super) async fn remove_marks(store: &LocalStore) -> Result<(), Stop> {
