@@ -13,16 +13,35 @@ use crate::session::{Deadline, Input};
 use crate::stack::{Layer, Stack};
 
 const RETRY: Duration = Duration::from_secs(1);
+const HOLD_INTERVAL: Duration = Duration::from_millis(200);
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Starts with each layer's call for having been loaded. It ends with the pool.
-pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
+/// Queues each layer's call for having been loaded.
+fn greet(stack: &Stack) {
     let greeting =
         |layer: &Layer| Job { plugin: layer.name.clone(), key: Vec::new(), request: Vec::new() };
     stack.queue.add(stack.layers.iter().map(|layer| (Instant::now(), greeting(layer))));
+}
+
+/// Drops the queued jobs, and lets each layer find its unfinished work.
+pub(crate) fn restart(stack: &Stack) {
+    stack.queue.clear();
+    greet(stack);
+}
+
+/// Starts with each layer's call for having been loaded. It ends with the pool.
+pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
+    greet(&stack);
     let mut last_logged = None::<Instant>;
     loop {
         let job = stack.queue.next().await;
+        let working = host.working.read().await;
+        if (host.hold)().await {
+            drop(working);
+            tokio::time::sleep(HOLD_INTERVAL).await;
+            restart(&stack);
+            continue;
+        }
         let Job { plugin, key, request } = &*job;
         let Some(layer) = stack.layers.iter().position(|layer| layer.name == *plugin) else {
             continue;
@@ -53,6 +72,7 @@ pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
                 tracing::warn!(?pool, ?error, is_repeated, "a plugin's background work failed");
             }
         }
+        drop(working);
         // A job that schedules itself may never have to wait.
         tokio::task::yield_now().await;
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use futures_util::future::BoxFuture;
+use tokio::sync::{RwLock, Semaphore, SemaphorePermit};
 use tokio::task::AbortHandle;
 use tokio::time::Sleep;
 
@@ -17,6 +18,9 @@ const MAX_WAITING_BYTES: usize = 32 << 20;
 /// What each of them takes beside its input.
 const WAITING_OVERHEAD_BYTES: usize = 1024;
 
+/// Says whether background jobs must wait.
+pub(crate) type Hold = Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>;
+
 pub(crate) struct Host {
     pub(crate) options: Options,
     pub(crate) memory: Arc<Memory>,
@@ -25,6 +29,9 @@ pub(crate) struct Host {
     /// The thread that compiles modules, which would hold up runs and their deadlines.
     pub(crate) loader: Executor,
     waiting: Semaphore,
+    pub(crate) hold: Hold,
+    /// Each job shares it, from before it asks `hold` until it has ended.
+    pub(crate) working: RwLock<()>,
 }
 
 /// A task that ends when this is dropped.
@@ -37,9 +44,22 @@ impl Drop for Task {
 }
 
 impl Host {
-    pub(crate) fn new(options: Options, runners: Vec<Executor>, loader: Executor) -> Self {
+    pub(crate) fn new(
+        options: Options,
+        runners: Vec<Executor>,
+        loader: Executor,
+        hold: Hold,
+    ) -> Self {
         let memory = Memory::new(options.memory_bytes, options.total_bytes());
-        Self { options, memory, runners, loader, waiting: Semaphore::new(MAX_WAITING_BYTES) }
+        Self {
+            options,
+            memory,
+            runners,
+            loader,
+            waiting: Semaphore::new(MAX_WAITING_BYTES),
+            hold,
+            working: RwLock::new(()),
+        }
     }
 
     /// For an invocation with so many bytes of input, which is long or takes turns.

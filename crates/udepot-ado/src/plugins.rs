@@ -7,7 +7,7 @@ use udepot_core::extension::{Site, Transact};
 use udepot_core::{LocalStore, MAX_KEY_BYTES, MAX_RECORD_VALUE_BYTES, Store};
 
 use self::sealed::Pass;
-use crate::host::Host;
+use crate::host::{Hold, Host};
 use crate::invocation::{Invocation, run_long};
 use crate::plugin_metadata::{self, Attachment};
 use crate::registry::Registry;
@@ -16,6 +16,7 @@ use crate::stack::to_binary;
 use crate::threads::Thread;
 use crate::{
     Error, MAX_PLUGIN_BYTES, MAX_PLUGIN_REQUEST_BYTES, Options, PluginInfo, PluginOptions, Result,
+    background,
 };
 
 const MAX_THREADS: usize = 8;
@@ -66,6 +67,13 @@ impl Plugins {
     /// compiles, and half as many that run as the process may use cores, at most 8. If the system
     /// refuses a thread, that is [`Error::Overloaded`].
     pub fn open(store: &Store, options: Options) -> Result<Self> {
+        Self::open_with_hold(store, options, Box::new(|| Box::pin(async { false })))
+    }
+
+    /// As [`open`](Self::open), with background jobs that wait for as long as `hold` gives true. This
+    /// is for the server, and is not a stable interface.
+    #[doc(hidden)]
+    pub fn open_with_hold(store: &Store, options: Options, hold: Hold) -> Result<Self> {
         options.check()?;
         let start = |name| {
             let cause = "the system refuses the plugins a thread, as under a limit on processes";
@@ -75,11 +83,27 @@ impl Plugins {
         let runners = (0..(udepot_io::usable_cores() / 2).clamp(1, MAX_THREADS))
             .map(|_| start("udepot-plugins"))
             .collect::<Result<Vec<_>>>()?;
-        let host =
-            Host::new(options, runners.iter().map(Thread::executor).collect(), loader.executor());
+        let host = Host::new(
+            options,
+            runners.iter().map(Thread::executor).collect(),
+            loader.executor(),
+            hold,
+        );
         let registry = Arc::new(Registry::new(host, store.clone()));
         registry.host.loader.0.spawn(registry.clone().keep());
         Ok(Self { registry, _threads: Arc::new((loader, runners)) })
+    }
+
+    /// Waits for the background jobs that are running.
+    #[doc(hidden)]
+    pub async fn finish_jobs(&self) {
+        drop(self.registry.host.working.write().await);
+    }
+
+    /// Drops the queued jobs and calls the plugins to schedule them again, as a restart does.
+    #[doc(hidden)]
+    pub fn restart_work(&self) {
+        self.registry.stacks().iter().for_each(|stack| background::restart(stack));
     }
 
     /// Attaches a WebAssembly module, binary or text, to the handle's pool. It becomes the last

@@ -69,6 +69,11 @@ impl Queue {
         jobs.plugins = plugins;
     }
 
+    pub(crate) fn clear(&self) {
+        let jobs = &mut *self.jobs.lock();
+        *jobs = Jobs { plugins: std::mem::take(&mut jobs.plugins), ..Jobs::default() };
+    }
+
     /// A run that outlasts its layer leaves its jobs to the one that has replaced it, if any.
     pub(crate) fn add(&self, new: impl IntoIterator<Item = (Instant, Job)>) {
         let mut locked = None;

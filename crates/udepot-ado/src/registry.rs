@@ -193,6 +193,11 @@ impl Registry {
         self.loaded.read().values().filter(is_other).map(|one| one.module_bytes).sum()
     }
 
+    /// The plugins of each pool that has them loaded.
+    pub(crate) fn stacks(&self) -> Vec<Arc<Stack>> {
+        self.loaded.read().values().filter_map(|one| one.stack.clone().ok()).collect()
+    }
+
     /// Loads every pool's plugins, so that their work resumes.
     async fn load_all(&self) {
         for info in self.store.pools() {
@@ -228,9 +233,10 @@ impl Registry {
             let gone: Vec<_> =
                 self.loaded.write().extract_if(|_, one| one.pool.site().is_gone()).collect();
             drop(gone);
-            let stacks: Vec<_> =
-                self.loaded.read().values().filter_map(|one| one.stack.clone().ok()).collect();
-            stacks.iter().flat_map(|stack| &stack.layers).for_each(|layer| layer.drop_idle());
+            self.stacks()
+                .iter()
+                .flat_map(|stack| &stack.layers)
+                .for_each(|layer| layer.drop_idle());
         }
     }
 }

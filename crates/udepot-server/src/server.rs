@@ -13,6 +13,7 @@ use udepot_replica::{Inbox, Member};
 use crate::admin::{Admin, Phase};
 use crate::cluster::{MemberThread, PeerPort};
 use crate::counters::Counters;
+use crate::executor::is_moving;
 use crate::listener::{self, raise_descriptor_limit};
 use crate::memcached::Shared;
 use crate::opening::{max_downtime, open};
@@ -94,6 +95,7 @@ pub async fn serve_and_announce(
         peers,
         inbox,
         stop: pin!(stop),
+        is_stopping: false,
     };
 
     tokio::select! {
@@ -114,6 +116,8 @@ struct Life<'a, A, S> {
     peers: Option<PeerPort>,
     inbox: Option<Inbox>,
     stop: Pin<&'a mut S>,
+    /// Whether the server has been told to stop, after which `stop` is not polled again.
+    is_stopping: bool,
 }
 
 impl<A: FnOnce(&[Port]), S: Future<Output = ()>> Life<'_, A, S> {
@@ -121,7 +125,7 @@ impl<A: FnOnce(&[Port]), S: Future<Output = ()>> Life<'_, A, S> {
         let mut resume = self.peers.as_ref().map(|_| Resume::Whole);
         loop {
             resume = self.serve_opening(resume).await?;
-            if resume.is_none() {
+            if resume.is_none() || self.is_stopping {
                 tracing::info!("closed the store");
                 return Ok(());
             }
@@ -207,6 +211,15 @@ impl<A: FnOnce(&[Port]), S: Future<Output = ()>> Life<'_, A, S> {
         }
         tracing::info!("serving");
         let adopt = |peer| listener::deal_one(peer, workers, counters, limit);
+        // The other members can forward their writes only while this one still takes connections.
+        let stop = async {
+            tokio::select! {
+                () = memcached.shutdown.notified() => tracing::info!("stopping, as a client asks"),
+                () = self.stop.as_mut() => tracing::info!("stopping"),
+            }
+            self.is_stopping = true;
+            OptionFuture::from(self.common.member.as_ref().map(Member::resign)).await;
+        };
         tokio::select! {
             _ = join_all(self.ports.iter().map(|port| listener::deal(port, workers, counters, limit))), if !self.ports.is_empty() => {}
             Some(_) = OptionFuture::from(self.peers.as_ref().map(|port| port.deal(adopt))) => {}
@@ -214,8 +227,7 @@ impl<A: FnOnce(&[Port]), S: Future<Output = ()>> Life<'_, A, S> {
             _ = select_all(workers.iter().map(|worker| Box::pin(worker.lost()))) => {
                 return Err(Error::WorkerLost);
             }
-            () = memcached.shutdown.notified() => tracing::info!("stopping, as a client asks"),
-            () = self.stop.as_mut() => tracing::info!("stopping"),
+            () = stop => {}
         }
         self.ports.drain(..).for_each(|port| listener::close(port, workers, counters, limit));
         Ok(Cause::Stop)
@@ -237,7 +249,12 @@ async fn start_workers(
     workers: &mut Vec<Worker>,
 ) -> Result<(), Error> {
     // The last worker to end stops the plugins, before the store is closed.
-    let plugins = Plugins::open(store, common.config.plugins.clone())?;
+    let watched = store.clone();
+    let hold = move || {
+        let store = watched.clone();
+        async move { is_moving(&store).await }.boxed()
+    };
+    let plugins = Plugins::open_with_hold(store, common.config.plugins.clone(), Box::new(hold))?;
     for (number, &core) in cores.iter().enumerate() {
         let (worker, ready) =
             Worker::spawn(number, core, (store.clone(), plugins.clone()), Arc::clone(common))?;

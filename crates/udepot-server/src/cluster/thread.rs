@@ -61,7 +61,7 @@ impl MemberThread {
         }
     }
 
-    /// Has a leader hand over its lead, and waits until the member has let go of the store.
+    /// Waits until the member has let go of the store.
     pub(crate) async fn stop(self) -> Result<(Inbox, Ending), Error> {
         drop(self.stop);
         if !self.has_ended {

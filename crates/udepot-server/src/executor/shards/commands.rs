@@ -141,11 +141,15 @@ impl Executor {
     async fn put_in_force(&self) -> Result<(), Stop> {
         let shards = self.gate.shards();
         self.store.flush().await.inspect_err(|_| shards.invalidate())?;
-        shards.fence().await?;
+        shards.fence(self.plugins.finish_jobs()).await?;
         // A client that follows the new list no longer flushes a store that has been removed.
         self.store.flush().await?;
-        if record::read(&self.store).await?.is_none_or(|(_, placement)| !placement.phase.is_move())
-        {
+        let is_over = record::read(&self.store)
+            .await?
+            .is_none_or(|(_, placement)| !placement.phase.is_move());
+        if is_over && record::has_marks(&self.store) {
+            // The queued jobs may be for keys that have left, and the keys that have arrived have none.
+            self.plugins.restart_work();
             record::remove_marks(&self.store).await?;
         }
         Ok(())

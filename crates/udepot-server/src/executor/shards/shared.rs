@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use tokio::sync::{Mutex, MutexGuard};
@@ -95,21 +95,22 @@ impl Shards {
         turn
     }
 
-    /// Puts a durable change into force, and waits for the requests that began before it.
-    pub(super) async fn fence(&self) -> Result<(), Fault> {
+    /// Puts a durable change into force, and waits for the requests that began before it, and then for
+    /// the `other_writers`.
+    pub(super) async fn fence(&self, other_writers: impl Future<Output = ()>) -> Result<(), Fault> {
         self.invalidate();
-        let start = Instant::now();
-        for side in [0, 1] {
-            self.side.store(1 - side, SeqCst);
-            while self.workers.lock().iter().any(|running| running[side].load(SeqCst) > 0) {
-                if start.elapsed() > DRAIN_PATIENCE {
-                    let message =
-                        "requests under the earlier placement are still running: try again";
-                    return Err(Fault::new(Code::Overloaded, message));
+        let drain = async {
+            for side in [0, 1] {
+                self.side.store(1 - side, SeqCst);
+                while self.workers.lock().iter().any(|running| running[side].load(SeqCst) > 0) {
+                    tokio::time::sleep(DRAIN_POLL).await;
                 }
-                tokio::time::sleep(DRAIN_POLL).await;
             }
-        }
+            other_writers.await;
+        };
+        let message = "requests under the earlier placement are still running: try again";
+        let drained = tokio::time::timeout(DRAIN_PATIENCE, drain).await;
+        drained.map_err(|_| Fault::new(Code::Overloaded, message))?;
         self.is_fenced.store(true, SeqCst);
         Ok(())
     }
@@ -126,7 +127,7 @@ async fn a_change_waits_for_the_requests_before_it() {
     let shards = Shards::default();
     let running = shards.add_worker();
     let (early, _turn) = (shards.enter(&running), shards.begin_change().await);
-    let mut fence = std::pin::pin!(shards.fence());
+    let mut fence = std::pin::pin!(shards.fence(async {}));
     assert!(fence.as_mut().now_or_never().is_none() && !shards.is_fenced());
     drop(early);
     assert!(fence.await.is_ok() && shards.is_fenced());
