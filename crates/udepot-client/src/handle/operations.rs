@@ -287,7 +287,7 @@ methods! {
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidArgument`] if the client has several servers or the store cannot grow to this
+    /// [`Error::InvalidArgument`] if the client has several addresses or the store cannot grow to this
     /// size, and the errors of [any write](Error#writes).
     ///
     /// # Examples
@@ -297,7 +297,11 @@ methods! {
     /// assert_eq!(client.stats().await?.number("capacity_bytes"), Some(128 << 20));
     /// ```
     async fn grow(&self, capacity_bytes: u64) -> Result<()> {
-        self.target.only_link("growing")?.call(self.target.request(Command::Grow { capacity_bytes })).await.map(drop)
+        let link = self.target.only_link("growing")?;
+        if link.is_group() {
+            return Err(Error::invalid("each member of a group grows by itself: give one member's address, the followers' first"));
+        }
+        link.call(self.target.request(Command::Grow { capacity_bytes })).await.map(drop)
     }
 
     /// Returns the state and the counters of one server's store.

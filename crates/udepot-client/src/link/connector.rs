@@ -104,7 +104,10 @@ impl Connector {
             members: members.collect::<Result<_>>()?,
             token: self.options.token.clone(),
             reads_locally,
-            identity: identity.map(Arc::new),
+            identity: identity.map(|mut identity| {
+                identity.may_lag = reads_locally;
+                Arc::new(identity)
+            }),
         };
         let ((link, task), alive) = (Link::new(dialer, timeout, waits), self.alive.clone());
         self.runtime.spawn(async move {

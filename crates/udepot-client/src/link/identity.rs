@@ -26,6 +26,8 @@ pub(crate) enum Expected {
 
 pub(crate) struct Identity {
     name: String,
+    /// Whether the link reads from a member that may have missed a move.
+    pub(super) may_lag: bool,
     state: Mutex<State>,
 }
 
@@ -73,7 +75,7 @@ impl Expected {
 impl Identity {
     pub(crate) fn new(name: String) -> Self {
         let state = State { expected: Expected::Anything, seen: None, verdict: Ok(()) };
-        Self { name, state: Mutex::new(state) }
+        Self { name, may_lag: false, state: Mutex::new(state) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -83,7 +85,9 @@ impl Identity {
     pub(crate) fn expect(&self, expected: Expected) {
         let state = &mut *self.state();
         // A store that has passed takes part in later moves, though its last reply is from before them.
-        let has_passed = matches!(state.expected, Expected::Placed { .. }) && state.verdict.is_ok();
+        let has_passed = matches!(state.expected, Expected::Placed { .. })
+            && state.verdict.is_ok()
+            && !self.may_lag;
         state.expected = expected;
         if let Some(seen) = state.seen.as_ref().filter(|_| !has_passed) {
             state.verdict = expected.check(&self.name, seen);

@@ -51,6 +51,7 @@ pub(crate) struct Link {
     identity: Option<Arc<Identity>>,
     timeout: Duration,
     waits: bool,
+    is_group: bool,
 }
 
 /// The reply to a request that has been queued.
@@ -111,6 +112,7 @@ impl Link {
                 own_views: Semaphore::new(MAX_OWN_VIEWS),
                 adoptions: Semaphore::new(MAX_ADOPTIONS),
                 identity: dialer.identity.clone(),
+                is_group: dialer.members.len() > 1,
                 timeout,
                 waits,
             },
@@ -132,6 +134,11 @@ impl Link {
     /// Fails if the link is known to lead to a wrong store.
     pub(crate) fn check_store(&self) -> Result<()> {
         self.identity().map_or(Ok(()), Identity::verdict)
+    }
+
+    /// Whether the link may lead to any of several members.
+    pub(crate) fn is_group(&self) -> bool {
+        self.is_group
     }
 
     pub(crate) fn identity(&self) -> Option<&Identity> {

@@ -177,6 +177,7 @@ impl Rebalancer {
                     Error::Interrupted { .. }
                     | Error::Uncertain { .. }
                     | Error::Restarted { .. }
+                    | Error::Unavailable { .. }
                     | Error::Overloaded { .. },
                 ) if !reporter.is_stopped() && resumptions < MAX_RESUMPTIONS => resumptions += 1,
                 result => return result.map(|()| reporter.progress()),
