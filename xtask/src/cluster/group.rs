@@ -126,11 +126,16 @@ impl Group {
         self.nodes.get_mut(&node).and_then(|node| node.server.as_mut()).expect("the node runs")
     }
 
-    /// Takes a node's process, for the caller to end.
+    /// Takes a node's process, for the caller to end. No new connection reaches it.
     pub fn take(&mut self, node: u64) -> Server {
-        let node = self.nodes.get_mut(&node).expect("the node exists");
-        [&node.peers, &node.native].into_iter().for_each(|relay| relay.lead_to(None));
-        node.server.take().expect("the node runs")
+        let Node { peers, native, .. } = &self.nodes[&node];
+        [peers, native].into_iter().for_each(|relay| relay.lead_to(None));
+        self.take_running(node)
+    }
+
+    /// The same for a process that others can still connect to while it stops.
+    pub fn take_running(&mut self, node: u64) -> Server {
+        self.nodes.get_mut(&node).and_then(|node| node.server.take()).expect("the node runs")
     }
 
     /// Holds back all that `node` and its peers send each other, or with `None` nothing. The node can

@@ -2,9 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
 use udepot_client::{
     Batch, BlockingClient, Condition, Error, Expiry, PluginOptions, PoolOptions, PutOptions, Role,
 };
@@ -20,11 +23,11 @@ use crate::fixture::{
 use crate::grpc;
 use crate::plugins::APPEND;
 
-fn group(flags: &[&str]) -> Result<Group> {
+pub(crate) fn group(flags: &[&str]) -> Result<Group> {
     Group::new(binary(), scratch(), 3, &[&["--size", "64M"], flags].concat())
 }
 
-fn others(leader: u64) -> [u64; 2] {
+pub(crate) fn others(leader: u64) -> [u64; 2] {
     [leader % 3 + 1, (leader + 1) % 3 + 1]
 }
 
@@ -112,6 +115,24 @@ fn a_follower_serves_every_feature_as_one_server_does() -> Result<()> {
 }
 
 #[test]
+fn a_follower_serves_ranges_as_soon_as_the_pool_is_ordered() -> Result<()> {
+    between_elections(&mut group(&[])?, |group, leader, name| {
+        let [follower, _] = others(leader);
+        let pool =
+            group.builder(leader).connect_blocking()?.create_pool(name, PoolOptions::new())?;
+        pool.load((0..50_000).map(|number| (number.to_string(), "")))?;
+        let reader = group.builder(follower).connect_blocking()?.pool(name)?;
+        // The follower starts on its order only when the leader has finished.
+        group.server(follower).signal(Signal::STOP)?;
+        let ordered = pool.set_ordered(true);
+        group.server(follower).signal(Signal::CONT)?;
+        ordered?;
+        assert_eq!(reader.range(..).next().context("the range is empty")??.0, b"0");
+        Ok(())
+    })
+}
+
+#[test]
 fn stock_clients_and_monitors_use_any_node() -> Result<()> {
     between_elections(&mut group(&[])?, |group, leader, name| {
         let [first, second] = others(leader);
@@ -142,6 +163,7 @@ fn a_client_follows_the_leader_and_a_minority_refuses() -> Result<()> {
     let mut group = group(&[])?;
     let leader = group.heal()?;
     let (client, mut sum) = (group.client()?, 0..=0);
+    fails!(client.grow(128 << 20), InvalidArgument { .. });
     let mut count = |client: &BlockingClient| {
         eventually("an increment", || {
             sum = match client.increment("n", 1) {
@@ -171,6 +193,61 @@ fn a_client_follows_the_leader_and_a_minority_refuses() -> Result<()> {
     assert_eq!(*local.get("n")?.unwrap(), *seen);
     group.heal()?;
     count(&client)
+}
+
+#[test]
+fn pipelined_writes_outlast_a_change_of_leader_and_its_stop() -> Result<()> {
+    between_elections(&mut group(&[])?, |group, leader, name| {
+        let [next, follower] = others(leader);
+        let (address, is_over) = (group.builder(follower), &AtomicBool::new(false));
+        let (written, runtime) = (&AtomicU64::new(0), tokio::runtime::Runtime::new()?);
+        let client = runtime.block_on(address.connect())?;
+        let write = async || {
+            while !is_over.load(SeqCst) {
+                client.increment(name, 1).await?;
+                written.fetch_add(1, SeqCst);
+            }
+            anyhow::Ok(())
+        };
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| runtime.block_on(try_join_all((0..16).map(|_| write()))));
+            let pass = || {
+                let goal = written.load(SeqCst) + 100;
+                eventually("writes", || Ok(written.load(SeqCst) > goal || writer.is_finished()))
+            };
+            let mut disturb = || {
+                pass()?;
+                group.builder(leader).connect_blocking()?.transfer_leader(Some(next))?;
+                pass()?;
+                group.take_running(next).close()?;
+                pass()
+            };
+            let disturbed = disturb();
+            is_over.store(true, SeqCst);
+            writer.join().unwrap().and(disturbed)
+        })?;
+        assert_eq!(runtime.block_on(client.increment(name, 0))? as u64, written.load(SeqCst));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_follower_carries_more_uploads_than_one_client_may_have() -> Result<()> {
+    between_elections(
+        &mut Group::new(binary(), scratch(), 3, &["--size", "256M"])?,
+        |group, leader, name| {
+            let mut open = Vec::new();
+            for _ in 0..2 {
+                let client = group.builder(others(leader)[0]).connect_blocking()?;
+                for _ in 0..20 {
+                    let mut writer = client.writer(name, PutOptions::new())?;
+                    writer.append(&noise(9, MIB + 1))?;
+                    open.push(writer);
+                }
+            }
+            Ok(open.into_iter().try_for_each(|writer| writer.finish().map(drop))?)
+        },
+    )
 }
 
 #[test]
@@ -247,7 +324,7 @@ fn followers_take_all_that_a_full_leader_takes() -> Result<()> {
         let deadline =
             SystemTime::now() + Duration::from_secs(if value.len() > 10 { 6 } else { 2 });
         fill(&group, 0, &value, PutOptions::new().expiry(Expiry::At(deadline)))?;
-        std::thread::sleep(deadline.duration_since(SystemTime::now()).unwrap_or_default());
+        thread::sleep(deadline.duration_since(SystemTime::now()).unwrap_or_default());
         let (mut round, mut stored) = (0, 0);
         eventually("the room of the expired keys", || {
             round += 1;
@@ -286,15 +363,26 @@ fn a_damaged_large_value_does_not_keep_a_store_from_being_copied() -> Result<()>
 fn a_damaged_value_is_replaced_by_a_peers() -> Result<()> {
     let (mut group, value) = (group(&[])?, noise(3, 1000));
     let [node, _] = others(group.heal()?);
+    let (together, large) = (noise(10, 1000), noise(11, 5 * MIB));
     put(&group, "k", &value)?;
+    put(&group, "together", &together)?;
+    put(&group, "large", &large)?;
     // An entry that is far from the log's end is not sent again after a restart.
     put(&group, "filler", &noise(4, 3 * MIB))?;
     get(&group, node, "filler")?;
     group.take(node).close()?;
-    damage(&group, node, &value)?;
+    for value in [&value[..], &together, &large[4 * MIB..]] {
+        damage(&group, node, value)?;
+    }
 
     group.heal()?;
     assert_eq!(get(&group, node, "k")?.unwrap(), value);
+    assert!(get(&group, node, "large")?.unwrap() == large);
+    // A snapshot keeps the damaged record, so only the next one has the repaired value.
+    eventually("the repair", || {
+        let values = group.builder(node).connect_blocking()?.get_many(&["k", "together"]);
+        Ok(matches!(values.as_deref(), Ok([_, Ok(Some(found))]) if **found == *together))
+    })?;
     group.server(node).await_line("a damaged value was replaced")?;
     group.take(node).close()?;
     group.heal()?;

@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use udepot_client::{
-    Batch, BlockingClient, Change, Client, Expiry, KeyRange, PluginOptions, PoolOptions, Progress,
-    PutOptions, Stage,
+    Batch, BlockingClient, Builder, Change, Client, Expiry, KeyRange, PluginOptions, PoolOptions,
+    Progress, PutOptions, Server, Stage,
 };
 use udepot_proto::placement::{Ring, Shard};
+use xtask::cluster::Group;
+use xtask::server::PATIENCE;
 
+use crate::cluster::{group, others};
 use crate::fixture::{MIB, eventually, fails, noise};
 use crate::placement::{FLAGS, Node, list};
 use crate::plugins::APPEND;
@@ -238,4 +241,107 @@ fn a_rebalance_that_could_lose_keys_does_not_begin() -> Result<()> {
             .all(|(_, placed)| matches!(placed, Ok(None)))
     );
     Ok(())
+}
+
+/// Its background work writes the time to the key `{0}` every 10 ms, on the server that has the key.
+const CLOCK: &str = r#"(module
+  (import "udepot_v1" "length" (func $length (param i32 i32) (result i64)))
+  (import "udepot_v1" "put" (func $put (param i32 i32 i32 i32) (result i64)))
+  (import "udepot_v1" "now" (func $now (result i64)))
+  (import "udepot_v1" "schedule" (func $schedule (param i32 i32 i32 i32 i64) (result i64)))
+  (memory (export "memory") 1)
+  (data (i32.const 0) "{0}")
+  (func (export "invoke") (param i32 i32))
+  (func (export "work") (param i32 i32)
+    (br_if 0 (i64.lt_s (call $length (i32.const 0) (i32.const 3)) (i64.const 0)))
+    (i64.store (i32.const 8) (call $now))
+    (drop (call $put (i32.const 0) (i32.const 3) (i32.const 8) (i32.const 8)))
+    (drop (call $schedule (i32.const 0) (i32.const 3) (i32.const 0) (i32.const 0) (i64.const 10)))))"#;
+
+#[test]
+fn background_jobs_wait_for_a_move_and_resume_on_the_new_server() -> Result<()> {
+    let (a, b) = (Node::start("a", FLAGS)?, Node::start("b", FLAGS)?);
+    let client = list(&[&a]).connect_blocking()?;
+    client.put("{0}", "")?;
+    client.attach_plugin("clock", CLOCK, PluginOptions::new())?;
+    let read = || anyhow::Ok(client.get("{0}")?.unwrap().to_vec());
+    let tick = || read().and_then(|old| eventually("a job", || Ok(read()? != old)));
+    tick()?;
+
+    fails!(rebalance(&[&a], &[&b], stop_at(Stage::Copying, 0)), Interrupted { .. });
+    let frozen = read()?;
+    thread::sleep(Duration::from_millis(300));
+    assert_eq!(read()?, frozen);
+    rebalance(&[&a], &[&b], |_| Continue(()))?;
+    tick()?;
+    assert_eq!(a.direct()?.pool_info()?.keys, 0);
+    Ok(())
+}
+
+/// The group as the server `b` of a list, with `first` as its first address.
+fn group_as_b(group: &Group, first: u64) -> Server {
+    let nodes = [first].into_iter().chain(others(first));
+    Server::group(nodes.map(|node| group.native_address(node))).name("b")
+}
+
+fn sharded(servers: &[Server]) -> Builder {
+    Client::sharded(servers.to_vec()).hash_tag(*b"{}").timeout(PATIENCE)
+}
+
+#[test]
+fn keys_move_into_and_out_of_a_group_that_loses_its_leaders() -> Result<()> {
+    let (a, mut group) = (Node::start("a", FLAGS)?, group(&[])?);
+    group.heal()?;
+    let (alone, both) = ([a.server()], [a.server(), group_as_b(&group, 1)]);
+    let (client, keys) = (sharded(&alone).connect_blocking()?, keys_of("b").take(300));
+    client.load(keys.map(|key| (key.clone(), key)))?;
+    for (from, to) in [(&alone[..], &both[..]), (&both, &alone)] {
+        let mut has_killed = false;
+        let kill_leader = |now: &Progress| {
+            if now.stage == Stage::Copying && now.copied_keys >= 50 && !has_killed {
+                has_killed = true;
+                let leader = group.heal().unwrap();
+                group.take(leader).kill().unwrap();
+            }
+            Continue(())
+        };
+        sharded(from).rebalancer()?.rebalance(to.to_vec(), kill_leader)?;
+        assert!(has_killed);
+        for key in keys_of("b").take(300) {
+            assert_eq!(text(&client, &key)?, Some(key));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_member_that_misses_a_move_reports_no_key_as_absent() -> Result<()> {
+    let (a, mut group) = (Node::start("a", FLAGS)?, group(&[])?);
+    let [follower, other] = others(group.heal()?);
+    let old = [a.server(), group_as_b(&group, follower)];
+    let (local, key) = (sharded(&old).local_reads(true), keys_of("a").next().unwrap());
+    let local = local.timeout(Duration::from_secs(2));
+    sharded(&old).connect_blocking()?.put(&key, "v")?;
+    let (local, own) = (local.connect_blocking()?, keys_of("b").next().unwrap());
+    local.get(&own)?;
+
+    group.isolate(Some(follower));
+    sharded(&old).rebalancer()?.rebalance([old[1].clone()], |_| Continue(()))?;
+    assert!(!matches!(local.get(&key), Ok(None)));
+    group.heal()?;
+    eventually("the moved key", || Ok(local.get(&key).is_ok_and(|found| found.is_some())))?;
+
+    // A member that has lost its store takes a request before it has the placement back.
+    sharded(&old[1..]).rebalancer()?.rebalance(old.clone(), |_| Continue(()))?;
+    group.take(other).kill()?;
+    std::fs::remove_file(group.data(other))?;
+    group.isolate(Some(other));
+    group.start(other)?;
+    let direct = group.builder(other).wait_for_server(false).connect_blocking()?;
+    assert!(direct.get_many(&[&key, &own]).into_iter().flatten().all(|found| found.is_err()));
+    group.heal()?;
+    eventually("a refusal", || match direct.get(&key) {
+        Ok(found) => anyhow::bail!("a foreign key is served: {found:?}"),
+        Err(error) => Ok(matches!(error, udepot_client::Error::Misplaced { .. })),
+    })
 }
