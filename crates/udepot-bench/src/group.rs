@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use udepot_client::{BlockingClient, Builder, Client, Role};
+use udepot_client::{BlockingClient, Builder, Client, Role, Value};
+use udepot_load::{Load, Sample, on_threads};
 
 use crate::peer::dialect::Protocol;
 use crate::peer::pipelined::PATIENCE;
@@ -50,4 +51,24 @@ pub(crate) fn await_voters(client: &BlockingClient, count: usize) -> Result<u64>
         let voters = status.members.iter().filter(|member| member.role != Role::Learner);
         status.leader.filter(|_| voters.count() == count)
     })
+}
+
+struct Native(Client);
+
+impl udepot_load::Client for Native {
+    type Value = Value;
+
+    async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
+        Ok(self.0.get(key).await?)
+    }
+
+    async fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        Ok(self.0.put(key, value).await.map(drop)?)
+    }
+}
+
+/// Runs the load on one thread and one connection.
+pub(crate) fn run(servers: &[Server], load: &Load) -> Result<Sample> {
+    let builder = client(servers);
+    on_threads(1, async |_| load.run(Native(builder.clone().connect().await?)).await)
 }

@@ -5,9 +5,11 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::Result;
-use udepot_load::{Sample, Stopwatch};
+use udepot_load::{Choice, Load, Sample, Stopwatch, Work};
 
 use super::usual::KIB;
 use crate::bench::Bench;
@@ -18,15 +20,19 @@ use crate::report::Target::AtLeast;
 use crate::role::Membership;
 use crate::statistics::Spread;
 
+const WRITES_IN_FLIGHT: u32 = 16;
+/// The writer looks this often whether the new node votes.
+const WRITE_SPELL: Duration = Duration::from_millis(200);
 const MIB: f64 = (1 << 20) as f64;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let usual = bench.options.keys;
-    for (keys, value_bytes) in [(usual, KIB), (usual, 100), (10 * usual, 100)] {
+    for (keys, value_bytes) in [(usual, KIB), (10 * usual, KIB), (usual, 100), (10 * usual, 100)] {
         let (fixture, peaks) = (bench.new_fixture(keys, value_bytes)?, RefCell::new(Vec::new()));
         let (name, founder) = (format!("{keys} keys of {value_bytes} bytes"), member(1, true)?);
         let join = || {
-            let (sample, peak) = bench.cores.on_both(|| catch_up(bench, &fixture, &founder))?;
+            let (sample, peak) =
+                bench.cores.on_both(|| catch_up(bench, &fixture, &founder, None))?;
             peaks.borrow_mut().push(peak);
             Ok(sample)
         };
@@ -35,7 +41,16 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             bench.slow_rounds(),
             &[("catch-up", &join), ("backup", &|| bench.cores.on_both(|| backup(bench, &fixture)))],
         )?;
+        // The overwrites leave garbage, so they come after the last backup.
+        let writes = fixture.load(Work::overwrite(Choice::Uniform), WRITES_IN_FLIGHT, WRITE_SPELL);
+        let busy =
+            || Ok(bench.cores.on_both(|| catch_up(bench, &fixture, &founder, Some(&writes)))?.0);
+        let quiet = || Ok(bench.cores.on_both(|| catch_up(bench, &fixture, &founder, None))?.0);
+        let title = format!("A catch-up with {name}");
+        let under_writes =
+            bench.race(&title, 1, &[("under overwrites", &busy), ("quiet", &quiet)])?;
         let mut report = bench.report();
+        report.add(&under_writes);
         report.add(&comparison);
         let ratio = comparison.ratio("catch-up", "backup");
         report.figure(&format!("Catch-up, {name}: of the backup's rate"), ratio, AtLeast(0.5));
@@ -54,7 +69,12 @@ fn member(node: u64, bootstrap: bool) -> Result<Membership> {
 
 /// Gives the memory that the leader and the new node need for it too. The index is left out, since a
 /// node holds it whether it catches up or not.
-fn catch_up(bench: &Bench, fixture: &Fixture, founder: &Membership) -> Result<(Sample, [f64; 2])> {
+fn catch_up(
+    bench: &Bench,
+    fixture: &Fixture,
+    founder: &Membership,
+    writes: Option<&Load>,
+) -> Result<(Sample, [f64; 2])> {
     let (scratch, joiner) = (bench.scratch()?, member(2, false)?);
     let leader = [group::serve(fixture.scratch.file(), None, Some(founder.clone()))?];
     let client = group::client(&leader).connect_blocking()?;
@@ -65,10 +85,24 @@ fn catch_up(bench: &Bench, fixture: &Fixture, founder: &Membership) -> Result<(S
     let idle_bytes = leader[0].resident_bytes()?;
     leader[0].forget_peak()?;
 
-    let stopwatch = Stopwatch::start();
-    client.add_member(2, &address)?;
-    group::await_voters(&client, 2)?;
-    let sample = stopwatch.count(fixture.keys);
+    let is_done = AtomicBool::new(false);
+    let write = || {
+        while let Some(load) = writes.filter(|_| !is_done.load(Relaxed)) {
+            group::run(&leader, load)?;
+        }
+        anyhow::Ok(())
+    };
+    let join = || {
+        let stopwatch = Stopwatch::start();
+        client.add_member(2, &address)?;
+        group::await_voters(&client, 2)?;
+        Ok(stopwatch.count(fixture.keys))
+    };
+    let sample = std::thread::scope(|scope| {
+        let (writer, sample) = (scope.spawn(write), join());
+        is_done.store(true, Relaxed);
+        writer.join().expect("the writer does not panic").and(sample)
+    })?;
     let peaks = [leader[0].peak_bytes()?, new.peak_bytes()?];
     client.remove_member(2)?;
     Ok((sample, peaks.map(|peak| (peak as f64 - idle_bytes as f64) / MIB)))

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use udepot_client::{Client, Value};
 use udepot_load::{Choice, Load, Sample, Work, on_threads};
 
 use super::usual::{DEPTH, KIB, OURS};
@@ -18,20 +17,6 @@ use crate::statistics::Spread;
 const STORE_BYTES: u64 = 1 << 30;
 /// A group holds one key for every so many of the usual keys.
 const KEY_DIVISOR: u64 = 50;
-
-struct Native(Client);
-
-impl udepot_load::Client for Native {
-    type Value = Value;
-
-    async fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-        Ok(self.0.get(key).await?)
-    }
-
-    async fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        Ok(self.0.put(key, value).await.map(drop)?)
-    }
-}
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
     let keys = 0..bench.options.keys / KEY_DIVISOR;
@@ -56,7 +41,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             let comparison = bench.compare(
                 &format!("{kind}, 1024 bytes, {DEPTH} in flight, three nodes on {place}"),
                 &[
-                    (OURS, &|| once(&|at| group::start(at.directory(), STORE_BYTES), ours)),
+                    (OURS, &|| once(&|at| group::start(at.directory(), STORE_BYTES), group::run)),
                     (etcd::NAME, &|| once(&|at| etcd::start(at.directory()), theirs)),
                 ],
             )?;
@@ -71,11 +56,6 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     report.figure("Bytes that the busiest node writes: times a single server", bytes, AtMost(1.3));
     report.figure("The pause in writes after the leader is killed, in s", pauses, AtMost(2.0));
     Ok(())
-}
-
-fn ours(servers: &[Server], load: &Load) -> Result<Sample> {
-    let builder = group::client(servers);
-    on_threads(1, async |_| load.run(Native(builder.clone().connect().await?)).await)
 }
 
 fn theirs(members: &[Server], load: &Load) -> Result<Sample> {
@@ -115,7 +95,7 @@ fn most_written(servers: &[Server], load: &Load) -> Result<f64> {
         servers.chunks(1).map(one).collect()
     };
     let before = written()?;
-    ours(servers, load)?;
+    group::run(servers, load)?;
     // The slower follower, and each store's seal, come later than the last reply.
     std::thread::sleep(Duration::from_secs(1));
     let most = written()?.into_iter().zip(before).map(|(after, before)| after - before).max();
