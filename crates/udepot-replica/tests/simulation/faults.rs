@@ -12,7 +12,7 @@ use crate::network::Conditions;
 use crate::node::{Node, World};
 use crate::workload::{Workload, content};
 
-pub(crate) const FAULTS: [&str; 17] = [
+pub(crate) const FAULTS: [&str; 20] = [
     "power cut",
     "blackout",
     "partition",
@@ -27,14 +27,17 @@ pub(crate) const FAULTS: [&str; 17] = [
     "bare majority",
     "overruled",
     "slow image",
+    "stalled image",
+    "overruled twice",
+    "heir",
     "restart",
     "transfer",
     "replace",
 ];
 const PATIENCE: Duration = Duration::from_secs(90);
 
-struct Run {
-    world: Rc<World>,
+pub(crate) struct Run {
+    pub(crate) world: Rc<World>,
     workload: Workload,
 }
 
@@ -62,25 +65,12 @@ pub(crate) async fn run(
     run.world.failure.take().map_or(result, Err).map(|()| run.world.tally.take())
 }
 
-/// Waits until `find` gives something.
-async fn until<T>(what: &str, find: impl Fn() -> Option<T>) -> Result<T, String> {
-    let wait = async {
-        loop {
-            match find() {
-                Some(found) => return found,
-                None => sleep(Duration::from_millis(1)).await,
-            }
-        }
-    };
-    timeout(PATIENCE, wait).await.map_err(|_| format!("waited in vain for {what}"))
-}
-
 impl Run {
-    fn nodes(&self) -> Vec<Rc<Node>> {
+    pub(crate) fn nodes(&self) -> Vec<Rc<Node>> {
         self.workload.nodes.borrow().clone()
     }
 
-    fn leader(&self) -> Option<(Rc<Node>, Member)> {
+    pub(crate) fn leader(&self) -> Option<(Rc<Node>, Member)> {
         let with_member = |node: Rc<Node>| node.serving().map(|(member, _)| (node, member));
         self.nodes()
             .into_iter()
@@ -99,7 +89,7 @@ impl Run {
     }
 
     /// Ends every fault, and waits until each node is a voter that follows one leader.
-    async fn heal(&self) -> Result<(), String> {
+    pub(crate) async fn heal(&self) -> Result<(), String> {
         self.world.network.conditions.take();
         self.nodes().iter().for_each(Node::start);
         let standings = || {
@@ -187,9 +177,12 @@ impl Run {
                 }
             }
             "warm copy" => self.restore_warm_copy().await?,
-            "stranded" => self.lose_leader_during_image().await?,
+            "stranded" => self.lose_leader_during_image(false).await?,
+            "stalled image" => self.lose_leader_during_image(true).await?,
+            "overruled twice" => self.overrule_image(true).await?,
+            "heir" => self.lose_leader_after_image().await?,
             "bare majority" => self.need_image_for_majority().await?,
-            "overruled" => self.overrule_image().await?,
+            "overruled" => self.overrule_image(false).await?,
             "slow image" => self.send_image_slowly().await?,
             "mishaps" => world.network.conditions.borrow_mut().mishaps = 20,
             "replay" => world.network.replay(),
@@ -215,7 +208,7 @@ impl Run {
         Ok(())
     }
 
-    fn cut_off(&self, nodes: &[Rc<Node>]) {
+    pub(crate) fn cut_off(&self, nodes: &[Rc<Node>]) {
         let all = self.nodes();
         let pairs = nodes.iter().flat_map(|one| all.iter().map(|other| (one.number, other.number)));
         let cut = pairs.flat_map(|(one, other)| [(one, other), (other, one)]).collect();
@@ -223,7 +216,7 @@ impl Run {
     }
 
     /// Heals the group, and gives its leader and its followers.
-    async fn roles(&self) -> Result<(Rc<Node>, Vec<Rc<Node>>), String> {
+    pub(crate) async fn roles(&self) -> Result<(Rc<Node>, Vec<Rc<Node>>), String> {
         self.heal().await?;
         let (leader, _) = self.leader().expect("the group is whole");
         let followers = self.nodes().into_iter().filter(|node| node.number != leader.number);
@@ -243,96 +236,6 @@ impl Run {
         leader.start();
         self.cut_off(current);
         sleep(Duration::from_secs(3)).await;
-        self.heal().await
-    }
-
-    /// The leader's store is lost just when a follower has emptied its own, to take the leader's.
-    async fn lose_leader_during_image(&self) -> Result<(), String> {
-        let (_, behind, _) = self.leave_behind().await?;
-        behind.start();
-        if timeout(Duration::from_secs(3), behind.emptied.notified()).await.is_ok()
-            && let Some((leader, _)) = self.leader()
-        {
-            self.world.count("left without an image");
-            leader.cut_power().await;
-            leader.replace_disk(None);
-        }
-        self.heal().await
-    }
-
-    /// Leaves a follower so far behind that it needs an image. Gives the leader, that follower and the rest.
-    async fn leave_behind(&self) -> Result<(Rc<Node>, Rc<Node>, Vec<Rc<Node>>), String> {
-        let (_, followers) = self.roles().await?;
-        let behind = followers[0].clone();
-        behind.cut_power().await;
-        sleep(Duration::from_secs(3)).await;
-        let (leader, _) = until("a leader", || self.leader()).await?;
-        let is_other = |node: &Rc<Node>| ![leader.number, behind.number].contains(&node.number);
-        let rest = self.nodes().into_iter().filter(is_other).collect();
-        Ok((leader, behind, rest))
-    }
-
-    /// More entries are written during an image than a leader usually keeps.
-    async fn send_image_slowly(&self) -> Result<(), String> {
-        let (_, behind, _) = self.leave_behind().await?;
-        behind.start();
-        if timeout(Duration::from_secs(3), behind.emptied.notified()).await.is_ok() {
-            let stall = Some((behind.number, Duration::from_secs(2)));
-            self.world.network.conditions.borrow_mut().stall = stall;
-            let again = timeout(Duration::from_secs(4), behind.emptied.notified()).await;
-            self.world.count(if again.is_ok() { "a second image" } else { "one slow image" });
-        }
-        self.heal().await
-    }
-
-    /// Has a leader that is cut off write a key, which it cannot commit.
-    async fn write_in_vain(&self, leader: &Rc<Node>) {
-        self.cut_off(std::slice::from_ref(leader));
-        if let Some((_, store)) = leader.serving() {
-            let key = format!("in vain {}", self.world.roll(u64::MAX));
-            _ = timeout(Duration::from_millis(200), store.put(key, "")).await;
-        }
-    }
-
-    /// The leader loses its majority with writes in flight. The node that makes a majority again needs an image.
-    async fn need_image_for_majority(&self) -> Result<(), String> {
-        let (leader, behind, rest) = self.leave_behind().await?;
-        self.write_in_vain(&leader).await;
-        for node in &rest[..rest.len().div_ceil(2)] {
-            node.cut_power().await;
-        }
-        if self.world.roll(2) == 0 {
-            leader.cut_power().await;
-            leader.start();
-        }
-        sleep(Duration::from_secs(3)).await;
-        self.cut_off(&[]);
-        behind.start();
-        until("a leader with a bare majority", || self.leader()).await?;
-        self.heal().await
-    }
-
-    /// A follower loads an image with entries that are not committed, and the next leader lacks those.
-    async fn overrule_image(&self) -> Result<(), String> {
-        let (first, behind, rest) = self.leave_behind().await?;
-        let [second] = &rest[..] else { return self.heal().await };
-        self.write_in_vain(&first).await;
-        first.cut_power().await;
-        self.cut_off(&[]);
-        behind.start();
-        // The second leader starts its term with an entry that nobody else gets.
-        if timeout(Duration::from_secs(10), behind.emptied.notified()).await.is_ok() {
-            second.cut_power().await;
-            first.start();
-            let is_member = |(member, _): (Member, _)| member.standing().role;
-            until("the first leader's image", || behind.serving().and_then(is_member)).await?;
-            first.cut_power().await;
-            second.start();
-            // The image's sender may just have committed its entries, and then only it can lead.
-            if timeout(Duration::from_secs(10), until("", || self.leader())).await.is_ok() {
-                self.world.count("overruled an image");
-            }
-        }
         self.heal().await
     }
 

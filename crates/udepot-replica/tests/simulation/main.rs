@@ -6,6 +6,7 @@
 //! `SEEDS=FIRST..END` chooses the runs, and `LOG=1` shows what the members log.
 
 mod faults;
+mod images;
 mod network;
 mod node;
 mod workload;
@@ -84,7 +85,8 @@ fn a_copy_of_a_running_node_does_not_vote() {
 
 #[test]
 fn a_node_that_waits_for_an_image_helps_to_elect_the_next_leader() {
-    assert!(simulate(0, &["stranded"], false).unwrap().contains_key("left without an image"));
+    let tally = simulate(0, &["stranded", "stalled image"], false).unwrap();
+    assert_eq!(tally.get("left without an image"), Some(&2), "{tally:?}");
 }
 
 #[test]
@@ -94,7 +96,13 @@ fn a_leader_with_uncommitted_entries_sends_the_image_that_its_majority_needs() {
 
 #[test]
 fn an_image_with_entries_that_the_next_leader_lacks_is_given_up() {
-    assert!(simulate(0, &["overruled"], false).unwrap().contains_key("overruled an image"));
+    let tally = simulate(0, &["overruled", "overruled twice"], false).unwrap();
+    assert_eq!(tally.get("overruled an image"), Some(&2), "{tally:?}");
+}
+
+#[test]
+fn a_member_with_an_unconfirmed_image_can_lead() {
+    assert!(simulate(0, &["heir"], false).unwrap().contains_key("led from an unconfirmed image"));
 }
 
 #[test]

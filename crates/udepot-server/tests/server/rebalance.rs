@@ -261,20 +261,25 @@ const CLOCK: &str = r#"(module
 #[test]
 fn background_jobs_wait_for_a_move_and_resume_on_the_new_server() -> Result<()> {
     let (a, b) = (Node::start("a", FLAGS)?, Node::start("b", FLAGS)?);
-    let client = list(&[&a]).connect_blocking()?;
+    let client = list(&[&a, &b]).connect_blocking()?;
+    let (owner, other) = if client.server_of("{0}") == "a" { (&a, &b) } else { (&b, &a) };
     client.put("{0}", "")?;
     client.attach_plugin("clock", CLOCK, PluginOptions::new())?;
     let read = || anyhow::Ok(client.get("{0}")?.unwrap().to_vec());
     let tick = || read().and_then(|old| eventually("a job", || Ok(read()? != old)));
     tick()?;
 
-    fails!(rebalance(&[&a], &[&b], stop_at(Stage::Copying, 0)), Interrupted { .. });
-    let frozen = read()?;
-    thread::sleep(Duration::from_millis(300));
-    assert_eq!(read()?, frozen);
-    rebalance(&[&a], &[&b], |_| Continue(()))?;
-    tick()?;
-    assert_eq!(a.direct()?.pool_info()?.keys, 0);
+    // The key goes to a server that has the plugin already, and then to one that gets it.
+    let c = Node::start("c", FLAGS)?;
+    for (from, to) in [(&[owner, other][..], other), (&[other], &c)] {
+        fails!(rebalance(from, &[to], stop_at(Stage::Copying, 0)), Interrupted { .. });
+        let frozen = read()?;
+        thread::sleep(Duration::from_millis(300));
+        assert_eq!(read()?, frozen);
+        rebalance(from, &[to], |_| Continue(()))?;
+        tick()?;
+        assert_eq!(from[0].direct()?.pool_info()?.keys, 0);
+    }
     Ok(())
 }
 
