@@ -20,7 +20,7 @@ pub(super) const MAX_KEPT_ENTRIES: u64 = 4_000_000;
 struct Holding {
     /// The member needs the entries after this one.
     index: u64,
-    /// Whether the member answers, or is loading an image.
+    /// Whether the member answers, or is catching up from an image.
     is_running: bool,
 }
 
@@ -52,10 +52,13 @@ impl Node {
         let progress =
             metrics.replication.as_ref().filter(|_| metrics.state == ServerState::Leader);
         let matched = |id: &u64| progress?.get(id).map(LogIdOptionExt::index);
-        images.retain(|id, end| matched(id).is_some_and(|index| index < Some(*end)));
+        // A member may be silent for a while after its image, and must not need another for that.
+        let usual =
+            metrics.last_log_index.unwrap_or(0).saturating_sub(self.peers.settings.kept_entries);
+        images.retain(|id, end| matched(id).is_some_and(|index| index <= Some(usual.max(*end))));
         let others = progress.into_iter().flat_map(|all| all.keys()).filter(|&&id| id != self.id);
         let holding = |id: &u64| match (images.get(id), matched(id).flatten()) {
-            (Some(&index), _) => Holding { index, is_running: true },
+            (Some(&end), index) => Holding { index: end.max(index.unwrap_or(0)), is_running: true },
             (None, Some(index)) => Holding { index, is_running: lag(metrics, *id).is_some() },
             // The member has not answered this leader, so it may need any entry.
             (None, None) => {

@@ -53,7 +53,7 @@ pub(crate) struct Peers {
     pub(crate) transport: Rc<dyn Transport>,
     /// The connections with no request in flight, by the peer's id.
     idle: RefCell<BTreeMap<u64, Vec<Link>>>,
-    /// For each peer that is being sent an image, the index after which it will need entries.
+    /// For each peer that is catching up from an image, the image's last entry.
     pub(crate) images: RefCell<BTreeMap<u64, u64>>,
 }
 
