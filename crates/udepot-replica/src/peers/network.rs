@@ -12,7 +12,7 @@ use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
@@ -39,6 +39,12 @@ const LONGEST_RETRY: Duration = Duration::from_millis(100);
 
 /// The vote under which a follower has acknowledged entries, and the last of those.
 type Acknowledged = Rc<Cell<Option<(Vote, u64)>>>;
+
+/// A request that awaits its response.
+struct Sent {
+    vote: Vote,
+    has_entries: bool,
+}
 
 pub(crate) struct Network {
     peers: Rc<Peers>,
@@ -119,9 +125,13 @@ impl Target {
         };
         let receiving = async {
             let mut reader = BufReader::new(reader);
-            while let Some((vote, patience)) = unanswered.recv().await {
+            while let Some(Sent { vote, has_entries }) = unanswered.recv().await {
+                let patience = if has_entries { WRITE_PATIENCE } else { PATIENCE };
                 let response: Response = within(patience, receive(&mut reader)).await?;
                 let result = response.into_append().ok_or_else(busy)?;
+                if !has_entries && self.predates_image(&result) {
+                    return Err(busy());
+                }
                 if let Ok(Some(last)) = &result {
                     let known = self.acknowledged(vote).unwrap_or(0);
                     self.acknowledged.set(Some((vote, known.max(last.index))));
@@ -139,6 +149,13 @@ impl Target {
         Ok(())
     }
 
+    /// Whether a heartbeat's answer says only that the member lacks what its image has. openraft would
+    /// take that for a new loss, and send the whole store again.
+    fn predates_image(&self, result: &AppendResult<Types>) -> bool {
+        let end = self.peers.images.borrow().get(&self.id).copied();
+        matches!(result, Err(AppendError::Conflict { log_id, .. }) if Some(log_id.index) < end)
+    }
+
     fn acknowledged(&self, vote: Vote) -> Option<u64> {
         self.acknowledged.get().filter(|(under, _)| *under == vote).map(|(_, index)| index)
     }
@@ -148,7 +165,7 @@ impl Target {
         &self,
         AppendEntriesRequest { vote, mut prev_log_id, entries, leader_commit }: AppendEntriesRequest<Types>,
         writer: &mut (impl AsyncWrite + Unpin),
-        sent: &mpsc::Sender<(Vote, Duration)>,
+        sent: &mpsc::Sender<Sent>,
     ) -> io::Result<()> {
         let (storage, mut left) = (&self.peers.storage, entries.len());
         let mut rest = pin!(
@@ -165,10 +182,9 @@ impl Target {
                 entries.push(entry);
                 left -= 1;
             }
-            let (last, patience) =
-                entries.last().map_or((None, PATIENCE), |last| (Some(last.log_id), WRITE_PATIENCE));
+            let last = entries.last().map(|last| last.log_id);
             let request = AppendEntriesRequest { vote, prev_log_id, entries, leader_commit };
-            sent.send((vote, patience)).await.map_err(|_| busy())?;
+            sent.send(Sent { vote, has_entries: last.is_some() }).await.map_err(|_| busy())?;
             let (acknowledged, time_ms) = (self.acknowledged(vote), storage.store.time_ms());
             send(writer, &Request::Append { request, acknowledged, time_ms }).await?;
             if left == 0 {
