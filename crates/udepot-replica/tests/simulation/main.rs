@@ -13,6 +13,8 @@ mod workload;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Mutex;
+use std::thread;
 
 use faults::FAULTS;
 use tokio::task::LocalSet;
@@ -53,12 +55,22 @@ fn simulate(seed: u64, faults: &[&'static str], reads_stale: bool) -> Result<Tal
 
 #[test]
 fn groups_lose_nothing_and_end_alike() {
-    let mut total = Tally::new();
-    for seed in seeds() {
-        let tally =
-            simulate(seed, &FAULTS, false).unwrap_or_else(|cause| panic!("seed {seed}: {cause}"));
-        tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
-    }
+    let (left, total) = (Mutex::new(seeds()), Mutex::new(Tally::new()));
+    let next = || left.lock().unwrap().next();
+    let work = || {
+        while let Some(seed) = next() {
+            let tally = simulate(seed, &FAULTS, false).unwrap_or_else(|cause| {
+                *left.lock().unwrap() = 0..0;
+                panic!("seed {seed}: {cause}")
+            });
+            let mut total = total.lock().unwrap();
+            tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+        }
+    };
+    thread::scope(|scope| {
+        (0..thread::available_parallelism().unwrap().get()).for_each(|_| _ = scope.spawn(work));
+    });
+    let total = total.into_inner().unwrap();
     println!("{total:#?}");
     if seeds().count() >= 20 {
         for what in ["in doubt", "discarded entries", "left without an image"] {
