@@ -16,8 +16,8 @@ use openraft::raft::{VoteRequest, VoteResponse};
 use udepot_core::replica::Resume;
 
 use crate::peers::{
-    Greeting, Link, MAX_CALLERS, Offer, Peers, Request, Response, WRITE_PATIENCE, receive, send,
-    within,
+    Greeting, Link, MAX_CALLERS, Offer, PartReceiver, Peers, Request, Response, WRITE_PATIENCE,
+    receive, send, within,
 };
 use crate::state::State;
 use crate::types::{Types, node_of};
@@ -226,9 +226,12 @@ async fn load(
     tracing::info!("loading the leader's store");
     let (reader, mut writer) = tokio::io::split(link);
     send(&mut writer, &Response::Ready).await?;
-    let parts = stream::unfold(tokio::io::BufReader::new(reader), async |mut reader| {
-        Some((within(WRITE_PATIENCE, receive(&mut reader)).await, reader))
-    });
+    let parts = stream::unfold(
+        (tokio::io::BufReader::new(reader), PartReceiver::default()),
+        async |(mut reader, mut receiver)| {
+            Some((within(WRITE_PATIENCE, receiver.receive(&mut reader)).await, (reader, receiver)))
+        },
+    );
     storage.install(&meta, (!is_committed).then_some(vote), parts.boxed_local()).await?;
     tracing::info!("loaded the leader's store");
     // A leader that misses this offers the image again, and hears that it is not needed.

@@ -15,7 +15,9 @@ use udepot_core::replica::Resume;
 
 pub(crate) use self::network::Network;
 pub use self::wire::decode_request;
-pub(crate) use self::wire::{Greeting, Offer, Request, Response, receive, send, within};
+pub(crate) use self::wire::{
+    Greeting, Offer, PartReceiver, Request, Response, receive, send, within,
+};
 use crate::state::State;
 use crate::storage::Storage;
 use crate::types::{member_id, node_of};

@@ -4,11 +4,11 @@
 //! starts with one [`Greeting`] from each side. Then the caller sends requests, and gets one response
 //! for each, in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
@@ -18,12 +18,14 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
+use crate::storage::{PARTS_IN_FLIGHT, Part};
 use crate::types::{LogId, SnapshotMeta, Types, Vote};
 
 /// The version of this protocol.
 pub(super) const VERSION: u32 = 1;
 /// The longest frame. It holds the longest commit beside a request that is nearly full.
 const MAX_FRAME_BYTES: u32 = 16 << 20;
+const PART_BUFFERS: usize = PARTS_IN_FLIGHT + 2;
 
 /// What each side of a connection says of itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,7 +127,7 @@ impl Response {
     }
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> io::Result<T> {
     postcard::from_bytes(bytes).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 
@@ -143,16 +145,53 @@ pub(crate) async fn send(
 pub(crate) async fn receive<T: DeserializeOwned>(
     reader: &mut (impl AsyncBufRead + Unpin),
 ) -> io::Result<T> {
-    let bytes = reader.read_u32_le().await?;
-    if bytes > MAX_FRAME_BYTES {
-        return Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            "this is not the protocol of uDepot's peers",
-        ));
-    }
-    let mut frame = vec![0; bytes as usize];
+    let mut frame = vec![0; receive_length(reader).await?];
     reader.read_exact(&mut frame).await?;
     decode(&frame)
+}
+
+async fn receive_length(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<usize> {
+    let bytes = reader.read_u32_le().await?;
+    let foreign =
+        || io::Error::new(io::ErrorKind::InvalidData, "this is not the protocol of uDepot's peers");
+    if bytes > MAX_FRAME_BYTES { Err(foreign()) } else { Ok(bytes as usize) }
+}
+
+/// Receives the parts of an image into a few buffers that it uses again. The allocator would give each
+/// back to the system, and the page faults would take half of the loading thread's time.
+#[derive(Default)]
+pub(crate) struct PartReceiver {
+    /// From the oldest. A part that is not written yet still shares its buffer.
+    buffers: VecDeque<BytesMut>,
+}
+
+impl PartReceiver {
+    pub(crate) async fn receive(
+        &mut self,
+        reader: &mut (impl AsyncBufRead + Unpin),
+    ) -> io::Result<Part> {
+        let bytes = receive_length(reader).await?;
+        let is_free = self.buffers.front_mut().is_some_and(|oldest| oldest.try_reclaim(bytes));
+        let oldest = (is_free || self.buffers.len() >= PART_BUFFERS)
+            .then(|| self.buffers.pop_front())
+            .flatten();
+        // Parts differ a little in length, and the next one should fit too.
+        let mut buffer = oldest
+            .filter(|_| is_free)
+            .unwrap_or_else(|| BytesMut::with_capacity(bytes + bytes / 8));
+        while buffer.len() < bytes {
+            let missing = bytes - buffer.len();
+            if reader.read_buf(&mut (&mut buffer).limit(missing)).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let frame = buffer.split().freeze();
+        self.buffers.push_back(buffer);
+        Ok(match decode::<Part<&[u8]>>(&frame)? {
+            Part::Records(records) => Part::Records(frame.slice_ref(records)),
+            Part::End(records) => Part::End(frame.slice_ref(records)),
+        })
+    }
 }
 
 /// Gives up on `step` after `patience`.
@@ -167,11 +206,7 @@ pub(crate) async fn within<T>(
 /// append some. This is for the fuzzer.
 #[doc(hidden)]
 pub fn decode_request(bytes: &[u8]) -> Vec<Bytes> {
-    drop((
-        decode::<Greeting>(bytes),
-        decode::<Response>(bytes),
-        decode::<crate::storage::Part>(bytes),
-    ));
+    drop((decode::<Greeting>(bytes), decode::<Response>(bytes), decode::<Part<&[u8]>>(bytes)));
     let Ok(Request::Append { request, .. }) = decode(bytes) else { return Vec::new() };
     let records = |entry: crate::types::Entry| match entry.payload {
         openraft::EntryPayload::Normal(records) => Some(records.bytes),

@@ -20,7 +20,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use udepot_core::replica::{Appending, Logged, Replica, Resume, Role};
 
 pub(crate) use self::adapter::Adapter;
-pub(crate) use self::image::{Image, Part};
+pub(crate) use self::image::{Image, PARTS_IN_FLIGHT, Part};
 use self::table::{Note, Table};
 use crate::state::State;
 use crate::tenure::Tenure;
