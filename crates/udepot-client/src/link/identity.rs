@@ -36,6 +36,8 @@ struct State {
     /// The store's latest reply.
     seen: Option<Placed>,
     verdict: Result<()>,
+    /// Whether the link must read the store's placement again before it sends anything else.
+    is_due: bool,
 }
 
 impl Expected {
@@ -74,7 +76,8 @@ impl Expected {
 
 impl Identity {
     pub(crate) fn new(name: String) -> Self {
-        let state = State { expected: Expected::Anything, seen: None, verdict: Ok(()) };
+        let state =
+            State { expected: Expected::Anything, seen: None, verdict: Ok(()), is_due: false };
         Self { name, may_lag: false, state: Mutex::new(state) }
     }
 
@@ -85,10 +88,9 @@ impl Identity {
     pub(crate) fn expect(&self, expected: Expected) {
         let state = &mut *self.state();
         // A store that has passed takes part in later moves, though its last reply is from before them.
-        let has_passed = matches!(state.expected, Expected::Placed { .. })
-            && state.verdict.is_ok()
-            && !self.may_lag;
+        let has_passed = matches!(state.expected, Expected::Placed { .. }) && state.verdict.is_ok();
         state.expected = expected;
+        state.is_due |= has_passed && self.may_lag;
         if let Some(seen) = state.seen.as_ref().filter(|_| !has_passed) {
             state.verdict = expected.check(&self.name, seen);
         }
@@ -98,6 +100,19 @@ impl Identity {
         let state = &mut *self.state();
         state.verdict = state.expected.check(&self.name, placed);
         state.seen = Some(placed.clone());
+    }
+
+    /// Whether the link must read the placement again. The caller then [observes](Self::observe) the
+    /// reply, or else [falls back](Self::judge_last_reply).
+    pub(super) fn take_due(&self) -> bool {
+        self.may_lag && std::mem::take(&mut self.state().is_due)
+    }
+
+    pub(super) fn judge_last_reply(&self) {
+        let state = &mut *self.state();
+        if let Some(seen) = &state.seen {
+            state.verdict = state.expected.check(&self.name, seen);
+        }
     }
 
     pub(super) fn verdict(&self) -> Result<()> {

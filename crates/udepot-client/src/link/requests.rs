@@ -96,6 +96,8 @@ pub(super) struct Requests {
     /// The streams and views that are open on the connection.
     open: HashSet<u64>,
     leader_query: LeaderQuery,
+    /// The id of the link's own read of the placement, until that is answered.
+    placement_query: Option<u64>,
     queued: VecDeque<Pending>,
     sent: BTreeMap<u64, Pending>,
     /// Streams whose `Close` has run out of time in the queue, and must still be sent.
@@ -207,8 +209,13 @@ impl Requests {
         } else if std::mem::take(&mut self.leader_query.is_due) {
             self.leader_query.id = Some(self.next_id);
             encode(self.next_id, &own(Command::Cluster(ClusterCommand::Status)));
-        } else if self.is_held || self.has_refused() {
+        } else if self.is_held || self.has_refused() || self.placement_query.is_some() {
             return false;
+        } else if !self.queued.is_empty()
+            && self.identity.as_ref().is_some_and(|identity| identity.take_due())
+        {
+            self.placement_query = Some(self.next_id);
+            encode(self.next_id, &own(Command::Shard(ShardCommand::Placement.into())));
         } else if let Some(pending) = self.queued.pop_front() {
             match pending.request.command {
                 Command::Close { stream } => _ = self.open.remove(&stream),
@@ -230,6 +237,14 @@ impl Requests {
         if query.id.take_if(|asked| *asked == id).is_some() {
             query.is_led_elsewhere = query.follows_leader
                 && matches!(&answer, Ok(Reply::Cluster(status)) if status.leader.is_some_and(|leader| leader != status.node));
+        }
+        if let Some((identity, _)) =
+            self.identity.as_ref().zip(self.placement_query.take_if(|asked| *asked == id))
+        {
+            match &answer {
+                Ok(Reply::Placed(placed)) => identity.observe(placed),
+                _ => identity.judge_last_reply(),
+            }
         }
         let Some(pending) = self.sent.remove(&id) else { return };
         let mut result = answer.map_err(|fault| Error::of_server(fault, &self.server));
@@ -334,7 +349,7 @@ impl Requests {
         }
         self.closing.clear();
         self.open.clear();
-        (self.refusal, self.is_held, self.leader_query) = Default::default();
+        (self.refusal, self.is_held, self.leader_query, self.placement_query) = Default::default();
     }
 
     pub(super) fn disconnect(&mut self, cause: &Arc<io::Error>) {

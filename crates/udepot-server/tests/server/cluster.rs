@@ -241,7 +241,7 @@ fn a_follower_carries_more_uploads_than_one_client_may_have() -> Result<()> {
                 let client = group.builder(others(leader)[0]).connect_blocking()?;
                 for _ in 0..20 {
                     let mut writer = client.writer(name, PutOptions::new())?;
-                    writer.append(&noise(9, MIB + 1))?;
+                    writer.append(noise(9, MIB + 1))?;
                     open.push(writer);
                 }
             }

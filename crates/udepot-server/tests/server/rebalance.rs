@@ -350,3 +350,13 @@ fn a_member_that_misses_a_move_reports_no_key_as_absent() -> Result<()> {
         Err(error) => Ok(matches!(error, udepot_client::Error::Misplaced { .. })),
     })
 }
+
+#[test]
+fn a_client_with_local_reads_goes_on_using_a_server_that_was_idle_during_a_move() -> Result<()> {
+    let (a, b, c) = (Node::start("a", FLAGS)?, Node::start("b", FLAGS)?, Node::start("c", FLAGS)?);
+    let client = list(&[&a, &b]).local_reads(true).connect_blocking()?;
+    rebalance(&[&a, &b], &[&a, &b, &c], |_| Continue(()))?;
+    keys_of("a").take(50).try_for_each(|key| client.put(key, "v").map(drop))?;
+    assert_eq!(client.servers().len(), 3);
+    Ok(client.flush()?)
+}
