@@ -37,6 +37,7 @@ pub(crate) async fn work(host: Arc<Host>, stack: Arc<Stack>) {
         let job = stack.queue.next().await;
         let working = host.working.read().await;
         if (host.hold)().await {
+            // The job is dropped, since its keys may be gone when the hold ends.
             drop(working);
             tokio::time::sleep(HOLD_INTERVAL).await;
             restart(&stack);

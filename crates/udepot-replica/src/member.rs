@@ -219,7 +219,8 @@ impl Member {
         }
     }
 
-    /// Replaces what is damaged of a key's value by a peer's copy. Returns whether it has.
+    /// Replaces what is damaged of a key's value by a peer's copy. Returns whether the value is
+    /// intact now, which another caller's repair may have seen to.
     pub async fn repair(&self, pool: &str, key: &[u8]) -> bool {
         let ((reply, answer), key) = (oneshot::channel(), Bytes::copy_from_slice(key));
         self.errands.try_send(Errand::Repair { pool: pool.into(), key, reply }).is_ok()

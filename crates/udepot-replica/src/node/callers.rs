@@ -168,7 +168,8 @@ impl Node {
             "this node is too far behind the leader's log, and takes a copy of the whole store"
         );
         let own_last = self.storage.last_log_id();
-        // A leader commits only by an entry of its own term, so an unconfirmed image alone has committed nothing.
+        // This is the end of what may have counted towards a commit. An unconfirmed image alone has not,
+        // since a leader commits only by an entry of its own term.
         let counted =
             own_last.filter(|&own| state.unconfirmed.is_none_or(|image| own > image.last));
         let waiting = State {

@@ -55,7 +55,7 @@ impl Node {
         Some(linearizer.read_log_id().log_id().index)
     }
 
-    /// Returns whether every damaged record of the key was replaced by a peer's.
+    /// Replaces the key's damaged records by a peer's. Returns whether none is left.
     pub(super) async fn repair(&self, pool: &str, key: &[u8]) -> bool {
         let store = &self.storage.store;
         let Ok(damaged) = store.damaged(pool, key).await else { return false };

@@ -17,7 +17,7 @@ use crate::peers::PATIENCE;
 pub(super) const MAX_KEPT_ENTRIES: u64 = 4_000_000;
 
 /// How far the log has reached another member.
-struct Holding {
+struct Progress {
     /// The member needs the entries after this one.
     index: u64,
     /// Whether the member answers, or is catching up from an image.
@@ -29,15 +29,15 @@ impl Node {
     pub(super) async fn keep_needed_entries(&self) -> Result<(), Error> {
         let kept = self.peers.settings.kept_entries;
         loop {
-            let (holdings, purged) = self
-                .metrics(|metrics| (self.holdings(metrics), metrics.purged.index().unwrap_or(0)));
+            let (members, purged) = self
+                .metrics(|metrics| (self.progress(metrics), metrics.purged.index().unwrap_or(0)));
             let applied = self.storage.applied().index().unwrap_or(0);
             // An image that opens before the next round will end at the applied entry or later.
-            let served = holdings.iter().map(|one| one.index).filter(|&index| index >= purged);
+            let served = members.iter().map(|one| one.index).filter(|&index| index >= purged);
             self.storage
-                .retain_after(served.chain([applied]).min().filter(|_| !holdings.is_empty()));
+                .retain_after(served.chain([applied]).min().filter(|_| !members.is_empty()));
 
-            let running = holdings.iter().filter(|one| one.is_running && one.index >= purged);
+            let running = members.iter().filter(|one| one.is_running && one.index >= purged);
             let end = running.map(|one| one.index).fold(applied.saturating_sub(kept), u64::min);
             if end > purged + kept / 8 {
                 self.raft.trigger().purge_log(end).await.map_err(Error::raft)?;
@@ -47,25 +47,30 @@ impl Node {
     }
 
     /// Empty unless this member leads.
-    fn holdings(&self, metrics: &Metrics) -> Vec<Holding> {
+    fn progress(&self, metrics: &Metrics) -> Vec<Progress> {
         let mut images = self.peers.images.borrow_mut();
         let progress =
             metrics.replication.as_ref().filter(|_| metrics.state == ServerState::Leader);
         let matched = |id: &u64| progress?.get(id).map(LogIdOptionExt::index);
         // A member may be silent for a while after its image, and must not need another for that.
-        let usual =
-            metrics.last_log_index.unwrap_or(0).saturating_sub(self.peers.settings.kept_entries);
-        images.retain(|id, end| matched(id).is_some_and(|index| index <= Some(usual.max(*end))));
+        let last = metrics.last_log_index.unwrap_or(0);
+        let kept_anyway = last.saturating_sub(self.peers.settings.kept_entries);
+        let is_catching_up = |id: &u64, end: &mut u64| {
+            matched(id).is_some_and(|index| index <= Some(kept_anyway.max(*end)))
+        };
+        images.retain(is_catching_up);
         let others = progress.into_iter().flat_map(|all| all.keys()).filter(|&&id| id != self.id);
-        let holding = |id: &u64| match (images.get(id), matched(id).flatten()) {
-            (Some(&end), index) => Holding { index: end.max(index.unwrap_or(0)), is_running: true },
-            (None, Some(index)) => Holding { index, is_running: lag(metrics, *id).is_some() },
+        let of_member = |id: &u64| match (images.get(id), matched(id).flatten()) {
+            (Some(&end), index) => {
+                Progress { index: end.max(index.unwrap_or(0)), is_running: true }
+            }
+            (None, Some(index)) => Progress { index, is_running: lag(metrics, *id).is_some() },
             // The member has not answered this leader, so it may need any entry.
             (None, None) => {
-                Holding { index: metrics.purged.index().unwrap_or(0), is_running: false }
+                Progress { index: metrics.purged.index().unwrap_or(0), is_running: false }
             }
         };
-        others.map(holding).collect()
+        others.map(of_member).collect()
     }
 
     /// Purges the log up to each entry that the store has lost, so that followers get an image instead.

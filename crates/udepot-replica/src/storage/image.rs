@@ -20,14 +20,14 @@ use crate::state::{State, Unconfirmed};
 use crate::types::{Membership, SnapshotMeta, Vote, entry_id};
 
 /// How many parts of an image are on their way to the device.
-const PARTS_IN_FLIGHT: usize = 8;
+pub(crate) const PARTS_IN_FLIGHT: usize = 8;
 
 /// A part of an image.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(crate) enum Part {
-    Records(Bytes),
+pub(crate) enum Part<B = Bytes> {
+    Records(B),
     /// The records of the entry that stands for the image. No part follows.
-    End(Bytes),
+    End(B),
 }
 
 /// The parts of an image, from a store or from a peer.
@@ -56,11 +56,10 @@ impl Storage {
 
     /// The last entry in the index and the membership there, unless the entry is known to be committed.
     fn uncommitted_end(&self) -> Option<SnapshotMeta> {
-        if self.state().unconfirmed.is_some() {
-            return Some(self.snapshot_meta());
-        }
         let first = self.applied().next_index();
-        let last = self.replayed.filter(|last| last.index >= first)?;
+        let Some(last) = self.replayed.filter(|last| last.index >= first) else {
+            return self.state().unconfirmed.map(|_| self.snapshot_meta());
+        };
         let tail = self.table.borrow().entries(first..=last.index);
         let latest = tail.into_iter().rev().find_map(|entry| match entry.payload {
             EntryPayload::Membership(members) => Some(Membership::new(Some(entry.log_id), members)),

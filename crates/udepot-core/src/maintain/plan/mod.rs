@@ -99,7 +99,7 @@ pub(super) struct Planner {
     /// Whether the last background step dropped cleared records or orphaned chunks.
     has_discarded: bool,
     last_segment: SegmentId,
-    /// No entry is kept for a peer while this is the last of users' writes, since the next one waits.
+    /// A write is waiting for space, so no entry is kept for peers until a user's write follows this number.
     gives_up_entries_at: Option<Sequence>,
     evictor: Evictor,
     padding: Padding,

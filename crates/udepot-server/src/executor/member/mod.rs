@@ -144,6 +144,7 @@ impl Call<'_> {
         }
         // The leader's order may be complete, and a snapshot here would lack it for good.
         let lacks_order = matches!(self.request.command, Command::OpenSnapshot { .. })
+            && !is_good_enough
             && !self.client.visit.is_peer.get()
             && extension::is_building_order(&self.executor.store);
         match (turn, lacks_order.then(|| member.route())) {
@@ -168,7 +169,7 @@ impl Call<'_> {
         if self.has_repaired(&answer).await { self.here().await } else { answer }
     }
 
-    /// Whether the request has met a damaged value, which a peer's copy has now replaced.
+    /// Whether the request has met damage, and may succeed now that peers' copies were sought.
     async fn has_repaired(self, answer: &Result<Answer, Needs>) -> bool {
         if !has_code(answer, Code::Damaged) {
             return false;

@@ -1,6 +1,8 @@
 //! The commands that read and set the placement, and the steps of a key's move.
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use udepot_core::{Condition, Durability, Error, PutOptions, Version, extension};
 use udepot_proto::command::{Code, Command, Fault, MoveStep, Placed, Reply, Request, ShardCommand};
 use udepot_proto::placement::Placement;
@@ -141,13 +143,15 @@ impl Executor {
     async fn put_in_force(&self) -> Result<(), Stop> {
         let shards = self.gate.shards();
         self.store.flush().await.inspect_err(|_| shards.invalidate())?;
-        shards.fence(self.plugins.finish_jobs()).await?;
+        let has_marks = record::has_marks(&self.store);
+        let jobs = OptionFuture::from(has_marks.then(|| self.plugins.finish_jobs()));
+        shards.fence(jobs.map(drop)).await?;
         // A client that follows the new list no longer flushes a store that has been removed.
         self.store.flush().await?;
         let is_over = record::read(&self.store)
             .await?
             .is_none_or(|(_, placement)| !placement.phase.is_move());
-        if is_over && record::has_marks(&self.store) {
+        if is_over && has_marks {
             // The queued jobs may be for keys that have left, and the keys that have arrived have none.
             self.plugins.restart_work();
             record::remove_marks(&self.store).await?;

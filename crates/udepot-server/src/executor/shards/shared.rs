@@ -108,7 +108,8 @@ impl Shards {
             }
             other_writers.await;
         };
-        let message = "requests under the earlier placement are still running: try again";
+        let message =
+            "requests or plugins' jobs under the earlier placement are still running: try again";
         let drained = tokio::time::timeout(DRAIN_PATIENCE, drain).await;
         drained.map_err(|_| Fault::new(Code::Overloaded, message))?;
         self.is_fenced.store(true, SeqCst);
