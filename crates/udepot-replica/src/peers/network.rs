@@ -219,9 +219,10 @@ impl Target {
         meta: SnapshotMeta,
         Image { uncommitted, mut parts }: Image,
     ) -> io::Result<Vote> {
+        // A member that is down is tried ten times a second, which must not read the store.
+        let mut link = self.peers.connect(self.id, &self.address).await?;
         // The offer makes the peer empty its store, so it waits until the image has proved to be there.
         let first = parts.next().await.ok_or_else(busy)??;
-        let mut link = self.peers.connect(self.id, &self.address).await?;
         let offer = Request::Image(Offer {
             vote,
             is_committed: uncommitted.is_none(),
