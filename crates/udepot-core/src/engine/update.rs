@@ -223,7 +223,11 @@ impl Engine {
     ) -> Result<Latest<'a>> {
         loop {
             self.log().check_writable()?;
-            let Some(key) = self.resolve(io, pool, Stage::Decided, key).await? else { continue };
+            let Some(key) = self.resolve(io, pool, Stage::Decided, key).await? else {
+                // Only a leader logs the clear that the pool's deadline calls for.
+                self.log().peek(|log| log.check_leads())?;
+                continue;
+            };
             let state = self.key_state(io, key, Stage::Decided).await?;
             let is_pending = state.is_pending || self.log().is_pool_change_pending();
             let seen = state.live.as_ref().map(|(_, old)| ObservedVersion::of(&old.header));
