@@ -16,7 +16,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
-use openraft::{BasicNode, EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{BasicNode, EntryPayload, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
 use tokio::io::{AsyncWrite, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -119,9 +119,11 @@ impl Target {
         let sending = async {
             let sent = sent;
             while let Some(request) = input.next().await {
-                self.send_in_parts(request, &mut writer, &sent).await?;
+                if let Some(lost) = self.send_in_parts(request, &mut writer, &sent).await? {
+                    return Ok(Some(lost));
+                }
             }
-            Ok(())
+            Ok(None)
         };
         let receiving = async {
             let mut reader = BufReader::new(reader);
@@ -144,7 +146,16 @@ impl Target {
             }
             Ok(())
         };
-        futures_util::future::try_join(sending, receiving).await?;
+        // A lost entry counts only if the member has all before it. Otherwise the member's refusal lets openraft
+        // halve its search, while purging would advance that by one entry.
+        if let (Some(index), ()) = futures_util::future::try_join(sending, receiving).await? {
+            tracing::warn!(
+                "node {} needs writes whose space has been reused, so it gets the whole store: more free space would keep them longer",
+                node_of(self.id)
+            );
+            self.lost.send_modify(|lost| *lost = Some(index).max(*lost));
+            return Err(io::Error::other("the store no longer has the entry"));
+        }
         self.peers.keep(self.id, link);
         Ok(())
     }
@@ -160,57 +171,56 @@ impl Target {
         self.acknowledged.get().filter(|(under, _)| *under == vote).map(|(_, index)| index)
     }
 
-    /// Sends a request as several of a bounded size, with the records that are no longer in memory.
+    /// Sends a request as several of a bounded size, with the records that are no longer in memory. It
+    /// stops before an entry that the store has lost, and returns that entry's index.
     async fn send_in_parts(
         &self,
         AppendEntriesRequest { vote, mut prev_log_id, entries, leader_commit }: AppendEntriesRequest<Types>,
         writer: &mut (impl AsyncWrite + Unpin),
         sent: &mpsc::Sender<Sent>,
-    ) -> io::Result<()> {
-        let (storage, mut left) = (&self.peers.storage, entries.len());
+    ) -> io::Result<Option<u64>> {
+        let (storage, mut left, has_entries) =
+            (&self.peers.storage, entries.len(), !entries.is_empty());
         let mut rest = pin!(
             stream::iter(entries).map(|entry| self.with_records(entry)).buffered(READS_IN_FLIGHT)
         );
         loop {
-            let (mut entries, mut bytes) = (Vec::new(), 0);
+            let (mut entries, mut bytes, mut is_cut) = (Vec::new(), 0, false);
             while bytes < REQUEST_BYTES
-                && let Some(entry) = rest.try_next().await?
+                && let Some(found) = rest.try_next().await?
             {
+                let Some(entry) = found else {
+                    is_cut = true;
+                    break;
+                };
                 if let EntryPayload::Normal(records) = &entry.payload {
                     bytes += records.bytes.len();
                 }
                 entries.push(entry);
                 left -= 1;
             }
-            let last = entries.last().map(|last| last.log_id);
+            let last = entries.last().map(|last| last.log_id).or(prev_log_id);
             let request = AppendEntriesRequest { vote, prev_log_id, entries, leader_commit };
-            sent.send(Sent { vote, has_entries: last.is_some() }).await.map_err(|_| busy())?;
+            sent.send(Sent { vote, has_entries }).await.map_err(|_| busy())?;
             let (acknowledged, time_ms) = (self.acknowledged(vote), storage.store.time_ms());
             send(writer, &Request::Append { request, acknowledged, time_ms }).await?;
-            if left == 0 {
-                return Ok(());
+            if left == 0 || is_cut {
+                return Ok(is_cut.then(|| last.next_index()));
             }
             prev_log_id = last;
         }
     }
 
-    /// Reads the entry's records from the store, unless they are in memory.
-    async fn with_records(&self, mut entry: Entry) -> io::Result<Entry> {
+    /// Reads the entry's records from the store, unless they are in memory. `None` if the store has lost them.
+    async fn with_records(&self, mut entry: Entry) -> io::Result<Option<Entry>> {
         if let EntryPayload::Normal(records) = &mut entry.payload
             && records.bytes.is_empty()
         {
             let read = self.peers.storage.read(entry.log_id).await.map_err(io::Error::other)?;
-            let Some(bytes) = read else {
-                tracing::warn!(
-                    "node {} needs writes whose space has been reused, so it gets the whole store: more free space would keep them longer",
-                    node_of(self.id)
-                );
-                self.lost.send_modify(|lost| *lost = Some(entry.log_id.index).max(*lost));
-                return Err(io::Error::other("the store no longer has the entry"));
-            };
+            let Some(bytes) = read else { return Ok(None) };
             records.bytes = bytes;
         }
-        Ok(entry)
+        Ok(Some(entry))
     }
 
     async fn send_image(

@@ -298,6 +298,40 @@ fn a_node_with_no_store_or_an_old_copy_gets_the_leaders() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_new_node_is_not_offered_entries_whose_space_was_reused() -> Result<()> {
+    let (mut group, value) = (group(&[])?, noise(12, 300_000));
+    group.heal()?;
+    let client = group.client()?;
+    for _ in 0..500 {
+        eventually("a write", || Ok(client.put("k", &value).is_ok()))?;
+    }
+    let leader = group.heal()?;
+    group.reserve(4)?;
+    group.start(4)?;
+    eventually("the addition", || Ok(client.add_member(4, &group.peer_address(4)).is_ok()))?;
+    group.heal()?;
+    let log = group.take(leader).close()?;
+    assert!(!log.contains("node 4 needs writes"), "{log}");
+    Ok(())
+}
+
+#[test]
+fn a_store_that_does_not_lead_refuses_an_update_after_its_pools_deadline() -> Result<()> {
+    let fixture = Fixture::new()?;
+    let builder = || udepot_core::Store::builder(fixture.data()).capacity(32 << 20);
+    let (store, deadline) = (builder().create()?.blocking(), Duration::from_millis(500));
+    store.clear_at(Expiry::After(deadline))?;
+    store.close()?;
+    let store = builder().replica(udepot_core::replica::Resume::Whole).open()?.blocking();
+    thread::sleep(deadline);
+    let update = thread::spawn(move || store.touch("k", Expiry::Never));
+    eventually("the refusal", || Ok(update.is_finished()))?;
+    // On a slow host the clear has come before the closing.
+    assert!(matches!(update.join().unwrap(), Err(udepot_core::Error::NotLeader) | Ok(false)));
+    Ok(())
+}
+
 /// Puts new keys until the group has refused some as full, and returns how many it has stored.
 fn fill(group: &Group, round: u32, value: &[u8], options: PutOptions) -> Result<usize> {
     let (client, mut stored) = (group.client()?, 0);
